@@ -1,0 +1,90 @@
+package coll
+
+import (
+	"errors"
+	"log/slog"
+)
+
+// The kinds of failure. Package allsum exports and documents them.
+var (
+	ErrMismatch = errors.New("calls do not match")
+	ErrPeerLost = errors.New("peer lost")
+	ErrTimeout  = errors.New("timed out")
+	ErrAborted  = errors.New("aborted")
+	ErrClosed   = errors.New("group closed")
+	ErrConfig   = errors.New("bad configuration")
+	ErrArgument = errors.New("bad argument")
+	// ErrUnavailable is exported by package gpu.
+	ErrUnavailable = errors.New("no usable GPU")
+)
+
+// A Backend moves the data of one group. One goroutine at a time uses it,
+// except for Transports.
+//
+// A backend reports what it saw and blames nobody: the ranks settle that among
+// themselves. An error that wraps ErrPeerLost or ErrMismatch says that the
+// fault may lie elsewhere; any other is taken for this rank's own.
+type Backend interface {
+	// Run carries out prepared calls: the collectives in order, while sends and
+	// receives progress beside them. Once it returns, nothing touches their
+	// host memory. After an error the group calls only Abort.
+	Run(w Watch, calls []Call) error
+	// Transports names what has carried data so far, such as "shm" and "tcp".
+	Transports() []string
+	// Close waits until the peers have what was sent to them, and then frees
+	// everything. After an error the group calls Abort.
+	Close(w Watch) error
+	// Abort frees everything without waiting for any peer. It can be repeated.
+	Abort()
+}
+
+// A Watch stands over a wait. It owns the deadline, so a backend needs no
+// timer: it asks Err at least every 50 ms.
+type Watch interface {
+	// Err returns nil while the wait may go on. The backend returns any other
+	// value as it is.
+	Err() error
+	// Blocked records, during a long wait, the ranks to which a Send and from
+	// which a Recv are unfinished. It does not keep the slices.
+	Blocked(sends, recvs []int)
+}
+
+// A PeerError is trouble that a backend met on its link to one rank.
+type PeerError struct {
+	Peer int   // in the group's numbering
+	Err  error // wraps ErrPeerLost or ErrMismatch
+}
+
+func (e *PeerError) Error() string { return e.Err.Error() }
+func (e *PeerError) Unwrap() error { return e.Err }
+
+// A Device is a GPU. Its methods are safe from any goroutine, and ordered with
+// calls on the device's default stream.
+type Device interface {
+	// Alloc returns the address of size zeroed bytes. Size may be 0.
+	Alloc(size int) (uintptr, error)
+	// Free releases what Alloc returned.
+	Free(addr uintptr) error
+	// Upload and Download copy, and are done with the slice when they return.
+	Upload(dst uintptr, src []byte) error
+	Download(dst []byte, src uintptr) error
+	// Connect returns a backend for calls on this device and on the host. All
+	// ranks of the team call it together. If it fails, the group aborts team.Host.
+	Connect(w Watch, team Team) (Backend, error)
+}
+
+// A Team is a group as Device.Connect sees it.
+type Team struct {
+	Rank, Size int
+	Hosts      []int        // each rank's host, numbered from 0
+	Interface  string       // the network interface that the user asked for, if any
+	Loopback   bool         // the job is known to be on one host
+	Logger     *slog.Logger // never nil
+
+	// Host is the group's CPU backend, which the new backend takes over: it
+	// passes every Run on, whole, and Close and Abort too. Host carries out the
+	// calls on host memory, and for a call on a GPU only compares signatures.
+	Host Backend
+	// Exchange gathers one message from each rank. It works only within Connect.
+	Exchange func(mine []byte) ([][]byte, error)
+}

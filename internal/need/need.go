@@ -1,0 +1,59 @@
+// Package need lets a test ask for what a machine with only Go may lack.
+//
+// A test that does not get it is skipped, and says what is missing. With
+// ALLSUM_TEST_REQUIRE=all, as in CI, it fails instead. A missing GPU fails
+// only with ALLSUM_TEST_REQUIRE=gpu.
+package need
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+)
+
+// Missing ends the test because the machine lacks what the message describes.
+func Missing(t testing.TB, format string, args ...any) {
+	t.Helper()
+	lack(t, "all", fmt.Sprintf(format, args...))
+}
+
+// MissingGPU ends the test because there is no usable GPU, for the reason given.
+func MissingGPU(t testing.TB, reason error) {
+	t.Helper()
+	lack(t, "gpu", fmt.Sprintf("a GPU: %v", reason))
+}
+
+func lack(t testing.TB, level, what string) {
+	t.Helper()
+	if os.Getenv("ALLSUM_TEST_REQUIRE") == level {
+		t.Fatalf("needs %s", what)
+	}
+	t.Skipf("needs %s", what)
+}
+
+// Program returns the path of a program on PATH, or in the sbin directories
+// that an ordinary user's PATH leaves out.
+func Program(t testing.TB, name string) string {
+	t.Helper()
+	for _, candidate := range []string{name, "/usr/sbin/" + name, "/sbin/" + name} {
+		if path, err := exec.LookPath(candidate); err == nil {
+			return path
+		}
+	}
+	Missing(t, "the program %s", name)
+	return ""
+}
+
+// Peer returns the path of a program in one of the conda environments that
+// .ci/run installs under $ALLSUM_TEST_PEERS, such as Peer(t, "torch", "python").
+func Peer(t testing.TB, env, name string) string {
+	t.Helper()
+	root := os.Getenv("ALLSUM_TEST_PEERS")
+	path, err := exec.LookPath(filepath.Join(root, env, "bin", name))
+	if root == "" || err != nil {
+		Missing(t, "%s/bin/%s under $ALLSUM_TEST_PEERS (.ci/run installs it)", env, name)
+	}
+	return path
+}

@@ -1,0 +1,16 @@
+package ranges
+
+import "testing"
+
+func TestRanks(t *testing.T) {
+	for want, ranks := range map[string][]int{
+		"no rank":            nil,
+		"rank 12":            {12, 12},
+		"ranks 1,2":          {2, 1},
+		"ranks 0-3,5,7,8,10": {8, 0, 1, 2, 3, 5, 7, 10},
+	} {
+		if got := Ranks(ranks); got != want {
+			t.Errorf("Ranks(%v) = %q, want %q", ranks, got, want)
+		}
+	}
+}
