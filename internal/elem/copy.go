@@ -1,0 +1,41 @@
+package elem
+
+import "unsafe"
+
+// Copy copies size bytes from src to dst, which must not overlap. With stream,
+// a large dst may bypass the caches; it is still in order with later stores.
+func Copy(dst, src unsafe.Pointer, size int, stream bool) { best.copy(dst, src, size, stream) }
+
+func (s kernelSet) copy(dst, src unsafe.Pointer, size int, stream bool) {
+	if size < alignBytes {
+		move(dst, src, size)
+		return
+	}
+	const step = pieceBytes / 2
+	from := 0
+	if stream {
+		from = toLine(dst)
+		move(dst, src, from)
+	}
+	for ; from < size; from += step {
+		s.copyPiece(unsafe.Add(dst, from), unsafe.Add(src, from), min(step, size-from), stream)
+	}
+}
+
+// copyPiece copies size bytes. To stream, dst must start a line.
+// The stack check on its entry is where the runtime preempts a long copy.
+//
+//go:noinline
+func (s kernelSet) copyPiece(dst, src unsafe.Pointer, size int, stream bool) {
+	done := 0
+	if stream {
+		done = s.stream(dst, src, size)
+	}
+	if done < size {
+		move(unsafe.Add(dst, done), unsafe.Add(src, done), size-done)
+	}
+}
+
+func move(dst, src unsafe.Pointer, size int) {
+	copy(unsafe.Slice((*byte)(dst), size), unsafe.Slice((*byte)(src), size))
+}

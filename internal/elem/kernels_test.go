@@ -1,0 +1,142 @@
+package elem
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"unsafe"
+)
+
+// A fenced buffer has known bytes on both sides.
+type fenced struct{ whole, data []byte }
+
+const fenceBytes = 4 * lineBytes
+
+var fence = bytes.Repeat([]byte{0xa5}, fenceBytes)
+
+func newFenced(size, offset int) fenced {
+	whole := placed(size+2*fenceBytes, offset)
+	copy(whole, fence)
+	copy(whole[fenceBytes+size:], fence)
+	return fenced{whole, whole[fenceBytes:][:size]}
+}
+
+func (f fenced) intact() bool {
+	return bytes.HasPrefix(f.whole, fence) && bytes.HasSuffix(f.whole, fence)
+}
+
+// matchTwin runs r on count windows of pool, placed at random, and compares
+// every kernel set with one uncut run of the twin.
+func matchTwin(t *testing.T, rng *rand.Rand, r Reduction, pool []byte, count, n int) {
+	t.Helper()
+	in, out := r.In.Size(), r.Out.Size()
+	offset := func(size int) int {
+		return []int{0, rng.IntN(lineBytes), rng.IntN(lineBytes) &^ (size - 1)}[rng.IntN(3)]
+	}
+	srcs := make([][]byte, count)
+	for k := range srcs {
+		srcs[k] = placed(n*in, offset(in))
+		copy(srcs[k], pool[rng.IntN(len(pool)/in-n)*in:])
+	}
+	want := make([]byte, n*out)
+	if count == 1 && r.In == r.Out && r.Divisor <= 1 {
+		copy(want, srcs[0])
+	} else {
+		r.twin(pointer(want), pointers(srcs), 0, n)
+		if r.dividesIntegers() {
+			r.divideIntegers(pointer(want), 0, n)
+		}
+	}
+	alias, dstOffset := -1, offset(out)
+	if r.In == r.Out && rng.IntN(3) == 0 {
+		alias = rng.IntN(count)
+	}
+	for _, set := range sets {
+		dst, args := newFenced(n*out, dstOffset), pointers(srcs)
+		if alias >= 0 {
+			copy(dst.data, srcs[alias])
+			args[alias] = pointer(dst.data)
+		}
+		r.run(set, pointer(dst.data), args, n)
+		if d := difference(r.Out, dst.data, want); d != "" || !dst.intact() {
+			t.Fatalf("%v: %+v of %d x %d into offset %d, alias %d: fences intact: %t; %s",
+				set, r, count, n, dstOffset, alias, dst.intact(), d)
+		}
+	}
+}
+
+func TestKernelsMatchTwin(t *testing.T) {
+	for _, r := range forms() {
+		t.Run(r.In.String()+"-"+r.Out.String(), func(t *testing.T) {
+			rng := rand.New(rand.NewPCG(uint64(r.In), uint64(r.Out)))
+			long := pieceBytes / (r.In.Size() + r.Out.Size()) // more than a piece
+			pool := awkward(rng, r.In, 2*long)
+			counts, divisors := []int{1, 2, 2, 2, 3, 4, 7, 16}, []int{-1, 0, 0, 1, 2, 3, 8, 1000, 1<<24 + 1}
+			try := func(count, n int) {
+				r.Divisor = divisors[rng.IntN(len(divisors))]
+				matchTwin(t, rng, r, pool, count, n)
+			}
+			for _, r.Op = range Ops {
+				for n := range 2*256/r.In.Wide().Size() + 2 { // past two of the widest blocks
+					try(counts[rng.IntN(len(counts))], n)
+				}
+				for _, r.Stream = range []bool{true, true, true, false} {
+					try(1+rng.IntN(3), alignBytes/r.Out.Size()+rng.IntN(300))
+				}
+				r.Stream = r.Op != Sum
+				try(2, long+rng.IntN(300))
+			}
+			r.Op = Sum
+			try(5000, 70) // so many sources that a piece is at its shortest
+		})
+	}
+}
+
+func TestKernelsConvertHalves(t *testing.T) {
+	wide, halves := roundingCases(), make([]uint16, 1<<16)
+	for h := range halves {
+		halves[h] = uint16(h)
+	}
+	for _, r := range forms() {
+		if r.In == r.Out {
+			continue
+		}
+		src := unsafe.Slice((*byte)(pointer(halves)), 2*len(halves))
+		if r.In == Float32 {
+			src = unsafe.Slice((*byte)(pointer(wide)), 4*len(wide))
+		}
+		r.Op = Sum
+		n := len(src) / r.In.Size()
+		want := make([]byte, n*r.Out.Size())
+		for i := range n {
+			put(r.Out, want, i, encode(r.Out, decode(r.In, get(r.In, src, i))))
+		}
+		for _, set := range sets {
+			got := make([]byte, len(want))
+			r.run(set, pointer(got), []unsafe.Pointer{pointer(src)}, n)
+			if d := difference(r.Out, got, want); d != "" {
+				t.Errorf("%v: %v to %v: %s", set, r.In, r.Out, d)
+			}
+		}
+	}
+}
+
+func TestCopy(t *testing.T) {
+	pool := awkward(rand.New(rand.NewPCG(3, 3)), Uint8, pieceBytes+1000)
+	sizes := []int{0, 1, 255, alignBytes - 1, alignBytes, alignBytes + 319, pieceBytes / 2, pieceBytes/2 + 70, pieceBytes + 777}
+	eachSet(t, func(t *testing.T, set kernelSet) {
+		for _, size := range sizes {
+			for _, offset := range []int{0, 1, 32, 63} {
+				for _, stream := range []bool{false, true} {
+					dst, src := newFenced(size, offset), pool[offset/2:][:size]
+					set.copy(pointer(dst.data), pointer(src), size, stream)
+					if !slices.Equal(dst.data, src) || !dst.intact() {
+						t.Errorf("%d bytes to offset %d, stream %t: fences intact: %t; %s",
+							size, offset, stream, dst.intact(), difference(Uint8, dst.data, src))
+					}
+				}
+			}
+		}
+	})
+}

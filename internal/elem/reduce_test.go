@@ -1,0 +1,172 @@
+package elem
+
+import (
+	"math"
+	"math/big"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"unsafe"
+)
+
+func TestKnownAnswers(t *testing.T) {
+	inf, nan, minusZero := math.Inf(1), math.NaN(), math.Copysign(0, -1)
+	floats := []Type{Float16, BFloat16, Float32, Float64}
+	type known struct {
+		name    string
+		types   []Type
+		op      Op
+		divisor int
+		srcs    []float64
+		want    float64
+	}
+	cases := []known{
+		{"sum", Types, Sum, 0, []float64{1, 2, 3}, 6},
+		{"prod", Types, Prod, 1, []float64{2, 3, 4}, 24},
+		{"min", Types, Min, 0, []float64{5, 2, 9}, 2},
+		{"max", Types, Max, 0, []float64{5, 9, 2}, 9},
+		{"avg", Types, Avg, 3, []float64{1, 2, 9}, 4},
+		{"avg alone sums", Types, Avg, 0, []float64{1, 2}, 3},
+		{"one source is divided", Types, Avg, 4, []float64{12}, 3},
+		{"signed min", []Type{Int8, Int32, Int64}, Min, 0, []float64{1, -1}, -1},
+		{"unsigned min", []Type{Uint8, Uint32, Uint64}, Min, 0, []float64{1, -1}, 1},
+		{"toward zero", []Type{Int8, Int32, Int64}, Avg, 2, []float64{-3, -4}, -3},
+		{"wraps before dividing", []Type{Int8}, Avg, 2, []float64{100, 100}, -28},
+		{"divisor beyond the type", []Type{Int8, Uint8}, Avg, 256, []float64{100, 1}, 0},
+		{"left to right", []Type{Float32, BFloat16}, Sum, 0, []float64{0x1p30, 1, -0x1p30, 1}, 1},
+		{"no overflow midway", []Type{Float16}, Avg, 2, []float64{60000, 60000}, 60000},
+		{"tie down to even", []Type{Float16}, Sum, 0, []float64{2048, 1}, 2048},
+		{"tie up to even", []Type{Float16}, Sum, 0, []float64{2050, 1}, 2052},
+		{"opposite infinities", floats, Sum, 0, []float64{inf, -inf}, nan},
+		{"sum of -0", floats, Sum, 0, []float64{minusZero, minusZero}, minusZero},
+		{"min of zeros", floats, Min, 0, []float64{0, minusZero, 0}, minusZero},
+		{"max of zeros", floats, Max, 0, []float64{minusZero, 0, minusZero}, 0},
+		{"max of -0", floats, Max, 0, []float64{minusZero, minusZero}, minusZero},
+		{"NaN wins min", floats, Min, 0, []float64{1, nan, -inf}, nan},
+		{"NaN wins max", floats, Max, 0, []float64{1, nan, inf}, nan},
+	}
+	for i := range 8 {
+		srcs := slices.Repeat([]float64{1}, 8)
+		srcs[i] = 256
+		cases = append(cases, known{"rounds once", []Type{BFloat16}, Sum, 0, srcs, 264})
+	}
+	const n = 256 + 64 + 3 // for every type: blocks, single vectors and a tail
+	filled := func(t Type, x float64) []byte {
+		element := make([]byte, t.Size())
+		put(t, element, 0, encode(t, x))
+		return slices.Repeat(element, n)
+	}
+	eachSet(t, func(t *testing.T, set kernelSet) {
+		for _, c := range cases {
+			for _, typ := range c.types {
+				var srcs [][]byte
+				for _, x := range c.srcs {
+					srcs = append(srcs, filled(typ, x))
+				}
+				r, got := Reduction{Op: c.op, In: typ, Out: typ, Divisor: c.divisor}, filled(typ, 77)
+				r.run(set, pointer(got), pointers(srcs), n)
+				if d := difference(typ, got, filled(typ, c.want)); d != "" {
+					t.Errorf("%s: %v %v of %v: %s", c.name, typ, c.op, c.srcs, d)
+				}
+			}
+		}
+	})
+}
+
+// expectFloat computes element i in float64. That is wide enough for rounding
+// each step again, to float32, to give what float32 arithmetic gives.
+func expectFloat(r Reduction, srcs [][]byte, i int) uint64 {
+	round := func(x float64) float64 { return decode(r.In.Wide(), encode(r.In.Wide(), x)) }
+	acc := decode(r.In, get(r.In, srcs[0], i))
+	for _, src := range srcs[1:] {
+		x := decode(r.In, get(r.In, src, i))
+		switch {
+		case x != x || acc != acc: // math.Min and math.Max let an infinity beat NaN
+			acc = math.NaN()
+		case r.Op == Min:
+			acc = math.Min(acc, x)
+		case r.Op == Max:
+			acc = math.Max(acc, x)
+		case r.Op == Prod:
+			acc = round(acc * x)
+		default:
+			acc = round(acc + x)
+		}
+	}
+	return encode(r.Out, acc/float64(r.Divisor))
+}
+
+// expectInteger computes element i without limits, and wraps it at the end.
+func expectInteger(r Reduction, srcs [][]byte, i int) uint64 {
+	modulus := new(big.Int).Lsh(big.NewInt(1), uint(8*r.In.Size()))
+	wrap := func(x *big.Int) *big.Int {
+		x.Mod(x, modulus)
+		if (r.In == Int8 || r.In == Int32 || r.In == Int64) && x.BitLen() == 8*r.In.Size() {
+			x.Sub(x, modulus)
+		}
+		return x
+	}
+	value := func(src []byte) *big.Int { return wrap(new(big.Int).SetUint64(get(r.In, src, i))) }
+	acc := value(srcs[0])
+	for _, src := range srcs[1:] {
+		switch x := value(src); {
+		case r.Op == Sum, r.Op == Avg:
+			acc.Add(acc, x)
+		case r.Op == Prod:
+			acc.Mul(acc, x)
+		case r.Op == Min && x.Cmp(acc) < 0, r.Op == Max && x.Cmp(acc) > 0:
+			acc = x
+		}
+	}
+	acc.Quo(wrap(acc), big.NewInt(int64(r.Divisor)))
+	return acc.Mod(acc, modulus).Uint64()
+}
+
+func TestTwinMatchesWideArithmetic(t *testing.T) {
+	const n = 500
+	rng := rand.New(rand.NewPCG(2, 2))
+	for _, r := range forms() {
+		expect := expectInteger
+		if r.In.IsFloat() {
+			expect = expectFloat
+		}
+		for _, r.Op = range Ops {
+			for _, r.Divisor = range []int{1, 2, 7} {
+				srcs := make([][]byte, 2+rng.IntN(4))
+				for k := range srcs {
+					srcs[k] = awkward(rng, r.In, n)
+				}
+				got, want := make([]byte, n*r.Out.Size()), make([]byte, n*r.Out.Size())
+				for i := range n {
+					put(r.Out, want, i, expect(r, srcs, i))
+				}
+				r.run(setGo, pointer(got), pointers(srcs), n)
+				if d := difference(r.Out, got, want); d != "" {
+					t.Errorf("%+v of %d sources: %s", r, len(srcs), d)
+				}
+			}
+		}
+	}
+}
+
+func TestOneSourceKeepsItsBits(t *testing.T) {
+	src, dst := []uint32{0xff80_0001, 1 << 31, 1}, make([]uint32, 3)
+	Reduction{Op: Max, In: Float32, Out: Float32}.Run(pointer(dst), []unsafe.Pointer{pointer(src)}, len(src))
+	if !slices.Equal(dst, src) {
+		t.Errorf("Run gave %#x, want %#x", dst, src)
+	}
+}
+
+func TestNothingIsAllocated(t *testing.T) {
+	allocs := testing.AllocsPerRun(10, func() {
+		var a, b, dst [4096]float32 // these move to the heap if an argument escapes
+		srcs := []unsafe.Pointer{unsafe.Pointer(&a), unsafe.Pointer(&b)}
+		for _, n := range []int{1, 100, len(dst)} {
+			Reduction{Op: Avg, In: Float32, Out: Float32, Divisor: 2, Stream: true}.Run(unsafe.Pointer(&dst), srcs, n)
+			Copy(unsafe.Pointer(&dst), unsafe.Pointer(&a), 4*n, true)
+		}
+	})
+	if allocs != 0 {
+		t.Errorf("Run and Copy allocate %v times, want 0", allocs)
+	}
+}

@@ -1,0 +1,244 @@
+package main
+
+import (
+	"github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+// This file has the vector instructions of an x86Kernel.
+
+// The vector registers after the accumulators, which are 0 to unroll-1.
+// NEON kernels number theirs the same way.
+const (
+	vSource = unroll + iota
+	vTemp
+	vTemp2
+	vNaN
+	vScale    // the divisor or, if that is exact, its reciprocal
+	vOne      // 1 in each 32 bits
+	vHalfway  // 0x7fff in each 32 bits
+	vSign     // the top bit of each 64
+	vLowBytes // 0x00ff in each 16 bits
+)
+
+type instruction func(...operand.Op)
+
+func (k *x86Kernel) v(n int) reg.Register { return vector(n, k.width) }
+
+// pick chooses between the float32 and the float64 form of an instruction.
+func (k *x86Kernel) pick(single, double instruction) instruction {
+	if k.acc == f64 {
+		return double
+	}
+	return single
+}
+
+func (k *x86Kernel) constants() {
+	fill := func(v int, bits uint64) {
+		r := k.GP64()
+		k.MOVQ(operand.U64(bits), r)
+		k.VMOVQ(r, vector(v, 16))
+		k.VPBROADCASTQ(vector(v, 16), k.v(v))
+	}
+	const twice = 1<<32 | 1
+	switch {
+	case k.acc == f32:
+		fill(vNaN, nan[f32]*twice)
+	case k.acc == f64:
+		fill(vNaN, nan[f64])
+	case k.acc.size == 1:
+		fill(vLowBytes, 0x00ff_00ff*twice)
+	case k.acc == u64 && !k.masks:
+		fill(vSign, 1<<63)
+	}
+	if k.out == bf16 {
+		fill(vOne, twice)
+		fill(vHalfway, 0x7fff*twice)
+	}
+}
+
+// loadScale fills vScale. Multiplying by the reciprocal of a power of two
+// gives the same bits as dividing, and is several times faster.
+func (k *x86Kernel) loadScale() {
+	convert := k.VCVTSI2SSQ
+	if k.acc == f64 {
+		convert = k.VCVTSI2SDQ
+	}
+	scale, one, r := vector(vScale, 16), vector(vTemp, 16), k.GP64()
+	convert(k.divisor, vector(vNaN, 16), scale)
+	k.TESTQ(k.oddBits, k.oddBits)
+	k.JNE(operand.LabelRef("broadcast"))
+	k.MOVQ(operand.U32(1), r)
+	convert(r, scale, one)
+	k.pick(k.VDIVSS, k.VDIVSD)(scale, one, scale)
+	k.Label("broadcast")
+	k.pick(k.VBROADCASTSS, k.VBROADCASTSD)(scale, k.v(vScale))
+}
+
+func (k *x86Kernel) multiplyByScale(v int) { k.pick(k.VMULPS, k.VMULPD)(k.v(vScale), k.v(v), k.v(v)) }
+func (k *x86Kernel) divideByScale(v int)   { k.pick(k.VDIVPS, k.VDIVPD)(k.v(vScale), k.v(v), k.v(v)) }
+
+// load reads a vector of the input type into register v, in the accumulator's type.
+func (k *x86Kernel) load(from operand.Mem, v int) {
+	whole, masked := k.VMOVUPS, k.VMOVDQU8_Z
+	switch {
+	case k.in == f16:
+		whole, masked = k.VCVTPH2PS, k.VCVTPH2PS_Z
+	case k.in == bf16:
+		whole, masked = k.VPMOVZXWD, k.VPMOVZXWD_Z
+	case k.in.size == 4:
+		masked = k.VMOVDQU32_Z
+	case k.in.size == 8:
+		masked = k.VMOVDQU64_Z
+	}
+	if k.mask != nil {
+		masked(from, k.mask, k.v(v))
+	} else {
+		whole(from, k.v(v))
+	}
+	if k.in == bf16 {
+		k.VPSLLD(operand.U8(16), k.v(v), k.v(v))
+	}
+}
+
+// direct returns the one instruction that does o, or nil if there is none.
+func (k *x86Kernel) direct(o op) instruction {
+	if k.acc.size == 8 && k.acc.kind != float && o != opSum && !k.masks {
+		return nil
+	}
+	return map[typ][opMax + 1]instruction{
+		i8:  {opSum: k.VPADDB, opMin: k.VPMINSB, opMax: k.VPMAXSB},
+		u8:  {opSum: k.VPADDB, opMin: k.VPMINUB, opMax: k.VPMAXUB},
+		i32: {opSum: k.VPADDD, opProd: k.VPMULLD, opMin: k.VPMINSD, opMax: k.VPMAXSD},
+		u32: {opSum: k.VPADDD, opProd: k.VPMULLD, opMin: k.VPMINUD, opMax: k.VPMAXUD},
+		i64: {opSum: k.VPADDQ, opProd: k.VPMULLQ, opMin: k.VPMINSQ, opMax: k.VPMAXSQ},
+		u64: {opSum: k.VPADDQ, opProd: k.VPMULLQ, opMin: k.VPMINUQ, opMax: k.VPMAXUQ},
+		f32: {opSum: k.VADDPS, opProd: k.VMULPS},
+		f64: {opSum: k.VADDPD, opProd: k.VMULPD},
+	}[k.acc][o]
+}
+
+// combine folds a vector in memory into accumulator v.
+func (k *x86Kernel) combine(o op, v int, from operand.Mem) {
+	acc, x, direct := k.v(v), k.v(vSource), k.direct(o)
+	if direct != nil && k.in == k.acc && k.mask == nil {
+		direct(from, acc, acc)
+		return
+	}
+	k.load(from, vSource)
+	switch {
+	case direct != nil:
+		direct(x, acc, acc)
+	case k.acc.kind == float:
+		k.floatMinMax(o, acc, x)
+	case k.acc.size == 1:
+		k.multiply8(acc, x)
+	case o == opProd:
+		k.multiply64(acc, x)
+	default:
+		k.minMax64(o, acc, x)
+	}
+}
+
+// floatMinMax lets NaN win and orders the zeros. The instructions return their
+// second operand in both cases, so they run both ways round: the OR of the two
+// results is a NaN if either is, and -0 if either is.
+func (k *x86Kernel) floatMinMax(o op, acc, x reg.Register) {
+	t, choose := k.v(vTemp), k.pick(k.VMINPS, k.VMINPD)
+	if o == opMax {
+		choose = k.pick(k.VMAXPS, k.VMAXPD)
+	}
+	choose(x, acc, t)
+	choose(acc, x, acc)
+	if o == opMin {
+		k.VORPS(t, acc, acc)
+		return
+	}
+	// The XOR is +0 unless the results differ; for unlike zeros, -0 - -0 = +0.
+	k.VXORPS(t, acc, x)
+	k.VORPS(t, acc, acc)
+	k.pick(k.VSUBPS, k.VSUBPD)(x, acc, acc)
+}
+
+// multiply8 multiplies the odd and the even bytes apart, as 16-bit words.
+func (k *x86Kernel) multiply8(acc, x reg.Register) {
+	even, low := k.v(vTemp), k.v(vLowBytes)
+	k.VPMULLW(x, acc, even)
+	k.VANDPS(low, even, even)
+	k.VPSRLW(operand.U8(8), acc, acc)
+	k.VANDNPS(x, low, x)
+	k.VPMULLW(x, acc, acc)
+	k.VORPS(even, acc, acc)
+}
+
+// multiply64 builds the product from those of the 32-bit halves.
+func (k *x86Kernel) multiply64(acc, x reg.Register) {
+	t, u := k.v(vTemp), k.v(vTemp2)
+	k.VPSRLQ(operand.U8(32), acc, t)
+	k.VPSRLQ(operand.U8(32), x, u)
+	k.VPMULUDQ(x, t, t)
+	k.VPMULUDQ(acc, u, u)
+	k.VPADDQ(u, t, t)
+	k.VPSLLQ(operand.U8(32), t, t)
+	k.VPMULUDQ(x, acc, acc)
+	k.VPADDQ(t, acc, acc)
+}
+
+// minMax64 compares and blends. The comparison is signed, so unsigned numbers have their top bits flipped for it.
+func (k *x86Kernel) minMax64(o op, acc, x reg.Register) {
+	a, b, take := acc, x, k.v(vTemp)
+	if k.acc.kind == unsigned {
+		a, b = k.v(vTemp), k.v(vTemp2)
+		k.VXORPS(k.v(vSign), acc, a)
+		k.VXORPS(k.v(vSign), x, b)
+	}
+	if o == opMax {
+		a, b = b, a
+	}
+	k.VPCMPGTQ(b, a, take)
+	k.VBLENDVPD(take, x, acc, acc)
+}
+
+// round makes the NaNs of accumulator v canonical, and narrows it to the output type.
+func (k *x86Kernel) round(v int) {
+	const unordered, nearestEven = operand.U8(3), operand.U8(0)
+	acc, t := k.v(v), k.v(vTemp)
+	if k.masks {
+		k.pick(k.VCMPPS, k.VCMPPD)(unordered, acc, acc, reg.K2)
+		k.pick(k.VMOVAPS, k.VMOVAPD)(k.v(vNaN), reg.K2, acc)
+	} else {
+		k.pick(k.VCMPPS, k.VCMPPD)(unordered, acc, acc, t)
+		k.VBLENDVPS(t, k.v(vNaN), acc, acc)
+	}
+	switch k.out {
+	case f16:
+		k.VCVTPS2PH(nearestEven, acc, k.result(v))
+	case bf16:
+		// With integers, as ToBFloat16 does: VCVTNEPS2BF16 flushes subnormals.
+		k.VPSRLD(operand.U8(16), acc, t)
+		k.VANDPS(k.v(vOne), t, t)
+		k.VPADDD(k.v(vHalfway), acc, acc)
+		k.VPADDD(t, acc, acc)
+		k.VPSRLD(operand.U8(16), acc, acc)
+		if k.masks {
+			k.VPMOVDW(acc, k.result(v))
+		} else {
+			k.VEXTRACTI128(operand.U8(1), acc, vector(vTemp, 16))
+			k.VPACKUSDW(vector(vTemp, 16), k.result(v), k.result(v))
+		}
+	}
+}
+
+// result returns the part of accumulator v that is stored.
+func (k *x86Kernel) result(v int) reg.Register { return vector(v, k.lanes()*k.out.size) }
+
+func (k *x86Kernel) store(v int) {
+	to := k.element(k.dst, k.out, v)
+	if k.mask == nil {
+		k.VMOVUPS(k.result(v), to)
+		return
+	}
+	map[int]instruction{1: k.VMOVDQU8, 2: k.VMOVDQU16, 4: k.VMOVDQU32, 8: k.VMOVDQU64}[k.out.size](k.result(v), k.mask, to)
+}
+
+func (k *x86Kernel) storeNonTemporal(v int) { k.VMOVNTDQ(k.result(v), k.element(k.dst, k.out, v)) }
