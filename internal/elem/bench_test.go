@@ -53,6 +53,8 @@ func BenchmarkRun(b *testing.B) {
 		shape{sum, 2, 8}, shape{sum, 2, 12}, shape{sum, 2, 64}, shape{sum, 2, 1 << 10}, shape{sum, 8, 4 << 10},
 		shape{sum, 2, 64 << 20}, shape{streamed, 2, 64 << 20},
 		shape{Reduction{Op: Sum, In: BFloat16, Out: BFloat16, Divisor: 1}, 2, 8},
+		shape{Reduction{Op: Max, In: Float64, Out: Float64, Divisor: 1}, 2, 8},
+		shape{Reduction{Op: Sum, In: Int64, Out: Int64, Divisor: 1}, 2, 8},
 		shape{Reduction{Op: Max, In: Float32, Out: Float32, Divisor: 1}, 2, 8 << 10},
 		shape{Reduction{Op: Avg, In: Float32, Out: Float32, Divisor: 2}, 2, 8 << 10},
 		shape{Reduction{Op: Avg, In: Float32, Out: Float32, Divisor: 3}, 3, 8 << 10},

@@ -20,7 +20,11 @@ func guarded(t *testing.T, size int) []byte {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { unix.Munmap(whole) })
+	t.Cleanup(func() {
+		if err := unix.Munmap(whole); err != nil {
+			t.Error(err)
+		}
+	})
 	inner := whole[page:][:size]
 	if err := unix.Mprotect(inner, unix.PROT_READ|unix.PROT_WRITE); err != nil {
 		t.Fatal(err)

@@ -87,7 +87,10 @@ func TestKernelsMatchTwin(t *testing.T) {
 				r.Stream = r.Op != Sum
 				try(2, long+rng.IntN(300))
 			}
-			r.Op = Sum
+			r.Op, r.Divisor = Sum, 0
+			for range 500 {
+				matchTwin(t, rng, r, pool, 2+rng.IntN(3), 1+rng.IntN(tinyCount))
+			}
 			try(5000, 70) // so many sources that a piece is at its shortest
 		})
 	}

@@ -1,6 +1,7 @@
 package elem
 
 import (
+	"math"
 	"slices"
 	"unsafe"
 )
@@ -33,7 +34,7 @@ const (
 	lineBytes = 64
 	// alignBytes is the least output for which it pays to align the stores.
 	alignBytes = 8 << 10
-	// tinyCount is the most elements for which the twin is as fast as a kernel.
+	// tinyCount is the most elements for which a scalar sum beats a kernel.
 	tinyCount = 2
 )
 
@@ -54,15 +55,50 @@ func (r *Reduction) run(set kernelSet, dst unsafe.Pointer, srcs []unsafe.Pointer
 		if dst != srcs[0] {
 			set.copy(dst, srcs[0], n*r.Out.Size(), r.Stream)
 		}
-	case n <= tinyCount:
-		r.twin(dst, srcs, 0, n)
-		if r.dividesIntegers() {
-			r.divideIntegers(dst, 0, n)
+	case n <= tinyCount && r.Op == Sum && r.In == r.Out && r.Divisor <= 1:
+		// A counter or a loss: entering a kernel would cost more than the sum.
+		switch r.In {
+		case Float32:
+			sumFloats(dst, srcs, n, math.Float32frombits(nanFloat32))
+		case Float64:
+			sumFloats(dst, srcs, n, math.Float64frombits(nanFloat64))
+		case Int32, Uint32:
+			sumIntegers[uint32](dst, srcs, n)
+		case Int64, Uint64:
+			sumIntegers[uint64](dst, srcs, n)
+		default:
+			r.piece(set, dst, srcs, 0, n, false)
 		}
 	case n*r.Out.Size() < alignBytes && n*r.traffic(srcs) <= pieceBytes:
 		r.piece(set, dst, srcs, 0, n, false)
 	default:
 		r.pieces(set, dst, srcs, n)
+	}
+}
+
+// sumFloats and sumIntegers are small enough to be inlined in run.
+func sumFloats[T float](dst unsafe.Pointer, srcs []unsafe.Pointer, n int, nan T) {
+	for offset := 0; n > 0; n-- {
+		acc := *(*T)(unsafe.Add(srcs[0], offset))
+		for _, src := range srcs[1:] {
+			acc += *(*T)(unsafe.Add(src, offset))
+		}
+		if acc != acc {
+			acc = nan
+		}
+		*(*T)(unsafe.Add(dst, offset)) = acc
+		offset += int(unsafe.Sizeof(acc))
+	}
+}
+
+func sumIntegers[T integer](dst unsafe.Pointer, srcs []unsafe.Pointer, n int) {
+	for offset := 0; n > 0; n-- {
+		var acc T
+		for _, src := range srcs {
+			acc += *(*T)(unsafe.Add(src, offset))
+		}
+		*(*T)(unsafe.Add(dst, offset)) = acc
+		offset += int(unsafe.Sizeof(acc))
 	}
 }
 

@@ -107,6 +107,10 @@ type x86Kernel struct {
 	divisor            reg.Register
 	oddBits            reg.Register // zero if the divisor is a power of two
 	mask               reg.Register // the lanes in use; nil while all are
+
+	// While paired, a whole vector of bfloat16s goes to two accumulators, the even
+	// elements to one and the odd to the next. That takes no shuffle either way.
+	paired bool
 }
 
 func (k *x86Kernel) lanes() int { return k.width / k.acc.size }
@@ -114,7 +118,9 @@ func (k *x86Kernel) lanes() int { return k.width / k.acc.size }
 func (k *x86Kernel) emit() {
 	function(k.Context, k.kernel(k.name), kernelParams)
 	k.prologue()
+	k.paired = k.in == bf16 && k.out == bf16
 	k.loop("block", unroll, "rest")
+	k.paired = false
 	k.Label("rest")
 	if k.masks {
 		k.mask = reg.K1
@@ -176,7 +182,7 @@ func (k *x86Kernel) loop(name string, n int, exit operand.LabelRef) {
 	fold := func(o op) {
 		label(o.String())
 		k.MOVQ(operand.Mem{Base: next}, src)
-		each(func(v int) { k.combine(o, v, k.element(src, k.in, v)) })
+		each(func(v int) { k.combine(o, src, v) })
 		k.ADDQ(operand.U8(8), next)
 		k.CMPQ(next, k.srcsEnd)
 		k.JNE(to(o.String()))
@@ -193,7 +199,7 @@ func (k *x86Kernel) loop(name string, n int, exit operand.LabelRef) {
 		k.KMOVQ(bits, k.mask)
 	}
 	k.MOVQ(operand.Mem{Base: k.srcs}, src)
-	each(func(v int) { k.load(k.element(src, k.in, v), v) })
+	each(func(v int) { k.load(src, v, v) })
 	k.LEAQ(operand.Mem{Base: k.srcs, Disp: 8}, next)
 	k.CMPQ(next, k.srcsEnd)
 	k.JEQ(to("folded"))
@@ -211,7 +217,7 @@ func (k *x86Kernel) loop(name string, n int, exit operand.LabelRef) {
 		k.TESTB(k.stream, k.stream)
 		k.JNE(to("stream"))
 	}
-	each(k.store)
+	k.store(n, k.VMOVUPS)
 	label("stored")
 	k.ADDQ(step, k.i)
 	k.SUBQ(step, k.left)
@@ -239,12 +245,15 @@ func (k *x86Kernel) loop(name string, n int, exit operand.LabelRef) {
 	}
 	if n > 1 {
 		label("stream")
-		each(k.storeNonTemporal)
+		k.store(n, func(ops ...operand.Op) { k.VMOVNTDQ(ops[0], ops[1]) })
 		k.JMP(to("stored"))
 	}
 }
 
 // element returns the address of vector v of the current block, in an array of t at base.
 func (k *x86Kernel) element(base reg.Register, t typ, v int) operand.Mem {
+	if k.paired {
+		v &^= 1
+	}
 	return operand.Mem{Base: base, Index: k.i, Scale: uint8(t.size), Disp: v * k.lanes() * t.size}
 }

@@ -17,6 +17,7 @@ const (
 	vScale    // the divisor or, if that is exact, its reciprocal
 	vOne      // 1 in each 32 bits
 	vHalfway  // 0x7fff in each 32 bits
+	vHighHalf // 0xffff0000 in each 32 bits
 	vSign     // the top bit of each 64
 	vLowBytes // 0x00ff in each 16 bits
 )
@@ -55,6 +56,9 @@ func (k *x86Kernel) constants() {
 		fill(vOne, twice)
 		fill(vHalfway, 0x7fff*twice)
 	}
+	if k.in == bf16 && k.out == bf16 {
+		fill(vHighHalf, 0xffff_0000*twice)
+	}
 }
 
 // loadScale fills vScale. Multiplying by the reciprocal of a power of two
@@ -78,13 +82,18 @@ func (k *x86Kernel) loadScale() {
 func (k *x86Kernel) multiplyByScale(v int) { k.pick(k.VMULPS, k.VMULPD)(k.v(vScale), k.v(v), k.v(v)) }
 func (k *x86Kernel) divideByScale(v int)   { k.pick(k.VDIVPS, k.VDIVPD)(k.v(vScale), k.v(v), k.v(v)) }
 
-// load reads a vector of the input type into register v, in the accumulator's type.
-func (k *x86Kernel) load(from operand.Mem, v int) {
+// load reads vector v of the block at src into register to, in the accumulator's type.
+func (k *x86Kernel) load(src reg.Register, v, to int) {
+	from, x := k.element(src, k.in, v), k.v(to)
+	if k.paired && v%2 == 1 {
+		k.VANDPS(from, k.v(vHighHalf), x)
+		return
+	}
 	whole, masked := k.VMOVUPS, k.VMOVDQU8_Z
 	switch {
 	case k.in == f16:
 		whole, masked = k.VCVTPH2PS, k.VCVTPH2PS_Z
-	case k.in == bf16:
+	case k.in == bf16 && !k.paired:
 		whole, masked = k.VPMOVZXWD, k.VPMOVZXWD_Z
 	case k.in.size == 4:
 		masked = k.VMOVDQU32_Z
@@ -92,12 +101,12 @@ func (k *x86Kernel) load(from operand.Mem, v int) {
 		masked = k.VMOVDQU64_Z
 	}
 	if k.mask != nil {
-		masked(from, k.mask, k.v(v))
+		masked(from, k.mask, x)
 	} else {
-		whole(from, k.v(v))
+		whole(from, x)
 	}
 	if k.in == bf16 {
-		k.VPSLLD(operand.U8(16), k.v(v), k.v(v))
+		k.VPSLLD(operand.U8(16), x, x)
 	}
 }
 
@@ -118,14 +127,14 @@ func (k *x86Kernel) direct(o op) instruction {
 	}[k.acc][o]
 }
 
-// combine folds a vector in memory into accumulator v.
-func (k *x86Kernel) combine(o op, v int, from operand.Mem) {
+// combine folds vector v of the block at src into accumulator v.
+func (k *x86Kernel) combine(o op, src reg.Register, v int) {
 	acc, x, direct := k.v(v), k.v(vSource), k.direct(o)
 	if direct != nil && k.in == k.acc && k.mask == nil {
-		direct(from, acc, acc)
+		direct(k.element(src, k.in, v), acc, acc)
 		return
 	}
-	k.load(from, vSource)
+	k.load(src, v, vSource)
 	switch {
 	case direct != nil:
 		direct(x, acc, acc)
@@ -219,26 +228,49 @@ func (k *x86Kernel) round(v int) {
 		k.VANDPS(k.v(vOne), t, t)
 		k.VPADDD(k.v(vHalfway), acc, acc)
 		k.VPADDD(t, acc, acc)
-		k.VPSRLD(operand.U8(16), acc, acc)
+		k.packHighHalves(v)
+	}
+}
+
+// packHighHalves keeps the upper 16 bits of each lane of accumulator v.
+// A pair ends up interleaved in its odd accumulator.
+func (k *x86Kernel) packHighHalves(v int) {
+	acc := k.v(v)
+	if k.paired && v%2 == 1 {
 		if k.masks {
-			k.VPMOVDW(acc, k.result(v))
+			const choose = operand.U8(0xe4) // each bit from acc where the first operand has a 1
+			k.VPTERNLOGD(choose, k.v(vHighHalf), k.v(v-1), acc)
 		} else {
-			k.VEXTRACTI128(operand.U8(1), acc, vector(vTemp, 16))
-			k.VPACKUSDW(vector(vTemp, 16), k.result(v), k.result(v))
+			k.VPBLENDW(operand.U8(0x55), k.v(v-1), acc, acc)
 		}
+		return
+	}
+	k.VPSRLD(operand.U8(16), acc, acc)
+	switch {
+	case k.paired:
+	case k.masks:
+		k.VPMOVDW(acc, k.result(v))
+	default:
+		k.VEXTRACTI128(operand.U8(1), acc, vector(vTemp, 16))
+		k.VPACKUSDW(vector(vTemp, 16), k.result(v), k.result(v))
 	}
 }
 
 // result returns the part of accumulator v that is stored.
 func (k *x86Kernel) result(v int) reg.Register { return vector(v, k.lanes()*k.out.size) }
 
-func (k *x86Kernel) store(v int) {
-	to := k.element(k.dst, k.out, v)
-	if k.mask == nil {
-		k.VMOVUPS(k.result(v), to)
-		return
+// store writes the first n accumulators to dst, with move unless they are masked.
+func (k *x86Kernel) store(n int, move instruction) {
+	for v := range n {
+		to := k.element(k.dst, k.out, v)
+		switch {
+		case k.mask != nil:
+			masked := map[int]instruction{1: k.VMOVDQU8, 2: k.VMOVDQU16, 4: k.VMOVDQU32, 8: k.VMOVDQU64}[k.out.size]
+			masked(k.result(v), k.mask, to)
+		case !k.paired:
+			move(k.result(v), to)
+		case v%2 == 1:
+			move(k.v(v), to)
+		}
 	}
-	map[int]instruction{1: k.VMOVDQU8, 2: k.VMOVDQU16, 4: k.VMOVDQU32, 8: k.VMOVDQU64}[k.out.size](k.result(v), k.mask, to)
 }
-
-func (k *x86Kernel) storeNonTemporal(v int) { k.VMOVNTDQ(k.result(v), k.element(k.dst, k.out, v)) }
