@@ -1,0 +1,208 @@
+package accel
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/allsum-go/allsum/internal/accel/driver"
+	"github.com/allsum-go/allsum/internal/accel/nccl"
+	"github.com/allsum-go/allsum/internal/coll"
+)
+
+const (
+	// maxQueued is how many operations the caller's own thread may queue in
+	// one Run. NCCL's queue and the driver's hold many more, and block when full.
+	maxQueued = 128
+	// maxShapes bounds the memory of launches seen before.
+	maxShapes = 4096
+)
+
+// A backend runs one group's calls: on the GPU through NCCL, and the rest,
+// with the comparison of all signatures, through the host's backend.
+//
+// The caller's thread calls only what returns promptly. Whatever can wait for
+// a peer runs as a job, which the caller can abandon.
+type backend struct {
+	dev    *Device
+	host   coll.Backend
+	stream driver.Stream
+
+	plan      plan
+	hostCalls []coll.Call
+	offer     int32
+	seen      map[uint64]struct{} // shapes of launches that need no new connection
+	queued    int                 // operations since the stream was last done
+	launches  uint64              // the device's kernels that the stream has followed
+
+	job     chan error // the outcome of the job not yet awaited; nil if there is none
+	gated   bool       // this backend holds the device's gate
+	ended   bool
+	aborted atomic.Bool // tells a job to stop
+
+	mu    sync.Mutex // for Transports, and for a job that outlives Connect
+	comm  nccl.Comm
+	spent bool // comm has been given to Destroy or Abort
+}
+
+func onGPU(c coll.Call) bool    { return c.OnGPU }
+func pairwise(c coll.Call) bool { return c.Kind.Pairwise() }
+
+func (b *backend) Run(w coll.Watch, calls []coll.Call) error {
+	if !slices.ContainsFunc(calls, onGPU) {
+		return b.host.Run(w, calls)
+	}
+	b.holdGate()
+	if err := b.dev.bound(b.followKernels); err != nil {
+		return err
+	}
+	for len(calls) > 0 {
+		n, err := b.step(w, calls)
+		if err != nil {
+			return err
+		}
+		calls = calls[n:]
+	}
+	if err := b.drain(w); err != nil {
+		return err
+	}
+	b.queued = 0
+	b.releaseGate()
+	return nil
+}
+
+// followKernels orders the stream after the kernels launched since it last was.
+func (b *backend) followKernels() error {
+	launches := b.dev.launches.Load()
+	if launches == b.launches {
+		return nil
+	}
+	b.launches = launches
+	return b.dev.GPU.Follow(b.stream, b.dev.stream)
+}
+
+// step launches the first few calls, compares them with the peers', and
+// returns how many it took.
+func (b *backend) step(w coll.Watch, calls []coll.Call) (int, error) {
+	b.plan.reset()
+	defer func() {
+		clear(b.hostCalls) // so as not to keep the caller's slices alive
+		b.hostCalls = b.hostCalls[:0]
+	}()
+	if slices.ContainsFunc(calls, pairwise) {
+		b.planUnmerged(calls)
+		return len(calls), b.execute(w, true)
+	}
+	n := mergeable(calls)
+	if n <= 1 {
+		b.planUnmerged(calls[:1])
+		return 1, b.execute(w, false)
+	}
+	b.offer = int32(n)
+	b.hostCalls = appendVote(b.hostCalls, &calls[0], &b.offer)
+	if err := b.host.Run(w, b.hostCalls); err != nil {
+		return 0, err
+	}
+	n = int(b.offer)
+	b.hostCalls = append(b.hostCalls[:0], calls[1:n]...)
+	for i := range n {
+		b.plan.addCollective(&calls[i])
+	}
+	b.plan.cut()
+	return n, b.execute(w, false)
+}
+
+// planUnmerged plans a launch for all sends and receives, and then one for
+// each collective. The host gets them all at once, since a peer may finish a
+// send or a receive only after any of the collectives.
+func (b *backend) planUnmerged(calls []coll.Call) {
+	b.plan.addPairs(calls)
+	b.plan.cut()
+	b.offer = 1
+	for i := range calls {
+		c := &calls[i]
+		if !c.OnGPU || c.Kind.Pairwise() {
+			b.hostCalls = append(b.hostCalls, *c)
+			continue
+		}
+		b.hostCalls = appendVote(b.hostCalls, c, &b.offer)
+		b.plan.addCollective(c)
+		b.plan.cut()
+	}
+}
+
+// execute launches the plan and runs the host's calls.
+func (b *backend) execute(w coll.Watch, hasPairs bool) error {
+	b.queued += len(b.plan.ops) + len(b.plan.copies)
+	if b.queued <= maxQueued && b.allSeen() {
+		if err := b.dev.bound(func() error { return b.launch(b.comm.Launch) }); err != nil {
+			return err
+		}
+		return b.runHost(w)
+	}
+	// NCCL may now block until peers connect, and is hard to get out of there.
+	// So collectives wait for the host to show that every rank has come, with
+	// the same call. A send cannot: a peer may need its data before it answers.
+	connect := func() error { return b.launch(b.comm.Connect) }
+	if hasPairs {
+		b.start(connect)
+	}
+	if err := b.runHost(w); err != nil {
+		return err
+	}
+	if !hasPairs {
+		b.start(connect)
+	}
+	if err := b.await(w); err != nil {
+		return err
+	}
+	if len(b.seen) >= maxShapes {
+		clear(b.seen)
+	}
+	for _, l := range b.plan.launches {
+		b.seen[l.shape] = struct{}{}
+	}
+	return nil
+}
+
+func (b *backend) runHost(w coll.Watch) error {
+	if len(b.hostCalls) == 0 {
+		return nil
+	}
+	return b.host.Run(w, b.hostCalls)
+}
+
+func (b *backend) allSeen() bool {
+	for _, l := range b.plan.launches {
+		if _, seen := b.seen[l.shape]; !seen {
+			return false
+		}
+	}
+	return true
+}
+
+// launch puts the plan on the stream, each NCCL group through the given method.
+func (b *backend) launch(group func([]nccl.Op, driver.Stream) error) error {
+	var last launch
+	for _, l := range b.plan.launches {
+		for _, c := range b.plan.copies[last.copiesEnd:l.copiesEnd] {
+			if err := b.dev.GPU.Copy(c.dst, c.src, c.size, b.stream); err != nil {
+				return err
+			}
+		}
+		if b.aborted.Load() {
+			return coll.ErrAborted
+		}
+		if ops := b.plan.ops[last.opsEnd:l.opsEnd]; len(ops) > 0 {
+			if err := group(ops, b.stream); err != nil {
+				return err
+			}
+		}
+		last = l
+	}
+	return nil
+}
+
+func (b *backend) Transports() []string {
+	return slices.Concat(b.host.Transports(), b.comm.Transports())
+}

@@ -1,0 +1,53 @@
+package dl
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// Search loads the first library called name that accept takes. It tries each
+// directory in turn, where "" stands for the loader's path. Its error says
+// where it looked, and what was wrong with each file that it found.
+func Search(name string, dirs []string, accept func(Lib) error) error {
+	var places, refused []string
+	for _, dir := range dirs {
+		path := filepath.Join(dir, name)
+		if dir == "" {
+			places = append(places, "the loader's path")
+		} else {
+			places = append(places, dir)
+			if _, err := os.Stat(path); err != nil {
+				continue
+			}
+		}
+		err := Load(path, accept)
+		if err == nil {
+			return nil
+		}
+		if absent := dir == "" && strings.HasPrefix(err.Error(), "cannot open shared object file: No such"); !absent {
+			refused = append(refused, fmt.Sprintf("%s: %v", path, err))
+		}
+	}
+	looked := "looked in " + strings.Join(places, ", ")
+	if len(refused) > 0 {
+		return fmt.Errorf("%s (%s)", strings.Join(refused, "; "), looked)
+	}
+	return fmt.Errorf("%s was not found (%s)", name, looked)
+}
+
+// Load loads one library, and unloads it again unless accept takes it.
+// Its error does not repeat the path.
+func Load(path string, accept func(Lib) error) error {
+	lib, err := Open(path)
+	if err != nil {
+		return errors.New(strings.TrimPrefix(err.Error(), path+": "))
+	}
+	if err := accept(lib); err != nil {
+		lib.Close()
+		return err
+	}
+	return nil
+}

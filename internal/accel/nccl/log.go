@@ -1,0 +1,161 @@
+package nccl
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+)
+
+const (
+	// maxLine is the most of a line that is kept together. NCCL's are under 1 KiB.
+	maxLine = 16 << 10
+	// maxWarnings is how many are kept for the next error. The first tell the cause.
+	maxWarnings = 3
+)
+
+// A log follows what NCCL writes, which is the only record of the transports
+// that it took and of why it failed.
+//
+// NCCL writes to a file in memory, which has no name to leave behind and is
+// emptied as it is read. What the user asked to see is passed on from there.
+// Only a full log that the user sends to a file is written by NCCL directly,
+// so that it is complete even after a crash, and is read from that file.
+type log struct {
+	mu      sync.Mutex
+	file    *os.File // what NCCL writes to; nil if that cannot be read, or not yet
+	path    string   // of the user's file, if NCCL writes there
+	offset  int64
+	buffer  []byte
+	relay   io.Writer // where the user expects the log; nil if nowhere
+	verbose bool      // the user expects every line
+	warned  bool      // the user expects warnings
+
+	connected map[string]int // connections so far, by transport
+	warnings  []string
+}
+
+// start takes the user's NCCL_DEBUG and NCCL_DEBUG_FILE, and returns the
+// settings that make NCCL log to l.
+func (l *log) start(level, pattern string) map[string]string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	level = strings.ToUpper(level)
+	l.verbose = level == "INFO" || level == "ABORT" || level == "TRACE"
+	l.warned = l.verbose || level == "WARN"
+	l.connected, l.buffer = map[string]int{}, make([]byte, maxLine)
+	env := map[string]string{}
+
+	path := expandPath(pattern)
+	if l.verbose && path != "" && isPlainFile(path) {
+		l.path = path
+		return env
+	}
+	file, err := memoryFile("nccl-log")
+	if err != nil {
+		return env // NCCL logs as the user said, unobserved
+	}
+	l.file = file
+	env["NCCL_DEBUG_FILE"] = fmt.Sprintf("/proc/self/fd/%d", file.Fd())
+	if !l.verbose {
+		env["NCCL_DEBUG"], env["NCCL_DEBUG_SUBSYS"] = "INFO", "INIT"
+	}
+	if l.warned || level == "VERSION" {
+		l.relay = os.Stdout
+	}
+	if l.warned && path != "" {
+		if own, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666); err == nil {
+			l.relay = own
+		}
+	}
+	return env
+}
+
+// expandPath fills in the host and the process as NCCL does.
+func expandPath(pattern string) string {
+	host, _ := os.Hostname()
+	host, _, _ = strings.Cut(host, ".")
+	return strings.NewReplacer("%%", "%", "%h", host, "%p", strconv.Itoa(os.Getpid())).Replace(pattern)
+}
+
+// isPlainFile makes an empty file at path, as NCCL is about to, and reports
+// whether what goes there can be read back.
+func isPlainFile(path string) bool {
+	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
+		return false
+	}
+	return os.WriteFile(path, nil, 0o666) == nil
+}
+
+// read takes in the complete lines that are new.
+func (l *log) read() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.file == nil && l.path != "" {
+		l.file, _ = os.Open(l.path)
+	}
+	if l.file == nil {
+		return
+	}
+	start := l.offset
+	for {
+		n, _ := l.file.ReadAt(l.buffer, l.offset)
+		whole := bytes.LastIndexByte(l.buffer[:n], '\n') + 1
+		if whole == 0 && n == len(l.buffer) {
+			whole = n
+		}
+		if whole == 0 {
+			break
+		}
+		for text := range strings.Lines(string(l.buffer[:whole])) {
+			l.take(text)
+		}
+		l.offset += int64(whole)
+	}
+	if l.path == "" && l.offset > start {
+		discard(l.file, l.offset)
+	}
+}
+
+func (l *log) take(text string) {
+	line := parseLine(text)
+	if line.transport != "" {
+		l.connected[line.transport]++
+	}
+	if line.warning != "" && len(l.warnings) < maxWarnings && !slices.Contains(l.warnings, line.warning) {
+		l.warnings = append(l.warnings, line.warning)
+	}
+	if l.relay != nil && (l.verbose || line.banner || l.warned && line.warning != "") {
+		_, _ = io.WriteString(l.relay, text) // like NCCL, carry on without a log
+	}
+}
+
+// relayNew is read for the hot path, where only a verbose log grows.
+func (l *log) relayNew() {
+	if l.verbose && l.relay != nil { // neither changes after start
+		l.read()
+	}
+}
+
+// connections returns how many connections each transport has made.
+func (l *log) connections() map[string]int {
+	l.read()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return maps.Clone(l.connected)
+}
+
+// takeWarnings returns the first few warnings since it was last called.
+func (l *log) takeWarnings() []string {
+	l.read()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	warnings := l.warnings
+	l.warnings = nil
+	return warnings
+}

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package accel
+
+import "runtime"
+
+func yield() { runtime.Gosched() }
