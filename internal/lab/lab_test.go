@@ -29,6 +29,7 @@ func TestMain(m *testing.M) {
 	case "send":
 		err = send(os.Args[1], os.Args[2], os.Args[3])
 	default:
+		_ = os.Setenv("GORACE", "atexit_sleep_ms=0") // or each stand-in takes a second to exit
 		os.Exit(m.Run())
 	}
 	if err != nil {
