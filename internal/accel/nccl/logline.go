@@ -17,7 +17,7 @@ type logLine struct {
 //
 //	Channel 00/0 : 0[0] -> 1[1] via P2P/CUMEM
 //	Channel 01/0 : 0[0] -> 8[0] [send] via NET/IB/2/GDRDMA
-var connection = regexp.MustCompile(`(?i)\] -> \d+\[\w+\] (?:\[\w+\] )?via (p2p|shm|collnet|direct shared memory|net/([a-z0-9][\w -]{0,31}))`)
+var connection = regexp.MustCompile(`\] -> \d+\[\w+\] (?:\[\w+\] )?via (P2P|SHM|COLLNET|direct shared memory|NET/([[:alnum:]][\w -]{0,31}))`)
 
 func parseLine(text string) logLine {
 	if _, warning, found := strings.Cut(text, " NCCL WARN "); found {
