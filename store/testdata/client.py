@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from datetime import timedelta
+from typing import Any
 
 import torch.distributed as dist
 
@@ -21,8 +22,8 @@ def expect_error(call: Callable[[], object]) -> None:
 
 
 def main(port: int) -> None:
-    # This says hello, pings, and counts a worker.
-    store = dist.TCPStore("127.0.0.1", port, 2, timeout=timedelta(minutes=1))
+    # This says hello, pings, and counts a worker. The stubs lack some operations.
+    store: Any = dist.TCPStore("127.0.0.1", port, 2, timeout=timedelta(minutes=1))
     expect(store.get("from go"), b"\x00\xff")
 
     store.set("k", "v1")
