@@ -78,6 +78,8 @@ type Call struct {
 	Message  *[]byte   // BroadcastBytes sends or fills it
 	Messages *[][]byte // AllGatherBytes fills it
 
+	InPlace bool // Dst and Src share memory
+
 	// Tag is a digest of this and all earlier collectives of the group, in
 	// order. Every message of the call carries it.
 	Tag uint64

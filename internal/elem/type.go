@@ -2,7 +2,10 @@
 // vectors of them with the fastest instructions that the processor has.
 package elem
 
-import "strconv"
+import (
+	"math/bits"
+	"strconv"
+)
 
 // A Type is an element type. The zero Type is no type.
 type Type uint8
@@ -36,6 +39,9 @@ var typeSizes = [16]uint8{
 
 // Size returns the bytes in one element, and 0 for the zero Type.
 func (t Type) Size() int { return int(typeSizes[t&15]) }
+
+// Shift returns the binary logarithm of Size.
+func (t Type) Shift() int { return bits.Len8(typeSizes[t&15] >> 1) }
 
 // IsFloat reports whether t is a floating-point type.
 func (t Type) IsFloat() bool { return t >= Float16 }

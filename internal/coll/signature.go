@@ -1,0 +1,91 @@
+package coll
+
+import (
+	"fmt"
+	"math/bits"
+	"strings"
+
+	"github.com/allsum-go/allsum/internal/elem"
+)
+
+// String describes the call, as in "allreduce(sum, 1024 x float32)".
+func (s Signature) String() string {
+	var args []string
+	if s.Kind.Reduces() {
+		args = append(args, s.Op.String())
+	}
+	switch {
+	case s.Kind == AllToAllV:
+		args = append(args, s.Type.String())
+	case s.Type != 0:
+		args = append(args, fmt.Sprintf("%d x %v", s.Count, s.Type))
+	}
+	switch {
+	case s.Kind.Rooted():
+		args = append(args, fmt.Sprintf("root %d", s.Root))
+	case s.Kind == Send:
+		args = append(args, fmt.Sprintf("to %d", s.Root))
+	case s.Kind == Recv:
+		args = append(args, fmt.Sprintf("from %d", s.Root))
+	}
+	if s.OnGPU {
+		args = append(args, "on the GPU")
+	}
+	return s.Kind.String() + "(" + strings.Join(args, ", ") + ")"
+}
+
+// Differs names the first field in which two signatures differ, or returns "".
+func (s Signature) Differs(o Signature) string {
+	switch {
+	case s.Kind != o.Kind:
+		return "collective"
+	case s.Type != o.Type:
+		return "element type"
+	case s.Op != o.Op:
+		return "operator"
+	case s.Root != o.Root:
+		return "root"
+	case s.Count != o.Count:
+		return "count"
+	case s.Layout != o.Layout:
+		return "counts"
+	case s.OnGPU != o.OnGPU:
+		return "place of the data"
+	}
+	return ""
+}
+
+// Confirms reports whether finishing this collective proves that every rank
+// accepted it, and all collectives before it.
+func (s *Signature) Confirms() bool {
+	return s.OnGPU || !s.Kind.Rooted() && s.Kind != AllToAllV
+}
+
+// Chain returns the Tag of this collective, given that of the one before.
+func (s *Signature) Chain(tag uint64) uint64 {
+	head := uint64(s.Kind) | uint64(s.Type)<<8 | uint64(s.Op)<<16 | uint64(s.Root)<<32
+	if s.OnGPU {
+		head |= 1 << 24
+	}
+	return Mix(Mix(tag, head)^s.Layout, uint64(s.Count))
+}
+
+// Mix folds a value into a digest. For a given digest, no two values collide.
+func Mix(digest, value uint64) uint64 {
+	x := (bits.RotateLeft64(digest, 27) ^ value) * 0x9e3779b97f4a7c15
+	return (x ^ x>>32) + 0x632be59bd9b4e019
+}
+
+// PairTag packs what a Send and its Recv must agree on.
+func (s *Signature) PairTag() uint64 {
+	tag := uint64(s.Count)<<8 | uint64(s.Type)<<1
+	if s.OnGPU {
+		tag |= 1
+	}
+	return tag
+}
+
+// SendOf undoes PairTag, for a message addressed to the given rank.
+func SendOf(tag uint64, to int) Signature {
+	return Signature{Kind: Send, Type: elem.Type(tag >> 1 & 0x7f), OnGPU: tag&1 != 0, Root: to, Count: int(tag >> 8)}
+}

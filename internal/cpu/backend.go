@@ -1,0 +1,153 @@
+// Package cpu is the backend for host memory: shared memory within a host, TCP
+// between hosts. It runs the schedules of package plan on the caller's goroutine.
+package cpu
+
+import (
+	"time"
+
+	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/cpu/plan"
+	"github.com/allsum-go/allsum/internal/cpu/shm"
+	"github.com/allsum-go/allsum/internal/cpu/tcp"
+	"github.com/allsum-go/allsum/internal/mesh"
+)
+
+// A Config describes one rank's place in a group.
+type Config struct {
+	Rank    int
+	Group   uint64 // tells this group's connections from others'
+	Members []int  // each rank's number in the job
+
+	// Sharing is equal for ranks that share memory, and numbered from 0 in
+	// order of first appearance. If this rank shares with others, they have
+	// reserved Region in Heap, of shm.RegionSize bytes.
+	Sharing []int
+	Heap    shm.Heap
+	Region  uint64
+
+	// Mesh reaches the other ranks. If it is nil, all are in a shm.GoHeap, and
+	// waits use only what testing/synctest allows.
+	Mesh *mesh.Endpoint
+	// Goroutines says that some other ranks are in this process.
+	Goroutines bool
+}
+
+// A Backend implements coll.Backend.
+type Backend struct {
+	Config
+	topology *plan.Topology
+	port     *shm.Port // nil if this rank shares memory with none
+	net      *tcp.Net
+	peers    []peer
+	closed   bool
+
+	executor
+	pairs
+	waiter
+}
+
+// A peer is what leads to one other rank.
+type peer struct {
+	shm    *shm.Peer   // nil on another host
+	socket *tcp.Socket // for collectives; nil until needed
+	pair   *pair       // for sends and receives; nil until needed
+	owes   bool        // it is among the executor's borrowers
+}
+
+// New returns the backend of one rank.
+func New(cfg Config) (*Backend, error) {
+	b := &Backend{
+		Config:   cfg,
+		topology: plan.NewTopology(cfg.Rank, cfg.Sharing),
+		net:      tcp.New(cfg.Mesh),
+		peers:    make([]peer, len(cfg.Members)),
+		waiter:   waiter{epoch: time.Now()},
+	}
+	var mates []int
+	me := 0
+	for r, with := range cfg.Sharing {
+		if r == cfg.Rank {
+			me = len(mates)
+		}
+		if with == cfg.Sharing[cfg.Rank] {
+			mates = append(mates, r)
+		}
+	}
+	if len(mates) == 1 {
+		return b, nil
+	}
+	var err error
+	if b.port, err = shm.Open(cfg.Heap, cfg.Region, me, len(mates)); err != nil {
+		b.net.Close()
+		return nil, err
+	}
+	for i, r := range mates {
+		b.peers[r].shm = b.port.Peer(i)
+	}
+	return b, nil
+}
+
+// Run implements coll.Backend. For a call on a GPU it only compares signatures.
+func (b *Backend) Run(w coll.Watch, calls []coll.Call) error {
+	b.watch = w
+	err := b.run(calls)
+	if err != nil && b.port != nil {
+		b.port.Fail()
+	}
+	return err
+}
+
+func (b *Backend) run(calls []coll.Call) error {
+	b.beginPairs(calls)
+	for i := range calls {
+		if c := &calls[i]; !c.Kind.Pairwise() {
+			if err := b.collective(c); err != nil {
+				return err
+			}
+		}
+	}
+	if len(b.transfers) == 0 {
+		return nil
+	}
+	return b.until(func() (done, moved bool, err error) { return len(b.transfers) == 0, false, nil })
+}
+
+// Transports implements coll.Backend.
+func (b *Backend) Transports() []string {
+	var names []string
+	if b.port != nil { // a group's first call is a barrier
+		names = append(names, "shm")
+	}
+	if b.net.Used() {
+		names = append(names, "tcp")
+	}
+	return names
+}
+
+// Close implements coll.Backend.
+func (b *Backend) Close(w coll.Watch) error {
+	b.watch = w
+	b.awaitAcks()
+	err := b.until(func() (done, moved bool, err error) { return len(b.transfers) == 0 && b.net.Flushed(), false, nil })
+	if err == nil {
+		b.Abort()
+	}
+	return err
+}
+
+// Abort implements coll.Backend.
+func (b *Backend) Abort() {
+	if b.closed {
+		return
+	}
+	b.closed = true
+	b.net.Close()
+	if b.port != nil {
+		_ = b.port.Close() // it fails only on memory that is not mapped
+	}
+	b.executor, b.pairs = executor{}, pairs{}
+}
+
+func (b *Backend) route(rank int, lane mesh.Lane) mesh.Route {
+	return mesh.Route{Peer: b.Members[rank], Lane: lane, Group: b.Group}
+}

@@ -1,0 +1,113 @@
+package cpu
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"unsafe"
+
+	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/elem"
+)
+
+// collective carries out one collective, as one or more schedules.
+func (b *Backend) collective(c *coll.Call) (err error) {
+	switch {
+	case c.OnGPU:
+		return b.compare(c)
+	case c.Kind == coll.BroadcastBytes:
+		err = b.broadcastBytes(c)
+	case c.Kind == coll.AllGatherBytes:
+		err = b.allGatherBytes(c)
+	default:
+		err = b.execute(c)
+	}
+	if err == nil && c.Confirm {
+		err = b.part(c, 1, coll.Call{Signature: coll.Signature{Kind: coll.Barrier}})
+	}
+	return err
+}
+
+// part runs the n-th of the inner calls that make up c.
+func (b *Backend) part(c *coll.Call, n uint64, inner coll.Call) error {
+	b.inner = inner
+	defer func() { b.inner = coll.Call{} }()
+	if err := b.inner.Prepare(b.Rank, len(b.peers)); err != nil {
+		return err
+	}
+	b.inner.Tag = coll.Mix(c.Tag, n)
+	return b.execute(&b.inner)
+}
+
+// compare makes sure that all ranks issued the same call, and moves no data.
+func (b *Backend) compare(c *coll.Call) error {
+	if c.Kind == coll.AllToAllV {
+		// Elements of no type have no bytes, but their counts are compared.
+		b.inner = coll.Call{Signature: coll.Signature{Kind: c.Kind}, Counts: c.Counts, SrcCounts: c.SrcCounts, Tag: c.Tag}
+		if err := b.execute(&b.inner); err != nil {
+			return err
+		}
+	}
+	return b.part(c, 1, coll.Call{Signature: coll.Signature{Kind: coll.Barrier}})
+}
+
+// maxMessage is the most bytes that BroadcastBytes or AllGatherBytes deliver to a rank.
+const maxMessage = 1 << 32
+
+func checkMessage(length int) error {
+	if length < 0 || length > maxMessage {
+		return fmt.Errorf("%w: a message of %d bytes is over the limit of %d", coll.ErrMismatch, uint(length), maxMessage)
+	}
+	return nil
+}
+
+func (b *Backend) broadcastBytes(c *coll.Call) error {
+	b.lengths = append(b.lengths[:0], len(*c.Message))
+	broadcast := func(n uint64, buf coll.Buf) error {
+		return b.part(c, n, coll.Call{Signature: coll.Signature{Kind: coll.Broadcast, Root: c.Root}, Dst: buf, Src: buf})
+	}
+	if err := broadcast(2, bufOf(b.lengths, elem.Int64)); err != nil {
+		return err
+	}
+	length := b.lengths[0]
+	if err := checkMessage(length); err != nil {
+		return err
+	}
+	if b.Rank != c.Root {
+		*c.Message = slices.Grow((*c.Message)[:0], length)[:length]
+	}
+	return broadcast(3, bufOf(*c.Message, elem.Uint8))
+}
+
+func (b *Backend) allGatherBytes(c *coll.Call) error {
+	size := len(b.peers)
+	b.lengths = slices.Grow(b.lengths[:0], size)[:size]
+	b.lengths[b.Rank] = c.Src.Len
+	lengths := bufOf(b.lengths, elem.Int64)
+	err := b.part(c, 2, coll.Call{Signature: coll.Signature{Kind: coll.AllGather}, Dst: lengths, Src: lengths.Slice(b.Rank, b.Rank+1)})
+	if err != nil {
+		return err
+	}
+	total := 0
+	for _, length := range b.lengths {
+		total += length
+		if err := cmp.Or(checkMessage(length), checkMessage(total)); err != nil {
+			return err
+		}
+	}
+	all := make([]byte, total)
+	err = b.part(c, 3, coll.Call{Signature: coll.Signature{Kind: coll.AllGatherV}, Dst: bufOf(all, elem.Uint8), Src: c.Src, Counts: b.lengths})
+	if err != nil {
+		return err
+	}
+	messages := make([][]byte, size)
+	for r, length := range b.lengths {
+		messages[r], all = all[:length:length], all[length:]
+	}
+	*c.Messages = messages
+	return nil
+}
+
+func bufOf[T int | byte](s []T, typ elem.Type) coll.Buf {
+	return coll.Buf{Ptr: unsafe.Pointer(unsafe.SliceData(s)), Len: len(s), Type: typ}
+}

@@ -1,0 +1,16 @@
+//go:build !linux
+
+package shm
+
+import (
+	"context"
+	"errors"
+)
+
+// Meet needs Linux. Elsewhere all ranks use TCP.
+func Meet(context.Context, string) (heap Heap, stop func(), err error) {
+	return nil, nil, errors.ErrUnsupported
+}
+
+// Installed returns a bound on the bytes of memory that the machine has.
+func Installed() uint64 { return 1 << 42 }

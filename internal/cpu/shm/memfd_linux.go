@@ -1,0 +1,137 @@
+package shm
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"sync/atomic"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// A fileHeap is one sparse memfd. It has no name, so it is not bound by the
+// size of /dev/shm, and nothing of it is left once its last user has ended.
+type fileHeap struct {
+	fd   int
+	id   uint64
+	page []byte // holds the header
+}
+
+// header is the file's first page. Any rank changes next and common, atomically.
+type header struct {
+	id     uint64
+	next   atomic.Uint64 // the first place not yet handed out
+	common atomic.Uint64
+}
+
+// granule is a multiple of every page size.
+const granule = 64 << 10
+
+func newFileHeap() (*fileHeap, error) {
+	fd, err := unix.MemfdCreate("allsum", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("memfd_create", err)
+	}
+	if err := unix.Ftruncate(fd, granule); err != nil {
+		unix.Close(fd)
+		return nil, os.NewSyscallError("ftruncate", err)
+	}
+	h, err := openFileHeap(fd)
+	if err != nil {
+		return nil, err
+	}
+	h.id = rand.Uint64() | 1
+	h.header().id = h.id
+	h.header().next.Store(granule)
+	return h, nil
+}
+
+// openFileHeap takes over a descriptor.
+func openFileHeap(fd int) (*fileHeap, error) {
+	h := &fileHeap{fd: fd}
+	var err error
+	if h.page, err = h.Map(0, granule); err != nil {
+		unix.Close(fd)
+		return nil, err
+	}
+	h.id = h.header().id
+	return h, nil
+}
+
+func (h *fileHeap) header() *header { return (*header)(unsafe.Pointer(&h.page[0])) }
+
+func (h *fileHeap) ID() uint64 { return h.id }
+
+func (h *fileHeap) Reserve(size int) (uint64, error) {
+	room := uint64(size+granule-1) &^ (granule - 1)
+	base := h.header().next.Add(room) - room
+	// Unlike ftruncate, fallocate never shrinks the file under another rank.
+	for {
+		err := unix.Fallocate(h.fd, 0, int64(base)+int64(size)-1, 1)
+		if err == nil {
+			return base, nil
+		}
+		if !errors.Is(err, unix.EINTR) {
+			return 0, fmt.Errorf("reserving %d bytes of shared memory (see ulimit -f): %w", size, err)
+		}
+	}
+}
+
+func (h *fileHeap) Common(size int) (uint64, error) {
+	common := &h.header().common
+	if common.Load() == 0 {
+		base, err := h.Reserve(size)
+		if err != nil {
+			return 0, err
+		}
+		common.CompareAndSwap(0, base)
+	}
+	return common.Load(), nil
+}
+
+func (h *fileHeap) Map(base uint64, size int) ([]byte, error) {
+	mem, err := unix.Mmap(h.fd, int64(base), size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		return nil, fmt.Errorf("mapping %d bytes of shared memory (see ulimit -v and vm.max_map_count): %w", size, err)
+	}
+	return mem, nil
+}
+
+func (h *fileHeap) Unmap(_ uint64, mem []byte, discard bool) error {
+	if discard {
+		// Where the kernel refuses, the memory goes with the file.
+		_ = unix.Madvise(mem, unix.MADV_REMOVE)
+	}
+	return os.NewSyscallError("munmap", unix.Munmap(mem))
+}
+
+func (h *fileHeap) Bell(word *uint32) Bell { return futex{word} }
+
+func (h *fileHeap) Close() error { return errors.Join(unix.Munmap(h.page), unix.Close(h.fd)) }
+
+type futex struct{ word *uint32 }
+
+const futexWait, futexWake = 0, 1
+
+// Whatever ends a futex wait, the caller looks again, so errors do not matter.
+func (f futex) Sleep(nanos int64) {
+	timeout := unix.NsecToTimespec(nanos)
+	_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(f.word)), futexWait, 1, uintptr(unsafe.Pointer(&timeout)), 0, 0)
+}
+
+func (f futex) Ring() {
+	_, _, _ = unix.RawSyscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(f.word)), futexWake, 1)
+}
+
+// Installed returns the bytes of memory and swap that the machine has.
+func Installed() uint64 {
+	var info unix.Sysinfo_t
+	if unix.Sysinfo(&info) != nil {
+		return unknownMemory
+	}
+	return (info.Totalram + info.Totalswap) * uint64(info.Unit)
+}
+
+const unknownMemory = 1 << 42

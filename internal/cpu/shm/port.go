@@ -1,0 +1,164 @@
+package shm
+
+import (
+	"math/bits"
+	"sync/atomic"
+	"unsafe"
+)
+
+// RingSize is the bytes in which one rank's outgoing messages wait.
+const RingSize = 2 << 20
+
+// A group's region has a first page, then one home for each member:
+//
+//	door                   the member's state
+//	one desk per sender    counters
+//	one mailbox per sender a queue of letters
+//	one pipe per sender    the bytes of Send and Recv
+//	ring                   the bodies of the letters that this member sends
+//
+// Mailboxes and pipes shrink as the members grow in number, so a home stays
+// near 6 MiB; and a page costs nothing until it is touched.
+type layout struct {
+	letters, pipe                       int // in one mailbox; bytes in one pipe
+	desks, mailboxes, pipes, ring, home int // offsets in a home, and its size
+}
+
+const pageSize = 4096
+
+func layoutFor(members int) layout {
+	share := func(total, least, most int) int { return min(max(total>>bits.Len(uint(members-1)), least), most) }
+	pages := func(size int) int { return (size + pageSize - 1) &^ (pageSize - 1) }
+	l := layout{letters: share(2048, 2, 128), pipe: share(4<<20, 256, 256<<10), desks: int(unsafe.Sizeof(door{}))}
+	l.mailboxes = l.desks + members*int(unsafe.Sizeof(desk{}))
+	l.pipes = pages(l.mailboxes + members*l.letters*int(unsafe.Sizeof(letter{})))
+	l.ring = pages(l.pipes + members*l.pipe)
+	l.home = l.ring + RingSize
+	return l
+}
+
+// RegionSize returns the bytes that a group with so many members on a host reserves.
+func RegionSize(members int) int { return pageSize + members*layoutFor(members).home }
+
+// apart pads a word to two cache lines, which processors fetch in pairs.
+type apart [124]byte
+
+// A door shows its owner's state. Peers read it often, and it seldom changes.
+type door struct {
+	asleep uint32 // the owner sets it before it sleeps; whoever rings clears it
+	failed uint32 // the owner sets it before it takes back what it lent
+	_      [120]byte
+}
+
+// A desk holds the counters between one sender and the home's owner.
+type desk struct {
+	read uint32 // by the owner: letters that it is done with, bodies and loans too
+	_    apart
+
+	drained uint32 // by the owner: bytes taken from the pipe
+	acked   uint32 // by the owner: messages accepted from the pipe
+	_       [120]byte
+
+	filled uint32 // by the sender: publishes the bytes put in the pipe
+	_      apart
+}
+
+// A Port is one member's end of a region. One goroutine at a time uses it.
+type Port struct {
+	heap   Heap
+	base   uint64
+	region []byte
+	door   *door
+	bell   Bell
+	peers  []Peer
+	outbox outbox
+	loans  map[uint64][]byte // peers' blocks, mapped here
+}
+
+// A Peer is the link to another member.
+type Peer struct {
+	port *Port
+	door *door
+	bell Bell
+
+	out, in         []letter // the mailbox in the peer's home, and in ours
+	outDesk, inDesk *desk
+	ring            []byte // the peer's
+	taken           uint32
+	posted          uint64
+	readSeen        uint64 // outDesk.read when last loaded
+	lastLoan        uint64 // posted, as of the last loan
+	borrowed        bool   // the letter in hand is a loan
+
+	pipe Pipe
+}
+
+// Open maps the region at base, of RegionSize(members) bytes, as one member.
+func Open(heap Heap, base uint64, member, members int) (*Port, error) {
+	region, err := heap.Map(base, RegionSize(members))
+	if err != nil {
+		return nil, err
+	}
+	l := layoutFor(members)
+	home := func(m int) []byte { return region[pageSize+m*l.home:][:l.home] }
+	doorOf := func(m int) *door { return (*door)(unsafe.Pointer(&home(m)[0])) }
+	deskOf := func(from, to int) *desk {
+		return (*desk)(unsafe.Pointer(&home(to)[l.desks+from*int(unsafe.Sizeof(desk{}))]))
+	}
+	mailbox := func(from, to int) []letter {
+		return unsafe.Slice((*letter)(unsafe.Pointer(&home(to)[l.mailboxes+from*l.letters*int(unsafe.Sizeof(letter{}))])), l.letters)
+	}
+	pipe := func(from, to int) []byte { return home(to)[l.pipes+from*l.pipe:][:l.pipe] }
+
+	p := &Port{heap: heap, base: base, region: region, door: doorOf(member), peers: make([]Peer, members), loans: map[uint64][]byte{}}
+	p.bell = heap.Bell(&p.door.asleep)
+	p.outbox.ring = home(member)[l.ring:]
+	for m := range p.peers {
+		peer := &p.peers[m]
+		*peer = Peer{
+			port: p, door: doorOf(m), bell: heap.Bell(&doorOf(m).asleep), ring: home(m)[l.ring:],
+			out: mailbox(member, m), in: mailbox(m, member), outDesk: deskOf(member, m), inDesk: deskOf(m, member),
+			pipe: Pipe{peer: peer, out: pipe(member, m), in: pipe(m, member)},
+		}
+	}
+	return p, nil
+}
+
+// Peer returns the link to a member.
+func (p *Port) Peer(member int) *Peer { return &p.peers[member] }
+
+// Arm asks peers to ring from now on. They look for the request without a
+// fence, so the caller keeps polling for some microseconds before it sleeps.
+func (p *Port) Arm() { atomic.StoreUint32(&p.door.asleep, 1) }
+
+// Armed reports whether nobody has rung since Arm.
+func (p *Port) Armed() bool { return atomic.LoadUint32(&p.door.asleep) != 0 }
+
+// Disarm undoes Arm.
+func (p *Port) Disarm() { atomic.StoreUint32(&p.door.asleep, 0) }
+
+// Sleep waits until a peer has rung since Arm, for at most the nanoseconds given.
+func (p *Port) Sleep(nanos int64) { p.bell.Sleep(nanos) }
+
+func (e *Peer) wake() {
+	if atomic.LoadUint32(&e.door.asleep) != 0 {
+		e.ringBell()
+	}
+}
+
+func (e *Peer) ringBell() {
+	if atomic.SwapUint32(&e.door.asleep, 0) != 0 {
+		e.bell.Ring()
+	}
+}
+
+// Fail tells the peers that what this member lent can no longer be trusted.
+func (p *Port) Fail() { atomic.StoreUint32(&p.door.failed, 1) }
+
+// Close unmaps the region. Peers can still read what was sent to them: the
+// last member to close frees the memory.
+func (p *Port) Close() error {
+	p.forgetLoans()
+	closed := atomic.AddUint32((*uint32)(unsafe.Pointer(&p.region[0])), 1)
+	return p.heap.Unmap(p.base, p.region, int(closed) == len(p.peers))
+}

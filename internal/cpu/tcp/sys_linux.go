@@ -1,0 +1,42 @@
+package tcp
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// The sockets never block, so send and recv need not tell the scheduler.
+
+func send(fd int, head, body []byte) (int, error) {
+	iov := [2]unix.Iovec{{Base: unsafe.SliceData(head)}, {Base: unsafe.SliceData(body)}}
+	iov[0].SetLen(len(head))
+	iov[1].SetLen(len(body))
+	msg := unix.Msghdr{Iov: &iov[0], Iovlen: 2}
+	return result(unix.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), unix.MSG_NOSIGNAL))
+}
+
+func recv(fd int, dst []byte) (int, error) {
+	return result(unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&dst[0])), uintptr(len(dst)), 0, 0, 0))
+}
+
+func result(n, _ uintptr, errno unix.Errno) (int, error) {
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), nil
+}
+
+func poll(fds []unix.PollFd, nanos int64) {
+	timeout := unix.NsecToTimespec(nanos)
+	_, _ = unix.Ppoll(fds, &timeout, nil) // whatever ends it, the caller looks again
+}
+
+// unsent reports whether a live connection still has bytes to put on the wire.
+func unsent(fd int) bool {
+	if n, err := unix.IoctlGetInt(fd, unix.SIOCOUTQNSD); err != nil || n == 0 {
+		return false
+	}
+	broken, err := unix.Poll([]unix.PollFd{{Fd: int32(fd)}}, 0)
+	return err != nil || broken == 0
+}

@@ -1,0 +1,75 @@
+package mesh
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// maxAddrs is the most addresses that a rank offers.
+const maxAddrs = 8
+
+// LocalAddrs returns the addresses of this host's running interfaces. With a
+// filter in NCCL_SOCKET_IFNAME's syntax, it returns those of the interfaces
+// that match, and fails if there are none. Without, it leaves loopback out.
+func LocalAddrs(filter string) ([]netip.Addr, error) {
+	interfaces, err := net.Interfaces()
+	if err != nil && filter != "" {
+		return nil, err
+	}
+	var addrs []netip.Addr
+	var names []string
+	for _, in := range interfaces {
+		if in.Flags&net.FlagRunning == 0 {
+			continue
+		}
+		prefixes, _ := in.Addrs() // an interface that just went away has none
+		for _, prefix := range prefixes {
+			parsed, err := netip.ParsePrefix(prefix.String())
+			addr := parsed.Addr()
+			if err != nil || addr.IsLinkLocalUnicast() && addr.Is6() {
+				continue
+			}
+			names = append(names, in.Name)
+			if filter == "" && !addr.IsLoopback() || filter != "" && matches(filter, in.Name) {
+				addrs = append(addrs, addr)
+			}
+		}
+	}
+	if filter != "" && len(addrs) == 0 {
+		return nil, fmt.Errorf("interface %q matches no running interface with an address; this host has %s",
+			filter, strings.Join(slices.Compact(names), ", "))
+	}
+	return addrs, nil
+}
+
+// matches applies a list of prefixes. A leading ^ excludes them, and a leading
+// = asks for whole names.
+func matches(filter, name string) bool {
+	filter, exclude := strings.CutPrefix(filter, "^")
+	filter, exact := strings.CutPrefix(filter, "=")
+	for item := range strings.SplitSeq(filter, ",") {
+		if item = strings.TrimSpace(item); item != "" && (name == item || !exact && strings.HasPrefix(name, item)) {
+			return !exclude
+		}
+	}
+	return exclude
+}
+
+// Offer orders a host's addresses for its peers to try: the likely ones first,
+// then IPv4 before IPv6. It keeps only a few.
+func Offer(local []netip.Addr, likely ...netip.Addr) []netip.Addr {
+	rank := func(a netip.Addr) int {
+		switch {
+		case slices.Contains(likely, a):
+			return 0
+		case a.Is4():
+			return 1
+		}
+		return 2
+	}
+	offer := slices.SortedStableFunc(slices.Values(local), func(a, b netip.Addr) int { return rank(a) - rank(b) })
+	return offer[:min(len(offer), maxAddrs)]
+}

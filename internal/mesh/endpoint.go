@@ -1,0 +1,160 @@
+// Package mesh connects the ranks of a job to each other, on first need. Each
+// rank has one listening port. A connection counts only once the other end has
+// answered as the rank that was wanted, in this job.
+package mesh
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+)
+
+// A Lane says what a connection is for.
+type Lane uint8
+
+// The lanes.
+const (
+	Control    Lane = iota // the roster's
+	Collective             // a group's collectives, both ways
+	Pair                   // a group's sends, from the rank that dialled
+)
+
+// A Route names a connection at one of its ends.
+type Route struct {
+	Peer  int // the rank at the other end, in the job's numbering
+	Lane  Lane
+	Group uint64
+}
+
+// An Arrival is a control connection that a peer opened.
+type Arrival struct {
+	Peer int
+	Conn net.Conn
+}
+
+// An Endpoint is one rank's place in the mesh. It is safe from any goroutine.
+type Endpoint struct {
+	ln      net.Listener
+	ctx     context.Context // ends with Close
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+	control chan Arrival
+
+	job  JobKey
+	rank int
+
+	mu     sync.Mutex
+	addrs  [][]netip.AddrPort // by rank, the likeliest first
+	parked map[Route]net.Conn // data connections that no group has claimed yet
+}
+
+// Listen opens a free port, on loopback alone or on every interface.
+// Connections wait in the kernel until Serve.
+func Listen(loopback bool) (*Endpoint, error) {
+	addr := ":0"
+	if loopback {
+		addr = "127.0.0.1:0"
+	}
+	var config net.ListenConfig
+	config.SetMultipathTCP(false) // it hides the socket options that the data path uses
+	ln, err := config.Listen(context.Background(), "tcp", addr)
+	if err != nil {
+		return nil, err
+	}
+	e := &Endpoint{ln: ln, control: make(chan Arrival), parked: map[Route]net.Conn{}}
+	e.ctx, e.cancel = context.WithCancel(context.Background())
+	return e, nil
+}
+
+// Port returns the listening port.
+func (e *Endpoint) Port() uint16 { return e.ln.Addr().(*net.TCPAddr).AddrPort().Port() }
+
+// Serve starts to answer as a rank of a job, whose ranks may be at addrs.
+func (e *Endpoint) Serve(job JobKey, rank int, addrs [][]netip.AddrPort) {
+	e.job, e.rank, e.addrs = job, rank, addrs
+	e.workers.Go(func() {
+		for {
+			conn, err := e.ln.Accept()
+			if errors.Is(err, net.ErrClosed) {
+				return
+			}
+			if err != nil {
+				time.Sleep(10 * time.Millisecond) // out of descriptors, for now
+				continue
+			}
+			e.workers.Go(func() {
+				if !e.admit(conn) {
+					conn.Close()
+				}
+			})
+		}
+	})
+}
+
+// helloTimeout is how long a stranger can hold a connection by saying nothing.
+const helloTimeout = time.Minute
+
+// admit hears a new connection's hello, and reports whether it took it.
+func (e *Endpoint) admit(conn net.Conn) bool {
+	ctx, cancel := context.WithTimeout(e.ctx, helloTimeout)
+	defer cancel()
+	stop := context.AfterFunc(ctx, func() { conn.Close() })
+	var wire [helloSize]byte
+	if _, err := io.ReadFull(conn, wire[:]); err != nil {
+		return false
+	}
+	h, ok := parseHello(wire)
+	if !ok || h.job != e.job || h.to != e.rank || h.from >= len(e.addrs) {
+		return false
+	}
+	// The dialler may have tried several addresses, and confirms only one.
+	wire = h.reply().wire()
+	if _, err := conn.Write(wire[:]); err != nil {
+		return false
+	}
+	if _, err := io.ReadFull(conn, wire[:1]); err != nil || !stop() {
+		return false
+	}
+	if h.lane == Control {
+		select {
+		case e.control <- Arrival{h.from, conn}:
+			return true
+		case <-e.ctx.Done():
+			return false
+		}
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	route := Route{h.from, h.lane, h.group}
+	if e.parked[route] != nil {
+		return false
+	}
+	e.parked[route] = conn
+	return true
+}
+
+// Arrivals yields the control connections that peers open.
+func (e *Endpoint) Arrivals() <-chan Arrival { return e.control }
+
+// Claim returns the data connection that a peer opened, or nil if it has not yet.
+func (e *Endpoint) Claim(route Route) net.Conn {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	conn := e.parked[route]
+	delete(e.parked, route)
+	return conn
+}
+
+// Close gives up the port and the connections that nobody took.
+func (e *Endpoint) Close() {
+	e.cancel()
+	e.ln.Close()
+	e.workers.Wait()
+	for _, conn := range e.parked {
+		conn.Close()
+	}
+}

@@ -1,0 +1,41 @@
+package mesh
+
+import "encoding/binary"
+
+// A JobKey tells one attempt of one job from all others.
+type JobKey [16]byte
+
+// A hello opens a connection, and comes back with its ranks swapped.
+type hello struct {
+	job      JobKey
+	from, to int
+	lane     Lane
+	group    uint64
+}
+
+const (
+	helloMagic = "allsum\x00"
+	helloSize  = len(helloMagic) + 1 + len(JobKey{}) + 4 + 4 + 8
+)
+
+func (h hello) reply() hello {
+	h.from, h.to = h.to, h.from
+	return h
+}
+
+func (h hello) wire() [helloSize]byte {
+	b := append(make([]byte, 0, helloSize), helloMagic...)
+	b = append(append(b, byte(h.lane)), h.job[:]...)
+	b = binary.LittleEndian.AppendUint32(b, uint32(h.from))
+	b = binary.LittleEndian.AppendUint32(b, uint32(h.to))
+	return [helloSize]byte(binary.LittleEndian.AppendUint64(b, h.group))
+}
+
+func parseHello(wire [helloSize]byte) (h hello, ok bool) {
+	b := wire[len(helloMagic):]
+	h.lane = Lane(b[0])
+	b = b[1+copy(h.job[:], b[1:]):]
+	h.from, h.to = int(binary.LittleEndian.Uint32(b)), int(binary.LittleEndian.Uint32(b[4:]))
+	h.group = binary.LittleEndian.Uint64(b[8:])
+	return h, string(wire[:len(helloMagic)]) == helloMagic && h.lane <= Pair
+}
