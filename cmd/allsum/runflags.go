@@ -1,0 +1,178 @@
+package main
+
+import (
+	"cmp"
+	"math"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/pflag"
+	"golang.org/x/sys/unix"
+
+	"github.com/allsum-go/allsum/internal/launch"
+)
+
+// refusedFlags are torchrun's flags that allsum does not have, with what to do.
+var refusedFlags = []struct{ name, instead string }{
+	{"numa-binding", "see --bind-to"},
+	{"logs-specs", "see --log-dir, --redirects and --tee"},
+	{"event-log-handler", "allsum has no event log"},
+	{"duplicate-stdout-filters", "use --tee, and search the log"},
+	{"duplicate-stderr-filters", "use --tee, and search the log"},
+	{"print-completion", "see 'allsum completion'"},
+}
+
+// runFlags are the flags of allsum run.
+type runFlags struct {
+	*launchFlags
+	env []string
+}
+
+func addRunFlags(flags *pflag.FlagSet) *runFlags {
+	f := &runFlags{launchFlags: addLaunchFlags(flags)}
+	flags.String("max-restarts", "", "`number` of times that all ranks start again after one fails (default 0)")
+	flags.BoolP("module", "m", false, "PROGRAM is a Python module")
+	flags.Bool("no-python", false, "run PROGRAM directly, even if it ends in .py")
+	flags.Bool("run-path", false, "run PROGRAM under Python, whatever it ends in")
+	flags.StringArrayVarP(&f.env, "env", "x", nil, "give the ranks `NAME=value`, or NAME as it is here; can be repeated")
+	flags.String("role", "", "the ranks' ROLE_NAME, a `name` (default \"default\")")
+	flags.Bool("virtual-local-rank", false, "show each rank one GPU, and set LOCAL_RANK=0")
+	flags.String("log-dir", "", "`directory` for log files (default: a temporary one)")
+	flags.StringP("redirects", "r", "", "`streams` that go to log files only: 1 stdout, 2 stderr, 3 both, or 0:1,1:2 by local rank")
+	flags.StringP("tee", "t", "", "`streams` that go to log files and, with a prefix, to the console")
+	flags.String("local-ranks-filter", "", "show only these local `ranks`, such as 0,1")
+	flags.String("log-line-prefix-template", "", "`text` before every line, with ${rank}, ${local_rank}, ${role_name}, ${hostname}")
+	flags.String("signals-to-handle", "", "`signals` that are forwarded and end the job (default SIGTERM,SIGINT,SIGHUP,SIGQUIT)")
+	flags.String("shutdown-timeout", "", "`seconds` from the first signal to SIGKILL (default 30)")
+
+	hidden := func(name string) {
+		flags.String(name, "", "")
+		flags.Lookup(name).Hidden = true
+	}
+	hidden("monitor-interval")
+	hidden("start-method")
+	for _, refused := range refusedFlags {
+		hidden(refused.name)
+	}
+	return f
+}
+
+// job reads the flags, their variables and the arguments. Any error is a usageError.
+func (f *runFlags) job(args []string) (launch.Job, error) {
+	for _, refused := range refusedFlags {
+		if s := f.get(refused.name); s.given() && s.value != "null" {
+			f.reject(s, "not supported: %s", refused.instead)
+		}
+	}
+	// Neither matters: an exit is seen at once, and ranks are always new programs.
+	f.seconds(f.get("monitor-interval"))
+	if s := f.get("start-method"); s.given() && !slices.Contains([]string{"spawn", "fork", "forkserver"}, s.value) {
+		f.reject(s, "want spawn, fork or forkserver")
+	}
+	job := launch.Job{
+		Env:              f.variables(),
+		Role:             f.get("role").value,
+		VirtualLocalRank: f.boolean(f.get("virtual-local-rank")),
+		MaxRestarts:      f.number(f.get("max-restarts"), 0, math.MaxInt32, 0),
+		Logs:             f.logs(),
+		StopTimeout:      f.seconds(f.get("shutdown-timeout", "TORCH_ELASTIC_SHUTDOWN_TIMEOUT")),
+		Signals:          f.signals(),
+	}
+	var err error
+	if job.Layout, err = f.layout(launch.Procs{N: 1}); err != nil {
+		return job, err
+	}
+	if len(args) == 0 || args[0] == "" {
+		return job, usageErrorf("no PROGRAM to run")
+	}
+	job.Program, job.Args, job.Python = args[0], args[1:], f.python(args[0])
+	if len(job.Hosts) > 0 && job.Python == launch.NoPython && isThisBinary(job.Program) {
+		job.Program = "" // the hosts may have only the copy
+	}
+	return job, f.err
+}
+
+func (f *runFlags) python(program string) launch.Python {
+	module, direct := f.get("module"), f.boolean(f.get("no-python"))
+	switch {
+	case f.boolean(f.get("run-path")):
+		return launch.PythonScript
+	case f.boolean(module):
+		if direct {
+			f.reject(module, "does not go with --no-python")
+		}
+		return launch.PythonModule
+	case !direct && strings.HasSuffix(program, ".py"):
+		return launch.PythonScript
+	}
+	return launch.NoPython
+}
+
+func isThisBinary(program string) bool {
+	self, _ := os.Executable()
+	path, _ := exec.LookPath(program)
+	a, errA := os.Stat(self)
+	b, errB := os.Stat(path)
+	return errA == nil && errB == nil && os.SameFile(a, b)
+}
+
+func (f *runFlags) variables() []string {
+	var env []string
+	for _, entry := range f.env {
+		name, value, ok := strings.Cut(entry, "=")
+		if !ok {
+			value, ok = os.LookupEnv(name)
+		}
+		if !ok || name == "" {
+			f.reject(setting{"--env", entry}, "want NAME=value, or the name of a variable that is set")
+		}
+		env = append(env, name+"="+value)
+	}
+	return env
+}
+
+func (f *runFlags) logs() launch.Logs {
+	streams := func(s setting) launch.Streams {
+		parsed, err := launch.ParseStreams(cmp.Or(s.value, "0"))
+		if err != nil {
+			f.reject(s, "%v", err)
+		}
+		return parsed
+	}
+	logs := launch.Logs{
+		Dir:       f.get("log-dir").value,
+		Redirects: streams(f.get("redirects")),
+		Tee:       streams(f.get("tee")),
+		Prefix:    f.get("log-line-prefix-template", "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE").value,
+	}
+	if filter := f.get("local-ranks-filter"); filter.value != "" {
+		for item := range strings.SplitSeq(filter.value, ",") {
+			logs.Shown = append(logs.Shown, f.number(setting{filter.source, item}, 0, launch.MaxRanksPerNode-1, 0))
+		}
+	}
+	return logs
+}
+
+func (f *runFlags) signals() []syscall.Signal {
+	s := f.get("signals-to-handle")
+	if !s.given() {
+		return nil
+	}
+	// The others cannot be caught, or are in use between the job's processes.
+	usable := []syscall.Signal{
+		syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT,
+		syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGXCPU,
+	}
+	var signals []syscall.Signal
+	for name := range strings.SplitSeq(s.value, ",") {
+		sig := unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(strings.TrimSpace(name)), "SIG"))
+		if !slices.Contains(usable, sig) {
+			f.reject(s, "%q is not one of SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM and SIGXCPU", name)
+		}
+		signals = append(signals, sig)
+	}
+	return signals
+}

@@ -1,0 +1,83 @@
+package launch
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+)
+
+const loopback = "127.0.0.1"
+
+func isLoopback(host string) bool {
+	ip, err := netip.ParseAddr(host)
+	return host == "localhost" || err == nil && ip.IsLoopback()
+}
+
+// listenHost is where the master listens: on loopback alone if the job is known
+// to stay on this host, and otherwise, given as "", on every address.
+func listenHost(l Layout) string {
+	switch {
+	case l.Nodes > 1:
+		return ""
+	case l.MasterAddr == "" || l.MasterAddr == "localhost":
+		return loopback
+	case isLoopback(l.MasterAddr):
+		return l.MasterAddr
+	}
+	return ""
+}
+
+func interfaceAddrs() []netip.Addr {
+	var ips []netip.Addr
+	addrs, _ := net.InterfaceAddrs() // without any, a host is known by name alone
+	for _, addr := range addrs {
+		if prefix, err := netip.ParsePrefix(addr.String()); err == nil {
+			ips = append(ips, prefix.Addr())
+		}
+	}
+	return ips
+}
+
+// isThisHost reports whether a name or address means this host.
+func isThisHost(ctx context.Context, host string) bool {
+	if host == "" || host == hostname() || isLoopback(host) {
+		return true
+	}
+	ips, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host) // the caller asks again
+	own := interfaceAddrs()
+	return slices.ContainsFunc(ips, func(ip netip.Addr) bool {
+		return ip.IsLoopback() || slices.Contains(own, ip.Unmap())
+	})
+}
+
+// ownAddrs lists the addresses at which other hosts may reach this one,
+// starting with the one that ssh came in by. The name that the user gave is of
+// no use: it may be an alias that only their ssh knows.
+func ownAddrs() []string {
+	const most = 16
+	ips := interfaceAddrs()
+	var viaSSH netip.Addr
+	if fields := strings.Fields(os.Getenv("SSH_CONNECTION")); len(fields) == 4 {
+		viaSSH, _ = netip.ParseAddr(fields[2])
+	}
+	order := func(ip netip.Addr) int {
+		switch {
+		case ip == viaSSH:
+			return 0
+		case ip.Is4():
+			return 1
+		}
+		return 2
+	}
+	slices.SortStableFunc(ips, func(a, b netip.Addr) int { return order(a) - order(b) })
+	var addrs []string
+	for _, ip := range ips {
+		if ip.IsGlobalUnicast() && len(addrs) < most {
+			addrs = append(addrs, ip.String())
+		}
+	}
+	return append(addrs, loopback)
+}

@@ -1,0 +1,132 @@
+package launch
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+const (
+	maxLine     = 16 << 20 // a longer line is passed on in pieces
+	maxLeftover = 4 << 20  // read from a pipe after its rank has gone
+	tailLines   = 10
+	tailBytes   = 4096
+)
+
+// A pump reads one output stream of one rank.
+type pump struct {
+	pipe   *os.File
+	log    *logFile     // nil: no log file
+	show   func([]byte) // keeps its argument; nil: not shown
+	prefix string       // for every line shown
+	eager  bool         // there is no other rank, so show unfinished lines too
+
+	held    []byte // the unfinished line
+	midLine bool   // what was shown last did not end a line
+	tail    tail
+}
+
+// run returns at the end of the pipe, or soon after finish.
+func (p *pump) run() {
+	defer p.pipe.Close()
+	if p.log != nil {
+		defer p.log.file.Close()
+	}
+	buf := make([]byte, 32<<10)
+	for {
+		n, err := p.pipe.Read(buf)
+		p.take(buf[:n])
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			p.drain(buf)
+		}
+		if err != nil {
+			break
+		}
+	}
+	if len(p.held) > 0 || p.midLine && !p.eager {
+		p.emit(append(p.held, '\n'))
+	}
+}
+
+// finish makes run return once the pipe is empty, even if some process outside
+// the job still holds it open.
+func (p *pump) finish() {
+	_ = p.pipe.SetReadDeadline(time.Now()) // fails only if run has returned
+}
+
+func (p *pump) drain(buf []byte) {
+	raw, err := p.pipe.SyscallConn()
+	if err != nil {
+		return
+	}
+	_ = raw.Control(func(fd uintptr) { // cannot fail: only run closes the pipe
+		for total := 0; total < maxLeftover; {
+			n, _ := syscall.Read(int(fd), buf)
+			if n <= 0 {
+				return
+			}
+			p.take(buf[:n])
+			total += n
+		}
+	})
+}
+
+func (p *pump) take(data []byte) {
+	_, _ = p.tail.Write(data)
+	if p.log != nil && len(data) > 0 {
+		p.log.write(data)
+	}
+	if p.show == nil {
+		return
+	}
+	end := max(bytes.LastIndexByte(data, '\n'), bytes.LastIndexByte(data, '\r')) + 1
+	if p.eager || end == 0 && len(p.held)+len(data) > maxLine {
+		end = len(data)
+	}
+	if end > 0 {
+		p.emit(append(p.held, data[:end]...))
+		p.held = nil
+	}
+	p.held = append(p.held, data[end:]...)
+}
+
+func (p *pump) emit(text []byte) {
+	if p.prefix != "" {
+		var out []byte
+		for line := range bytes.Lines(text) {
+			if !p.midLine || out != nil {
+				out = append(out, p.prefix...)
+			}
+			out = append(out, line...)
+		}
+		text = out
+	}
+	p.midLine = !endsLine(text)
+	p.show(text)
+}
+
+// A tail remembers the end of what is written to it.
+type tail struct{ data []byte }
+
+func (t *tail) Write(data []byte) (int, error) {
+	t.data = append(t.data, data[max(0, len(data)-tailBytes):]...)
+	t.data = slices.Delete(t.data, 0, max(0, len(t.data)-tailBytes))
+	return len(data), nil
+}
+
+// lines returns the last lines that are not blank, as a terminal would have
+// left them.
+func (t *tail) lines() []string {
+	var lines []string
+	for line := range strings.Lines(strings.ToValidUTF8(string(t.data), "?")) {
+		line = strings.TrimRight(line, " \t\r\n")
+		if line = line[strings.LastIndexByte(line, '\r')+1:]; line != "" {
+			lines = append(lines, line)
+		}
+	}
+	return lines[max(0, len(lines)-tailLines):]
+}
