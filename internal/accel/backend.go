@@ -56,8 +56,9 @@ func (b *backend) Run(w coll.Watch, calls []coll.Call) error {
 	if err := b.dev.bound(b.followKernels); err != nil {
 		return err
 	}
+	hasPairs := slices.ContainsFunc(calls, pairwise)
 	for len(calls) > 0 {
-		n, err := b.step(w, calls)
+		n, err := b.step(w, calls, hasPairs)
 		if err != nil {
 			return err
 		}
@@ -83,13 +84,13 @@ func (b *backend) followKernels() error {
 
 // step launches the first few calls, compares them with the peers', and
 // returns how many it took.
-func (b *backend) step(w coll.Watch, calls []coll.Call) (int, error) {
+func (b *backend) step(w coll.Watch, calls []coll.Call, hasPairs bool) (int, error) {
 	b.plan.reset()
 	defer func() {
 		clear(b.hostCalls) // so as not to keep the caller's slices alive
 		b.hostCalls = b.hostCalls[:0]
 	}()
-	if slices.ContainsFunc(calls, pairwise) {
+	if hasPairs {
 		b.planUnmerged(calls)
 		return len(calls), b.execute(w, true)
 	}

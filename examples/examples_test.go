@@ -1,0 +1,208 @@
+// Package examples_test runs the examples as real jobs of several processes.
+package examples_test
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/allsum-go/allsum/gpu"
+	"github.com/allsum-go/allsum/internal/need"
+)
+
+// bin holds the programs. ALLSUM_TEST_BIN names prebuilt ones, for a host without Go.
+var bin = os.Getenv("ALLSUM_TEST_BIN")
+
+func TestMain(m *testing.M) {
+	if bin == "" {
+		var err error
+		if bin, err = os.MkdirTemp("", "allsum-examples"); err != nil {
+			panic(err)
+		}
+		defer os.RemoveAll(bin)
+		if out, err := exec.Command("go", "build", "-o", bin, "./...").CombinedOutput(); err != nil {
+			panic(fmt.Sprintf("%v\n%s", err, out))
+		}
+	}
+	m.Run()
+}
+
+type outcome struct {
+	stdout, stderr string
+	code           int
+}
+
+func freePort(t *testing.T) string {
+	t.Helper()
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer l.Close()
+	return strconv.Itoa(l.Addr().(*net.TCPAddr).Port)
+}
+
+func runOne(t *testing.T, env []string, program string, args ...string) outcome {
+	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
+	defer cancel()
+	var stdout, stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, filepath.Join(bin, program), args...)
+	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), env...), &stdout, &stderr
+	if err := cmd.Run(); cmd.ProcessState == nil {
+		stderr.WriteString(err.Error())
+	}
+	return outcome{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
+}
+
+// together runs size ranks, which must all succeed quietly, and returns what each printed.
+func together(t *testing.T, size int, run func(rank int) outcome) []string {
+	t.Helper()
+	printed := make([]string, size)
+	var ranks sync.WaitGroup
+	for rank := range size {
+		ranks.Go(func() {
+			o := run(rank)
+			if o.code != 0 || o.stderr != "" {
+				t.Errorf("rank %d exited %d:\n%s%s", rank, o.code, o.stdout, o.stderr)
+			}
+			printed[rank] = o.stdout
+		})
+	}
+	ranks.Wait()
+	if t.Failed() {
+		t.FailNow()
+	}
+	t.Logf("rank 0 printed:\n%s", printed[0])
+	return printed
+}
+
+// launch runs a job with the variables that a launcher sets.
+func launch(t *testing.T, size int, program string, args ...string) []string {
+	t.Helper()
+	port := freePort(t)
+	return together(t, size, func(rank int) outcome {
+		return runOne(t, []string{
+			fmt.Sprint("RANK=", rank), fmt.Sprint("LOCAL_RANK=", rank), fmt.Sprint("WORLD_SIZE=", size),
+			"MASTER_ADDR=127.0.0.1", "MASTER_PORT=" + port,
+		}, program, args...)
+	})
+}
+
+func onEachBackend(t *testing.T, test func(t *testing.T, backend string)) {
+	t.Run("cpu", func(t *testing.T) { test(t, "cpu") })
+	t.Run("nccl", func(t *testing.T) {
+		if _, err := gpu.Count(); err != nil {
+			need.MissingGPU(t, err)
+		}
+		test(t, "nccl")
+	})
+}
+
+func expect(t *testing.T, printed, pattern string) {
+	t.Helper()
+	if !regexp.MustCompile(`\A(?:` + pattern + `)\z`).MatchString(printed) {
+		t.Errorf("printed:\n%s\nwant a match for:\n%s", printed, pattern)
+	}
+}
+
+func TestScatter(t *testing.T) {
+	onEachBackend(t, func(t *testing.T, backend string) {
+		for _, size := range []int{2, 5} {
+			for rank, printed := range launch(t, size, "scatter", "--backend", backend) {
+				want := fmt.Sprintf("world size %d, local rank %d, rank %[2]d\n", size, rank)
+				if rank == 0 {
+					want += `Result:\n(\[(77 ){9}77\]\n){10}`
+				}
+				expect(t, printed, want)
+			}
+		}
+	})
+}
+
+func TestSmoke(t *testing.T) {
+	onEachBackend(t, func(t *testing.T, backend string) {
+		devices := 0
+		if backend == "nccl" {
+			devices, _ = gpu.Count()
+		}
+		want := fmt.Sprintf(`{"backend":%q,"cuda_devices":%d,"status":"passed","tensor_elements_per_rank":1048576,"world_size":3}`, backend, devices)
+		if printed := launch(t, 3, "smoke", "--backend", backend, "--require-world-size", "3"); !slices.Equal(printed, []string{want + "\n", "", ""}) {
+			t.Errorf("printed %q, want %s from rank 0", printed, want)
+		}
+	})
+}
+
+func TestTwoNode(t *testing.T) {
+	onEachBackend(t, func(t *testing.T, backend string) {
+		port := freePort(t)
+		transport := map[string]string{"cpu": `(shm|tcp).*`, "nccl": `.*nccl/\w+.*`}[backend]
+		for rank, printed := range together(t, 2, func(rank int) outcome {
+			return runOne(t, nil, "twonode", "--backend", backend, "--rank", strconv.Itoa(rank), "--master_port", port, "--interface", "lo")
+		}) {
+			expect(t, printed, fmt.Sprintf(`rank %d of 2, master 127.0.0.1:%s, interface lo, backend %s\n`+
+				`before: +\[(%d ?){10}\]\nafter: +\[(3 ?){10}\]\nexpected: +\[(3 ?){10}\]\ntransport: %s\nPASSED\n`,
+				rank, port, backend, rank+1, transport))
+		}
+	})
+}
+
+func TestStepLog(t *testing.T) {
+	onEachBackend(t, func(t *testing.T, backend string) {
+		for rank, printed := range launch(t, 2, "steplog", "--backend", backend) {
+			step := fmt.Sprintf(`\[\d\d:\d\d:\d\d\.\d{3}\] \[rank %d\] `, rank)
+			want := "(" + step + ".+\n)+" + step + "left the all-reduce with 3, expecting 3\n(" + step + ".+\n)+"
+			if rank == 0 {
+				want += "dist_smoke_ok\n"
+			}
+			expect(t, printed, want)
+		}
+	})
+}
+
+func TestBroadcast(t *testing.T) {
+	onEachBackend(t, func(t *testing.T, backend string) {
+		args, shape := []string{"--backend", backend, "--warmup", "1", "--iters", "3"}, `\[5476,4096\] \(~45MB\)`
+		if backend == "cpu" { // at full size, the ranks need 5 GB between them
+			args, shape = append(args, "--rows", "250"), `\[250,4096\] \(~2MB\)`
+		}
+		expect(t, strings.Join(launch(t, 8, "broadcast", args...), ""), `world=8 owner=3 shape=`+shape+
+			` all_ranks_bitwise_ok=True padded_allgather=[\d.]+ms broadcast=[\d.]+ms allgatherv=[\d.]+ms speedup=[\d.]+x\n`)
+	})
+}
+
+func TestExitCodes(t *testing.T) {
+	for _, test := range []struct {
+		env     string
+		command string
+		code    int
+		stderr  string
+	}{
+		{"CUDA_VISIBLE_DEVICES=", "smoke", 0, ""},
+		{"CUDA_VISIBLE_DEVICES=", "steplog --backend nccl", 2, "no usable GPU"},
+		{"", "smoke --backend cpu --require-world-size 2", 1, "world size is 1"},
+		{"", "smoke --backend mpi", 64, `"mpi"`},
+		{"", "smoke --tensor-elements many", 64, `"many"`},
+		{"", "smoke extra", 64, `"extra"`},
+		{"", "twonode", 64, "--rank"},
+		{"", "twonode --backend cpu --rank 2", 64, "2"},
+		{"", "broadcast --backend cpu", 64, "--owner 3"},
+		{"RANK=4 WORLD_SIZE=4", "steplog", 64, "RANK"},
+		{"RANK=0 WORLD_SIZE=3 MASTER_ADDR=127.0.0.1 MASTER_PORT=" + freePort(t), "scatter --backend cpu", 64, "3 ranks"},
+	} {
+		words := strings.Fields(test.command)
+		if o := runOne(t, strings.Fields(test.env), words[0], words[1:]...); o.code != test.code || !strings.Contains(o.stderr, test.stderr) {
+			t.Errorf("%s %s: exit %d, want %d and %q in:\n%s", test.env, test.command, o.code, test.code, test.stderr, o.stderr)
+		}
+	}
+}

@@ -1,0 +1,51 @@
+package gpu_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+
+	"github.com/allsum-go/allsum"
+	"github.com/allsum-go/allsum/gpu"
+)
+
+// This program keeps its data on a GPU wherever there is one, and runs on the
+// CPU elsewhere. Without a launcher, it is a group of one.
+func Example() {
+	ctx := context.Background()
+	cfg, err := allsum.FromEnv()
+	if err != nil {
+		log.Fatal(err)
+	}
+	if present, _ := gpu.Hardware(); present {
+		if cfg.Device, err = gpu.Open(cfg.LocalRank); err != nil {
+			log.Printf("using the CPU: %v", err)
+		}
+		defer gpu.Close(cfg.Device)
+	}
+	g, err := allsum.Join(ctx, cfg)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer g.Close()
+
+	values := []float32{1, 2, 3}
+	grads, err := allsum.Alloc[float32](g, len(values))
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := grads.CopyFrom(values); err != nil {
+		log.Fatal(err)
+	}
+	if err := g.Do(ctx, allsum.AllReduce(grads, allsum.Avg)); err != nil {
+		log.Fatal(err)
+	}
+	if err := grads.CopyTo(values); err != nil {
+		log.Fatal(err)
+	}
+	if err := grads.Free(); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(values)
+	// Output: [1 2 3]
+}

@@ -1,0 +1,108 @@
+package gpu_test
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/allsum-go/allsum"
+	"github.com/allsum-go/allsum/gpu"
+)
+
+// outlive checks a survivor's verdict, and that its GPU still works, for memory
+// and for a new communicator.
+func outlive(t *testing.T, g *allsum.Group, cfg allsum.Config, err, kind error, culprit int) {
+	t.Helper()
+	if e, ok := errors.AsType[*allsum.Error](err); !ok || !errors.Is(err, kind) || !slices.Equal(e.Culprits, []int{culprit}) {
+		t.Errorf("got %v, want %v blamed on rank %d", err, kind, culprit)
+	}
+	if closed := g.Close(); !errors.Is(closed, kind) {
+		t.Errorf("Close = %v, want the verdict", closed)
+	}
+	alone := join(t, allsum.Config{Size: 1, Device: cfg.Device})
+	in, out := array[int32](t, alone, 7), array[int32](t, alone, 0)
+	must(t, alone.Do(t.Context(), allsum.AllReduceInto(out, in, allsum.Sum)))
+	expect(t, out, 7)
+	must(t, in.Free(), alone.Close(), gpu.Close(cfg.Device))
+}
+
+// signalSoon signals this process once its peers are deep in NCCL.
+func signalSoon(signal syscall.Signal) {
+	time.AfterFunc(300*time.Millisecond, func() { _ = syscall.Kill(syscall.Getpid(), signal) })
+}
+
+func TestLostRank(t *testing.T) {
+	for _, test := range []struct {
+		name   string
+		signal syscall.Signal
+		victim int
+	}{
+		{"killed", syscall.SIGKILL, 1},
+		{"root killed", syscall.SIGKILL, 0},
+		{"stopped", syscall.SIGSTOP, 2},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			job{size: 3, victims: []int{test.victim}}.run(t, func(t *testing.T) {
+				cfg := config(t)
+				cfg.Silence = 2 * time.Second
+				g := join(t, cfg)
+				in := array(t, g, slices.Repeat([]int32{1}, 1<<22)...)
+				out, err := allsum.Alloc[int32](g, in.Len())
+				must(t, err)
+				call := allsum.AllReduceInto(out, in, allsum.Sum)
+				must(t, g.Do(t.Context(), call))
+				if g.Rank() == test.victim {
+					signalSoon(test.signal)
+				}
+				for {
+					must(t, out.Slice(out.Len()-1, out.Len()).CopyFrom([]int32{0}))
+					began := time.Now()
+					if err := g.Do(t.Context(), call); err != nil {
+						fmt.Printf("%v into the call: %v\n", time.Since(began).Round(time.Millisecond), err)
+						outlive(t, g, cfg, err, allsum.ErrPeerLost, test.victim)
+						return
+					}
+					expect(t, out.Slice(out.Len()-1, out.Len()), 3)
+				}
+			})
+		})
+	}
+}
+
+// A first send blocks inside NCCL until the receiver connects.
+func TestRankLostWhileConnecting(t *testing.T) {
+	job{size: 2, victims: []int{1}}.run(t, func(t *testing.T) {
+		cfg := config(t)
+		cfg.Silence = 2 * time.Second
+		g := join(t, cfg)
+		if g.Rank() == 1 {
+			signalSoon(syscall.SIGSTOP)
+			time.Sleep(time.Hour)
+		}
+		err := g.Do(t.Context(), allsum.Send(array[int32](t, g, 1), 1))
+		fmt.Println(err)
+		outlive(t, g, cfg, err, allsum.ErrPeerLost, 1)
+	})
+}
+
+func TestMismatch(t *testing.T) {
+	for _, name := range []string{"first call", "connected"} {
+		t.Run(name, func(t *testing.T) {
+			job{size: 3}.run(t, func(t *testing.T) {
+				cfg := config(t)
+				g := join(t, cfg)
+				data := array(t, g, make([]float32, 1<<20)...)
+				calls := []allsum.Call{allsum.AllReduce(data, allsum.Sum), allsum.AllReduce(data.Slice(0, 100), allsum.Sum)}
+				if name == "connected" { // so that the differing calls are launched
+					must(t, g.Do(t.Context(), calls...))
+				}
+				err := g.Do(t.Context(), calls[g.Rank()%2])
+				fmt.Println(err)
+				outlive(t, g, cfg, err, allsum.ErrMismatch, 1)
+			})
+		})
+	}
+}
