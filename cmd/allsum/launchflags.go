@@ -208,11 +208,13 @@ func (f *launchFlags) endpoint(l *launch.Layout, defaultPort int) {
 	if l.Nodes > 1 {
 		host, port = cmp.Or(host, variable("LWS_LEADER_ADDRESS", "MASTER_ADDR"), firstPod()), cmp.Or(port, variable("MASTER_PORT"))
 	}
-	if endpoint := f.get("rdzv-endpoint"); endpoint.value != "" {
+	endpoint := f.get("rdzv-endpoint")
+	if endpoint.value != "" {
 		host = endpoint
-		if _, own := f.master(endpoint, setting{}); own != 0 || defaultPort == c10dPort {
-			port = setting{}
-		}
+	}
+	_, ownPort := f.master(host, setting{})
+	if endpoint.value != "" && (ownPort != 0 || defaultPort == c10dPort) || ownPort != 0 && !port.isFlag() {
+		port = setting{}
 	}
 	l.MasterAddr, l.MasterPort = f.master(host, port)
 	if l.Nodes > 1 {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/allsum-go/allsum/gpu"
 	"github.com/allsum-go/allsum/internal/launch"
 )
 
@@ -19,11 +20,9 @@ func commands() []*cobra.Command {
 }
 
 func main() {
-	launch.Agent(countGPUs)
+	launch.Agent(gpu.Count)
 	os.Exit(execute(context.Background(), newRootCommand()))
 }
-
-func countGPUs() (int, error) { return 0, errors.New("this build cannot use GPUs") }
 
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{

@@ -18,14 +18,13 @@ func isLoopback(host string) bool {
 
 // listenHost is where the master listens: on loopback alone if the job is known
 // to stay on this host, and otherwise, given as "", on every address.
-func listenHost(l Layout) string {
-	switch {
-	case l.Nodes > 1:
-		return ""
-	case l.MasterAddr == "" || l.MasterAddr == "localhost":
+func (a assignment) listenHost() string {
+	switch addr := a.Job.MasterAddr; {
+	case !a.OneHost:
+	case addr == "" || addr == "localhost":
 		return loopback
-	case isLoopback(l.MasterAddr):
-		return l.MasterAddr
+	case isLoopback(addr):
+		return addr
 	}
 	return ""
 }
@@ -79,5 +78,5 @@ func ownAddrs() []string {
 			addrs = append(addrs, ip.String())
 		}
 	}
-	return append(addrs, loopback)
+	return addrs
 }

@@ -26,6 +26,7 @@ type assignment struct {
 	Host    string   // the node's name in messages
 	Masters []string // where the master may be, likeliest first; nil: Job.MasterAddr
 	Quiet   bool     // the launcher hears the hub's notices through another node
+	OneHost bool     // the job is known to stay on this host
 	Remote  bool     // the launcher is behind ssh, and sends heartbeats
 	Dir     string   // for Remote: the launcher's working directory
 }

@@ -22,6 +22,7 @@ type hub struct {
 	door    *door
 	job     Job
 	host    string
+	id      string
 	events  chan hubEvent
 	stopped chan struct{} // closed when run returns
 
@@ -52,7 +53,7 @@ type hubEvent struct {
 
 func startHub(d *door, job Job, host string) *hub {
 	h := &hub{
-		door: d, job: job, host: host, events: make(chan hubEvent), stopped: make(chan struct{}),
+		door: d, job: job, host: host, id: randomID(), events: make(chan hubEvent), stopped: make(chan struct{}),
 		attempt: -1, deadline: time.Now().Add(job.JoinTimeout),
 	}
 	go d.serve(h.greet)
@@ -78,7 +79,7 @@ func (h *hub) greet(conn net.Conn) {
 	if line, err := l.line(); err != nil || string(line)+"\n" != knock[1:] {
 		return
 	}
-	l.send(message{Greeting: &greeting{Protocol: protocol, ID: h.job.ID, Host: h.host, Challenge: challenge}})
+	l.send(message{Greeting: &greeting{Protocol: protocol, ID: h.job.ID, Host: h.host, Hub: h.id, Challenge: challenge}})
 	m, err := l.receive()
 	if err != nil || m.Hello == nil {
 		return
@@ -181,7 +182,7 @@ func (h *hub) admit(m *member) {
 	problem := cmp.Or(m.Problem, h.conflict(m))
 	h.members = append(h.members, m)
 	h.arrivals++
-	if theirs := time.Now().Add(m.Patience); theirs.Before(h.deadline) {
+	if theirs := time.Now().Add(m.Patience); !m.Quiet && theirs.Before(h.deadline) {
 		h.deadline = theirs
 	}
 	switch {

@@ -29,6 +29,7 @@ type seat struct {
 	via     string // the address that answered
 	port    int
 	hubHost string
+	hubID   string
 	proof   []byte
 
 	inbox chan message // closed when the link fails
@@ -74,7 +75,7 @@ func (n *node) openHubIfMaster(ctx context.Context) *Failure {
 	if !mustServe && (job.NodeRank != OnArrival || job.Serve == Never || !isThisHost(ctx, job.MasterAddr)) {
 		return nil
 	}
-	door, err := openDoor(net.JoinHostPort(listenHost(job.Layout), strconv.Itoa(job.MasterPort)))
+	door, err := openDoor(net.JoinHostPort(n.listenHost(), strconv.Itoa(job.MasterPort)))
 	switch inUse := errors.Is(err, syscall.EADDRINUSE); {
 	case inUse && (!mustServe || n.hubOnPort(ctx)):
 		return nil // another node on this host was first
@@ -112,8 +113,8 @@ func (n *node) findHub(ctx context.Context) (*seat, error) {
 	hosts := n.Masters
 	switch {
 	case n.hub != nil:
-		hosts = []string{cmp.Or(listenHost(n.Job.Layout), loopback)}
-	case hosts == nil:
+		hosts = []string{cmp.Or(n.listenHost(), loopback)}
+	case len(hosts) == 0:
 		hosts = []string{cmp.Or(n.Job.MasterAddr, loopback)}
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -174,7 +175,7 @@ func dialHub(ctx context.Context, host string, port int, id string) (*seat, erro
 	case g.ID != id:
 		err = fmt.Errorf("%s belongs to job %q, and this is job %q", addr, g.ID, id)
 	default:
-		return &seat{link: l, via: host, port: port, hubHost: g.Host, proof: prove(g.Challenge)}, nil
+		return &seat{link: l, via: host, port: port, hubHost: g.Host, hubID: g.Hub, proof: prove(g.Challenge)}, nil
 	}
 	l.close()
 	return nil, err
@@ -193,15 +194,45 @@ func explainDial(addr string, err error) error {
 	return err
 }
 
-func (n *node) sitDown(s *seat, patience time.Duration, problem *Failure) {
-	if n.hub != nil {
-		s.via = cmp.Or(n.Job.MasterAddr, loopback)
+// lookForRival watches, until ctx ends, for another master at the address that
+// this one was given: the mark of a node that was left with --node-rank 0.
+// It says hello to it, so that both can name the mistake.
+func (n *node) lookForRival(ctx context.Context) {
+	for ctx.Err() == nil && !isThisHost(ctx, n.Job.MasterAddr) {
+		s, err := dialHub(ctx, n.Job.MasterAddr, n.Job.MasterPort, n.Job.ID)
+		if err != nil {
+			time.Sleep(maxRedial)
+			continue
+		}
+		defer s.close()
+		if s.hubID == n.seat.hubID {
+			return // the address leads here after all
+		}
+		s.send(message{Hello: n.hello(s)})
+		for m := (message{}); err == nil; m, err = s.receive() {
+			if m.Verdict != nil && m.Verdict.Failure != nil && ctx.Err() == nil {
+				n.up.stop(m.Verdict.Failure)
+				break
+			}
+		}
+		return
 	}
-	s.send(message{Hello: &hello{
-		Proof: s.proof, Host: n.Host, PID: os.Getppid(), Master: n.hub != nil, Quiet: n.Quiet, Via: s.via,
+}
+
+func (n *node) hello(s *seat) *hello {
+	return &hello{
+		Proof: s.proof, Host: n.Host, PID: os.Getppid(), Quiet: n.Quiet, Via: s.via, Patience: n.Job.JoinTimeout,
 		Node: n.Job.NodeRank, Nodes: n.Job.Nodes, Procs: n.plan.procs, MaxRestarts: n.Job.MaxRestarts,
-		Patience: patience, Problem: problem,
-	}})
+	}
+}
+
+func (n *node) sitDown(s *seat, patience time.Duration, problem *Failure) {
+	h := n.hello(s)
+	if h.Master = n.hub != nil; h.Master {
+		h.Via = cmp.Or(n.Job.MasterAddr, loopback)
+	}
+	h.Patience, h.Problem = patience, problem
+	s.send(message{Hello: h})
 	s.keepAlive(n.Job.Silence)
 	s.inbox = make(chan message, 16)
 	go func() {

@@ -47,6 +47,7 @@ type message struct {
 type greeting struct {
 	Protocol  int
 	ID, Host  string
+	Hub       string // tells two hubs of one job apart
 	Challenge string
 }
 

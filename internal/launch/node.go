@@ -75,6 +75,11 @@ func (n *node) joinUnlessStopped(problem *Failure) *Failure {
 
 // follow runs one attempt after another, until the hub's verdict.
 func (n *node) follow() {
+	gathering, gathered := context.WithCancel(context.Background())
+	defer gathered()
+	if n.hub != nil && n.Job.NodeRank == 0 && !n.OneHost {
+		go n.lookForRival(gathering)
+	}
 	for !n.cut {
 		select {
 		case f := <-n.up.stops:
@@ -87,6 +92,7 @@ func (n *node) follow() {
 			case !ok:
 				n.loseHub()
 			case m.Start != nil:
+				gathered()
 				n.attempt(*m.Start)
 			case m.Verdict != nil:
 				n.outcome.Failure = m.Verdict.Failure

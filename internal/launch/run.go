@@ -69,6 +69,8 @@ type launcher struct {
 	hookMu sync.Mutex
 }
 
+func (l *launcher) isLocal(h hostfile.Host) bool { return h.Name == l.host || isLoopback(h.Name) }
+
 // connect starts an agent on every host.
 func (l *launcher) connect(ctx context.Context, hosts []hostfile.Host) *Failure {
 	dialCtx, cancel := context.WithCancel(ctx)
@@ -82,7 +84,7 @@ func (l *launcher) connect(ctx context.Context, hosts []hostfile.Host) *Failure 
 		dials.Go(func() {
 			turns <- struct{}{}
 			defer func() { <-turns }()
-			if host.Name == l.host || isLoopback(host.Name) {
+			if l.isLocal(host) {
 				l.agents[i], errs[i] = startLocal(dialCtx, host, l.hooks.Stdin)
 			} else {
 				l.agents[i], errs[i] = startRemote(dialCtx, host, l.job.SSH, self)
@@ -183,10 +185,14 @@ func (l *launcher) supervise(ctx context.Context) Outcome {
 			case e.outcome != nil:
 				delete(pending, e.node)
 				outcome.add(*e.outcome)
-				if f := e.outcome.Failure; f != nil && f.Kind == NodeLost {
+				switch f := e.outcome.Failure; {
+				case f == nil:
+				case f.Kind == NodeLost:
 					for _, node := range f.Nodes {
 						delete(pending, node) // it may never answer
 					}
+				case e.outcome.Size == 0:
+					stop(f) // it may not have reached the hub
 				}
 			default:
 				delete(pending, e.node)
@@ -222,17 +228,21 @@ func (l *launcher) tell(nodes map[int]bool, o order) {
 // assign gives an agent its part of the job, and starts listening to it.
 func (l *launcher) assign(node int, master *listening, events chan<- agentEvent) {
 	a := l.agents[node]
-	part := assignment{Job: l.job, Host: a.host.Name, Remote: a.remote, Quiet: node > 0}
+	part := assignment{Job: l.job, Host: a.host.Name, Remote: a.remote, OneHost: l.job.Nodes == 1, Quiet: node > 0}
 	if len(l.job.Hosts) > 0 {
 		part.Job.Hosts, part.Job.NodeRank = nil, node
+		part.OneHost = !slices.ContainsFunc(l.agents, func(a *agentConn) bool { return a.remote })
 		part.Dir, _ = os.Getwd() // without one, remote ranks start at home
+	}
+	if node == 0 && len(l.agents) > 1 {
+		part.Job.JoinTimeout += dialTimeout // a host that cannot reach it says why first
 	}
 	if a.host.Slots > 0 {
 		part.Job.Procs = Procs{N: a.host.Slots}
 	}
 	if master != nil {
 		part.Job.MasterPort = master.Port
-		if l.job.MasterAddr == "" {
+		if l.job.MasterAddr == "" && (a.remote || l.agents[0].remote) {
 			part.Masters = master.Addrs
 		}
 	}

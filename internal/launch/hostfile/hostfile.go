@@ -112,10 +112,10 @@ type list struct {
 	mentions int
 }
 
-var looseSpaces = regexp.MustCompile(`\s*([=,])\s*|\s*(:)\s+`)
+var looseSpaces = regexp.MustCompile(`\s*([=,])\s*|([^:\s])\s*(:)\s+`)
 
 func (l *list) addLine(line string) error {
-	fields := strings.Fields(looseSpaces.ReplaceAllString(line, "$1$2"))
+	fields := strings.Fields(looseSpaces.ReplaceAllString(line, "$1$2$3"))
 	if len(fields) == 0 {
 		return nil
 	}

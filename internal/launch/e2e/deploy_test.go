@@ -1,0 +1,54 @@
+package e2e
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/allsum-go/allsum/internal/lab"
+	"github.com/allsum-go/allsum/internal/need"
+)
+
+func TestKubernetesAcceptsTheManifests(t *testing.T) {
+	t.Parallel()
+	etcd, apiserver, kubectl := need.Peer(t, "kube", "etcd"), need.Peer(t, "kube", "kube-apiserver"), need.Peer(t, "kube", "kubectl")
+	host, dir := lab.New(t, 1).Hosts[0], t.TempDir()
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		t.Fatal(err)
+	}
+	der, err := x509.MarshalECPrivateKey(key)
+	if err != nil {
+		t.Fatal(err)
+	}
+	keyFile := write(t, dir+"/key", string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der})))
+	start(t, host, etcd, "--data-dir", dir+"/etcd")
+	server := start(t, host, apiserver, "--etcd-servers=http://127.0.0.1:2379", "--cert-dir="+dir,
+		"--bind-address=127.0.0.1", "--advertise-address="+host.IP, "--service-cluster-ip-range=10.77.1.0/24",
+		"--service-account-issuer=test", "--service-account-key-file="+keyFile, "--service-account-signing-key-file="+keyFile,
+		"--token-auth-file="+write(t, dir+"/tokens", "secret,admin,1,system:masters\n"))
+	ask := func(args ...string) *process {
+		p := start(t, host, append([]string{kubectl, "--server=https://127.0.0.1:6443", "--certificate-authority=" + dir + "/apiserver.crt", "--token=secret"}, args...)...)
+		<-p.exited
+		return p
+	}
+	server.says("Serving securely")
+	server.await("the default namespace", func() bool { return ask("get", "namespace", "default").cmd.ProcessState.Success() })
+	dryRun := func(path string) *process {
+		return ask("create", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "-o", "name", "-f", path)
+	}
+
+	path := absolute(t, "../../../deploy/kubernetes.yaml")
+	dryRun(path).exits(0).prints("service/allsum", "job.batch/allsum")
+	manifest, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	misspelt := strings.Replace(string(manifest), "subdomain:", "subDomain:", 1)
+	dryRun(write(t, dir+"/misspelt.yaml", misspelt)).exits(1, "unknown field")
+}
