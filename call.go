@@ -1,0 +1,129 @@
+package allsum
+
+import (
+	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/elem"
+)
+
+// A Call is an operation, ready for [Group.Do] or [Group.Start]. It refers to
+// its buffers and counts without copying them, and can be run again and again.
+//
+// Where a call has a dst and a src, they must not overlap unless the call is in
+// place: they are the same, or the smaller is this rank's part of the larger.
+// Parts lie end to end in rank order.
+type Call struct{ call coll.Call }
+
+func newCall[B Buffer](kind coll.Kind, dst, src B, op Op, root int) (c Call) {
+	c.call.Kind, c.call.Op, c.call.Root = kind, elem.Op(op), root
+	erase(&c.call.Dst, dst)
+	erase(&c.call.Src, src)
+	return c
+}
+
+func newCallV[B Buffer](kind coll.Kind, dst, src B, counts, srcCounts []int, root int) Call {
+	c := newCall(kind, dst, src, 0, root)
+	c.call.Counts, c.call.SrcCounts = counts, srcCounts
+	return c
+}
+
+// AllReduce combines all ranks' buf, element by element, into every rank's buf.
+func AllReduce[B Buffer](buf B, op Op) Call { return newCall(coll.AllReduce, buf, buf, op, 0) }
+
+// AllReduceInto is [AllReduce] from src into dst.
+func AllReduceInto[B Buffer](dst, src B, op Op) Call { return newCall(coll.AllReduce, dst, src, op, 0) }
+
+// Reduce combines all ranks' buf into the root's. The others' stay as they are.
+func Reduce[B Buffer](buf B, op Op, root int) Call { return newCall(coll.Reduce, buf, buf, op, root) }
+
+// ReduceInto is [Reduce] from src into dst, which is ignored off the root.
+func ReduceInto[B Buffer](dst, src B, op Op, root int) Call {
+	return newCall(coll.Reduce, dst, src, op, root)
+}
+
+// Broadcast copies the root's buf into every other rank's.
+func Broadcast[B Buffer](buf B, root int) Call { return newCall(coll.Broadcast, buf, buf, 0, root) }
+
+// BroadcastInto copies the root's src into every rank's dst, the root's too.
+// Src is ignored off the root.
+func BroadcastInto[B Buffer](dst, src B, root int) Call {
+	return newCall(coll.Broadcast, dst, src, 0, root)
+}
+
+// AllGather makes each rank's src its part of every rank's dst.
+func AllGather[B Buffer](dst, src B) Call { return newCall(coll.AllGather, dst, src, 0, 0) }
+
+// ReduceScatter combines all ranks' src, and gives each rank its part in dst.
+func ReduceScatter[B Buffer](dst, src B, op Op) Call {
+	return newCall(coll.ReduceScatter, dst, src, op, 0)
+}
+
+// AllToAll makes part j of rank i's src part i of rank j's dst. It cannot work
+// in place.
+func AllToAll[B Buffer](dst, src B) Call { return newCall(coll.AllToAll, dst, src, 0, 0) }
+
+// Gather makes each rank's src its part of the root's dst. Dst is ignored off
+// the root.
+func Gather[B Buffer](dst, src B, root int) Call { return newCall(coll.Gather, dst, src, 0, root) }
+
+// Scatter gives each rank its part of the root's src in dst. Src is ignored off
+// the root.
+func Scatter[B Buffer](dst, src B, root int) Call { return newCall(coll.Scatter, dst, src, 0, root) }
+
+// AllGatherV is [AllGather] with counts[i] elements in the part of rank i.
+// All ranks give the same counts.
+func AllGatherV[B Buffer](dst, src B, counts []int) Call {
+	return newCallV(coll.AllGatherV, dst, src, counts, nil, 0)
+}
+
+// GatherV is [Gather] with counts[i] elements in the part of rank i.
+// All ranks give the same counts.
+func GatherV[B Buffer](dst, src B, counts []int, root int) Call {
+	return newCallV(coll.GatherV, dst, src, counts, nil, root)
+}
+
+// ScatterV is [Scatter] with counts[i] elements in the part of rank i.
+// All ranks give the same counts.
+func ScatterV[B Buffer](dst, src B, counts []int, root int) Call {
+	return newCallV(coll.ScatterV, dst, src, counts, nil, root)
+}
+
+// AllToAllV is [AllToAll] in which this rank sends srcCounts[i] elements to
+// rank i, and receives dstCounts[i] from it.
+func AllToAllV[B Buffer](dst, src B, dstCounts, srcCounts []int) Call {
+	return newCallV(coll.AllToAllV, dst, src, dstCounts, srcCounts, 0)
+}
+
+// Send sends src to one rank, whose [Recv] has the same type and length.
+// Messages from one rank to another are received in the order sent.
+//
+// A Send may wait for its Recv, so ranks that send to each other issue both
+// halves in one Do. So does a rank that sends to itself.
+func Send[B Buffer](src B, to int) Call {
+	c := Call{coll.Call{Signature: coll.Signature{Kind: coll.Send, Root: to}}}
+	erase(&c.call.Src, src)
+	return c
+}
+
+// Recv receives the next [Send] from one rank into dst.
+func Recv[B Buffer](dst B, from int) Call {
+	c := Call{coll.Call{Signature: coll.Signature{Kind: coll.Recv, Root: from}}}
+	erase(&c.call.Dst, dst)
+	return c
+}
+
+// Barrier ends on no rank before all have reached it.
+func Barrier() Call { return Call{coll.Call{Signature: coll.Signature{Kind: coll.Barrier}}} }
+
+// BroadcastBytes makes every rank's *msg equal to the root's, whose length they
+// need not know. It reuses the capacity of *msg. The limit is 4 GiB.
+func BroadcastBytes(msg *[]byte, root int) Call {
+	return Call{coll.Call{Signature: coll.Signature{Kind: coll.BroadcastBytes, Root: root}, Message: msg}}
+}
+
+// AllGatherBytes sets *dst to a new list of all ranks' src, whose lengths they
+// need not know. The limit is 4 GiB in all.
+func AllGatherBytes(dst *[][]byte, src []byte) Call {
+	c := Call{coll.Call{Signature: coll.Signature{Kind: coll.AllGatherBytes}, Messages: dst}}
+	erase(&c.call.Src, src)
+	return c
+}

@@ -1,0 +1,186 @@
+package allsum
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/cpu"
+	"github.com/allsum-go/allsum/internal/roster"
+)
+
+// A Group is a set of ranks that make collective calls together.
+//
+// One goroutine at a time issues calls to a group, by Do, Start and Split; a
+// second gets [ErrArgument]. Everything else is safe from any goroutine, and
+// different groups can be used side by side.
+type Group struct {
+	job       *job
+	id        uint64 // 0 for the joined group
+	rank      int
+	localRank int
+	members   []int // each rank's number in the job
+	hosts     []int
+	sharing   []int // equal for ranks that share memory
+	ledger    *roster.Ledger
+	backend   coll.Backend
+
+	issuing atomic.Bool // held by whoever issues calls, and for good by Close
+	batch   []coll.Call // the issuer's
+	splits  uint64      // the issuer's
+	watch   watch       // of the calls that are running
+	queue   queue
+
+	closing   atomic.Bool
+	closeOnce sync.Once
+	closed    chan struct{}
+	closeErr  error // published by closed
+}
+
+// newGroup enters a group in the roster. Nil members means all ranks.
+func (j *job) newGroup(id uint64, members []int) *Group {
+	g := &Group{job: j, id: id, members: members, ledger: j.roster.NewLedger(id, members), closed: make(chan struct{})}
+	if members == nil {
+		for rank := range j.Size {
+			g.members = append(g.members, rank)
+		}
+	}
+	g.rank = slices.Index(g.members, j.Rank)
+	g.hosts, g.sharing = numbering(g.members, j.hostOf), numbering(g.members, j.heapOf)
+	for _, host := range g.hosts[:g.rank] {
+		if host == g.hosts[g.rank] {
+			g.localRank++
+		}
+	}
+	g.watch.Group = g
+	g.queue.changed.L = &g.queue.mu
+	return g
+}
+
+// mates returns the ranks that share memory with this one, itself among them.
+func (g *Group) mates() []int {
+	var mates []int
+	for rank, with := range g.sharing {
+		if with == g.sharing[g.rank] {
+			mates = append(mates, rank)
+		}
+	}
+	return mates
+}
+
+// connect sets up the backends, and returns once all ranks have. The calls that
+// it makes go on record under the given name.
+func (g *Group) connect(ctx context.Context, name string, region uint64) error {
+	j := g.job
+	g.ledger.Within(name, false)
+	defer g.ledger.Within("", false)
+	me := j.cards[j.Rank]
+	host, err := cpu.New(cpu.Config{
+		Rank: g.rank, Group: g.id, Members: g.members, Sharing: g.sharing, Heap: j.heap, Region: region, Mesh: j.mesh,
+		Goroutines: slices.ContainsFunc(g.members, func(rank int) bool {
+			return rank != j.Rank && j.cards[rank].Host == me.Host && j.cards[rank].PID == me.PID
+		}),
+	})
+	if err != nil {
+		return g.fail(ctx, err)
+	}
+	g.backend = host
+	if j.device != nil {
+		limited, cancel := j.limit(ctx)
+		defer cancel()
+		both, err := j.device.Connect(&watch{g, limited}, coll.Team{
+			Rank: g.rank, Size: g.Size(), Hosts: g.hosts, Interface: j.Interface, Loopback: j.oneHost(), Logger: j.Logger, Host: host,
+			Exchange: func(mine []byte) (all [][]byte, err error) {
+				err = g.do(ctx, []Call{AllGatherBytes(&all, mine)})
+				return all, err
+			},
+		})
+		if err != nil {
+			return g.fail(limited, err)
+		}
+		g.backend = both
+	}
+	return g.do(ctx, []Call{Barrier()})
+}
+
+// Rank returns this rank's number in the group.
+func (g *Group) Rank() int { return g.rank }
+
+// Size returns the number of ranks.
+func (g *Group) Size() int { return len(g.members) }
+
+// LocalRank returns this rank's number among the group's ranks on its host. In
+// a joined group that is Config.LocalRank, unless two ranks there gave the same.
+func (g *Group) LocalRank() int { return g.localRank }
+
+// Host returns the number of a rank's host, or -1 if there is no such rank.
+// Hosts are numbered from 0, in the order of their lowest ranks. Ranks are on
+// one host if they can hand each other memory; names do not matter.
+func (g *Group) Host(rank int) int {
+	if rank < 0 || rank >= len(g.hosts) {
+		return -1
+	}
+	return g.hosts[rank]
+}
+
+// Transports names what has carried this rank's data so far: "shm", "tcp", and
+// what NCCL took, such as "nccl/p2p" or "nccl/ib".
+func (g *Group) Transports() []string { return g.backend.Transports() }
+
+// Err returns nil while the group can be used, and then what calls return: the
+// verdict, or [ErrClosed].
+func (g *Group) Err() error {
+	select {
+	case <-g.closed:
+		if g.closeErr != nil {
+			return g.closeErr
+		}
+	default:
+		if f := g.job.roster.Verdict(); f != nil {
+			return verdictError(g.job.Rank, f)
+		}
+	}
+	if g.closing.Load() {
+		return &Error{Rank: g.job.Rank, Err: ErrClosed}
+	}
+	return nil
+}
+
+// Do runs calls, after any that were started before, and returns when their
+// results are ready. Collectives run in order; sends and receives progress
+// beside them and each other. Once Do returns, nothing touches their buffers.
+//
+// If ctx ends before the calls do, the job ends.
+func (g *Group) Do(ctx context.Context, calls ...Call) error {
+	if err := g.enter(); err != nil {
+		return err
+	}
+	err := g.do(ctx, calls)
+	g.issuing.Store(false)
+	return err
+}
+
+var errTwoIssuers = errors.New("another goroutine is issuing a call to this group")
+
+func (g *Group) enter() error {
+	if !g.closing.Load() && g.issuing.CompareAndSwap(false, true) {
+		return nil
+	}
+	if g.closing.Load() {
+		return g.Err()
+	}
+	return argumentError(g.job.Rank, "", errTwoIssuers)
+}
+
+func (g *Group) do(ctx context.Context, calls []Call) (err error) {
+	if g.queue.pending.Load() > 0 {
+		return g.start(ctx, calls).Wait()
+	}
+	if g.batch, err = g.prepare(g.batch, calls); err != nil {
+		return err
+	}
+	return g.run(ctx, g.batch)
+}

@@ -1,0 +1,133 @@
+// Package fault holds the verdict that ends a group, in the form in which it
+// travels between ranks.
+package fault
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/allsum-go/allsum/internal/coll"
+)
+
+// A Reason is a kind of fault. Reports use it as the id of a finding, so a
+// value never changes.
+type Reason string
+
+// Why a group does not form.
+const (
+	MissingRank     Reason = "join.missing-rank"
+	DuplicateRank   Reason = "join.duplicate-rank"
+	SizeMismatch    Reason = "join.world-size"
+	VersionMismatch Reason = "join.version"
+	DeviceMismatch  Reason = "join.device"
+	PortInUse       Reason = "join.port-in-use"
+	NotAStore       Reason = "join.not-a-store"
+	Refused         Reason = "join.refused"
+	Dropped         Reason = "join.dropped"
+	Unresolved      Reason = "join.unresolved"
+)
+
+// Why a group ends.
+const (
+	Died        Reason = "rank.died"
+	Silent      Reason = "rank.silent"
+	Left        Reason = "rank.left"
+	Aborted     Reason = "rank.aborted"
+	Canceled    Reason = "rank.canceled"
+	Failed      Reason = "rank.failed"
+	Unavailable Reason = "gpu.unavailable"
+	LinkBroken  Reason = "link.broken"
+	Mismatch    Reason = "call.mismatch"
+	Timeout     Reason = "call.timeout"
+	Deadlock    Reason = "call.deadlock"
+)
+
+// A Fault is a verdict.
+type Fault struct {
+	Reason   Reason
+	Culprits []int  `json:",omitempty"`
+	Seq      uint64 `json:",omitempty"`
+	Call     string `json:",omitempty"`
+	Text     string // what was seen, with the culprits in it
+	Deadline bool   `json:",omitempty"` // a context's deadline, not the group's timeout, ended the wait
+
+	// Cause is what went wrong on this rank, if the fault is this rank's.
+	Cause error `json:"-"`
+}
+
+func (f *Fault) Error() string { return f.Text }
+
+// Kind returns the public error that stands for the fault.
+func (f *Fault) Kind() error {
+	switch f.Reason {
+	case Died, Silent, Left, LinkBroken:
+		return coll.ErrPeerLost
+	case Mismatch, DuplicateRank, SizeMismatch, VersionMismatch, DeviceMismatch:
+		return coll.ErrMismatch
+	case Timeout, Deadlock, MissingRank, NotAStore, Refused, Dropped, Unresolved:
+		return coll.ErrTimeout
+	case Unavailable:
+		return coll.ErrUnavailable
+	case PortInUse:
+		if f.Cause != nil {
+			return f.Cause
+		}
+	}
+	return coll.ErrAborted
+}
+
+// Unwrap returns all the errors that the fault is a case of.
+func (f *Fault) Unwrap() []error {
+	errs := []error{f.Kind(), f.Cause}
+	if f.Reason == Canceled {
+		errs = append(errs, context.Canceled)
+	}
+	if f.Deadline {
+		errs = append(errs, context.DeadlineExceeded)
+	}
+	return slices.DeleteFunc(errs, func(err error) bool { return err == nil })
+}
+
+// Minority returns those who are not in the largest camp, and that camp's
+// index. If camps tie for the largest, nobody can be blamed.
+func Minority(camps [][]int) (culprits []int, largest int) {
+	tie := false
+	for i, camp := range camps {
+		if n := len(camps[largest]); len(camp) > n {
+			largest, tie = i, false
+		} else if len(camp) == n && i != largest {
+			tie = true
+		}
+	}
+	for i, camp := range camps {
+		if i != largest && !tie {
+			culprits = append(culprits, camp...)
+		}
+	}
+	slices.Sort(culprits)
+	return culprits, largest
+}
+
+// Camps sorts ranks by the opinion that each holds, in order of first appearance.
+func Camps[T comparable](ranks []int, opinion func(i int) T) (opinions []T, camps [][]int) {
+	index := map[T]int{}
+	for i, rank := range ranks {
+		o := opinion(i)
+		if _, ok := index[o]; !ok {
+			index[o] = len(camps)
+			opinions, camps = append(opinions, o), append(camps, nil)
+		}
+		camps[index[o]] = append(camps[index[o]], rank)
+	}
+	return opinions, camps
+}
+
+// Sentence puts a kind of error before its details, as in "peer lost: rank 2 ..."
+// and "timed out after 5s, ...".
+func Sentence(kind error, details string) string {
+	if strings.HasPrefix(details, "after ") || strings.HasPrefix(details, "by ") {
+		return kind.Error() + " " + details
+	}
+	return kind.Error() + ": " + details
+}

@@ -1,0 +1,240 @@
+package rollcall
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"syscall"
+	"time"
+
+	"github.com/allsum-go/allsum/internal/fault"
+	"github.com/allsum-go/allsum/internal/mesh"
+	"github.com/allsum-go/allsum/store"
+)
+
+const (
+	pollTime     = 250 * time.Millisecond  // between two looks for a new attempt
+	quitPatience = 1500 * time.Millisecond // for the chair's reply, once time is up
+	logAfter     = 2 * time.Second
+	logEvery     = 15 * time.Second
+)
+
+// An attendee is any rank, rank 0 too, as the store's client.
+type attendee struct {
+	Config
+	keys     keys
+	id       string
+	job      *Job
+	filed    bool // a card, under job.Key
+	began    time.Time
+	loggedAt time.Time
+}
+
+func (a *attendee) attend(ctx context.Context) *fault.Fault {
+	for {
+		client, err := dial(ctx, a.Addr, func(err error) { a.waitingFor(a.unreachable(err).Text) })
+		if err != nil {
+			return a.ended(ctx, a.unreachable(err))
+		}
+		f, err := a.session(ctx, client)
+		client.Close()
+		if err == nil {
+			return f
+		}
+		a.Logger.Debug("lost the store", "addr", a.Addr, "err", err)
+		if !sleep(ctx, 10*time.Millisecond) {
+			return a.ended(ctx, a.unreachable(err))
+		}
+	}
+}
+
+// dial tries until ctx ends, since hosts and their names come up late. It
+// returns the last error that was not merely ctx's.
+func dial(ctx context.Context, addr string, failed func(error)) (*store.Client, error) {
+	var last error
+	pause, patience := time.Millisecond, time.Second
+	for {
+		attempt, cancel := context.WithTimeout(ctx, patience)
+		client, err := store.Dial(attempt, addr)
+		if attempt.Err() != nil {
+			patience = min(2*patience, 8*time.Second) // it may only be slow
+		}
+		cancel()
+		if err == nil {
+			return client, nil
+		}
+		if deadline, ok := ctx.Deadline(); last == nil || ctx.Err() == nil && (!ok || time.Now().Before(deadline)) {
+			last = err
+		}
+		failed(last)
+		if !sleep(ctx, pause) {
+			return nil, last
+		}
+		pause = min(2*pause, 100*time.Millisecond)
+	}
+}
+
+// unreachable explains a store that cannot be had.
+func (a *attendee) unreachable(err error) *fault.Fault {
+	f := &fault.Fault{Reason: fault.Dropped}
+	_, isDNS := errors.AsType[*net.DNSError](err)
+	switch {
+	case errors.Is(err, store.ErrNotStore):
+		f.Reason, f.Text = fault.NotAStore, "something listens there, but it is no store: another program holds the port"
+	case isDNS:
+		f.Reason, f.Text = fault.Unresolved, fmt.Sprintf("the name does not resolve (%v)", err)
+	case errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, store.ErrBroken):
+		f.Reason, f.Text = fault.Refused, "connection refused: nothing listens there"
+		if a.filed {
+			f.Text += " any more"
+		}
+		if a.Listen != "" && a.Rank != 0 {
+			f.Culprits, f.Text = []int{0}, f.Text+", so rank 0 is not running, or has another MASTER_ADDR or MASTER_PORT"
+		}
+	default:
+		f.Text = fmt.Sprintf("no answer: packets are dropped, or the host is down (%v)", err)
+	}
+	f.Text = fmt.Sprintf("the store at %s: %s", a.Addr, f.Text)
+	return f
+}
+
+// ended completes a fault that this rank found alone, when ctx ended.
+func (a *attendee) ended(ctx context.Context, f *fault.Fault) *fault.Fault {
+	f.Call, f.Text = "join", fmt.Sprintf("after %v, waiting for %s", time.Since(a.began).Round(100*time.Millisecond), f.Text)
+	if errors.Is(ctx.Err(), context.Canceled) {
+		f.Reason, f.Culprits = fault.Canceled, []int{a.Rank}
+	}
+	return f
+}
+
+func (a *attendee) waitingFor(what string) {
+	if time.Since(a.began) >= logAfter && time.Since(a.loggedAt) >= logEvery {
+		a.loggedAt = time.Now()
+		a.Logger.Warn("waiting for " + what)
+	}
+}
+
+// session attends over one connection. An error means that it broke.
+func (a *attendee) session(ctx context.Context, client *store.Client) (*fault.Fault, error) {
+	// Once ctx has ended, there is still a short word with the chair.
+	talk, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	go func() {
+		select {
+		case <-ctx.Done():
+			sleep(talk, quitPatience)
+			cancel()
+		case <-talk.Done():
+		}
+	}()
+	absent := &fault.Fault{Reason: fault.MissingRank, Culprits: []int{0}, Text: fmt.Sprintf(
+		"rank 0, which has opened no roll call for this job at %s; if an earlier job still holds that port, end it", a.Addr)}
+
+	for ctx.Err() == nil {
+		key, err := poll(ctx, client, a.keys.attempt())
+		if err != nil {
+			return nil, err
+		}
+		if len(key) == len(mesh.JobKey{}) && (!a.filed || mesh.JobKey(key) != a.job.Key) {
+			if err := a.file(talk, client, mesh.JobKey(key)); err != nil {
+				return nil, err
+			}
+		}
+		if !a.filed {
+			a.waitingFor("rank 0")
+			continue
+		}
+		if answer, err := poll(ctx, client, a.keys.reply(a.id)); err != nil {
+			return nil, err
+		} else if answer != nil {
+			return a.hear(talk, client, answer)
+		}
+		if err := a.logMissing(ctx, client); err != nil {
+			return nil, err
+		}
+	}
+	if !a.filed {
+		return a.ended(ctx, absent), nil
+	}
+	q := &quit{Rank: a.Rank, Waited: time.Since(a.began), Canceled: errors.Is(ctx.Err(), context.Canceled)}
+	if a.append(talk, client, entry{Quit: q}) == nil {
+		if answer, err := client.Get(talk, a.keys.reply(a.id)); err == nil {
+			return a.hear(talk, client, answer)
+		}
+	}
+	return a.ended(ctx, absent), nil
+}
+
+// poll waits a little for a key, and returns nil if it is not there by then.
+func poll(ctx context.Context, client *store.Client, key string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, pollTime)
+	defer cancel()
+	value, err := client.Get(ctx, key)
+	if err != nil && ctx.Err() != nil && !errors.Is(err, store.ErrBroken) {
+		return nil, nil
+	}
+	return value, err
+}
+
+func (a *attendee) logMissing(ctx context.Context, client *store.Client) error {
+	if time.Since(a.began) < logAfter || time.Since(a.loggedAt) < logEvery {
+		return nil
+	}
+	missing, err := poll(ctx, client, a.keys.missing(a.job.Key))
+	if len(missing) == 0 {
+		missing = []byte("rank 0")
+	}
+	if err == nil && ctx.Err() == nil {
+		a.waitingFor(string(missing))
+	}
+	return err
+}
+
+func ip(addr net.Addr) netip.Addr { return addr.(*net.TCPAddr).AddrPort().Addr().Unmap() }
+
+func (a *attendee) file(ctx context.Context, client *store.Client, key mesh.JobKey) error {
+	card := a.Card(ctx, key, ip(client.LocalAddr()))
+	card.ID, card.Version, card.Rank, card.Size = a.id, version, a.Rank, a.Size
+	a.job.Key, a.job.Store = key, ip(client.RemoteAddr())
+	err := a.append(ctx, client, entry{Card: &card})
+	a.filed = err == nil
+	return err
+}
+
+func (a *attendee) append(ctx context.Context, client *store.Client, e entry) error {
+	return client.Append(ctx, a.keys.log(a.job.Key), append(encode(e), '\n'))
+}
+
+// hear takes in the chair's reply.
+func (a *attendee) hear(ctx context.Context, client *store.Client, answer []byte) (*fault.Fault, error) {
+	var r reply
+	err := json.Unmarshal(answer, &r)
+	if err == nil && r.Fault == nil {
+		var table []byte
+		if table, err = client.Get(ctx, a.keys.table(a.job.Key)); err != nil {
+			return nil, err
+		}
+		err = json.Unmarshal(table, &a.job.Cards)
+		if err == nil && (len(a.job.Cards) != a.Size || a.job.Cards[a.Rank].ID != a.id) {
+			err = errors.New("this rank is not in its table")
+		}
+	}
+	if err != nil {
+		r.Fault = &fault.Fault{Reason: fault.VersionMismatch, Call: "join", Text: fmt.Sprintf("the reply of rank 0 makes no sense: %v", err)}
+	}
+	// These only tidy up, and let rank 0 go sooner.
+	_, _ = client.Delete(ctx, a.keys.reply(a.id))
+	_, _ = client.Add(ctx, a.keys.heard(a.job.Key), 1)
+	return r.Fault, nil
+}
+
+func encode[T entry | reply | []Card](value T) []byte {
+	data, err := json.Marshal(value)
+	if err != nil {
+		panic(err) // these hold nothing that JSON cannot
+	}
+	return data
+}

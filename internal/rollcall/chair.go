@@ -1,0 +1,191 @@
+package rollcall
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"time"
+
+	"github.com/allsum-go/allsum/internal/fault"
+	"github.com/allsum-go/allsum/internal/mesh"
+	"github.com/allsum-go/allsum/internal/ranges"
+	"github.com/allsum-go/allsum/store"
+)
+
+const (
+	// conflictTime is how long more cards are awaited once two conflict, so that
+	// the minority can be told.
+	conflictTime = time.Second
+	// lingerTime is how long the outcome is kept for ranks that have not heard it.
+	lingerTime = 2 * time.Second
+)
+
+// A chair runs one attempt, beside rank 0's own attendee.
+type chair struct {
+	keys   keys
+	key    mesh.JobKey
+	client *store.Client
+	roll   roll
+	read   int // bytes of the log
+
+	closing context.Context
+	stop    context.CancelFunc
+	abandon context.CancelFunc
+	done    chan struct{}
+}
+
+func openChair(addr string, k keys, size int) *chair {
+	c := &chair{keys: k, roll: roll{size: size}, done: make(chan struct{})}
+	rand.Read(c.key[:])
+	c.closing, c.stop = context.WithCancel(context.Background())
+	var ctx context.Context
+	ctx, c.abandon = context.WithCancel(context.Background())
+	go func() {
+		defer close(c.done)
+		// Whatever goes wrong with the store, the attendees meet and report too.
+		for c.closing.Err() == nil {
+			var err error
+			if c.client, err = dial(c.closing, addr, func(error) {}); err != nil {
+				return
+			}
+			err = c.run(ctx)
+			c.client.Close()
+			if err == nil {
+				return
+			}
+			sleep(c.closing, 10*time.Millisecond)
+		}
+	}()
+	return c
+}
+
+func (c *chair) close() {
+	c.stop()
+	timer := time.AfterFunc(lingerTime+quitPatience, c.abandon) // the store may be frozen
+	<-c.done
+	timer.Stop()
+	c.abandon()
+}
+
+func (c *chair) run(ctx context.Context) error {
+	c.roll, c.read = roll{size: c.roll.size}, 0
+	if err := c.client.Append(ctx, c.keys.log(c.key), nil); err != nil {
+		return err
+	}
+	if err := c.client.Set(ctx, c.keys.attempt(), c.key[:]); err != nil {
+		return err
+	}
+	decided, outcome, err := c.gather(ctx)
+	if err != nil {
+		return err
+	}
+	if decided {
+		if err := c.announce(ctx, outcome); err != nil {
+			return err
+		}
+	}
+	for _, key := range []string{c.keys.log(c.key), c.keys.missing(c.key), c.keys.table(c.key), c.keys.heard(c.key)} {
+		_, _ = c.client.Delete(ctx, key) // only tidiness
+	}
+	c.withdraw(ctx)
+	return nil
+}
+
+// withdraw spares later ranks a stale attempt, unless another has replaced it.
+func (c *chair) withdraw(ctx context.Context) {
+	if ok, _ := c.client.Check(ctx, c.keys.attempt()); ok {
+		if key, _ := poll(ctx, c.client, c.keys.attempt()); bytes.Equal(key, c.key[:]) {
+			_, _ = c.client.Delete(ctx, c.keys.attempt())
+		}
+	}
+}
+
+// pace is the pause between two looks at the store, so long after the first.
+func pace(since time.Time) time.Duration {
+	return min(time.Since(since)/16+200*time.Microsecond, 50*time.Millisecond)
+}
+
+// gather reads cards until there is an outcome, or rank 0 has given up.
+func (c *chair) gather(ctx context.Context) (decided bool, outcome *fault.Fault, err error) {
+	var conflictAt time.Time
+	published := ""
+	for began := time.Now(); c.closing.Err() == nil; sleep(c.closing, pace(began)) {
+		if err := c.readLog(ctx); err != nil {
+			return false, nil, err
+		}
+		conflict, missing := c.roll.conflict(), c.roll.missing()
+		if conflict != nil && conflictAt.IsZero() {
+			conflictAt = time.Now()
+		}
+		switch {
+		case conflict != nil && (len(c.roll.cards) >= c.roll.expected() || c.roll.quit != nil || time.Since(conflictAt) > conflictTime):
+			return true, conflict, nil
+		case conflict == nil && c.roll.quit != nil:
+			return true, c.roll.givenUp(), nil
+		case conflict == nil && len(missing) == 0:
+			return true, nil, nil
+		}
+		if text := ranges.Ranks(missing); text != published && time.Since(began) > pollTime {
+			published = text
+			if err := c.client.Set(ctx, c.keys.missing(c.key), []byte(text)); err != nil {
+				return false, nil, err
+			}
+		}
+	}
+	return false, nil, nil
+}
+
+func (c *chair) readLog(ctx context.Context) error {
+	log, err := c.client.Get(ctx, c.keys.log(c.key))
+	if err != nil || len(log) < c.read {
+		return err
+	}
+	for line := range bytes.Lines(log[c.read:]) {
+		var e entry
+		if json.Unmarshal(line, &e) == nil {
+			c.roll.add(e)
+		}
+	}
+	c.read = len(log)
+	return nil
+}
+
+// announce answers each card, and stays until the answers are heard. After a
+// conflict it also stays for the ranks that are still to come.
+func (c *chair) announce(ctx context.Context, outcome *fault.Fault) error {
+	if outcome == nil {
+		if err := c.client.Set(ctx, c.keys.table(c.key), encode(c.roll.table())); err != nil {
+			return err
+		}
+		c.withdraw(ctx)
+	}
+	answer, answered := encode(reply{outcome}), 0
+	var closingAt time.Time
+	for began, pause := time.Now(), c.closing; ; sleep(pause, pace(began)) {
+		replies := map[string][]byte{}
+		for _, card := range c.roll.cards[answered:] {
+			replies[c.keys.reply(card.ID)] = answer
+		}
+		if answered = len(c.roll.cards); len(replies) > 0 {
+			if err := c.client.MultiSet(ctx, replies); err != nil {
+				return err
+			}
+		}
+		heard, err := c.client.Add(ctx, c.keys.heard(c.key), 0)
+		if err != nil || int(heard) >= answered && (c.roll.quit != nil || answered >= c.roll.expected()) {
+			return err
+		}
+		if c.closing.Err() != nil && closingAt.IsZero() {
+			closingAt, pause = time.Now(), ctx
+		}
+		if !closingAt.IsZero() && time.Since(closingAt) > lingerTime {
+			return nil
+		}
+		if outcome != nil {
+			if err := c.readLog(ctx); err != nil {
+				return err
+			}
+		}
+	}
+}

@@ -1,0 +1,155 @@
+package rollcall
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/allsum-go/allsum/internal/fault"
+	"github.com/allsum-go/allsum/internal/ranges"
+)
+
+// A roll is the cards filed so far. Judging it is pure.
+type roll struct {
+	size  int // as rank 0 has it
+	cards []Card
+	ids   map[string]bool
+	quit  *quit // the first
+}
+
+// mostNamed is how many ranks or opinions a message gives one by one.
+const mostNamed = 4
+
+func (r *roll) add(e entry) {
+	if r.ids == nil {
+		r.ids = map[string]bool{}
+	}
+	if c := e.Card; c != nil && !r.ids[c.ID] && c.Rank >= 0 && c.Rank < c.Size && c.Size <= MaxSize {
+		r.ids[c.ID], r.cards = true, append(r.cards, *c)
+	}
+	if r.quit == nil {
+		r.quit = e.Quit
+	}
+}
+
+// MaxSize is the most ranks whose cards fit in one value of the store.
+const MaxSize = 16384
+
+// table returns the cards by rank.
+func (r *roll) table() []Card {
+	return slices.SortedFunc(slices.Values(r.cards), func(a, b Card) int { return a.Rank - b.Rank })
+}
+
+func (r *roll) ranks() []int {
+	ranks := make([]int, len(r.cards))
+	for i, c := range r.cards {
+		ranks[i] = c.Rank
+	}
+	return ranks
+}
+
+// expected returns the world size that most cards give; of equals, the largest.
+func (r *roll) expected() int {
+	size, votes := r.size, 0
+	sizes, camps := fault.Camps(r.ranks(), func(i int) int { return r.cards[i].Size })
+	for i, camp := range camps {
+		if len(camp) > votes || len(camp) == votes && sizes[i] > size {
+			size, votes = sizes[i], len(camp)
+		}
+	}
+	return size
+}
+
+func (r *roll) missing() []int {
+	present := make([]bool, r.size)
+	for _, c := range r.cards {
+		if c.Rank < r.size {
+			present[c.Rank] = true
+		}
+	}
+	var missing []int
+	for rank, ok := range present {
+		if !ok {
+			missing = append(missing, rank)
+		}
+	}
+	return missing
+}
+
+// conflict returns why these cards can never make a job, or nil.
+func (r *roll) conflict() *fault.Fault {
+	for _, f := range []*fault.Fault{
+		r.disagreement(fault.VersionMismatch, "run one version of allsum everywhere",
+			func(c *Card) string { return fmt.Sprintf("protocol version %d", c.Version) }),
+		r.disagreement(fault.SizeMismatch, "give all ranks the same WORLD_SIZE",
+			func(c *Card) string { return fmt.Sprintf("world size %d", c.Size) }),
+		r.duplicates(),
+		r.disagreement(fault.DeviceMismatch, "all ranks of a group have a GPU, or none",
+			func(c *Card) string { return map[bool]string{true: "a GPU", false: "no GPU"}[c.GPU] }),
+	} {
+		if f != nil {
+			f.Call = "join"
+			return f
+		}
+	}
+	return nil
+}
+
+func (r *roll) disagreement(reason fault.Reason, advice string, opinion func(*Card) string) *fault.Fault {
+	opinions, camps := fault.Camps(r.ranks(), func(i int) string { return opinion(&r.cards[i]) })
+	if len(camps) < 2 {
+		return nil
+	}
+	culprits, largest := fault.Minority(camps)
+	var parts []string
+	for i, camp := range camps {
+		if i != largest && len(parts) < mostNamed {
+			first := slices.IndexFunc(r.cards, func(c Card) bool { return opinion(&c) == opinions[i] })
+			parts = append(parts, fmt.Sprintf("%s on %s (%v)", opinions[i], ranges.Ranks(camp), &r.cards[first]))
+		}
+	}
+	text := fmt.Sprintf("%s, but %s on %s; %s", strings.Join(parts, " and "), opinions[largest], ranges.Ranks(camps[largest]), advice)
+	return &fault.Fault{Reason: reason, Culprits: slices.Compact(culprits), Text: text}
+}
+
+func (r *roll) duplicates() *fault.Fault {
+	claims := map[int][]string{}
+	var doubled []int
+	for _, c := range r.cards {
+		if claims[c.Rank] = append(claims[c.Rank], c.String()); len(claims[c.Rank]) == 2 {
+			doubled = append(doubled, c.Rank)
+		}
+	}
+	if len(doubled) == 0 {
+		return nil
+	}
+	slices.Sort(doubled)
+	var parts []string
+	for _, rank := range doubled[:min(len(doubled), mostNamed)] {
+		who := claims[rank][:min(len(claims[rank]), mostNamed)]
+		parts = append(parts, fmt.Sprintf("rank %d is claimed by %s", rank, strings.Join(who, " and by ")))
+	}
+	if len(doubled) > mostNamed {
+		parts = append(parts, "likewise "+ranges.Ranks(doubled[mostNamed:]))
+	}
+	if missing := r.missing(); len(missing) > 0 {
+		parts = append(parts, "nobody claims "+ranges.Ranks(missing))
+	}
+	text := strings.Join(parts, "; ") + "; RANK counts across all hosts, so was it set from LOCAL_RANK?"
+	return &fault.Fault{Reason: fault.DuplicateRank, Culprits: doubled, Text: text}
+}
+
+// givenUp returns the outcome once a rank has quit.
+func (r *roll) givenUp() *fault.Fault {
+	missing := r.missing()
+	waiting := fmt.Sprintf("after %v, waiting for %s: %d of %d ranks have joined",
+		r.quit.Waited.Round(100*time.Millisecond), ranges.Ranks(missing), len(r.cards), r.size)
+	switch {
+	case len(missing) == 0:
+		return nil // the last came just in time
+	case r.quit.Canceled:
+		return &fault.Fault{Reason: fault.Canceled, Culprits: []int{r.quit.Rank}, Call: "join", Text: fmt.Sprintf("by rank %d %s", r.quit.Rank, waiting)}
+	}
+	return &fault.Fault{Reason: fault.MissingRank, Culprits: missing, Call: "join", Text: waiting}
+}

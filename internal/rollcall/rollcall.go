@@ -1,0 +1,178 @@
+// Package rollcall forms a job through a store, and needs nothing else: so a
+// job that cannot form can still tell each rank why.
+//
+// Rank 0 chairs. It announces a fresh key for this attempt, under which each
+// rank files a card. When all have, or that cannot happen, it leaves a reply
+// under each card's random id. A reply is therefore never one of an earlier
+// attempt, though a launcher's store may keep those.
+package rollcall
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"syscall"
+	"time"
+
+	"github.com/allsum-go/allsum/internal/fault"
+	"github.com/allsum-go/allsum/internal/mesh"
+	"github.com/allsum-go/allsum/store"
+)
+
+// version is that of everything that ranks say to each other.
+const version = 1
+
+// A Card is what a rank tells the others about itself.
+type Card struct {
+	ID                    string
+	Version               int
+	Rank, Size, LocalRank int
+	Name                  string // of its host, for messages only
+	PID                   int
+	Host                  uint64 // equal for ranks on one host
+	Shm                   bool   `json:",omitempty"` // it will use shared memory
+	GPU                   bool   `json:",omitempty"`
+	Port                  uint16
+	Addrs                 []netip.Addr `json:",omitempty"`
+}
+
+func (c *Card) String() string { return fmt.Sprintf("pid %d on %s", c.PID, c.Name) }
+
+// A Config describes one rank's part in a roll call.
+type Config struct {
+	Rank, Size int
+	Addr       string // of the store
+	Listen     string // where rank 0 serves it; empty if a launcher does
+	JobID      string
+	Logger     *slog.Logger
+	// Card describes this rank for an attempt, given the address from which it
+	// reaches the store. It is asked again if that attempt turns out to be stale.
+	Card func(ctx context.Context, key mesh.JobKey, local netip.Addr) Card
+}
+
+// A Job is a roll call that succeeded.
+type Job struct {
+	Key   mesh.JobKey
+	Cards []Card     // by rank
+	Store netip.Addr // where this rank reached the store
+
+	server *store.Server
+	chair  *chair
+}
+
+// Close, on rank 0, waits briefly until all ranks have heard the outcome, and
+// stops the store.
+func (j *Job) Close() {
+	if j.chair != nil {
+		j.chair.close()
+	}
+	if j.server != nil {
+		j.server.Close()
+	}
+}
+
+// rivalPatience is how long a rank 0 that finds its port taken listens there
+// for another rank 0 of its job.
+const rivalPatience = 2 * time.Second
+
+// Join takes part until the job has formed or ctx ends.
+func Join(ctx context.Context, cfg Config) (*Job, *fault.Fault) {
+	job := new(Job)
+	a := &attendee{Config: cfg, keys: keys("allsum/" + cfg.JobID + "/"), id: rand.Text(), job: job, began: time.Now()}
+	if cfg.Rank == 0 {
+		addr := cfg.Addr
+		if cfg.Listen != "" {
+			var err error
+			if job.server, err = listen(ctx, cfg.Listen); err != nil {
+				return nil, a.portTaken(ctx, err)
+			}
+			addr = dialable(job.server.Addr())
+		}
+		job.chair = openChair(addr, a.keys, cfg.Size)
+	}
+	if f := a.attend(ctx); f != nil {
+		job.Close()
+		return nil, f
+	}
+	return job, nil
+}
+
+// listen gives a job that is just ending a moment to let go of the port.
+func listen(ctx context.Context, addr string) (*store.Server, error) {
+	for try := 0; ; try++ {
+		server, err := store.Listen(addr)
+		if !errors.Is(err, syscall.EADDRINUSE) || try == 5 || !sleep(ctx, 40*time.Millisecond) {
+			return server, err
+		}
+	}
+}
+
+func dialable(addr net.Addr) string {
+	at := addr.(*net.TCPAddr).AddrPort()
+	if at.Addr().IsUnspecified() {
+		at = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), at.Port())
+	}
+	return at.String()
+}
+
+// portTaken explains why rank 0 cannot serve the store.
+func (a *attendee) portTaken(ctx context.Context, cause error) *fault.Fault {
+	f := &fault.Fault{Reason: fault.PortInUse, Call: "join", Cause: cause, Text: "rank 0 cannot serve the store"}
+	if !errors.Is(cause, syscall.EADDRINUSE) {
+		return f
+	}
+	ctx, cancel := context.WithTimeout(ctx, rivalPatience)
+	defer cancel()
+	if rival := a.attend(ctx); rival != nil && rival.Reason == fault.DuplicateRank {
+		return rival
+	}
+	_, port, _ := net.SplitHostPort(a.Listen)
+	f.Text = fmt.Sprintf("port %s is held by %s; end that, or give all ranks another MASTER_PORT", port, portOwner(port))
+	return f
+}
+
+// sleep reports whether the whole time passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// keys names one job's entries in the store.
+type keys string
+
+func (k keys) attempt() string        { return string(k) + "attempt" }
+func (k keys) reply(id string) string { return string(k) + "reply/" + id }
+
+// These belong to one attempt.
+func (k keys) log(key mesh.JobKey) string     { return fmt.Sprintf("%s%x/log", k, key) }
+func (k keys) missing(key mesh.JobKey) string { return fmt.Sprintf("%s%x/missing", k, key) }
+func (k keys) table(key mesh.JobKey) string   { return fmt.Sprintf("%s%x/table", k, key) }
+func (k keys) heard(key mesh.JobKey) string   { return fmt.Sprintf("%s%x/heard", k, key) }
+
+// An entry is one line of an attempt's log.
+type entry struct {
+	Card *Card `json:",omitempty"`
+	Quit *quit `json:",omitempty"`
+}
+
+// A quit says that a rank will wait no longer.
+type quit struct {
+	Rank     int
+	Waited   time.Duration
+	Canceled bool
+}
+
+// A reply is the outcome, for one card.
+type reply struct {
+	Fault *fault.Fault `json:",omitempty"`
+}

@@ -1,0 +1,213 @@
+package roster
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/allsum-go/allsum/internal/coll"
+)
+
+// runAhead is the most collectives in a row that a rank finishes without
+// hearing from all the others.
+const runAhead = 128
+
+// keepRecent is how many calls a status shows even if all ranks agreed on them.
+const keepRecent = 4
+
+// A Record is one collective in a flight record.
+type Record struct {
+	Index     uint64 // among the group's collectives, from 1
+	Seq       uint64 // as users count: allsum's own calls take no number of their own
+	Signature coll.Signature
+	Within    string        `json:",omitempty"` // the public method that issued it, if not Do
+	At        time.Duration // on the roster's clock; in a Status, how long ago
+}
+
+func (r *Record) String() string {
+	if r.Within != "" {
+		return r.Within
+	}
+	return r.Signature.String()
+}
+
+// A Ledger is the flight record of one rank in one group. The goroutine that
+// runs the group's calls writes it, and the roster reads it.
+type Ledger struct {
+	roster  *Roster
+	id      uint64
+	members []int         // nil: all ranks of the job
+	settle  chan struct{} // the roster's signal that settled has grown
+
+	mu sync.Mutex
+	// Counts of collectives: those begun, those over, those known here to be
+	// accepted by all ranks, and those known to be over on all.
+	issued, done, confirmed, settled uint64
+	confirming                       uint64 // what confirmed becomes when the calls in progress end
+	seq, tag                         uint64
+	recent                           []Record
+	within                           string
+	turn                             uint64 // counts Begin and End, so it is odd during a call
+	pair                             coll.Signature
+	closing                          bool
+	sends, recvs                     []int
+	naps                             uint64
+
+	// The roster's goroutine alone uses these.
+	seenTurn uint64
+	seenAt   time.Time
+	loggedAt time.Time
+}
+
+// Within files the calls from now on under the name of a method, which takes
+// the next number if numbered. An empty name ends that.
+func (l *Ledger) Within(name string, numbered bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.within = name; numbered {
+		l.seq++
+	}
+}
+
+// Begin enters prepared calls, and sets the Tag and Confirm of each collective.
+func (l *Ledger) Begin(calls []coll.Call) {
+	now := time.Duration(l.roster.clock.Load())
+	l.mu.Lock()
+	l.turn++
+	for i := range calls {
+		c := &calls[i]
+		if c.Kind.Pairwise() {
+			l.pair = c.Signature
+			continue
+		}
+		if l.issued++; l.within == "" {
+			l.seq++
+		}
+		l.tag = c.Chain(l.tag)
+		c.Tag = l.tag
+		if c.Confirms() {
+			l.confirming = l.issued
+		} else if l.issued-l.confirming == runAhead {
+			l.confirming, c.Confirm = l.issued, true
+		}
+		if len(l.recent) == cap(l.recent) {
+			l.recent = slices.Grow(append(l.recent[:0], l.open()...), runAhead)
+		}
+		l.recent = l.recent[:len(l.recent)+1]
+		r := &l.recent[len(l.recent)-1]
+		r.Index, r.Seq, r.Signature, r.Within, r.At = l.issued, l.seq, c.Signature, l.within, now
+	}
+	l.mu.Unlock()
+}
+
+// open returns the records that another rank may yet dispute, and a few more.
+func (l *Ledger) open() []Record {
+	return l.recent[max(0, len(l.recent)-int(l.issued-l.confirmed)-keepRecent):]
+}
+
+// End notes that the calls of the last Begin succeeded.
+func (l *Ledger) End() {
+	l.mu.Lock()
+	l.turn++
+	l.done, l.confirmed = l.issued, l.confirming
+	l.mu.Unlock()
+}
+
+// Blocked implements part of coll.Watch.
+func (l *Ledger) Blocked(sends, recvs []int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.naps++
+	l.sends, l.recvs = append(l.sends[:0], sends...), append(l.recvs[:0], recvs...)
+}
+
+// Closing notes that this rank will issue no more calls.
+func (l *Ledger) Closing() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.closing, l.turn = true, (l.turn+2)|1
+}
+
+// Settle, after Closing, waits until all ranks have accepted this rank's
+// collectives, or there is a verdict.
+func (l *Ledger) Settle() {
+	for l.unsettled() {
+		l.roster.post(l.roster.tick)
+		select {
+		case <-l.settle:
+		case <-l.roster.decided:
+			return
+		}
+	}
+}
+
+func (l *Ledger) unsettled() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.closing && max(l.confirmed, l.settled) < l.issued
+}
+
+func (l *Ledger) settleThrough(n uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if n > l.settled {
+		l.settled = n
+		select {
+		case l.settle <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// Close takes the ledger off the roster.
+func (l *Ledger) Close() {
+	r := l.roster
+	r.call(func() {
+		r.ledgers = slices.DeleteFunc(r.ledgers, func(o *Ledger) bool { return o == l })
+		r.noteEnds([]End{{l.id, l.issued}})
+	})
+}
+
+// JobRank returns the job's number for a rank of this group.
+func (l *Ledger) JobRank(rank int) int {
+	if l.members == nil {
+		return rank
+	}
+	return l.members[rank]
+}
+
+// age returns how long the call in progress has lasted, to within a tick. The
+// roster times calls by looking, so that a call need not read a clock.
+func (l *Ledger) age(now time.Time) (age time.Duration, busy bool) {
+	l.mu.Lock()
+	turn := l.turn
+	l.mu.Unlock()
+	if turn != l.seenTurn {
+		l.seenTurn, l.seenAt = turn, now
+	}
+	return now.Sub(l.seenAt), turn%2 == 1
+}
+
+func (l *Ledger) status(now time.Time) GroupStatus {
+	age, _ := l.age(now)
+	unsettled := l.unsettled()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s := GroupStatus{
+		ID: l.id, Members: l.members, Issued: l.issued, Done: l.done, Recent: slices.Clone(l.open()),
+		Turn: l.turn, Closing: l.closing, Settling: unsettled, Naps: l.naps, Pair: l.pair,
+	}
+	if l.turn == l.seenTurn {
+		s.Age = age
+	}
+	for i := range s.Recent {
+		s.Recent[i].At = now.Sub(l.roster.epoch) - s.Recent[i].At
+	}
+	for _, rank := range l.sends {
+		s.Sends = append(s.Sends, l.JobRank(rank))
+	}
+	for _, rank := range l.recvs {
+		s.Recvs = append(s.Recvs, l.JobRank(rank))
+	}
+	return s
+}

@@ -1,0 +1,197 @@
+package roster
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/allsum-go/allsum/internal/fault"
+	"github.com/allsum-go/allsum/internal/mesh"
+)
+
+// An overlay is one rank's control links, and what they have told it.
+type overlay struct {
+	links   []*link
+	dialed  map[int]bool // true while the dial is under way
+	shunned map[int]bool // could not be reached, so the next rank stands in
+	dead    map[int]bool
+	gone    map[int]bool
+	linked  chan struct{} // closed once the first dials are over
+	isUp    bool
+	beatAt  time.Time
+	leaving bool
+}
+
+func newOverlay() overlay {
+	return overlay{
+		dialed: map[int]bool{}, shunned: map[int]bool{}, dead: map[int]bool{}, gone: map[int]bool{},
+		linked: make(chan struct{}),
+	}
+}
+
+func keys(set map[int]bool) []int { return slices.Sorted(maps.Keys(set)) }
+
+// dialPatience is how long a rank is dialled before the next stands in for it.
+const dialPatience = 5 * time.Second
+
+// repair dials, for each power of two, the first rank still there that is at
+// least so many places ahead.
+func (r *Roster) repair() {
+	waiting := false
+	for distance := 1; distance < r.size && !r.leaving; distance *= 2 {
+		for d := distance; d < min(2*distance, r.size); d++ {
+			peer := (r.Rank + d) % r.size
+			if r.gone[peer] || r.dead[peer] || r.shunned[peer] {
+				continue
+			}
+			if _, tried := r.dialed[peer]; !tried {
+				r.dial(peer)
+			}
+			waiting = waiting || r.dialed[peer]
+			break
+		}
+	}
+	if !waiting && !r.isUp {
+		r.isUp = true
+		close(r.linked)
+	}
+}
+
+func (r *Roster) dial(peer int) {
+	r.dialed[peer] = true
+	r.workers.Go(func() {
+		ctx, cancel := context.WithTimeout(r.ctx, dialPatience+r.slack())
+		defer cancel()
+		conn, err := r.Network.DialControl(ctx, peer)
+		taken := make(chan struct{})
+		r.post(func() {
+			close(taken)
+			r.dialed[peer] = false
+			switch {
+			case err == nil:
+				r.attach(peer, conn)
+			case errors.Is(err, mesh.ErrGone):
+				r.mark(r.gone, peer)
+			default:
+				r.shunned[peer] = true
+			}
+			r.repair()
+		})
+		select {
+		case <-taken:
+		case <-r.ctx.Done():
+			if err == nil {
+				conn.Close()
+			}
+		}
+	})
+}
+
+var heartbeat = new(message).line()
+
+func (r *Roster) attach(peer int, conn net.Conn) {
+	if r.leaving {
+		conn.Close()
+		return
+	}
+	l := newLink(peer, conn)
+	r.links = append(r.links, l)
+	r.workers.Go(l.write)
+	r.workers.Go(func() {
+		l.read(func(m *message) { r.post(func() { r.receive(l, m) }) })
+		r.post(func() { r.detach(l) })
+	})
+	l.send(heartbeat)
+	if r.ruling != nil {
+		l.send((&message{Verdict: r.ruling}).line())
+	} else if r.open(time.Now()) {
+		l.send((&message{Question: &r.question}).line())
+	}
+}
+
+func (r *Roster) detach(l *link) {
+	l.drop()
+	r.links = slices.DeleteFunc(r.links, func(o *link) bool { return o == l })
+	switch {
+	case r.leaving || r.ruling != nil:
+	case !l.greeted: // it closed before it knew of the link; its other links tell why
+		r.shunned[l.peer] = true
+		delete(r.dialed, l.peer)
+	case l.excused:
+	default:
+		r.mark(r.dead, l.peer)
+		r.complain(&Complaint{Reason: fault.Died})
+		r.review(time.Now())
+	}
+}
+
+// mark adds ranks to the dead or the gone, and tells a survey that is open.
+func (r *Roster) mark(set map[int]bool, ranks ...int) {
+	before := len(set)
+	for _, rank := range ranks {
+		if rank >= 0 && rank < r.size && rank != r.Rank {
+			set[rank] = true
+		}
+	}
+	if now := time.Now(); len(set) > before && r.open(now) {
+		r.reply(now)
+		r.repair()
+	}
+}
+
+func (r *Roster) receive(from *link, m *message) {
+	from.greeted, from.heardAt = true, time.Now()
+	switch {
+	case m.Goodbye != nil:
+		from.excused = true
+		from.drop()
+		r.noteEnds(m.Goodbye.Ends)
+		r.mark(r.gone, append(m.Goodbye.Gone, from.peer)...)
+	case r.leaving || r.ruling != nil:
+	case m.Verdict != nil:
+		r.rule(m.Verdict)
+	case m.Question != nil:
+		r.onQuestion(from, m.Question)
+	case m.Answer != nil:
+		r.onAnswer(m.Answer)
+	case m.Result != nil:
+		r.onResult(from, m.Result)
+	}
+}
+
+// flood sends a message on every link but one.
+func (r *Roster) flood(m *message, except *link) {
+	line := m.line()
+	for _, l := range r.links {
+		if l != except {
+			l.send(line)
+		}
+	}
+}
+
+// heartbeatEvery is the pace unless Silence is short. Ranks need not agree on
+// their Silence, so a rank without one sends heartbeats too.
+const heartbeatEvery = time.Second
+
+// beat sends heartbeats, and complains of a neighbour that sends none.
+func (r *Roster) beat(now time.Time) {
+	every := heartbeatEvery + r.slack()
+	if r.Silence > 0 {
+		every = min(every, r.Silence/5)
+	}
+	due := now.Sub(r.beatAt) >= every
+	if due {
+		r.beatAt = now
+	}
+	for _, l := range r.links {
+		if due {
+			l.send(heartbeat)
+		}
+		if r.Silence > 0 && !r.leaving && now.Sub(l.heardAt) > r.Silence {
+			r.complain(&Complaint{Reason: fault.Silent, Peer: l.peer, Text: "silent for " + r.Silence.String()})
+		}
+	}
+}

@@ -1,0 +1,84 @@
+package roster
+
+import (
+	"time"
+
+	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/fault"
+)
+
+// A Status is what one rank says of itself when asked. All ranks in it are in
+// the job's numbering.
+type Status struct {
+	Rank      int
+	Complaint *Complaint `json:",omitempty"`
+	Groups    []GroupStatus
+	Dead      []int `json:",omitempty"` // neighbours that ended without a goodbye
+	Gone      []int `json:",omitempty"` // ranks that said goodbye, or no longer listen
+	Ends      []End `json:",omitempty"`
+}
+
+// An End says after how many collectives some rank closed a group.
+type End struct{ Group, Issued uint64 }
+
+// A GroupStatus is a Ledger at one moment.
+type GroupStatus struct {
+	ID           uint64
+	Members      []int `json:",omitempty"`
+	Issued, Done uint64
+	Recent       []Record
+	Turn         uint64         // odd during a call
+	Age          time.Duration  // of that turn
+	Pair         coll.Signature // the last Send or Recv issued
+	Sends, Recvs []int          `json:",omitempty"` // whom unfinished ones wait for
+	Naps         uint64         // grows each time the rank has tried those again
+	Closing      bool           `json:",omitempty"`
+	Settling     bool           `json:",omitempty"` // waits for the others to finish its collectives
+}
+
+func (s *Status) group(id uint64) *GroupStatus {
+	for i := range s.Groups {
+		if s.Groups[i].ID == id {
+			return &s.Groups[i]
+		}
+	}
+	return nil
+}
+
+func (g *GroupStatus) busy() bool { return g.Turn%2 == 1 }
+
+// record returns the collective with that index, if it is still on record.
+func (g *GroupStatus) record(index uint64) *Record {
+	if back := g.Issued - index; back < uint64(len(g.Recent)) {
+		return &g.Recent[len(g.Recent)-1-int(back)]
+	}
+	return nil
+}
+
+// current names the call in progress. Of several, it names the first collective.
+func (g *GroupStatus) current() (seq uint64, call string) {
+	if r := g.record(g.Done + 1); r != nil {
+		return r.Seq, r.String()
+	}
+	if r := g.record(g.Issued); r != nil {
+		seq = r.Seq
+	}
+	if g.Closing {
+		return seq, "close"
+	}
+	return seq, g.Pair.String()
+}
+
+// A Complaint is one rank's reason to end the group. It is evidence, not yet a verdict.
+type Complaint struct {
+	// Reason is Aborted, Canceled, Failed or Unavailable if the rank blames
+	// itself; Mismatch, LinkBroken or Silent if it has trouble with Peer; Timeout
+	// if it waited too long; and Died or Left if that is in the ranks' statuses.
+	Reason   fault.Reason
+	Peer     int    `json:",omitempty"`
+	Group    uint64 `json:",omitempty"`
+	Text     string `json:",omitempty"`
+	Deadline bool   `json:",omitempty"` // see fault.Fault
+
+	Cause error `json:"-"`
+}

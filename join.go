@@ -1,0 +1,186 @@
+package allsum
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"net/netip"
+	"os"
+	"slices"
+
+	"github.com/allsum-go/allsum/internal/cpu/shm"
+	"github.com/allsum-go/allsum/internal/fault"
+	"github.com/allsum-go/allsum/internal/inproc"
+	"github.com/allsum-go/allsum/internal/mesh"
+	"github.com/allsum-go/allsum/internal/rollcall"
+	"github.com/allsum-go/allsum/internal/roster"
+)
+
+// Join waits for all ranks of a job, and returns their group, connected. The
+// context matters only until then.
+//
+// An error wraps [ErrConfig], or is an [*Error] that says who is missing,
+// doubled or in disagreement.
+func Join(ctx context.Context, cfg Config) (*Group, error) {
+	if err := cfg.complete(); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrConfig, err)
+	}
+	local, err := mesh.LocalAddrs(cfg.Interface)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrConfig, err)
+	}
+	j := &job{Config: cfg, device: cfg.Device.open()}
+	g, err := j.join(ctx, local)
+	if err != nil {
+		j.close()
+		return nil, err
+	}
+	return g, nil
+}
+
+func (j *job) join(ctx context.Context, local []netip.Addr) (*Group, error) {
+	var network roster.Network
+	if hub := inproc.From(ctx); hub != nil {
+		network = j.meetInProcess(hub)
+	} else if j.Size == 1 {
+		j.cards = []rollcall.Card{j.card()}
+	} else if err := j.meet(ctx, local); err != nil {
+		return nil, err
+	} else {
+		network = j.mesh
+	}
+	names := make([]string, j.Size)
+	for rank, card := range j.cards {
+		names[rank] = card.Name
+	}
+	j.roster = roster.Start(ctx, roster.Config{
+		Rank: j.Rank, Hosts: names, Network: network, Timeout: j.Timeout, Silence: j.Silence, Logger: j.Logger,
+	})
+	j.cleanup = append(j.cleanup, j.roster.Close)
+
+	g := j.newGroup(0, nil)
+	if !g.localRanksClash() {
+		g.localRank = j.LocalRank
+	}
+	var region uint64
+	if n := len(g.mates()); n > 1 {
+		var err error
+		if region, err = j.heap.Common(shm.RegionSize(n)); err != nil {
+			return nil, g.fail(ctx, err)
+		}
+	}
+	if err := g.connect(ctx, "join", region); err != nil {
+		return nil, err
+	}
+	return g, nil
+}
+
+// localRanksClash reports whether two ranks on this host gave one LocalRank, as
+// ranks do that were started by hand without one.
+func (g *Group) localRanksClash() bool {
+	seen := map[int]bool{}
+	for rank, card := range g.job.cards {
+		if g.hosts[rank] == g.hosts[g.rank] {
+			if seen[card.LocalRank] {
+				return true
+			}
+			seen[card.LocalRank] = true
+		}
+	}
+	return false
+}
+
+// card describes this rank, as far as that needs no other.
+func (j *job) card() rollcall.Card {
+	name, _ := os.Hostname() // without one, messages name only ranks
+	guess := fnv.New64()
+	guess.Write([]byte(name))
+	return rollcall.Card{LocalRank: j.LocalRank, Name: name, PID: os.Getpid(), Host: guess.Sum64(), GPU: j.device != nil}
+}
+
+func (j *job) meetInProcess(hub *inproc.Hub) roster.Network {
+	j.heap, j.cards = hub.Heap, make([]rollcall.Card, j.Size)
+	for rank := range j.cards {
+		j.cards[rank] = rollcall.Card{LocalRank: rank, Host: hub.Heap.ID(), Shm: true}
+	}
+	seat := hub.Seat(j.Rank)
+	j.cleanup = append(j.cleanup, seat.Close)
+	return seat
+}
+
+// meet finds the other ranks through the store.
+func (j *job) meet(ctx context.Context, local []netip.Addr) error {
+	var err error
+	if j.mesh, err = mesh.Listen(j.oneHost()); err != nil {
+		return &Error{Rank: j.Rank, Culprits: []int{j.Rank}, Call: "join", Err: err}
+	}
+	stopOffering := func() {}
+	dropHeap := func() {
+		if stopOffering(); j.heap != nil {
+			j.heap.Close()
+		}
+		j.heap, stopOffering = nil, func() {}
+	}
+	j.cleanup = append(j.cleanup, j.mesh.Close, dropHeap)
+
+	describe := func(ctx context.Context, key mesh.JobKey, toStore netip.Addr) rollcall.Card {
+		dropHeap() // of a stale attempt
+		card := j.card()
+		if card.Port = j.mesh.Port(); !j.oneHost() {
+			card.Addrs = mesh.Offer(local, toStore)
+		}
+		heap, stop, err := shm.Meet(ctx, fmt.Sprintf("%x", key))
+		if err == nil {
+			j.heap, stopOffering = heap, stop
+			card.Host, card.Shm = heap.ID(), j.Transport != "tcp"
+		} else if !errors.Is(err, errors.ErrUnsupported) {
+			j.Logger.Warn("no shared memory, so this rank uses TCP", "err", err)
+		}
+		return card
+	}
+	limited, cancel := j.limit(ctx)
+	defer cancel()
+	roll, f := rollcall.Join(limited, rollcall.Config{
+		Rank: j.Rank, Size: j.Size, Addr: j.Addr, Listen: j.storeListen(), JobID: j.JobID, Logger: j.Logger, Card: describe,
+	})
+	if f != nil {
+		f.Deadline = errors.Is(ctx.Err(), context.DeadlineExceeded)
+		if f.Reason == fault.Canceled && ctx.Err() != nil {
+			f.Cause = context.Cause(ctx)
+		}
+		return verdictError(j.Rank, f)
+	}
+	stopOffering()
+	stopOffering = func() {}
+	j.cards, j.cleanup = roll.Cards, append(j.cleanup, roll.Close)
+	j.mesh.Serve(roll.Key, j.Rank, j.addresses(roll.Store))
+	j.Logger.Debug("all ranks have joined", "size", j.Size, "store", j.Addr)
+	return nil
+}
+
+// limit bounds a phase that no call's timeout covers.
+func (j *job) limit(ctx context.Context) (context.Context, context.CancelFunc) {
+	if j.Timeout == 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeoutCause(ctx, j.Timeout, ErrTimeout)
+}
+
+// addresses lists where each rank may be reached from here, the likeliest first.
+func (j *job) addresses(store netip.Addr) [][]netip.AddrPort {
+	all := make([][]netip.AddrPort, j.Size)
+	for rank, card := range j.cards {
+		addrs := card.Addrs
+		switch {
+		case card.Host == j.cards[j.Rank].Host || len(addrs) == 0:
+			addrs = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}
+		case slices.Contains(addrs, store): // its host reaches the store by loopback, and so cannot know
+			addrs = mesh.Offer(addrs, store)
+		}
+		for _, addr := range addrs {
+			all[rank] = append(all[rank], netip.AddrPortFrom(addr, card.Port))
+		}
+	}
+	return all
+}

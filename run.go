@@ -1,0 +1,148 @@
+package allsum
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/fault"
+	"github.com/allsum-go/allsum/internal/roster"
+)
+
+// prepare checks calls and copies them into the memory of batch. If it succeeds,
+// their Arrays cannot be freed until run has ended.
+func (g *Group) prepare(batch []coll.Call, calls []Call) ([]coll.Call, error) {
+	batch = slices.Grow(batch[:0], len(calls))[:len(calls)]
+	pairwise := false
+	for i := range calls {
+		c := &batch[i]
+		*c = calls[i].call
+		err := c.Prepare(g.rank, len(g.members))
+		if err == nil && (c.Dst.Block != nil || c.Src.Block != nil) {
+			err = g.hold(c)
+		}
+		if err != nil {
+			release(batch[:i])
+			return batch, argumentError(g.job.Rank, c.Kind.String(), err)
+		}
+		pairwise = pairwise || c.Kind.Pairwise()
+	}
+	if pairwise {
+		if err := coll.CheckPairs(batch, g.rank); err != nil {
+			release(batch)
+			return batch, argumentError(g.job.Rank, "", err)
+		}
+	}
+	return batch, nil
+}
+
+func (g *Group) hold(c *coll.Call) error {
+	dst, src := c.Dst.Block, c.Src.Block
+	if c.OnGPU && (dst != nil && dst.Device != g.job.device || src != nil && src.Device != g.job.device) {
+		return errors.New("the Array is on a GPU that is not this group's")
+	}
+	if dst != nil && !dst.Hold() {
+		return errFreed
+	}
+	if src != nil && src != dst && !src.Hold() {
+		if dst != nil {
+			dst.Drop()
+		}
+		return errFreed
+	}
+	return nil
+}
+
+// release lets go of the memory of prepared calls.
+func release(batch []coll.Call) {
+	for i := range batch {
+		c := &batch[i]
+		if c.Dst.Block != nil {
+			c.Dst.Block.Drop()
+		}
+		if c.Src.Block != nil && c.Src.Block != c.Dst.Block {
+			c.Src.Block.Drop()
+		}
+		*c = coll.Call{}
+	}
+}
+
+// run carries out prepared calls, and releases them.
+func (g *Group) run(ctx context.Context, batch []coll.Call) error {
+	g.watch.ctx = ctx
+	err := g.watch.Err()
+	if err == nil {
+		g.ledger.Begin(batch)
+		err = g.backend.Run(&g.watch, batch)
+	} else if errors.Is(err, context.DeadlineExceeded) && g.job.roster.Verdict() == nil {
+		err = errLate
+	}
+	if err == nil {
+		g.ledger.End()
+	} else {
+		err = g.fail(ctx, err)
+	}
+	g.watch.ctx = nil
+	release(batch)
+	return err
+}
+
+// errLate says that this rank came to a call with no time left, which is no
+// fault of those that it would have waited for.
+var errLate = errors.New("its context's deadline had passed before the call")
+
+// A watch implements coll.Watch.
+type watch struct {
+	*Group
+	ctx context.Context
+}
+
+func (w *watch) Err() error {
+	if f := w.job.roster.Verdict(); f != nil {
+		return f
+	}
+	return w.ctx.Err()
+}
+
+func (w *watch) Blocked(sends, recvs []int) { w.ledger.Blocked(sends, recvs) }
+
+// fail ends the job over an error in this group, and returns the verdict. Links
+// are torn down only then, so that no peer takes that for the cause.
+func (g *Group) fail(ctx context.Context, err error) error {
+	f := g.job.roster.Verdict()
+	if f == nil {
+		f = g.job.roster.Complain(g.complaint(ctx, err))
+	}
+	if g.backend != nil {
+		g.backend.Abort()
+	}
+	if f == nil {
+		return &Error{Rank: g.job.Rank, Err: ErrClosed}
+	}
+	return verdictError(g.job.Rank, f)
+}
+
+// complaint says what an error shows, without blaming any other rank.
+func (g *Group) complaint(ctx context.Context, err error) roster.Complaint {
+	c := roster.Complaint{Reason: fault.Failed, Peer: g.job.Rank, Group: g.id, Text: err.Error(), Cause: err}
+	if peer, ok := errors.AsType[*coll.PeerError](err); ok {
+		c.Peer = g.members[peer.Peer]
+	}
+	switch ended := ctx.Err(); {
+	case errors.Is(err, errLate):
+		c.Reason, c.Deadline = fault.Aborted, true
+	case errors.Is(ended, context.DeadlineExceeded) && errors.Is(err, ended):
+		c.Reason, c.Deadline, c.Cause = fault.Timeout, !errors.Is(context.Cause(ctx), ErrTimeout), nil
+	case ended != nil && errors.Is(err, ended):
+		c.Reason, c.Cause, c.Text = fault.Canceled, context.Cause(ctx), context.Cause(ctx).Error()
+	case errors.Is(err, ErrMismatch):
+		c.Reason, c.Text = fault.Mismatch, strings.TrimPrefix(c.Text, ErrMismatch.Error()+": ")
+	case errors.Is(err, ErrPeerLost):
+		c.Reason, c.Text = fault.LinkBroken, strings.TrimPrefix(c.Text, ErrPeerLost.Error()+": ")
+	case errors.Is(err, coll.ErrUnavailable):
+		c.Reason = fault.Unavailable
+	}
+	return c
+}

@@ -1,0 +1,84 @@
+package allsum
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/cpu/shm"
+)
+
+// Split is a collective that divides the group. The ranks that give the same
+// color form a new group, ordered by key and then by their ranks here. A rank
+// that gives a negative color gets a nil group.
+//
+// The new group is part of the same job, and shares its fate.
+func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
+	if err := g.enter(); err != nil {
+		return nil, err
+	}
+	defer g.issuing.Store(false)
+	if g.queue.pending.Load() > 0 { // started calls go on record under their own names
+		if err := g.do(ctx, nil); err != nil {
+			return nil, err
+		}
+	}
+	g.splits++
+	g.ledger.Within("split", true)
+	defer g.ledger.Within("", false)
+
+	wishes, err := g.swap(ctx, color, key)
+	if err != nil {
+		return nil, err
+	}
+	if color < 0 {
+		_, err := g.swap(ctx, 0, 0)
+		return nil, err
+	}
+	var ranks []int
+	for rank, wish := range wishes {
+		if wish[0] == color {
+			ranks = append(ranks, rank)
+		}
+	}
+	slices.SortStableFunc(ranks, func(a, b int) int { return cmp.Compare(wishes[a][1], wishes[b][1]) })
+	members := make([]int, len(ranks))
+	for i, rank := range ranks {
+		members[i] = g.members[rank]
+	}
+	split := g.job.newGroup(coll.Mix(coll.Mix(g.id, g.splits), uint64(color))|1<<63, members)
+
+	// On each host, the new group's first rank reserves its shared memory.
+	mates := split.mates()
+	var region uint64
+	if len(mates) > 1 && mates[0] == split.rank {
+		if region, err = g.job.heap.Reserve(shm.RegionSize(len(mates))); err != nil {
+			return nil, g.fail(ctx, err)
+		}
+	}
+	regions, err := g.swap(ctx, int(region), 0)
+	if err != nil {
+		return nil, err
+	}
+	if err := split.connect(ctx, "split", uint64(regions[ranks[mates[0]]][0])); err != nil {
+		return nil, err
+	}
+	g.job.adopt(split)
+	return split, nil
+}
+
+// swap gathers two numbers from each rank.
+func (g *Group) swap(ctx context.Context, a, b int) ([][2]int, error) {
+	flat := make([]int, 2*g.Size())
+	call := AllGather(flat, []int{a, b})
+	call.call.Layout = 1 // so that it matches no AllGather of the user's
+	if err := g.do(ctx, []Call{call}); err != nil {
+		return nil, err
+	}
+	all := make([][2]int, g.Size())
+	for rank := range all {
+		all[rank] = [2]int(flat[2*rank:])
+	}
+	return all, nil
+}
