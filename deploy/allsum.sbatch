@@ -14,7 +14,6 @@ set -euo pipefail
 # that Linux hands out by itself, and differs between neighbouring jobs.
 job=(
 	--nnodes "$SLURM_JOB_NUM_NODES"
-	--nproc-per-node "${NPROC_PER_NODE:-auto}"
 	--rdzv-backend c10d
 	--rdzv-endpoint "$(hostname):$((20000 + SLURM_JOB_ID % 10000))"
 	--rdzv-id "$SLURM_JOB_ID"
@@ -22,5 +21,5 @@ job=(
 
 srun --cpu-bind=none allsum check "${job[@]}"
 if (($# > 0)); then
-	srun --cpu-bind=none allsum run "${job[@]}" "$@"
+	srun --cpu-bind=none allsum run "${job[@]}" --nproc-per-node auto "$@"
 fi

@@ -3,7 +3,7 @@
 #   kubectl create -f deploy/kubernetes.yaml
 #   kubectl logs -f -l job-name=allsum,batch.kubernetes.io/job-completion-index=0 --tail=-1
 #
-# For your own program, change the image and use: run --nproc-per-node=gpu PROGRAM ARGS...
+# For your own program, change the image and use: run --nnodes=2 --nproc-per-node=gpu PROGRAM ARGS...
 # allsum takes the node rank from JOB_COMPLETION_INDEX, and finds pod 0 through the Service.
 apiVersion: v1
 kind: Service
@@ -24,7 +24,7 @@ metadata:
   name: allsum
 spec:
   completionMode: Indexed
-  completions: &nodes 2 # the number of nodes, also in PET_NNODES
+  completions: &nodes 2 # the number of nodes, also in --nnodes
   parallelism: *nodes
   backoffLimit: 0 # a lone new pod could not rejoin; --max-restarts restarts all ranks
   template:
@@ -48,10 +48,7 @@ spec:
       containers:
         - name: allsum
           image: localhost/allsum:dev # built from deploy/Containerfile; name it in your registry
-          args: [check, --nproc-per-node=auto]
-          env:
-            - name: PET_NNODES
-              value: "2"
+          args: [check, --nnodes=2]
           securityContext:
             allowPrivilegeEscalation: false
             capabilities:

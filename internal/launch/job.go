@@ -88,7 +88,7 @@ type Layout struct {
 	Silence     time.Duration // after which a node is lost; zero: 20 seconds
 }
 
-// OnArrival, as a Layout's NodeRank, numbers nodes as they reach the master.
+// OnArrival is the NodeRank of nodes that are numbered as they reach the master.
 const OnArrival = -1
 
 // Serve says whether a node without a rank of its own opens the master port.

@@ -144,3 +144,18 @@ func TestNoRemoteRankSurvives(t *testing.T) {
 		})
 	}
 }
+
+func TestHostOfAnotherPlatform(t *testing.T) {
+	t.Parallel()
+	// This ssh runs the remote command here, where uname then tells a tale.
+	dir := t.TempDir()
+	write(t, dir+"/uname", "#!/bin/sh\necho Linux riscv128\n")
+	write(t, dir+"/sha256sum", "#!/bin/sh\necho different\n")
+	ssh := write(t, dir+"/ssh", `for command; do :; done; PATH=${0%/*}:/usr/bin:/bin exec sh -c "$command"`)
+	env := "ALLSUM_SSH=sh " + ssh
+	run(t, nil, "--hosts far", "echo ran", env).exits(1, "it is Linux riscv128", "install allsum").prints()
+	if err := os.Symlink(allsum, dir+"/allsum"); err != nil {
+		t.Fatal(err)
+	}
+	run(t, nil, "--hosts far", "echo ran", env).exits(0).prints("ran")
+}

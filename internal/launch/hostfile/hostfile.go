@@ -162,7 +162,7 @@ func (l *list) add(item, user string, slots int) error {
 	if before, after, ok := strings.Cut(item, "@"); ok && user == "" {
 		user, item = before+"@", after
 	}
-	if user != "" && !userPattern.MatchString(user) {
+	if user != "" && !plain(strings.TrimSuffix(user, "@")) {
 		return fmt.Errorf("%s is not a user name", quote(strings.TrimSuffix(user, "@")))
 	}
 	if i := strings.LastIndexByte(item, ':'); i >= 0 && ipv6(item) == "" {
@@ -193,20 +193,20 @@ func (l *list) add(item, user string, slots int) error {
 	return nil
 }
 
-// Names end up as an argument of ssh, and through its %h and %r perhaps in a
-// shell command: so they hold no option and no shell syntax.
-var (
-	namePattern = regexp.MustCompile(`^\w[\w.-]{0,254}$`)
-	userPattern = regexp.MustCompile(`^\w[\w.-]{0,254}@$`)
-	zonePattern = regexp.MustCompile(`^[\w.-]{0,64}$`)
-)
+// plain reports whether text is safe as an argument of ssh, whose %h and %r may
+// pass it on to a shell: it is no option, and holds no shell syntax.
+func plain(text string) bool {
+	const maxName = 255
+	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
+	return text != "" && len(text) <= maxName && text[0] != '-' && text[0] != '.' && strings.Trim(text, allowed) == ""
+}
 
 func validName(name string) bool {
 	if strings.Trim(name, "0123456789.") == "" { // ssh would read "4" as 0.0.0.4
 		_, err := netip.ParseAddr(name)
 		return err == nil
 	}
-	return namePattern.MatchString(name)
+	return plain(name)
 }
 
 // ipv6 returns the IPv6 address that text is, with or without brackets, or "".
@@ -214,7 +214,7 @@ func ipv6(text string) string {
 	if strings.HasPrefix(text, "[") && strings.HasSuffix(text, "]") {
 		text = text[1 : len(text)-1]
 	}
-	if ip, err := netip.ParseAddr(text); err != nil || !ip.Is6() || !zonePattern.MatchString(ip.Zone()) {
+	if ip, err := netip.ParseAddr(text); err != nil || !ip.Is6() || ip.Zone() != "" && !plain(ip.Zone()) {
 		return ""
 	}
 	return text

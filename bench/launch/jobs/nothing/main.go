@@ -1,0 +1,4 @@
+// Command nothing is the smallest Go program: the rank of the launch benchmark.
+package main
+
+func main() {}

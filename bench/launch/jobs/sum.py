@@ -1,0 +1,10 @@
+"""Joins a job, sums one number, and leaves."""
+
+import torch
+import torch.distributed as dist
+
+dist.init_process_group("gloo")
+total = torch.ones(1, dtype=torch.int32)
+dist.all_reduce(total)
+assert total.item() == dist.get_world_size()
+dist.destroy_process_group()

@@ -1,0 +1,122 @@
+// Command launch times jobs from launch to exit under allsum run, Open MPI's
+// mpirun and torchrun. The launchers take turns, so that they share any noise.
+// From the repository's root:
+//
+//	go run ./bench/launch [-ranks 8] [-rounds 9]
+//
+// One table is for the smallest real job, written for each launcher's own
+// library. The other is for the launchers alone. The peers are looked for under
+// $ALLSUM_TEST_PEERS if it is set, or else on PATH.
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"text/tabwriter"
+	"time"
+)
+
+func main() {
+	ranks := flag.Int("ranks", 8, "ranks in the job")
+	rounds := flag.Int("rounds", 9, "timed runs of each launcher, after one to warm up")
+	flag.Parse()
+	if err := compare(*ranks, *rounds); err != nil {
+		fmt.Fprintln(os.Stderr, "launch:", err)
+		os.Exit(1)
+	}
+}
+
+// An entry is one way to run a job, and how long it took.
+type entry struct {
+	name    string
+	command []string
+	times   []time.Duration
+}
+
+func compare(ranks, rounds int) error {
+	if ranks < 1 || rounds < 1 {
+		return errors.New("-ranks and -rounds must be at least 1")
+	}
+	dir, err := os.MkdirTemp("", "allsum-bench-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	in := func(name string) string { return filepath.Join(dir, name) }
+	const jobs = "./bench/launch/jobs/"
+	err = errors.Join(
+		run(dir, "go", "build", "-o", dir, "./cmd/allsum", jobs+"nothing", jobs+"sum"),
+		run(dir, peer("ompi", "mpicc"), "-O2", "-o", in("sum-mpi"), jobs+"sum.c"),
+	)
+	if err != nil {
+		return err
+	}
+
+	n := strconv.Itoa(ranks)
+	allsum := []string{in("allsum"), "run", "--standalone", "--nproc-per-node", n}
+	mpirun := []string{peer("ompi", "mpirun"), "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", n}
+	torchrun := []string{peer("torch", "torchrun"), "--standalone", "--nproc-per-node", n}
+	entrant := func(name string, launcher []string, program ...string) *entry {
+		return &entry{name: name, command: slices.Concat(launcher, program)}
+	}
+	return errors.Join(
+		race(dir, rounds, "join, sum one number, leave",
+			entrant("allsum run, Go", allsum, in("sum")),
+			entrant("mpirun, C", mpirun, in("sum-mpi")),
+			entrant("torchrun, Python", torchrun, jobs+"sum.py")),
+		race(dir, rounds, "an empty Go program",
+			entrant("allsum run", allsum, in("nothing")),
+			entrant("mpirun", mpirun, in("nothing")),
+			entrant("torchrun", torchrun, "--no-python", in("nothing"))),
+	)
+}
+
+func race(dir string, rounds int, title string, entries ...*entry) error {
+	for round := range rounds + 1 {
+		for i := range entries {
+			e := entries[(round+i)%len(entries)]
+			began := time.Now()
+			if err := run(dir, e.command...); err != nil {
+				return err
+			}
+			if round > 0 {
+				e.times = append(e.times, time.Since(began))
+			}
+		}
+	}
+	return report(title, entries)
+}
+
+func run(tmp string, command ...string) error {
+	cmd := exec.Command(command[0], command[1:]...)
+	cmd.Env = append(os.Environ(), "TMPDIR="+tmp, "OMPI_CC=cc")
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w\n%s", command[0], err, out)
+	}
+	return nil
+}
+
+func peer(env, name string) string {
+	if root := os.Getenv("ALLSUM_TEST_PEERS"); root != "" {
+		return filepath.Join(root, env, "bin", name)
+	}
+	return name
+}
+
+func report(title string, entries []*entry) error {
+	ms := func(e *entry, quantile float64) float64 {
+		return slices.Sorted(slices.Values(e.times))[int(quantile*float64(len(e.times)-1))].Seconds() * 1000
+	}
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
+	fmt.Fprintf(table, "%s\tmedian ms\tleast\tmost\tmedian / allsum's\n", title)
+	for _, e := range entries {
+		fmt.Fprintf(table, "  %s\t%.1f\t%.1f\t%.1f\t%.1f\n", e.name, ms(e, 0.5), ms(e, 0), ms(e, 1), ms(e, 0.5)/ms(entries[0], 0.5))
+	}
+	return table.Flush()
+}
