@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/allsum-go/allsum/gpu"
+	"github.com/allsum-go/allsum/internal/jobtest"
 	"github.com/allsum-go/allsum/internal/need"
 )
 
@@ -41,16 +42,6 @@ func TestMain(m *testing.M) {
 type outcome struct {
 	stdout, stderr string
 	code           int
-}
-
-func freePort(t *testing.T) string {
-	t.Helper()
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer l.Close()
-	return strconv.Itoa(l.Addr().(*net.TCPAddr).Port)
 }
 
 func runOne(t *testing.T, env []string, program string, args ...string) outcome {
@@ -90,11 +81,11 @@ func together(t *testing.T, size int, run func(rank int) outcome) []string {
 // launch runs a job with the variables that a launcher sets.
 func launch(t *testing.T, size int, program string, args ...string) []string {
 	t.Helper()
-	port := freePort(t)
+	host, port, _ := net.SplitHostPort(jobtest.FreeAddr(t))
 	return together(t, size, func(rank int) outcome {
 		return runOne(t, []string{
 			fmt.Sprint("RANK=", rank), fmt.Sprint("LOCAL_RANK=", rank), fmt.Sprint("WORLD_SIZE=", size),
-			"MASTER_ADDR=127.0.0.1", "MASTER_PORT=" + port,
+			"MASTER_ADDR=" + host, "MASTER_PORT=" + port,
 		}, program, args...)
 	})
 }
@@ -145,14 +136,14 @@ func TestSmoke(t *testing.T) {
 
 func TestTwoNode(t *testing.T) {
 	onEachBackend(t, func(t *testing.T, backend string) {
-		port := freePort(t)
+		host, port, _ := net.SplitHostPort(jobtest.FreeAddr(t))
 		transport := map[string]string{"cpu": `(shm|tcp).*`, "nccl": `.*nccl/\w+.*`}[backend]
 		for rank, printed := range together(t, 2, func(rank int) outcome {
-			return runOne(t, nil, "twonode", "--backend", backend, "--rank", strconv.Itoa(rank), "--master_port", port, "--interface", "lo")
+			return runOne(t, nil, "twonode", "--backend", backend, "--rank", strconv.Itoa(rank), "--master_addr", host, "--master_port", port, "--interface", "lo")
 		}) {
-			expect(t, printed, fmt.Sprintf(`rank %d of 2, master 127.0.0.1:%s, interface lo, backend %s\n`+
+			expect(t, printed, fmt.Sprintf(`rank %d of 2, master %s:%s, interface lo, backend %s\n`+
 				`before: +\[(%d ?){10}\]\nafter: +\[(3 ?){10}\]\nexpected: +\[(3 ?){10}\]\ntransport: %s\nPASSED\n`,
-				rank, port, backend, rank+1, transport))
+				rank, host, port, backend, rank+1, transport))
 		}
 	})
 }
@@ -198,7 +189,7 @@ func TestExitCodes(t *testing.T) {
 		{"", "twonode --backend cpu --rank 2", 64, "2"},
 		{"", "broadcast --backend cpu", 64, "--owner 3"},
 		{"RANK=4 WORLD_SIZE=4", "steplog", 64, "RANK"},
-		{"RANK=0 WORLD_SIZE=3 MASTER_ADDR=127.0.0.1 MASTER_PORT=" + freePort(t), "scatter --backend cpu", 64, "3 ranks"},
+		{"RANK=0 WORLD_SIZE=3 MASTER_ADDR=" + jobtest.FreeAddr(t), "scatter --backend cpu", 64, "3 ranks"},
 	} {
 		words := strings.Fields(test.command)
 		if o := runOne(t, strings.Fields(test.env), words[0], words[1:]...); o.code != test.code || !strings.Contains(o.stderr, test.stderr) {

@@ -72,6 +72,30 @@ func TestLostRank(t *testing.T) {
 	}
 }
 
+// Two communicators are stuck on each GPU, and the survivors exit as soon as
+// they have the verdict, while NCCL is still cleaning up.
+func TestRankLostInTwoGroups(t *testing.T) {
+	job{size: 3, victims: []int{2}}.run(t, func(t *testing.T) {
+		g := join(t, config(t))
+		twin, err := g.Split(t.Context(), 0, 0)
+		must(t, err)
+		first := allsum.AllReduce(array[int32](t, g, 1), allsum.Max)
+		second := allsum.AllReduce(array[int32](t, g, 1), allsum.Max)
+		must(t, g.Do(t.Context(), first), twin.Do(t.Context(), second))
+		if g.Rank() == 2 {
+			signalSoon(syscall.SIGKILL)
+			time.Sleep(time.Hour)
+		}
+		began := time.Now()
+		for _, work := range []allsum.Work{g.Start(t.Context(), first), twin.Start(t.Context(), second)} {
+			if e, ok := errors.AsType[*allsum.Error](work.Wait()); !ok || !slices.Equal(e.Culprits, []int{2}) {
+				t.Errorf("got %v, want rank 2 blamed", e)
+			}
+		}
+		fmt.Println("both calls ended after", time.Since(began).Round(time.Millisecond))
+	})
+}
+
 // A first send blocks inside NCCL until the receiver connects.
 func TestRankLostWhileConnecting(t *testing.T) {
 	job{size: 2, victims: []int{1}}.run(t, func(t *testing.T) {

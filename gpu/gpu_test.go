@@ -164,6 +164,19 @@ func TestSplit(t *testing.T) {
 	})
 }
 
+func TestMoreThan2To31Elements(t *testing.T) {
+	job{size: 2}.run(t, func(t *testing.T) {
+		g := join(t, config(t))
+		const n = 1<<31 + 5
+		data, err := allsum.Alloc[uint8](g, n)
+		must(t, err)
+		tail := data.Slice(n-2, n)
+		must(t, tail.CopyFrom([]uint8{1, uint8(g.Rank())}), g.Do(t.Context(), allsum.AllReduce(data, allsum.Sum)))
+		expect(t, tail, 2, 1)
+		must(t, g.Close())
+	})
+}
+
 // fillPTX is fill(uint8 add, int64 *dst, int32 n, int64 base), which waits for
 // a tenth of a second and then sets dst[i] = base + add + i.
 const fillPTX = `

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"os/exec"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/gpu"
+	"github.com/allsum-go/allsum/internal/jobtest"
 	"github.com/allsum-go/allsum/internal/need"
 )
 
@@ -43,11 +43,7 @@ func (j job) run(t *testing.T, body func(t *testing.T)) []string {
 	if _, err := gpu.Count(); err != nil {
 		need.MissingGPU(t, err)
 	}
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	l.Close()
+	host, port, _ := net.SplitHostPort(jobtest.FreeAddr(t))
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 
@@ -56,7 +52,7 @@ func (j job) run(t *testing.T, body func(t *testing.T)) []string {
 		cmd := exec.CommandContext(ctx, os.Args[0], "-test.run=^"+strings.ReplaceAll(t.Name(), "/", "$/^")+"$", "-test.timeout=40s")
 		cmd.Env = slices.Concat(os.Environ(), j.env, []string{
 			testEnv + "=" + t.Name(), "RANK=" + strconv.Itoa(r), "WORLD_SIZE=" + strconv.Itoa(j.size),
-			"MASTER_ADDR=127.0.0.1", fmt.Sprint("MASTER_PORT=", l.Addr().(*net.TCPAddr).Port),
+			"MASTER_ADDR=" + host, "MASTER_PORT=" + port,
 		})
 		cmd.Stdout, cmd.Stderr = &outputs[r], &outputs[r]
 		if err := cmd.Start(); err != nil {

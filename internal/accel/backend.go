@@ -29,6 +29,7 @@ type backend struct {
 	stream driver.Stream
 
 	plan      plan
+	sorted    []coll.Call // a Run's sends and receives, and then its collectives
 	hostCalls []coll.Call
 	offer     int32
 	seen      map[uint64]struct{} // shapes of launches that need no new connection
@@ -46,6 +47,7 @@ type backend struct {
 }
 
 func onGPU(c coll.Call) bool    { return c.OnGPU }
+func onHost(c coll.Call) bool   { return !c.OnGPU }
 func pairwise(c coll.Call) bool { return c.Kind.Pairwise() }
 
 func (b *backend) Run(w coll.Watch, calls []coll.Call) error {
@@ -56,13 +58,8 @@ func (b *backend) Run(w coll.Watch, calls []coll.Call) error {
 	if err := b.dev.bound(b.followKernels); err != nil {
 		return err
 	}
-	hasPairs := slices.ContainsFunc(calls, pairwise)
-	for len(calls) > 0 {
-		n, err := b.step(w, calls, hasPairs)
-		if err != nil {
-			return err
-		}
-		calls = calls[n:]
+	if err := b.issue(w, calls); err != nil {
+		return err
 	}
 	if err := b.drain(w); err != nil {
 		return err
@@ -82,46 +79,74 @@ func (b *backend) followKernels() error {
 	return b.dev.GPU.Follow(b.stream, b.dev.stream)
 }
 
-// step launches the first few calls, compares them with the peers', and
-// returns how many it took.
-func (b *backend) step(w coll.Watch, calls []coll.Call, hasPairs bool) (int, error) {
-	b.plan.reset()
-	defer func() {
-		clear(b.hostCalls) // so as not to keep the caller's slices alive
-		b.hostCalls = b.hostCalls[:0]
-	}()
-	if hasPairs {
-		b.planUnmerged(calls)
-		return len(calls), b.execute(w, true)
+// issue launches calls, and compares them with the peers'.
+func (b *backend) issue(w coll.Watch, calls []coll.Call) error {
+	switch {
+	case !slices.ContainsFunc(calls, pairwise):
+		return b.issueMerged(w, calls)
+	case slices.ContainsFunc(calls, onHost):
+		// A peer may finish a send or a receive only after any of the host's
+		// calls, so the host needs them all at once, and no vote can come first.
+		return b.issueUnmerged(w, calls)
 	}
-	n := mergeable(calls)
-	if n <= 1 {
-		b.planUnmerged(calls[:1])
-		return 1, b.execute(w, false)
+	b.sorted = b.sorted[:0]
+	defer func() { clear(b.sorted) }()
+	for i := range calls {
+		if pairwise(calls[i]) {
+			b.sorted = append(b.sorted, calls[i])
+		}
 	}
-	b.offer = int32(n)
-	b.hostCalls = appendVote(b.hostCalls, &calls[0], &b.offer)
-	if err := b.host.Run(w, b.hostCalls); err != nil {
-		return 0, err
+	pairs := len(b.sorted)
+	for i := range calls {
+		if !pairwise(calls[i]) {
+			b.sorted = append(b.sorted, calls[i])
+		}
 	}
-	n = int(b.offer)
-	b.hostCalls = append(b.hostCalls[:0], calls[1:n]...)
-	for i := range n {
-		b.plan.addCollective(&calls[i])
+	if err := b.issueUnmerged(w, b.sorted[:pairs]); err != nil {
+		return err
 	}
-	b.plan.cut()
-	return n, b.execute(w, false)
+	return b.issueMerged(w, b.sorted[pairs:])
 }
 
-// planUnmerged plans a launch for all sends and receives, and then one for
-// each collective. The host gets them all at once, since a peer may finish a
-// send or a receive only after any of the collectives.
-func (b *backend) planUnmerged(calls []coll.Call) {
+// issueMerged issues collectives in as few launches as the ranks agree on.
+func (b *backend) issueMerged(w coll.Watch, calls []coll.Call) error {
+	for n := 0; len(calls) > 0; calls = calls[n:] {
+		if n = max(mergeable(calls), 1); n == 1 {
+			if err := b.issueUnmerged(w, calls[:1]); err != nil {
+				return err
+			}
+			continue
+		}
+		b.offer = int32(n)
+		b.hostCalls = appendVote(b.hostCalls, &calls[0], &b.offer)
+		if err := b.runHost(w); err != nil {
+			return err
+		}
+		n = int(b.offer)
+		b.hostCalls = append(b.hostCalls, calls[1:n]...)
+		b.plan.reset()
+		for i := range n {
+			b.plan.addCollective(&calls[i])
+		}
+		b.plan.cut()
+		if err := b.execute(w, false); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// issueUnmerged issues one launch for all sends and receives, and then one for
+// each collective.
+func (b *backend) issueUnmerged(w coll.Watch, calls []coll.Call) error {
+	b.plan.reset()
 	b.plan.addPairs(calls)
 	b.plan.cut()
 	b.offer = 1
+	hasPairs := false
 	for i := range calls {
 		c := &calls[i]
+		hasPairs = hasPairs || c.Kind.Pairwise()
 		if !c.OnGPU || c.Kind.Pairwise() {
 			b.hostCalls = append(b.hostCalls, *c)
 			continue
@@ -130,6 +155,7 @@ func (b *backend) planUnmerged(calls []coll.Call) {
 		b.plan.addCollective(c)
 		b.plan.cut()
 	}
+	return b.execute(w, hasPairs)
 }
 
 // execute launches the plan and runs the host's calls.
@@ -166,11 +192,15 @@ func (b *backend) execute(w coll.Watch, hasPairs bool) error {
 	return nil
 }
 
+// runHost runs the calls collected for the host, and forgets them.
 func (b *backend) runHost(w coll.Watch) error {
-	if len(b.hostCalls) == 0 {
+	calls := b.hostCalls
+	if len(calls) == 0 {
 		return nil
 	}
-	return b.host.Run(w, b.hostCalls)
+	b.hostCalls = calls[:0]
+	defer clear(calls) // so as not to keep the caller's slices alive
+	return b.host.Run(w, calls)
 }
 
 func (b *backend) allSeen() bool {

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -18,6 +17,8 @@ import (
 	"github.com/allsum-go/allsum/internal/accel"
 	"github.com/allsum-go/allsum/internal/accel/driver"
 	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/conform"
+	"github.com/allsum-go/allsum/internal/jobtest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -34,20 +35,16 @@ type rank struct {
 
 func newRanks(t *testing.T, size int) []*rank {
 	t.Helper()
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer l.Close()
-	ranks, links := make([]*rank, size), new(sync.Map)
+	ranks, links, addr := make([]*rank, size), new(sync.Map), jobtest.FreeAddr(t)
 	for i := range ranks {
 		r := &rank{t: t, gpu: newFakeGPU(t)}
 		r.lib = &fakeNCCL{gpu: r.gpu, links: links, version: 22809}
+		var err error
 		if r.dev, err = accel.Open(r.gpu, 0, r.lib); err != nil {
 			t.Fatal(err)
 		}
 		r.cfg = allsum.Config{
-			Rank: i, Size: size, Addr: l.Addr().String(), Timeout: time.Minute,
+			Rank: i, Size: size, Addr: addr, Timeout: time.Minute,
 			Device: new(allsum.Device(coll.Seal(&coll.DeviceRef{Device: r.dev}))),
 		}
 		t.Cleanup(func() {
@@ -113,6 +110,22 @@ func expectVerdict(t *testing.T, errs []error, kind error, culprits ...int) {
 		if e, ok := errors.AsType[*allsum.Error](err); !ok || kind != nil && !errors.Is(err, kind) || !slices.Equal(e.Culprits, culprits) {
 			t.Errorf("rank %d: got %v, want %v blamed on %v", rank, err, kind, culprits)
 		}
+	}
+}
+
+func TestConformance(t *testing.T) {
+	for _, size := range []int{1, 2, 5} {
+		mustRun(t, size, func(ctx context.Context, r *rank) error {
+			cases := conform.Quick(size, 10_000)
+			result, err := conform.Run(ctx, r.Group, conform.Arrays, cases)
+			if result.Elements > 0 {
+				t.Errorf("rank %d of %d: %v", r.Rank(), size, result.Wrong)
+			}
+			if launches := int(r.lib.launches.Load()); launches > len(cases)/8 {
+				t.Errorf("%d cases took %d launches", len(cases), launches)
+			}
+			return err
+		})
 	}
 }
 

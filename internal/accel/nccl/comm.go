@@ -11,6 +11,8 @@ import (
 	"github.com/allsum-go/allsum/internal/elem"
 )
 
+const initRankName = "ncclCommInitRank"
+
 var funcNames = [...]string{
 	AllReduce: "ncclAllReduce", Reduce: "ncclReduce", Broadcast: "ncclBroadcast", AllGather: "ncclAllGather",
 	ReduceScatter: "ncclReduceScatter", Send: "ncclSend", Recv: "ncclRecv",
@@ -35,7 +37,7 @@ type comm struct {
 func (l *library) Init(id ID, rank, size int) (Comm, error) {
 	c := &comm{lib: l}
 	// Before 2.22, NCCL made the collectives' connections here.
-	err := c.observe(func() error { return l.check("ncclCommInitRank", c.initRank(&id, rank, size)) })
+	err := c.observe(func() error { return l.check(initRankName, c.initRank(&id, rank, size)) })
 	if err != nil {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ import (
 
 // Results of NCCL's functions.
 const (
+	cudaError     = 1
 	systemError   = 2
 	internalError = 3
 	remoteError   = 6
@@ -44,9 +45,12 @@ func (f *failure) Error() string {
 }
 
 // Is matches coll.ErrPeerLost for the results that a broken connection takes,
-// depending on which of NCCL's threads meets it.
+// depending on which of NCCL's threads meets it; and coll.ErrUnavailable if the
+// GPU keeps NCCL from starting.
 func (f *failure) Is(target error) bool {
 	switch f.code {
+	case cudaError:
+		return target == coll.ErrUnavailable && f.function == initRankName
 	case systemError, internalError, remoteError, timeoutError:
 		return target == coll.ErrPeerLost
 	}

@@ -27,6 +27,7 @@ int ncclGetUniqueId(id *out) {
 }
 
 int ncclCommInitRank(long *comm, int size, id in, int rank) {
+	if (size > 8) return 1;
 	for (int i = 0; i < 128; i++)
 		if (in.bytes[i] != i + 1) return 4;
 	say("init rank %d of %d, host %s, interface %s", rank, size, getenv("NCCL_HOSTID"), getenv("NCCL_SOCKET_IFNAME"));
