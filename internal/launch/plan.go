@@ -53,6 +53,8 @@ type programError struct {
 
 func (e *programError) Error() string { return fmt.Sprintf("%q: %v", e.name, e.err) }
 
+func (e *programError) Unwrap() error { return e.err }
+
 func cannotStart(host string, err error) *Failure {
 	f := failf(NoStart, host, "cannot start on %s: %v", host, err)
 	if e, ok := errors.AsType[*programError](err); ok {

@@ -1,10 +1,13 @@
 package launch
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 
 	"github.com/allsum-go/allsum/internal/launch/keeper"
 )
@@ -25,7 +28,7 @@ func (n *node) startRanks(crew *keeper.Crew, s start) (ranks []*rank, problem *F
 		if err := n.startRank(crew, s, r); err != nil {
 			r.pump()
 			r.finish()
-			problem = cannotStart(n.Host, err)
+			problem = cannotStart(n.Host, nameLimit(err, n.plan.procs))
 			break
 		}
 		ranks, groups = append(ranks, r), append(groups, r.PID)
@@ -39,6 +42,20 @@ func (n *node) startRanks(crew *keeper.Crew, s start) (ranks []*rank, problem *F
 		}
 	}()
 	return ranks, problem
+}
+
+// nameLimit explains an error that comes from a limit on resources.
+func nameLimit(err error, procs int) error {
+	// A rank takes two pipes and two log files, and each connection to the store
+	// takes three descriptors on the master.
+	const filesPerRank, spare = 8, 64
+	switch {
+	case errors.Is(err, syscall.EMFILE):
+		return fmt.Errorf("too many open files: %d ranks need about %d; raise `ulimit -Hn`", procs, procs*filesPerRank+spare)
+	case errors.Is(err, syscall.EAGAIN):
+		return fmt.Errorf("too many processes for %d ranks: raise `ulimit -u`, or the container's limit on pids", procs)
+	}
+	return err
 }
 
 func (n *node) startRank(crew *keeper.Crew, s start, r *rank) (err error) {

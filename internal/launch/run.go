@@ -170,6 +170,7 @@ func (l *launcher) supervise(ctx context.Context) Outcome {
 		case sig := <-l.signals:
 			if cause != nil && sig == syscall.SIGINT && time.Since(stoppedAt) > repeatAfter {
 				l.tell(pending, order{Kill: true})
+				giveUp = time.After(linger) // outcomes may be stuck behind a console that nobody reads
 			}
 			stop(interrupted(l.host, sig.(syscall.Signal)))
 		case <-giveUp:

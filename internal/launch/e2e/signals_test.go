@@ -110,6 +110,11 @@ func TestClosedPipeEndsTheJob(t *testing.T) {
 	allEnd(t, p.pids("pid", 1))
 }
 
+func TestTightLimitIsNamed(t *testing.T) {
+	t.Parallel()
+	start(t, nil, "sh", "-c", `ulimit -n 100; exec "$0" run --nproc-per-node 100 sleep 600`, allsum).exits(1, "100 ranks need about", "ulimit")
+}
+
 func TestBindToCore(t *testing.T) {
 	t.Parallel()
 	if runtime.GOOS != "linux" {
