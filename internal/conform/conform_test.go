@@ -1,0 +1,153 @@
+package conform_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/allsum-go/allsum"
+	"github.com/allsum-go/allsum/allsumtest"
+	"github.com/allsum-go/allsum/gpu"
+	"github.com/allsum-go/allsum/internal/conform"
+	"github.com/allsum-go/allsum/internal/jobtest"
+	"github.com/allsum-go/allsum/internal/need"
+)
+
+var sizes = []int{1, 2, 3, 5, 8}
+
+func verify(ctx context.Context, g *allsum.Group, cases []conform.Case, memories ...conform.Memory) error {
+	for _, memory := range memories {
+		result, err := conform.Run(ctx, g, memory, cases)
+		if err != nil {
+			return err
+		}
+		if result.Cases < len(cases) || result.Elements > 0 {
+			return fmt.Errorf("memory %d: ran %d of %d cases; wrong: %v", memory, result.Cases, len(cases), result.Wrong)
+		}
+	}
+	return nil
+}
+
+// onHost runs the suite, and then holds the transports of the whole group against args[0].
+func onHost(ctx context.Context, g *allsum.Group, args []string) error {
+	if err := verify(ctx, g, conform.Full(g.Size()), conform.Slices, conform.Arrays); err != nil {
+		return err
+	}
+	var lists [][]byte
+	if err := g.Do(ctx, allsum.AllGatherBytes(&lists, []byte(strings.Join(g.Transports(), " ")))); err != nil {
+		return err
+	}
+	var used []string
+	for _, list := range lists {
+		used = append(used, strings.Fields(string(list))...)
+	}
+	slices.Sort(used)
+	if got := strings.Join(slices.Compact(used), " "); got != args[0] {
+		return fmt.Errorf("used %q, want %q", got, args[0])
+	}
+	return nil
+}
+
+func onGPU(ctx context.Context, cfg allsum.Config, args []string) error {
+	count, err := gpu.Count()
+	if err != nil {
+		return err
+	}
+	if cfg.Device, err = gpu.Open(cfg.Rank % count); err != nil {
+		return err
+	}
+	return jobtest.Joined(func(ctx context.Context, g *allsum.Group, _ []string) error {
+		if err := verify(ctx, g, conform.Full(g.Size()), conform.Arrays); err != nil {
+			return err
+		}
+		if g.Size() > 1 && !slices.ContainsFunc(g.Transports(), func(name string) bool { return strings.HasPrefix(name, "nccl/") }) {
+			return fmt.Errorf("used only %v", g.Transports())
+		}
+		return verify(ctx, g, conform.Quick(g.Size(), 1000), conform.Slices)
+	})(ctx, cfg, args)
+}
+
+// crowd reaches the levels and algorithms that only large groups have.
+func crowd(ctx context.Context, g *allsum.Group, _ []string) error {
+	return verify(ctx, g, conform.Quick(g.Size(), 300_000), conform.Slices)
+}
+
+func TestMain(m *testing.M) {
+	jobtest.Serve(map[string]jobtest.Program{"host": jobtest.Joined(onHost), "crowd": jobtest.Joined(crowd), "gpu": onGPU})
+	os.Exit(m.Run())
+}
+
+func eachSize(t *testing.T, test func(t *testing.T, size int)) {
+	for _, size := range sizes {
+		t.Run(fmt.Sprint(size), func(t *testing.T) { test(t, size) })
+	}
+}
+
+func transportOf(size int, name string) []string {
+	if size == 1 {
+		return []string{""}
+	}
+	return []string{name}
+}
+
+func TestInProcess(t *testing.T) {
+	eachSize(t, func(t *testing.T, size int) {
+		allsumtest.Run(t, size, func(g *allsum.Group) error { return onHost(t.Context(), g, transportOf(size, "shm")) })
+	})
+}
+
+func TestSharedMemory(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		need.Missing(t, "Linux")
+	}
+	eachSize(t, func(t *testing.T, size int) {
+		(&jobtest.Job{Program: "host", Size: size, Args: transportOf(size, "shm")}).Run(t)
+	})
+	t.Run("35", func(t *testing.T) { (&jobtest.Job{Program: "crowd", Size: 35}).Run(t) })
+}
+
+func TestTCP(t *testing.T) {
+	env := []string{"ALLSUM_TRANSPORT=tcp"}
+	eachSize(t, func(t *testing.T, size int) {
+		(&jobtest.Job{Program: "host", Size: size, Args: transportOf(size, "tcp"), Env: env}).Run(t)
+	})
+	t.Run("19", func(t *testing.T) { (&jobtest.Job{Program: "crowd", Size: 19, Env: env}).Run(t) })
+}
+
+func TestMixedHosts(t *testing.T) {
+	for _, c := range []struct {
+		transports string
+		placement  []int
+	}{
+		{"", []int{0}},
+		{"tcp", []int{0, 1}},
+		{"shm tcp", []int{0, 1, 1}},
+		{"shm tcp", []int{0, 1, 0, 1, 0}},
+		{"shm tcp", []int{0, 0, 0, 1, 1, 2, 2, 2}},
+	} {
+		t.Run(fmt.Sprint(len(c.placement)), func(t *testing.T) {
+			(&jobtest.Job{Program: "host", Size: len(c.placement), Args: []string{c.transports}, Hosts: jobtest.Spread(t, c.placement...)}).Run(t)
+		})
+	}
+}
+
+func TestSplitGroups(t *testing.T) {
+	allsumtest.Run(t, 7, func(g *allsum.Group) error {
+		half, err := g.Split(t.Context(), g.Rank()%2, -g.Rank())
+		if err != nil {
+			return err
+		}
+		return verify(t.Context(), half, conform.Quick(half.Size(), 100_000), conform.Slices, conform.Arrays)
+	})
+}
+
+func TestNCCL(t *testing.T) {
+	if _, err := gpu.Count(); err != nil {
+		need.MissingGPU(t, err)
+	}
+	eachSize(t, func(t *testing.T, size int) { (&jobtest.Job{Program: "gpu", Size: size}).Run(t) })
+}

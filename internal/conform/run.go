@@ -1,0 +1,241 @@
+package conform
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"unsafe"
+
+	"github.com/allsum-go/allsum"
+	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/elem"
+)
+
+// Memory says where a run keeps its buffers.
+type Memory int
+
+// The kinds of memory. Arrays are on the GPU if the group has one.
+const (
+	Slices Memory = iota
+	Arrays
+)
+
+// A Result is what one rank saw.
+type Result struct {
+	Cases    int
+	Elements int     // that were wrong
+	Wrong    []Wrong // the first few cases with any
+	// Senders are the ranks from which wrong data came straight to this one,
+	// passing no third rank.
+	Senders []int
+}
+
+// mostWrong is how many wrong cases a Result describes.
+const mostWrong = 3
+
+// A Wrong is the first wrong element of a case on one rank.
+type Wrong struct {
+	Case      int // its place among the cases
+	Call      string
+	Buffer    string // "dst", or "src", which must not change
+	Index     int    // out of the buffer's range for a write beside it
+	Want, Got string
+	Elements  int // that were wrong in the case
+}
+
+func (w Wrong) String() string {
+	return fmt.Sprintf("%s: %s[%d] is %s, expected %s (%d wrong)", w.Call, w.Buffer, w.Index, w.Got, w.Want, w.Elements)
+}
+
+// A batch of cases shares one buffer and one Do, since a GPU that ranks share
+// is slow to launch. All ranks cut batches alike: by their cases alone.
+const (
+	batchBytes = 16 << 20
+	batchCases = 256
+)
+
+// Run verifies cases on all ranks of a group together, and then the calls that
+// have no element type. An error is the group's.
+func Run(ctx context.Context, g *allsum.Group, memory Memory, cases []Case) (Result, error) {
+	r := runner{ctx: ctx, g: g, memory: memory}
+	for len(cases) > 0 {
+		n, total := 0, 0
+		for n < min(len(cases), batchCases) && cases[n].Type == cases[0].Type && total < batchBytes {
+			size := 2 * cases[n].N * cases[n].Type.Size()
+			if hasParts(cases[n].Kind) {
+				size *= g.Size()
+			}
+			n, total = n+1, total+size
+		}
+		if err := r.batch(cases[:n]); err != nil {
+			return r.Result, err
+		}
+		cases = cases[n:]
+	}
+	err := r.untyped()
+	return r.Result, err
+}
+
+type runner struct {
+	Result
+	ctx       context.Context
+	g         *allsum.Group
+	memory    Memory
+	got, want []uint64 // the memory of each batch's two images
+}
+
+func image(words *[]uint64, size int) []byte {
+	if len(*words)*8 <= size {
+		*words = make([]uint64, size/8+size/32+1)
+	}
+	return unsafe.Slice((*byte)(unsafe.Pointer(&(*words)[0])), size)
+}
+
+func (r *runner) batch(cases []Case) error {
+	typ, end := cases[0].Type, 0
+	layouts := make([]*layout, len(cases))
+	for i, c := range cases {
+		layouts[i] = newLayout(data{c, r.g.Size(), coll.Mix(0, uint64(r.Cases+i)) >> 1}, r.g.Rank())
+		end = layouts[i].place(end)
+	}
+	got, want := image(&r.got, end*typ.Size()), image(&r.want, end*typ.Size())
+	at := func(mem []byte, s stretch) []byte { return mem[s.off*typ.Size():][:s.n*typ.Size()] }
+	fill(got, typ, 0, func(pos int) uint64 { return coll.Mix(7, uint64(pos)) })
+	for _, l := range layouts {
+		fill(at(got, l.src), typ, 0, func(pos int) uint64 { return l.element(l.rank, pos) })
+	}
+	copy(want, got)
+	for _, l := range layouts {
+		for _, p := range l.pieces {
+			element := l.reduced
+			if p.rank != everyone {
+				element = func(pos int) uint64 { return l.element(p.rank, pos) }
+			}
+			fill(at(want, stretch{l.dst.off + p.off, p.n}), typ, p.pos, element)
+		}
+	}
+
+	onGPU, err := executors[typ](r, got, layouts)
+	if err != nil {
+		return err
+	}
+	from := 0
+	for _, l := range layouts {
+		own := stretch{from, l.end() - from}
+		if !bytes.Equal(at(got, own), at(want, own)) {
+			r.compare(l, own, got, want, onGPU)
+		}
+		r.Cases, from = r.Cases+1, l.end()
+	}
+	return nil
+}
+
+var executors = map[elem.Type]func(*runner, []byte, []*layout) (onGPU bool, err error){
+	elem.Int8: execute[int8], elem.Uint8: execute[uint8], elem.Int32: execute[int32], elem.Uint32: execute[uint32],
+	elem.Int64: execute[int64], elem.Uint64: execute[uint64], elem.Float16: execute[allsum.Float16],
+	elem.BFloat16: execute[allsum.BFloat16], elem.Float32: execute[float32], elem.Float64: execute[float64],
+}
+
+// execute runs a batch on an arena, or on an Array with the arena's contents.
+func execute[T allsum.Elem](r *runner, mem []byte, layouts []*layout) (onGPU bool, err error) {
+	arena := unsafe.Slice((*T)(unsafe.Pointer(&mem[0])), len(mem)/int(unsafe.Sizeof(*new(T))))
+	do := func(view func(stretch) allsum.Raw) error {
+		var calls []allsum.Call
+		for _, l := range layouts {
+			calls = append(calls, l.calls(view)...)
+		}
+		return r.g.Do(r.ctx, calls...)
+	}
+	if r.memory == Slices {
+		return false, do(func(s stretch) allsum.Raw { return allsum.RawOf(arena[s.off:][:s.n]) })
+	}
+	array, err := allsum.Alloc[T](r.g, len(arena))
+	if err != nil {
+		return false, err
+	}
+	defer func() {
+		if freeErr := array.Free(); err == nil {
+			err = freeErr
+		}
+	}()
+	if err := array.CopyFrom(arena); err != nil {
+		return false, err
+	}
+	if err := do(func(s stretch) allsum.Raw { return array.Slice(s.off, s.off+s.n).Raw() }); err != nil {
+		return false, err
+	}
+	return array.Host() == nil, array.CopyTo(arena)
+}
+
+func (s stretch) has(i int) bool { return i >= s.off && i < s.off+s.n }
+
+// compare records how a case's stretch of the arena differs from the reference.
+func (r *runner) compare(l *layout, own stretch, got, want []byte, onGPU bool) {
+	size := l.Type.Size()
+	w := Wrong{Case: r.Cases, Call: l.Case.String()}
+	pieces := l.pieces
+	for i := own.off; own.has(i); i++ {
+		wanted, found := load(want[i*size:], size), load(got[i*size:], size)
+		if wanted == found || onGPU && l.Op == elem.Avg && l.Type.IsFloat() && l.dst.has(i) && l.near(wanted, found) {
+			continue
+		}
+		if w.Elements++; w.Elements == 1 {
+			w.Buffer, w.Index, w.Want, w.Got = "dst", i-l.dst.off, show(l.Type, wanted), show(l.Type, found)
+			if !l.dst.has(i) && l.src.has(i) {
+				w.Buffer, w.Index = "src", i-l.src.off
+			}
+		}
+		direct := l.Kind == coll.AllToAll || l.Kind == coll.AllToAllV || l.Kind == coll.Send
+		for ; direct && len(pieces) > 0 && pieces[0].off <= i-l.dst.off; pieces = pieces[1:] {
+			if pieces[0].has(i - l.dst.off) {
+				r.Senders = append(r.Senders, pieces[0].rank)
+			}
+		}
+	}
+	r.note(w)
+}
+
+func (r *runner) note(w Wrong) {
+	if r.Elements += w.Elements; w.Elements > 0 && len(r.Wrong) < mostWrong {
+		r.Wrong = append(r.Wrong, w)
+	}
+}
+
+// untyped verifies Barrier and the calls that carry messages of unknown length.
+func (r *runner) untyped() error {
+	message := func(rank int) []byte {
+		mem := make([]byte, (rank+1)%3*(rank%16+50))
+		fill(mem, elem.Uint8, 0, func(pos int) uint64 { return coll.Mix(uint64(rank), uint64(pos)) })
+		return mem
+	}
+	root := min(1, r.g.Size()-1)
+	one, all := message(r.g.Rank()), [][]byte(nil)
+	err := r.g.Do(r.ctx, allsum.Barrier(), allsum.AllGatherBytes(&all, message(r.g.Rank())), allsum.BroadcastBytes(&one, root))
+	if err != nil {
+		return err
+	}
+	r.Cases++
+	for rank := range r.g.Size() {
+		r.compareBytes(fmt.Sprintf("allgatherbytes(), the message of rank %d", rank), all[rank], message(rank))
+	}
+	r.Cases++
+	r.compareBytes(fmt.Sprintf("broadcastbytes(root %d)", root), one, message(root))
+	r.Cases++
+	return nil
+}
+
+func (r *runner) compareBytes(call string, got, want []byte) {
+	at := func(mem []byte, i int) string {
+		if i >= len(mem) {
+			return "nothing"
+		}
+		return show(elem.Uint8, uint64(mem[i]))
+	}
+	w := Wrong{Case: r.Cases, Call: call, Buffer: "dst"}
+	for i := max(len(got), len(want)) - 1; i >= 0; i-- {
+		if i >= min(len(got), len(want)) || got[i] != want[i] {
+			w.Elements, w.Index, w.Got, w.Want = w.Elements+1, i, at(got, i), at(want, i)
+		}
+	}
+	r.note(w)
+}
