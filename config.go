@@ -7,8 +7,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/allsum-go/allsum/internal/jobenv"
@@ -65,40 +63,17 @@ type Config struct {
 //
 // A bad value is an error that quotes it and wraps [ErrConfig].
 func FromEnv() (Config, error) {
-	job, err := jobenv.Read(os.Getenv)
-	if err != nil {
+	job, jobErr := jobenv.Read(os.Getenv)
+	s, err := jobenv.ReadSettings(os.Getenv)
+	if err := cmp.Or(jobErr, err); err != nil {
 		return Config{}, fmt.Errorf("%w: %w", ErrConfig, err)
 	}
-	cfg := Config{
+	return Config{
 		Rank: job.Rank, Size: job.Size, LocalRank: job.LocalRank, LocalSize: job.LocalSize,
 		Addr: job.Addr, ExternalStore: job.ExternalStore, JobID: job.ID,
-		Interface: os.Getenv("ALLSUM_INTERFACE"), Transport: os.Getenv("ALLSUM_TRANSPORT"),
-	}
-	if !validTransport(cfg.Transport) {
-		return Config{}, fmt.Errorf("%w: ALLSUM_TRANSPORT=%q is neither auto nor tcp", ErrConfig, cfg.Transport)
-	}
-	if cfg.Timeout, err = envDuration("ALLSUM_TIMEOUT"); err != nil {
-		return Config{}, err
-	}
-	if cfg.Silence, err = envDuration("ALLSUM_SILENCE"); err != nil {
-		return Config{}, err
-	}
-	return cfg, nil
+		Interface: s.Interface, Transport: s.Transport, Timeout: s.Timeout, Silence: s.Silence,
+	}, nil
 }
-
-func envDuration(name string) (time.Duration, error) {
-	text := cmp.Or(strings.TrimSpace(os.Getenv(name)), "0")
-	if _, err := strconv.ParseFloat(text, 64); err == nil {
-		text += "s"
-	}
-	d, err := time.ParseDuration(text)
-	if err != nil {
-		return 0, fmt.Errorf("%w: %s=%q is neither seconds nor a duration such as 2m", ErrConfig, name, os.Getenv(name))
-	}
-	return d, nil
-}
-
-func validTransport(name string) bool { return name == "" || name == "auto" || name == "tcp" }
 
 // complete checks a Config and fills in its defaults. Afterwards a Timeout or
 // Silence of zero means no limit.
@@ -110,7 +85,7 @@ func (c *Config) complete() error {
 		return fmt.Errorf("there is no rank %d in a world of %d", c.Rank, c.Size)
 	case c.LocalRank < 0 || c.LocalSize < 0 || c.LocalSize > c.Size:
 		return fmt.Errorf("local rank %d of %d does not fit a world of %d", c.LocalRank, c.LocalSize, c.Size)
-	case !validTransport(c.Transport):
+	case !jobenv.ValidTransport(c.Transport):
 		return fmt.Errorf("transport %q is neither auto nor tcp", c.Transport)
 	case len(c.JobID) > maxJobID:
 		return fmt.Errorf("job id %.40q... is longer than %d bytes", c.JobID, maxJobID)

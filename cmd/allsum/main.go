@@ -10,16 +10,19 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/allsum-go/allsum/gpu"
+	"github.com/allsum-go/allsum/internal/check"
 	"github.com/allsum-go/allsum/internal/launch"
 )
 
 func commands() []*cobra.Command {
 	return []*cobra.Command{
+		newCheckCommand(),
 		newRunCommand(),
 	}
 }
 
 func main() {
+	check.Child()
 	launch.Agent(gpu.Count)
 	os.Exit(execute(context.Background(), newRootCommand()))
 }

@@ -117,7 +117,8 @@ func TestConformance(t *testing.T) {
 	for _, size := range []int{1, 2, 5} {
 		mustRun(t, size, func(ctx context.Context, r *rank) error {
 			cases := conform.Quick(size, 10_000)
-			result, err := conform.Run(ctx, r.Group, conform.Arrays, cases)
+			var result conform.Result
+			err := result.Run(ctx, r.Group, conform.Arrays, cases)
 			if result.Elements > 0 {
 				t.Errorf("rank %d of %d: %v", r.Rank(), size, result.Wrong)
 			}

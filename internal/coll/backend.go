@@ -47,6 +47,9 @@ type Watch interface {
 	// Blocked records, during a long wait, the ranks to which a Send and from
 	// which a Recv are unfinished. It does not keep the slices.
 	Blocked(sends, recvs []int)
+	// Next records that a collective is over, and that the next one of the same
+	// Run begins, with a timeout of its own.
+	Next()
 }
 
 // A PeerError is trouble that a backend met on its link to one rank.

@@ -81,8 +81,11 @@ func Quick(size, elements int) []Case {
 	l, lengths := list{size: size}, awkward(size)
 	for t, typ := range elem.Types {
 		for k, kind := range kinds {
-			if size <= 16 || !hasParts(kind) || (t+k)%len(elem.Types) < len(lengths) {
-				l.add(kind, typ, elem.Ops[(t+k)%len(elem.Ops)], lengths[(t+k)%len(elem.Types)%len(lengths)])
+			op, turn := elem.Ops[(t+k)%len(elem.Ops)], (t+k)%len(elem.Types)
+			if size <= 16 || !hasParts(kind) {
+				l.add(kind, typ, op, lengths[turn%len(lengths)])
+			} else if turn < 3 {
+				l.add(kind, typ, op, turn*turn)
 			}
 		}
 		for _, op := range elem.Ops {

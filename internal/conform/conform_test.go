@@ -21,12 +21,12 @@ var sizes = []int{1, 2, 3, 5, 8}
 
 func verify(ctx context.Context, g *allsum.Group, cases []conform.Case, memories ...conform.Memory) error {
 	for _, memory := range memories {
-		result, err := conform.Run(ctx, g, memory, cases)
-		if err != nil {
+		var result conform.Result
+		if err := result.Run(ctx, g, memory, cases); err != nil {
 			return err
 		}
 		if result.Cases < len(cases) || result.Elements > 0 {
-			return fmt.Errorf("memory %d: ran %d of %d cases; wrong: %v", memory, result.Cases, len(cases), result.Wrong)
+			return fmt.Errorf("on %v: ran %d of %d cases; wrong: %v", memory, result.Cases, len(cases), result.Wrong)
 		}
 	}
 	return nil

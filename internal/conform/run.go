@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"slices"
 	"unsafe"
 
 	"github.com/allsum-go/allsum"
@@ -19,6 +20,8 @@ const (
 	Slices Memory = iota
 	Arrays
 )
+
+func (m Memory) String() string { return [...]string{"slices", "Arrays"}[m] }
 
 // A Result is what one rank saw.
 type Result struct {
@@ -55,9 +58,9 @@ const (
 )
 
 // Run verifies cases on all ranks of a group together, and then the calls that
-// have no element type. An error is the group's.
-func Run(ctx context.Context, g *allsum.Group, memory Memory, cases []Case) (Result, error) {
-	r := runner{ctx: ctx, g: g, memory: memory}
+// have no element type. It adds what it sees to res. An error is the group's.
+func (res *Result) Run(ctx context.Context, g *allsum.Group, memory Memory, cases []Case) error {
+	r := runner{Result: res, ctx: ctx, g: g, memory: memory}
 	for len(cases) > 0 {
 		n, total := 0, 0
 		for n < min(len(cases), batchCases) && cases[n].Type == cases[0].Type && total < batchBytes {
@@ -68,16 +71,15 @@ func Run(ctx context.Context, g *allsum.Group, memory Memory, cases []Case) (Res
 			n, total = n+1, total+size
 		}
 		if err := r.batch(cases[:n]); err != nil {
-			return r.Result, err
+			return err
 		}
 		cases = cases[n:]
 	}
-	err := r.untyped()
-	return r.Result, err
+	return r.untyped()
 }
 
 type runner struct {
-	Result
+	*Result
 	ctx       context.Context
 	g         *allsum.Group
 	memory    Memory
@@ -187,7 +189,7 @@ func (r *runner) compare(l *layout, own stretch, got, want []byte, onGPU bool) {
 		}
 		direct := l.Kind == coll.AllToAll || l.Kind == coll.AllToAllV || l.Kind == coll.Send
 		for ; direct && len(pieces) > 0 && pieces[0].off <= i-l.dst.off; pieces = pieces[1:] {
-			if pieces[0].has(i - l.dst.off) {
+			if pieces[0].has(i-l.dst.off) && !slices.Contains(r.Senders, pieces[0].rank) {
 				r.Senders = append(r.Senders, pieces[0].rank)
 			}
 		}

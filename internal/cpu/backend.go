@@ -99,11 +99,18 @@ func (b *Backend) Run(w coll.Watch, calls []coll.Call) error {
 
 func (b *Backend) run(calls []coll.Call) error {
 	b.beginPairs(calls)
+	first := true
 	for i := range calls {
-		if c := &calls[i]; !c.Kind.Pairwise() {
-			if err := b.collective(c); err != nil {
-				return err
-			}
+		c := &calls[i]
+		if c.Kind.Pairwise() {
+			continue
+		}
+		if !first {
+			b.watch.Next()
+		}
+		first = false
+		if err := b.collective(c); err != nil {
+			return err
 		}
 	}
 	if len(b.transfers) == 0 {

@@ -77,7 +77,6 @@ func (b *Backend) post(s *plan.Send, c *cursor) (bool, error) {
 	}
 	if loan, ok := b.loan(s); ok {
 		if !to.shm.Lend(tag, loan, s.Len) {
-			b.shmStuck = true
 			return false, nil
 		}
 		if !to.owes {
@@ -86,7 +85,6 @@ func (b *Backend) post(s *plan.Send, c *cursor) (bool, error) {
 		return true, nil
 	}
 	if !to.shm.Post(tag, body, b.staged) {
-		b.shmStuck = true
 		return false, nil
 	}
 	b.staged = true
@@ -113,7 +111,6 @@ func (b *Backend) repaid() bool {
 	for n := len(b.borrowers); n > 0; n-- {
 		p := &b.peers[b.borrowers[n-1]]
 		if !p.shm.Repaid() {
-			b.shmStuck = true
 			return false
 		}
 		p.owes, b.borrowers = false, b.borrowers[:n-1]
@@ -149,13 +146,12 @@ func (b *Backend) verify(op *plan.Op, tag, length uint64) error {
 	if sent := tag ^ b.call.Tag; b.call.Kind == coll.AllToAllV && sent < 1<<40 {
 		return fmt.Errorf("%w: it sends %d elements where %d are expected", coll.ErrMismatch, sent, op.Salt)
 	}
-	return fmt.Errorf("%w: its message is not of this call", coll.ErrMismatch)
+	return fmt.Errorf("%w: its message is damaged, or of another call", coll.ErrMismatch)
 }
 
 // letter returns the body of the message that op expects, if it has come.
 func (b *Backend) letter(from *shm.Peer, op *plan.Op) (body unsafe.Pointer, ok bool, err error) {
 	if !from.Ready() {
-		b.shmStuck = true
 		return nil, false, nil
 	}
 	tag, bytes, err := from.Peek()

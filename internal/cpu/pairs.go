@@ -27,7 +27,6 @@ const tagSize = 8
 type pair struct {
 	pipe
 	rank    int
-	local   bool
 	out, in struct {
 		issued, done uint32
 		moved        int // bytes of the message whose turn it is
@@ -55,7 +54,7 @@ func (t *transfer) isRecv() bool { return t.call != nil && t.call.Kind == coll.R
 func (b *Backend) pair(rank int) *pair {
 	p := &b.peers[rank]
 	if p.pair == nil {
-		p.pair = &pair{rank: rank, local: p.shm != nil}
+		p.pair = &pair{rank: rank}
 		if p.shm != nil {
 			p.pair.pipe = p.shm.Pipe()
 		} else {
@@ -125,7 +124,6 @@ func (b *Backend) pumpPairs() (moved bool, err error) {
 		moved = moved || done || t.pair.in.moved+t.pair.out.moved != before
 		if !done {
 			pending = append(pending, t)
-			b.shmStuck = b.shmStuck || t.pair.local
 		}
 	}
 	b.transfers = pending

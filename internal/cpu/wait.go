@@ -21,11 +21,10 @@ const (
 )
 
 type waiter struct {
-	watch    coll.Watch
-	epoch    time.Time
-	shmStuck bool // this round was held up by a peer on this host
-	crowded  bool // spinning would only delay the peer
-	rounds   uint // in all; it paces the looks at the watch
+	watch   coll.Watch
+	epoch   time.Time
+	crowded bool // spinning would only delay the peer
+	rounds  uint // in all; it paces the looks at the watch
 
 	spins   int
 	since   time.Duration // when spinning ended; 0 before
@@ -39,8 +38,9 @@ func (w *waiter) now() time.Duration { return time.Since(w.epoch) + 1 }
 // receives moving meanwhile.
 func (b *Backend) until(step func() (done, moved bool, err error)) error {
 	for {
-		b.shmStuck = false
-		b.net.Forget()
+		if b.net.Forget(); b.port != nil {
+			b.port.Forget()
+		}
 		var pairsMoved bool
 		var err error
 		if len(b.transfers) > 0 {
@@ -100,7 +100,8 @@ func (b *Backend) idle() error {
 		b.yield(now)
 		return nil
 	}
-	if b.shmStuck {
+	shared := b.port != nil && b.port.Stuck()
+	if shared {
 		if b.armedAt == 0 || !b.port.Armed() {
 			b.port.Arm()
 			b.armedAt = now
@@ -110,7 +111,7 @@ func (b *Backend) idle() error {
 			return nil
 		}
 	}
-	return b.sleep(waited, sockets, connecting)
+	return b.sleep(waited, shared, sockets, connecting)
 }
 
 func (b *Backend) yield(now time.Duration) {
@@ -123,7 +124,7 @@ func (b *Backend) yield(now time.Duration) {
 	b.crowded = b.now()-now > crowdedYield
 }
 
-func (b *Backend) sleep(waited time.Duration, sockets, connecting bool) error {
+func (b *Backend) sleep(waited time.Duration, shared, sockets, connecting bool) error {
 	if len(b.transfers) > 0 {
 		b.reportBlocked()
 		b.blocked = true
@@ -134,11 +135,11 @@ func (b *Backend) sleep(waited time.Duration, sockets, connecting bool) error {
 	// Only one kind of event can end a sleep. If several are awaited, naps grow
 	// with the wait, so that they add a fraction to it.
 	nap := longestNap
-	if connecting || sockets == b.shmStuck {
+	if connecting || sockets == shared {
 		nap = min(waited/8+20*time.Microsecond, longestNap)
 	}
 	switch {
-	case connecting || !sockets && !b.shmStuck:
+	case connecting || !sockets && !shared:
 		time.Sleep(nap)
 	case sockets:
 		b.net.Sleep(int64(nap))

@@ -52,6 +52,9 @@ type Fault struct {
 	Text     string // what was seen, with the culprits in it
 	Deadline bool   `json:",omitempty"` // a context's deadline, not the group's timeout, ended the wait
 
+	// Alone says that this rank reached the verdict by itself, having found no
+	// group to share it with.
+	Alone bool `json:"-"`
 	// Cause is what went wrong on this rank, if the fault is this rank's.
 	Cause error `json:"-"`
 }

@@ -1,14 +1,18 @@
-// Package ranges writes sets of ranks compactly, for people.
+// Package ranges writes sets of ranks and hosts compactly, for people.
 package ranges
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 )
 
 // Fold writes numbers in ascending order with runs folded: "0-3,5,7,8".
-func Fold(numbers []int) string {
+func Fold(numbers []int) string { return fold(numbers, 0) }
+
+func fold(numbers []int, width int) string {
+	padded := func(n int) string { return fmt.Sprintf("%0*d", width, n) }
 	sorted := slices.Compact(slices.Sorted(slices.Values(numbers)))
 	var parts []string
 	for i := 0; i < len(sorted); i++ {
@@ -16,13 +20,13 @@ func Fold(numbers []int) string {
 		for i+1 < len(sorted) && sorted[i+1] == sorted[i]+1 {
 			i++
 		}
-		text := strconv.Itoa(sorted[first])
+		text := padded(sorted[first])
 		switch i - first {
 		case 0:
 		case 1:
-			text += "," + strconv.Itoa(sorted[i])
+			text += "," + padded(sorted[i])
 		default:
-			text += "-" + strconv.Itoa(sorted[i])
+			text += "-" + padded(sorted[i])
 		}
 		parts = append(parts, text)
 	}
@@ -39,4 +43,38 @@ func Ranks(ranks []int) string {
 	default:
 		return "rank " + text
 	}
+}
+
+// Names writes host names with numbered runs folded: "a, gpu[08-11]".
+func Names(names []string) string {
+	type family struct {
+		stem  string
+		width int // of the numbers; 0 if there are none
+	}
+	var order []family
+	numbers := map[family][]int{}
+	for _, name := range names {
+		stem := strings.TrimRight(name, "0123456789")
+		n, err := strconv.Atoi(name[len(stem):])
+		f := family{stem, len(name) - len(stem)}
+		if err != nil {
+			f = family{stem: name}
+		}
+		if numbers[f] == nil {
+			order = append(order, f)
+		}
+		numbers[f] = append(numbers[f], n)
+	}
+	parts := make([]string, len(order))
+	for i, f := range order {
+		switch text := fold(numbers[f], f.width); {
+		case f.width == 0:
+			parts[i] = f.stem
+		case len(text) == f.width:
+			parts[i] = f.stem + text
+		default:
+			parts[i] = f.stem + "[" + text + "]"
+		}
+	}
+	return strings.Join(parts, ", ")
 }

@@ -14,3 +14,10 @@ func TestRanks(t *testing.T) {
 		}
 	}
 }
+
+func TestNames(t *testing.T) {
+	got := Names([]string{"login", "gpu08", "gpu09", "gpu10", "n7", "gpu12", "login", "x99999999999999999999"})
+	if want := "login, gpu[08-10,12], n7, x99999999999999999999"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

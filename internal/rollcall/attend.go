@@ -103,6 +103,7 @@ func (a *attendee) unreachable(err error) *fault.Fault {
 
 // ended completes a fault that this rank found alone, when ctx ended.
 func (a *attendee) ended(ctx context.Context, f *fault.Fault) *fault.Fault {
+	f.Alone = true
 	f.Call, f.Text = "join", fmt.Sprintf("after %v, waiting for %s", time.Since(a.began).Round(100*time.Millisecond), f.Text)
 	if errors.Is(ctx.Err(), context.Canceled) {
 		f.Reason, f.Culprits = fault.Canceled, []int{a.Rank}

@@ -13,6 +13,7 @@ import (
 type evidence struct {
 	hosts      []string
 	statuses   []*Status // by rank; nil for a rank that has not answered
+	answers    int       // statuses that are not nil
 	dead, gone map[int]bool
 	ends       map[uint64]uint64
 }
@@ -35,6 +36,12 @@ func (e *evidence) add(s *Status) bool {
 	}
 	if slices.Min(named) < 0 || slices.Max(named) >= len(e.hosts) {
 		return false
+	}
+	switch old := e.statuses[s.Rank]; {
+	case old == nil:
+		e.answers++
+	case s.Serial < old.Serial: // overtaken on another path
+		return true
 	}
 	e.statuses[s.Rank] = s
 	for _, rank := range s.Dead {

@@ -41,6 +41,7 @@ type inquiry struct {
 	question  question
 	parent    *link // where it came from; nil at its origin
 	isOpen    bool
+	serial    uint64
 	askedAt   time.Time
 	closedAt  time.Time
 	complaint *Complaint   // this rank's first
@@ -49,11 +50,11 @@ type inquiry struct {
 	// At the origin.
 	evidence *evidence // over all rounds of a fatal survey
 	heard    map[int]bool
-	openedAt time.Time
+	newsAt   time.Time       // when a rank was last heard for the first time
 	hopeless map[wait]uint64 // from the last survey; see evidence.hopeless
 }
 
-// How long an origin waits for answers. Each has the roster's slack added.
+// How long an origin waits after the last new answer. Each has the roster's slack added.
 const (
 	roundTime   = 250 * time.Millisecond // then a fatal question is asked again, by new paths
 	surveyTime  = time.Second            // then a rank that has not answered is silent
@@ -86,7 +87,7 @@ func (r *Roster) complain(c *Complaint) {
 func (r *Roster) ask(fatal bool) {
 	now := time.Now()
 	if !fatal || !r.fatal() || !r.asking() {
-		r.evidence, r.openedAt = newEvidence(r.Hosts), now
+		r.evidence, r.newsAt = newEvidence(r.Hosts), now
 	}
 	r.question = question{fatal, r.question.Epoch + 1, r.Rank}
 	r.parent, r.isOpen, r.askedAt, r.heard = nil, true, now, map[int]bool{}
@@ -109,7 +110,8 @@ func (r *Roster) onQuestion(from *link, q *question) {
 
 // reply answers the open question. It may be done again when there is news.
 func (r *Roster) reply(now time.Time) {
-	s := &Status{Rank: r.Rank, Complaint: r.complaint, Dead: keys(r.dead), Gone: keys(r.gone), Ends: slices.Clone(r.ends)}
+	r.serial++
+	s := &Status{Rank: r.Rank, Serial: r.serial, Complaint: r.complaint, Dead: keys(r.dead), Gone: keys(r.gone), Ends: slices.Clone(r.ends)}
 	for _, l := range r.ledgers {
 		s.Groups = append(s.Groups, l.status(now))
 	}
@@ -118,13 +120,21 @@ func (r *Roster) reply(now time.Time) {
 
 func (r *Roster) onAnswer(a *answer) {
 	switch {
-	case a.To != r.question || !r.isOpen || a.Status == nil:
+	case !r.isOpen || a.Status == nil || a.To != r.question && !(a.To.Fatal && r.fatal()):
+		// Under load, an answer to an earlier round of a fatal survey may be all that comes.
 	case r.parent != nil:
 		r.parent.send((&message{Answer: a}).line())
-	case r.evidence.add(a.Status):
-		r.heard[a.Status.Rank] = true
-		if r.evidence.complete(r.heard) {
-			r.review(time.Now())
+	default:
+		now := time.Now()
+		known := r.evidence.answers
+		if !r.evidence.add(a.Status) {
+			return
+		}
+		if r.evidence.answers > known {
+			r.newsAt = now
+		}
+		if r.heard[a.Status.Rank] = true; r.evidence.complete(r.heard) {
+			r.review(now)
 		}
 	}
 }
@@ -139,13 +149,13 @@ func (r *Roster) review(now time.Time) {
 		}
 	case r.fatal():
 		r.reviewFatal(now)
-	case r.evidence.complete(r.heard) || now.Sub(r.askedAt) > surveyTime+r.slack():
+	case r.evidence.complete(r.heard) || now.Sub(r.newsAt) > surveyTime+r.slack():
 		r.conclude()
 	}
 }
 
 func (r *Roster) reviewFatal(now time.Time) {
-	elapsed := now.Sub(r.openedAt)
+	elapsed := now.Sub(r.newsAt)
 	verdict, firm := r.evidence.judge()
 	patience := surveyTime + 2*r.slack()
 	switch firm {

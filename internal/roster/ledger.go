@@ -13,7 +13,7 @@ import (
 const runAhead = 128
 
 // keepRecent is how many calls a status shows even if all ranks agreed on them.
-const keepRecent = 4
+const keepRecent = 2
 
 // A Record is one collective in a flight record.
 type Record struct {
@@ -105,6 +105,17 @@ func (l *Ledger) open() []Record {
 	return l.recent[max(0, len(l.recent)-int(l.issued-l.confirmed)-keepRecent):]
 }
 
+// Next implements part of coll.Watch.
+func (l *Ledger) Next() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	r := &l.recent[len(l.recent)-int(l.issued-l.done)]
+	l.turn, l.done = l.turn+2, l.done+1
+	if r.Signature.Confirms() {
+		l.confirmed = l.done
+	}
+}
+
 // End notes that the calls of the last Begin succeeded.
 func (l *Ledger) End() {
 	l.mu.Lock()
@@ -193,8 +204,10 @@ func (l *Ledger) status(now time.Time) GroupStatus {
 	unsettled := l.unsettled()
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	// Of several collectives issued together, those not yet begun do not count.
+	begun, recent := min(l.issued, l.done+1), l.open()
 	s := GroupStatus{
-		ID: l.id, Members: l.members, Issued: l.issued, Done: l.done, Recent: slices.Clone(l.open()),
+		ID: l.id, Members: l.members, Issued: begun, Done: l.done, Recent: slices.Clone(recent[:len(recent)-int(l.issued-begun)]),
 		Turn: l.turn, Closing: l.closing, Settling: unsettled, Naps: l.naps, Pair: l.pair,
 	}
 	if l.turn == l.seenTurn {

@@ -166,7 +166,7 @@ func (r *Roster) excuse(pause time.Duration) {
 	for _, l := range r.ledgers {
 		l.seenAt = l.seenAt.Add(pause)
 	}
-	r.askedAt, r.openedAt = r.askedAt.Add(pause), r.openedAt.Add(pause)
+	r.askedAt, r.newsAt = r.askedAt.Add(pause), r.newsAt.Add(pause)
 }
 
 // stallAfter is when a call that lasts is first looked into.

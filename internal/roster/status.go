@@ -11,6 +11,7 @@ import (
 // the job's numbering.
 type Status struct {
 	Rank      int
+	Serial    uint64     // grows with each status of that rank
 	Complaint *Complaint `json:",omitempty"`
 	Groups    []GroupStatus
 	Dead      []int `json:",omitempty"` // neighbours that ended without a goodbye
@@ -55,7 +56,7 @@ func (g *GroupStatus) record(index uint64) *Record {
 	return nil
 }
 
-// current names the call in progress. Of several, it names the first collective.
+// current names the call in progress.
 func (g *GroupStatus) current() (seq uint64, call string) {
 	if r := g.record(g.Done + 1); r != nil {
 		return r.Seq, r.String()

@@ -5,7 +5,7 @@ import "time"
 // A chanBell keeps a ring that nobody waited for, and so needs no word.
 type chanBell chan struct{}
 
-func (b chanBell) Sleep(nanos int64) {
+func (b chanBell) Sleep(_ uint32, nanos int64) {
 	timer := time.NewTimer(time.Duration(nanos))
 	defer timer.Stop()
 	select {

@@ -31,8 +31,8 @@ type Heap interface {
 // A Bell lets one rank sleep until another has something for it.
 type Bell interface {
 	// Sleep returns after Ring, after the given nanoseconds, or at once if the
-	// bell's word is 0.
-	Sleep(nanos int64)
+	// bell's word does not have the value given.
+	Sleep(value uint32, nanos int64)
 	Ring()
 }
 

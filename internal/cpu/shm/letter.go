@@ -45,7 +45,7 @@ func (e *Peer) hasRead(number uint64) bool {
 		unread := uint32(e.posted) - atomic.LoadUint32(&e.outDesk.read) // the shared counter wraps
 		e.readSeen = e.posted - uint64(unread)
 	}
-	return e.readSeen >= number
+	return e.readSeen >= number || e.holdsUp()
 }
 
 func (e *Peer) seal(l *letter, tag uint64, size uint32) {
@@ -93,7 +93,7 @@ func (e *Peer) Repaid() bool { return e.hasRead(e.lastLoan) }
 
 // Ready reports whether a letter has come.
 func (e *Peer) Ready() bool {
-	return atomic.LoadUint32(&e.in[e.taken&uint32(len(e.in)-1)].stamp) == e.taken+1
+	return atomic.LoadUint32(&e.in[e.taken&uint32(len(e.in)-1)].stamp) == e.taken+1 || e.holdsUp()
 }
 
 // Peek returns the letter that is Ready. Its body is valid until Release.

@@ -116,9 +116,9 @@ type futex struct{ word *uint32 }
 const futexWait, futexWake = 0, 1
 
 // Whatever ends a futex wait, the caller looks again, so errors do not matter.
-func (f futex) Sleep(nanos int64) {
+func (f futex) Sleep(value uint32, nanos int64) {
 	timeout := unix.NsecToTimespec(nanos)
-	_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(f.word)), futexWait, 1, uintptr(unsafe.Pointer(&timeout)), 0, 0)
+	_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(f.word)), futexWait, uintptr(value), uintptr(unsafe.Pointer(&timeout)), 0, 0)
 }
 
 func (f futex) Ring() {

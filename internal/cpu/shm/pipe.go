@@ -34,6 +34,8 @@ func (p *Pipe) Write(head, body []byte) (int, error) {
 	if total > 0 {
 		publish(&desk.filled, p.filled)
 		p.peer.wake()
+	} else {
+		p.peer.holdsUp()
 	}
 	return total, nil
 }
@@ -48,6 +50,8 @@ func (p *Pipe) Read(dst []byte) (int, error) {
 		p.drained += uint32(len(dst))
 		publish(&desk.drained, p.drained)
 		p.peer.wake()
+	} else {
+		p.peer.holdsUp()
 	}
 	return len(dst), nil
 }
@@ -60,4 +64,7 @@ func (p *Pipe) Ack() {
 }
 
 // Acked returns how many of our messages the peer has accepted.
-func (p *Pipe) Acked() (uint32, error) { return atomic.LoadUint32(&p.peer.outDesk.acked), nil }
+func (p *Pipe) Acked() (uint32, error) {
+	p.peer.holdsUp() // if it does not, this round will not end in a sleep
+	return atomic.LoadUint32(&p.peer.outDesk.acked), nil
+}

@@ -45,7 +45,9 @@ type apart [124]byte
 
 // A door shows its owner's state. Peers read it often, and it seldom changes.
 type door struct {
-	asleep uint32 // the owner sets it before it sleeps; whoever rings clears it
+	// The owner sets asleep before it sleeps, to the name of the member that it
+	// waits for, or to anyone. That member clears it, and rings.
+	asleep uint32
 	failed uint32 // the owner sets it before it takes back what it lent
 	_      [120]byte
 }
@@ -65,19 +67,22 @@ type desk struct {
 
 // A Port is one member's end of a region. One goroutine at a time uses it.
 type Port struct {
-	heap   Heap
-	base   uint64
-	region []byte
-	door   *door
-	bell   Bell
-	peers  []Peer
-	outbox outbox
-	loans  map[uint64][]byte // peers' blocks, mapped here
+	heap    Heap
+	base    uint64
+	region  []byte
+	door    *door
+	bell    Bell
+	peers   []Peer
+	name    uint32
+	awaited uint32 // the name of the peer that held this round up
+	outbox  outbox
+	loans   map[uint64][]byte // peers' blocks, mapped here
 }
 
 // A Peer is the link to another member.
 type Peer struct {
 	port *Port
+	name uint32
 	door *door
 	bell Bell
 
@@ -110,13 +115,13 @@ func Open(heap Heap, base uint64, member, members int) (*Port, error) {
 	}
 	pipe := func(from, to int) []byte { return home(to)[l.pipes+from*l.pipe:][:l.pipe] }
 
-	p := &Port{heap: heap, base: base, region: region, door: doorOf(member), peers: make([]Peer, members), loans: map[uint64][]byte{}}
+	p := &Port{heap: heap, base: base, region: region, name: uint32(member + 2), door: doorOf(member), peers: make([]Peer, members), loans: map[uint64][]byte{}}
 	p.bell = heap.Bell(&p.door.asleep)
 	p.outbox.ring = home(member)[l.ring:]
 	for m := range p.peers {
 		peer := &p.peers[m]
 		*peer = Peer{
-			port: p, door: doorOf(m), bell: heap.Bell(&doorOf(m).asleep), ring: home(m)[l.ring:],
+			port: p, name: uint32(m + 2), door: doorOf(m), bell: heap.Bell(&doorOf(m).asleep), ring: home(m)[l.ring:],
 			out: mailbox(member, m), in: mailbox(m, member), outDesk: deskOf(member, m), inDesk: deskOf(m, member),
 			pipe: Pipe{peer: peer, out: pipe(member, m), in: pipe(m, member)},
 		}
@@ -127,27 +132,47 @@ func Open(heap Heap, base uint64, member, members int) (*Port, error) {
 // Peer returns the link to a member.
 func (p *Port) Peer(member int) *Peer { return &p.peers[member] }
 
-// Arm asks peers to ring from now on. They look for the request without a
-// fence, so the caller keeps polling for some microseconds before it sleeps.
-func (p *Port) Arm() { atomic.StoreUint32(&p.door.asleep, 1) }
+// A member's name on a door is its number plus 2.
+const anyone = 1
 
-// Armed reports whether nobody has rung since Arm.
-func (p *Port) Armed() bool { return atomic.LoadUint32(&p.door.asleep) != 0 }
+// Forget starts a new round of attempts.
+func (p *Port) Forget() { p.awaited = 0 }
+
+// Stuck reports whether a peer held this round up.
+func (p *Port) Stuck() bool { return p.awaited != 0 }
+
+// holdsUp notes that this round waits for the peer. It returns false.
+func (e *Peer) holdsUp() bool {
+	if p := e.port; p.awaited == 0 {
+		p.awaited = e.name
+	} else if p.awaited != e.name {
+		p.awaited = anyone
+	}
+	return false
+}
+
+// Arm asks the peers that held this round up to ring from now on. They look for
+// the request without a fence, so the caller keeps polling for some microseconds
+// before it sleeps.
+func (p *Port) Arm() { atomic.StoreUint32(&p.door.asleep, p.awaited) }
+
+// Armed reports whether that request stands, and is for this round's peers.
+func (p *Port) Armed() bool { return atomic.LoadUint32(&p.door.asleep) == p.awaited }
 
 // Disarm undoes Arm.
 func (p *Port) Disarm() { atomic.StoreUint32(&p.door.asleep, 0) }
 
 // Sleep waits until a peer has rung since Arm, for at most the nanoseconds given.
-func (p *Port) Sleep(nanos int64) { p.bell.Sleep(nanos) }
+func (p *Port) Sleep(nanos int64) { p.bell.Sleep(p.awaited, nanos) }
 
 func (e *Peer) wake() {
-	if atomic.LoadUint32(&e.door.asleep) != 0 {
-		e.ringBell()
+	if awaited := atomic.LoadUint32(&e.door.asleep); awaited != 0 {
+		e.ringBell(awaited)
 	}
 }
 
-func (e *Peer) ringBell() {
-	if atomic.SwapUint32(&e.door.asleep, 0) != 0 {
+func (e *Peer) ringBell(awaited uint32) {
+	if (awaited == anyone || awaited == e.port.name) && atomic.CompareAndSwapUint32(&e.door.asleep, awaited, 0) {
 		e.bell.Ring()
 	}
 }

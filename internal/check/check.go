@@ -1,0 +1,209 @@
+// Package check is one rank's part in allsum check. The ranks collect facts and
+// results, share them, and each judges them by the same rules, so all reach the
+// same report.
+package check
+
+import (
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/allsum-go/allsum"
+	"github.com/allsum-go/allsum/gpu"
+	"github.com/allsum-go/allsum/internal/conform"
+	"github.com/allsum-go/allsum/internal/elem"
+	"github.com/allsum-go/allsum/internal/report"
+)
+
+// The backends that can be asked for.
+const (
+	Auto = "auto"
+	CPU  = "cpu"
+	NCCL = "nccl"
+)
+
+// Options say what to check.
+type Options struct {
+	Backend  string
+	Elements int // in the long calls
+	Require  Requirements
+	Strict   bool // warnings fail
+
+	Timeout   time.Duration `json:"-"` // for the whole check
+	Library   string        `json:"-"` // NCCL's file; empty to search
+	Verbose   bool          `json:"-"`
+	StartedBy string        `json:"-"`
+}
+
+// Requirements are what a job must be, to pass. A zero value asks nothing.
+type Requirements struct {
+	WorldSize  int // exactly
+	Hosts      int // at least
+	GPUs       int // at least
+	Transports []string
+}
+
+// facts are what a rank tells the others before any test.
+type facts struct {
+	Options  Options
+	Host     string
+	Kernels  string
+	Hardware string // its host's GPUs; empty if there are none
+}
+
+// An outcome is what one rank saw in one test of the data.
+type outcome struct {
+	conform.Result
+	Transports []string
+}
+
+// A run is one rank's check in progress.
+type run struct {
+	Options
+	cfg   allsum.Config
+	log   *slog.Logger
+	group *allsum.Group
+	began time.Time
+	book  *book
+}
+
+// Run checks the job that cfg describes, and logs to stderr. It reports whether
+// this rank was in touch with rank 0 to the end. An error wraps allsum.ErrConfig.
+func Run(ctx context.Context, cfg allsum.Config, opts Options) (r *report.Report, withRank0 bool, err error) {
+	cfg.Logger, cfg.Timeout = newLogger(os.Stderr, cfg.Rank, opts.Verbose), -1
+	c := &run{Options: opts, cfg: cfg, log: cfg.Logger, began: time.Now(), book: newBook(opts, cfg.Size)}
+	ctx, cancel := context.WithTimeout(ctx, opts.Timeout)
+	defer cancel()
+
+	c.log.Info("started by " + opts.StartedBy)
+	err = c.stage(ctx, stageJoin, c.join)
+	if errors.Is(err, allsum.ErrConfig) {
+		return nil, false, err
+	}
+	if err == nil {
+		err = c.test(ctx)
+		if err != nil {
+			c.group.Abort(err) // in case it is this rank's alone
+		}
+		if verdict := c.group.Close(); verdict != nil {
+			err = verdict
+		}
+	}
+	if err != nil {
+		c.book.failure(err)
+	}
+	r = c.book.finish(time.Since(c.began))
+	c.log.Info(r.Verdict() + ": " + r.Summary)
+	return r, cfg.Rank == 0 || !cutOff(err), nil
+}
+
+func (c *run) test(ctx context.Context) error {
+	err := c.stage(ctx, stageHosts, c.hosts)
+	if err == nil && c.book.agreed {
+		err = c.stage(ctx, stageData, c.data)
+	}
+	if err == nil && c.book.agreed && c.book.Backend != CPU {
+		err = c.stage(ctx, stageGPU, c.gpu)
+	}
+	return err
+}
+
+// stage runs and times one stage, which returns its line of the report.
+func (c *run) stage(ctx context.Context, name string, do func(context.Context) (string, error)) error {
+	c.log.Info(name + ": begins")
+	began, before := time.Now(), c.book.errors()
+	detail, err := do(ctx)
+	s := report.Stage{Name: name, Status: report.Passed, Seconds: seconds(time.Since(began)), Detail: detail}
+	if err != nil {
+		s.Detail = "did not finish"
+	}
+	if err != nil || c.book.errors() > before {
+		s.Status = report.Failed
+	}
+	c.book.setStage(s)
+	c.log.Info(fmt.Sprintf("%s: %s, %s", name, s.Status, s.Detail))
+	return err
+}
+
+func (c *run) join(ctx context.Context) (detail string, err error) {
+	c.group, err = allsum.Join(ctx, c.cfg)
+	return fmt.Sprintf("%s in %.2f s", report.Count(c.cfg.Size, "rank"), time.Since(c.began).Seconds()), err
+}
+
+func (c *run) hosts(ctx context.Context) (string, error) {
+	mine := facts{Options: c.Options, Kernels: elem.Kernels()}
+	mine.Host, _ = os.Hostname() // a host without a name still has a number
+	if present, detail := gpu.Hardware(); present {
+		mine.Hardware = detail
+	}
+	all, err := share(ctx, c.group, mine)
+	if err != nil {
+		return "", err
+	}
+	hostOf := make([]int, len(all))
+	for rank := range hostOf {
+		hostOf[rank] = c.group.Host(rank)
+	}
+	return c.book.hosts(all, hostOf), nil
+}
+
+func (c *run) data(ctx context.Context) (string, error) {
+	mine, err := verify(ctx, c.group, c.Elements, c.log, conform.Slices, conform.Arrays)
+	if err != nil {
+		return "", err
+	}
+	all, err := share(ctx, c.group, mine)
+	if err != nil {
+		return "", err
+	}
+	return c.book.data(all, "in host memory"), nil
+}
+
+func verify(ctx context.Context, g *allsum.Group, elements int, log *slog.Logger, memories ...conform.Memory) (outcome, error) {
+	var o outcome
+	cases := conform.Quick(g.Size(), elements)
+	for _, memory := range memories {
+		log.Info(fmt.Sprintf("verifying %d cases on %v", len(cases), memory))
+		if err := o.Run(ctx, g, memory, cases); err != nil {
+			return o, err
+		}
+	}
+	o.Transports = g.Transports()
+	return o, nil
+}
+
+// errDamaged says that the check's own messages did not arrive as they were
+// sent. Other ranks know it by its text, in the verdict.
+var errDamaged = errors.New("a message between the ranks arrived damaged")
+
+// share gives every rank each rank's value. The links are what is in question,
+// so the values carry a checksum.
+func share[T facts | outcome | gpuState](ctx context.Context, g *allsum.Group, mine T) ([]T, error) {
+	data, err := json.Marshal(mine)
+	if err != nil {
+		return nil, err
+	}
+	var messages [][]byte
+	if err := g.Do(ctx, allsum.AllGatherBytes(&messages, binary.LittleEndian.AppendUint32(data, crc32.ChecksumIEEE(data)))); err != nil {
+		return nil, err
+	}
+	all := make([]T, len(messages))
+	for rank, m := range messages {
+		end := len(m) - crc32.Size
+		if end < 0 || crc32.ChecksumIEEE(m[:end]) != binary.LittleEndian.Uint32(m[end:]) || json.Unmarshal(m[:end], &all[rank]) != nil {
+			return nil, fmt.Errorf("%w: that of rank %d, on rank %d", errDamaged, rank, g.Rank())
+		}
+	}
+	// Nobody goes on, or leaves, before all know that the others got the same.
+	return all, g.Do(ctx, allsum.Barrier())
+}
+
+func seconds(d time.Duration) float64 {
+	return float64(d.Round(time.Millisecond).Milliseconds()) / 1000
+}

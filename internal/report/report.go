@@ -1,0 +1,132 @@
+// Package report holds the outcome of a check as a value, and writes it in
+// each of its forms.
+package report
+
+import (
+	"encoding/json"
+	"io"
+	"slices"
+
+	"github.com/allsum-go/allsum/internal/fault"
+)
+
+// Schema is the version of the JSON form. Keys may be added within a version.
+const Schema = 1
+
+// A Status is the outcome of a check or of one of its stages.
+type Status string
+
+// The statuses. A whole check is never Skipped.
+const (
+	Passed  Status = "passed"
+	Failed  Status = "failed"
+	Skipped Status = "skipped"
+)
+
+// A Severity says whether a finding fails the check.
+type Severity string
+
+// The severities.
+const (
+	Error   Severity = "error"
+	Warning Severity = "warning"
+)
+
+// The findings that have an exit code of their own.
+const (
+	WrongData      = "data.wrong"
+	GPUUnavailable = string(fault.Unavailable)
+)
+
+// A Report is all that a check found.
+type Report struct {
+	Schema         int       `json:"schema"`
+	Status         Status    `json:"status"`
+	Summary        string    `json:"summary"`
+	Backend        string    `json:"backend"`
+	WorldSize      int       `json:"world_size"`
+	CUDADevices    int       `json:"cuda_devices"` // that rank 0 can open
+	TensorElements int       `json:"tensor_elements_per_rank"`
+	Transports     []string  `json:"transports"`
+	Hosts          []Host    `json:"hosts"`
+	Stages         []Stage   `json:"stages"`
+	Findings       []Finding `json:"findings"`
+	Links          []Link    `json:"links"`
+	GPUs           []GPU     `json:"gpus"`
+	Kernels        []string  `json:"cpu_kernels"`
+	StartedBy      string    `json:"started_by"`
+	NotTested      []string  `json:"not_tested"`
+	Seconds        float64   `json:"seconds"`
+}
+
+// A Host is the ranks that can share memory.
+type Host struct {
+	Name  string `json:"name"`
+	Ranks []int  `json:"ranks"`
+}
+
+// A Stage is one part of a check.
+type Stage struct {
+	Name    string  `json:"name"`
+	Status  Status  `json:"status"`
+	Seconds float64 `json:"seconds"`
+	Detail  string  `json:"detail"`
+}
+
+// A Finding is one thing that is wrong. Its ranks and hosts are the culprits.
+type Finding struct {
+	ID       string   `json:"id"`
+	Severity Severity `json:"severity"`
+	Ranks    []int    `json:"ranks"`
+	Hosts    []string `json:"hosts"`
+	Message  string   `json:"message"`
+	Fix      string   `json:"fix"`
+}
+
+// A Link is a measurement from one host to another.
+type Link struct {
+	From     string  `json:"from"`
+	To       string  `json:"to"`
+	GbitPerS float64 `json:"gbit_per_s"`
+	RTTMicro float64 `json:"rtt_us"`
+}
+
+// A GPU is one combination of hardware and software, and the ranks that used it.
+type GPU struct {
+	Ranks          []int  `json:"ranks"`
+	Devices        int    `json:"devices"`
+	Model          string `json:"model"`
+	DriverVersion  string `json:"driver_version"`
+	LibraryPath    string `json:"library_path"`
+	LibraryVersion string `json:"library_version"`
+}
+
+// ExitCode returns what the command exits with.
+func (r *Report) ExitCode() int {
+	has := func(id string) bool {
+		return slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.ID == id })
+	}
+	switch {
+	case r.Status == Passed:
+		return 0
+	case has(WrongData):
+		return 3
+	case has(GPUUnavailable):
+		return 2
+	}
+	return 1
+}
+
+// WriteJSON writes the report as one object. An empty list is [], never null.
+func (r *Report) WriteJSON(w io.Writer) error {
+	out := *r
+	out.Transports, out.Hosts, out.Stages, out.Findings = list(r.Transports), list(r.Hosts), list(r.Stages), list(r.Findings)
+	out.Links, out.GPUs, out.Kernels, out.NotTested = list(r.Links), list(r.GPUs), list(r.Kernels), list(r.NotTested)
+	for i := range out.Findings {
+		f := &out.Findings[i]
+		f.Ranks, f.Hosts = list(f.Ranks), list(f.Hosts)
+	}
+	return json.NewEncoder(w).Encode(out)
+}
+
+func list[T any](s []T) []T { return append([]T{}, s...) }
