@@ -1,0 +1,96 @@
+package main
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A benchCase is one row of the comparison.
+type benchCase struct {
+	title             string
+	op                string
+	ranks             int
+	sizes             []int
+	tcp, arrays, gloo bool
+}
+
+var usualSizes = []int{8, 4 << 10, 64 << 10, 1 << 20, 4 << 20, 64 << 20}
+
+// matrixBytes is the size of the broadcast example's matrix.
+const matrixBytes = 5476 * 4096 * 2
+
+func allCases() []benchCase {
+	cases := []benchCase{
+		{title: "all-reduce, 2 ranks", op: "allreduce", ranks: 2},
+		{title: "all-reduce, 2 ranks, Arrays", op: "allreduce", ranks: 2, arrays: true},
+		{title: "all-reduce, 8 ranks", op: "allreduce", ranks: 8},
+		{title: "all-reduce, 2 ranks, TCP", op: "allreduce", ranks: 2, tcp: true},
+		{title: "all-reduce, 8 ranks, TCP", op: "allreduce", ranks: 8, tcp: true},
+	}
+	for _, name := range []string{"broadcast", "all-gather", "reduce-scatter", "all-to-all"} {
+		for _, ranks := range []int{2, 8} {
+			cases = append(cases, benchCase{title: fmt.Sprintf("%s, %d ranks", name, ranks), op: strings.ReplaceAll(name, "-", ""), ranks: ranks})
+		}
+	}
+	for i := range cases {
+		cases[i].sizes = usualSizes
+	}
+	return append(cases,
+		benchCase{title: "bfloat16 all-reduce, 2 ranks", op: "allreduce", ranks: 2, sizes: usualSizes[3:], gloo: true},
+		benchCase{title: "broadcast of 45 MB, 8 ranks", op: "broadcast", ranks: 8, sizes: []int{matrixBytes}},
+		benchCase{title: "all-gather of 45 MB each, 8 ranks", op: "allgather", ranks: 8, sizes: []int{8 * matrixBytes}},
+	)
+}
+
+// A contender is one library with one choice of settings.
+type contender struct {
+	name         string
+	env, command []string
+}
+
+// contenders returns allsum, with its default settings, and then the peers, with
+// the best known. All are bound to cores if their ranks fit.
+func (t *tools) contenders(c benchCase) []contender {
+	n, fits := strconv.Itoa(c.ranks), c.ranks <= runtime.NumCPU()
+	words := strings.Fields
+	binding := "none"
+	if fits {
+		binding = "core"
+	}
+	launcher := []string{t.built("allsum"), "run", "--standalone", "--nproc-per-node", n, "--bind-to", binding}
+	ours := contender{name: "allsum", command: slices.Concat(launcher, []string{
+		t.built("rank"), fmt.Sprint("-arrays=", c.arrays), fmt.Sprint("-bfloat16=", c.gloo),
+	})}
+	keepMemory := words("MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000")
+	if c.gloo {
+		return []contender{ours, {
+			"Gloo", append(keepMemory, "GLOO_SOCKET_IFNAME=lo"),
+			slices.Concat(words("chrt -b 0"), launcher, []string{t.peer("torch", "python"), "bench/peers/others/gloo.py"}),
+		}}
+	}
+
+	ompi := append([]string{t.peer("ompi", "mpirun"), "-n", n, "--bind-to", binding}, words("--allow-run-as-root --mca pml ob1")...)
+	mpich := contender{"MPICH", slices.Clone(keepMemory), []string{t.peer("mpich", "mpiexec"), "-n", n, "-iface", "lo", "-bind-to", binding, t.built("mpich")}}
+	if !fits {
+		ompi = append(ompi, words("--oversubscribe --mca mpi_yield_when_idle 1")...)
+		mpich.env = append(mpich.env, words("MPIR_CVAR_CH4_PROGRESS_THROTTLE=1 MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT=0")...)
+	}
+	if c.tcp {
+		ours.env = words("ALLSUM_TRANSPORT=tcp")
+		ompi = append(ompi, words("--mca btl tcp,self --mca btl_tcp_if_include lo")...)
+		mpich.env = append(mpich.env, words("MPIR_CVAR_NOLOCAL=1 MPIR_CVAR_CH4_NETMOD=ofi FI_PROVIDER=tcp FI_TCP_IFACE=lo")...)
+	} else {
+		ompi = append(ompi, words("--mca btl sm,self")...)
+	}
+	openMPI := func(name, settings string) contender {
+		return contender{name, keepMemory, slices.Concat(ompi, words(settings), []string{t.built("ompi")})}
+	}
+	all := []contender{ours, openMPI("Open MPI", ""), mpich}
+	if c.op == "allreduce" && c.ranks == 2 {
+		all = append(all, openMPI("Open MPI, ring", "--mca smsc ^cma --mca coll_tuned_use_dynamic_rules 1 --mca coll_tuned_allreduce_algorithm 4"))
+	}
+	return all
+}

@@ -1,0 +1,154 @@
+// Command peers compares allsum's CPU collectives with tuned Open MPI, MPICH and
+// Gloo. The contenders take turns, so that they share any noise. From the
+// repository's root, with cc and micromamba on PATH:
+//
+//	go run ./bench/peers [-rounds 5] [-only REGEXP] [-chart docs/speed.svg]
+//
+// It installs the peers from conda-forge under $ALLSUM_TEST_PEERS, or else in the
+// user's cache, unless they are there. It prints Markdown tables.
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+)
+
+func main() {
+	rounds := flag.Int("rounds", 5, "launches of each contender in each case")
+	only := flag.String("only", "", "run only the cases whose titles match this `regexp`")
+	chart := flag.String("chart", "", "write an SVG chart to this `file`")
+	flag.Parse()
+	if err := compare(*rounds, *only, *chart); err != nil {
+		fmt.Fprintln(os.Stderr, "peers:", err)
+		os.Exit(1)
+	}
+}
+
+func compare(rounds int, only, chart string) error {
+	wanted, err := regexp.Compile(only)
+	if err != nil {
+		return fmt.Errorf("-only: %w", err)
+	}
+	cases := slices.DeleteFunc(allCases(), func(c benchCase) bool { return !wanted.MatchString(c.title) })
+	if rounds < 1 || len(cases) == 0 {
+		return fmt.Errorf("-rounds %d and -only %q leave nothing to run", rounds, only)
+	}
+	var t tools
+	if t.dir, err = os.MkdirTemp("", "allsum-peers-"); err != nil {
+		return err
+	}
+	defer os.RemoveAll(t.dir)
+	if err := t.prepare(); err != nil {
+		return err
+	}
+	var results []result
+	for _, c := range cases {
+		fmt.Fprintln(os.Stderr, c.title)
+		r, err := t.race(c, rounds)
+		if err != nil {
+			return err
+		}
+		results = append(results, r)
+	}
+	printTables(os.Stdout, results)
+	if chart == "" {
+		return nil
+	}
+	return os.WriteFile(chart, drawChart(results), 0o666)
+}
+
+// tools are the programs in the comparison.
+type tools struct{ dir, peers string }
+
+func (t *tools) built(name string) string     { return filepath.Join(t.dir, name) }
+func (t *tools) peer(env, name string) string { return filepath.Join(t.peers, env, "bin", name) }
+
+var packages = map[string][]string{
+	"ompi": {"openmpi=5.0.11"}, "mpich": {"mpich=5.0.2"}, "torch": {"pytorch-cpu=2.13.0", "python=3.12"},
+}
+
+func (t *tools) prepare() error {
+	if t.peers = os.Getenv("ALLSUM_TEST_PEERS"); t.peers == "" {
+		cache, err := os.UserCacheDir()
+		if err != nil {
+			return err
+		}
+		t.peers = filepath.Join(cache, "allsum", "peers")
+	}
+	steps := [][]string{{"go", "build", "-o", t.dir, "./cmd/allsum", "./bench/peers/rank"}}
+	for env, specs := range packages {
+		prefix := filepath.Join(t.peers, env)
+		if _, err := os.Stat(filepath.Join(prefix, "bin")); err != nil {
+			steps = append(steps, append([]string{"micromamba", "create", "-y", "-p", prefix, "-c", "conda-forge", "--override-channels"}, specs...))
+		}
+		if env != "torch" {
+			steps = append(steps, []string{
+				"cc", "-O2", "-o", t.built(env), "bench/peers/others/mpi.c",
+				"-I" + prefix + "/include", "-L" + prefix + "/lib", "-Wl,-rpath," + prefix + "/lib", "-lmpi",
+			})
+		}
+	}
+	for _, step := range steps {
+		if _, err := t.run(nil, step); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// run returns what a command prints.
+func (t *tools) run(env, command []string) (string, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), 15*time.Minute)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) } // so that a launcher ends its ranks
+	var stderr bytes.Buffer
+	cmd.Env, cmd.Stderr = slices.Concat(os.Environ(), env, []string{"TMPDIR=" + t.dir}), &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w\n%s", strings.Join(command, " "), err, &stderr)
+	}
+	return string(out), nil
+}
+
+// race launches each contender in turn, round after round.
+func (t *tools) race(c benchCase, rounds int) (result, error) {
+	contenders := t.contenders(c)
+	r := result{benchCase: c, times: make([][][]float64, len(contenders))}
+	args := []string{c.op}
+	for _, size := range c.sizes {
+		args = append(args, strconv.Itoa(size))
+	}
+	for i, who := range contenders {
+		r.names, r.times[i] = append(r.names, who.name), make([][]float64, len(c.sizes))
+	}
+	for turn := range rounds * len(contenders) {
+		i := (turn + turn/len(contenders)) % len(contenders)
+		out, err := t.run(contenders[i].env, slices.Concat(contenders[i].command, args))
+		if err != nil {
+			return r, err
+		}
+		lines := strings.NewReader(out)
+		for s, size := range c.sizes {
+			var printed int
+			var micros float64
+			if _, err := fmt.Fscan(lines, &printed, &micros); err != nil || printed != size {
+				return r, errors.Join(fmt.Errorf("%s printed %q", contenders[i].name, out), err)
+			}
+			r.times[i][s] = append(r.times[i][s], micros)
+		}
+	}
+	return r, nil
+}

@@ -1,0 +1,130 @@
+// Command rank is allsum's side of the comparison. Like mpi.c and gloo.py, it
+// takes a collective and sizes in bytes, and prints "size microseconds" for each.
+//
+// A size is that of the larger buffer. A time is the median of 7 batches of
+// about 25 ms, each timed by its slowest rank. Calls are out of place, and their
+// results are verified.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/allsum-go/allsum"
+)
+
+const batches, batchTime = 7, 25 * time.Millisecond
+
+var (
+	arrays = flag.Bool("arrays", false, "use Arrays, not slices")
+	half   = flag.Bool("bfloat16", false, "use bfloat16, not float32")
+)
+
+func main() {
+	flag.Parse()
+	ctx, cancel := context.WithCancel(context.Background()) // as real programs have
+	cfg, err := allsum.FromEnv()
+	must(err)
+	g, err := allsum.Join(ctx, cfg)
+	must(err)
+	for _, size := range flag.Args()[1:] {
+		bytes, err := strconv.Atoi(size)
+		must(err)
+		var micros float64
+		if *half {
+			micros = measure(ctx, g, flag.Arg(0), bytes/2, allsum.ToBFloat16)
+		} else {
+			micros = measure(ctx, g, flag.Arg(0), bytes/4, func(f float32) float32 { return f })
+		}
+		if g.Rank() == 0 {
+			fmt.Printf("%d %.4f\n", bytes, micros)
+		}
+	}
+	must(g.Close())
+	cancel()
+}
+
+func must(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func buffer[T allsum.Elem](g *allsum.Group, n int) (mem []T, raw allsum.Raw, free func()) {
+	if !*arrays {
+		mem = make([]T, n)
+		return mem, allsum.RawOf(mem), func() {}
+	}
+	a, err := allsum.Alloc[T](g, n)
+	must(err)
+	return a.Host(), a.Raw(), func() { must(a.Free()) }
+}
+
+func measure[T allsum.Elem](ctx context.Context, g *allsum.Group, op string, n int, elem func(float32) T) float64 {
+	p, me := g.Size(), g.Rank()
+	part := max(n/p, 1)
+	value := func(rank, i int) int { return rank + i%13 }
+	sum := func(i int) int { return p*(p-1)/2 + p*(i%13) }
+	var srcLen, dstLen int
+	var want func(i int) int
+	var call func(dst, src allsum.Raw) allsum.Call
+	switch op {
+	case "allreduce":
+		srcLen, dstLen, want = n, n, sum
+		call = func(dst, src allsum.Raw) allsum.Call { return allsum.AllReduceInto(dst, src, allsum.Sum) }
+	case "broadcast": // in place, as MPI has no other
+		dstLen, want = n, func(i int) int { return value(0, i) }
+		call = func(dst, _ allsum.Raw) allsum.Call { return allsum.Broadcast(dst, 0) }
+	case "allgather":
+		srcLen, dstLen, want, call = part, part*p, func(i int) int { return value(i/part, i%part) }, allsum.AllGather
+	case "reducescatter":
+		srcLen, dstLen, want = part*p, part, func(i int) int { return sum(me*part + i) }
+		call = func(dst, src allsum.Raw) allsum.Call { return allsum.ReduceScatter(dst, src, allsum.Sum) }
+	case "alltoall":
+		srcLen, dstLen, want, call = part*p, part*p, func(i int) int { return value(i/part, me*part+i%part) }, allsum.AllToAll
+	default:
+		must(fmt.Errorf("there is no collective %q", op))
+	}
+	src, rawSrc, freeSrc := buffer[T](g, srcLen)
+	dst, rawDst, freeDst := buffer[T](g, dstLen)
+	defer freeSrc()
+	defer freeDst()
+	for i := range src {
+		src[i] = elem(float32(value(me, i)))
+	}
+	for i := range dst {
+		dst[i] = elem(float32(value(me, i)))
+	}
+
+	batch := func(calls int) float64 {
+		must(g.Do(ctx, allsum.Barrier()))
+		began := time.Now()
+		for range calls {
+			must(g.Do(ctx, call(rawDst, rawSrc)))
+		}
+		seconds := []float64{time.Since(began).Seconds()}
+		must(g.Do(ctx, allsum.AllReduce(seconds, allsum.Max)))
+		return seconds[0] / float64(calls)
+	}
+	calls, each := 1, batch(1)
+	for each = batch(1); each*float64(calls) < batchTime.Seconds()/8; each = batch(calls) {
+		calls *= 4
+	}
+	times := make([]float64, batches)
+	for i := range times {
+		times[i] = batch(max(1, int(batchTime.Seconds()/each)))
+	}
+	for i := range dst {
+		if dst[i] != elem(float32(want(i))) {
+			must(errors.New("wrong result at element " + strconv.Itoa(i)))
+		}
+	}
+	slices.Sort(times)
+	return times[batches/2] * 1e6
+}
