@@ -71,7 +71,7 @@ func (a *Array[T]) Raw() Raw {
 	if a == nil {
 		return Raw{}
 	}
-	return Raw(coll.Seal(a.buf))
+	return Raw(coll.Seal(coll.BufRef(&a.buf)))
 }
 
 // Host returns the memory itself, which must not be touched after Free. It

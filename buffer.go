@@ -20,11 +20,11 @@ type Buffer interface {
 
 // A Raw is a slice or an Array whose element type is known only at run time.
 // It serves generic code, and calls that mix a slice with an Array.
-type Raw coll.Sealed[coll.Buf]
+type Raw coll.Sealed[coll.Ref]
 
 // RawOf returns a Raw that refers to the elements of s.
 func RawOf[T Elem](s []T) Raw {
-	return Raw(coll.Seal(coll.Buf{Ptr: unsafe.Pointer(unsafe.SliceData(s)), Len: len(s), Type: typeOf(reflect.TypeFor[T]())}))
+	return Raw(coll.Seal(coll.SliceRef(unsafe.Pointer(unsafe.SliceData(s)), len(s), typeOf(reflect.TypeFor[T]()))))
 }
 
 var typesByKind = [32]elem.Type{
@@ -41,18 +41,15 @@ func typeOf(t reflect.Type) elem.Type {
 	return typ
 }
 
-// erase describes a Buffer in dst. It relies on the three layouts that a Buffer
-// can have: a slice, a pointer to an array, and a Raw.
-func erase[B Buffer](dst *coll.Buf, b B) {
+// erase forgets a Buffer's type. It tells a slice, a Raw and a pointer to an
+// Array apart by their sizes, which the compiler knows.
+func erase[B Buffer](b B) coll.Ref {
 	switch unsafe.Sizeof(b) {
 	case unsafe.Sizeof([]byte(nil)):
 		s := *(*[]byte)(unsafe.Pointer(&b))
-		dst.Ptr, dst.Len, dst.Type = unsafe.Pointer(unsafe.SliceData(s)), len(s), typeOf(reflect.TypeFor[B]().Elem())
+		return coll.SliceRef(unsafe.Pointer(unsafe.SliceData(s)), len(s), typeOf(reflect.TypeFor[B]().Elem()))
 	case unsafe.Sizeof(Raw{}):
-		*dst = (*coll.Sealed[coll.Buf])(unsafe.Pointer(&b)).Open()
-	default:
-		if a := *(**array)(unsafe.Pointer(&b)); a != nil {
-			*dst = a.buf
-		}
+		return (*coll.Sealed[coll.Ref])(unsafe.Pointer(&b)).Open()
 	}
+	return coll.BufRef(*(**coll.Buf)(unsafe.Pointer(&b))) // an Array starts with its Buf
 }

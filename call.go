@@ -1,6 +1,8 @@
 package allsum
 
 import (
+	"unsafe"
+
 	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/elem"
 )
@@ -11,19 +13,53 @@ import (
 // Where a call has a dst and a src, they must not overlap unless the call is in
 // place: they are the same, or the smaller is this rank's part of the larger.
 // Parts lie end to end in rank order.
-type Call struct{ call coll.Call }
+type Call struct {
+	// Nine words, so that a Call is returned in registers.
+	head              int64 // the root or peer, the operator and the kind
+	dst, src          coll.Ref
+	counts, srcCounts ints
+}
 
-func newCall[B Buffer](kind coll.Kind, dst, src B, op Op, root int) (c Call) {
-	c.call.Kind, c.call.Op, c.call.Root = kind, elem.Op(op), root
-	erase(&c.call.Dst, dst)
-	erase(&c.call.Src, src)
-	return c
+type ints struct {
+	first *int
+	n     int
+}
+
+func intsOf(s []int) ints { return ints{unsafe.SliceData(s), len(s)} }
+
+func head(kind coll.Kind, op Op, root int) int64 {
+	const most = 1<<47 - 1 // so that no root out of range becomes one in range
+	return int64(min(max(root, -most), most))<<16 | int64(op)<<8 | int64(kind)
+}
+
+func newCall[B Buffer](kind coll.Kind, dst, src B, op Op, root int) Call {
+	return Call{head: head(kind, op, root), dst: erase(dst), src: erase(src)}
 }
 
 func newCallV[B Buffer](kind coll.Kind, dst, src B, counts, srcCounts []int, root int) Call {
-	c := newCall(kind, dst, src, 0, root)
-	c.call.Counts, c.call.SrcCounts = counts, srcCounts
-	return c
+	return Call{head(kind, 0, root), erase(dst), erase(src), intsOf(counts), intsOf(srcCounts)}
+}
+
+// unpack describes the call in a zero coll.Call.
+func (c *Call) unpack(to *coll.Call) {
+	to.Kind, to.Op, to.Root = coll.Kind(c.head), elem.Op(c.head>>8), int(c.head>>16)
+	c.src.Load(&to.Src)
+	switch to.Kind {
+	case coll.BroadcastBytes:
+		to.Message = (*[]byte)(c.dst.Buf().Ptr)
+	case coll.AllGatherBytes:
+		to.Messages = (*[][]byte)(c.dst.Buf().Ptr)
+	case coll.AllGatherV, coll.GatherV, coll.ScatterV, coll.AllToAllV:
+		to.Counts, to.SrcCounts = unsafe.Slice(c.counts.first, c.counts.n), unsafe.Slice(c.srcCounts.first, c.srcCounts.n)
+		fallthrough
+	default:
+		c.dst.Load(&to.Dst)
+	}
+}
+
+// messageRef carries the pointer of a Bytes call in the place of its dst.
+func messageRef[T []byte | [][]byte](p *T) coll.Ref {
+	return coll.SliceRef(unsafe.Pointer(p), 0, elem.Uint8)
 }
 
 // AllReduce combines all ranks' buf, element by element, into every rank's buf.
@@ -99,31 +135,25 @@ func AllToAllV[B Buffer](dst, src B, dstCounts, srcCounts []int) Call {
 // A Send may wait for its Recv, so ranks that send to each other issue both
 // halves in one Do. So does a rank that sends to itself.
 func Send[B Buffer](src B, to int) Call {
-	c := Call{coll.Call{Signature: coll.Signature{Kind: coll.Send, Root: to}}}
-	erase(&c.call.Src, src)
-	return c
+	return Call{head: head(coll.Send, 0, to), src: erase(src)}
 }
 
 // Recv receives the next [Send] from one rank into dst.
 func Recv[B Buffer](dst B, from int) Call {
-	c := Call{coll.Call{Signature: coll.Signature{Kind: coll.Recv, Root: from}}}
-	erase(&c.call.Dst, dst)
-	return c
+	return Call{head: head(coll.Recv, 0, from), dst: erase(dst)}
 }
 
 // Barrier ends on no rank before all have reached it.
-func Barrier() Call { return Call{coll.Call{Signature: coll.Signature{Kind: coll.Barrier}}} }
+func Barrier() Call { return Call{head: head(coll.Barrier, 0, 0)} }
 
 // BroadcastBytes makes every rank's *msg equal to the root's, whose length they
 // need not know. It reuses the capacity of *msg. The limit is 4 GiB.
 func BroadcastBytes(msg *[]byte, root int) Call {
-	return Call{coll.Call{Signature: coll.Signature{Kind: coll.BroadcastBytes, Root: root}, Message: msg}}
+	return Call{head: head(coll.BroadcastBytes, 0, root), dst: messageRef(msg)}
 }
 
 // AllGatherBytes sets *dst to a new list of all ranks' src, whose lengths they
 // need not know. The limit is 4 GiB in all.
 func AllGatherBytes(dst *[][]byte, src []byte) Call {
-	c := Call{coll.Call{Signature: coll.Signature{Kind: coll.AllGatherBytes}, Messages: dst}}
-	erase(&c.call.Src, src)
-	return c
+	return Call{head: head(coll.AllGatherBytes, 0, 0), dst: messageRef(dst), src: erase(src)}
 }

@@ -24,7 +24,7 @@ func (g *Group) Abort(cause error) {
 }
 
 // Close waits for this rank's calls, and until the ranks that it sent to have
-// accepted them; it does not wait for those to close too. After a failure it
+// accepted them; only NCCL may wait for those to close too. After a failure it
 // waits for no other rank. It returns the verdict, if there is one, and can be
 // repeated.
 //
@@ -33,7 +33,7 @@ func (g *Group) Abort(cause error) {
 func (g *Group) Close() error {
 	g.closeOnce.Do(func() {
 		g.closing.Store(true)
-		for !g.issuing.CompareAndSwap(false, true) {
+		for !g.tryEnter() {
 			time.Sleep(time.Millisecond) // a call on another goroutine; its timeout bounds this
 		}
 		g.queue.drain()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/cpu"
+	"github.com/allsum-go/allsum/internal/fence"
 	"github.com/allsum-go/allsum/internal/roster"
 )
 
@@ -28,7 +29,7 @@ type Group struct {
 	ledger    *roster.Ledger
 	backend   coll.Backend
 
-	issuing atomic.Bool // held by whoever issues calls, and for good by Close
+	issuing uint32      // 1 while held by whoever issues calls, and for good by Close
 	batch   []coll.Call // the issuer's
 	splits  uint64      // the issuer's
 	watch   watch       // of the calls that are running
@@ -153,20 +154,22 @@ func (g *Group) Err() error {
 // results are ready. Collectives run in order; sends and receives progress
 // beside them and each other. Once Do returns, nothing touches their buffers.
 //
+// On a GPU the sends and receives go first; docs/gpu.md has NCCL's differences.
+//
 // If ctx ends before the calls do, the job ends.
 func (g *Group) Do(ctx context.Context, calls ...Call) error {
 	if err := g.enter(); err != nil {
 		return err
 	}
 	err := g.do(ctx, calls)
-	g.issuing.Store(false)
+	g.exit()
 	return err
 }
 
 var errTwoIssuers = errors.New("another goroutine is issuing a call to this group")
 
 func (g *Group) enter() error {
-	if !g.closing.Load() && g.issuing.CompareAndSwap(false, true) {
+	if !g.closing.Load() && g.tryEnter() {
 		return nil
 	}
 	if g.closing.Load() {
@@ -174,6 +177,10 @@ func (g *Group) enter() error {
 	}
 	return argumentError(g.job.Rank, "", errTwoIssuers)
 }
+
+func (g *Group) tryEnter() bool { return atomic.CompareAndSwapUint32(&g.issuing, 0, 1) }
+
+func (g *Group) exit() { fence.Release(&g.issuing, 0) }
 
 func (g *Group) do(ctx context.Context, calls []Call) (err error) {
 	if g.queue.pending.Load() > 0 {

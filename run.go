@@ -18,14 +18,16 @@ func (g *Group) prepare(batch []coll.Call, calls []Call) ([]coll.Call, error) {
 	pairwise := false
 	for i := range calls {
 		c := &batch[i]
-		*c = calls[i].call
+		calls[i].unpack(c)
 		err := c.Prepare(g.rank, len(g.members))
 		if err == nil && (c.Dst.Block != nil || c.Src.Block != nil) {
 			err = g.hold(c)
 		}
 		if err != nil {
+			err = argumentError(g.job.Rank, c.Kind.String(), err)
+			*c = coll.Call{}
 			release(batch[:i])
-			return batch, argumentError(g.job.Rank, c.Kind.String(), err)
+			return batch, err
 		}
 		pairwise = pairwise || c.Kind.Pairwise()
 	}
@@ -55,7 +57,7 @@ func (g *Group) hold(c *coll.Call) error {
 	return nil
 }
 
-// release lets go of the memory of prepared calls.
+// release lets go of the memory of prepared calls, and leaves them zero.
 func release(batch []coll.Call) {
 	for i := range batch {
 		c := &batch[i]

@@ -18,7 +18,7 @@ func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
 	if err := g.enter(); err != nil {
 		return nil, err
 	}
-	defer g.issuing.Store(false)
+	defer g.exit()
 	if g.queue.pending.Load() > 0 { // started calls go on record under their own names
 		if err := g.do(ctx, nil); err != nil {
 			return nil, err
@@ -71,8 +71,8 @@ func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
 // swap gathers two numbers from each rank.
 func (g *Group) swap(ctx context.Context, a, b int) ([][2]int, error) {
 	flat := make([]int, 2*g.Size())
-	call := AllGather(flat, []int{a, b})
-	call.call.Layout = 1 // so that it matches no AllGather of the user's
+	// With an operator, it matches no AllGather of the user's.
+	call := newCall(coll.AllGather, flat, []int{a, b}, Max, 0)
 	if err := g.do(ctx, []Call{call}); err != nil {
 		return nil, err
 	}

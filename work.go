@@ -16,7 +16,7 @@ func (g *Group) Start(ctx context.Context, calls ...Call) Work {
 		return Work{err: err}
 	}
 	w := g.start(ctx, calls)
-	g.issuing.Store(false)
+	g.exit()
 	return w
 }
 

@@ -67,7 +67,7 @@ type Arg struct{ arg accel.Arg }
 
 // Pointer passes the address of an Array's first element.
 func Pointer[T allsum.Elem](a *allsum.Array[T]) Arg {
-	return Arg{accel.Arg{Buf: coll.Sealed[coll.Buf](a.Raw()).Open()}}
+	return Arg{accel.Arg{Buf: coll.Sealed[coll.Ref](a.Raw()).Open().Buf()}}
 }
 
 // Scalar passes a value. Its type must have the size of the kernel's

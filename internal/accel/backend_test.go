@@ -208,7 +208,7 @@ func TestCallsWaitForKernels(t *testing.T) {
 			return err
 		}
 		data := r.array(0, 0)
-		second := accel.Arg{Buf: coll.Sealed[coll.Buf](data.Slice(1, 2).Raw()).Open()}
+		second := accel.Arg{Buf: coll.Sealed[coll.Ref](data.Slice(1, 2).Raw()).Open().Buf()}
 		if err := r.dev.Launch(kernel, driver.Grid{}, []accel.Arg{{Size: 1, Bits: 1}, second, {Size: 4, Bits: 20}}); err != nil {
 			return err
 		}

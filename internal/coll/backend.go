@@ -85,8 +85,9 @@ type Team struct {
 	Logger     *slog.Logger // never nil
 
 	// Host is the group's CPU backend, which the new backend takes over: it
-	// passes every Run on, whole, and Close and Abort too. Host carries out the
-	// calls on host memory, and for a call on a GPU only compares signatures.
+	// passes on every call, in order, and Close and Abort too. Host carries out the
+	// calls on host memory, and for a call on a GPU only compares signatures. In
+	// such a call's place it may be given another with the same Tag.
 	Host Backend
 	// Exchange gathers one message from each rank. It works only within Connect.
 	Exchange func(mine []byte) ([][]byte, error)

@@ -46,6 +46,36 @@ func (b *Buf) Slice(from, to int) Buf {
 	return part
 }
 
+// A Ref is a Buf in two words, so that it travels in registers.
+type Ref struct {
+	ptr unsafe.Pointer // the first element of a slice, or a Buf
+	// For a slice, its length and type; for a Buf, 0.
+	shape uint64
+}
+
+// SliceRef refers to n elements.
+func SliceRef(first unsafe.Pointer, n int, typ elem.Type) Ref {
+	return Ref{first, uint64(n)<<8 | uint64(typ)}
+}
+
+// BufRef refers to a Buf, which may be nil.
+func BufRef(b *Buf) Ref { return Ref{ptr: unsafe.Pointer(b)} }
+
+// Load describes in a zero Buf what r refers to.
+func (r Ref) Load(b *Buf) {
+	if r.shape != 0 {
+		b.Ptr, b.Len, b.Type = r.ptr, int(r.shape>>8), elem.Type(r.shape)
+	} else if r.ptr != nil {
+		*b = *(*Buf)(r.ptr)
+	}
+}
+
+// Buf returns what r refers to.
+func (r Ref) Buf() (b Buf) {
+	r.Load(&b)
+	return b
+}
+
 // A Block is one allocation, which Arrays view.
 type Block struct {
 	Size int // in bytes
@@ -90,10 +120,10 @@ func (b *Block) Retired() bool { return b.users.Load() < 0 }
 
 // A Sealed holds a value out of users' sight. A public type is defined as a
 // Sealed, so that allsum's packages can convert it and look inside.
-type Sealed[T Buf | *DeviceRef] struct{ value T }
+type Sealed[T Ref | *DeviceRef] struct{ value T }
 
 // Seal wraps a value.
-func Seal[T Buf | *DeviceRef](value T) Sealed[T] { return Sealed[T]{value} }
+func Seal[T Ref | *DeviceRef](value T) Sealed[T] { return Sealed[T]{value} }
 
 // Open returns the wrapped value.
 func (s Sealed[T]) Open() T { return s.value }

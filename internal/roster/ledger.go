@@ -3,9 +3,11 @@ package roster
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/fence"
 )
 
 // runAhead is the most collectives in a row that a rank finishes without
@@ -39,7 +41,10 @@ type Ledger struct {
 	members []int         // nil: all ranks of the job
 	settle  chan struct{} // the roster's signal that settled has grown
 
-	mu sync.Mutex
+	ended uint32 // begun, as of the last End
+
+	mu            sync.Mutex // taken by lock
+	begun, booked uint32     // count Begin, and the Ends that lock has seen
 	// Counts of collectives: those begun, those over, those known here to be
 	// accepted by all ranks, and those known to be over on all.
 	issued, done, confirmed, settled uint64
@@ -62,7 +67,7 @@ type Ledger struct {
 // Within files the calls from now on under the name of a method, which takes
 // the next number if numbered. An empty name ends that.
 func (l *Ledger) Within(name string, numbered bool) {
-	l.mu.Lock()
+	l.lock()
 	defer l.mu.Unlock()
 	if l.within = name; numbered {
 		l.seq++
@@ -72,8 +77,8 @@ func (l *Ledger) Within(name string, numbered bool) {
 // Begin enters prepared calls, and sets the Tag and Confirm of each collective.
 func (l *Ledger) Begin(calls []coll.Call) {
 	now := time.Duration(l.roster.clock.Load())
-	l.mu.Lock()
-	l.turn++
+	l.lock()
+	l.turn, l.begun = l.turn+1, l.begun+1
 	for i := range calls {
 		c := &calls[i]
 		if c.Kind.Pairwise() {
@@ -95,7 +100,8 @@ func (l *Ledger) Begin(calls []coll.Call) {
 		}
 		l.recent = l.recent[:len(l.recent)+1]
 		r := &l.recent[len(l.recent)-1]
-		r.Index, r.Seq, r.Signature, r.Within, r.At = l.issued, l.seq, c.Signature, l.within, now
+		r.Index, r.Seq, r.Within, r.At = l.issued, l.seq, l.within, now
+		r.Signature = c.Signature
 	}
 	l.mu.Unlock()
 }
@@ -107,7 +113,7 @@ func (l *Ledger) open() []Record {
 
 // Next implements part of coll.Watch.
 func (l *Ledger) Next() {
-	l.mu.Lock()
+	l.lock()
 	defer l.mu.Unlock()
 	r := &l.recent[len(l.recent)-int(l.issued-l.done)]
 	l.turn, l.done = l.turn+2, l.done+1
@@ -117,16 +123,20 @@ func (l *Ledger) Next() {
 }
 
 // End notes that the calls of the last Begin succeeded.
-func (l *Ledger) End() {
+func (l *Ledger) End() { fence.Release(&l.ended, l.begun) }
+
+// lock takes mu, and books an End, which does not take the time to.
+func (l *Ledger) lock() {
 	l.mu.Lock()
-	l.turn++
-	l.done, l.confirmed = l.issued, l.confirming
-	l.mu.Unlock()
+	if l.booked != l.begun && atomic.LoadUint32(&l.ended) == l.begun {
+		l.booked, l.turn = l.begun, l.turn+1
+		l.done, l.confirmed = l.issued, l.confirming
+	}
 }
 
 // Blocked implements part of coll.Watch.
 func (l *Ledger) Blocked(sends, recvs []int) {
-	l.mu.Lock()
+	l.lock()
 	defer l.mu.Unlock()
 	l.naps++
 	l.sends, l.recvs = append(l.sends[:0], sends...), append(l.recvs[:0], recvs...)
@@ -134,7 +144,7 @@ func (l *Ledger) Blocked(sends, recvs []int) {
 
 // Closing notes that this rank will issue no more calls.
 func (l *Ledger) Closing() {
-	l.mu.Lock()
+	l.lock()
 	defer l.mu.Unlock()
 	l.closing, l.turn = true, (l.turn+2)|1
 }
@@ -153,13 +163,13 @@ func (l *Ledger) Settle() {
 }
 
 func (l *Ledger) unsettled() bool {
-	l.mu.Lock()
+	l.lock()
 	defer l.mu.Unlock()
 	return l.closing && max(l.confirmed, l.settled) < l.issued
 }
 
 func (l *Ledger) settleThrough(n uint64) {
-	l.mu.Lock()
+	l.lock()
 	defer l.mu.Unlock()
 	if n > l.settled {
 		l.settled = n
@@ -190,7 +200,7 @@ func (l *Ledger) JobRank(rank int) int {
 // age returns how long the call in progress has lasted, to within a tick. The
 // roster times calls by looking, so that a call need not read a clock.
 func (l *Ledger) age(now time.Time) (age time.Duration, busy bool) {
-	l.mu.Lock()
+	l.lock()
 	turn := l.turn
 	l.mu.Unlock()
 	if turn != l.seenTurn {
@@ -202,7 +212,7 @@ func (l *Ledger) age(now time.Time) (age time.Duration, busy bool) {
 func (l *Ledger) status(now time.Time) GroupStatus {
 	age, _ := l.age(now)
 	unsettled := l.unsettled()
-	l.mu.Lock()
+	l.lock()
 	defer l.mu.Unlock()
 	// Of several collectives issued together, those not yet begun do not count.
 	begun, recent := min(l.issued, l.done+1), l.open()

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/allsum-go/allsum/internal/fence"
 )
 
 // A letter is one cache line: the flag, the tag, and a small body or the place
@@ -51,7 +53,7 @@ func (e *Peer) hasRead(number uint64) bool {
 func (e *Peer) seal(l *letter, tag uint64, size uint32) {
 	l.size, l.tag = size, tag
 	e.posted++
-	publish(&l.stamp, uint32(e.posted))
+	fence.Release(&l.stamp, uint32(e.posted))
 	e.wake()
 }
 
@@ -125,7 +127,7 @@ func (e *Peer) Release() bool {
 		atomic.StoreUint32(&e.inDesk.read, e.taken-1) // no news, but orders the load after those of the body
 		intact = atomic.LoadUint32(&e.door.failed) == 0
 	}
-	publish(&e.inDesk.read, e.taken)
+	fence.Release(&e.inDesk.read, e.taken)
 	e.wake()
 	return intact
 }

@@ -1,6 +1,10 @@
 package shm
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+
+	"github.com/allsum-go/allsum/internal/fence"
+)
 
 // A Pipe is a stream of bytes to a peer and one from it. They are apart from
 // the letters, so a message that nobody has asked for yet holds up no collective.
@@ -32,7 +36,7 @@ func (p *Pipe) Write(head, body []byte) (int, error) {
 		total += len(data)
 	}
 	if total > 0 {
-		publish(&desk.filled, p.filled)
+		fence.Release(&desk.filled, p.filled)
 		p.peer.wake()
 	} else {
 		p.peer.holdsUp()
@@ -48,7 +52,7 @@ func (p *Pipe) Read(dst []byte) (int, error) {
 		n := copy(dst, p.in[int(p.drained)&(len(p.in)-1):])
 		copy(dst[n:], p.in)
 		p.drained += uint32(len(dst))
-		publish(&desk.drained, p.drained)
+		fence.Release(&desk.drained, p.drained)
 		p.peer.wake()
 	} else {
 		p.peer.holdsUp()
@@ -59,7 +63,7 @@ func (p *Pipe) Read(dst []byte) (int, error) {
 // Ack tells the peer that one more of its messages was accepted.
 func (p *Pipe) Ack() {
 	p.acks++
-	publish(&p.peer.inDesk.acked, p.acks)
+	fence.Release(&p.peer.inDesk.acked, p.acks)
 	p.peer.wake()
 }
 
