@@ -7,10 +7,8 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"math/rand/v2"
 	"net"
 	"os"
@@ -23,76 +21,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/allsum-go/allsum"
-	"github.com/allsum-go/allsum/internal/fault"
 	"github.com/allsum-go/allsum/internal/lab"
 )
-
-// A Program is what each rank runs, with the arguments of its Job.
-type Program func(ctx context.Context, cfg allsum.Config, args []string) error
-
-// Joined makes a Program that joins, runs f, and closes the group.
-func Joined(f func(ctx context.Context, g *allsum.Group, args []string) error) Program {
-	return func(ctx context.Context, cfg allsum.Config, args []string) error {
-		g, err := allsum.Join(ctx, cfg)
-		if err != nil {
-			return err
-		}
-		if err = f(ctx, g, args); err != nil {
-			g.Abort(err)
-		}
-		return cmp.Or(err, g.Close())
-	}
-}
-
-const programVariable = "ALLSUM_TEST_PROGRAM"
-
-// Serve, first thing in TestMain, runs a program and exits if this process is a rank.
-func Serve(programs map[string]Program) {
-	name := os.Getenv(programVariable)
-	if name == "" {
-		return
-	}
-	go func() { // a rank does not outlive its test
-		_, _ = io.Copy(io.Discard, os.Stdin)
-		os.Exit(1)
-	}()
-	cfg, err := allsum.FromEnv()
-	if err == nil {
-		cfg.Logger = slog.New(slog.NewTextHandler(os.Stderr, nil))
-		err = programs[name](context.Background(), cfg, os.Args[1:])
-	}
-	outcome := Outcome{Reported: true, At: time.Now()}
-	if err != nil {
-		outcome.Text = err.Error()
-	}
-	if e, ok := errors.AsType[*allsum.Error](err); ok {
-		outcome.Kind, outcome.Culprits, outcome.Seq, outcome.Call = e.Err.Error(), e.Culprits, e.Seq, e.Call
-	}
-	if f, ok := errors.AsType[*fault.Fault](err); ok {
-		outcome.Reason = f.Reason
-	}
-	line, _ := json.Marshal(outcome) // it holds nothing that JSON cannot
-	fmt.Printf("%s\n", line)
-	os.Exit(0)
-}
-
-// Say tells the test that this rank has reached a point. See [Rank.Await].
-func Say(word string) { fmt.Println(word) }
-
-// An Outcome is how a rank ended.
-type Outcome struct {
-	Reported bool      // false if it crashed or was killed
-	At       time.Time // when its program returned
-	Text     string    // of its error, if any
-
-	// From an *allsum.Error.
-	Kind     string
-	Culprits []int
-	Seq      uint64
-	Call     string
-	Reason   fault.Reason
-}
 
 // A Job describes ranks to start.
 type Job struct {
@@ -112,6 +42,7 @@ type Rank struct {
 	t       testing.TB
 	name    string
 	cmd     *exec.Cmd
+	stdin   io.Writer
 	words   chan string
 	outcome Outcome
 	stderr  lockedBuffer
@@ -136,6 +67,14 @@ func FreeAddr(t testing.TB) string {
 // Start starts one rank, with more variables.
 func (j *Job) Start(t testing.TB, rank int, env ...string) *Rank {
 	t.Helper()
+	r := j.Hold(t, rank, env...)
+	r.Tell()
+	return r
+}
+
+// Hold starts the process of one rank, whose program then waits for [Release].
+func (j *Job) Hold(t testing.TB, rank int, env ...string) *Rank {
+	t.Helper()
 	self, err := os.Executable()
 	if err != nil {
 		t.Fatal(err)
@@ -156,7 +95,7 @@ func (j *Job) Start(t testing.TB, rank int, env ...string) *Rank {
 		fmt.Sprint("RANK=", rank), fmt.Sprint("WORLD_SIZE=", j.Size), "GORACE=atexit_sleep_ms=0 halt_on_error=1")
 	r.cmd.Env = append(append(r.cmd.Env, j.Env...), env...)
 	r.cmd.Stderr = &r.stderr
-	_, inErr := r.cmd.StdinPipe()
+	stdin, inErr := r.cmd.StdinPipe()
 	stdout, outErr := r.cmd.StdoutPipe()
 	if err := cmp.Or(inErr, outErr); err != nil {
 		t.Fatal(err)
@@ -164,9 +103,22 @@ func (j *Job) Start(t testing.TB, rank int, env ...string) *Rank {
 	if err := r.cmd.Start(); err != nil {
 		t.Fatal(err)
 	}
+	r.stdin = stdin
 	go r.follow(stdout)
 	t.Cleanup(func() { cancel(); <-r.done })
 	return r
+}
+
+// Release lets held ranks begin together, so that the time it takes to start a
+// process does not count against their timeouts.
+func Release(ranks ...*Rank) {
+	for _, r := range ranks {
+		r.t.Helper()
+		r.Await(readyWord)
+	}
+	for _, r := range ranks {
+		r.Tell()
+	}
 }
 
 // StartAll starts every rank.
@@ -174,8 +126,9 @@ func (j *Job) StartAll(t testing.TB) []*Rank {
 	t.Helper()
 	ranks := make([]*Rank, j.Size)
 	for rank := range ranks {
-		ranks[rank] = j.Start(t, rank)
+		ranks[rank] = j.Hold(t, rank)
 	}
+	Release(ranks...)
 	return ranks
 }
 
@@ -210,6 +163,9 @@ func (r *Rank) Await(prefix string) string {
 	return ""
 }
 
+// Tell lets the rank go on from its next [Hear].
+func (r *Rank) Tell() { _, _ = r.stdin.Write([]byte{'\n'}) } // it may have ended
+
 // Signal sends the process a signal.
 func (r *Rank) Signal(sig syscall.Signal) { _ = r.cmd.Process.Signal(sig) } // it may have ended
 
@@ -220,6 +176,16 @@ func (r *Rank) PID() int { return r.cmd.Process.Pid }
 func (r *Rank) Wait() Outcome {
 	<-r.done
 	return r.outcome
+}
+
+// EndsWithin reports whether the process ends in so much time.
+func (r *Rank) EndsWithin(d time.Duration) bool {
+	select {
+	case <-r.done:
+		return true
+	case <-time.After(d):
+		return false
+	}
 }
 
 // Succeeds waits, and fails the test unless the program returned nil.
