@@ -48,6 +48,10 @@ type Config struct {
 	// in a call or not. Zero means 20 seconds, and a negative value no limit.
 	Silence time.Duration
 
+	// CallSites records the file and line of each Do, Start and Split, for errors
+	// and for allsum status. That adds a look at the stack to each.
+	CallSites bool
+
 	// Logger hears for whom a rank is kept waiting, at level Warn, and details at
 	// level Debug. If it is nil, nothing is logged.
 	Logger *slog.Logger
@@ -58,8 +62,9 @@ type Config struct {
 // It understands RANK, WORLD_SIZE, LOCAL_RANK, MASTER_ADDR and MASTER_PORT, as
 // torchrun and allsum run set them, and the variables of Slurm, Open MPI and
 // MPICH. With none of those it describes a group of one. It also reads
-// ALLSUM_INTERFACE, ALLSUM_TRANSPORT, ALLSUM_JOB_ID, ALLSUM_TIMEOUT and
-// ALLSUM_SILENCE; the last two are seconds, or a duration such as "2m".
+// ALLSUM_INTERFACE, ALLSUM_TRANSPORT, ALLSUM_JOB_ID, ALLSUM_CALL_SITES (1 or 0),
+// ALLSUM_TIMEOUT and ALLSUM_SILENCE; the last two are seconds, or a duration
+// such as "2m".
 //
 // A bad value is an error that quotes it and wraps [ErrConfig].
 func FromEnv() (Config, error) {
@@ -71,7 +76,7 @@ func FromEnv() (Config, error) {
 	return Config{
 		Rank: job.Rank, Size: job.Size, LocalRank: job.LocalRank, LocalSize: job.LocalSize,
 		Addr: job.Addr, ExternalStore: job.ExternalStore, JobID: job.ID,
-		Interface: s.Interface, Transport: s.Transport, Timeout: s.Timeout, Silence: s.Silence,
+		Interface: s.Interface, Transport: s.Transport, Timeout: s.Timeout, Silence: s.Silence, CallSites: s.CallSites,
 	}, nil
 }
 

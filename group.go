@@ -34,6 +34,7 @@ type Group struct {
 	splits  uint64      // the issuer's
 	watch   watch       // of the calls that are running
 	queue   queue
+	sites
 
 	closing   atomic.Bool
 	closeOnce sync.Once
@@ -161,6 +162,9 @@ func (g *Group) Do(ctx context.Context, calls ...Call) error {
 	if err := g.enter(); err != nil {
 		return err
 	}
+	if g.job.CallSites {
+		g.locate()
+	}
 	err := g.do(ctx, calls)
 	g.exit()
 	return err
@@ -188,6 +192,9 @@ func (g *Group) do(ctx context.Context, calls []Call) (err error) {
 	}
 	if g.batch, err = g.prepare(g.batch, calls); err != nil {
 		return err
+	}
+	if g.site != "" {
+		g.ledger.Locate(g.site)
 	}
 	return g.run(ctx, g.batch)
 }

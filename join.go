@@ -58,6 +58,9 @@ func (j *job) join(ctx context.Context, local []netip.Addr) (*Group, error) {
 		Rank: j.Rank, Hosts: names, Network: network, Timeout: j.Timeout, Silence: j.Silence, Logger: j.Logger,
 	})
 	j.cleanup = append(j.cleanup, j.roster.Close)
+	if j.mesh != nil {
+		j.mesh.Answer(j.roster.Describe)
+	}
 
 	g := j.newGroup(0, nil)
 	if !g.localRanksClash() {

@@ -19,6 +19,9 @@ func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
 		return nil, err
 	}
 	defer g.exit()
+	if g.job.CallSites {
+		g.locate()
+	}
 	if g.queue.pending.Load() > 0 { // started calls go on record under their own names
 		if err := g.do(ctx, nil); err != nil {
 			return nil, err

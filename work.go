@@ -15,6 +15,9 @@ func (g *Group) Start(ctx context.Context, calls ...Call) Work {
 	if err := g.enter(); err != nil {
 		return Work{err: err}
 	}
+	if g.job.CallSites {
+		g.locate()
+	}
 	w := g.start(ctx, calls)
 	g.exit()
 	return w
@@ -88,6 +91,7 @@ type task struct {
 	number uint64
 	ctx    context.Context
 	batch  []coll.Call
+	site   string
 	done   chan struct{} // made only if asked for
 	next   *task
 }
@@ -105,6 +109,7 @@ func (g *Group) start(ctx context.Context, calls []Call) Work {
 		return Work{err: err}
 	}
 	q.started++
+	t.site = g.site
 	q.spare, t.next, t.number, t.ctx = t.next, nil, q.started, ctx
 	if q.first == nil {
 		q.first = t
@@ -132,6 +137,9 @@ func (g *Group) work() {
 			continue
 		}
 		q.mu.Unlock()
+		if t.site != "" {
+			g.ledger.Locate(t.site)
+		}
 		err := g.run(t.ctx, t.batch)
 		q.mu.Lock()
 		if q.finished++; err == nil {

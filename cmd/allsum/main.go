@@ -18,6 +18,7 @@ func commands() []*cobra.Command {
 	return []*cobra.Command{
 		newCheckCommand(),
 		newRunCommand(),
+		newStatusCommand(),
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 type Settings struct {
 	Interface, Transport string
 	Timeout, Silence     time.Duration
+	CallSites            bool
 }
 
 // ReadSettings reads them. An error quotes the variable and its value.
@@ -19,6 +20,9 @@ func ReadSettings(getenv func(string) string) (s Settings, err error) {
 	s.Interface, s.Transport = getenv("ALLSUM_INTERFACE"), getenv("ALLSUM_TRANSPORT")
 	if !ValidTransport(s.Transport) {
 		return s, fmt.Errorf("ALLSUM_TRANSPORT=%q: want auto or tcp", s.Transport)
+	}
+	if s.CallSites, err = strconv.ParseBool(cmp.Or(strings.TrimSpace(getenv("ALLSUM_CALL_SITES")), "0")); err != nil {
+		return s, fmt.Errorf("ALLSUM_CALL_SITES=%q: want 1 or 0", getenv("ALLSUM_CALL_SITES"))
 	}
 	if s.Timeout, err = duration(getenv, "ALLSUM_TIMEOUT"); err == nil {
 		s.Silence, err = duration(getenv, "ALLSUM_SILENCE")

@@ -98,7 +98,7 @@ var errStranger = errors.New("something else listens there")
 
 func (e *Endpoint) greet(ctx context.Context, addr netip.AddrPort, route Route) (net.Conn, error) {
 	var dialer net.Dialer
-	if route.Lane == Control {
+	if route.Lane == Control || route.Lane == observer {
 		dialer.Control = func(_, _ string, raw syscall.RawConn) error {
 			return raw.Control(func(fd uintptr) {
 				_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_MAXSEG, controlSegment) // a help, not a need

@@ -21,6 +21,7 @@ const (
 	Control    Lane = iota // the roster's
 	Collective             // a group's collectives, both ways
 	Pair                   // a group's sends, from the rank that dialled
+	observer               // a question from outside the job
 )
 
 // A Route names a connection at one of its ends.
@@ -50,6 +51,9 @@ type Endpoint struct {
 	mu     sync.Mutex
 	addrs  [][]netip.AddrPort // by rank, the likeliest first
 	parked map[Route]net.Conn // data connections that no group has claimed yet
+
+	describing sync.Mutex
+	describe   func() []byte // for observers
 }
 
 // Listen opens a free port, on loopback alone or on every interface.
@@ -117,6 +121,10 @@ func (e *Endpoint) admit(conn net.Conn) bool {
 		return false
 	}
 	if _, err := io.ReadFull(conn, wire[:1]); err != nil || !stop() {
+		return false
+	}
+	if h.lane == observer {
+		e.answer(ctx, conn)
 		return false
 	}
 	if h.lane == Control {

@@ -37,5 +37,5 @@ func parseHello(wire [helloSize]byte) (h hello, ok bool) {
 	b = b[1+copy(h.job[:], b[1:]):]
 	h.from, h.to = int(binary.LittleEndian.Uint32(b)), int(binary.LittleEndian.Uint32(b[4:]))
 	h.group = binary.LittleEndian.Uint64(b[8:])
-	return h, string(wire[:len(helloMagic)]) == helloMagic && h.lane <= Pair
+	return h, string(wire[:len(helloMagic)]) == helloMagic && h.lane <= observer
 }

@@ -27,7 +27,8 @@ type chair struct {
 	key    mesh.JobKey
 	client *store.Client
 	roll   roll
-	read   int // bytes of the log
+	read   int  // bytes of the log
+	posted bool // the job's notice
 
 	closing context.Context
 	stop    context.CancelFunc
@@ -155,7 +156,11 @@ func (c *chair) readLog(ctx context.Context) error {
 // conflict it also stays for the ranks that are still to come.
 func (c *chair) announce(ctx context.Context, outcome *fault.Fault) error {
 	if outcome == nil {
-		if err := c.client.Set(ctx, c.keys.table(c.key), encode(c.roll.table())); err != nil {
+		table := encode(c.roll.table())
+		if err := c.client.Set(ctx, c.keys.table(c.key), table); err != nil {
+			return err
+		}
+		if err := c.post(ctx, table); err != nil {
 			return err
 		}
 		c.withdraw(ctx)

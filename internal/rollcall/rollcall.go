@@ -60,6 +60,7 @@ type Job struct {
 	Cards []Card     // by rank
 	Store netip.Addr // where this rank reached the store
 
+	addr   string // of the store
 	server *store.Server
 	chair  *chair
 }
@@ -69,6 +70,9 @@ type Job struct {
 func (j *Job) Close() {
 	if j.chair != nil {
 		j.chair.close()
+		if j.server == nil {
+			j.chair.unpost(j.addr)
+		}
 	}
 	if j.server != nil {
 		j.server.Close()
@@ -81,8 +85,8 @@ const rivalPatience = 2 * time.Second
 
 // Join takes part until the job has formed or ctx ends.
 func Join(ctx context.Context, cfg Config) (*Job, *fault.Fault) {
-	job := new(Job)
-	a := &attendee{Config: cfg, keys: keys("allsum/" + cfg.JobID + "/"), id: rand.Text(), job: job, began: time.Now()}
+	job := &Job{addr: cfg.Addr}
+	a := &attendee{Config: cfg, keys: jobKeys(cfg.JobID), id: rand.Text(), job: job, began: time.Now()}
 	if cfg.Rank == 0 {
 		addr := cfg.Addr
 		if cfg.Listen != "" {

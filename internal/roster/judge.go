@@ -73,6 +73,9 @@ func (e *evidence) during(f *fault.Fault, witnesses []int) *fault.Fault {
 	}
 	if best != nil {
 		f.Seq, f.Call = best.current()
+		if at := best.inProgress().at(); at != "" {
+			f.Text += "; the call is" + at
+		}
 	}
 	return f
 }
@@ -227,11 +230,11 @@ func (e *evidence) dispute(id uint64, members []int, index uint64) (*fault.Fault
 			if recordOf(i).Within != recordOf(largest).Within {
 				field = "collective"
 			}
-			odd = append(odd, fmt.Sprintf("%s called %v", e.name(camps[i]...), recordOf(i)))
+			odd = append(odd, fmt.Sprintf("%s called %v%s", e.name(camps[i]...), recordOf(i), recordOf(i).at()))
 		}
 	}
 	f := &fault.Fault{Reason: fault.Mismatch, Culprits: culprits, Seq: recordOf(largest).Seq, Call: recordOf(largest).String()}
-	f.Text = fmt.Sprintf("the %s differs: %s; %s called %s", field, strings.Join(odd, "; "), ranges.Ranks(camps[largest]), f.Call)
+	f.Text = fmt.Sprintf("the %s differs: %s; %s called %s", field, strings.Join(odd, "; "), ranges.Ranks(camps[largest]), f.Call+recordOf(largest).at())
 	switch {
 	case len(voters) == len(members):
 		return f, certain

@@ -24,6 +24,7 @@ type Record struct {
 	Signature coll.Signature
 	Within    string        `json:",omitempty"` // the public method that issued it, if not Do
 	At        time.Duration // on the roster's clock; in a Status, how long ago
+	Site      string        `json:",omitempty"` // only in a Status: where the program made the call
 }
 
 func (r *Record) String() string {
@@ -53,15 +54,16 @@ type Ledger struct {
 	recent                           []Record
 	within                           string
 	turn                             uint64 // counts Begin and End, so it is odd during a call
-	pair                             coll.Signature
 	closing                          bool
 	sends, recvs                     []int
 	naps                             uint64
+	flight
 
 	// The roster's goroutine alone uses these.
-	seenTurn uint64
-	seenAt   time.Time
-	loggedAt time.Time
+	seenTurn    uint64
+	seenAt      time.Time
+	loggedAt    time.Time
+	sampledTurn uint64
 }
 
 // Within files the calls from now on under the name of a method, which takes
@@ -82,7 +84,7 @@ func (l *Ledger) Begin(calls []coll.Call) {
 	for i := range calls {
 		c := &calls[i]
 		if c.Kind.Pairwise() {
-			l.pair = c.Signature
+			l.notePair(c, now)
 			continue
 		}
 		if l.issued++; l.within == "" {
@@ -96,7 +98,7 @@ func (l *Ledger) Begin(calls []coll.Call) {
 			l.confirming, c.Confirm = l.issued, true
 		}
 		if len(l.recent) == cap(l.recent) {
-			l.recent = slices.Grow(append(l.recent[:0], l.open()...), runAhead)
+			l.recent = slices.Grow(append(l.recent[:0], l.kept()...), runAhead)
 		}
 		l.recent = l.recent[:len(l.recent)+1]
 		r := &l.recent[len(l.recent)-1]
@@ -116,7 +118,7 @@ func (l *Ledger) Next() {
 	l.lock()
 	defer l.mu.Unlock()
 	r := &l.recent[len(l.recent)-int(l.issued-l.done)]
-	l.turn, l.done = l.turn+2, l.done+1
+	l.turn, l.done, l.nexts = l.turn+2, l.done+1, l.nexts+1
 	if r.Signature.Confirms() {
 		l.confirmed = l.done
 	}
@@ -218,8 +220,9 @@ func (l *Ledger) status(now time.Time) GroupStatus {
 	begun, recent := min(l.issued, l.done+1), l.open()
 	s := GroupStatus{
 		ID: l.id, Members: l.members, Issued: begun, Done: l.done, Recent: slices.Clone(recent[:len(recent)-int(l.issued-begun)]),
-		Turn: l.turn, Closing: l.closing, Settling: unsettled, Naps: l.naps, Pair: l.pair,
+		Turn: l.turn, Closing: l.closing, Settling: unsettled, Naps: l.naps,
 	}
+	l.annotate(&s, now.Sub(l.roster.epoch))
 	if l.turn == l.seenTurn {
 		s.Age = age
 	}

@@ -54,6 +54,7 @@ type Roster struct {
 	// The goroutine of loop alone uses the rest.
 	overlay
 	inquiry
+	sampler
 	ledgers  []*Ledger
 	ends     []End
 	timer    *time.Timer
@@ -151,6 +152,7 @@ func (r *Roster) tick() {
 	}
 	r.repair()
 	r.beat(now)
+	r.sample(now)
 	next = min(next, r.watchCalls(now))
 	r.review(now)
 	if r.asking() {

@@ -3,7 +3,6 @@ package roster
 import (
 	"time"
 
-	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/fault"
 )
 
@@ -28,13 +27,13 @@ type GroupStatus struct {
 	Members      []int `json:",omitempty"`
 	Issued, Done uint64
 	Recent       []Record
-	Turn         uint64         // odd during a call
-	Age          time.Duration  // of that turn
-	Pair         coll.Signature // the last Send or Recv issued
-	Sends, Recvs []int          `json:",omitempty"` // whom unfinished ones wait for
-	Naps         uint64         // grows each time the rank has tried those again
-	Closing      bool           `json:",omitempty"`
-	Settling     bool           `json:",omitempty"` // waits for the others to finish its collectives
+	Turn         uint64        // odd during a call
+	Age          time.Duration // of that turn
+	Pair         *Record       `json:",omitempty"` // the last Send or Recv, or one that is unfinished; Index counts the collectives before it
+	Sends, Recvs []int         `json:",omitempty"` // whom unfinished ones wait for
+	Naps         uint64        // grows each time the rank has tried those again
+	Closing      bool          `json:",omitempty"`
+	Settling     bool          `json:",omitempty"` // waits for the others to finish its collectives
 }
 
 func (s *Status) group(id uint64) *GroupStatus {
@@ -64,7 +63,7 @@ func (g *GroupStatus) current() (seq uint64, call string) {
 	if r := g.record(g.Issued); r != nil {
 		seq = r.Seq
 	}
-	if g.Closing {
+	if g.Closing || g.Pair == nil {
 		return seq, "close"
 	}
 	return seq, g.Pair.String()

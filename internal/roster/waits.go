@@ -213,16 +213,19 @@ func (e *evidence) doing(rank int) string {
 		if g.busy() {
 			seq, call := g.current()
 			if g.Issued == g.Done {
-				return "in " + call
+				return "in " + call + g.inProgress().at()
 			}
-			return fmt.Sprintf("in call %d, %s", seq, call)
+			return fmt.Sprintf("in call %d, %s%s", seq, call, g.inProgress().at())
 		}
-		if r := g.record(g.Issued); r != nil && (last == nil || r.At < last.At) {
+		if r := g.last(); r != nil && (last == nil || r.At < last.At) {
 			last = r
 		}
+	}
+	if last != nil && last.Signature.Kind.Pairwise() {
+		return fmt.Sprintf("alive but late; its last was %v%s, %v ago", last, last.at(), last.At.Round(time.Second))
 	}
 	if last == nil || last.Seq == 0 {
 		return "alive but late; it has made no collective call"
 	}
-	return fmt.Sprintf("alive but late; its last was call %d, %v, %v ago", last.Seq, last, last.At.Round(time.Second))
+	return fmt.Sprintf("alive but late; its last was call %d, %v%s, %v ago", last.Seq, last, last.at(), last.At.Round(time.Second))
 }
