@@ -33,7 +33,7 @@ func (g *Group) Abort(cause error) {
 func (g *Group) Close() error {
 	g.closeOnce.Do(func() {
 		g.closing.Store(true)
-		for !g.tryEnter() {
+		for !g.issuing.TryLock() {
 			time.Sleep(time.Millisecond) // a call on another goroutine; its timeout bounds this
 		}
 		g.queue.drain()

@@ -29,7 +29,7 @@ type Group struct {
 	ledger    *roster.Ledger
 	backend   coll.Backend
 
-	issuing uint32      // 1 while held by whoever issues calls, and for good by Close
+	issuing fence.Lock  // held by whoever issues calls, and for good by Close
 	batch   []coll.Call // the issuer's
 	splits  uint64      // the issuer's
 	watch   watch       // of the calls that are running
@@ -73,6 +73,16 @@ func (g *Group) mates() []int {
 	return mates
 }
 
+// crowded reports whether the ranks are all on one host, and outnumber its cores.
+func (g *Group) crowded() bool {
+	var sets [][]byte
+	for _, rank := range g.members {
+		sets = append(sets, g.job.cards[rank].Cores)
+	}
+	cores := cpu.CountCores(sets)
+	return slices.Max(g.hosts) == 0 && cores > 0 && cores < g.Size()
+}
+
 // connect sets up the backends, and returns once all ranks have. The calls that
 // it makes go on record under the given name.
 func (g *Group) connect(ctx context.Context, name string, region uint64) error {
@@ -82,6 +92,7 @@ func (g *Group) connect(ctx context.Context, name string, region uint64) error {
 	me := j.cards[j.Rank]
 	host, err := cpu.New(cpu.Config{
 		Rank: g.rank, Group: g.id, Members: g.members, Sharing: g.sharing, Heap: j.heap, Region: region, Mesh: j.mesh,
+		Crowded: g.crowded(),
 		Goroutines: slices.ContainsFunc(g.members, func(rank int) bool {
 			return rank != j.Rank && j.cards[rank].Host == me.Host && j.cards[rank].PID == me.PID
 		}),
@@ -166,14 +177,14 @@ func (g *Group) Do(ctx context.Context, calls ...Call) error {
 		g.locate()
 	}
 	err := g.do(ctx, calls)
-	g.exit()
+	g.issuing.Unlock()
 	return err
 }
 
 var errTwoIssuers = errors.New("another goroutine is issuing a call to this group")
 
 func (g *Group) enter() error {
-	if !g.closing.Load() && g.tryEnter() {
+	if !g.closing.Load() && g.issuing.TryLock() {
 		return nil
 	}
 	if g.closing.Load() {
@@ -181,10 +192,6 @@ func (g *Group) enter() error {
 	}
 	return argumentError(g.job.Rank, "", errTwoIssuers)
 }
-
-func (g *Group) tryEnter() bool { return atomic.CompareAndSwapUint32(&g.issuing, 0, 1) }
-
-func (g *Group) exit() { fence.Release(&g.issuing, 0) }
 
 func (g *Group) do(ctx context.Context, calls []Call) (err error) {
 	if g.queue.pending.Load() > 0 {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/allsum-go/allsum/internal/cpu"
 	"github.com/allsum-go/allsum/internal/cpu/shm"
 	"github.com/allsum-go/allsum/internal/fault"
 	"github.com/allsum-go/allsum/internal/inproc"
@@ -99,7 +100,7 @@ func (j *job) card() rollcall.Card {
 	name, _ := os.Hostname() // without one, messages name only ranks
 	guess := fnv.New64()
 	guess.Write([]byte(name))
-	return rollcall.Card{LocalRank: j.LocalRank, Name: name, PID: os.Getpid(), Host: guess.Sum64(), GPU: j.device != nil}
+	return rollcall.Card{LocalRank: j.LocalRank, Name: name, PID: os.Getpid(), Host: guess.Sum64(), Cores: cpu.Cores(), GPU: j.device != nil}
 }
 
 func (j *job) meetInProcess(hub *inproc.Hub) roster.Network {

@@ -18,7 +18,7 @@ func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
 	if err := g.enter(); err != nil {
 		return nil, err
 	}
-	defer g.exit()
+	defer g.issuing.Unlock()
 	if g.job.CallSites {
 		g.locate()
 	}

@@ -19,7 +19,7 @@ func (g *Group) Start(ctx context.Context, calls ...Call) Work {
 		g.locate()
 	}
 	w := g.start(ctx, calls)
-	g.exit()
+	g.issuing.Unlock()
 	return w
 }
 

@@ -28,6 +28,8 @@ type Config struct {
 	// Mesh reaches the other ranks. If it is nil, all are in a shm.GoHeap, and
 	// waits use only what testing/synctest allows.
 	Mesh *mesh.Endpoint
+	// Crowded, equal on all ranks, says that they outnumber the cores of their one host.
+	Crowded bool
 	// Goroutines says that some other ranks are in this process.
 	Goroutines bool
 }
@@ -39,6 +41,7 @@ type Backend struct {
 	port     *shm.Port // nil if this rank shares memory with none
 	net      *tcp.Net
 	peers    []peer
+	mates    int // ranks that share memory with this one, itself among them
 	closed   bool
 
 	executor
@@ -58,7 +61,7 @@ type peer struct {
 func New(cfg Config) (*Backend, error) {
 	b := &Backend{
 		Config:   cfg,
-		topology: plan.NewTopology(cfg.Rank, cfg.Sharing),
+		topology: plan.NewTopology(cfg.Rank, cfg.Sharing, cfg.Crowded),
 		net:      tcp.New(cfg.Mesh),
 		peers:    make([]peer, len(cfg.Members)),
 		waiter:   waiter{epoch: time.Now()},
@@ -73,7 +76,7 @@ func New(cfg Config) (*Backend, error) {
 			mates = append(mates, r)
 		}
 	}
-	if len(mates) == 1 {
+	if b.mates = len(mates); b.mates == 1 {
 		return b, nil
 	}
 	var err error

@@ -29,17 +29,19 @@ type executor struct {
 	staged    bool  // the last send's bytes are in shared memory
 	borrowers []int // ranks that may still be reading this call's buffers
 
-	recent  [8]prepared // so that a repeated small call needs no planning
-	evict   int
-	wire    wire
-	inner   coll.Call // one of the calls that another is made of
-	lengths []int
+	recent        [8]prepared // so that a repeated small call needs no planning
+	latest, evict uint
+	wire          wire
+	inner         coll.Call // one of the calls that another is made of
+	lengths       []int
 }
 
 type slot struct {
 	schedule *plan.Schedule // &own, or a prepared one
 	own      plan.Schedule
 	tmp      []byte
+	spill    []byte // a copy of the span spilled, which is in the caches
+	spilled  plan.Span
 }
 
 // A prepared is the schedule of a call of one slice.
@@ -60,8 +62,9 @@ type cursor struct {
 
 const finished = math.MaxInt / 2
 
-// streamFrom is the size of output from which stores bypass the caches.
-const streamFrom = 8 << 20
+// streamFrom is the size of all the buffers on a host from which they cannot
+// stay in its caches, so that stores may as well bypass those.
+const streamFrom = 32 << 20
 
 // execute runs one call on host memory to its end.
 func (b *Backend) execute(c *coll.Call) error {
@@ -72,15 +75,49 @@ func (b *Backend) execute(c *coll.Call) error {
 		return nil
 	}
 	b.begin(c)
+	if b.plan.Steps == 1 && b.built == b.plan.Slices && len(b.transfers) == 0 && b.port != nil {
+		if done, err := b.sprint(); done || err != nil {
+			return err
+		}
+	}
 	return b.until(b.pump)
+}
+
+// sprint runs a schedule of one step and one slice straight through, which saves
+// a small call a fifth of its time. Where it would have to wait for long, it
+// leaves the cursors for pump to go on from.
+func (b *Backend) sprint() (done bool, err error) {
+	s := &b.slots[0]
+	sends, ops := s.schedule.Sends, s.schedule.Ops
+	c := &b.send
+	for c.slot, c.end = s, len(sends); c.i < len(sends); c.i++ {
+		if ok, err := b.post(&sends[c.i], c); !ok {
+			return false, blame(sends[c.i].To, err)
+		}
+	}
+	c.slot, c.pos = nil, finished
+	c = &b.work
+	for c.slot, c.end = s, len(ops); c.i < len(ops); c.i++ {
+		op := &ops[c.i]
+		if op.Verb <= plan.Take && !b.crowded {
+			if from := b.peers[op.From].shm; from != nil {
+				from.Spin()
+			}
+		}
+		if ok, err := b.do(op, c); !ok {
+			return false, err
+		}
+	}
+	return b.repaid(), nil
 }
 
 func (b *Backend) begin(c *coll.Call) {
 	b.call, b.built, b.send, b.work = c, 0, cursor{}, cursor{}
-	b.stream = c.Dst.Size() >= streamFrom
-	for i := range b.recent {
+	b.stream = (c.Dst.Size()+c.Src.Size())*b.mates >= streamFrom
+	for i := range uint(len(b.recent)) {
+		i = (b.latest + i) % uint(len(b.recent))
 		if p := &b.recent[i]; p.signature == c.Signature && p.inPlace == c.InPlace {
-			b.plan = p.plan
+			b.latest, b.plan = i, p.plan
 			b.fill(&b.slots[0], &p.schedule)
 			return
 		}
@@ -90,7 +127,7 @@ func (b *Backend) begin(c *coll.Call) {
 		b.slots = append(b.slots, make([]slot, more)...)
 	}
 	if b.plan.Slices == 1 && c.Kind != coll.AllToAllV { // whose signature leaves out its counts
-		b.evict = (b.evict + 1) % len(b.recent)
+		b.evict = (b.evict + 1) % uint(len(b.recent))
 		p := &b.recent[b.evict]
 		p.signature, p.inPlace, p.plan = c.Signature, c.InPlace, b.plan
 		b.build(&b.slots[0], &p.schedule)
@@ -107,7 +144,7 @@ func (b *Backend) build(s *slot, schedule *plan.Schedule) {
 }
 
 func (b *Backend) fill(s *slot, schedule *plan.Schedule) {
-	s.schedule = schedule
+	s.schedule, s.spilled.Len = schedule, 0
 	if len(s.tmp) < schedule.Tmp {
 		s.tmp = shm.Words(schedule.Tmp)
 	}
@@ -205,16 +242,9 @@ func (b *Backend) do(op *plan.Op, c *cursor) (bool, error) {
 	case plan.Use:
 		b.setInput(op.Input, b.at(op.Span, c.slot))
 	case plan.Combine:
-		r := elem.Reduction{Op: b.call.Op, In: op.In, Out: op.Out}
-		if !b.call.Kind.Reduces() {
-			r.Op = elem.Sum
-		} else if op.Final && r.Op == elem.Avg {
-			r.Divisor = len(b.peers)
-		}
 		if op.Len > 0 {
-			r.Run(b.at(op.Span, c.slot), b.inputs[:op.Input], op.Len>>op.Out.Shift())
+			b.combine(op, c.slot)
 		}
-		clear(b.inputs)
 		err := b.releaseInputs()
 		return err == nil, err
 	case plan.Copy:
@@ -225,6 +255,27 @@ func (b *Backend) do(op *plan.Op, c *cursor) (bool, error) {
 		return b.send.pos > c.pos, nil
 	}
 	return true, nil
+}
+
+func (b *Backend) combine(op *plan.Op, s *slot) {
+	r := elem.Reduction{Op: b.call.Op, In: op.In, Out: op.Out, Stream: b.stream && op.Area == plan.Dst && !op.Sent}
+	if !b.call.Kind.Reduces() {
+		r.Op = elem.Sum
+	} else if op.Final && r.Op == elem.Avg {
+		r.Divisor = len(b.peers)
+	}
+	dst, n := b.at(op.Span, s), op.Len>>op.Out.Shift()
+	if !b.stream || !op.Sent || op.Area != plan.Dst || b.call.InPlace || b.lends(&b.call.Dst) {
+		r.Run(dst, b.inputs[:op.Input], n)
+		return
+	}
+	// To send from Dst would mean to fetch its lines first, only to overwrite them.
+	if len(s.spill) < op.Len {
+		s.spill = shm.Words(op.Len)
+	}
+	s.spilled = op.Span
+	r.Run(unsafe.Pointer(&s.spill[0]), b.inputs[:op.Input], n)
+	elem.Copy(dst, unsafe.Pointer(&s.spill[0]), op.Len, true)
 }
 
 func (b *Backend) setInput(i int, p unsafe.Pointer) {

@@ -71,6 +71,9 @@ func (b *Backend) socket(rank int) *tcp.Socket {
 // post tries to send a message, and reports whether all of it has left.
 func (b *Backend) post(s *plan.Send, c *cursor) (bool, error) {
 	tag, body, to := b.call.Tag^s.Salt, b.bytes(s.Span, c.slot), &b.peers[s.To]
+	if s.Len > 0 && s.Span == c.slot.spilled {
+		body = c.slot.spill[:s.Len]
+	}
 	b.staged = b.staged && s.Again
 	if to.shm == nil {
 		return b.write(b.socket(s.To), tag, body, c)
@@ -100,10 +103,15 @@ func (b *Backend) loan(s *plan.Send) (shm.Loan, bool) {
 	if s.Area == plan.Dst {
 		buf = &b.call.Dst
 	}
-	if buf.Block == nil || buf.Block.Heap != b.Heap.ID() {
+	if !b.lends(buf) {
 		return shm.Loan{}, false
 	}
 	return shm.Loan{Base: buf.Block.Base, BlockSize: buf.Block.Size, Off: buf.Off + s.Off}, true
+}
+
+// lends reports whether the ranks on this host can read a buffer in place.
+func (b *Backend) lends(buf *coll.Buf) bool {
+	return buf.Block != nil && b.port != nil && buf.Block.Heap == b.Heap.ID()
 }
 
 // repaid reports whether no peer is still reading this call's buffers.
@@ -173,6 +181,9 @@ func (b *Backend) recv(op *plan.Op, c *cursor) (bool, error) {
 	if !ok {
 		return false, err
 	}
+	if b.call.Kind.Rooted() {
+		from.LookAhead()
+	}
 	elem.Copy(b.at(op.Span, c.slot), body, op.Len, b.stream)
 	if !from.Release() {
 		return false, errRecalled
@@ -205,6 +216,7 @@ func (b *Backend) take(op *plan.Op, c *cursor) (bool, error) {
 func (b *Backend) releaseInputs() error {
 	held := b.held
 	b.held, b.landed = held[:0], 0
+	clear(b.inputs)
 	for _, rank := range held {
 		if !b.peers[rank].shm.Release() {
 			return blame(rank, errRecalled)

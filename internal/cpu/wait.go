@@ -17,7 +17,7 @@ const (
 	armFor      = 5 * time.Microsecond  // see shm.Port.Arm
 	longestNap  = 20 * time.Millisecond // between two looks at the watch
 	// A yield that takes this long let another thread run, so the core is wanted.
-	crowdedYield = 1500 * time.Nanosecond
+	crowdedYield = 2500 * time.Nanosecond
 )
 
 type waiter struct {

@@ -36,6 +36,7 @@ type Card struct {
 	Host                  uint64 // equal for ranks on one host
 	Shm                   bool   `json:",omitempty"` // it will use shared memory
 	GPU                   bool   `json:",omitempty"`
+	Cores                 []byte // one bit for each on which it may run
 	Port                  uint16
 	Addrs                 []netip.Addr `json:",omitempty"`
 }

@@ -2,7 +2,6 @@ package roster
 
 import (
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -44,7 +43,7 @@ type Ledger struct {
 
 	ended uint32 // begun, as of the last End
 
-	mu            sync.Mutex // taken by lock
+	mu            fence.Lock // taken by lock
 	begun, booked uint32     // count Begin, and the Ends that lock has seen
 	// Counts of collectives: those begun, those over, those known here to be
 	// accepted by all ranks, and those known to be over on all.

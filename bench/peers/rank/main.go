@@ -73,21 +73,17 @@ func measure[T allsum.Elem](ctx context.Context, g *allsum.Group, op string, n i
 	sum := func(i int) int { return p*(p-1)/2 + p*(i%13) }
 	var srcLen, dstLen int
 	var want func(i int) int
-	var call func(dst, src allsum.Raw) allsum.Call
 	switch op {
 	case "allreduce":
 		srcLen, dstLen, want = n, n, sum
-		call = func(dst, src allsum.Raw) allsum.Call { return allsum.AllReduceInto(dst, src, allsum.Sum) }
 	case "broadcast": // in place, as MPI has no other
 		dstLen, want = n, func(i int) int { return value(0, i) }
-		call = func(dst, _ allsum.Raw) allsum.Call { return allsum.Broadcast(dst, 0) }
 	case "allgather":
-		srcLen, dstLen, want, call = part, part*p, func(i int) int { return value(i/part, i%part) }, allsum.AllGather
+		srcLen, dstLen, want = part, part*p, func(i int) int { return value(i/part, i%part) }
 	case "reducescatter":
 		srcLen, dstLen, want = part*p, part, func(i int) int { return sum(me*part + i) }
-		call = func(dst, src allsum.Raw) allsum.Call { return allsum.ReduceScatter(dst, src, allsum.Sum) }
 	case "alltoall":
-		srcLen, dstLen, want, call = part*p, part*p, func(i int) int { return value(i/part, me*part+i%part) }, allsum.AllToAll
+		srcLen, dstLen, want = part*p, part*p, func(i int) int { return value(i/part, me*part+i%part) }
 	default:
 		must(fmt.Errorf("there is no collective %q", op))
 	}
@@ -105,9 +101,7 @@ func measure[T allsum.Elem](ctx context.Context, g *allsum.Group, op string, n i
 	batch := func(calls int) float64 {
 		must(g.Do(ctx, allsum.Barrier()))
 		began := time.Now()
-		for range calls {
-			must(g.Do(ctx, call(rawDst, rawSrc)))
-		}
+		repeat(ctx, g, op, rawDst, rawSrc, calls)
 		seconds := []float64{time.Since(began).Seconds()}
 		must(g.Do(ctx, allsum.AllReduce(seconds, allsum.Max)))
 		return seconds[0] / float64(calls)
@@ -127,4 +121,21 @@ func measure[T allsum.Elem](ctx context.Context, g *allsum.Group, op string, n i
 	}
 	slices.Sort(times)
 	return times[batches/2] * 1e6
+}
+
+func repeat(ctx context.Context, g *allsum.Group, op string, dst, src allsum.Raw, calls int) {
+	for range calls {
+		switch op {
+		case "allreduce":
+			must(g.Do(ctx, allsum.AllReduceInto(dst, src, allsum.Sum)))
+		case "broadcast":
+			must(g.Do(ctx, allsum.Broadcast(dst, 0)))
+		case "allgather":
+			must(g.Do(ctx, allsum.AllGather(dst, src)))
+		case "reducescatter":
+			must(g.Do(ctx, allsum.ReduceScatter(dst, src, allsum.Sum)))
+		default:
+			must(g.Do(ctx, allsum.AllToAll(dst, src)))
+		}
+	}
 }

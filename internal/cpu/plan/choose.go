@@ -41,31 +41,38 @@ const (
 // A rule applies to a call of one of its kinds that is within all its limits.
 type rule struct {
 	kinds               kindSet
-	hosts, ranks, bytes int // bytes of the larger buffer
+	hosts, ranks, bytes int  // bytes of the larger buffer
+	crowded             bool // it applies only to a crowded group
 	algo                Algo
 	// A slice is piece bytes for each lane or part, but at most slice in all.
 	piece, slice int
 }
 
 // rules is the whole choice of algorithm: the first that applies wins. It uses
-// only what all ranks know, so they choose alike.
+// only what all ranks know, so they choose alike. The sizes for one host are from
+// bench/peers; those for several rest on loopback alone.
 var rules = []rule{
-	// kinds, hosts, ranks, bytes, algo, piece, slice
-	{allReduces, 1, 2, 16 * kib, Exchange, 16 * kib, 16 * kib},
-	{allReduces, 1, anySize, 1 * kib, Exchange, 1 * kib, 1 * kib},
-	{allReduces, 2, anySize, 32 * kib, Exchange, 32 * kib, 32 * kib},
-	{allReduces | reduces, 1, anySize, 8 * kib, Tree, 8 * kib, 8 * kib},
-	{allReduces | reduces, 1, anySize, anySize, Lanes, 64 * kib, 512 * kib},
-	{allReduces | reduces, anySize, anySize, 32 * kib, Tree, 32 * kib, 32 * kib},
-	{allReduces | reduces, anySize, anySize, anySize, Lanes, 256 * kib, 512 * kib},
-	{broadcasts, 1, anySize, anySize, Tree, 64 * kib, 64 * kib},
-	{broadcasts, anySize, anySize, 32 * kib, Tree, 32 * kib, 32 * kib},
-	{broadcasts, anySize, anySize, anySize, Lanes, 256 * kib, 512 * kib},
-	{allGathers, 4, 32, anySize, Direct, 64 * kib, 2048 * kib},
-	{allGathers, anySize, anySize, 32 * kib, Tree, 32 * kib, anySize},
-	{scatterSum, anySize, anySize, anySize, Direct, 64 * kib, 512 * kib},
-	{everyKind, 1, anySize, anySize, Direct, 64 * kib, anySize},
-	{everyKind, anySize, anySize, anySize, Direct, 256 * kib, anySize},
+	// kinds, hosts, ranks, bytes, crowded, algo, piece, slice
+	{allReduces, 1, 2, 16 * kib, false, Exchange, 16 * kib, anySize},
+	{allReduces, 1, anySize, 1 * kib, false, Exchange, 1 * kib, anySize},
+	{allReduces | reduces, 1, anySize, 8 * kib, false, Tree, 8 * kib, anySize},
+	{allReduces | reduces, 1, anySize, anySize, false, Lanes, 128 * kib, MaxShared},
+	{allReduces, 2, anySize, 32 * kib, false, Exchange, 32 * kib, anySize},
+	{allReduces | reduces, anySize, anySize, 32 * kib, false, Tree, 32 * kib, anySize},
+	{allReduces | reduces, anySize, anySize, anySize, true, Tree, 256 * kib, anySize},
+	{allReduces | reduces, anySize, anySize, anySize, false, Lanes, 256 * kib, 512 * kib},
+
+	{broadcasts, 1, anySize, anySize, true, Tree, 256 * kib, anySize},
+	{broadcasts, 1, anySize, anySize, false, Tree, 128 * kib, anySize},
+	{broadcasts, anySize, anySize, 32 * kib, false, Tree, 32 * kib, anySize},
+	{broadcasts, anySize, anySize, anySize, false, Lanes, 256 * kib, 512 * kib},
+
+	{allGathers, 4, 32, anySize, false, Direct, 128 * kib, anySize},
+	{allGathers, anySize, anySize, 32 * kib, false, Tree, 32 * kib, anySize},
+	{scatterSum, 1, anySize, anySize, false, Direct, 128 * kib, MaxShared},
+	{scatterSum, anySize, anySize, anySize, false, Direct, 256 * kib, 512 * kib},
+	{everyKind, 1, 2, anySize, false, Direct, 128 * kib, anySize},
+	{everyKind, anySize, anySize, anySize, false, Direct, 256 * kib, anySize},
 }
 
 // A Plan is how one call will run.
@@ -90,7 +97,8 @@ func (t *Topology) Choose(c *coll.Call) Plan {
 		longest = max(slices.Max(c.Counts), slices.Max(c.SrcCounts))
 	}
 	r := &rules[slices.IndexFunc(rules, func(r rule) bool {
-		return r.kinds>>c.Kind&1 != 0 && len(t.hosts) <= r.hosts && len(t.all) <= r.ranks && bytes <= r.bytes
+		return r.kinds>>c.Kind&1 != 0 && len(t.hosts) <= r.hosts && len(t.all) <= r.ranks && bytes <= r.bytes &&
+			(t.crowded || !r.crowded)
 	})]
 
 	p := Plan{Slices: 1, Steps: 2 * t.height, algo: r.algo}

@@ -88,6 +88,7 @@ func (b *builder) allReduce(depth int, in, out vec) {
 		mine, result := in.part(lane, h.n), out.part(lane, h.n)
 		if lv.top {
 			b.final(lv.team, lv.me, mine, result)
+			b.Ops[len(b.Ops)-1].Sent = true
 		} else {
 			sum := b.partial(lv.team, lv.me, mine)
 			b.step(len(b.Marks))

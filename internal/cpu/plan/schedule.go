@@ -54,6 +54,7 @@ type Op struct {
 	Verb    Verb
 	In, Out elem.Type // for Combine
 	Final   bool      // for Combine: no partial result, so an average is divided now
+	Sent    bool      // for Combine: the span is sent in a later step
 	From    int
 	Input   int
 	Span

@@ -9,10 +9,11 @@ const (
 
 // A Topology is a group as one rank sees it.
 type Topology struct {
-	rank   int
-	hostOf []int   // by rank
-	hosts  [][]int // each host's ranks, ascending
-	all    []int   // 0, 1, 2, ...
+	rank    int
+	crowded bool
+	hostOf  []int   // by rank
+	hosts   [][]int // each host's ranks, ascending
+	all     []int   // 0, 1, 2, ...
 
 	// The ladder. At the lowest level the ranks form teams. Each of a team's
 	// first few members heads a lane, and the heads of one lane, one from each
@@ -41,8 +42,10 @@ type seat struct{ team, index int }
 
 // NewTopology describes a group in which the ranks with equal numbers in
 // hostOf share memory. Hosts are numbered from 0, in order of first appearance.
-func NewTopology(rank int, hostOf []int) *Topology {
-	t := &Topology{rank: rank, hostOf: hostOf, hosts: byHost(hostOf)}
+// A crowded group takes turns on the cores of one machine, so what counts is the
+// work of all ranks together, and not the longest path through it.
+func NewTopology(rank int, hostOf []int, crowded bool) *Topology {
+	t := &Topology{rank: rank, crowded: crowded, hostOf: hostOf, hosts: byHost(hostOf)}
 	for r := range hostOf {
 		t.all = append(t.all, r)
 	}

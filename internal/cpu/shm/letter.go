@@ -26,6 +26,15 @@ const (
 
 func (l *letter) bytes() *[inline]byte { return (*[inline]byte)(unsafe.Pointer(&l.body)) }
 
+// at returns the place of a mailbox's n-th letter. Triangular numbers visit every
+// place, in an order that no prefetcher follows: a reader's core that fetched the
+// next line early would make the writer's fetch it back.
+func at(box []letter, n uint32) *letter {
+	mask := uint32(len(box) - 1)
+	n &= mask
+	return &box[n*(n+1)/2&mask]
+}
+
 // A Loan is a body that the receiver reads where it lies, in a block of the heap.
 type Loan struct {
 	Base      uint64 // of the block
@@ -38,7 +47,7 @@ func (e *Peer) next() *letter {
 	if depth := uint64(len(e.out)); e.posted-e.readSeen == depth && !e.hasRead(e.posted-depth+1) {
 		return nil
 	}
-	return &e.out[e.posted&uint64(len(e.out)-1)]
+	return at(e.out, uint32(e.posted))
 }
 
 // hasRead reports whether the peer is done with the letter of that number.
@@ -54,6 +63,7 @@ func (e *Peer) seal(l *letter, tag uint64, size uint32) {
 	l.size, l.tag = size, tag
 	e.posted++
 	fence.Release(&l.stamp, uint32(e.posted))
+	prefetchToWrite(at(e.out, uint32(e.posted)))
 	e.wake()
 }
 
@@ -95,12 +105,22 @@ func (e *Peer) Repaid() bool { return e.hasRead(e.lastLoan) }
 
 // Ready reports whether a letter has come.
 func (e *Peer) Ready() bool {
-	return atomic.LoadUint32(&e.in[e.taken&uint32(len(e.in)-1)].stamp) == e.taken+1 || e.holdsUp()
+	return atomic.LoadUint32(&at(e.in, e.taken).stamp) == e.taken+1 || e.holdsUp()
 }
+
+// Spin waits for a letter for about a microsecond.
+func (e *Peer) Spin() {
+	stamp, want := &at(e.in, e.taken).stamp, e.taken+1
+	for i := 0; i < 2000 && atomic.LoadUint32(stamp) != want; i++ {
+	}
+}
+
+// LookAhead starts to fetch later letters, for when the peer may have run ahead.
+func (e *Peer) LookAhead() { prefetchToRead(at(e.in, e.taken+2)) }
 
 // Peek returns the letter that is Ready. Its body is valid until Release.
 func (e *Peer) Peek() (tag uint64, body []byte, err error) {
-	l := &e.in[e.taken&uint32(len(e.in)-1)]
+	l := at(e.in, e.taken)
 	size := uint64(l.size &^ lent)
 	from, off := e.ring, l.body[0]
 	switch e.borrowed = l.size&lent != 0; {

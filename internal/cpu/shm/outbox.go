@@ -4,6 +4,7 @@ package shm
 // without end, and wrap onto the ring.
 type outbox struct {
 	ring   []byte
+	copier copier
 	head   uint64 // where the next body goes
 	last   uint64 // where the last one went
 	claims [1024]claim
@@ -30,7 +31,7 @@ func (o *outbox) put(body []byte) bool {
 			return false
 		}
 	}
-	copy(o.ring[place%RingSize:], body)
+	o.copier.copy(o.ring[place%RingSize:], body)
 	o.head, o.last = place+size, place
 	return true
 }

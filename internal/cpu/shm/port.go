@@ -3,6 +3,7 @@ package shm
 import (
 	"math/bits"
 	"sync/atomic"
+	"time"
 	"unsafe"
 )
 
@@ -117,7 +118,7 @@ func Open(heap Heap, base uint64, member, members int) (*Port, error) {
 
 	p := &Port{heap: heap, base: base, region: region, name: uint32(member + 2), door: doorOf(member), peers: make([]Peer, members), loans: map[uint64][]byte{}}
 	p.bell = heap.Bell(&p.door.asleep)
-	p.outbox.ring = home(member)[l.ring:]
+	p.outbox.ring, p.outbox.copier.epoch = home(member)[l.ring:], time.Now()
 	for m := range p.peers {
 		peer := &p.peers[m]
 		*peer = Peer{

@@ -1,0 +1,9 @@
+//go:build !purego
+
+package shm
+
+//go:noescape
+func prefetchToWrite(l *letter)
+
+//go:noescape
+func prefetchToRead(l *letter)

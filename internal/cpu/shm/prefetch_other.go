@@ -1,0 +1,7 @@
+//go:build !amd64 || purego
+
+package shm
+
+func prefetchToWrite(*letter) {}
+
+func prefetchToRead(*letter) {}

@@ -1,7 +1,0 @@
-//go:build !linux
-
-package cpu
-
-import "runtime"
-
-func yieldCore() { runtime.Gosched() }
