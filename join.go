@@ -1,6 +1,7 @@
 package allsum
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/allsum-go/allsum/internal/cpu"
 	"github.com/allsum-go/allsum/internal/cpu/shm"
@@ -134,6 +136,8 @@ func (j *job) meet(ctx context.Context, local []netip.Addr) error {
 		if card.Port = j.mesh.Port(); !j.oneHost() {
 			card.Addrs = mesh.Offer(local, toStore)
 		}
+		ctx, cancel := context.WithTimeout(ctx, j.heapPatience())
+		defer cancel()
 		heap, stop, err := shm.Meet(ctx, fmt.Sprintf("%x", key))
 		if err == nil {
 			j.heap, stopOffering = heap, stop
@@ -161,6 +165,12 @@ func (j *job) meet(ctx context.Context, local []netip.Addr) error {
 	j.mesh.Serve(roll.Key, j.Rank, j.addresses(roll.Store))
 	j.Logger.Debug("all ranks have joined", "size", j.Size, "store", j.Addr)
 	return nil
+}
+
+// heapPatience bounds the wait for the rank that hands out this host's shared
+// memory. If that one is frozen, the others must not be taken for missing.
+func (j *job) heapPatience() time.Duration {
+	return min(cmp.Or(j.Silence, time.Hour), cmp.Or(j.Timeout/2, time.Hour))
 }
 
 // limit bounds a phase that no call's timeout covers.

@@ -45,6 +45,28 @@ func LocalAddrs(filter string) ([]netip.Addr, error) {
 	return addrs, nil
 }
 
+// Unplugged returns the name of the interface at this end of a connection, if
+// that has lost its link or was taken down.
+func Unplugged(conn net.Conn) string {
+	local, ok := conn.LocalAddr().(*net.TCPAddr)
+	if !ok || local.IP.IsLoopback() {
+		return ""
+	}
+	interfaces, _ := net.Interfaces() // without them, nothing is known to be down
+	for _, in := range interfaces {
+		if in.Flags&net.FlagRunning != 0 {
+			continue
+		}
+		addrs, _ := in.Addrs()
+		for _, addr := range addrs {
+			if prefix, ok := addr.(*net.IPNet); ok && prefix.IP.Equal(local.IP) {
+				return in.Name
+			}
+		}
+	}
+	return ""
+}
+
 // matches applies a list of prefixes. A leading ^ excludes them, and a leading
 // = asks for whole names.
 func matches(filter, name string) bool {

@@ -42,7 +42,7 @@ func (e *Endpoint) Dial(ctx context.Context, route Route) (net.Conn, error) {
 	results := make(chan attempt)
 	var winner attempt
 	var failures []string
-	gone := true
+	gone, exhausted := true, false
 	for started, running := 0, 0; ; {
 		var next <-chan time.Time
 		if started < len(addrs) && race.Err() == nil {
@@ -63,6 +63,7 @@ func (e *Endpoint) Dial(ctx context.Context, route Route) (net.Conn, error) {
 			switch {
 			case a.err != nil:
 				failures = append(failures, a.err.Error())
+				exhausted = exhausted || errors.Is(a.err, unix.EMFILE)
 				gone = gone && (errors.Is(a.err, errStranger) || errors.Is(a.err, unix.ECONNREFUSED) || errors.Is(a.err, unix.ECONNRESET))
 			case winner.conn == nil:
 				winner = a
@@ -77,6 +78,8 @@ func (e *Endpoint) Dial(ctx context.Context, route Route) (net.Conn, error) {
 		return e.confirm(winner, route.Peer)
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
+	case exhausted:
+		return nil, e.Exhausted()
 	case gone:
 		return nil, fmt.Errorf("%w (%s)", ErrGone, strings.Join(failures, "; "))
 	}
@@ -117,6 +120,10 @@ func (e *Endpoint) greet(ctx context.Context, addr netip.AddrPort, route Route) 
 	}
 	if !stop() {
 		return nil, ctx.Err()
+	}
+	if errors.Is(err, unix.ETIMEDOUT) || errors.Is(err, unix.EHOSTUNREACH) { // which says nothing of who listens
+		conn.Close()
+		return nil, err
 	}
 	if err != nil || wire != h.reply().wire() {
 		conn.Close()

@@ -11,6 +11,8 @@ import (
 	"net/netip"
 	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // A Lane says what a connection is for.
@@ -31,15 +33,17 @@ type Route struct {
 	Group uint64
 }
 
-// An Arrival is a control connection that a peer opened.
+// An Arrival is a control connection that a peer opened, or the news that this
+// rank cannot accept connections.
 type Arrival struct {
 	Peer int
 	Conn net.Conn
+	Err  error
 }
 
 // An Endpoint is one rank's place in the mesh. It is safe from any goroutine.
 type Endpoint struct {
-	ln      net.Listener
+	ln      *net.TCPListener
 	ctx     context.Context // ends with Close
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
@@ -69,7 +73,7 @@ func Listen(loopback bool) (*Endpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Endpoint{ln: ln, control: make(chan Arrival), parked: map[Route]net.Conn{}}
+	e := &Endpoint{ln: ln.(*net.TCPListener), control: make(chan Arrival), parked: map[Route]net.Conn{}}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	return e, nil
 }
@@ -80,23 +84,58 @@ func (e *Endpoint) Port() uint16 { return e.ln.Addr().(*net.TCPAddr).AddrPort().
 // Serve starts to answer as a rank of a job, whose ranks may be at addrs.
 func (e *Endpoint) Serve(job JobKey, rank int, addrs [][]netip.AddrPort) {
 	e.job, e.rank, e.addrs = job, rank, addrs
-	e.workers.Go(func() {
-		for {
-			conn, err := e.ln.Accept()
-			if errors.Is(err, net.ErrClosed) {
-				return
-			}
-			if err != nil {
-				time.Sleep(10 * time.Millisecond) // out of descriptors, for now
-				continue
-			}
+	e.workers.Go(e.accept)
+}
+
+// A connection that cannot be accepted is tried again, in case the program only
+// needed its descriptors for a moment.
+const (
+	acceptPause = 10 * time.Millisecond
+	acceptTries = 100
+)
+
+func (e *Endpoint) accept() {
+	for failures := 0; ; {
+		conn, err := e.ln.Accept()
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return
+		case err == nil:
+			failures = 0
 			e.workers.Go(func() {
 				if !e.admit(conn) {
 					conn.Close()
 				}
 			})
+			continue
+		case errors.Is(err, unix.EMFILE) && e.awaited():
+			if failures++; failures == acceptTries {
+				e.deliver(Arrival{Err: e.Exhausted()})
+			}
 		}
-	})
+		time.Sleep(acceptPause)
+	}
+}
+
+// awaited reports whether a connection is waiting. Accept asks for a descriptor
+// before it looks.
+func (e *Endpoint) awaited() bool {
+	ready := 0
+	if raw, err := e.ln.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { // an error leaves ready as it is
+			ready, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+		})
+	}
+	return ready > 0
+}
+
+func (e *Endpoint) deliver(a Arrival) bool {
+	select {
+	case e.control <- a:
+		return true
+	case <-e.ctx.Done():
+		return false
+	}
 }
 
 // helloTimeout is how long a stranger can hold a connection by saying nothing.
@@ -128,12 +167,7 @@ func (e *Endpoint) admit(conn net.Conn) bool {
 		return false
 	}
 	if h.lane == Control {
-		select {
-		case e.control <- Arrival{h.from, conn}:
-			return true
-		case <-e.ctx.Done():
-			return false
-		}
+		return e.deliver(Arrival{Peer: h.from, Conn: conn})
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()

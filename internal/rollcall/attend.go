@@ -28,7 +28,9 @@ type attendee struct {
 	keys     keys
 	id       string
 	job      *Job
-	filed    bool // a card, under job.Key
+	filed    bool         // a card, under job.Key
+	trouble  *fault.Fault // why this rank cannot take part
+	logged   string       // whom it last waited for
 	began    time.Time
 	loggedAt time.Time
 }
@@ -82,6 +84,11 @@ func (a *attendee) unreachable(err error) *fault.Fault {
 	f := &fault.Fault{Reason: fault.Dropped}
 	_, isDNS := errors.AsType[*net.DNSError](err)
 	switch {
+	case a.filed && errors.Is(err, store.ErrNotStore) && errors.Is(err, context.DeadlineExceeded):
+		f.Reason, f.Text = fault.Silent, "it has stopped answering"
+		if a.Listen != "" && a.Rank != 0 {
+			f.Culprits, f.Text = []int{0}, f.Text+", so rank 0 is frozen"
+		}
 	case errors.Is(err, store.ErrNotStore):
 		f.Reason, f.Text = fault.NotAStore, "something listens there, but it is no store: another program holds the port"
 	case isDNS:
@@ -112,8 +119,8 @@ func (a *attendee) ended(ctx context.Context, f *fault.Fault) *fault.Fault {
 }
 
 func (a *attendee) waitingFor(what string) {
-	if time.Since(a.began) >= logAfter && time.Since(a.loggedAt) >= logEvery {
-		a.loggedAt = time.Now()
+	if since := time.Since(a.loggedAt); time.Since(a.began) >= logAfter && (since >= logEvery || since >= logAfter && what != a.logged) {
+		a.loggedAt, a.logged = time.Now(), what
 		a.Logger.Warn("waiting for " + what)
 	}
 }
@@ -181,7 +188,7 @@ func poll(ctx context.Context, client *store.Client, key string) ([]byte, error)
 }
 
 func (a *attendee) logMissing(ctx context.Context, client *store.Client) error {
-	if time.Since(a.began) < logAfter || time.Since(a.loggedAt) < logEvery {
+	if time.Since(a.began) < logAfter || time.Since(a.loggedAt) < logAfter {
 		return nil
 	}
 	missing, err := poll(ctx, client, a.keys.missing(a.job.Key))
@@ -200,7 +207,14 @@ func (a *attendee) file(ctx context.Context, client *store.Client, key mesh.JobK
 	card := a.Card(ctx, key, ip(client.LocalAddr()))
 	card.ID, card.Version, card.Rank, card.Size = a.id, version, a.Rank, a.Size
 	a.job.Key, a.job.Store = key, ip(client.RemoteAddr())
-	err := a.append(ctx, client, entry{Card: &card})
+	if a.trouble != nil {
+		card.Trouble = a.trouble.Text
+	}
+	// A chair that is alive lists the missing anew, so a dead one's list is never read.
+	_, err := client.Delete(ctx, a.keys.missing(key))
+	if err == nil {
+		err = a.append(ctx, client, entry{Card: &card})
+	}
 	a.filed = err == nil
 	return err
 }

@@ -27,8 +27,9 @@ type chair struct {
 	key    mesh.JobKey
 	client *store.Client
 	roll   roll
-	read   int  // bytes of the log
-	posted bool // the job's notice
+	read   int          // bytes of the log
+	posted bool         // the job's notice
+	veto   *fault.Fault // the outcome, if rank 0 cannot take part
 
 	closing context.Context
 	stop    context.CancelFunc
@@ -36,8 +37,8 @@ type chair struct {
 	done    chan struct{}
 }
 
-func openChair(addr string, k keys, size int) *chair {
-	c := &chair{keys: k, roll: roll{size: size}, done: make(chan struct{})}
+func openChair(addr string, k keys, size int, veto *fault.Fault) *chair {
+	c := &chair{keys: k, roll: roll{size: size}, veto: veto, done: make(chan struct{})}
 	rand.Read(c.key[:])
 	c.closing, c.stop = context.WithCancel(context.Background())
 	var ctx context.Context
@@ -110,7 +111,7 @@ func pace(since time.Time) time.Duration {
 // gather reads cards until there is an outcome, or rank 0 has given up.
 func (c *chair) gather(ctx context.Context) (decided bool, outcome *fault.Fault, err error) {
 	var conflictAt time.Time
-	published := ""
+	published := 0 // cards, when the missing were last listed
 	for began := time.Now(); c.closing.Err() == nil; sleep(c.closing, pace(began)) {
 		if err := c.readLog(ctx); err != nil {
 			return false, nil, err
@@ -120,6 +121,8 @@ func (c *chair) gather(ctx context.Context) (decided bool, outcome *fault.Fault,
 			conflictAt = time.Now()
 		}
 		switch {
+		case c.veto != nil:
+			return true, c.veto, nil
 		case conflict != nil && (len(c.roll.cards) >= c.roll.expected() || c.roll.quit != nil || time.Since(conflictAt) > conflictTime):
 			return true, conflict, nil
 		case conflict == nil && c.roll.quit != nil:
@@ -127,9 +130,9 @@ func (c *chair) gather(ctx context.Context) (decided bool, outcome *fault.Fault,
 		case conflict == nil && len(missing) == 0:
 			return true, nil, nil
 		}
-		if text := ranges.Ranks(missing); text != published && time.Since(began) > pollTime {
-			published = text
-			if err := c.client.Set(ctx, c.keys.missing(c.key), []byte(text)); err != nil {
+		if len(c.roll.cards) != published && time.Since(began) > pollTime {
+			published = len(c.roll.cards)
+			if err := c.client.Set(ctx, c.keys.missing(c.key), []byte(ranges.Ranks(missing))); err != nil {
 				return false, nil, err
 			}
 		}

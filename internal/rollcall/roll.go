@@ -85,6 +85,7 @@ func (r *roll) conflict() *fault.Fault {
 		r.disagreement(fault.SizeMismatch, "give all ranks the same WORLD_SIZE",
 			func(c *Card) string { return fmt.Sprintf("world size %d", c.Size) }),
 		r.duplicates(),
+		r.trouble(),
 		r.disagreement(fault.DeviceMismatch, "all ranks of a group have a GPU, or none",
 			func(c *Card) string { return map[bool]string{true: "a GPU", false: "no GPU"}[c.GPU] }),
 	} {
@@ -138,6 +139,18 @@ func (r *roll) duplicates() *fault.Fault {
 	}
 	text := strings.Join(parts, "; ") + "; RANK counts across all hosts, so was it set from LOCAL_RANK?"
 	return &fault.Fault{Reason: fault.DuplicateRank, Culprits: doubled, Text: text}
+}
+
+func (r *roll) trouble() *fault.Fault {
+	cards := slices.DeleteFunc(r.table(), func(c Card) bool { return c.Trouble == "" })
+	if len(cards) == 0 {
+		return nil
+	}
+	f := &fault.Fault{Reason: fault.Failed, Culprits: (&roll{cards: cards}).ranks(), Text: cards[0].Trouble}
+	if len(cards) > 1 {
+		f.Text += "; likewise " + ranges.Ranks(f.Culprits[1:])
+	}
+	return f
 }
 
 // givenUp returns the outcome once a rank has quit.

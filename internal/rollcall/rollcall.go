@@ -39,6 +39,7 @@ type Card struct {
 	Cores                 []byte // one bit for each on which it may run
 	Port                  uint16
 	Addrs                 []netip.Addr `json:",omitempty"`
+	Trouble               string       `json:",omitempty"` // why it cannot be part of the job
 }
 
 func (c *Card) String() string { return fmt.Sprintf("pid %d on %s", c.PID, c.Name) }
@@ -88,22 +89,49 @@ const rivalPatience = 2 * time.Second
 func Join(ctx context.Context, cfg Config) (*Job, *fault.Fault) {
 	job := &Job{addr: cfg.Addr}
 	a := &attendee{Config: cfg, keys: jobKeys(cfg.JobID), id: rand.Text(), job: job, began: time.Now()}
+	clients := 0
+	if cfg.Rank == 0 && cfg.Listen != "" {
+		clients = cfg.Size
+	}
+	if err := mesh.Descriptors(cfg.Size, clients); err != nil {
+		a.trouble = &fault.Fault{Reason: fault.Failed, Culprits: []int{cfg.Rank}, Call: "join", Text: fmt.Sprintf("rank %d failed: %v", cfg.Rank, err)}
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, troublePatience)
+		defer cancel()
+	}
 	if cfg.Rank == 0 {
 		addr := cfg.Addr
 		if cfg.Listen != "" {
 			var err error
 			if job.server, err = listen(ctx, cfg.Listen); err != nil {
-				return nil, a.portTaken(ctx, err)
+				return nil, a.own(a.portTaken(ctx, err))
 			}
 			addr = dialable(job.server.Addr())
 		}
-		job.chair = openChair(addr, a.keys, cfg.Size)
+		job.chair = openChair(addr, a.keys, cfg.Size, a.trouble)
+		if a.trouble != nil { // it leaves its last descriptors to those who must be told
+			sleep(ctx, conflictTime)
+			job.Close()
+			return nil, a.trouble
+		}
 	}
 	if f := a.attend(ctx); f != nil {
 		job.Close()
-		return nil, f
+		return nil, a.own(f)
 	}
 	return job, nil
+}
+
+// troublePatience is how long a rank that cannot take part tries to tell the others.
+const troublePatience = 3 * time.Second
+
+// own puts this rank's trouble, if it has any, before what may only follow from it.
+func (a *attendee) own(f *fault.Fault) *fault.Fault {
+	if a.trouble == nil || f.Reason == fault.Failed {
+		return f
+	}
+	a.trouble.Alone = true
+	return a.trouble
 }
 
 // listen gives a job that is just ending a moment to let go of the port.

@@ -77,6 +77,8 @@ func (s *Socket) connect() error {
 		d = <-s.dialed
 	}
 	switch {
+	case errors.Is(d.err, mesh.ErrDescriptors):
+		return d.err
 	case d.err != nil:
 		return fmt.Errorf("%w: cannot connect: %w", coll.ErrPeerLost, d.err)
 	case d.conn == nil:
@@ -91,8 +93,10 @@ func (s *Socket) connect() error {
 	var dupErr error
 	err = raw.Control(func(fd uintptr) { s.fd, dupErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
 	if err := errors.Join(err, dupErr); err != nil {
-		s.fd = -1
-		return fmt.Errorf("keeping a connection (see ulimit -n): %w", err)
+		if s.fd = -1; errors.Is(err, unix.EMFILE) {
+			return s.net.mesh.Exhausted()
+		}
+		return fmt.Errorf("keeping a connection: %w", err)
 	}
 	s.net.used.Store(true)
 	return nil
