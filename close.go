@@ -59,7 +59,6 @@ func (g *Group) Close() error {
 func (g *Group) leave() {
 	g.watch.ctx = context.Background()
 	g.ledger.Closing()
-	g.ledger.Settle()
 	err := g.watch.Err()
 	if err == nil {
 		err = g.backend.Close(&g.watch)
@@ -67,5 +66,6 @@ func (g *Group) leave() {
 	if err != nil {
 		_ = g.fail(g.watch.ctx, err) // Close reports the verdict
 	}
+	g.ledger.Settle()
 	g.ledger.Close()
 }

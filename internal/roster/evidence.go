@@ -71,6 +71,24 @@ func (e *evidence) complete(heard map[int]bool) bool {
 
 func (e *evidence) silent(rank int) bool { return e.statuses[rank] == nil && !e.gone[rank] }
 
+// unheard returns the ranks that are silent.
+func (e *evidence) unheard() []int {
+	var ranks []int
+	for rank := range e.hosts {
+		if e.silent(rank) {
+			ranks = append(ranks, rank)
+		}
+	}
+	return ranks
+}
+
+// vanished reports whether a rank no longer listens, though none has closed the
+// joined group. It died before it had a link on which that would have shown.
+func (e *evidence) vanished(rank int) bool {
+	_, closed := e.ends[0]
+	return e.statuses[rank] == nil && e.gone[rank] && !closed
+}
+
 // group returns what a rank said of a group, or nil.
 func (e *evidence) group(rank int, id uint64) *GroupStatus {
 	if e.statuses[rank] == nil {

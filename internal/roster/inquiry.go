@@ -34,6 +34,7 @@ type result struct {
 	Of      question
 	Settled []End  `json:",omitempty"` // collectives that are over on all ranks
 	Awaited string `json:",omitempty"` // who holds up the calls that have stalled
+	Silent  []int  `json:",omitempty"` // who did not answer
 }
 
 // An inquiry is one rank's part in surveys.
@@ -50,6 +51,7 @@ type inquiry struct {
 	// At the origin.
 	evidence *evidence // over all rounds of a fatal survey
 	heard    map[int]bool
+	goneThen int             // ranks known to have left when this round began
 	newsAt   time.Time       // when a rank was last heard for the first time
 	hopeless map[wait]uint64 // from the last survey; see evidence.hopeless
 }
@@ -83,12 +85,13 @@ func (r *Roster) complain(c *Complaint) {
 	}
 }
 
-// ask starts a survey, or another round of this rank's fatal one.
+// ask starts a survey, or another round of the one that this rank has open.
 func (r *Roster) ask(fatal bool) {
 	now := time.Now()
-	if !fatal || !r.fatal() || !r.asking() {
+	if fatal != r.fatal() || !r.asking() {
 		r.evidence, r.newsAt = newEvidence(r.Hosts), now
 	}
+	r.goneThen = max(len(r.evidence.gone), len(r.gone))
 	r.question = question{fatal, r.question.Epoch + 1, r.Rank}
 	r.parent, r.isOpen, r.askedAt, r.heard = nil, true, now, map[int]bool{}
 	r.flood(&message{Question: &r.question}, nil)
@@ -112,6 +115,9 @@ func (r *Roster) onQuestion(from *link, q *question) {
 func (r *Roster) reply(now time.Time) {
 	r.serial++
 	s := &Status{Rank: r.Rank, Serial: r.serial, Complaint: r.complaint, Dead: keys(r.dead), Gone: keys(r.gone), Ends: slices.Clone(r.ends)}
+	if r.fatal() {
+		s.Paused, s.Unplugged = r.recentPause(now), r.unplugged()
+	}
 	for _, l := range r.ledgers {
 		s.Groups = append(s.Groups, l.status(now))
 	}
@@ -142,7 +148,7 @@ func (r *Roster) onAnswer(a *answer) {
 // review ends this rank's survey if it can, and takes over one that is orphaned.
 func (r *Roster) review(now time.Time) {
 	switch {
-	case r.ruling != nil || r.leaving:
+	case r.ruling != nil || r.leaving || r.catchingUp(now):
 	case !r.asking():
 		if r.fatal() && !r.open(now) {
 			r.ask(true)
@@ -151,6 +157,8 @@ func (r *Roster) review(now time.Time) {
 		r.reviewFatal(now)
 	case r.evidence.complete(r.heard) || now.Sub(r.newsAt) > surveyTime+r.slack():
 		r.conclude()
+	case len(r.evidence.gone) > r.goneThen && now.Sub(r.askedAt) > 2*fastTick+r.slack()/4:
+		r.ask(false) // a rank that left has taken answers with it
 	}
 }
 
@@ -171,9 +179,13 @@ func (r *Roster) reviewFatal(now time.Time) {
 	case likely:
 		patience = roundTime + r.slack()
 	}
-	if elapsed >= patience {
+	switch gap := now.Sub(r.askedAt); {
+	case elapsed >= patience:
 		r.rule(verdict)
-	} else if gap := now.Sub(r.askedAt); gap > roundTime+r.slack() || gap > 2*fastTick+r.slack() && r.evidence.complete(r.heard) {
+	case gap > roundTime+r.slack():
+		r.reach()
+		r.ask(true)
+	case gap > 2*fastTick+r.slack() && r.evidence.complete(r.heard):
 		r.ask(true)
 	}
 }
@@ -190,7 +202,7 @@ func (r *Roster) conclude() {
 		r.complain(&Complaint{Reason: fault.Left})
 		return
 	}
-	r.onResult(nil, &result{Of: r.question, Settled: e.settled(), Awaited: e.trace(e.stalled(stallAfter)).describe(e)})
+	r.onResult(nil, &result{Of: r.question, Settled: e.settled(), Silent: e.unheard(), Awaited: e.trace(e.stalled(stallAfter)).describe(e)})
 }
 
 // How long a call waits before the log says for whom, and how often it does.
@@ -219,10 +231,11 @@ func (r *Roster) onResult(from *link, res *result) {
 			r.Logger.Warn("waiting for "+res.Awaited, "seq", seq, "call", call, "for", age.Round(time.Second))
 		}
 	}
+	r.missUnlinked(res.Silent, now)
 }
 
 // flushPatience bounds the wait for a verdict to be written to the neighbours.
-const flushPatience = 100 * time.Millisecond
+const flushPatience = time.Second
 
 // rule adopts a verdict. It is passed on before it is made known here, so that
 // a rank that exits on it is not taken for another casualty.

@@ -36,9 +36,10 @@ func (e *evidence) judge() (*fault.Fault, firmness) {
 		}
 	}
 	if ranks := e.complainants(fault.Mismatch); len(ranks) > 0 {
-		c := e.statuses[ranks[0]].Complaint
-		text := fmt.Sprintf("rank %d disagrees with rank %d: %s", ranks[0], c.Peer, c.Text)
-		return e.during(&fault.Fault{Reason: fault.Mismatch, Text: text}, ranks), unlessSilent
+		return e.during(e.quarrel(ranks), ranks), likely
+	}
+	if f := e.unplugged(); f != nil {
+		return e.during(f, nil), unlessSilent
 	}
 	if ranks := e.complainants(fault.Silent, fault.LinkBroken); len(ranks) > 0 {
 		return e.during(e.lostContact(ranks), ranks), unlessSilent
@@ -93,11 +94,46 @@ func (e *evidence) death() *fault.Fault {
 	}
 	switch {
 	case len(dead) > 0:
-		return &fault.Fault{Reason: fault.Died, Culprits: dead, Text: e.name(dead...) + " ended without closing the group"}
+		return e.died(dead)
 	case len(cut) > 0:
 		return &fault.Fault{Reason: fault.LinkBroken, Text: "connections were reset between " + e.name(cut...) + ", which are alive"}
 	}
 	return nil
+}
+
+func (e *evidence) died(ranks []int) *fault.Fault {
+	return &fault.Fault{Reason: fault.Died, Culprits: ranks, Text: e.name(ranks...) + " ended without closing the group"}
+}
+
+// quarrel judges mismatches that only two ranks each can see. A rank is the odd
+// one if it is party to all, with more than one other.
+func (e *evidence) quarrel(witnesses []int) *fault.Fault {
+	first := e.statuses[witnesses[0]].Complaint
+	f := &fault.Fault{Reason: fault.Mismatch, Text: fmt.Sprintf("rank %d disagrees with rank %d: %s", witnesses[0], first.Peer, first.Text)}
+	common := slices.DeleteFunc([]int{witnesses[0], first.Peer}, func(party int) bool {
+		return slices.ContainsFunc(witnesses, func(rank int) bool { return rank != party && e.statuses[rank].Complaint.Peer != party })
+	})
+	if len(common) == 1 {
+		f.Culprits, f.Text = common, fmt.Sprintf("%s; %s disagrees with several ranks", f.Text, e.name(common...))
+	}
+	return f
+}
+
+// unplugged judges silence on a host that is cut off, where all others seem at fault.
+func (e *evidence) unplugged() *fault.Fault {
+	witness := slices.IndexFunc(e.statuses, func(s *Status) bool { return s != nil && s.Unplugged != "" })
+	silent := e.unheard()
+	if witness < 0 || len(silent) == 0 {
+		return nil
+	}
+	var here []int
+	for rank, s := range e.statuses {
+		if s != nil && e.hosts[rank] == e.hosts[witness] {
+			here = append(here, rank)
+		}
+	}
+	text := fmt.Sprintf("%s: cut off from %s, since %s has no link", e.name(here...), ranges.Ranks(silent), e.statuses[witness].Unplugged)
+	return &fault.Fault{Reason: fault.Silent, Culprits: here, Text: text}
 }
 
 func (e *evidence) confession(reason fault.Reason, ranks []int) *fault.Fault {
@@ -114,16 +150,15 @@ func (e *evidence) confession(reason fault.Reason, ranks []int) *fault.Fault {
 
 // lostContact judges complaints of silence and of broken connections.
 func (e *evidence) lostContact(witnesses []int) *fault.Fault {
-	var silent, left []int
-	for rank := range e.hosts {
-		if e.silent(rank) {
-			silent = append(silent, rank)
-		}
-	}
+	var left, thawed []int
+	silent := e.unheard()
 	for _, rank := range witnesses {
 		c := e.statuses[rank].Complaint
-		if c.Reason == fault.LinkBroken && !e.silent(c.Peer) && e.group(c.Peer, c.Group) == nil {
+		if c.Reason == fault.LinkBroken && e.hasLeft(c.Peer, c.Group) {
 			left = append(left, c.Peer)
+		}
+		if s := e.statuses[c.Peer]; c.Reason == fault.Silent && s != nil && s.Paused > 0 {
+			thawed = append(thawed, c.Peer)
 		}
 	}
 	first := e.statuses[witnesses[0]].Complaint
@@ -133,12 +168,19 @@ func (e *evidence) lostContact(witnesses []int) *fault.Fault {
 		return e.desertion(slices.Compact(left))
 	case len(silent) > 0:
 		return &fault.Fault{Reason: fault.Silent, Culprits: silent, Text: fmt.Sprintf("%s: frozen or unreachable (%s)", e.name(silent...), first.Text)}
+	case len(thawed) > 0:
+		thawed = slices.Compact(slices.Sorted(slices.Values(thawed)))
+		text := fmt.Sprintf("%s: frozen for %v (%s)", e.name(thawed...), e.statuses[thawed[0]].Paused.Round(100*time.Millisecond), first.Text)
+		return &fault.Fault{Reason: fault.Silent, Culprits: thawed, Text: text}
 	}
 	text := fmt.Sprintf("the link from %s to %s failed, though both are alive: %s", e.name(witnesses[0]), e.name(first.Peer), first.Text)
 	return &fault.Fault{Reason: fault.LinkBroken, Text: text}
 }
 
 func (e *evidence) desertion(ranks []int) *fault.Fault {
+	if e.vanished(ranks[0]) {
+		return e.died(ranks)
+	}
 	return &fault.Fault{Reason: fault.Left, Culprits: ranks, Text: e.name(ranks...) + " left the group without making this call"}
 }
 
@@ -234,7 +276,11 @@ func (e *evidence) dispute(id uint64, members []int, index uint64) (*fault.Fault
 		}
 	}
 	f := &fault.Fault{Reason: fault.Mismatch, Culprits: culprits, Seq: recordOf(largest).Seq, Call: recordOf(largest).String()}
-	f.Text = fmt.Sprintf("the %s differs: %s; %s called %s", field, strings.Join(odd, "; "), ranges.Ranks(camps[largest]), f.Call+recordOf(largest).at())
+	verb := "differs"
+	if field == "counts" {
+		verb = "differ"
+	}
+	f.Text = fmt.Sprintf("the %s %s: %s; %s called %s", field, verb, strings.Join(odd, "; "), ranges.Ranks(camps[largest]), f.Call+recordOf(largest).at())
 	switch {
 	case len(voters) == len(members):
 		return f, certain

@@ -53,7 +53,7 @@ type Ledger struct {
 	recent                           []Record
 	within                           string
 	turn                             uint64 // counts Begin and End, so it is odd during a call
-	closing                          bool
+	closing, drained                 bool
 	sends, recvs                     []int
 	naps                             uint64
 	flight
@@ -150,9 +150,12 @@ func (l *Ledger) Closing() {
 	l.closing, l.turn = true, (l.turn+2)|1
 }
 
-// Settle, after Closing, waits until all ranks have accepted this rank's
-// collectives, or there is a verdict.
+// Settle, after Closing and once all that was sent has left, waits until all
+// ranks have accepted this rank's collectives, or there is a verdict.
 func (l *Ledger) Settle() {
+	l.mu.Lock()
+	l.drained = true
+	l.mu.Unlock()
 	for l.unsettled() {
 		l.roster.post(l.roster.tick)
 		select {
@@ -166,7 +169,7 @@ func (l *Ledger) Settle() {
 func (l *Ledger) unsettled() bool {
 	l.lock()
 	defer l.mu.Unlock()
-	return l.closing && max(l.confirmed, l.settled) < l.issued
+	return l.drained && max(l.confirmed, l.settled) < l.issued
 }
 
 func (l *Ledger) settleThrough(n uint64) {
@@ -219,7 +222,7 @@ func (l *Ledger) status(now time.Time) GroupStatus {
 	begun, recent := min(l.issued, l.done+1), l.open()
 	s := GroupStatus{
 		ID: l.id, Members: l.members, Issued: begun, Done: l.done, Recent: slices.Clone(recent[:len(recent)-int(l.issued-begun)]),
-		Turn: l.turn, Closing: l.closing, Settling: unsettled, Naps: l.naps,
+		Turn: l.turn, Closing: l.closing, Drained: l.drained, Settling: unsettled, Naps: l.naps,
 	}
 	l.annotate(&s, now.Sub(l.roster.epoch))
 	if l.turn == l.seenTurn {

@@ -15,8 +15,8 @@ import (
 // An overlay is one rank's control links, and what they have told it.
 type overlay struct {
 	links   []*link
-	dialed  map[int]bool // true while the dial is under way
-	shunned map[int]bool // could not be reached, so the next rank stands in
+	dialed  map[int]bool      // true while the dial is under way
+	shunned map[int]time.Time // could not be reached since then, so the next rank stands in
 	dead    map[int]bool
 	gone    map[int]bool
 	linked  chan struct{} // closed once the first dials are over
@@ -27,7 +27,7 @@ type overlay struct {
 
 func newOverlay() overlay {
 	return overlay{
-		dialed: map[int]bool{}, shunned: map[int]bool{}, dead: map[int]bool{}, gone: map[int]bool{},
+		dialed: map[int]bool{}, shunned: map[int]time.Time{}, dead: map[int]bool{}, gone: map[int]bool{},
 		linked: make(chan struct{}),
 	}
 }
@@ -44,7 +44,7 @@ func (r *Roster) repair() {
 	for distance := 1; distance < r.size && !r.leaving; distance *= 2 {
 		for d := distance; d < min(2*distance, r.size); d++ {
 			peer := (r.Rank + d) % r.size
-			if r.gone[peer] || r.dead[peer] || r.shunned[peer] {
+			if _, shunned := r.shunned[peer]; shunned || r.gone[peer] || r.dead[peer] {
 				continue
 			}
 			if _, tried := r.dialed[peer]; !tried {
@@ -60,8 +60,23 @@ func (r *Roster) repair() {
 	}
 }
 
+// mostReached is how many ranks one round of a survey dials.
+const mostReached = 16
+
+// reach dials ranks that have not answered. They may only be cut off, by
+// neighbours that are frozen or unreachable.
+func (r *Roster) reach() {
+	for peer, n := 0, 0; peer < r.size && n < mostReached; peer++ {
+		if _, tried := r.dialed[peer]; !tried && peer != r.Rank && r.evidence.silent(peer) && !r.evidence.dead[peer] {
+			r.dial(peer)
+			n++
+		}
+	}
+}
+
 func (r *Roster) dial(peer int) {
 	r.dialed[peer] = true
+	began := time.Now()
 	r.workers.Go(func() {
 		ctx, cancel := context.WithTimeout(r.ctx, dialPatience+r.slack())
 		defer cancel()
@@ -75,8 +90,11 @@ func (r *Roster) dial(peer int) {
 				r.attach(peer, conn)
 			case errors.Is(err, mesh.ErrGone):
 				r.mark(r.gone, peer)
+			case errors.Is(err, mesh.ErrDescriptors) && !r.isUp:
+				r.complain(&Complaint{Reason: fault.Failed, Text: err.Error(), Cause: err})
+				fallthrough
 			default:
-				r.shunned[peer] = true
+				r.shunned[peer] = began
 			}
 			r.repair()
 		})
@@ -91,6 +109,14 @@ func (r *Roster) dial(peer int) {
 }
 
 var heartbeat = new(message).line()
+
+func (r *Roster) arrive(a mesh.Arrival) {
+	if a.Err != nil {
+		r.complain(&Complaint{Reason: fault.Failed, Text: a.Err.Error(), Cause: a.Err})
+	} else {
+		r.attach(a.Peer, a.Conn)
+	}
+}
 
 func (r *Roster) attach(peer int, conn net.Conn) {
 	if r.leaving {
@@ -117,8 +143,7 @@ func (r *Roster) detach(l *link) {
 	r.links = slices.DeleteFunc(r.links, func(o *link) bool { return o == l })
 	switch {
 	case r.leaving || r.ruling != nil:
-	case !l.greeted: // it closed before it knew of the link; its other links tell why
-		r.shunned[l.peer] = true
+	case !l.greeted: // it closed before it knew of the link; another dial tells why
 		delete(r.dialed, l.peer)
 	case l.excused:
 	default:
@@ -191,7 +216,35 @@ func (r *Roster) beat(now time.Time) {
 			l.send(heartbeat)
 		}
 		if r.Silence > 0 && !r.leaving && now.Sub(l.heardAt) > r.Silence {
-			r.complain(&Complaint{Reason: fault.Silent, Peer: l.peer, Text: "silent for " + r.Silence.String()})
+			r.miss(l.peer)
 		}
 	}
+}
+
+func (r *Roster) miss(peer int) {
+	r.complain(&Complaint{Reason: fault.Silent, Peer: peer, Text: "silent for " + r.Silence.String()})
+}
+
+// missUnlinked complains of a rank that never answered a dial, and so sends no
+// heartbeats, if a survey has not heard it either.
+func (r *Roster) missUnlinked(silent []int, now time.Time) {
+	for _, peer := range silent {
+		if since, ok := r.shunned[peer]; ok && r.Silence > 0 && now.Sub(since) > r.Silence {
+			r.miss(peer)
+		}
+	}
+}
+
+// unplugged returns the name of an interface that a link uses and that is down, or "".
+func (r *Roster) unplugged() string {
+	seen := map[string]bool{}
+	for _, l := range r.links {
+		if host, _, _ := net.SplitHostPort(l.conn.LocalAddr().String()); !seen[host] {
+			if name := mesh.Unplugged(l.conn); name != "" {
+				return name
+			}
+			seen[host] = true
+		}
+	}
+	return ""
 }

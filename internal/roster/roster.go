@@ -55,10 +55,12 @@ type Roster struct {
 	overlay
 	inquiry
 	sampler
-	ledgers  []*Ledger
-	ends     []End
-	timer    *time.Timer
-	lastTick time.Time
+	ledgers   []*Ledger
+	ends      []End
+	timer     *time.Timer
+	awakeAt   time.Time
+	pause     time.Duration // the last; see wake
+	resumedAt time.Time
 }
 
 // linkPatience bounds the wait for the first links. Where packets are dropped
@@ -69,7 +71,7 @@ const linkPatience = 2 * time.Second
 func Start(ctx context.Context, cfg Config) *Roster {
 	now := time.Now()
 	r := &Roster{
-		Config: cfg, size: len(cfg.Hosts), epoch: now, lastTick: now,
+		Config: cfg, size: len(cfg.Hosts), epoch: now, awakeAt: now,
 		events: make(chan func(), 64), decided: make(chan struct{}), timer: time.NewTimer(0),
 		overlay: newOverlay(),
 	}
@@ -98,10 +100,13 @@ func (r *Roster) loop() {
 	for {
 		select {
 		case event := <-r.events:
+			r.wake()
 			event()
 		case a := <-arrivals:
-			r.attach(a.Peer, a.Conn)
+			r.wake()
+			r.arrive(a)
 		case <-r.timer.C:
+			r.wake()
 			r.tick()
 		case <-r.ctx.Done():
 			for _, l := range r.links {
@@ -139,10 +144,6 @@ const (
 func (r *Roster) tick() {
 	now := time.Now()
 	r.clock.Store(int64(now.Sub(r.epoch)))
-	if pause := now.Sub(r.lastTick) - slowTick; pause > 5*slowTick {
-		r.excuse(pause) // this process was stopped, which is no evidence against the others
-	}
-	r.lastTick = now
 	if r.ruling != nil {
 		return
 	}
@@ -159,16 +160,6 @@ func (r *Roster) tick() {
 		next = min(next, 4*fastTick)
 	}
 	r.timer.Reset(next)
-}
-
-func (r *Roster) excuse(pause time.Duration) {
-	for _, l := range r.links {
-		l.heardAt = l.heardAt.Add(pause)
-	}
-	for _, l := range r.ledgers {
-		l.seenAt = l.seenAt.Add(pause)
-	}
-	r.askedAt, r.newsAt = r.askedAt.Add(pause), r.newsAt.Add(pause)
 }
 
 // stallAfter is when a call that lasts is first looked into.
@@ -222,7 +213,10 @@ func (r *Roster) noteEnds(ends []End) {
 			r.ends = append(r.ends, end)
 		}
 	}
-	r.ends = slices.Delete(r.ends, 0, max(0, len(r.ends)-keepEnds))
+	for len(r.ends) > keepEnds { // that of the joined group stays: it tells leaving from dying
+		i := slices.IndexFunc(r.ends, func(e End) bool { return e.Group != 0 })
+		r.ends = slices.Delete(r.ends, i, i+1)
+	}
 }
 
 // Verdict returns the verdict, or nil while there is none.

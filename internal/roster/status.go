@@ -16,6 +16,9 @@ type Status struct {
 	Dead      []int `json:",omitempty"` // neighbours that ended without a goodbye
 	Gone      []int `json:",omitempty"` // ranks that said goodbye, or no longer listen
 	Ends      []End `json:",omitempty"`
+
+	Paused    time.Duration `json:",omitempty"` // how long it was frozen, until just now
+	Unplugged string        `json:",omitempty"` // an interface of its own that has no link
 }
 
 // An End says after how many collectives some rank closed a group.
@@ -34,6 +37,7 @@ type GroupStatus struct {
 	Naps         uint64        // grows each time the rank has tried those again
 	Closing      bool          `json:",omitempty"`
 	Settling     bool          `json:",omitempty"` // waits for the others to finish its collectives
+	Drained      bool          `json:",omitempty"` // it is closing, and all that it sent has left
 }
 
 func (s *Status) group(id uint64) *GroupStatus {
@@ -46,6 +50,10 @@ func (s *Status) group(id uint64) *GroupStatus {
 }
 
 func (g *GroupStatus) busy() bool { return g.Turn%2 == 1 }
+
+// spent reports whether a rank that closes has nothing more on its way to others,
+// unless they take it first.
+func (g *GroupStatus) spent() bool { return g.Drained || g.Closing && len(g.Sends) > 0 }
 
 // record returns the collective with that index, if it is still on record.
 func (g *GroupStatus) record(index uint64) *Record {

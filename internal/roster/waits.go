@@ -50,7 +50,7 @@ func (e *evidence) behind(w waiter, proof bool) []int {
 			late = true
 		default:
 			end, known := e.ends[g.ID]
-			late = end < g.Issued && (known || !proof)
+			late = end < g.Issued && (known || !proof || e.vanished(rank))
 		}
 		if late {
 			ranks = append(ranks, rank)
@@ -93,7 +93,7 @@ func (e *evidence) hopeless(last map[wait]uint64) (naps map[wait]uint64, sure bo
 			sure = sure || e.hasLeft(peer, g.ID)
 		}
 		for _, peer := range e.unmatched(w) {
-			if !e.hasLeft(peer, g.ID) {
+			if m := e.group(peer, g.ID); !e.hasLeft(peer, g.ID) || m != nil && !m.spent() {
 				continue
 			}
 			key := wait{w.rank, peer, g.ID, g.Turn}
