@@ -154,13 +154,21 @@ func (r *Rank) follow(stdout io.Reader) {
 // Await waits until the rank says something that starts with prefix, and returns the rest.
 func (r *Rank) Await(prefix string) string {
 	r.t.Helper()
+	rest, ok := r.Said(prefix)
+	if !ok {
+		r.t.Fatalf("%s ended before it said %q: %s\n%s", r.name, prefix, r.Wait().Text, r.Stderr())
+	}
+	return rest
+}
+
+// Said is like Await, but returns false if the rank ends first.
+func (r *Rank) Said(prefix string) (rest string, ok bool) {
 	for word := range r.words {
 		if rest, ok := strings.CutPrefix(word, prefix); ok {
-			return rest
+			return rest, true
 		}
 	}
-	r.t.Fatalf("%s ended before it said %q: %s\n%s", r.name, prefix, r.Wait().Text, r.Stderr())
-	return ""
+	return "", false
 }
 
 // Tell lets the rank go on from its next [Hear].

@@ -1,0 +1,69 @@
+package faults
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/allsum-go/allsum"
+	"github.com/allsum-go/allsum/internal/fault"
+	"github.com/allsum-go/allsum/internal/jobtest"
+)
+
+// elements of float32 make 64 KiB.
+const elements = 16 << 10
+
+// sumUntilVerdict repeats an all-reduce, and says when that failed.
+func sumUntilVerdict(ctx context.Context, g *allsum.Group, _ []string) error {
+	call := allsum.AllReduce(make([]float32, elements), allsum.Sum)
+	for calls := 0; ; calls++ {
+		if calls == 10 {
+			jobtest.Say("running")
+		}
+		if err := g.Do(ctx, call); err != nil {
+			jobtest.Say(fmt.Sprint("failed at ", time.Now().UnixNano()))
+			return err
+		}
+	}
+}
+
+// BenchmarkKill times from SIGKILL until the last survivor's call has returned
+// the verdict, on one host. The ranks take turns to be killed.
+func BenchmarkKill(b *testing.B) {
+	for _, transport := range []string{"auto", "tcp"} {
+		for _, size := range []int{2, 4, 8} {
+			b.Run(fmt.Sprintf("transport=%s/ranks=%d", transport, size), func(b *testing.B) {
+				var times []time.Duration
+				for b.Loop() {
+					job := &jobtest.Job{Program: "doomed", Size: size, Env: []string{"ALLSUM_TRANSPORT=" + transport}}
+					times = append(times, timeKill(b, job, len(times)%size))
+				}
+				slices.Sort(times)
+				b.ReportMetric(0, "ns/op")
+				b.ReportMetric(times[len(times)/2].Seconds()*1e3, "median-ms")
+				b.ReportMetric(times[len(times)-1].Seconds()*1e3, "worst-ms")
+			})
+		}
+	}
+}
+
+func timeKill(b *testing.B, job *jobtest.Job, victim int) (longest time.Duration) {
+	all := job.StartAll(b)
+	for _, r := range all {
+		r.Await("running")
+	}
+	killedAt := time.Now()
+	all[victim].Signal(syscall.SIGKILL)
+	for _, r := range slices.Delete(all, victim, victim+1) {
+		nanos, err := strconv.ParseInt(r.Await("failed at "), 10, 64)
+		if o := r.Wait(); err != nil || o.Reason != fault.Died || !slices.Equal(o.Culprits, []int{victim}) {
+			b.Fatalf("after killing rank %d: %s (%v)", victim, o.Text, err)
+		}
+		longest = max(longest, time.Unix(0, nanos).Sub(killedAt))
+	}
+	return longest
+}
