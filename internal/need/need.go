@@ -48,8 +48,12 @@ func Program(t testing.TB, name string) string {
 
 // Peer returns the path of a program in one of the conda environments that
 // .ci/run installs under $ALLSUM_TEST_PEERS, such as Peer(t, "torch", "python").
+// These are slow to start, so -short skips the test.
 func Peer(t testing.TB, env, name string) string {
 	t.Helper()
+	if testing.Short() {
+		t.Skipf("-short leaves out %s", name)
+	}
 	root := os.Getenv("ALLSUM_TEST_PEERS")
 	path, err := exec.LookPath(filepath.Join(root, env, "bin", name))
 	if root == "" || err != nil {
