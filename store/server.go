@@ -36,8 +36,11 @@ func Listen(addr string) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("store: %w", err)
 	}
-	return serve(listener, newTable(MaxStoreLen)), nil
+	return Serve(listener), nil
 }
+
+// Serve serves a new, empty store on a listener until Close, which closes that too.
+func Serve(listener net.Listener) *Server { return serve(listener, newTable(MaxStoreLen)) }
 
 func serve(listener net.Listener, t *table) *Server {
 	ctx, stop := context.WithCancel(context.Background())

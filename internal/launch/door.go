@@ -2,9 +2,10 @@ package launch
 
 import (
 	"errors"
-	"io"
 	"net"
+	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/allsum-go/allsum/store"
@@ -12,10 +13,35 @@ import (
 
 // A door is the master port. It is bound once and kept for the whole job, while
 // the store behind it is new for every attempt. Agents that knock are handed to
-// the hub; all else is relayed to the store.
+// the hub, and all others to the store.
 type door struct {
 	listener net.Listener
-	store    atomic.Pointer[store.Server] // on loopback
+	room     atomic.Pointer[room]
+}
+
+// A room is one attempt's store, and the listener through which the door feeds it.
+type room struct {
+	store   *store.Server
+	addr    net.Addr
+	guests  chan net.Conn
+	closed  chan struct{}
+	closing sync.Once
+}
+
+func (r *room) Addr() net.Addr { return r.addr }
+
+func (r *room) Accept() (net.Conn, error) {
+	select {
+	case conn := <-r.guests:
+		return conn, nil
+	case <-r.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (r *room) Close() error {
+	r.closing.Do(func() { close(r.closed) })
+	return nil
 }
 
 func openDoor(addr string) (*door, error) {
@@ -24,33 +50,28 @@ func openDoor(addr string) (*door, error) {
 		return nil, err
 	}
 	d := &door{listener: listener}
-	if err := d.renewStore(); err != nil {
-		listener.Close()
-		return nil, err
-	}
+	d.renewStore()
 	return d, nil
 }
 
 func (d *door) port() int { return d.listener.Addr().(*net.TCPAddr).Port }
 
 // renewStore replaces the store with an empty one.
-func (d *door) renewStore() error {
-	fresh, err := store.Listen(net.JoinHostPort(loopback, "0"))
-	if err != nil {
-		return err
+func (d *door) renewStore() {
+	r := &room{addr: d.listener.Addr(), guests: make(chan net.Conn), closed: make(chan struct{})}
+	r.store = store.Serve(r)
+	if old := d.room.Swap(r); old != nil {
+		old.store.Close()
 	}
-	if old := d.store.Swap(fresh); old != nil {
-		return old.Close()
-	}
-	return nil
 }
 
 // close frees the port. Agents that are in stay connected.
 func (d *door) close() {
 	d.listener.Close()
-	d.store.Load().Close()
+	d.room.Load().store.Close()
 }
 
+// serve admits connections until close. Greet must close those that it gets.
 func (d *door) serve(greet func(net.Conn)) {
 	for {
 		conn, err := d.listener.Accept()
@@ -60,40 +81,39 @@ func (d *door) serve(greet func(net.Conn)) {
 		case err != nil:
 			time.Sleep(20 * time.Millisecond) // out of descriptors, until a client leaves
 		default:
-			go d.sort(conn, greet)
+			go d.sort(conn.(*net.TCPConn), greet)
 		}
 	}
 }
 
-func (d *door) sort(conn net.Conn, greet func(net.Conn)) {
-	const firstByteTimeout = 30 * time.Second
-	defer conn.Close()
-	first := make([]byte, 1)
-	_ = conn.SetReadDeadline(time.Now().Add(firstByteTimeout))
-	if _, err := io.ReadFull(conn, first); err != nil {
-		return
-	}
-	_ = conn.SetReadDeadline(time.Time{})
-	if first[0] == knock[0] {
+func (d *door) sort(conn *net.TCPConn, greet func(net.Conn)) {
+	first, ok := peek(conn)
+	switch r := d.room.Load(); {
+	case !ok:
+		conn.Close()
+	case first == knock[0]:
 		greet(conn)
-		return
+	default:
+		select {
+		case r.guests <- conn:
+		case <-r.closed:
+			conn.Close()
+		}
 	}
-	inner, err := net.Dial("tcp", d.store.Load().Addr().String())
-	if err != nil {
-		return
-	}
-	defer inner.Close()
-	if _, err := inner.Write(first); err != nil {
-		return
-	}
-	go func() {
-		relay(inner, conn)
-		_ = inner.(*net.TCPConn).CloseWrite() // the store finishes what it has been sent
-	}()
-	relay(conn, inner)
 }
 
-// relay hides the sockets from io.Copy, which would hold a pipe open for each.
-func relay(dst io.Writer, src io.Reader) {
-	_, _ = io.CopyBuffer(struct{ io.Writer }{dst}, struct{ io.Reader }{src}, make([]byte, 16<<10))
+// peek waits for a connection's first byte, and leaves it to be read.
+func peek(conn *net.TCPConn) (first byte, ok bool) {
+	const patience = 30 * time.Second
+	raw, err := conn.SyscallConn()
+	if err != nil || conn.SetReadDeadline(time.Now().Add(patience)) != nil {
+		return 0, false
+	}
+	var b [1]byte
+	_ = raw.Read(func(fd uintptr) bool { // on an error, ok stays false
+		n, _, err := syscall.Recvfrom(int(fd), b[:], syscall.MSG_PEEK)
+		ok = n == 1
+		return !errors.Is(err, syscall.EAGAIN)
+	})
+	return b[0], ok && conn.SetReadDeadline(time.Time{}) == nil
 }

@@ -71,12 +71,12 @@ func (h *hub) close(hurry <-chan struct{}) {
 	h.door.close()
 }
 
-// greet serves one connection, whose first byte the door has read.
+// greet serves one connection that the door took for an agent's.
 func (h *hub) greet(conn net.Conn) {
 	l := newLink(conn)
 	defer l.close()
 	challenge := randomID()
-	if line, err := l.line(); err != nil || string(line)+"\n" != knock[1:] {
+	if line, err := l.line(); err != nil || string(line)+"\n" != knock {
 		return
 	}
 	l.send(message{Greeting: &greeting{Protocol: protocol, ID: h.job.ID, Host: h.host, Hub: h.id, Challenge: challenge}})
@@ -319,11 +319,7 @@ func (h *hub) endAttempt() {
 	}
 	// PyTorch's keys do not carry the attempt: its new ranks would read the
 	// addresses of the dead ones.
-	if err := h.door.renewStore(); err != nil {
-		h.announce(fmt.Sprintf("cannot restart: %v", err))
-		h.decide()
-		return
-	}
+	h.door.renewStore()
 	h.announce(fmt.Sprintf("%s; restart %d of %d", h.failure.Message, h.attempt+1, h.job.MaxRestarts))
 	h.start()
 }

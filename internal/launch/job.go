@@ -13,6 +13,7 @@ package launch
 
 import (
 	"cmp"
+	"context"
 	"os"
 	"syscall"
 	"time"
@@ -86,6 +87,15 @@ type Layout struct {
 
 	JoinTimeout time.Duration // for all nodes to arrive; zero: 10 minutes, with Hosts 20 seconds
 	Silence     time.Duration // after which a node is lost; zero: 20 seconds
+}
+
+// MayBeFirst reports whether this node is node 0, or will try to be. Under
+// OnArrival that can take looking up the master's name.
+func (l Layout) MayBeFirst(ctx context.Context) bool {
+	if l.NodeRank != OnArrival {
+		return l.NodeRank == 0
+	}
+	return l.Serve == Always || l.Serve == IfMaster && isThisHost(ctx, l.MasterAddr)
 }
 
 // OnArrival is the NodeRank of nodes that are numbered as they reach the master.

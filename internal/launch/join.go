@@ -71,10 +71,10 @@ func (n *node) join(ctx context.Context, problem *Failure) *Failure {
 
 func (n *node) openHubIfMaster(ctx context.Context) *Failure {
 	job := n.Job
-	mustServe := job.NodeRank == 0 || job.NodeRank == OnArrival && job.Serve == Always
-	if !mustServe && (job.NodeRank != OnArrival || job.Serve == Never || !isThisHost(ctx, job.MasterAddr)) {
+	if !job.MayBeFirst(ctx) {
 		return nil
 	}
+	mustServe := job.NodeRank == 0 || job.Serve == Always
 	door, err := openDoor(net.JoinHostPort(n.listenHost(), strconv.Itoa(job.MasterPort)))
 	switch inUse := errors.Is(err, syscall.EADDRINUSE); {
 	case inUse && (!mustServe || n.hubOnPort(ctx)):
