@@ -2,16 +2,19 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"os"
 	"os/signal"
+	"strconv"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/internal/check"
-	"github.com/allsum-go/allsum/internal/report"
 )
 
 func newCheckCommand() *cobra.Command {
@@ -70,44 +73,60 @@ func (f *checkFlags) runRank(cmd *cobra.Command, cfg allsum.Config, opts check.O
 			return err
 		}
 	}
-	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-	defer stop()
-	context.AfterFunc(ctx, stop) // a second signal ends the process
-	r, withRank0, err := check.Run(ctx, cfg, opts)
+	result, err := check.Run(untilSignal(cmd.Context()), cfg, opts)
 	switch {
 	case err != nil:
 		return usageError{err}
 	case os.Getenv(launchedVariable) != "":
-		return handBack(cmd.OutOrStdout(), r, cfg.Rank == 0 || !withRank0)
-	case cfg.Rank == 0:
-		return f.deliver(cmd, r, f.files)
-	case !withRank0:
-		return f.deliver(cmd, r, nil)
-	case cfg.LocalRank == 0: // the one whose terminal or log a person may be reading
-		referToRank0(cmd, r)
+		if err := json.NewEncoder(cmd.OutOrStdout()).Encode(result); err != nil {
+			return err
+		}
+	case cfg.Rank == 0 || cfg.LocalRank == 0 || result.Alone: // one voice on each host will do
+		return f.conclude(cmd, result, cfg.Rank == 0)
 	}
-	return exitCode(r.ExitCode())
+	return exitCode(result.Report.ExitCode())
 }
 
-func referToRank0(cmd *cobra.Command, r *report.Report) {
-	cmd.PrintErrf("%s  %s (rank 0 has the report)\n", r.Verdict(), report.Plain(r.Summary))
+// untilSignal returns a context that INT, TERM or HUP ends. They stay caught,
+// since a launcher that sees one rank fail signals the one that has yet to print.
+// Only a second Ctrl-C ends the process.
+func untilSignal(ctx context.Context) context.Context {
+	ctx, cancel := context.WithCancelCause(ctx)
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	go func() {
+		cancel(fmt.Errorf("got %s", unix.SignalName((<-signals).(syscall.Signal))))
+		time.Sleep(time.Second) // one Ctrl-C can come by two ways
+		signal.Reset(syscall.SIGINT)
+	}()
+	return ctx
 }
 
-// deliver prints a report and saves it.
-func (f *checkFlags) deliver(cmd *cobra.Command, r *report.Report, files []string) error {
-	write := r.WriteText
-	if f.json {
-		write = r.WriteJSON
-	}
+// conclude prints a result, or refers to rank 0. The first rank or node also saves it.
+func (f *checkFlags) conclude(cmd *cobra.Command, result check.Result, first bool) error {
+	r := result.Report
 	code := r.ExitCode()
+	if !first && !result.Alone {
+		cmd.PrintErrf("%s (rank 0 has the report)\n", r.Headline())
+		return exitCode(code)
+	}
 	lost := func(what string, err error) {
 		if err != nil {
 			cmd.PrintErrf("%s: cannot write %s: %v\n", cmd.CommandPath(), what, err)
 			code = max(code, 1)
 		}
 	}
-	for _, path := range files {
-		lost(fmt.Sprintf("%q", path), r.Save(path))
+	if first {
+		for _, path := range f.files {
+			lost(strconv.Quote(path), r.Save(path))
+		}
+	}
+	write := r.WriteText
+	if f.json {
+		write = r.WriteJSON
 	}
 	lost("the report", write(cmd.OutOrStdout()))
 	return exitCode(code)

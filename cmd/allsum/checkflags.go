@@ -25,7 +25,7 @@ type checkFlags struct {
 func addCheckFlags(flags *pflag.FlagSet) *checkFlags {
 	flags.SortFlags = false
 	f := new(checkFlags)
-	flags.String("backend", "", "`name`: auto (the default; NCCL if any host has a GPU), cpu or nccl")
+	flags.String("backend", "", "`auto` (the default: NCCL if any host has a GPU), cpu or nccl")
 	flags.String("nccl-lib", "", "NCCL's `file`, instead of searching for it")
 	flags.String("interface", "", "network `interfaces` to use, in NCCL_SOCKET_IFNAME's syntax")
 	flags.String("timeout-seconds", "", "`seconds` for the whole check (default 120)")
@@ -96,8 +96,8 @@ func (f *checkFlags) options() (check.Options, error) {
 func (f *checkFlags) checkFiles() error {
 	for _, path := range f.files {
 		if err := report.CheckWritable(path); err != nil {
-			f.reject(setting{"--out", path}, "cannot write it: %v", err)
+			return usageErrorf("%v: cannot write it: %v", setting{"--out", path}, err)
 		}
 	}
-	return f.err
+	return nil
 }

@@ -6,8 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"io"
-	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -16,24 +14,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/allsum-go/allsum/internal/check"
-	"github.com/allsum-go/allsum/internal/fault"
 	"github.com/allsum-go/allsum/internal/launch"
 	"github.com/allsum-go/allsum/internal/mesh"
-	"github.com/allsum-go/allsum/internal/report"
 )
-
-// A handover is what a rank that check started writes to its launcher.
-type handover struct {
-	Report *report.Report
-	Print  bool // this rank would have printed it
-}
-
-func handBack(w io.Writer, r *report.Report, mine bool) error {
-	if err := json.NewEncoder(w).Encode(handover{r, mine}); err != nil {
-		return err
-	}
-	return exitCode(r.ExitCode())
-}
 
 // After one rank has ended in failure, the others have the same verdict within
 // rankGrace, unless they are still waiting to join. Once told to stop, they need
@@ -43,88 +26,73 @@ const rankGrace, rankStop = 2 * time.Second, 4 * time.Second
 // launch starts the ranks of a check, and prints the report that they hand back.
 func (f *checkFlags) launch(cmd *cobra.Command, opts check.Options) error {
 	began := time.Now()
-	layout, err := f.layout(launch.Procs{GPUs: opts.Backend != check.CPU, CPUs: true, MaxCPUs: 8, Min: 2})
+	opts.StartedBy = f.startedBy()
+	job, err := f.job(opts)
 	if err != nil {
 		return err
 	}
-	if len(layout.Hosts) == 0 {
-		if _, err := mesh.LocalAddrs(cmp.Or(f.flag("interface").value, os.Getenv("ALLSUM_INTERFACE"))); err != nil {
-			return usageError{err}
-		}
-		layout.JoinTimeout = cmp.Or(layout.JoinTimeout, opts.Timeout)
+	if err := f.checkFiles(); err != nil && job.MayBeFirst(cmd.Context()) {
+		return err
 	}
-	if layout.NodeRank <= 0 {
-		if err := f.checkFiles(); err != nil {
-			return err
-		}
-	}
-	opts.StartedBy = f.startedBy()
-	job := launch.Job{Layout: layout, Args: []string{"check"}, Env: rankVariables(opts.StartedBy), Grace: rankGrace, StopTimeout: rankStop}
-	for _, name := range f.shared {
-		if s := f.flag(name); s.given() {
-			job.Args = append(job.Args, s.source+"="+s.value)
-		}
-	}
-
 	ranks := rankOutput{console: launch.Console{Stderr: cmd.ErrOrStderr()}, verbose: opts.Verbose, stdout: map[int][]byte{}}
 	say := func(text string) { ranks.console.Message(cmd.CommandPath() + ": " + text + "\n") }
 	for _, warning := range f.warnings {
 		say(warning)
 	}
-	// The ranks keep the time themselves. This is for when all of them are frozen.
-	ctx, cancel := context.WithTimeout(cmd.Context(), opts.Timeout+rankGrace+rankStop)
+	// The ranks keep the time themselves. This is for when all are frozen, or began late.
+	ctx, cancel := context.WithTimeoutCause(cmd.Context(), opts.Timeout+rankGrace+rankStop, errors.New("--timeout-seconds ran out"))
 	defer cancel()
 	outcome := launch.Run(ctx, job, launch.Hooks{Output: ranks.take, Notice: say})
 
-	h, rank := ranks.handover()
-	failure := outcome.Failure
-	switch unheard := failure != nil && failure.Kind != launch.Interrupted && (failure.Kind != launch.RankFailed || ranks.stdout[failure.Exit.Rank] == nil); {
-	case h.Report == nil && failure == nil:
-		return errors.New("the ranks ended without a report")
-	case unheard && failure.Code == exitUsage:
-		return exitCode(exitUsage) // the rank has said why
-	case h.Report == nil || unheard && interrupted(h.Report):
-		// The ranks know only that the launcher stopped them.
-		var culprits []int
-		if failure.Kind == launch.RankFailed {
-			culprits = []int{failure.Exit.Rank}
+	started := func(rank int) bool {
+		return slices.ContainsFunc(outcome.Ranks, func(e launch.Exit) bool { return e.Rank == rank })
+	}
+	if outcome.ExitCode() == exitUsage {
+		if !started(outcome.Failure.Exit.Rank) { // or else its words have been shown
+			say(outcome.Summary())
 		}
-		h.Report, h.Print = check.Unstarted(opts, outcome.Size, time.Since(began), culprits, failure.Hosts, outcome.Summary()), true
+		return exitCode(exitUsage)
 	}
-	h.Report.Seconds = time.Since(began).Round(time.Millisecond).Seconds()
-	switch {
-	case !h.Print:
-		referToRank0(cmd, h.Report)
-		return exitCode(h.Report.ExitCode())
-	case rank == 0 || layout.NodeRank == 0:
-		return f.deliver(cmd, h.Report, f.files)
-	}
-	return f.deliver(cmd, h.Report, nil)
+	overdue := ctx.Err() != nil && outcome.Failure != nil && outcome.Failure.Kind == launch.Interrupted
+	result := check.Launch{Outcome: outcome, Results: ranks.results(), Overdue: overdue, Took: time.Since(began)}.Result(opts)
+	first := job.NodeRank == 0 || started(0) || outcome.Size == 0 && len(f.files) > 0 && job.MayBeFirst(ctx)
+	return f.conclude(cmd, result, first)
 }
 
-func interrupted(r *report.Report) bool {
-	return len(r.Findings) > 0 && r.Findings[0].ID == string(fault.Canceled)
+// job describes the ranks to start. Any error is a usageError.
+func (f *checkFlags) job(opts check.Options) (launch.Job, error) {
+	job := launch.Job{
+		Args: []string{"check"}, Env: []string{launchedVariable + "=" + opts.StartedBy}, Grace: rankGrace, StopTimeout: rankStop,
+	}
+	for _, name := range f.shared {
+		if s := f.flag(name); s.given() {
+			job.Args = append(job.Args, s.source+"="+s.value)
+		}
+	}
+	var err error
+	job.Layout, err = f.layout(launch.Procs{GPUs: opts.Backend != check.CPU, CPUs: true, MaxCPUs: 8, Min: 2})
+	if err != nil || len(job.Hosts) > 0 {
+		return job, err
+	}
+	if _, err := mesh.LocalAddrs(cmp.Or(f.flag("interface").value, os.Getenv("ALLSUM_INTERFACE"))); err != nil {
+		return job, usageError{err}
+	}
+	job.JoinTimeout = cmp.Or(job.JoinTimeout, opts.Timeout)
+	return job, nil
 }
 
-func (f *checkFlags) startedBy() string {
+// startedBy names the flags and variables for which the command starts ranks.
+func (f *placeFlags) startedBy() string {
 	var given []string
 	for _, name := range f.starting {
-		if f.flags.Changed(name) {
-			given = append(given, "--"+name)
+		if s := f.get(name); s.given() {
+			given = append(given, s.source)
 		}
 	}
 	if len(given) == 0 {
-		return "allsum check itself, as no launcher's variables are set"
+		return "allsum itself, as no launcher's variables are set"
 	}
-	return "allsum check itself, for " + strings.Join(given, " ")
-}
-
-// rankVariables returns what ranks must be told even on a host that inherits nothing.
-func rankVariables(startedBy string) []string {
-	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
-		return !strings.HasPrefix(entry, "ALLSUM_") && !strings.HasPrefix(entry, "NCCL_")
-	})
-	return append(env, launchedVariable+"="+startedBy)
+	return "allsum itself, for " + strings.Join(given, " ")
 }
 
 // rankOutput keeps what ranks hand back, and shows what they log.
@@ -152,12 +120,14 @@ func (o *rankOutput) take(out launch.Output) {
 	}
 }
 
-// handover returns that of the lowest rank that gave one.
-func (o *rankOutput) handover() (h handover, rank int) {
-	for _, rank := range slices.Sorted(maps.Keys(o.stdout)) {
-		if json.Unmarshal(o.stdout[rank], &h) == nil && h.Report != nil {
-			return h, rank
+// results returns those that ranks handed back whole.
+func (o *rankOutput) results() map[int]check.Result {
+	results := map[int]check.Result{}
+	for rank, text := range o.stdout {
+		var r check.Result
+		if json.Unmarshal(text, &r) == nil && r.Report != nil {
+			results[rank] = r
 		}
 	}
-	return handover{}, -1
+	return results
 }

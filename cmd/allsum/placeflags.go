@@ -34,8 +34,12 @@ func (f *placeFlags) place() (cfg allsum.Config, startedBy string, err error) {
 	switch {
 	case rank.given():
 		n := f.number(size, 1, rollcall.MaxSize, 2)
+		i := f.number(rank, 0, rollcall.MaxSize-1, 0)
+		if i >= n {
+			f.reject(rank, "with %v, ranks go from 0 to %d", cmp.Or(size, setting{"--world-size", "2"}), n-1)
+		}
 		setenv("WORLD_SIZE", strconv.Itoa(n))
-		setenv("RANK", strconv.Itoa(f.number(rank, 0, n-1, 0)))
+		setenv("RANK", strconv.Itoa(i))
 		setenv("LOCAL_WORLD_SIZE", "")
 		f.unused("with --rank", f.starting...)
 		startedBy = "hand, with --rank"
@@ -44,13 +48,16 @@ func (f *placeFlags) place() (cfg allsum.Config, startedBy string, err error) {
 	case f.asked(): // a surrounding job's variables are not about the new one
 		return f.ownJob()
 	}
-	if host, port := f.master(f.flag("master-addr"), f.flag("master-port")); f.err != nil {
+	host, port := f.master(f.flag("master-addr"), f.flag("master-port"))
+	if f.err != nil {
 		return cfg, "", f.err
-	} else if host != "" || port != 0 {
-		setenv("MASTER_ADDR", cmp.Or(host, os.Getenv("MASTER_ADDR")))
-		if port != 0 {
-			setenv("MASTER_PORT", strconv.Itoa(port))
-		}
+	}
+	if host != "" {
+		setenv("MASTER_ADDR", host)
+	}
+	if port != 0 && strconv.Itoa(port) != os.Getenv("MASTER_PORT") {
+		setenv("MASTER_PORT", strconv.Itoa(port))
+		setenv("TORCHELASTIC_USE_AGENT_STORE", "False") // a launcher's store is on another port
 	}
 	job, err := jobenv.Read(os.Getenv)
 	if err != nil {

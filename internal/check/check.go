@@ -5,11 +5,8 @@ package check
 
 import (
 	"context"
-	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"log/slog"
 	"os"
 	"time"
@@ -73,18 +70,25 @@ type run struct {
 	book  *book
 }
 
-// Run checks the job that cfg describes, and logs to stderr. It reports whether
-// this rank was in touch with rank 0 to the end. An error wraps allsum.ErrConfig.
-func Run(ctx context.Context, cfg allsum.Config, opts Options) (r *report.Report, withRank0 bool, err error) {
+// A Result is what a rank, or a launcher, has to tell at the end.
+type Result struct {
+	Report *report.Report
+	// Alone says that rank 0 may know nothing of it, so that it is worth printing.
+	Alone bool
+}
+
+// Run checks the job that cfg describes, and logs to stderr. An error wraps
+// allsum.ErrConfig.
+func Run(ctx context.Context, cfg allsum.Config, opts Options) (Result, error) {
 	cfg.Logger, cfg.Timeout = newLogger(os.Stderr, cfg.Rank, opts.Verbose), -1
 	c := &run{Options: opts, cfg: cfg, log: cfg.Logger, began: time.Now(), book: newBook(opts, cfg.Size)}
 	ctx, cancel := context.WithTimeout(ctx, opts.Timeout)
 	defer cancel()
 
-	c.log.Info("started by " + opts.StartedBy)
-	err = c.stage(ctx, stageJoin, c.join)
+	c.log.Info(fmt.Sprintf("pid %d, started by %s", os.Getpid(), opts.StartedBy))
+	err := c.stage(ctx, stageJoin, c.join)
 	if errors.Is(err, allsum.ErrConfig) {
-		return nil, false, err
+		return Result{}, err
 	}
 	if err == nil {
 		err = c.test(ctx)
@@ -98,9 +102,9 @@ func Run(ctx context.Context, cfg allsum.Config, opts Options) (r *report.Report
 	if err != nil {
 		c.book.failure(err)
 	}
-	r = c.book.finish(time.Since(c.began))
+	r := c.book.finish(time.Since(c.began))
 	c.log.Info(r.Verdict() + ": " + r.Summary)
-	return r, cfg.Rank == 0 || !cutOff(err), nil
+	return Result{r, cutOff(err)}, nil
 }
 
 func (c *run) test(ctx context.Context) error {
@@ -117,16 +121,16 @@ func (c *run) test(ctx context.Context) error {
 // stage runs and times one stage, which returns its line of the report.
 func (c *run) stage(ctx context.Context, name string, do func(context.Context) (string, error)) error {
 	c.log.Info(name + ": begins")
-	began, before := time.Now(), c.book.errors()
+	began, before := time.Now(), len(c.book.entries)
 	detail, err := do(ctx)
 	s := report.Stage{Name: name, Status: report.Passed, Seconds: seconds(time.Since(began)), Detail: detail}
 	if err != nil {
-		s.Detail = "did not finish"
+		s.Detail = unfinished
 	}
-	if err != nil || c.book.errors() > before {
+	if err != nil || c.book.failsSince(before) {
 		s.Status = report.Failed
 	}
-	c.book.setStage(s)
+	*c.book.stage(name) = s
 	c.log.Info(fmt.Sprintf("%s: %s, %s", name, s.Status, s.Detail))
 	return err
 }
@@ -162,7 +166,11 @@ func (c *run) data(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return c.book.data(all, "in host memory"), nil
+	detail := c.book.data(all, "in host memory")
+	if c.book.Backend == CPU {
+		c.book.requireTransports()
+	}
+	return detail, nil
 }
 
 func verify(ctx context.Context, g *allsum.Group, elements int, log *slog.Logger, memories ...conform.Memory) (outcome, error) {
@@ -176,32 +184,6 @@ func verify(ctx context.Context, g *allsum.Group, elements int, log *slog.Logger
 	}
 	o.Transports = g.Transports()
 	return o, nil
-}
-
-// errDamaged says that the check's own messages did not arrive as they were
-// sent. Other ranks know it by its text, in the verdict.
-var errDamaged = errors.New("a message between the ranks arrived damaged")
-
-// share gives every rank each rank's value. The links are what is in question,
-// so the values carry a checksum.
-func share[T facts | outcome | gpuState](ctx context.Context, g *allsum.Group, mine T) ([]T, error) {
-	data, err := json.Marshal(mine)
-	if err != nil {
-		return nil, err
-	}
-	var messages [][]byte
-	if err := g.Do(ctx, allsum.AllGatherBytes(&messages, binary.LittleEndian.AppendUint32(data, crc32.ChecksumIEEE(data)))); err != nil {
-		return nil, err
-	}
-	all := make([]T, len(messages))
-	for rank, m := range messages {
-		end := len(m) - crc32.Size
-		if end < 0 || crc32.ChecksumIEEE(m[:end]) != binary.LittleEndian.Uint32(m[end:]) || json.Unmarshal(m[:end], &all[rank]) != nil {
-			return nil, fmt.Errorf("%w: that of rank %d, on rank %d", errDamaged, rank, g.Rank())
-		}
-	}
-	// Nobody goes on, or leaves, before all know that the others got the same.
-	return all, g.Do(ctx, allsum.Barrier())
 }
 
 func seconds(d time.Duration) float64 {

@@ -1,10 +1,10 @@
 package check
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/allsum-go/allsum/internal/fault"
 	"github.com/allsum-go/allsum/internal/ranges"
@@ -91,11 +91,19 @@ func (b *book) verdict(f *fault.Fault, where string) {
 		b.find(report.WrongData, nil, "wrong data: a message arrived damaged", where+f.Text)
 		return
 	}
-	who := "some rank"
-	if len(f.Culprits) > 0 {
-		who = ranges.Ranks(f.Culprits)
+	b.find(string(f.Reason), f.Culprits, headline(f.Reason, f.Culprits), where+message)
+}
+
+func headline(reason fault.Reason, culprits []int) string {
+	who := ranges.Ranks(culprits)
+	switch {
+	case len(culprits) > 0:
+	case reason == fault.Timeout:
+		return "timed out"
+	default:
+		who = "some rank"
 	}
-	b.find(string(f.Reason), f.Culprits, strings.Replace(headlines[f.Reason], "%", who, 1), where+message)
+	return strings.Replace(cmp.Or(headlines[reason], string(reason)), "%", who, 1)
 }
 
 // cutOff reports whether an error leaves it open that rank 0 knows nothing of it.
@@ -110,14 +118,4 @@ func cutOff(err error) bool {
 	default:
 		return f.Alone
 	}
-}
-
-// Unstarted returns the report of a job whose launcher saw it fail before any
-// rank could tell why.
-func Unstarted(opts Options, size int, took time.Duration, ranks []int, hosts []string, message string) *report.Report {
-	b := newBook(opts, size)
-	b.setStage(report.Stage{Name: stageJoin, Status: report.Failed, Seconds: seconds(took), Detail: "did not finish"})
-	b.find(launchFailed, ranks, "the job could not be started", message)
-	b.Findings[0].Hosts = hosts
-	return b.finish(took)
 }

@@ -6,6 +6,8 @@ import (
 	"io"
 	"log/slog"
 	"strings"
+
+	"github.com/allsum-go/allsum/internal/report"
 )
 
 // A stepLog writes lines as "[15:04:05.000] [rank 3] message key=value", each
@@ -36,7 +38,7 @@ func (h stepLog) Handle(_ context.Context, r slog.Record) error {
 	if r.Level >= slog.LevelWarn && message != "" {
 		message = strings.ToUpper(message[:1]) + message[1:]
 	}
-	_, err := fmt.Fprintf(h.w, "[%s] [rank %d] %s%s\n", r.Time.Format("15:04:05.000"), h.rank, message, h.attrs)
+	_, err := fmt.Fprintf(h.w, "[%s] [rank %d] %s\n", r.Time.Format("15:04:05.000"), h.rank, report.Plain(message+h.attrs))
 	return err
 }
 

@@ -23,13 +23,14 @@ func upTo(n int) []int {
 func (b *book) hosts(all []facts, hostOf []int) string {
 	b.hostOf = hostOf
 	var names []string
-	hardware := false
+	taken, hardware := map[string]bool{}, false
 	for rank, f := range all {
 		if hostOf[rank] == len(b.Hosts) {
 			name := cmp.Or(f.Host, "host")
-			if slices.ContainsFunc(b.Hosts, func(h report.Host) bool { return h.Name == name }) {
+			if taken[name] {
 				name = fmt.Sprintf("%s#%d", name, hostOf[rank]) // containers can share a name
 			}
+			taken[name] = true
 			b.Hosts, names = append(b.Hosts, report.Host{Name: name}), append(names, name)
 		}
 		host := &b.Hosts[hostOf[rank]]
@@ -119,13 +120,15 @@ func (b *book) source(all []outcome) (culprits []int, where string) {
 			hosts = slices.DeleteFunc(hosts, func(h int) bool { return !slices.Contains(b.hostsOf(ends), h) })
 		}
 	}
-	var names []string
 	for _, host := range hosts {
-		culprits, names = append(culprits, b.Hosts[host].Ranks...), append(names, b.Hosts[host].Name)
+		culprits = append(culprits, b.Hosts[host].Ranks...)
 	}
+	names := b.hostNames(hosts)
+	// Of two hosts, one with a single rank has that rank on every path.
+	byDefault := len(ranks) == 1 && len(hosts) == 2 && len(b.Hosts[b.hostOf[ranks[0]]].Ranks) == 1
 	switch {
-	case len(ranks) == 1:
-		return ranks, "to or from " + ranges.Ranks(ranks)
+	case len(ranks) == 1 && !byDefault:
+		return ranks, fmt.Sprintf("to or from rank %d on %s", ranks[0], b.Hosts[b.hostOf[ranks[0]]].Name)
 	case len(hosts) == 2:
 		return culprits, "between hosts " + strings.Join(names, " and ")
 	case len(ranks) == 2:
@@ -136,64 +139,28 @@ func (b *book) source(all []outcome) (culprits []int, where string) {
 	return nil, ""
 }
 
-// troubles makes a finding of each thing that stopped some ranks' children.
-func (b *book) troubles(all []gpuState, id, headline string) bool {
-	texts, camps := fault.Camps(upTo(len(all)), func(i int) string { return all[i].Trouble })
-	for i, camp := range camps {
-		if texts[i] != "" {
-			b.find(id, camp, headline+" on "+ranges.Ranks(camp), texts[i])
-		}
+// Transports are the names that a requirement can give.
+var Transports = []string{"shm", "tcp", "p2p", "rdma"}
+
+var ncclTransports = map[string]string{"shm": "nccl/shm", "tcp": "nccl/socket", "p2p": "nccl/p2p", "rdma": "nccl/ib"}
+
+// uses reports whether the backend under test took a transport. RDMA counts only
+// if NCCL took sockets nowhere.
+func (b *book) uses(transport string) bool {
+	if b.Backend == CPU {
+		return slices.Contains(b.Transports, transport)
 	}
-	return len(camps) > 1 || texts[0] != ""
+	return slices.Contains(b.Transports, ncclTransports[transport]) && (transport != "rdma" || !b.uses("tcp"))
 }
 
-// gpusOpened judges the GPUs, and reports whether all ranks have one.
-func (b *book) gpusOpened(all []gpuState) bool {
-	b.CUDADevices = all[0].Devices
-	if b.troubles(all, report.GPUUnavailable, "no usable GPU") {
-		return false
-	}
-	b.Backend = all[0].Info.Library
-	distinct := func(ranks []int) int {
-		var ids []string
-		for _, rank := range ranks {
-			ids = append(ids, fmt.Sprint(all[rank].Info.UUID, all[rank].Info.BusID))
-		}
-		return len(sorted(ids))
-	}
-	_, camps := fault.Camps(upTo(len(all)), func(i int) [4]string {
-		info := all[i].Info
-		return [4]string{info.Model, info.DriverVersion, info.LibraryPath, info.LibraryVersion}
-	})
-	for _, camp := range camps {
-		info := all[camp[0]].Info
-		b.GPUs = append(b.GPUs, report.GPU{
-			Ranks: camp, Devices: distinct(camp), Model: info.Model,
-			DriverVersion: info.DriverVersion, LibraryPath: info.LibraryPath, LibraryVersion: info.LibraryVersion,
-		})
-	}
-	b.gpus = distinct(upTo(len(all)))
+// requireTransports judges the transports, once the backend under test has run.
+func (b *book) requireTransports() {
 	for _, r := range b.required {
-		if b.gpus < r.GPUs {
-			b.find(requireGPUs, nil, fmt.Sprintf("the job has %s, not %d", report.Count(b.gpus, "GPU"), r.GPUs),
-				fmt.Sprintf("--require-gpus %d, but the ranks use %d", r.GPUs, b.gpus))
+		for _, name := range r.Transports {
+			if !b.uses(name) {
+				b.find(requireTransport, nil, "the required transport "+name+" was not used",
+					fmt.Sprintf("--require-transport %s, but the data took %s", name, cmp.Or(strings.Join(b.Transports, ", "), "no transport")))
+			}
 		}
 	}
-	return true
-}
-
-// gpusTested judges the test on the GPUs.
-func (b *book) gpusTested(all []gpuState) string {
-	// A child that crashed or hung is the cause of the others' verdict.
-	if b.troubles(all, gpuFailed, "the GPU test failed") {
-		return "did not finish"
-	}
-	outcomes := make([]outcome, len(all))
-	for rank, s := range all {
-		if outcomes[rank] = s.Outcome; s.Verdict != nil {
-			b.verdict(s.Verdict, "on the GPUs, ")
-			return "did not finish"
-		}
-	}
-	return b.data(outcomes, "on "+report.Count(b.gpus, "GPU"))
 }

@@ -5,7 +5,6 @@ package report
 import (
 	"encoding/json"
 	"io"
-	"slices"
 
 	"github.com/allsum-go/allsum/internal/fault"
 )
@@ -101,20 +100,29 @@ type GPU struct {
 	LibraryVersion string `json:"library_version"`
 }
 
-// ExitCode returns what the command exits with.
-func (r *Report) ExitCode() int {
-	has := func(id string) bool {
-		return slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.ID == id })
-	}
+// ExitCode returns what the command exits with, if this is the worst finding.
+func (f Finding) ExitCode() int {
 	switch {
-	case r.Status == Passed:
+	case f.Severity == Warning:
 		return 0
-	case has(WrongData):
+	case f.ID == WrongData:
 		return 3
-	case has(GPUUnavailable):
+	case f.ID == GPUUnavailable:
 		return 2
 	}
 	return 1
+}
+
+// ExitCode returns what the command exits with.
+func (r *Report) ExitCode() int {
+	if r.Status == Passed {
+		return 0
+	}
+	code := 1
+	for _, f := range r.Findings {
+		code = max(code, f.ExitCode())
+	}
+	return code
 }
 
 // WriteJSON writes the report as one object. An empty list is [], never null.

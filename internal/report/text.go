@@ -3,43 +3,51 @@ package report
 import (
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/allsum-go/allsum/internal/ranges"
 )
 
-// width is the columns that the text form fills.
-const width = 100
-
-// mostFindings is how many findings fit on a screen. The other forms have all.
-const mostFindings = 6
+// The text form fits one screen, whatever the job's size. The other forms have all.
+const (
+	width        = 100
+	mostFindings = 3
+	messageLines = 12 // for all findings together
+	mostGPUs     = 2
+)
 
 // WriteText writes the report for a person at a terminal.
 func (r *Report) WriteText(w io.Writer) error {
 	var b strings.Builder
-	head, scope := fmt.Sprintf("%s  %s", r.Verdict(), Plain(r.Summary)), r.Scope()
-	fmt.Fprintf(&b, "%-*s  %s\n", width-len(scope)-2, head, scope)
-	for i, f := range r.Findings {
-		if i == mostFindings {
-			fmt.Fprintf(&b, "\nand %d more findings; --json has all\n", len(r.Findings)-i)
-			break
-		}
-		b.WriteString("\n" + strings.TrimSpace(fmt.Sprintf("%-7s  %s   %s", f.Severity, Plain(f.ID), Plain(f.Culprits()))) + "\n")
-		wrap(&b, "  seen   ", f.Message)
-		wrap(&b, "  fix    ", f.Fix)
+	scope := r.Scope()
+	fmt.Fprintf(&b, "%-*s  %s\n", width-len(scope)-2, r.Headline(), scope)
+	shown := r.Findings[:min(len(r.Findings), mostFindings)]
+	for _, f := range shown {
+		b.WriteString("\n")
+		wrap(&b, fmt.Sprintf("%-7s  %s   ", f.Severity, Plain(f.ID)), f.Culprits(), 2)
+		wrap(&b, "  seen   ", f.Message, messageLines/len(shown))
+		wrap(&b, "  fix    ", f.Fix, 2)
+	}
+	if more := len(r.Findings) - len(shown); more > 0 {
+		fmt.Fprintf(&b, "\nand %s; --json has all\n", Count(more, "more finding"))
 	}
 	b.WriteString("\n")
 	for _, s := range r.Stages {
-		wrap(&b, fmt.Sprintf("%-4s  %-5s  ", s.Mark(), Plain(s.Name)), s.Detail)
+		wrap(&b, fmt.Sprintf("%-4s  %-5s  ", s.Mark(), Plain(s.Name)), s.Detail, 1)
 	}
 	b.WriteString("\n")
-	for _, line := range r.Coverage() {
-		wrap(&b, "", line)
+	for _, line := range r.coverage(mostGPUs) {
+		wrap(&b, "", line, 2)
 	}
 	_, err := io.WriteString(w, b.String())
 	return err
 }
+
+// Headline returns the verdict and the summary, for a terminal.
+func (r *Report) Headline() string { return r.Verdict() + "  " + brief(r.Summary) }
 
 // Verdict returns PASS or FAIL.
 func (r *Report) Verdict() string {
@@ -91,7 +99,9 @@ var transportNames = map[string]string{
 }
 
 // Coverage says in sentences what was used, and what was not tested.
-func (r *Report) Coverage() []string {
+func (r *Report) Coverage() []string { return r.coverage(len(r.GPUs)) }
+
+func (r *Report) coverage(mostGPUs int) []string {
 	lines := []string{"Started by " + r.StartedBy + "."}
 	var used []string
 	for _, name := range r.Transports {
@@ -103,7 +113,11 @@ func (r *Report) Coverage() []string {
 	if len(used) > 0 {
 		lines[0] += " Used " + strings.Join(used, ", ") + "."
 	}
-	for _, g := range r.GPUs {
+	for i, g := range r.GPUs {
+		if i == mostGPUs {
+			lines = append(lines, "And "+Count(len(r.GPUs)-i, "more set-up")+".")
+			break
+		}
 		lines = append(lines, fmt.Sprintf("%d x %s (%s), driver %s, %s %s from %s.", g.Devices, g.Model,
 			ranges.Ranks(g.Ranks), g.DriverVersion, strings.ToUpper(r.Backend), g.LibraryVersion, g.LibraryPath))
 	}
@@ -126,19 +140,32 @@ func Plain(text string) string {
 	}, text)
 }
 
-// wrap writes text after a label, in lines that stay under it.
-func wrap(b *strings.Builder, label, text string) {
-	line, empty := label, true
-	for word := range strings.FieldsSeq(Plain(text)) {
-		switch {
-		case empty:
-		case len(line)+1+len(word) > width:
-			b.WriteString(line + "\n")
-			line = strings.Repeat(" ", len(label))
-		default:
-			line += " "
+// longList matches a folded list of numbers with more than six items.
+var longList = regexp.MustCompile(`\b((?:\d+(?:-\d+)?,){5})(?:\d+(?:-\d+)?,)+`)
+
+// brief returns plain text, without the middle of long lists of numbers.
+func brief(text string) string { return longList.ReplaceAllString(Plain(text), "$1...,") }
+
+// wrap writes text after a label, in at most so many lines that stay under it.
+func wrap(b *strings.Builder, label, text string, most int) {
+	const more = " ..."
+	room := max(width-utf8.RuneCountInString(label), 20)
+	rest := []rune(strings.Join(strings.Fields(brief(text)), " "))
+	for ; len(rest) > room; most-- {
+		end := room
+		if most == 1 {
+			end -= len(more)
 		}
-		line, empty = line+word, false
+		line := string(rest[:end+1])
+		if space := strings.LastIndexByte(line, ' '); space > 0 {
+			end = utf8.RuneCountInString(line[:space])
+		}
+		if most == 1 {
+			rest = []rune(string(rest[:end]) + more)
+			break
+		}
+		b.WriteString(label + string(rest[:end]) + "\n")
+		label, rest = strings.Repeat(" ", len(label)), []rune(strings.TrimPrefix(string(rest[end:]), " "))
 	}
-	b.WriteString(strings.TrimRight(line, " ") + "\n")
+	b.WriteString(strings.TrimRight(label+string(rest), " ") + "\n")
 }
