@@ -19,6 +19,7 @@ type cluster struct {
 	login, b, c *lab.Host
 	ssh         string // the variable that points allsum at the test's ssh configuration
 	tmp         string // $TMPDIR on b and c
+	bashrc      string // which prints a greeting at every login
 }
 
 func newCluster(t *testing.T) cluster {
@@ -36,7 +37,7 @@ func newCluster(t *testing.T) cluster {
 		t.Fatal(err)
 	}
 	write(t, dir+"/known", "* "+string(public))
-	write(t, dir+"/.bashrc", "echo Welcome; printf 'no newline'")
+	c.bashrc = write(t, dir+"/.bashrc", "echo Welcome; printf 'no newline'")
 	c.ssh = "ALLSUM_SSH=ssh -F " + write(t, dir+"/config", fmt.Sprintf(
 		"IdentityFile %s\nIdentityAgent none\nUserKnownHostsFile %s/known\nHost alias\nHostName b\n", key, dir))
 	config := write(t, dir+"/sshd_config", fmt.Sprintf(
@@ -117,7 +118,7 @@ func TestHostThatCannotBeReached(t *testing.T) {
 func TestHostThatCannotReachTheMaster(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
-	c.b.Run(need.Program(t, "nft"), "add table inet t; add chain inet t in { type filter hook input priority 0; }; add rule inet t in ip saddr 10.77.0.3 drop")
+	nft(c.b, "ip saddr 10.77.0.3 drop")
 	run(t, c.login, "--hosts b,c --rdzv-conf timeout=3", "true", c.ssh).exits(1, "c did not reach the master", "firewall")
 }
 

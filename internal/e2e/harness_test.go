@@ -1,5 +1,5 @@
-// Package e2e tests the built allsum run command, with real launchers, PyTorch,
-// sshd and Kubernetes beside it.
+// Package e2e tests the built commands allsum run and allsum check, with real
+// launchers, PyTorch, sshd, Slurm and Kubernetes beside them.
 package e2e
 
 import (
@@ -33,7 +33,7 @@ func TestMain(m *testing.M) {
 	}
 	defer os.RemoveAll(dir)
 	allsum = filepath.Join(dir, "allsum")
-	if out, err := exec.Command("go", "build", "-o", allsum, "../../../cmd/allsum").CombinedOutput(); err != nil {
+	if out, err := exec.Command("go", "build", "-o", allsum, "../../cmd/allsum").CombinedOutput(); err != nil {
 		panic(fmt.Sprintf("%v\n%s", err, out))
 	}
 	m.Run()

@@ -6,7 +6,9 @@ import (
 	"crypto/rand"
 	"crypto/x509"
 	"encoding/pem"
+	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -43,7 +45,7 @@ func TestKubernetesAcceptsTheManifests(t *testing.T) {
 		return ask("create", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "-o", "name", "-f", path)
 	}
 
-	path := absolute(t, "../../../deploy/kubernetes.yaml")
+	path := absolute(t, "../../deploy/kubernetes.yaml")
 	dryRun(path).exits(0).prints("service/allsum", "job.batch/allsum")
 	manifest, err := os.ReadFile(path)
 	if err != nil {
@@ -51,4 +53,21 @@ func TestKubernetesAcceptsTheManifests(t *testing.T) {
 	}
 	misspelt := strings.Replace(string(manifest), "subdomain:", "subDomain:", 1)
 	dryRun(write(t, dir+"/misspelt.yaml", misspelt)).exits(1, "unknown field")
+}
+
+func TestManifestsArgumentsCheckTwoPods(t *testing.T) {
+	t.Parallel()
+	args := regexp.MustCompile(`args: \[check, (.*)\]`).FindStringSubmatch(read(t, "../../deploy/kubernetes.yaml"))
+	if args == nil {
+		t.Fatal("the manifest does not run a check")
+	}
+	var pods []*process
+	for i, h := range lab.New(t, 2).Hosts {
+		// The names and the hosts file are as the kubelet makes them.
+		h.Run("hostname", fmt.Sprint("allsum-", i))
+		h.Run("sh", "-c", `for i in 0 1; do echo 10.77.0.$((i+1)) allsum-$i.allsum.default.svc.cluster.local allsum-$i; done >/etc/hosts`)
+		pods = append(pods, check(t, h, strings.ReplaceAll(args[1], ",", ""), fmt.Sprint("JOB_COMPLETION_INDEX=", i)))
+	}
+	allExit(0, pods)
+	pods[0].shows("across 2 hosts", "allsum-[0,1]")
 }
