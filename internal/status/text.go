@@ -63,8 +63,8 @@ func (j *Job) writeText(b *strings.Builder, rank int) {
 			hosts, most = append(hosts, j.Ranks[rank].Host), max(most, j.Ranks[rank].Waits)
 		}
 		slices.Sort(hosts)
-		fmt.Fprintf(b, "\nLast to arrive most often: %s on %s, seen waiting in at most %d calls, and others in %d\n",
-			brief(ranges.Ranks(j.LastToArrive)), report.Plain(brief(ranges.Names(slices.Compact(hosts)))), most, usualWaits(j.Ranks))
+		fmt.Fprintf(b, "\nLast to arrive most often: %s on %s, seen waiting in at most %s, and others in %d\n",
+			brief(ranges.Ranks(j.LastToArrive)), report.Plain(brief(ranges.Names(slices.Compact(hosts)))), report.Count(int(most), "call"), usualWaits(j.Ranks))
 	}
 
 	if rank < 0 && len(j.Culprits) > 0 {

@@ -1,0 +1,38 @@
+package check
+
+import (
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"testing"
+)
+
+// The ids are read from the source, so that a new one cannot be overlooked.
+func TestManualListsEveryFinding(t *testing.T) {
+	find := func(pattern string, paths ...string) []string {
+		ids := map[string]bool{}
+		for _, path := range paths {
+			text, err := os.ReadFile(path)
+			if err != nil {
+				t.Fatal(err)
+			}
+			for _, match := range regexp.MustCompile(pattern).FindAllSubmatch(text, -1) {
+				ids[string(match[1])] = true
+			}
+		}
+		return slices.Sorted(maps.Keys(ids))
+	}
+	declared := find(`(?m)= "([a-z]+\.[a-z-]+)"$`, "findings.go", "../fault/fault.go", "../report/report.go")
+	listed := find("(?m)^\\| `([a-z]+\\.[a-z-]+)` \\| [^|]+ \\| .+ \\|$", "../../docs/troubleshooting.md")
+	for _, id := range slices.AppendSeq(slices.Clone(declared), maps.Keys(fixes)) {
+		if !slices.Contains(listed, id) {
+			t.Errorf("docs/troubleshooting.md lacks %s", id)
+		}
+	}
+	for _, id := range listed {
+		if !slices.Contains(declared, id) {
+			t.Errorf("docs/troubleshooting.md has %s, which is no finding", id)
+		}
+	}
+}
