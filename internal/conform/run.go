@@ -97,7 +97,7 @@ func (r *runner) batch(cases []Case) error {
 	typ, end := cases[0].Type, 0
 	layouts := make([]*layout, len(cases))
 	for i, c := range cases {
-		layouts[i] = newLayout(data{c, r.g.Size(), coll.Mix(0, uint64(r.Cases+i)) >> 1}, r.g.Rank())
+		layouts[i] = newLayout(data{Case: c, size: r.g.Size(), salt: coll.Mix(0, uint64(r.Cases+i)) >> 1}, r.g.Rank())
 		end = layouts[i].place(end)
 	}
 	got, want := image(&r.got, end*typ.Size()), image(&r.want, end*typ.Size())
@@ -174,7 +174,7 @@ func (s stretch) has(i int) bool { return i >= s.off && i < s.off+s.n }
 // compare records how a case's stretch of the arena differs from the reference.
 func (r *runner) compare(l *layout, own stretch, got, want []byte, onGPU bool) {
 	size := l.Type.Size()
-	w := Wrong{Case: r.Cases, Call: l.Case.String()}
+	w := Wrong{Case: r.Cases, Call: l.String()}
 	pieces := l.pieces
 	for i := own.off; own.has(i); i++ {
 		wanted, found := load(want[i*size:], size), load(got[i*size:], size)

@@ -202,7 +202,7 @@ func (b *Backend) take(op *plan.Op, c *cursor) (bool, error) {
 		return ok, err
 	}
 	if b.landed+op.Len > len(b.landing) { // earlier inputs keep the old one alive
-		b.landing = shm.Words(2*(b.landed+op.Len) + 64)
+		b.landing = shm.Words((b.landed+op.Len)*5/4 + 64)
 	}
 	dst := b.landing[b.landed:][:op.Len]
 	ok, err := b.read(op, dst, c)

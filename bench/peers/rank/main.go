@@ -106,8 +106,9 @@ func measure[T allsum.Elem](ctx context.Context, g *allsum.Group, op string, n i
 		must(g.Do(ctx, allsum.AllReduce(seconds, allsum.Max)))
 		return seconds[0] / float64(calls)
 	}
+	batch(1)
 	calls, each := 1, batch(1)
-	for each = batch(1); each*float64(calls) < batchTime.Seconds()/8; each = batch(calls) {
+	for ; each*float64(calls) < batchTime.Seconds()/8; each = batch(calls) {
 		calls *= 4
 	}
 	times := make([]float64, batches)

@@ -22,6 +22,9 @@ const (
 // step and that may wait there for each other.
 const MaxShared = 1 << 20
 
+// maxPartials is the most bytes of partial results that a rank keeps.
+const maxPartials = 5 << 20
+
 const (
 	kib     = 1 << 10
 	anySize = math.MaxInt
@@ -102,10 +105,10 @@ func (t *Topology) Choose(c *coll.Call) Plan {
 	})]
 
 	p := Plan{Slices: 1, Steps: 2 * t.height, algo: r.algo}
-	slice := r.piece
+	slice, lanes := r.piece, 1
 	switch r.algo {
 	case Lanes:
-		slice = min(r.piece*t.lanes, r.slice)
+		slice, lanes = min(r.piece*t.lanes, r.slice), t.lanes
 	case Direct:
 		slice, p.Steps = min(r.piece, r.slice/len(t.all)), 1
 		if !t.flat() && (allGathers|scatterSum)>>c.Kind&1 != 0 {
@@ -115,6 +118,10 @@ func (t *Topology) Choose(c *coll.Call) Plan {
 		if allGathers>>c.Kind&1 != 0 {
 			p.Steps++
 		}
+	}
+	if (allReduces|reduces)>>c.Kind&1 != 0 && t.height > 1 {
+		// Each slice in flight keeps a lane's partial result, twice as wide, at each level.
+		slice = min(slice, maxPartials*lanes/((p.Steps+1)*2*t.height))
 	}
 	// A lone team that swaps, or hears from the root, needs no way down.
 	if t.height == 1 && (r.algo == Exchange || c.Kind == coll.Broadcast && r.algo == Tree) {

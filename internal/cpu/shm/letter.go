@@ -111,7 +111,10 @@ func (e *Peer) Ready() bool {
 // Spin waits for a letter for about a microsecond.
 func (e *Peer) Spin() {
 	stamp, want := &at(e.in, e.taken).stamp, e.taken+1
-	for i := 0; i < 2000 && atomic.LoadUint32(stamp) != want; i++ {
+	for range 2000 {
+		if atomic.LoadUint32(stamp) == want {
+			return
+		}
 	}
 }
 

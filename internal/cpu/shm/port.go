@@ -19,7 +19,7 @@ const RingSize = 2 << 20
 //	ring                   the bodies of the letters that this member sends
 //
 // Mailboxes and pipes shrink as the members grow in number, so a home stays
-// near 6 MiB; and a page costs nothing until it is touched.
+// near 7 MiB; and a page costs nothing until it is touched.
 type layout struct {
 	letters, pipe                       int // in one mailbox; bytes in one pipe
 	desks, mailboxes, pipes, ring, home int // offsets in a home, and its size

@@ -1,0 +1,171 @@
+package allsum_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/allsum-go/allsum"
+	"github.com/allsum-go/allsum/allsumtest"
+	"github.com/allsum-go/allsum/internal/jobtest"
+	"github.com/allsum-go/allsum/internal/need"
+)
+
+func TestCallsRunInTheOrderIssued(t *testing.T) {
+	onRealLinks(t, 3, func(t *testing.T, g *allsum.Group) error {
+		x := []int{1}
+		triple := allsum.AllReduce(x, allsum.Sum)
+		ctx, cancel := context.WithCancel(t.Context())
+		first, second := g.Start(ctx, triple), g.Start(ctx, triple, triple)
+		<-first.Done()
+		err := errors.Join(g.Do(ctx, triple), expect(x, 81))
+		cancel() // too late to matter
+		<-second.Done()
+		return errors.Join(err, first.Wait(), second.Wait(), second.Wait(), g.Do(t.Context(), triple), expect(x, 243), g.Err())
+	})
+}
+
+func TestWorkKeepsItsOwnOutcome(t *testing.T) {
+	groups := allsumtest.Groups(t, 2)
+	g, cause := groups[0], errors.New("enough")
+	good := g.Start(t.Context(), allsum.Barrier())
+	if err := errors.Join(groups[1].Do(t.Context(), allsum.Barrier()), good.Wait()); err != nil {
+		t.Fatal(err)
+	}
+	stuck, queued := g.Start(t.Context(), allsum.Barrier()), g.Start(t.Context(), allsum.Barrier())
+	select {
+	case <-stuck.Done():
+		t.Fatal("a barrier ended without rank 1")
+	default:
+	}
+	g.Abort(cause)
+	for _, err := range []error{stuck.Wait(), queued.Wait(), g.Err(), g.Do(t.Context()), g.Close(), g.Close(), g.Err()} {
+		wantError(t, err, cause, "aborted by rank 0")
+	}
+	if err := good.Wait(); err != nil {
+		t.Errorf("work that had succeeded now says %v", err)
+	}
+}
+
+func TestCloseWaitsForPendingWork(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		groups, x := allsumtest.Groups(t, 2), []int{1}
+		groups[0].Start(t.Context(), allsum.AllReduce(x, allsum.Sum))
+		var closers sync.WaitGroup
+		closers.Go(func() {
+			if err := errors.Join(groups[0].Close(), expect(x, 3)); err != nil {
+				t.Error(err)
+			}
+		})
+		time.Sleep(10 * time.Second)
+		if err := groups[1].Do(t.Context(), allsum.AllReduce([]int{2}, allsum.Sum)); err != nil {
+			t.Error(err)
+		}
+		closers.Wait() // rank 1 has not closed
+	})
+}
+
+func TestAfterClose(t *testing.T) {
+	onRealLinks(t, 2, func(t *testing.T, g *allsum.Group) error {
+		split, err := g.Split(t.Context(), 0, 0)
+		if err != nil {
+			return err
+		}
+		a, got := alloc[int](t, g, 5000), []int{0}
+		a.Host()[4999] = 4
+		if err := errors.Join(split.Do(t.Context(), allsum.AllReduce(a, allsum.Sum)), g.Close()); err != nil {
+			return err
+		}
+		for _, closed := range []*allsum.Group{g, split} {
+			closed.Abort(nil)
+			_, allocErr := allsum.Alloc[int](closed, 1)
+			_, splitErr := closed.Split(t.Context(), 0, 0)
+			for _, err := range []error{closed.Err(), closed.Do(t.Context()), closed.Start(t.Context()).Wait(), allocErr, splitErr} {
+				wantError(t, err, allsum.ErrClosed, "closed")
+			}
+		}
+		return errors.Join(split.Close(), a.Slice(4999, 5000).CopyTo(got), expect(got, 8), a.Free())
+	})
+}
+
+func TestSplit(t *testing.T) {
+	onRealLinks(t, 6, func(t *testing.T, g *allsum.Group) error {
+		ctx := t.Context()
+		split, err := g.Split(ctx, []int{7, 0, 7, -1, 7, 0}[g.Rank()], []int{5, 0, -5, 0, 5, 0}[g.Rank()])
+		if err != nil || g.Rank() == 3 && split == nil {
+			return errors.Join(err, g.Do(ctx, allsum.Barrier()))
+		}
+		want := [][]int{{2, 0, 4}, {1, 5}}[g.Rank()%2]
+		members := make([]int, split.Size())
+		beside := g.Start(ctx, allsum.Barrier())
+		err = errors.Join(split.Do(ctx, allsum.AllGather(members, []int{g.Rank()})), beside.Wait(), expect(members, want...),
+			expect([]int{split.Rank(), split.LocalRank(), g.LocalRank(), split.Host(1), split.Host(3)},
+				slices.Index(want, g.Rank()), slices.Index(want, g.Rank()), g.Rank(), 0, -1))
+		if err != nil {
+			return err
+		}
+		// A group outlives the one that it was split from.
+		inner, err := split.Split(ctx, min(split.Rank(), 1), 0)
+		if err != nil {
+			return err
+		}
+		count := []int{1}
+		return errors.Join(split.Close(), inner.Do(ctx, allsum.AllReduce(count, allsum.Sum)), expect(count, inner.Size()))
+	})
+}
+
+// holdings counts what a process could leak.
+func holdings() string {
+	descriptors, _ := os.ReadDir("/proc/self/fd")
+	maps, _ := os.ReadFile("/proc/self/maps")
+	return fmt.Sprintf("%d descriptors, %d goroutines, %d mappings", len(descriptors), runtime.NumGoroutine(), strings.Count(string(maps), "memfd:allsum"))
+}
+
+func rejoin(ctx context.Context, cfg allsum.Config, _ []string) error {
+	once := jobtest.Joined(func(ctx context.Context, g *allsum.Group, _ []string) error {
+		split, err := g.Split(ctx, g.Rank()%2, 0)
+		if err != nil {
+			return err
+		}
+		a, err := allsum.Alloc[float32](g, 100_000)
+		if err != nil {
+			return err
+		}
+		ring := []allsum.Call{allsum.Send([]int{1}, (g.Rank()+1)%3), allsum.Recv([]int{0}, (g.Rank()+2)%3)}
+		return errors.Join(g.Start(ctx, ring...).Wait(), split.Do(ctx, allsum.AllReduce(a, allsum.Sum)), g.Do(ctx, allsum.Broadcast(a, 2)), a.Free())
+	})
+	// The runtime opens descriptors of its own for the first socket.
+	if ln, err := net.Listen("tcp", "127.0.0.1:0"); err != nil || ln.Close() != nil {
+		return errors.New("cannot listen")
+	}
+	before := holdings()
+	for range 5 { // on the same port each time
+		if err := once(ctx, cfg, nil); err != nil {
+			return err
+		}
+	}
+	for patience := time.Now().Add(20 * time.Second); holdings() != before; time.Sleep(time.Millisecond) {
+		if time.Now().After(patience) {
+			return fmt.Errorf("before: %s; after: %s", before, holdings())
+		}
+	}
+	return nil
+}
+
+func TestNothingIsLeftBehind(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		need.Missing(t, "Linux")
+	}
+	for _, transport := range []string{"auto", "tcp"} {
+		(&jobtest.Job{Program: "rejoin", Size: 3, Env: []string{"ALLSUM_TRANSPORT=" + transport}}).Run(t)
+	}
+}
