@@ -45,6 +45,16 @@ func addCheckFlags(flags *pflag.FlagSet) *checkFlags {
 
 var backends = map[string]string{"auto": check.Auto, "cpu": check.CPU, "gloo": check.CPU, "nccl": check.NCCL, "rccl": check.NCCL}
 
+// backend reads --backend.
+func (r *settings) backend() string {
+	s := r.flag("backend")
+	name := backends[strings.ToLower(s.value)]
+	if s.given() && name == "" {
+		r.reject(s, "want auto, cpu or nccl")
+	}
+	return cmp.Or(name, check.Auto)
+}
+
 // bytesPerElement is how much memory a rank needs for each of --tensor-elements:
 // two buffers of float32, what they should hold, and the same in an Array.
 const bytesPerElement = 32
@@ -54,18 +64,13 @@ func (f *checkFlags) options() (check.Options, error) {
 	count := func(name string) int { return f.number(f.flag(name), 1, math.MaxInt32, 0) }
 	backend, timeout, elements := f.flag("backend"), f.flag("timeout-seconds"), f.flag("tensor-elements")
 	opts := check.Options{
-		Backend:  check.Auto,
+		Backend:  f.backend(),
 		Elements: f.number(elements, 1, 1<<40, 1<<20),
 		Timeout:  cmp.Or(f.seconds(timeout), 120*time.Second),
 		Library:  f.flag("nccl-lib").value,
 		Strict:   f.boolean(f.flag("strict")),
 		Verbose:  f.boolean(f.flag("verbose")),
 		Require:  check.Requirements{WorldSize: count("require-world-size"), Hosts: count("require-hosts"), GPUs: count("require-gpus")},
-	}
-	if backend.given() {
-		if opts.Backend = backends[strings.ToLower(backend.value)]; opts.Backend == "" {
-			f.reject(backend, "want auto, cpu or nccl")
-		}
 	}
 	if opts.Timeout < time.Millisecond {
 		f.reject(timeout, "want a number of seconds above 0")

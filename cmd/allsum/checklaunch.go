@@ -6,22 +6,14 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/allsum-go/allsum/internal/check"
 	"github.com/allsum-go/allsum/internal/launch"
-	"github.com/allsum-go/allsum/internal/mesh"
 )
-
-// After one rank has ended in failure, the others have the same verdict within
-// rankGrace, unless they are still waiting to join. Once told to stop, they need
-// rankStop to agree on that.
-const rankGrace, rankStop = 2 * time.Second, 4 * time.Second
 
 // launch starts the ranks of a check, and prints the report that they hand back.
 func (f *checkFlags) launch(cmd *cobra.Command, opts check.Options) error {
@@ -61,38 +53,11 @@ func (f *checkFlags) launch(cmd *cobra.Command, opts check.Options) error {
 
 // job describes the ranks to start. Any error is a usageError.
 func (f *checkFlags) job(opts check.Options) (launch.Job, error) {
-	job := launch.Job{
-		Args: []string{"check"}, Env: []string{launchedVariable + "=" + opts.StartedBy}, Grace: rankGrace, StopTimeout: rankStop,
+	job, err := f.rankJob(defaultProcs(opts.Backend != check.CPU), f.shared, "check")
+	if len(job.Hosts) == 0 {
+		job.JoinTimeout = cmp.Or(job.JoinTimeout, opts.Timeout)
 	}
-	for _, name := range f.shared {
-		if s := f.flag(name); s.given() {
-			job.Args = append(job.Args, s.source+"="+s.value)
-		}
-	}
-	var err error
-	job.Layout, err = f.layout(launch.Procs{GPUs: opts.Backend != check.CPU, CPUs: true, MaxCPUs: 8, Min: 2})
-	if err != nil || len(job.Hosts) > 0 {
-		return job, err
-	}
-	if _, err := mesh.LocalAddrs(cmp.Or(f.flag("interface").value, os.Getenv("ALLSUM_INTERFACE"))); err != nil {
-		return job, usageError{err}
-	}
-	job.JoinTimeout = cmp.Or(job.JoinTimeout, opts.Timeout)
-	return job, nil
-}
-
-// startedBy names the flags and variables for which the command starts ranks.
-func (f *placeFlags) startedBy() string {
-	var given []string
-	for _, name := range f.starting {
-		if s := f.get(name); s.given() {
-			given = append(given, s.source)
-		}
-	}
-	if len(given) == 0 {
-		return "allsum itself, as no launcher's variables are set"
-	}
-	return "allsum itself, for " + strings.Join(given, " ")
+	return job, err
 }
 
 // rankOutput keeps what ranks hand back, and shows what they log.

@@ -16,6 +16,7 @@ import (
 
 func commands() []*cobra.Command {
 	return []*cobra.Command{
+		newBenchCommand(),
 		newCheckCommand(),
 		newRunCommand(),
 		newStatusCommand(),
@@ -25,7 +26,9 @@ func commands() []*cobra.Command {
 func main() {
 	check.Child()
 	launch.Agent(gpu.Count)
-	os.Exit(execute(context.Background(), newRootCommand()))
+	root := newRootCommand()
+	root.SetArgs(arguments())
+	os.Exit(execute(context.Background(), root))
 }
 
 func newRootCommand() *cobra.Command {

@@ -18,8 +18,9 @@ const period = 4099
 // so that a sum or product is exact in any order and at any precision.
 type data struct {
 	Case
-	size int
-	salt uint64
+	size   int
+	salt   uint64
+	uneven func(from, to int) int // if not nil, what count returns
 }
 
 // exactBits returns the bits in which a type counts without rounding or wrapping.

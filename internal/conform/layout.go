@@ -30,6 +30,9 @@ type layout struct {
 
 // count returns the elements that one rank has for another, where they differ.
 func (d *data) count(from, to int) int {
+	if d.uneven != nil {
+		return d.uneven(from, to)
+	}
 	return [...]int{d.N, 0, d.N / 2, min(d.N, 1), d.N}[(from+2*to+int(d.salt%5))%5]
 }
 

@@ -1,0 +1,101 @@
+package bench
+
+import "time"
+
+// An Event is one piece of news from a rank. One of its fields is set.
+type Event struct {
+	Setup  *Setup  `json:",omitempty"`
+	Row    *Row    `json:",omitempty"`
+	Ending *Ending `json:",omitempty"`
+}
+
+// A Setup is what the ranks have settled on.
+type Setup struct {
+	Program   string   `json:"collective"`
+	Backend   string   `json:"backend"`
+	Buffers   string   `json:"buffers"`
+	Library   string   `json:"nccl_version,omitempty"`
+	StartedBy string   `json:"started_by"`
+	MaxBytes  int      `json:"max_bytes"` // as memory allows
+	Devices   []Device `json:"devices"`
+}
+
+// A Device is where one rank runs. Its keys are those of nccl-tests.
+type Device struct {
+	Rank  int    `json:"rank"`
+	Group int    `json:"group"`
+	PID   int    `json:"pid"`
+	Host  string `json:"hostname"`
+	Index int    `json:"device"`
+	Bus   string `json:"device_hex"`
+	Model string `json:"device_info"`
+}
+
+// A Row is the results for one size.
+type Row struct {
+	Size       int     `json:"size"`
+	Count      int     `json:"count"`
+	Type       string  `json:"type"`
+	Op         string  `json:"redop"`
+	Root       int     `json:"root"`
+	OutOfPlace Measure `json:"out_of_place"`
+	InPlace    Measure `json:"in_place"`
+}
+
+func (r *Row) measures() [2]*Measure { return [2]*Measure{&r.OutOfPlace, &r.InPlace} }
+
+// A Measure is half of a Row. Times are for one operation.
+type Measure struct {
+	Micros        float64 `json:"time_us"`
+	AlgBW         float64 `json:"alg_bw"`
+	BusBW         float64 `json:"bus_bw"`
+	Wrong         *int    `json:"wrong"` // nil if unchecked
+	SlowestRank   int     `json:"slowest_rank"`
+	SlowestMicros float64 `json:"slowest_us"`
+	*Samples              // nil unless asked for
+}
+
+// Samples describe iterations that were timed one by one, in microseconds.
+type Samples struct {
+	Min     float64   `json:"min_us"`
+	Max     float64   `json:"max_us"`
+	Mean    float64   `json:"avg_us"`
+	P50     float64   `json:"p50_us"`
+	P95     float64   `json:"p95_us"`
+	P99     float64   `json:"p99_us"`
+	Stdev   float64   `json:"stdev_us"`
+	Times   []float64 `json:"times_us,omitempty"`
+	RankMax []float64 `json:"per_process_max_times_us,omitempty"`
+}
+
+// variation returns the standard deviation as a percentage of the mean.
+func (s *Samples) variation() float64 {
+	if s.Mean == 0 {
+		return 0
+	}
+	return 100 * s.Stdev / s.Mean
+}
+
+// An Ending is how a run ended.
+type Ending struct {
+	Code         int      `json:"exit_code"`
+	Error        string   `json:"error,omitempty"`
+	Culprits     []int    `json:"culprits,omitempty"`
+	Skipped      string   `json:"skipped,omitempty"` // why nothing was measured
+	FailedChecks int      `json:"failed_checks"`
+	BusBW        float64  `json:"avg_bus_bw"`
+	TooSlow      bool     `json:"below_min_bw,omitempty"`
+	Transports   []string `json:"transports,omitempty"`
+}
+
+// A Report is all that is known of a run, where it is shown.
+type Report struct {
+	Plan          Plan
+	Threads, GPUs int      // the values of -t and -g, which the header repeats
+	Args          []string // the command line
+	Began, Ended  time.Time
+
+	Setup  Setup
+	Rows   []Row
+	Ending Ending
+}
