@@ -20,7 +20,7 @@ func (g *Group) Abort(cause error) {
 	default:
 	}
 	cause = cmp.Or(cause, errors.New("no cause given"))
-	g.job.roster.Complain(roster.Complaint{Reason: fault.Aborted, Group: g.id, Text: cause.Error(), Cause: cause})
+	_ = g.job.roster.Complain(roster.Complaint{Reason: fault.Aborted, Group: g.id, Text: cause.Error(), Cause: cause})
 }
 
 // Close waits for this rank's calls, and until the ranks that it sent to have

@@ -109,7 +109,7 @@ func (w *watch) Err() error {
 }
 
 func (w *watch) Blocked(sends, recvs []int) { w.ledger.Blocked(sends, recvs) }
-func (w *watch) Next()                      { w.ledger.Next() }
+func (w *watch) Next(tag uint64)            { w.ledger.Next(tag) }
 
 // fail ends the job over an error in this group, and returns the verdict. Links
 // are torn down only then, so that no peer takes that for the cause.

@@ -57,7 +57,7 @@ type noWatch struct{}
 
 func (noWatch) Err() error         { return nil }
 func (noWatch) Blocked(_, _ []int) {}
-func (noWatch) Next()              {}
+func (noWatch) Next(uint64)        {}
 
 // timeWatching times the two ways in turns, and says the median of each.
 func timeWatching(ctx context.Context, g *allsum.Group, args []string) error {

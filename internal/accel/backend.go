@@ -200,6 +200,10 @@ func (b *backend) runHost(w coll.Watch) error {
 	}
 	b.hostCalls = calls[:0]
 	defer clear(calls) // so as not to keep the caller's slices alive
+	// This may be only a part of the Run.
+	if i := slices.IndexFunc(calls, func(c coll.Call) bool { return !pairwise(c) }); i >= 0 {
+		w.Next(calls[i].Tag)
+	}
 	return b.host.Run(w, calls)
 }
 

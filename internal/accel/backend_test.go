@@ -394,3 +394,20 @@ func TestDeviceOutlivesItsGroups(t *testing.T) {
 		t.Errorf("on a closed device, Free = %v", err)
 	}
 }
+
+// The host sees such a Do in several runs, and an AllToAllV as two calls.
+func TestMismatchLateInADoIsPlaced(t *testing.T) {
+	errs := run(newRanks(t, 3), func(ctx context.Context, r *rank) error {
+		a, b, ones := r.array(1, 2, 3), r.array(0, 0, 0), []int{1, 1, 1}
+		next, prev := (r.Rank()+1)%3, (r.Rank()+2)%3
+		swap := allsum.AllToAllV(b, a, ones, ones)
+		if err := r.Do(ctx, allsum.Send([]int{1}, next), allsum.Recv([]int{0}, prev), swap, swap, swap); err != nil {
+			return err
+		}
+		return r.Do(ctx, swap, allsum.AllReduce(b, allsum.Sum), allsum.AllReduce(b, []allsum.Op{allsum.Sum, allsum.Max}[r.Rank()%2]))
+	})
+	expectVerdict(t, errs, allsum.ErrMismatch, 1)
+	if e, ok := errors.AsType[*allsum.Error](errs[0]); !ok || e.Seq != 6 {
+		t.Errorf("got %v, want an error in call 6", errs[0])
+	}
+}

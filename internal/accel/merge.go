@@ -47,6 +47,7 @@ func appendVote(host []coll.Call, c *coll.Call, offer *int32) []coll.Call {
 		Signature: coll.Signature{Kind: coll.AllReduce, Type: elem.Int32, Op: elem.Min, Count: 1},
 		Dst:       ballot,
 		Src:       ballot,
+		InPlace:   true,
 		Tag:       c.Tag,
 	})
 	if c.Kind == coll.AllToAllV { // the tag cannot cover counts that differ from pair to pair

@@ -47,9 +47,9 @@ type Watch interface {
 	// Blocked records, during a long wait, the ranks to which a Send and from
 	// which a Recv are unfinished. It does not keep the slices.
 	Blocked(sends, recvs []int)
-	// Next records that a collective is over, and that the next one of the same
-	// Run begins, with a timeout of its own.
-	Next()
+	// Next records that the collective with a Tag begins, with a timeout of its
+	// own, and that those before it are over. The first of a Run needs no Next.
+	Next(tag uint64)
 }
 
 // A PeerError is trouble that a backend met on its link to one rank.

@@ -109,7 +109,7 @@ func (b *Backend) run(calls []coll.Call) error {
 			continue
 		}
 		if !first {
-			b.watch.Next()
+			b.watch.Next(c.Tag)
 		}
 		first = false
 		if err := b.collective(c); err != nil {

@@ -24,6 +24,8 @@ type Record struct {
 	Within    string        `json:",omitempty"` // the public method that issued it, if not Do
 	At        time.Duration // on the roster's clock; in a Status, how long ago
 	Site      string        `json:",omitempty"` // only in a Status: where the program made the call
+
+	tag uint64
 }
 
 func (r *Record) String() string {
@@ -102,7 +104,7 @@ func (l *Ledger) Begin(calls []coll.Call) {
 		l.recent = l.recent[:len(l.recent)+1]
 		r := &l.recent[len(l.recent)-1]
 		r.Index, r.Seq, r.Within, r.At = l.issued, l.seq, l.within, now
-		r.Signature = c.Signature
+		r.Signature, r.tag = c.Signature, l.tag
 	}
 	l.mu.Unlock()
 }
@@ -113,13 +115,15 @@ func (l *Ledger) open() []Record {
 }
 
 // Next implements part of coll.Watch.
-func (l *Ledger) Next() {
+func (l *Ledger) Next(tag uint64) {
 	l.lock()
 	defer l.mu.Unlock()
-	r := &l.recent[len(l.recent)-int(l.issued-l.done)]
-	l.turn, l.done, l.nexts = l.turn+2, l.done+1, l.nexts+1
-	if r.Signature.Confirms() {
-		l.confirmed = l.done
+	unfinished := l.recent[len(l.recent)-int(l.issued-l.done):]
+	for i := range slices.IndexFunc(unfinished, func(r Record) bool { return r.tag == tag }) {
+		l.turn, l.done, l.nexts = l.turn+2, l.done+1, l.nexts+1
+		if unfinished[i].Signature.Confirms() {
+			l.confirmed = l.done
+		}
 	}
 }
 
