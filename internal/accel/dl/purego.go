@@ -3,6 +3,7 @@
 package dl
 
 import (
+	"runtime"
 	"unsafe"
 
 	"github.com/ebitengine/purego"
@@ -13,6 +14,8 @@ func Supported() error { return nil }
 
 // Open loads a library. A name without a slash is sought on the loader's path.
 func Open(name string) (Lib, error) {
+	runtime.LockOSThread() // dlerror tells only the thread that failed
+	defer runtime.UnlockOSThread()
 	handle, err := purego.Dlopen(name, purego.RTLD_NOW|purego.RTLD_LOCAL)
 	return Lib(handle), err
 }
