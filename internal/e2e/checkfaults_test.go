@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"regexp"
 	"slices"
 	"syscall"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/allsum-go/allsum/internal/jobtest"
 	"github.com/allsum-go/allsum/internal/lab"
+	"github.com/allsum-go/allsum/internal/need"
 )
 
 // corrupting returns a rule that changes one byte in about a quarter of all large
@@ -26,6 +28,9 @@ func corrupting() string {
 
 func TestCorruptLinkIsWrongData(t *testing.T) {
 	t.Parallel()
+	if os.Geteuid() != 0 {
+		need.Missing(t, "root, for nftables to rewrite packets")
+	}
 	for name, c := range map[string]struct {
 		placement []int
 		at        []int  // the hosts whose input is corrupted
