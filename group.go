@@ -91,7 +91,7 @@ func (g *Group) connect(ctx context.Context, name string, region uint64) error {
 	defer g.ledger.Within("", false)
 	me := j.cards[j.Rank]
 	host, err := cpu.New(cpu.Config{
-		Rank: g.rank, Group: g.id, Members: g.members, Sharing: g.sharing, Heap: j.heap, Region: region, Mesh: j.mesh,
+		Rank: g.rank, Group: g.id, Members: g.members, Hosts: g.hosts, Sharing: g.sharing, Heap: j.heap, Region: region, Mesh: j.mesh,
 		Crowded: g.crowded(),
 		Goroutines: slices.ContainsFunc(g.members, func(rank int) bool {
 			return rank != j.Rank && j.cards[rank].Host == me.Host && j.cards[rank].PID == me.PID

@@ -71,7 +71,7 @@ func timeWatching(ctx context.Context, g *allsum.Group, args []string) error {
 	if err := cmp.Or(regionErr, listenErr); err != nil {
 		return err
 	}
-	backend, err := cpu.New(cpu.Config{Rank: g.Rank(), Members: []int{0, 1}, Sharing: []int{0, 0}, Heap: heap, Region: region, Mesh: endpoint})
+	backend, err := cpu.New(cpu.Config{Rank: g.Rank(), Members: []int{0, 1}, Hosts: []int{0, 0}, Sharing: []int{0, 0}, Heap: heap, Region: region, Mesh: endpoint})
 	if err != nil {
 		return err
 	}

@@ -17,6 +17,7 @@ type Config struct {
 	Rank    int
 	Group   uint64 // tells this group's connections from others'
 	Members []int  // each rank's number in the job
+	Hosts   []int  // each rank's host, numbered from 0
 
 	// Sharing is equal for ranks that share memory, and numbered from 0 in
 	// order of first appearance. If this rank shares with others, they have
@@ -51,10 +52,11 @@ type Backend struct {
 
 // A peer is what leads to one other rank.
 type peer struct {
-	shm    *shm.Peer   // nil on another host
-	socket *tcp.Socket // for collectives; nil until needed
-	pair   *pair       // for sends and receives; nil until needed
-	owes   bool        // it is among the executor's borrowers
+	shm     *shm.Peer               // nil on another host
+	sockets [maxStripes]*tcp.Socket // for collectives; nil until needed
+	stripes int                     // how many of them a message may use
+	pair    *pair                   // for sends and receives; nil until needed
+	owes    bool                    // it is among the executor's borrowers
 }
 
 // New returns the backend of one rank.
@@ -68,7 +70,12 @@ func New(cfg Config) (*Backend, error) {
 	}
 	var mates []int
 	me := 0
+	ranksOn := make([]int, len(cfg.Hosts))
+	for _, host := range cfg.Hosts {
+		ranksOn[host]++
+	}
 	for r, with := range cfg.Sharing {
+		b.peers[r].stripes = stripeLimit(cfg.Hosts, ranksOn, cfg.Rank, r)
 		if r == cfg.Rank {
 			me = len(mates)
 		}

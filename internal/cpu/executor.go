@@ -53,11 +53,15 @@ type prepared struct {
 }
 
 type cursor struct {
+	place
+	progress // of the message there, on sockets
+}
+
+type place struct {
 	tick, step int
 	pos        int   // tick*steps + step, or finished
 	slot       *slot // nil until the step is entered
 	i, end     int   // in the schedule's list
-	moved      int   // bytes of that message, on a socket
 }
 
 const finished = math.MaxInt / 2
@@ -112,7 +116,7 @@ func (b *Backend) sprint() (done bool, err error) {
 }
 
 func (b *Backend) begin(c *coll.Call) {
-	b.call, b.built, b.send, b.work = c, 0, cursor{}, cursor{}
+	b.call, b.built, b.send.place, b.work.place = c, 0, place{}, place{}
 	b.stream = (c.Dst.Size()+c.Src.Size())*b.mates >= streamFrom
 	for i := range uint(len(b.recent)) {
 		i = (b.latest + i) % uint(len(b.recent))

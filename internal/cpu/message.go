@@ -1,7 +1,6 @@
 package cpu
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"unsafe"
@@ -9,23 +8,11 @@ import (
 	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/cpu/plan"
 	"github.com/allsum-go/allsum/internal/cpu/shm"
-	"github.com/allsum-go/allsum/internal/cpu/tcp"
 	"github.com/allsum-go/allsum/internal/elem"
-	"github.com/allsum-go/allsum/internal/mesh"
 )
 
 // This file moves the messages of a schedule, on whichever link leads to the
 // peer. Each has a tag and a length, which are checked before its bytes are used.
-
-// On a socket, a message starts with its tag and its length.
-const headerSize = 16
-
-// wire holds headers on their way. The start of a body is read along with its
-// header, which saves small messages a system call.
-type wire struct {
-	out [headerSize]byte
-	in  [headerSize + 8<<10]byte
-}
 
 // lendFrom is the size from which reading in place beats a copy, given that the
 // sender must then wait for the reader.
@@ -46,28 +33,6 @@ func blameSlow(peer int, err error) error {
 	return err
 }
 
-// connect starts to make the connections that a schedule needs, all at once.
-func (b *Backend) connect(s *plan.Schedule) {
-	for i := range s.Sends {
-		if to := s.Sends[i].To; b.peers[to].shm == nil {
-			b.socket(to)
-		}
-	}
-	for i := range s.Ops {
-		if op := &s.Ops[i]; (op.Verb == plan.Recv || op.Verb == plan.Take) && b.peers[op.From].shm == nil {
-			b.socket(op.From)
-		}
-	}
-}
-
-func (b *Backend) socket(rank int) *tcp.Socket {
-	p := &b.peers[rank]
-	if p.socket == nil {
-		p.socket = b.net.Open(b.route(rank, mesh.Collective), b.Rank < rank)
-	}
-	return p.socket
-}
-
 // post tries to send a message, and reports whether all of it has left.
 func (b *Backend) post(s *plan.Send, c *cursor) (bool, error) {
 	tag, body, to := b.call.Tag^s.Salt, b.bytes(s.Span, c.slot), &b.peers[s.To]
@@ -76,7 +41,7 @@ func (b *Backend) post(s *plan.Send, c *cursor) (bool, error) {
 	}
 	b.staged = b.staged && s.Again
 	if to.shm == nil {
-		return b.write(b.socket(s.To), tag, body, c)
+		return b.write(s.To, tag, body, c)
 	}
 	if loan, ok := b.loan(s); ok {
 		if !to.shm.Lend(tag, loan, s.Len) {
@@ -126,22 +91,6 @@ func (b *Backend) repaid() bool {
 	if b.port != nil {
 		b.port.Tidy()
 	}
-	return true
-}
-
-func (b *Backend) write(socket *tcp.Socket, tag uint64, body []byte, c *cursor) (bool, error) {
-	binary.LittleEndian.PutUint64(b.wire.out[:], tag)
-	binary.LittleEndian.PutUint64(b.wire.out[8:], uint64(len(body)))
-	n, err := socket.Write(b.wire.out[min(c.moved, headerSize):], body[max(c.moved-headerSize, 0):])
-	return c.advance(n, headerSize+len(body)), err
-}
-
-// advance counts bytes of a message, and reports whether they were the last.
-func (c *cursor) advance(n, total int) bool {
-	if c.moved += n; c.moved < total {
-		return false
-	}
-	c.moved = 0
 	return true
 }
 
@@ -223,25 +172,4 @@ func (b *Backend) releaseInputs() error {
 		}
 	}
 	return nil
-}
-
-func (b *Backend) read(op *plan.Op, dst []byte, c *cursor) (bool, error) {
-	socket, total := b.socket(op.From), headerSize+len(dst)
-	if c.moved < headerSize {
-		first := b.wire.in[:min(total, len(b.wire.in))]
-		n, err := socket.Read(first[c.moved:])
-		if c.moved+n < headerSize {
-			c.moved += n
-			return false, err
-		}
-		if err := b.verify(op, binary.LittleEndian.Uint64(first), binary.LittleEndian.Uint64(first[8:])); err != nil {
-			return false, err
-		}
-		copy(dst, first[headerSize:c.moved+n])
-		if c.advance(n, total) {
-			return true, nil
-		}
-	}
-	n, err := socket.Read(dst[c.moved-headerSize:])
-	return c.advance(n, total), err
 }
