@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"time"
 
 	"github.com/allsum-go/allsum/internal/fault"
@@ -145,12 +144,7 @@ func (c *chair) readLog(ctx context.Context) error {
 	if err != nil || len(log) < c.read {
 		return err
 	}
-	for line := range bytes.Lines(log[c.read:]) {
-		var e entry
-		if json.Unmarshal(line, &e) == nil {
-			c.roll.add(e)
-		}
-	}
+	c.roll.read(log[c.read:])
 	c.read = len(log)
 	return nil
 }

@@ -1,6 +1,8 @@
 package rollcall
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -20,6 +22,16 @@ type roll struct {
 
 // mostNamed is how many ranks or opinions a message gives one by one.
 const mostNamed = 4
+
+// read takes in lines of the log, and skips those that make no sense.
+func (r *roll) read(log []byte) {
+	for line := range bytes.Lines(log) {
+		var e entry
+		if json.Unmarshal(line, &e) == nil {
+			r.add(e)
+		}
+	}
+}
 
 func (r *roll) add(e entry) {
 	if r.ids == nil {

@@ -36,6 +36,9 @@ func (e *evidence) judge() (*fault.Fault, firmness) {
 		}
 	}
 	if ranks := e.complainants(fault.Mismatch); len(ranks) > 0 {
+		if len(e.unheard()) > 0 { // their records may yet show the odd one
+			return e.during(e.quarrel(ranks), ranks), doubtful
+		}
 		return e.during(e.quarrel(ranks), ranks), likely
 	}
 	if f := e.unplugged(); f != nil {
@@ -193,7 +196,7 @@ func (e *evidence) holdUp() *fault.Fault {
 	for _, rank := range witnesses {
 		c := e.statuses[rank].Complaint
 		if g := e.group(rank, c.Group); g != nil {
-			waiters, waited, deadline = append(waiters, waiter{rank, g}), max(waited, g.Age), deadline || c.Deadline
+			waiters, waited, deadline = append(waiters, waiter{rank, g}), max(waited, g.Age, c.Waited), deadline || c.Deadline
 		}
 	}
 	if len(waiters) == 0 {

@@ -176,7 +176,7 @@ func (r *Roster) watchCalls(now time.Time) time.Duration {
 		case !busy:
 			continue
 		case r.Timeout > 0 && age >= r.Timeout:
-			r.complain(&Complaint{Reason: fault.Timeout, Group: l.id})
+			r.complain(&Complaint{Reason: fault.Timeout, Group: l.id, Waited: age})
 		case l.unsettled():
 			gap = min(age/4+r.slack()/16, gap)
 			next = min(next, max(gap, fastTick))

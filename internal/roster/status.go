@@ -83,10 +83,11 @@ type Complaint struct {
 	// itself; Mismatch, LinkBroken or Silent if it has trouble with Peer; Timeout
 	// if it waited too long; and Died or Left if that is in the ranks' statuses.
 	Reason   fault.Reason
-	Peer     int    `json:",omitempty"`
-	Group    uint64 `json:",omitempty"`
-	Text     string `json:",omitempty"`
-	Deadline bool   `json:",omitempty"` // see fault.Fault
+	Peer     int           `json:",omitempty"`
+	Group    uint64        `json:",omitempty"`
+	Text     string        `json:",omitempty"`
+	Deadline bool          `json:",omitempty"` // see fault.Fault
+	Waited   time.Duration `json:",omitempty"` // by a call that timed out; it may have ended since
 
 	Cause error `json:"-"`
 }
