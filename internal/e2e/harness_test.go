@@ -1,5 +1,5 @@
-// Package e2e tests the built commands allsum run and allsum check, with real
-// launchers, PyTorch, sshd, Slurm and Kubernetes beside them.
+// Package e2e tests the built allsum command, with real launchers, PyTorch, sshd,
+// Slurm and Kubernetes beside it.
 package e2e
 
 import (
