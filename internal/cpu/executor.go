@@ -103,7 +103,7 @@ func (b *Backend) sprint() (done bool, err error) {
 	c = &b.work
 	for c.slot, c.end = s, len(ops); c.i < len(ops); c.i++ {
 		op := &ops[c.i]
-		if op.Verb <= plan.Take && !b.crowded {
+		if op.Verb <= plan.Take && !b.wanted {
 			if from := b.peers[op.From].shm; from != nil {
 				from.Spin()
 			}

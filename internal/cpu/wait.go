@@ -17,14 +17,14 @@ const (
 	armFor      = 5 * time.Microsecond  // see shm.Port.Arm
 	longestNap  = 20 * time.Millisecond // between two looks at the watch
 	// A yield that takes this long let another thread run, so the core is wanted.
-	crowdedYield = 2500 * time.Nanosecond
+	wantedYield = 5 * time.Microsecond
 )
 
 type waiter struct {
-	watch   coll.Watch
-	epoch   time.Time
-	crowded bool // spinning would only delay the peer
-	rounds  uint // in all; it paces the looks at the watch
+	watch  coll.Watch
+	epoch  time.Time
+	wanted bool // another thread wants this core, so spinning may delay the peer
+	rounds uint // in all; it paces the looks at the watch
 
 	spins   int
 	since   time.Duration // when spinning ended; 0 before
@@ -85,7 +85,7 @@ func (b *Backend) wakeUp() {
 func (b *Backend) idle() error {
 	sockets, connecting := b.net.Stuck()
 	restless := b.Mesh != nil && !connecting
-	if restless && !b.crowded && b.spins < spinRounds {
+	if restless && !b.wanted && b.spins < spinRounds {
 		if b.spins++; sockets {
 			b.spins += socketRound
 		}
@@ -121,7 +121,7 @@ func (b *Backend) yield(now time.Duration) {
 		runtime.Gosched()
 	}
 	yieldCore()
-	b.crowded = b.now()-now > crowdedYield
+	b.wanted = b.Crowded || b.now()-now > wantedYield
 }
 
 func (b *Backend) sleep(waited time.Duration, shared, sockets, connecting bool) error {
