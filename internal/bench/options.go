@@ -56,7 +56,7 @@ type Plan struct {
 	MinBW  float64 // if negative, there is no such check
 }
 
-// EachRoot, as a Plan's Root, gives each rank a turn.
+// EachRoot is the Root that gives each rank a turn.
 const EachRoot = -1
 
 // Blocking says what follows each iteration. The numbers are those of -z.

@@ -28,28 +28,39 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// sayLine tells the test the site of the line after its caller's.
-func sayLine(label string) {
+// site returns the site so many lines below its caller's.
+func site(below int) string {
 	_, _, line, _ := runtime.Caller(1)
-	jobtest.Say(fmt.Sprintf("%s status/status_test.go:%d", label, line+1))
+	return fmt.Sprint("status/status_test.go:", line+below)
 }
 
-// late makes 300 calls and a ring of sends, and then one rank waits for a cue.
+func barrier(ctx context.Context, g *allsum.Group, say bool) error {
+	if say {
+		jobtest.Say("barrier " + site(2))
+	}
+	return g.Do(ctx, allsum.Barrier())
+}
+
+// late makes 600 calls from two lines in turn and a ring of sends, and then one
+// rank waits for a cue.
 func late(ctx context.Context, g *allsum.Group, args []string) error {
-	for range 300 {
+	for i := range 300 {
 		if err := g.Do(ctx, allsum.Barrier()); err != nil {
+			return err
+		}
+		if err := barrier(ctx, g, i == 0); err != nil {
 			return err
 		}
 	}
 	next, prev := (g.Rank()+1)%g.Size(), (g.Rank()+g.Size()-1)%g.Size()
-	sayLine("ring")
+	jobtest.Say("ring " + site(1))
 	if err := g.Start(ctx, allsum.Send([]int32{1}, next), allsum.Recv([]int32{0}, prev)).Wait(); err != nil {
 		return err
 	}
 	if strconv.Itoa(g.Rank()) == args[0] {
 		jobtest.Hear()
 	}
-	sayLine("sum")
+	jobtest.Say("sum " + site(1))
 	return g.Do(ctx, allsum.AllReduce(make([]float32, 4), allsum.Sum))
 }
 
@@ -88,10 +99,10 @@ func cycle(ctx context.Context, g *allsum.Group, _ []string) error {
 func odd(ctx context.Context, g *allsum.Group, _ []string) error {
 	defer jobtest.Hear()
 	if g.Rank() == 1 {
-		sayLine("call")
+		jobtest.Say("call " + site(1))
 		return g.Do(ctx, allsum.AllReduce([]int32{0}, allsum.Sum))
 	}
-	sayLine("call")
+	jobtest.Say("call " + site(1))
 	return g.Do(ctx, allsum.AllReduce([]float32{0}, allsum.Sum))
 }
 
@@ -160,13 +171,13 @@ func TestLateRank(t *testing.T) {
 			t.Parallel()
 			job := jobtest.Job{Program: "late", Args: []string{"2"}, Size: 4, Env: []string{located, "ALLSUM_TRANSPORT=" + transport}}
 			ranks := job.StartAll(t)
-			ring, sum := ranks[0].Await("ring "), ranks[0].Await("sum ")
+			barrier, ring, sum := ranks[0].Await("barrier "), ranks[0].Await("ring "), ranks[0].Await("sum ")
 			j := await(t, observer(job.Addr),
 				`^WAITING  for rank 2 .*its last was recv\(1 x int32, from 1\) at `+ring,
-				`ranks 0,1,3 .* waiting .* for rank 2, in call 301, allreduce\(sum, 4 x float32\) at `+sum,
+				`ranks 0,1,3 .* waiting .* for rank 2, in call 601, allreduce\(sum, 4 x float32\) at `+sum,
 				`rank 2 .* outside .* since recv`,
 				fmt.Sprint(`Rank 2 is pid `, ranks[2].PID()),
-				`done +call 295, barrier(.*\n){5}.*done +call 300, barrier.*\n.*done +send\(1 x int32, to 3\) at `+ring,
+				`done +call 595, barrier(.*\n){5}.*done +call 600, barrier\(\) at `+barrier+`\n.*done +send\(1 x int32, to 3\) at `+ring,
 			).Jobs[0]
 			wantRanks(t, "culprits", j.Culprits, 2)
 			if calls := j.Ranks[0].Calls; calls[len(calls)-1].State != roster.InProgress || calls[len(calls)-2].State != roster.Done {

@@ -1,0 +1,85 @@
+package bench
+
+import (
+	"slices"
+	"strconv"
+	"testing"
+)
+
+func TestParseSize(t *testing.T) {
+	for text, want := range map[string]int{
+		"0": 0, "8": 8, "010": 10, "1k": 1 << 10, "1.5M": 3 << 19, ".5G": 1 << 29, "1GB": 1 << 30, "8GiB": 8 << 30, "1e3": 1000, " 2 K": 2048,
+	} {
+		if got, err := ParseSize(text); got != want || err != nil {
+			t.Errorf("ParseSize(%q) = %d, %v, want %d", text, got, err, want)
+		}
+	}
+	for _, text := range []string{"", "8B", "1T", "-1", "K", "NaN", "inf", "0x10", "1e999", "9999999G", "1Mx"} {
+		if got, err := ParseSize(text); err == nil {
+			t.Errorf("ParseSize(%q) = %d", text, got)
+		}
+	}
+}
+
+func FuzzParseSize(f *testing.F) {
+	for _, seed := range []string{"8", "1.5M", "8GiB", "1e15", "1e400k"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		n, err := ParseSize(text)
+		if err != nil {
+			return
+		}
+		if again, err := ParseSize(strconv.Itoa(n)); n < 0 || n > MaxSize || again != n {
+			t.Errorf("ParseSize(%q) = %d, which reads back as %d, %v", text, n, again, err)
+		}
+	})
+}
+
+func TestParseSplit(t *testing.T) {
+	for text, want := range map[string]int{"AND 0x3": 1, "and 0b110": 4, "OR 2": 15, "MOD 010": 3, "DIV4": 3, "&8": 8, "|0": 13, "%2": 1, "/ 13": 1} {
+		if s, err := ParseSplit(text); s.color(13) != want || err != nil {
+			t.Errorf("%q gives rank 13 the color %d (%v), want %d", text, s.color(13), err, want)
+		}
+	}
+	for _, text := range []string{"", "2", "MOD", "MOD 0", "DIV 0x0", "XOR 1", "AND -1", "AND 0x100000000"} {
+		if s, err := ParseSplit(text); err == nil {
+			t.Errorf("ParseSplit(%q) = %v", text, s)
+		}
+	}
+	if s, err := ParseMask("0x1C"); s.color(13) != 12 || err != nil {
+		t.Errorf("ParseMask = %v, %v", s, err)
+	}
+}
+
+// A negative color would leave a rank without a group.
+func FuzzParseSplit(f *testing.F) {
+	for _, seed := range []string{"AND 0x7", "%2", "DIV 0b1", "ff"} {
+		f.Add(seed, uint16(5))
+	}
+	f.Fuzz(func(t *testing.T, text string, rank uint16) {
+		for _, parse := range []func(string) (Split, error){ParseSplit, ParseMask} {
+			if s, err := parse(text); err == nil && (s.Op == 0 || s.color(int(rank)) < 0) {
+				t.Errorf("%q gives %v", text, s)
+			}
+		}
+	})
+}
+
+func TestSizes(t *testing.T) {
+	for _, c := range []struct {
+		first, last, step, factor int
+		want                      []int
+	}{
+		{8, 100, 1, 4, []int{8, 32}},
+		{0, 4, 1, 2, []int{0, 1, 2, 4}},
+		{0, 0, 1, 2, []int{0}},
+		{2, 8, 3, 1, []int{2, 5, 8}},
+		{8, 8, 0, 1, []int{8}},
+		{MaxSize, MaxSize, 1, 1 << 30, []int{MaxSize}},
+	} {
+		if got := slices.Collect(sizes(c.first, c.last, c.step, c.factor)); !slices.Equal(got, c.want) {
+			t.Errorf("%+v: got %v", c, got)
+		}
+	}
+}
