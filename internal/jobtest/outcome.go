@@ -48,8 +48,8 @@ func OutcomeOf(err error) Outcome {
 	return o
 }
 
-// Audit, in a Job's Env, has each rank list what the library has left behind
-// once its program has returned: goroutines, sockets and shared memory.
+// Audit is a variable for a Job's Env. With it, each rank lists what the library
+// has left behind once its program has returned: goroutines, sockets and shared memory.
 const Audit = auditVariable + "=1"
 
 const auditVariable = "ALLSUM_TEST_AUDIT"

@@ -37,7 +37,7 @@ const (
 // told has an element for each Tell that has not been heard.
 var told = make(chan struct{}, 1024)
 
-// Serve, first thing in TestMain, runs a program and exits if this process is a rank.
+// Serve runs a program and exits, if this process is a rank. TestMain calls it first.
 func Serve(programs map[string]Program) {
 	name := os.Getenv(programVariable)
 	if name == "" {

@@ -67,8 +67,8 @@ type Job struct {
 	chair  *chair
 }
 
-// Close, on rank 0, waits briefly until all ranks have heard the outcome, and
-// stops the store.
+// Close has rank 0 wait briefly until all ranks have heard the outcome, and
+// stop the store.
 func (j *Job) Close() {
 	if j.chair != nil {
 		j.chair.close()

@@ -126,7 +126,7 @@ func (r *Roster) reply(now time.Time) {
 
 func (r *Roster) onAnswer(a *answer) {
 	switch {
-	case !r.isOpen || a.Status == nil || a.To != r.question && !(a.To.Fatal && r.fatal()):
+	case !r.isOpen || a.Status == nil || a.To != r.question && (!a.To.Fatal || !r.fatal()):
 		// Under load, an answer to an earlier round of a fatal survey may be all that comes.
 	case r.parent != nil:
 		r.parent.send((&message{Answer: a}).line())

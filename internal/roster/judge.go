@@ -181,7 +181,10 @@ func (e *evidence) lostContact(witnesses []int) *fault.Fault {
 }
 
 func (e *evidence) desertion(ranks []int) *fault.Fault {
-	if e.vanished(ranks[0]) {
+	switch {
+	case e.vanished(ranks[0]) && len(e.hosts) > 2 && len(e.gone) == len(e.hosts)-1:
+		return &fault.Fault{Reason: fault.LinkBroken, Text: "all other ranks ended before this one had a link to any; their output says why"}
+	case e.vanished(ranks[0]):
 		return e.died(ranks)
 	}
 	return &fault.Fault{Reason: fault.Left, Culprits: ranks, Text: e.name(ranks...) + " left the group without making this call"}

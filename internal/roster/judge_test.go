@@ -98,6 +98,7 @@ var trials = []struct {
 		fault.Left, []int{2}, unlessSilent, ""},
 	{"a rank has left", survey{says(sums(8), complains(fault.LinkBroken, 3)), says(sawGo(3), heardEnd), says()}, fault.Left, []int{3}, unlessSilent, ""},
 	{"a rank has vanished", survey{says(sums(8), complains(fault.LinkBroken, 3)), says(sawGo(3)), says()}, fault.Died, []int{3}, unlessSilent, ""},
+	{"all others have vanished", survey{says(sums(8), complains(fault.LinkBroken, 3), sawGo(1, 2, 3))}, fault.LinkBroken, nil, unlessSilent, "all other"},
 	{"late and frozen", survey{says(sums(8), timesOut), says(receives(2)), says()}, fault.Timeout, []int{2, 3}, unlessSilent, "alive but late"},
 	{"a cycle with a tail", survey{says(receives(1), timesOut), says(receives(2)), says(receives(3)), says(receives(2))},
 		fault.Deadlock, []int{2, 3}, unlessSilent, "cycle"},

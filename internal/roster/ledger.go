@@ -154,8 +154,8 @@ func (l *Ledger) Closing() {
 	l.closing, l.turn = true, (l.turn+2)|1
 }
 
-// Settle, after Closing and once all that was sent has left, waits until all
-// ranks have accepted this rank's collectives, or there is a verdict.
+// Settle waits until all ranks have accepted this rank's collectives, or there
+// is a verdict. It follows Closing, once all that was sent has left.
 func (l *Ledger) Settle() {
 	l.mu.Lock()
 	l.drained = true

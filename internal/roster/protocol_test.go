@@ -110,7 +110,7 @@ func TestSurvivorsShareOneVerdict(t *testing.T) {
 				for _, rank := range faulty {
 					n := nodes[rank]
 					if random.IntN(2) == 0 {
-						go n.Complain(Complaint{Reason: fault.Aborted})
+						go func() { _ = n.Complain(Complaint{Reason: fault.Aborted}) }()
 					}
 					time.Sleep(time.Duration(random.IntN(4000)) * time.Microsecond)
 					[]func(){n.kill, n.cut}[random.IntN(2)]()
@@ -159,7 +159,7 @@ func FuzzControlLink(f *testing.F) {
 			near, far := net.Pipe()
 			n.arrivals <- mesh.Arrival{Peer: 1, Conn: far}
 			go io.Copy(io.Discard, near) //nolint:errcheck // it ends with the link
-			go n.Complain(Complaint{Reason: fault.Timeout})
+			go func() { _ = n.Complain(Complaint{Reason: fault.Timeout}) }()
 			synctest.Wait()
 			_, _ = near.Write(lines) // the roster may hang up first
 			near.Close()
