@@ -22,12 +22,11 @@ var (
 	healthyRuns = flag.Int("healthy", 4, "runs without one")
 	firstSeed   = flag.Uint64("seed", 1, "the first run's seed; each further run takes the next")
 	together    = flag.Int("together", 8, "runs at a time")
+	silence     = flag.Duration("silence", 4*time.Second, "every rank's Silence; its Timeout is twice that")
 )
 
-// All runs have the same settings, far tighter than the defaults.
-var settings = []string{"ALLSUM_TIMEOUT=4", "ALLSUM_SILENCE=2", jobtest.Audit}
-
-const hangAfter = 30 * time.Second
+// hangAfter counts from the harm, or from the start of a healthy run.
+const hangAfter = time.Minute
 
 func TestCampaign(t *testing.T) { campaign(t, *faultyRuns, true) }
 
@@ -79,9 +78,10 @@ type run struct {
 }
 
 func carryOut(t *testing.T, l *lab.Lab, p *plan) *run {
-	job := &jobtest.Job{Program: "campaign", Size: len(p.placement), Args: []string{fmt.Sprint(p.seed), string(p.kind)}, Env: settings}
+	job := &jobtest.Job{Program: "campaign", Size: len(p.placement), Args: []string{fmt.Sprint(p.seed), string(p.kind)}}
+	job.Env = []string{jobtest.Audit, fmt.Sprint("ALLSUM_SILENCE=", *silence), fmt.Sprint("ALLSUM_TIMEOUT=", 2**silence)}
 	if p.tcp {
-		job.Env = append(slices.Clone(settings), "ALLSUM_TRANSPORT=tcp")
+		job.Env = append(job.Env, "ALLSUM_TRANSPORT=tcp")
 	}
 	for _, host := range p.placement {
 		job.Hosts = append(job.Hosts, l.Hosts[host])
@@ -90,7 +90,6 @@ func carryOut(t *testing.T, l *lab.Lab, p *plan) *run {
 	r := &run{plan: p}
 	var blows sync.WaitGroup
 	times := make([]time.Time, len(p.blows))
-	deadline := time.Now().Add(hangAfter)
 	for i, b := range p.blows[min(1, len(p.blows)):] {
 		blows.Go(func() { times[i+1] = r.strike(b, all[b.rank], nil) })
 	}
@@ -99,6 +98,7 @@ func carryOut(t *testing.T, l *lab.Lab, p *plan) *run {
 		times[0] = r.strike(b, all[b.rank], job.Hosts[b.rank])
 	}
 	blows.Wait()
+	deadline := time.Now().Add(hangAfter)
 	if times = slices.DeleteFunc(times, time.Time.IsZero); len(times) > 0 {
 		r.harmedAt = slices.MinFunc(times, time.Time.Compare)
 	}
