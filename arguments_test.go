@@ -1,6 +1,7 @@
 package allsum_test
 
 import (
+	"context"
 	"errors"
 	"math"
 	"strings"
@@ -27,6 +28,7 @@ func TestBadArgumentsAreRefusedAndTheGroupGoesOn(t *testing.T) {
 	if err := freed.Free(); err != nil {
 		t.Fatal(err)
 	}
+	msg, counts := make([]byte, 1, 8), []int{4, 4}
 	type calls = []allsum.Call
 	for _, c := range []struct {
 		text  string
@@ -61,12 +63,19 @@ func TestBadArgumentsAreRefusedAndTheGroupGoesOn(t *testing.T) {
 		{"pointer is nil", calls{allsum.AllGatherBytes(nil, nil)}},
 		{"one writes memory", calls{allsum.Send(live, 1), allsum.Recv(live, 1)}},
 		{"one writes memory", calls{allsum.AllReduce(x, allsum.Sum), allsum.Send(x, 1)}},
+		{"one writes memory", calls{allsum.Send(msg[:8], 1), allsum.BroadcastBytes(&msg, 1)}},
+		{"one writes memory", calls{allsum.Recv(msg, 1), allsum.BroadcastBytes(&msg, 0)}},
+		{"writes the counts", calls{allsum.AllToAll(counts, []int{4, 4}), allsum.AllToAllV(x, y, counts, []int{4, 4})}},
+		{"writes the counts", calls{allsum.Recv(counts, 1), allsum.AllGatherV(x, y[:4], counts)}},
 		{"no like recv", calls{allsum.Send(x, 0), allsum.Recv(y[:7], 0)}},
 		{"no send", calls{allsum.Recv(x, 0)}},
 	} {
 		wantError(t, g.Do(t.Context(), c.calls...), allsum.ErrArgument, c.text)
 		wantError(t, g.Start(t.Context(), c.calls...).Wait(), allsum.ErrArgument, c.text)
 	}
+
+	var noContext context.Context
+	wantError(t, g.Do(noContext), allsum.ErrArgument, "context is nil")
 
 	// What is ignored may be anything.
 	x[0], y[0] = 1, 2

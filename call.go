@@ -9,6 +9,7 @@ import (
 
 // A Call is an operation, ready for [Group.Do] or [Group.Start]. It refers to
 // its buffers and counts without copying them, and can be run again and again.
+// Counts are read when it is issued, so no call issued with it may write them.
 //
 // Where a call has a dst and a src, they must not overlap unless the call is in
 // place: they are the same, or the smaller is this rank's part of the larger.

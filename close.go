@@ -31,6 +31,9 @@ func (g *Group) Abort(cause error) {
 // Closing the joined group closes all groups of the job, and leaves it. A
 // process that exits before that is taken for dead.
 func (g *Group) Close() error {
+	if g == nil { // as Split returns for a negative color
+		return nil
+	}
 	g.closeOnce.Do(func() {
 		g.closing.Store(true)
 		for !g.issuing.TryLock() {

@@ -29,10 +29,10 @@ type Group struct {
 	ledger    *roster.Ledger
 	backend   coll.Backend
 
-	issuing fence.Lock  // held by whoever issues calls, and for good by Close
-	batch   []coll.Call // the issuer's
-	splits  uint64      // the issuer's
-	watch   watch       // of the calls that are running
+	issuing fence.Lock // held by whoever issues calls, and for good by Close
+	batch   batch      // the issuer's
+	splits  uint64     // the issuer's
+	watch   watch      // of the calls that are running
 	queue   queue
 	sites
 
@@ -170,20 +170,22 @@ func (g *Group) Err() error {
 //
 // If ctx ends before the calls do, the job ends.
 func (g *Group) Do(ctx context.Context, calls ...Call) error {
-	if err := g.enter(); err != nil {
+	if err := g.enter(ctx); err != nil {
 		return err
 	}
+	defer g.issuing.Unlock() // or a deferred Close would hide a panic, by waiting for ever
 	if g.job.CallSites {
 		g.locate()
 	}
-	err := g.do(ctx, calls)
-	g.issuing.Unlock()
-	return err
+	return g.do(ctx, calls)
 }
 
 var errTwoIssuers = errors.New("another goroutine is issuing a call to this group")
 
-func (g *Group) enter() error {
+func (g *Group) enter(ctx context.Context) error {
+	if ctx == nil {
+		return argumentError(g.job.Rank, "", errors.New("the context is nil"))
+	}
 	if !g.closing.Load() && g.issuing.TryLock() {
 		return nil
 	}
@@ -193,15 +195,15 @@ func (g *Group) enter() error {
 	return argumentError(g.job.Rank, "", errTwoIssuers)
 }
 
-func (g *Group) do(ctx context.Context, calls []Call) (err error) {
+func (g *Group) do(ctx context.Context, calls []Call) error {
 	if g.queue.pending.Load() > 0 {
 		return g.start(ctx, calls).Wait()
 	}
-	if g.batch, err = g.prepare(g.batch, calls); err != nil {
+	if err := g.prepare(&g.batch, calls); err != nil {
 		return err
 	}
 	if g.site != "" {
 		g.ledger.Locate(g.site)
 	}
-	return g.run(ctx, g.batch)
+	return g.run(ctx, g.batch.calls)
 }

@@ -102,7 +102,7 @@ func TestSplit(t *testing.T) {
 		ctx := t.Context()
 		split, err := g.Split(ctx, []int{7, 0, 7, -1, 7, 0}[g.Rank()], []int{5, 0, -5, 0, 5, 0}[g.Rank()])
 		if err != nil || g.Rank() == 3 && split == nil {
-			return errors.Join(err, g.Do(ctx, allsum.Barrier()))
+			return errors.Join(err, split.Close(), g.Do(ctx, allsum.Barrier()))
 		}
 		want := [][]int{{2, 0, 4}, {1, 5}}[g.Rank()%2]
 		members := make([]int, split.Size())
@@ -167,5 +167,64 @@ func TestNothingIsLeftBehind(t *testing.T) {
 	}
 	for _, transport := range []string{"auto", "tcp"} {
 		(&jobtest.Job{Program: "rejoin", Size: 3, Env: []string{"ALLSUM_TRANSPORT=" + transport}}).Run(t)
+	}
+}
+
+func TestCountsAreReadWhenIssued(t *testing.T) {
+	groups := allsumtest.Groups(t, 2)
+	counts, dst := []int{1, 1}, make([]int, 8)
+	groups[0].Start(t.Context(), allsum.Barrier())
+	w := groups[0].Start(t.Context(), allsum.AllGatherV(dst[:2], []int{5}, counts))
+	counts[0], counts[1] = 3, 3
+	err := groups[1].Do(t.Context(), allsum.Barrier(), allsum.AllGatherV(make([]int, 2), []int{6}, []int{1, 1}))
+	if err := errors.Join(err, w.Wait(), expect(dst, 5, 6, 0, 0, 0, 0, 0, 0)); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestContextOfAWaitingCallCounts(t *testing.T) {
+	for _, c := range []struct {
+		kind    error
+		culprit int
+	}{{allsum.ErrTimeout, 1}, {context.Canceled, 0}} {
+		synctest.Test(t, func(t *testing.T) {
+			g := allsumtest.Groups(t, 2, func(cfg *allsum.Config) { cfg.Timeout = -1 })[0]
+			ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+			defer cancel()
+			if c.culprit == 0 {
+				time.AfterFunc(5*time.Second, cancel)
+			}
+			g.Start(t.Context(), allsum.Barrier())
+			err := g.Do(ctx, allsum.Barrier())
+			if e, ok := errors.AsType[*allsum.Error](err); !ok || !errors.Is(err, c.kind) || !slices.Equal(e.Culprits, []int{c.culprit}) {
+				t.Errorf("got %v, want %v blamed on rank %d", err, c.kind, c.culprit)
+			}
+		})
+	}
+}
+
+type faultyContext struct{ context.Context }
+
+func (faultyContext) Err() error { panic("faulty") }
+
+func TestPanicInACallDoesNotHangClose(t *testing.T) {
+	g := allsumtest.Groups(t, 1)[0]
+	defer func() {
+		if recover() == nil {
+			t.Error("the panic was lost")
+		}
+	}()
+	defer g.Close()
+	_ = g.Do(faultyContext{t.Context()}, allsum.Barrier())
+}
+
+func TestLongCauseIsCutForThePeers(t *testing.T) {
+	groups, cause := allsumtest.Groups(t, 2), errors.New(strings.Repeat("\x01", 20<<20))
+	groups[0].Abort(cause)
+	if err := groups[1].Do(t.Context(), allsum.Barrier()); !errors.Is(err, allsum.ErrAborted) || len(err.Error()) > 5000 {
+		t.Errorf("got %.200v", err)
+	}
+	if !errors.Is(groups[0].Err(), cause) {
+		t.Error("the rank that aborted lost its cause")
 	}
 }

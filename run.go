@@ -3,73 +3,12 @@ package allsum
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
 
 	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/fault"
 	"github.com/allsum-go/allsum/internal/roster"
 )
-
-// prepare checks calls and copies them into the memory of batch. If it succeeds,
-// their Arrays cannot be freed until run has ended.
-func (g *Group) prepare(batch []coll.Call, calls []Call) ([]coll.Call, error) {
-	batch = slices.Grow(batch[:0], len(calls))[:len(calls)]
-	pairwise := false
-	for i := range calls {
-		c := &batch[i]
-		calls[i].unpack(c)
-		err := c.Prepare(g.rank, len(g.members))
-		if err == nil && (c.Dst.Block != nil || c.Src.Block != nil) {
-			err = g.hold(c)
-		}
-		if err != nil {
-			err = argumentError(g.job.Rank, c.Kind.String(), err)
-			*c = coll.Call{}
-			release(batch[:i])
-			return batch, err
-		}
-		pairwise = pairwise || c.Kind.Pairwise()
-	}
-	if pairwise {
-		if err := coll.CheckPairs(batch, g.rank); err != nil {
-			release(batch)
-			return batch, argumentError(g.job.Rank, "", err)
-		}
-	}
-	return batch, nil
-}
-
-func (g *Group) hold(c *coll.Call) error {
-	dst, src := c.Dst.Block, c.Src.Block
-	if c.OnGPU && (dst != nil && dst.Device != g.job.device || src != nil && src.Device != g.job.device) {
-		return errors.New("the Array is on a GPU that is not this group's")
-	}
-	if dst != nil && !dst.Hold() {
-		return errFreed
-	}
-	if src != nil && src != dst && !src.Hold() {
-		if dst != nil {
-			dst.Drop()
-		}
-		return errFreed
-	}
-	return nil
-}
-
-// release lets go of the memory of prepared calls, and leaves them zero.
-func release(batch []coll.Call) {
-	for i := range batch {
-		c := &batch[i]
-		if c.Dst.Block != nil {
-			c.Dst.Block.Drop()
-		}
-		if c.Src.Block != nil && c.Src.Block != c.Dst.Block {
-			c.Src.Block.Drop()
-		}
-		*c = coll.Call{}
-	}
-}
 
 // run carries out prepared calls, and releases them.
 func (g *Group) run(ctx context.Context, batch []coll.Call) error {
@@ -84,7 +23,7 @@ func (g *Group) run(ctx context.Context, batch []coll.Call) error {
 	if err == nil {
 		g.ledger.End()
 	} else {
-		err = g.fail(ctx, err)
+		err = g.fail(g.watch.ctx, err)
 	}
 	g.watch.ctx = nil
 	release(batch)
@@ -104,6 +43,9 @@ type watch struct {
 func (w *watch) Err() error {
 	if f := w.job.roster.Verdict(); f != nil {
 		return f
+	}
+	if ended := w.queue.ended.Load(); ended != nil {
+		w.ctx = *ended
 	}
 	return w.ctx.Err()
 }

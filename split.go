@@ -15,7 +15,7 @@ import (
 //
 // The new group is part of the same job, and shares its fate.
 func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
-	if err := g.enter(); err != nil {
+	if err := g.enter(ctx); err != nil {
 		return nil, err
 	}
 	defer g.issuing.Unlock()

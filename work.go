@@ -4,23 +4,20 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
-
-	"github.com/allsum-go/allsum/internal/coll"
 )
 
 // Start is like [Group.Do], but does not wait. Calls run in the order in which
-// they were issued, on a goroutine of the group's. Their buffers and counts
-// must be left alone until the Work is done.
+// they were issued, on a goroutine of the group's. Their buffers must
+// be left alone until the Work is done.
 func (g *Group) Start(ctx context.Context, calls ...Call) Work {
-	if err := g.enter(); err != nil {
+	if err := g.enter(ctx); err != nil {
 		return Work{err: err}
 	}
+	defer g.issuing.Unlock()
 	if g.job.CallSites {
 		g.locate()
 	}
-	w := g.start(ctx, calls)
-	g.issuing.Unlock()
-	return w
+	return g.start(ctx, calls)
 }
 
 // A Work stands for calls that were started. Its methods are safe from any
@@ -76,7 +73,8 @@ var alreadyDone = func() chan struct{} {
 // A queue holds started calls. The first failure is also that of all calls
 // after it, so two counters tell the outcome of any Work, and tasks are reused.
 type queue struct {
-	pending atomic.Int64 // falls once the worker has let go of the group
+	pending atomic.Int64                    // falls once the worker has let go of the group
+	ended   atomic.Pointer[context.Context] // that of a call that was still waiting its turn
 
 	mu                           sync.Mutex
 	changed                      sync.Cond
@@ -88,12 +86,13 @@ type queue struct {
 }
 
 type task struct {
-	number uint64
-	ctx    context.Context
-	batch  []coll.Call
-	site   string
-	done   chan struct{} // made only if asked for
-	next   *task
+	number  uint64
+	ctx     context.Context
+	batch   batch
+	unwatch func() bool // stops the watch on ctx that it has while it waits its turn
+	site    string
+	done    chan struct{} // made only if asked for
+	next    *task
 }
 
 func (g *Group) start(ctx context.Context, calls []Call) Work {
@@ -104,8 +103,7 @@ func (g *Group) start(ctx context.Context, calls []Call) Work {
 		q.spare = new(task)
 	}
 	t := q.spare
-	var err error
-	if t.batch, err = g.prepare(t.batch, calls); err != nil {
+	if err := g.prepare(&t.batch, calls); err != nil {
 		return Work{err: err}
 	}
 	q.started++
@@ -115,6 +113,9 @@ func (g *Group) start(ctx context.Context, calls []Call) Work {
 		q.first = t
 	} else {
 		q.last.next = t
+		if done := ctx.Done(); done != nil && done != q.last.ctx.Done() { // else it is watched already
+			t.unwatch = q.watchWaiting(ctx)
+		}
 	}
 	q.last = t
 	q.pending.Add(1)
@@ -124,6 +125,10 @@ func (g *Group) start(ctx context.Context, calls []Call) Work {
 	}
 	q.changed.Broadcast()
 	return Work{queue: q, number: t.number}
+}
+
+func (q *queue) watchWaiting(ctx context.Context) (stop func() bool) {
+	return context.AfterFunc(ctx, func() { q.ended.CompareAndSwap(nil, &ctx) })
 }
 
 func (g *Group) work() {
@@ -136,11 +141,15 @@ func (g *Group) work() {
 			q.changed.Wait()
 			continue
 		}
+		if t.unwatch != nil {
+			t.unwatch()
+			t.unwatch = nil
+		}
 		q.mu.Unlock()
 		if t.site != "" {
 			g.ledger.Locate(t.site)
 		}
-		err := g.run(t.ctx, t.batch)
+		err := g.run(t.ctx, t.batch.calls)
 		q.mu.Lock()
 		if q.finished++; err == nil {
 			q.succeeded = q.finished

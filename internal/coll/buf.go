@@ -16,6 +16,11 @@ type Buf struct {
 	Type  elem.Type
 }
 
+// BufOf describes a slice.
+func BufOf[T int | byte](s []T, typ elem.Type) Buf {
+	return Buf{Ptr: unsafe.Pointer(unsafe.SliceData(s)), Len: len(s), Type: typ}
+}
+
 // Size returns the bytes in b.
 func (b *Buf) Size() int { return b.Len * b.Type.Size() }
 

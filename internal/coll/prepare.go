@@ -6,6 +6,9 @@ import (
 	"math"
 )
 
+// MaxMessage is the most bytes that BroadcastBytes or AllGatherBytes deliver to a rank.
+const MaxMessage = 1 << 32
+
 // Prepare checks a call's arguments for the given rank of a group, drops the
 // buffers that this rank does not use, and completes the Signature.
 func (c *Call) Prepare(rank, size int) error {
@@ -24,6 +27,9 @@ func (c *Call) Prepare(rank, size int) error {
 	case BroadcastBytes, AllGatherBytes:
 		if c.Message == nil && c.Messages == nil {
 			return errors.New("the pointer is nil")
+		}
+		if _, src := c.memory(rank); src.Len > MaxMessage {
+			return fmt.Errorf("a message of %d bytes is over the limit of %d", src.Len, MaxMessage)
 		}
 		return nil
 	case Reduce, Gather, GatherV:
@@ -156,54 +162,4 @@ func sum(name string, counts []int, size int) (int, error) {
 		total += n
 	}
 	return total, nil
-}
-
-// Overlaps reports whether two buffers share memory.
-func (b *Buf) Overlaps(o *Buf) bool {
-	x, y := b.Addr(), o.Addr()
-	return x < y+uintptr(o.Size()) && y < x+uintptr(b.Size()) && b.Len > 0 && o.Len > 0 && b.OnGPU() == o.OnGPU()
-}
-
-// CheckPairs checks the sends and receives among prepared calls that run
-// together. Nothing orders them against the other calls, so neither may write
-// what the other uses; and a message to oneself needs both its ends here.
-func CheckPairs(calls []Call, rank int) error {
-	nextRecv, unmatched := 0, 0
-	for i := range calls {
-		c := &calls[i]
-		if !c.Kind.Pairwise() {
-			continue
-		}
-		for j := range calls {
-			o := &calls[j]
-			if j != i && (c.Dst.Overlaps(&o.Dst) || c.Dst.Overlaps(&o.Src) || c.Src.Overlaps(&o.Dst)) {
-				return fmt.Errorf("%v and %v progress together, and one writes memory that the other uses", c.Signature, o.Signature)
-			}
-		}
-		switch {
-		case c.Root != rank:
-		case c.Kind == Recv:
-			unmatched++
-		default:
-			unmatched--
-			nextRecv = NextRecv(calls, nextRecv, rank)
-			if nextRecv == len(calls) || calls[nextRecv].PairTag() != c.PairTag() {
-				return fmt.Errorf("%v goes to this rank, and no like recv is issued with it", c.Signature)
-			}
-			nextRecv++
-		}
-	}
-	if unmatched > 0 {
-		return errors.New("a recv is from this rank, and no send is issued with it")
-	}
-	return nil
-}
-
-// NextRecv returns the index of the first Recv from a rank at or after start,
-// or len(calls).
-func NextRecv(calls []Call, start, from int) int {
-	for start < len(calls) && (calls[start].Kind != Recv || calls[start].Root != from) {
-		start++
-	}
-	return start
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"unsafe"
 
 	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/elem"
@@ -51,12 +50,9 @@ func (b *Backend) compare(c *coll.Call) error {
 	return b.part(c, 1, coll.Call{Signature: coll.Signature{Kind: coll.Barrier}})
 }
 
-// maxMessage is the most bytes that BroadcastBytes or AllGatherBytes deliver to a rank.
-const maxMessage = 1 << 32
-
 func checkMessage(length int) error {
-	if length < 0 || length > maxMessage {
-		return fmt.Errorf("%w: a message of %d bytes is over the limit of %d", coll.ErrMismatch, uint(length), maxMessage)
+	if length < 0 || length > coll.MaxMessage {
+		return fmt.Errorf("%w: a message of %d bytes is over the limit of %d", coll.ErrMismatch, uint(length), coll.MaxMessage)
 	}
 	return nil
 }
@@ -66,7 +62,7 @@ func (b *Backend) broadcastBytes(c *coll.Call) error {
 	broadcast := func(n uint64, buf coll.Buf) error {
 		return b.part(c, n, coll.Call{Signature: coll.Signature{Kind: coll.Broadcast, Root: c.Root}, Dst: buf, Src: buf})
 	}
-	if err := broadcast(2, bufOf(b.lengths, elem.Int64)); err != nil {
+	if err := broadcast(2, coll.BufOf(b.lengths, elem.Int64)); err != nil {
 		return err
 	}
 	length := b.lengths[0]
@@ -76,14 +72,14 @@ func (b *Backend) broadcastBytes(c *coll.Call) error {
 	if b.Rank != c.Root {
 		*c.Message = slices.Grow((*c.Message)[:0], length)[:length]
 	}
-	return broadcast(3, bufOf(*c.Message, elem.Uint8))
+	return broadcast(3, coll.BufOf(*c.Message, elem.Uint8))
 }
 
 func (b *Backend) allGatherBytes(c *coll.Call) error {
 	size := len(b.peers)
 	b.lengths = slices.Grow(b.lengths[:0], size)[:size]
 	b.lengths[b.Rank] = c.Src.Len
-	lengths := bufOf(b.lengths, elem.Int64)
+	lengths := coll.BufOf(b.lengths, elem.Int64)
 	err := b.part(c, 2, coll.Call{Signature: coll.Signature{Kind: coll.AllGather}, Dst: lengths, Src: lengths.Slice(b.Rank, b.Rank+1)})
 	if err != nil {
 		return err
@@ -96,7 +92,7 @@ func (b *Backend) allGatherBytes(c *coll.Call) error {
 		}
 	}
 	all := make([]byte, total)
-	err = b.part(c, 3, coll.Call{Signature: coll.Signature{Kind: coll.AllGatherV}, Dst: bufOf(all, elem.Uint8), Src: c.Src, Counts: b.lengths})
+	err = b.part(c, 3, coll.Call{Signature: coll.Signature{Kind: coll.AllGatherV}, Dst: coll.BufOf(all, elem.Uint8), Src: c.Src, Counts: b.lengths})
 	if err != nil {
 		return err
 	}
@@ -106,8 +102,4 @@ func (b *Backend) allGatherBytes(c *coll.Call) error {
 	}
 	*c.Messages = messages
 	return nil
-}
-
-func bufOf[T int | byte](s []T, typ elem.Type) coll.Buf {
-	return coll.Buf{Ptr: unsafe.Pointer(unsafe.SliceData(s)), Len: len(s), Type: typ}
 }

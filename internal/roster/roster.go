@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -222,9 +223,15 @@ func (r *Roster) noteEnds(ends []End) {
 // Verdict returns the verdict, or nil while there is none.
 func (r *Roster) Verdict() *fault.Fault { return r.verdict.Load() }
 
+// maxText is the most bytes of a complaint that the other ranks hear.
+const maxText = 4096
+
 // Complain ends the job and returns the verdict, which may rest on another
 // rank's complaint. It returns nil if the roster is closed first.
 func (r *Roster) Complain(c Complaint) *fault.Fault {
+	if len(c.Text) > maxText {
+		c.Text = strings.ToValidUTF8(c.Text[:maxText], "") + "..."
+	}
 	r.post(func() { r.complain(&c) })
 	select {
 	case <-r.decided:

@@ -128,7 +128,7 @@ func (e *Peer) Peek() (tag uint64, body []byte, err error) {
 	from, off := e.ring, l.body[0]
 	switch e.borrowed = l.size&lent != 0; {
 	case e.borrowed:
-		if from, err = e.port.borrow(l.body[0], int(l.body[1])); err != nil {
+		if from, err = e.port.loans.borrow(e.port.heap, l.body[0], int(l.body[1])); err != nil {
 			return 0, nil, err
 		}
 		off = l.body[2]
@@ -153,30 +153,4 @@ func (e *Peer) Release() bool {
 	fence.Release(&e.inDesk.read, e.taken)
 	e.wake()
 	return intact
-}
-
-func (p *Port) borrow(base uint64, size int) ([]byte, error) {
-	if mem, ok := p.loans[base]; ok {
-		return mem, nil
-	}
-	mem, err := p.heap.Map(base, size)
-	if err == nil {
-		p.loans[base] = mem
-	}
-	return mem, err
-}
-
-// Tidy bounds the mappings of peers' blocks, which may have been freed since.
-// No letter may be in hand.
-func (p *Port) Tidy() {
-	if len(p.loans) > 1024+4*len(p.peers) {
-		p.forgetLoans()
-	}
-}
-
-func (p *Port) forgetLoans() {
-	for base, mem := range p.loans {
-		_ = p.heap.Unmap(base, mem, false) // it fails only on memory that is not mapped
-	}
-	clear(p.loans)
 }

@@ -77,7 +77,7 @@ type Port struct {
 	name    uint32
 	awaited uint32 // the name of the peer that held this round up
 	outbox  outbox
-	loans   map[uint64][]byte // peers' blocks, mapped here
+	loans   loans
 }
 
 // A Peer is the link to another member.
@@ -116,7 +116,7 @@ func Open(heap Heap, base uint64, member, members int) (*Port, error) {
 	}
 	pipe := func(from, to int) []byte { return home(to)[l.pipes+from*l.pipe:][:l.pipe] }
 
-	p := &Port{heap: heap, base: base, region: region, name: uint32(member + 2), door: doorOf(member), peers: make([]Peer, members), loans: map[uint64][]byte{}}
+	p := &Port{heap: heap, base: base, region: region, name: uint32(member + 2), door: doorOf(member), peers: make([]Peer, members), loans: loans{blocks: map[uint64]*borrowed{}}}
 	p.bell = heap.Bell(&p.door.asleep)
 	p.outbox.ring, p.outbox.copier.epoch = home(member)[l.ring:], time.Now()
 	for m := range p.peers {
@@ -184,7 +184,7 @@ func (p *Port) Fail() { atomic.StoreUint32(&p.door.failed, 1) }
 // Close unmaps the region. Peers can still read what was sent to them: the
 // last member to close frees the memory.
 func (p *Port) Close() error {
-	p.forgetLoans()
+	p.loans.sweep(p.heap, true)
 	closed := atomic.AddUint32((*uint32)(unsafe.Pointer(&p.region[0])), 1)
 	return p.heap.Unmap(p.base, p.region, int(closed) == len(p.peers))
 }

@@ -108,3 +108,38 @@ func TestOnlyTheAwaitedPeerRings(t *testing.T) {
 		}
 	}
 }
+
+// sizedHeap maps without memory behind it, and counts.
+type sizedHeap struct {
+	Heap
+	mem          []byte
+	mapped, maps int
+}
+
+func (h *sizedHeap) Map(_ uint64, size int) ([]byte, error) {
+	h.mapped, h.maps = h.mapped+size, h.maps+1
+	return h.mem[:size], nil
+}
+
+func (h *sizedHeap) Unmap(_ uint64, mem []byte, _ bool) error {
+	h.mapped -= len(mem)
+	return nil
+}
+
+func TestBlocksOutOfUseAreUnmapped(t *testing.T) {
+	_, all := ports(t, 2)
+	heap := &sizedHeap{mem: make([]byte, 32<<20)}
+	p := all[0]
+	p.heap = heap
+	const rounds, steady = 1000, 1 << 40
+	for base := range uint64(rounds) {
+		_, _ = p.loans.borrow(heap, base, len(heap.mem))
+		_, _ = p.loans.borrow(heap, steady, len(heap.mem))
+		if p.Tidy(); heap.mapped > 3*sweepAfter {
+			t.Fatalf("%d bytes are mapped after %d blocks", heap.mapped, base)
+		}
+	}
+	if heap.maps != rounds+1 {
+		t.Errorf("the block in steady use was mapped %d times", heap.maps-rounds)
+	}
+}
