@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"io"
 
+	"github.com/allsum-go/allsum/internal/facts"
 	"github.com/allsum-go/allsum/internal/fault"
 )
 
@@ -60,8 +61,9 @@ type Report struct {
 
 // A Host is the ranks that can share memory.
 type Host struct {
-	Name  string `json:"name"`
-	Ranks []int  `json:"ranks"`
+	Name  string      `json:"name"` // unique in a report
+	Ranks []int       `json:"ranks"`
+	Facts *facts.Host `json:"facts,omitempty"`
 }
 
 // A Stage is one part of a check.
@@ -78,16 +80,24 @@ type Finding struct {
 	Severity Severity `json:"severity"`
 	Ranks    []int    `json:"ranks"`
 	Hosts    []string `json:"hosts"`
+	Summary  string   `json:"summary"` // a few words, fit for the top of the report
 	Message  string   `json:"message"`
 	Fix      string   `json:"fix"`
 }
 
-// A Link is a measurement from one host to another.
+// A Link is the best measurement from one host to another, or from one GPU of a
+// host to another. From and To are then equal.
 type Link struct {
-	From     string  `json:"from"`
-	To       string  `json:"to"`
-	GbitPerS float64 `json:"gbit_per_s"`
-	RTTMicro float64 `json:"rtt_us"`
+	From      string  `json:"from"`
+	To        string  `json:"to"`
+	Over      string  `json:"over"`                // "tcp" or "nccl"
+	Interface string  `json:"interface,omitempty"` // by which TCP left
+	GPUs      []int   `json:"gpus,omitempty"`      // within a host: the sender's and the receiver's number
+	GbitPerS  float64 `json:"gbit_per_s"`
+	RTTMicro  float64 `json:"rtt_us"`
+	Tries     int     `json:"tries"`
+	Slow      bool    `json:"slow,omitempty"`      // a finding rests on it
+	CPUBound  bool    `json:"cpu_bound,omitempty"` // a host held it back, so the link may carry more
 }
 
 // A GPU is one combination of hardware and software, and the ranks that used it.
