@@ -36,6 +36,9 @@ type Options struct {
 	Library   string        `json:"-"` // NCCL's file; empty to search
 	Verbose   bool          `json:"-"`
 	StartedBy string        `json:"-"`
+
+	// Progress, unless nil, is told on rank 0 what the check is doing.
+	Progress func(text string) `json:"-"`
 }
 
 // Requirements are what a job must be, to pass. A zero value asks nothing.
@@ -121,6 +124,7 @@ func (c *run) test(ctx context.Context) error {
 // stage runs and times one stage, which returns its line of the report.
 func (c *run) stage(ctx context.Context, name string, do func(context.Context) (string, error)) error {
 	c.log.Info(name + ": begins")
+	c.progress(name)
 	began, before := time.Now(), len(c.book.entries)
 	detail, err := do(ctx)
 	s := report.Stage{Name: name, Status: report.Passed, Seconds: seconds(time.Since(began)), Detail: detail}
@@ -133,6 +137,12 @@ func (c *run) stage(ctx context.Context, name string, do func(context.Context) (
 	*c.book.stage(name) = s
 	c.log.Info(fmt.Sprintf("%s: %s, %s", name, s.Status, s.Detail))
 	return err
+}
+
+func (c *run) progress(text string) {
+	if c.Progress != nil && c.cfg.Rank == 0 {
+		c.Progress(text)
+	}
 }
 
 func (c *run) join(ctx context.Context) (detail string, err error) {

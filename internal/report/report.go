@@ -76,13 +76,14 @@ type Stage struct {
 
 // A Finding is one thing that is wrong. Its ranks and hosts are the culprits.
 type Finding struct {
-	ID       string   `json:"id"`
-	Severity Severity `json:"severity"`
-	Ranks    []int    `json:"ranks"`
-	Hosts    []string `json:"hosts"`
-	Summary  string   `json:"summary"` // a few words, fit for the top of the report
-	Message  string   `json:"message"`
-	Fix      string   `json:"fix"`
+	ID        string   `json:"id"`
+	Severity  Severity `json:"severity"`
+	Ranks     []int    `json:"ranks"`
+	Hosts     []string `json:"hosts"`
+	Interface string   `json:"interface,omitempty"` // of the culprits, if the fault is on one
+	Summary   string   `json:"summary"`             // a few words, fit for the top of the report
+	Message   string   `json:"message"`
+	Fix       string   `json:"fix"`
 }
 
 // A Link is the best measurement from one host to another, or from one GPU of a

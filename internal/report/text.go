@@ -82,15 +82,20 @@ func (s Stage) Mark() string {
 	return map[Status]string{Passed: "ok", Failed: "FAIL", Skipped: "skip"}[s.Status]
 }
 
-// Culprits writes a finding's hosts and ranks, as in "c (ranks 16-23)".
+// Culprits writes who and what is at fault, as in "c (ranks 16-23), eth2".
 func (f Finding) Culprits() string {
+	who := ranges.Names(f.Hosts)
 	switch {
 	case len(f.Ranks) == 0:
-		return ranges.Names(f.Hosts)
 	case len(f.Hosts) == 0:
-		return ranges.Ranks(f.Ranks)
+		who = ranges.Ranks(f.Ranks)
+	default:
+		who += " (" + ranges.Ranks(f.Ranks) + ")"
 	}
-	return fmt.Sprintf("%s (%s)", ranges.Names(f.Hosts), ranges.Ranks(f.Ranks))
+	if who == "" || f.Interface == "" {
+		return who + f.Interface
+	}
+	return who + ", " + f.Interface
 }
 
 var transportNames = map[string]string{
