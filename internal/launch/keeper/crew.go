@@ -55,7 +55,7 @@ type Exit struct {
 }
 
 // A Crew is a set of processes that are started together and ended together.
-// Each leads a session of its own.
+// Each leads a process group of its own.
 type Crew struct {
 	stopTimeout time.Duration
 	groups      []int       // all that were started

@@ -17,8 +17,10 @@ func adoptOrphans() {
 	_ = os.WriteFile("/proc/self/comm", []byte("allsum-agent"), 0)
 }
 
+// The workers stay in the keeper's session. Linux may schedule each session as a
+// group, and ranks that share a core could then not yield it to each other.
 func sysProcAttr() *syscall.SysProcAttr {
-	return &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
+	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 }
 
 // anyDescendant needs no search: a subreaper with descendants has children.

@@ -11,7 +11,7 @@ import (
 // found.
 func adoptOrphans() {}
 
-func sysProcAttr() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setsid: true} }
+func sysProcAttr() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpgid: true} }
 
 func anyDescendant(groups []int) bool { return len(descendants(groups)) > 0 }
 
