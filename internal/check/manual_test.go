@@ -3,8 +3,10 @@ package check
 import (
 	"maps"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -23,7 +25,9 @@ func TestManualListsEveryFinding(t *testing.T) {
 		}
 		return slices.Sorted(maps.Keys(ids))
 	}
-	declared := find(`(?m)= "([a-z]+\.[a-z-]+)"$`, "findings.go", "../fault/fault.go", "../report/report.go")
+	sources, _ := filepath.Glob("rules/*.go")
+	sources = slices.DeleteFunc(sources, func(path string) bool { return strings.HasSuffix(path, "_test.go") })
+	declared := find(`(?m)= "([a-z]+\.[a-z-]+)"$`, append(sources, "findings.go", "../fault/fault.go", "../report/report.go")...)
 	listed := find("(?m)^\\| `([a-z]+\\.[a-z-]+)` \\| [^|]+ \\| .+ \\|$", "../../docs/troubleshooting.md")
 	for _, id := range slices.AppendSeq(slices.Clone(declared), maps.Keys(fixes)) {
 		if !slices.Contains(listed, id) {
