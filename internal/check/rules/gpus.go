@@ -76,7 +76,7 @@ func gpuHealth(hosts []report.Host) []report.Finding {
 		each(ailment{
 			id: gpuRepair, summary: "a GPU awaits a reset", fix: "when the GPU is idle, reset it with `nvidia-smi -r -i N`, or reboot",
 		}, func(g facts.GPU) string {
-			return sayIf(g.ECC != nil && g.ECC.RepairPending && !damaged(g), "has bad memory that stays in use until it is reset")
+			return sayIf(g.ECC != nil && g.ECC.RepairPending && !damaged(g), "has bad memory, which only a reset retires or remaps")
 		}),
 		each(ailment{
 			id: gpuThrottled, summary: "a GPU is throttled",

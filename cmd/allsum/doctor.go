@@ -1,0 +1,47 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/allsum-go/allsum/internal/doctor"
+	"github.com/allsum-go/allsum/internal/facts"
+)
+
+func newDoctorCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "doctor [flags]",
+		Short: "Show this host's GPUs, libraries, interfaces, RDMA ports and limits",
+		Long: `Show this host's GPUs, libraries, interfaces, RDMA ports and limits, and what is wrong with them.
+
+It needs no root and sends no packet. Run it where the job runs: in its container, with its variables.
+
+Exit codes: 0 passed, 1 failed, 2 no usable GPU, 64 a bad flag.`,
+		Example: `  allsum doctor
+  srun -N 4 --ntasks-per-node 1 allsum doctor --json`,
+		Args:                  noArguments,
+		DisableFlagsInUseLine: true,
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	library := flags.String("nccl-lib", "", "NCCL's `file`, instead of searching for it")
+	flags.String("timeout-seconds", "", "`seconds` that drivers have to answer (default 40)")
+	strict := flags.Bool("strict", false, "fail on warnings too")
+	asJSON := flags.Bool("json", false, "print one JSON object")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		given := settings{flags: flags}
+		patience := given.seconds(given.flag("timeout-seconds"))
+		if given.err != nil {
+			return given.err
+		}
+		d := doctor.Examine(cmd.Context(), facts.Options{Library: *library, Patience: patience}, *strict)
+		write := d.WriteText
+		if *asJSON {
+			write = d.WriteJSON
+		}
+		if err := write(cmd.OutOrStdout()); err != nil {
+			return err
+		}
+		return exitCode(d.ExitCode())
+	}
+	return cmd
+}

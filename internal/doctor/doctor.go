@@ -1,0 +1,93 @@
+// Package doctor is what allsum doctor does: it examines one host, and writes
+// its facts and findings.
+package doctor
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/allsum-go/allsum/internal/check/rules"
+	"github.com/allsum-go/allsum/internal/facts"
+	"github.com/allsum-go/allsum/internal/report"
+)
+
+// A Diagnosis is a host's facts, and what is wrong with them. Its keys are
+// those of a check's report.
+type Diagnosis struct {
+	Schema   int              `json:"schema"`
+	Status   report.Status    `json:"status"`
+	Summary  string           `json:"summary"`
+	Findings []report.Finding `json:"findings"`
+	Facts    *facts.Host      `json:"facts"`
+}
+
+// Examine collects this host's facts and judges them. If strict, warnings fail.
+func Examine(ctx context.Context, opts facts.Options, strict bool) *Diagnosis {
+	host := facts.Collect(ctx, opts)
+	d := &Diagnosis{Schema: report.Schema, Status: report.Passed, Summary: "no fault found on " + host.Name, Findings: []report.Finding{}, Facts: &host}
+	for _, f := range rules.Alone(&host) {
+		f.Ranks = []int{}
+		d.Findings = append(d.Findings, f)
+	}
+	if len(d.Findings) > 0 {
+		worst := d.Findings[0]
+		if d.Summary = worst.Summary; strict || worst.Severity == report.Error {
+			d.Status = report.Failed
+		}
+	}
+	return d
+}
+
+func (d *Diagnosis) asReport() *report.Report {
+	return &report.Report{Status: d.Status, Summary: d.Summary, Findings: d.Findings}
+}
+
+// ExitCode returns what the command exits with.
+func (d *Diagnosis) ExitCode() int { return d.asReport().ExitCode() }
+
+// WriteJSON writes the diagnosis as one object, on one line.
+func (d *Diagnosis) WriteJSON(w io.Writer) error { return json.NewEncoder(w).Encode(d) }
+
+// WriteText writes the verdict, the findings and the facts, and cuts nothing.
+func (d *Diagnosis) WriteText(w io.Writer) error {
+	var b strings.Builder
+	b.WriteString(d.asReport().Headline() + "\n")
+	for _, f := range d.Findings {
+		fmt.Fprintf(&b, "\n%-7s  %s\n", f.Severity, f.ID)
+		hang(&b, "  seen   ", f.Message)
+		hang(&b, "  fix    ", f.Fix)
+	}
+	b.WriteString("\n")
+	last := ""
+	for _, row := range d.Facts.Rows() {
+		label := row.Topic
+		if label == last {
+			label = ""
+		}
+		hang(&b, fmt.Sprintf("%-13s", label), row.Text)
+		last = row.Topic
+	}
+	_, err := io.WriteString(w, b.String())
+	return err
+}
+
+// hang writes text after a label, in lines that stay to the right of it.
+func hang(b *strings.Builder, label, text string) {
+	const width = 100
+	line := label
+	for i, word := range strings.Fields(report.Plain(text)) {
+		switch {
+		case i == 0:
+		case len(line)+1+len(word) > width:
+			b.WriteString(line + "\n")
+			line = strings.Repeat(" ", len(label))
+		default:
+			line += " "
+		}
+		line += word
+	}
+	b.WriteString(line + "\n")
+}
