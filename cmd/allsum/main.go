@@ -11,6 +11,7 @@ import (
 
 	"github.com/allsum-go/allsum/gpu"
 	"github.com/allsum-go/allsum/internal/check"
+	"github.com/allsum-go/allsum/internal/facts"
 	"github.com/allsum-go/allsum/internal/launch"
 )
 
@@ -18,12 +19,14 @@ func commands() []*cobra.Command {
 	return []*cobra.Command{
 		newBenchCommand(),
 		newCheckCommand(),
+		newDoctorCommand(),
 		newRunCommand(),
 		newStatusCommand(),
 	}
 }
 
 func main() {
+	facts.Child()
 	check.Child()
 	launch.Agent(gpu.Count)
 	root := newRootCommand()
