@@ -1,0 +1,87 @@
+package redact
+
+import (
+	"fmt"
+	"path"
+	"regexp"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+func inWord(c rune) bool { return unicode.IsLetter(c) || unicode.IsDigit(c) }
+
+func beginsWord(text string) bool {
+	c, _ := utf8.DecodeRuneInString(text)
+	return inWord(c)
+}
+
+func endsWord(text string) bool {
+	c, _ := utf8.DecodeLastRuneInString(text)
+	return inWord(c)
+}
+
+// A matcher looks at the start of text. It returns how many bytes to replace and
+// with what, or 0.
+type matcher func(before, text string) (int, string)
+
+// text goes through a text once, so that no stand-in is replaced in its turn.
+func (r *Redactor) text(text string) string {
+	matchers := []matcher{r.matchIPv4, r.matchIPv6, r.matchHardwareID, r.matchPath, r.matchLogin, r.matchList, r.matchDomain, r.matchHost, r.matchUser}
+	var b strings.Builder
+	for at := 0; at < len(text); {
+		length, standIn := 0, ""
+		for i := 0; i < len(matchers) && length == 0 && text[at] != ' '; i++ {
+			length, standIn = matchers[i](text[:at], text[at:])
+		}
+		if length == 0 {
+			if length = len(text[at:]) - len(strings.TrimLeftFunc(text[at:], inWord)); length == 0 {
+				_, length = utf8.DecodeRuneInString(text[at:])
+			}
+			standIn = text[at : at+length]
+		}
+		b.WriteString(standIn)
+		at += length
+	}
+	return b.String()
+}
+
+var (
+	absolutePath = regexp.MustCompile(`^~?/[\pL_.][^\s:;,"'` + "`" + `()<>]*`)
+	systemPath   = regexp.MustCompile(`^/(usr|lib|lib64|bin|sbin|etc|dev|sys|proc|opt/(amazon|nvidia|rocm|hpcx|conda)[-.\d]*)(/|$)`)
+	library      = regexp.MustCompile(`^(lib[nrc][a-z-]+\.so[.\d]*|allsum)$`)
+	login        = regexp.MustCompile(`^(\w[\w.-]{0,63})@[\w\[]`)
+)
+
+// matchPath replaces any path but the system's, since users and projects can be
+// at any depth. The file's name stays if it is that of a library such as NCCL.
+func (r *Redactor) matchPath(before, text string) (int, string) {
+	if endsWord(before) || strings.HasSuffix(before, ":/") || strings.HasSuffix(before, "]") { // as in Gbit/s and tcp://a
+		return 0, ""
+	}
+	found := strings.TrimRight(absolutePath.FindString(text), ".")
+	if found == "" || systemPath.MatchString(found) {
+		return 0, ""
+	}
+	if dir, file := path.Split(found); library.MatchString(file) {
+		return len(found), fmt.Sprintf("/path%d/%s", r.number("path", path.Clean(dir)), file)
+	}
+	return len(found), fmt.Sprintf("/path%d", r.number("path", path.Clean(found)))
+}
+
+func (r *Redactor) matchLogin(_, text string) (int, string) {
+	m := login.FindStringSubmatch(text)
+	if m == nil {
+		return 0, ""
+	}
+	return len(m[1]), r.user(m[1])
+}
+
+func (r *Redactor) matchUser(before, text string) (int, string) {
+	for name := range r.users.prefixes(text) {
+		if isName(before, name, text[len(name):]) {
+			return len(name), r.user(strings.ToLower(name))
+		}
+	}
+	return 0, ""
+}
