@@ -42,6 +42,7 @@ Exit codes: 0 passed, 1 failed, 2 no usable GPU, 3 wrong data, 64 a bad flag or 
 			return err
 		}
 		out := flags.output(cmd, opts.Plan)
+		defer out.progress.Stop()
 		cfg, startedBy, err := flags.placeRanks()
 		switch {
 		case err != nil:
@@ -70,7 +71,7 @@ func arguments() []string {
 
 // runRank is this process's part in a job that others, or a launcher, started.
 func (f *benchFlags) runRank(cmd *cobra.Command, cfg allsum.Config, opts bench.Options, out *benchOutput) error {
-	cfg.Logger = warningLogger(cmd.ErrOrStderr())
+	cfg.Logger = warningLogger(out.progress)
 	if f.timeout > 0 {
 		cfg.Timeout = f.timeout
 	}
@@ -92,7 +93,9 @@ func (f *benchFlags) runRank(cmd *cobra.Command, cfg allsum.Config, opts bench.O
 		if err := out.checkFiles(); err != nil {
 			return err
 		}
+		out.progress.Set("join")
 	}
+	out.noteMaster(cfg.Addr)
 	ending := bench.Run(ctx, cfg, opts, out.take)
 	if cfg.Rank != 0 && cfg.LocalRank != 0 && !slices.Contains(ending.Culprits, 0) { // one voice on each host will do
 		return exitCode(ending.Code)

@@ -17,14 +17,13 @@ import (
 // benchFlags are the flags of allsum bench.
 type benchFlags struct {
 	*placeFlags
+	*outFlags
 	shared []string // the flags that ranks get from the launcher that starts them
-	files  []string
 
 	// Options reads these, which are not for package bench.
 	threads, gpus int
 	counted       bool // those two say how many ranks to start
 	timeout       time.Duration
-	json          bool
 	table         bench.Table
 }
 
@@ -74,8 +73,7 @@ func addBenchFlags(flags *pflag.FlagSet) *benchFlags {
 	flags.StringP("report-timestamps", "S", "", "`1` adds a column with the time of day")
 	flags.StringP("output-file", "J", "", "also save nccl-tests' JSON in this `file`, which is never overwritten")
 	flags.BoolVar(&f.table.Percentiles, "percentiles", false, "add the columns p50, p99 and slowest (rank)")
-	flags.BoolVar(&f.json, "json", false, "print one JSON object instead of the table")
-	flags.StringArrayVar(&f.files, "out", nil, "also save the results in this `file`: .json or .csv; can be repeated")
+	f.outFlags = addOutFlags(flags, ".json, .csv, .html, .xml (JUnit) or .prom")
 	for _, u := range unsupported {
 		flags.StringP(u.name, u.short, "", "")
 		flags.Lookup(u.name).Hidden = true
@@ -220,9 +218,5 @@ func (f *benchFlags) readOutput() {
 	if s := f.named("output-file"); s.given() && !strings.HasSuffix(s.value, ".json") {
 		f.reject(s, "want a name that ends in .json")
 	}
-	for _, path := range f.files {
-		if !bench.CanSave(path) {
-			f.reject(setting{"--out", path}, "want a name that ends in .json or .csv")
-		}
-	}
+	f.err = cmp.Or(f.err, f.checkNames(new(bench.Report).Forms()))
 }

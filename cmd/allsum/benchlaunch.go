@@ -62,7 +62,9 @@ func (f *benchFlags) launch(cmd *cobra.Command, opts bench.Options, out *benchOu
 	if err := out.checkFiles(); err != nil && job.MayBeFirst(cmd.Context()) {
 		return err
 	}
-	logs := rankOutput{console: launch.Console{Stderr: cmd.ErrOrStderr()}}
+	out.noteJob(job)
+	out.progress.Set("starting the ranks")
+	logs := rankOutput{console: launch.Console{Stderr: out.progress}}
 	say := func(text string) { logs.console.Message(cmd.CommandPath() + ": " + text + "\n") }
 	for _, warning := range f.warnings {
 		say(warning)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"strconv"
 	"syscall"
 	"time"
 
@@ -15,6 +14,8 @@ import (
 
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/internal/check"
+	"github.com/allsum-go/allsum/internal/report"
+	"github.com/allsum-go/allsum/internal/terminal"
 )
 
 func newCheckCommand() *cobra.Command {
@@ -73,12 +74,20 @@ func (f *checkFlags) runRank(cmd *cobra.Command, cfg allsum.Config, opts check.O
 			return err
 		}
 	}
+	launched, progress := os.Getenv(launchedVariable) != "", terminal.NewProgress(cmd.ErrOrStderr())
+	if launched {
+		opts.Progress = func(text string) { fmt.Fprintln(cmd.OutOrStdout(), progressMark+report.Plain(text)) }
+	} else if !opts.Verbose {
+		opts.Progress = progress.Set
+	}
+	f.noteMaster(cfg.Addr)
 	result, err := check.Run(untilSignal(cmd.Context()), cfg, opts)
+	progress.Stop()
 	switch {
 	case err != nil:
 		return usageError{err}
-	case os.Getenv(launchedVariable) != "":
-		if err := json.NewEncoder(cmd.OutOrStdout()).Encode(result); err != nil {
+	case launched:
+		if err := json.NewEncoder(cmd.OutOrStdout()).Encode(handedBack(result, cfg.Rank)); err != nil {
 			return err
 		}
 	case cfg.Rank == 0 || cfg.LocalRank == 0 || result.Alone: // one voice on each host will do
@@ -109,25 +118,16 @@ func untilSignal(ctx context.Context) context.Context {
 func (f *checkFlags) conclude(cmd *cobra.Command, result check.Result, first bool) error {
 	r := result.Report
 	code := r.ExitCode()
+	r.Ended = time.Now().UTC().Truncate(time.Second)
+	if f.redact {
+		r = r.Redact(f.redactor())
+	}
 	if !first && !result.Alone {
 		cmd.PrintErrf("%s (rank 0 has the report)\n", r.Headline())
 		return exitCode(code)
 	}
-	lost := func(what string, err error) {
-		if err != nil {
-			cmd.PrintErrf("%s: cannot write %s: %v\n", cmd.CommandPath(), what, err)
-			code = max(code, 1)
-		}
+	if saved := !first || f.save(cmd, r.Forms()); !f.print(cmd, r) || !saved {
+		code = max(code, 1)
 	}
-	if first {
-		for _, path := range f.files {
-			lost(strconv.Quote(path), r.Save(path))
-		}
-	}
-	write := r.WriteText
-	if f.json {
-		write = r.WriteJSON
-	}
-	lost("the report", write(cmd.OutOrStdout()))
 	return exitCode(code)
 }

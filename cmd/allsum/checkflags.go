@@ -17,9 +17,8 @@ import (
 // checkFlags are the flags of allsum check.
 type checkFlags struct {
 	*placeFlags
+	*outFlags
 	shared []string // the flags that ranks get from the launcher that starts them
-	files  []string
-	json   bool
 }
 
 func addCheckFlags(flags *pflag.FlagSet) *checkFlags {
@@ -37,8 +36,7 @@ func addCheckFlags(flags *pflag.FlagSet) *checkFlags {
 	flags.Bool("strict", false, "fail on warnings too")
 	flags.BoolP("verbose", "v", false, "log every step to stderr")
 	flags.VisitAll(func(flag *pflag.Flag) { f.shared = append(f.shared, flag.Name) })
-	flags.BoolVar(&f.json, "json", false, "print the report as one JSON object")
-	flags.StringArrayVar(&f.files, "out", nil, "also save the report in this `file`: .json, .html, .xml (JUnit) or .prom; can be repeated")
+	f.outFlags = addOutFlags(flags, ".json, .html, .xml (JUnit) or .prom")
 	f.placeFlags = addPlaceFlags(flags)
 	return f
 }
@@ -89,20 +87,5 @@ func (f *checkFlags) options() (check.Options, error) {
 			opts.Require.Transports = append(opts.Require.Transports, name)
 		}
 	}
-	for _, path := range f.files {
-		if err := report.CheckName(path); err != nil {
-			f.reject(setting{"--out", path}, "%v", err)
-		}
-	}
-	return opts, f.err
-}
-
-// checkFiles refuses, before the run, a report that could not be saved after it.
-func (f *checkFlags) checkFiles() error {
-	for _, path := range f.files {
-		if err := report.CheckWritable(path); err != nil {
-			return usageErrorf("%v: cannot write it: %v", setting{"--out", path}, err)
-		}
-	}
-	return nil
+	return opts, cmp.Or(f.err, f.checkNames(new(report.Report).Forms()))
 }

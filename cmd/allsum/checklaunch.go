@@ -13,6 +13,7 @@ import (
 
 	"github.com/allsum-go/allsum/internal/check"
 	"github.com/allsum-go/allsum/internal/launch"
+	"github.com/allsum-go/allsum/internal/terminal"
 )
 
 // launch starts the ranks of a check, and prints the report that they hand back.
@@ -26,7 +27,10 @@ func (f *checkFlags) launch(cmd *cobra.Command, opts check.Options) error {
 	if err := f.checkFiles(); err != nil && job.MayBeFirst(cmd.Context()) {
 		return err
 	}
-	ranks := rankOutput{console: launch.Console{Stderr: cmd.ErrOrStderr()}, verbose: opts.Verbose, stdout: map[int][]byte{}}
+	f.noteJob(job)
+	progress := terminal.NewProgress(cmd.ErrOrStderr())
+	progress.Set("starting the ranks")
+	ranks := rankOutput{console: launch.Console{Stderr: progress}, progress: progress.Set, verbose: opts.Verbose, stdout: map[int][]byte{}}
 	say := func(text string) { ranks.console.Message(cmd.CommandPath() + ": " + text + "\n") }
 	for _, warning := range f.warnings {
 		say(warning)
@@ -35,6 +39,7 @@ func (f *checkFlags) launch(cmd *cobra.Command, opts check.Options) error {
 	ctx, cancel := context.WithTimeoutCause(cmd.Context(), opts.Timeout+rankGrace+rankStop, errors.New("--timeout-seconds ran out"))
 	defer cancel()
 	outcome := launch.Run(ctx, job, launch.Hooks{Output: ranks.take, Notice: say})
+	progress.Stop()
 
 	started := func(rank int) bool {
 		return slices.ContainsFunc(outcome.Ranks, func(e launch.Exit) bool { return e.Rank == rank })
@@ -60,18 +65,44 @@ func (f *checkFlags) job(opts check.Options) (launch.Job, error) {
 	return job, err
 }
 
+// progressMark begins the lines by which rank 0 tells its launcher of progress,
+// on stdout, before its result.
+const progressMark = "progress "
+
+// handedBack returns what a rank gives its launcher. Facts and links grow with the
+// job, so only rank 0 gives them, and rank 1 in case rank 0 is lost.
+func handedBack(result check.Result, rank int) check.Result {
+	if rank < 2 {
+		return result
+	}
+	r := *result.Report
+	r.Links, r.Hosts = nil, slices.Clone(r.Hosts)
+	for i := range r.Hosts {
+		r.Hosts[i].Facts = nil
+	}
+	result.Report = &r
+	return result
+}
+
 // rankOutput keeps what ranks hand back, and shows what they log.
 type rankOutput struct {
-	console launch.Console
-	verbose bool
-	stdout  map[int][]byte
-	last    []byte // the last line shown, without its time and rank
-	lastAt  time.Time
+	console  launch.Console
+	progress func(string)
+	verbose  bool
+	stdout   map[int][]byte
+	last     []byte // the last line shown, without its time and rank
+	lastAt   time.Time
 }
 
 func (o *rankOutput) take(out launch.Output) {
 	if out.Stream == launch.Stdout {
-		o.stdout[out.Rank] = append(o.stdout[out.Rank], out.Text...)
+		text := append(o.stdout[out.Rank], out.Text...)
+		for bytes.HasPrefix(text, []byte(progressMark)) && bytes.Contains(text, []byte("\n")) {
+			var line []byte
+			line, text, _ = bytes.Cut(text[len(progressMark):], []byte("\n"))
+			o.progress(string(line))
+		}
+		o.stdout[out.Rank] = text
 		return
 	}
 	// When all ranks say the same at once, one of them will do.

@@ -20,6 +20,7 @@ func commands() []*cobra.Command {
 		newBenchCommand(),
 		newCheckCommand(),
 		newDoctorCommand(),
+		newReportCommand(),
 		newRunCommand(),
 		newStatusCommand(),
 	}

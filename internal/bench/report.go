@@ -11,9 +11,9 @@ type Event struct {
 
 // A Setup is what the ranks have settled on.
 type Setup struct {
-	Program   string   `json:"collective"`
-	Backend   string   `json:"backend"`
-	Buffers   string   `json:"buffers"`
+	Program   string   `json:"collective" redact:"-"`
+	Backend   string   `json:"backend" redact:"-"`
+	Buffers   string   `json:"buffers" redact:"-"`
 	Library   string   `json:"nccl_version,omitempty"`
 	StartedBy string   `json:"started_by"`
 	MaxBytes  int      `json:"max_bytes"` // as memory allows
@@ -85,7 +85,7 @@ type Ending struct {
 	FailedChecks int      `json:"failed_checks"`
 	BusBW        float64  `json:"avg_bus_bw"`
 	TooSlow      bool     `json:"below_min_bw,omitempty"`
-	Transports   []string `json:"transports,omitempty"`
+	Transports   []string `json:"transports,omitempty" redact:"-"`
 }
 
 // A Report is all that is known of a run, where it is shown.
@@ -94,6 +94,7 @@ type Report struct {
 	Threads, GPUs int      // the values of -t and -g, which the header repeats
 	Args          []string // the command line
 	Began, Ended  time.Time
+	Redacted      bool
 
 	Setup  Setup
 	Rows   []Row

@@ -7,11 +7,28 @@ import (
 	"strings"
 )
 
+// A Suite is a report as JUnit's test cases.
+type Suite struct {
+	Command string // such as "check"
+	Seconds float64
+	Cases   []Case
+}
+
+// A Case is one test of a Suite.
+type Case struct {
+	Name    string
+	Status  Status
+	Seconds float64
+	Message string // one line
+	Text    string // the rest
+}
+
 type junitSuite struct {
 	XMLName  xml.Name    `xml:"testsuite"`
 	Name     string      `xml:"name,attr"`
 	Tests    int         `xml:"tests,attr"`
 	Failures int         `xml:"failures,attr"`
+	Errors   int         `xml:"errors,attr"`
 	Skipped  int         `xml:"skipped,attr"`
 	Time     string      `xml:"time,attr"`
 	Cases    []junitCase `xml:"testcase"`
@@ -23,6 +40,7 @@ type junitCase struct {
 	Time    string     `xml:"time,attr"`
 	Failure *junitNote `xml:"failure"`
 	Skipped *junitNote `xml:"skipped"`
+	Output  string     `xml:"system-out,omitempty"`
 }
 
 type junitNote struct {
@@ -30,31 +48,63 @@ type junitNote struct {
 	Text    string `xml:",chardata"`
 }
 
-// WriteJUnit writes a test case for each stage, and one for the verdict, which
-// holds the findings.
-func (r *Report) WriteJUnit(w io.Writer) error {
-	var text strings.Builder
-	if err := r.WriteText(&text); err != nil {
-		return err
-	}
-	suite := junitSuite{Name: "allsum check", Time: fmt.Sprintf("%.3f", r.Seconds)}
-	add := func(s Stage, body string) {
-		c := junitCase{Name: s.Name, Class: "allsum.check", Time: fmt.Sprintf("%.3f", s.Seconds)}
-		switch note := (&junitNote{s.Detail, body}); s.Status {
-		case Failed:
-			c.Failure, suite.Failures = note, suite.Failures+1
+// Write writes the suite as XML.
+func (s Suite) Write(w io.Writer) error {
+	suite := junitSuite{Name: "allsum " + s.Command, Tests: len(s.Cases), Time: fmt.Sprintf("%.3f", s.Seconds)}
+	for _, c := range s.Cases {
+		out := junitCase{Name: Plain(c.Name), Class: "allsum." + s.Command, Time: fmt.Sprintf("%.3f", c.Seconds)}
+		switch note := (&junitNote{Plain(c.Message), c.Text}); c.Status {
+		case Passed:
+			out.Output = strings.TrimSpace(note.Message + "\n" + note.Text)
 		case Skipped:
-			c.Skipped, suite.Skipped = note, suite.Skipped+1
+			out.Skipped, suite.Skipped = note, suite.Skipped+1
+		default:
+			out.Failure, suite.Failures = note, suite.Failures+1
 		}
-		suite.Cases, suite.Tests = append(suite.Cases, c), suite.Tests+1
+		suite.Cases = append(suite.Cases, out)
 	}
-	for _, s := range r.Stages {
-		add(s, "")
-	}
-	add(Stage{Name: "verdict", Status: r.Status, Detail: r.Summary}, text.String())
 	data, err := xml.MarshalIndent(suite, "", "  ")
 	if err == nil {
 		_, err = fmt.Fprintf(w, "%s%s\n", xml.Header, data)
 	}
 	return err
+}
+
+// WriteJUnit writes a test case for each stage and each host, and one for the
+// verdict. A host fails if an error names it.
+func (r *Report) WriteJUnit(w io.Writer) error {
+	suite := Suite{Command: "check", Seconds: r.Seconds}
+	for _, s := range r.Stages {
+		suite.Cases = append(suite.Cases, Case{Name: s.Name, Status: s.Status, Seconds: s.Seconds, Message: s.Detail})
+	}
+	blamed := r.blamed()
+	for _, h := range r.Hosts {
+		c := Case{Name: "host " + h.Name, Status: Passed}
+		var ids []string
+		for _, f := range blamed[h.Name] {
+			if ids = append(ids, f.ID); f.Severity != Warning {
+				c.Status = Failed
+			}
+		}
+		c.Message = strings.Join(ids, ", ")
+		suite.Cases = append(suite.Cases, c)
+	}
+	var text strings.Builder
+	for _, f := range r.Findings {
+		fmt.Fprintf(&text, "%s  %s  %s\n  seen  %s\n  fix   %s\n\n", Plain(string(f.Severity)), Plain(f.ID), Plain(f.Culprits()), Plain(f.Message), Plain(f.Fix))
+	}
+	text.WriteString(Plain(strings.Join(r.Coverage(), " ")))
+	suite.Cases = append(suite.Cases, Case{Name: "verdict", Status: r.Status, Message: r.Summary, Text: text.String()})
+	return suite.Write(w)
+}
+
+// blamed returns the findings that name each host.
+func (r *Report) blamed() map[string][]Finding {
+	byHost := map[string][]Finding{}
+	for _, f := range r.Findings {
+		for _, host := range f.Hosts {
+			byHost[host] = append(byHost[host], f)
+		}
+	}
+	return byHost
 }

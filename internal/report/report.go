@@ -1,13 +1,16 @@
-// Package report holds the outcome of a check as a value, and writes it in
-// each of its forms.
+// Package report holds the outcome of a check as a value, writes it in each of
+// its forms, reads it back and compares two. Other commands' reports share its
+// ways of doing so.
 package report
 
 import (
 	"encoding/json"
 	"io"
+	"time"
 
 	"github.com/allsum-go/allsum/internal/facts"
 	"github.com/allsum-go/allsum/internal/fault"
+	"github.com/allsum-go/allsum/internal/redact"
 )
 
 // Schema is the version of the JSON form. Keys may be added within a version.
@@ -43,11 +46,11 @@ type Report struct {
 	Schema         int       `json:"schema"`
 	Status         Status    `json:"status"`
 	Summary        string    `json:"summary"`
-	Backend        string    `json:"backend"`
+	Backend        string    `json:"backend" redact:"-"`
 	WorldSize      int       `json:"world_size"`
 	CUDADevices    int       `json:"cuda_devices"` // that rank 0 can open
 	TensorElements int       `json:"tensor_elements_per_rank"`
-	Transports     []string  `json:"transports"`
+	Transports     []string  `json:"transports" redact:"-"`
 	Hosts          []Host    `json:"hosts"`
 	Stages         []Stage   `json:"stages"`
 	Findings       []Finding `json:"findings"`
@@ -57,6 +60,8 @@ type Report struct {
 	StartedBy      string    `json:"started_by"`
 	NotTested      []string  `json:"not_tested"`
 	Seconds        float64   `json:"seconds"`
+	Ended          time.Time `json:"ended,omitzero"`
+	Redacted       bool      `json:"redacted,omitempty"`
 }
 
 // A Host is the ranks that can share memory.
@@ -68,7 +73,7 @@ type Host struct {
 
 // A Stage is one part of a check.
 type Stage struct {
-	Name    string  `json:"name"`
+	Name    string  `json:"name" redact:"-"`
 	Status  Status  `json:"status"`
 	Seconds float64 `json:"seconds"`
 	Detail  string  `json:"detail"`
@@ -76,7 +81,7 @@ type Stage struct {
 
 // A Finding is one thing that is wrong. Its ranks and hosts are the culprits.
 type Finding struct {
-	ID        string   `json:"id"`
+	ID        string   `json:"id" redact:"-"`
 	Severity  Severity `json:"severity"`
 	Ranks     []int    `json:"ranks"`
 	Hosts     []string `json:"hosts"`
@@ -89,9 +94,9 @@ type Finding struct {
 // A Link is the best measurement from one host to another, or from one GPU of a
 // host to another. From and To are then equal.
 type Link struct {
-	From      string  `json:"from"`
-	To        string  `json:"to"`
-	Over      string  `json:"over"`                // "tcp" or "nccl"
+	From      string  `json:"from" redact:"host"`
+	To        string  `json:"to" redact:"host"`
+	Over      string  `json:"over" redact:"-"`     // "tcp" or "nccl"
 	Interface string  `json:"interface,omitempty"` // by which TCP left
 	GPUs      []int   `json:"gpus,omitempty"`      // within a host: the sender's and the receiver's number
 	GbitPerS  float64 `json:"gbit_per_s"`
@@ -134,6 +139,13 @@ func (r *Report) ExitCode() int {
 		code = max(code, f.ExitCode())
 	}
 	return code
+}
+
+// Redact returns a copy without the site's names and addresses.
+func (r *Report) Redact(with *redact.Redactor) *Report {
+	out := redact.Value(with, r)
+	out.Redacted = true
+	return out
 }
 
 // WriteJSON writes the report as one object. An empty list is [], never null.

@@ -1,12 +1,12 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"io"
-	"regexp"
+	"slices"
 	"strings"
 	"unicode"
-	"unicode/utf8"
 
 	"github.com/allsum-go/allsum/internal/ranges"
 )
@@ -14,45 +14,69 @@ import (
 // The text form fits one screen, whatever the job's size. The other forms have all.
 const (
 	width        = 100
-	mostFindings = 3
+	height       = 44
+	mostFindings = 5
 	messageLines = 12 // for all findings together
 	mostGPUs     = 2
 )
 
-// WriteText writes the report for a person at a terminal.
+// WriteText writes the report for a person at a terminal. It shows fewer findings
+// rather than cut a fix, and only a first fix longer than the screen overflows it.
 func (r *Report) WriteText(w io.Writer) error {
+	shown := min(len(r.Findings), mostFindings)
+	text := r.text(shown)
+	for shown > 1 && rows(text) > height {
+		shown--
+		text = r.text(shown)
+	}
+	_, err := io.WriteString(w, text)
+	return err
+}
+
+func (r *Report) text(findings int) string {
 	var b strings.Builder
 	scope := r.Scope()
-	fmt.Fprintf(&b, "%-*s  %s\n", width-len(scope)-2, r.Headline(), scope)
-	shown := r.Findings[:min(len(r.Findings), mostFindings)]
-	for _, f := range shown {
+	fmt.Fprintf(&b, "%-*s  %s\n", max(width-len(scope)-2, 0), r.Headline(), scope)
+	for _, f := range r.Findings[:findings] {
 		b.WriteString("\n")
-		wrap(&b, fmt.Sprintf("%-7s  %s   ", f.Severity, Plain(f.ID)), f.Culprits(), 2)
-		wrap(&b, "  seen   ", f.Message, messageLines/len(shown))
-		wrap(&b, "  fix    ", f.Fix, 2)
+		wrap(&b, fmt.Sprintf("%-7s  %s   ", Plain(string(f.Severity)), Plain(f.ID)), f.Culprits(), 2)
+		wrap(&b, "  seen   ", f.Message, max(messageLines/findings, 3))
+		wrapWhole(&b, "  fix    ", f.Fix)
 	}
-	if more := len(r.Findings) - len(shown); more > 0 {
-		fmt.Fprintf(&b, "\nand %s; --json has all\n", Count(more, "more finding"))
+	if rest := r.Findings[findings:]; len(rest) > 0 {
+		var ids []string
+		for _, f := range rest {
+			if !slices.Contains(ids, f.ID) {
+				ids = append(ids, f.ID)
+			}
+		}
+		b.WriteString("\n")
+		wrap(&b, "", fmt.Sprintf("and %s, in --json and --out: %s", Count(len(rest), "more finding"), strings.Join(ids, ", ")), 2)
 	}
 	b.WriteString("\n")
 	for _, s := range r.Stages {
-		wrap(&b, fmt.Sprintf("%-4s  %-5s  ", s.Mark(), Plain(s.Name)), s.Detail, 1)
+		wrap(&b, fmt.Sprintf("%-4s  %-5s  ", s.Mark(), Plain(s.Name)), s.Detail, 2)
 	}
 	b.WriteString("\n")
 	for _, line := range r.coverage(mostGPUs) {
 		wrap(&b, "", line, 2)
 	}
-	_, err := io.WriteString(w, b.String())
-	return err
+	return b.String()
 }
 
 // Headline returns the verdict and the summary, for a terminal.
 func (r *Report) Headline() string { return r.Verdict() + "  " + brief(r.Summary) }
 
 // Verdict returns PASS or FAIL.
-func (r *Report) Verdict() string {
-	if r.Status == Passed {
+func (r *Report) Verdict() string { return r.Status.Verdict() }
+
+// Verdict returns PASS, FAIL or SKIP.
+func (s Status) Verdict() string {
+	switch s {
+	case Passed:
 		return "PASS"
+	case Skipped:
+		return "SKIP"
 	}
 	return "FAIL"
 }
@@ -103,21 +127,23 @@ var transportNames = map[string]string{
 	"nccl/socket": "NCCL over sockets", "nccl/ib": "NCCL over RDMA",
 }
 
+// Used names transports in a sentence, if there are any.
+func Used(transports []string) string {
+	if len(transports) == 0 {
+		return ""
+	}
+	var names []string
+	for _, name := range transports {
+		names = append(names, cmp.Or(transportNames[name], name))
+	}
+	return "Used " + strings.Join(names, ", ") + "."
+}
+
 // Coverage says in sentences what was used, and what was not tested.
 func (r *Report) Coverage() []string { return r.coverage(len(r.GPUs)) }
 
 func (r *Report) coverage(mostGPUs int) []string {
-	lines := []string{"Started by " + r.StartedBy + "."}
-	var used []string
-	for _, name := range r.Transports {
-		if words, ok := transportNames[name]; ok {
-			name = words
-		}
-		used = append(used, name)
-	}
-	if len(used) > 0 {
-		lines[0] += " Used " + strings.Join(used, ", ") + "."
-	}
+	lines := []string{strings.TrimSpace("Started by " + r.StartedBy + ". " + Used(r.Transports))}
 	for i, g := range r.GPUs {
 		if i == mostGPUs {
 			lines = append(lines, "And "+Count(len(r.GPUs)-i, "more set-up")+".")
@@ -129,8 +155,14 @@ func (r *Report) coverage(mostGPUs int) []string {
 	if len(r.NotTested) > 0 {
 		lines = append(lines, "Not tested: "+strings.Join(r.NotTested, ", ")+".")
 	}
+	if r.Redacted {
+		lines = append(lines, RedactedNote)
+	}
 	return lines
 }
+
+// RedactedNote tells the reader of a redacted report not to take it literally.
+const RedactedNote = "Names, addresses and paths are stand-ins."
 
 // Plain keeps text from other hosts from steering the terminal.
 func Plain(text string) string {
@@ -143,34 +175,4 @@ func Plain(text string) string {
 		}
 		return r
 	}, text)
-}
-
-// longList matches a folded list of numbers with more than six items.
-var longList = regexp.MustCompile(`\b((?:\d+(?:-\d+)?,){5})(?:\d+(?:-\d+)?,)+`)
-
-// brief returns plain text, without the middle of long lists of numbers.
-func brief(text string) string { return longList.ReplaceAllString(Plain(text), "$1...,") }
-
-// wrap writes text after a label, in at most so many lines that stay under it.
-func wrap(b *strings.Builder, label, text string, most int) {
-	const more = " ..."
-	room := max(width-utf8.RuneCountInString(label), 20)
-	rest := []rune(strings.Join(strings.Fields(brief(text)), " "))
-	for ; len(rest) > room; most-- {
-		end := room
-		if most == 1 {
-			end -= len(more)
-		}
-		line := string(rest[:end+1])
-		if space := strings.LastIndexByte(line, ' '); space > 0 {
-			end = utf8.RuneCountInString(line[:space])
-		}
-		if most == 1 {
-			rest = []rune(string(rest[:end]) + more)
-			break
-		}
-		b.WriteString(label + string(rest[:end]) + "\n")
-		label, rest = strings.Repeat(" ", len(label)), []rune(strings.TrimPrefix(string(rest[end:]), " "))
-	}
-	b.WriteString(strings.TrimRight(label+string(rest), " ") + "\n")
 }

@@ -1,0 +1,70 @@
+// Package page is the frame and the charts of a report in HTML. A page is one file
+// with no script, and loads nothing.
+package page
+
+import (
+	_ "embed" // for the frame
+	"html/template"
+	"io"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/allsum-go/allsum/internal/ranges"
+)
+
+var (
+	//go:embed frame.html
+	frame string
+	//go:embed style.css
+	style template.CSS
+)
+
+// A Page is a verdict, and a body that a template makes from data.
+type Page[T any] struct {
+	Command string // such as "check"
+	Verdict string // PASS, FAIL or SKIP
+	Summary string
+	Scope   string
+	Ended   time.Time
+	Notes   []string // for the foot
+
+	Template string // can call number, fold and code
+	Data     T
+}
+
+// Write writes the page.
+func (p Page[T]) Write(w io.Writer) error {
+	t, err := template.New("frame").Funcs(template.FuncMap{
+		"style": func() template.CSS { return style }, "number": Number, "fold": ranges.Fold, "code": code,
+	}).Parse(frame)
+	if err == nil {
+		_, err = t.New("body").Parse(p.Template)
+	}
+	var b strings.Builder
+	if err == nil {
+		err = t.Execute(&b, p)
+	}
+	if err == nil {
+		_, err = io.WriteString(w, strings.Map(visible, b.String()))
+	}
+	return err
+}
+
+// visible keeps text from other hosts from hiding, or from turning the page's around.
+func visible(r rune) rune {
+	if r == '\n' || unicode.IsGraphic(r) {
+		return r
+	}
+	return unicode.ReplacementChar
+}
+
+// Number writes three significant digits, or all that come before the point.
+func Number(x float64) string {
+	if size := math.Abs(x); size > 0 && size < 100 {
+		return strconv.FormatFloat(x, 'f', min(2-int(math.Floor(math.Log10(size))), 5), 64)
+	}
+	return strconv.FormatFloat(x, 'f', 0, 64)
+}

@@ -1,0 +1,73 @@
+package report
+
+import (
+	"regexp"
+	"strings"
+	"unicode/utf8"
+)
+
+// longList matches a folded list of numbers with more than six items.
+var longList = regexp.MustCompile(`\b((?:\d+(?:-\d+)?,){5})(?:\d+(?:-\d+)?,)+`)
+
+// brief returns plain text, without the middle of long lists of numbers.
+func brief(text string) string { return longList.ReplaceAllString(Plain(text), "$1...,") }
+
+// rows returns how many rows of the screen a text takes.
+func rows(text string) (n int) {
+	for line := range strings.Lines(text) {
+		n += 1 + max(utf8.RuneCountInString(line)-2, 0)/width
+	}
+	return n
+}
+
+func roomAfter(label string) int { return max(width-utf8.RuneCountInString(label), 20) }
+
+// wrap writes text after a label, in at most so many lines that stay under it.
+func wrap(b *strings.Builder, label, text string, most int) {
+	const more = " ..."
+	room := roomAfter(label)
+	rest := []rune(strings.Join(strings.Fields(brief(text)), " "))
+	for ; len(rest) > room; most-- {
+		end := room
+		if most == 1 {
+			end -= len(more)
+		}
+		line := string(rest[:end+1])
+		if space := strings.LastIndexByte(line, ' '); space > 0 {
+			end = utf8.RuneCountInString(line[:space])
+		}
+		if most == 1 {
+			rest = []rune(string(rest[:end]) + more)
+			break
+		}
+		b.WriteString(label + string(rest[:end]) + "\n")
+		label, rest = strings.Repeat(" ", len(label)), []rune(strings.TrimPrefix(string(rest[end:]), " "))
+	}
+	b.WriteString(strings.TrimRight(label+string(rest), " ") + "\n")
+}
+
+// unbroken matches what is pasted in one piece: a command in backquotes, or a word
+// with the settings after it, as in --exclude=c, --port 80 and NAME=value.
+var unbroken = regexp.MustCompile("(?:[^ `]*`[^`]*`)+[^ ]*|[^ ]+(?: +[^ =`]+=[^ `]*| +--[a-z-]+ +[^ `]+)*")
+
+// wrapWhole is like wrap, but loses nothing. What does not fit a line is left for
+// the terminal to fold, which keeps it one line when it is copied.
+func wrapWhole(b *strings.Builder, label, text string) {
+	b.WriteString(label)
+	room, used := roomAfter(label), 0
+	for _, piece := range unbroken.FindAllString(Plain(text), -1) {
+		length := utf8.RuneCountInString(piece)
+		switch {
+		case used == 0:
+		case used+1+length > room:
+			b.WriteString("\n" + strings.Repeat(" ", len(label)))
+			used = 0
+		default:
+			b.WriteString(" ")
+			used++
+		}
+		b.WriteString(piece)
+		used += length
+	}
+	b.WriteString("\n")
+}
