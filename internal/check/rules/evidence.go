@@ -19,15 +19,20 @@ type ailment struct {
 	summary string // " on" and the culprits follow
 	fix     string
 	fatal   bool
+	drain   bool   // jobs should keep off the culprits
+	nic     string // the interface at fault, if it is one
 }
 
 func (a ailment) finding(culprits []string, message string) []report.Finding {
-	f := report.Finding{ID: a.id, Severity: report.Warning, Hosts: culprits, Summary: a.summary, Message: message, Fix: a.fix}
+	f := report.Finding{ID: a.id, Severity: report.Warning, Hosts: culprits, Interface: a.nic, Summary: a.summary, Message: message, Fix: a.fix}
 	if a.fatal {
 		f.Severity = report.Error
 	}
 	if len(culprits) > 0 {
 		f.Summary += " on " + someHosts(culprits)
+	}
+	if a.drain {
+		f.Fix += "; until then, sbatch --exclude=" + strings.ReplaceAll(ranges.Names(culprits), ", ", ",")
 	}
 	return []report.Finding{f}
 }
@@ -126,9 +131,9 @@ func someHosts(names []string) string {
 func firstFew(items []string, separator string) string {
 	const most = 3
 	if len(items) > most {
-		items = append(items[:most:most], fmt.Sprintf("and %d more", len(items)-most))
+		return fmt.Sprintf("%s (and %d more)", strings.Join(items[:most], separator), len(items)-most)
 	}
-	return strings.Replace(strings.Join(items, separator), "and and ", "and ", 1)
+	return strings.Join(items, separator)
 }
 
 // tally writes each distinct item with its count: "7 x A and 1 x B".

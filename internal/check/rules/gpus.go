@@ -67,11 +67,11 @@ func gpuHealth(hosts []report.Host) []report.Finding {
 			return sayIf(h.Driver != "", "%s", nvmlTrouble(h))
 		}),
 		each(ailment{
-			id: gpuLost, fatal: true, summary: "a GPU does not answer", fix: "drain the host, look for Xid errors with `dmesg -T`, and reboot it",
+			id: gpuLost, fatal: true, drain: true, summary: "a GPU does not answer", fix: "look for Xid errors with `dmesg -T`, and reboot the host",
 		}, func(g facts.GPU) string { return sayIf(g.Trouble != "", "gives the error %q", g.Trouble) }),
 		each(ailment{
-			id: gpuMemory, fatal: true, summary: "a GPU's memory has failed",
-			fix: "drain the host, and reset the GPU with `nvidia-smi -r -i N`; have it replaced if errors return, or if a row could not be remapped",
+			id: gpuMemory, fatal: true, drain: true, summary: "a GPU's memory has failed",
+			fix: "reset the GPU with `nvidia-smi -r -i N`, and have it replaced if errors return or a row could not be remapped",
 		}, func(g facts.GPU) string { return sayIf(damaged(g), "reports %v", g.ECC) }),
 		each(ailment{
 			id: gpuRepair, summary: "a GPU awaits a reset", fix: "when the GPU is idle, reset it with `nvidia-smi -r -i N`, or reboot",

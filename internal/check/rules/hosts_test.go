@@ -120,7 +120,7 @@ var hostAilments = []hostFault{
 	{"NVML", func(h *facts.Host) { h.NVML.Trouble, h.GPUs = "it crashed", nil }, "warning gpu.driver", "on n2, NVML: it crashed"},
 	{"lost", func(h *facts.Host) { h.GPUs[5] = facts.GPU{Index: 5, Trouble: "GPU is lost"} }, "error gpu.lost", `GPU 5 gives the error "GPU is lost"`},
 	{"ECC", func(h *facts.Host) { h.GPUs[5].ECC = &facts.ECC{Uncorrected: 2, RepairPending: true} }, "error gpu.memory", "GPU 5 reports uncorrected ECC errors: 2"},
-	{"worn", func(h *facts.Host) { h.GPUs[5].ECC.RepairFailed = true }, "error gpu.memory", "could not be remapped"},
+	{"worn", func(h *facts.Host) { h.GPUs[5].ECC.RepairFailed = true }, "error gpu.memory", "sbatch --exclude=n2"},
 	{"pending", func(h *facts.Host) { h.GPUs[5].ECC.RepairPending = true }, "warning gpu.repair-pending", "GPU 5"},
 	{"hot", func(h *facts.Host) { h.GPUs[5].Throttled[0], h.GPUs[5].Celsius = facts.Heat, 88 }, "warning gpu.throttled", "GPU 5 is slowed by heat at 88 C"},
 	{"brake", func(h *facts.Host) { h.GPUs[5].Throttled[0] = facts.PowerBrake }, "warning gpu.throttled", "power brake"},

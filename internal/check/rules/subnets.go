@@ -92,7 +92,7 @@ func oddInterfaces(hosts []report.Host) []report.Finding {
 		if d := s.difference("the MTU", hosts, mtuOf); len(d.camps) > 1 {
 			if name, usual := s.oddInterface(d, hosts, mtuOf); news(d, name) {
 				if mtus = append(mtus, d); len(mtus) == 1 {
-					mtu.fix = fmt.Sprintf("give all hosts of a subnet one MTU that its switches pass, as by `ip link set %s mtu %d`", name, usual)
+					mtu.nic, mtu.fix = name, fmt.Sprintf("give all hosts of a subnet one MTU that its switches pass, as by `ip link set %s mtu %d`", name, usual)
 				}
 			}
 		}
@@ -104,7 +104,7 @@ func oddInterfaces(hosts []report.Host) []report.Finding {
 			})
 			if (tie || len(d.odd) > 0) && news(d, name) {
 				if speeds = append(speeds, d); len(speeds) == 1 {
-					speed.fix = fmt.Sprintf("read `ethtool %s`; a link that came up slow often has a bad cable, or a switch port that is set wrongly", name)
+					speed.nic, speed.fix = name, fmt.Sprintf("read `ethtool %s`; a link that came up slow often has a bad cable, or a switch port that is set wrongly", name)
 				}
 			}
 		}

@@ -42,7 +42,7 @@ func Transport(hosts []report.Host, used, required []string) []report.Finding {
 		if len(findings) == 0 && sockets && len(hosts) > 1 && !slices.ContainsFunc(hosts, lacksPorts) {
 			findings = ailment{
 				id: rdmaUnused, fatal: needed, summary: "NCCL took sockets, though RDMA ports are active",
-				fix: "on each host, `ibv_devinfo` must list the ports; if not, install ibverbs-providers. Else read the NET/IB lines of NCCL_DEBUG=INFO",
+				fix: "install ibverbs-providers if `ibv_devinfo` lists no port, and aws-ofi-nccl for EFA; else read the NET/IB lines of NCCL_DEBUG=INFO",
 			}.finding(nil, "every host has an active RDMA port, its device node and libibverbs, but NCCL sent data over sockets")
 		}
 	}
