@@ -7,11 +7,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 
 	"github.com/allsum-go/allsum/internal/check/rules"
 	"github.com/allsum-go/allsum/internal/facts"
 	"github.com/allsum-go/allsum/internal/report"
+	"github.com/allsum-go/allsum/internal/terminal"
 )
 
 // A Diagnosis is a host's facts, and what is wrong with them. Its keys are
@@ -70,15 +72,17 @@ func (d *Diagnosis) WriteText(w io.Writer) error {
 		hang(&b, fmt.Sprintf("%-13s", label), row.Text)
 		last = row.Topic
 	}
-	_, err := io.WriteString(w, b.String())
-	return err
+	return terminal.Print(w, b.String())
 }
+
+// words matches what stays on one line: a command in backquotes is pasted whole.
+var words = regexp.MustCompile("(?:`[^`]*`|[^ ])+")
 
 // hang writes text after a label, in lines that stay to the right of it.
 func hang(b *strings.Builder, label, text string) {
 	const width = 100
 	line := label
-	for i, word := range strings.Fields(report.Plain(text)) {
+	for i, word := range words.FindAllString(report.Plain(text), -1) {
 		switch {
 		case i == 0:
 		case len(line)+1+len(word) > width:

@@ -81,6 +81,8 @@ func (m machine) collect(ctx context.Context, opts Options) Host {
 
 	o := order{Verbs: slices.ContainsFunc(h.RDMA, Port.Active), Library: opts.Library}
 	switch visible, detail := gpus.Visible(m.lookupEnv); {
+	case h.GPUsOnBus == 0 && opts.Library != "":
+		h.skip("NCCL", "this host has no GPU")
 	case h.GPUsOnBus == 0:
 	case opts.NoGPUs:
 		h.skip("GPUs", "not asked for")

@@ -167,6 +167,7 @@ func TestLibrariesAreLoadedOnlyForHardware(t *testing.T) {
 		notChecked []string
 	}{
 		"none":      {tree: factstest.Tree{}, gpu: "none"},
+		"named":     {tree: factstest.Tree{}, opts: Options{Library: "x.so"}, gpu: "none", notChecked: []string{"NCCL: this host has no GPU"}},
 		"not asked": {tree: factstest.Tree{}.GPUs(2), opts: Options{NoGPUs: true}, gpu: "2 on the PCI bus", notChecked: []string{"GPUs: not asked for"}},
 		"hidden": {
 			tree: factstest.Tree{}.GPUs(1), env: map[string]string{"CUDA_VISIBLE_DEVICES": ""}, gpu: "1 on the PCI bus",
