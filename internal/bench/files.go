@@ -29,8 +29,9 @@ func (r *Report) writeCSV(w io.Writer) error {
 				p50, p99 = number(m.P50), number(m.P99)
 			}
 			lines = append(lines, []string{
-				r.Plan.Program, strconv.Itoa(len(r.Setup.Devices)), strconv.Itoa(row.Size), strconv.Itoa(row.Count), row.Type, row.Op,
-				strconv.Itoa(row.Root), strconv.Itoa(i), number(m.Micros), number(m.AlgBW), number(m.BusBW), wrong, p50, p99, strconv.Itoa(m.SlowestRank),
+				r.Plan.Program, strconv.Itoa(len(r.Setup.Devices)), strconv.Itoa(row.Size), strconv.Itoa(row.Count),
+				report.Plain(row.Type), report.Plain(row.Op), strconv.Itoa(row.Root), strconv.Itoa(i),
+				number(m.Micros), number(m.AlgBW), number(m.BusBW), wrong, p50, p99, strconv.Itoa(m.SlowestRank),
 			})
 		}
 	}

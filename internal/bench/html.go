@@ -20,7 +20,7 @@ type benchView struct {
 	Ending           Ending
 	Culprits         string
 	Peak, Least      float64 // the highest bus bandwidth, and the least time
-	PeakAt, LeastAt  string
+	LeastAt          string
 	Checked          bool
 	Curves           []curveView
 	Devices          []deviceView
@@ -46,8 +46,7 @@ func (r *Report) writeHTML(w io.Writer) error {
 	if len(r.Ending.Culprits) > 0 {
 		v.Culprits = ranges.Ranks(r.Ending.Culprits)
 	}
-	busBW, size := r.peak()
-	v.Peak, v.PeakAt = busBW, sizeName(size)
+	v.Peak, _ = r.peak()
 	rows := 0
 	for _, c := range r.curves() {
 		v.Curves, rows = append(v.Curves, c.view()), rows+len(c.Rows)

@@ -71,6 +71,7 @@ func Load(file report.Saved) (*Report, error) {
 	if in.Status == report.Failed && in.Code == 0 {
 		in.Code = 1
 	}
+	in.Program = report.Plain(in.Program)
 	s := in.Sweep
 	return &Report{
 		Plan: Plan{

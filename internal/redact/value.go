@@ -28,6 +28,7 @@ func Value[T any](r *Redactor, v T) T {
 		}}.copy(value, prose)
 	}
 	survey(hostName, func(name string) { r.learn(name) })
+	survey(hostSetting, func(name string) { r.learn(name) }) // after the job's own, whose numbers stay a run
 	for _, hint := range r.hints {
 		r.learnList(hint)
 	}
@@ -47,7 +48,7 @@ func Value[T any](r *Redactor, v T) T {
 			return ""
 		case as == secret:
 			return r.secret(text)
-		case as == hostName:
+		case as == hostName, as == hostSetting:
 			if n := r.learn(text); n > 0 {
 				return r.standIn(n)
 			}
@@ -66,10 +67,11 @@ func Value[T any](r *Redactor, v T) T {
 type role string
 
 const (
-	prose    role = ""
-	hostName role = "host"
-	secret   role = "secret"
-	constant role = "-"
+	prose       role = ""
+	hostName    role = "host"
+	hostSetting role = "a variable that names a host"
+	secret      role = "secret"
+	constant    role = "-"
 )
 
 func roleOf(owner reflect.Type, field reflect.StructField) role {
@@ -129,7 +131,7 @@ func (w walker) copyMap(v reflect.Value, as role) reflect.Value {
 	for _, k := range keys {
 		valueAs := as
 		if name := k.String(); strings.HasSuffix(name, "_ADDR") || strings.HasSuffix(name, "HOSTNAME") || strings.HasSuffix(name, "_HOSTID") {
-			valueAs = hostName
+			valueAs = hostSetting
 		}
 		out.SetMapIndex(w.copy(k, as), w.copy(v.MapIndex(k), valueAs))
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 // slowSender and slowPair say what is wrong with a cluster of n hosts.
-func slowSender(n int) int      { return n * 5 / 8 }
+func slowSender(n int) int      { return max(n*5/8, 3) }
 func slowPair(n int) (int, int) { return n / 4, n/4 + 1 }
 
 // cluster returns a report of n invented hosts, each with links to so many others.

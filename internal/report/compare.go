@@ -123,7 +123,7 @@ func (f fabric) cpuBound() bool {
 func (c *Comparison) eachLink(direction Direction, word string, high, low fabric) {
 	const examples = 3
 	rates := map[string]float64{}
-	for _, l := range high.links {
+	for _, l := range slices.Backward(high.links) { // of two for one path, the slower counts
 		rates[high.path(l)] = l.GbitPerS
 	}
 	var shown []string

@@ -64,14 +64,14 @@ func (c *Comparison) Verdicts(before, after Status, why string) {
 var ladders = [][]string{{"tcp", "shm"}, {"nccl/socket", "nccl/ib"}, {"nccl/socket", "nccl/shm", "nccl/p2p"}}
 
 // Transports compares those used. To lose one is worse, unless a faster one has
-// taken its place.
+// taken its place: one that is new, or any if the lost one was the last resort.
 func (c *Comparison) Transports(before, after []string) {
 	name := func(transport string) string { return cmp.Or(transportNames[transport], transport) }
 	for _, lost := range without(before, after) {
 		direction := Worse
 		for _, ladder := range ladders {
 			if at := slices.Index(ladder, lost); at >= 0 && slices.ContainsFunc(ladder[at+1:], func(faster string) bool {
-				return slices.Contains(after, faster) && !slices.Contains(before, faster)
+				return slices.Contains(after, faster) && (at == 0 || !slices.Contains(before, faster))
 			}) {
 				direction = Changed
 			}

@@ -23,6 +23,7 @@ type fabricKind struct {
 func (r *Report) fabrics() []fabric {
 	byKind := map[fabricKind][]Link{}
 	for _, l := range r.Links {
+		l.GbitPerS = max(l.GbitPerS, 0)
 		kind := fabricKind{cmp.Or(l.Over, "tcp"), len(l.GPUs) == 2}
 		byKind[kind] = append(byKind[kind], l)
 	}

@@ -50,7 +50,11 @@ func TestPageInChromium(t *testing.T) {
 		}
 		from, to := slowPair(c.hosts)
 		sender := slowSender(c.hosts)
-		if got := max(corner(from, to, 1), corner(sender, sender+1, 1)); got > 110 {
+		marked := reporttest.Eval[string](b, "[...document.querySelector('.map').querySelectorAll('.strong')].map(e => e.textContent).join()")
+		if want := fmt.Sprintf("%s ▸,%s ▸,◂ %s", r.Hosts[from].Name, culprit, r.Hosts[to].Name); marked != want {
+			t.Errorf("%s: marked are %s, want %s", name, marked, want)
+		}
+		if got := max(corner(from, to, 1), corner(sender, (sender+1)%c.hosts, 1)); got > 110 {
 			t.Errorf("%s: a slow link has a brightness of %d", name, got)
 		}
 		if got := corner(from, to, 7+int(cell/10)); got > 40 {

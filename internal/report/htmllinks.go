@@ -96,9 +96,17 @@ func (r *Report) heatmap(f fabric) page.Heatmap {
 			place(h.Name)
 		}
 	}
-	findings := r.blamed()
-	blamed := func(host string) bool {
-		return slices.ContainsFunc(findings[host], func(f Finding) bool { return f.Severity == Error })
+	charges := map[string][]int{} // by host, the errors that name it
+	for i, finding := range r.Findings {
+		for _, host := range finding.Hosts {
+			if finding.Severity == Error {
+				charges[host] = append(charges[host], i)
+			}
+		}
+	}
+	// A host is not marked for a link that another's own fault explains.
+	blamed := func(host, peer string) bool {
+		return slices.ContainsFunc(charges[host], func(i int) bool { return len(charges[peer]) == 0 || slices.Contains(charges[peer], i) })
 	}
 	for _, l := range f.links {
 		p := page.Pair{From: place(f.sender(l)), To: place(f.receiver(l))}
@@ -113,7 +121,7 @@ func (r *Report) heatmap(f fabric) page.Heatmap {
 		m.Cells[p] = cell
 		if l.Slow {
 			from, to := &m.Ends[p.From].Sends, &m.Ends[p.To].Receives
-			from.Blamed, to.Blamed = blamed(f.sender(l)), blamed(f.receiver(l))
+			from.Blamed, to.Blamed = from.Blamed || blamed(f.sender(l), f.receiver(l)), to.Blamed || blamed(f.receiver(l), f.sender(l))
 		}
 	}
 	return m

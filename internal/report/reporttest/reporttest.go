@@ -15,38 +15,42 @@ import (
 // Foreign is text that would be markup, or would steer a terminal, if it were not escaped.
 const Foreign = "</title></text><i>]]>\"\\\x1b[2J\u202e\xff\nforged"
 
+// Renders writes every form of a report, and checks that none could steer a
+// terminal and that the XML is sound. It returns them by ending, and the "text".
+func Renders(t *testing.T, forms map[string]func(io.Writer) error, text func(io.Writer) error) map[string]string {
+	t.Helper()
+	forms["text"] = text
+	all := map[string]string{}
+	for form, write := range forms {
+		var b strings.Builder
+		if err := write(&b); err != nil {
+			t.Fatalf("%s: %v", form, err)
+		}
+		if all[form] = b.String(); strings.ContainsAny(all[form], "\x1b\r") {
+			t.Errorf("%s has a control character: %q", form, all[form])
+		}
+	}
+	wellFormed(t, all[".xml"])
+	return all
+}
+
 // StaysText checks that each form of a report that holds Foreign shows it harmlessly.
 func StaysText(t *testing.T, forms map[string]func(io.Writer) error, text func(io.Writer) error) {
 	t.Helper()
-	forms["text"] = text
-	for form, forbidden := range map[string][]string{
-		"text":  {"\x1b", "\u202e", "\nforged"},
-		".json": {"\x1b", "\nforged"},
-		".html": {"<i>", "\x1b", "\u202e"},
-		".xml":  {"<i>", "]]>", "\x1b", "\u202e"},
-		".prom": {"\nforged", `]]>"`, "\x1b"},
-	} {
-		if forms[form] == nil {
-			continue
-		}
-		var b strings.Builder
-		if err := forms[form](&b); err != nil {
-			t.Fatal(err)
-		}
-		got := b.String()
-		for _, bad := range forbidden {
-			if strings.Contains(got, bad) || !strings.Contains(got, "forged") {
+	markup := map[string][]string{
+		"text": {"\u202e"}, ".html": {"<i>", "\u202e"}, ".xml": {"<i>", "]]>", "\u202e"}, ".prom": {`]]>"`},
+	}
+	for form, got := range Renders(t, forms, text) {
+		for _, bad := range append(markup[form], "\nforged") {
+			// To HTML, the end of a line is a space.
+			if strings.Contains(got, bad) && (form != ".html" || bad[0] != '\n') || !strings.Contains(got, "forged") {
 				t.Errorf("%s has %q, or lost the text:\n%s", form, bad, got)
 			}
-		}
-		if form == ".xml" {
-			WellFormed(t, got)
 		}
 	}
 }
 
-// WellFormed checks that a text is XML.
-func WellFormed(t *testing.T, text string) {
+func wellFormed(t *testing.T, text string) {
 	t.Helper()
 	for d := xml.NewDecoder(strings.NewReader(text)); ; {
 		if _, err := d.Token(); errors.Is(err, io.EOF) {
