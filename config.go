@@ -36,6 +36,9 @@ type Config struct {
 	// one, in NCCL_SOCKET_IFNAME's syntax: "eth0", "=ib0,ib1" or "^docker". If it
 	// is empty, peers try the one that reaches the store first.
 	Interface string
+	// FirstPort and LastPort bound the port on which this rank listens, for the sake
+	// of a firewall. Each rank on a host takes one. If both are 0, any will do.
+	FirstPort, LastPort uint16
 	// Transport is "tcp" to use no shared memory. Otherwise it is "" or "auto".
 	Transport string
 	// Device is the GPU for this rank's Arrays. All ranks have one, or none.
@@ -62,9 +65,9 @@ type Config struct {
 // It understands RANK, WORLD_SIZE, LOCAL_RANK, MASTER_ADDR and MASTER_PORT, as
 // torchrun and allsum run set them, and the variables of Slurm, Open MPI and
 // MPICH. With none of those it describes a group of one. It also reads
-// ALLSUM_INTERFACE, ALLSUM_TRANSPORT, ALLSUM_JOB_ID, ALLSUM_CALL_SITES (1 or 0),
-// ALLSUM_TIMEOUT and ALLSUM_SILENCE; the last two are seconds, or a duration
-// such as "2m".
+// ALLSUM_INTERFACE, ALLSUM_PORTS (such as 29600-29699), ALLSUM_TRANSPORT,
+// ALLSUM_JOB_ID, ALLSUM_CALL_SITES (1 or 0), ALLSUM_TIMEOUT and ALLSUM_SILENCE;
+// the last two are seconds, or a duration such as "2m".
 //
 // A bad value is an error that quotes it and wraps [ErrConfig].
 func FromEnv() (Config, error) {
@@ -76,7 +79,8 @@ func FromEnv() (Config, error) {
 	return Config{
 		Rank: job.Rank, Size: job.Size, LocalRank: job.LocalRank, LocalSize: job.LocalSize,
 		Addr: job.Addr, ExternalStore: job.ExternalStore, JobID: job.ID,
-		Interface: s.Interface, Transport: s.Transport, Timeout: s.Timeout, Silence: s.Silence, CallSites: s.CallSites,
+		Interface: s.Interface, FirstPort: s.FirstPort, LastPort: s.LastPort, Transport: s.Transport,
+		Timeout: s.Timeout, Silence: s.Silence, CallSites: s.CallSites,
 	}, nil
 }
 
@@ -92,6 +96,8 @@ func (c *Config) complete() error {
 		return fmt.Errorf("local rank %d of %d does not fit a world of %d", c.LocalRank, c.LocalSize, c.Size)
 	case !jobenv.ValidTransport(c.Transport):
 		return fmt.Errorf("transport %q is neither auto nor tcp", c.Transport)
+	case c.FirstPort > c.LastPort || c.FirstPort == 0 && c.LastPort != 0:
+		return fmt.Errorf("%d-%d is no range of ports", c.FirstPort, c.LastPort)
 	case len(c.JobID) > maxJobID:
 		return fmt.Errorf("job id %.40q... is longer than %d bytes", c.JobID, maxJobID)
 	case c.Device != nil && c.Device.open() == nil:

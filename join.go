@@ -118,7 +118,7 @@ func (j *job) meetInProcess(hub *inproc.Hub) roster.Network {
 // meet finds the other ranks through the store.
 func (j *job) meet(ctx context.Context, local []netip.Addr) error {
 	var err error
-	if j.mesh, err = mesh.Listen(j.oneHost()); err != nil {
+	if j.mesh, err = mesh.Listen(j.oneHost(), mesh.Ports{First: j.FirstPort, Last: j.LastPort}); err != nil {
 		return &Error{Rank: j.Rank, Culprits: []int{j.Rank}, Call: "join", Err: err}
 	}
 	stopOffering := func() {}
@@ -163,6 +163,7 @@ func (j *job) meet(ctx context.Context, local []netip.Addr) error {
 	stopOffering = func() {}
 	j.cards, j.cleanup = roll.Cards, append(j.cleanup, roll.Close)
 	j.mesh.Serve(roll.Key, j.Rank, j.addresses(roll.Store))
+	rollcall.Show(ctx, roll)
 	j.Logger.Debug("all ranks have joined", "size", j.Size, "store", j.Addr)
 	return nil
 }

@@ -67,7 +67,7 @@ func timeWatching(ctx context.Context, g *allsum.Group, args []string) error {
 	}
 	defer stopOffering()
 	region, regionErr := heap.Common(shm.RegionSize(2))
-	endpoint, listenErr := mesh.Listen(true) // with one, the backend waits as a real group's does
+	endpoint, listenErr := mesh.Listen(true, mesh.Ports{}) // with one, the backend waits as a real group's does
 	if err := cmp.Or(regionErr, listenErr); err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 type Settings struct {
 	Interface, Transport string
 	Timeout, Silence     time.Duration
+	FirstPort, LastPort  uint16
 	CallSites            bool
 }
 
@@ -24,10 +25,30 @@ func ReadSettings(getenv func(string) string) (s Settings, err error) {
 	if s.CallSites, err = strconv.ParseBool(cmp.Or(strings.TrimSpace(getenv("ALLSUM_CALL_SITES")), "0")); err != nil {
 		return s, fmt.Errorf("ALLSUM_CALL_SITES=%q: want 1 or 0", getenv("ALLSUM_CALL_SITES"))
 	}
+	if text := getenv("ALLSUM_PORTS"); text != "" {
+		if s.FirstPort, s.LastPort = portRange(text); s.FirstPort == 0 {
+			return s, fmt.Errorf("ALLSUM_PORTS=%q: want a range of ports, such as 29600-29699", text)
+		}
+	}
 	if s.Timeout, err = duration(getenv, "ALLSUM_TIMEOUT"); err == nil {
 		s.Silence, err = duration(getenv, "ALLSUM_SILENCE")
 	}
 	return s, err
+}
+
+// portRange reads "first-last", or "first:last" as iptables writes it, or one
+// port. It returns zeros for anything else.
+func portRange(text string) (first, last uint16) {
+	from, to, isRange := strings.Cut(strings.Replace(text, ":", "-", 1), "-")
+	if !isRange {
+		to = from
+	}
+	a, errA := strconv.ParseUint(strings.TrimSpace(from), 10, 16)
+	b, errB := strconv.ParseUint(strings.TrimSpace(to), 10, 16)
+	if errA != nil || errB != nil || a == 0 || a > b {
+		return 0, 0
+	}
+	return uint16(a), uint16(b)
 }
 
 // ValidTransport reports whether a name can choose the CPU's transports.

@@ -33,7 +33,7 @@ func LocalAddrs(filter string) ([]netip.Addr, error) {
 				continue
 			}
 			names = append(names, in.Name)
-			if filter == "" && !addr.IsLoopback() || filter != "" && matches(filter, in.Name) {
+			if filter == "" && !addr.IsLoopback() || filter != "" && Matches(filter, in.Name) {
 				addrs = append(addrs, addr)
 			}
 		}
@@ -67,9 +67,9 @@ func Unplugged(conn net.Conn) string {
 	return ""
 }
 
-// matches applies a list of prefixes. A leading ^ excludes them, and a leading
+// Matches applies a list of prefixes. A leading ^ excludes them, and a leading
 // = asks for whole names.
-func matches(filter, name string) bool {
+func Matches(filter, name string) bool {
 	filter, exclude := strings.CutPrefix(filter, "^")
 	filter, exact := strings.CutPrefix(filter, "=")
 	for item := range strings.SplitSeq(filter, ",") {

@@ -60,20 +60,13 @@ type Endpoint struct {
 	describe   func() []byte // for observers
 }
 
-// Listen opens a free port, on loopback alone or on every interface.
-// Connections wait in the kernel until Serve.
-func Listen(loopback bool) (*Endpoint, error) {
-	addr := ":0"
-	if loopback {
-		addr = "127.0.0.1:0"
-	}
-	var config net.ListenConfig
-	config.SetMultipathTCP(false) // it hides the socket options that the data path uses
-	ln, err := config.Listen(context.Background(), "tcp", addr)
+// Listen opens a port as [ListenTCP] does. Connections wait in the kernel until Serve.
+func Listen(loopback bool, ports Ports) (*Endpoint, error) {
+	ln, err := ListenTCP(loopback, ports)
 	if err != nil {
 		return nil, err
 	}
-	e := &Endpoint{ln: ln.(*net.TCPListener), control: make(chan Arrival), parked: map[Route]net.Conn{}}
+	e := &Endpoint{ln: ln, control: make(chan Arrival), parked: map[Route]net.Conn{}}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	return e, nil
 }

@@ -11,7 +11,7 @@ import (
 
 func listen(t *testing.T) (*Endpoint, netip.AddrPort) {
 	t.Helper()
-	e, err := Listen(true)
+	e, err := Listen(true, Ports{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -81,7 +81,7 @@ func TestMatches(t *testing.T) {
 		"eth": {"eth0", "eth01"}, "=eth0": {"eth0"}, "ib, docker": {"ib0", "docker0"}, "^docker,eth": {"ib0"},
 		"^=eth0": {"eth01", "ib0", "docker0"}, ",": nil,
 	} {
-		got := slices.DeleteFunc([]string{"eth0", "eth01", "ib0", "docker0"}, func(name string) bool { return !matches(filter, name) })
+		got := slices.DeleteFunc([]string{"eth0", "eth01", "ib0", "docker0"}, func(name string) bool { return !Matches(filter, name) })
 		if !slices.Equal(got, want) {
 			t.Errorf("%q matches %v, want %v", filter, got, want)
 		}

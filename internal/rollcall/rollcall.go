@@ -64,6 +64,7 @@ type Job struct {
 
 	addr   string // of the store
 	server *store.Server
+	kept   bool // the server is a guest's to close
 	chair  *chair
 }
 
@@ -76,7 +77,7 @@ func (j *Job) Close() {
 			j.chair.unpost(j.addr)
 		}
 	}
-	if j.server != nil {
+	if j.server != nil && !j.kept {
 		j.server.Close()
 	}
 }
