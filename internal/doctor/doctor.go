@@ -3,6 +3,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/allsum-go/allsum/internal/check/rules"
 	"github.com/allsum-go/allsum/internal/facts"
+	"github.com/allsum-go/allsum/internal/probe"
 	"github.com/allsum-go/allsum/internal/report"
 	"github.com/allsum-go/allsum/internal/terminal"
 )
@@ -24,12 +26,14 @@ type Diagnosis struct {
 	Summary  string           `json:"summary"`
 	Findings []report.Finding `json:"findings"`
 	Facts    *facts.Host      `json:"facts"`
+	Choices  probe.Choices    `json:"address_choices"`
 }
 
 // Examine collects this host's facts and judges them. If strict, warnings fail.
 func Examine(ctx context.Context, opts facts.Options, strict bool) *Diagnosis {
 	host := facts.Collect(ctx, opts)
 	d := &Diagnosis{Schema: report.Schema, Status: report.Passed, Summary: "no fault found on " + host.Name, Findings: []report.Finding{}, Facts: &host}
+	d.Choices = probe.Predict(ctx, &host)
 	for _, f := range rules.Alone(&host) {
 		f.Ranks = []int{}
 		d.Findings = append(d.Findings, f)
@@ -64,7 +68,7 @@ func (d *Diagnosis) WriteText(w io.Writer) error {
 	}
 	b.WriteString("\n")
 	last := ""
-	for _, row := range d.Facts.Rows() {
+	for _, row := range append(d.Facts.Rows(), d.choices()...) {
 		label := row.Topic
 		if label == last {
 			label = ""
@@ -73,6 +77,16 @@ func (d *Diagnosis) WriteText(w io.Writer) error {
 		last = row.Topic
 	}
 	return terminal.Print(w, b.String())
+}
+
+// choices says at which address each program would expect other hosts.
+func (d *Diagnosis) choices() []facts.Row {
+	const topic = "would use"
+	return []facts.Row{
+		{Topic: topic, Text: "NCCL: " + d.Choices.NCCL.String()},
+		{Topic: topic, Text: "Gloo: " + d.Choices.Gloo.String()},
+		{Topic: topic, Text: "torchrun's c10d rendezvous: " + cmp.Or(d.Choices.FullName, "unknown, as a lookup got no answer")},
+	}
 }
 
 // words matches what stays on one line: a command in backquotes is pasted whole.

@@ -1,0 +1,21 @@
+package probe
+
+import (
+	"net"
+
+	"golang.org/x/sys/unix"
+)
+
+func stateOf(conn *net.TCPConn) (s tcpState) {
+	const optionTimestamps = 1
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return s
+	}
+	_ = raw.Control(func(fd uintptr) { // it fails only on a closed connection
+		if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+			s = tcpState{int(info.Snd_mss), info.Options&optionTimestamps != 0, int(info.Unacked), int(info.Total_retrans), info.Bytes_acked}
+		}
+	})
+	return s
+}
