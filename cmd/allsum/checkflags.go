@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -33,6 +34,9 @@ func addCheckFlags(flags *pflag.FlagSet) *checkFlags {
 	flags.String("require-hosts", "", "fail unless the job has at least this `number` of hosts")
 	flags.String("require-gpus", "", "fail unless the job uses at least this `number` of GPUs")
 	flags.String("require-transport", "", "fail unless the data took these `transports`: "+strings.Join(check.Transports, ", "))
+	flags.String("links", "", "also measure the links: above 32 hosts a sample, or with --links=`all` every pair")
+	flags.Lookup("links").NoOptDefVal = "true"
+	flags.String("min-gbit", "", "measure the links, and fail if one between hosts is under this `rate` in Gbit/s")
 	flags.Bool("strict", false, "fail on warnings too")
 	flags.BoolP("verbose", "v", false, "log every step to stderr")
 	flags.VisitAll(func(flag *pflag.Flag) { f.shared = append(f.shared, flag.Name) })
@@ -53,6 +57,25 @@ func (r *settings) backend() string {
 	return cmp.Or(name, check.Auto)
 }
 
+// links reads --links and --min-gbit.
+func (f *checkFlags) links() (l check.Links) {
+	s, floor := f.flag("links"), f.flag("min-gbit")
+	if l.All = strings.EqualFold(s.value, "all"); s.given() && !l.All {
+		var err error
+		if l.Measure, err = strconv.ParseBool(s.value); err != nil {
+			f.reject(s, "want --links or --links=all")
+		}
+	}
+	if floor.given() {
+		var err error
+		if l.MinGbit, err = strconv.ParseFloat(floor.value, 64); err != nil || !(l.MinGbit > 0) || math.IsInf(l.MinGbit, 0) {
+			f.reject(floor, "want a number of Gbit/s above 0")
+		}
+	}
+	l.Measure = l.Measure || l.All || floor.given()
+	return l
+}
+
 // bytesPerElement is how much memory a rank needs for each of --tensor-elements:
 // two buffers of float32, what they should hold, and the same in an Array.
 const bytesPerElement = 32
@@ -68,6 +91,7 @@ func (f *checkFlags) options() (check.Options, error) {
 		Library:  f.flag("nccl-lib").value,
 		Strict:   f.boolean(f.flag("strict")),
 		Verbose:  f.boolean(f.flag("verbose")),
+		Links:    f.links(),
 		Require:  check.Requirements{WorldSize: count("require-world-size"), Hosts: count("require-hosts"), GPUs: count("require-gpus")},
 	}
 	if opts.Timeout < time.Millisecond {

@@ -11,9 +11,12 @@ import (
 
 const (
 	stageJoin  = "join"
+	stageNet   = "net"
 	stageHosts = "hosts"
 	stageData  = "data"
 	stageGPU   = "gpu"
+	stageLinks = "links"
+	stageFacts = "facts"
 )
 
 // unfinished is the detail of a stage that a failure cut short.
@@ -22,18 +25,12 @@ const unfinished = "did not finish"
 // A book turns what the ranks have shared into a report. It does no I/O.
 type book struct {
 	report.Report
-	entries  []entry
 	hostOf   []int          // by rank, an index into Hosts
 	agreed   bool           // all ranks mean to run the same check
 	required []Requirements // each rank's
 	strict   bool           // some rank asks for it
 	gpus     int            // distinct ones in use
-}
-
-// An entry is a finding, with its few words for the top of the report.
-type entry struct {
-	report.Finding
-	headline string
+	gpuLinks linkReport     // until the stage of links
 }
 
 func newBook(opts Options, size int) *book {
@@ -43,7 +40,7 @@ func newBook(opts Options, size int) *book {
 	if opts.Backend == NCCL {
 		b.Backend = NCCL
 	}
-	for _, name := range []string{stageJoin, stageHosts, stageData, stageGPU} {
+	for _, name := range []string{stageJoin, stageNet, stageHosts, stageData, stageGPU, stageLinks, stageFacts} {
 		b.Stages = append(b.Stages, report.Stage{Name: name, Status: report.Skipped, Detail: "not reached"})
 	}
 	return b
@@ -55,20 +52,35 @@ func (b *book) stage(name string) *report.Stage {
 
 // find adds a finding, unless it is there.
 func (b *book) find(id string, culprits []int, headline, message string) {
-	if slices.ContainsFunc(b.entries, func(e entry) bool { return e.ID == id && e.Message == message }) {
+	if slices.ContainsFunc(b.Findings, func(f report.Finding) bool { return f.ID == id && f.Message == message }) {
 		return
 	}
-	f := report.Finding{ID: id, Severity: report.Error, Ranks: sorted(culprits), Message: message, Fix: fixes[id]}
+	f := report.Finding{ID: id, Severity: report.Error, Ranks: sorted(culprits), Summary: headline, Message: message, Fix: fixes[id]}
 	if id == singleRank {
 		f.Severity = report.Warning
 	}
 	f.Hosts = b.hostNames(b.hostsOf(f.Ranks))
-	b.entries = append(b.entries, entry{f, headline})
+	b.Findings = append(b.Findings, f)
+}
+
+// add adds the findings of rules, which know only hosts.
+func (b *book) add(findings []report.Finding) {
+	ranksOf := map[string][]int{}
+	for _, h := range b.Hosts {
+		ranksOf[h.Name] = h.Ranks
+	}
+	for _, f := range findings {
+		for _, name := range f.Hosts {
+			f.Ranks = append(f.Ranks, ranksOf[name]...)
+		}
+		f.Ranks = sorted(f.Ranks)
+		b.Findings = append(b.Findings, f)
+	}
 }
 
 // failsSince reports whether any but the first n findings is an error.
 func (b *book) failsSince(n int) bool {
-	return slices.ContainsFunc(b.entries[n:], func(e entry) bool { return e.Severity == report.Error })
+	return slices.ContainsFunc(b.Findings[n:], func(f report.Finding) bool { return f.Severity == report.Error })
 }
 
 func sorted[T cmp.Ordered](s []T) []T { return slices.Compact(slices.Sorted(slices.Values(s))) }
@@ -96,16 +108,13 @@ func (b *book) hostNames(hosts []int) []string {
 func (b *book) finish(took time.Duration) *report.Report {
 	r := b.Report
 	r.Status, r.Seconds, r.NotTested = report.Passed, seconds(took), b.gaps()
-	if b.failsSince(0) || b.strict && len(b.entries) > 0 {
+	if b.failsSince(0) || b.strict && len(b.Findings) > 0 {
 		r.Status = report.Failed
 	}
-	slices.SortStableFunc(b.entries, func(x, y entry) int { return y.ExitCode() - x.ExitCode() })
-	for _, e := range b.entries {
-		r.Findings = append(r.Findings, e.Finding)
-	}
+	r.Findings = slices.SortedStableFunc(slices.Values(b.Findings), func(x, y report.Finding) int { return y.ExitCode() - x.ExitCode() })
 	switch {
-	case len(b.entries) > 0:
-		r.Summary = b.entries[0].headline
+	case len(r.Findings) > 0:
+		r.Summary = r.Findings[0].Summary
 	case len(b.Hosts) == 1:
 		r.Summary = "all collectives are right, on one host only"
 	default:
@@ -127,5 +136,6 @@ func (b *book) gaps() []string {
 	gap(b.gpus == 0, "GPUs")
 	gap(b.gpus == 1, "links between GPUs")
 	gap(!b.uses("rdma"), "RDMA")
-	return append(gaps, "the speed of links")
+	gap(b.stage(stageLinks).Status == report.Skipped, "the speed of links")
+	return gaps
 }

@@ -1,21 +1,27 @@
-// Package check is one rank's part in allsum check. The ranks collect facts and
-// results, share them, and each judges them by the same rules, so all reach the
-// same report.
+// Package check is one rank's part in allsum check. The ranks share their
+// results, and each judges them by the same rules. What grows with the cluster,
+// facts and measurements, goes to rank 0 alone, which tells its findings. So all
+// reach the same verdict.
 package check
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/gpu"
 	"github.com/allsum-go/allsum/internal/conform"
 	"github.com/allsum-go/allsum/internal/elem"
+	"github.com/allsum-go/allsum/internal/facts"
+	"github.com/allsum-go/allsum/internal/mesh"
 	"github.com/allsum-go/allsum/internal/report"
+	"github.com/allsum-go/allsum/internal/rollcall"
 )
 
 // The backends that can be asked for.
@@ -30,6 +36,7 @@ type Options struct {
 	Backend  string
 	Elements int // in the long calls
 	Require  Requirements
+	Links    Links
 	Strict   bool // warnings fail
 
 	Timeout   time.Duration `json:"-"` // for the whole check
@@ -49,10 +56,30 @@ type Requirements struct {
 	Transports []string
 }
 
-// facts are what a rank tells the others before any test.
-type facts struct {
+// Links says how to measure them.
+type Links struct {
+	Measure bool
+	All     bool    // every pair, however many hosts there are
+	MinGbit float64 // 0 asks nothing
+}
+
+// String gives the flags, each after a space.
+func (l Links) String() (flags string) {
+	if l.Measure {
+		flags = " --links"
+	}
+	if l.All {
+		flags += "=all"
+	}
+	if l.MinGbit > 0 {
+		flags += fmt.Sprint(" --min-gbit ", l.MinGbit)
+	}
+	return flags
+}
+
+// A greeting is what a rank tells the others before any test.
+type greeting struct {
 	Options  Options
-	Host     string
 	Kernels  string
 	Hardware string // its host's GPUs; empty if there are none
 }
@@ -71,6 +98,9 @@ type run struct {
 	group *allsum.Group
 	began time.Time
 	book  *book
+
+	survey *survey         // nil on one host
+	facts  chan facts.Host // nil but on a host's first rank
 }
 
 // A Result is what a rank, or a launcher, has to tell at the end.
@@ -93,30 +123,61 @@ func Run(ctx context.Context, cfg allsum.Config, opts Options) (Result, error) {
 	if errors.Is(err, allsum.ErrConfig) {
 		return Result{}, err
 	}
+	if joinErr := err; c.survey != nil {
+		err = cmp.Or(c.stage(ctx, stageNet, func(ctx context.Context) (string, error) { return c.net(ctx, joinErr) }), joinErr)
+	}
 	if err == nil {
 		err = c.test(ctx)
-		if err != nil {
-			c.group.Abort(err) // in case it is this rank's alone
-		}
-		if verdict := c.group.Close(); verdict != nil {
-			err = verdict
-		}
 	}
-	if err != nil {
+	if err = c.leave(err, cancel); err != nil && !errors.Is(err, errBlocked) {
 		c.book.failure(err)
 	}
 	r := c.book.finish(time.Since(c.began))
 	c.log.Info(r.Verdict() + ": " + r.Summary)
-	return Result{r, cutOff(err)}, nil
+	return Result{r, !errors.Is(err, errBlocked) && cutOff(err)}, nil
 }
 
+// test runs the stages that need the group.
 func (c *run) test(ctx context.Context) error {
+	b := c.book
 	err := c.stage(ctx, stageHosts, c.hosts)
-	if err == nil && c.book.agreed {
+	if err == nil && b.agreed {
 		err = c.stage(ctx, stageData, c.data)
 	}
-	if err == nil && c.book.agreed && c.book.Backend != CPU {
+	if err == nil && b.agreed && b.Backend != CPU {
 		err = c.stage(ctx, stageGPU, c.gpu)
+	}
+	switch {
+	case err != nil || !b.agreed:
+		return err
+	case !c.Links.Measure:
+		b.stage(stageLinks).Detail = "not asked for: --links"
+	case len(b.Hosts) == 1 && b.gpuLinks.Detail == "":
+		b.noLinks(c.Links)
+	default:
+		err = c.stage(ctx, stageLinks, c.links)
+	}
+	if err == nil {
+		err = c.stage(ctx, stageFacts, c.health)
+	}
+	return err
+}
+
+// leave ends all that the check has started, and returns why it failed, if it did.
+func (c *run) leave(err error, cancel context.CancelFunc) error {
+	if c.group != nil {
+		if err != nil {
+			c.group.Abort(err) // in case it is this rank's alone
+		}
+		if verdict := c.group.Close(); verdict != nil && !errors.Is(err, errBlocked) {
+			err = verdict
+		}
+	}
+	if cancel(); c.facts != nil {
+		<-c.facts
+	}
+	if c.survey != nil {
+		c.survey.close()
 	}
 	return err
 }
@@ -125,10 +186,10 @@ func (c *run) test(ctx context.Context) error {
 func (c *run) stage(ctx context.Context, name string, do func(context.Context) (string, error)) error {
 	c.log.Info(name + ": begins")
 	c.progress(name)
-	began, before := time.Now(), len(c.book.entries)
+	began, before := time.Now(), len(c.book.Findings)
 	detail, err := do(ctx)
 	s := report.Stage{Name: name, Status: report.Passed, Seconds: seconds(time.Since(began)), Detail: detail}
-	if err != nil {
+	if err != nil && !errors.Is(err, errBlocked) {
 		s.Detail = unfinished
 	}
 	if err != nil || c.book.failsSince(before) {
@@ -146,13 +207,35 @@ func (c *run) progress(text string) {
 }
 
 func (c *run) join(ctx context.Context) (detail string, err error) {
-	c.group, err = allsum.Join(ctx, c.cfg)
+	joining, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	met := func(cards []rollcall.Card) {
+		c.book.place(cards)
+		if c.book.Hosts[c.book.hostOf[c.cfg.Rank]].Ranks[0] == c.cfg.Rank {
+			c.gatherFacts(ctx)
+		}
+	}
+	c.group, err = allsum.Join(rollcall.Invite(joining, func(l rollcall.Lodging) {
+		if met(l.Cards); len(c.book.Hosts) > 1 {
+			c.survey = &survey{
+				Lodging: l, leave: l.KeepStore(), rank: c.cfg.Rank, host: c.book.hostOf[c.cfg.Rank], hosts: slices.Clone(c.book.Hosts),
+				asked: c.cfg.Interface, ports: mesh.Ports{First: c.cfg.FirstPort, Last: c.cfg.LastPort},
+			}
+			c.survey.start(giveUp)
+		}
+	}), c.cfg)
+	if err == nil && c.cfg.Size == 1 { // which needs no roll call
+		name, _ := os.Hostname()
+		met([]rollcall.Card{{Name: name}})
+	}
+	if len(c.book.Hosts) == 1 {
+		c.book.stage(stageNet).Detail = "one host only"
+	}
 	return fmt.Sprintf("%s in %.2f s", report.Count(c.cfg.Size, "rank"), time.Since(c.began).Seconds()), err
 }
 
 func (c *run) hosts(ctx context.Context) (string, error) {
-	mine := facts{Options: c.Options, Kernels: elem.Kernels()}
-	mine.Host, _ = os.Hostname() // a host without a name still has a number
+	mine := greeting{Options: c.Options, Kernels: elem.Kernels()}
 	if present, detail := gpu.Hardware(); present {
 		mine.Hardware = detail
 	}
@@ -160,11 +243,7 @@ func (c *run) hosts(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	hostOf := make([]int, len(all))
-	for rank := range hostOf {
-		hostOf[rank] = c.group.Host(rank)
-	}
-	return c.book.hosts(all, hostOf), nil
+	return c.book.hosts(all), nil
 }
 
 func (c *run) data(ctx context.Context) (string, error) {

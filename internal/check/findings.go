@@ -50,7 +50,7 @@ var fixes = map[string]string{
 	report.WrongData:              "do not use these hosts; check their memory, and the error counters of their NICs and cables (`ethtool -S`)",
 	gpuFailed:                     "run again with -v and NCCL_DEBUG=INFO, and on that host look for Xid errors with `dmesg -T`",
 	singleRank:                    "to test several ranks, start them as one job: under a launcher, or by --nproc-per-node, --hosts or --rank",
-	differentFlags:                "give all ranks the same --backend and --tensor-elements",
+	differentFlags:                "give all ranks the same --backend, --tensor-elements, --links and --min-gbit",
 	launchFailed:                  "remove the cause that the message gives",
 	requireWorldSize:              "start all ranks as one job, with one master address and world size",
 	requireHosts:                  "start ranks on all hosts as one job, with one master address",

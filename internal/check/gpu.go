@@ -1,228 +1,96 @@
 package check
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
-	"fmt"
-	"io"
-	"os"
-	"os/exec"
-	"os/signal"
-	"syscall"
+	"slices"
+	"strings"
 	"time"
-
-	"github.com/allsum-go/allsum"
-	"github.com/allsum-go/allsum/gpu"
-	"github.com/allsum-go/allsum/internal/conform"
-	"github.com/allsum-go/allsum/internal/fault"
 )
 
-// Each rank leaves the GPU to a child, since a driver or NCCL can crash, or hang
-// where nothing but SIGKILL reaches it. The children form a job of their own, at
-// the same store. A child reports twice: once it has opened its GPU, and, after
-// its parent has told it that all have, once it has tested.
-
-const childVariable = "ALLSUM_CHECK_CHILD"
-
-// An order is what a child is to do.
-type order struct {
-	Config   allsum.Config
-	Elements int
-	Library  string
-	Verbose  bool
-	Deadline time.Time
+// detours are the settings that are tried when NCCL hangs or fails, the smallest first.
+var detours = [][]string{
+	{"NCCL_P2P_DISABLE=1"}, {"NCCL_SHM_DISABLE=1"}, {"NCCL_IB_DISABLE=1"},
+	{"NCCL_P2P_DISABLE=1", "NCCL_SHM_DISABLE=1"}, {"NCCL_P2P_DISABLE=1", "NCCL_SHM_DISABLE=1", "NCCL_IB_DISABLE=1"},
 }
 
-// A gpuState is how far a child has got.
-type gpuState struct {
-	Devices int
-	Info    gpu.Info
-	Outcome outcome
-	Trouble string       // why this rank's child got no further
-	Verdict *fault.Fault // of the children's job
-}
-
-// Child returns at once, unless a check started this process to use a GPU: then
-// it does that, and exits. Call it first in main.
-func Child() {
-	if os.Getenv(childVariable) == "" {
-		return
-	}
-	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP) // the parent decides
-	orders, reports := json.NewDecoder(os.Stdin), json.NewEncoder(os.NewFile(3, "reports"))
-	var o order
-	if orders.Decode(&o) != nil {
-		os.Exit(1)
-	}
-	proceed := make(chan struct{})
-	go func() {
-		if orders.Decode(new(bool)) == nil {
-			close(proceed)
-			_, _ = io.Copy(io.Discard, os.Stdin)
-		}
-		os.Exit(1) // the parent is gone, or has no more use for this process
-	}()
-	ctx, cancel := context.WithDeadline(context.Background(), o.Deadline)
-	state := o.open()
-	if reports.Encode(state) == nil && state.Trouble == "" {
-		<-proceed
-		o.test(ctx, &state)
-		_ = reports.Encode(state) // only the parent could be told
-	}
-	cancel()
-	os.Exit(0)
-}
-
-func (o *order) open() (s gpuState) {
-	var err error
-	if s.Devices, err = gpu.Count(); err == nil {
-		o.Config.Device, err = gpu.Open(o.Config.LocalRank%s.Devices, gpu.WithLibrary(o.Library), gpu.WithTimeout(time.Until(o.Deadline)))
-	}
-	if s.Info = gpu.Describe(o.Config.Device); err != nil {
-		s.Trouble = err.Error()
-	}
-	return s
-}
-
-func (o *order) test(ctx context.Context, s *gpuState) {
-	log := newLogger(os.Stderr, o.Config.Rank, o.Verbose)
-	o.Config.Logger = log
-	log.Info(fmt.Sprintf("opened %s at %s, with %s %s from %s", s.Info.Model, s.Info.BusID, s.Info.Library, s.Info.LibraryVersion, s.Info.LibraryPath))
-	g, err := allsum.Join(ctx, o.Config)
-	if err == nil {
-		if s.Outcome, err = verify(ctx, g, o.Elements, log, conform.Arrays); err != nil {
-			g.Abort(err)
-		}
-		err = cmp.Or(g.Close(), err)
-	}
-	if s.Verdict, _ = errors.AsType[*fault.Fault](err); err != nil && s.Verdict == nil {
-		s.Trouble = err.Error()
-	}
-}
-
-// A child is the parent's handle on one.
-type child struct {
-	cmd     *exec.Cmd
-	orders  *json.Encoder
-	reports chan gpuState // closed once the process has ended
-	output  opening
-}
-
-func startChild(verbose bool) (*child, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return nil, err
-	}
-	read, write, err := os.Pipe()
-	if err != nil {
-		return nil, err
-	}
-	defer write.Close()
-	c := &child{cmd: exec.Command(self), reports: make(chan gpuState, 2)}
-	c.cmd.Env, c.cmd.ExtraFiles, c.cmd.WaitDelay = append(os.Environ(), childVariable+"=1"), []*os.File{write}, time.Second
-	c.cmd.Stdout = &c.output // NCCL logs there, and ours may be JSON
-	if verbose || os.Getenv("NCCL_DEBUG") != "" {
-		c.cmd.Stdout = io.MultiWriter(&c.output, os.Stderr)
-	}
-	c.cmd.Stderr = c.cmd.Stdout
-	stdin, err := c.cmd.StdinPipe()
-	if err == nil {
-		err = c.cmd.Start()
-	}
-	if err != nil {
-		read.Close()
-		return nil, err
-	}
-	c.orders = json.NewEncoder(stdin)
-	go func() {
-		defer close(c.reports)
-		defer read.Close()
-		for reports := json.NewDecoder(read); ; {
-			var s gpuState
-			if reports.Decode(&s) != nil {
-				break
-			}
-			c.reports <- s
-		}
-		_ = c.cmd.Wait() // ProcessState tells
-	}()
-	return c, nil
-}
-
-// An opening keeps the start of what a process writes: a crash says first what it is.
-type opening struct{ text []byte }
-
-func (t *opening) Write(p []byte) (int, error) {
-	t.text = append(t.text, p[:min(len(p), 400-len(t.text))]...)
-	return len(p), nil
-}
-
-// await returns the child's next report, or why there is none by a deadline.
-// An error is that of the parents' group.
-func (c *child) await(ctx context.Context, g *allsum.Group, deadline time.Time, doing string) (gpuState, error) {
-	tick := time.NewTicker(50 * time.Millisecond)
-	defer tick.Stop()
-	for ctx.Err() == nil && time.Now().Before(deadline) {
-		select {
-		case s, ok := <-c.reports:
-			if !ok {
-				s.Trouble = fmt.Sprintf("its process ended while %s (%v): %s", doing, c.cmd.ProcessState, c.output.text)
-			}
-			return s, nil
-		case <-tick.C:
-			if err := g.Err(); err != nil {
-				return gpuState{}, err
-			}
-		}
-	}
-	return gpuState{Trouble: "it hung while " + doing}, nil
-}
-
-// end kills the child. One that is stuck in the driver may outlast even that.
-func (c *child) end() {
-	_ = c.cmd.Process.Kill() // it may have ended
-	for patience := time.After(5 * time.Second); ; {
-		select {
-		case _, ok := <-c.reports:
-			if !ok {
-				return
-			}
-		case <-patience:
-			return
-		}
-	}
-}
-
+// gpu tests NCCL in half of the time that is left, and keeps the rest for detours.
 func (c *run) gpu(ctx context.Context) (string, error) {
-	// The children's verdict needs time to form, and then to be shared.
-	deadline, _ := ctx.Deadline()
-	margin := min(time.Until(deadline)/8, 2*time.Second)
-	o := order{Config: c.cfg, Elements: c.Elements, Library: c.Library, Verbose: c.Verbose, Deadline: deadline.Add(-3 * margin)}
-	o.Config.Logger, o.Config.LocalRank, o.Config.ExternalStore = nil, c.group.LocalRank(), true
-	o.Config.JobID += "/gpu"
+	end := lastMoment(ctx)
+	first := end
+	if c.group.Size() > 1 {
+		first = end.Add(-time.Until(end) / 2)
+	}
+	all, opened, err := c.attempt(ctx, nil, first, c.book.gpusOpened)
+	if err != nil || !opened {
+		return "no usable GPU", err
+	}
+	before := len(c.book.Findings)
+	detail := c.book.gpusTested(all)
+	if failed(all) && c.group.Size() > 1 {
+		return detail, c.detour(ctx, end, before)
+	}
+	return detail, nil
+}
 
-	kid, err := startChild(c.Verbose)
+func failed(all []gpuState) bool {
+	return slices.ContainsFunc(all, func(s gpuState) bool { return s.Trouble != "" || s.Verdict != nil })
+}
+
+// detour looks for the smallest change with which the test passes, and adds what
+// it learns to the findings from an index on.
+func (c *run) detour(ctx context.Context, end time.Time, findings int) error {
+	for i, settings := range detours {
+		c.progress("gpu: again with " + strings.Join(settings, " "))
+		c.log.Info("trying again with " + strings.Join(settings, " "))
+		limit := time.Until(end) / time.Duration(len(detours)-i)
+		all, opened, err := c.attempt(ctx, settings, time.Now().Add(limit), func(all []gpuState) bool { return !failed(all) })
+		if err != nil {
+			return err
+		}
+		if opened && !failed(all) && !slices.ContainsFunc(all, func(s gpuState) bool { return len(s.Outcome.Wrong) > 0 }) {
+			c.book.detoured(findings, settings)
+			return nil
+		}
+	}
+	c.book.detoured(findings, nil)
+	return nil
+}
+
+// attempt has a child of each rank open its GPU and, if usable says so, test it.
+// The attempt without settings also measures the links.
+func (c *run) attempt(ctx context.Context, settings []string, end time.Time, usable func([]gpuState) bool) (all []gpuState, opened bool, err error) {
+	// The children's verdict needs time to form.
+	margin := min(time.Until(end)/4, 4*time.Second)
+	o := order{Config: c.cfg, Elements: c.Elements, Library: c.Library, Verbose: c.Verbose, Deadline: end.Add(-margin)}
+	o.Config.Logger, o.Config.LocalRank, o.Config.ExternalStore = nil, c.group.LocalRank(), true
+	o.Config.JobID += strings.Join(append([]string{"/gpu"}, settings...), " ")
+
+	kid, err := startChild(c.Verbose, settings)
 	if err != nil {
-		return "", err
+		return nil, false, err
 	}
 	defer kid.end()
-	hear := func(doing string) ([]gpuState, error) {
-		mine, err := kid.await(ctx, c.group, deadline.Add(-margin), doing)
+	hear := func(doing string, by time.Time) ([]gpuState, error) {
+		mine, err := kid.await(ctx, c.group, by, doing)
 		if err != nil {
 			return nil, err
 		}
+		c.book.Links, mine.Links.Links = append(c.book.Links, mine.Links.Links...), nil // too many to share
 		return share(ctx, c.group, mine)
 	}
 	_ = kid.orders.Encode(o) // await tells if it has ended
-	all, err := hear("opening the GPU")
-	if err != nil || !c.book.gpusOpened(all) {
-		return "no usable GPU", err
+	if all, err = hear("opening the GPU", end); err != nil || !usable(all) {
+		return all, false, err
 	}
-	_ = kid.orders.Encode(true)
-	if all, err = hear("using the GPU"); err != nil {
-		return "", err
+	var links linkOrder
+	if c.Links.Measure && settings == nil {
+		// The links may have half of the detours' time.
+		end = end.Add(time.Until(lastMoment(ctx))/2 - time.Until(end)/2)
+		if links = (linkOrder{Links: c.Links, Until: end.Add(-margin)}); c.cfg.Rank == 0 {
+			links.Hosts, links.GPUs = c.book.Hosts, c.book.gpuNumbers(all)
+		}
 	}
-	return c.book.gpusTested(all), nil
+	_ = kid.orders.Encode(links)
+	all, err = hear("using the GPU", end)
+	return all, true, err
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -32,7 +33,11 @@ func double() {
 	var o order
 	_ = orders.Decode(&o)
 	for _, step := range []string{"opening", "using"} {
-		switch o.Library {
+		behaviour, cure, _ := strings.Cut(o.Library, " without ")
+		if cure != "" && !slices.ContainsFunc(strings.Fields(cure), func(name string) bool { return os.Getenv(name) != "1" }) {
+			behaviour = ""
+		}
+		switch behaviour {
 		case "crash " + step:
 			fmt.Println("fatal: in the driver")
 			_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
@@ -41,7 +46,7 @@ func double() {
 			time.Sleep(10 * time.Minute)
 		}
 		_ = reports.Encode(gpuState{Devices: 1, Info: gpu.Info{UUID: strconv.Itoa(o.Config.Rank), Library: "nccl"}})
-		_ = orders.Decode(new(bool))
+		_ = orders.Decode(new(linkOrder))
 	}
 	os.Exit(0)
 }
@@ -90,12 +95,15 @@ func TestGPUChildren(t *testing.T) {
 		{[]string{"", ""}, time.Hour, 0, nil, ""},
 		{[]string{"", "crash opening"}, time.Hour, 2, []string{"gpu.unavailable[1][a]"}, "while opening the GPU (signal: killed): fatal: in the driver"},
 		{[]string{"crash using", ""}, time.Hour, 1, []string{"gpu.failed[0][a]"}, "while using the GPU (signal: killed): fatal: in the driver"},
+		{[]string{"crash using", "crash using"}, time.Hour, 1, []string{"gpu.failed[0 1][a]"}, "no better with P2P, shared memory or RDMA off"},
+		{[]string{"", "crash using without NCCL_IB_DISABLE"}, time.Hour, 1, []string{"gpu.failed[1][a]"}, "export NCCL_IB_DISABLE=1 (tested"},
+		{[]string{"", "crash using without NCCL_P2P_DISABLE NCCL_SHM_DISABLE"}, time.Hour, 1, []string{"gpu.failed[1][a]"}, "export NCCL_P2P_DISABLE=1 NCCL_SHM_DISABLE=1 (tested"},
 		{[]string{"hang opening", "hang opening"}, 300 * time.Millisecond, 2, []string{"gpu.unavailable[0 1][a]"}, "hung while opening"},
 	} {
 		t.Run(strings.Join(c.doubles, ","), func(t *testing.T) {
 			for _, r := range gpuStage(t, c.limit, c.doubles...) {
 				wantReport(t, r, c.code, c.findings...)
-				if !strings.Contains(fmt.Sprint(r.Findings), c.says) || (r.Stages[3].Status == report.Passed) != (c.code == 0) {
+				if !strings.Contains(fmt.Sprint(r.Findings), c.says) || (r.Stages[4].Status == report.Passed) != (c.code == 0) {
 					t.Errorf("got %+v\nwant %q", r, c.says)
 				}
 			}

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -70,5 +71,42 @@ func (b *book) gpusTested(all []gpuState) string {
 	}
 	detail := b.data(outcomes, "on "+report.Count(b.gpus, "GPU"))
 	b.requireTransports()
+	b.gpuLinks = all[0].Links
 	return detail
+}
+
+// gpuNumbers numbers each host's distinct GPUs as their ranks opened them.
+func (b *book) gpuNumbers(all []gpuState) []int {
+	numbers := make([]int, len(all))
+	for _, host := range b.Hosts {
+		_, camps := fault.Camps(host.Ranks, func(i int) string { return all[host.Ranks[i]].Info.UUID + all[host.Ranks[i]].Info.BusID })
+		for number, ranks := range camps {
+			for _, rank := range ranks {
+				numbers[rank] = number
+			}
+		}
+	}
+	return numbers
+}
+
+// What to look at, if the test passes with one thing off.
+var detourHints = map[string]string{
+	"NCCL_P2P_DISABLE=1": "GPU-to-GPU transfers are broken: turn off PCI ACS and the IOMMU, and check the fabric manager",
+	"NCCL_SHM_DISABLE=1": "shared memory is broken: give the container a larger /dev/shm (`docker run --shm-size 1g`)",
+	"NCCL_IB_DISABLE=1":  "RDMA is broken: read `allsum doctor` on the hosts, and check NCCL_IB_HCA and NCCL_IB_GID_INDEX",
+}
+
+// detoured tells in the findings from an index on with which settings the test
+// passed, or, if they are nil, that none helped.
+func (b *book) detoured(from int, settings []string) {
+	words := strings.Join(settings, " ")
+	for i := range b.Findings[from:] {
+		f := &b.Findings[from+i]
+		if settings == nil {
+			f.Message += "; it passes no better with P2P, shared memory or RDMA off"
+			continue
+		}
+		f.Summary += ", and passes with " + words
+		f.Fix = "export " + words + " (tested; it is slower); " + cmp.Or(detourHints[words], "no one of these was enough")
+	}
 }

@@ -12,7 +12,7 @@ import (
 // onGPUs returns a book of four ranks on two hosts, and the states of their
 // children, each with a GPU of its own.
 func onGPUs(require Requirements) (*book, []gpuState) {
-	b := judged(func(_ int, f *facts) { f.Options.Backend, f.Options.Require = NCCL, require }, 0, 0, 1, 1)
+	b := judged(func(_ int, f *greeting) { f.Options.Backend, f.Options.Require = NCCL, require }, 0, 0, 1, 1)
 	all := make([]gpuState, 4)
 	for rank := range all {
 		all[rank] = gpuState{Devices: 2, Info: gpu.Info{Model: "X", UUID: fmt.Sprint(rank), BusID: fmt.Sprint(rank % 2), Library: "nccl", LibraryVersion: "2"}}

@@ -41,13 +41,13 @@ func (l Launch) Result(opts Options) Result {
 	case f.Kind == launch.RankFailed:
 		culprit := []int{f.Exit.Rank}
 		b.find(string(fault.Died), culprit, headline(fault.Died, culprit), f.Message)
-		b.entries[0].Hosts = f.Hosts
+		b.Findings[0].Hosts = f.Hosts
 	default:
 		what := map[launch.Kind]string{
 			launch.NodeLost: "lost " + ranges.Names(f.Hosts), launch.NoJoin: "the nodes did not meet", launch.NoStart: "the ranks could not be started",
 		}
 		b.find(launchFailed, nil, what[f.Kind], f.Message)
-		b.entries[0].Hosts = f.Hosts
+		b.Findings[0].Hosts = f.Hosts
 	}
 	return Result{b.finish(l.Took), true}
 }
@@ -55,6 +55,12 @@ func (l Launch) Result(opts Options) Result {
 // best prefers a rank that ended by itself. One that the launcher stopped may
 // have slept through the cause, or know only that it was stopped.
 func (l Launch) best() (best Result, ok bool) {
+	// Rank 0 alone has the facts and the measurements.
+	defer func() {
+		if first, gave := l.Results[0]; gave && ok && first.Report.Summary == best.Report.Summary {
+			best.Report = first.Report
+		}
+	}()
 	for _, exit := range l.Ranks {
 		switch r, gave := l.Results[exit.Rank]; {
 		case !gave:

@@ -9,6 +9,7 @@ import (
 	"github.com/allsum-go/allsum/internal/fault"
 	"github.com/allsum-go/allsum/internal/ranges"
 	"github.com/allsum-go/allsum/internal/report"
+	"github.com/allsum-go/allsum/internal/rollcall"
 )
 
 func upTo(n int) []int {
@@ -19,22 +20,27 @@ func upTo(n int) []int {
 	return ranks
 }
 
-// hosts judges the ranks' facts, and chooses the backend.
-func (b *book) hosts(all []facts, hostOf []int) string {
-	b.hostOf = hostOf
-	var names []string
-	taken, hardware := map[string]bool{}, false
-	for rank, f := range all {
-		if hostOf[rank] == len(b.Hosts) {
-			name := cmp.Or(f.Host, "host")
-			if taken[name] {
-				name = fmt.Sprintf("%s#%d", name, hostOf[rank]) // containers can share a name
-			}
-			taken[name] = true
-			b.Hosts, names = append(b.Hosts, report.Host{Name: name}), append(names, name)
+// place lists the hosts, numbered as a group numbers them.
+func (b *book) place(cards []rollcall.Card) {
+	b.hostOf = make([]int, len(cards))
+	taken := map[string]bool{}
+	_, camps := fault.Camps(upTo(len(cards)), func(rank int) uint64 { return cards[rank].Host })
+	for host, ranks := range camps {
+		name := cmp.Or(cards[ranks[0]].Name, "host")
+		if taken[name] {
+			name = fmt.Sprintf("%s#%d", name, host) // containers can share a name
 		}
-		host := &b.Hosts[hostOf[rank]]
-		host.Ranks = append(host.Ranks, rank)
+		taken[name], b.Hosts = true, append(b.Hosts, report.Host{Name: name, Ranks: ranks})
+		for _, rank := range ranks {
+			b.hostOf[rank] = host
+		}
+	}
+}
+
+// hosts judges the ranks' greetings, and chooses the backend.
+func (b *book) hosts(all []greeting) string {
+	names, hardware := b.hostNames(upTo(len(b.Hosts))), false
+	for _, f := range all {
 		b.Kernels, b.required = append(b.Kernels, f.Kernels), append(b.required, f.Options.Require)
 		b.strict, hardware = b.strict || f.Options.Strict, hardware || f.Hardware != ""
 	}
@@ -66,9 +72,10 @@ func (b *book) hosts(all []facts, hostOf []int) string {
 	return ranges.Names(names)
 }
 
-func (b *book) sameSettings(all []facts) bool {
+func (b *book) sameSettings(all []greeting) bool {
 	settings, camps := fault.Camps(upTo(len(all)), func(i int) string {
-		return fmt.Sprintf("--backend %s --tensor-elements %d", all[i].Options.Backend, all[i].Options.Elements)
+		o := all[i].Options
+		return fmt.Sprintf("--backend %s --tensor-elements %d%v", o.Backend, o.Elements, o.Links)
 	})
 	if len(camps) == 1 {
 		return true
@@ -162,5 +169,12 @@ func (b *book) requireTransports() {
 					fmt.Sprintf("--require-transport %s, but the data took %s", name, cmp.Or(strings.Join(b.Transports, ", "), "no transport")))
 			}
 		}
+	}
+}
+
+// noLinks notes that a job on one host had none to measure.
+func (b *book) noLinks(l Links) {
+	if b.stage(stageLinks).Detail = "none to measure on one host"; l.MinGbit > 0 {
+		b.find(requireHosts, nil, "the job has 1 host, so no link shows --min-gbit", fmt.Sprintf("--min-gbit %v, but all ranks are on %s", l.MinGbit, b.Hosts[0].Name))
 	}
 }

@@ -10,20 +10,24 @@ import (
 	"github.com/allsum-go/allsum/internal/conform"
 	"github.com/allsum-go/allsum/internal/fault"
 	"github.com/allsum-go/allsum/internal/report"
+	"github.com/allsum-go/allsum/internal/rollcall"
 )
 
 // judged returns a book that has the facts of ranks on the hosts a, b, ... with
 // the numbers given. Change, unless nil, alters each rank's.
-func judged(change func(rank int, f *facts), hostOf ...int) *book {
-	all := make([]facts, len(hostOf))
+func judged(change func(rank int, f *greeting), hostOf ...int) *book {
+	all := make([]greeting, len(hostOf))
+	var cards []rollcall.Card
 	for rank, host := range hostOf {
-		all[rank] = facts{Options: Options{Backend: Auto, Elements: 8}, Host: string(rune('a' + host))}
+		all[rank] = greeting{Options: Options{Backend: Auto, Elements: 8}}
+		cards = append(cards, rollcall.Card{Name: string(rune('a' + host)), Host: uint64(host)})
 		if change != nil {
 			change(rank, &all[rank])
 		}
 	}
 	b := newBook(all[0].Options, len(all))
-	b.hosts(all, hostOf)
+	b.place(cards)
+	b.hosts(all)
 	return b
 }
 
@@ -50,7 +54,7 @@ func TestBackendChoice(t *testing.T) {
 	}{
 		{Auto, "", 0, CPU}, {Auto, "1 GPU", 0, NCCL}, {Auto, "", 1, NCCL}, {CPU, "1 GPU", 0, CPU}, {NCCL, "", 0, NCCL},
 	} {
-		b := judged(func(rank int, f *facts) {
+		b := judged(func(rank int, f *greeting) {
 			if f.Options.Backend = c.asked; rank == 1 {
 				f.Hardware, f.Options.Require.GPUs = c.hardware, c.gpus
 			}
@@ -62,15 +66,16 @@ func TestBackendChoice(t *testing.T) {
 }
 
 func TestHostsOfOneNameStayApart(t *testing.T) {
-	b := judged(func(_ int, f *facts) { f.Host, f.Options.Require.Hosts = "pod", 2 }, 0, 1, 0)
-	if got := fmt.Sprint(b.Hosts); got != "[{pod [0 2]} {pod#1 [1]}]" {
+	b := newBook(Options{}, 3)
+	b.place([]rollcall.Card{{Name: "pod", Host: 7}, {Name: "pod", Host: 3}, {Name: "pod", Host: 7}})
+	if got := fmt.Sprint(b.Hosts); got != "[{pod [0 2] <nil>} {pod#1 [1] <nil>}]" {
 		t.Errorf("the hosts are %s", got)
 	}
 	wantReport(t, b.finish(0), 0)
 }
 
 func TestDifferentFlags(t *testing.T) {
-	odd := func(rank int, f *facts) {
+	odd := func(rank int, f *greeting) {
 		if rank == 0 {
 			f.Options.Backend = CPU
 		}
@@ -80,7 +85,7 @@ func TestDifferentFlags(t *testing.T) {
 }
 
 func TestWorstFindingLeads(t *testing.T) {
-	b := judged(func(_ int, f *facts) { f.Options.Require.Hosts = 2 }, 0)
+	b := judged(func(_ int, f *greeting) { f.Options.Require.Hosts = 2 }, 0)
 	b.gpusOpened([]gpuState{{Trouble: "no driver"}})
 	wantReport(t, b.finish(0), 2, "gpu.unavailable[0][a]", "require.hosts[][]", "job.single-rank[][]")
 	b.data([]outcome{wrongFrom()}, "here")
@@ -92,7 +97,7 @@ func TestWorstFindingLeads(t *testing.T) {
 }
 
 func TestOnlyStrictFailsOnAWarning(t *testing.T) {
-	strict := func(_ int, f *facts) { f.Options.Strict = true }
+	strict := func(_ int, f *greeting) { f.Options.Strict = true }
 	wantReport(t, judged(nil, 0).finish(0), 0, "job.single-rank[][]")
 	wantReport(t, judged(strict, 0).finish(0), 1, "job.single-rank[][]")
 	wantReport(t, judged(strict, 0, 0).finish(0), 0)

@@ -30,13 +30,33 @@ func (h *Host) LinkUp() {
 // Shape limits what the host sends on eth0 to mbit Mbit/s. Zero lifts the limit.
 func (h *Host) Shape(mbit int) {
 	h.lab.t.Helper()
+	h.shape("eth0", mbit)
+}
+
+// ShapeInput is Shape for what the host receives.
+func (h *Host) ShapeInput(mbit int) {
+	h.lab.t.Helper()
+	h.lab.Switch.shape(h.port(), mbit)
+}
+
+func (h *Host) shape(device string, mbit int) {
+	h.lab.t.Helper()
 	if mbit == 0 {
-		h.Run("tc", "qdisc", "replace", "dev", "eth0", "root", "pfifo")
+		h.Run("tc", "qdisc", "replace", "dev", device, "root", "pfifo")
 		return
 	}
 	burst := max(mbit*1250, 32<<10) // bytes in 10 ms, so that late timers do not lower the rate
-	h.Run("tc", "qdisc", "replace", "dev", "eth0", "root", "tbf",
+	h.Run("tc", "qdisc", "replace", "dev", device, "root", "tbf",
 		"rate", fmt.Sprintf("%dmbit", mbit), "burst", strconv.Itoa(burst), "latency", "50ms")
+}
+
+// Plug gives the host another interface on the switch, with an address such as "10.78.0.1/24".
+func (h *Host) Plug(name, address string) {
+	h.lab.t.Helper()
+	port := h.port() + "-" + name
+	h.lab.Switch.Run("ip", "link", "add", port, "up", "master", "br0", "type", "veth", "peer", "name", name, "netns", strconv.Itoa(h.pid))
+	h.ip("address add "+address+" dev "+name, "link set "+name+" up")
+	h.awaitPort(name, port)
 }
 
 // PortMTU makes the switch silently drop packets to and from the host that are
@@ -54,9 +74,14 @@ func (h *Host) PortMTU(mtu int) {
 // take a second to tell them.
 func (h *Host) awaitLink() {
 	h.lab.t.Helper()
+	h.awaitPort("eth0", h.port())
+}
+
+func (h *Host) awaitPort(name, port string) {
+	h.lab.t.Helper()
 	const forwarding = "3"
 	deadline := time.Now().Add(patience)
-	for h.netFile("eth0/operstate") != "up" || h.lab.Switch.netFile(h.port()+"/brport/state") != forwarding {
+	for h.netFile(name+"/operstate") != "up" || h.lab.Switch.netFile(port+"/brport/state") != forwarding {
 		if time.Now().After(deadline) {
 			h.lab.t.Fatalf("lab: the link of host %s did not come up", h.Name)
 		}

@@ -1,0 +1,149 @@
+package rules
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/allsum-go/allsum/internal/probe"
+)
+
+const (
+	// slowShare of the median is the least that a sound link carries.
+	slowShare = 0.6
+	// A link is slow only if it was the limit, and slow, in two tries.
+	triesToBlame, mostTries = 2, 4
+	// followUps is how many more partners a suspect of a sampled chart meets.
+	followUps = 3
+)
+
+// A Chart decides which links between some hosts or GPUs to measure, and keeps
+// the results.
+type Chart struct {
+	n       int
+	floor   float64 // Gbit/s
+	planned [][]probe.Pair
+	passes  int // of retests
+	links   map[probe.Pair]*link
+}
+
+type link struct {
+	gbit         float64 // the best
+	rtt          time.Duration
+	cpuBound     bool // in the best try
+	tries, fully int  // all, and those in which the link was the limit
+}
+
+// NewChart returns a chart of n ends. A link under floor Gbit/s is tried again,
+// as a slow one is.
+func NewChart(n int, all bool, floor float64) *Chart {
+	return &Chart{n: n, floor: floor, planned: probe.Rounds(n, all), links: map[probe.Pair]*link{}}
+}
+
+// Next returns some rounds to measure, and whether they are retests. Their
+// samples are due before the next call. No rounds means that the chart is done.
+func (c *Chart) Next() (rounds [][]probe.Pair, retest bool) {
+	const batch = 16
+	if n := min(len(c.planned), batch); n > 0 {
+		rounds, c.planned = c.planned[:n], c.planned[n:]
+		return rounds, false
+	}
+	if c.passes++; c.passes > mostTries {
+		return nil, true
+	}
+	limit := max(slowShare*c.reference(true), c.floor)
+	var again []probe.Pair
+	suspected := map[int]bool{}
+	for _, p := range c.pairs() {
+		if l := c.links[p]; l.gbit < limit {
+			suspected[p.From], suspected[p.To] = true, true
+			if l.fully < triesToBlame && l.tries < mostTries {
+				again = append(again, p)
+			}
+		}
+	}
+	if c.passes == 1 {
+		again = append(again, c.followUp(again, suspected)...)
+	}
+	return probe.Pack(again), true
+}
+
+// followUp pairs each end of the slow links with ends that are not suspected.
+func (c *Chart) followUp(slow []probe.Pair, suspected map[int]bool) (pairs []probe.Pair) {
+	done, other := map[side]bool{}, 0
+	for _, p := range slow {
+		for _, s := range sidesOf(p) {
+			for left, looked := followUps, 0; !done[s] && left > 0 && looked < c.n; looked++ {
+				other = (other + 1) % c.n
+				next := probe.Pair{From: other, To: s.at}
+				if s.sends {
+					next = probe.Pair{From: s.at, To: other}
+				}
+				if !suspected[other] && c.links[next] == nil {
+					pairs, left = append(pairs, next), left-1
+				}
+			}
+			done[s] = true
+		}
+	}
+	return pairs
+}
+
+// Add records a measurement.
+func (c *Chart) Add(p probe.Pair, s probe.Sample) {
+	l := c.links[p]
+	if l == nil {
+		l = &link{gbit: -1}
+		c.links[p] = l
+	}
+	if s.Gbit > l.gbit {
+		l.gbit, l.cpuBound = s.Gbit, s.CPUBound
+	}
+	if l.rtt == 0 || s.RTT > 0 && s.RTT < l.rtt {
+		l.rtt = s.RTT
+	}
+	if l.tries++; !s.CPUBound {
+		l.fully++
+	}
+}
+
+func (c *Chart) pairs() []probe.Pair { return slices.SortedFunc(maps.Keys(c.links), comparePairs) }
+
+// verdicts tells for each link whether it is under a limit. One that seems so,
+// but was not seen to be the limit, is left out.
+func (c *Chart) verdicts(limit float64) map[probe.Pair]bool {
+	isBad := map[probe.Pair]bool{}
+	for p, l := range c.links {
+		if l.gbit >= limit || l.fully >= triesToBlame {
+			isBad[p] = l.gbit < limit
+		}
+	}
+	return isBad
+}
+
+// reference returns the rate that links are held to: their median. But where most
+// links have a slow end, the median is slow too. Then it is the median of the
+// rest, if a minority of the ends explains the slow links: all of them, or, to
+// choose retests, any.
+func (c *Chart) reference(forRetests bool) float64 {
+	rates := slices.Sorted(slices.Values(mapped(c.pairs(), func(p probe.Pair) float64 { return c.links[p].gbit })))
+	if len(rates) == 0 {
+		return 0
+	}
+	median, best := rates[len(rates)/2], rates[len(rates)-1]
+	if median >= slowShare*best {
+		return median
+	}
+	cut, _ := slices.BinarySearch(rates, slowShare*best)
+	upper := rates[(cut+len(rates))/2]
+	isBad := map[probe.Pair]bool{}
+	for p, l := range c.links {
+		if bad := l.gbit < slowShare*upper; !bad || l.fully > 0 {
+			isBad[p] = bad
+		}
+	}
+	if suspects, left := blame(isBad); len(suspects) > 0 && 2*len(suspects) < c.n && (forRetests || len(left) == 0) {
+		return upper
+	}
+	return median
+}

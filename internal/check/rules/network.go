@@ -1,0 +1,98 @@
+package rules
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/allsum-go/allsum/internal/probe"
+	"github.com/allsum-go/allsum/internal/report"
+)
+
+// A Survey is what hosts saw of each other. Its slices go by host.
+type Survey struct {
+	Hosts    []report.Host // with their facts
+	Stations []probe.Station
+	Visits   [][]probe.Visit
+	Asked    string // the interfaces that allsum was told to use
+	Ports    string // and the ports
+}
+
+// A sighting is a path and who tried it.
+type sighting struct {
+	from int
+	probe.Path
+}
+
+func (s sighting) pair() probe.Pair { return probe.Pair{From: s.from, To: s.To} }
+
+// address returns a host's own entry for one of its addresses.
+func (s *Survey) address(host int, addr netip.Addr) (a probe.Address) {
+	all := s.Stations[host].Addrs
+	if i := slices.IndexFunc(all, func(a probe.Address) bool { return a.Prefix.Addr() == addr }); i >= 0 {
+		a = all[i]
+	}
+	return a
+}
+
+// Network judges a survey. Blocked says that allsum's own data cannot pass.
+func Network(s *Survey) (findings []report.Finding, blocked bool) {
+	var taken, others []sighting
+	for from, visits := range s.Visits {
+		for _, v := range visits {
+			main := v.Taken()
+			if main == nil || main.Outcome == probe.Untried {
+				continue
+			}
+			taken = append(taken, sighting{from, *main})
+			for _, p := range v.Paths {
+				if main.Outcome == probe.Passes && p.Outcome != probe.Own && p.Outcome != probe.Untried {
+					others = append(others, sighting{from, p})
+				}
+			}
+		}
+	}
+	if findings = s.unreachable(taken, report.Error); len(findings) > 0 {
+		return findings, true // what else fails may only follow from this
+	}
+	for _, network := range grouped(others, s.network) {
+		// One in which nothing passes, such as the hosts' container bridges, was never meant to connect them.
+		if slices.ContainsFunc(network, func(p sighting) bool { return p.Outcome == probe.Passes || p.Outcome == probe.Narrow }) {
+			findings = append(findings, s.unreachable(network, report.Warning)...)
+		}
+	}
+	return slices.Concat(findings, s.predictions(), s.detours()), false
+}
+
+// network names the one that a path is in: a subnet that both ends share, or
+// else all that is routed to interfaces of one name.
+func (s *Survey) network(p sighting) string {
+	target := s.address(p.To, p.Addr)
+	if slices.ContainsFunc(s.Stations[p.from].Addrs, func(a probe.Address) bool { return a.Prefix.Contains(p.Addr) }) {
+		return target.Prefix.Masked().String()
+	}
+	return cmp.Or(target.Interface, p.Addr.String())
+}
+
+// Coverage says what a survey tried.
+func (s *Survey) Coverage() string {
+	pairs, failed := 0, 0
+	for _, visits := range s.Visits {
+		for _, v := range visits {
+			if p := v.Taken(); p != nil && p.Outcome != probe.Untried {
+				if pairs++; p.Outcome != probe.Passes {
+					failed++
+				}
+			}
+		}
+	}
+	text := fmt.Sprintf("%d paths between hosts pass", pairs)
+	if failed > 0 {
+		text = fmt.Sprintf("%d of %d paths between hosts fail", failed, pairs)
+	}
+	if n := len(s.Hosts); pairs < n*(n-1) {
+		text += fmt.Sprintf(", a sample of %d", n*(n-1))
+	}
+	return text
+}

@@ -1,0 +1,212 @@
+package check
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/allsum-go/allsum/internal/check/rules"
+	"github.com/allsum-go/allsum/internal/facts"
+	"github.com/allsum-go/allsum/internal/mesh"
+	"github.com/allsum-go/allsum/internal/probe"
+	"github.com/allsum-go/allsum/internal/report"
+	"github.com/allsum-go/allsum/internal/rollcall"
+	"github.com/allsum-go/allsum/store"
+)
+
+// A survey tries the network while the group is still forming. It needs only the
+// store, so it can explain a group that never does. The first rank of each host
+// probes, rank 0 judges, and all ranks read its conclusion.
+type survey struct {
+	rollcall.Lodging
+	leave      func() // lets go of the store
+	rank, host int
+	hosts      []report.Host
+	asked      string
+	ports      mesh.Ports
+
+	stop context.CancelFunc
+	done chan struct{} // the fields below are set by then
+
+	conclusion conclusion
+	err        error
+	client     *store.Client
+	server     *probe.Server // on a host's first rank
+	seen       rules.Survey  // on rank 0
+}
+
+// A conclusion is what rank 0 makes of a survey.
+type conclusion struct {
+	Findings []report.Finding
+	Detail   string
+	Blocked  bool // the group's data cannot pass
+}
+
+// An account is what one host saw.
+type account struct {
+	Facts   *facts.Host
+	Station probe.Station
+	Visits  []probe.Visit
+}
+
+// start calls blocked if the conclusion is that the group cannot work.
+func (s *survey) start(blocked func()) {
+	ctx, stop := context.WithCancel(context.Background())
+	s.stop, s.done = stop, make(chan struct{})
+	go func() {
+		defer close(s.done)
+		if s.err = s.run(ctx); s.conclusion.Blocked {
+			blocked()
+		}
+	}()
+}
+
+func (s *survey) key(name string, host int) string { return fmt.Sprint(s.Prefix, name, host) }
+
+func read[T message](ctx context.Context, s *survey, key string) (value T, err error) {
+	data, err := s.client.Get(ctx, key)
+	if err == nil && !unseal(data, &value) {
+		err = fmt.Errorf("%w: one by way of the store, on rank %d", errDamaged, s.rank)
+	}
+	return value, err
+}
+
+func (s *survey) run(ctx context.Context) (err error) {
+	if s.client, err = store.Dial(ctx, s.Addr); err != nil {
+		return err
+	}
+	if s.hosts[s.host].Ranks[0] == s.rank {
+		err = s.probe(ctx)
+	}
+	if err == nil && s.rank == 0 {
+		err = s.judge(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	if s.conclusion, err = read[conclusion](ctx, s, s.Prefix+"conclusion"); err == nil {
+		_, _ = s.client.Add(ctx, s.Prefix+"heard", 1) // or rank 0 only lingers
+	}
+	return err
+}
+
+func (s *survey) probe(ctx context.Context) error {
+	ln, err := mesh.ListenTCP(false, s.ports)
+	if err != nil {
+		return err
+	}
+	s.server = probe.Serve(ln, s.Key, s.host)
+	host := facts.Collect(ctx, facts.Options{NoGPUs: true})
+	mine := account{Facts: &host, Station: probe.Station{
+		Host: s.host, Port: netip.MustParseAddrPort(ln.Addr().String()).Port(), Offered: s.Cards[s.rank].Addrs,
+		Addrs: probe.Addresses(&host), Choices: probe.Predict(ctx, &host),
+	}}
+	if err := s.client.Set(ctx, s.key("station", s.host), seal(mine.Station)); err != nil {
+		return err
+	}
+	partners := slices.DeleteFunc(probe.Partners(s.host, len(s.hosts), false), func(other int) bool { return other < 0 })
+	slices.Sort(partners)
+	mine.Visits = make([]probe.Visit, len(partners))
+	var calls sync.WaitGroup
+	defer calls.Wait()
+	for i, other := range partners {
+		station, err := read[probe.Station](ctx, s, s.key("station", other))
+		if err != nil {
+			return err
+		}
+		if slices.Contains(station.Offered, s.Store) { // as a group's ranks do
+			station.Offered = mesh.Offer(station.Offered, s.Store)
+		}
+		calls.Go(func() { mine.Visits[i] = probe.Call(ctx, s.Key, &host, station) })
+	}
+	calls.Wait()
+	// An account comes only after all probes, so no host that refused one had simply died.
+	arrived, err := s.client.Add(ctx, s.Prefix+"arrived", 1)
+	if int(arrived) == len(s.hosts) {
+		err = s.client.Set(ctx, s.Prefix+"probed", nil)
+	}
+	if err := errors.Join(err, s.client.Wait(ctx, s.Prefix+"probed")); err != nil {
+		return err
+	}
+	return s.client.Set(ctx, s.key("account", s.host), seal(mine))
+}
+
+func (s *survey) judge(ctx context.Context) error {
+	s.seen = rules.Survey{Hosts: slices.Clone(s.hosts), Asked: s.asked, Ports: s.ports.String()}
+	for host := range s.hosts {
+		a, err := read[account](ctx, s, s.key("account", host))
+		if err != nil {
+			return err
+		}
+		s.seen.Hosts[host].Facts = a.Facts
+		s.seen.Stations, s.seen.Visits = append(s.seen.Stations, a.Station), append(s.seen.Visits, a.Visits)
+	}
+	c := conclusion{Detail: s.seen.Coverage()}
+	if c.Findings, c.Blocked = rules.Network(&s.seen); c.Blocked { // there will be no later chance
+		c.Findings = append(c.Findings, rules.Hosts(s.seen.Hosts, false)...)
+	}
+	return s.client.Set(ctx, s.Prefix+"conclusion", seal(c))
+}
+
+// taken returns, on rank 0, the path that data takes between two hosts. For two
+// that did not meet, it has the address at which another reached the receiver,
+// and the interface by which the sender left for another.
+func (s *survey) taken(p probe.Pair) (to netip.AddrPort, by string) {
+	for _, v := range s.seen.Visits[p.From] {
+		if path := v.Taken(); path != nil && (by == "" || v.To == p.To) {
+			if by = path.Interface; v.To == p.To {
+				return netip.AddrPortFrom(path.Addr, s.seen.Stations[p.To].Port), by
+			}
+		}
+	}
+	for _, partner := range s.seen.Visits[p.To] {
+		for _, v := range s.seen.Visits[partner.To] {
+			if path := v.Taken(); path != nil && v.To == p.To {
+				return netip.AddrPortFrom(path.Addr, s.seen.Stations[p.To].Port), by
+			}
+		}
+	}
+	return to, by
+}
+
+// lingerTime is how long rank 0 keeps the store for ranks that have not read the conclusion.
+const lingerTime = 2 * time.Second
+
+// close leaves nothing in a store that outlives the job.
+func (s *survey) close() {
+	defer s.leave()
+	s.stop()
+	<-s.done
+	if s.server != nil {
+		s.server.Close()
+	}
+	if s.client == nil {
+		return
+	}
+	defer s.client.Close()
+	if s.rank != 0 || s.err != nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), lingerTime)
+	defer cancel()
+	for {
+		heard, err := s.client.Add(ctx, s.Prefix+"heard", 0)
+		if err != nil {
+			return
+		} else if int(heard) == len(s.Cards) {
+			break
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+	keys := []string{s.Prefix + "arrived", s.Prefix + "probed", s.Prefix + "conclusion", s.Prefix + "heard"}
+	for host := range s.hosts {
+		keys = append(keys, s.key("station", host), s.key("account", host))
+	}
+	for _, key := range keys {
+		_, _ = s.client.Delete(ctx, key) // only tidiness
+	}
+}
