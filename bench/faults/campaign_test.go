@@ -152,7 +152,7 @@ func (r *run) strike(b blow, process *jobtest.Rank, host *lab.Host) time.Time {
 func (r *run) String() string {
 	var lines []string
 	for rank, o := range r.outcomes {
-		lines = append(lines, fmt.Sprintf("%d: reported %t, %s %v: %s %v", rank, o.Reported, o.Reason, o.Culprits, o.Text, o.Leftovers))
+		lines = append(lines, fmt.Sprintf("%d: reported %t, %s, %s %v: %s %v", rank, o.Reported, o.Exit, o.Reason, o.Culprits, o.Text, o.Leftovers))
 	}
 	return strings.Join(lines, "\n")
 }

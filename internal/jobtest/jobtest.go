@@ -148,7 +148,9 @@ func (r *Rank) follow(stdout io.Reader) {
 			r.words <- lines.Text()
 		}
 	}
-	_ = r.cmd.Wait() // the outcome tells
+	if err := r.cmd.Wait(); err != nil {
+		r.outcome.Exit = err.Error()
+	}
 }
 
 // Await waits until the rank says something that starts with prefix, and returns the rest.

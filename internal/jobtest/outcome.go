@@ -17,6 +17,7 @@ import (
 // An Outcome is how a rank ended.
 type Outcome struct {
 	Reported bool      // false if it crashed or was killed
+	Exit     string    // how the process ended, unless with 0
 	At       time.Time // when its program returned
 	Text     string    // of its error, if any
 
