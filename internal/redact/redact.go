@@ -64,10 +64,14 @@ func (r *Redactor) user(name string) string {
 }
 
 // learn notes that name is a host's, and returns its number. Names that everyone
-// has, and addresses, get 0.
+// has, addresses and logins get 0.
 func (r *Redactor) learn(name string) int {
 	if n, ok := r.hosts.get(name); ok {
 		return n
+	}
+	if _, host, isLogin := strings.Cut(name, "@"); isLogin && login.MatchString(name) { // as ssh takes it
+		r.learn(host)
+		return 0
 	}
 	if name == "" || strings.EqualFold(name, "localhost") || isAddress(name) {
 		return 0

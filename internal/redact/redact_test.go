@@ -35,6 +35,7 @@ func TestText(t *testing.T) {
 		{"n1.east n1.west", "n1.west n1.east", "anon2 anon1"},
 		{"", "pid 7 on kestrel and pid 9 on wren claim rank 1; the store at head:29500: lookup head: no such host",
 			"pid 7 on anon1 and pid 9 on anon2 claim rank 1; the store at anon3:29500: lookup anon3: no such host"},
+		{"maria@wren", "wren; maria@wren", "anon1; user1@anon1"},
 		{"", "`ssh maria@login true`, as maria", "`ssh user1@anon1 true`, as user1"},
 		{"", "10.77.0.9:80, 10.77.0.4/24, 10.77.3.9, 10.77.0.0/24, 192.168.1.1.", "240.1.0.1:80, 240.1.0.2/24, 240.1.1.1, 240.1.0.0/24, 240.2.1.1."},
 		{"", "[fd12:3::7]:80, fd12:3::9: refused, fe80::e42:a1ff:fe03:1234%eth0, gid 0000:0000:0000:0000:0000:ffff:0a4d:0001",

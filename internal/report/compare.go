@@ -153,17 +153,21 @@ func (c *Comparison) eachLink(direction Direction, word string, high, low fabric
 // counts are left out, as they only grow.
 func (c *Comparison) facts(before, after []Host) {
 	lacking := func(hosts, others []Host) []*fact {
-		theirs, known := foldFacts(others)
-		has := map[likeness][]string{}
-		for _, f := range theirs {
-			has[f.likeness] = f.hosts
+		theirs := map[string]map[likeness]bool{}
+		for _, h := range others {
+			if h.Facts == nil {
+				continue
+			}
+			theirs[h.Name] = map[likeness]bool{}
+			for _, row := range h.Facts.Rows() {
+				like, _ := alike(row)
+				theirs[h.Name][like] = true
+			}
 		}
-		ours, _ := foldFacts(hosts)
-		return slices.DeleteFunc(ours, func(f *fact) bool {
-			f.hosts = without(f.hosts, has[f.likeness])
-			f.hosts = without(f.hosts, without(f.hosts, known))
-			return len(f.hosts) == 0 || f.topic == "errors"
+		ours, _ := foldFacts(hosts, func(host string, like likeness) bool {
+			return theirs[host] != nil && !theirs[host][like] && like.topic != "errors"
 		})
+		return ours
 	}
 	gone := lacking(before, after)
 	for _, f := range lacking(after, before) {

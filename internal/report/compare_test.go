@@ -59,6 +59,8 @@ func TestCompare(t *testing.T) {
 		"sockets go":  {use("nccl/socket", "nccl/ib"), use("nccl/ib"), []string{"changed no longer uses NCCL over sockets"}},
 
 		"a host fewer": {same, func(r *Report) { r.Hosts = r.Hosts[1:] }, []string{"changed without kestrel0000"}},
+		"another MTU": {same, func(r *Report) { r.Hosts[1].Facts.Interfaces[0].MTU = 1500 },
+			[]string{"changed on kestrel0001, eth2: 10.93.0.2/16, MTU 1500, 25 Gbit/s; was eth2: 10.93.0.2/16, MTU 9000"}},
 		"a new driver": {same, func(r *Report) {
 			r.Hosts[1].Facts.Driver, r.Hosts[2].Facts.Driver, r.Hosts[3].Facts.GPUs[0].Celsius = "560.1", "560.1", 70
 		}, []string{"changed on kestrel[0001,0002], GPU driver 560.1; was GPU driver 550.54.15"}},

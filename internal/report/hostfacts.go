@@ -60,9 +60,9 @@ func naturalOrder(a, b string) int {
 	return slices.CompareFunc(strings.Split(a, "."), strings.Split(b, "."), func(a, b string) int { return cmp.Or(len(a)-len(b), strings.Compare(a, b)) })
 }
 
-// foldFacts returns the facts of all hosts in the order of their first mention,
-// and the hosts that have any.
-func foldFacts(hosts []Host) (all []*fact, known []string) {
+// foldFacts returns the facts that are wanted, in the order of their first mention,
+// and the hosts that gave any.
+func foldFacts(hosts []Host, wanted func(host string, like likeness) bool) (all []*fact, known []string) {
 	byLikeness := map[likeness]*fact{}
 	for _, h := range hosts {
 		if h.Facts == nil {
@@ -71,6 +71,9 @@ func foldFacts(hosts []Host) (all []*fact, known []string) {
 		known = append(known, h.Name)
 		for _, row := range h.Facts.Rows() {
 			like, parts := alike(row)
+			if !wanted(h.Name, like) {
+				continue
+			}
 			f := byLikeness[like]
 			if f == nil {
 				f = &fact{likeness: like, least: parts, most: slices.Clone(parts)}
@@ -108,7 +111,7 @@ func (f *fact) subject() likeness { return likeness{f.topic, subject.FindString(
 // topics lays out the hosts' facts, each odd one after the usual one on its subject.
 func topics(hosts []Host) []topic {
 	const mostOdd = 6 // shown in a topic
-	all, known := foldFacts(hosts)
+	all, known := foldFacts(hosts, func(string, likeness) bool { return true })
 	order, usual := map[likeness]int{}, map[likeness]*fact{}
 	for i, f := range slices.Backward(all) {
 		order[likeness{topic: f.topic, fixed: "\n"}], order[f.subject()] = i, i

@@ -56,7 +56,9 @@ func Parse(data []byte) (Saved, error) {
 		return Saved{}, fmt.Errorf("it begins with %s, and is not the JSON that --json or --out FILE.json gives", excerpt(text))
 	}
 	// A newer schema may give any other key a new type.
-	var version struct{ Schema *int }
+	var version struct {
+		Schema *int `json:"schema"`
+	}
 	if err := s.Decode(&version); err != nil {
 		return Saved{}, err
 	}
@@ -67,9 +69,9 @@ func Parse(data []byte) (Saved, error) {
 		return Saved{}, fmt.Errorf("it has schema %d, and this allsum reads up to %d: use a newer one", *schema, Schema)
 	}
 	var head struct {
-		Status     Status
-		Stages     []struct{}
-		Collective *string
+		Status     Status     `json:"status"`
+		Stages     []struct{} `json:"stages"`
+		Collective *string    `json:"collective"`
 	}
 	if err := s.Decode(&head); err != nil {
 		return Saved{}, err

@@ -17,30 +17,35 @@ const (
 	height       = 44
 	mostFindings = 5
 	messageLines = 12 // for all findings together
+	leastLines   = 3  // for each
 	mostGPUs     = 2
 )
 
 // WriteText writes the report for a person at a terminal. It shows fewer findings
-// rather than cut a fix, and only a first fix longer than the screen overflows it.
+// rather than cut a fix, and only a very long first fix overflows the screen.
 func (r *Report) WriteText(w io.Writer) error {
-	shown := min(len(r.Findings), mostFindings)
-	text := r.text(shown)
-	for shown > 1 && rows(text) > height {
-		shown--
-		text = r.text(shown)
+	var text string
+	for shown := mostFindings; shown > 0; shown-- {
+		findings := min(shown, len(r.Findings))
+		if text = r.text(findings, max(messageLines/max(findings, 1), leastLines)); rows(text) <= height {
+			break
+		}
+	}
+	if rows(text) > height {
+		text = r.text(min(len(r.Findings), 1), leastLines)
 	}
 	_, err := io.WriteString(w, text)
 	return err
 }
 
-func (r *Report) text(findings int) string {
+func (r *Report) text(findings, linesEach int) string {
 	var b strings.Builder
 	scope := r.Scope()
 	fmt.Fprintf(&b, "%-*s  %s\n", max(width-len(scope)-2, 0), r.Headline(), scope)
 	for _, f := range r.Findings[:findings] {
 		b.WriteString("\n")
 		wrap(&b, fmt.Sprintf("%-7s  %s   ", Plain(string(f.Severity)), Plain(f.ID)), f.Culprits(), 2)
-		wrap(&b, "  seen   ", f.Message, max(messageLines/findings, 3))
+		wrap(&b, "  seen   ", f.Message, linesEach)
 		wrapWhole(&b, "  fix    ", f.Fix)
 	}
 	if rest := r.Findings[findings:]; len(rest) > 0 {

@@ -33,7 +33,8 @@ func Histogram(rates []float64, median, width, height float64) template.HTML {
 			c.path(class, box(x(from)+.5, bottom-tall, x(to)-x(from)-1, tall))
 		})
 		middle, half := x((from+to)/2), textWidth(fmt.Sprint(count))/2
-		if peak := count >= slices.Max(counts[max(i-2, 0):min(i+3, bins)]); peak && middle-half >= free {
+		peak := count >= slices.Max(counts[max(i-2, 0):min(i+3, bins)])
+		if (peak || 2*half < x(to)-x(from)) && middle-half >= free {
 			c.text(middle, bottom-tall-4, "mid small ink", fmt.Sprint(count))
 			free = middle + half
 		}
