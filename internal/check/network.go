@@ -7,12 +7,24 @@ import (
 	"strings"
 	"time"
 
+	"github.com/allsum-go/allsum/internal/fault"
 	"github.com/allsum-go/allsum/internal/probe"
 )
 
-// surveyGrace is how long the survey is awaited once the group has failed, since
-// it may tell why.
-const surveyGrace = 2500 * time.Millisecond
+// Once the group has failed, the survey is still awaited, since it may tell why:
+// until it has had surveyTime, but at most for overtime past the check's deadline.
+const surveyTime, overtime = 15 * time.Second, 2500 * time.Millisecond
+
+func (c *run) patience(ctx context.Context, failed error) time.Duration {
+	deadline, _ := ctx.Deadline()
+	switch f, _ := errors.AsType[*fault.Fault](failed); {
+	case errors.Is(ctx.Err(), context.Canceled):
+		return 0
+	case f != nil && f.Reason == fault.Canceled: // by a signal, or by a rank that has read the conclusion
+		return min(overtime, time.Until(deadline)+overtime)
+	}
+	return min(max(surveyTime-time.Since(c.survey.began), overtime), time.Until(deadline)+overtime)
+}
 
 // errBlocked ends a check whose survey has all that is to be said.
 var errBlocked = errors.New("the hosts cannot reach each other")
@@ -27,12 +39,7 @@ func (c *run) net(ctx context.Context, failed error) (string, error) {
 			failed = errors.Join(c.group.Err(), ctx.Err())
 		}
 		if failed != nil && giveUp == nil {
-			giveUp = time.After(surveyGrace)
-			if deadline, ok := ctx.Deadline(); ok && time.Now().After(deadline) {
-				giveUp = time.After(time.Until(deadline.Add(surveyGrace)))
-			} else if ctx.Err() != nil { // a signal
-				giveUp = time.After(0)
-			}
+			giveUp = time.After(c.patience(ctx, failed))
 		}
 		select {
 		case <-tick.C:

@@ -29,8 +29,9 @@ type survey struct {
 	asked      string
 	ports      mesh.Ports
 
-	stop context.CancelFunc
-	done chan struct{} // the fields below are set by then
+	began time.Time
+	stop  context.CancelFunc
+	done  chan struct{} // the fields below are set by then
 
 	conclusion conclusion
 	err        error
@@ -56,7 +57,7 @@ type account struct {
 // start calls blocked if the conclusion is that the group cannot work.
 func (s *survey) start(blocked func()) {
 	ctx, stop := context.WithCancel(context.Background())
-	s.stop, s.done = stop, make(chan struct{})
+	s.began, s.stop, s.done = time.Now(), stop, make(chan struct{})
 	go func() {
 		defer close(s.done)
 		if s.err = s.run(ctx); s.conclusion.Blocked {

@@ -104,6 +104,18 @@ func TestFirewall(t *testing.T) {
 	}
 }
 
+// The refusals end the group at once, and the drops take seconds to show.
+func TestFirewallsOfTwoKinds(t *testing.T) {
+	t.Parallel()
+	hosts := lab.New(t, 5).Hosts
+	firewall(hosts[1], "29500", "reject with tcp reset")
+	firewall(hosts[3], "29500", "drop")
+	v := diagnose(t, hosts, 1, "")
+	if v.fails("net.unreachable", 1); len(v.Findings) != 2 || !slices.Equal(v.Findings[1].Hosts, []string{"d"}) {
+		t.Errorf("got %+v", v.Findings)
+	}
+}
+
 func TestPrintedPortsGetThroughAFirewall(t *testing.T) {
 	t.Parallel()
 	hosts := lab.New(t, 3).Hosts
