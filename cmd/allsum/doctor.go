@@ -5,6 +5,7 @@ import (
 
 	"github.com/allsum-go/allsum/internal/doctor"
 	"github.com/allsum-go/allsum/internal/facts"
+	"github.com/allsum-go/allsum/internal/redact"
 )
 
 func newDoctorCommand() *cobra.Command {
@@ -13,7 +14,8 @@ func newDoctorCommand() *cobra.Command {
 		Short: "Show this host's GPUs, libraries, interfaces, RDMA ports and limits",
 		Long: `Show this host's GPUs, libraries, interfaces, RDMA ports and limits, and what is wrong with them.
 
-It needs no root and sends no packet. Run it where the job runs: in its container, with its variables.
+It needs no root, and of the network only looks up the host's own name. Run it where the job
+runs: in its container, with its variables.
 
 Exit codes: 0 passed, 1 failed, 2 no usable GPU, 64 a bad flag.`,
 		Example: `  allsum doctor
@@ -27,6 +29,7 @@ Exit codes: 0 passed, 1 failed, 2 no usable GPU, 64 a bad flag.`,
 	flags.String("timeout-seconds", "", "`seconds` that drivers have to answer (default 40)")
 	strict := flags.Bool("strict", false, "fail on warnings too")
 	asJSON := flags.Bool("json", false, "print one JSON object")
+	redacted := flags.Bool("redact", false, "replace names, addresses and paths, for pasting in public")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		given := settings{flags: flags}
 		patience := given.seconds(given.flag("timeout-seconds"))
@@ -34,6 +37,9 @@ Exit codes: 0 passed, 1 failed, 2 no usable GPU, 64 a bad flag.`,
 			return given.err
 		}
 		d := doctor.Examine(cmd.Context(), facts.Options{Library: *library, Patience: patience}, *strict)
+		if *redacted {
+			d = redact.Value(redact.Here(), d)
+		}
 		write := d.WriteText
 		if *asJSON {
 			write = d.WriteJSON

@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"regexp"
 	"strings"
 
 	"github.com/allsum-go/allsum/internal/check/rules"
@@ -63,8 +62,8 @@ func (d *Diagnosis) WriteText(w io.Writer) error {
 	b.WriteString(d.asReport().Headline() + "\n")
 	for _, f := range d.Findings {
 		fmt.Fprintf(&b, "\n%-7s  %s\n", f.Severity, f.ID)
-		hang(&b, "  seen   ", f.Message)
-		hang(&b, "  fix    ", f.Fix)
+		report.WrapWhole(&b, "  seen   ", f.Message)
+		report.WrapWhole(&b, "  fix    ", f.Fix)
 	}
 	b.WriteString("\n")
 	last := ""
@@ -73,7 +72,7 @@ func (d *Diagnosis) WriteText(w io.Writer) error {
 		if label == last {
 			label = ""
 		}
-		hang(&b, fmt.Sprintf("%-13s", label), row.Text)
+		report.WrapWhole(&b, fmt.Sprintf("%-13s", label), row.Text)
 		last = row.Topic
 	}
 	return terminal.Print(w, b.String())
@@ -87,25 +86,4 @@ func (d *Diagnosis) choices() []facts.Row {
 		{Topic: topic, Text: "Gloo: " + d.Choices.Gloo.String()},
 		{Topic: topic, Text: "torchrun's c10d rendezvous: " + cmp.Or(d.Choices.FullName, "unknown, as a lookup got no answer")},
 	}
-}
-
-// words matches what stays on one line: a command in backquotes is pasted whole.
-var words = regexp.MustCompile("(?:`[^`]*`|[^ ])+")
-
-// hang writes text after a label, in lines that stay to the right of it.
-func hang(b *strings.Builder, label, text string) {
-	const width = 100
-	line := label
-	for i, word := range words.FindAllString(report.Plain(text), -1) {
-		switch {
-		case i == 0:
-		case len(line)+1+len(word) > width:
-			b.WriteString(line + "\n")
-			line = strings.Repeat(" ", len(label))
-		default:
-			line += " "
-		}
-		line += word
-	}
-	b.WriteString(line + "\n")
 }

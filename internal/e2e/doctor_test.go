@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net/netip"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -62,7 +63,11 @@ func TestDoctorOnAPlainHost(t *testing.T) {
 	env := []string{"NCCL_ALGO=Ring\x1b[2J", "NCCL_API_TOKEN=hush", "OTHER=hush"}
 
 	p := examine(t, h, "--strict", env...).exits(0).shows("PASS no fault found on a", "eth0: 10.77.0.1/24, 10.1.0.1/16, fd77::1/64, MTU 1500",
-		"default via 10.77.0.254 on eth0, metric 7", "fd77::/64 on eth0", "gpu none rdma none", "free in /dev/shm 64 MiB", "NCCL_ALGO=Ring")
+		"default via 10.77.0.254 on eth0, metric 7", "fd77::/64 on eth0", "gpu none rdma none", "free in /dev/shm 64 MiB", "NCCL_ALGO=Ring",
+		"NCCL: 10.77.0.1 on eth0", "Gloo: 10.77.0.1 on eth0", "rendezvous: a")
+	if text := examine(t, h, "--redact").exits(0).shows("NCCL: 240.").stdout.String(); regexp.MustCompile(`10\.77|fd77|(on|:) a\n`).MatchString(text) {
+		t.Errorf("--redact leaves %s", text)
+	}
 	asJSON := examine(t, h, "--json", env...).exits(0)
 	for _, unwanted := range []string{"hush", "\x1b", "10.9.0.0"} {
 		if strings.Contains(p.stdout.String()+asJSON.stdout.String(), unwanted) {

@@ -46,7 +46,7 @@ func (r *Report) text(findings, linesEach int) string {
 		b.WriteString("\n")
 		wrap(&b, fmt.Sprintf("%-7s  %s   ", Plain(string(f.Severity)), Plain(f.ID)), f.Culprits(), 2)
 		wrap(&b, "  seen   ", f.Message, linesEach)
-		wrapWhole(&b, "  fix    ", f.Fix)
+		WrapWhole(&b, "  fix    ", f.Fix)
 	}
 	if rest := r.Findings[findings:]; len(rest) > 0 {
 		var ids []string

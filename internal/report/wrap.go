@@ -50,9 +50,9 @@ func wrap(b *strings.Builder, label, text string, most int) {
 // with the settings after it, as in --exclude=c, --port 80 and NAME=value.
 var unbroken = regexp.MustCompile("(?:[^ `]*`[^`]*`)+[^ ]*|[^ ]+(?: +[^ =`]+=[^ `]*| +--[a-z-]+ +[^ `]+)*")
 
-// wrapWhole is like wrap, but loses nothing. What does not fit a line is left for
-// the terminal to fold, which keeps it one line when it is copied.
-func wrapWhole(b *strings.Builder, label, text string) {
+// WrapWhole writes text after a label, in lines that stay under it, and cuts nothing.
+// A command that does not fit is left for the terminal to fold, so that it can be copied.
+func WrapWhole(b *strings.Builder, label, text string) {
 	b.WriteString(label)
 	room, used := roomAfter(label), 0
 	for _, piece := range unbroken.FindAllString(Plain(text), -1) {
