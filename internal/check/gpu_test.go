@@ -17,6 +17,7 @@ import (
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/allsumtest"
 	"github.com/allsum-go/allsum/gpu"
+	"github.com/allsum-go/allsum/internal/jobtest"
 	"github.com/allsum-go/allsum/internal/report"
 )
 
@@ -24,6 +25,7 @@ func TestMain(m *testing.M) {
 	if os.Getenv(childVariable) != "" {
 		double()
 	}
+	jobtest.Serve(map[string]jobtest.Program{"links": linksOnGPU})
 	m.Run()
 }
 

@@ -1,12 +1,18 @@
 package check
 
 import (
+	"context"
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/allsumtest"
+	"github.com/allsum-go/allsum/gpu"
+	"github.com/allsum-go/allsum/internal/jobtest"
+	"github.com/allsum-go/allsum/internal/need"
 	"github.com/allsum-go/allsum/internal/report"
 )
 
@@ -52,4 +58,32 @@ func TestSweepWithoutTimeIsNoPass(t *testing.T) {
 	if r := sweepThrough(t, 0); len(r.Links) > 0 || len(r.Findings) == 0 || r.Findings[0].ID != "link.unfinished" || r.Findings[0].ExitCode() != 1 {
 		t.Errorf("got %+v", r)
 	}
+}
+
+func linksOnGPU(ctx context.Context, cfg allsum.Config, args []string) (err error) {
+	if cfg.Device, err = gpu.Open(0); err != nil {
+		return err
+	}
+	return jobtest.Joined(func(ctx context.Context, g *allsum.Group, _ []string) error {
+		o := linkOrder{Links: Links{Measure: true}, Until: time.Now().Add(time.Minute)}
+		if g.Rank() == 0 {
+			o.Hosts, o.GPUs = []report.Host{{Name: "a", Ranks: []int{0}}, {Name: "b", Ranks: []int{1}}}, []int{0, 0}
+		}
+		r, err := o.run(ctx, g)
+		jobtest.Say(fmt.Sprintf("measured %d, by %v: %+v", len(r.Links), g.Transports(), r))
+		return err
+	})(ctx, cfg, args)
+}
+
+func TestLinksThroughNCCL(t *testing.T) {
+	if _, err := gpu.Count(); err != nil {
+		need.MissingGPU(t, err)
+	}
+	ranks := (&jobtest.Job{Program: "links", Size: 2}).StartAll(t)
+	said := ranks[0].Await("measured ")
+	if t.Log(said); !strings.HasPrefix(said, "2, ") || !strings.Contains(said, "nccl/") {
+		t.Error("want two links, through NCCL")
+	}
+	ranks[0].Succeeds()
+	ranks[1].Succeeds()
 }
