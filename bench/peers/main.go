@@ -54,8 +54,10 @@ func compare(rounds int, only, chart string) error {
 		return err
 	}
 	var results []result
+	var memory memoryRates
 	for _, c := range cases {
 		fmt.Fprintln(os.Stderr, c.title)
+		memory.sample()
 		r, err := t.race(c, rounds)
 		if err != nil {
 			return err
@@ -63,6 +65,7 @@ func compare(rounds int, only, chart string) error {
 		results = append(results, r)
 	}
 	printTables(os.Stdout, results)
+	memory.print(os.Stdout)
 	if chart == "" {
 		return nil
 	}
