@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"math"
 	"net"
 	"os"
 	"os/exec"
@@ -172,6 +173,28 @@ func TestBroadcast(t *testing.T) {
 	})
 }
 
+func TestTrainMatchesOneProcess(t *testing.T) {
+	// last returns the last step's figures. A rank whose weights are off has exited with 3.
+	last := func(size int, args ...string) (loss, accuracy float64) {
+		printed := launch(t, size, "train", append(args, "--backend", "cpu")...)[0]
+		expect(t, printed, fmt.Sprintf(`(step .+\n){5}world size %d: the weights are within \S+ of one process's\n`, size))
+		if _, err := fmt.Sscanf(strings.Split(printed, "\n")[4], "step 400 loss %f accuracy %f", &loss, &accuracy); err != nil {
+			t.Fatal(err)
+		}
+		return loss, accuracy
+	}
+	want, accuracy := last(1)
+	if accuracy < 95 {
+		t.Errorf("one process gets %.1f%% of the samples right", accuracy)
+	}
+	for _, size := range []int{2, 3, 7} {
+		if loss, _ := last(size); math.Abs(loss-want) > 2e-4 {
+			t.Errorf("%d ranks end with a loss of %v, and one with %v", size, loss, want)
+		}
+	}
+	last(5, "--samples", "3") // some ranks have none
+}
+
 func TestExitCodes(t *testing.T) {
 	for _, test := range []struct {
 		env     string
@@ -185,6 +208,7 @@ func TestExitCodes(t *testing.T) {
 		{"", "smoke --backend mpi", 64, `"mpi"`},
 		{"", "smoke --tensor-elements many", 64, `"many"`},
 		{"", "smoke extra", 64, `"extra"`},
+		{"", "train --steps 0", 64, "--steps 0"},
 		{"", "twonode", 64, "--rank"},
 		{"", "twonode --backend cpu --rank 2", 64, "2"},
 		{"", "broadcast --backend cpu", 64, "--owner 3"},

@@ -1,0 +1,97 @@
+// Train fits a small neural network by data parallelism: each rank takes the
+// gradient of its share of the samples, and an all-reduce adds them up. At the end
+// rank 0 trains the same model alone, and all ranks compare their weights with that.
+//
+//	allsum run --nproc-per-node 3 ./train
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math"
+
+	"github.com/allsum-go/allsum"
+	"github.com/allsum-go/allsum/examples/internal/demo"
+)
+
+var (
+	steps = flag.Int("steps", 400, "the number of gradient steps")
+	count = flag.Int("samples", 1000, "the number of samples, over all ranks")
+)
+
+// tolerance allows for float32 sums that are taken in another order.
+const tolerance = 1e-3
+
+func main() { demo.Main(run) }
+
+func run(ctx context.Context) error {
+	if *steps < 1 || *count < 1 {
+		return fmt.Errorf("%w: --steps %d and --samples %d must be positive", allsum.ErrConfig, *steps, *count)
+	}
+	cfg, err := demo.Config()
+	if err != nil {
+		return err
+	}
+	g, err := allsum.Join(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	defer g.Close()
+
+	samples := spirals(*count)
+	m, err := train(ctx, g, samples)
+	if err != nil {
+		return err
+	}
+
+	want := make([]float32, parameters)
+	if g.Rank() == 0 {
+		want = trainAlone(samples).weights
+	}
+	if err := g.Do(ctx, allsum.Broadcast(want, 0)); err != nil {
+		return err
+	}
+	gap := 0.0
+	for i, w := range m.weights {
+		gap = max(gap, math.Abs(float64(w-want[i])))
+	}
+	if g.Rank() == 0 {
+		fmt.Printf("world size %d: the weights are within %.1e of one process's\n", g.Size(), gap)
+	}
+	return demo.Finish(ctx, g, gap <= tolerance)
+}
+
+func train(ctx context.Context, g *allsum.Group, samples []sample) (*model, error) {
+	n, rank := len(samples), g.Rank()
+	mine := samples[n*rank/g.Size() : n*(rank+1)/g.Size()]
+
+	// All start from rank 0's weights. They then stay equal, since an all-reduce
+	// gives every rank the same bits.
+	m := newModel(uint64(rank))
+	if err := g.Do(ctx, allsum.Broadcast(m.weights, 0)); err != nil {
+		return nil, err
+	}
+	grads, score := make([]float32, parameters), make([]float64, 2)
+	for step := 1; step <= *steps; step++ {
+		score[0], score[1] = m.backward(grads, mine)
+		// Sum, not Avg: the shares may differ in size, and may be empty.
+		if err := g.Do(ctx, allsum.AllReduce(grads, allsum.Sum), allsum.Reduce(score, allsum.Sum, 0)); err != nil {
+			return nil, err
+		}
+		m.descend(grads, n)
+		if rank == 0 && (step == 1 || step%100 == 0) {
+			fmt.Printf("step %4d  loss %.4f  accuracy %5.1f%%\n", step, score[0]/float64(n), 100*score[1]/float64(n))
+		}
+	}
+	return m, nil
+}
+
+func trainAlone(samples []sample) *model {
+	m, grads := newModel(0), make([]float32, parameters)
+	for range *steps {
+		m.backward(grads, samples)
+		m.descend(grads, len(samples))
+	}
+	return m
+}
