@@ -13,6 +13,7 @@ import (
 	"github.com/allsum-go/allsum/internal/check"
 	"github.com/allsum-go/allsum/internal/facts"
 	"github.com/allsum-go/allsum/internal/launch"
+	"github.com/allsum-go/allsum/internal/version"
 )
 
 func commands() []*cobra.Command {
@@ -23,6 +24,7 @@ func commands() []*cobra.Command {
 		newReportCommand(),
 		newRunCommand(),
 		newStatusCommand(),
+		newVersionCommand(),
 	}
 }
 
@@ -39,9 +41,12 @@ func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "allsum",
 		Short:         "Start, verify and measure jobs of many ranks",
+		Version:       version.This().String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
+	root.Flags().Bool("version", false, "print the version")
+	root.SetVersionTemplate("allsum {{.Version}}\n")
 	root.SetGlobalNormalizationFunc(normalizeFlag)
 	root.AddCommand(commands()...)
 	return root

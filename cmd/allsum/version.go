@@ -1,0 +1,44 @@
+package main
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/allsum-go/allsum/internal/facts"
+	"github.com/allsum-go/allsum/internal/version"
+)
+
+func newVersionCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "version [flags]",
+		Short: "Show the build, and the libraries that it finds here",
+		Long: `Show the build, and the libraries that it finds here.
+
+It looks for those that this host's GPUs and RDMA ports call for, and names one
+that crashes or hangs. allsum --version prints the first line, and loads none.
+
+Exit codes: 0 shown, 64 a bad flag.`,
+		Args:                  noArguments,
+		DisableFlagsInUseLine: true,
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	library := flags.String("nccl-lib", "", "NCCL's `file`, instead of searching for it")
+	flags.String("timeout-seconds", "", "`seconds` that drivers have to answer (default 10)")
+	asJSON := flags.Bool("json", false, "print one JSON object")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		given := settings{flags: flags}
+		patience := cmp.Or(given.seconds(given.flag("timeout-seconds")), 10*time.Second)
+		if given.err != nil {
+			return given.err
+		}
+		info := version.Collect(cmd.Context(), facts.Options{Library: *library, Patience: patience})
+		if *asJSON {
+			return info.WriteJSON(cmd.OutOrStdout())
+		}
+		return info.WriteText(cmd.OutOrStdout())
+	}
+	return cmd
+}
