@@ -131,14 +131,17 @@ func (c *Comparison) WriteText(w io.Writer) error {
 	return err
 }
 
+// savedComparison is a Comparison's JSON form.
+type savedComparison struct {
+	Schema  int      `json:"schema"`
+	Status  Status   `json:"status"`
+	Summary string   `json:"summary"`
+	Changes []Change `json:"changes"`
+}
+
 // WriteJSON writes the comparison as one object.
 func (c *Comparison) WriteJSON(w io.Writer) error {
-	return json.NewEncoder(w).Encode(struct {
-		Schema  int      `json:"schema"`
-		Status  Status   `json:"status"`
-		Summary string   `json:"summary"`
-		Changes []Change `json:"changes"`
-	}{Schema, c.Status(), c.summary(), list(c.changes)})
+	return json.NewEncoder(w).Encode(savedComparison{Schema, c.Status(), c.summary(), list(c.changes)})
 }
 
 func (c *Comparison) writeHTML(w io.Writer) error {

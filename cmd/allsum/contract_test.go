@@ -1,0 +1,72 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"maps"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/allsum-go/allsum/internal/contract"
+)
+
+var update = flag.Bool("update", false, "rewrite "+recordFile)
+
+const (
+	recordFile    = "testdata/contract.txt"
+	updateCommand = "go test ./cmd/allsum -run Contract -update"
+)
+
+func presentContract(t *testing.T) contract.Record {
+	t.Helper()
+	m, err := contract.Load("../..")
+	if err != nil {
+		t.Fatal(err)
+	}
+	r, re := contract.Record{}, regexp.MustCompile
+	r.AddCommands(newRootCommand())
+	for short, full := range abbreviations {
+		r["abbreviation --"+short] = "--" + full
+	}
+	if err := errors.Join(
+		r.AddAPI(m),
+		r.AddJSON(m, "bench", "internal/bench", "saved"),
+		r.AddJSON(m, "check", "internal/report", "Report"),
+		r.AddJSON(m, "comparison", "internal/report", "savedComparison"),
+		r.AddJSON(m, "doctor", "internal/doctor", "Diagnosis"),
+		r.AddJSON(m, "status", "internal/status", "View"),
+		r.AddJSON(m, "version", "internal/version", "Info"),
+		r.AddLiterals(m, "finding", re(`^internal/(check|fault|report)(/rules)?$`), re(`^([a-z]+\.[a-z-]+)$`)),
+		r.AddLiterals(m, "variable", re(`^($|cmd/|gpu|store|internal/)`), re(`^(ALLSUM_\w+)=?$`)),
+		r.AddLiterals(m, "variable", re(`^(cmd/allsum|internal/(jobenv|launch))$`), re(`^(RANK|[A-Z]+(_[A-Z0-9]+)+)=?$`)),
+	); err != nil {
+		t.Fatal(err)
+	}
+	// These are for tests, or pass between allsum's own processes, or name a file.
+	private := re(`^variable ALLSUM_(TEST_.*|.*_CHILD|LAUNCHED_BY)$|^finding .*\.(html|json|xml|txt|log|conf|so)$`)
+	maps.DeleteFunc(r, func(name, _ string) bool { return private.MatchString(name) })
+	return r
+}
+
+func TestContract(t *testing.T) {
+	present := presentContract(t)
+	if *update {
+		if err := os.WriteFile(recordFile, []byte(present.String()), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	text, err := os.ReadFile(recordFile)
+	if err != nil {
+		t.Fatal(err)
+	}
+	breaks, additions := contract.Compare(contract.Parse(string(text)), present)
+	const advice = "run this in the repository's root, and commit cmd/allsum/" + recordFile + ":\n\n    " + updateCommand
+	if len(breaks) > 0 {
+		t.Errorf("BREAK: programs and scripts that use these will stop working.\n\n%s\n\nUndo it. Or, if it is meant, %s", strings.Join(breaks, "\n"), advice)
+	}
+	if len(additions) > 0 {
+		t.Errorf("ADDITION: these break nobody, and are not yet recorded.\n\n%s\n\nTo record them, %s", strings.Join(additions, "\n"), advice)
+	}
+}

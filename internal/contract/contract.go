@@ -1,0 +1,63 @@
+// Package contract lists what users depend on: Go names, flags, exit codes,
+// variables and JSON keys. A test of the command compares that with a committed record.
+package contract
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// A Record gives the shape of each name, such as a function's signature. A new
+// name breaks no user. A name that goes, or gets another shape, may.
+type Record map[string]string
+
+const separator = " :: "
+
+// Parse reads what [Record.String] writes. The order of lines does not matter.
+func Parse(text string) Record {
+	r := Record{}
+	for line := range strings.Lines(text) {
+		if line = strings.TrimSpace(line); line != "" {
+			name, shape, _ := strings.Cut(line, separator)
+			r[name] = shape
+		}
+	}
+	return r
+}
+
+// String returns a line for each name, in order.
+func (r Record) String() string {
+	var b strings.Builder
+	for _, name := range r.names() {
+		b.WriteString(r.line(name) + "\n")
+	}
+	return b.String()
+}
+
+func (r Record) names() []string { return slices.Sorted(maps.Keys(r)) }
+
+func (r Record) line(name string) string {
+	if r[name] == "" {
+		return name
+	}
+	return name + separator + r[name]
+}
+
+// Compare describes how the present differs from the record, a line for each name.
+func Compare(recorded, present Record) (breaks, additions []string) {
+	for _, name := range recorded.names() {
+		if shape, exists := present[name]; !exists {
+			breaks = append(breaks, "removed  "+recorded.line(name))
+		} else if shape != recorded[name] {
+			breaks = append(breaks, fmt.Sprintf("changed  %s: was `%s`, is `%s`", name, recorded[name], shape))
+		}
+	}
+	for _, name := range present.names() {
+		if _, known := recorded[name]; !known {
+			additions = append(additions, "added    "+present.line(name))
+		}
+	}
+	return breaks, additions
+}

@@ -1,0 +1,80 @@
+package contract
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"go/ast"
+	"go/importer"
+	"go/parser"
+	"go/token"
+	"go/types"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+)
+
+// A Module is the source of a Go module, without its tests.
+type Module struct {
+	packages map[string]listed // its own, by their directory within it
+	files    *token.FileSet
+	compiled types.Importer
+}
+
+// listed is what go list says of a package.
+type listed struct {
+	Name, Dir, ImportPath, Export string
+	GoFiles                       []string
+	DepOnly                       bool
+}
+
+// Load compiles the module whose root is dir.
+func Load(dir string) (*Module, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	var stderr bytes.Buffer
+	cmd := exec.Command("go", "list", "-buildvcs=false", "-deps", "-export", "-json=Name,Dir,ImportPath,Export,GoFiles,DepOnly", "./...")
+	cmd.Dir, cmd.Stderr = dir, &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		return nil, fmt.Errorf("go list: %w\n%s", err, &stderr)
+	}
+	m := &Module{packages: map[string]listed{}, files: token.NewFileSet()}
+	exports := map[string]string{}
+	for list := json.NewDecoder(bytes.NewReader(out)); list.More(); {
+		var p listed
+		if err := list.Decode(&p); err != nil {
+			return nil, err
+		}
+		if exports[p.ImportPath] = p.Export; !p.DepOnly {
+			m.packages[strings.TrimPrefix(strings.TrimPrefix(p.Dir, dir), "/")] = p
+		}
+	}
+	m.compiled = importer.ForCompiler(m.files, "gc", func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) })
+	return m, nil
+}
+
+func (m *Module) parse(p listed) ([]*ast.File, error) {
+	var files []*ast.File
+	for _, name := range p.GoFiles {
+		f, err := parser.ParseFile(m.files, filepath.Join(p.Dir, name), nil, parser.SkipObjectResolution)
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, f)
+	}
+	return files, nil
+}
+
+// declarations returns all that a package declares, exported or not.
+func (m *Module) declarations(p listed) (*types.Package, error) {
+	files, err := m.parse(p)
+	if err != nil {
+		return nil, err
+	}
+	return (&types.Config{Importer: m.compiled, IgnoreFuncBodies: true}).Check(p.ImportPath, m.files, files, nil)
+}
