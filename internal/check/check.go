@@ -24,59 +24,6 @@ import (
 	"github.com/allsum-go/allsum/internal/rollcall"
 )
 
-// The backends that can be asked for.
-const (
-	Auto = "auto"
-	CPU  = "cpu"
-	NCCL = "nccl"
-)
-
-// Options say what to check.
-type Options struct {
-	Backend  string
-	Elements int // in the long calls
-	Require  Requirements
-	Links    Links
-	Strict   bool // warnings fail
-
-	Timeout   time.Duration `json:"-"` // for the whole check
-	Library   string        `json:"-"` // NCCL's file; empty to search
-	Verbose   bool          `json:"-"`
-	StartedBy string        `json:"-"`
-
-	// Progress, unless nil, is told on rank 0 what the check is doing.
-	Progress func(text string) `json:"-"`
-}
-
-// Requirements are what a job must be, to pass. A zero value asks nothing.
-type Requirements struct {
-	WorldSize  int // exactly
-	Hosts      int // at least
-	GPUs       int // at least
-	Transports []string
-}
-
-// Links says how to measure them.
-type Links struct {
-	Measure bool
-	All     bool    // every pair, however many hosts there are
-	MinGbit float64 // 0 asks nothing
-}
-
-// String gives the flags, each after a space.
-func (l Links) String() (flags string) {
-	if l.Measure {
-		flags = " --links"
-	}
-	if l.All {
-		flags += "=all"
-	}
-	if l.MinGbit > 0 {
-		flags += fmt.Sprint(" --min-gbit ", l.MinGbit)
-	}
-	return flags
-}
-
 // A greeting is what a rank tells the others before any test.
 type greeting struct {
 	Options  Options
@@ -115,6 +62,7 @@ type Result struct {
 func Run(ctx context.Context, cfg allsum.Config, opts Options) (Result, error) {
 	cfg.Logger, cfg.Timeout = newLogger(os.Stderr, cfg.Rank, opts.Verbose), -1
 	c := &run{Options: opts, cfg: cfg, log: cfg.Logger, began: time.Now(), book: newBook(opts, cfg.Size)}
+	unlimited := ctx
 	ctx, cancel := context.WithTimeout(ctx, opts.Timeout)
 	defer cancel()
 
@@ -124,7 +72,7 @@ func Run(ctx context.Context, cfg allsum.Config, opts Options) (Result, error) {
 		return Result{}, err
 	}
 	if joinErr := err; c.survey != nil {
-		err = cmp.Or(c.stage(ctx, stageNet, func(ctx context.Context) (string, error) { return c.net(ctx, joinErr) }), joinErr)
+		err = cmp.Or(c.stage(unlimited, stageNet, func(ctx context.Context) (string, error) { return c.net(ctx, joinErr) }), joinErr)
 	}
 	if err == nil {
 		err = c.test(ctx)

@@ -66,6 +66,21 @@ func (s *survey) start(blocked func()) {
 	}()
 }
 
+// await reports whether the survey has ended, or does within a time.
+func (s *survey) await(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-s.done:
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	select {
+	case <-s.done:
+		return true
+	default:
+		return false
+	}
+}
+
 func (s *survey) key(name string, host int) string { return fmt.Sprint(s.Prefix, name, host) }
 
 func read[T message](ctx context.Context, s *survey, key string) (value T, err error) {

@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/allsum-go/allsum/internal/lab"
@@ -114,6 +115,27 @@ func TestFirewallsOfTwoKinds(t *testing.T) {
 	if v.fails("net.unreachable", 1); len(v.Findings) != 2 || !slices.Equal(v.Findings[1].Hosts, []string{"d"}) {
 		t.Errorf("got %+v", v.Findings)
 	}
+}
+
+func TestRankThatFreezesDuringTheSurvey(t *testing.T) {
+	t.Parallel()
+	hosts := lab.New(t, 3).Hosts
+	for i, h := range hosts {
+		h.Plug("eth1", fmt.Sprintf("10.78.0.%d/24", i+1))
+		nft(h, "ip daddr 10.78.0.0/24 drop") // so that it lasts seconds
+	}
+	ranks := byHand(t, hosts, "-v --json"+quick, "ALLSUM_SILENCE=5")
+	ranks[1].says("net: begins")
+	ranks[1].signal(syscall.SIGSTOP)
+	ranks[0].exits(1).verdict().finds("rank.silent", "b")
+}
+
+func TestNoPortLeftForTheSurvey(t *testing.T) {
+	t.Parallel()
+	hosts := lab.New(t, 2).Hosts
+	ranks := byHand(t, append(hosts, hosts[1]), "--json"+quick, "ALLSUM_PORTS=4000-4001")
+	allExit(1, ranks)
+	ranks[0].verdict().finds("rank.aborted", "b", "all of ports 4000-4001 are taken")
 }
 
 func TestPrintedPortsGetThroughAFirewall(t *testing.T) {
