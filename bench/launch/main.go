@@ -61,6 +61,8 @@ func compare(ranks, rounds int) error {
 	n := strconv.Itoa(ranks)
 	allsum := []string{in("allsum"), "run", "--standalone", "--nproc-per-node", n}
 	mpirun := []string{peer("ompi", "mpirun"), "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", n}
+	// Without these, Open MPI spends most of its start in a search for networks.
+	mpirun = append(mpirun, "--mca", "pml", "ob1", "--mca", "btl", "sm,self", "--mca", "mpi_yield_when_idle", "1")
 	torchrun := []string{peer("torch", "torchrun"), "--standalone", "--nproc-per-node", n}
 	entrant := func(name string, launcher []string, program ...string) *entry {
 		return &entry{name: name, command: slices.Concat(launcher, program)}
