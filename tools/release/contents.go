@@ -1,0 +1,92 @@
+package main
+
+import (
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+)
+
+// A file is one that is installed.
+type file struct {
+	name string // under a prefix such as /usr
+	from string
+	mode fs.FileMode
+}
+
+// zshCompletion is where all but Debian's zsh look under /usr.
+const zshCompletion = "share/zsh/site-functions/_allsum"
+
+// sharedFiles makes, in dir, the files that are the same for every target.
+func (s source) sharedFiles(dir string) ([]file, error) {
+	program, err := s.build(target{os: runtime.GOOS, arch: runtime.GOARCH}, dir)
+	if err != nil {
+		return nil, err
+	}
+	texts, err := s.manPages(program)
+	if err != nil {
+		return nil, err
+	}
+	for shell, name := range map[string]string{
+		"bash": "share/bash-completion/completions/allsum", "fish": "share/fish/vendor_completions.d/allsum.fish", "zsh": zshCompletion,
+	} {
+		if texts[name], err = s.output(nil, program, "completion", shell); err != nil {
+			return nil, err
+		}
+	}
+	if texts["share/doc/allsum/copyright"], err = s.licences(); err != nil {
+		return nil, err
+	}
+	var files []file
+	for _, name := range slices.Sorted(maps.Keys(texts)) {
+		data, f := []byte(texts[name]), file{name, filepath.Join(dir, strings.ReplaceAll(name, "/", "_")), 0o644}
+		if strings.HasSuffix(name, ".gz") {
+			if data, err = compress(data); err != nil {
+				return nil, err
+			}
+		}
+		if err := os.WriteFile(f.from, data, f.mode); err != nil {
+			return nil, err
+		}
+		files = append(files, f)
+	}
+	return files, nil
+}
+
+// licences returns allsum's, and those of the modules that are linked into it.
+// That of golang.org/x/sys is also the standard library's.
+func (s source) licences() (string, error) {
+	list, err := s.goCommand(targets[0], "list", "-deps", "-f", "{{with .Module}}{{if .Main}} {{end}}{{.Path}}\t{{.Dir}}{{end}}", "./cmd/allsum")
+	if err != nil {
+		return "", err
+	}
+	var b strings.Builder
+	for _, line := range slices.Compact(slices.Sorted(strings.Lines(list))) { // the space puts allsum first
+		path, dir, _ := strings.Cut(strings.TrimSpace(line), "\t")
+		names, _ := fs.Glob(os.DirFS(dir), "LICENSE*")
+		if len(names) == 0 {
+			return "", fmt.Errorf("%s has no LICENSE", path)
+		}
+		text, err := os.ReadFile(filepath.Join(dir, names[0]))
+		if err != nil {
+			return "", err
+		}
+		fmt.Fprintf(&b, "== %s ==\n\n%s\n", path, text)
+	}
+	return b.String(), nil
+}
+
+func compress(data []byte) ([]byte, error) {
+	var b bytes.Buffer
+	w := gzip.NewWriter(&b)
+	_, err := w.Write(data)
+	err = errors.Join(err, w.Close())
+	return b.Bytes(), err
+}

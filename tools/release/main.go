@@ -1,0 +1,120 @@
+// Release builds allsum's archives, packages and checksums.
+//
+//	go run -C tools ./release
+//
+// The same source, version and Go toolchain give the same bytes.
+package main
+
+import (
+	"crypto/sha256"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+const sumsFile = "SHA256SUMS"
+
+func main() {
+	log.SetFlags(0)
+	log.SetPrefix("release: ")
+	version := flag.String("version", "", "the `version`, such as v1.2.3 (default: from git)")
+	only := flag.String("only", "", "build only these `targets`, such as linux-amd64,darwin-arm64")
+	out := flag.String("out", "build/release", "the `directory` to write to, from the repository's root")
+	if flag.Parse(); flag.NArg() > 0 {
+		log.Fatalf("unexpected argument %q", flag.Arg(0))
+	}
+	if err := run(*version, *only, *out); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(version, only, out string) error {
+	chosen, err := choose(only)
+	if err != nil {
+		return err
+	}
+	if err := os.Chdir(".."); err != nil {
+		return err
+	}
+	if _, err := os.Stat("cmd/allsum"); err != nil {
+		return errors.New("run it in the repository's root, as go run -C tools ./release")
+	}
+	s, err := describe(".", version)
+	if err != nil {
+		return err
+	}
+	return s.release(chosen, out)
+}
+
+// release writes the targets' files to out, in place of an earlier release's.
+func (s source) release(targets []target, out string) error {
+	if err := errors.Join(os.MkdirAll(out, 0o755), removeRelease(out)); err != nil {
+		return err
+	}
+	scratch, err := os.MkdirTemp("", "allsum-release-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(scratch)
+	shared, err := s.sharedFiles(scratch)
+	if err != nil {
+		return err
+	}
+	var sums strings.Builder
+	for _, t := range targets {
+		program, err := s.build(t, scratch)
+		if err != nil {
+			return err
+		}
+		files := slices.Concat([]file{{"bin/allsum", program, 0o755}}, shared)
+		base := fmt.Sprintf("allsum-%s-%s", strings.TrimPrefix(s.version, "v"), t)
+		for _, format := range t.formats() {
+			name := base + "." + format
+			sum, err := create(filepath.Join(out, name), func(w io.Writer) error {
+				if format == "tar.gz" {
+					return s.writeArchive(w, base, files)
+				}
+				return s.writePackage(w, format, t, files)
+			})
+			if err != nil {
+				return fmt.Errorf("%s: %w", name, err)
+			}
+			fmt.Fprintf(&sums, "%x  %s\n", sum, name)
+			log.Print(filepath.Join(out, name))
+		}
+	}
+	return os.WriteFile(filepath.Join(out, sumsFile), []byte(sums.String()), 0o644)
+}
+
+// removeRelease removes the files that a directory's checksums name, and those.
+func removeRelease(dir string) error {
+	sums, _ := os.ReadFile(filepath.Join(dir, sumsFile)) // there may be none
+	for line := range strings.Lines(string(sums) + "  " + sumsFile) {
+		_, name, _ := strings.Cut(line, "  ")
+		if name = strings.TrimSpace(name); name == sumsFile || strings.HasPrefix(name, "allsum-") {
+			if err := os.Remove(filepath.Join(dir, filepath.Base(name))); err != nil && !errors.Is(err, os.ErrNotExist) {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// create writes a file, and returns its checksum.
+func create(path string, write func(io.Writer) error) ([]byte, error) {
+	f, err := os.Create(path)
+	if err != nil {
+		return nil, err
+	}
+	hash := sha256.New()
+	if err := errors.Join(write(io.MultiWriter(f, hash)), f.Close()); err != nil {
+		return nil, errors.Join(err, os.Remove(path))
+	}
+	return hash.Sum(nil), nil
+}

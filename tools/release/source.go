@@ -1,0 +1,90 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// A source is the tree that is released.
+type source struct {
+	dir, version string
+	commit       string    // empty outside a repository
+	time         time.Time // of every file in the release
+}
+
+var semanticVersion = regexp.MustCompile(`^v\d+\.\d+\.\d+(-[0-9A-Za-z.]+)?(\+[0-9A-Za-z.]+)?$`)
+
+// describe names the tree in dir. Unless a version is given, it is the commit's
+// tag, or else one that sorts after the last tag, as v1.2.3+20260102030405.gabcdef1
+// does. Uncommitted changes add ".dirty".
+func describe(dir, version string) (source, error) {
+	s := source{dir: dir, version: "v0.0.0+unknown", time: time.Now()}
+	// Unpacked source may lie within some other repository.
+	if _, err := os.Stat(filepath.Join(dir, ".git")); err == nil {
+		if err := s.askGit(); err != nil {
+			return s, err
+		}
+	}
+	if text := os.Getenv("SOURCE_DATE_EPOCH"); text != "" {
+		seconds, err := strconv.ParseUint(text, 10, 32)
+		if err != nil {
+			return s, fmt.Errorf("SOURCE_DATE_EPOCH=%q: want seconds since 1970", text)
+		}
+		s.time = time.Unix(int64(seconds), 0)
+	}
+	s.version, s.time = cmp.Or(version, s.version), s.time.UTC().Truncate(time.Second)
+	if !semanticVersion.MatchString(s.version) {
+		return s, fmt.Errorf("the version is %q: want one like v1.2.3 or v1.2.3-rc.1", s.version)
+	}
+	return s, nil
+}
+
+func (s *source) askGit() error {
+	git := func(args ...string) (string, error) {
+		out, err := s.output(nil, "git", args...)
+		return strings.TrimSpace(out), err
+	}
+	head, err := git("log", "-1", "--no-show-signature", "--format=%H %ct")
+	if err != nil {
+		return err
+	}
+	var seconds int64
+	if _, err := fmt.Sscan(head, &s.commit, &seconds); err != nil {
+		return fmt.Errorf("git log printed %q: %w", head, err)
+	}
+	s.time = time.Unix(seconds, 0).UTC()
+	changes, err := git("status", "--porcelain")
+	if err != nil {
+		return err
+	}
+	// These fail where there is no such tag, as in a shallow clone.
+	exact, _ := git("describe", "--tags", "--match=v[0-9]*", "--exact-match")
+	last, _ := git("describe", "--tags", "--match=v[0-9]*", "--abbrev=0")
+	if s.version = exact; exact == "" || changes != "" {
+		s.version = fmt.Sprintf("%s+%s.g%.7s", cmp.Or(last, "v0.0.0"), s.time.Format("20060102150405"), s.commit)
+	}
+	if changes != "" {
+		s.version += ".dirty"
+	}
+	return nil
+}
+
+// output runs a program in the tree, with further variables.
+func (s source) output(env []string, program string, args ...string) (string, error) {
+	var stderr bytes.Buffer
+	cmd := exec.Command(program, args...)
+	cmd.Dir, cmd.Env, cmd.Stderr = s.dir, append(os.Environ(), env...), &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w\n%s", cmd, err, &stderr)
+	}
+	return string(out), nil
+}
