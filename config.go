@@ -31,6 +31,10 @@ type Config struct {
 	ExternalStore bool
 	// JobID keeps apart jobs that use one store. It may be empty.
 	JobID string
+	// Token is a secret that all ranks share, best a long random text. Nobody
+	// without it can join the job, connect to a rank, or ask for its status. It
+	// encrypts nothing, and if it is empty, anyone who reaches the store is trusted.
+	Token string
 
 	// Interface chooses the network interfaces at which other hosts reach this
 	// one, in NCCL_SOCKET_IFNAME's syntax: "eth0", "=ib0,ib1" or "^docker". If it
@@ -66,8 +70,8 @@ type Config struct {
 // torchrun and allsum run set them, and the variables of Slurm, Open MPI and
 // MPICH. With none of those it describes a group of one. It also reads
 // ALLSUM_INTERFACE, ALLSUM_PORTS (such as 29600-29699), ALLSUM_TRANSPORT,
-// ALLSUM_JOB_ID, ALLSUM_CALL_SITES (1 or 0), ALLSUM_TIMEOUT and ALLSUM_SILENCE;
-// the last two are seconds, or a duration such as "2m".
+// ALLSUM_JOB_ID, ALLSUM_TOKEN, ALLSUM_CALL_SITES (1 or 0), ALLSUM_TIMEOUT and
+// ALLSUM_SILENCE; the last two are seconds, or a duration such as "2m".
 //
 // A bad value is an error that quotes it and wraps [ErrConfig].
 func FromEnv() (Config, error) {
@@ -78,7 +82,7 @@ func FromEnv() (Config, error) {
 	}
 	return Config{
 		Rank: job.Rank, Size: job.Size, LocalRank: job.LocalRank, LocalSize: job.LocalSize,
-		Addr: job.Addr, ExternalStore: job.ExternalStore, JobID: job.ID,
+		Addr: job.Addr, ExternalStore: job.ExternalStore, JobID: job.ID, Token: s.Token,
 		Interface: s.Interface, FirstPort: s.FirstPort, LastPort: s.LastPort, Transport: s.Transport,
 		Timeout: s.Timeout, Silence: s.Silence, CallSites: s.CallSites,
 	}, nil

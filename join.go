@@ -18,6 +18,7 @@ import (
 	"github.com/allsum-go/allsum/internal/mesh"
 	"github.com/allsum-go/allsum/internal/rollcall"
 	"github.com/allsum-go/allsum/internal/roster"
+	"github.com/allsum-go/allsum/internal/secret"
 )
 
 // Join waits for all ranks of a job, and returns their group, connected. The
@@ -130,7 +131,7 @@ func (j *job) meet(ctx context.Context, local []netip.Addr) error {
 	}
 	j.cleanup = append(j.cleanup, j.mesh.Close, dropHeap)
 
-	describe := func(ctx context.Context, key mesh.JobKey, toStore netip.Addr) rollcall.Card {
+	describe := func(ctx context.Context, key secret.Key, toStore netip.Addr) rollcall.Card {
 		dropHeap() // of a stale attempt
 		card := j.card()
 		if card.Port = j.mesh.Port(); !j.oneHost() {
@@ -138,7 +139,7 @@ func (j *job) meet(ctx context.Context, local []netip.Addr) error {
 		}
 		ctx, cancel := context.WithTimeout(ctx, j.heapPatience())
 		defer cancel()
-		heap, stop, err := shm.Meet(ctx, fmt.Sprintf("%x", key))
+		heap, stop, err := shm.Meet(ctx, key)
 		if err == nil {
 			j.heap, stopOffering = heap, stop
 			card.Host, card.Shm = heap.ID(), j.Transport != "tcp"
@@ -150,7 +151,8 @@ func (j *job) meet(ctx context.Context, local []netip.Addr) error {
 	limited, cancel := j.limit(ctx)
 	defer cancel()
 	roll, f := rollcall.Join(limited, rollcall.Config{
-		Rank: j.Rank, Size: j.Size, Addr: j.Addr, Listen: j.storeListen(), JobID: j.JobID, Logger: j.Logger, Card: describe,
+		Rank: j.Rank, Size: j.Size, Addr: j.Addr, Listen: j.storeListen(), JobID: j.JobID, Token: secret.FromToken(j.Token),
+		Logger: j.Logger, Card: describe,
 	})
 	if f != nil {
 		f.Deadline = errors.Is(ctx.Err(), context.DeadlineExceeded)
@@ -162,7 +164,7 @@ func (j *job) meet(ctx context.Context, local []netip.Addr) error {
 	stopOffering()
 	stopOffering = func() {}
 	j.cards, j.cleanup = roll.Cards, append(j.cleanup, roll.Close)
-	j.mesh.Serve(roll.Key, j.Rank, j.addresses(roll.Store))
+	j.mesh.Serve(roll.Key, j.Rank, j.Size, func(rank int) []netip.AddrPort { return j.addresses(rank, roll.Store) })
 	rollcall.Show(ctx, roll)
 	j.Logger.Debug("all ranks have joined", "size", j.Size, "store", j.Addr)
 	return nil
@@ -182,20 +184,19 @@ func (j *job) limit(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeoutCause(ctx, j.Timeout, ErrTimeout)
 }
 
-// addresses lists where each rank may be reached from here, the likeliest first.
-func (j *job) addresses(store netip.Addr) [][]netip.AddrPort {
-	all := make([][]netip.AddrPort, j.Size)
-	for rank, card := range j.cards {
-		addrs := card.Addrs
-		switch {
-		case card.Host == j.cards[j.Rank].Host || len(addrs) == 0:
-			addrs = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}
-		case slices.Contains(addrs, store): // its host reaches the store by loopback, and so cannot know
-			addrs = mesh.Offer(addrs, store)
-		}
-		for _, addr := range addrs {
-			all[rank] = append(all[rank], netip.AddrPortFrom(addr, card.Port))
-		}
+// addresses lists where a rank may be reached from here, the likeliest first.
+func (j *job) addresses(rank int, store netip.Addr) []netip.AddrPort {
+	card := &j.cards[rank]
+	addrs := card.Addrs
+	switch {
+	case card.Host == j.cards[j.Rank].Host || len(addrs) == 0:
+		addrs = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}
+	case slices.Contains(addrs, store): // its host reaches the store by loopback, and so cannot know
+		addrs = mesh.Offer(addrs, store)
+	}
+	var all []netip.AddrPort
+	for _, addr := range addrs {
+		all = append(all, netip.AddrPortFrom(addr, card.Port))
 	}
 	return all
 }

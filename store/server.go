@@ -7,6 +7,8 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/allsum-go/allsum/internal/lobby"
 )
 
 const (
@@ -63,7 +65,7 @@ func (s *Server) Close() error {
 }
 
 func (s *Server) accept(ctx context.Context) {
-	for ctx.Err() == nil {
+	for unknown := lobby.New(); ctx.Err() == nil; {
 		conn, err := s.listener.Accept()
 		if err != nil {
 			// Out of descriptors or memory, which passes when a client leaves.
@@ -73,7 +75,7 @@ func (s *Server) accept(ctx context.Context) {
 			}
 			continue
 		}
-		c := &serverConn{server: s, conn: conn}
+		c := &serverConn{server: s, conn: conn, known: unknown.Enter(conn)}
 		c.session.woken = func() { s.running.Go(c.flush) }
 		s.running.Go(func() { c.serve(ctx) })
 	}
@@ -83,6 +85,7 @@ func (s *Server) accept(ctx context.Context) {
 type serverConn struct {
 	server  *Server
 	conn    net.Conn
+	known   func() bool // leaves the lobby
 	session session
 	writing sync.Mutex // keeps replies in order; taken before the server's lock
 }
@@ -95,7 +98,7 @@ func (c *serverConn) serve(ctx context.Context) {
 	})()
 
 	in := bufio.NewReader(c.conn)
-	if !c.greeted(in) {
+	if greeted := c.greeted(in); !c.known() || !greeted {
 		return
 	}
 	// A client that reads no replies blocks in flush, so that they cannot pile up.

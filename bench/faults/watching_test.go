@@ -19,6 +19,7 @@ import (
 	"github.com/allsum-go/allsum/internal/jobtest"
 	"github.com/allsum-go/allsum/internal/mesh"
 	"github.com/allsum-go/allsum/internal/need"
+	"github.com/allsum-go/allsum/internal/secret"
 )
 
 // BenchmarkWatching compares a 64 KiB all-reduce of two processes through
@@ -61,7 +62,7 @@ func (noWatch) Next(uint64)        {}
 
 // timeWatching times the two ways in turns, and says the median of each.
 func timeWatching(ctx context.Context, g *allsum.Group, args []string) error {
-	heap, stopOffering, err := shm.Meet(ctx, args[0])
+	heap, stopOffering, err := shm.Meet(ctx, secret.FromToken(args[0]))
 	if err != nil {
 		return err
 	}

@@ -25,7 +25,8 @@ func newStatusCommand() *cobra.Command {
 		Long: `Ask a running job who is where, in which call, waiting for whom.
 
 It works on any program that uses the allsum library, also while that hangs or
-is still joining, and does not disturb it.
+is still joining, and does not disturb it. It needs the job's ALLSUM_TOKEN, if
+that has one.
 
 Exit codes: 0 a job was found, 1 none was, 64 a bad flag or variable.`,
 		Example: `  allsum status --master-addr a
@@ -78,6 +79,7 @@ Exit codes: 0 a job was found, 1 none was, 64 a bad flag or variable.`,
 func (f *launchFlags) observer() *status.Observer {
 	id := f.flag("job-id")
 	o := &status.Observer{JobID: id.value, Only: id.given(), Patience: cmp.Or(f.seconds(f.flag("timeout-seconds")), 2*time.Second)}
+	o.Token = os.Getenv(jobenv.TokenVariable)
 	host, port := f.master(f.flag("master-addr"), f.flag("master-port"))
 	job, err := jobenv.Read(func(name string) string {
 		switch {

@@ -85,10 +85,15 @@ func (s *survey) key(name string, host int) string { return fmt.Sprint(s.Prefix,
 
 func read[T message](ctx context.Context, s *survey, key string) (value T, err error) {
 	data, err := s.client.Get(ctx, key)
-	if err == nil && !unseal(data, &value) {
+	if data, ours := s.Key.Open(key, data); err == nil && (!ours || !unseal(data, &value)) {
 		err = fmt.Errorf("%w: one by way of the store, on rank %d", errDamaged, s.rank)
 	}
 	return value, err
+}
+
+// write vouches for an entry with the job's key, since anyone can write to the store.
+func write[T message](ctx context.Context, s *survey, key string, value T) error {
+	return s.client.Set(ctx, key, s.Key.Seal(key, seal(value)))
 }
 
 func (s *survey) run(ctx context.Context) (err error) {
@@ -121,7 +126,7 @@ func (s *survey) probe(ctx context.Context) error {
 		Host: s.host, Port: netip.MustParseAddrPort(ln.Addr().String()).Port(), Offered: s.Cards[s.rank].Addrs,
 		Addrs: probe.Addresses(&host), Choices: probe.Predict(ctx, &host),
 	}}
-	if err := s.client.Set(ctx, s.key("station", s.host), seal(mine.Station)); err != nil {
+	if err := write(ctx, s, s.key("station", s.host), mine.Station); err != nil {
 		return err
 	}
 	partners := slices.DeleteFunc(probe.Partners(s.host, len(s.hosts), false), func(other int) bool { return other < 0 })
@@ -148,7 +153,7 @@ func (s *survey) probe(ctx context.Context) error {
 	if err := errors.Join(err, s.client.Wait(ctx, s.Prefix+"probed")); err != nil {
 		return err
 	}
-	return s.client.Set(ctx, s.key("account", s.host), seal(mine))
+	return write(ctx, s, s.key("account", s.host), mine)
 }
 
 func (s *survey) judge(ctx context.Context) error {
@@ -165,7 +170,7 @@ func (s *survey) judge(ctx context.Context) error {
 	if c.Findings, c.Blocked = rules.Network(&s.seen); c.Blocked { // there will be no later chance
 		c.Findings = append(c.Findings, rules.Hosts(s.seen.Hosts, false)...)
 	}
-	return s.client.Set(ctx, s.Prefix+"conclusion", seal(c))
+	return write(ctx, s, s.Prefix+"conclusion", c)
 }
 
 // taken returns, on rank 0, the path that data takes between two hosts. For two

@@ -21,6 +21,7 @@ const (
 	SizeMismatch    Reason = "join.world-size"
 	VersionMismatch Reason = "join.version"
 	DeviceMismatch  Reason = "join.device"
+	TokenMismatch   Reason = "join.token"
 	PortInUse       Reason = "join.port-in-use"
 	NotAStore       Reason = "join.not-a-store"
 	Refused         Reason = "join.refused"
@@ -66,7 +67,7 @@ func (f *Fault) Kind() error {
 	switch f.Reason {
 	case Died, Silent, Left, LinkBroken:
 		return coll.ErrPeerLost
-	case Mismatch, DuplicateRank, SizeMismatch, VersionMismatch, DeviceMismatch:
+	case Mismatch, DuplicateRank, SizeMismatch, VersionMismatch, DeviceMismatch, TokenMismatch:
 		return coll.ErrMismatch
 	case Timeout, Deadlock, MissingRank, NotAStore, Refused, Dropped, Unresolved:
 		return coll.ErrTimeout

@@ -8,9 +8,13 @@ import (
 	"time"
 )
 
+// TokenVariable holds a job's secret. No message may quote its value.
+const TokenVariable = "ALLSUM_TOKEN"
+
 // Settings are allsum's own variables, which mean the same under any launcher.
 type Settings struct {
 	Interface, Transport string
+	Token                string
 	Timeout, Silence     time.Duration
 	FirstPort, LastPort  uint16
 	CallSites            bool
@@ -18,7 +22,7 @@ type Settings struct {
 
 // ReadSettings reads them. An error quotes the variable and its value.
 func ReadSettings(getenv func(string) string) (s Settings, err error) {
-	s.Interface, s.Transport = getenv("ALLSUM_INTERFACE"), getenv("ALLSUM_TRANSPORT")
+	s.Interface, s.Transport, s.Token = getenv("ALLSUM_INTERFACE"), getenv("ALLSUM_TRANSPORT"), getenv(TokenVariable)
 	if !ValidTransport(s.Transport) {
 		return s, fmt.Errorf("ALLSUM_TRANSPORT=%q: want auto or tcp", s.Transport)
 	}

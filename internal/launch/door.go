@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/allsum-go/allsum/internal/lobby"
 	"github.com/allsum-go/allsum/store"
 )
 
@@ -73,7 +74,7 @@ func (d *door) close() {
 
 // serve admits connections until close. Greet must close those that it gets.
 func (d *door) serve(greet func(net.Conn)) {
-	for {
+	for unknown := lobby.New(); ; {
 		conn, err := d.listener.Accept()
 		switch {
 		case errors.Is(err, net.ErrClosed):
@@ -81,15 +82,15 @@ func (d *door) serve(greet func(net.Conn)) {
 		case err != nil:
 			time.Sleep(20 * time.Millisecond) // out of descriptors, until a client leaves
 		default:
-			go d.sort(conn.(*net.TCPConn), greet)
+			go d.sort(conn.(*net.TCPConn), unknown.Enter(conn), greet)
 		}
 	}
 }
 
-func (d *door) sort(conn *net.TCPConn, greet func(net.Conn)) {
+func (d *door) sort(conn *net.TCPConn, known func() bool, greet func(net.Conn)) {
 	first, ok := peek(conn)
 	switch r := d.room.Load(); {
-	case !ok:
+	case !known() || !ok:
 		conn.Close()
 	case first == knock[0]:
 		greet(conn)

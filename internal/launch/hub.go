@@ -85,7 +85,7 @@ func (h *hub) greet(conn net.Conn) {
 		return
 	}
 	from := &member{link: l, hello: *m.Hello}
-	if !hmac.Equal(from.Proof, prove(challenge)) {
+	if !hmac.Equal(from.Proof, prove(byAgent, challenge)) {
 		l.send(refusal(from, "its %s differs from the master's", tokenVar))
 		return
 	}
@@ -290,6 +290,7 @@ func (h *hub) start() {
 		}
 		m.done = false
 		m.send(message{Start: &start{
+			Proof:   prove(byHub, m.Challenge),
 			Attempt: h.attempt, Node: m.Node, FirstRank: first, Size: size, MasterAddr: cmp.Or(h.job.Advertise, addr),
 		}})
 		first += m.Procs

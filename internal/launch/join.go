@@ -3,6 +3,7 @@ package launch
 import (
 	"cmp"
 	"context"
+	"crypto/hmac"
 	"errors"
 	"fmt"
 	"net"
@@ -175,7 +176,7 @@ func dialHub(ctx context.Context, host string, port int, id string) (*seat, erro
 	case g.ID != id:
 		err = fmt.Errorf("%s belongs to job %q, and this is job %q", addr, g.ID, id)
 	default:
-		return &seat{link: l, via: host, port: port, hubHost: g.Host, hubID: g.Hub, proof: prove(g.Challenge)}, nil
+		return &seat{link: l, via: host, port: port, hubHost: g.Host, hubID: g.Hub, proof: prove(byAgent, g.Challenge)}, nil
 	}
 	l.close()
 	return nil, err
@@ -221,7 +222,7 @@ func (n *node) lookForRival(ctx context.Context) {
 
 func (n *node) hello(s *seat) *hello {
 	return &hello{
-		Proof: s.proof, Host: n.Host, PID: os.Getppid(), Quiet: n.Quiet, Via: s.via, Patience: n.Job.JoinTimeout,
+		Proof: s.proof, Challenge: randomID(), Host: n.Host, PID: os.Getppid(), Quiet: n.Quiet, Via: s.via, Patience: n.Job.JoinTimeout,
 		Node: n.Job.NodeRank, Nodes: n.Job.Nodes, Procs: n.plan.procs, MaxRestarts: n.Job.MaxRestarts,
 	}
 }
@@ -241,6 +242,10 @@ func (n *node) sitDown(s *seat, patience time.Duration, problem *Failure) {
 			m, err := s.receive()
 			if err != nil {
 				s.why = err.Error()
+				return
+			}
+			if m.Start != nil && !hmac.Equal(m.Start.Proof, prove(byHub, h.Challenge)) {
+				s.why = "it did not prove that it has this node's " + tokenVar
 				return
 			}
 			if m != (message{}) {

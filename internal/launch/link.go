@@ -2,8 +2,6 @@ package launch
 
 import (
 	"bufio"
-	"crypto/hmac"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,6 +11,9 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/allsum-go/allsum/internal/jobenv"
+	"github.com/allsum-go/allsum/internal/secret"
 )
 
 const (
@@ -24,7 +25,7 @@ const (
 	// greetTimeout bounds each step before a node is admitted.
 	greetTimeout = 10 * time.Second
 
-	tokenVar = "ALLSUM_TOKEN"
+	tokenVar = jobenv.TokenVariable
 )
 
 // A message travels between an agent and the hub, as a line of JSON with one
@@ -54,6 +55,7 @@ type greeting struct {
 // A hello asks for a place in the job.
 type hello struct {
 	Proof       []byte // of the token, for the greeting's challenge
+	Challenge   string // for the hub, in turn
 	Host        string
 	PID         int
 	Master      bool   // the hub runs in this node's agent
@@ -68,6 +70,7 @@ type hello struct {
 
 // A start tells a node to start its ranks.
 type start struct {
+	Proof           []byte // of the token, for the hello's challenge
 	Attempt, Node   int
 	FirstRank, Size int
 	MasterAddr      string
@@ -79,11 +82,15 @@ type done struct{ FirstExit *Exit }
 // A verdict is the hub's last word to a node.
 type verdict struct{ Failure *Failure }
 
+// The two ends of a link. Each proves the token for the other's challenge.
+const (
+	byAgent = "launch agent "
+	byHub   = "launch hub "
+)
+
 // prove shows knowledge of ALLSUM_TOKEN, which may be unset on both sides.
-func prove(challenge string) []byte {
-	mac := hmac.New(sha256.New, []byte(os.Getenv(tokenVar)))
-	mac.Write([]byte(knock + challenge))
-	return mac.Sum(nil)
+func prove(by, challenge string) []byte {
+	return secret.FromToken(os.Getenv(tokenVar)).Seal(by+challenge, nil)
 }
 
 // A link is a connection between an agent and the hub.

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/allsum-go/allsum/internal/secret"
 )
 
 // ErrGone says that at none of a rank's addresses does that rank listen.
@@ -25,18 +27,16 @@ const headStart = 250 * time.Millisecond
 const controlSegment = 536
 
 type attempt struct {
-	addr netip.AddrPort
-	conn net.Conn
-	err  error
+	addr  netip.AddrPort
+	conn  net.Conn
+	proof []byte // finishes the handshake
+	err   error
 }
 
 // Dial connects to a peer at the first of its addresses that answers as that
 // peer. Where packets are dropped it waits until ctx ends.
 func (e *Endpoint) Dial(ctx context.Context, route Route) (net.Conn, error) {
-	e.mu.Lock()
-	addrs := e.addrs[route.Peer]
-	e.mu.Unlock()
-
+	addrs := e.addresses(route.Peer)
 	race, endRace := context.WithCancel(ctx)
 	defer endRace()
 	results := make(chan attempt)
@@ -48,10 +48,7 @@ func (e *Endpoint) Dial(ctx context.Context, route Route) (net.Conn, error) {
 		if started < len(addrs) && race.Err() == nil {
 			addr := addrs[started]
 			started, running, next = started+1, running+1, time.After(headStart)
-			go func() {
-				conn, err := e.greet(race, addr, route)
-				results <- attempt{addr, conn, err}
-			}()
+			go func() { results <- e.try(race, addr, route) }()
 		}
 		if running == 0 {
 			break
@@ -86,50 +83,80 @@ func (e *Endpoint) Dial(ctx context.Context, route Route) (net.Conn, error) {
 	return nil, errors.New(strings.Join(failures, "; "))
 }
 
+func (e *Endpoint) addresses(peer int) []netip.AddrPort {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if addr, ok := e.proved[peer]; ok {
+		return []netip.AddrPort{addr}
+	}
+	return e.locate(peer)
+}
+
 func (e *Endpoint) confirm(winner attempt, peer int) (net.Conn, error) {
-	if _, err := winner.conn.Write([]byte{1}); err != nil {
+	if _, err := winner.conn.Write(winner.proof); err != nil {
 		winner.conn.Close()
 		return nil, fmt.Errorf("%w (%w)", ErrGone, err)
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.addrs[peer] = []netip.AddrPort{winner.addr}
+	e.proved[peer] = winner.addr
 	return winner.conn, nil
 }
 
 var errStranger = errors.New("something else listens there")
 
-func (e *Endpoint) greet(ctx context.Context, addr netip.AddrPort, route Route) (net.Conn, error) {
+// knocks is how often an address is tried that hangs up unanswered, as a rank
+// does whose lobby is full.
+const knocks = 3
+
+func (e *Endpoint) try(ctx context.Context, addr netip.AddrPort, route Route) attempt {
+	a := attempt{addr: addr}
+	for range knocks {
+		if a.conn, a.err = connect(ctx, addr, route.Lane); a.err != nil {
+			return a
+		}
+		if a.proof, a.err = e.greet(ctx, a.conn, route); a.err == nil {
+			return a
+		}
+		a.conn.Close()
+		if ctx.Err() != nil || errors.Is(a.err, unix.ETIMEDOUT) || errors.Is(a.err, unix.EHOSTUNREACH) {
+			return a // which says nothing of who listens
+		}
+		if errors.Is(a.err, secret.ErrStranger) {
+			break
+		}
+	}
+	return attempt{err: fmt.Errorf("%v: %w", addr, errStranger)}
+}
+
+func connect(ctx context.Context, addr netip.AddrPort, lane Lane) (net.Conn, error) {
 	var dialer net.Dialer
-	if route.Lane == Control || route.Lane == observer {
+	if lane == Control || lane == observer {
 		dialer.Control = func(_, _ string, raw syscall.RawConn) error {
 			return raw.Control(func(fd uintptr) {
 				_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_MAXSEG, controlSegment) // a help, not a need
 			})
 		}
 	}
-	conn, err := dialer.DialContext(ctx, "tcp", addr.String())
-	if err != nil {
-		return nil, err
-	}
+	return dialer.DialContext(ctx, "tcp", addr.String())
+}
+
+// greet has the listener prove that it is the peer, and returns this rank's own proof.
+func (e *Endpoint) greet(ctx context.Context, conn net.Conn, route Route) ([]byte, error) {
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
-	h := hello{e.job, e.rank, route.Peer, route.Lane, route.Group}
-	wire := h.wire()
-	if _, err = conn.Write(wire[:]); err == nil {
-		_, err = io.ReadFull(conn, wire[:])
+	wire := hello{e.key.ID(), e.rank, route.Peer, route.Lane, route.Group}.wire()
+	knock := e.key.Knock(wire[:])
+	var answer [secret.AnswerSize]byte
+	_, err := conn.Write(knock.Opening())
+	if err == nil {
+		_, err = io.ReadFull(conn, answer[:])
 	}
 	if !stop() {
 		return nil, ctx.Err()
-	}
-	if errors.Is(err, unix.ETIMEDOUT) || errors.Is(err, unix.EHOSTUNREACH) { // which says nothing of who listens
-		conn.Close()
+	} else if err != nil {
 		return nil, err
 	}
-	if err != nil || wire != h.reply().wire() {
-		conn.Close()
-		return nil, fmt.Errorf("%v: %w", addr, errStranger)
-	}
-	return conn, nil
+	return knock.Finish(answer)
 }
 
 // DialControl opens a control connection.

@@ -1,6 +1,6 @@
 // Package mesh connects the ranks of a job to each other, on first need. Each
 // rank has one listening port. A connection counts only once the other end has
-// answered as the rank that was wanted, in this job.
+// proved that it is the rank that was wanted, in this job.
 package mesh
 
 import (
@@ -13,6 +13,9 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/allsum-go/allsum/internal/lobby"
+	"github.com/allsum-go/allsum/internal/secret"
 )
 
 // A Lane says what a connection is for.
@@ -41,6 +44,9 @@ type Arrival struct {
 	Err  error
 }
 
+// A Locator returns the addresses at which a rank may be, the likeliest first.
+type Locator func(rank int) []netip.AddrPort
+
 // An Endpoint is one rank's place in the mesh. It is safe from any goroutine.
 type Endpoint struct {
 	ln      *net.TCPListener
@@ -49,12 +55,13 @@ type Endpoint struct {
 	workers sync.WaitGroup
 	control chan Arrival
 
-	job  JobKey
-	rank int
+	key        secret.Key
+	rank, size int
+	locate     Locator
 
 	mu     sync.Mutex
-	addrs  [][]netip.AddrPort // by rank, the likeliest first
-	parked map[Route]net.Conn // data connections that no group has claimed yet
+	proved map[int]netip.AddrPort // where ranks have answered
+	parked map[Route]net.Conn     // data connections that no group has claimed yet
 
 	describing sync.Mutex
 	describe   func() []byte // for observers
@@ -66,7 +73,7 @@ func Listen(loopback bool, ports Ports) (*Endpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Endpoint{ln: ln, control: make(chan Arrival), parked: map[Route]net.Conn{}}
+	e := &Endpoint{ln: ln, control: make(chan Arrival), proved: map[int]netip.AddrPort{}, parked: map[Route]net.Conn{}}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	return e, nil
 }
@@ -74,9 +81,9 @@ func Listen(loopback bool, ports Ports) (*Endpoint, error) {
 // Port returns the listening port.
 func (e *Endpoint) Port() uint16 { return e.ln.Addr().(*net.TCPAddr).AddrPort().Port() }
 
-// Serve starts to answer as a rank of a job, whose ranks may be at addrs.
-func (e *Endpoint) Serve(job JobKey, rank int, addrs [][]netip.AddrPort) {
-	e.job, e.rank, e.addrs = job, rank, addrs
+// Serve starts to answer as a rank of a job. The key is that of this attempt alone.
+func (e *Endpoint) Serve(key secret.Key, rank, size int, locate Locator) {
+	e.key, e.rank, e.size, e.locate = key, rank, size, locate
 	e.workers.Go(e.accept)
 }
 
@@ -88,6 +95,7 @@ const (
 )
 
 func (e *Endpoint) accept() {
+	unknown := lobby.New()
 	for failures := 0; ; {
 		conn, err := e.ln.Accept()
 		switch {
@@ -95,8 +103,9 @@ func (e *Endpoint) accept() {
 			return
 		case err == nil:
 			failures = 0
+			known := unknown.Enter(conn)
 			e.workers.Go(func() {
-				if !e.admit(conn) {
+				if !e.admit(conn, known) {
 					conn.Close()
 				}
 			})
@@ -134,25 +143,22 @@ func (e *Endpoint) deliver(a Arrival) bool {
 // helloTimeout is how long a stranger can hold a connection by saying nothing.
 const helloTimeout = time.Minute
 
-// admit hears a new connection's hello, and reports whether it took it.
-func (e *Endpoint) admit(conn net.Conn) bool {
+// admit hears a new connection's hello, and reports whether it took it. It calls
+// known once the hello is in, which says whether the lobby has spared the connection.
+func (e *Endpoint) admit(conn net.Conn, known func() bool) bool {
 	ctx, cancel := context.WithTimeout(e.ctx, helloTimeout)
 	defer cancel()
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
 	var wire [helloSize]byte
-	if _, err := io.ReadFull(conn, wire[:]); err != nil {
+	if _, err := io.ReadFull(conn, wire[:]); !known() || err != nil {
 		return false
 	}
 	h, ok := parseHello(wire)
-	if !ok || h.job != e.job || h.to != e.rank || h.from >= len(e.addrs) {
+	if !ok || h.job != e.key.ID() || h.to != e.rank || h.from >= e.size {
 		return false
 	}
-	// The dialler may have tried several addresses, and confirms only one.
-	wire = h.reply().wire()
-	if _, err := conn.Write(wire[:]); err != nil {
-		return false
-	}
-	if _, err := io.ReadFull(conn, wire[:1]); err != nil || !stop() {
+	// The dialler may have tried several addresses, and finishes at only one.
+	if e.key.Admit(conn, wire[:]) != nil || !stop() {
 		return false
 	}
 	if h.lane == observer {

@@ -1,13 +1,14 @@
 package mesh
 
-import "encoding/binary"
+import (
+	"encoding/binary"
 
-// A JobKey tells one attempt of one job from all others.
-type JobKey [16]byte
+	"github.com/allsum-go/allsum/internal/secret"
+)
 
-// A hello opens a connection, and comes back with its ranks swapped.
+// A hello opens a connection, and the handshake of package secret proves it.
 type hello struct {
-	job      JobKey
+	job      [secret.ProofSize]byte // the ID of the job's key
 	from, to int
 	lane     Lane
 	group    uint64
@@ -15,13 +16,8 @@ type hello struct {
 
 const (
 	helloMagic = "allsum\x00"
-	helloSize  = len(helloMagic) + 1 + len(JobKey{}) + 4 + 4 + 8
+	helloSize  = len(helloMagic) + 1 + secret.ProofSize + 4 + 4 + 8
 )
-
-func (h hello) reply() hello {
-	h.from, h.to = h.to, h.from
-	return h
-}
 
 func (h hello) wire() [helloSize]byte {
 	b := append(make([]byte, 0, helloSize), helloMagic...)

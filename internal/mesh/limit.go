@@ -31,7 +31,7 @@ func Descriptors(size, more int) error {
 func (e *Endpoint) Exhausted() error {
 	const perPeer = 3 // one for collectives, and one each way for sends
 	return fmt.Errorf("%w: the limit of %d is reached, and each group needs up to %d for TCP; raise ulimit -n",
-		ErrDescriptors, descriptorLimit(), perPeer*(len(e.addrs)-1))
+		ErrDescriptors, descriptorLimit(), perPeer*(e.size-1))
 }
 
 func descriptorLimit() uint64 {

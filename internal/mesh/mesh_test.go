@@ -7,7 +7,14 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
+	"time"
+
+	"github.com/allsum-go/allsum/internal/secret"
 )
+
+var key = secret.FromToken("token")
+
+func at(addrs ...netip.AddrPort) Locator { return func(int) []netip.AddrPort { return addrs } }
 
 func listen(t *testing.T) (*Endpoint, netip.AddrPort) {
 	t.Helper()
@@ -36,22 +43,22 @@ func stranger(t *testing.T, talk func(net.Conn)) netip.AddrPort {
 	return addr
 }
 
-// impostors returns addresses at which rank 1 of the job with key 1 is not.
+// impostors returns addresses at which rank 1 of the job is not.
 func impostors(t *testing.T) []netip.AddrPort {
 	otherJob, otherJobAddr := listen(t)
-	otherJob.Serve(JobKey{2}, 1, make([][]netip.AddrPort, 3))
+	otherJob.Serve(secret.FromToken("other"), 1, 3, nil)
 	otherRank, otherRankAddr := listen(t)
-	otherRank.Serve(JobKey{1}, 2, make([][]netip.AddrPort, 3))
+	otherRank.Serve(key, 2, 3, nil)
 	echo := stranger(t, func(conn net.Conn) { _, _ = io.Copy(conn, conn) })
 	return []netip.AddrPort{otherJobAddr, otherRankAddr, echo}
 }
 
 func TestDialProvesItsPeer(t *testing.T) {
 	peer, addr := listen(t)
-	peer.Serve(JobKey{1}, 1, make([][]netip.AddrPort, 3))
+	peer.Serve(key, 1, 3, nil)
 	mute := stranger(t, func(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) })
 	e, _ := listen(t)
-	e.Serve(JobKey{1}, 0, [][]netip.AddrPort{1: append(impostors(t), mute, addr)})
+	e.Serve(key, 0, 3, at(append(impostors(t), mute, addr)...))
 
 	conn, err := e.DialControl(t.Context(), 1)
 	if err != nil {
@@ -70,10 +77,49 @@ func TestDialProvesItsPeer(t *testing.T) {
 
 func TestDialFindsPeerGone(t *testing.T) {
 	e, _ := listen(t)
-	e.Serve(JobKey{1}, 0, [][]netip.AddrPort{1: impostors(t)})
+	e.Serve(key, 0, 3, at(impostors(t)...))
 	if _, err := e.DialControl(t.Context(), 1); !errors.Is(err, ErrGone) {
 		t.Errorf("DialControl = %v, want ErrGone", err)
 	}
+}
+
+// Whoever has overheard a hello knows all but the key.
+func TestHelloAloneOpensNothing(t *testing.T) {
+	e, addr := listen(t)
+	e.Serve(key, 1, 3, nil)
+	e.Answer(func() []byte { return []byte("status") })
+	for lane := range observer + 1 {
+		conn, err := connect(t.Context(), addr, lane)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer conn.Close()
+		wire := hello{key.ID(), 0, 1, lane, 0}.wire()
+		if _, err := conn.Write(append(secret.FromToken("").Knock(wire[:]).Opening(), make([]byte, secret.ProofSize)...)); err != nil {
+			t.Fatal(err)
+		}
+		_ = conn.SetReadDeadline(time.Now().Add(30 * time.Second))
+		if got, err := io.ReadAll(conn); err != nil || len(got) != secret.AnswerSize {
+			t.Errorf("lane %d: read %q, %v; want only the challenge, and the end", lane, got, err)
+		}
+	}
+}
+
+func TestDialKnocksAgainAtAFullLobby(t *testing.T) {
+	peer, addr := listen(t)
+	go func() {
+		if conn, err := peer.ln.Accept(); err == nil {
+			conn.Close()
+			peer.Serve(key, 1, 3, nil)
+		}
+	}()
+	e, _ := listen(t)
+	e.Serve(key, 0, 3, at(addr))
+	conn, err := e.Dial(t.Context(), Route{Peer: 1, Lane: Pair})
+	if err != nil {
+		t.Fatal(err)
+	}
+	conn.Close()
 }
 
 func TestMatches(t *testing.T) {
@@ -89,7 +135,7 @@ func TestMatches(t *testing.T) {
 }
 
 func FuzzHello(f *testing.F) {
-	valid := hello{JobKey{1, 2}, 3, 4, Pair, 1 << 63}.wire()
+	valid := hello{key.ID(), 3, 4, Pair, 1 << 63}.wire()
 	f.Add(valid[:])
 	f.Add([]byte("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"))
 	f.Fuzz(func(t *testing.T, data []byte) {

@@ -6,10 +6,12 @@ import (
 	"io"
 	"net"
 	"net/netip"
+
+	"github.com/allsum-go/allsum/internal/secret"
 )
 
 // An observer is no rank. Its connection carries one answer, from the rank, and
-// never reaches the roster or a group; nothing is read from it after the hello.
+// never reaches the roster or a group; nothing is read from it after the handshake.
 
 // maxAnswer bounds what an observer reads from one rank.
 const maxAnswer = 4 << 20
@@ -35,9 +37,8 @@ func (e *Endpoint) answer(ctx context.Context, conn net.Conn) {
 
 // Observe returns the answer of a rank that may be at addrs. The errors are
 // those of [Endpoint.Dial].
-func Observe(ctx context.Context, job JobKey, rank int, addrs []netip.AddrPort) ([]byte, error) {
-	e := &Endpoint{job: job, addrs: make([][]netip.AddrPort, rank+1)}
-	e.addrs[rank] = addrs
+func Observe(ctx context.Context, key secret.Key, rank int, addrs []netip.AddrPort) ([]byte, error) {
+	e := &Endpoint{key: key, size: 1, locate: func(int) []netip.AddrPort { return addrs }, proved: map[int]netip.AddrPort{}}
 	conn, err := e.Dial(ctx, Route{Peer: rank, Lane: observer})
 	if err != nil {
 		return nil, err

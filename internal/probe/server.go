@@ -13,11 +13,14 @@ import (
 	"net/netip"
 	"sync"
 	"time"
+
+	"github.com/allsum-go/allsum/internal/lobby"
+	"github.com/allsum-go/allsum/internal/secret"
 )
 
 // A Target is a host's server, at one of its addresses.
 type Target struct {
-	Job  [16]byte
+	Job  secret.Key
 	Host int
 	Addr netip.AddrPort
 }
@@ -30,31 +33,34 @@ const (
 	stream                // bytes that are thrown away; one comes back for each whole chunk that lay waiting
 )
 
-func hello(job [16]byte, host int) []byte {
-	return binary.LittleEndian.AppendUint32(append([]byte("allsum probe"), job[:]...), uint32(host))
+func hello(job secret.Key, host int) []byte {
+	id := job.ID()
+	return binary.LittleEndian.AppendUint32(append([]byte("allsum probe"), id[:]...), uint32(host))
 }
 
 // A Server answers the probes of one job's other hosts.
 type Server struct {
 	ln      net.Listener
+	job     secret.Key
 	hello   []byte
 	stop    context.CancelFunc
 	workers sync.WaitGroup
 }
 
 // Serve answers on a listener, which Close closes.
-func Serve(ln net.Listener, job [16]byte, host int) *Server {
+func Serve(ln net.Listener, job secret.Key, host int) *Server {
 	ctx, stop := context.WithCancel(context.Background())
-	s := &Server{ln: ln, hello: hello(job, host), stop: stop}
+	s := &Server{ln: ln, job: job, hello: hello(job, host), stop: stop}
 	s.workers.Go(func() {
-		for {
+		for unknown := lobby.New(); ; {
 			switch conn, err := ln.Accept(); {
 			case errors.Is(err, net.ErrClosed):
 				return
 			case err != nil:
 				time.Sleep(10 * time.Millisecond) // out of descriptors, until some probes end
 			default:
-				s.workers.Go(func() { s.answer(ctx, conn) })
+				known := unknown.Enter(conn)
+				s.workers.Go(func() { s.answer(ctx, conn, known) })
 			}
 		}
 	})
@@ -71,15 +77,15 @@ func (s *Server) Close() {
 // longestProbe is how long any connection is kept.
 const longestProbe = time.Minute
 
-func (s *Server) answer(ctx context.Context, conn net.Conn) {
+func (s *Server) answer(ctx context.Context, conn net.Conn, known func() bool) {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	_ = conn.SetDeadline(time.Now().Add(longestProbe)) // if it is closed, the read tells
 	got := make([]byte, len(s.hello)+1)
-	if _, err := io.ReadFull(conn, got); err != nil || !bytes.HasPrefix(got, s.hello) {
+	if _, err := io.ReadFull(conn, got); !known() || err != nil || !bytes.HasPrefix(got, s.hello) {
 		return
 	}
-	_, err := conn.Write(reply(s.hello))
+	err := s.job.Admit(conn, got)
 	if purpose(got[len(s.hello)]) == stream {
 		for buf := make([]byte, chunk); err == nil; {
 			var n int
@@ -98,9 +104,6 @@ func (s *Server) answer(ctx context.Context, conn net.Conn) {
 	}
 }
 
-// reply differs from the hello, so that an echo is not taken for the host.
-func reply(hello []byte) []byte { return append([]byte("ALLSUM"), hello[len("allsum"):]...) }
-
 var errStranger = errors.New("something else answers there")
 
 // connectPatience covers a SYN and its first repetition. The kernels shake
@@ -118,10 +121,17 @@ func (t Target) dial(ctx context.Context, p purpose) (*net.TCPConn, error) {
 		return nil, err
 	}
 	context.AfterFunc(ctx, func() { conn.Close() })
-	tcp, mine := conn.(*net.TCPConn), hello(t.Job, t.Host)
-	got := make([]byte, len(mine))
-	switch err = exchange(tcp, append(mine, byte(p)), got); {
-	case err == nil && bytes.Equal(got, reply(mine)):
+	tcp, knock := conn.(*net.TCPConn), t.Job.Knock(append(hello(t.Job, t.Host), byte(p)))
+	var answer [secret.AnswerSize]byte
+	var proof []byte
+	if err = exchange(tcp, knock.Opening(), answer[:]); err == nil {
+		proof, err = knock.Finish(answer)
+	}
+	if err == nil {
+		_, err = tcp.Write(proof)
+	}
+	switch {
+	case err == nil:
 		return tcp, nil
 	case !errors.Is(err, errLost) && !errors.Is(err, errSlow):
 		err = errStranger

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+
+	"github.com/allsum-go/allsum/internal/secret"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -24,7 +26,7 @@ func listen(t *testing.T) (net.Listener, netip.AddrPort) {
 }
 
 func TestOnlyTheHostItselfPasses(t *testing.T) {
-	job := [16]byte{1}
+	job := secret.FromToken("token")
 	ln, server := listen(t)
 	defer Serve(ln, job, 3).Close()
 	ln, echo := listen(t)
@@ -37,7 +39,7 @@ func TestOnlyTheHostItselfPasses(t *testing.T) {
 	gone, nobody := listen(t)
 	gone.Close()
 	for target, want := range map[Target]Outcome{
-		{job, 3, server}: Passes, {job, 4, server}: Stranger, {[16]byte{2}, 3, server}: Stranger, {job, 3, echo}: Stranger, {job, 3, nobody}: Refused,
+		{job, 3, server}: Passes, {job, 4, server}: Stranger, {secret.FromToken(""), 3, server}: Stranger, {job, 3, echo}: Stranger, {job, 3, nobody}: Refused,
 	} {
 		var p Path
 		if p.try(t.Context(), target, func() {}); p.Outcome != want {

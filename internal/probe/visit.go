@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/allsum-go/allsum/internal/facts"
+	"github.com/allsum-go/allsum/internal/secret"
 )
 
 // mostAddrs is how many addresses of a host are tried, beside those that allsum,
@@ -61,7 +62,7 @@ const headStart = 250 * time.Millisecond
 
 // Call tries a station from this host. Addresses of networks that this host has
 // no part in are left alone, unless something will use them.
-func Call(ctx context.Context, job [16]byte, me *facts.Host, s Station) Visit {
+func Call(ctx context.Context, job secret.Key, me *facts.Host, s Station) Visit {
 	v, mine := Visit{To: s.Host, Tries: s.Offered}, Addresses(me)
 	var mu sync.Mutex
 	var tries sync.WaitGroup

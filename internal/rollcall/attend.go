@@ -1,6 +1,7 @@
 package rollcall
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,12 +12,11 @@ import (
 	"time"
 
 	"github.com/allsum-go/allsum/internal/fault"
-	"github.com/allsum-go/allsum/internal/mesh"
 	"github.com/allsum-go/allsum/store"
 )
 
 const (
-	pollTime     = 250 * time.Millisecond  // between two looks for a new attempt
+	pollTime     = 250 * time.Millisecond  // the least between two looks for a new attempt
 	quitPatience = 1500 * time.Millisecond // for the chair's reply, once time is up
 	logAfter     = 2 * time.Second
 	logEvery     = 15 * time.Second
@@ -25,14 +25,15 @@ const (
 // An attendee is any rank, rank 0 too, as the store's client.
 type attendee struct {
 	Config
-	keys     keys
-	id       string
-	job      *Job
-	filed    bool         // a card, under job.Key
-	trouble  *fault.Fault // why this rank cannot take part
-	logged   string       // whom it last waited for
-	began    time.Time
-	loggedAt time.Time
+	keys      keys
+	id        string
+	job       *Job
+	filed     bool         // a card, in job.attempt
+	refusedBy string       // the id of the last attempt under another token
+	trouble   *fault.Fault // why this rank cannot take part
+	logged    string       // whom it last waited for
+	began     time.Time
+	loggedAt  time.Time
 }
 
 func (a *attendee) attend(ctx context.Context) *fault.Fault {
@@ -142,20 +143,14 @@ func (a *attendee) session(ctx context.Context, client *store.Client) (*fault.Fa
 		"rank 0, which has opened no roll call for this job at %s; if an earlier job still holds that port, end it", a.Addr)}
 
 	for ctx.Err() == nil {
-		key, err := poll(ctx, client, a.keys.attempt())
-		if err != nil {
+		if err := a.follow(ctx, talk, client); err != nil {
 			return nil, err
 		}
-		if len(key) == len(mesh.JobKey{}) && (!a.filed || mesh.JobKey(key) != a.job.Key) {
-			if err := a.file(talk, client, mesh.JobKey(key)); err != nil {
-				return nil, err
-			}
-		}
 		if !a.filed {
-			a.waitingFor("rank 0")
+			a.waitingFor(cmp.Or(a.foreign(), "rank 0"))
 			continue
 		}
-		if answer, err := poll(ctx, client, a.keys.reply(a.id)); err != nil {
+		if answer, err := a.sealed(ctx, client, a.job.attempt.reply(a.id)); err != nil {
 			return nil, err
 		} else if answer != nil {
 			return a.hear(talk, client, answer)
@@ -165,20 +160,65 @@ func (a *attendee) session(ctx context.Context, client *store.Client) (*fault.Fa
 		}
 	}
 	if !a.filed {
+		if text := a.foreign(); text != "" {
+			absent = &fault.Fault{Reason: fault.TokenMismatch, Text: text}
+		}
 		return a.ended(ctx, absent), nil
 	}
 	q := &quit{Rank: a.Rank, Waited: time.Since(a.began), Canceled: errors.Is(ctx.Err(), context.Canceled)}
-	if a.append(talk, client, entry{Quit: q}) == nil {
-		if answer, err := client.Get(talk, a.keys.reply(a.id)); err == nil {
+	for err := a.append(talk, client, entry{Quit: q}); err == nil && talk.Err() == nil; {
+		var answer []byte
+		if answer, err = a.sealed(talk, client, a.job.attempt.reply(a.id)); answer != nil {
 			return a.hear(talk, client, answer)
 		}
 	}
 	return a.ended(ctx, absent), nil
 }
 
+// follow looks for the latest attempt, and files a card if that is a new one. In
+// an attempt under another token it only leaves word, and goes on waiting: that
+// may be an earlier job's.
+func (a *attendee) follow(ctx, talk context.Context, client *store.Client) error {
+	if a.filed { // a chair withdraws its attempt just before it replies
+		if open, err := client.Check(talk, a.keys.attempt()); !open {
+			return err
+		}
+	}
+	value, err := poll(ctx, client, a.keys.attempt(), a.pollTime())
+	if value == nil {
+		return err
+	}
+	switch latest, _, ours := announced(a.keys, a.Token, value); {
+	case ours && a.filed && latest.id == a.job.attempt.id:
+	case ours:
+		return a.file(talk, client, latest)
+	case a.filed:
+	case latest.id != "" && latest.id != a.refusedBy:
+		a.refusedBy = latest.id
+		return client.Append(talk, latest.log(), latest.line(entry{Outsider: &a.Rank}))
+	default:
+		sleep(ctx, a.pollTime()/4)
+	}
+	return nil
+}
+
+// foreign says whom this rank waits for, if it has seen only attempts under another token.
+func (a *attendee) foreign() string {
+	if a.refusedBy == "" {
+		return ""
+	}
+	return fmt.Sprintf("a rank 0 with the ALLSUM_TOKEN of rank %d: the one at %s has another, or only one of the two has any", a.Rank, a.Addr)
+}
+
+// pollTime grows with the job, so that waiting ranks ask the store for at most
+// some thousands of things a second. A reply ends the wait at once.
+func (a *attendee) pollTime() time.Duration {
+	return max(pollTime, time.Duration(a.Size)*time.Millisecond/2)
+}
+
 // poll waits a little for a key, and returns nil if it is not there by then.
-func poll(ctx context.Context, client *store.Client, key string) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, pollTime)
+func poll(ctx context.Context, client *store.Client, key string, patience time.Duration) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	value, err := client.Get(ctx, key)
 	if err != nil && ctx.Err() != nil && !errors.Is(err, store.ErrBroken) {
@@ -187,31 +227,41 @@ func poll(ctx context.Context, client *store.Client, key string) ([]byte, error)
 	return value, err
 }
 
+// sealed polls for an entry of this rank's attempt. One that the chair has not
+// sealed counts as absent.
+func (a *attendee) sealed(ctx context.Context, client *store.Client, key string) ([]byte, error) {
+	value, err := poll(ctx, client, key, a.pollTime())
+	text, ok := a.job.Key.Open(key, value)
+	if value != nil && !ok {
+		sleep(ctx, pollTime/4)
+	}
+	return text, err
+}
+
 func (a *attendee) logMissing(ctx context.Context, client *store.Client) error {
 	if time.Since(a.began) < logAfter || time.Since(a.loggedAt) < logAfter {
 		return nil
 	}
-	missing, err := poll(ctx, client, a.keys.missing(a.job.Key))
-	if len(missing) == 0 {
-		missing = []byte("rank 0")
-	}
+	key := a.job.attempt.missing()
+	value, err := poll(ctx, client, key, pollTime)
+	missing, _ := a.job.Key.Open(key, value)
 	if err == nil && ctx.Err() == nil {
-		a.waitingFor(string(missing))
+		a.waitingFor(cmp.Or(string(missing), "rank 0"))
 	}
 	return err
 }
 
 func ip(addr net.Addr) netip.Addr { return addr.(*net.TCPAddr).AddrPort().Addr().Unmap() }
 
-func (a *attendee) file(ctx context.Context, client *store.Client, key mesh.JobKey) error {
-	card := a.Card(ctx, key, ip(client.LocalAddr()))
+func (a *attendee) file(ctx context.Context, client *store.Client, at attempt) error {
+	card := a.Card(ctx, at.secret, ip(client.LocalAddr()))
 	card.ID, card.Version, card.Rank, card.Size = a.id, version, a.Rank, a.Size
-	a.job.Key, a.job.Store = key, ip(client.RemoteAddr())
+	a.job.attempt, a.job.Key, a.job.Store = at, at.secret, ip(client.RemoteAddr())
 	if a.trouble != nil {
 		card.Trouble = a.trouble.Text
 	}
 	// A chair that is alive lists the missing anew, so a dead one's list is never read.
-	_, err := client.Delete(ctx, a.keys.missing(key))
+	_, err := client.Delete(ctx, at.missing())
 	if err == nil {
 		err = a.append(ctx, client, entry{Card: &card})
 	}
@@ -220,36 +270,31 @@ func (a *attendee) file(ctx context.Context, client *store.Client, key mesh.JobK
 }
 
 func (a *attendee) append(ctx context.Context, client *store.Client, e entry) error {
-	return client.Append(ctx, a.keys.log(a.job.Key), append(encode(e), '\n'))
+	return client.Append(ctx, a.job.attempt.log(), a.job.attempt.line(e))
 }
 
 // hear takes in the chair's reply.
 func (a *attendee) hear(ctx context.Context, client *store.Client, answer []byte) (*fault.Fault, error) {
 	var r reply
+	at := a.job.attempt
 	err := json.Unmarshal(answer, &r)
 	if err == nil && r.Fault == nil {
 		var table []byte
-		if table, err = client.Get(ctx, a.keys.table(a.job.Key)); err != nil {
+		if table, err = client.Get(ctx, at.table()); err != nil {
 			return nil, err
 		}
-		err = json.Unmarshal(table, &a.job.Cards)
-		if err == nil && (len(a.job.Cards) != a.Size || a.job.Cards[a.Rank].ID != a.id) {
-			err = errors.New("this rank is not in its table")
+		if table, ok := at.secret.Open(at.table(), table); !ok {
+			r.Fault = &fault.Fault{Reason: fault.TokenMismatch, Call: "join", Alone: true, Text: fmt.Sprintf(
+				"someone without the job's ALLSUM_TOKEN has changed its table in the store at %s", a.Addr)}
+		} else if a.job.Cards, err = unpackTable(table); err == nil && len(a.job.Cards) != a.Size {
+			err = errTable
 		}
 	}
 	if err != nil {
-		r.Fault = &fault.Fault{Reason: fault.VersionMismatch, Call: "join", Text: fmt.Sprintf("the reply of rank 0 makes no sense: %v", err)}
+		r.Fault = &fault.Fault{Reason: fault.VersionMismatch, Call: "join", Text: fmt.Sprintf("the reply of rank 0 is of no use: %v", err)}
 	}
 	// These only tidy up, and let rank 0 go sooner.
-	_, _ = client.Delete(ctx, a.keys.reply(a.id))
-	_, _ = client.Add(ctx, a.keys.heard(a.job.Key), 1)
+	_, _ = client.Delete(ctx, at.reply(a.id))
+	_, _ = client.Add(ctx, at.heard(), 1)
 	return r.Fault, nil
-}
-
-func encode[T entry | reply | []Card](value T) []byte {
-	data, err := json.Marshal(value)
-	if err != nil {
-		panic(err) // these hold nothing that JSON cannot
-	}
-	return data
 }

@@ -2,13 +2,13 @@ package rollcall
 
 import (
 	"bytes"
+	"cmp"
 	"context"
-	"crypto/rand"
 	"time"
 
 	"github.com/allsum-go/allsum/internal/fault"
-	"github.com/allsum-go/allsum/internal/mesh"
 	"github.com/allsum-go/allsum/internal/ranges"
+	"github.com/allsum-go/allsum/internal/secret"
 	"github.com/allsum-go/allsum/store"
 )
 
@@ -22,13 +22,14 @@ const (
 
 // A chair runs one attempt, beside rank 0's own attendee.
 type chair struct {
-	keys   keys
-	key    mesh.JobKey
-	client *store.Client
-	roll   roll
-	read   int          // bytes of the log
-	posted bool         // the job's notice
-	veto   *fault.Fault // the outcome, if rank 0 cannot take part
+	keys    keys
+	token   secret.Key
+	attempt attempt
+	client  *store.Client
+	roll    roll
+	read    int          // bytes of the log
+	posted  bool         // the job's notice
+	veto    *fault.Fault // the outcome, if rank 0 cannot take part
 
 	closing context.Context
 	stop    context.CancelFunc
@@ -36,9 +37,8 @@ type chair struct {
 	done    chan struct{}
 }
 
-func openChair(addr string, k keys, size int, veto *fault.Fault) *chair {
-	c := &chair{keys: k, roll: roll{size: size}, veto: veto, done: make(chan struct{})}
-	rand.Read(c.key[:])
+func openChair(addr string, k keys, token secret.Key, size int, veto *fault.Fault) *chair {
+	c := &chair{keys: k, token: token, attempt: newAttempt(k, token), roll: roll{size: size}, veto: veto, done: make(chan struct{})}
 	c.closing, c.stop = context.WithCancel(context.Background())
 	var ctx context.Context
 	ctx, c.abandon = context.WithCancel(context.Background())
@@ -71,10 +71,10 @@ func (c *chair) close() {
 
 func (c *chair) run(ctx context.Context) error {
 	c.roll, c.read = roll{size: c.roll.size}, 0
-	if err := c.client.Append(ctx, c.keys.log(c.key), nil); err != nil {
+	if err := c.client.Append(ctx, c.attempt.log(), nil); err != nil {
 		return err
 	}
-	if err := c.client.Set(ctx, c.keys.attempt(), c.key[:]); err != nil {
+	if err := c.client.Set(ctx, c.keys.attempt(), c.attempt.announcement(nil)); err != nil {
 		return err
 	}
 	decided, outcome, err := c.gather(ctx)
@@ -86,7 +86,7 @@ func (c *chair) run(ctx context.Context) error {
 			return err
 		}
 	}
-	for _, key := range []string{c.keys.log(c.key), c.keys.missing(c.key), c.keys.table(c.key), c.keys.heard(c.key)} {
+	for _, key := range []string{c.attempt.log(), c.attempt.missing(), c.attempt.table(), c.attempt.heard()} {
 		_, _ = c.client.Delete(ctx, key) // only tidiness
 	}
 	c.withdraw(ctx)
@@ -96,22 +96,33 @@ func (c *chair) run(ctx context.Context) error {
 // withdraw spares later ranks a stale attempt, unless another has replaced it.
 func (c *chair) withdraw(ctx context.Context) {
 	if ok, _ := c.client.Check(ctx, c.keys.attempt()); ok {
-		if key, _ := poll(ctx, c.client, c.keys.attempt()); bytes.Equal(key, c.key[:]) {
+		if value, _ := poll(ctx, c.client, c.keys.attempt(), pollTime); bytes.HasPrefix(value, []byte(c.attempt.id)) {
 			_, _ = c.client.Delete(ctx, c.keys.attempt())
 		}
 	}
 }
 
 // pace is the pause between two looks at the store, so long after the first.
-func pace(since time.Time) time.Duration {
-	return min(time.Since(since)/16+200*time.Microsecond, 50*time.Millisecond)
+// Each look brings the whole log, which is therefore read at 10 MB/s at most.
+func (c *chair) pace(since time.Time) time.Duration {
+	return max(min(time.Since(since)/16+200*time.Microsecond, 50*time.Millisecond), time.Duration(c.read)*100*time.Nanosecond)
+}
+
+// insist announces the attempt again if a stranger, or the rank 0 of a job with
+// another token, has taken its place. To one of this job's own it gives way.
+func (c *chair) insist(ctx context.Context) error {
+	value, err := peek(ctx, c.client, c.keys.attempt())
+	if _, _, ours := announced(c.keys, c.token, value); ours || err != nil {
+		return err
+	}
+	return c.client.Set(ctx, c.keys.attempt(), c.attempt.announcement(nil))
 }
 
 // gather reads cards until there is an outcome, or rank 0 has given up.
 func (c *chair) gather(ctx context.Context) (decided bool, outcome *fault.Fault, err error) {
 	var conflictAt time.Time
-	published := 0 // cards, when the missing were last listed
-	for began := time.Now(); c.closing.Err() == nil; sleep(c.closing, pace(began)) {
+	published := 0 // bytes of the log, when the missing were last listed
+	for began := time.Now(); c.closing.Err() == nil; sleep(c.closing, c.pace(began)) {
 		if err := c.readLog(ctx); err != nil {
 			return false, nil, err
 		}
@@ -129,22 +140,33 @@ func (c *chair) gather(ctx context.Context) (decided bool, outcome *fault.Fault,
 		case conflict == nil && len(missing) == 0:
 			return true, nil, nil
 		}
-		if len(c.roll.cards) != published && time.Since(began) > pollTime {
-			published = len(c.roll.cards)
-			if err := c.client.Set(ctx, c.keys.missing(c.key), []byte(ranges.Ranks(missing))); err != nil {
-				return false, nil, err
-			}
+		if time.Since(began) < pollTime {
+			continue
+		}
+		if c.read != published {
+			published, err = c.read, c.listMissing(ctx, missing)
+		}
+		if err := cmp.Or(err, c.insist(ctx)); err != nil {
+			return false, nil, err
 		}
 	}
 	return false, nil, nil
 }
 
+func (c *chair) listMissing(ctx context.Context, missing []int) error {
+	text := ranges.Ranks(missing)
+	if hint := c.roll.hint(missing); hint != "" {
+		text += " (" + hint + ")"
+	}
+	return c.client.Set(ctx, c.attempt.missing(), c.attempt.secret.Seal(c.attempt.missing(), []byte(text)))
+}
+
 func (c *chair) readLog(ctx context.Context) error {
-	log, err := c.client.Get(ctx, c.keys.log(c.key))
+	log, err := c.client.Get(ctx, c.attempt.log())
 	if err != nil || len(log) < c.read {
 		return err
 	}
-	c.roll.read(log[c.read:])
+	c.attempt.entries(log[c.read:], c.roll.add)
 	c.read = len(log)
 	return nil
 }
@@ -153,8 +175,8 @@ func (c *chair) readLog(ctx context.Context) error {
 // conflict it also stays for the ranks that are still to come.
 func (c *chair) announce(ctx context.Context, outcome *fault.Fault) error {
 	if outcome == nil {
-		table := encode(c.roll.table())
-		if err := c.client.Set(ctx, c.keys.table(c.key), table); err != nil {
+		table := packTable(c.roll.table())
+		if err := c.client.Set(ctx, c.attempt.table(), c.attempt.secret.Seal(c.attempt.table(), table)); err != nil {
 			return err
 		}
 		if err := c.post(ctx, table); err != nil {
@@ -164,17 +186,18 @@ func (c *chair) announce(ctx context.Context, outcome *fault.Fault) error {
 	}
 	answer, answered := encode(reply{outcome}), 0
 	var closingAt time.Time
-	for began, pause := time.Now(), c.closing; ; sleep(pause, pace(began)) {
+	for began, pause := time.Now(), c.closing; ; sleep(pause, c.pace(began)) {
 		replies := map[string][]byte{}
 		for _, card := range c.roll.cards[answered:] {
-			replies[c.keys.reply(card.ID)] = answer
+			key := c.attempt.reply(card.ID)
+			replies[key] = c.attempt.secret.Seal(key, answer)
 		}
 		if answered = len(c.roll.cards); len(replies) > 0 {
 			if err := c.client.MultiSet(ctx, replies); err != nil {
 				return err
 			}
 		}
-		heard, err := c.client.Add(ctx, c.keys.heard(c.key), 0)
+		heard, err := c.client.Add(ctx, c.attempt.heard(), 0)
 		if err != nil || int(heard) >= answered && (c.roll.quit != nil || answered >= c.roll.expected()) {
 			return err
 		}

@@ -38,6 +38,6 @@ func Invite(ctx context.Context, g Guest) context.Context {
 // Show calls the guest of a context, if it has one.
 func Show(ctx context.Context, j *Job) {
 	if guest, ok := ctx.Value(guestKey{}).(Guest); ok {
-		guest(Lodging{j, j.addr, fmt.Sprintf("%sguest/%x/", keyPrefix, j.Key)})
+		guest(Lodging{j, j.addr, fmt.Sprintf("%sguest/%s/", keyPrefix, j.attempt.id)})
 	}
 }

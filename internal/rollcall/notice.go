@@ -3,33 +3,23 @@ package rollcall
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/allsum-go/allsum/internal/mesh"
+	"github.com/allsum-go/allsum/internal/secret"
 	"github.com/allsum-go/allsum/store"
 )
 
 // A job that has formed keeps one key in the store, its notice, which tells
 // observers where the ranks are. A later attempt of the job replaces it.
 
-const (
-	keyPrefix    = "allsum/"
-	noticeSuffix = "/running"
-)
-
-func jobKeys(jobID string) keys { return keys(keyPrefix + jobID + "/") }
-
-func (k keys) notice() string { return strings.TrimSuffix(string(k), "/") + noticeSuffix }
-
-// post leaves the notice: the attempt's key, and then its table.
+// post leaves the notice: an announcement with the table.
 func (c *chair) post(ctx context.Context, table []byte) error {
 	c.posted = true
-	return c.client.Set(ctx, c.keys.notice(), slices.Concat(c.key[:], table))
+	return c.client.Set(ctx, c.keys.notice(), c.attempt.announcement(table))
 }
 
 // unpostPatience is how long a frozen store can hold up rank 0's Close.
@@ -48,7 +38,7 @@ func (c *chair) unpost(addr string) {
 		return
 	}
 	defer client.Close()
-	if notice, _ := peek(ctx, client, c.keys.notice()); bytes.HasPrefix(notice, c.key[:]) {
+	if notice, _ := peek(ctx, client, c.keys.notice()); bytes.HasPrefix(notice, []byte(c.attempt.id)) {
 		_, _ = client.Delete(ctx, c.keys.notice())
 	}
 }
@@ -76,10 +66,11 @@ func peek(ctx context.Context, client *store.Client, key string) ([]byte, error)
 // A Sighting is a job as the store shows it.
 type Sighting struct {
 	ID    string
-	Key   mesh.JobKey
+	Key   secret.Key
 	Size  int
 	Cards []Card // by rank, once the job has formed
 
+	Locked   bool // its token is another, so nothing else is known
 	Joining  bool
 	Missing  []int  // while joining
 	Conflict string // why it will not form, if that is known
@@ -104,51 +95,44 @@ func JobIDs(ctx context.Context, client *store.Client) ([]string, error) {
 
 // Sight returns the latest attempt of a job, or nil if the store knows of none.
 // It changes nothing in the store.
-func Sight(ctx context.Context, client *store.Client, jobID string) (*Sighting, error) {
-	const keySize = len(mesh.JobKey{})
+func Sight(ctx context.Context, client *store.Client, jobID string, token secret.Key) (*Sighting, error) {
 	k := jobKeys(jobID)
 	// In the order in which the chair gives them up, so that no moment is missed.
-	attempt, err := peek(ctx, client, k.attempt())
+	value, err := peek(ctx, client, k.attempt())
 	if err != nil {
 		return nil, err
 	}
+	forming, _, isForming := announced(k, token, value)
 	var log []byte
-	if len(attempt) == keySize {
-		if log, err = peek(ctx, client, k.log(mesh.JobKey(attempt))); err != nil {
+	if isForming {
+		if log, err = peek(ctx, client, forming.log()); err != nil {
 			return nil, err
 		}
 	}
-	notice, err := peek(ctx, client, k.notice())
-	switch {
-	case err != nil:
+	if value, err = peek(ctx, client, k.notice()); err != nil {
 		return nil, err
-	case len(attempt) == keySize && !bytes.HasPrefix(notice, attempt):
-		return joining(jobID, mesh.JobKey(attempt), log), nil
-	case notice == nil:
+	}
+	formed, table, hasFormed := announced(k, token, value)
+	switch {
+	case isForming && forming.id != formed.id:
+		return joining(jobID, forming, log), nil
+	case forming.id == "" && formed.id == "":
 		return nil, nil
+	case !hasFormed:
+		return &Sighting{ID: jobID, Locked: true}, nil
 	}
-	s := &Sighting{ID: jobID}
-	table := notice[copy(s.Key[:], notice):]
-	if bytes.Count(table, []byte(`{`)) > MaxSize || json.Unmarshal(table, &s.Cards) != nil || len(s.Cards) == 0 || len(s.Cards) > MaxSize {
-		return nil, fmt.Errorf("the entry of job %.40q makes no sense", jobID)
+	cards, err := unpackTable(table)
+	if err != nil {
+		return nil, fmt.Errorf("job %.40q: %w", jobID, err)
 	}
-	if v := s.Cards[0].Version; v != version {
-		return nil, fmt.Errorf("job %.40q speaks protocol version %d, and this allsum %d", jobID, v, version)
-	}
-	s.Size = len(s.Cards)
-	return s, nil
+	return &Sighting{ID: jobID, Key: formed.secret, Size: len(cards), Cards: cards}, nil
 }
 
-func joining(jobID string, key mesh.JobKey, log []byte) *Sighting {
+func joining(jobID string, at attempt, log []byte) *Sighting {
 	var r roll
-	for line := range bytes.Lines(log) {
-		var e entry
-		if json.Unmarshal(line, &e) == nil {
-			r.add(e)
-		}
-	}
+	at.entries(log, r.add)
 	r.size = r.expected()
-	s := &Sighting{ID: jobID, Key: key, Size: r.size, Cards: r.table(), Joining: true, Missing: r.missing()}
+	s := &Sighting{ID: jobID, Key: at.secret, Size: r.size, Cards: r.table(), Joining: true, Missing: r.missing()}
 	if f := r.conflict(); f != nil {
 		s.Conflict = f.Text
 	}

@@ -1,8 +1,6 @@
 package rollcall
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,27 +16,22 @@ type roll struct {
 	cards []Card
 	ids   map[string]bool
 	quit  *quit // the first
+
+	outsiders map[int]bool // see entry.Outsider
 }
 
 // mostNamed is how many ranks or opinions a message gives one by one.
 const mostNamed = 4
 
-// read takes in lines of the log, and skips those that make no sense.
-func (r *roll) read(log []byte) {
-	for line := range bytes.Lines(log) {
-		var e entry
-		if json.Unmarshal(line, &e) == nil {
-			r.add(e)
-		}
-	}
-}
-
 func (r *roll) add(e entry) {
 	if r.ids == nil {
-		r.ids = map[string]bool{}
+		r.ids, r.outsiders = map[string]bool{}, map[int]bool{}
 	}
 	if c := e.Card; c != nil && !r.ids[c.ID] && c.Rank >= 0 && c.Rank < c.Size && c.Size <= MaxSize {
 		r.ids[c.ID], r.cards = true, append(r.cards, *c)
+	}
+	if rank := e.Outsider; rank != nil && *rank >= 0 && *rank < MaxSize {
+		r.outsiders[*rank] = true
 	}
 	if r.quit == nil {
 		r.quit = e.Quit
@@ -165,11 +158,23 @@ func (r *roll) trouble() *fault.Fault {
 	return f
 }
 
+// hint says which of the missing ranks may only have the wrong token, if any.
+func (r *roll) hint(missing []int) string {
+	turnedAway := slices.DeleteFunc(slices.Clone(missing), func(rank int) bool { return !r.outsiders[rank] })
+	if len(turnedAway) == 0 {
+		return ""
+	}
+	return ranges.Ranks(turnedAway) + " came with another ALLSUM_TOKEN than rank 0's"
+}
+
 // givenUp returns the outcome once a rank has quit.
 func (r *roll) givenUp() *fault.Fault {
 	missing := r.missing()
 	waiting := fmt.Sprintf("after %v, waiting for %s: %d of %d ranks have joined",
 		r.quit.Waited.Round(100*time.Millisecond), ranges.Ranks(missing), len(r.cards), r.size)
+	if hint := r.hint(missing); hint != "" {
+		waiting += "; " + hint
+	}
 	switch {
 	case len(missing) == 0:
 		return nil // the last came just in time

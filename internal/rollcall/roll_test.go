@@ -9,6 +9,12 @@ import (
 	"time"
 
 	"github.com/allsum-go/allsum/internal/fault"
+	"github.com/allsum-go/allsum/internal/secret"
+)
+
+var (
+	token = secret.FromToken("token")
+	ours  = attemptOf(jobKeys("job"), token, strings.Repeat("A", idSize))
 )
 
 // logOf returns the log of a job of 4 with a card for each rank, of which change alters the last few.
@@ -19,14 +25,14 @@ func logOf(ranks []int, last int, change func(*Card)) []byte {
 		if i >= len(ranks)-last {
 			change(c)
 		}
-		log = append(append(log, encode(entry{Card: c})...), '\n')
+		log = append(log, ours.line(entry{Card: c})...)
 	}
 	return log
 }
 
 func rollOf(log []byte) *roll {
 	r := &roll{size: 4}
-	r.read(log)
+	ours.entries(log, r.add)
 	return r
 }
 
@@ -61,6 +67,21 @@ func TestCardFiledTwiceIsNoRival(t *testing.T) {
 	}
 }
 
+func TestOnlySealedEntriesCount(t *testing.T) {
+	two := 2
+	log := logOf([]int{0, 1}, 0, nil)
+	for _, other := range []attempt{attemptOf(ours.keys, secret.FromToken(""), ours.id), newAttempt(ours.keys, token)} {
+		log = append(log, other.line(entry{Card: &Card{ID: "x", Rank: 2, Size: 4}, Quit: &quit{}, Outsider: &two})...)
+	}
+	r := rollOf(slices.Concat(log, []byte("half a line"), ours.line(entry{Card: &Card{ID: "y", Version: version, Rank: 3, Size: 4}})))
+	if f, missing := r.conflict(), r.missing(); f != nil || r.quit != nil || !slices.Equal(missing, []int{2}) {
+		t.Errorf("conflict %v, quit %v, missing %v; want only rank 2 missing", f, r.quit, missing)
+	}
+	if hint := r.hint(r.missing()); !strings.Contains(hint, "rank 2 came with another ALLSUM_TOKEN") {
+		t.Errorf("the hint is %q", hint)
+	}
+}
+
 func TestGivenUp(t *testing.T) {
 	for _, c := range []struct {
 		ranks    []int
@@ -81,9 +102,12 @@ func FuzzRoll(f *testing.F) {
 		f.Add(c.log)
 	}
 	f.Add(logOf([]int{2, 0, 3, 1}, 0, nil))
-	f.Add([]byte(`{"Quit":{"Rank":-1,"Canceled":true}}` + "\n" + `{"Card":{"Rank":-1,"Size":4}}`))
+	f.Add(append(ours.line(entry{Quit: &quit{Rank: -1, Canceled: true}}), ours.line(entry{Card: &Card{Rank: -1, Size: 4}})...))
 	f.Fuzz(func(t *testing.T, log []byte) {
 		r := rollOf(log)
+		for line := range bytes.SplitSeq(log, []byte{'\n'}) { // and as if a rank had said it
+			ours.entries(ours.secret.Seal(ours.log(), line[min(len(line), secret.SealSize):]), r.add)
+		}
 		if r.expected() > MaxSize {
 			t.Errorf("%d ranks are expected", r.expected())
 		}

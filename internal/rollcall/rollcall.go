@@ -1,10 +1,12 @@
 // Package rollcall forms a job through a store, and needs nothing else: so a
 // job that cannot form can still tell each rank why.
 //
-// Rank 0 chairs. It announces a fresh key for this attempt, under which each
+// Rank 0 chairs. It announces a fresh id for this attempt, under which each
 // rank files a card. When all have, or that cannot happen, it leaves a reply
 // under each card's random id. A reply is therefore never one of an earlier
 // attempt, though a launcher's store may keep those.
+//
+// The store is open to anyone, so all entries are sealed with the job's token.
 package rollcall
 
 import (
@@ -20,11 +22,14 @@ import (
 
 	"github.com/allsum-go/allsum/internal/fault"
 	"github.com/allsum-go/allsum/internal/mesh"
+	"github.com/allsum-go/allsum/internal/secret"
 	"github.com/allsum-go/allsum/store"
 )
 
 // version is that of everything that ranks say to each other.
-const version = 1
+// How attempts are announced, sealed and replied to, and a card's first fields,
+// must stay as they are: that is how ranks of two versions come to say so.
+const version = 2
 
 // A Card is what a rank tells the others about itself.
 type Card struct {
@@ -50,22 +55,24 @@ type Config struct {
 	Addr       string // of the store
 	Listen     string // where rank 0 serves it; empty if a launcher does
 	JobID      string
+	Token      secret.Key
 	Logger     *slog.Logger
-	// Card describes this rank for an attempt, given the address from which it
-	// reaches the store. It is asked again if that attempt turns out to be stale.
-	Card func(ctx context.Context, key mesh.JobKey, local netip.Addr) Card
+	// Card describes this rank for an attempt, given its key and the address from
+	// which it reaches the store. It is asked again if that attempt turns out to be stale.
+	Card func(ctx context.Context, key secret.Key, local netip.Addr) Card
 }
 
 // A Job is a roll call that succeeded.
 type Job struct {
-	Key   mesh.JobKey
+	Key   secret.Key // of this attempt
 	Cards []Card     // by rank
 	Store netip.Addr // where this rank reached the store
 
-	addr   string // of the store
-	server *store.Server
-	kept   bool // the server is a guest's to close
-	chair  *chair
+	attempt attempt
+	addr    string // of the store
+	server  *store.Server
+	kept    bool // the server is a guest's to close
+	chair   *chair
 }
 
 // Close has rank 0 wait briefly until all ranks have heard the outcome, and
@@ -109,7 +116,7 @@ func Join(ctx context.Context, cfg Config) (*Job, *fault.Fault) {
 			}
 			addr = dialable(job.server.Addr())
 		}
-		job.chair = openChair(addr, a.keys, cfg.Size, a.trouble)
+		job.chair = openChair(addr, a.keys, cfg.Token, cfg.Size, a.trouble)
 		if a.trouble != nil { // it leaves its last descriptors to those who must be told
 			sleep(ctx, conflictTime)
 			job.Close()
@@ -179,34 +186,4 @@ func sleep(ctx context.Context, d time.Duration) bool {
 	case <-ctx.Done():
 		return false
 	}
-}
-
-// keys names one job's entries in the store.
-type keys string
-
-func (k keys) attempt() string        { return string(k) + "attempt" }
-func (k keys) reply(id string) string { return string(k) + "reply/" + id }
-
-// These belong to one attempt.
-func (k keys) log(key mesh.JobKey) string     { return fmt.Sprintf("%s%x/log", k, key) }
-func (k keys) missing(key mesh.JobKey) string { return fmt.Sprintf("%s%x/missing", k, key) }
-func (k keys) table(key mesh.JobKey) string   { return fmt.Sprintf("%s%x/table", k, key) }
-func (k keys) heard(key mesh.JobKey) string   { return fmt.Sprintf("%s%x/heard", k, key) }
-
-// An entry is one line of an attempt's log.
-type entry struct {
-	Card *Card `json:",omitempty"`
-	Quit *quit `json:",omitempty"`
-}
-
-// A quit says that a rank will wait no longer.
-type quit struct {
-	Rank     int
-	Waited   time.Duration
-	Canceled bool
-}
-
-// A reply is the outcome, for one card.
-type reply struct {
-	Fault *fault.Fault `json:",omitempty"`
 }

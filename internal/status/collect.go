@@ -15,6 +15,7 @@ import (
 	"github.com/allsum-go/allsum/internal/mesh"
 	"github.com/allsum-go/allsum/internal/rollcall"
 	"github.com/allsum-go/allsum/internal/roster"
+	"github.com/allsum-go/allsum/internal/secret"
 	"github.com/allsum-go/allsum/store"
 )
 
@@ -23,6 +24,7 @@ type Observer struct {
 	Addr     string        // of the store
 	JobID    string        // the job to look for where the store cannot list them
 	Only     bool          // look for no other
+	Token    string        // that of the jobs
 	Patience time.Duration // for the store, and for each rank
 
 	unlisted bool
@@ -44,6 +46,8 @@ func (o *Observer) Look(ctx context.Context) *View {
 	}
 	for _, s := range o.sightings {
 		switch {
+		case s.Locked:
+			v.Jobs = append(v.Jobs, newJob(s, Unreachable, "its ALLSUM_TOKEN is not this command's: set that as its ranks have it"))
 		case s.Joining:
 			v.Jobs = append(v.Jobs, joiningJob(s))
 		case len(s.Cards[0].Addrs) == 0 && !o.storeHere:
@@ -82,7 +86,7 @@ func (o *Observer) find(ctx context.Context) error {
 	}
 	var sightings []*rollcall.Sighting
 	for _, id := range ids[:min(len(ids), mostJobs)] {
-		s, err := rollcall.Sight(limited, client, id)
+		s, err := rollcall.Sight(limited, client, id, secret.FromToken(o.Token))
 		if err != nil {
 			return err
 		}

@@ -244,6 +244,25 @@ func TestJobsThatShareAStore(t *testing.T) {
 	}
 }
 
+func TestStatusNeedsTheToken(t *testing.T) {
+	t.Parallel()
+	job := jobtest.Job{Program: "late", Args: []string{"1"}, Size: 2, Env: []string{"ALLSUM_TOKEN=hush"}}
+	stranger, owner := observer(""), observer("")
+	first := job.Start(t, 0)
+	stranger.Addr, owner.Addr, owner.Token = job.Addr, job.Addr, "hush"
+	look := func(state string) {
+		await(t, owner, state)
+		if j := await(t, stranger, `UNREACHABLE .*ALLSUM_TOKEN`).Jobs[0]; len(j.Ranks) > 0 {
+			t.Errorf("without the token, it shows %v", j.Ranks)
+		}
+	}
+	look(`JOINING`)
+	second := job.Start(t, 1)
+	look(`WAITING  for rank 1`)
+	second.Tell()
+	succeed(first, second)
+}
+
 func TestCycleInASplitGroup(t *testing.T) {
 	t.Parallel()
 	job := jobtest.Job{Program: "cycle", Size: 3}

@@ -34,6 +34,9 @@ func (v *View) WriteText(w io.Writer, rank int) error {
 
 func (j *Job) writeText(b *strings.Builder, rank int) {
 	scope := report.Count(j.WorldSize, "rank")
+	if j.WorldSize == 0 {
+		scope = "size unknown"
+	}
 	if j.ID != "" {
 		scope = "job " + report.Plain(j.ID) + ", " + scope
 	}

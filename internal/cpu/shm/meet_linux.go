@@ -4,28 +4,32 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/allsum-go/allsum/internal/secret"
 )
 
-// Meet returns the heap of the ranks on this host that meet under one name.
+// Meet returns the heap of the ranks on this host that have one key.
 // The first to come makes it, and hands it to the others over an abstract Unix
 // socket until it calls stop. So two ranks share a host if they are in one
-// network namespace and of one user.
-func Meet(ctx context.Context, name string) (heap Heap, stop func(), err error) {
-	addr := &net.UnixAddr{Net: "unix", Name: fmt.Sprintf("@allsum-%d-%s", os.Geteuid(), name)}
+// network namespace and of one user. Each end proves the key to the other.
+func Meet(ctx context.Context, key secret.Key) (heap Heap, stop func(), err error) {
+	addr := &net.UnixAddr{Net: "unix", Name: fmt.Sprintf("@allsum-%d-%x", os.Geteuid(), key.ID())}
 	for {
 		ln, err := net.ListenUnix("unix", addr)
 		if err == nil {
-			return offer(ln)
+			return offer(ln, key)
 		}
 		if !errors.Is(err, unix.EADDRINUSE) {
 			return nil, nil, err
 		}
-		h, err := fetch(ctx, addr)
+		h, err := fetch(ctx, addr, key)
 		if err == nil {
 			return h, func() {}, nil
 		}
@@ -37,15 +41,15 @@ func Meet(ctx context.Context, name string) (heap Heap, stop func(), err error) 
 	}
 }
 
-func offer(ln *net.UnixListener) (Heap, func(), error) {
+func offer(ln *net.UnixListener, key secret.Key) (Heap, func(), error) {
 	h, err := newFileHeap()
 	if err != nil {
 		ln.Close()
 		return nil, nil, err
 	}
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
+	ctx, cancel := context.WithCancel(context.Background())
+	var workers sync.WaitGroup
+	workers.Go(func() {
 		for {
 			conn, err := ln.AcceptUnix()
 			if errors.Is(err, net.ErrClosed) {
@@ -55,17 +59,24 @@ func offer(ln *net.UnixListener) (Heap, func(), error) {
 				time.Sleep(10 * time.Millisecond) // out of descriptors, for now
 				continue
 			}
-			if sameUser(conn) == nil {
-				// A rank that does not get it says so itself.
-				_, _, _ = conn.WriteMsgUnix([]byte{0}, unix.UnixRights(h.fd), nil)
+			if sameUser(conn) != nil {
+				conn.Close()
+				continue
 			}
-			conn.Close()
+			workers.Go(func() { // a rank that is frozen holds up no other
+				defer conn.Close()
+				defer context.AfterFunc(ctx, func() { conn.Close() })()
+				if key.Admit(conn, []byte(hello)) == nil {
+					// A rank that does not get it says so itself.
+					_, _, _ = conn.WriteMsgUnix([]byte{0}, unix.UnixRights(h.fd), nil)
+				}
+			})
 		}
-	}()
-	return h, func() { ln.Close(); <-done }, nil
+	})
+	return h, func() { ln.Close(); cancel(); workers.Wait() }, nil
 }
 
-func fetch(ctx context.Context, addr *net.UnixAddr) (*fileHeap, error) {
+func fetch(ctx context.Context, addr *net.UnixAddr, key secret.Key) (*fileHeap, error) {
 	conn, err := new(net.Dialer).DialUnix(ctx, "unix", nil, addr)
 	if err != nil {
 		return nil, err
@@ -73,6 +84,9 @@ func fetch(ctx context.Context, addr *net.UnixAddr) (*fileHeap, error) {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	if err := sameUser(conn); err != nil {
+		return nil, err
+	}
+	if err := prove(conn, key); err != nil {
 		return nil, err
 	}
 	control := make([]byte, unix.CmsgSpace(4))
@@ -89,6 +103,24 @@ func fetch(ctx context.Context, addr *net.UnixAddr) (*fileHeap, error) {
 		return nil, err
 	}
 	return openFileHeap(fds[0])
+}
+
+const hello = "shared memory"
+
+func prove(conn net.Conn, key secret.Key) error {
+	knock := key.Knock([]byte(hello))
+	if _, err := conn.Write(knock.Opening()[len(hello):]); err != nil { // the socket's name has said hello
+		return err
+	}
+	var answer [secret.AnswerSize]byte
+	if _, err := io.ReadFull(conn, answer[:]); err != nil {
+		return err
+	}
+	proof, err := knock.Finish(answer)
+	if err == nil {
+		_, err = conn.Write(proof)
+	}
+	return err
 }
 
 func sameUser(conn *net.UnixConn) error {

@@ -5,10 +5,12 @@ package shm
 import (
 	"context"
 	"errors"
+
+	"github.com/allsum-go/allsum/internal/secret"
 )
 
 // Meet needs Linux. Elsewhere all ranks use TCP.
-func Meet(context.Context, string) (heap Heap, stop func(), err error) {
+func Meet(context.Context, secret.Key) (heap Heap, stop func(), err error) {
 	return nil, nil, errors.ErrUnsupported
 }
 
