@@ -23,6 +23,12 @@ const (
 	MaxStoreLen    = 1 << 30  // bytes in a server, with 128 added for each key and queued value
 )
 
+// Limits on what a server's clients cost it together. It hangs up on the one that passes them.
+const (
+	MaxClients    = 1 << 18
+	MaxPendingLen = 1 << 30 // bytes of requests that are being read, waited on or answered, with 128 added for each key
+)
+
 // entryCost is what a key or a queued value counts besides its bytes, so that
 // MaxStoreLen also limits their number.
 const entryCost = 128

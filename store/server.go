@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/allsum-go/allsum/internal/lobby"
@@ -17,8 +18,8 @@ const (
 	acceptPause  = 20 * time.Millisecond  // after a failed accept
 )
 
-// A Server holds keys and values in memory, for any number of clients. A slow
-// or silent client delays no other.
+// A Server holds keys and values in memory. A slow or silent client delays no
+// other, and connections that never say hello make way for new ones.
 //
 // It follows PyTorch's default (libuv) server, except that a CompareSet that
 // stores nothing wakes no waiter, and that it has a limit on what it holds.
@@ -26,6 +27,8 @@ type Server struct {
 	listener net.Listener
 	stop     context.CancelFunc
 	running  sync.WaitGroup
+	clients  atomic.Int64
+	pending  atomic.Int64 // what is left of MaxPendingLen
 
 	mu    sync.Mutex // guards the table and all sessions; never held during I/O
 	table *table
@@ -47,6 +50,7 @@ func Serve(listener net.Listener) *Server { return serve(listener, newTable(MaxS
 func serve(listener net.Listener, t *table) *Server {
 	ctx, stop := context.WithCancel(context.Background())
 	s := &Server{listener: listener, stop: stop, table: t}
+	s.pending.Store(MaxPendingLen)
 	s.running.Go(func() { s.accept(ctx) })
 	return s
 }
@@ -75,7 +79,7 @@ func (s *Server) accept(ctx context.Context) {
 			}
 			continue
 		}
-		c := &serverConn{server: s, conn: conn, known: unknown.Enter(conn)}
+		c := &serverConn{server: s, conn: conn, known: unknown.Enter(conn), memory: allowance{pool: &s.pending}}
 		c.session.woken = func() { s.running.Go(c.flush) }
 		s.running.Go(func() { c.serve(ctx) })
 	}
@@ -87,6 +91,8 @@ type serverConn struct {
 	conn    net.Conn
 	known   func() bool // leaves the lobby
 	session session
+	memory  allowance
+	waitLen int        // the part of that which the session's wait holds
 	writing sync.Mutex // keeps replies in order; taken before the server's lock
 }
 
@@ -97,8 +103,13 @@ func (c *serverConn) serve(ctx context.Context) {
 		_ = c.conn.SetWriteDeadline(time.Now().Add(flushTimeout))
 	})()
 
+	defer c.memory.hold(0)
 	in := bufio.NewReader(c.conn)
 	if greeted := c.greeted(in); !c.known() || !greeted {
+		return
+	}
+	defer c.server.clients.Add(-1)
+	if c.server.clients.Add(1) > MaxClients {
 		return
 	}
 	// A client that reads no replies blocks in flush, so that they cannot pile up.
@@ -120,13 +131,25 @@ func (c *serverConn) greeted(in *bufio.Reader) bool {
 
 // step reads and applies one request.
 func (c *serverConn) step(in *bufio.Reader) error {
-	r, err := readRequest(in)
+	c.memory.hold(c.waitLen)
+	r, err := readRequest(in, &c.memory)
 	if err != nil {
 		return err
 	}
 	c.server.mu.Lock()
 	defer c.server.mu.Unlock()
-	return c.server.table.apply(&c.session, r)
+	if r.op == opListKeys { // the one reply that is a copy
+		if err := c.memory.take(c.server.table.listLen()); err != nil {
+			return err
+		}
+	}
+	err = c.server.table.apply(&c.session, r)
+	if c.session.lacking == 0 {
+		c.waitLen = 0
+	} else if c.waitLen == 0 {
+		c.waitLen = c.memory.held
+	}
+	return err
 }
 
 // flush sends the session's replies. If it cannot, it closes the connection, which ends serve.

@@ -75,6 +75,27 @@ func TestStoreLimit(t *testing.T) {
 	expect(t, value)(c.Get(ctx, "k"))
 }
 
+func TestClientsShareALimit(t *testing.T) {
+	const pool = 100 << 10
+	s := newServer(t)
+	s.pending.Store(pool)
+	ctx, addr, value := t.Context(), s.Addr().String(), make([]byte, pool*2/3)
+	for range 3 { // a request that is answered holds nothing
+		check(t, dial(t, addr).Set(ctx, "k", value))
+	}
+	waiter := connect(t, s)
+	waiter.say(helloHex + "06 0002000000000000" + strings.Repeat("0200000000000000 2f77", 512) + "0d 01020304")
+	waiter.hear("01020304")
+	wantErr(t, dial(t, addr).Set(ctx, "k", value), ErrBroken)
+	check(t, dial(t, addr).Set(ctx, "small", value[:100]))
+	waiter.Close()
+	awaitTable(t, s, func(*table) bool { return s.pending.Load() == pool })
+
+	s.clients.Add(MaxClients)
+	_, err := Dial(ctx, addr)
+	wantErr(t, err, ErrNotStore)
+}
+
 func TestAppendKeepsValuesReadable(t *testing.T) {
 	c := dial(t, newServer(t).Addr().String())
 	check(t, c.Set(t.Context(), "k", make([]byte, MaxValueLen)))

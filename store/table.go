@@ -92,6 +92,16 @@ func (t *table) apply(s *session, r request) error {
 	return nil
 }
 
+// listLen returns the bytes of the reply to an opListKeys.
+func (t *table) listLen() int {
+	const number = 8
+	n := number
+	for key := range t.values {
+		n += number + len(key)
+	}
+	return n
+}
+
 func cost(key string, value []byte) int { return entryCost + len(key) + len(value) }
 
 func (t *table) reserve(n int) error {

@@ -150,6 +150,7 @@ func tooLarge(what string, n uint64, limit int) error {
 type decoder struct {
 	r      *bufio.Reader
 	budget int // how many more bytes of keys and values are allowed
+	memory *allowance
 	err    error
 }
 
@@ -200,18 +201,20 @@ func (d *decoder) blob(what string, limit int) []byte {
 	const firstStep = 16 << 10
 	n := d.count(what, min(limit, d.budget))
 	d.budget -= n
-	b := make([]byte, 0, min(n, firstStep))
+	b := []byte{}
 	for len(b) < n && d.err == nil {
 		have := len(b)
 		step := min(n-have, max(have, firstStep))
-		b = slices.Grow(b, step)[:have+step]
-		d.read(b[have:])
+		if d.fail(d.memory.take(step)); d.err == nil {
+			b = slices.Grow(b, step)[:have+step]
+			d.read(b[have:])
+		}
 	}
 	return b
 }
 
-func readRequest(from *bufio.Reader) (request, error) {
-	d := decoder{r: from, budget: MaxRequestLen}
+func readRequest(from *bufio.Reader, memory *allowance) (request, error) {
+	d := decoder{r: from, budget: MaxRequestLen, memory: memory}
 	r := request{op: opcode(d.byte())}
 	if int(r.op) >= len(layouts) {
 		return request{}, fmt.Errorf("unknown operation %d", r.op)
@@ -224,6 +227,7 @@ func readRequest(from *bufio.Reader) (request, error) {
 		keys = 1
 	}
 	for len(r.keys) < keys && d.err == nil {
+		d.fail(memory.take(entryCost))
 		r.keys = append(r.keys, d.key())
 		for range l.values {
 			r.values = append(r.values, d.value())

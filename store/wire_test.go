@@ -14,7 +14,7 @@ import (
 func TestALengthAloneTakesLittleMemory(t *testing.T) {
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	_, err := readRequest(bufio.NewReader(bytes.NewReader(unhex(t, "0b 0000020000000000"+keyHex+"0000800000000000 00"))))
+	_, err := readRequest(bufio.NewReader(bytes.NewReader(unhex(t, "0b 0000020000000000"+keyHex+"0000800000000000 00"))), nil)
 	runtime.ReadMemStats(&after)
 	wantErr(t, err, io.ErrUnexpectedEOF)
 	if taken := after.TotalAlloc - before.TotalAlloc; taken > 1<<20 {
@@ -28,7 +28,7 @@ func TestRequestLimit(t *testing.T) {
 	for range 9 {
 		parts = append(parts, bytes.NewReader(entry))
 	}
-	_, err := readRequest(bufio.NewReader(io.MultiReader(parts...)))
+	_, err := readRequest(bufio.NewReader(io.MultiReader(parts...)), nil)
 	wantErr(t, err, ErrTooLarge)
 }
 
@@ -49,7 +49,7 @@ func FuzzRequests(f *testing.F) {
 		const room = 2048
 		table, s := newTable(room), &session{woken: func() {}}
 		for in := bufio.NewReader(bytes.NewReader(stream)); ; {
-			r, err := readRequest(in)
+			r, err := readRequest(in, nil)
 			if err != nil {
 				break
 			}
