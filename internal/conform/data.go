@@ -41,29 +41,54 @@ func (d *data) terms() int { return min(d.size, 1<<(exactBits(d.Type)-3)) }
 
 // element returns the bits that a rank has at a position.
 func (d *data) element(rank, pos int) uint64 {
-	hash := coll.Mix(coll.Mix(d.salt, uint64(rank)), uint64(pos))
-	if d.Op == 0 || !d.Type.IsFloat() && d.Op != elem.Avg {
-		if d.Op == elem.Prod {
-			hash |= 1 // or the product would wrap to zero
-		}
-		return hash
+	if d.arbitrary() {
+		return d.bits(rank, pos)
 	}
-	sign, turn := float64(int(hash&2)-1), (rank+pos)%d.size
-	hash >>= 8
-	var value float64
+	return encode(d.Type, d.value(rank, pos, (rank+pos)%d.size, d.scale()))
+}
+
+// arbitrary reports whether any bits will do, since nothing can round.
+func (d *data) arbitrary() bool { return d.Op == 0 || !d.Type.IsFloat() && d.Op != elem.Avg }
+
+func (d *data) hash(rank, pos int) uint64 {
+	return coll.Mix(coll.Mix(d.salt, uint64(rank)), uint64(pos))
+}
+
+func (d *data) bits(rank, pos int) uint64 {
+	if d.Op == elem.Prod {
+		return d.hash(rank, pos) | 1 // or the product would wrap to zero
+	}
+	return d.hash(rank, pos)
+}
+
+// A scale is what the values of a case have in common.
+type scale struct {
+	terms   int
+	largest uint64
+}
+
+func (d *data) scale() scale {
+	if d.Op == elem.Min || d.Op == elem.Max {
+		return scale{d.size, 1 << exactBits(d.Type)}
+	}
+	return scale{d.terms(), uint64((1<<exactBits(d.Type) - 1) / d.terms())}
+}
+
+// value returns a number that the type holds exactly. The turn is (rank+pos)%size.
+func (d *data) value(rank, pos, turn int, s scale) float64 {
+	hash := d.hash(rank, pos)
+	sign := float64(int(hash&2) - 1)
 	switch {
-	case d.Op == elem.Min || d.Op == elem.Max:
-		value = sign * float64(1+hash%(1<<exactBits(d.Type)))
 	case d.Op == elem.Prod && turn < 4:
-		value = sign * [...]float64{0.5, 2, 3}[hash%3]
+		return sign * [...]float64{0.5, 2, 3}[(hash>>8)%3]
 	case d.Op == elem.Prod:
-		value = sign
-	case turn < d.terms():
-		if value = float64(1 + hash%uint64((1<<exactBits(d.Type)-1)/d.terms())); d.Op == elem.Sum {
-			value *= sign
-		}
+		return sign
+	case turn >= s.terms:
+		return 0
+	case d.Op == elem.Avg:
+		sign = 1
 	}
-	return encode(d.Type, value)
+	return sign * float64(int64(1+(hash>>8)%s.largest))
 }
 
 // reduced returns the bits of the reduction at a position, one rank at a time.
@@ -82,8 +107,7 @@ func (d *data) reduced(pos int) uint64 {
 	case elem.Uint64:
 		return foldInt[uint64](d, pos)
 	}
-	value := func(bits uint64) float64 { return decode(d.Type, bits) }
-	return encode(d.Type, fold(d, pos, value, func(sum float64) float64 { return sum / float64(d.size) }))
+	return encode(d.Type, d.foldValues(pos))
 }
 
 type integer interface {
@@ -91,27 +115,41 @@ type integer interface {
 }
 
 func foldInt[T integer](d *data, pos int) uint64 {
-	return uint64(fold(d, pos, func(bits uint64) T { return T(bits) }, func(sum T) T { return T(int(sum) / d.size) }))
+	if !d.arbitrary() {
+		return uint64(d.foldValues(pos)) // an average of positive numbers, which this truncates
+	}
+	result := T(d.bits(0, pos))
+	for rank := 1; rank < d.size; rank++ {
+		result = combine(d.Op, result, T(d.bits(rank, pos)))
+	}
+	return uint64(result)
 }
 
-func fold[T integer | float64](d *data, pos int, value func(uint64) T, average func(T) T) T {
-	result := value(d.element(0, pos))
+func (d *data) foldValues(pos int) float64 {
+	s, turn := d.scale(), pos%d.size
+	result := d.value(0, pos, turn, s)
 	for rank := 1; rank < d.size; rank++ {
-		switch x := value(d.element(rank, pos)); d.Op {
-		case elem.Sum, elem.Avg:
-			result += x
-		case elem.Prod:
-			result *= x
-		case elem.Min:
-			result = min(result, x)
-		case elem.Max:
-			result = max(result, x)
+		if turn++; turn == d.size {
+			turn = 0
 		}
+		result = combine(d.Op, result, d.value(rank, pos, turn, s))
 	}
 	if d.Op == elem.Avg {
-		return average(result)
+		return result / float64(d.size)
 	}
 	return result
+}
+
+func combine[T integer | float64](op elem.Op, a, b T) T {
+	switch op {
+	case elem.Prod:
+		return a * b
+	case elem.Min:
+		return min(a, b)
+	case elem.Max:
+		return max(a, b)
+	}
+	return a + b
 }
 
 // near reports whether two averages differ only by rounding, as they may under
