@@ -1,0 +1,75 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+
+	"github.com/allsum-go/allsum"
+	"github.com/allsum-go/allsum/internal/conform"
+)
+
+// work is one rank's share. All ranks throw the same dice equally often.
+type work struct {
+	cfg                  allsum.Config
+	dice                 *rand.Rand
+	calls, splits, joins int
+}
+
+func (w *work) round(ctx context.Context, g *allsum.Group) error {
+	if w.dice.IntN(3) == 0 {
+		return w.rejoin(ctx)
+	}
+	return w.use(ctx, g, rand.New(rand.NewPCG(w.dice.Uint64(), 0)))
+}
+
+// use verifies a few calls, and may go on in a split group. That has dice of its
+// own, since its ranks do other things than the rest.
+func (w *work) use(ctx context.Context, g *allsum.Group, dice *rand.Rand) error {
+	cases := conform.Quick(g.Size(), 1+dice.IntN(1<<dice.IntN(19)))
+	dice.Shuffle(len(cases), func(i, j int) { cases[i], cases[j] = cases[j], cases[i] })
+	var result conform.Result
+	if err := result.Run(ctx, g, conform.Memory(dice.IntN(2)), cases[:20]); err != nil {
+		return err
+	}
+	if w.calls += result.Cases; result.Elements > 0 {
+		return fmt.Errorf("wrong data: %v", result.Wrong)
+	}
+	if dice.IntN(2) == 0 {
+		return nil
+	}
+	color, key := dice.Perm(g.Size())[g.Rank()]%3-dice.IntN(2), dice.Perm(g.Size())[g.Rank()]
+	split, err := g.Split(ctx, color, key)
+	if w.splits++; split == nil {
+		return err
+	}
+	return cmp.Or(w.use(ctx, split, rand.New(rand.NewPCG(dice.Uint64(), uint64(color)))), split.Close())
+}
+
+var errPlanned = errors.New("as planned")
+
+// rejoin runs a short job, always under one id, as the restarts of a real one are.
+func (w *work) rejoin(ctx context.Context) error {
+	cfg := w.cfg
+	cfg.JobID, cfg.Transport = cfg.JobID+"/again", []string{"auto", "tcp"}[w.dice.IntN(2)]
+	culprit, seed := w.dice.IntN(4*cfg.Size), w.dice.Uint64()
+	w.joins++
+	g, err := allsum.Join(ctx, cfg)
+	if err == nil {
+		if err = w.use(ctx, g, rand.New(rand.NewPCG(seed, 0))); err != nil || cfg.Rank == culprit {
+			g.Abort(cmp.Or(err, errPlanned))
+		} else {
+			err = g.Do(ctx, allsum.Barrier())
+		}
+		err = cmp.Or(err, g.Close())
+	}
+	if culprit >= cfg.Size {
+		return err
+	}
+	if e, ok := errors.AsType[*allsum.Error](err); !ok || !errors.Is(e, allsum.ErrAborted) || len(e.Culprits) != 1 || e.Culprits[0] != culprit {
+		return fmt.Errorf("rank %d aborted, and the verdict is: %w", culprit, err)
+	}
+	return nil
+}
