@@ -6,6 +6,7 @@ import (
 	_ "embed"
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
 	"slices"
 	"strconv"
@@ -137,6 +138,7 @@ func (h *Host) output(stdin io.Reader, name string, args ...string) (string, err
 	defer cancel()
 	var stderr bytes.Buffer
 	cmd := h.Command(ctx, name, args...)
+	cmd.Env = append(os.Environ(), "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin") // for a script's tc and nft
 	cmd.Stdin, cmd.Stderr, cmd.WaitDelay = stdin, &stderr, patience
 	out, err := cmd.Output()
 	if err != nil {
