@@ -22,6 +22,8 @@ type Heap interface {
 	// Unmap undoes Map. With discard it also frees the memory, for all ranks.
 	// It works after Close too.
 	Unmap(base uint64, mem []byte, discard bool) error
+	// Vacant reports whether a reservation holds no memory, as after a discard.
+	Vacant(base uint64, size int) bool
 	// Bell returns the bell for a word of mapped memory.
 	Bell(word *uint32) Bell
 	// Close lets go of the heap. Mappings stay.
@@ -99,6 +101,13 @@ func (h *GoHeap) Unmap(base uint64, mem []byte, discard bool) error {
 		}
 	}
 	return nil
+}
+
+// Vacant implements Heap.
+func (h *GoHeap) Vacant(base uint64, _ int) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.blocks[base] == nil
 }
 
 // Bell implements Heap.

@@ -107,23 +107,14 @@ func (h *fileHeap) Unmap(_ uint64, mem []byte, discard bool) error {
 	return os.NewSyscallError("munmap", unix.Munmap(mem))
 }
 
+func (h *fileHeap) Vacant(base uint64, size int) bool {
+	data, err := unix.Seek(h.fd, int64(base), unix.SEEK_DATA)
+	return errors.Is(err, unix.ENXIO) || err == nil && data >= int64(base)+int64(size)
+}
+
 func (h *fileHeap) Bell(word *uint32) Bell { return futex{word} }
 
 func (h *fileHeap) Close() error { return errors.Join(unix.Munmap(h.page), unix.Close(h.fd)) }
-
-type futex struct{ word *uint32 }
-
-const futexWait, futexWake = 0, 1
-
-// Whatever ends a futex wait, the caller looks again, so errors do not matter.
-func (f futex) Sleep(value uint32, nanos int64) {
-	timeout := unix.NsecToTimespec(nanos)
-	_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(f.word)), futexWait, uintptr(value), uintptr(unsafe.Pointer(&timeout)), 0, 0)
-}
-
-func (f futex) Ring() {
-	_, _, _ = unix.RawSyscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(f.word)), futexWake, 1)
-}
 
 // Installed returns the bytes of memory and swap that the machine has.
 func Installed() uint64 {

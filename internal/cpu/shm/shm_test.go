@@ -121,6 +121,8 @@ func (h *sizedHeap) Map(_ uint64, size int) ([]byte, error) {
 	return h.mem[:size], nil
 }
 
+func (*sizedHeap) Vacant(uint64, int) bool { return false }
+
 func (h *sizedHeap) Unmap(_ uint64, mem []byte, _ bool) error {
 	h.mapped -= len(mem)
 	return nil

@@ -13,6 +13,31 @@ import (
 	"github.com/allsum-go/allsum/internal/secret"
 )
 
+func TestFreedBlocksAreUnmappedSoon(t *testing.T) {
+	heap, err := newFileHeap()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer heap.Close()
+	p := &Port{heap: heap, loans: loans{blocks: map[uint64]*borrowed{}}}
+	defer p.loans.sweep(heap, true)
+	var live uint64
+	for i := range 10 * lookAfter {
+		base, _ := heap.Reserve(granule)
+		mem, err := heap.Map(base, granule)
+		if _, lendErr := p.loans.borrow(heap, base, granule); err != nil || lendErr != nil {
+			t.Fatal(err, lendErr)
+		}
+		if mem[0] = 1; i == 0 {
+			live = base
+		}
+		_ = heap.Unmap(base, mem, i > 0)
+		if p.Tidy(); len(p.loans.blocks) > lookAfter+1 || p.loans.blocks[live] == nil {
+			t.Fatalf("after %d blocks, %d are mapped, and the live one is %v", i, len(p.loans.blocks), p.loans.blocks[live])
+		}
+	}
+}
+
 // The socket's name is there for all to see, in /proc/net/unix.
 func TestMemoryGoesOnlyToHoldersOfTheKey(t *testing.T) {
 	key := secret.FromToken(rand.Text())
