@@ -68,6 +68,7 @@ func New(cfg Config) (*Backend, error) {
 		peers:    make([]peer, len(cfg.Members)),
 		waiter:   waiter{epoch: time.Now()},
 	}
+	b.yieldFor, b.longestNap = pace(&cfg)
 	var mates []int
 	me := 0
 	ranksOn := make([]int, len(cfg.Hosts))

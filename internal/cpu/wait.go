@@ -20,7 +20,27 @@ const (
 	wantedYield = 5 * time.Microsecond
 )
 
+// throng is the most ranks on a crowded host for which those times hold. With
+// more, one turn of all takes longer than yieldFor, and their naps alone would
+// keep the cores busy; so both grow with their number.
+const throng = 16
+
+// pace returns how long to yield, and the longest nap.
+func pace(cfg *Config) (yield, nap time.Duration) {
+	ranks := time.Duration(len(cfg.Members))
+	if !cfg.Crowded || ranks <= throng {
+		return yieldFor, longestNap
+	}
+	nap = min(longestNap*ranks/throng, 500*time.Millisecond)
+	if cfg.Goroutines { // which would take their turns from the rosters
+		return 0, nap
+	}
+	return nap, nap
+}
+
 type waiter struct {
+	yieldFor, longestNap time.Duration // see pace
+
 	watch  coll.Watch
 	epoch  time.Time
 	wanted bool // another thread wants this core, so spinning may delay the peer
@@ -96,8 +116,10 @@ func (b *Backend) idle() error {
 		b.since = now
 	}
 	waited := now - b.since
-	if restless && waited < yieldFor {
-		b.yield(now)
+	if restless && waited < b.yieldFor {
+		if b.yield(now); waited >= yieldFor {
+			return b.watch.Err()
+		}
 		return nil
 	}
 	shared := b.port != nil && b.port.Stuck()
@@ -134,7 +156,7 @@ func (b *Backend) sleep(waited time.Duration, shared, sockets, connecting bool) 
 	}
 	// Only one kind of event can end a sleep. If several are awaited, naps grow
 	// with the wait, so that they add a fraction to it.
-	nap := longestNap
+	nap := b.longestNap
 	if connecting || sockets == shared {
 		nap = min(waited/8+20*time.Microsecond, longestNap)
 	}
