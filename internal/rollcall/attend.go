@@ -38,7 +38,7 @@ type attendee struct {
 
 func (a *attendee) attend(ctx context.Context) *fault.Fault {
 	for {
-		client, err := dial(ctx, a.Addr, func(err error) { a.waitingFor(a.unreachable(err).Text) })
+		client, err := dial(ctx, a.Addr, max(time.Second, a.pollTime()), func(err error) { a.waitingFor(a.unreachable(err).Text) })
 		if err != nil {
 			return a.ended(ctx, a.unreachable(err))
 		}
@@ -56,9 +56,9 @@ func (a *attendee) attend(ctx context.Context) *fault.Fault {
 
 // dial tries until ctx ends, since hosts and their names come up late. It
 // returns the last error that was not merely ctx's.
-func dial(ctx context.Context, addr string, failed func(error)) (*store.Client, error) {
+func dial(ctx context.Context, addr string, patience time.Duration, failed func(error)) (*store.Client, error) {
 	var last error
-	pause, patience := time.Millisecond, time.Second
+	pause := time.Millisecond
 	for {
 		attempt, cancel := context.WithTimeout(ctx, patience)
 		client, err := store.Dial(attempt, addr)
@@ -213,7 +213,7 @@ func (a *attendee) foreign() string {
 // pollTime grows with the job, so that waiting ranks ask the store for at most
 // some thousands of things a second. A reply ends the wait at once.
 func (a *attendee) pollTime() time.Duration {
-	return max(pollTime, time.Duration(a.Size)*time.Millisecond/2)
+	return min(max(pollTime, time.Duration(a.Size)*2*time.Millisecond), 4*time.Second)
 }
 
 // poll waits a little for a key, and returns nil if it is not there by then.

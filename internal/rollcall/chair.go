@@ -47,7 +47,7 @@ func openChair(addr string, k keys, token secret.Key, size int, veto *fault.Faul
 		// Whatever goes wrong with the store, the attendees meet and report too.
 		for c.closing.Err() == nil {
 			var err error
-			if c.client, err = dial(c.closing, addr, func(error) {}); err != nil {
+			if c.client, err = dial(c.closing, addr, time.Second, func(error) {}); err != nil {
 				return
 			}
 			err = c.run(ctx)
