@@ -114,7 +114,7 @@ func (c *run) test(ctx context.Context) error {
 // leave ends all that the check has started, and returns why it failed, if it did.
 func (c *run) leave(err error, cancel context.CancelFunc) error {
 	if c.group != nil {
-		if err != nil {
+		if err != nil && !errors.Is(err, errSurveyLate) {
 			c.group.Abort(err) // in case it is this rank's alone
 		}
 		if verdict := c.group.Close(); verdict != nil && !errors.Is(err, errBlocked) {

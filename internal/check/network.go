@@ -17,6 +17,9 @@ const surveyTime, overtime = 15 * time.Second, 2500 * time.Millisecond
 // errBlocked ends a check whose survey has all that is to be said.
 var errBlocked = errors.New("the hosts cannot reach each other")
 
+// errSurveyLate is one that all ranks learn together, so none need abort.
+var errSurveyLate error = &fault.Fault{Reason: fault.Timeout, Text: "the paths between the hosts were still being tried"}
+
 // net awaits the survey. Failed is why the group did not form, if it did not. The
 // context has no deadline.
 func (c *run) net(ctx context.Context, failed error) (string, error) {
@@ -60,7 +63,7 @@ func (c *run) keepCompany(ctx context.Context, deadline time.Time) error {
 			return err
 		}
 		if state[0] == late {
-			return &fault.Fault{Reason: fault.Timeout, Text: "the paths between the hosts were still being tried"}
+			return errSurveyLate
 		}
 	}
 }

@@ -61,12 +61,16 @@ type linkReport struct {
 // run returns the report on rank 0.
 func (s *sweep) run(ctx context.Context, g *allsum.Group) (linkReport, error) {
 	rounds, late := 0, false
+	var planned schedule
 	for {
-		next := s.plan()
-		if time.Until(s.until) < time.Duration(len(next.Rounds))*next.Length*3/2 {
-			late, next.Rounds = len(next.Rounds) > 0, nil
+		if len(planned.Rounds) == 0 {
+			planned = s.plan()
 		}
-		next, err := tell(ctx, g, next)
+		// Only as many rounds are told as are sure to end in time.
+		n := min(len(planned.Rounds), max(int(time.Until(s.until)/probe.LongestMeasure), 0))
+		late = n == 0 && len(planned.Rounds) > 0
+		next, err := tell(ctx, g, schedule{planned.Rounds[:n], planned.Length})
+		planned.Rounds = planned.Rounds[n:]
 		if err != nil || len(next.Rounds) == 0 {
 			return s.judge(late), err
 		}

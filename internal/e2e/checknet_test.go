@@ -176,6 +176,15 @@ func TestSwitchPortWithASmallMTU(t *testing.T) {
 	}
 }
 
+// The sender's kernel learns of these losses at once, and so counts no repeats.
+func TestLargePacketsDroppedAtTheSender(t *testing.T) {
+	t.Parallel()
+	hosts := lab.New(t, 3).Hosts
+	hosts[2].Run("nft", "add table inet t; add chain inet t out { type filter hook output priority 0; }; "+
+		"add rule inet t out oifname eth0 meta length > 1300 tcp dport != 29500 tcp sport != 29500 drop")
+	diagnose(t, hosts, 1, "").finds("net.large-packets", "c", "from c to a, b", "1300 bytes fit")
+}
+
 func TestSecondNetworkThatFailsOnOneHost(t *testing.T) {
 	t.Parallel()
 	hosts := lab.New(t, 3).Hosts

@@ -24,7 +24,7 @@ const (
 	NoRoute  Outcome = "no route" // also a firewall that answers by ICMP
 	Stranger Outcome = "stranger" // another host or program answers
 	Own      Outcome = "own"      // the address is also, or only, the trying host's
-	Untried  Outcome = "untried"  // the trying host had trouble of its own
+	Untried  Outcome = "untried"  // a host, not the network, had trouble
 )
 
 // A Path is one direction from a host to one address of another.
@@ -52,14 +52,19 @@ func (p *Path) try(ctx context.Context, t Target, connected func()) {
 	}
 	headers := state.headers(t.Addr.Addr())
 	step := max(state.mss/32, 64)
-	if fits, err := climb(conn, 0, state.mss, step); errors.Is(err, errLost) {
+	fits, err := climb(conn, 0, state.mss, step)
+	if errors.Is(err, errLost) {
 		// A lost segment blocks its connection. On a new one, a chance loss does not come again.
 		if conn, err = t.dial(ctx, pings); err == nil {
 			fits, err = climb(conn, fits, min(fits+step, state.mss), 1)
 		}
 		if conn != nil && errors.Is(err, errLost) {
 			p.Outcome, p.MTU, p.Fits = Narrow, state.mss+headers, fits+headers
+			return
 		}
+	}
+	if err != nil {
+		p.Outcome = Untried
 	}
 }
 
@@ -101,6 +106,9 @@ var (
 	errSlow = errors.New("the host does not answer")
 )
 
+// stuckFor is how long a message may fail to leave, as when this host itself drops it.
+const stuckFor = time.Second
+
 // answerPatience is for a host whose kernel has the message, and whose process is slow.
 const answerPatience = 10 * time.Second
 
@@ -122,7 +130,7 @@ func exchange(conn *net.TCPConn, message, answer []byte) error {
 			return errSlow
 		}
 		state := stateOf(conn)
-		if state.inFlight > 0 && repeated {
+		if state.inFlight > 0 && repeated || state.unsent && time.Since(began) > stuckFor {
 			return errLost
 		}
 		repeated = state.repeats-before >= 2 // the last of which gets one more pause to arrive
@@ -134,6 +142,8 @@ type tcpState struct {
 	mss        int // payload of a full segment
 	timestamps bool
 	inFlight   int // segments
+	unsent     bool
+	recovering bool // from a loss
 	repeats    int
 	acked      uint64 // bytes
 }

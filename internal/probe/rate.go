@@ -28,10 +28,23 @@ const (
 	fedShare = 0.8
 )
 
-// Measure sends to a host for about so long, on several connections.
+// LongestMeasure is the most time that Measure takes.
+const LongestMeasure = 3 * time.Second
+
+// Measure sends to a host for about so long, on several connections. If the host
+// is too slow to take them, the sample is empty and CPUBound.
 func Measure(ctx context.Context, t Target, length time.Duration) (Sample, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	defer time.AfterFunc(LongestMeasure, cancel).Stop()
+	s, err := measure(ctx, t, length)
+	if err != nil && ctx.Err() != nil {
+		return Sample{RTT: s.RTT, CPUBound: true}, nil
+	}
+	return s, err
+}
+
+func measure(ctx context.Context, t Target, length time.Duration) (Sample, error) {
 	var s Sample
 	var err error
 	if s.RTT, err = roundTrip(ctx, t); err != nil {
@@ -116,7 +129,7 @@ func (f *flow) send(data []byte, from, until time.Time) {
 		}
 		if !last.IsZero() {
 			f.bytes, f.took = f.bytes+arrived-before, f.took+now.Sub(last)
-			if state.inFlight > 1 { // one may only be awaiting a delayed acknowledgement
+			if state.inFlight > 1 || state.recovering { // one may only be awaiting a delayed acknowledgement
 				f.fed += now.Sub(last)
 			}
 		}

@@ -14,7 +14,10 @@ func stateOf(conn *net.TCPConn) (s tcpState) {
 	}
 	_ = raw.Control(func(fd uintptr) { // it fails only on a closed connection
 		if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
-			s = tcpState{int(info.Snd_mss), info.Options&optionTimestamps != 0, int(info.Unacked), int(info.Total_retrans), info.Bytes_acked}
+			s = tcpState{
+				mss: int(info.Snd_mss), timestamps: info.Options&optionTimestamps != 0, inFlight: int(info.Unacked),
+				unsent: info.Notsent_bytes > 0, recovering: info.Ca_state != 0, repeats: int(info.Total_retrans), acked: info.Bytes_acked,
+			}
 		}
 	})
 	return s

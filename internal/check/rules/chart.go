@@ -62,10 +62,24 @@ func (c *Chart) Next() (rounds [][]probe.Pair, retest bool) {
 			}
 		}
 	}
+	// Links that no host explains may only have shared an uplink, so a few are tried alone.
+	const mostAlone = 16
+	isBad := map[probe.Pair]bool{}
+	for p, l := range c.links {
+		isBad[p] = l.gbit < limit
+	}
+	if _, left := blame(isBad); len(left) <= mostAlone {
+		for _, p := range left {
+			if slices.Contains(again, p) {
+				rounds = append(rounds, []probe.Pair{p})
+			}
+		}
+	}
 	if c.passes == 1 {
 		again = append(again, c.followUp(again, suspected)...)
 	}
-	return probe.Pack(again), true
+	alone := slices.Concat(rounds...)
+	return append(rounds, probe.Pack(slices.DeleteFunc(again, func(p probe.Pair) bool { return slices.Contains(alone, p) }))...), true
 }
 
 // followUp pairs each end of the slow links with ends that are not suspected.

@@ -16,6 +16,7 @@ const (
 	linkSlowHost   = "link.slow-host"
 	linkSlowPair   = "link.slow-pair"
 	linkSlowGPU    = "link.slow-gpu"
+	linkUneven     = "link.uneven"
 	linkUnderFloor = "link.min-gbit"
 	linkUnderRated = "link.below-rated"
 	linkUnfinished = "link.unfinished"
@@ -82,7 +83,7 @@ func Links(m Measured) (j Judgement) {
 		j.Findings = m.slowGPUs(isBad, rest)
 		return j
 	}
-	j.Findings = slices.Concat(m.slowHosts(isBad, reference, rest), m.underFloor(isBad), m.underRated(sound))
+	j.Findings = slices.Concat(m.slowHosts(isBad, reference, rest), m.uneven(sound), m.underFloor(isBad), m.underRated(sound))
 	return j
 }
 
@@ -128,7 +129,7 @@ func (m Measured) slowHosts(isBad map[probe.Pair]bool, reference float64, rest s
 			f.Fix = fmt.Sprintf("check again with a third host, and on both read %s", look)
 		case len(c.hosts) == 2:
 			f.ID, f.Summary = linkSlowPair, "the link "+r.where(c)+" is slow"
-			f.Fix = "check the switches between them, and each member of any bond; until then, " + r.exclude(c.hosts[:1])
+			f.Fix = "check the switches between them, and each member of any bond; until then, keep one of them out, as by " + r.exclude(c.hosts[:1])
 		default:
 			f.ID, f.Summary = linkSlowPair, fmt.Sprintf("%d links are slow, and no one host explains them", len(c.paths))
 			f.Fix = "look for a switch or an uplink that they share; --out links.html shows them as a map"
@@ -165,6 +166,32 @@ func (m Measured) slowGPUs(isBad map[probe.Pair]bool, rest string) (findings []r
 		})
 	}
 	return findings
+}
+
+// unevenShare of the fastest links' rate is the least that the median should be.
+const unevenShare = 1.0 / 3
+
+// uneven warns if so many links are slow that they are the measure, and some are
+// far faster. That is a slow uplink, or many slow hosts, or only near neighbours.
+func (m Measured) uneven(sound []probe.Pair) []report.Finding {
+	best := slices.Max(mapped(sound, func(p probe.Pair) float64 { return m.links[p].gbit }))
+	var slow, fast []probe.Pair
+	for _, p := range sound {
+		if l := m.links[p]; l.gbit >= slowShare*best {
+			fast = append(fast, p)
+		} else if l.gbit < unevenShare*best && !l.cpuBound {
+			slow = append(slow, p)
+		}
+	}
+	if 2*len(slow) < len(sound) || len(fast) < 2 {
+		return nil
+	}
+	return []report.Finding{{
+		ID: linkUneven, Severity: report.Warning, Summary: "most links are far slower than the best",
+		Message: fmt.Sprintf("%d links carry %s Gbit/s%s, and %d among %s carry %s",
+			len(slow), m.span(slow), m.through(), len(fast), roll(m.Hosts).list(distinct(slices.Concat(senders(fast), receivers(fast)))), m.span(fast)),
+		Fix: "unless the network was built so, look for a slow uplink or many slow hosts: --out links.html shows a map, and --min-gbit names the hosts",
+	}}
 }
 
 // underFloor reports the links that miss --min-gbit and are no outliers. It holds

@@ -107,9 +107,50 @@ func TestSlowLinksThatNoHostExplains(t *testing.T) {
 	if len(j.Findings) != 1 || j.Findings[0].ID != linkSlowPair || len(blamed(j.Findings)) > 0 {
 		t.Errorf("with one slow spine of four, got %+v", j.Findings)
 	}
-	// Most links cross the spine, so its rate is the usual one.
-	if j, _ := simulate(between(12, 0), rated(func(p probe.Pair) bool { return p.From/4 != p.To/4 })); len(j.Findings) > 0 {
-		t.Errorf("with three racks, got %+v", j.Findings)
+}
+
+func TestSlowMajorityIsAWarning(t *testing.T) {
+	for name, c := range map[string]struct {
+		hosts int
+		slow  func(probe.Pair) bool
+	}{
+		"half of the hosts": {4, func(p probe.Pair) bool { return p.From == 1 || p.To == 1 || p.From == 2 }},
+		"three racks":       {12, func(p probe.Pair) bool { return p.From/4 != p.To/4 }},
+	} {
+		j, _ := simulate(between(c.hosts, 0), rated(c.slow))
+		if len(j.Findings) != 1 || j.Findings[0].ID != linkUneven || len(blamed(j.Findings)) > 0 {
+			t.Errorf("%s: got %+v", name, j.Findings)
+		}
+	}
+	// A spine that carries half as much is usual.
+	j, _ := simulate(between(12, 0), func(p probe.Pair, _ int) probe.Sample {
+		return probe.Sample{Gbit: map[bool]float64{true: 24, false: 12}[p.From/4 == p.To/4]}
+	})
+	if len(j.Findings) > 0 {
+		t.Errorf("got %+v", j.Findings)
+	}
+}
+
+func TestLinksThatShareAnUplinkAreTriedAlone(t *testing.T) {
+	c, crosses := NewChart(6, false, 0), func(p probe.Pair) bool { return p.From/3 != p.To/3 }
+	for rounds, _ := c.Next(); len(rounds) > 0; rounds, _ = c.Next() {
+		for _, round := range rounds {
+			sharing := len(slices.DeleteFunc(slices.Clone(round), func(p probe.Pair) bool { return !crosses(p) }))
+			for i, p := range round {
+				switch {
+				case !crosses(p):
+					c.Add(p, probe.Sample{Gbit: 20})
+				case sharing > 1 && i == 0:
+					c.Add(p, probe.Sample{Gbit: 1})
+				default:
+					c.Add(p, probe.Sample{Gbit: 5})
+				}
+			}
+		}
+	}
+	m := between(6, 0)
+	if m.Chart = c; len(blamed(Links(m).Findings)) > 0 {
+		t.Errorf("got %+v", Links(m).Findings)
 	}
 }
 

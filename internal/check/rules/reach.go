@@ -105,7 +105,11 @@ func (s *Survey) largeLost(f *report.Finding, c netFault, paths []sighting) {
 		f.Summary = "large packets vanish between the hosts"
 	}
 	f.Message = fmt.Sprintf("%s, small packets pass and large ones do not: %d bytes fit, and the hosts send %d%s", r.where(c), worst.Fits, worst.MTU, r.doubt(c))
-	f.Fix = fmt.Sprintf("raise the MTU of %s to %d; until then, on the hosts, `ip link set %s mtu %d`", place, worst.MTU, cmp.Or(worst.Interface, "INTERFACE"), worst.Fits)
+	name := joinNames(mapped(paths, func(p sighting) string { return p.Interface }))
+	if name == "" || strings.Contains(name, ",") {
+		name = "INTERFACE"
+	}
+	f.Fix = fmt.Sprintf("raise the MTU of %s to %d; until then, on the hosts, `ip link set %s mtu %d`", place, worst.MTU, name, worst.Fits)
 	if c.in || c.out {
 		f.Fix += ", or " + r.exclude(c.hosts)
 	}
