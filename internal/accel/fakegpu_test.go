@@ -15,6 +15,8 @@ import (
 // streams are chains of goroutines. Like a real one, it may do queued work
 // late, and it fails the test where a real one could hang or crash.
 type fakeGPU struct {
+	driver.GPU // nil: what these tests do not use
+
 	t    *testing.T
 	uuid string
 
@@ -68,6 +70,8 @@ func (g *fakeGPU) queue(s driver.Stream, work func()) error {
 	return nil
 }
 
+func (g *fakeGPU) Vendor() driver.Vendor        { return driver.NVIDIA }
+func (g *fakeGPU) File() string                 { return "" }
 func (g *fakeGPU) Version() driver.Version      { return 13000 }
 func (g *fakeGPU) Release() string              { return "" }
 func (g *fakeGPU) Count() int                   { return 1 }
@@ -157,8 +161,8 @@ func (g *fakeGPU) Sync(s driver.Stream) error {
 }
 
 // Load returns a kernel that takes a byte, a pointer and an int32.
-func (g *fakeGPU) Load(_, _ string) (driver.Kernel, error) {
-	return driver.Kernel{Params: []int{1, 8, 4}}, nil
+func (g *fakeGPU) Load(string, ...string) ([]driver.Kernel, error) {
+	return []driver.Kernel{{Params: []int{1, 8, 4}}}, nil
 }
 
 func (g *fakeGPU) Launch(_ driver.Kernel, _ driver.Grid, params []byte, s driver.Stream) error {

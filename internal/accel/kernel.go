@@ -18,9 +18,11 @@ type Arg struct {
 // Load compiles a module and returns one of its kernels, which lasts until Close.
 func (d *Device) Load(source, name string) (k driver.Kernel, err error) {
 	err = d.use(func() error {
-		if k, err = d.GPU.Load(source, name); err != nil {
+		loaded, err := d.GPU.Load(source, name)
+		if err != nil {
 			return err
 		}
+		k = loaded[0]
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		d.kernels = append(d.kernels, k)
@@ -31,6 +33,16 @@ func (d *Device) Load(source, name string) (k driver.Kernel, err error) {
 
 // Launch puts a kernel on the default stream.
 func (d *Device) Launch(k driver.Kernel, grid driver.Grid, args []Arg) error {
+	return d.withParams(k, args, func(params []byte) error {
+		return d.use(func() error {
+			defer d.launches.Add(1)
+			return d.GPU.Launch(k, grid, params, d.stream)
+		})
+	})
+}
+
+// withParams checks and packs a kernel's arguments, and holds them during launch.
+func (d *Device) withParams(k driver.Kernel, args []Arg, launch func(params []byte) error) error {
 	if k.Params != nil && len(k.Params) != len(args) {
 		return fmt.Errorf("%w: the kernel takes %d arguments, not %d", coll.ErrArgument, len(k.Params), len(args))
 	}
@@ -54,8 +66,5 @@ func (d *Device) Launch(k driver.Kernel, grid driver.Grid, args []Arg) error {
 		}
 		params = binary.LittleEndian.AppendUint64(params, arg.Bits)[:len(params)+arg.Size]
 	}
-	return d.use(func() error {
-		defer d.launches.Add(1)
-		return d.GPU.Launch(k, grid, params, d.stream)
-	})
+	return launch(params)
 }

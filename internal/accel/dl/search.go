@@ -1,6 +1,7 @@
 package dl
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -12,30 +13,34 @@ import (
 // directory in turn, where "" stands for the loader's path. Its error says
 // where it looked, and what was wrong with each file that it found.
 func Search(name string, dirs []string, accept func(Lib) error) error {
+	return SearchNames([]string{name}, dirs, accept)
+}
+
+// SearchNames is Search for a library that goes by several names. It tries all
+// of them in one directory before the next.
+func SearchNames(names, dirs []string, accept func(Lib) error) error {
 	var places, refused []string
 	for _, dir := range dirs {
-		path := filepath.Join(dir, name)
-		if dir == "" {
-			places = append(places, "the loader's path")
-		} else {
-			places = append(places, dir)
-			if _, err := os.Stat(path); err != nil {
+		places = append(places, cmp.Or(dir, "the loader's path"))
+		for _, name := range names {
+			path := filepath.Join(dir, name)
+			if _, err := os.Stat(path); dir != "" && err != nil {
 				continue
 			}
-		}
-		err := Load(path, accept)
-		if err == nil {
-			return nil
-		}
-		if absent := dir == "" && strings.HasPrefix(err.Error(), "cannot open shared object file: No such"); !absent {
-			refused = append(refused, fmt.Sprintf("%s: %v", path, err))
+			err := Load(path, accept)
+			if err == nil {
+				return nil
+			}
+			if absent := dir == "" && strings.HasPrefix(err.Error(), "cannot open shared object file: No such"); !absent {
+				refused = append(refused, fmt.Sprintf("%s: %v", path, err))
+			}
 		}
 	}
 	looked := "looked in " + strings.Join(places, ", ")
 	if len(refused) > 0 {
 		return fmt.Errorf("%s (%s)", strings.Join(refused, "; "), looked)
 	}
-	return fmt.Errorf("%s was not found (%s)", name, looked)
+	return fmt.Errorf("%s was not found (%s)", names[len(names)-1], looked)
 }
 
 // Load loads one library, and unloads it again unless accept takes it.

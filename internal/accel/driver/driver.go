@@ -1,10 +1,29 @@
-// Package driver says what allsum needs from a GPU's driver, and binds CUDA's.
+// Package driver says what allsum needs from a GPU's driver, and binds CUDA's
+// and HIP's.
 package driver
 
-import "strconv"
+import (
+	"strconv"
+	"time"
+)
+
+// A Vendor makes GPUs.
+type Vendor int
+
+// The vendors.
+const (
+	NVIDIA Vendor = iota
+	AMD
+)
+
+// Interface returns the name of the vendor's programming interface.
+func (v Vendor) Interface() string { return [...]string{"CUDA", "HIP"}[v] }
 
 // A Driver is a vendor's driver, loaded and initialised.
 type Driver interface {
+	Vendor() Vendor
+	// File is the library that was loaded.
+	File() string
 	// Version is that of the programming interface, and Release is the
 	// driver's own version, if it can be told.
 	Version() Version
@@ -17,7 +36,8 @@ type Driver interface {
 
 // A GPU is one open device. Except for Info and Close, its methods work only
 // on a locked thread that has called Bind. Those that take a stream return
-// before the device has done the work.
+// before the device has done the work. What a driver cannot do at all is an
+// error that wraps errors.ErrUnsupported.
 type GPU interface {
 	Info() Info
 	// Bind makes this the calling thread's GPU.
@@ -27,11 +47,20 @@ type GPU interface {
 	Alloc(size int) (uintptr, error)
 	// Free may wait for all work on the device, on any stream.
 	Free(addr uintptr) error
+	// Knows reports whether an address is in memory that the driver has handed out.
+	Knows(addr uintptr) bool
 	Zero(dst uintptr, size int, s Stream) error
 	Copy(dst, src uintptr, size int, s Stream) error
 	// Upload and Download may use the slice until the stream is done.
 	Upload(dst uintptr, src []byte, s Stream) error
 	Download(dst []byte, src uintptr, s Stream) error
+
+	// Export returns a handle to what Alloc returned, by which another process can
+	// Import it. It must not be freed until that process has called Unmap, which
+	// may wait as Free does.
+	Export(addr uintptr) (Handle, error)
+	Import(h Handle) (uintptr, error)
+	Unmap(addr uintptr) error
 
 	// NewStream returns a stream that is ordered with no other.
 	NewStream() (Stream, error)
@@ -42,8 +71,24 @@ type GPU interface {
 	Done(s Stream) (bool, error)
 	Sync(s Stream) error
 
-	// Load compiles the source of a module and returns one of its kernels.
-	Load(source, name string) (Kernel, error)
+	NewEvent() (Event, error)
+	DestroyEvent(e Event) error
+	// Record puts an event behind the work now on a stream, and Await makes later
+	// work on a stream wait for it.
+	Record(e Event, s Stream) error
+	Await(s Stream, e Event) error
+	Reached(e Event) (bool, error)
+	Elapsed(from, to Event) (time.Duration, error)
+
+	// BeginCapture makes a stream keep its work, and not do it, until EndCapture.
+	BeginCapture(s Stream) error
+	EndCapture(s Stream) (Graph, error)
+	LaunchGraph(g Graph, s Stream) error
+	DestroyGraph(g Graph) error
+
+	// Load compiles a module's PTX and returns the named kernels. To Unload one
+	// unloads them all.
+	Load(ptx string, names ...string) ([]Kernel, error)
 	Unload(k Kernel) error
 	// Launch runs a kernel. Params holds its arguments, each naturally aligned.
 	Launch(k Kernel, grid Grid, params []byte, s Stream) error
@@ -59,6 +104,15 @@ type Info struct {
 // A Stream is a queue of work on a GPU.
 type Stream uintptr
 
+// An Event is a point in a stream.
+type Event uintptr
+
+// A Graph is captured work, ready to launch.
+type Graph uintptr
+
+// A Handle names memory to other processes.
+type Handle [64]byte
+
 // A Kernel is a function on a GPU.
 type Kernel struct {
 	Module, Func uintptr
@@ -72,7 +126,7 @@ type Grid struct {
 	SharedBytes     uint32
 }
 
-// A Version is a CUDA version: 1000 × major + 10 × minor.
+// A Version is one of CUDA or HIP: 1000 × major + 10 × minor.
 type Version int
 
 // Major returns the part of v within which programs and drivers are compatible.
