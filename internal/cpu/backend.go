@@ -48,6 +48,7 @@ type Backend struct {
 	executor
 	pairs
 	waiter
+	moving
 }
 
 // A peer is what leads to one other rank.
@@ -98,7 +99,8 @@ func New(cfg Config) (*Backend, error) {
 	return b, nil
 }
 
-// Run implements coll.Backend. For a call on a GPU it only compares signatures.
+// Run implements coll.Backend. For a call on a GPU it only compares signatures,
+// unless it has a mover.
 func (b *Backend) Run(w coll.Watch, calls []coll.Call) error {
 	b.watch = w
 	err := b.run(calls)

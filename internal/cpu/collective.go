@@ -13,7 +13,7 @@ import (
 func (b *Backend) collective(c *coll.Call) (err error) {
 	switch {
 	case c.OnGPU:
-		return b.compare(c)
+		return b.onGPU(c)
 	case c.Kind == coll.BroadcastBytes:
 		err = b.broadcastBytes(c)
 	case c.Kind == coll.AllGatherBytes:
@@ -36,18 +36,6 @@ func (b *Backend) part(c *coll.Call, n uint64, inner coll.Call) error {
 	}
 	b.inner.Tag = coll.Mix(c.Tag, n)
 	return b.execute(&b.inner)
-}
-
-// compare makes sure that all ranks issued the same call, and moves no data.
-func (b *Backend) compare(c *coll.Call) error {
-	if c.Kind == coll.AllToAllV {
-		// Elements of no type have no bytes, but their counts are compared.
-		b.inner = coll.Call{Signature: coll.Signature{Kind: c.Kind}, Counts: c.Counts, SrcCounts: c.SrcCounts, Tag: c.Tag}
-		if err := b.execute(&b.inner); err != nil {
-			return err
-		}
-	}
-	return b.part(c, 1, coll.Call{Signature: coll.Signature{Kind: coll.Barrier}})
 }
 
 func checkMessage(length int) error {

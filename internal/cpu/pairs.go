@@ -31,6 +31,7 @@ type pair struct {
 		issued, done uint32
 		moved        int // bytes of the message whose turn it is
 		tag          [tagSize]byte
+		offer        coll.Offer // the body of one on a shared GPU
 	}
 	acked uint32
 }
@@ -114,9 +115,9 @@ func (b *Backend) pumpPairs() (moved bool, err error) {
 		case t.call == nil:
 			done, err = t.pair.accepted(t.turn)
 		case t.isRecv():
-			done, err = t.pair.recv(t.call, t.turn, b.Rank)
+			done, err = t.pair.recv(b, t.call, t.turn)
 		default:
-			done, err = t.pair.send(t.call, t.turn)
+			done, err = t.pair.send(b, t.call, t.turn)
 		}
 		if err != nil {
 			return false, blame(t.pair.rank, err)
@@ -138,7 +139,7 @@ func (p *pair) accepted(n uint32) (ok bool, err error) {
 	return int32(p.acked-n) >= 0, err
 }
 
-func (p *pair) send(c *coll.Call, turn uint32) (bool, error) {
+func (p *pair) send(b *Backend, c *coll.Call, turn uint32) (bool, error) {
 	out := &p.out
 	if turn != out.done {
 		return false, nil
@@ -148,6 +149,9 @@ func (p *pair) send(c *coll.Call, turn uint32) (bool, error) {
 	}
 	binary.LittleEndian.PutUint64(out.tag[:], c.PairTag())
 	body := hostBytes(&c.Src)
+	if c.OnGPU {
+		body = b.sendBody(p, c)
+	}
 	n, err := p.Write(out.tag[min(out.moved, tagSize):], body[max(out.moved-tagSize, 0):])
 	if out.moved += n; out.moved < tagSize+len(body) {
 		return false, err
@@ -157,7 +161,7 @@ func (p *pair) send(c *coll.Call, turn uint32) (bool, error) {
 	return true, nil
 }
 
-func (p *pair) recv(c *coll.Call, turn uint32, me int) (bool, error) {
+func (p *pair) recv(b *Backend, c *coll.Call, turn uint32) (bool, error) {
 	in := &p.in
 	if turn != in.done {
 		return false, nil
@@ -168,12 +172,16 @@ func (p *pair) recv(c *coll.Call, turn uint32, me int) (bool, error) {
 			return false, err
 		}
 		if tag := binary.LittleEndian.Uint64(in.tag[:]); tag != c.PairTag() {
-			sent, wanted := coll.SendOf(tag, me), coll.SendOf(c.PairTag(), me)
+			sent, wanted := coll.SendOf(tag, b.Rank), coll.SendOf(c.PairTag(), b.Rank)
 			return false, fmt.Errorf("%w: the %s differs in message %d: its %v meets %v",
 				coll.ErrMismatch, sent.Differs(wanted), turn+1, sent, c.Signature)
 		}
 	}
-	if rest := hostBytes(&c.Dst)[in.moved-tagSize:]; len(rest) > 0 {
+	if c.OnGPU {
+		if done, err := b.fetch(p, c); !done {
+			return false, err
+		}
+	} else if rest := hostBytes(&c.Dst)[in.moved-tagSize:]; len(rest) > 0 {
 		n, err := p.Read(rest)
 		if in.moved += n; n < len(rest) {
 			return false, err

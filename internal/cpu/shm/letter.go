@@ -141,6 +141,9 @@ func (e *Peer) Peek() (tag uint64, body []byte, err error) {
 	return l.tag, from[off : off+size], nil
 }
 
+// Failed reports whether the peer has taken back all that it lent.
+func (e *Peer) Failed() bool { return atomic.LoadUint32(&e.door.failed) != 0 }
+
 // Release lets go of the letter in hand. It reports false if the body was a
 // loan that the peer, having failed, may have changed while it was read.
 func (e *Peer) Release() bool {

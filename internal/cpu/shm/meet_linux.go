@@ -59,7 +59,7 @@ func offer(ln *net.UnixListener, key secret.Key) (Heap, func(), error) {
 				time.Sleep(10 * time.Millisecond) // out of descriptors, for now
 				continue
 			}
-			if sameUser(conn) != nil {
+			if SameUser(conn) != nil {
 				conn.Close()
 				continue
 			}
@@ -83,7 +83,7 @@ func fetch(ctx context.Context, addr *net.UnixAddr, key secret.Key) (*fileHeap, 
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	if err := sameUser(conn); err != nil {
+	if err := SameUser(conn); err != nil {
 		return nil, err
 	}
 	if err := prove(conn, key); err != nil {
@@ -123,7 +123,8 @@ func prove(conn net.Conn, key secret.Key) error {
 	return err
 }
 
-func sameUser(conn *net.UnixConn) error {
+// SameUser fails unless a socket's other end belongs to this process's user.
+func SameUser(conn *net.UnixConn) error {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return err

@@ -5,6 +5,7 @@ package shm
 import (
 	"context"
 	"errors"
+	"net"
 
 	"github.com/allsum-go/allsum/internal/secret"
 )
@@ -16,3 +17,6 @@ func Meet(context.Context, secret.Key) (heap Heap, stop func(), err error) {
 
 // Installed returns a bound on the bytes of memory that the machine has.
 func Installed() uint64 { return 1 << 42 }
+
+// SameUser cannot tell on this system.
+func SameUser(*net.UnixConn) error { return errors.ErrUnsupported }
