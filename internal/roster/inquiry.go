@@ -78,7 +78,9 @@ func (r *Roster) complain(c *Complaint) {
 		return
 	}
 	r.complaint = c
-	if now := time.Now(); r.fatal() && r.open(now) {
+	if r.Lone {
+		r.ruleAlone(c)
+	} else if now := time.Now(); r.fatal() && r.open(now) {
 		r.reply(now)
 	} else {
 		r.ask(true)

@@ -41,7 +41,7 @@ const dialPatience = 5 * time.Second
 // least so many places ahead.
 func (r *Roster) repair() {
 	waiting := false
-	for distance := 1; distance < r.size && !r.leaving; distance *= 2 {
+	for distance := 1; distance < r.size && !r.leaving && !r.Lone; distance *= 2 {
 		for d := distance; d < min(2*distance, r.size); d++ {
 			peer := (r.Rank + d) % r.size
 			if _, shunned := r.shunned[peer]; shunned || r.gone[peer] || r.dead[peer] {

@@ -32,6 +32,7 @@ type Config struct {
 	Rank    int
 	Hosts   []string      // each rank's host name, for messages
 	Network Network       // nil for a job of one
+	Lone    bool          // the other ranks have no roster, and there is no Network
 	Timeout time.Duration // for each call; 0 is none
 	Silence time.Duration // after which a rank is lost; 0 is never
 	Logger  *slog.Logger
@@ -178,6 +179,8 @@ func (r *Roster) watchCalls(now time.Time) time.Duration {
 			continue
 		case r.Timeout > 0 && age >= r.Timeout:
 			r.complain(&Complaint{Reason: fault.Timeout, Group: l.id, Waited: age})
+		case r.Lone:
+			continue
 		case l.unsettled():
 			gap = min(age/4+r.slack()/16, gap)
 			next = min(next, max(gap, fastTick))

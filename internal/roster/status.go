@@ -71,8 +71,11 @@ func (g *GroupStatus) current() (seq uint64, call string) {
 	if r := g.record(g.Issued); r != nil {
 		seq = r.Seq
 	}
-	if g.Closing || g.Pair == nil {
+	if g.Closing {
 		return seq, "close"
+	}
+	if g.Pair == nil {
+		return seq, "the wait for the GPU's stream"
 	}
 	return seq, g.Pair.String()
 }
