@@ -13,14 +13,13 @@ import (
 // A Device is a GPU. Package gpu opens one.
 type Device coll.Sealed[*coll.DeviceRef]
 
-func (d *Device) open() coll.Device {
-	if d == nil {
-		return nil
+func (d *Device) open() coll.DeviceRef {
+	if d != nil {
+		if ref := coll.Sealed[*coll.DeviceRef](*d).Open(); ref != nil {
+			return *ref
+		}
 	}
-	if ref := coll.Sealed[*coll.DeviceRef](*d).Open(); ref != nil {
-		return ref.Device
-	}
-	return nil
+	return coll.DeviceRef{}
 }
 
 // An Array is a buffer that lives where its group moves data fastest: on the
@@ -42,11 +41,19 @@ func Alloc[T Elem](g *Group, n int) (*Array[T], error) {
 	if n < 0 || n > math.MaxInt/16 {
 		return nil, argumentError(g.job.Rank, "alloc", fmt.Errorf("%d is no length", n))
 	}
-	block, ptr, err := g.job.alloc(n * typ.Size())
+	block, ptr, err := g.alloc(n * typ.Size())
 	if err != nil {
 		return nil, &Error{Rank: g.job.Rank, Culprits: []int{g.job.Rank}, Call: fmt.Sprintf("alloc(%d x %v)", n, typ), Err: err}
 	}
 	return &Array[T]{array{buf: coll.Buf{Ptr: ptr, Len: n, Block: block, Type: typ}}}, nil
+}
+
+func (g *Group) alloc(size int) (*coll.Block, unsafe.Pointer, error) {
+	if g.backlog != nil {
+		block, err := g.backlog.streamer.Alloc(size)
+		return block, nil, err
+	}
+	return g.job.alloc(size)
 }
 
 // Len returns the number of elements.

@@ -30,6 +30,9 @@ func (g *Group) prepare(b *batch, calls []Call) error {
 		c := &b.calls[i]
 		calls[i].unpack(c)
 		err := c.Prepare(g.rank, len(g.members))
+		if err == nil && g.job.torch {
+			err = checkForTorch(c)
+		}
 		if err == nil && (c.Dst.Block != nil || c.Src.Block != nil) {
 			err = g.hold(c)
 		}
@@ -60,6 +63,9 @@ func (g *Group) hold(c *coll.Call) error {
 	dst, src := c.Dst.Block, c.Src.Block
 	if c.OnGPU && (dst != nil && dst.Device != g.job.device || src != nil && src.Device != g.job.device) {
 		return errors.New("the Array is on a GPU that is not this group's")
+	}
+	if c.OnGPU && g.backlog == nil && (dst != nil && dst.ForStreams || src != nil && src.ForStreams) {
+		return errors.New("memory from gpu.Wrap or gpu.AllocRegistered serves only a gpu.Stream")
 	}
 	if dst != nil && !dst.Hold() {
 		return errFreed

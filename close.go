@@ -40,6 +40,9 @@ func (g *Group) Close() error {
 			time.Sleep(time.Millisecond) // a call on another goroutine; its timeout bounds this
 		}
 		g.queue.drain()
+		if g.backlog != nil {
+			_ = g.catchUp(context.Background(), false) // any error is the verdict
+		}
 		if g.id == 0 {
 			for split := g.job.newest(); split != nil; split = g.job.newest() {
 				_ = split.Close() // any verdict is this group's too

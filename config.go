@@ -104,7 +104,7 @@ func (c *Config) complete() error {
 		return fmt.Errorf("%d-%d is no range of ports", c.FirstPort, c.LastPort)
 	case len(c.JobID) > maxJobID:
 		return fmt.Errorf("job id %.40q... is longer than %d bytes", c.JobID, maxJobID)
-	case c.Device != nil && c.Device.open() == nil:
+	case c.Device != nil && c.Device.open().Device == nil:
 		return fmt.Errorf("the device is not from gpu.Open")
 	}
 	if c.Size > 1 {

@@ -34,6 +34,7 @@ type Group struct {
 	splits  uint64     // the issuer's
 	watch   watch      // of the calls that are running
 	queue   queue
+	backlog *backlog // nil unless this group is inside a gpu.Stream
 	sites
 
 	closing   atomic.Bool
@@ -84,8 +85,8 @@ func (g *Group) crowded() bool {
 }
 
 // connect sets up the backends, and returns once all ranks have. The calls that
-// it makes go on record under the given name.
-func (g *Group) connect(ctx context.Context, name string, region uint64) error {
+// it makes go on record under the given name. Stream may be nil.
+func (g *Group) connect(ctx context.Context, name string, region uint64, stream coll.StreamConnector) error {
 	j := g.job
 	g.ledger.Within(name, false)
 	defer g.ledger.Within("", false)
@@ -101,22 +102,52 @@ func (g *Group) connect(ctx context.Context, name string, region uint64) error {
 		return g.fail(ctx, err)
 	}
 	g.backend = host
+	var streamer coll.Streamer
 	if j.device != nil {
-		limited, cancel := j.limit(ctx)
-		defer cancel()
-		both, err := j.device.Connect(&watch{g, limited}, coll.Team{
-			Rank: g.rank, Size: g.Size(), Hosts: g.hosts, Interface: j.Interface, Loopback: j.oneHost(), Logger: j.Logger, Host: host,
-			Exchange: func(mine []byte) (all [][]byte, err error) {
-				err = g.do(ctx, []Call{AllGatherBytes(&all, mine)})
-				return all, err
-			},
-		})
-		if err != nil {
-			return g.fail(limited, err)
+		if streamer, err = g.connectDevice(ctx, host, stream); err != nil {
+			return err
 		}
-		g.backend = both
 	}
-	return g.do(ctx, []Call{Barrier()})
+	if err = g.do(ctx, []Call{Barrier()}); err == nil && streamer != nil {
+		g.backlog = newBacklog(g, streamer)
+	}
+	return err
+}
+
+// connectDevice puts the GPU's backend in front of the host's.
+func (g *Group) connectDevice(ctx context.Context, host *cpu.Backend, stream coll.StreamConnector) (streamer coll.Streamer, err error) {
+	j := g.job
+	team := coll.Team{
+		Rank: g.rank, Size: g.Size(), Hosts: g.hosts, Interface: j.Interface, Loopback: j.oneHost(), Logger: j.Logger, Host: host,
+		Exchange: func(mine []byte) (all [][]byte, err error) {
+			err = g.do(ctx, []Call{AllGatherBytes(&all, mine)})
+			return all, err
+		},
+		Verdict: func() error {
+			if f := j.roster.Verdict(); f != nil {
+				return f
+			}
+			return nil
+		},
+		Complain: g.complain,
+	}
+	if len(g.mates()) == g.Size() {
+		team.Use = host.Use
+	}
+	limited, cancel := j.limit(ctx)
+	defer cancel()
+	var both coll.Backend
+	if stream == nil {
+		both, err = j.device.Connect(&watch{g, limited}, team)
+	} else {
+		streamer, err = stream(&watch{g, limited}, j.device, team)
+		both = streamer
+	}
+	if err != nil {
+		return nil, g.fail(limited, err)
+	}
+	g.backend = both
+	return streamer, nil
 }
 
 // Rank returns this rank's number in the group.
@@ -140,7 +171,8 @@ func (g *Group) Host(rank int) int {
 }
 
 // Transports names what has carried this rank's data so far: "shm", "tcp", and
-// what NCCL took, such as "nccl/p2p" or "nccl/ib".
+// what NCCL took, such as "nccl/p2p" or "nccl/ib", or "cuda-ipc" if the ranks share
+// a GPU and do without NCCL.
 func (g *Group) Transports() []string { return g.backend.Transports() }
 
 // Err returns nil while the group can be used, and then what calls return: the
@@ -176,6 +208,9 @@ func (g *Group) Do(ctx context.Context, calls ...Call) error {
 	defer g.issuing.Unlock() // or a deferred Close would hide a panic, by waiting for ever
 	if g.job.CallSites {
 		g.locate()
+	}
+	if g.backlog != nil {
+		return g.catchUp(ctx, true)
 	}
 	return g.do(ctx, calls)
 }

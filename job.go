@@ -18,6 +18,7 @@ type job struct {
 	Config
 	cards   []rollcall.Card // by rank
 	device  coll.Device     // nil without a GPU
+	torch   bool            // the other ranks are PyTorch's
 	mesh    *mesh.Endpoint  // nil if no rank is reached by sockets
 	heap    shm.Heap        // nil without shared memory
 	roster  *roster.Roster

@@ -34,7 +34,7 @@ func Join(ctx context.Context, cfg Config) (*Group, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrConfig, err)
 	}
-	j := &job{Config: cfg, device: cfg.Device.open()}
+	j := &job{Config: cfg, device: cfg.Device.open().Device, torch: cfg.Device.open().Torch}
 	g, err := j.join(ctx, local)
 	if err != nil {
 		j.close()
@@ -44,6 +44,9 @@ func Join(ctx context.Context, cfg Config) (*Group, error) {
 }
 
 func (j *job) join(ctx context.Context, local []netip.Addr) (*Group, error) {
+	if j.torch {
+		return j.joinTorch(ctx)
+	}
 	var network roster.Network
 	if hub := inproc.From(ctx); hub != nil {
 		network = j.meetInProcess(hub)
@@ -77,7 +80,7 @@ func (j *job) join(ctx context.Context, local []netip.Addr) (*Group, error) {
 			return nil, g.fail(ctx, err)
 		}
 	}
-	if err := g.connect(ctx, "join", region); err != nil {
+	if err := g.connect(ctx, "join", region, nil); err != nil {
 		return nil, err
 	}
 	return g, nil

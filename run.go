@@ -69,6 +69,11 @@ func (g *Group) fail(ctx context.Context, err error) error {
 	return verdictError(g.job.Rank, f)
 }
 
+// complain ends the job over an error in this group, and tears nothing down.
+func (g *Group) complain(err error) {
+	_ = g.job.roster.Complain(g.complaint(context.Background(), err)) // calls return the verdict
+}
+
 // complaint says what an error shows, without blaming any other rank.
 func (g *Group) complaint(ctx context.Context, err error) roster.Complaint {
 	c := roster.Complaint{Reason: fault.Failed, Peer: g.job.Rank, Group: g.id, Text: err.Error(), Cause: err}

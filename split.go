@@ -3,6 +3,7 @@ package allsum
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/allsum-go/allsum/internal/coll"
@@ -19,6 +20,13 @@ func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
 		return nil, err
 	}
 	defer g.issuing.Unlock()
+	stream := coll.StreamerOf(ctx)
+	switch {
+	case g.job.torch:
+		return nil, argumentError(g.job.Rank, "split", errNeedsAllsum)
+	case stream != nil && g.job.device == nil:
+		return nil, argumentError(g.job.Rank, "", errors.New("the group has no GPU, and so no stream"))
+	}
 	if g.job.CallSites {
 		g.locate()
 	}
@@ -64,7 +72,7 @@ func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := split.connect(ctx, "split", uint64(regions[ranks[mates[0]]][0])); err != nil {
+	if err := split.connect(ctx, "split", uint64(regions[ranks[mates[0]]][0]), stream); err != nil {
 		return nil, err
 	}
 	g.job.adopt(split)

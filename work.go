@@ -14,6 +14,9 @@ func (g *Group) Start(ctx context.Context, calls ...Call) Work {
 		return Work{err: err}
 	}
 	defer g.issuing.Unlock()
+	if g.backlog != nil {
+		return Work{err: g.enqueue(calls)}
+	}
 	if g.job.CallSites {
 		g.locate()
 	}

@@ -49,3 +49,44 @@ func Example() {
 	fmt.Println(values)
 	// Output: [1 2 3]
 }
+
+// This program sums gradients in each of many steps, at the cost of one launch for
+// each, and waits only at the end.
+func ExampleStream() {
+	train := func(ctx context.Context, g *allsum.Group, grads *allsum.Array[float32], steps int) error {
+		s, err := gpu.NewStream(ctx, g)
+		if err != nil {
+			return err
+		}
+		defer s.Close()
+		step, err := s.Capture(func() error { return s.Enqueue(allsum.AllReduce(grads, allsum.Sum)) })
+		for i := 0; err == nil && i < steps; i++ {
+			err = step.Launch()
+		}
+		if err != nil {
+			return err
+		}
+		return s.Sync(ctx)
+	}
+
+	dev, err := gpu.Open(0)
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	defer gpu.Close(dev)
+	ctx := context.Background()
+	g, err := allsum.Join(ctx, allsum.Config{Size: 1, Device: dev})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer g.Close()
+	grads, err := allsum.Alloc[float32](g, 1024)
+	if err == nil {
+		err = train(ctx, g, grads, 100)
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+	// Output:
+}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/gpu"
+	"github.com/allsum-go/allsum/internal/gputest"
 )
 
 // outlive checks a survivor's verdict, and that its GPU still works, for memory
@@ -29,6 +30,14 @@ func outlive(t *testing.T, g *allsum.Group, cfg allsum.Config, err, kind error, 
 	must(t, in.Free(), alone.Close(), gpu.Close(cfg.Device))
 }
 
+// long returns the bytes of a call that keeps the GPU busy for a while.
+func long() int {
+	if gputest.IsDouble() {
+		return 1 << 20
+	}
+	return 16 << 20
+}
+
 // signalSoon signals this process once its peers are deep in NCCL.
 func signalSoon(signal syscall.Signal) {
 	time.AfterFunc(300*time.Millisecond, func() { _ = syscall.Kill(syscall.Getpid(), signal) })
@@ -43,13 +52,14 @@ func TestLostRank(t *testing.T) {
 		{"killed", syscall.SIGKILL, 1},
 		{"root killed", syscall.SIGKILL, 0},
 		{"stopped", syscall.SIGSTOP, 2},
+		{"root stopped", syscall.SIGSTOP, 0},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			job{size: 3, victims: []int{test.victim}}.run(t, func(t *testing.T) {
+			job{size: 3, victims: []int{test.victim}}.onBothPaths(t, func(t *testing.T) {
 				cfg := config(t)
 				cfg.Silence = 2 * time.Second
 				g := join(t, cfg)
-				in := array(t, g, slices.Repeat([]int32{1}, 1<<22)...)
+				in := array(t, g, slices.Repeat([]int32{1}, long()/4)...)
 				out, err := allsum.Alloc[int32](g, in.Len())
 				must(t, err)
 				call := allsum.AllReduceInto(out, in, allsum.Sum)
@@ -62,6 +72,7 @@ func TestLostRank(t *testing.T) {
 					began := time.Now()
 					if err := g.Do(t.Context(), call); err != nil {
 						fmt.Printf("%v into the call: %v\n", time.Since(began).Round(time.Millisecond), err)
+						must(t, in.Free()) // which a root that is stopped still maps
 						outlive(t, g, cfg, err, allsum.ErrPeerLost, test.victim)
 						return
 					}
@@ -75,7 +86,7 @@ func TestLostRank(t *testing.T) {
 // Two communicators are stuck on each GPU, and the survivors exit as soon as
 // they have the verdict, while NCCL is still cleaning up.
 func TestRankLostInTwoGroups(t *testing.T) {
-	job{size: 3, victims: []int{2}}.run(t, func(t *testing.T) {
+	job{size: 3, victims: []int{2}}.onBothPaths(t, func(t *testing.T) {
 		g := join(t, config(t))
 		twin, err := g.Split(t.Context(), 0, 0)
 		must(t, err)
@@ -98,7 +109,7 @@ func TestRankLostInTwoGroups(t *testing.T) {
 
 // A first send blocks inside NCCL until the receiver connects.
 func TestRankLostWhileConnecting(t *testing.T) {
-	job{size: 2, victims: []int{1}}.run(t, func(t *testing.T) {
+	job{size: 2, victims: []int{1}}.onBothPaths(t, func(t *testing.T) {
 		cfg := config(t)
 		cfg.Silence = 2 * time.Second
 		g := join(t, cfg)
@@ -115,7 +126,7 @@ func TestRankLostWhileConnecting(t *testing.T) {
 func TestMismatch(t *testing.T) {
 	for _, name := range []string{"first call", "connected"} {
 		t.Run(name, func(t *testing.T) {
-			job{size: 3}.run(t, func(t *testing.T) {
+			job{size: 3}.onBothPaths(t, func(t *testing.T) {
 				cfg := config(t)
 				g := join(t, cfg)
 				data := array(t, g, make([]float32, 1<<20)...)

@@ -85,7 +85,7 @@ func sumOnce(t *testing.T, cfg allsum.Config) {
 
 func TestLibrary(t *testing.T) {
 	t.Run("first found", func(t *testing.T) {
-		job{size: 2}.run(t, func(t *testing.T) {
+		job{hardware: true, size: 2}.run(t, func(t *testing.T) {
 			cfg := config(t)
 			info := gpu.Describe(cfg.Device)
 			fmt.Printf("%+v\n", info)
@@ -97,7 +97,7 @@ func TestLibrary(t *testing.T) {
 	})
 	t.Run("named", func(t *testing.T) {
 		path := wheel(t)
-		job{size: 2}.run(t, func(t *testing.T) {
+		job{hardware: true, size: 2}.run(t, func(t *testing.T) {
 			dev, err := gpu.Open(0, gpu.WithLibrary(path))
 			must(t, err, gpu.Close(dev))
 			sumOnce(t, config(t)) // the process keeps its first library
@@ -110,7 +110,7 @@ func TestLibrary(t *testing.T) {
 		path, broken := wheel(t), t.TempDir()
 		// This hides any library on the loader's path.
 		must(t, os.WriteFile(filepath.Join(broken, "libnccl.so.2"), nil, 0o666))
-		job{size: 1, env: []string{"LD_LIBRARY_PATH=" + broken + ":" + os.Getenv("LD_LIBRARY_PATH"), "NCCL_HOME=", "CUDA_HOME=", "CONDA_PREFIX="}}.run(t, func(t *testing.T) {
+		job{hardware: true, size: 1, env: []string{"LD_LIBRARY_PATH=" + broken + ":" + os.Getenv("LD_LIBRARY_PATH"), "NCCL_HOME=", "CUDA_HOME=", "CONDA_PREFIX="}}.run(t, func(t *testing.T) {
 			if _, err := os.Stat("/usr/local/cuda/lib64/libnccl.so.2"); err == nil {
 				t.Skip("the toolkit's library comes first")
 			}
@@ -123,14 +123,14 @@ func TestLibrary(t *testing.T) {
 }
 
 func TestUserSeesTheLog(t *testing.T) {
-	printed := job{size: 2, env: []string{"NCCL_DEBUG=INFO", "NCCL_DEBUG_FILE="}}.run(t, func(t *testing.T) { sumOnce(t, config(t)) })
+	printed := job{hardware: true, size: 2, env: []string{"NCCL_DEBUG=INFO", "NCCL_DEBUG_FILE="}}.run(t, func(t *testing.T) { sumOnce(t, config(t)) })
 	if !strings.Contains(printed[1], "via NET/Socket") {
 		t.Errorf("rank 1 printed:\n%s", printed[1])
 	}
 }
 
 func TestErrorsQuoteNCCL(t *testing.T) {
-	job{size: 1, env: []string{"NCCL_SOCKET_IFNAME=nothing0"}}.run(t, func(t *testing.T) {
+	job{hardware: true, size: 1, env: []string{"NCCL_SOCKET_IFNAME=nothing0"}}.run(t, func(t *testing.T) {
 		cfg := config(t)
 		cfg.Interface = ""
 		_, err := allsum.Join(t.Context(), cfg)
@@ -142,7 +142,7 @@ func TestErrorsQuoteNCCL(t *testing.T) {
 }
 
 func TestSplit(t *testing.T) {
-	job{size: 4}.run(t, func(t *testing.T) {
+	job{size: 4}.onBothPaths(t, func(t *testing.T) {
 		cfg := config(t)
 		g := join(t, cfg)
 		row, err := g.Split(t.Context(), g.Rank()/2, 0)
@@ -165,7 +165,7 @@ func TestSplit(t *testing.T) {
 }
 
 func TestMoreThan2To31Elements(t *testing.T) {
-	job{size: 2}.run(t, func(t *testing.T) {
+	job{hardware: true, size: 2}.onBothPaths(t, func(t *testing.T) {
 		g := join(t, config(t))
 		const n = 1<<31 + 5
 		data, err := allsum.Alloc[uint8](g, n)
@@ -212,7 +212,7 @@ WAIT:
 }`
 
 func TestKernel(t *testing.T) {
-	job{size: 1}.run(t, func(t *testing.T) {
+	job{hardware: true, size: 1}.run(t, func(t *testing.T) {
 		cfg := config(t)
 		g := join(t, cfg)
 		fill, err := gpu.LoadKernel(cfg.Device, fillPTX, "fill")

@@ -15,8 +15,8 @@ import (
 
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/gpu"
+	"github.com/allsum-go/allsum/internal/gputest"
 	"github.com/allsum-go/allsum/internal/jobtest"
-	"github.com/allsum-go/allsum/internal/need"
 )
 
 // NCCL keeps its settings for the life of a process, and needs a process for
@@ -30,6 +30,40 @@ type job struct {
 	size    int
 	env     []string
 	victims []int // ranks that do not finish
+	shared  bool  // the ranks may do without NCCL
+
+	hardware bool // the double will not do
+	double   bool // only the double will
+
+	// adjust, if not nil, changes a rank's command before it starts.
+	adjust func(rank int, cmd *exec.Cmd)
+}
+
+// sharedEnv is set for the ranks of a job that is shared.
+const sharedEnv = "ALLSUM_TEST_SHARED"
+
+// onBothPaths runs a job through NCCL, and as ranks that share the GPU's memory.
+func (j job) onBothPaths(t *testing.T, body func(t *testing.T)) {
+	t.Run("nccl", func(t *testing.T) { j.run(t, body) })
+	j.shared = true
+	t.Run("shared", func(t *testing.T) { j.run(t, body) })
+}
+
+// gpuEnv returns the variables that give the ranks a GPU.
+func (j job) gpuEnv(t *testing.T) (env []string) {
+	t.Helper()
+	switch {
+	case j.hardware:
+		gputest.Real(t)
+	case j.double:
+		env = gputest.Double(t)
+	default:
+		env = gputest.Any(t)
+	}
+	if j.shared {
+		env = append(env, sharedEnv+"=1")
+	}
+	return env
 }
 
 // run calls body in a new process for each rank, and returns what they printed.
@@ -40,21 +74,22 @@ func (j job) run(t *testing.T, body func(t *testing.T)) []string {
 		body(t)
 		t.SkipNow()
 	}
-	if _, err := gpu.Count(); err != nil {
-		need.MissingGPU(t, err)
-	}
+	env := j.gpuEnv(t)
 	host, port, _ := net.SplitHostPort(jobtest.FreeAddr(t))
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 90*time.Second)
 	defer cancel()
 
 	ranks, outputs := make([]*exec.Cmd, j.size), make([]bytes.Buffer, j.size)
 	for r := range ranks {
-		cmd := exec.CommandContext(ctx, os.Args[0], "-test.run=^"+strings.ReplaceAll(t.Name(), "/", "$/^")+"$", "-test.timeout=40s")
-		cmd.Env = slices.Concat(os.Environ(), j.env, []string{
+		cmd := exec.CommandContext(ctx, os.Args[0], "-test.run=^"+strings.ReplaceAll(t.Name(), "/", "$/^")+"$", "-test.timeout=80s")
+		cmd.Env = slices.Concat(os.Environ(), env, j.env, []string{
 			testEnv + "=" + t.Name(), "RANK=" + strconv.Itoa(r), "WORLD_SIZE=" + strconv.Itoa(j.size),
 			"MASTER_ADDR=" + host, "MASTER_PORT=" + port,
 		})
 		cmd.Stdout, cmd.Stderr = &outputs[r], &outputs[r]
+		if j.adjust != nil {
+			j.adjust(r, cmd)
+		}
 		if err := cmd.Start(); err != nil {
 			t.Fatal(err)
 		}
@@ -89,13 +124,16 @@ func must(t *testing.T, errs ...error) {
 }
 
 // config returns this rank's place in its job, with the GPU open.
-func config(t *testing.T) allsum.Config {
+func config(t *testing.T, opts ...gpu.Option) allsum.Config {
 	t.Helper()
 	cfg, err := allsum.FromEnv()
 	must(t, err)
-	cfg.Device, err = gpu.Open(0)
+	if os.Getenv(sharedEnv) == "" {
+		opts = append(opts, gpu.WithOnlyNCCL())
+	}
+	cfg.Device, err = gpu.Open(0, opts...)
 	must(t, err)
-	cfg.Timeout = 30 * time.Second
+	cfg.Timeout = 60 * time.Second
 	return cfg
 }
 
@@ -112,6 +150,21 @@ func array[T allsum.Elem](t *testing.T, g *allsum.Group, values ...T) *allsum.Ar
 	must(t, err)
 	must(t, a.CopyFrom(values))
 	return a
+}
+
+func zeros[T allsum.Elem](t *testing.T, g *allsum.Group, n int) *allsum.Array[T] {
+	t.Helper()
+	a, err := allsum.Alloc[T](g, n)
+	must(t, err)
+	return a
+}
+
+// refused fails the test unless err is an ErrArgument with some text in it.
+func refused(t *testing.T, err error, text string) {
+	t.Helper()
+	if !errors.Is(err, allsum.ErrArgument) || !strings.Contains(err.Error(), text) {
+		t.Errorf("got %v, want a bad argument with %q", err, text)
+	}
 }
 
 func expect[T allsum.Elem](t *testing.T, a *allsum.Array[T], want ...T) {

@@ -8,7 +8,6 @@ import (
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/internal/accel"
 	"github.com/allsum-go/allsum/internal/accel/driver"
-	"github.com/allsum-go/allsum/internal/coll"
 )
 
 // A Kernel is a function that runs on a GPU. It lasts until its device is closed.
@@ -20,7 +19,8 @@ type Kernel struct {
 
 // LoadKernel has the driver compile PTX, such as `nvcc --ptx` writes, and
 // returns the entry with the given name. The driver may first wait for calls
-// that are under way on the GPU, so load kernels before starting any.
+// that are under way on the GPU, so load kernels before starting any. On AMD's GPUs
+// the error wraps errors.ErrUnsupported.
 func LoadKernel(dev *allsum.Device, ptx, name string) (*Kernel, error) {
 	d, err := unseal(dev)
 	if err != nil {
@@ -67,7 +67,7 @@ type Arg struct{ arg accel.Arg }
 
 // Pointer passes the address of an Array's first element.
 func Pointer[T allsum.Elem](a *allsum.Array[T]) Arg {
-	return Arg{accel.Arg{Buf: coll.Sealed[coll.Ref](a.Raw()).Open().Buf()}}
+	return Arg{accel.Arg{Buf: bufOf(a.Raw())}}
 }
 
 // Scalar passes a value. Its type must have the size of the kernel's
@@ -81,14 +81,16 @@ func Scalar[T allsum.Elem](value T) Arg {
 // Launch starts the kernel on its device's default stream, and does not wait
 // for it. Copies, kernels and calls issued afterwards see what it wrote; if it
 // faults, they fail.
-func (k *Kernel) Launch(grid Grid, args ...Arg) error {
+func (k *Kernel) Launch(grid Grid, args ...Arg) error { return k.launch(k.device.Launch, grid, args) }
+
+func (k *Kernel) launch(put func(driver.Kernel, driver.Grid, []accel.Arg) error, grid Grid, args []Arg) error {
 	plain := make([]accel.Arg, len(args))
 	for i, a := range args {
 		plain[i] = a.arg
 	}
 	shape, err := grid.forDriver()
 	if err == nil {
-		err = k.device.Launch(k.kernel, shape, plain)
+		err = put(k.kernel, shape, plain)
 	}
 	if err != nil {
 		return fmt.Errorf("launching kernel %s: %w", k.name, err)

@@ -78,17 +78,22 @@ func run(ctx context.Context) error {
 	return demo.Finish(ctx, g, !slices.ContainsFunc(result, func(x float32) bool { return x != 5+6*12 }))
 }
 
-// axpy adds b × scalar to a, on the GPU if there is one.
+// axpy adds b × scalar to a, on the GPU if there is one that runs PTX.
 func axpy(dev *allsum.Device, a, b, scalar array) error {
-	if dev == nil {
-		for i, x := range b.Host() {
-			a.Host()[i] += x * scalar.Host()[0]
+	if dev != nil {
+		kernel, err := gpu.LoadKernel(dev, axpyPTX, "axpy")
+		if err == nil {
+			return kernel.Launch(gpu.Cover(a.Len()), gpu.Pointer(a), gpu.Pointer(b), gpu.Pointer(scalar), gpu.Scalar(int32(a.Len())))
 		}
-		return nil
+		if !errors.Is(err, errors.ErrUnsupported) {
+			return err
+		}
 	}
-	kernel, err := gpu.LoadKernel(dev, axpyPTX, "axpy")
-	if err != nil {
-		return err
+	sums, err1 := demo.Values(a)
+	terms, err2 := demo.Values(b)
+	factor, err3 := demo.Values(scalar)
+	for i, x := range terms {
+		sums[i] += x * factor[0]
 	}
-	return kernel.Launch(gpu.Cover(a.Len()), gpu.Pointer(a), gpu.Pointer(b), gpu.Pointer(scalar), gpu.Scalar(int32(a.Len())))
+	return errors.Join(err1, err2, err3, a.CopyFrom(sums))
 }

@@ -3,7 +3,6 @@ package accel
 import (
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/allsum-go/allsum/internal/accel/driver"
 	"github.com/allsum-go/allsum/internal/accel/nccl"
@@ -20,13 +19,9 @@ const (
 
 // A backend runs one group's calls: on the GPU through NCCL, and the rest,
 // with the comparison of all signatures, through the host's backend.
-//
-// The caller's thread calls only what returns promptly. Whatever can wait for
-// a peer runs as a job, which the caller can abandon.
 type backend struct {
-	dev    *Device
-	host   coll.Backend
-	stream driver.Stream
+	worker
+	host coll.Backend
 
 	plan      plan
 	sorted    []coll.Call // a Run's sends and receives, and then its collectives
@@ -34,14 +29,9 @@ type backend struct {
 	offer     int32
 	seen      map[uint64]struct{} // shapes of launches that need no new connection
 	queued    int                 // operations since the stream was last done
-	launches  uint64              // the device's kernels that the stream has followed
+	ended     bool
 
-	job     chan error // the outcome of the job not yet awaited; nil if there is none
-	gated   bool       // this backend holds the device's gate
-	ended   bool
-	aborted atomic.Bool // tells a job to stop
-
-	mu    sync.Mutex // for Transports, and for a job that outlives Connect
+	mu    sync.Mutex // for commErr, and for a job that outlives Connect
 	comm  nccl.Comm
 	spent bool // comm has been given to Destroy or Abort
 }
@@ -61,22 +51,12 @@ func (b *backend) Run(w coll.Watch, calls []coll.Call) error {
 	if err := b.issue(w, calls); err != nil {
 		return err
 	}
-	if err := b.drain(w); err != nil {
+	if err := b.drain(w, b.commErr); err != nil {
 		return err
 	}
 	b.queued = 0
 	b.releaseGate()
 	return nil
-}
-
-// followKernels orders the stream after the kernels launched since it last was.
-func (b *backend) followKernels() error {
-	launches := b.dev.launches.Load()
-	if launches == b.launches {
-		return nil
-	}
-	b.launches = launches
-	return b.dev.GPU.Follow(b.stream, b.dev.stream)
 }
 
 // issue launches calls, and compares them with the peers'.
@@ -183,13 +163,18 @@ func (b *backend) execute(w coll.Watch, hasPairs bool) error {
 	if err := b.await(w); err != nil {
 		return err
 	}
+	b.remember()
+	return nil
+}
+
+// remember notes that the plan's launches have their connections.
+func (b *backend) remember() {
 	if len(b.seen) >= maxShapes {
 		clear(b.seen)
 	}
 	for _, l := range b.plan.launches {
 		b.seen[l.shape] = struct{}{}
 	}
-	return nil
 }
 
 // runHost runs the calls collected for the host, and forgets them.

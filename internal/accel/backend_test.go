@@ -21,7 +21,10 @@ import (
 	"github.com/allsum-go/allsum/internal/jobtest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	jobtest.Serve(map[string]jobtest.Program{"amd": onAMD})
+	goleak.VerifyTestMain(m)
+}
 
 // A rank is one member of a job on fake GPUs.
 type rank struct {

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 
+	"github.com/allsum-go/allsum/internal/accel/driver"
 	"github.com/allsum-go/allsum/internal/accel/nccl"
 	"github.com/allsum-go/allsum/internal/coll"
 )
@@ -25,27 +27,32 @@ type card struct {
 	Hostname string
 	HostID   string // NCCL_HOSTID, if it has one
 	Fixed    bool   // NCCL has started in the process, and takes no new host id
+	Library  string
 	Version  nccl.Version
+	OnlyNCCL bool
 }
 
-// Connect makes a communicator for the team.
+// Connect returns the team's backend: one that shares memory if all ranks are on
+// one GPU and can, and otherwise one with a communicator.
 func (d *Device) Connect(w coll.Watch, team coll.Team) (coll.Backend, error) {
-	b := &backend{dev: d, host: team.Host, plan: plan{rank: team.Rank, size: team.Size}, seen: map[uint64]struct{}{}}
-	err := d.use(func() (err error) {
-		if b.stream, err = d.GPU.NewStream(); err == nil {
-			d.addGroups(1)
-		}
-		return err
-	})
+	if team.Publish != nil {
+		return d.connectTorch(w, &team)
+	}
+	cards, err := d.introduce(&team)
 	if err != nil {
 		return nil, err
 	}
-	if err := b.connect(w, &team); err != nil {
-		b.abortGPU()
+	if mayShare(&team, cards) {
+		if s, err := d.connectShared(w, &team, cards); err != nil {
+			return nil, err
+		} else if s != nil {
+			return s, nil
+		}
+	}
+	b := new(backend)
+	if err := b.connect(w, d, &team, cards, nil); err != nil {
 		return nil, err
 	}
-	info := d.Lib.Info()
-	team.Logger.Debug("NCCL is connected", "gpu", d.GPU.Info().BusID, "library", info.Path, "version", info.Version)
 	return b, nil
 }
 
@@ -55,14 +62,43 @@ func (d *Device) addGroups(n int) {
 	d.groups += n
 }
 
-func (b *backend) connect(w coll.Watch, team *coll.Team) error {
-	lib := b.dev.Lib
-	if err := b.dev.agreeOnSettings(team); err != nil {
+// connect makes a communicator for the team, which works on a given stream or,
+// for nil, a new one.
+func (b *backend) connect(w coll.Watch, d *Device, team *coll.Team, cards []card, s *driver.Stream) error {
+	if err := d.checkForNCCL(team, cards); err != nil {
 		return err
 	}
+	return b.open(w, d, team, s, func(mine []byte) ([]byte, error) {
+		// This also proves every rank alive just before the step that cannot be interrupted.
+		ids, err := team.Exchange(mine)
+		if err != nil {
+			return nil, err
+		}
+		return ids[0], nil
+	})
+}
+
+// open starts NCCL. Publish takes the id from rank 0, and nil from the others, and
+// returns it to all.
+func (b *backend) open(w coll.Watch, d *Device, team *coll.Team, s *driver.Stream, publish func([]byte) ([]byte, error)) error {
+	b.host, b.plan, b.seen = team.Host, plan{rank: team.Rank, size: team.Size}, map[uint64]struct{}{}
+	if err := b.begin(d, s); err != nil {
+		return err
+	}
+	if err := b.init(w, publish); err != nil {
+		b.abortGPU()
+		return err
+	}
+	info := d.Lib.Info()
+	team.Logger.Debug("NCCL is connected", "gpu", d.GPU.Info().BusID, "library", info.Path, "version", info.Version)
+	return nil
+}
+
+func (b *backend) init(w coll.Watch, publish func([]byte) ([]byte, error)) error {
+	lib, rank, size := b.dev.Lib, b.plan.rank, b.plan.size
 	var id nccl.ID
 	var mine []byte
-	if team.Rank == 0 {
+	if rank == 0 {
 		b.start(func() (err error) {
 			id, err = lib.NewID()
 			return err
@@ -72,14 +108,15 @@ func (b *backend) connect(w coll.Watch, team *coll.Team) error {
 		}
 		mine = id[:]
 	}
-	// This also proves every rank alive just before the step that cannot be interrupted.
-	ids, err := team.Exchange(mine)
+	published, err := publish(mine)
 	if err != nil {
 		return err
 	}
-	copy(id[:], ids[0])
+	if copy(id[:], published); len(published) != len(id) {
+		return fmt.Errorf("what rank 0 published as NCCL's id has %d bytes, not %d", len(published), len(id))
+	}
 	b.start(func() error {
-		comm, err := lib.Init(id, team.Rank, team.Size)
+		comm, err := lib.Init(id, rank, size)
 		if err == nil && !b.adopt(comm) {
 			comm.Abort()
 		}
@@ -88,33 +125,36 @@ func (b *backend) connect(w coll.Watch, team *coll.Team) error {
 	return b.await(w)
 }
 
-// agreeOnSettings chooses NCCL's settings, and fails on the ranks that would
-// keep it from starting. The others learn that from the verdict.
-func (d *Device) agreeOnSettings(team *coll.Team) error {
-	settings, fixed := d.Lib.Settings()
-	hostname, _ := os.Hostname()
-	mine, err := json.Marshal(card{d.GPU.Info().UUID, processID(), hostname, settings.HostID, fixed, d.Lib.Info().Version})
+// exchange gives every rank each rank's value.
+func exchange[T card | sample](team *coll.Team, mine T) ([]T, error) {
+	text, err := json.Marshal(mine)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	messages, err := team.Exchange(mine)
+	messages, err := team.Exchange(text)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	cards := make([]card, len(messages))
+	all := make([]T, len(messages))
 	for r, message := range messages {
-		if err := json.Unmarshal(message, &cards[r]); err != nil {
-			return fmt.Errorf("rank %d's description of its GPU: %w", r, err)
+		if err := json.Unmarshal(message, &all[r]); err != nil {
+			return nil, fmt.Errorf("rank %d's description of its GPU: %w", r, err)
 		}
 	}
-	if usual := usualVersion(cards); cards[team.Rank].Version != usual {
-		info := d.Lib.Info()
-		return fmt.Errorf("%w: this rank has NCCL %v, from %s, and others have %v; all need the same", coll.ErrConfig, info.Version, info.Path, usual)
+	return all, nil
+}
+
+// introduce exchanges cards, and chooses NCCL's settings. It does that for a team
+// that needs no NCCL too, since a group split from it may.
+func (d *Device) introduce(team *coll.Team) ([]card, error) {
+	settings, fixed := d.Lib.Settings()
+	hostname, _ := os.Hostname()
+	info := d.Lib.Info()
+	cards, err := exchange(team, card{d.GPU.Info().UUID, processID(), hostname, settings.HostID, fixed, info.Name, info.Version, d.OnlyNCCL})
+	if err != nil {
+		return nil, err
 	}
 	assignHostIDs(cards)
-	if err := checkSharing(cards, team.Rank); err != nil {
-		return err
-	}
 	settings.HostID = cards[team.Rank].HostID
 	switch {
 	case team.Interface != "":
@@ -123,7 +163,18 @@ func (d *Device) agreeOnSettings(team *coll.Team) error {
 		settings.Interface = loopback
 	}
 	d.Lib.Fix(settings)
+	return cards, nil
+}
 
+// checkForNCCL fails on the ranks that would keep NCCL from starting. The others
+// learn that from the verdict.
+func (d *Device) checkForNCCL(team *coll.Team, cards []card) error {
+	if mine, usual := cards[team.Rank].library(), usualLibrary(cards); mine != usual {
+		return fmt.Errorf("%w: this rank has %s, from %s, and others have %s; all need the same", coll.ErrConfig, mine, d.Lib.Info().Path, usual)
+	}
+	if err := checkSharing(cards, team.Rank); err != nil {
+		return err
+	}
 	inForce, _ := d.Lib.Settings()
 	if inForce.Interface == loopback && !team.Loopback && team.Interface == "" && slices.Max(team.Hosts) > 0 {
 		return fmt.Errorf("%w: NCCL keeps to the loopback interface for the life of this process, and this group spans hosts; set NCCL_SOCKET_IFNAME", coll.ErrConfig)
@@ -134,13 +185,15 @@ func (d *Device) agreeOnSettings(team *coll.Team) error {
 	return nil
 }
 
-// usualVersion returns the version that most ranks have, or the lowest rank's among equals.
-func usualVersion(cards []card) nccl.Version {
-	votes := map[nccl.Version]int{}
+func (c card) library() string { return strings.ToUpper(c.Library) + " " + c.Version.String() }
+
+// usualLibrary returns the one that most ranks have, or the lowest rank's among equals.
+func usualLibrary(cards []card) string {
+	votes := map[string]int{}
 	for _, c := range cards {
-		votes[c.Version]++
+		votes[c.library()]++
 	}
-	return slices.MaxFunc(cards, func(a, b card) int { return votes[a.Version] - votes[b.Version] }).Version
+	return slices.MaxFunc(cards, func(a, b card) int { return votes[a.library()] - votes[b.library()] }).library()
 }
 
 // assignHostIDs gives a host id to each process that shares a GPU and can take

@@ -1,5 +1,6 @@
 // Package accel is the GPU backend: a device's memory and kernels through its
-// driver, and collectives through NCCL.
+// driver, and collectives through NCCL or, for ranks that share a GPU, through
+// kernels of our own.
 //
 // Copies and kernels go on the device's default stream. Each group has a
 // stream of its own, which waits for the default one, and a call returns only
@@ -16,7 +17,9 @@ import (
 	"time"
 
 	"github.com/allsum-go/allsum/internal/accel/driver"
+	"github.com/allsum-go/allsum/internal/accel/kernels"
 	"github.com/allsum-go/allsum/internal/accel/nccl"
+	"github.com/allsum-go/allsum/internal/accel/samegpu"
 	"github.com/allsum-go/allsum/internal/coll"
 )
 
@@ -25,31 +28,37 @@ const closeGrace = 10 * time.Second
 
 var errDeviceClosed = fmt.Errorf("%w: the device is closed", coll.ErrArgument)
 
-// gates holds a *sync.RWMutex for each GPU's UUID. Freeing memory waits for
-// every kernel of the process on that GPU, and a collective's may wait for ever.
-// So whatever may have such a kernel running holds the read lock, and memory
-// is freed only when the write lock can be had without waiting.
-var gates sync.Map
-
 // A Device is an open GPU, with the library that connects it to others.
 type Device struct {
 	Driver driver.Driver
 	GPU    driver.GPU
 	Lib    nccl.Library
+	// OnlyNCCL keeps ranks that share the GPU from doing without it.
+	OnlyNCCL bool
 
 	stream   driver.Stream // the default one
 	launches atomic.Uint64 // kernels put on it; nothing else stays there after returning
-	gate     *sync.RWMutex
+	gate     *gate
 
 	// life is read-locked by every use, and write-locked to close.
 	life   sync.RWMutex
 	closed bool
 
 	mu      sync.Mutex
-	groups  int                  // connected, or connecting
-	blocks  map[uintptr]struct{} // allocated, and not yet given back to the driver
-	unfreed []uintptr            // those of them that the user has freed
+	groups  int                   // connected, or connecting
+	blocks  map[uintptr]allocator // allocated, and not yet given back
+	unfreed []retired             // those of them that the user has freed
 	kernels []driver.Kernel
+	streams []driver.Stream // those of NewStream
+	events  []driver.Event
+
+	lender   atomic.Pointer[samegpu.Lender] // nil until a group shares the GPU
+	borrower *samegpu.Borrower              // set before lender
+
+	own       sync.Mutex // for allsum's own kernels, which are loaded on first need; taken before life
+	movers    kernels.Movers
+	painter   *kernels.Painter
+	noPainter error
 }
 
 // Open opens one of a driver's GPUs.
@@ -58,8 +67,8 @@ func Open(drv driver.Driver, index int, lib nccl.Library) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	gate, _ := gates.LoadOrStore(gpu.Info().UUID, new(sync.RWMutex))
-	d := &Device{Driver: drv, GPU: gpu, Lib: lib, gate: gate.(*sync.RWMutex), blocks: map[uintptr]struct{}{}}
+	common, _ := gates.LoadOrStore(gpu.Info().UUID, new(gate))
+	d := &Device{Driver: drv, GPU: gpu, Lib: lib, gate: common.(*gate), blocks: map[uintptr]allocator{}}
 	err = d.bound(func() (err error) {
 		d.stream, err = gpu.NewStream()
 		return err
@@ -108,25 +117,55 @@ func (d *Device) Close() error {
 	case d.groups > 0:
 		return fmt.Errorf("%w: the device still has %d open groups", coll.ErrArgument, d.groups)
 	}
-	for deadline := time.Now().Add(closeGrace); !d.gate.TryLock(); time.Sleep(time.Millisecond) {
+	if d.borrower != nil {
+		d.borrower.Stop()
+		if err := d.whenAlone(func() error { d.borrower.Close(); return nil }); err != nil {
+			return err
+		}
+		d.recallAll()
+	}
+	err := d.whenAlone(func() error {
+		d.closed = true
+		return d.freeAll()
+	})
+	if !d.closed {
+		return err
+	}
+	return errors.Join(err, d.GPU.Close())
+}
+
+// whenAlone runs f on a bound thread, once no kernel of a collective is running.
+func (d *Device) whenAlone(f func() error) (err error) {
+	for deadline := time.Now().Add(closeGrace); !d.gate.alone(func() { err = d.bound(f) }); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			return errors.New("NCCL is still busy on the GPU, which stays open until the process exits")
 		}
 	}
-	defer d.gate.Unlock()
-	d.closed = true
-	err := d.bound(func() error {
-		if err := d.GPU.Sync(d.stream); err != nil {
-			return err // the context is broken, and so would be every step below
-		}
-		var errs []error
-		for addr := range d.blocks {
-			errs = append(errs, d.GPU.Free(addr))
-		}
-		for _, k := range d.kernels {
-			errs = append(errs, d.GPU.Unload(k))
-		}
-		return errors.Join(append(errs, d.GPU.DestroyStream(d.stream))...)
-	})
-	return errors.Join(err, d.GPU.Close())
+	return err
+}
+
+func (d *Device) freeAll() error {
+	if err := d.GPU.Sync(d.stream); err != nil {
+		return err // the context is broken, and so would be every step below
+	}
+	var errs []error
+	for addr, from := range d.blocks {
+		errs = append(errs, from.Free(addr))
+	}
+	for _, k := range d.kernels {
+		errs = append(errs, d.GPU.Unload(k))
+	}
+	if d.movers != nil {
+		errs = append(errs, d.GPU.Unload(d.movers[0]))
+	}
+	if d.painter != nil {
+		errs = append(errs, d.painter.Close())
+	}
+	for _, e := range d.events {
+		errs = append(errs, d.GPU.DestroyEvent(e))
+	}
+	for _, s := range append(d.streams, d.stream) {
+		errs = append(errs, d.GPU.DestroyStream(s))
+	}
+	return errors.Join(errs...)
 }

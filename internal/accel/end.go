@@ -14,21 +14,7 @@ const (
 	// jobGrace is how long an abort waits for the job to leave NCCL by itself.
 	// A job still there is blocked on a peer, and only ncclCommAbort frees it.
 	jobGrace = 200 * time.Millisecond
-	// abortGrace is how long Abort waits for NCCL's kernels to end.
-	abortGrace = 2 * time.Second
 )
-
-func (b *backend) holdGate() {
-	if !b.gated {
-		b.dev.gate.RLock()
-		b.gated = true
-	}
-}
-
-func (b *backend) releaseGate() {
-	b.gated = false
-	b.dev.gate.RUnlock()
-}
 
 // adopt takes a new communicator, unless the backend has stopped waiting for it.
 func (b *backend) adopt(comm nccl.Comm) bool {
@@ -51,17 +37,34 @@ func (b *backend) spend() nccl.Comm {
 	return b.comm
 }
 
+// commErr returns what has struck the communicator, while there is one.
+func (b *backend) commErr() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.spent {
+		return nil
+	}
+	return b.comm.Err()
+}
+
 func (b *backend) Close(w coll.Watch) error {
 	if err := b.host.Close(w); err != nil {
 		return err
 	}
-	b.start(b.spend().Destroy)
+	return b.closeGPU(w)
+}
+
+func (b *backend) closeGPU(w coll.Watch) error {
+	comm := b.spend()
+	if comm == nil {
+		return coll.ErrAborted
+	}
+	b.start(comm.Destroy)
 	if err := b.await(w); err != nil {
 		return err
 	}
 	b.ended = true
-	defer b.dev.addGroups(-1)
-	return b.dev.bound(func() error { return b.dev.GPU.DestroyStream(b.stream) })
+	return b.retire()
 }
 
 func (b *backend) Abort() {
@@ -70,32 +73,18 @@ func (b *backend) Abort() {
 }
 
 // abortGPU returns once the communicator's kernels have ended. NCCL takes up
-// to a second more to free it, and may never finish, so that goes on behind
-// the gate: the verdict is not held up, and the process is free to exit.
+// to a second more to free it, and may never finish.
 func (b *backend) abortGPU() {
-	if b.ended {
-		return
+	if !b.ended {
+		b.ended = true
+		b.abandon(b.tearDown)
+		b.dev.Lib.Flush()
 	}
-	b.ended = true
-	b.aborted.Store(true)
-	b.holdGate()
-	defer b.dev.addGroups(-1)
-
-	quiet := make(chan struct{})
-	go func() {
-		defer b.dev.gate.RUnlock()
-		b.tearDown(quiet)
-	}()
-	select {
-	case <-quiet:
-	case <-time.After(abortGrace):
-	}
-	b.dev.Lib.Flush()
 }
 
-// tearDown frees the communicator and the stream. It closes quiet as soon as
-// the stream is done.
+// tearDown frees the communicator. It closes quiet as soon as the stream is done.
 func (b *backend) tearDown(quiet chan<- struct{}) {
+	began := time.Now()
 	time.Sleep(verdictLead)
 	job := b.job
 	if job != nil {
@@ -114,11 +103,12 @@ func (b *backend) tearDown(quiet chan<- struct{}) {
 			_ = b.dev.bound(func() error { comm.Abort(); return nil })
 		}
 	}()
-	_ = b.dev.bound(func() error { return b.sleepUntilDone(time.Now(), func() bool { return false }) })
+	// The owner of a borrowed stream may destroy it once Abort has returned.
+	stop := func() bool { return b.borrowed && time.Since(began) > abortGrace/2 }
+	_ = b.dev.bound(func() error { return b.sleepUntilDone(time.Now(), stop) })
 	close(quiet)
 	<-aborted
 	if job != nil {
 		<-job
 	}
-	_ = b.dev.bound(func() error { return b.dev.GPU.DestroyStream(b.stream) })
 }

@@ -18,6 +18,8 @@ import (
 // reads all its inputs before it writes any output, ranks must group their
 // collectives alike, and only Connect may make connections.
 type fakeNCCL struct {
+	nccl.Library // nil: what these tests do not use
+
 	gpu     *fakeGPU
 	links   *sync.Map // shared by all ranks: a chan message for each link
 	version nccl.Version
@@ -68,6 +70,7 @@ func (l *fakeNCCL) Init(id nccl.ID, rank, size int) (nccl.Comm, error) {
 }
 
 type fakeComm struct {
+	nccl.Comm // nil: what these tests do not use
 	*fakeNCCL
 	id         nccl.ID
 	rank, size int

@@ -6,6 +6,8 @@ import (
 	"path"
 	"strconv"
 	"strings"
+
+	"github.com/allsum-go/allsum/internal/accel/driver"
 )
 
 // Hardware counts a host's GPUs, usable or not.
@@ -41,6 +43,26 @@ func Survey(root fs.FS) Hardware {
 		}
 	}
 	return h
+}
+
+// LoadDriver loads the driver for the GPUs that there are. NVIDIA's is also tried
+// where none shows, and comes first where both kinds do.
+func (h Hardware) LoadDriver() (driver.Driver, error) {
+	if h.AMD == 0 {
+		return driver.CUDA()
+	}
+	if h.NVIDIA == 0 {
+		return driver.HIP()
+	}
+	drv, errCUDA := driver.CUDA()
+	if errCUDA == nil {
+		return drv, nil
+	}
+	drv, errHIP := driver.HIP()
+	if errHIP != nil {
+		return nil, fmt.Errorf("%w; and %w", errCUDA, errHIP)
+	}
+	return drv, nil
 }
 
 // isDiscreteAMD tells AMD's accelerators, and the cards for which the driver

@@ -4,10 +4,51 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
+	"time"
+
+	"github.com/allsum-go/allsum/internal/coll"
 )
 
+// How long Free and Close wait for other ranks to unmap memory.
+const (
+	freeGrace   = 100 * time.Millisecond
+	recallGrace = time.Second
+)
+
+// An allocator is the driver, or NCCL.
+type allocator interface {
+	Alloc(size int) (uintptr, error)
+	Free(addr uintptr) error
+}
+
+// A retired is a block that the user has freed.
+type retired struct {
+	addr uintptr
+	back <-chan struct{} // closed once no other rank maps it; nil if none ever could
+}
+
+// await reports whether the block is back, at the latest at a deadline.
+func (r retired) await(deadline time.Time) bool {
+	if r.back == nil {
+		return true
+	}
+	select {
+	case <-r.back:
+	case <-time.After(time.Until(deadline)):
+	}
+	select {
+	case <-r.back:
+		return true
+	default:
+		return false
+	}
+}
+
 // Alloc returns the address of size zeroed bytes, which is 0 for none.
-func (d *Device) Alloc(size int) (addr uintptr, err error) {
+func (d *Device) Alloc(size int) (uintptr, error) { return d.alloc(d.GPU, size) }
+
+func (d *Device) alloc(from allocator, size int) (addr uintptr, err error) {
 	err = d.use(func() error {
 		if size == 0 {
 			return nil
@@ -15,26 +56,31 @@ func (d *Device) Alloc(size int) (addr uintptr, err error) {
 		if err := d.reclaim(); err != nil {
 			return err
 		}
-		if addr, err = d.GPU.Alloc(size); err != nil {
+		if addr, err = from.Alloc(size); err != nil {
 			return fmt.Errorf("allocating %d bytes on GPU %s: %w", size, d.GPU.Info().BusID, err)
 		}
 		d.mu.Lock()
-		d.blocks[addr] = struct{}{}
+		d.blocks[addr] = from
 		d.mu.Unlock()
 		return d.finish(d.GPU.Zero(addr, size, d.stream))
 	})
 	return addr, err
 }
 
-// Free releases what Alloc returned. It never waits for a collective: while
-// one is running, the memory is left for a later Alloc, Free or Close.
+// Free releases what Alloc returned. It never waits for a collective, nor long for
+// a rank that maps the memory: that is then left for a later Alloc, Free or Close.
 func (d *Device) Free(addr uintptr) error {
 	if addr == 0 {
 		return nil
 	}
 	err := d.use(func() error {
+		block := retired{addr: addr}
+		if lender := d.lender.Load(); lender != nil {
+			block.back = lender.Recall(addr)
+			block.await(time.Now().Add(freeGrace))
+		}
 		d.mu.Lock()
-		d.unfreed = append(d.unfreed, addr)
+		d.unfreed = append(d.unfreed, block)
 		d.mu.Unlock()
 		return d.reclaim()
 	})
@@ -60,17 +106,47 @@ func (d *Device) reclaim() error {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if !d.gate.TryLock() {
-		d.unfreed = append(d.unfreed, unfreed...)
-		return nil
-	}
-	defer d.gate.Unlock()
 	var errs []error
-	for _, addr := range unfreed {
-		delete(d.blocks, addr)
-		errs = append(errs, d.GPU.Free(addr))
-	}
+	d.gate.alone(func() {
+		unfreed = slices.DeleteFunc(unfreed, func(block retired) bool {
+			back := block.await(time.Time{})
+			if back {
+				errs = append(errs, d.blocks[block.addr].Free(block.addr))
+				delete(d.blocks, block.addr)
+			}
+			return back
+		})
+	})
+	d.unfreed = append(d.unfreed, unfreed...)
 	return errors.Join(errs...)
+}
+
+// recallAll ends the lending. A block that a frozen rank still maps is left to the
+// driver, which takes it back with the context.
+func (d *Device) recallAll() {
+	lender := d.lender.Load()
+	for addr := range d.blocks {
+		d.unfreed = append(d.unfreed, retired{addr, lender.Recall(addr)})
+	}
+	deadline := time.Now().Add(recallGrace)
+	for _, block := range d.unfreed {
+		if !block.await(deadline) {
+			delete(d.blocks, block.addr)
+		}
+	}
+	d.unfreed = nil
+	lender.Close()
+}
+
+// Wrap checks that size bytes of another library's are a GPU's memory.
+func (d *Device) Wrap(addr uintptr, size int) (*coll.Block, error) {
+	err := d.use(func() error {
+		if size > 0 && (!d.GPU.Knows(addr) || !d.GPU.Knows(addr+uintptr(size-1))) {
+			return fmt.Errorf("%w: the %d bytes at %#x are not all in a GPU's memory", coll.ErrArgument, size, addr)
+		}
+		return nil
+	})
+	return &coll.Block{Size: size, Device: d, Addr: addr, ForStreams: true}, err
 }
 
 // Upload copies from the host, after the kernels launched so far.

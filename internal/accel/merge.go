@@ -31,12 +31,17 @@ func mergeable(calls []coll.Call) int {
 			return n
 		}
 		for i := range n {
-			if o := &calls[i]; c.Dst.Overlaps(&o.Dst) || c.Dst.Overlaps(&o.Src) || c.Src.Overlaps(&o.Dst) {
+			if conflict(c, &calls[i]) {
 				return n
 			}
 		}
 	}
 	return len(calls)
+}
+
+// conflict reports whether one call writes what the other uses.
+func conflict(a, b *coll.Call) bool {
+	return a.Dst.Overlaps(&b.Dst) || a.Dst.Overlaps(&b.Src) || a.Src.Overlaps(&b.Dst)
 }
 
 // appendVote appends the host's part of a collective that begins a launch.

@@ -30,6 +30,7 @@ type book struct {
 	required []Requirements // each rank's
 	strict   bool           // some rank asks for it
 	gpus     int            // distinct ones in use
+	gpuUses  []gpuUse       // by host
 	gpuLinks linkReport     // until the stage of links
 }
 

@@ -34,6 +34,12 @@ type order struct {
 	Deadline time.Time // for opening and testing
 }
 
+// A goAhead tells a child, once all have opened their GPUs, what to test besides NCCL.
+type goAhead struct {
+	Links  linkOrder
+	Shared bool
+}
+
 // A gpuState is how far a child has got.
 type gpuState struct {
 	Devices int
@@ -42,6 +48,7 @@ type gpuState struct {
 	Trouble string       // why this rank's child got no further
 	Verdict *fault.Fault // of the children's job
 	Links   linkReport   // rank 0's
+	Shared  *sharedTest  // if it was ordered
 }
 
 // Child returns at once, unless a check started this process to use a GPU: then
@@ -56,11 +63,11 @@ func Child() {
 	if orders.Decode(&o) != nil {
 		os.Exit(1)
 	}
-	proceed := make(chan linkOrder, 1)
+	proceed := make(chan goAhead, 1)
 	go func() {
-		var links linkOrder
-		if orders.Decode(&links) == nil {
-			proceed <- links
+		var more goAhead
+		if orders.Decode(&more) == nil {
+			proceed <- more
 			_, _ = io.Copy(io.Discard, os.Stdin)
 		}
 		os.Exit(1) // the parent is gone, or has no more use for this process
@@ -78,7 +85,7 @@ func Child() {
 func (o *order) open() (s gpuState) {
 	var err error
 	if s.Devices, err = gpu.Count(); err == nil {
-		o.Config.Device, err = gpu.Open(o.Config.LocalRank%s.Devices, gpu.WithLibrary(o.Library), gpu.WithTimeout(time.Until(o.Deadline)))
+		o.Config.Device, err = gpu.Open(o.Config.LocalRank%s.Devices, gpu.WithOnlyNCCL(), gpu.WithLibrary(o.Library), gpu.WithTimeout(time.Until(o.Deadline)))
 	}
 	if s.Info = gpu.Describe(o.Config.Device); err != nil {
 		s.Trouble = err.Error()
@@ -86,8 +93,8 @@ func (o *order) open() (s gpuState) {
 	return s
 }
 
-func (o *order) test(ctx context.Context, links linkOrder, s *gpuState) {
-	log := newLogger(os.Stderr, o.Config.Rank, o.Verbose)
+func (o *order) test(ctx context.Context, more goAhead, s *gpuState) {
+	log, links := newLogger(os.Stderr, o.Config.Rank, o.Verbose), more.Links
 	o.Config.Logger = log
 	log.Info(fmt.Sprintf("opened %s at %s, with %s %s from %s", s.Info.Model, s.Info.BusID, s.Info.Library, s.Info.LibraryVersion, s.Info.LibraryPath))
 	g, err := allsum.Join(ctx, o.Config)
@@ -101,6 +108,9 @@ func (o *order) test(ctx context.Context, links linkOrder, s *gpuState) {
 			g.Abort(err)
 		}
 		err = cmp.Or(g.Close(), err)
+	}
+	if err == nil && more.Shared {
+		s.Shared = o.testShared(ctx, s.Devices, log)
 	}
 	if s.Verdict, _ = errors.AsType[*fault.Fault](err); err != nil && s.Verdict == nil {
 		s.Trouble = err.Error()

@@ -22,6 +22,8 @@ const (
 	requireGPUs      = "require.gpus"
 	requireTransport = "require.transport"
 	gpuFailed        = "gpu.failed"
+	gpuSharing       = "gpu.sharing"
+	gpuIdle          = "gpu.idle"
 )
 
 // fixes says what to do about each finding.
@@ -50,6 +52,8 @@ var fixes = map[string]string{
 	report.GPUUnavailable:         "supply what is missing (--nccl-lib names NCCL's file), or test without GPUs by --backend cpu",
 	report.WrongData:              "do not use these hosts; check their memory, and the error counters of their NICs and cables (`ethtool -S`)",
 	gpuFailed:                     "run again with -v and NCCL_DEBUG=INFO, and on that host look for Xid errors with `dmesg -T`",
+	gpuSharing:                    "give each rank a GPU, or have them use NCCL: gpu.WithOnlyNCCL, or --backend nccl in allsum bench",
+	gpuIdle:                       "give each rank a GPU of its own: check CUDA_VISIBLE_DEVICES, and the launcher's binding of GPUs",
 	singleRank:                    "to test several ranks, start them as one job: under a launcher, or by --nproc-per-node, --hosts or --rank",
 	differentFlags:                "give all ranks the same --backend, --tensor-elements, --links and --min-gbit",
 	launchFailed:                  "remove the cause that the message gives",

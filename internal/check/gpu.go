@@ -90,7 +90,8 @@ func (c *run) attempt(ctx context.Context, settings []string, end time.Time, usa
 			links.Hosts, links.GPUs = c.book.Hosts, c.book.gpuNumbers(all)
 		}
 	}
-	_ = kid.orders.Encode(links)
+	shared := settings == nil && c.book.gpus == 1 && len(all) > 1 && c.book.Backend == NCCL
+	_ = kid.orders.Encode(goAhead{links, shared})
 	all, err = hear("using the GPU", end)
 	return all, true, err
 }

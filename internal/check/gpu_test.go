@@ -48,7 +48,7 @@ func double() {
 			time.Sleep(10 * time.Minute)
 		}
 		_ = reports.Encode(gpuState{Devices: 1, Info: gpu.Info{UUID: strconv.Itoa(o.Config.Rank), Library: "nccl"}})
-		_ = orders.Decode(new(linkOrder))
+		_ = orders.Decode(new(goAhead))
 	}
 	os.Exit(0)
 }

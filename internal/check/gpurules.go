@@ -47,6 +47,7 @@ func (b *book) gpusOpened(all []gpuState) bool {
 		})
 	}
 	b.gpus = distinct(upTo(len(all)))
+	b.noteUse(all)
 	for _, r := range b.required {
 		if b.gpus < r.GPUs {
 			b.find(requireGPUs, nil, fmt.Sprintf("the job has %s, not %d", report.Count(b.gpus, "GPU"), r.GPUs),
@@ -69,7 +70,7 @@ func (b *book) gpusTested(all []gpuState) string {
 			return unfinished
 		}
 	}
-	detail := b.data(outcomes, "on "+report.Count(b.gpus, "GPU"))
+	detail := b.data(outcomes, "on "+report.Count(b.gpus, "GPU")) + b.sharedTested(all)
 	b.requireTransports()
 	b.gpuLinks = all[0].Links
 	return detail

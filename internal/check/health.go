@@ -58,5 +58,5 @@ func (b *book) health(all []*health) []report.Finding {
 	for _, r := range b.required {
 		required = append(required, r.Transports...)
 	}
-	return slices.Concat(rules.Hosts(b.Hosts, b.Backend != CPU), rules.Counters(b.Hosts, after), rules.Transport(b.Hosts, b.Transports, sorted(required)))
+	return slices.Concat(b.idleGPUs(), rules.Hosts(b.Hosts, b.Backend != CPU), rules.Counters(b.Hosts, after), rules.Transport(b.Hosts, b.Transports, sorted(required)))
 }

@@ -71,6 +71,10 @@ type Device interface {
 	// Upload and Download copy, and are done with the slice when they return.
 	Upload(dst uintptr, src []byte) error
 	Download(dst []byte, src uintptr) error
+	// Fill repeats a pattern over size bytes, and Holds verifies that. Without the
+	// kernels for it, they fail with errors.ErrUnsupported.
+	Fill(dst uintptr, size int, pattern []byte) error
+	Holds(src uintptr, size int, pattern []byte) (bool, error)
 	// Connect returns a backend for calls on this device and on the host. All
 	// ranks of the team call it together. If it fails, the group aborts team.Host.
 	Connect(w Watch, team Team) (Backend, error)
@@ -91,4 +95,16 @@ type Team struct {
 	Host Backend
 	// Exchange gathers one message from each rank. It works only within Connect.
 	Exchange func(mine []byte) ([][]byte, error)
+	// Use gives Host a mover. It is nil unless all ranks share memory.
+	Use func(Mover)
+
+	// Publish is set, and all the fields about hosts and Host are not, if the other
+	// ranks are PyTorch's. It takes NCCL's id from rank 0, and nil from any other, and
+	// returns the id.
+	Publish func(id []byte) ([]byte, error)
+
+	// Verdict returns the job's, if there is one, and Complain ends the job over
+	// an error met outside of any call. Both are safe from any goroutine.
+	Verdict  func() error
+	Complain func(error)
 }

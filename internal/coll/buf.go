@@ -88,6 +88,8 @@ type Block struct {
 	// On a GPU: the device, and the address there.
 	Device Device
 	Addr   uintptr
+	// ForStreams says that the device cannot lend it, nor order its use.
+	ForStreams bool
 
 	// In memory that a host's ranks share: which heap, and where in it.
 	// Heap is 0 for any other memory.
@@ -134,4 +136,7 @@ func Seal[T Ref | *DeviceRef](value T) Sealed[T] { return Sealed[T]{value} }
 func (s Sealed[T]) Open() T { return s.value }
 
 // A DeviceRef is what the public Device seals.
-type DeviceRef struct{ Device }
+type DeviceRef struct {
+	Device
+	Torch bool // the other ranks of its jobs are PyTorch's
+}

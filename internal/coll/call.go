@@ -94,6 +94,8 @@ type Signature struct {
 	Type  elem.Type `json:",omitempty"`
 	Op    elem.Op   `json:",omitempty"`
 	OnGPU bool      `json:",omitempty"`
+	// Fused is how many collectives were enqueued on a stream together, if several.
+	Fused int32 `json:",omitempty"`
 	// Root is the root's rank, or the peer's for Send and Recv.
 	Root int `json:",omitempty"`
 	// Count is the elements in one rank's part, or in the whole buffer where

@@ -31,6 +31,9 @@ func (s Signature) String() string {
 	if s.OnGPU {
 		args = append(args, "on the GPU")
 	}
+	if s.Fused > 0 {
+		args = append(args, fmt.Sprintf("one of %d", s.Fused))
+	}
 	return s.Kind.String() + "(" + strings.Join(args, ", ") + ")"
 }
 
@@ -51,6 +54,8 @@ func (s Signature) Differs(o Signature) string {
 		return "counts"
 	case s.OnGPU != o.OnGPU:
 		return "place of the data"
+	case s.Fused != o.Fused:
+		return "number of collectives enqueued together"
 	}
 	return ""
 }
@@ -63,7 +68,7 @@ func (s *Signature) Confirms() bool {
 
 // Chain returns the Tag of this collective, given that of the one before.
 func (s *Signature) Chain(tag uint64) uint64 {
-	head := uint64(s.Kind) | uint64(s.Type)<<8 | uint64(s.Op)<<16 | uint64(s.Root)<<32
+	head := uint64(s.Kind) | uint64(s.Type)<<8 | uint64(s.Op)<<16 | uint64(s.Root)<<32 | uint64(s.Fused)<<48
 	if s.OnGPU {
 		head |= 1 << 24
 	}

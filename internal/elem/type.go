@@ -22,19 +22,23 @@ const (
 	BFloat16
 	Float32
 	Float64
+	// Only allsum bench has these, and only NCCL reduces them.
+	Float8E4M3
+	Float8E5M2
 )
 
-// Types lists every element type.
+// Types lists every element type that the library has.
 var Types = []Type{Int8, Uint8, Int32, Uint32, Int64, Uint64, Float16, BFloat16, Float32, Float64}
 
 var typeNames = [...]string{
 	Int8: "int8", Uint8: "uint8", Int32: "int32", Uint32: "uint32", Int64: "int64", Uint64: "uint64",
 	Float16: "float16", BFloat16: "bfloat16", Float32: "float32", Float64: "float64",
+	Float8E4M3: "f8e4m3", Float8E5M2: "f8e5m2",
 }
 
 var typeSizes = [16]uint8{
 	Int8: 1, Uint8: 1, Int32: 4, Uint32: 4, Int64: 8, Uint64: 8,
-	Float16: 2, BFloat16: 2, Float32: 4, Float64: 8,
+	Float16: 2, BFloat16: 2, Float32: 4, Float64: 8, Float8E4M3: 1, Float8E5M2: 1,
 }
 
 // Size returns the bytes in one element, and 0 for the zero Type.
@@ -56,7 +60,7 @@ func (t Type) Wide() Type {
 }
 
 func (t Type) String() string {
-	if t < Int8 || t > Float64 {
+	if t < Int8 || t > Float8E5M2 {
 		return "type(" + strconv.Itoa(int(t)) + ")"
 	}
 	return typeNames[t]

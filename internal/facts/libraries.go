@@ -41,7 +41,7 @@ func realFile(f dl.Func) (path, version string) {
 
 // loadNCCL finds the NCCL that a check would use.
 func loadNCCL(path string, cuda driver.Version) *Library {
-	lib, err := nccl.Load(path, cuda)
+	lib, err := nccl.Load(nccl.Wish{Path: path, Driver: cuda})
 	if err != nil {
 		return &Library{Trouble: err.Error()}
 	}

@@ -25,6 +25,9 @@ func MissingGPU(t testing.TB, reason error) {
 	lack(t, "gpu", fmt.Sprintf("a GPU: %v", reason))
 }
 
+// GPURequired reports whether this is a run on hardware, where no double will do.
+func GPURequired() bool { return os.Getenv("ALLSUM_TEST_REQUIRE") == "gpu" }
+
 func lack(t testing.TB, level, what string) {
 	t.Helper()
 	if os.Getenv("ALLSUM_TEST_REQUIRE") == level {
@@ -60,4 +63,14 @@ func Peer(t testing.TB, env, name string) string {
 		Missing(t, "%s/bin/%s under $ALLSUM_TEST_PEERS (.ci/run installs it)", env, name)
 	}
 	return path
+}
+
+// Prefix returns the directory of one of those environments, which must hold a file.
+func Prefix(t testing.TB, env, file string) string {
+	t.Helper()
+	root := os.Getenv("ALLSUM_TEST_PEERS")
+	if _, err := os.Stat(filepath.Join(root, env, file)); root == "" || err != nil {
+		Missing(t, "%s/%s under $ALLSUM_TEST_PEERS (.ci/run installs it)", env, file)
+	}
+	return filepath.Join(root, env)
 }

@@ -129,7 +129,7 @@ func (f Finding) Culprits() string {
 
 var transportNames = map[string]string{
 	"shm": "shared memory", "tcp": "TCP", "nccl/p2p": "NCCL from GPU to GPU", "nccl/shm": "NCCL over shared memory",
-	"nccl/socket": "NCCL over sockets", "nccl/ib": "NCCL over RDMA",
+	"nccl/socket": "NCCL over sockets", "nccl/ib": "NCCL over RDMA", "cuda-ipc": "CUDA IPC",
 }
 
 // Used names transports in a sentence, if there are any.

@@ -19,7 +19,7 @@ import (
 var ErrWrongData = errors.New("wrong data")
 
 var (
-	backend = flag.String("backend", "auto", "`auto`, cpu or nccl; auto is the CPU only on a host without a GPU")
+	backend = flag.String("backend", "auto", "`auto`, cpu or nccl; auto is the CPU only on a host without a GPU, and spares ranks that share one NCCL")
 	library = flag.String("nccl-lib", "", "the NCCL library's `file`, instead of the first one found")
 )
 
@@ -59,7 +59,8 @@ func exit(err error) {
 
 // Device opens the GPU that --backend asks for, and returns nil for the CPU.
 // Ranks take a host's GPUs in turn, and share them if there are too few.
-func Device(localRank int) (*allsum.Device, error) {
+func Device(localRank int, opts ...gpu.Option) (*allsum.Device, error) {
+	opts = append(opts, gpu.WithLibrary(*library))
 	switch *backend {
 	case "cpu", "gloo":
 		return nil, nil
@@ -68,6 +69,7 @@ func Device(localRank int) (*allsum.Device, error) {
 			return nil, nil
 		}
 	case "nccl", "rccl":
+		opts = append(opts, gpu.WithOnlyNCCL())
 	default:
 		return nil, fmt.Errorf("%w: --backend %q is not auto, cpu or nccl", allsum.ErrConfig, *backend)
 	}
@@ -75,14 +77,14 @@ func Device(localRank int) (*allsum.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	return gpu.Open(localRank%count, gpu.WithLibrary(*library))
+	return gpu.Open(localRank%count, opts...)
 }
 
 // Config is allsum.FromEnv, with the Device for this rank.
-func Config() (allsum.Config, error) {
+func Config(opts ...gpu.Option) (allsum.Config, error) {
 	cfg, err := allsum.FromEnv()
 	if err == nil {
-		cfg.Device, err = Device(cfg.LocalRank)
+		cfg.Device, err = Device(cfg.LocalRank, opts...)
 	}
 	return cfg, err
 }

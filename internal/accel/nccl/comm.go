@@ -20,7 +20,7 @@ var funcNames = [...]string{
 
 var typeCodes = [...]uintptr{
 	elem.Int8: 0, elem.Uint8: 1, elem.Int32: 2, elem.Uint32: 3, elem.Int64: 4, elem.Uint64: 5,
-	elem.Float16: 6, elem.Float32: 7, elem.Float64: 8, elem.BFloat16: 9,
+	elem.Float16: 6, elem.Float32: 7, elem.Float64: 8, elem.BFloat16: 9, elem.Float8E4M3: 10, elem.Float8E5M2: 11,
 }
 
 var opCodes = [...]uintptr{elem.Sum: 0, elem.Prod: 1, elem.Max: 2, elem.Min: 3, elem.Avg: 4}
@@ -28,6 +28,7 @@ var opCodes = [...]uintptr{elem.Sum: 0, elem.Prod: 1, elem.Max: 2, elem.Min: 3, 
 type comm struct {
 	lib    *library
 	handle uintptr
+	args   [8]uintptr // of enqueue
 
 	mu         sync.Mutex
 	transports []string // sorted
@@ -104,24 +105,23 @@ func (c *comm) Launch(ops []Op, s driver.Stream) error {
 }
 
 func (c *comm) enqueue(o *Op, s driver.Stream) error {
-	f := c.lib.ops[o.Func]
-	count, typ, op, peer, stream := uintptr(o.Count), typeCodes[o.Type], opCodes[o.Op], uintptr(o.Peer), uintptr(s)
-	var result uintptr
+	count, typ, op, peer := uintptr(o.Count), typeCodes[o.Type], opCodes[o.Op], uintptr(o.Peer)
+	args := c.args[:0]
 	switch o.Func {
 	case AllReduce, ReduceScatter:
-		result = f.Call(o.Src, o.Dst, count, typ, op, c.handle, stream)
+		args = append(args, o.Src, o.Dst, count, typ, op)
 	case Reduce:
-		result = f.Call(o.Src, o.Dst, count, typ, op, peer, c.handle, stream)
+		args = append(args, o.Src, o.Dst, count, typ, op, peer)
 	case Broadcast:
-		result = f.Call(o.Src, o.Dst, count, typ, peer, c.handle, stream)
+		args = append(args, o.Src, o.Dst, count, typ, peer)
 	case AllGather:
-		result = f.Call(o.Src, o.Dst, count, typ, c.handle, stream)
+		args = append(args, o.Src, o.Dst, count, typ)
 	case Send:
-		result = f.Call(o.Src, count, typ, peer, c.handle, stream)
+		args = append(args, o.Src, count, typ, peer)
 	case Recv:
-		result = f.Call(o.Dst, count, typ, peer, c.handle, stream)
+		args = append(args, o.Dst, count, typ, peer)
 	}
-	return c.lib.check(funcNames[o.Func], result)
+	return c.lib.check(funcNames[o.Func], c.lib.ops[o.Func].Apply(append(args, c.handle, uintptr(s))))
 }
 
 func (c *comm) Err() error {

@@ -34,31 +34,54 @@ type library struct {
 	getVersion, getErrorString, getUniqueID              dl.Func
 	commInitRank, commAsyncError, commDestroy, commAbort dl.Func
 	groupStart, groupEnd                                 dl.Func
+	memAlloc, memFree, register, deregister              dl.Func // 0 before 2.19
 	ops                                                  [Recv + 1]dl.Func
 }
 
-// Load returns the NCCL in the named file or, if path is empty, the first one
-// in the usual places that works with a driver of the given version.
-func Load(path string, cuda driver.Version) (Library, error) {
+// A Wish says which library to load.
+type Wish struct {
+	Path       string // if it is empty, the first in the usual places that works with the driver
+	Vendor     driver.Vendor
+	Driver     driver.Version
+	DriverFile string
+	Wheel      bool // Python's wheel comes first, as it does for PyTorch
+}
+
+// Load returns the process's library, which the first call to succeed chooses.
+func Load(wish Wish) (Library, error) {
 	loaded.Lock()
 	defer loaded.Unlock()
 	if l := loaded.library; l != nil {
-		if path != "" && !sameFile(path, l.info.Path) {
-			return nil, fmt.Errorf("NCCL library %q: this process has already loaded %s", path, l.info.Path)
+		if wish.Path != "" && !sameFile(wish.Path, l.info.Path) {
+			return nil, fmt.Errorf("NCCL library %q: this process has already loaded %s", wish.Path, l.info.Path)
 		}
 		return l, nil
 	}
 	l := new(library)
-	accept := func(lib dl.Lib) error { return l.bind(lib, cuda) }
-	if path == "" {
-		if err := dl.Search("libnccl.so.2", searchDirs(os.Getenv), accept); err != nil {
-			return nil, fmt.Errorf("no NCCL: %w; install the package libnccl2, or `pip install nvidia-nccl-cu%d`", err, cuda.Major())
-		}
-	} else if err := loadFile(path, accept); err != nil {
-		return nil, fmt.Errorf("NCCL library %q: %w", path, err)
+	if err := l.load(wish); err != nil {
+		return nil, err
 	}
 	loaded.library = l
 	return l, nil
+}
+
+func (l *library) load(wish Wish) error {
+	accept := func(lib dl.Lib) error { return l.bind(lib, wish) }
+	switch {
+	case wish.Path != "":
+		if err := loadFile(wish.Path, accept); err != nil {
+			return fmt.Errorf("NCCL library %q: %w", wish.Path, err)
+		}
+	case wish.Vendor == driver.AMD: // one from another ROCm would bring a second runtime
+		if err := dl.SearchNames([]string{"librccl.so.1", "librccl.so"}, []string{filepath.Dir(wish.DriverFile), ""}, accept); err != nil {
+			return fmt.Errorf("no RCCL: %w; install the package rccl", err)
+		}
+	default:
+		if err := dl.Search("libnccl.so.2", searchDirs(os.Getenv, wish.Wheel), accept); err != nil {
+			return fmt.Errorf("no NCCL: %w; install the package libnccl2, or `pip install nvidia-nccl-cu%d`", err, wish.Driver.Major())
+		}
+	}
+	return nil
 }
 
 // loadFile loads exactly that file, even if its name has no slash.
@@ -78,7 +101,7 @@ func sameFile(a, b string) bool {
 
 // bind finds the library's functions, and refuses one that cannot work. It
 // calls nothing that would make NCCL read its settings.
-func (l *library) bind(lib dl.Lib, cuda driver.Version) error {
+func (l *library) bind(lib dl.Lib, wish Wish) error {
 	funcs := map[string]*dl.Func{
 		"ncclGetVersion":        &l.getVersion,
 		"ncclGetErrorString":    &l.getErrorString,
@@ -96,6 +119,8 @@ func (l *library) bind(lib dl.Lib, cuda driver.Version) error {
 	if err := lib.Bind(funcs); err != nil {
 		return err
 	}
+	l.memAlloc, l.memFree = lib.Lookup("ncclMemAlloc"), lib.Lookup("ncclMemFree")
+	l.register, l.deregister = lib.Lookup("ncclCommRegister"), lib.Lookup("ncclCommDeregister")
 	var version int32
 	l.getVersion.Call(uintptr(unsafe.Pointer(&version)))
 	if version < 10000 { // up to 2.8, the major version counted in thousands
@@ -108,8 +133,10 @@ func (l *library) bind(lib dl.Lib, cuda driver.Version) error {
 	if l.info.Version < oldest {
 		return fmt.Errorf("it is NCCL %v, and the oldest supported is %v", l.info.Version, oldest)
 	}
-	if built := builtFor(l.info.Path); built > cuda.Major() {
-		return fmt.Errorf("the driver is too old for it: NCCL %v is built for CUDA %d, and the driver stops at CUDA %v", l.info.Version, built, cuda)
+	if wish.Vendor == driver.AMD {
+		l.info.Name = "rccl"
+	} else if built := builtFor(l.info.Path); built > wish.Driver.Major() {
+		return fmt.Errorf("the driver is too old for it: NCCL %v is built for CUDA %d, and the driver stops at CUDA %v", l.info.Version, built, wish.Driver)
 	}
 	return nil
 }

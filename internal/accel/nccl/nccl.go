@@ -1,4 +1,5 @@
-// Package nccl finds and binds NCCL, sets up its environment, and reads its log.
+// Package nccl finds and binds NCCL, or AMD's RCCL, which has the same functions.
+// It sets up the library's environment, and reads its log.
 package nccl
 
 import (
@@ -24,6 +25,9 @@ type Library interface {
 	Init(id ID, rank, size int) (Comm, error)
 	// Flush passes on what NCCL has logged, if the user asked to see it.
 	Flush()
+	// Alloc returns memory on the calling thread's GPU that is fit to be registered.
+	Alloc(size int) (uintptr, error)
+	Free(addr uintptr) error
 }
 
 // A Comm is one rank's end of a communicator. One thread at a time uses it,
@@ -38,6 +42,9 @@ type Comm interface {
 	// Connect is Launch for a group that may need new connections.
 	// It blocks until the peers make them too.
 	Connect(ops []Op, s driver.Stream) error
+	// Register lets the communicator use memory from Alloc in place.
+	Register(addr uintptr, size int) (handle uintptr, err error)
+	Deregister(handle uintptr) error
 	// Err returns the error, if any, that has struck work already launched.
 	Err() error
 	// Transports names what Connect has used so far. It is safe from any goroutine.
@@ -51,7 +58,7 @@ type Comm interface {
 
 // Info says which library is loaded.
 type Info struct {
-	Name    string // "nccl"
+	Name    string // "nccl" or "rccl"
 	Path    string
 	Version Version
 }

@@ -9,7 +9,7 @@ import (
 )
 
 // searchDirs lists where NCCL may be, best first. "" is the loader's path.
-func searchDirs(getenv func(string) string) []string {
+func searchDirs(getenv func(string) string, wheelFirst bool) []string {
 	var dirs []string
 	add := func(prefix string, rest ...string) {
 		dir := filepath.Join(prefix, filepath.Join(rest...))
@@ -17,15 +17,21 @@ func searchDirs(getenv func(string) string) []string {
 			dirs = append(dirs, dir)
 		}
 	}
+	addWheels := func() {
+		for _, site := range sitePackages(getenv) {
+			add(site, "nvidia", "nccl", "lib")
+		}
+	}
+	if wheelFirst {
+		addWheels()
+	}
 	add(getenv("NCCL_HOME"), "lib")
 	dirs = append(dirs, "")
 	add(getenv("CUDA_HOME"), "lib64")
 	add(getenv("CUDA_PATH"), "lib64")
 	add("/usr/local/cuda", "lib64")
 	add(getenv("CONDA_PREFIX"), "lib")
-	for _, site := range sitePackages(getenv) {
-		add(site, "nvidia", "nccl", "lib")
-	}
+	addWheels()
 	// These are on the loader's path too, unless its cache is stale.
 	add("/usr/lib", map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[runtime.GOARCH]+"-linux-gnu")
 	add("/usr/lib64")

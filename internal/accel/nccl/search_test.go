@@ -58,7 +58,7 @@ func TestSearchDirs(t *testing.T) {
 		{map[string]string{"PATH": "~/pyenv/shims", "PYENV_VERSION": "3.9.2"}, []string{"", "~/pyenv/versions/3.9.2/lib/python3.9/site" + wheel}},
 	} {
 		var got []string
-		for _, dir := range searchDirs(func(name string) string { return strings.ReplaceAll(test.env[name], "~", root) }) {
+		for _, dir := range searchDirs(func(name string) string { return strings.ReplaceAll(test.env[name], "~", root) }, false) {
 			if dir == "" || strings.HasPrefix(dir, root) {
 				got = append(got, strings.Replace(dir, root, "~", 1))
 			}

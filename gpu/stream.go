@@ -1,0 +1,123 @@
+package gpu
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/allsum-go/allsum"
+	"github.com/allsum-go/allsum/internal/accel"
+	"github.com/allsum-go/allsum/internal/accel/driver"
+	"github.com/allsum-go/allsum/internal/coll"
+)
+
+// A Stream puts a group's calls on a GPU's stream without waiting for them, as a C
+// program does with NCCL. It has a communicator of its own, so its calls are not
+// ordered with the group's Do, and it uses NCCL even if the ranks share a GPU.
+//
+// The ranks compare their calls behind the scenes. A failure ends the job as usual,
+// and lets the stream run out; Sync and later calls return it. So results count only
+// once Sync has succeeded.
+//
+// One goroutine at a time uses a Stream.
+type Stream struct {
+	group   *allsum.Group // its Start enqueues, and its Do waits
+	stream  *accel.Stream
+	device  *accel.Device
+	handle  driver.Stream
+	destroy func() error
+}
+
+// NewStream returns a new stream for a group that has a GPU. All its ranks call
+// NewStream or AttachStream together.
+func NewStream(ctx context.Context, g *allsum.Group) (*Stream, error) {
+	return newStream(ctx, g, 0, true)
+}
+
+// AttachStream is NewStream for a stream that the caller owns: a CUstream,
+// cudaStream_t or hipStream_t in the primary context of the group's GPU. It must
+// outlive the Stream. Zero is the driver's null stream.
+func AttachStream(ctx context.Context, g *allsum.Group, handle uintptr) (*Stream, error) {
+	return newStream(ctx, g, driver.Stream(handle), false)
+}
+
+func newStream(ctx context.Context, g *allsum.Group, handle driver.Stream, own bool) (*Stream, error) {
+	if ctx == nil || g == nil {
+		return nil, fmt.Errorf("%w: the context or the group is nil", allsum.ErrArgument)
+	}
+	s := &Stream{handle: handle, destroy: func() error { return nil }}
+	connect := func(w coll.Watch, dev coll.Device, team coll.Team) (_ coll.Streamer, err error) {
+		s.device = dev.(*accel.Device) // Open makes no other
+		if own {
+			if s.handle, err = s.device.NewStream(); err != nil {
+				return nil, err
+			}
+			s.destroy = sync.OnceValue(func() error { return s.device.DestroyStream(s.handle) })
+		}
+		s.stream, err = s.device.ConnectStream(w, team, s.handle)
+		return s.stream, err
+	}
+	var err error
+	if s.group, err = g.Split(coll.WithStreamer(ctx, connect), 0, 0); err != nil {
+		_ = s.destroy() // the first error tells more
+		return nil, err
+	}
+	return s, nil
+}
+
+// Enqueue puts calls on the stream, behind what is there and the kernels launched on
+// the device so far. Their buffers must be on the GPU, and be left alone by whatever
+// is not ordered on the stream.
+//
+// Calls that are given together share a launch, and run in no order: none may write
+// what another uses, and all ranks give the same collectives together.
+//
+// Enqueue waits for the peers only if a launch is the first of its kinds and sizes,
+// and so may need connections, or if this rank is about 1,000 calls ahead.
+func (s *Stream) Enqueue(calls ...allsum.Call) error {
+	return s.group.Start(context.Background(), calls...).Wait()
+}
+
+// Launch is [Kernel.Launch] on this stream.
+func (s *Stream) Launch(k *Kernel, grid Grid, args ...Arg) error {
+	if k == nil || k.device != s.device {
+		return fmt.Errorf("%w: the kernel is nil, or another device's", allsum.ErrArgument)
+	}
+	return s.explain(k.launch(s.stream.LaunchKernel, grid, args))
+}
+
+// explain puts the verdict, if there is one, in the place of an error.
+func (s *Stream) explain(err error) error {
+	if err == nil || errors.Is(err, allsum.ErrArgument) {
+		return err
+	}
+	return cmp.Or(s.group.Err(), err)
+}
+
+// Sync waits until the stream is done, and the peers have made the same calls. If
+// ctx ends first, the job ends. Memory that was freed while the stream had work is
+// not given back before then.
+func (s *Stream) Sync(ctx context.Context) error {
+	if err := s.stream.Idle(); err != nil {
+		return err
+	}
+	return s.group.Do(ctx)
+}
+
+// Handle returns the driver's stream, for other libraries to put work on.
+func (s *Stream) Handle() uintptr { return uintptr(s.handle) }
+
+// Transports is like [allsum.Group.Transports].
+func (s *Stream) Transports() []string { return s.group.Transports() }
+
+// Close waits as Sync does, and frees the communicator, the graphs, and a stream
+// that NewStream made. It returns the verdict, if there is one, and can be repeated.
+// Closing the joined group closes its Streams too.
+func (s *Stream) Close() error {
+	if err := s.stream.Idle(); err != nil {
+		return err
+	}
+	return cmp.Or(s.group.Close(), s.destroy())
+}

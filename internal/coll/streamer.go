@@ -1,0 +1,35 @@
+package coll
+
+import "context"
+
+// A Streamer is a backend that puts calls on a GPU's stream as they are issued.
+// Its Run only compares them with the peers', later and on any goroutine; given no
+// calls, it waits for the stream. Abort is safe beside Plan and Launch.
+type Streamer interface {
+	Backend
+	// Plan takes prepared calls, or says why they make no sense on a stream. It
+	// returns what Run is to compare, which refers to no buffer and holds until the
+	// next Plan, and whether to do that before Launch.
+	Plan(calls []Call) (compare []Call, first bool, err error)
+	// Launch carries out the last Plan.
+	Launch(w Watch) error
+	// Alloc returns zeroed memory that is registered with the communicator.
+	Alloc(size int) (*Block, error)
+}
+
+// A StreamConnector is Device.Connect for a Streamer.
+type StreamConnector func(w Watch, dev Device, team Team) (Streamer, error)
+
+type connectorKey struct{}
+
+// WithStreamer returns a context under which Split makes a group that has a
+// Streamer. In such a group Start enqueues calls, and Do waits for them.
+func WithStreamer(ctx context.Context, connect StreamConnector) context.Context {
+	return context.WithValue(ctx, connectorKey{}, connect)
+}
+
+// StreamerOf returns what WithStreamer put in a context, or nil.
+func StreamerOf(ctx context.Context) StreamConnector {
+	connect, _ := ctx.Value(connectorKey{}).(StreamConnector)
+	return connect
+}

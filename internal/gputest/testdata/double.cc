@@ -1,0 +1,28 @@
+// A stand-in for a GPU's driver and for NCCL; see package gputest.
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstring>
+#include <deque>
+#include <fstream>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <random>
+#include <sstream>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "kernels.h"
+
+#include "cuda.h"
+
+#include "hip.h"
+#include "nccl.h"
