@@ -1,6 +1,7 @@
 package conform_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -12,7 +13,10 @@ import (
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/allsumtest"
 	"github.com/allsum-go/allsum/gpu"
+	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/conform"
+	"github.com/allsum-go/allsum/internal/elem"
+	"github.com/allsum-go/allsum/internal/gputest"
 	"github.com/allsum-go/allsum/internal/jobtest"
 	"github.com/allsum-go/allsum/internal/need"
 )
@@ -52,23 +56,32 @@ func onHost(ctx context.Context, g *allsum.Group, args []string) error {
 	return nil
 }
 
+// onGPU runs the suite on the transport whose name begins with args[0].
 func onGPU(ctx context.Context, cfg allsum.Config, args []string) error {
 	count, err := gpu.Count()
 	if err != nil {
 		return err
 	}
-	if cfg.Device, err = gpu.Open(cfg.Rank % count); err != nil {
+	if args[0] == "cuda-ipc" {
+		cfg.Device, err = gpu.Open(0)
+	} else {
+		cfg.Device, err = gpu.Open(cfg.Rank%count, gpu.WithOnlyNCCL())
+	}
+	if err != nil {
 		return err
 	}
-	return jobtest.Joined(func(ctx context.Context, g *allsum.Group, _ []string) error {
-		if err := verify(ctx, g, conform.Full(g.Size()), conform.Arrays); err != nil {
+	err = jobtest.Joined(func(ctx context.Context, g *allsum.Group, _ []string) error {
+		// The last is long enough to be written and verified by kernels.
+		long := conform.Case{Kind: coll.AllGather, Type: elem.Float16, N: 4<<20 + 1, InPlace: true, Skew: 1}
+		if err := verify(ctx, g, append(conform.Full(g.Size()), long), conform.Arrays); err != nil {
 			return err
 		}
-		if g.Size() > 1 && !slices.ContainsFunc(g.Transports(), func(name string) bool { return strings.HasPrefix(name, "nccl/") }) {
+		if g.Size() > 1 && !slices.ContainsFunc(g.Transports(), func(name string) bool { return strings.HasPrefix(name, args[0]) }) {
 			return fmt.Errorf("used only %v", g.Transports())
 		}
 		return verify(ctx, g, conform.Quick(g.Size(), 1000), conform.Slices)
 	})(ctx, cfg, args)
+	return cmp.Or(err, gpu.Close(cfg.Device))
 }
 
 // crowd reaches the levels and algorithms that only large groups have.
@@ -77,7 +90,7 @@ func crowd(ctx context.Context, g *allsum.Group, _ []string) error {
 }
 
 func TestMain(m *testing.M) {
-	jobtest.Serve(map[string]jobtest.Program{"host": jobtest.Joined(onHost), "crowd": jobtest.Joined(crowd), "gpu": onGPU})
+	jobtest.Serve(map[string]jobtest.Program{"host": jobtest.Joined(onHost), "crowd": jobtest.Joined(crowd), "gpu": onGPU, "spoiled": spoiled})
 	os.Exit(m.Run())
 }
 
@@ -146,8 +159,42 @@ func TestSplitGroups(t *testing.T) {
 }
 
 func TestNCCL(t *testing.T) {
-	if _, err := gpu.Count(); err != nil {
-		need.MissingGPU(t, err)
+	gputest.Real(t)
+	eachSize(t, func(t *testing.T, size int) {
+		(&jobtest.Job{Program: "gpu", Size: size, Args: []string{"nccl/"}}).Run(t)
+	})
+}
+
+func TestSharedGPU(t *testing.T) {
+	env, sizes := gputest.Any(t), sizes[1:]
+	if env != nil { // the double is slow
+		if sizes = []int{3}; testing.Short() {
+			t.Skip("-short leaves out the double")
+		}
 	}
-	eachSize(t, func(t *testing.T, size int) { (&jobtest.Job{Program: "gpu", Size: size}).Run(t) })
+	for _, size := range sizes {
+		t.Run(fmt.Sprint(size), func(t *testing.T) {
+			(&jobtest.Job{Program: "gpu", Size: size, Args: []string{"cuda-ipc"}, Env: env}).Run(t)
+		})
+	}
+}
+
+// spoiled runs one case that is long enough to be verified by kernels.
+func spoiled(ctx context.Context, cfg allsum.Config, _ []string) (err error) {
+	if cfg.Device, err = gpu.Open(0, gpu.WithOnlyNCCL()); err != nil {
+		return err
+	}
+	return jobtest.Joined(func(ctx context.Context, g *allsum.Group, _ []string) error {
+		return verify(ctx, g, []conform.Case{{Kind: coll.AllReduce, Type: elem.Int32, Op: elem.Sum, N: 1 << 20, Skew: 1}}, conform.Arrays)
+	})(ctx, cfg, nil)
+}
+
+func TestKernelsFindOneWrongBit(t *testing.T) {
+	for _, index := range []int{0, 777_777, 1 << 20} { // the last is beside the buffer
+		job := &jobtest.Job{Program: "spoiled", Size: 2, Env: append(gputest.Double(t), fmt.Sprint(gputest.Spoil, "=", 4*index))}
+		ranks := job.StartAll(t)
+		if text := ranks[0].Wait().Text; !strings.Contains(text, fmt.Sprintf("dst[%d] is ", index)) || !strings.Contains(text, "(1 wrong)") {
+			t.Errorf("with element %d spoiled: %q", index, text)
+		}
+	}
 }

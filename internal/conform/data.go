@@ -28,6 +28,10 @@ func exactBits(t elem.Type) int {
 	switch t {
 	case elem.Int8, elem.Uint8:
 		return 7
+	case elem.Float8E5M2:
+		return 3
+	case elem.Float8E4M3:
+		return 4
 	case elem.BFloat16:
 		return 8
 	case elem.Float16:
@@ -79,6 +83,8 @@ func (d *data) value(rank, pos, turn int, s scale) float64 {
 	hash := d.hash(rank, pos)
 	sign := float64(int(hash&2) - 1)
 	switch {
+	case d.Op == elem.Prod && turn < 4 && isFloat8(d.Type):
+		return sign * [...]float64{0.5, 2}[(hash>>8)%2]
 	case d.Op == elem.Prod && turn < 4:
 		return sign * [...]float64{0.5, 2, 3}[(hash>>8)%3]
 	case d.Op == elem.Prod:
@@ -169,6 +175,8 @@ func encode(t elem.Type, value float64) uint64 {
 		return uint64(math.Float32bits(float32(value)))
 	case elem.Float64:
 		return math.Float64bits(value)
+	case elem.Float8E4M3, elem.Float8E5M2:
+		return encodeFloat8(t, value)
 	}
 	return uint64(value)
 }
@@ -181,6 +189,8 @@ func decode(t elem.Type, bits uint64) float64 {
 		return float64(elem.FromBFloat16(uint16(bits)))
 	case elem.Float32:
 		return float64(math.Float32frombits(uint32(bits)))
+	case elem.Float8E4M3, elem.Float8E5M2:
+		return decodeFloat8(t, bits)
 	}
 	return math.Float64frombits(bits)
 }

@@ -2,6 +2,7 @@ package conform
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -93,80 +94,97 @@ func image(words *[]uint64, size int) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(&(*words)[0])), size)
 }
 
+// A batch is cases in one arena.
+type batch struct {
+	typ           elem.Type
+	n             int // elements in the arena
+	layouts       []*layout
+	before, after []stroke // what the arena holds, and what the calls then write
+}
+
 func (r *runner) batch(cases []Case) error {
-	typ, end := cases[0].Type, 0
-	layouts := make([]*layout, len(cases))
+	b := &batch{typ: cases[0].Type, before: make([]stroke, 1)}
 	for i, c := range cases {
-		layouts[i] = newLayout(data{Case: c, size: r.g.Size(), salt: coll.Mix(0, uint64(r.Cases+i)) >> 1}, r.g.Rank())
-		end = layouts[i].place(end)
-	}
-	got, want := image(&r.got, end*typ.Size()), image(&r.want, end*typ.Size())
-	at := func(mem []byte, s stretch) []byte { return mem[s.off*typ.Size():][:s.n*typ.Size()] }
-	fill(got, typ, 0, func(pos int) uint64 { return coll.Mix(7, uint64(pos)) })
-	for _, l := range layouts {
-		fill(at(got, l.src), typ, 0, func(pos int) uint64 { return l.element(l.rank, pos) })
-	}
-	copy(want, got)
-	for _, l := range layouts {
+		l := newLayout(data{Case: c, size: r.g.Size(), salt: coll.Mix(0, uint64(r.Cases+i)) >> 1}, r.g.Rank())
+		b.n, b.layouts = l.place(b.n), append(b.layouts, l)
+		b.before = append(b.before, l.srcStroke())
 		for _, p := range l.pieces {
-			element := l.reduced
-			if p.rank != everyone {
-				element = func(pos int) uint64 { return l.element(p.rank, pos) }
-			}
-			fill(at(want, stretch{l.dst.off + p.off, p.n}), typ, p.pos, element)
+			b.after = append(b.after, l.stroke(p))
 		}
 	}
+	b.before[0] = stroke{stretch{0, b.n}, 0, func(pos int) uint64 { return coll.Mix(7, uint64(pos)) }}
 
-	onGPU, err := executors[typ](r, got, layouts)
+	got, want, onGPU, err := executors[b.typ](r, b)
 	if err != nil {
 		return err
 	}
-	from := 0
-	for _, l := range layouts {
-		own := stretch{from, l.end() - from}
-		if !bytes.Equal(at(got, own), at(want, own)) {
-			r.compare(l, own, got, want, onGPU)
+	from, size := 0, b.typ.Size()
+	for _, l := range b.layouts {
+		if got != nil && !bytes.Equal(got[from*size:l.end()*size], want[from*size:l.end()*size]) {
+			r.compare(l, stretch{from, l.end() - from}, got, want, onGPU)
 		}
 		r.Cases, from = r.Cases+1, l.end()
 	}
 	return nil
 }
 
-var executors = map[elem.Type]func(*runner, []byte, []*layout) (onGPU bool, err error){
+// images returns the arena as it is before the calls, and as it should be after.
+func (r *runner) images(b *batch) (got, want []byte) {
+	got, want = image(&r.got, b.n*b.typ.Size()), image(&r.want, b.n*b.typ.Size())
+	paint(got, b.typ, b.before)
+	copy(want, got)
+	paint(want, b.typ, b.after)
+	return got, want
+}
+
+var executors = map[elem.Type]func(*runner, *batch) (got, want []byte, onGPU bool, err error){
 	elem.Int8: execute[int8], elem.Uint8: execute[uint8], elem.Int32: execute[int32], elem.Uint32: execute[uint32],
 	elem.Int64: execute[int64], elem.Uint64: execute[uint64], elem.Float16: execute[allsum.Float16],
 	elem.BFloat16: execute[allsum.BFloat16], elem.Float32: execute[float32], elem.Float64: execute[float64],
 }
 
-// execute runs a batch on an arena, or on an Array with the arena's contents.
-func execute[T allsum.Elem](r *runner, mem []byte, layouts []*layout) (onGPU bool, err error) {
-	arena := unsafe.Slice((*T)(unsafe.Pointer(&mem[0])), len(mem)/int(unsafe.Sizeof(*new(T))))
+// execute runs a batch, and returns what its arena then holds and should hold. It
+// returns neither if the GPU has found them equal.
+func execute[T allsum.Elem](r *runner, b *batch) (got, want []byte, onGPU bool, err error) {
+	arena := func() []T { return unsafe.Slice((*T)(unsafe.Pointer(&got[0])), b.n) }
 	do := func(view func(stretch) allsum.Raw) error {
 		var calls []allsum.Call
-		for _, l := range layouts {
+		for _, l := range b.layouts {
 			calls = append(calls, l.calls(view)...)
 		}
 		return r.g.Do(r.ctx, calls...)
 	}
 	if r.memory == Slices {
-		return false, do(func(s stretch) allsum.Raw { return allsum.RawOf(arena[s.off:][:s.n]) })
+		got, want = r.images(b)
+		return got, want, false, do(func(s stretch) allsum.Raw { return allsum.RawOf(arena()[s.off:][:s.n]) })
 	}
-	array, err := allsum.Alloc[T](r.g, len(arena))
+	array, err := allsum.Alloc[T](r.g, b.n)
 	if err != nil {
-		return false, err
+		return nil, nil, false, err
 	}
-	defer func() {
-		if freeErr := array.Free(); err == nil {
-			err = freeErr
+	defer func() { err = cmp.Or(err, array.Free()) }()
+	view := func(s stretch) allsum.Raw { return array.Slice(s.off, s.off+s.n).Raw() }
+	var painted bool
+	if b.n*b.typ.Size() >= strokeBytes*(len(b.before)+len(b.after)) {
+		painted, err = paintDevice(view, b.before)
+	}
+	if !painted && err == nil {
+		got, want = r.images(b)
+		err = array.CopyFrom(arena())
+	}
+	if err == nil {
+		err = do(view)
+	}
+	if err != nil {
+		return nil, nil, false, err
+	}
+	if painted {
+		if right, err := rightOnDevice(view, visible(slices.Concat(b.before, b.after))); right || err != nil {
+			return nil, nil, true, err
 		}
-	}()
-	if err := array.CopyFrom(arena); err != nil {
-		return false, err
+		got, want = r.images(b)
 	}
-	if err := do(func(s stretch) allsum.Raw { return array.Slice(s.off, s.off+s.n).Raw() }); err != nil {
-		return false, err
-	}
-	return array.Host() == nil, array.CopyTo(arena)
+	return got, want, array.Host() == nil, array.CopyTo(arena())
 }
 
 func (s stretch) has(i int) bool { return i >= s.off && i < s.off+s.n }

@@ -16,7 +16,7 @@ type Arena interface {
 }
 
 // A Trial is one rank's side of one case, in memory that the caller owns. It
-// verifies buffers of any length, a few MiB at a time.
+// verifies buffers of any length, on the GPU or else a few MiB at a time.
 type Trial struct {
 	l     *layout
 	arena Arena
@@ -36,50 +36,57 @@ func (t Trial) Place(dst, src int) {
 	}
 }
 
+func (t Trial) view(s stretch) allsum.Raw { return t.arena.View(s.off, s.n) }
+
 // Calls returns the case as calls, on the buffers as they are now placed.
-func (t Trial) Calls() []allsum.Call {
-	return t.l.calls(func(s stretch) allsum.Raw { return t.arena.View(s.off, s.n) })
-}
+func (t Trial) Calls() []allsum.Call { return t.l.calls(t.view) }
 
 // chunkPeriods is how much data is moved at a time. A whole number of periods
-// makes all chunks of a piece alike.
+// makes all chunks of a stroke alike.
 const chunkPeriods = 128
 
-// chunks calls f for each chunk of a piece of a buffer, with what belongs there.
-func (t Trial) chunks(buffer stretch, p piece, mask uint64, f func(off int, want []byte) error) error {
-	l, size := t.l, t.l.Type.Size()
-	want := make([]byte, min(p.n, chunkPeriods*period)*size)
-	fill(want, l.Type, p.pos, func(pos int) uint64 {
-		if p.rank == everyone {
-			return l.reduced(pos) ^ mask
-		}
-		return l.element(p.rank, pos) ^ mask
-	})
-	for done := 0; done < p.n; done += chunkPeriods * period {
-		if err := f(buffer.off+p.off+done, want[:min(len(want), (p.n-done)*size)]); err != nil {
-			return err
+// chunks calls f for each chunk of each stroke, with what belongs there.
+func (t Trial) chunks(strokes []stroke, f func(off int, want []byte) error) error {
+	size := t.l.Type.Size()
+	for _, s := range strokes {
+		want := make([]byte, min(s.n, chunkPeriods*period)*size)
+		fill(want, t.l.Type, s.pos, s.element)
+		for done := 0; done < s.n; done += chunkPeriods * period {
+			if err := f(s.off+done, want[:min(len(want), (s.n-done)*size)]); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
+// results returns what belongs in dst, with the bits of a mask flipped.
+func (t Trial) results(mask uint64) (strokes []stroke) {
+	for _, p := range t.l.pieces {
+		s := t.l.stroke(p)
+		strokes = append(strokes, stroke{s.stretch, s.pos, func(pos int) uint64 { return s.element(pos) ^ mask }})
+	}
+	return strokes
+}
+
 // Load fills src with this rank's data, and the rest of dst with what is wrong.
 func (t Trial) Load() error {
-	l := t.l
-	for _, p := range l.pieces {
-		if err := t.chunks(l.dst, p, ^uint64(0), t.arena.Write); err != nil {
-			return err
-		}
+	strokes := append(t.results(^uint64(0)), t.l.srcStroke())
+	if painted, err := paintDevice(t.view, strokes); painted || err != nil {
+		return err
 	}
-	return t.chunks(l.src, piece{stretch{0, l.src.n}, l.rank, 0}, 0, t.arena.Write)
+	return t.chunks(strokes, t.arena.Write)
 }
 
 // Wrong counts, after Load and the calls, the elements of dst that differ from the reference.
 func (t Trial) Wrong() (wrong int, err error) {
-	l, size := t.l, t.l.Type.Size()
+	l, size, strokes := t.l, t.l.Type.Size(), t.results(0)
+	if right, err := rightOnDevice(t.view, strokes); right || err != nil {
+		return 0, err
+	}
 	rounded := t.arena.OnGPU() && l.Op == elem.Avg && l.Type.IsFloat()
 	got := make([]byte, min(l.dst.n, chunkPeriods*period)*size)
-	compare := func(off int, want []byte) error {
+	err = t.chunks(strokes, func(off int, want []byte) error {
 		if err := t.arena.Read(got[:len(want)], off); err != nil || bytes.Equal(got[:len(want)], want) {
 			return err
 		}
@@ -89,11 +96,6 @@ func (t Trial) Wrong() (wrong int, err error) {
 			}
 		}
 		return nil
-	}
-	for _, p := range l.pieces {
-		if err := t.chunks(l.dst, p, 0, compare); err != nil {
-			return 0, err
-		}
-	}
-	return wrong, nil
+	})
+	return wrong, err
 }
