@@ -31,9 +31,7 @@ type benchFlags struct {
 // accepted with the value, if there is one, that turns it off.
 var unsupported = []struct{ name, short, off, what string }{
 	{"stream-null", "y", "0", "the null stream"},
-	{"cudagraph", "G", "0", "CUDA graphs"},
 	{"report-cputime", "C", "0", "the time to enqueue"},
-	{"local-register", "R", "0", "registered buffers"},
 	{"cta-policy", "x", "0", "a CTA policy"},
 	{"device-implementation", "D", "0", "device implementations"},
 	{"device-cta-count", "V", "", "device implementations"},
@@ -53,15 +51,17 @@ func addBenchFlags(flags *pflag.FlagSet) *benchFlags {
 	flags.StringP("run-cycles", "N", "", "`number` of sweeps; 0 is for ever (default 1)")
 	flags.StringP("check", "c", "", "`number` of verified runs at each size (default 1)")
 	flags.StringP("op", "o", "", "`sum` (the default), prod, max, min, avg or all")
-	flags.StringP("datatype", "d", "", "`float` (the default), half, bfloat16, double, int8, uint8, int32, uint32, int64, uint64 or all")
+	flags.StringP("datatype", "d", "", "`float` (the default), half, bfloat16, double, int8, uint8, int32, uint32, int64, uint64 or all; f8e4m3 or f8e5m2")
 	flags.StringP("root", "r", "", "root `rank`; -1 or all for each in turn (default 0)")
-	flags.StringP("blocking", "z", "", "`1` adds a barrier after each iteration, 3 one that is not timed; 0 and 2 add none")
+	flags.StringP("blocking", "z", "", "`1` adds a barrier after each iteration, 3 one that is not timed, and 2 only waits for it")
+	flags.StringP("cudagraph", "G", "", "capture the iterations in a CUDA graph, and launch it this `number` of times")
+	flags.StringP("local-register", "R", "", "`1` registers the buffers with NCCL")
 	flags.StringP("average", "a", "", "time to show: `0` rank 0's, 1 the mean (the default), 2 the least, 3 the most")
 	flags.StringP("unalign", "u", "", "shift the buffers by this `number` of elements")
 	flags.StringP("timeout", "T", "", "`seconds` for joining and for each call (default $ALLSUM_TIMEOUT, or 300)")
 	flags.StringP("per-iter-timing", "I", "", "`1` adds the columns i_min, i_max, i_p99 and i_cv%")
 	flags.StringP("per-iter-skip", "K", "", "`number` of first iterations to leave out of those, and of percentiles")
-	flags.String("backend", "", "`auto` (the default: NCCL if any host has a GPU), cpu or nccl")
+	flags.String("backend", "", "`auto` (the default: the GPUs if any host has one), cpu, or nccl even if all ranks share a GPU")
 	flags.String("buffers", "", "`slice` (the default on the CPU) or array")
 	flags.String("nccl-lib", "", "NCCL's `file`, instead of searching for it")
 	flags.String("interface", "", "network `interfaces` to use, in NCCL_SOCKET_IFNAME's syntax")
@@ -151,6 +151,13 @@ func (f *benchFlags) options(args []string) (opts bench.Options, err error) {
 	} else if s.value == bench.Slice && opts.Backend == bench.NCCL {
 		f.reject(s, "slices never travel through NCCL")
 	}
+	if f.err == nil && opts.NeedsNCCL() != "" {
+		if opts.Backend == bench.CPU {
+			f.reject(f.flag("backend"), "%s need NCCL", opts.NeedsNCCL())
+		} else if opts.Buffers == bench.Slice {
+			f.reject(f.flag("buffers"), "%s need NCCL, through which slices never travel", opts.NeedsNCCL())
+		}
+	}
 	opts.Sample = f.json || len(f.files) > 0 || f.table.Percentiles
 	f.threads, f.gpus = f.integer("nthreads", 1, launch.MaxRanksPerNode, 1), f.integer("ngpus", 1, launch.MaxRanksPerNode, 1)
 	if f.threads*f.gpus > launch.MaxRanksPerNode {
@@ -190,6 +197,13 @@ func (f *benchFlags) readTiming(p *bench.Plan) {
 	p.Average = bench.Average(f.integer("average", 0, int(bench.Most), int(bench.Mean)))
 	p.PerIter = f.integer("per-iter-timing", 0, 1, 0) == 1
 	p.Skip = f.integer("per-iter-skip", 0, min(p.Iters, bench.MostSamples)-1, 0)
+	if p.Graphs = f.integer("cudagraph", 0, math.MaxInt32, 0); p.Graphs > 0 && (p.Blocking != bench.BackToBack || p.PerIter || p.Skip > 0) {
+		f.reject(f.named("cudagraph"), "a graph has no iterations to wait for or to time, so it does not go with -z, -I or -K")
+	}
+	register := f.integer("local-register", 0, 2, 0)
+	if p.Register = register > 0; register == 2 {
+		f.reject(f.named("local-register"), "allsum bench does not support symmetric windows")
+	}
 }
 
 func (f *benchFlags) readVariables(opts *bench.Options) {

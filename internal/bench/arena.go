@@ -4,6 +4,8 @@ import (
 	"unsafe"
 
 	"github.com/allsum-go/allsum"
+	"github.com/allsum-go/allsum/gpu"
+	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/conform"
 	"github.com/allsum-go/allsum/internal/elem"
 )
@@ -14,26 +16,45 @@ type arena interface {
 	Free() error
 }
 
-var allocators = map[elem.Type]func(g *allsum.Group, buffers string, n int) (arena, error){
+var allocators = map[elem.Type]func(s *sweeper, n int) (arena, error){
 	elem.Int8: alloc[int8], elem.Uint8: alloc[uint8], elem.Int32: alloc[int32], elem.Uint32: alloc[uint32],
 	elem.Int64: alloc[int64], elem.Uint64: alloc[uint64], elem.Float16: alloc[allsum.Float16],
 	elem.BFloat16: alloc[allsum.BFloat16], elem.Float32: alloc[float32], elem.Float64: alloc[float64],
+	elem.Float8E4M3: allocFloat8, elem.Float8E5M2: allocFloat8,
 }
 
 // alloc returns n zeros. It writes to host memory, so that no timed call is the
 // first to, and none reads the one page that stands for all untouched ones.
-func alloc[T allsum.Elem](g *allsum.Group, buffers string, n int) (arena, error) {
-	if buffers == Slice {
-		s := make([]T, n)
-		clear(s)
-		return sliceArena[T](s), nil
+func alloc[T allsum.Elem](s *sweeper, n int) (arena, error) {
+	if s.Buffers == Slice {
+		mem := make([]T, n)
+		clear(mem)
+		return sliceArena[T](mem), nil
 	}
-	a, err := allsum.Alloc[T](g, n)
-	if err != nil {
-		return nil, err
+	if s.Register {
+		a, err := gpu.AllocRegistered[T](s.stream, n)
+		return arrayArena[T]{a}, err
 	}
+	a, err := allsum.Alloc[T](s.group, n)
 	clear(a.Host())
-	return arrayArena[T]{a}, nil
+	return arrayArena[T]{a}, err
+}
+
+// A float8Arena is bytes that calls take for a type which the library does not offer.
+type float8Arena struct {
+	arena
+	typ elem.Type
+}
+
+func allocFloat8(s *sweeper, n int) (arena, error) {
+	bytes, err := alloc[uint8](s, n)
+	return float8Arena{bytes, s.typ}, err
+}
+
+func (a float8Arena) View(off, n int) allsum.Raw {
+	buf := coll.Sealed[coll.Ref](a.arena.View(off, n)).Open().Buf()
+	buf.Type = a.typ
+	return allsum.Raw(coll.Seal(coll.BufRef(&buf)))
 }
 
 func elements[T allsum.Elem](mem []byte) []T {

@@ -5,6 +5,7 @@ package bench
 
 import (
 	"iter"
+	"slices"
 
 	"github.com/allsum-go/allsum/internal/elem"
 )
@@ -47,6 +48,8 @@ type Plan struct {
 	Checks   int
 	Blocking Blocking
 	Average  Average
+	Graphs   int  // if above 0, the iterations are captured in a graph, which is launched so often
+	Register bool // the buffers are registered with NCCL
 	Unalign  int  // elements by which the buffers are shifted
 	PerIter  bool // report each iteration's time
 	Skip     int  // leading iterations left out of the samples
@@ -56,13 +59,26 @@ type Plan struct {
 	MinBW  float64 // if negative, there is no such check
 }
 
+// NeedsNCCL names what, if anything, in the plan only NCCL can do.
+func (p *Plan) NeedsNCCL() string {
+	switch {
+	case p.Graphs > 0:
+		return "graphs"
+	case p.Register:
+		return "registered buffers"
+	case slices.Contains(float8Types, p.Types[0]):
+		return "the fp8 types"
+	}
+	return ""
+}
+
 // EachRoot is the Root that gives each rank a turn.
 const EachRoot = -1
 
 // Blocking says what follows each iteration. The numbers are those of -z.
 type Blocking int
 
-// The ways to block. As Do waits, the first and the third are the same.
+// The ways to block. As Do waits, the first and the third differ only on a stream.
 const (
 	BackToBack Blocking = iota
 	TimedBarrier

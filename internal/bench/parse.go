@@ -90,6 +90,8 @@ var (
 		elem.Int8, elem.Uint8, elem.Int32, elem.Uint32, elem.Int64, elem.Uint64, elem.Float16, elem.Float32, elem.Float64, elem.BFloat16,
 	}
 	allOps = []elem.Op{elem.Sum, elem.Prod, elem.Max, elem.Min, elem.Avg}
+	// Only some GPUs have these, so they run only by name.
+	float8Types = []elem.Type{elem.Float8E4M3, elem.Float8E5M2}
 )
 
 // typeName returns nccl-tests' name for a type.
@@ -106,7 +108,12 @@ func typeName(t elem.Type) string {
 }
 
 // ParseTypes reads a type by nccl-tests' name or by Go's, or "all".
-func ParseTypes(text string) ([]elem.Type, error) { return choose(text, allTypes, typeName) }
+func ParseTypes(text string) ([]elem.Type, error) {
+	if text == "all" {
+		return slices.Clone(allTypes), nil
+	}
+	return choose(text, slices.Concat(allTypes, float8Types), typeName)
+}
 
 // ParseOps reads an operator, or "all".
 func ParseOps(text string) ([]elem.Op, error) { return choose(text, allOps, elem.Op.String) }

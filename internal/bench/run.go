@@ -13,6 +13,7 @@ import (
 
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/gpu"
+	"github.com/allsum-go/allsum/internal/accel"
 	"github.com/allsum-go/allsum/internal/cpu/shm"
 	"github.com/allsum-go/allsum/internal/elem"
 	"github.com/allsum-go/allsum/internal/fault"
@@ -43,9 +44,10 @@ func (e sharedError) Unwrap() error { return e.error }
 
 type run struct {
 	Options
-	cfg    allsum.Config
-	emit   func(Event)
-	joined []*allsum.Group
+	cfg     allsum.Config
+	emit    func(Event)
+	joined  []*allsum.Group
+	library string // nccl or rccl, if it is used
 
 	end      Ending
 	busSum   float64
@@ -77,8 +79,11 @@ func (r *run) run(ctx context.Context) error {
 	if plans, camps := fault.Camps(numbers(len(all)), func(i int) string { return all[i].Plan }); len(plans) > 1 {
 		return sharedError{fmt.Errorf("%s and %s were given different flags or NCCL_TESTS variables", ranges.Ranks(camps[0]), ranges.Ranks(camps[1]))}
 	}
+	if r.NeedsNCCL() != "" {
+		r.Backend = NCCL
+	}
 	if r.Backend == NCCL || r.Backend == Auto && r.Buffers != Slice && slices.ContainsFunc(all, func(f facts) bool { return f.Hardware }) {
-		r.Backend, r.Buffers = NCCL, Array
+		r.Buffers = Array
 		if world, all, err = r.moveToGPU(ctx, world, mine); err != nil {
 			return err
 		}
@@ -142,7 +147,11 @@ func (r *run) moveToGPU(ctx context.Context, host *allsum.Group, mine facts) (*a
 		if mine.Device.Index = r.Device; r.Device < 0 {
 			mine.Device.Index = host.LocalRank() % count
 		}
-		cfg.Device, err = gpu.Open(mine.Device.Index, gpu.WithLibrary(r.Library), gpu.WithTimeout(cfg.Timeout))
+		opts := []gpu.Option{gpu.WithLibrary(r.Library), gpu.WithTimeout(cfg.Timeout)}
+		if r.Backend == NCCL {
+			opts = append(opts, gpu.WithOnlyNCCL())
+		}
+		cfg.Device, err = gpu.Open(mine.Device.Index, opts...)
 	}
 	if err != nil {
 		mine.Trouble = strings.TrimPrefix(err.Error(), gpu.ErrUnavailable.Error()+": ")
@@ -161,9 +170,14 @@ func (r *run) moveToGPU(ctx context.Context, host *allsum.Group, mine facts) (*a
 	if err != nil {
 		return nil, nil, err
 	}
+	if r.Backend, err = gpuBackend(ctx, g); err != nil {
+		return nil, nil, err
+	}
 	info := gpu.Describe(cfg.Device)
 	mine.Device.Bus, _, _ = strings.Cut(info.BusID, ".")
-	mine.Device.Model, mine.Library = info.Model, info.LibraryVersion
+	if mine.Device.Model = info.Model; r.Backend == NCCL {
+		r.library, mine.Library = info.Library, info.LibraryVersion
+	}
 
 	// A GPU's free memory shows by taking it. Ranks that share one hold theirs
 	// until all have tried.
@@ -180,12 +194,24 @@ func (r *run) moveToGPU(ctx context.Context, host *allsum.Group, mine facts) (*a
 	return g, all, err
 }
 
+// gpuBackend tells what carries a group's calls on the GPU.
+func gpuBackend(ctx context.Context, g *allsum.Group) (string, error) {
+	nothing, err := allsum.Alloc[uint8](g, 0)
+	if err == nil {
+		err = g.Do(ctx, allsum.AllReduce(nothing, allsum.Sum))
+	}
+	if slices.Contains(g.Transports(), accel.SharedTransport) {
+		return accel.SharedTransport, err
+	}
+	return NCCL, err
+}
+
 // roomPerByte is the memory wanted for each byte of the largest size: dst, src,
 // and as much again for everything else.
 const roomPerByte = 3
 
 func (r *run) measure(ctx context.Context, world *allsum.Group, all []facts) error {
-	setup := &Setup{Program: r.Program, Backend: r.Backend, Buffers: r.Buffers, StartedBy: r.StartedBy, Library: all[0].Library}
+	setup := &Setup{Program: r.Program, Backend: cmp.Or(r.library, r.Backend), Buffers: r.Buffers, StartedBy: r.StartedBy, Library: all[0].Library}
 	s := &sweeper{Plan: r.Plan, program: find(r.Program), world: world, group: world, row: r.row, roots: len(all)}
 	groups := map[int]int{} // their sizes, by color
 	for rank, f := range all {
@@ -214,11 +240,19 @@ func (r *run) measure(ctx context.Context, world *allsum.Group, all []facts) err
 			return err
 		}
 	}
+	transports := s.group.Transports
+	if r.Backend == NCCL {
+		var err error
+		if s.stream, err = gpu.NewStream(ctx, s.group); err != nil {
+			return err
+		}
+		transports = s.stream.Transports
+	}
 	if err := s.run(ctx); err != nil {
 		return err
 	}
 	var used [][]byte
-	if err := world.Do(ctx, allsum.AllGatherBytes(&used, []byte(strings.Join(s.group.Transports(), " ")))); err != nil {
+	if err := world.Do(ctx, allsum.AllGatherBytes(&used, []byte(strings.Join(transports(), " ")))); err != nil {
 		return err
 	}
 	for _, names := range used {

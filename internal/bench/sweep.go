@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/allsum-go/allsum"
+	"github.com/allsum-go/allsum/gpu"
 	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/conform"
 	"github.com/allsum-go/allsum/internal/elem"
@@ -19,6 +20,7 @@ type sweeper struct {
 	program      *program
 	sample       bool
 	world, group *allsum.Group // the second differs under a Split
+	stream       *gpu.Stream   // the group's, if its calls go through NCCL
 	shown        int           // ranks in the group of rank 0, which the rows describe
 	roots        int           // ranks in the smallest group
 	row          func(Row)
@@ -33,9 +35,9 @@ type sweeper struct {
 }
 
 // depth returns how many buffers of the largest size each half of the arena has.
-// Sends and receives that are issued together cannot share one.
+// Sends and receives that are issued together cannot share one, nor can any calls on a stream.
 func (p *Plan) depth() int {
-	if find(p.Program).pairwise() {
+	if find(p.Program).pairwise() || p.Backend == NCCL {
 		return p.AggIters
 	}
 	return 1
@@ -46,7 +48,7 @@ func (s *sweeper) run(ctx context.Context) error {
 		const line = 64 // elements, so at least a cache line
 		s.half = (s.MaxBytes*s.depth()/s.typ.Size()+s.Unalign)/line*line + line
 		var err error
-		if s.arena, err = allocators[s.typ](s.group, s.Buffers, 2*s.half); err != nil {
+		if s.arena, err = allocators[s.typ](s, 2*s.half); err != nil {
 			return err
 		}
 		if err := s.sweeps(ctx); err != nil {
@@ -143,7 +145,7 @@ func (s *sweeper) loop(bytes int, inPlace bool, iters, agg int) *loop {
 	t, shape := s.trial(bytes, inPlace)
 	// All ranks count slots by the size asked for, so that their rings are alike.
 	slots := max(min(s.MaxBytes*s.depth()/max(bytes, 1), max(mostSlots, agg)), 1)
-	l := &loop{group: s.group, blocking: s.Blocking, barrier: s.barrier}
+	l := &loop{group: s.group, stream: s.stream, blocking: s.Blocking, barrier: s.barrier}
 	for iter := range min(iters, max(slots/agg, 1)) {
 		var together [][]allsum.Call
 		for i := range agg {
@@ -173,20 +175,14 @@ func (s *sweeper) measure(ctx context.Context, m *Measure, bytes int, inPlace bo
 	if err := l.run(ctx, len(l.ring)/max(l.perIter, 1)); err != nil {
 		return err
 	}
-	took, err := l.time(ctx, s.Iters, nil)
+	var err error
+	if s.Graphs > 0 {
+		err = l.inGraph(s.Iters, func() error { return s.time(ctx, m, l, s.Graphs, s.Iters*s.AggIters) })
+	} else {
+		err = s.time(ctx, m, l, s.Iters, s.AggIters)
+	}
 	if err != nil {
 		return err
-	}
-	times, err := s.gather(ctx, micros(took)/float64(s.Iters*s.AggIters))
-	if err != nil {
-		return err
-	}
-	m.Micros, m.SlowestMicros = s.Average.of(times), slices.Max(times)
-	m.SlowestRank = slices.Index(times, m.SlowestMicros)
-	if s.sample {
-		if m.Samples, err = s.samples(ctx, l); err != nil {
-			return err
-		}
 	}
 	if s.Checks > 0 && (!inPlace || !s.program.apart) {
 		m.Wrong = new(0)
@@ -197,6 +193,24 @@ func (s *sweeper) measure(ctx context.Context, m *Measure, bytes int, inPlace bo
 		}
 	}
 	return nil
+}
+
+// time times iterations of so many operations each.
+func (s *sweeper) time(ctx context.Context, m *Measure, l *loop, iters, each int) error {
+	took, err := l.time(ctx, iters, nil)
+	if err != nil {
+		return err
+	}
+	times, err := s.gather(ctx, micros(took)/float64(iters)/float64(each))
+	if err != nil {
+		return err
+	}
+	m.Micros, m.SlowestMicros = s.Average.of(times), slices.Max(times)
+	m.SlowestRank = slices.Index(times, m.SlowestMicros)
+	if s.sample {
+		m.Samples, err = s.samples(ctx, l, iters, each)
+	}
+	return err
 }
 
 func (s *sweeper) gather(ctx context.Context, mine float64) ([]float64, error) {
@@ -225,14 +239,14 @@ func mean(values []float64) float64 {
 }
 
 // samples times iterations one by one. Each counts as on its slowest rank.
-func (s *sweeper) samples(ctx context.Context, l *loop) (*Samples, error) {
-	times := make([]float64, min(s.Iters, MostSamples))
+func (s *sweeper) samples(ctx context.Context, l *loop, iters, each int) (*Samples, error) {
+	times := make([]float64, min(iters, MostSamples))
 	if _, err := l.time(ctx, len(times), times); err != nil {
 		return nil, err
 	}
 	times = times[s.Skip:]
 	for i := range times {
-		times[i] /= float64(s.AggIters)
+		times[i] /= float64(each)
 	}
 	worst, err := s.gather(ctx, slices.Max(times))
 	if err != nil {
@@ -266,10 +280,15 @@ func (s *sweeper) check(ctx context.Context, bytes int, inPlace bool) (int, erro
 	if err := t.Load(); err != nil {
 		return 0, fmt.Errorf("writing test data: %w", err)
 	}
-	for _, calls := range steps {
-		if err := s.group.Do(ctx, calls...); err != nil {
-			return 0, err
-		}
+	l := &loop{group: s.group, stream: s.stream, ring: steps, perIter: len(steps)}
+	var err error
+	if run := func() error { return l.run(ctx, 1) }; s.Graphs > 0 {
+		err = l.inGraph(1, run)
+	} else {
+		err = run()
+	}
+	if err != nil {
+		return 0, err
 	}
 	wrong, err := t.Wrong()
 	if err != nil {

@@ -12,11 +12,11 @@ import (
 
 func newSweeper(g *allsum.Group, name string, bytes int) (*sweeper, error) {
 	s := &sweeper{
-		Plan:    Plan{Program: name, MaxBytes: bytes, Iters: 2, AggIters: 1, Checks: 1},
+		Plan:    Plan{Program: name, Buffers: Slice, MaxBytes: bytes, Iters: 2, AggIters: 1, Checks: 1},
 		program: find(name), world: g, group: g, typ: elem.Int32, op: elem.Sum, half: bytes / 4,
 	}
 	var err error
-	s.arena, err = alloc[int32](g, Slice, 2*s.half)
+	s.arena, err = alloc[int32](s, 2*s.half)
 	return s, err
 }
 
