@@ -83,6 +83,9 @@ func measure(size, processes int) ([]figure, error) {
 	idled, _ := c.step(order{Do: count})
 	_, judging := c.step(order{Do: abort})
 	judged, _ := c.step(order{Do: count})
+	if ctx.Err() != nil {
+		return nil, fmt.Errorf("%d ranks were not done within %v", size, patience)
+	}
 	each := func(n int) float64 { return float64(n) / float64(size) }
 	return []figure{
 		{"join, s", joining.Seconds()},
