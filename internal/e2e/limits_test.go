@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/binary"
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -68,7 +69,7 @@ func TestLengthsAloneCostTheStoreNoMemory(t *testing.T) {
 			t.Fatal(err)
 		}
 		if length > store.MaxValueLen {
-			if _, err := conn.Read(make([]byte, 1)); err != io.EOF {
+			if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 				t.Fatalf("after a length past the limit, Read = %v", err)
 			}
 		}
