@@ -61,7 +61,7 @@ func TestSweepWithoutTimeIsNoPass(t *testing.T) {
 }
 
 func linksOnGPU(ctx context.Context, cfg allsum.Config, args []string) (err error) {
-	if cfg.Device, err = gpu.Open(0); err != nil {
+	if cfg.Device, err = gpu.Open(0, gpu.WithOnlyNCCL()); err != nil {
 		return err
 	}
 	return jobtest.Joined(func(ctx context.Context, g *allsum.Group, _ []string) error {
