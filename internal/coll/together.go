@@ -31,7 +31,12 @@ func CheckTogether(calls []Call, rank int) error {
 		}
 		for j := range calls {
 			o := &calls[j]
-			if dst, src := o.memory(rank); j != i && (c.Dst.Overlaps(&dst) || c.Dst.Overlaps(&src) || c.Src.Overlaps(&dst)) {
+			dst, src := &o.Dst, &o.Src // copies would cost a short message a third of its time
+			if o.Kind == BroadcastBytes {
+				written, read := o.memory(rank)
+				dst, src = &written, &read
+			}
+			if j != i && (c.Dst.Overlaps(dst) || c.Dst.Overlaps(src) || c.Src.Overlaps(dst)) {
 				return fmt.Errorf("%v and %v progress together, and one writes memory that the other uses", c.Signature, o.Signature)
 			}
 		}
