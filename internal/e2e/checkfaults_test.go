@@ -127,8 +127,7 @@ func TestInterruptedCheckStillReports(t *testing.T) {
 		t.Run(sig.String(), func(t *testing.T) {
 			t.Parallel()
 			h, tcp := stalling(t)
-			// The test itself may run under nohup.
-			launcher := start(t, h, noGPU, tcp, "env", "--default-signal", allsum, "check", "-v", "--json", "--nproc=2")
+			launcher := check(t, h, "-v --json --nproc=2", tcp)
 			launcher.inData(0)
 			launcher.inData(1)
 			launcher.signal(sig)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -27,6 +28,12 @@ const patience = 3 * time.Minute
 var allsum string // the command, alone in its directory
 
 func TestMain(m *testing.M) {
+	// Under nohup or &, children would inherit ignored signals. Caught ones they do not.
+	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(sig) {
+			signal.Notify(make(chan os.Signal, 1), sig)
+		}
+	}
 	dir, err := os.MkdirTemp("", "allsum-e2e-")
 	if err != nil {
 		panic(err)

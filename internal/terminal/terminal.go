@@ -14,7 +14,8 @@ import (
 // columns returns the width of w, or 0 unless it is a terminal that takes escapes.
 func columns(w io.Writer) int {
 	file, ok := w.(*os.File)
-	if !ok || os.Getenv("TERM") == "dumb" {
+	// Open MPI gives its ranks a terminal even if its own output goes to a file.
+	if !ok || os.Getenv("TERM") == "dumb" || os.Getenv("OMPI_COMM_WORLD_RANK") != "" {
 		return 0
 	}
 	size, err := unix.IoctlGetWinsize(int(file.Fd()), unix.TIOCGWINSZ)
