@@ -85,7 +85,8 @@ func (a *attendee) unreachable(err error) *fault.Fault {
 	f := &fault.Fault{Reason: fault.Dropped}
 	_, isDNS := errors.AsType[*net.DNSError](err)
 	switch {
-	case a.filed && errors.Is(err, store.ErrNotStore) && errors.Is(err, context.DeadlineExceeded):
+	// It did not answer a greeting, or a request for which a session gave up waiting.
+	case a.filed && (errors.Is(err, store.ErrNotStore) && errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled)):
 		f.Reason, f.Text = fault.Silent, "it has stopped answering"
 		if a.Listen != "" && a.Rank != 0 {
 			f.Culprits, f.Text = []int{0}, f.Text+", so rank 0 is frozen"
