@@ -3,6 +3,7 @@
 package cpu
 
 import (
+	"errors"
 	"time"
 
 	"github.com/allsum-go/allsum/internal/coll"
@@ -104,8 +105,22 @@ func New(cfg Config) (*Backend, error) {
 func (b *Backend) Run(w coll.Watch, calls []coll.Call) error {
 	b.watch = w
 	err := b.run(calls)
-	if err != nil && b.port != nil {
-		b.port.Fail()
+	if err == nil || b.port == nil {
+		return err
+	}
+	b.port.Fail()
+	return cause(w, err)
+}
+
+// cause waits, after a loan was recalled, for the verdict on why the lender
+// failed. A complaint from here could be judged before the lender has made its own.
+func cause(w coll.Watch, err error) error {
+	const pause, patience = time.Millisecond, 2 * time.Second
+	for waited := time.Duration(0); errors.Is(err, errRecalled) && waited < patience; waited += pause {
+		if verdict := w.Err(); verdict != nil {
+			return verdict
+		}
+		time.Sleep(pause)
 	}
 	return err
 }

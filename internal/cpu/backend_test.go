@@ -1,0 +1,42 @@
+package cpu
+
+import (
+	"errors"
+	"io"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/allsum-go/allsum/internal/coll"
+)
+
+// A lateVerdict is a watch whose verdict, io.EOF, comes at a time.
+type lateVerdict struct {
+	coll.Watch
+	at time.Time
+}
+
+func (w lateVerdict) Err() error {
+	if time.Now().Before(w.at) {
+		return nil
+	}
+	return io.EOF
+}
+
+func TestRecalledLoanYieldsToTheLendersVerdict(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for _, c := range []struct {
+			err   error
+			after time.Duration
+			want  error
+		}{
+			{blame(1, errRecalled), time.Second, io.EOF},
+			{blame(1, errRecalled), time.Hour, errRecalled},
+			{blame(1, coll.ErrMismatch), time.Second, coll.ErrMismatch},
+		} {
+			if got := cause(lateVerdict{at: time.Now().Add(c.after)}, c.err); !errors.Is(got, c.want) {
+				t.Errorf("%+v: got %v", c, got)
+			}
+		}
+	})
+}
