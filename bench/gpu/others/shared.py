@@ -1,4 +1,4 @@
-"""Times the cases of ../shared.go with NCCL and with Gloo, under torchrun."""
+"""Times the cases of bench/gpu/shared.go with NCCL and with Gloo, under torchrun."""
 
 import os
 import time
