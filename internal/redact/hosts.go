@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/allsum-go/allsum/internal/jobenv"
 	"github.com/allsum-go/allsum/internal/ranges"
@@ -11,7 +12,7 @@ import (
 
 // mentions are the ways in which messages name a host. A job that did not form
 // has no list of hosts, so they are all there is to go by.
-var mentions = func() (all []*regexp.Regexp) {
+var mentions = sync.OnceValue(func() (all []*regexp.Regexp) {
 	const name, list = `([\pL\d][\pL\d_.-]*[\pL\d]|\pL)`, `([\pL\d][\pL\d_.,\[\]-]*[\pL\d\]]|\pL)`
 	for _, phrase := range []string{
 		`\b(?:pid \d+|port \d+|launcher|cannot start|master port) on NAME`, `NAME \((?:pid|local rank) \d`, `\blost node \d+ \(NAME\)`,
@@ -22,11 +23,11 @@ var mentions = func() (all []*regexp.Regexp) {
 		all = append(all, regexp.MustCompile(strings.NewReplacer("NAME", name, "LIST", list).Replace(phrase)))
 	}
 	return all
-}()
+})
 
 // discover learns the hosts that a text mentions.
 func (r *Redactor) discover(text string) {
-	for _, mention := range mentions {
+	for _, mention := range mentions() {
 		for _, m := range mention.FindAllStringSubmatch(text, -1) {
 			for name := range strings.SplitSeq(strings.Join(m[1:], ", "), ", ") {
 				if commonWord(name) {
