@@ -13,9 +13,7 @@ import (
 // A roll is the hosts of a job, by their numbers.
 type roll []report.Host
 
-func (r roll) names(hosts []int) []string {
-	return mapped(hosts, func(h int) string { return r[h].Name })
-}
+func (r roll) names(hosts []int) []string { return hostNames(r, hosts) }
 
 func (r roll) list(hosts []int) string { return ranges.Names(r.names(hosts)) }
 
@@ -27,9 +25,11 @@ func (r roll) subject(hosts []int, singular, plural string) string {
 	return "hosts " + r.list(hosts) + " " + plural
 }
 
-// exclude returns what keeps a job off some hosts.
-func (r roll) exclude(hosts []int) string {
-	return "sbatch --exclude=" + strings.ReplaceAll(r.list(hosts), ", ", ",")
+func (r roll) exclude(hosts []int) string { return exclusion(r.names(hosts)) }
+
+// exclusion returns what keeps a job off some hosts.
+func exclusion(names []string) string {
+	return "sbatch --exclude=" + strings.ReplaceAll(ranges.Names(names), ", ", ",")
 }
 
 // where says between whom some paths lie, as in "from a, b to c".
