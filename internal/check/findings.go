@@ -22,7 +22,7 @@ const (
 	requireGPUs      = "require.gpus"
 	requireTransport = "require.transport"
 	gpuFailed        = "gpu.failed"
-	gpuSharing       = "gpu.sharing"
+	gpuIPCFailed     = "gpu.ipc-failed"
 	gpuIdle          = "gpu.idle"
 )
 
@@ -52,7 +52,7 @@ var fixes = map[string]string{
 	report.GPUUnavailable:         "supply what is missing (--nccl-lib names NCCL's file), or test without GPUs by --backend cpu",
 	report.WrongData:              "do not use these hosts; check their memory, and the error counters of their NICs and cables (`ethtool -S`)",
 	gpuFailed:                     "run again with -v and NCCL_DEBUG=INFO, and on that host look for Xid errors with `dmesg -T`",
-	gpuSharing:                    "give each rank a GPU, or have them use NCCL: gpu.WithOnlyNCCL, or --backend nccl in allsum bench",
+	gpuIPCFailed:                  "give each rank a GPU, or have them use NCCL: gpu.WithOnlyNCCL, or --backend nccl in allsum bench",
 	gpuIdle:                       "give each rank a GPU of its own: check CUDA_VISIBLE_DEVICES, and the launcher's binding of GPUs",
 	singleRank:                    "to test several ranks, start them as one job: under a launcher, or by --nproc-per-node, --hosts or --rank",
 	differentFlags:                "give all ranks the same --backend, --tensor-elements, --links and --min-gbit",

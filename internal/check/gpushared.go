@@ -51,7 +51,7 @@ func (b *book) sharedTested(all []gpuState) string {
 			return ""
 		}
 		if s.Shared.Trouble != "" {
-			b.find(gpuSharing, nil, "NCCL works, but the ranks fail when they share the GPU's memory", s.Shared.Trouble)
+			b.find(gpuIPCFailed, nil, "NCCL works, but the ranks fail when they share the GPU's memory", s.Shared.Trouble)
 			return "; through CUDA IPC it " + unfinished
 		}
 		outcomes = append(outcomes, s.Shared.Outcome)

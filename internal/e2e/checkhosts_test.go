@@ -89,7 +89,7 @@ func TestCheckNamesOddGPUHosts(t *testing.T) {
 	}
 	checkEach(t, hosts, 2, "", env...).
 		tells("error gpu.lost [a]", "GPU 1").
-		tells("warning hosts.driver [b]", "580.95.05 on b, but 580.65.06 on a, c, d").
+		tells("warning hosts.driver-version [b]", "580.95.05 on b, but 580.65.06 on a, c, d").
 		tells("error hosts.nccl-version [c]", "2.27.5 on c, but 2.28.9 on a, b, d").
 		tells("warning hosts.gpus [d]", "7 x NVIDIA H100 80GB HBM3 on d, but 8 x")
 	checkEach(t, hosts, 0, "--backend cpu --strict", env...).findsOnly(0)

@@ -27,7 +27,7 @@ func TestCheckVerifiesBothPathsOfASharedGPU(t *testing.T) {
 	onDouble(t, smallCheck+" --nproc-per-node 3").exits(0).
 		matches(`cases on 1 GPU, 0 wrong elements; \d+ cases through CUDA IPC, 0 wrong elements`, `"cuda-ipc"`, `"nccl/shm"`)
 	onDouble(t, gputest.Fail+"=cuIpcGetMemHandle=801 "+smallCheck+" --nproc-per-node 2").exits(0).matches(`0 wrong elements; no CUDA IPC`)
-	onDouble(t, gputest.Fail+"=cuLaunchKernel=719 "+smallCheck+" --nproc-per-node 2").exits(1).matches(`"gpu.sharing"`, `cuLaunchKernel`)
+	onDouble(t, gputest.Fail+"=cuLaunchKernel=719 "+smallCheck+" --nproc-per-node 2").exits(1).matches(`"gpu.ipc-failed"`, `cuLaunchKernel`)
 }
 
 // The double fails any call that is made on another GPU than its memory's or its stream's.

@@ -130,9 +130,9 @@ type Port struct {
 	Layer   string  `json:"link_layer" redact:"-"` // "InfiniBand" or "Ethernet"
 	Gbit    float64 `json:"rated_gbit_per_s"`
 	PCIe    Lanes   `json:"pcie_lanes,omitzero"`
-	Node    string  `json:"node,omitempty"`         // the file in /dev/infiniband, if sysfs names one
-	Trouble string  `json:"node_trouble,omitempty"` // why that cannot be used; empty if it can
-	GIDs    []GID   `json:"gids,omitempty"`         // of an active RoCE port
+	Node    string  `json:"device_node,omitempty"`         // the file in /dev/infiniband, if sysfs names one
+	Trouble string  `json:"device_node_trouble,omitempty"` // why that cannot be used; empty if it can
+	GIDs    []GID   `json:"gids,omitempty"`                // of an active RoCE port
 }
 
 // Name returns the port's name as in NCCL_IB_HCA, such as "mlx5_0:1".
@@ -144,7 +144,7 @@ func (p Port) Active() bool { return p.State == "active" }
 // A GID is an address of a RoCE port.
 type GID struct {
 	Index int        `json:"index"`
-	RoCE  int        `json:"roce"`             // 1 or 2; 0 if unknown
+	RoCE  int        `json:"roce_version"`     // 1 or 2; 0 if unknown
 	Addr  netip.Addr `json:"address,omitzero"` // zero if it is link-local
 }
 

@@ -127,7 +127,7 @@ type Choices struct {
 	Gloo Choice `json:"gloo"`
 	// FullName is what torchrun's c10d rendezvous makes MASTER_ADDR, if this host
 	// becomes node 0. It is empty if that is not known.
-	FullName string `json:"torchrun"`
+	FullName string `json:"torchrun_master_addr"`
 }
 
 // Predict looks up the host's own name, and sends nothing else.

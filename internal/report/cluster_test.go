@@ -63,7 +63,7 @@ func cluster(n, peers int) *Report {
 		ID: "link.slow-pair", Severity: Error, Hosts: []string{r.Hosts[a].Name, r.Hosts[b].Name}, Summary: "one link is slow",
 		Message: "11.7 Gbit/s; both do well with other hosts", Fix: "check the switches between them",
 	}, {
-		ID: "hosts.driver", Severity: Warning, Hosts: []string{last}, Summary: "the GPU driver differs",
+		ID: "hosts.driver-version", Severity: Warning, Hosts: []string{last}, Summary: "the GPU driver differs",
 		Message: "535.104.05 on " + last + ", and 550.54.15 on the others", Fix: "install the same driver on all hosts",
 	}}
 	r.Stages = []Stage{

@@ -13,7 +13,7 @@ import (
 const (
 	gpuDriver    = "gpu.driver"
 	gpuLost      = "gpu.lost"
-	gpuMemory    = "gpu.memory"
+	gpuMemory    = "gpu.memory-errors"
 	gpuRepair    = "gpu.repair-pending"
 	gpuThrottled = "gpu.throttled"
 	gpuPCIe      = "gpu.pcie-width"

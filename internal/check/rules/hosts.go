@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	hostsDriver   = "hosts.driver"
+	hostsDriver   = "hosts.driver-version"
 	hostsNCCL     = "hosts.nccl-version"
 	hostsGPUs     = "hosts.gpus"
 	hostsSettings = "hosts.settings"

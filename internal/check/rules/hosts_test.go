@@ -101,7 +101,7 @@ func setting(name, value string) func(*facts.Host) {
 
 // hostDifferences can be told only by comparison.
 var hostDifferences = []hostFault{
-	{"driver", func(h *facts.Host) { h.Driver = "550.54.15" }, "warning hosts.driver", "the driver is 550.54.15 on n2, but 570.86.15 on n[0,1,3]"},
+	{"driver", func(h *facts.Host) { h.Driver = "550.54.15" }, "warning hosts.driver-version", "the driver is 550.54.15 on n2, but 570.86.15 on n[0,1,3]"},
 	{"NCCL", func(h *facts.Host) { h.NCCL.Version = "2.21.5" }, "error hosts.nccl-version", "NCCL is 2.21.5 on n2, but 2.28.9 on n[0,1,3]"},
 	{"count", func(h *facts.Host) { h.GPUs = h.GPUs[:7] }, "warning hosts.gpus", "7 x H100 on n2, but 8 x H100"},
 	{"no GPU", func(h *facts.Host) { h.GPUs, h.GPUsOnBus, h.NVML, h.NCCL, h.Driver = nil, 0, nil, nil, "" }, "warning hosts.gpus", "none on n2"},
@@ -110,17 +110,17 @@ var hostDifferences = []hostFault{
 	{"extra", setting("NCCL_P2P_DISABLE", "1"), "warning hosts.settings", `"1" on n2, but unset on`},
 	{"MTU", func(h *facts.Host) { h.Interfaces[1].MTU = 1500 }, "warning hosts.mtu", "in 10.0.0.0/16, the MTU is 1500 on n2, but 9000 on n[0,1,3]\n"},
 	{"speed", func(h *facts.Host) { h.Interfaces[1].Mbit = 25000 }, "warning hosts.rated-speed", "25000 on n2, but 100000"},
-	{"port down", func(h *facts.Host) { h.RDMA[3].State = "down" }, "warning rdma.ports", "on n2, mlx5_3:1 is down"},
-	{"port gone", func(h *facts.Host) { h.RDMA = h.RDMA[1:] }, "warning rdma.ports", "on n2, mlx5_0:1 is absent"},
-	{"port slow", func(h *facts.Host) { h.RDMA[3].Gbit = 100 }, "warning rdma.ports", "mlx5_3:1 runs at 100 Gbit/s"},
+	{"port down", func(h *facts.Host) { h.RDMA[3].State = "down" }, "warning hosts.rdma-ports", "on n2, mlx5_3:1 is down"},
+	{"port gone", func(h *facts.Host) { h.RDMA = h.RDMA[1:] }, "warning hosts.rdma-ports", "on n2, mlx5_0:1 is absent"},
+	{"port slow", func(h *facts.Host) { h.RDMA[3].Gbit = 100 }, "warning hosts.rdma-ports", "mlx5_3:1 runs at 100 Gbit/s"},
 }
 
 var hostAilments = []hostFault{
 	{"lost setting", setting("NCCL_SOCKET_IFNAME", ""), "warning hosts.settings", `NCCL_SOCKET_IFNAME is unset on n2, but set, as to "eth0,n0", on`},
 	{"NVML", func(h *facts.Host) { h.NVML.Trouble, h.GPUs = "it crashed", nil }, "warning gpu.driver", "on n2, NVML: it crashed"},
 	{"lost", func(h *facts.Host) { h.GPUs[5] = facts.GPU{Index: 5, Trouble: "GPU is lost"} }, "error gpu.lost", `GPU 5 gives the error "GPU is lost"`},
-	{"ECC", func(h *facts.Host) { h.GPUs[5].ECC = &facts.ECC{Uncorrected: 2, RepairPending: true} }, "error gpu.memory", "GPU 5 reports uncorrected ECC errors: 2"},
-	{"worn", func(h *facts.Host) { h.GPUs[5].ECC.RepairFailed = true }, "error gpu.memory", "sbatch --exclude=n2"},
+	{"ECC", func(h *facts.Host) { h.GPUs[5].ECC = &facts.ECC{Uncorrected: 2, RepairPending: true} }, "error gpu.memory-errors", "GPU 5 reports uncorrected ECC errors: 2"},
+	{"worn", func(h *facts.Host) { h.GPUs[5].ECC.RepairFailed = true }, "error gpu.memory-errors", "sbatch --exclude=n2"},
 	{"pending", func(h *facts.Host) { h.GPUs[5].ECC.RepairPending = true }, "warning gpu.repair-pending", "GPU 5"},
 	{"hot", func(h *facts.Host) { h.GPUs[5].Throttled[0], h.GPUs[5].Celsius = facts.Heat, 88 }, "warning gpu.throttled", "GPU 5 is slowed by heat at 88 C"},
 	{"brake", func(h *facts.Host) { h.GPUs[5].Throttled[0] = facts.PowerBrake }, "warning gpu.throttled", "power brake"},

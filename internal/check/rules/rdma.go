@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	rdmaPorts     = "rdma.ports"
+	hostsRDMA     = "hosts.rdma-ports"
 	rdmaNoManager = "rdma.no-subnet-manager"
 	rdmaPCIe      = "rdma.pcie-width"
 )
@@ -54,7 +54,7 @@ func weakerPorts(hosts []report.Host) []report.Finding {
 		}
 		return sayIf(portsKnown(h), "%s", cmp.Or(tally(kinds), "none"))
 	})
-	a := ailment{id: rdmaPorts, summary: "RDMA ports are down or slower", fix: portFix}
+	a := ailment{id: hostsRDMA, summary: "RDMA ports are down or slower", fix: portFix}
 	if len(d.odd) == 0 {
 		a.summary = "the RDMA ports differ"
 		return a.between(hosts, d)
