@@ -1,11 +1,11 @@
 package check
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/allsum-go/allsum/internal/ranges"
 	"github.com/allsum-go/allsum/internal/report"
 )
 
@@ -56,7 +56,7 @@ func (b *book) find(id string, culprits []int, headline, message string) {
 	if slices.ContainsFunc(b.Findings, func(f report.Finding) bool { return f.ID == id && f.Message == message }) {
 		return
 	}
-	f := report.Finding{ID: id, Severity: report.Error, Ranks: sorted(culprits), Summary: headline, Message: message, Fix: fixes[id]}
+	f := report.Finding{ID: id, Severity: report.Error, Ranks: ranges.Distinct(culprits), Summary: headline, Message: message, Fix: fixes[id]}
 	if id == singleRank {
 		f.Severity = report.Warning
 	}
@@ -74,7 +74,7 @@ func (b *book) add(findings []report.Finding) {
 		for _, name := range f.Hosts {
 			f.Ranks = append(f.Ranks, ranksOf[name]...)
 		}
-		f.Ranks = sorted(f.Ranks)
+		f.Ranks = ranges.Distinct(f.Ranks)
 		b.Findings = append(b.Findings, f)
 	}
 }
@@ -84,8 +84,6 @@ func (b *book) failsSince(n int) bool {
 	return slices.ContainsFunc(b.Findings[n:], func(f report.Finding) bool { return f.Severity == report.Error })
 }
 
-func sorted[T cmp.Ordered](s []T) []T { return slices.Compact(slices.Sorted(slices.Values(s))) }
-
 // hostsOf returns the numbers of the hosts of ranks, as far as they are known.
 func (b *book) hostsOf(ranks []int) []int {
 	var hosts []int
@@ -94,7 +92,7 @@ func (b *book) hostsOf(ranks []int) []int {
 			hosts = append(hosts, b.hostOf[rank])
 		}
 	}
-	return sorted(hosts)
+	return ranges.Distinct(hosts)
 }
 
 func (b *book) hostNames(hosts []int) []string {

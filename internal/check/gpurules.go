@@ -33,7 +33,7 @@ func (b *book) gpusOpened(all []gpuState) bool {
 		for _, rank := range ranks {
 			ids = append(ids, fmt.Sprint(all[rank].Info.UUID, all[rank].Info.BusID))
 		}
-		return len(sorted(ids))
+		return len(ranges.Distinct(ids))
 	}
 	_, camps := fault.Camps(upTo(len(all)), func(i int) [4]string {
 		info := all[i].Info

@@ -6,6 +6,7 @@ import (
 
 	"github.com/allsum-go/allsum/internal/check/rules"
 	"github.com/allsum-go/allsum/internal/facts"
+	"github.com/allsum-go/allsum/internal/ranges"
 	"github.com/allsum-go/allsum/internal/report"
 )
 
@@ -58,5 +59,5 @@ func (b *book) health(all []*health) []report.Finding {
 	for _, r := range b.required {
 		required = append(required, r.Transports...)
 	}
-	return slices.Concat(b.idleGPUs(), rules.Hosts(b.Hosts, b.Backend != CPU), rules.Counters(b.Hosts, after), rules.Transport(b.Hosts, b.Transports, sorted(required)))
+	return slices.Concat(b.idleGPUs(), rules.Hosts(b.Hosts, b.Backend != CPU), rules.Counters(b.Hosts, after), rules.Transport(b.Hosts, b.Transports, ranges.Distinct(required)))
 }

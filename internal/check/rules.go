@@ -44,7 +44,7 @@ func (b *book) hosts(all []greeting) string {
 		b.Kernels, b.required = append(b.Kernels, f.Kernels), append(b.required, f.Options.Require)
 		b.strict, hardware = b.strict || f.Options.Strict, hardware || f.Hardware != ""
 	}
-	b.Kernels = sorted(b.Kernels)
+	b.Kernels = ranges.Distinct(b.Kernels)
 	b.agreed = b.sameSettings(all)
 
 	needed := slices.ContainsFunc(b.required, func(r Requirements) bool { return r.GPUs > 0 })
@@ -102,7 +102,7 @@ func (b *book) data(all []outcome, where string) string {
 			}
 		}
 	}
-	b.Transports = sorted(b.Transports)
+	b.Transports = ranges.Distinct(b.Transports)
 	if first >= 0 {
 		message := fmt.Sprintf("on rank %d, %s, %v; %s in all, on %s",
 			first, where, all[first].Wrong[0], report.Count(wrong, "wrong element"), ranges.Ranks(seers))
@@ -121,7 +121,7 @@ func (b *book) source(all []outcome) (culprits []int, where string) {
 		for _, from := range o.Senders {
 			ends := []int{from, to}
 			if !seen {
-				ranks, hosts, seen = sorted(ends), b.hostsOf(ends), true
+				ranks, hosts, seen = ranges.Distinct(ends), b.hostsOf(ends), true
 			}
 			ranks = slices.DeleteFunc(ranks, func(r int) bool { return !slices.Contains(ends, r) })
 			hosts = slices.DeleteFunc(hosts, func(h int) bool { return !slices.Contains(b.hostsOf(ends), h) })

@@ -113,8 +113,8 @@ func Minority(camps [][]int) (culprits []int, largest int) {
 	return culprits, largest
 }
 
-// Camps sorts ranks by the opinion that each holds, in order of first appearance.
-func Camps[T comparable](ranks []int, opinion func(i int) T) (opinions []T, camps [][]int) {
+// Camps sorts ranks, or other things, by the opinion that each holds, in order of first appearance.
+func Camps[R any, T comparable](ranks []R, opinion func(i int) T) (opinions []T, camps [][]R) {
 	index := map[T]int{}
 	for i, rank := range ranks {
 		o := opinion(i)

@@ -6,7 +6,9 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/allsum-go/allsum/internal/fault"
 	"github.com/allsum-go/allsum/internal/probe"
+	"github.com/allsum-go/allsum/internal/ranges"
 )
 
 // A suspect is a host, or a GPU, that explains some bad paths.
@@ -85,9 +87,11 @@ type netFault struct {
 // faults blames bad paths, and joins the suspects whose trouble looks the same.
 func faults(isBad map[probe.Pair]bool, look func(probe.Pair) string) (cases []netFault) {
 	suspects, left := blame(isBad)
-	for _, alike := range grouped(suspects, func(x suspect) string {
-		return fmt.Sprint(len(x.in) > 0, len(x.out) > 0, distinct(mapped(x.paths(), look)))
-	}) {
+	_, camps := fault.Camps(suspects, func(i int) string {
+		x := suspects[i]
+		return fmt.Sprint(len(x.in) > 0, len(x.out) > 0, ranges.Distinct(mapped(x.paths(), look)))
+	})
+	for _, alike := range camps {
 		c := netFault{in: len(alike[0].in) > 0, out: len(alike[0].out) > 0}
 		for _, x := range alike {
 			c.hosts, c.paths = append(c.hosts, x.at), append(c.paths, x.paths()...)
@@ -99,13 +103,13 @@ func faults(isBad map[probe.Pair]bool, look func(probe.Pair) string) (cases []ne
 
 // pairFaults blames both ends of each pair, unless the pairs are many or share ends.
 func pairFaults(left []probe.Pair) (cases []netFault) {
-	pairs := couples(left)
-	ends := distinct(slices.Concat(senders(left), receivers(left)))
+	_, pairs := fault.Camps(left, func(i int) [2]int { return [2]int{min(left[i].From, left[i].To), max(left[i].From, left[i].To)} })
+	ends := ranges.Distinct(slices.Concat(senders(left), receivers(left)))
 	if len(pairs) > fewPairs || len(ends) < 2*len(pairs) {
 		return []netFault{{paths: left}}
 	}
 	for _, paths := range pairs {
-		cases = append(cases, netFault{hosts: distinct([]int{paths[0].From, paths[0].To}), paths: paths})
+		cases = append(cases, netFault{hosts: ranges.Distinct([]int{paths[0].From, paths[0].To}), paths: paths})
 	}
 	return cases
 }
@@ -113,25 +117,6 @@ func pairFaults(left []probe.Pair) (cases []netFault) {
 // fewPairs is how many pairs can each have a fault of their own. More have one
 // cause, which is in none of their ends.
 const fewPairs = 3
-
-// couples groups paths by their two ends.
-func couples(paths []probe.Pair) [][]probe.Pair {
-	return grouped(paths, func(p probe.Pair) probe.Pair { return probe.Pair{From: min(p.From, p.To), To: max(p.From, p.To)} })
-}
-
-// grouped keeps the order in which the keys first appear.
-func grouped[T any, K comparable](items []T, key func(T) K) [][]T {
-	var groups [][]T
-	index := map[K]int{}
-	for _, item := range items {
-		k := key(item)
-		if _, ok := index[k]; !ok {
-			index[k], groups = len(groups), append(groups, nil)
-		}
-		groups[index[k]] = append(groups[index[k]], item)
-	}
-	return groups
-}
 
 func mapped[T, U any](items []T, f func(T) U) []U {
 	out := make([]U, len(items))
@@ -141,12 +126,10 @@ func mapped[T, U any](items []T, f func(T) U) []U {
 	return out
 }
 
-func distinct[T cmp.Ordered](s []T) []T { return slices.Compact(slices.Sorted(slices.Values(s))) }
-
 func senders(paths []probe.Pair) []int {
-	return distinct(mapped(paths, func(p probe.Pair) int { return p.From }))
+	return ranges.Distinct(mapped(paths, func(p probe.Pair) int { return p.From }))
 }
 
 func receivers(paths []probe.Pair) []int {
-	return distinct(mapped(paths, func(p probe.Pair) int { return p.To }))
+	return ranges.Distinct(mapped(paths, func(p probe.Pair) int { return p.To }))
 }

@@ -113,7 +113,7 @@ func (d difference) describe(hosts []report.Host) string {
 // hostNames returns the names of some hosts, each once, in the report's order.
 func hostNames(hosts []report.Host, which []int) []string {
 	var names []string
-	for _, i := range distinct(which) {
+	for _, i := range ranges.Distinct(which) {
 		names = append(names, hosts[i].Name)
 	}
 	return names
@@ -139,7 +139,7 @@ func firstFew(items []string, separator string) string {
 // tally writes each distinct item with its count: "7 x A and 1 x B".
 func tally(items []string) string {
 	var parts []string
-	for _, item := range distinct(items) {
+	for _, item := range ranges.Distinct(items) {
 		others := slices.DeleteFunc(slices.Clone(items), func(s string) bool { return s == item })
 		parts = append(parts, fmt.Sprintf("%d x %s", len(items)-len(others), item))
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/allsum-go/allsum/internal/probe"
+	"github.com/allsum-go/allsum/internal/ranges"
 	"github.com/allsum-go/allsum/internal/report"
 )
 
@@ -189,7 +190,7 @@ func (m Measured) uneven(sound []probe.Pair) []report.Finding {
 	return []report.Finding{{
 		ID: linkUneven, Severity: report.Warning, Summary: "most links are far slower than the best",
 		Message: fmt.Sprintf("%d links carry %s Gbit/s%s, and %d among %s carry %s",
-			len(slow), m.span(slow), m.through(), len(fast), roll(m.Hosts).list(distinct(slices.Concat(senders(fast), receivers(fast)))), m.span(fast)),
+			len(slow), m.span(slow), m.through(), len(fast), roll(m.Hosts).list(ranges.Distinct(slices.Concat(senders(fast), receivers(fast)))), m.span(fast)),
 		Fix: "unless the network was built so, look for a slow uplink or many slow hosts: --out links.html shows a map, and --min-gbit names the hosts",
 	}}
 }

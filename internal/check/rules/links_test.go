@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/allsum-go/allsum/internal/probe"
+	"github.com/allsum-go/allsum/internal/ranges"
 	"github.com/allsum-go/allsum/internal/report"
 )
 
@@ -43,7 +44,7 @@ func blamed(findings []report.Finding) (hosts []string) {
 	for _, f := range findings {
 		hosts = append(hosts, f.Hosts...)
 	}
-	return distinct(hosts)
+	return ranges.Distinct(hosts)
 }
 
 func TestSimulatedClusters(t *testing.T) {
@@ -75,7 +76,7 @@ func TestSimulatedClusters(t *testing.T) {
 			}
 			return s
 		})
-		if got, want := blamed(j.Findings), distinct(roll(m.Hosts).names(bad)); !slices.Equal(got, want) {
+		if got, want := blamed(j.Findings), ranges.Distinct(roll(m.Hosts).names(bad)); !slices.Equal(got, want) {
 			t.Errorf("seed %d, %d hosts: blamed %v, want %v\n%+v", seed, n, got, want, j.Findings)
 		}
 		if n > probe.MostInFull && (rounds > 120 || !strings.Contains(Summary(j, n*(n-1)), "sampled of")) {
@@ -157,7 +158,7 @@ func TestLinksThatShareAnUplinkAreTriedAlone(t *testing.T) {
 func TestSampleFollowsUpOnASlowPair(t *testing.T) {
 	bad := probe.Rounds(100, false)[0][7]
 	j, _ := simulate(between(100, 0), rated(func(p probe.Pair) bool { return p == bad }))
-	if got := blamed(j.Findings); len(j.Links) != 2*7*50+2*followUps || !slices.Equal(got, distinct(numbered(100).names([]int{bad.From, bad.To}))) {
+	if got := blamed(j.Findings); len(j.Links) != 2*7*50+2*followUps || !slices.Equal(got, ranges.Distinct(numbered(100).names([]int{bad.From, bad.To}))) {
 		t.Errorf("%d links blame %v", len(j.Links), got)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/allsum-go/allsum/internal/fault"
 	"github.com/allsum-go/allsum/internal/probe"
 	"github.com/allsum-go/allsum/internal/report"
 )
@@ -56,7 +57,8 @@ func Network(s *Survey) (findings []report.Finding, blocked bool) {
 	if findings = s.unreachable(taken, report.Error); len(findings) > 0 {
 		return findings, true // what else fails may only follow from this
 	}
-	for _, network := range grouped(others, s.network) {
+	_, networks := fault.Camps(others, func(i int) string { return s.network(others[i]) })
+	for _, network := range networks {
 		// One in which nothing passes, such as the hosts' container bridges, was never meant to connect them.
 		if slices.ContainsFunc(network, func(p sighting) bool { return p.Outcome == probe.Passes || p.Outcome == probe.Narrow }) {
 			findings = append(findings, s.unreachable(network, report.Warning)...)

@@ -7,7 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/allsum-go/allsum/internal/fault"
 	"github.com/allsum-go/allsum/internal/probe"
+	"github.com/allsum-go/allsum/internal/ranges"
 	"github.com/allsum-go/allsum/internal/report"
 )
 
@@ -63,7 +65,7 @@ func (s *Survey) failing(trouble func(*probe.Visit) (string, bool)) (culprits []
 	if len(left) == 0 {
 		return nil, example, ""
 	}
-	return distinct(culprits), left[0], said[left[0]]
+	return ranges.Distinct(culprits), left[0], said[left[0]]
 }
 
 // troubleOf says what is wrong with a path, or "".
@@ -161,15 +163,16 @@ func (s *Survey) remedy(lib library) string {
 	}
 	const tested = " (tested: the hosts reach each other there)"
 	var names []string
-	for _, value := range distinct(values) {
+	for _, value := range ranges.Distinct(values) {
 		names = append(names, strings.TrimPrefix(value, "="))
 	}
-	for _, value := range append(distinct(values), "="+strings.Join(names, ",")) {
+	for _, value := range append(ranges.Distinct(values), "="+strings.Join(names, ",")) {
 		if !slices.ContainsFunc(hosts, func(host int) bool { return !works(host, value) }) {
 			return fmt.Sprintf("on all hosts, export %s=%s%s", lib.setting, value, tested)
 		}
 	}
-	return strings.Join(mapped(grouped(hosts, func(host int) string { return values[host] }), func(alike []int) string {
+	_, camps := fault.Camps(hosts, func(host int) string { return values[host] })
+	return strings.Join(mapped(camps, func(alike []int) string {
 		return fmt.Sprintf("on %s, export %s=%s", r.list(alike), lib.setting, values[alike[0]])
 	}), " ; ") + tested
 }
@@ -237,7 +240,7 @@ func (s *Survey) detours() []report.Finding {
 			}
 		}
 	}
-	if culprits = distinct(culprits); len(culprits) == 0 {
+	if culprits = ranges.Distinct(culprits); len(culprits) == 0 {
 		return nil
 	}
 	f.Hosts, f.Summary = r.names(culprits), r.subject(culprits, "sends", "send")+" by another interface than the one chosen"

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/allsum-go/allsum/internal/probe"
+	"github.com/allsum-go/allsum/internal/ranges"
 	"github.com/allsum-go/allsum/internal/report"
 )
 
@@ -78,7 +79,7 @@ func (s *Survey) noConnection(f *report.Finding, c netFault, paths []sighting) {
 	default:
 		f.Summary = "the hosts cannot reach each other"
 	}
-	words := distinct(mapped(paths, func(p sighting) string { return outcomeWords[p.Outcome] }))
+	words := ranges.Distinct(mapped(paths, func(p sighting) string { return outcomeWords[p.Outcome] }))
 	f.Message = fmt.Sprintf("connections %s are %s, such as to %v port %d%s",
 		r.where(c), strings.Join(words, " or "), paths[0].Addr, s.Stations[paths[0].To].Port, r.doubt(c))
 	ranks := len(slices.MaxFunc(s.Hosts, func(a, b report.Host) int { return len(a.Ranks) - len(b.Ranks) }).Ranks)

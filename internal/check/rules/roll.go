@@ -42,7 +42,7 @@ func (r roll) where(c netFault) string {
 			in = append(in, p)
 		}
 	}
-	switch others := distinct(slices.Concat(senders(in), receivers(out))); {
+	switch others := ranges.Distinct(slices.Concat(senders(in), receivers(out))); {
 	case c.in && c.out:
 		return fmt.Sprintf("both ways between %s and %s", r.list(c.hosts), r.list(others))
 	case len(c.hosts) == 2 && len(c.paths) == 2 && !c.in && !c.out:
@@ -68,5 +68,5 @@ func (r roll) doubt(c netFault) string {
 
 // joinNames lists interfaces once each.
 func joinNames(names []string) string {
-	return strings.Join(slices.DeleteFunc(distinct(names), func(name string) bool { return name == "" }), ",")
+	return strings.Join(slices.DeleteFunc(ranges.Distinct(names), func(name string) bool { return name == "" }), ",")
 }

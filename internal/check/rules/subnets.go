@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/allsum-go/allsum/internal/facts"
+	"github.com/allsum-go/allsum/internal/ranges"
 	"github.com/allsum-go/allsum/internal/report"
 )
 
@@ -62,7 +63,7 @@ func (s *subnet) difference(what string, hosts []report.Host, number func(facts.
 				values = append(values, strconv.Itoa(n))
 			}
 		}
-		return strings.Join(slices.Compact(slices.Sorted(slices.Values(values))), " or ")
+		return strings.Join(ranges.Distinct(values), " or ")
 	})
 }
 
