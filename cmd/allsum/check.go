@@ -1,19 +1,22 @@
 package main
 
 import (
-	"context"
-	"encoding/json"
-	"fmt"
-	"os"
-	"os/signal"
-	"syscall"
+	"cmp"
+	"errors"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
+	"github.com/spf13/pflag"
 
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/internal/check"
+	"github.com/allsum-go/allsum/internal/cmdline"
+	"github.com/allsum-go/allsum/internal/cpu/shm"
+	"github.com/allsum-go/allsum/internal/ownranks"
 	"github.com/allsum-go/allsum/internal/report"
 	"github.com/allsum-go/allsum/internal/terminal"
 )
@@ -44,74 +47,84 @@ Exit codes: 0 passed, 1 failed, 2 no usable GPU, 3 wrong data, 64 a bad flag or 
 		if err != nil {
 			return err
 		}
-		cfg, startedBy, err := flags.place()
+		cfg, startedBy, err := flags.Config()
 		switch {
 		case err != nil:
 			return err
 		case startedBy == "":
 			return flags.launch(cmd, opts)
 		}
-		for _, warning := range flags.warnings {
-			cmd.PrintErrf("%s: %s\n", cmd.CommandPath(), warning)
-		}
+		warn(cmd, flags.Warnings)
 		opts.StartedBy = startedBy
 		return flags.runRank(cmd, cfg, opts)
 	}
 	return cmd
 }
 
-func noArguments(_ *cobra.Command, args []string) error {
-	if len(args) > 0 {
-		return usageErrorf("%q is no flag, and this command takes no arguments", args[0])
-	}
-	return nil
-}
-
 // runRank is this process's part in a check that others, or a launcher, started.
 func (f *checkFlags) runRank(cmd *cobra.Command, cfg allsum.Config, opts check.Options) error {
 	if cfg.Rank == 0 {
-		if err := f.checkFiles(); err != nil {
+		if err := f.CheckFiles(); err != nil {
 			return err
 		}
 	}
-	launched, progress := os.Getenv(launchedVariable) != "", terminal.NewProgress(cmd.ErrOrStderr())
-	if launched {
-		opts.Progress = func(text string) { fmt.Fprintln(cmd.OutOrStdout(), progressMark+report.Plain(text)) }
-	} else if !opts.Verbose {
+	ctx := ownranks.UntilSignal(cmd.Context())
+	if ownranks.StartedBy() != "" {
+		result, err := check.RunForLauncher(ctx, cfg, opts, cmd.OutOrStdout())
+		switch {
+		case errors.Is(err, allsum.ErrConfig):
+			return cmdline.UsageErrorf("%w", err)
+		case err != nil:
+			return err
+		}
+		return exitCode(result.Report.ExitCode())
+	}
+	progress := terminal.NewProgress(cmd.ErrOrStderr())
+	if !opts.Verbose {
 		opts.Progress = progress.Set
 	}
-	f.noteMaster(cfg.Addr)
-	result, err := check.Run(untilSignal(cmd.Context()), cfg, opts)
+	f.NoteMaster(cfg.Addr)
+	result, err := check.Run(ctx, cfg, opts)
 	progress.Stop()
 	switch {
 	case err != nil:
-		return usageError{err}
-	case launched:
-		if err := json.NewEncoder(cmd.OutOrStdout()).Encode(handedBack(result, cfg.Rank)); err != nil {
-			return err
-		}
+		return cmdline.UsageErrorf("%w", err)
 	case cfg.Rank == 0 || cfg.LocalRank == 0 || result.Alone: // one voice on each host will do
 		return f.conclude(cmd, result, cfg.Rank == 0)
 	}
 	return exitCode(result.Report.ExitCode())
 }
 
-// untilSignal returns a context that INT, TERM or HUP ends. They stay caught,
-// since a launcher that sees one rank fail signals the one that has yet to print.
-// Only a second Ctrl-C ends the process.
-func untilSignal(ctx context.Context) context.Context {
-	ctx, cancel := context.WithCancelCause(ctx)
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
-	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
-		signal.Notify(signals, syscall.SIGHUP)
+// launch starts the ranks of a check, and prints the report that they hand back.
+func (f *checkFlags) launch(cmd *cobra.Command, opts check.Options) error {
+	ctx := cmd.Context()
+	job, err := f.Job(ownranks.DefaultProcs(opts.Backend != check.CPU), f.shared, "check")
+	if err != nil {
+		return err
 	}
-	go func() {
-		cancel(fmt.Errorf("got %s", unix.SignalName((<-signals).(syscall.Signal))))
-		time.Sleep(time.Second) // one Ctrl-C can come by two ways
-		signal.Reset(syscall.SIGINT)
-	}()
-	return ctx
+	if len(job.Hosts) == 0 {
+		job.JoinTimeout = cmp.Or(job.JoinTimeout, opts.Timeout)
+	}
+	if err := f.CheckFiles(); err != nil && job.MayBeFirst(ctx) {
+		return err
+	}
+	warn(cmd, f.Warnings)
+	f.NoteJob(job)
+	progress := terminal.NewProgress(cmd.ErrOrStderr())
+	progress.Set("starting the ranks")
+	opts.StartedBy, opts.Progress = f.StartedBy(), progress.Set
+	log := &ownranks.Log{Stderr: progress, Command: cmd.CommandPath(), Repeats: opts.Verbose}
+	ended := check.Start(ctx, job, opts, log)
+	progress.Stop()
+
+	if ended.ExitCode() == exitUsage {
+		if !ownranks.HadRank(ended.Outcome, ended.Failure.Exit.Rank) { // or else its words have been shown
+			log.Say(ended.Summary())
+		}
+		return exitCode(exitUsage)
+	}
+	first := job.NodeRank == 0 || ownranks.HadRank(ended.Outcome, 0) || ended.Size == 0 && len(f.Files) > 0 && job.MayBeFirst(ctx)
+	return f.conclude(cmd, ended.Result(opts), first)
 }
 
 // conclude prints a result, or refers to rank 0. The first rank or node also saves it.
@@ -119,15 +132,111 @@ func (f *checkFlags) conclude(cmd *cobra.Command, result check.Result, first boo
 	r := result.Report
 	code := r.ExitCode()
 	r.Ended = time.Now().UTC().Truncate(time.Second)
-	if f.redact {
-		r = r.Redact(f.redactor())
+	if names := f.Redactor(); names != nil {
+		r = r.Redact(names)
 	}
 	if !first && !result.Alone {
 		cmd.PrintErrf("%s (rank 0 has the report)\n", r.Headline())
 		return exitCode(code)
 	}
-	if saved := !first || f.save(cmd, r.Forms()); !f.print(cmd, r) || !saved {
+	if kept := !first || f.Save(cmd, r.Forms()); !f.Print(cmd, r) || !kept {
 		code = max(code, 1)
 	}
 	return exitCode(code)
+}
+
+// checkFlags are the flags of allsum check.
+type checkFlags struct {
+	*cmdline.Place
+	*cmdline.Out
+	shared []string // the flags that ranks get from the launcher that starts them
+}
+
+func addCheckFlags(flags *pflag.FlagSet) *checkFlags {
+	flags.SortFlags = false
+	f := new(checkFlags)
+	flags.String("backend", "", "`auto` (the default: NCCL if any host has a GPU), cpu or nccl")
+	flags.String("nccl-lib", "", "NCCL's `file`, instead of searching for it")
+	flags.String("interface", "", "network `interfaces` to use, in NCCL_SOCKET_IFNAME's syntax")
+	flags.String("timeout-seconds", "", "`seconds` for the whole check (default 120)")
+	flags.String("tensor-elements", "", "`number` of elements in the long calls (default 1048576)")
+	flags.String("require-world-size", "", "fail unless the job has exactly this `number` of ranks")
+	flags.String("require-hosts", "", "fail unless the job has at least this `number` of hosts")
+	flags.String("require-gpus", "", "fail unless the job uses at least this `number` of GPUs")
+	flags.String("require-transport", "", "fail unless the data took these `transports`: "+strings.Join(check.Transports, ", "))
+	flags.String("links", "", "also measure the links: above 32 hosts a sample, or with --links=`all` every pair")
+	flags.Lookup("links").NoOptDefVal = "true"
+	flags.String("min-gbit", "", "measure the links, and fail if one between hosts is under this `rate` in Gbit/s")
+	flags.Bool("strict", false, "fail on warnings too")
+	flags.BoolP("verbose", "v", false, "log every step to stderr")
+	flags.VisitAll(func(flag *pflag.Flag) { f.shared = append(f.shared, flag.Name) })
+	f.Out = cmdline.AddOut(flags, ".json, .html, .xml (JUnit) or .prom")
+	f.Place = cmdline.AddPlace(flags)
+	return f
+}
+
+var backends = map[string]string{"auto": check.Auto, "cpu": check.CPU, "gloo": check.CPU, "nccl": check.NCCL, "rccl": check.NCCL}
+
+// readBackend reads --backend, which bench has too.
+func readBackend(r *cmdline.Reader) string {
+	s := r.Flag("backend")
+	name := backends[strings.ToLower(s.Value)]
+	if s.Given() && name == "" {
+		r.Reject(s, "want auto, cpu or nccl")
+	}
+	return cmp.Or(name, check.Auto)
+}
+
+// links reads --links and --min-gbit.
+func (f *checkFlags) links() (l check.Links) {
+	s, floor := f.Flag("links"), f.Flag("min-gbit")
+	if l.All = strings.EqualFold(s.Value, "all"); s.Given() && !l.All {
+		var err error
+		if l.Measure, err = strconv.ParseBool(s.Value); err != nil {
+			f.Reject(s, "want --links or --links=all")
+		}
+	}
+	if floor.Given() {
+		var err error
+		if l.MinGbit, err = strconv.ParseFloat(floor.Value, 64); err != nil || !(l.MinGbit > 0) || math.IsInf(l.MinGbit, 0) {
+			f.Reject(floor, "want a number of Gbit/s above 0")
+		}
+	}
+	l.Measure = l.Measure || l.All || floor.Given()
+	return l
+}
+
+// bytesPerElement is how much memory a rank needs for each of --tensor-elements:
+// two buffers of float32, what they should hold, and the same in an Array.
+const bytesPerElement = 32
+
+// options reads the flags that say what to check. Any error is a UsageError.
+func (f *checkFlags) options() (check.Options, error) {
+	count := func(name string) int { return f.Number(f.Flag(name), 1, math.MaxInt32, 0) }
+	backend, elements := f.Flag("backend"), f.Flag("tensor-elements")
+	opts := check.Options{
+		Backend:  readBackend(&f.Reader),
+		Elements: f.Number(elements, 1, 1<<40, 1<<20),
+		Timeout:  cmp.Or(f.Timeout(), 120*time.Second),
+		Library:  f.Flag("nccl-lib").Value,
+		Strict:   f.Boolean(f.Flag("strict")),
+		Verbose:  f.Boolean(f.Flag("verbose")),
+		Links:    f.links(),
+		Require:  check.Requirements{WorldSize: count("require-world-size"), Hosts: count("require-hosts"), GPUs: count("require-gpus")},
+	}
+	if need := uint64(opts.Elements) * bytesPerElement; need > shm.Installed() {
+		f.Reject(elements, "each rank would need %d MiB, and this host has %d", need>>20, shm.Installed()>>20)
+	}
+	if opts.Backend == check.CPU && opts.Require.GPUs > 0 {
+		f.Reject(f.Flag("require-gpus"), "does not go with %v", backend)
+	}
+	if s := f.Flag("require-transport"); s.Given() {
+		for name := range strings.SplitSeq(strings.ToLower(s.Value), ",") {
+			if name = strings.TrimSpace(name); !slices.Contains(check.Transports, name) {
+				f.Reject(s, "want any of %s", strings.Join(check.Transports, ", "))
+			}
+			opts.Require.Transports = append(opts.Require.Transports, name)
+		}
+	}
+	return opts, cmp.Or(f.Err, f.CheckNames(new(report.Report).Forms()))
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/allsum-go/allsum/internal/cmdline"
 	"github.com/allsum-go/allsum/internal/contract"
 )
 
@@ -27,7 +28,7 @@ func presentContract(t *testing.T) contract.Record {
 	}
 	r, re := contract.Record{}, regexp.MustCompile
 	r.AddCommands(newRootCommand())
-	for short, full := range abbreviations {
+	for short, full := range cmdline.Abbreviations {
 		r["abbreviation --"+short] = "--" + full
 	}
 	if err := errors.Join(
@@ -40,7 +41,7 @@ func presentContract(t *testing.T) contract.Record {
 		r.AddJSON(m, "version", "internal/version", "Info"),
 		r.AddLiterals(m, "finding", re(`^internal/(check|fault|report)(/rules)?$`), re(`^([a-z]+\.[a-z-]+)$`)),
 		r.AddLiterals(m, "variable", re(`^($|cmd/|gpu|store|internal/)`), re(`^(ALLSUM_\w+)=?$`)),
-		r.AddLiterals(m, "variable", re(`^(cmd/allsum|internal/(jobenv|launch))$`), re(`^(RANK|[A-Z]+(_[A-Z0-9]+)+)=?$`)),
+		r.AddLiterals(m, "variable", re(`^(cmd/allsum|internal/(cmdline|jobenv|launch))$`), re(`^(RANK|[A-Z]+(_[A-Z0-9]+)+)=?$`)),
 	); err != nil {
 		t.Fatal(err)
 	}

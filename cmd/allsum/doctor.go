@@ -3,6 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/allsum-go/allsum/internal/cmdline"
 	"github.com/allsum-go/allsum/internal/doctor"
 	"github.com/allsum-go/allsum/internal/facts"
 	"github.com/allsum-go/allsum/internal/redact"
@@ -31,10 +32,10 @@ Exit codes: 0 passed, 1 failed, 2 no usable GPU, 64 a bad flag.`,
 	asJSON := flags.Bool("json", false, "print one JSON object")
 	redacted := flags.Bool("redact", false, "replace names, addresses and paths, for pasting in public")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		given := settings{flags: flags}
-		patience := given.seconds(given.flag("timeout-seconds"))
-		if given.err != nil {
-			return given.err
+		given := cmdline.Reader{Flags: flags}
+		patience := given.Timeout()
+		if given.Err != nil {
+			return given.Err
 		}
 		d := doctor.Examine(cmd.Context(), facts.Options{Library: *library, Patience: patience}, *strict)
 		if *redacted {

@@ -11,8 +11,10 @@ import (
 
 	"github.com/allsum-go/allsum/gpu"
 	"github.com/allsum-go/allsum/internal/check"
+	"github.com/allsum-go/allsum/internal/cmdline"
 	"github.com/allsum-go/allsum/internal/facts"
 	"github.com/allsum-go/allsum/internal/launch"
+	"github.com/allsum-go/allsum/internal/ownranks"
 	"github.com/allsum-go/allsum/internal/version"
 )
 
@@ -47,12 +49,31 @@ func newRootCommand() *cobra.Command {
 	}
 	root.Flags().Bool("version", false, "print the version")
 	root.SetVersionTemplate("allsum {{.Version}}\n")
-	root.SetGlobalNormalizationFunc(normalizeFlag)
+	root.SetGlobalNormalizationFunc(cmdline.Normalize)
 	root.AddCommand(commands()...)
+	refuseUnknownTopics(root)
 	return root
 }
 
-const exitUsage = 64
+// refuseUnknownTopics makes an unknown word after help or completion an error.
+// Cobra's own commands would print their help, and exit with 0.
+func refuseUnknownTopics(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		switch cmd.Name() {
+		case "help":
+			cmd.Args = func(_ *cobra.Command, args []string) error {
+				_, _, err := root.Find(args)
+				return err
+			}
+		case "completion":
+			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() } // so that its Args count
+		}
+	}
+}
+
+const exitUsage = ownranks.ExitUsage
 
 // An exitCode, returned by a command, is the process's. The command has said
 // all there is to say.
@@ -60,16 +81,22 @@ type exitCode int
 
 func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 
-// A usageError is a bad flag, argument or variable. It is printed, and the
-// process exits with exitUsage.
-type usageError struct{ error }
+func noArguments(_ *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return cmdline.UsageErrorf("%q is no flag, and this command takes no arguments", args[0])
+	}
+	return nil
+}
 
-func usageErrorf(format string, args ...any) error {
-	return usageError{fmt.Errorf(format, args...)}
+// warn shows warnings about flags.
+func warn(cmd *cobra.Command, warnings []string) {
+	for _, warning := range warnings {
+		cmd.PrintErrf("%s: %s\n", cmd.CommandPath(), warning)
+	}
 }
 
 // execute runs the command line and returns the exit code. An error from a
-// command's RunE that is no exitCode and no usageError is printed, and gives 1.
+// command's RunE that is no exitCode and no UsageError is printed, and gives 1.
 func execute(ctx context.Context, root *cobra.Command) int {
 	accepted := false // cobra's own errors are all about the command line
 	root.PersistentPreRun = func(*cobra.Command, []string) { accepted = true }
@@ -81,7 +108,7 @@ func execute(ctx context.Context, root *cobra.Command) int {
 		return int(code)
 	}
 	root.PrintErrf("%s: %v\n", cmd.CommandPath(), err)
-	if _, ok := errors.AsType[usageError](err); ok || !accepted {
+	if _, ok := errors.AsType[cmdline.UsageError](err); ok || !accepted {
 		root.PrintErrf("See '%s --help'.\n", cmd.CommandPath())
 		return exitUsage
 	}

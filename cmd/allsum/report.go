@@ -5,9 +5,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/allsum-go/allsum/internal/bench"
+	"github.com/allsum-go/allsum/internal/cmdline"
 	"github.com/allsum-go/allsum/internal/redact"
 	"github.com/allsum-go/allsum/internal/report"
+	"github.com/allsum-go/allsum/internal/saved"
 )
 
 func newReportCommand() *cobra.Command {
@@ -25,25 +26,25 @@ Exit codes: 0 done, 1 a regression or a file that could not be written, 64 a bad
 		DisableFlagsInUseLine: true,
 	}
 	cmd.Flags().SortFlags = false
-	out := addOutFlags(cmd.Flags(), ".json, .html, .xml (JUnit), .prom, or for a bench .csv")
+	out := cmdline.AddOut(cmd.Flags(), ".json, .html, .xml (JUnit), .prom, or for a bench .csv")
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
 		switch {
 		case len(paths) == 0 || len(paths) > 2:
-			return usageErrorf("name one saved report, or two to compare; got %d", len(paths))
+			return cmdline.UsageErrorf("name one saved report, or two to compare; got %d", len(paths))
 		case slices.Equal(paths, []string{"-", "-"}):
-			return usageErrorf("only one report can come from stdin")
+			return cmdline.UsageErrorf("only one report can come from stdin")
 		}
-		if err := out.checkFiles(); err != nil {
+		if err := out.CheckFiles(); err != nil {
 			return err
 		}
-		r, code, err := out.document(paths)
+		r, code, err := openOrCompare(paths, out.Redactor())
 		if err != nil {
+			return cmdline.UsageErrorf("%w", err)
+		}
+		if err := out.CheckNames(r.Forms()); err != nil {
 			return err
 		}
-		if err := out.checkNames(r.Forms()); err != nil {
-			return err
-		}
-		if saved := out.save(cmd, r.Forms()); !out.print(cmd, r) || !saved {
+		if kept := out.Save(cmd, r.Forms()); !out.Print(cmd, r) || !kept {
 			return exitCode(1)
 		}
 		return code
@@ -51,69 +52,14 @@ Exit codes: 0 done, 1 a regression or a file that could not be written, 64 a bad
 	return cmd
 }
 
-// A document is a report that has files too.
-type document interface {
-	printable
-	Forms() report.Forms
-}
-
-// document returns the one report, or the comparison of the two.
-func (f *outFlags) document(paths []string) (document, exitCode, error) {
-	var names *redact.Redactor // one for both, so that a host keeps its stand-in
-	if f.redact {
-		names = redact.Here()
+func openOrCompare(paths []string, names *redact.Redactor) (saved.Document, exitCode, error) {
+	if len(paths) == 1 {
+		r, err := saved.Open(paths[0], names)
+		return r, 0, err
 	}
-	var checks []*report.Report
-	var benches []*bench.Report
-	for _, path := range paths {
-		r, err := load(path, names)
-		if err != nil {
-			return nil, 0, usageErrorf("%q: %v", path, err)
-		}
-		if len(paths) == 1 {
-			return r, 0, nil
-		}
-		switch r := r.(type) {
-		case *report.Report:
-			checks = append(checks, r)
-		case *bench.Report:
-			benches = append(benches, r)
-		}
-	}
-	var c *report.Comparison
-	switch {
-	case len(checks) == 2:
-		c = report.Compare(checks[0], checks[1])
-	case len(benches) == 2:
-		var err error
-		if c, err = bench.Compare(benches[0], benches[1]); err != nil {
-			return nil, 0, usageErrorf("cannot compare %q with %q: %v", paths[0], paths[1], err)
-		}
-	default:
-		return nil, 0, usageErrorf("cannot compare %q with %q: one is of a check, and the other of a bench", paths[0], paths[1])
-	}
-	if c.Status() == report.Failed {
+	c, err := saved.Compare(paths[0], paths[1], names)
+	if err == nil && c.Status() == report.Failed {
 		return c, 1, nil
 	}
-	return c, 0, nil
-}
-
-// load reads a report, and redacts it unless names is nil.
-func load(path string, names *redact.Redactor) (document, error) {
-	file, err := report.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	if file.Bench {
-		r, err := bench.Load(file)
-		if err == nil && names != nil {
-			r = r.Redact(names)
-		}
-		return r, err
-	}
-	r := new(report.Report)
-	if err = file.Decode(r); err == nil && names != nil {
-		r = r.Redact(names)
-	}
-	return r, err
+	return c, 0, err
 }

@@ -1,10 +1,19 @@
 package main
 
 import (
+	"cmp"
+	"math"
 	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"golang.org/x/sys/unix"
 
+	"github.com/allsum-go/allsum/internal/cmdline"
 	"github.com/allsum-go/allsum/internal/launch"
 )
 
@@ -15,16 +24,21 @@ func newRunCommand() *cobra.Command {
 		Long: `Start the ranks of any program, with torchrun's flags and variables.
 
 A PROGRAM that ends in .py runs under Python, and any other directly. The first
-failure ends the ranks on all nodes, and allsum exits with its code.
+failure ends the ranks on all nodes.
 
 Flags take - or _. torchrun's take their defaults from variables such as
-PET_NPROC_PER_NODE.`,
+PET_NPROC_PER_NODE.
+
+Exit codes: 0 all ranks succeeded, 1 the nodes did not meet or one was lost,
+64 a bad flag or variable, 126 PROGRAM cannot be run, 127 it is missing.
+Otherwise the code is that of the first rank to fail, or 128 + n for signal n.`,
 		Example: `  allsum run --nproc-per-node 8 train.py --epochs 3
   allsum run --nnodes 2 --node-rank 1 --master-addr a --nproc-per-node gpu ./train
   allsum run --hosts a,b[1-4] --nproc-per-node gpu ./train`,
 		DisableFlagsInUseLine: true,
 	}
 	cmd.Flags().SetInterspersed(false)
+	cmd.Flags().SortFlags = false
 	flags := addRunFlags(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		job, err := flags.job(args)
@@ -33,9 +47,7 @@ PET_NPROC_PER_NODE.`,
 		}
 		console := &launch.Console{Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr()}
 		say := func(text string) { console.Message("allsum run: " + text + "\n") }
-		for _, warning := range flags.warnings {
-			say(warning)
-		}
+		warn(cmd, flags.Warnings)
 		outcome := launch.Run(cmd.Context(), job, launch.Hooks{Stdin: os.Stdin, Output: console.Write, Notice: say})
 		if outcome.Failure != nil {
 			say(outcome.Summary())
@@ -43,4 +55,166 @@ PET_NPROC_PER_NODE.`,
 		return exitCode(outcome.ExitCode())
 	}
 	return cmd
+}
+
+// refusedFlags are torchrun's flags that allsum does not have, with what to do.
+var refusedFlags = []struct{ name, instead string }{
+	{"numa-binding", "see --bind-to"},
+	{"logs-specs", "see --log-dir, --redirects and --tee"},
+	{"event-log-handler", "allsum has no event log"},
+	{"duplicate-stdout-filters", "use --tee, and search the log"},
+	{"duplicate-stderr-filters", "use --tee, and search the log"},
+	{"print-completion", "see 'allsum completion'"},
+}
+
+// runFlags are the flags of allsum run.
+type runFlags struct {
+	*cmdline.Launch
+	env []string
+}
+
+func addRunFlags(flags *pflag.FlagSet) *runFlags {
+	f := &runFlags{Launch: cmdline.AddLaunch(flags)}
+	flags.String("max-restarts", "", "`number` of times that all ranks start again after one fails (default 0)")
+	flags.BoolP("module", "m", false, "PROGRAM is a Python module")
+	flags.Bool("no-python", false, "run PROGRAM directly, even if it ends in .py")
+	flags.Bool("run-path", false, "run PROGRAM under Python, whatever it ends in")
+	flags.StringArrayVarP(&f.env, "env", "x", nil, "give the ranks `NAME=value`, or NAME as it is here; can be repeated")
+	flags.String("role", "", "the ranks' ROLE_NAME, a `name` (default \"default\")")
+	flags.Bool("virtual-local-rank", false, "show each rank one GPU, and set LOCAL_RANK=0")
+	flags.String("log-dir", "", "`directory` for log files (default: a temporary one)")
+	flags.StringP("redirects", "r", "", "`streams` that go to log files only: 1 stdout, 2 stderr, 3 both, or 0:1,1:2 by local rank")
+	flags.StringP("tee", "t", "", "`streams` that go to log files and, with a prefix, to the console")
+	flags.String("local-ranks-filter", "", "show only these local `ranks`, such as 0,1")
+	flags.String("log-line-prefix-template", "", "`text` before every line, with ${rank}, ${local_rank}, ${role_name}, ${hostname}")
+	flags.String("signals-to-handle", "", "`signals` that are forwarded and end the job (default SIGTERM,SIGINT,SIGHUP,SIGQUIT)")
+	flags.String("shutdown-timeout", "", "`seconds` from the first signal to SIGKILL (default 30)")
+
+	hidden := func(name string) {
+		flags.String(name, "", "")
+		flags.Lookup(name).Hidden = true
+	}
+	hidden("monitor-interval")
+	hidden("start-method")
+	for _, refused := range refusedFlags {
+		hidden(refused.name)
+	}
+	return f
+}
+
+// job reads the flags, their variables and the arguments. Any error is a UsageError.
+func (f *runFlags) job(args []string) (launch.Job, error) {
+	for _, refused := range refusedFlags {
+		if s := f.Get(refused.name); s.Given() && s.Value != "null" {
+			f.Reject(s, "not supported: %s", refused.instead)
+		}
+	}
+	// Neither matters: an exit is seen at once, and ranks are always new programs.
+	f.Seconds(f.Get("monitor-interval"))
+	if s := f.Get("start-method"); s.Given() && !slices.Contains([]string{"spawn", "fork", "forkserver"}, s.Value) {
+		f.Reject(s, "want spawn, fork or forkserver")
+	}
+	job := launch.Job{
+		Env:              f.variables(),
+		Role:             f.Get("role").Value,
+		VirtualLocalRank: f.Boolean(f.Get("virtual-local-rank")),
+		MaxRestarts:      f.Number(f.Get("max-restarts"), 0, math.MaxInt32, 0),
+		Logs:             f.logs(),
+		StopTimeout:      f.Seconds(f.Get("shutdown-timeout", "TORCH_ELASTIC_SHUTDOWN_TIMEOUT")),
+		Signals:          f.signals(),
+	}
+	var err error
+	if job.Layout, err = f.Layout(launch.Procs{N: 1}); err != nil {
+		return job, err
+	}
+	if len(args) == 0 || args[0] == "" {
+		return job, cmdline.UsageErrorf("no PROGRAM to run")
+	}
+	job.Program, job.Args, job.Python = args[0], args[1:], f.python(args[0])
+	if len(job.Hosts) > 0 && job.Python == launch.NoPython && isThisBinary(job.Program) {
+		job.Program = "" // the hosts may have only the copy
+	}
+	return job, f.Err
+}
+
+func (f *runFlags) python(program string) launch.Python {
+	module, direct := f.Get("module"), f.Boolean(f.Get("no-python"))
+	switch {
+	case f.Boolean(f.Get("run-path")):
+		return launch.PythonScript
+	case f.Boolean(module):
+		if direct {
+			f.Reject(module, "does not go with --no-python")
+		}
+		return launch.PythonModule
+	case !direct && strings.HasSuffix(program, ".py"):
+		return launch.PythonScript
+	}
+	return launch.NoPython
+}
+
+func isThisBinary(program string) bool {
+	self, _ := os.Executable()
+	path, _ := exec.LookPath(program)
+	a, errA := os.Stat(self)
+	b, errB := os.Stat(path)
+	return errA == nil && errB == nil && os.SameFile(a, b)
+}
+
+func (f *runFlags) variables() []string {
+	var env []string
+	for _, entry := range f.env {
+		name, value, ok := strings.Cut(entry, "=")
+		if !ok {
+			value, ok = os.LookupEnv(name)
+		}
+		if !ok || name == "" {
+			f.Reject(cmdline.Setting{Source: "--env", Value: entry}, "want NAME=value, or the name of a variable that is set")
+		}
+		env = append(env, name+"="+value)
+	}
+	return env
+}
+
+func (f *runFlags) logs() launch.Logs {
+	streams := func(s cmdline.Setting) launch.Streams {
+		parsed, err := launch.ParseStreams(cmp.Or(s.Value, "0"))
+		if err != nil {
+			f.Reject(s, "%v", err)
+		}
+		return parsed
+	}
+	logs := launch.Logs{
+		Dir:       f.Get("log-dir").Value,
+		Redirects: streams(f.Get("redirects")),
+		Tee:       streams(f.Get("tee")),
+		Prefix:    f.Get("log-line-prefix-template", "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE").Value,
+	}
+	if filter := f.Get("local-ranks-filter"); filter.Value != "" {
+		for item := range strings.SplitSeq(filter.Value, ",") {
+			logs.Shown = append(logs.Shown, f.Number(cmdline.Setting{Source: filter.Source, Value: item}, 0, launch.MaxRanksPerNode-1, 0))
+		}
+	}
+	return logs
+}
+
+func (f *runFlags) signals() []syscall.Signal {
+	s := f.Get("signals-to-handle")
+	if !s.Given() {
+		return nil
+	}
+	// The others cannot be caught, or are in use between the job's processes.
+	usable := []syscall.Signal{
+		syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT,
+		syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGXCPU,
+	}
+	var signals []syscall.Signal
+	for name := range strings.SplitSeq(s.Value, ",") {
+		sig := unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(strings.TrimSpace(name)), "SIG"))
+		if !slices.Contains(usable, sig) {
+			f.Reject(s, "%q is not one of SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM and SIGXCPU", name)
+		}
+		signals = append(signals, sig)
+	}
+	return signals
 }

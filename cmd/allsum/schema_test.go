@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -46,15 +45,11 @@ func TestSchema1OpensWhole(t *testing.T) {
 
 func reportOn(t *testing.T, args ...string) string {
 	t.Helper()
-	var out bytes.Buffer
-	root := newRootCommand()
-	root.SetArgs(append([]string{"report"}, args...))
-	root.SetOut(&out)
-	root.SetErr(&out)
-	if code := execute(t.Context(), root); code != 0 {
-		t.Fatalf("allsum report %q exits %d:\n%s", args, code, &out)
+	code, output := invoke(t, append([]string{"report"}, args...)...)
+	if code != 0 {
+		t.Fatalf("allsum report %q exits %d:\n%s", args, code, output)
 	}
-	return out.String()
+	return output
 }
 
 // valuesIn returns the numbers, strings and booleans of a JSON file, by their path.

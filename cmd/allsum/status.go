@@ -2,10 +2,8 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"fmt"
-	"io"
 	"os"
 	"os/signal"
 	"syscall"
@@ -13,9 +11,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/allsum-go/allsum/internal/cmdline"
 	"github.com/allsum-go/allsum/internal/jobenv"
 	"github.com/allsum-go/allsum/internal/rollcall"
 	"github.com/allsum-go/allsum/internal/status"
+	"github.com/allsum-go/allsum/internal/terminal"
 )
 
 func newStatusCommand() *cobra.Command {
@@ -45,12 +45,15 @@ Exit codes: 0 a job was found, 1 none was, 64 a bad flag or variable.`,
 	flags.String("interval-seconds", "", "with --watch, `seconds` between two looks (default 2)")
 	asJSON := flags.Bool("json", false, "print one JSON object, on one line, for each look")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		f := &launchFlags{settings: settings{flags: flags}}
-		observer := f.observer()
-		rank := f.number(f.flag("rank"), 0, rollcall.MaxSize-1, -1)
-		interval := max(cmp.Or(f.seconds(f.flag("interval-seconds")), 2*time.Second), 100*time.Millisecond)
-		if f.err != nil {
-			return f.err
+		f := &cmdline.Reader{Flags: flags}
+		observer := observerFor(f)
+		rank := f.Number(f.Flag("rank"), 0, rollcall.MaxSize-1, -1)
+		interval := max(cmp.Or(f.Seconds(f.Flag("interval-seconds")), 2*time.Second), 100*time.Millisecond)
+		if s := f.Flag("interval-seconds"); s.Given() && !*watch {
+			f.Reject(s, "needs --watch")
+		}
+		if f.Err != nil {
+			return f.Err
 		}
 		out := cmd.OutOrStdout()
 		show := func(v *status.View) error {
@@ -58,12 +61,14 @@ Exit codes: 0 a job was found, 1 none was, 64 a bad flag or variable.`,
 				return json.NewEncoder(out).Encode(v)
 			}
 			if *watch {
-				startFrame(out)
+				terminal.StartFrame(out)
 			}
 			return v.WriteText(out, rank)
 		}
 		if *watch {
-			return watchStatus(cmd.Context(), observer, interval, show)
+			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
+			defer stop()
+			return observer.Watch(ctx, interval, show)
 		}
 		v := observer.Look(cmd.Context())
 		if err := show(v); err != nil || len(v.Jobs) > 0 {
@@ -74,13 +79,13 @@ Exit codes: 0 a job was found, 1 none was, 64 a bad flag or variable.`,
 	return cmd
 }
 
-// observer reads which job to look at. Where flags do not say, that is the one
+// observerFor reads which job to look at. Where flags do not say, that is the one
 // that a rank would join if it were started here.
-func (f *launchFlags) observer() *status.Observer {
-	id := f.flag("job-id")
-	o := &status.Observer{JobID: id.value, Only: id.given(), Patience: cmp.Or(f.seconds(f.flag("timeout-seconds")), 2*time.Second)}
+func observerFor(f *cmdline.Reader) *status.Observer {
+	id := f.Flag("job-id")
+	o := &status.Observer{JobID: id.Value, Only: id.Given(), Patience: cmp.Or(f.Timeout(), 2*time.Second)}
 	o.Token = os.Getenv(jobenv.TokenVariable)
-	host, port := f.master(f.flag("master-addr"), f.flag("master-port"))
+	host, port := f.Master()
 	job, err := jobenv.Read(func(name string) string {
 		switch {
 		case name == "MASTER_ADDR" && host != "":
@@ -90,41 +95,11 @@ func (f *launchFlags) observer() *status.Observer {
 		}
 		return os.Getenv(name)
 	})
-	if err != nil && f.err == nil {
-		f.err = usageError{err}
+	if err != nil && f.Err == nil {
+		f.Err = cmdline.UsageErrorf("%w", err)
 	}
 	if o.Addr = job.Addr; !o.Only {
 		o.JobID = job.ID
 	}
 	return o
-}
-
-func watchStatus(ctx context.Context, o *status.Observer, interval time.Duration, show func(*status.View) error) error {
-	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
-	defer stop()
-	for {
-		v := o.Look(ctx)
-		if ctx.Err() != nil {
-			return nil
-		}
-		if err := show(v); err != nil {
-			return err
-		}
-		select {
-		case <-time.After(interval):
-		case <-ctx.Done():
-			return nil
-		}
-	}
-}
-
-// startFrame clears a terminal, and writes the time.
-func startFrame(w io.Writer) {
-	before := "\n"
-	if file, ok := w.(*os.File); ok {
-		if info, err := file.Stat(); err == nil && info.Mode()&os.ModeCharDevice != 0 {
-			before = "\x1b[H\x1b[2J"
-		}
-	}
-	fmt.Fprintf(w, "%s[%s]\n", before, time.Now().Format(time.TimeOnly))
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/allsum-go/allsum/internal/cmdline"
 	"github.com/allsum-go/allsum/internal/facts"
 	"github.com/allsum-go/allsum/internal/version"
 )
@@ -29,10 +30,10 @@ Exit codes: 0 shown, 64 a bad flag.`,
 	flags.String("timeout-seconds", "", "`seconds` that drivers have to answer (default 10)")
 	asJSON := flags.Bool("json", false, "print one JSON object")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		given := settings{flags: flags}
-		patience := cmp.Or(given.seconds(given.flag("timeout-seconds")), 10*time.Second)
-		if given.err != nil {
-			return given.err
+		given := cmdline.Reader{Flags: flags}
+		patience := cmp.Or(given.Timeout(), 10*time.Second)
+		if given.Err != nil {
+			return given.Err
 		}
 		info := version.Collect(cmd.Context(), facts.Options{Library: *library, Patience: patience})
 		if *asJSON {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"os"
 	"strings"
 	"syscall"
@@ -11,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/spf13/pflag"
 
+	"github.com/allsum-go/allsum/internal/cmdline"
 	"github.com/allsum-go/allsum/internal/launch"
 	"github.com/allsum-go/allsum/internal/launch/hostfile"
 	"github.com/allsum-go/allsum/internal/launch/keeper"
@@ -40,7 +40,7 @@ func commandLine(t *testing.T, line string) []string {
 func parseRun(t *testing.T, line string) (launch.Job, *runFlags) {
 	t.Helper()
 	set := pflag.NewFlagSet("run", pflag.ContinueOnError)
-	set.SetNormalizeFunc(normalizeFlag)
+	set.SetNormalizeFunc(cmdline.Normalize)
 	set.SetInterspersed(false)
 	flags := addRunFlags(set)
 	if err := set.Parse(commandLine(t, line)); err != nil {
@@ -97,12 +97,18 @@ func TestLaunchLayout(t *testing.T) {
 	}
 }
 
-func TestLaunchAsked(t *testing.T) {
+func TestOnlyFlagsAskForRanksUnderALauncher(t *testing.T) {
 	for line, want := range map[string]bool{
 		"": false, "PET_NNODES=2 --master-addr a --master-port 7": false, "--nproc_per_node 1": true, "--hosts a": true, "--standalone": true,
 	} {
-		if _, flags := parseRun(t, line+" program"); flags.asked() != want {
-			t.Errorf("%q: asked = %v", line, !want)
+		set := pflag.NewFlagSet("check", pflag.ContinueOnError)
+		set.SetNormalizeFunc(cmdline.Normalize)
+		flags := addCheckFlags(set)
+		if err := set.Parse(commandLine(t, "RANK=0 WORLD_SIZE=2 MASTER_ADDR=b MASTER_PORT=7 "+line)); err != nil {
+			t.Fatal(err)
+		}
+		if _, startedBy, err := flags.Config(); err != nil || (startedBy == "") != want {
+			t.Errorf("%q: started by %q, %v", line, startedBy, err)
 		}
 	}
 }
@@ -122,7 +128,7 @@ func TestRunFlags(t *testing.T) {
 	if diff := cmp.Diff(want, job); diff != "" {
 		t.Errorf("-want +got:\n%s", diff)
 	}
-	if diff := cmp.Diff([]string{"--master-port has no effect with --standalone"}, flags.warnings); diff != "" {
+	if diff := cmp.Diff([]string{"--master-port has no effect with --standalone"}, flags.Warnings); diff != "" {
 		t.Errorf("warnings: -want +got:\n%s", diff)
 	}
 	for line, want := range map[string]launch.Python{
@@ -165,12 +171,9 @@ func TestRunRefuses(t *testing.T) {
 		"--hostfile absent":               `--hostfile "absent"`,
 		"--npro 2":                        "--npro",
 	} {
-		root := newRootCommand()
-		var stderr bytes.Buffer
-		root.SetErr(&stderr)
-		root.SetArgs(append(append([]string{"run"}, commandLine(t, line)...), "program"))
-		if code := execute(t.Context(), root); code != exitUsage || !strings.Contains(stderr.String(), quoted) {
-			t.Errorf("%s: exit %d, %q; want %d and %s", line, code, &stderr, exitUsage, quoted)
+		code, output := invoke(t, append(append([]string{"run"}, commandLine(t, line)...), "program")...)
+		if code != exitUsage || !strings.Contains(output, quoted) {
+			t.Errorf("%s: exit %d, %q; want %d and %s", line, code, output, exitUsage, quoted)
 		}
 	}
 }
