@@ -2,10 +2,12 @@ package allsum
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/fence"
 )
 
 // This file serves the groups that package gpu keeps inside its Streams. Their calls
@@ -23,12 +25,13 @@ type backlog struct {
 	streamer coll.Streamer
 	launch   watch // the issuer's
 
-	mu    sync.Mutex
-	calls []coll.Call
-	timer *time.Timer // set while there are calls
+	mu    fence.Lock
+	stubs []coll.Stub
+	timer *time.Timer // set while there are stubs
 
 	running sync.Mutex // held to use the group's run; taken before mu
-	spare   []coll.Call
+	spare   []coll.Stub
+	calls   []coll.Call // zero between runs
 }
 
 func newBacklog(g *Group, s coll.Streamer) *backlog {
@@ -70,14 +73,30 @@ func (g *Group) enqueue(calls []Call) error {
 	return nil
 }
 
-func (b *backlog) add(calls []coll.Call) (waiting int) {
+func (b *backlog) add(stubs []coll.Stub) (waiting int) {
 	b.mu.Lock()
-	defer b.mu.Unlock()
-	if len(b.calls) == 0 {
+	if len(b.stubs) == 0 {
 		b.timer.Reset(compareAfter)
 	}
-	b.calls = append(b.calls, calls...)
-	return len(b.calls)
+	for i := range stubs { // one append of all would be a call into the runtime
+		b.stubs = append(b.stubs, stubs[i])
+	}
+	waiting = len(b.stubs)
+	b.mu.Unlock()
+	return waiting
+}
+
+// take empties the backlog. The caller holds running.
+func (b *backlog) take() []coll.Call {
+	b.mu.Lock()
+	b.stubs, b.spare = b.spare[:0], b.stubs
+	b.timer.Stop()
+	b.mu.Unlock()
+	b.calls = slices.Grow(b.calls[:0], len(b.spare))[:len(b.spare)]
+	for i := range b.spare {
+		b.spare[i].Load(&b.calls[i])
+	}
+	return b.calls
 }
 
 // catchUp compares the backlog with the peers' calls, and may then wait for the stream.
@@ -89,13 +108,8 @@ func (g *Group) catchUp(ctx context.Context, wait bool) error {
 		stop()
 	}
 	defer b.running.Unlock()
-	b.mu.Lock()
-	calls := b.calls
-	b.calls, b.spare = b.spare[:0], calls
-	b.timer.Stop()
-	b.mu.Unlock()
 	var err error
-	if len(calls) > 0 {
+	if calls := b.take(); len(calls) > 0 {
 		err = g.run(ctx, calls)
 	}
 	if err == nil && wait {

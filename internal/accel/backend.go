@@ -9,13 +9,9 @@ import (
 	"github.com/allsum-go/allsum/internal/coll"
 )
 
-const (
-	// maxQueued is how many operations the caller's own thread may queue in
-	// one Run. NCCL's queue and the driver's hold many more, and block when full.
-	maxQueued = 128
-	// maxShapes bounds the memory of launches seen before.
-	maxShapes = 4096
-)
+// maxQueued is how many operations the caller's own thread may queue in
+// one Run. NCCL's queue and the driver's hold many more, and block when full.
+const maxQueued = 128
 
 // A backend runs one group's calls: on the GPU through NCCL, and the rest,
 // with the comparison of all signatures, through the host's backend.
@@ -27,8 +23,8 @@ type backend struct {
 	sorted    []coll.Call // a Run's sends and receives, and then its collectives
 	hostCalls []coll.Call
 	offer     int32
-	seen      map[uint64]struct{} // shapes of launches that need no new connection
-	queued    int                 // operations since the stream was last done
+	seen      shapes
+	queued    int // operations since the stream was last done
 	ended     bool
 
 	mu    sync.Mutex // for commErr, and for a job that outlives Connect
@@ -141,7 +137,7 @@ func (b *backend) issueUnmerged(w coll.Watch, calls []coll.Call) error {
 // execute launches the plan and runs the host's calls.
 func (b *backend) execute(w coll.Watch, hasPairs bool) error {
 	b.queued += len(b.plan.ops) + len(b.plan.copies)
-	if b.queued <= maxQueued && b.allSeen() {
+	if b.queued <= maxQueued && b.seen.hasAll(&b.plan) {
 		if err := b.dev.bound(func() error { return b.launch(b.comm.Launch) }); err != nil {
 			return err
 		}
@@ -163,18 +159,8 @@ func (b *backend) execute(w coll.Watch, hasPairs bool) error {
 	if err := b.await(w); err != nil {
 		return err
 	}
-	b.remember()
+	b.seen.add(&b.plan)
 	return nil
-}
-
-// remember notes that the plan's launches have their connections.
-func (b *backend) remember() {
-	if len(b.seen) >= maxShapes {
-		clear(b.seen)
-	}
-	for _, l := range b.plan.launches {
-		b.seen[l.shape] = struct{}{}
-	}
 }
 
 // runHost runs the calls collected for the host, and forgets them.
@@ -190,15 +176,6 @@ func (b *backend) runHost(w coll.Watch) error {
 		w.Next(calls[i].Tag)
 	}
 	return b.host.Run(w, calls)
-}
-
-func (b *backend) allSeen() bool {
-	for _, l := range b.plan.launches {
-		if _, seen := b.seen[l.shape]; !seen {
-			return false
-		}
-	}
-	return true
 }
 
 // launch puts the plan on the stream, each NCCL group through the given method.

@@ -1,8 +1,6 @@
 package accel
 
 import (
-	"slices"
-
 	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/elem"
 )
@@ -14,10 +12,10 @@ import (
 // have issued, and compare its tag.
 func compareLater(w coll.Watch, host coll.Backend, calls []coll.Call) (err error) {
 	// The tag of an AllToAllV cannot cover counts that differ from pair to pair.
-	apart := func(c coll.Call) bool { return pairwise(c) || onHost(c) || c.Kind == coll.AllToAllV }
+	apart := func(c *coll.Call) bool { return c.Kind.Pairwise() || !c.OnGPU || c.Kind == coll.AllToAllV }
 	for n := 0; err == nil && len(calls) > 0; calls = calls[n:] {
-		if pairwise(calls[0]) {
-			n = leading(calls, func(c coll.Call) bool { return !pairwise(c) })
+		if calls[0].Kind.Pairwise() {
+			n = leading(calls, func(c *coll.Call) bool { return !c.Kind.Pairwise() })
 			err = host.Run(w, calls[:n])
 			continue
 		}
@@ -32,9 +30,11 @@ func compareLater(w coll.Watch, host coll.Backend, calls []coll.Call) (err error
 }
 
 // leading counts the calls before the first that ends accepts.
-func leading(calls []coll.Call, ends func(coll.Call) bool) int {
-	if n := slices.IndexFunc(calls, ends); n >= 0 {
-		return n
+func leading(calls []coll.Call, ends func(*coll.Call) bool) int {
+	for n := range calls {
+		if ends(&calls[n]) {
+			return n
+		}
 	}
 	return len(calls)
 }

@@ -81,7 +81,7 @@ func (b *backend) connect(w coll.Watch, d *Device, team *coll.Team, cards []card
 // open starts NCCL. Publish takes the id from rank 0, and nil from the others, and
 // returns it to all.
 func (b *backend) open(w coll.Watch, d *Device, team *coll.Team, s *driver.Stream, publish func([]byte) ([]byte, error)) error {
-	b.host, b.plan, b.seen = team.Host, plan{rank: team.Rank, size: team.Size}, map[uint64]struct{}{}
+	b.host, b.plan = team.Host, plan{rank: team.Rank, size: team.Size}
 	if err := b.begin(d, s); err != nil {
 		return err
 	}

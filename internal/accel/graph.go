@@ -12,11 +12,11 @@ import (
 // A Graph is work that a Stream has captured.
 type Graph struct {
 	exec    driver.Graph
-	compare []coll.Call // at each launch
+	compare []coll.Stub // at each launch
 	held    []*coll.Block
 }
 
-func (g *Graph) add(calls, compare []coll.Call) {
+func (g *Graph) add(calls []coll.Call, compare []coll.Stub) {
 	g.compare = append(g.compare, compare...)
 	for i := range calls {
 		g.hold(calls[i].Dst.Block)

@@ -3,6 +3,7 @@ package accel
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -22,7 +23,7 @@ type Stream struct {
 	stop    chan struct{} // ends guard
 
 	// From Plan to Launch.
-	compare  []coll.Call
+	compare  []coll.Stub
 	connects bool
 	replay   *Graph
 
@@ -96,7 +97,7 @@ func (s *Stream) guard(complain func(error)) {
 }
 
 // Plan makes one launch of the sends and receives, and one of the collectives.
-func (s *Stream) Plan(calls []coll.Call) (compare []coll.Call, first bool, err error) {
+func (s *Stream) Plan(calls []coll.Call) (compare []coll.Stub, first bool, err error) {
 	if s.replay != nil {
 		return s.replay.compare, false, nil
 	}
@@ -106,7 +107,7 @@ func (s *Stream) Plan(calls []coll.Call) (compare []coll.Call, first bool, err e
 		if c := &calls[i]; !c.OnGPU {
 			return nil, false, fmt.Errorf("%v is not on the GPU, and so cannot go on a stream", c.Signature)
 		} else if c.Kind.Pairwise() {
-			s.compare = append(s.compare, coll.Call{Signature: c.Signature})
+			s.compare = append(s.compare, coll.Stub{Signature: c.Signature})
 		}
 	}
 	pairs := len(s.compare)
@@ -121,7 +122,7 @@ func (s *Stream) Plan(calls []coll.Call) (compare []coll.Call, first bool, err e
 		s.capture.add(calls, s.compare)
 	}
 	// As in execute, collectives that may connect wait until all ranks have come.
-	s.connects = !s.allSeen()
+	s.connects = !s.seen.hasAll(&s.plan)
 	return s.compare, s.connects && pairs == 0, nil
 }
 
@@ -143,13 +144,13 @@ func (s *Stream) planCollectives(calls []coll.Call, n int) error {
 			}
 		}
 		s.plan.addCollective(c)
-		s.compare = append(s.compare, coll.Call{Signature: c.Signature})
+		s.compare = append(s.compare, coll.Stub{Signature: c.Signature})
 		last := &s.compare[len(s.compare)-1]
 		if n > 1 {
 			last.Fused = int32(n)
 		}
 		if c.Kind == coll.AllToAllV {
-			last.Counts, last.SrcCounts = slices.Clone(c.Counts), slices.Clone(c.SrcCounts)
+			last.Counts = &[2][]int{slices.Clone(c.Counts), slices.Clone(c.SrcCounts)}
 		}
 	}
 	s.plan.cut()
@@ -158,38 +159,49 @@ func (s *Stream) planCollectives(calls []coll.Call, n int) error {
 
 // Launch carries out the last Plan.
 func (s *Stream) Launch(w coll.Watch) error {
-	return s.put(func() error {
-		switch {
-		case s.replay != nil:
-			return s.dev.GPU.LaunchGraph(s.replay.exec, s.stream)
-		case !s.connects:
-			return s.launch(s.comm.Launch)
-		}
-		s.start(func() error { return s.launch(s.comm.Connect) })
-		err := s.await(w)
-		if err == nil {
-			s.remember()
-		}
+	defer s.leave()
+	switch err := s.enter(); {
+	case err != nil:
 		return err
-	})
+	case s.replay != nil:
+		return s.dev.GPU.LaunchGraph(s.replay.exec, s.stream)
+	case !s.connects:
+		return s.launch(s.comm.Launch)
+	}
+	s.start(func() error { return s.launch(s.comm.Connect) })
+	err := s.await(w)
+	if err == nil {
+		s.seen.add(&s.plan)
+	}
+	return err
 }
 
-// put runs f, which adds to the stream, on a bound thread.
-func (s *Stream) put(f func() error) error {
+// enter lets this thread add to the stream. Leave follows it, also if it fails.
+func (s *Stream) enter() error {
 	s.busy.Lock()
-	defer s.busy.Unlock()
+	runtime.LockOSThread()
 	if err := s.usable(); err != nil {
 		return err
 	}
 	s.holdGate()
-	return s.dev.bound(func() error {
-		if s.capture == nil { // a graph cannot wait for what is outside it
-			if err := s.followKernels(); err != nil {
-				return err
-			}
-		}
-		return f()
-	})
+	if err := s.dev.GPU.Bind(); err != nil || s.capture != nil { // a graph cannot wait for what is outside it
+		return err
+	}
+	return s.followKernels()
+}
+
+func (s *Stream) leave() {
+	runtime.UnlockOSThread()
+	s.busy.Unlock()
+}
+
+// put runs f, which adds to the stream.
+func (s *Stream) put(f func() error) error {
+	defer s.leave()
+	if err := s.enter(); err != nil {
+		return err
+	}
+	return f()
 }
 
 func (s *Stream) usable() error {

@@ -8,13 +8,27 @@ import "context"
 type Streamer interface {
 	Backend
 	// Plan takes prepared calls, or says why they make no sense on a stream. It
-	// returns what Run is to compare, which refers to no buffer and holds until the
-	// next Plan, and whether to do that before Launch.
-	Plan(calls []Call) (compare []Call, first bool, err error)
+	// returns what Run is to compare, which holds until the next Plan, and whether
+	// to do that before Launch.
+	Plan(calls []Call) (compare []Stub, first bool, err error)
 	// Launch carries out the last Plan.
 	Launch(w Watch) error
 	// Alloc returns zeroed memory that is registered with the communicator.
 	Alloc(size int) (*Block, error)
+}
+
+// A Stub is what remains of a launched call until it is compared. It refers to no
+// buffer, and is a fifth of a Call's size, which shows in the cost of a launch.
+type Stub struct {
+	Signature
+	Counts *[2][]int // AllToAllV's Counts and SrcCounts
+}
+
+// Load describes the call in a zero Call.
+func (s *Stub) Load(c *Call) {
+	if c.Signature = s.Signature; s.Counts != nil {
+		c.Counts, c.SrcCounts = s.Counts[0], s.Counts[1]
+	}
 }
 
 // A StreamConnector is Device.Connect for a Streamer.

@@ -13,6 +13,9 @@ type Lib uintptr
 // A Func is a C function whose arguments are integers and pointers.
 type Func uintptr
 
+// Args are the arguments of Apply. A function ignores those beyond its own.
+type Args [8]uintptr
+
 // Bind looks up each named function and stores it. It fails on one that l lacks.
 func (l Lib) Bind(funcs map[string]*Func) error {
 	missing := ""

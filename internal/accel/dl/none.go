@@ -21,9 +21,6 @@ func (Lib) Lookup(string) Func { return 0 }
 // Call cannot be reached in this build.
 func (Func) Call(...uintptr) uintptr { panic(Supported()) }
 
-// Apply cannot be reached in this build.
-func (Func) Apply([]uintptr) uintptr { panic(Supported()) }
-
 // File knows no file in this build.
 func (Func) File() string { return "" }
 

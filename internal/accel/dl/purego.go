@@ -38,13 +38,6 @@ func (f Func) Call(args ...uintptr) uintptr {
 	return result
 }
 
-// Apply is Call for arguments among which is no Go pointer. If they are on the heap
-// already, it allocates nothing.
-func (f Func) Apply(args []uintptr) uintptr {
-	result, _, _ := purego.SyscallN(uintptr(f), args...)
-	return result
-}
-
 // File returns the path under which the library that holds f was loaded.
 func (f Func) File() string {
 	var info struct{ file, base, symbol, addr uintptr }

@@ -8,13 +8,15 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/allsum-go/allsum/internal/accel/dl"
 )
 
 // A gpu works in its device's primary context, which NCCL uses too.
 type gpu struct {
 	*api
 	device  uintptr
-	context [1]uintptr // what Bind makes current: under HIP, the index
+	context dl.Args // what Bind makes current: under HIP, the index
 	info    Info
 }
 
@@ -23,7 +25,7 @@ func (a *api) Open(index int) (GPU, error) {
 	if err := a.check(&a.deviceGet, a.deviceGet.Call(uintptr(unsafe.Pointer(&device)), uintptr(index))); err != nil {
 		return nil, err
 	}
-	g := &gpu{api: a, device: uintptr(device), context: [1]uintptr{uintptr(index)}}
+	g := &gpu{api: a, device: uintptr(device), context: dl.Args{uintptr(index)}}
 	var model, busID [256]byte
 	var uuid [16]byte
 	if err := a.check(&a.deviceGetName, a.deviceGetName.Call(uintptr(unsafe.Pointer(&model)), uintptr(len(model)), g.device)); err != nil {
@@ -53,7 +55,7 @@ func (a *api) Open(index int) (GPU, error) {
 }
 
 func (g *gpu) Info() Info  { return g.info }
-func (g *gpu) Bind() error { return g.check(&g.setCurrent, g.setCurrent.Apply(g.context[:])) }
+func (g *gpu) Bind() error { return g.check(&g.setCurrent, g.setCurrent.Apply(&g.context)) }
 
 func (g *gpu) Close() error {
 	if g.vendor == AMD {

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"unsafe"
 
+	"github.com/allsum-go/allsum/internal/accel/dl"
 	"github.com/allsum-go/allsum/internal/accel/driver"
 	"github.com/allsum-go/allsum/internal/elem"
 )
@@ -28,7 +29,7 @@ var opCodes = [...]uintptr{elem.Sum: 0, elem.Prod: 1, elem.Max: 2, elem.Min: 3, 
 type comm struct {
 	lib    *library
 	handle uintptr
-	args   [8]uintptr // of enqueue
+	args   dl.Args // of enqueue
 
 	mu         sync.Mutex
 	transports []string // sorted
@@ -106,22 +107,25 @@ func (c *comm) Launch(ops []Op, s driver.Stream) error {
 
 func (c *comm) enqueue(o *Op, s driver.Stream) error {
 	count, typ, op, peer := uintptr(o.Count), typeCodes[o.Type], opCodes[o.Op], uintptr(o.Peer)
-	args := c.args[:0]
+	comm, stream := c.handle, uintptr(s)
 	switch o.Func {
 	case AllReduce, ReduceScatter:
-		args = append(args, o.Src, o.Dst, count, typ, op)
+		c.args = dl.Args{o.Src, o.Dst, count, typ, op, comm, stream}
 	case Reduce:
-		args = append(args, o.Src, o.Dst, count, typ, op, peer)
+		c.args = dl.Args{o.Src, o.Dst, count, typ, op, peer, comm, stream}
 	case Broadcast:
-		args = append(args, o.Src, o.Dst, count, typ, peer)
+		c.args = dl.Args{o.Src, o.Dst, count, typ, peer, comm, stream}
 	case AllGather:
-		args = append(args, o.Src, o.Dst, count, typ)
+		c.args = dl.Args{o.Src, o.Dst, count, typ, comm, stream}
 	case Send:
-		args = append(args, o.Src, count, typ, peer)
+		c.args = dl.Args{o.Src, count, typ, peer, comm, stream}
 	case Recv:
-		args = append(args, o.Dst, count, typ, peer)
+		c.args = dl.Args{o.Dst, count, typ, peer, comm, stream}
 	}
-	return c.lib.check(funcNames[o.Func], c.lib.ops[o.Func].Apply(append(args, c.handle, uintptr(s))))
+	if result := c.lib.ops[o.Func].Apply(&c.args); int32(result) != 0 {
+		return c.lib.check(funcNames[o.Func], result)
+	}
+	return nil
 }
 
 func (c *comm) Err() error {
