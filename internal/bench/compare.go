@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/allsum-go/allsum/internal/report"
@@ -42,6 +43,8 @@ func Compare(before, after *Report) (*report.Comparison, error) {
 		c.Differs("backend", before.Setup.backend(), after.Setup.backend())
 		c.Differs("buffers", before.Setup.Buffers, after.Setup.Buffers)
 		c.Differs("device", before.Setup.Devices[0].Model, after.Setup.Devices[0].Model)
+		c.Differs("graph launches", strconv.Itoa(before.Plan.Graphs), strconv.Itoa(after.Plan.Graphs))
+		c.Differs("registered buffers", strconv.FormatBool(before.Plan.Register), strconv.FormatBool(after.Plan.Register))
 		c.Hosts(before.hosts(), after.hosts())
 	}
 	return c, nil

@@ -61,6 +61,18 @@ func TestSavedRunRendersAlike(t *testing.T) {
 	}
 }
 
+func TestGraphsAndRegisteredBuffersAreOnRecord(t *testing.T) {
+	r := invented()
+	r.Plan.Graphs, r.Plan.Register = 3, true
+	r, err := load([]byte(renders(t, r)[".json"]))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if head := (Table{Report: r}).Head(); !strings.Contains(head, " graph: 3 ") || r.ncclFile().Config.Graph != 3 || !r.Plan.Register {
+		t.Errorf("the plan is %+v, nccl-tests' file has %+v, and the table:\n%s", r.Plan, r.ncclFile().Config, head)
+	}
+}
+
 func TestFormsShowWrongData(t *testing.T) {
 	r := invented()
 	again := r.Rows[2] // a slower run, which must not be hidden by the faster one
@@ -124,6 +136,7 @@ func TestCompare(t *testing.T) {
 		"RDMA lost":     {func(r *Report) { r.Ending.Transports = []string{"nccl/socket"} }, "FAIL 1 regression worse transport no longer uses NCCL over RDMA"},
 		"broke off":     {func(r *Report) { r.Ending, r.Rows, r.Setup = Ending{Code: 1, Error: "lost"}, nil, Setup{} }, "FAIL 1 regression worse verdict now fails: all_reduce broke off: lost"},
 		"another NCCL":  {func(r *Report) { r.Setup.Library = "2.29.1" }, "PASS no regression, 1 change changed backend nccl 2.29.1, was nccl 2.28.9"},
+		"in a graph":    {func(r *Report) { r.Plan.Graphs = 3 }, "PASS no regression, 1 change changed graph launches 3, was 0"},
 		"another call":  {func(r *Report) { r.Plan.Program = "gather" }, `one timed "all_reduce", and the other "gather"`},
 		"fewer ranks":   {func(r *Report) { r.Setup.Devices = r.Setup.Devices[:1] }, "one had 2 ranks, and the other 1"},
 		"other sizes":   {func(r *Report) { r.Rows = []Row{{Size: 3}} }, "they have no size"},

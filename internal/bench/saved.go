@@ -37,6 +37,8 @@ type savedSweep struct {
 	Unalign    int     `json:"unalign"`
 	PerIter    bool    `json:"per_iter_timing"`
 	MinBW      float64 `json:"min_bw"`
+	Graphs     int     `json:"graph_launches,omitempty"`
+	Register   bool    `json:"registered,omitempty"`
 }
 
 // Status returns the verdict.
@@ -56,7 +58,7 @@ func (r *Report) WriteJSON(w io.Writer) error {
 	out := saved{
 		Schema: report.Schema, Status: r.Status(), WorldSize: len(r.Setup.Devices), Iters: p.Iters, AggIters: p.AggIters,
 		Setup: r.Setup, Ending: r.Ending, Began: r.Began.UTC(), Ended: r.Ended.UTC(), Redacted: r.Redacted, Results: append([]Row{}, r.Rows...),
-		Sweep: savedSweep{r.Threads, r.GPUs, p.MinBytes, p.MaxBytes, p.StepBytes, p.StepFactor, p.Warmups, p.Checks, p.Unalign, p.PerIter, p.MinBW},
+		Sweep: savedSweep{r.Threads, r.GPUs, p.MinBytes, p.MaxBytes, p.StepBytes, p.StepFactor, p.Warmups, p.Checks, p.Unalign, p.PerIter, p.MinBW, p.Graphs, p.Register},
 	}
 	out.Program, out.Devices = p.Program, append([]Device{}, out.Devices...)
 	return json.NewEncoder(w).Encode(out)
@@ -77,6 +79,7 @@ func Load(file report.Saved) (*Report, error) {
 		Plan: Plan{
 			Program: in.Program, Iters: in.Iters, AggIters: in.AggIters, MinBytes: s.MinBytes, MaxBytes: s.MaxBytes, StepBytes: s.StepBytes,
 			StepFactor: s.StepFactor, Warmups: s.Warmups, Checks: s.Checks, Unalign: s.Unalign, PerIter: s.PerIter, MinBW: s.MinBW,
+			Graphs: s.Graphs, Register: s.Register,
 		},
 		Threads: s.Threads, GPUs: s.GPUs, Began: in.Began, Ended: in.Ended, Redacted: in.Redacted, Setup: in.Setup, Rows: in.Results, Ending: in.Ending,
 	}, nil

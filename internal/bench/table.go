@@ -21,15 +21,14 @@ type Table struct {
 func (t Table) Head() string {
 	var b strings.Builder
 	p, s := &t.Plan, &t.Setup
-	backend := strings.TrimSpace(s.Backend + " " + s.Library)
-	fmt.Fprintf(&b, "# %s\n", report.Plain(fmt.Sprintf("allsum bench: backend %s, %s buffers, started by %s", backend, s.Buffers, s.StartedBy)))
+	fmt.Fprintf(&b, "# %s\n", report.Plain(fmt.Sprintf("allsum bench: backend %s, %s buffers, started by %s", s.backend(), s.Buffers, s.StartedBy)))
 	fmt.Fprintf(&b, "# Collective test starting: %s_perf\n", p.Program)
 	step := fmt.Sprintf("%d(bytes)", p.StepBytes)
 	if p.StepFactor > 1 {
 		step = fmt.Sprintf("%d(factor)", p.StepFactor)
 	}
-	fmt.Fprintf(&b, "# nThread %d nGpus %d minBytes %d maxBytes %d step: %s warmup iters: %d iters: %d agg iters: %d validation: %d graph: 0 unalign: %d\n",
-		t.Threads, t.GPUs, p.MinBytes, p.MaxBytes, step, p.Warmups, p.Iters, p.AggIters, p.Checks, p.Unalign)
+	fmt.Fprintf(&b, "# nThread %d nGpus %d minBytes %d maxBytes %d step: %s warmup iters: %d iters: %d agg iters: %d validation: %d graph: %d unalign: %d\n",
+		t.Threads, t.GPUs, p.MinBytes, p.MaxBytes, step, p.Warmups, p.Iters, p.AggIters, p.Checks, p.Graphs, p.Unalign)
 	b.WriteString("#\n# Using devices\n")
 	for _, d := range s.Devices {
 		fmt.Fprintf(&b, "#  Rank %2d Group %2d Pid %6d on %10s device %2d [%s] %s\n",
