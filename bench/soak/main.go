@@ -60,6 +60,9 @@ func soak(ctx context.Context, out io.Writer, cfg allsum.Config, seed uint64, le
 		out = io.Discard
 	}
 
+	if err := touchAll(ctx, g); err != nil {
+		return err
+	}
 	w := &work{cfg: cfg, dice: rand.New(rand.NewPCG(seed, 0))}
 	fmt.Fprintf(out, "%8s %9s %7s %7s %s\n", "seconds", "calls", "splits", "joins", heading())
 	var history []sample

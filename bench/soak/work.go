@@ -9,6 +9,7 @@ import (
 
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/internal/conform"
+	"github.com/allsum-go/allsum/internal/cpu/shm"
 )
 
 // work is one rank's share. All ranks throw the same dice equally often.
@@ -16,6 +17,19 @@ type work struct {
 	cfg                  allsum.Config
 	dice                 *rand.Rand
 	calls, splits, joins int
+}
+
+// touchAll sends enough between all ranks to go round every ring and pipe of a group.
+// Their pages are bounded, but short messages would take an hour to reach them all.
+func touchAll(ctx context.Context, g *allsum.Group) error {
+	out, in := make([]byte, 2*shm.RingSize), make([]byte, 2*shm.RingSize)
+	for d := 1; d < g.Size(); d++ {
+		to, from := (g.Rank()+d)%g.Size(), (g.Rank()+g.Size()-d)%g.Size()
+		if err := g.Do(ctx, allsum.Send(out, to), allsum.Recv(in, from)); err != nil {
+			return err
+		}
+	}
+	return g.Do(ctx, allsum.AllReduce(out, allsum.Sum))
 }
 
 func (w *work) round(ctx context.Context, g *allsum.Group) error {
