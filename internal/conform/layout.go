@@ -8,6 +8,8 @@ import (
 // A stretch is elements [off, off+n) of an arena or a buffer.
 type stretch struct{ off, n int }
 
+func (s stretch) has(i int) bool { return i >= s.off && i < s.off+s.n }
+
 // A piece is a stretch of dst, and what belongs there: the elements of one
 // rank's src, or their reduction, from a position on.
 type piece struct {
