@@ -13,6 +13,7 @@ import (
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/allsumtest"
 	"github.com/allsum-go/allsum/gpu"
+	"github.com/allsum-go/allsum/internal/gputest"
 )
 
 // streamed joins a job, and returns a stream for its group.
@@ -193,6 +194,19 @@ func TestRegisteredMemory(t *testing.T) {
 		must(t, s.Enqueue(allsum.AllReduceInto(arrays[1], arrays[0], allsum.Sum)), arrays[0].Free(), s.Close())
 		expect(t, arrays[1], 2, 4)
 		must(t, arrays[1].Free(), g.Close(), gpu.Close(cfg.Device))
+	})
+}
+
+func TestOutOfMemorySaysWhatAStreamHoldsBack(t *testing.T) {
+	job{size: 1, double: true, env: []string{gputest.Memory + "=3000000"}}.run(t, func(t *testing.T) {
+		_, g, s := streamed(t)
+		first := zeros[uint8](t, g, 2_000_000)
+		must(t, s.Enqueue(allsum.AllReduce(first, allsum.Sum)), first.Free())
+		if _, err := allsum.Alloc[uint8](g, 2_000_000); err == nil || !strings.Contains(err.Error(), "Streams have been synced") {
+			t.Errorf("Alloc = %v, want to hear of the freed Array", err)
+		}
+		must(t, s.Sync(t.Context()))
+		must(t, zeros[uint8](t, g, 2_000_000).Free())
 	})
 }
 

@@ -57,7 +57,7 @@ func (d *Device) alloc(from allocator, size int) (addr uintptr, err error) {
 			return err
 		}
 		if addr, err = from.Alloc(size); err != nil {
-			return fmt.Errorf("allocating %d bytes on GPU %s: %w", size, d.GPU.Info().BusID, err)
+			return fmt.Errorf("allocating %d bytes on GPU %s: %w%s", size, d.GPU.Info().BusID, err, d.heldBack())
 		}
 		d.mu.Lock()
 		d.blocks[addr] = from
@@ -65,6 +65,16 @@ func (d *Device) alloc(from allocator, size int) (addr uintptr, err error) {
 		return d.finish(d.GPU.Zero(addr, size, d.stream))
 	})
 	return addr, err
+}
+
+// heldBack explains, if it does, why memory that the user has freed is still taken.
+func (d *Device) heldBack() string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if len(d.unfreed) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("; freed Arrays (%d) keep their memory until calls have ended and Streams have been synced", len(d.unfreed))
 }
 
 // Free releases what Alloc returned. It never waits for a collective, nor long for

@@ -1,7 +1,6 @@
 package accel
 
 import (
-	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -35,33 +34,6 @@ type Stream struct {
 
 	freedMu sync.Mutex
 	freed   []registration // by the user, and perhaps still in use
-}
-
-// NewStream returns a stream that lasts until DestroyStream or Close.
-func (d *Device) NewStream() (s driver.Stream, err error) {
-	err = d.use(func() error {
-		if s, err = d.GPU.NewStream(); err == nil {
-			d.mu.Lock()
-			defer d.mu.Unlock()
-			d.streams = append(d.streams, s)
-		}
-		return err
-	})
-	return s, err
-}
-
-// DestroyStream undoes NewStream.
-func (d *Device) DestroyStream(s driver.Stream) error {
-	err := d.use(func() error {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		d.streams = slices.DeleteFunc(d.streams, func(o driver.Stream) bool { return o == s })
-		return d.GPU.DestroyStream(s)
-	})
-	if errors.Is(err, errDeviceClosed) {
-		return nil
-	}
-	return err
 }
 
 // ConnectStream is Connect for calls on a given stream, which always use NCCL.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/allsum-go/allsum/internal/accel/driver"
 	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/cpu"
 )
 
 const (
@@ -145,7 +146,7 @@ func (k *worker) drain(w coll.Watch, checks ...func() error) error {
 			if waited := time.Since(began); waited > yieldFor {
 				return nil
 			} else if waited > spinFor {
-				yield()
+				cpu.Yield()
 			}
 		}
 	})

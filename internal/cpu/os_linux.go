@@ -2,8 +2,8 @@ package cpu
 
 import "golang.org/x/sys/unix"
 
-// yieldCore lets another thread have this core.
-func yieldCore() { _, _ = unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }
+// Yield lets another thread have this core.
+func Yield() { _, _ = unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }
 
 // allowedCores yields the numbers of this process's cores, in ascending order.
 func allowedCores(yield func(int) bool) {

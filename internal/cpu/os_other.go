@@ -4,7 +4,8 @@ package cpu
 
 import "runtime"
 
-func yieldCore() { runtime.Gosched() }
+// Yield lets another goroutine have this core.
+func Yield() { runtime.Gosched() }
 
 func allowedCores(yield func(int) bool) {
 	for core := 0; core < runtime.NumCPU() && yield(core); core++ {

@@ -142,7 +142,7 @@ func (b *Backend) yield(now time.Duration) {
 	if b.rounds++; b.Goroutines || b.rounds%1024 == 0 {
 		runtime.Gosched()
 	}
-	yieldCore()
+	Yield()
 	b.wanted = b.Crowded || b.now()-now > wantedYield
 }
 

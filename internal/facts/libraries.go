@@ -19,7 +19,7 @@ func loadVerbs() *Library {
 		return nil
 	}
 	if dl.Load("libibverbs.so", accept) != nil {
-		if err := dl.Search("libibverbs.so.1", []string{""}, accept); err != nil {
+		if err := dl.Search([]string{"libibverbs.so.1"}, []string{""}, accept); err != nil {
 			l.Trouble = err.Error()
 		}
 	}

@@ -67,7 +67,7 @@ func (n nvml) explain(result int32) string {
 func (l *libraries) askNVML() driver.Version {
 	var n nvml
 	l.NVML = new(Library)
-	err := dl.Search("libnvidia-ml.so.1", nvmlDirs, func(lib dl.Lib) error {
+	err := dl.Search([]string{"libnvidia-ml.so.1"}, nvmlDirs, func(lib dl.Lib) error {
 		var start dl.Func
 		if err := lib.Bind(map[string]*dl.Func{"nvmlInit_v2": &start}); err != nil {
 			return err

@@ -9,16 +9,10 @@ import (
 	"strings"
 )
 
-// Search loads the first library called name that accept takes. It tries each
-// directory in turn, where "" stands for the loader's path. Its error says
-// where it looked, and what was wrong with each file that it found.
-func Search(name string, dirs []string, accept func(Lib) error) error {
-	return SearchNames([]string{name}, dirs, accept)
-}
-
-// SearchNames is Search for a library that goes by several names. It tries all
-// of them in one directory before the next.
-func SearchNames(names, dirs []string, accept func(Lib) error) error {
+// Search loads the first library that has one of the names and that accept takes.
+// It tries each directory in turn, where "" stands for the loader's path. Its error
+// says where it looked, and what was wrong with each file that it found.
+func Search(names, dirs []string, accept func(Lib) error) error {
 	var places, refused []string
 	for _, dir := range dirs {
 		places = append(places, cmp.Or(dir, "the loader's path"))

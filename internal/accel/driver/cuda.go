@@ -35,7 +35,7 @@ func CUDA() (Driver, error) {
 		return nil, err
 	}
 	a := &api{vendor: NVIDIA}
-	if err := dl.Search("libcuda.so.1", cudaDirs, a.bindCUDA); err != nil {
+	if err := dl.Search([]string{"libcuda.so.1"}, cudaDirs, a.bindCUDA); err != nil {
 		return nil, fmt.Errorf("no NVIDIA driver: %w", err)
 	}
 	if err := a.start("CUDA_VISIBLE_DEVICES"); err != nil {

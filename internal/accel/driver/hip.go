@@ -54,7 +54,7 @@ func HIP() (Driver, error) {
 		return nil, err
 	}
 	a := &api{vendor: AMD}
-	if err := dl.SearchNames(hipNames, rocmDirs(os.Getenv, "/opt"), a.bind); err != nil {
+	if err := dl.Search(hipNames, rocmDirs(os.Getenv, "/opt"), a.bind); err != nil {
 		return nil, fmt.Errorf("no HIP runtime: %w; install ROCm, or set ROCM_PATH", err)
 	}
 	if err := a.start("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"); err != nil {

@@ -73,11 +73,11 @@ func (l *library) load(wish Wish) error {
 			return fmt.Errorf("NCCL library %q: %w", wish.Path, err)
 		}
 	case wish.Vendor == driver.AMD: // one from another ROCm would bring a second runtime
-		if err := dl.SearchNames([]string{"librccl.so.1", "librccl.so"}, []string{filepath.Dir(wish.DriverFile), ""}, accept); err != nil {
+		if err := dl.Search([]string{"librccl.so.1", "librccl.so"}, []string{filepath.Dir(wish.DriverFile), ""}, accept); err != nil {
 			return fmt.Errorf("no RCCL: %w; install the package rccl", err)
 		}
 	default:
-		if err := dl.Search("libnccl.so.2", searchDirs(os.Getenv, wish.Wheel), accept); err != nil {
+		if err := dl.Search([]string{"libnccl.so.2"}, searchDirs(os.Getenv, wish.Wheel), accept); err != nil {
 			return fmt.Errorf("no NCCL: %w; install the package libnccl2, or `pip install nvidia-nccl-cu%d`", err, wish.Driver.Major())
 		}
 	}

@@ -140,14 +140,14 @@ func TestSearchPassesOverUnusableLibraries(t *testing.T) {
 	old, good, empty := filepath.Dir(buildDouble(t, 2708)), filepath.Dir(buildDouble(t, 22809)), t.TempDir()
 	l := new(library)
 	accept := func(lib dl.Lib) error { return l.bind(lib, Wish{Driver: 13000}) }
-	if err := dl.Search("libnccl.so.2", []string{empty, old, good}, accept); err != nil || l.info.Version != 22809 {
+	if err := dl.Search([]string{"libnccl.so.2"}, []string{empty, old, good}, accept); err != nil || l.info.Version != 22809 {
 		t.Errorf("Search = %v, with %+v", err, l.info)
 	}
-	err := dl.Search("libnccl.so.2", []string{empty, old}, accept)
+	err := dl.Search([]string{"libnccl.so.2"}, []string{empty, old}, accept)
 	if err == nil || !strings.Contains(err.Error(), old+"/libnccl.so.2: it is NCCL 2.7.8") || !strings.Contains(err.Error(), empty) {
 		t.Errorf("without a good one, Search = %v", err)
 	}
-	err = dl.Search("libnothing.so.9", []string{"", empty}, accept)
+	err = dl.Search([]string{"libnothing.so.9"}, []string{"", empty}, accept)
 	if want := "libnothing.so.9 was not found (looked in the loader's path, " + empty + ")"; err == nil || err.Error() != want {
 		t.Errorf("Search = %v, want %s", err, want)
 	}
@@ -164,5 +164,8 @@ func TestChosenReadsNCCLsFiles(t *testing.T) {
 		if got := chosen(name); got != want {
 			t.Errorf("chosen(%s) = %q, want %q", name, got, want)
 		}
+	}
+	if got := len(readSettings("/dev/zero")); got != maxSettings {
+		t.Errorf("read %d bytes of an endless file, want %d", got, maxSettings)
 	}
 }

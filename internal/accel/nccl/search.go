@@ -1,7 +1,6 @@
 package nccl
 
 import (
-	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -81,8 +80,7 @@ func pythonPrefixes(getenv func(string) string) []string {
 // version if there is one, and else the global one.
 func pyenvPrefix(root, version string) string {
 	if version == "" {
-		global, _ := os.ReadFile(filepath.Join(root, "version"))
-		version, _, _ = strings.Cut(string(global), "\n")
+		version, _, _ = strings.Cut(readSettings(filepath.Join(root, "version")), "\n")
 	}
 	version, _, _ = strings.Cut(version, ":")
 	return filepath.Join(root, "versions", version)

@@ -1,6 +1,7 @@
 package nccl
 
 import (
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -48,12 +49,25 @@ func chosen(name string) string {
 		own = filepath.Join(home, ".nccl.conf")
 	}
 	for _, path := range []string{own, "/etc/nccl.conf"} {
-		text, _ := os.ReadFile(path)
-		for line := range strings.Lines(string(text)) {
+		for line := range strings.Lines(readSettings(path)) {
 			if value, found := strings.CutPrefix(line, name+"="); found {
 				return strings.TrimSuffix(value, "\n")
 			}
 		}
 	}
 	return ""
+}
+
+// maxSettings is the most that is read of a file of settings.
+const maxSettings = 1 << 20
+
+// readSettings returns the start of a file, or nothing if it cannot be read.
+func readSettings(path string) string {
+	file, err := os.Open(path)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	text, _ := io.ReadAll(io.LimitReader(file, maxSettings))
+	return string(text)
 }

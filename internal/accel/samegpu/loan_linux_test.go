@@ -2,6 +2,7 @@ package samegpu
 
 import (
 	"context"
+	"net"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -75,4 +76,21 @@ func TestLoan(t *testing.T) {
 	second := lender.Offer(64, 10) // a new block at the same address
 	expect(lender.Name, coll.Place{Block: first}, 1, 0, "freed")
 	expect(lender.Name, coll.Place{Block: second}, 1, 1000, "")
+}
+
+func TestLenderHangsUpOnAnEndlessMessage(t *testing.T) {
+	lender, err := Lend(nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer lender.Close()
+	socket, _, _ := strings.Cut(lender.Name, " ")
+	conn, err := net.Dial("unix", socket)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	if n, err := conn.Write([]byte(`{"Pass":"` + strings.Repeat("x", 32<<20))); err == nil {
+		t.Errorf("the lender took all %d bytes", n)
+	}
 }

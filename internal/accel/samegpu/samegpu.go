@@ -7,6 +7,7 @@
 package samegpu
 
 import (
+	"bufio"
 	"encoding/json"
 	"net"
 	"sync"
@@ -42,11 +43,12 @@ func (w *wire) send(m message) {
 	_ = json.NewEncoder(w.conn).Encode(m)
 }
 
-// receive calls f for each message, until the wire breaks.
+// receive calls f for each message, until the wire breaks, or brings a line that is
+// no message or is longer than bufio.MaxScanTokenSize.
 func (w *wire) receive(f func(message)) {
-	for in := json.NewDecoder(w.conn); ; {
+	for lines := bufio.NewScanner(w.conn); lines.Scan(); {
 		var m message
-		if in.Decode(&m) != nil {
+		if json.Unmarshal(lines.Bytes(), &m) != nil {
 			return
 		}
 		f(m)

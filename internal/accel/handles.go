@@ -1,10 +1,41 @@
 package accel
 
 import (
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/allsum-go/allsum/internal/accel/driver"
 )
+
+// This file makes the streams and events that users hold, and that Close frees.
+
+// NewStream returns a stream that lasts until DestroyStream or Close.
+func (d *Device) NewStream() (s driver.Stream, err error) {
+	err = d.use(func() error {
+		if s, err = d.GPU.NewStream(); err == nil {
+			d.mu.Lock()
+			defer d.mu.Unlock()
+			d.streams = append(d.streams, s)
+		}
+		return err
+	})
+	return s, err
+}
+
+// DestroyStream undoes NewStream.
+func (d *Device) DestroyStream(s driver.Stream) error {
+	err := d.use(func() error {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.streams = slices.DeleteFunc(d.streams, func(o driver.Stream) bool { return o == s })
+		return d.GPU.DestroyStream(s)
+	})
+	if errors.Is(err, errDeviceClosed) {
+		return nil
+	}
+	return err
+}
 
 // NewEvent returns an event, which lasts until Close.
 func (d *Device) NewEvent() (e driver.Event, err error) {

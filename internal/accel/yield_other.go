@@ -1,7 +1,0 @@
-//go:build !linux
-
-package accel
-
-import "runtime"
-
-func yield() { runtime.Gosched() }
