@@ -173,10 +173,12 @@ func TestBroadcast(t *testing.T) {
 	})
 }
 
-func TestTrainMatchesOneProcess(t *testing.T) {
+func TestTrainMatchesOneProcess(t *testing.T) { onEachBackend(t, trainMatchesOneProcess) }
+
+func trainMatchesOneProcess(t *testing.T, backend string) {
 	// last returns the last step's figures. A rank whose weights are off has exited with 3.
 	last := func(size int, args ...string) (loss, accuracy float64) {
-		printed := launch(t, size, "train", append(args, "--backend", "cpu")...)[0]
+		printed := launch(t, size, "train", append(args, "--backend", backend)...)[0]
 		expect(t, printed, fmt.Sprintf(`(step .+\n){5}world size %d: the weights are within \S+ of one process's\n`, size))
 		if _, err := fmt.Sscanf(strings.Split(printed, "\n")[4], "step 400 loss %f accuracy %f", &loss, &accuracy); err != nil {
 			t.Fatal(err)
@@ -187,12 +189,13 @@ func TestTrainMatchesOneProcess(t *testing.T) {
 	if accuracy < 95 {
 		t.Errorf("one process gets %.1f%% of the samples right", accuracy)
 	}
-	for _, size := range []int{2, 3, 7} {
+	sizes := map[string][]int{"cpu": {2, 3, 7}, "nccl": {2}}[backend]
+	for _, size := range sizes {
 		if loss, _ := last(size); math.Abs(loss-want) > 2e-4 {
 			t.Errorf("%d ranks end with a loss of %v, and one with %v", size, loss, want)
 		}
 	}
-	last(5, "--samples", "3") // some ranks have none
+	last(sizes[len(sizes)-1], "--samples", "1") // the other ranks have none
 }
 
 func TestExitCodes(t *testing.T) {

@@ -1,6 +1,7 @@
 // Train fits a small neural network by data parallelism: each rank takes the
 // gradient of its share of the samples, and an all-reduce adds them up. At the end
 // rank 0 trains the same model alone, and all ranks compare their weights with that.
+// The model is computed on the CPU; weights and gradients travel by the --backend.
 //
 //	allsum run --nproc-per-node 3 ./train
 package main
@@ -69,22 +70,44 @@ func train(ctx context.Context, g *allsum.Group, samples []sample) (*model, erro
 	// All start from rank 0's weights. They then stay equal, since an all-reduce
 	// gives every rank the same bits.
 	m := newModel(uint64(rank))
-	if err := g.Do(ctx, allsum.Broadcast(m.weights, 0)); err != nil {
+	shared, err := allsum.Alloc[float32](g, parameters)
+	if err != nil {
+		return nil, err
+	}
+	if err := exchange(ctx, g, shared, m.weights, allsum.Broadcast(shared, 0)); err != nil {
 		return nil, err
 	}
 	grads, score := make([]float32, parameters), make([]float64, 2)
 	for step := 1; step <= *steps; step++ {
 		score[0], score[1] = m.backward(grads, mine)
 		// Sum, not Avg: the shares may differ in size, and may be empty.
-		if err := g.Do(ctx, allsum.AllReduce(grads, allsum.Sum), allsum.Reduce(score, allsum.Sum, 0)); err != nil {
+		if err := exchange(ctx, g, shared, grads, allsum.AllReduce(shared, allsum.Sum)); err != nil {
 			return nil, err
 		}
 		m.descend(grads, n)
-		if rank == 0 && (step == 1 || step%100 == 0) {
+		if step > 1 && step%100 != 0 {
+			continue
+		}
+		if err := g.Do(ctx, allsum.Reduce(score, allsum.Sum, 0)); err != nil {
+			return nil, err
+		}
+		if rank == 0 {
 			fmt.Printf("step %4d  loss %.4f  accuracy %5.1f%%\n", step, score[0]/float64(n), 100*score[1]/float64(n))
 		}
 	}
 	return m, nil
+}
+
+// exchange runs a call on values by way of an Array, which on a GPU group is on the
+// GPU. A model that is computed there would keep them in it.
+func exchange(ctx context.Context, g *allsum.Group, a *allsum.Array[float32], values []float32, call allsum.Call) error {
+	if err := a.CopyFrom(values); err != nil {
+		return err
+	}
+	if err := g.Do(ctx, call); err != nil {
+		return err
+	}
+	return a.CopyTo(values)
 }
 
 func trainAlone(samples []sample) *model {

@@ -19,7 +19,7 @@ import (
 var ErrWrongData = errors.New("wrong data")
 
 var (
-	backend = flag.String("backend", "auto", "`auto`, cpu or nccl; auto is the CPU only on a host without a GPU, and spares ranks that share one NCCL")
+	backend = flag.String("backend", "auto", "`auto` (the GPUs if the host has any), cpu, or nccl even if all ranks share a GPU")
 	library = flag.String("nccl-lib", "", "the NCCL library's `file`, instead of the first one found")
 )
 
