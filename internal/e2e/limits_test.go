@@ -40,11 +40,27 @@ func TestOversizedInputIsRefusedUnderACap(t *testing.T) {
 		{"", "run --nproc-per-node 2000000000 true", "4096"},
 		{"", "run --nnodes 2000000000 true", "65536"},
 		{"", "run --ssh false --hosts 127.[0-255].[0-255].[1-254] true", "more than"},
-		{"", "run --ssh false --hostfile /dev/zero true", "16 MiB"},
+		{"", "run --ssh false --hostfile /dev/zero true", "4 MiB"},
 		{slurm + "127.[0-255].[0-255].[1-254]", "check", "more than"},
 		{"", "report " + report, "512 MiB"},
 	} {
 		t.Run(strings.Fields(c.args)[0], func(t *testing.T) { capped(t, strings.Fields(c.env), strings.Fields(c.args)...).exits(64, c.says) })
+	}
+}
+
+func TestHostFileOfAnyShapeIsReadUnderACap(t *testing.T) {
+	t.Parallel()
+	line := func(first, repeated, last string) string {
+		return first + strings.Repeat(repeated, (1<<20-8)/len(repeated)) + last
+	}
+	for says, text := range map[string]string{
+		"no host":              strings.Repeat("\n", 4<<20),
+		"longer than 1 MiB":    strings.Repeat("a ", 2<<20),
+		"more than 4096 ranks": line("", "a,", ""),
+		"longer than 253":      line("a", "[1]", ""),
+		"a1 has more than":     line("a[", "1,", "1]"),
+	} {
+		capped(t, nil, "run", "--ssh", "false", "--hostfile", write(t, t.TempDir()+"/hosts", text), "true").exits(64, says)
 	}
 }
 

@@ -10,9 +10,11 @@ import (
 
 // Limits of a host list, beside MaxSize on its hosts and maxHostLen on each.
 const (
-	maxListLen     = 4 << 20  // bytes as written
+	maxListLen     = 1 << 20  // bytes as written
 	maxExpandedLen = 64 << 20 // bytes of all names together
 )
+
+var errLongName = fmt.Errorf("a host name is longer than %d bytes", maxHostLen)
 
 // ExpandHosts expands a host list as Slurm writes it: "login,gpu[08-10,12]" is
 // login, gpu08, gpu09, gpu10 and gpu12. Order, repeats and zero padding are
@@ -65,7 +67,7 @@ func parseHosts(list string) (patterns []pattern, count int, err error) {
 		}
 		hosts, longest := p.measure()
 		if longest > maxHostLen {
-			return nil, 0, fmt.Errorf("a host name is longer than %d bytes", maxHostLen)
+			return nil, 0, errLongName
 		}
 		if count += hosts; count > MaxSize {
 			return nil, 0, fmt.Errorf("the list has more than %d hosts", MaxSize)
@@ -111,7 +113,9 @@ func parsePattern(s string) (p pattern, rest string, err error) {
 			}
 			next.spans = append(next.spans, span)
 		}
-		p, s = append(p, next), after
+		if p, s = append(p, next), after; len(p) > maxHostLen { // each bracket gives a digit or more
+			return nil, "", errLongName
+		}
 	}
 }
 

@@ -158,3 +158,16 @@ func FuzzRead(f *testing.F) {
 		}
 	})
 }
+
+func FuzzReadSettings(f *testing.F) {
+	f.Add("29600-29699", "1.5", "tcp")
+	f.Add("7:8", "2m", "1")
+	f.Fuzz(func(t *testing.T, ports, duration, word string) {
+		for name, value := range map[string]string{"ALLSUM_PORTS": ports, "ALLSUM_SILENCE": duration, "ALLSUM_TRANSPORT": word, "ALLSUM_CALL_SITES": word} {
+			s, err := ReadSettings(func(asked string) string { return map[string]string{name: value}[asked] })
+			if err != nil && !strings.HasPrefix(err.Error(), name+"="+strconv.Quote(value)) || s.FirstPort > s.LastPort {
+				t.Errorf("%s=%q gives %+v, %v", name, value, s, err)
+			}
+		}
+	})
+}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"net/netip"
 	"regexp"
 	"strconv"
@@ -20,9 +21,10 @@ import (
 
 // Limits on a list.
 const (
-	MaxBytes = 16 << 20
 	MaxHosts = 1 << 16
-	MaxSlots = 4096 // on one host
+	MaxSlots = 4096    // on one host
+	maxBytes = 4 << 20 // of a file
+	maxLine  = 1 << 20
 	// maxMentions counts a host each time it is named.
 	maxMentions = jobenv.MaxSize
 )
@@ -38,7 +40,7 @@ type Host struct {
 // counts, where none is 1.
 func ParseList(text string) ([]Host, error) {
 	var l list
-	for _, item := range split(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
+	for item := range split(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
 		if err := l.add(item, "", 0); err != nil {
 			return nil, err
 		}
@@ -49,18 +51,20 @@ func ParseList(text string) ([]Host, error) {
 // Parse reads a host file. A line holds what ParseList takes, without spaces,
 // and then perhaps a count or settings such as slots=8. Errors name the line.
 func Parse(r io.Reader) ([]Host, error) {
-	data, err := io.ReadAll(io.LimitReader(r, MaxBytes+1))
+	data, err := io.ReadAll(io.LimitReader(r, maxBytes+1))
 	if err != nil {
 		return nil, err
 	}
-	if len(data) > MaxBytes {
-		return nil, fmt.Errorf("longer than %d MiB", MaxBytes>>20)
+	if len(data) > maxBytes {
+		return nil, fmt.Errorf("longer than %d MiB", maxBytes>>20)
 	}
 	var l list
 	number := 0
 	for line := range strings.Lines(tidy.Replace(decode(data))) {
 		number++
-		line, _, _ = strings.Cut(line, "#")
+		if line, _, _ = strings.Cut(line, "#"); len(line) > maxLine {
+			return nil, fmt.Errorf("line %d: longer than %d MiB", number, maxLine>>20)
+		}
 		if err := l.addLine(line); err != nil {
 			return nil, fmt.Errorf("line %d: %w", number, err)
 		}
@@ -90,20 +94,20 @@ func decode(data []byte) string {
 	return string(utf16.Decode(units))
 }
 
-// split is strings.FieldsFunc outside brackets.
-func split(text string, separator func(rune) bool) []string {
-	var items []string
-	start, inside := 0, false
-	for i, r := range text + "," {
-		inside = r == '[' || inside && r != ']'
-		if i == len(text) || !inside && separator(r) {
-			if item := strings.TrimFunc(text[start:i], separator); item != "" {
-				items = append(items, item)
+// split is strings.FieldsFuncSeq outside brackets.
+func split(text string, separator func(rune) bool) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		start, inside := 0, false
+		for i, r := range text + "," {
+			inside = r == '[' || inside && r != ']'
+			if i == len(text) || !inside && separator(r) {
+				if item := strings.TrimFunc(text[start:i], separator); item != "" && !yield(item) {
+					return
+				}
+				start = i
 			}
-			start = i
 		}
 	}
-	return items
 }
 
 type list struct {
@@ -115,7 +119,10 @@ type list struct {
 var looseSpaces = regexp.MustCompile(`\s*([=,])\s*|([^:\s])\s*(:)\s+`)
 
 func (l *list) addLine(line string) error {
-	fields := strings.Fields(looseSpaces.ReplaceAllString(line, "$1$2$3"))
+	if line = strings.TrimSpace(line); strings.ContainsFunc(line, unicode.IsSpace) {
+		line = looseSpaces.ReplaceAllString(line, "$1$2$3")
+	}
+	fields := strings.Fields(line)
 	if len(fields) == 0 {
 		return nil
 	}
@@ -141,7 +148,7 @@ func (l *list) addLine(line string) error {
 			return err
 		}
 	}
-	for _, item := range split(fields[0], func(r rune) bool { return r == ',' }) {
+	for item := range split(fields[0], func(r rune) bool { return r == ',' }) {
 		if err := l.add(item, user, slots); err != nil {
 			return err
 		}

@@ -48,7 +48,7 @@ var badFiles = map[string]string{
 	"a:4096\na":                      "more than 4096",
 	"a[1-70000]":                     "more than 65536 hosts",
 	"a[1-99999999999]":               "line 1",
-	strings.Repeat("\n", MaxBytes+1): "longer than",
+	strings.Repeat("\n", maxBytes+1): "longer than",
 }
 
 func TestParse(t *testing.T) {
