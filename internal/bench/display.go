@@ -66,8 +66,8 @@ func (d *Display) End(ending Ending) *Report {
 	return d.shown().Report
 }
 
-// Finish, after End, prints the JSON, or the table's foot, which a run that broke
-// off never gets. Its error is the first of all writes.
+// Finish prints the JSON, or the table's foot, which a run that broke off never
+// gets. It comes after End, and its error is the first of all writes.
 func (d *Display) Finish() error {
 	switch t := d.shown(); {
 	case d.JSON:

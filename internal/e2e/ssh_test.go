@@ -1,9 +1,11 @@
 package e2e
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -159,4 +161,54 @@ func TestHostOfAnotherPlatform(t *testing.T) {
 		t.Fatal(err)
 	}
 	run(t, nil, "--hosts far", "echo ran", env).exits(0).prints("ran")
+}
+
+// nearbySSH returns a variable with which every host is this machine, behind an
+// ssh that only runs its command.
+func nearbySSH(t *testing.T) string {
+	if runtime.GOOS != "linux" {
+		need.Missing(t, "Linux")
+	}
+	return "ALLSUM_SSH=sh " + write(t, t.TempDir()+"/ssh", `for command; do :; done; sh -c "$command"`)
+}
+
+func TestNothingSurvivesARemoteAgent(t *testing.T) {
+	t.Parallel()
+	p := run(t, nil, "--hosts far:2", stubborn, nearbySSH(t))
+	pids := p.pids("pid", 6)
+	if err := syscall.Kill(p.pids("agent", 1)[0], syscall.SIGKILL); err != nil {
+		t.Fatal(err)
+	}
+	if p.exits(1, "lost node 0 (far)", "signal: killed"); slices.ContainsFunc(pids, alive) {
+		t.Errorf("one of %v outlived the launcher", pids)
+	}
+}
+
+func TestTokenIsInNoCommandLineOrOutput(t *testing.T) {
+	t.Parallel()
+	file := t.TempDir() + "/token"
+	p := run(t, nil, "--hosts far,further --master-addr 127.0.0.1", `echo $ALLSUM_TOKEN >`+file+`$RANK; echo pid $$; exec sleep 600`, nearbySSH(t))
+	pids := p.pids("pid", 2)
+	token, _ := os.ReadFile(file + "0")
+	if other, _ := os.ReadFile(file + "1"); len(token) < 26 || !bytes.Equal(token, other) {
+		t.Fatalf("the ranks' tokens are %q and %q", token, other)
+	}
+	token = bytes.TrimSpace(token)
+	for _, pid := range pids { // each rank, and all between it and this test
+		for pid != os.Getpid() {
+			dir := fmt.Sprint("/proc/", pid)
+			if line, err := os.ReadFile(dir + "/cmdline"); err != nil || bytes.Contains(line, token) {
+				t.Fatalf("a command line is %q, %v", line, err)
+			}
+			status, _ := os.ReadFile(dir + "/status")
+			_, parent, _ := strings.Cut(string(status), "PPid:")
+			if _, err := fmt.Sscan(parent, &pid); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	p.signal(syscall.SIGTERM)
+	if p.exits(143); strings.Contains(p.stdout.String()+p.stderr.String(), string(token)) {
+		t.Error("the token was printed")
+	}
 }

@@ -4,15 +4,19 @@ import (
 	"encoding/gob"
 	"fmt"
 	"os"
+	"os/exec"
 	"os/signal"
 	"strings"
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/allsum-go/allsum/internal/launch/keeper"
 )
 
 const (
-	agentArg = "__agent" // also in bootstrap.sh
+	agentArg = "__agent"
+	guardArg = "__guard" // also in bootstrap.sh
 	stdinArg = "stdin"   // descriptor 3 is the ranks' standard input
 )
 
@@ -20,14 +24,34 @@ const (
 // does that work, and exits. Call it first in main, or in TestMain.
 // It calls countGPUs only if the job's Procs ask for GPUs.
 func Agent(countGPUs func() (int, error)) {
-	if len(os.Args) < 2 || os.Args[1] != agentArg {
+	var err error
+	switch {
+	case len(os.Args) > 1 && os.Args[1] == agentArg:
+		err = serveLauncher(countGPUs)
+	case len(os.Args) > 1 && os.Args[1] == guardArg:
+		err = guardAgent()
+	default:
 		return
 	}
-	if err := serveLauncher(countGPUs); err != nil {
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "allsum agent:", err)
 		os.Exit(1)
 	}
 	os.Exit(0)
+}
+
+// guardAgent stands above an agent behind ssh, where no launcher could end what
+// the ranks leave if the agent is killed.
+func guardAgent() error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	agent := exec.Command(self, agentArg)
+	agent.Stdin, agent.Stdout, agent.Stderr = os.Stdin, os.Stdout, os.Stderr
+	signals := make(chan os.Signal, 4)
+	notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT)
+	return keeper.Guard(agent, signals)
 }
 
 func serveLauncher(countGPUs func() (int, error)) error {

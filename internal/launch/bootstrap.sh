@@ -1,4 +1,4 @@
-# Runs on a remote host, and becomes the agent there. It is sent on one line in
+# Runs on a remote host, and starts the agent there. It is sent on one line in
 # single quotes, through any login shell: so every command ends in a semicolon,
 # and none holds a single quote, a backslash or an exclamation mark.
 # All that varies arrives on standard input.
@@ -8,11 +8,11 @@ installed=$(command -v allsum);
 say() { echo; echo "allsum-bootstrap $1"; };
 for f in "$path" "$installed"; do
 	if [ -f "$f" ] && [ -x "$f" ] && [ "$(sha256sum 2>/dev/null <"$f")" = "$sum  -" ]; then
-		say ready; exec "$f" __agent;
+		say ready; exec "$f" __guard;
 	fi;
 done;
 [ "$(uname -sm)" = "$platform" ] || {
-	if [ -n "$installed" ]; then say ready; exec "$installed" __agent; fi;
+	if [ -n "$installed" ]; then say ready; exec "$installed" __guard; fi;
 	echo "it is $(uname -sm) and this binary is for $platform: install allsum on its PATH" >&2; exit 1;
 };
 dir=;
@@ -27,4 +27,4 @@ done;
 [ -n "$dir" ] || { echo "no directory there can hold a program: install allsum on its PATH" >&2; exit 1; };
 say send;
 head -c "$size" >"$dir/allsum" && [ "$(wc -c <"$dir/allsum")" -eq "$size" ] || exit 1;
-"$dir/allsum" __agent;
+"$dir/allsum" __guard;

@@ -2,6 +2,7 @@ package launch
 
 import (
 	"encoding/gob"
+	"fmt"
 	"io"
 	"time"
 )
@@ -62,7 +63,10 @@ func newControlReader[M order | report](r io.Reader) *controlReader[M] {
 func (c *controlReader[M]) next() (M, error) {
 	var m M
 	c.limit.N = maxControl
-	err := c.decoder.Decode(&m)
+	err := c.decoder.Decode(&m) // which takes memory as the bytes come, whatever length is announced
+	if err != nil && c.limit.N == 0 {
+		err = fmt.Errorf("it sent a message of more than %d MiB", maxControl>>20)
+	}
 	return m, err
 }
 

@@ -72,8 +72,12 @@ func (d *door) close() {
 	d.room.Load().store.Close()
 }
 
-// serve admits connections until close. Greet must close those that it gets.
-func (d *door) serve(greet func(net.Conn)) {
+// A greeter serves a connection, and closes it. Until it calls known, which reports
+// whether the connection is still open, that counts as a stranger's.
+type greeter func(conn net.Conn, known func() bool)
+
+// serve admits connections until close.
+func (d *door) serve(greet greeter) {
 	for unknown := lobby.New(); ; {
 		conn, err := d.listener.Accept()
 		switch {
@@ -87,13 +91,14 @@ func (d *door) serve(greet func(net.Conn)) {
 	}
 }
 
-func (d *door) sort(conn *net.TCPConn, known func() bool, greet func(net.Conn)) {
+func (d *door) sort(conn *net.TCPConn, known func() bool, greet greeter) {
+	defer known()
 	first, ok := peek(conn)
 	switch r := d.room.Load(); {
+	case ok && first == knock[0]:
+		greet(conn, known)
 	case !known() || !ok:
 		conn.Close()
-	case first == knock[0]:
-		greet(conn)
 	default:
 		select {
 		case r.guests <- conn:

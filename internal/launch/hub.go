@@ -72,7 +72,7 @@ func (h *hub) close(hurry <-chan struct{}) {
 }
 
 // greet serves one connection that the door took for an agent's.
-func (h *hub) greet(conn net.Conn) {
+func (h *hub) greet(conn net.Conn, known func() bool) {
 	l := newLink(conn)
 	defer l.close()
 	challenge := randomID()
@@ -87,6 +87,9 @@ func (h *hub) greet(conn net.Conn) {
 	from := &member{link: l, hello: *m.Hello}
 	if !hmac.Equal(from.Proof, prove(byAgent, challenge)) {
 		l.send(refusal(from, "its %s differs from the master's", tokenVar))
+		return
+	}
+	if !known() {
 		return
 	}
 	l.keepAlive(h.job.Silence)

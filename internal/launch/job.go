@@ -1,10 +1,10 @@
 // Package launch starts the ranks of a job and supervises them, on this host
 // or on others over ssh.
 //
-// Three kinds of process take part. The launcher is the caller of [Run]. It
-// starts one agent per node, which is this same binary (see [Agent]), and talks
-// to it over the agent's standard input and output. The agent starts the
-// node's ranks and outlives the launcher just long enough to end them.
+// The launcher is the caller of [Run]. It starts one agent per node, which is this
+// same binary (see [Agent]), and talks to it over the agent's standard input and
+// output. The agent starts the node's ranks and outlives the launcher just long
+// enough to end them. Behind ssh its parent is a guard, which outlives it in turn.
 //
 // One agent also runs the hub, on the job's master port. Every agent connects
 // to it, and it decides when ranks start, which failure came first and whether

@@ -50,3 +50,64 @@ func FuzzLink(f *testing.F) {
 		}
 	})
 }
+
+func TestNodeThatNeverStartedDoesNotSucceed(t *testing.T) {
+	for _, m := range []message{{Verdict: &verdict{}}, {Verdict: &verdict{&Failure{}}}, {Stop: &Failure{Code: 256}}} {
+		near, far := net.Pipe()
+		go func() {
+			hub := newLink(far)
+			defer hub.close()
+			if _, err := hub.receive(); err == nil {
+				hub.send(m)
+			}
+		}()
+		n := &node{up: new(uplink)}
+		n.Job.Silence = time.Minute
+		n.sitDown(&seat{link: newLink(near)}, time.Minute, nil)
+		if n.follow(); n.outcome.ExitCode() != 1 {
+			t.Errorf("after %+v, the node exits with %d", m, n.outcome.ExitCode())
+		}
+		n.seat.close()
+	}
+}
+
+// visit says hello to a hub for two nodes, and returns its answer.
+func visit(t *testing.T, port, node int, proof func(*seat) []byte) <-chan message {
+	s, err := dialHub(t.Context(), loopback, port, "job")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(s.close)
+	s.timeout = time.Minute
+	s.send(message{Hello: &hello{Proof: proof(s), Node: node, Nodes: 2, Procs: 1, Quiet: true}})
+	answer := make(chan message, 1)
+	go func() {
+		var m message
+		for err := error(nil); err == nil && m == (message{}); {
+			m, err = s.receive()
+		}
+		answer <- m
+	}()
+	return answer
+}
+
+func TestHubStartsOnlyNodesWithItsToken(t *testing.T) {
+	t.Setenv(tokenVar, "hush")
+	d, err := openDoor(loopback + ":0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	h := startHub(d, Job{Layout: Layout{Nodes: 2, ID: "job"}}.withDefaults(), "a")
+	t.Cleanup(func() { <-h.stopped })
+	var used []byte
+	first := visit(t, d.port(), 0, func(s *seat) []byte { used = s.proof; return used })
+	for name, proof := range map[string][]byte{"no": nil, "another link's": used} {
+		if m := <-visit(t, d.port(), 1, func(*seat) []byte { return proof }); m.Verdict == nil || m.Verdict.Failure == nil {
+			t.Errorf("with %s proof, a node gets %+v", name, m)
+		}
+	}
+	second := visit(t, d.port(), 1, func(s *seat) []byte { return s.proof })
+	if a, b := <-first, <-second; a.Start == nil || b.Start == nil {
+		t.Errorf("the true nodes get %+v and %+v", a, b)
+	}
+}

@@ -161,16 +161,17 @@ func (f *logFile) write(data []byte) {
 	}
 }
 
+const maxErrorFile, maxErrorMessage = 1 << 20, 1000 // bytes
+
 // readErrorFile returns the message in a TORCHELASTIC_ERROR_FILE, if any.
 // PyTorch's @record nests it one level deeper than other writers do.
 func readErrorFile(path string) string {
-	const maxFile, maxMessage = 1 << 20, 1000
 	f, err := os.Open(path)
 	if err != nil {
 		return ""
 	}
 	defer f.Close()
-	data, _ := io.ReadAll(io.LimitReader(f, maxFile))
+	data, _ := io.ReadAll(io.LimitReader(f, maxErrorFile))
 	for range 2 {
 		var outer struct{ Message json.RawMessage }
 		if json.Unmarshal(data, &outer) != nil {
@@ -178,7 +179,7 @@ func readErrorFile(path string) string {
 		}
 		var text string
 		if data = outer.Message; json.Unmarshal(data, &text) == nil {
-			return strings.ToValidUTF8(strings.TrimSpace(text[:min(len(text), maxMessage)]), "")
+			return strings.ToValidUTF8(strings.TrimSpace(text[:min(len(text), maxErrorMessage)]), "")
 		}
 	}
 	return ""

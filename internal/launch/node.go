@@ -94,6 +94,10 @@ func (n *node) follow() {
 			case m.Start != nil:
 				gathered()
 				n.attempt(*m.Start)
+			case m.Verdict != nil && m.Verdict.Failure == nil && gathering.Err() == nil:
+				// Only a start proves that the hub has the token.
+				n.outcome.Failure = failf(NoJoin, n.seat.hubHost, "the master ended the job before it started any rank")
+				return
 			case m.Verdict != nil:
 				n.outcome.Failure = m.Verdict.Failure
 				return

@@ -22,8 +22,11 @@ type Outcome struct {
 // ExitCode is what a launcher exits with: the failed rank's code, 128 + n for
 // signal n, 127 or 126 for a program that is missing or cannot run, or else 1.
 func (o Outcome) ExitCode() int {
-	if o.Failure == nil {
+	switch f := o.Failure; {
+	case f == nil:
 		return 0
+	case f.Code < 1 || f.Code > 255: // it came over the network, and must not read as success
+		return 1
 	}
 	return o.Failure.Code
 }

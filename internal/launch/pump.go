@@ -27,6 +27,7 @@ type pump struct {
 
 	held    []byte // the unfinished line
 	midLine bool   // what was shown last did not end a line
+	afterCR bool   // it ended in a carriage return
 	tail    tail
 }
 
@@ -96,17 +97,24 @@ func (p *pump) take(data []byte) {
 
 func (p *pump) emit(text []byte) {
 	if p.prefix != "" {
-		var out []byte
-		for line := range bytes.Lines(text) {
-			if !p.midLine || out != nil {
-				out = append(out, p.prefix...)
-			}
-			out = append(out, line...)
-		}
-		text = out
+		text = p.prefixed(text)
 	}
 	p.midLine = !endsLine(text)
 	p.show(text)
+}
+
+// prefixed starts each line with the prefix. CR LF is one line end, even if it
+// comes in two reads.
+func (p *pump) prefixed(text []byte) []byte {
+	out := make([]byte, 0, len(p.prefix)+len(text))
+	for _, b := range text {
+		if !p.midLine && (b != '\n' || !p.afterCR) {
+			out = append(out, p.prefix...)
+		}
+		out = append(out, b)
+		p.midLine, p.afterCR = b != '\n' && b != '\r', b == '\r'
+	}
+	return out
 }
 
 // A tail remembers the end of what is written to it.

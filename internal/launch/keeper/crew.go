@@ -35,6 +35,7 @@ var setUp = sync.OnceFunc(func() {
 	runtime.LockOSThread()
 	signal.Notify(wake, syscall.SIGCHLD)
 	adoptOrphans()
+	rename("allsum-agent")
 })
 
 // A Process is something to start.

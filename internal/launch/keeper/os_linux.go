@@ -13,9 +13,10 @@ import (
 
 func adoptOrphans() {
 	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) // refused in some sandboxes; process groups remain
-	// Under a name of its own, the keeper survives `killall -9 allsum` to tidy up.
-	_ = os.WriteFile("/proc/self/comm", []byte("allsum-agent"), 0)
 }
+
+// rename lets this process survive `killall -9 allsum`, to tidy up.
+func rename(name string) { _ = os.WriteFile("/proc/self/comm", []byte(name), 0) }
 
 // The workers stay in the keeper's session. Linux may schedule each session as a
 // group, and ranks that share a core could then not yield it to each other.

@@ -11,6 +11,8 @@ import (
 // found.
 func adoptOrphans() {}
 
+func rename(string) {}
+
 func sysProcAttr() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpgid: true} }
 
 func anyDescendant(groups []int) bool { return len(descendants(groups)) > 0 }
