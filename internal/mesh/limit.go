@@ -3,7 +3,6 @@ package mesh
 import (
 	"errors"
 	"fmt"
-	"math/bits"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -16,15 +15,23 @@ var ErrDescriptors = errors.New("too few file descriptors")
 // join a job of so many ranks, and so many descriptors more.
 func Descriptors(size, more int) error {
 	const fixed = 8 // the store's client, shared memory, and connections being set up
-	open, err := os.ReadDir("/dev/fd")
-	need := len(open) + fixed + 2*bits.Len(uint(size-1)) + more
-	if errors.Is(err, unix.EMFILE) {
-		need += int(descriptorLimit())
-	}
+	need := openDescriptors() + fixed + 2*len(Distances(size)) + more
 	if limit := descriptorLimit(); uint64(need) > limit {
 		return fmt.Errorf("%w: joining needs %d, over the limit of %d; raise ulimit -n", ErrDescriptors, need, limit)
 	}
 	return nil
+}
+
+func openDescriptors() int {
+	// From 6.2 on Linux gives their number as a size, which spares listing them.
+	if dir, err := os.Stat("/proc/self/fd"); err == nil && dir.Size() > 0 {
+		return int(dir.Size())
+	}
+	open, err := os.ReadDir("/dev/fd")
+	if errors.Is(err, unix.EMFILE) {
+		return int(descriptorLimit())
+	}
+	return len(open)
 }
 
 // Exhausted explains a connection that failed for want of a descriptor.

@@ -27,14 +27,16 @@ func newEvidence(hosts []string) *evidence {
 
 // add files a status, unless it speaks of ranks that do not exist.
 func (e *evidence) add(s *Status) bool {
-	named := slices.Concat([]int{s.Rank}, s.Dead, s.Gone)
+	named := slices.Concat([]int{s.Rank}, s.Dead)
 	if s.Complaint != nil {
 		named = append(named, s.Complaint.Peer)
 	}
 	for _, g := range s.Groups {
-		named = append(append(append(named, g.Members...), g.Sends...), g.Recvs...)
+		if named = append(append(named, g.Sends...), g.Recvs...); !g.Members.fit(len(e.hosts)) {
+			return false
+		}
 	}
-	if slices.Min(named) < 0 || slices.Max(named) >= len(e.hosts) {
+	if slices.Min(named) < 0 || slices.Max(named) >= len(e.hosts) || !s.Gone.fit(len(e.hosts)) {
 		return false
 	}
 	switch old := e.statuses[s.Rank]; {
@@ -47,7 +49,7 @@ func (e *evidence) add(s *Status) bool {
 	for _, rank := range s.Dead {
 		e.dead[rank] = true
 	}
-	for _, rank := range s.Gone {
+	for _, rank := range s.Gone.ranks() {
 		e.gone[rank] = true
 	}
 	for _, end := range s.Ends {
@@ -125,7 +127,7 @@ func (e *evidence) groups() iter.Seq[*GroupStatus] {
 
 func (e *evidence) members(g *GroupStatus) []int {
 	if g.Members != nil {
-		return g.Members
+		return g.Members.ranks()
 	}
 	members := make([]int, len(e.hosts))
 	for i := range members {

@@ -2,6 +2,7 @@ package roster
 
 import (
 	"cmp"
+	"encoding/json"
 	"slices"
 	"time"
 
@@ -26,7 +27,7 @@ func (q question) beats(o question) bool {
 // An answer travels back along the path on which its question came.
 type answer struct {
 	To     question
-	Status *Status
+	Status json.RawMessage // a Status, which only the origin decodes
 }
 
 // A result closes a survey that found nothing fatal.
@@ -70,7 +71,7 @@ func (r *Roster) asking() bool { return r.isOpen && r.question.Origin == r.Rank 
 // open reports whether a survey is under way whose origin may still be there.
 func (r *Roster) open(now time.Time) bool {
 	origin := r.question.Origin
-	return r.isOpen && (origin == r.Rank || !r.dead[origin] && !r.gone[origin] && now.Sub(r.askedAt) < abandonTime+2*r.slack())
+	return r.isOpen && (origin == r.Rank || !r.dead[origin] && !r.gone[origin] && now.Sub(r.askedAt) < abandonTime+2*r.slack)
 }
 
 func (r *Roster) complain(c *Complaint) {
@@ -116,32 +117,32 @@ func (r *Roster) onQuestion(from *link, q *question) {
 // reply answers the open question. It may be done again when there is news.
 func (r *Roster) reply(now time.Time) {
 	r.serial++
-	s := &Status{Rank: r.Rank, Serial: r.serial, Complaint: r.complaint, Dead: keys(r.dead), Gone: keys(r.gone), Ends: slices.Clone(r.ends)}
+	s := &Status{Rank: r.Rank, Serial: r.serial, Complaint: r.complaint, Dead: keys(r.dead), Gone: foldRuns(keys(r.gone)), Ends: slices.Clone(r.ends)}
 	if r.fatal() {
 		s.Paused, s.Unplugged = r.recentPause(now), r.unplugged()
 	}
 	for _, l := range r.ledgers {
 		s.Groups = append(s.Groups, l.status(now))
 	}
-	r.onAnswer(&answer{r.question, s})
+	r.onAnswer(&answer{r.question, encode(s)})
 }
 
 func (r *Roster) onAnswer(a *answer) {
 	switch {
-	case !r.isOpen || a.Status == nil || a.To != r.question && (!a.To.Fatal || !r.fatal()):
+	case !r.isOpen || a.To != r.question && (!a.To.Fatal || !r.fatal()):
 		// Under load, an answer to an earlier round of a fatal survey may be all that comes.
 	case r.parent != nil:
 		r.parent.send((&message{Answer: a}).line())
 	default:
-		now := time.Now()
-		known := r.evidence.answers
-		if !r.evidence.add(a.Status) {
+		now, known := time.Now(), r.evidence.answers
+		var s *Status
+		if json.Unmarshal(a.Status, &s) != nil || s == nil || !r.evidence.add(s) {
 			return
 		}
 		if r.evidence.answers > known {
 			r.newsAt = now
 		}
-		if r.heard[a.Status.Rank] = true; r.evidence.complete(r.heard) {
+		if r.heard[s.Rank] = true; r.evidence.complete(r.heard) {
 			r.review(now)
 		}
 	}
@@ -157,9 +158,9 @@ func (r *Roster) review(now time.Time) {
 		}
 	case r.fatal():
 		r.reviewFatal(now)
-	case r.evidence.complete(r.heard) || now.Sub(r.newsAt) > surveyTime+r.slack():
+	case r.evidence.complete(r.heard) || now.Sub(r.newsAt) > surveyTime+r.slack:
 		r.conclude()
-	case len(r.evidence.gone) > r.goneThen && now.Sub(r.askedAt) > 2*fastTick+r.slack()/4:
+	case len(r.evidence.gone) > r.goneThen && now.Sub(r.askedAt) > 2*fastTick+r.slack/4:
 		r.ask(false) // a rank that left has taken answers with it
 	}
 }
@@ -167,10 +168,10 @@ func (r *Roster) review(now time.Time) {
 func (r *Roster) reviewFatal(now time.Time) {
 	elapsed := now.Sub(r.newsAt)
 	verdict, firm := r.evidence.judge()
-	patience := surveyTime + 2*r.slack()
+	patience := surveyTime + 2*r.slack
 	switch firm {
 	case certain:
-		patience = roundTime + r.slack()
+		patience = roundTime + r.slack
 		if r.evidence.complete(r.heard) {
 			patience = 0
 		}
@@ -179,15 +180,15 @@ func (r *Roster) reviewFatal(now time.Time) {
 			patience = 0
 		}
 	case likely:
-		patience = roundTime + r.slack()
+		patience = roundTime + r.slack
 	}
 	switch gap := now.Sub(r.askedAt); {
 	case elapsed >= patience:
 		r.rule(verdict)
-	case gap > roundTime+r.slack():
+	case gap > roundTime+r.slack:
 		r.reach()
 		r.ask(true)
-	case gap > 2*fastTick+r.slack() && r.evidence.complete(r.heard):
+	case gap > 2*fastTick+r.slack && r.evidence.complete(r.heard):
 		r.ask(true)
 	}
 }
@@ -250,7 +251,7 @@ func (r *Roster) rule(verdict *fault.Fault) {
 	}
 	links := slices.Clone(r.links)
 	r.workers.Go(func() {
-		awaitLinks(links, flushPatience+r.slack(), (*link).flushed)
+		awaitLinks(links, flushPatience+r.slack, (*link).flushed)
 		r.verdict.Store(&own)
 		close(r.decided)
 	})

@@ -3,6 +3,8 @@ package roster
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -41,7 +43,7 @@ func complains(reason fault.Reason, peer int) trait {
 }
 
 func sawDie(ranks ...int) trait           { return func(s *Status, _ *GroupStatus) { s.Dead = ranks } }
-func sawGo(ranks ...int) trait            { return func(s *Status, _ *GroupStatus) { s.Gone = ranks } }
+func sawGo(ranks ...int) trait            { return func(s *Status, _ *GroupStatus) { s.Gone = foldRuns(ranks) } }
 func heardEnd(s *Status, _ *GroupStatus)  { s.Ends = []End{{0, 1}} }
 func closes(_ *Status, g *GroupStatus)    { g.Closing, g.Turn = true, 1 }
 func drained(_ *Status, g *GroupStatus)   { g.Drained = true }
@@ -128,12 +130,48 @@ func TestRecvIsHopelessOnlyOnceItsSenderHasDrained(t *testing.T) {
 	}
 }
 
+// Memory stands for time here: the work for each waiter must not grow with the job.
+func TestJudgingALargeJobIsLinear(t *testing.T) {
+	const size = 4096
+	e := newEvidence(make([]string, size))
+	for rank := range size {
+		s := says(sums(8), timesOut)
+		if rank == 77 {
+			s = says()
+		}
+		s.Rank = rank
+		e.add(s)
+	}
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	e.hopeless(nil)
+	f, _ := e.judge()
+	runtime.ReadMemStats(&after)
+	if each := (after.TotalAlloc - before.TotalAlloc) / size; !slices.Equal(f.Culprits, []int{77}) || each > 2048 {
+		t.Errorf("%d bytes for each rank; the verdict is: %v", each, f)
+	}
+}
+
+func TestSlackFollowsTheRanksOfAHost(t *testing.T) {
+	spread := make([]string, 2048)
+	for rank := range spread {
+		spread[rank] = fmt.Sprint(rank / 8)
+	}
+	// A death that takes answers with it is named after one more round.
+	if slack := slackFor(spread); roundTime+slack > time.Second {
+		t.Errorf("256 hosts have a slack of %v", slack)
+	}
+	if slack := slackFor(make([]string, 256)); slack < time.Second {
+		t.Errorf("256 ranks on one host have a slack of %v", slack)
+	}
+}
+
 // transcript returns the lines in which a survey's statuses answer a question.
 func (s survey) transcript(q question) []byte {
 	var lines []byte
 	for _, status := range s.evidence().statuses {
 		if status != nil {
-			lines = append(lines, (&message{Answer: &answer{q, status}}).line()...)
+			lines = append(lines, (&message{Answer: &answer{q, encode(status)}}).line()...)
 		}
 	}
 	return lines
@@ -148,8 +186,9 @@ func FuzzJudge(f *testing.F) {
 		e := newEvidence(judgeHosts)
 		for line := range bytes.Lines(lines) {
 			var m message
-			if json.Unmarshal(line, &m) == nil && m.Answer != nil && m.Answer.Status != nil {
-				e.add(m.Answer.Status)
+			var s Status
+			if json.Unmarshal(line, &m) == nil && m.Answer != nil && json.Unmarshal(m.Answer.Status, &s) == nil {
+				e.add(&s)
 			}
 		}
 		e.settled()

@@ -41,6 +41,7 @@ type Ledger struct {
 	roster  *Roster
 	id      uint64
 	members []int         // nil: all ranks of the job
+	folded  runs          // the same
 	settle  chan struct{} // the roster's signal that settled has grown
 
 	ended uint32 // begun, as of the last End
@@ -225,7 +226,7 @@ func (l *Ledger) status(now time.Time) GroupStatus {
 	// Of several collectives issued together, those not yet begun do not count.
 	begun, recent := min(l.issued, l.done+1), l.open()
 	s := GroupStatus{
-		ID: l.id, Members: l.members, Issued: begun, Done: l.done, Recent: slices.Clone(recent[:len(recent)-int(l.issued-begun)]),
+		ID: l.id, Members: l.folded, Issued: begun, Done: l.done, Recent: slices.Clone(recent[:len(recent)-int(l.issued-begun)]),
 		Turn: l.turn, Closing: l.closing, Drained: l.drained, Settling: unsettled, Naps: l.naps,
 	}
 	l.annotate(&s, now.Sub(l.roster.epoch))

@@ -2,6 +2,7 @@ package roster
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"net"
 	"sync"
@@ -20,7 +21,7 @@ type message struct {
 }
 
 type goodbye struct {
-	Gone []int
+	Gone runs
 	Ends []End
 }
 
@@ -37,6 +38,7 @@ type link struct {
 	// The roster's goroutine alone uses these.
 	greeted bool // the peer's roster has this link, and so owes a goodbye on it
 	excused bool // it said goodbye
+	garbled bool // it sent something that is no message
 	heardAt time.Time
 
 	mu      sync.Mutex
@@ -49,12 +51,14 @@ func newLink(peer int, conn net.Conn) *link {
 	return &link{peer: peer, conn: conn, ended: make(chan struct{}), wake: make(chan struct{}, 1), heardAt: time.Now()}
 }
 
-func (m *message) line() []byte {
-	line, err := json.Marshal(m)
+func (m *message) line() []byte { return append(encode(m), '\n') }
+
+func encode[T *message | *Status | *Snapshot](value T) []byte {
+	text, err := json.Marshal(value)
 	if err != nil {
-		panic(err) // a message holds nothing that JSON cannot
+		panic(err) // these hold nothing that JSON cannot
 	}
-	return append(line, '\n')
+	return text
 }
 
 func (l *link) send(line []byte) {
@@ -104,17 +108,20 @@ func (l *link) write() {
 	}
 }
 
-// read delivers messages until the link ends or carries something else.
-func (l *link) read(deliver func(*message)) {
+// read delivers whole lines, as many at a time as have come, until the link ends.
+// It leaves decoding to the roster, so that a link needs only a small stack.
+func (l *link) read(deliver func(lines []byte)) {
 	defer close(l.ended)
-	lines := bufio.NewScanner(l.conn)
-	lines.Buffer(nil, maxLine)
-	for lines.Scan() {
-		m := new(message)
-		if json.Unmarshal(lines.Bytes(), m) != nil {
-			return
+	in := bufio.NewScanner(l.conn)
+	in.Buffer(make([]byte, 512), maxLine)
+	in.Split(func(data []byte, _ bool) (int, []byte, error) {
+		if n := bytes.LastIndexByte(data, '\n') + 1; n > 0 {
+			return n, data[:n], nil
 		}
-		deliver(m)
+		return 0, nil, nil
+	})
+	for in.Scan() {
+		deliver(bytes.Clone(in.Bytes()))
 	}
 }
 

@@ -1,7 +1,6 @@
 package roster
 
 import (
-	"encoding/json"
 	"slices"
 	"time"
 
@@ -22,7 +21,7 @@ func (r *Roster) Describe() []byte {
 	r.post(func() {
 		now := time.Now()
 		s := &Snapshot{
-			Status: Status{Rank: r.Rank, Dead: keys(r.dead), Gone: keys(r.gone), Ends: slices.Clone(r.ends)},
+			Status: Status{Rank: r.Rank, Dead: keys(r.dead), Gone: foldRuns(keys(r.gone)), Ends: slices.Clone(r.ends)},
 			Flight: r.lastCalls(now), Waits: r.waits, Verdict: r.ruling,
 		}
 		for _, l := range r.ledgers {
@@ -32,8 +31,7 @@ func (r *Roster) Describe() []byte {
 	})
 	select {
 	case s := <-taken:
-		text, _ := json.Marshal(s) // it holds nothing that JSON cannot
-		return text
+		return encode(s)
 	case <-r.ctx.Done():
 		return nil
 	}
@@ -47,16 +45,13 @@ type sampler struct {
 	sampleAt time.Time
 }
 
-// sampleEvery is longer than slowTick, so that all ranks look equally often
-// however fast they tick.
-const sampleEvery = 125 * time.Millisecond
-
 func (r *Roster) sample(now time.Time) {
 	if now.Before(r.sampleAt) {
 		return
 	}
-	if r.sampleAt = r.sampleAt.Add(sampleEvery); r.sampleAt.Before(now) {
-		r.sampleAt = now.Add(sampleEvery)
+	every := r.slowTick() * 5 / 4 // so that all ranks look equally often, however fast they tick
+	if r.sampleAt = r.sampleAt.Add(every); r.sampleAt.Before(now) {
+		r.sampleAt = now.Add(every)
 	}
 	for _, l := range r.ledgers {
 		if _, busy := l.age(now); busy && l.seenTurn != l.sampledTurn {

@@ -1,7 +1,9 @@
 package roster
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"maps"
 	"net"
@@ -14,21 +16,22 @@ import (
 
 // An overlay is one rank's control links, and what they have told it.
 type overlay struct {
-	links   []*link
-	dialed  map[int]bool      // true while the dial is under way
-	shunned map[int]time.Time // could not be reached since then, so the next rank stands in
-	dead    map[int]bool
-	gone    map[int]bool
-	linked  chan struct{} // closed once the first dials are over
-	isUp    bool
-	beatAt  time.Time
-	leaving bool
+	distances []int
+	links     []*link
+	dialed    map[int]bool      // true while the dial is under way
+	shunned   map[int]time.Time // could not be reached since then, so the next rank stands in
+	dead      map[int]bool
+	gone      map[int]bool
+	linked    chan struct{} // closed once the first dials are over
+	isUp      bool
+	beatAt    time.Time
+	leaving   bool
 }
 
-func newOverlay() overlay {
+func newOverlay(size int) overlay {
 	return overlay{
 		dialed: map[int]bool{}, shunned: map[int]time.Time{}, dead: map[int]bool{}, gone: map[int]bool{},
-		linked: make(chan struct{}),
+		distances: mesh.Distances(size), linked: make(chan struct{}),
 	}
 }
 
@@ -37,12 +40,16 @@ func keys(set map[int]bool) []int { return slices.Sorted(maps.Keys(set)) }
 // dialPatience is how long a rank is dialled before the next stands in for it.
 const dialPatience = 5 * time.Second
 
-// repair dials, for each power of two, the first rank still there that is at
+// repair dials, for each distance, the first rank still there that is at
 // least so many places ahead.
 func (r *Roster) repair() {
 	waiting := false
-	for distance := 1; distance < r.size && !r.leaving && !r.Lone; distance *= 2 {
-		for d := distance; d < min(2*distance, r.size); d++ {
+	for i := 0; i < len(r.distances) && !r.leaving && !r.Lone; i++ {
+		next := min(2*r.distances[i], r.size)
+		if i+1 < len(r.distances) {
+			next = r.distances[i+1]
+		}
+		for d := r.distances[i]; d < next; d++ {
 			peer := (r.Rank + d) % r.size
 			if _, shunned := r.shunned[peer]; shunned || r.gone[peer] || r.dead[peer] {
 				continue
@@ -78,7 +85,7 @@ func (r *Roster) dial(peer int) {
 	r.dialed[peer] = true
 	began := time.Now()
 	r.workers.Go(func() {
-		ctx, cancel := context.WithTimeout(r.ctx, dialPatience+r.slack())
+		ctx, cancel := context.WithTimeout(r.ctx, dialPatience+r.slack)
 		defer cancel()
 		conn, err := r.Network.DialControl(ctx, peer)
 		taken := make(chan struct{})
@@ -127,7 +134,7 @@ func (r *Roster) attach(peer int, conn net.Conn) {
 	r.links = append(r.links, l)
 	r.workers.Go(l.write)
 	r.workers.Go(func() {
-		l.read(func(m *message) { r.post(func() { r.receive(l, m) }) })
+		l.read(func(lines []byte) { r.post(func() { r.hear(l, lines) }) })
 		r.post(func() { r.detach(l) })
 	})
 	l.send(heartbeat)
@@ -157,13 +164,25 @@ func (r *Roster) detach(l *link) {
 func (r *Roster) mark(set map[int]bool, ranks ...int) {
 	before := len(set)
 	for _, rank := range ranks {
-		if rank >= 0 && rank < r.size && rank != r.Rank {
+		if rank != r.Rank {
 			set[rank] = true
 		}
 	}
 	if now := time.Now(); len(set) > before && r.open(now) {
 		r.reply(now)
 		r.repair()
+	}
+}
+
+// hear takes in what a link has brought, and ends one that brings anything but messages.
+func (r *Roster) hear(from *link, lines []byte) {
+	for line := range bytes.Lines(lines) {
+		var m message
+		if from.garbled = from.garbled || !bytes.Equal(line, heartbeat) && json.Unmarshal(line, &m) != nil; from.garbled {
+			from.drop()
+			return
+		}
+		r.receive(from, &m)
 	}
 }
 
@@ -174,7 +193,11 @@ func (r *Roster) receive(from *link, m *message) {
 		from.excused = true
 		from.drop()
 		r.noteEnds(m.Goodbye.Ends)
-		r.mark(r.gone, append(m.Goodbye.Gone, from.peer)...)
+		gone := []int{from.peer}
+		if m.Goodbye.Gone.fit(r.size) {
+			gone = append(gone, m.Goodbye.Gone.ranks()...)
+		}
+		r.mark(r.gone, gone...)
 	case r.leaving || r.ruling != nil:
 	case m.Verdict != nil:
 		r.rule(m.Verdict)
@@ -203,7 +226,7 @@ const heartbeatEvery = time.Second
 
 // beat sends heartbeats, and complains of a neighbour that sends none.
 func (r *Roster) beat(now time.Time) {
-	every := heartbeatEvery + r.slack()
+	every := heartbeatEvery + r.slack
 	if r.Silence > 0 {
 		every = min(every, r.Silence/5)
 	}

@@ -5,13 +5,13 @@ import "time"
 // A process that is stopped, or starved, hears nothing meanwhile. That is no
 // evidence against the others, and they may have reached a verdict without it.
 
-// shortestPause is the least that counts as one: well over the time between ticks.
-const shortestPause = 5 * slowTick
+// shortestPause is the least that counts as one.
+const shortestPause = 500 * time.Millisecond
 
 // wake notes that the loop is running, and makes up for a pause before that.
 func (r *Roster) wake() {
 	now := time.Now()
-	pause := now.Sub(r.awakeAt) - slowTick
+	pause := now.Sub(r.awakeAt) - r.slowTick()
 	if r.awakeAt = now; pause <= shortestPause {
 		return
 	}

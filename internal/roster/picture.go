@@ -58,14 +58,10 @@ func NewPicture(hosts []string, snapshots []*Snapshot, gone []int) Picture {
 			p.Posts[rank].State = Silent
 		}
 	}
-	type place struct {
-		group, issued, done uint64
-		settling            bool
-	}
 	behind := map[place][]int{}
 	waiters := e.stalled(stallAfter)
 	for _, w := range waiters {
-		at := place{w.group.ID, w.group.Issued, w.group.Done, w.group.Settling}
+		at := w.place()
 		if _, known := behind[at]; !known {
 			behind[at] = e.behind(w, false)
 		}

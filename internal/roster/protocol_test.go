@@ -91,6 +91,17 @@ func (n *node) start(t *testing.T) {
 	t.Cleanup(n.Close)
 }
 
+func startNodes(t *testing.T, size int) []*node {
+	nodes := newNodes(t, size)
+	var starting sync.WaitGroup
+	for _, n := range nodes {
+		starting.Go(func() { n.start(t) })
+	}
+	starting.Wait()
+	time.Sleep(10 * latency)
+	return nodes
+}
+
 // Ranks abort, die and are cut off within moments of each other, so that the
 // one that leads the survey is often among them.
 func TestSurvivorsShareOneVerdict(t *testing.T) {
@@ -98,14 +109,7 @@ func TestSurvivorsShareOneVerdict(t *testing.T) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				random := rand.New(rand.NewPCG(seed, 0))
-				nodes := newNodes(t, 2+random.IntN(24))
-				var starting sync.WaitGroup
-				for _, n := range nodes {
-					starting.Go(func() { n.start(t) })
-				}
-				starting.Wait()
-				time.Sleep(10 * latency)
-
+				nodes := startNodes(t, 2+random.IntN([]int{16, 48}[seed%2]))
 				faulty := random.Perm(len(nodes))[:1+random.IntN(min(len(nodes)-1, 6))]
 				for _, rank := range faulty {
 					n := nodes[rank]
@@ -137,6 +141,21 @@ func TestSurvivorsShareOneVerdict(t *testing.T) {
 	}
 }
 
+func TestAllOfADeadHalfAreNamed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		nodes := startNodes(t, 100)
+		for _, n := range nodes[50:] {
+			n.kill()
+		}
+		time.Sleep(roundTime)
+		for _, n := range nodes[:50] {
+			if v := n.Verdict(); v == nil || v.Reason != fault.Died || len(v.Culprits) != 50 || v.Culprits[0] != 50 {
+				t.Fatalf("rank %d has %#v", n.rank, v)
+			}
+		}
+	})
+}
+
 // Whatever a neighbour sends before it hangs up, the roster comes to a verdict.
 func FuzzControlLink(f *testing.F) {
 	for _, c := range trials {
@@ -144,7 +163,8 @@ func FuzzControlLink(f *testing.F) {
 	}
 	for _, m := range []*message{
 		{Question: &question{true, 1<<64 - 1, 2}}, {Result: &result{Silent: []int{-1, 9}}},
-		{Goodbye: &goodbye{Gone: []int{-1, 0, 2}, Ends: []End{{0, 1}}}}, {Verdict: &fault.Fault{}},
+		{Goodbye: &goodbye{Gone: runs{{0, 2, 2}}, Ends: []End{{0, 1}}}}, {Goodbye: &goodbye{Gone: runs{{-1, 1 << 40, 1}}}},
+		{Verdict: &fault.Fault{}},
 	} {
 		f.Add(m.line())
 	}

@@ -1,7 +1,7 @@
 // Package roster watches over a job, off the data path. It times calls, notices
 // ranks that die or fall silent, and brings all ranks to one verdict.
 //
-// Each rank keeps control links to the ranks 1, 2, 4, ... places after it. A
+// Each rank keeps control links to a few others, at [mesh.Distances] after it. A
 // rank with a complaint floods a question over them, judges the statuses that
 // come back, and floods the verdict. The same survey, harmless, looks into calls
 // that stall and confirms a rank's last calls before it leaves.
@@ -30,7 +30,7 @@ type Network interface {
 // A Config describes one rank of a job.
 type Config struct {
 	Rank    int
-	Hosts   []string      // each rank's host name, for messages
+	Hosts   []string      // each rank's host name, for messages and for slack
 	Network Network       // nil for a job of one
 	Lone    bool          // the other ranks have no roster, and there is no Network
 	Timeout time.Duration // for each call; 0 is none
@@ -43,6 +43,7 @@ type Config struct {
 type Roster struct {
 	Config
 	size    int
+	slack   time.Duration // added to each wait for other ranks
 	epoch   time.Time
 	clock   atomic.Int64 // since epoch, as of the last tick
 	ctx     context.Context
@@ -73,13 +74,13 @@ const linkPatience = 2 * time.Second
 func Start(ctx context.Context, cfg Config) *Roster {
 	now := time.Now()
 	r := &Roster{
-		Config: cfg, size: len(cfg.Hosts), epoch: now, awakeAt: now,
+		Config: cfg, size: len(cfg.Hosts), slack: slackFor(cfg.Hosts), epoch: now, awakeAt: now,
 		events: make(chan func(), 64), decided: make(chan struct{}), timer: time.NewTimer(0),
-		overlay: newOverlay(),
+		overlay: newOverlay(len(cfg.Hosts)),
 	}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	r.workers.Go(r.loop)
-	patience := time.NewTimer(linkPatience + r.slack())
+	patience := time.NewTimer(linkPatience + r.slack)
 	defer patience.Stop()
 	select {
 	case <-r.linked:
@@ -90,8 +91,17 @@ func Start(ctx context.Context, cfg Config) *Roster {
 	return r
 }
 
-// slack is added to each wait for other ranks, since more ranks take longer.
-func (r *Roster) slack() time.Duration { return time.Duration(r.size) * 4 * time.Millisecond }
+// slackFor allows for the ranks that may take turns on one host's cores, and
+// much less for the others, which only add to the answers that one rank reads.
+func slackFor(hosts []string) time.Duration {
+	const near, far = 4 * time.Millisecond, 250 * time.Microsecond
+	ranksOn, most := map[string]int{}, 0
+	for _, host := range hosts {
+		ranksOn[host]++
+		most = max(most, ranksOn[host])
+	}
+	return time.Duration(most)*near + time.Duration(len(hosts)-most)*far
+}
 
 func (r *Roster) loop() {
 	var arrivals <-chan mesh.Arrival
@@ -137,10 +147,11 @@ func (r *Roster) call(event func()) {
 	}
 }
 
-const (
-	slowTick = 100 * time.Millisecond
-	fastTick = 5 * time.Millisecond
-)
+const fastTick = 5 * time.Millisecond
+
+// slowTick is the longest time between two ticks. It grows with the slack, or the
+// ticks of thousands of ranks would keep their host's cores busy.
+func (r *Roster) slowTick() time.Duration { return 100*time.Millisecond + r.slack/32 }
 
 // tick does whatever is due.
 func (r *Roster) tick() {
@@ -149,9 +160,9 @@ func (r *Roster) tick() {
 	if r.ruling != nil {
 		return
 	}
-	next := slowTick
+	next := r.slowTick()
 	if r.Timeout > 0 {
-		next = min(max(r.Timeout/8, fastTick), slowTick)
+		next = min(max(r.Timeout/8, fastTick), next)
 	}
 	r.repair()
 	r.beat(now)
@@ -170,10 +181,10 @@ const stallAfter = time.Second
 // watchCalls enforces the timeout and starts the surveys that waits call for.
 // It returns when it should look again.
 func (r *Roster) watchCalls(now time.Time) time.Duration {
-	next := slowTick
+	next := r.slowTick()
 	for _, l := range r.ledgers {
 		age, busy := l.age(now)
-		gap := min(max(age/4, stallAfter), 4*time.Second) + r.slack()
+		gap := min(max(age/4, stallAfter), 4*time.Second) + r.slack
 		switch {
 		case !busy:
 			continue
@@ -182,13 +193,13 @@ func (r *Roster) watchCalls(now time.Time) time.Duration {
 		case r.Lone:
 			continue
 		case l.unsettled():
-			gap = min(age/4+r.slack()/16, gap)
+			gap = min(age/4+r.slack/16, gap)
 			next = min(next, max(gap, fastTick))
-		case age < stallAfter+r.slack():
+		case age < stallAfter+r.slack:
 			continue
 		}
 		if len(r.hopeless) > 0 {
-			gap = min(gap, 2*slowTick)
+			gap = min(gap, 2*r.slowTick())
 		}
 		if !r.fatal() && !r.open(now) && now.Sub(r.closedAt) >= gap {
 			r.ask(false)
@@ -200,7 +211,7 @@ func (r *Roster) watchCalls(now time.Time) time.Duration {
 // NewLedger starts the flight record of a group. All its ranks give the same
 // id and members, which are in the job's numbering; nil members means everyone.
 func (r *Roster) NewLedger(id uint64, members []int) *Ledger {
-	l := &Ledger{roster: r, id: id, members: members, tag: id, settle: make(chan struct{}, 1), seenAt: time.Now()}
+	l := &Ledger{roster: r, id: id, members: members, folded: foldRuns(members), tag: id, settle: make(chan struct{}, 1), seenAt: time.Now()}
 	r.call(func() { r.ledgers = append(r.ledgers, l) })
 	return l
 }
@@ -254,7 +265,7 @@ func (r *Roster) Close() {
 	r.call(func() {
 		if fatal = r.fatal() || r.ruling != nil; !fatal {
 			r.leaving, links = true, slices.Clone(r.links)
-			r.flood(&message{Goodbye: &goodbye{Gone: keys(r.gone), Ends: r.ends}}, nil)
+			r.flood(&message{Goodbye: &goodbye{Gone: foldRuns(keys(r.gone)), Ends: r.ends}}, nil)
 		}
 	})
 	if fatal {

@@ -14,7 +14,7 @@ type Status struct {
 	Complaint *Complaint `json:",omitempty"`
 	Groups    []GroupStatus
 	Dead      []int `json:",omitempty"` // neighbours that ended without a goodbye
-	Gone      []int `json:",omitempty"` // ranks that said goodbye, or no longer listen
+	Gone      runs  `json:",omitempty"` // ranks that said goodbye, or no longer listen
 	Ends      []End `json:",omitempty"`
 
 	Paused    time.Duration `json:",omitempty"` // how long it was frozen, until just now
@@ -27,7 +27,7 @@ type End struct{ Group, Issued uint64 }
 // A GroupStatus is a Ledger at one moment.
 type GroupStatus struct {
 	ID           uint64
-	Members      []int `json:",omitempty"`
+	Members      runs `json:",omitempty"`
 	Issued, Done uint64
 	Recent       []Record
 	Turn         uint64        // odd during a call

@@ -16,6 +16,17 @@ type waiter struct {
 	group *GroupStatus
 }
 
+// A place is how far a waiter has come. Waiters at one place are behind the same
+// ranks, so the judge works those out once: all ranks of a job may be waiting.
+type place struct {
+	group, issued, done uint64
+	settling            bool
+}
+
+func (w waiter) place() place {
+	return place{w.group.ID, w.group.Issued, w.group.Done, w.group.Settling}
+}
+
 // stalled returns the calls that have lasted at least so long.
 func (e *evidence) stalled(age time.Duration) []waiter {
 	var waiters []waiter
@@ -87,18 +98,20 @@ type wait struct {
 // is sure only if it was also among the last survey's, and has tried again since.
 func (e *evidence) hopeless(last map[wait]uint64) (naps map[wait]uint64, sure bool) {
 	naps = map[wait]uint64{}
+	seen := map[place]bool{}
 	for _, w := range e.stalled(0) {
 		g := w.group
-		for _, peer := range e.behind(w, true) {
-			sure = sure || e.hasLeft(peer, g.ID)
+		if !seen[w.place()] {
+			seen[w.place()] = true
+			sure = sure || slices.ContainsFunc(e.behind(w, true), func(peer int) bool { return e.hasLeft(peer, g.ID) })
 		}
 		for _, peer := range e.unmatched(w) {
 			if m := e.group(peer, g.ID); !e.hasLeft(peer, g.ID) || m != nil && !m.spent() {
 				continue
 			}
 			key := wait{w.rank, peer, g.ID, g.Turn}
-			before, seen := last[key]
-			if !seen {
+			before, again := last[key]
+			if !again {
 				before = g.Naps
 			}
 			naps[key], sure = before, sure || g.Naps >= before+2
@@ -133,27 +146,39 @@ func (e *evidence) trace(waiters []waiter) *trail {
 		stuck[w.rank] = append(stuck[w.rank], w)
 	}
 	late, silent, left := map[int]bool{}, map[int]bool{}, map[int]bool{}
-	for queue := slices.Clone(waiters); len(queue) > 0; queue = queue[1:] {
-		w := queue[0]
-		for _, peer := range append(e.behind(w, false), e.unmatched(w)...) {
+	queue := slices.Clone(waiters)
+	follow := func(from int, group uint64, peers []int) {
+		for _, peer := range peers {
 			switch {
 			case e.silent(peer):
 				silent[peer] = true
-			case e.hasLeft(peer, w.group.ID):
+			case e.hasLeft(peer, group):
 				left[peer] = true
 			case stuck[peer] == nil:
 				late[peer] = true
 			default:
-				edges[w.rank] = append(edges[w.rank], peer)
+				edges[from] = append(edges[from], peer)
 				if _, seen := edges[peer]; !seen {
 					edges[peer], queue = nil, append(queue, stuck[peer]...)
 				}
 			}
 		}
 	}
+	nodes := map[place]int{} // each place is a node too, with a negative number
+	for ; len(queue) > 0; queue = queue[1:] {
+		w := queue[0]
+		node, seen := nodes[w.place()]
+		if !seen {
+			node = -1 - len(nodes)
+			nodes[w.place()] = node
+			follow(node, w.group.ID, e.behind(w, false))
+		}
+		edges[w.rank] = append(edges[w.rank], node)
+		follow(w.rank, w.group.ID, e.unmatched(w))
+	}
 	t := &trail{late: keys(late), silent: keys(silent), left: keys(left)}
 	if len(t.culprits()) == 0 {
-		t.cycle = cyclic(edges)
+		t.cycle = slices.DeleteFunc(cyclic(edges), func(node int) bool { return node < 0 })
 	}
 	return t
 }
