@@ -106,13 +106,13 @@ func (j *job) card() rollcall.Card {
 	name, _ := os.Hostname() // without one, messages name only ranks
 	guess := fnv.New64()
 	guess.Write([]byte(name))
-	return rollcall.Card{LocalRank: j.LocalRank, Name: name, PID: os.Getpid(), Host: guess.Sum64(), Cores: cpu.Cores(), GPU: j.device != nil}
+	return rollcall.Card{LocalRank: j.LocalRank, PID: os.Getpid(), Home: &rollcall.Home{Name: name, Host: guess.Sum64(), Cores: cpu.Cores(), GPU: j.device != nil}}
 }
 
 func (j *job) meetInProcess(hub *inproc.Hub) roster.Network {
 	j.heap, j.cards = hub.Heap, make([]rollcall.Card, j.Size)
 	for rank := range j.cards {
-		j.cards[rank] = rollcall.Card{LocalRank: rank, Host: hub.Heap.ID(), Shm: true}
+		j.cards[rank] = rollcall.Card{LocalRank: rank, Home: &rollcall.Home{Host: hub.Heap.ID(), Shm: true}}
 	}
 	seat := hub.Seat(j.Rank)
 	j.cleanup = append(j.cleanup, seat.Close)
@@ -155,7 +155,7 @@ func (j *job) meet(ctx context.Context, local []netip.Addr) error {
 	defer cancel()
 	roll, f := rollcall.Join(limited, rollcall.Config{
 		Rank: j.Rank, Size: j.Size, Addr: j.Addr, Listen: j.storeListen(), JobID: j.JobID, Token: secret.FromToken(j.Token),
-		Logger: j.Logger, Card: describe,
+		Logger: j.Logger, Card: describe, Memory: func() rollcall.Memory { return j.heap },
 	})
 	if f != nil {
 		f.Deadline = errors.Is(ctx.Err(), context.DeadlineExceeded)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/rollcall"
@@ -35,7 +36,7 @@ func (j *job) joinTorch(ctx context.Context) (*Group, error) {
 			return id, err
 		}
 	}
-	j.cards = make([]rollcall.Card, j.Size)
+	j.cards = slices.Repeat([]rollcall.Card{{Home: new(rollcall.Home)}}, j.Size)
 	j.roster = roster.Start(ctx, roster.Config{Rank: j.Rank, Hosts: make([]string, j.Size), Lone: true, Timeout: j.Timeout, Logger: j.Logger})
 	j.cleanup = append(j.cleanup, j.roster.Close)
 	g := j.newGroup(0, nil)

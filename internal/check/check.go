@@ -174,7 +174,7 @@ func (c *run) join(ctx context.Context) (detail string, err error) {
 	}), c.cfg)
 	if err == nil && c.cfg.Size == 1 { // which needs no roll call
 		name, _ := os.Hostname()
-		met([]rollcall.Card{{Name: name}})
+		met([]rollcall.Card{{Home: &rollcall.Home{Name: name}}})
 	}
 	if len(c.book.Hosts) == 1 {
 		c.book.stage(stageNet).Detail = "one host only"

@@ -20,7 +20,7 @@ func judged(change func(rank int, f *greeting), hostOf ...int) *book {
 	var cards []rollcall.Card
 	for rank, host := range hostOf {
 		all[rank] = greeting{Options: Options{Backend: Auto, Elements: 8}}
-		cards = append(cards, rollcall.Card{Name: string(rune('a' + host)), Host: uint64(host)})
+		cards = append(cards, rollcall.Card{Home: &rollcall.Home{Name: string(rune('a' + host)), Host: uint64(host)}})
 		if change != nil {
 			change(rank, &all[rank])
 		}
@@ -67,7 +67,7 @@ func TestBackendChoice(t *testing.T) {
 
 func TestHostsOfOneNameStayApart(t *testing.T) {
 	b := newBook(Options{}, 3)
-	b.place([]rollcall.Card{{Name: "pod", Host: 7}, {Name: "pod", Host: 3}, {Name: "pod", Host: 7}})
+	b.place([]rollcall.Card{{Home: &rollcall.Home{Name: "pod", Host: 7}}, {Home: &rollcall.Home{Name: "pod", Host: 3}}, {Home: &rollcall.Home{Name: "pod", Host: 7}}})
 	if got := fmt.Sprint(b.Hosts); got != "[{pod [0 2] <nil>} {pod#1 [1] <nil>}]" {
 		t.Errorf("the hosts are %s", got)
 	}

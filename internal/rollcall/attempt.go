@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -66,11 +67,12 @@ func (a attempt) missing() string          { return a.key("missing") }
 func (a attempt) table() string            { return a.key("table") }
 func (a attempt) heard() string            { return a.key("heard") }
 func (a attempt) reply(card string) string { return a.key("reply", card) }
+func (a attempt) shelf(rank int) string    { return a.key("shelf", strconv.Itoa(rank)) }
 
 // An entry is one line of an attempt's log.
 type entry struct {
-	Card *Card `json:",omitempty"`
-	Quit *quit `json:",omitempty"`
+	Card *Claim `json:",omitempty"`
+	Quit *quit  `json:",omitempty"`
 	// Outsider is the rank of a process that has another token. Nobody vouches
 	// for it, so it only adds a hint if that rank stays missing.
 	Outsider *int `json:",omitempty"`
@@ -85,7 +87,8 @@ type quit struct {
 
 // A reply is the outcome, for one card.
 type reply struct {
-	Fault *fault.Fault `json:",omitempty"`
+	Fault   *fault.Fault `json:",omitempty"`
+	Shelver *int         `json:",omitempty"` // the rank that reads the table for this card's host
 }
 
 // line returns an entry for the log. It also ends whatever line a stranger has begun.

@@ -255,16 +255,15 @@ func (a *attendee) logMissing(ctx context.Context, client *store.Client) error {
 func ip(addr net.Addr) netip.Addr { return addr.(*net.TCPAddr).AddrPort().Addr().Unmap() }
 
 func (a *attendee) file(ctx context.Context, client *store.Client, at attempt) error {
-	card := a.Card(ctx, at.secret, ip(client.LocalAddr()))
-	card.ID, card.Version, card.Rank, card.Size = a.id, version, a.Rank, a.Size
+	claim := Claim{ID: a.id, Version: version, Rank: a.Rank, Size: a.Size, Card: a.Card(ctx, at.secret, ip(client.LocalAddr()))}
 	a.job.attempt, a.job.Key, a.job.Store = at, at.secret, ip(client.RemoteAddr())
 	if a.trouble != nil {
-		card.Trouble = a.trouble.Text
+		claim.Trouble = a.trouble.Text
 	}
 	// A chair that is alive lists the missing anew, so a dead one's list is never read.
 	_, err := client.Delete(ctx, at.missing())
 	if err == nil {
-		err = a.append(ctx, client, entry{Card: &card})
+		err = a.append(ctx, client, entry{Card: &claim})
 	}
 	a.filed = err == nil
 	return err
@@ -281,10 +280,11 @@ func (a *attendee) hear(ctx context.Context, client *store.Client, answer []byte
 	err := json.Unmarshal(answer, &r)
 	if err == nil && r.Fault == nil {
 		var table []byte
-		if table, err = client.Get(ctx, at.table()); err != nil {
+		var ok bool
+		if table, ok, err = a.table(ctx, client, r.Shelver); err != nil {
 			return nil, err
 		}
-		if table, ok := at.secret.Open(at.table(), table); !ok {
+		if !ok {
 			r.Fault = &fault.Fault{Reason: fault.TokenMismatch, Call: "join", Alone: true, Text: fmt.Sprintf(
 				"someone without the job's ALLSUM_TOKEN has changed its table in the store at %s", a.Addr)}
 		} else if a.job.Cards, err = unpackTable(table); err == nil && len(a.job.Cards) != a.Size {

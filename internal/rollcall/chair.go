@@ -22,14 +22,15 @@ const (
 
 // A chair runs one attempt, beside rank 0's own attendee.
 type chair struct {
-	keys    keys
-	token   secret.Key
-	attempt attempt
-	client  *store.Client
-	roll    roll
-	read    int          // bytes of the log
-	posted  bool         // the job's notice
-	veto    *fault.Fault // the outcome, if rank 0 cannot take part
+	keys     keys
+	token    secret.Key
+	attempt  attempt
+	client   *store.Client
+	roll     roll
+	read     int            // bytes of the log
+	posted   bool           // the job's notice
+	shelvers map[uint64]int // by host
+	veto     *fault.Fault   // the outcome, if rank 0 cannot take part
 
 	closing context.Context
 	stop    context.CancelFunc
@@ -86,7 +87,11 @@ func (c *chair) run(ctx context.Context) error {
 			return err
 		}
 	}
-	for _, key := range []string{c.attempt.log(), c.attempt.missing(), c.attempt.table(), c.attempt.heard()} {
+	used := []string{c.attempt.log(), c.attempt.missing(), c.attempt.table(), c.attempt.heard()}
+	for _, rank := range c.shelvers {
+		used = append(used, c.attempt.shelf(rank))
+	}
+	for _, key := range used {
 		_, _ = c.client.Delete(ctx, key) // only tidiness
 	}
 	c.withdraw(ctx)
@@ -133,7 +138,7 @@ func (c *chair) gather(ctx context.Context) (decided bool, outcome *fault.Fault,
 		switch {
 		case c.veto != nil:
 			return true, c.veto, nil
-		case conflict != nil && (len(c.roll.cards) >= c.roll.expected() || c.roll.quit != nil || time.Since(conflictAt) > conflictTime):
+		case conflict != nil && (len(c.roll.claims) >= c.roll.expected() || c.roll.quit != nil || time.Since(conflictAt) > conflictTime):
 			return true, conflict, nil
 		case conflict == nil && c.roll.quit != nil:
 			return true, c.roll.givenUp(), nil
@@ -175,7 +180,11 @@ func (c *chair) readLog(ctx context.Context) error {
 // conflict it also stays for the ranks that are still to come.
 func (c *chair) announce(ctx context.Context, outcome *fault.Fault) error {
 	if outcome == nil {
-		table := packTable(c.roll.table())
+		cards := c.roll.cards()
+		table := packTable(cards)
+		if len(table) > longTable {
+			c.shelvers = shelvers(cards)
+		}
 		if err := c.client.Set(ctx, c.attempt.table(), c.attempt.secret.Seal(c.attempt.table(), table)); err != nil {
 			return err
 		}
@@ -184,15 +193,18 @@ func (c *chair) announce(ctx context.Context, outcome *fault.Fault) error {
 		}
 		c.withdraw(ctx)
 	}
-	answer, answered := encode(reply{outcome}), 0
+	answered := 0
 	var closingAt time.Time
 	for began, pause := time.Now(), c.closing; ; sleep(pause, c.pace(began)) {
 		replies := map[string][]byte{}
-		for _, card := range c.roll.cards[answered:] {
-			key := c.attempt.reply(card.ID)
-			replies[key] = c.attempt.secret.Seal(key, answer)
+		for _, claim := range c.roll.claims[answered:] {
+			key, answer := c.attempt.reply(claim.ID), reply{Fault: outcome}
+			if rank, ok := c.shelvers[claim.Host]; ok && claim.Shm {
+				answer.Shelver = &rank
+			}
+			replies[key] = c.attempt.secret.Seal(key, encode(answer))
 		}
-		if answered = len(c.roll.cards); len(replies) > 0 {
+		if answered = len(c.roll.claims); len(replies) > 0 {
 			if err := c.client.MultiSet(ctx, replies); err != nil {
 				return err
 			}

@@ -72,8 +72,9 @@ type Sighting struct {
 
 	Locked   bool // its token is another, so nothing else is known
 	Joining  bool
-	Missing  []int  // while joining
-	Conflict string // why it will not form, if that is known
+	Joined   []Claim // by rank, while joining
+	Missing  []int   // while joining
+	Conflict string  // why it will not form, if that is known
 }
 
 // JobIDs returns the ids of the jobs that are joining or running at a store.
@@ -132,7 +133,7 @@ func joining(jobID string, at attempt, log []byte) *Sighting {
 	var r roll
 	at.entries(log, r.add)
 	r.size = r.expected()
-	s := &Sighting{ID: jobID, Key: at.secret, Size: r.size, Cards: r.table(), Joining: true, Missing: r.missing()}
+	s := &Sighting{ID: jobID, Key: at.secret, Size: r.size, Joined: r.byRank(), Joining: true, Missing: r.missing()}
 	if f := r.conflict(); f != nil {
 		s.Conflict = f.Text
 	}

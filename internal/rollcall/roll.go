@@ -1,6 +1,7 @@
 package rollcall
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,10 +13,10 @@ import (
 
 // A roll is the cards filed so far. Judging it is pure.
 type roll struct {
-	size  int // as rank 0 has it
-	cards []Card
-	ids   map[string]bool
-	quit  *quit // the first
+	size   int // as rank 0 has it
+	claims []Claim
+	ids    map[string]bool
+	quit   *quit // the first
 
 	outsiders map[int]bool // see entry.Outsider
 }
@@ -28,7 +29,8 @@ func (r *roll) add(e entry) {
 		r.ids, r.outsiders = map[string]bool{}, map[int]bool{}
 	}
 	if c := e.Card; c != nil && !r.ids[c.ID] && c.Rank >= 0 && c.Rank < c.Size && c.Size <= MaxSize {
-		r.ids[c.ID], r.cards = true, append(r.cards, *c)
+		c.Home = cmp.Or(c.Home, new(Home)) // another version may have other fields
+		r.ids[c.ID], r.claims = true, append(r.claims, *c)
 	}
 	if rank := e.Outsider; rank != nil && *rank >= 0 && *rank < MaxSize {
 		r.outsiders[*rank] = true
@@ -41,14 +43,22 @@ func (r *roll) add(e entry) {
 // MaxSize is the most ranks whose cards fit in one value of the store.
 const MaxSize = 16384
 
-// table returns the cards by rank.
-func (r *roll) table() []Card {
-	return slices.SortedFunc(slices.Values(r.cards), func(a, b Card) int { return a.Rank - b.Rank })
+func (r *roll) byRank() []Claim {
+	return slices.SortedFunc(slices.Values(r.claims), func(a, b Claim) int { return a.Rank - b.Rank })
+}
+
+// cards returns those of a roll that is whole, by rank.
+func (r *roll) cards() []Card {
+	cards := make([]Card, r.size)
+	for _, c := range r.claims {
+		cards[c.Rank] = c.Card
+	}
+	return cards
 }
 
 func (r *roll) ranks() []int {
-	ranks := make([]int, len(r.cards))
-	for i, c := range r.cards {
+	ranks := make([]int, len(r.claims))
+	for i, c := range r.claims {
 		ranks[i] = c.Rank
 	}
 	return ranks
@@ -57,7 +67,7 @@ func (r *roll) ranks() []int {
 // expected returns the world size that most cards give; of equals, the largest.
 func (r *roll) expected() int {
 	size, votes := r.size, 0
-	sizes, camps := fault.Camps(r.ranks(), func(i int) int { return r.cards[i].Size })
+	sizes, camps := fault.Camps(r.ranks(), func(i int) int { return r.claims[i].Size })
 	for i, camp := range camps {
 		if len(camp) > votes || len(camp) == votes && sizes[i] > size {
 			size, votes = sizes[i], len(camp)
@@ -68,7 +78,7 @@ func (r *roll) expected() int {
 
 func (r *roll) missing() []int {
 	present := make([]bool, r.size)
-	for _, c := range r.cards {
+	for _, c := range r.claims {
 		if c.Rank < r.size {
 			present[c.Rank] = true
 		}
@@ -86,13 +96,13 @@ func (r *roll) missing() []int {
 func (r *roll) conflict() *fault.Fault {
 	for _, f := range []*fault.Fault{
 		r.disagreement(fault.VersionMismatch, "run one version of allsum everywhere",
-			func(c *Card) string { return fmt.Sprintf("protocol version %d", c.Version) }),
+			func(c *Claim) string { return fmt.Sprintf("protocol version %d", c.Version) }),
 		r.disagreement(fault.SizeMismatch, "give all ranks the same WORLD_SIZE",
-			func(c *Card) string { return fmt.Sprintf("world size %d", c.Size) }),
+			func(c *Claim) string { return fmt.Sprintf("world size %d", c.Size) }),
 		r.duplicates(),
 		r.trouble(),
 		r.disagreement(fault.DeviceMismatch, "all ranks of a group have a GPU, or none",
-			func(c *Card) string { return map[bool]string{true: "a GPU", false: "no GPU"}[c.GPU] }),
+			func(c *Claim) string { return map[bool]string{true: "a GPU", false: "no GPU"}[c.GPU] }),
 	} {
 		if f != nil {
 			f.Call = "join"
@@ -102,8 +112,8 @@ func (r *roll) conflict() *fault.Fault {
 	return nil
 }
 
-func (r *roll) disagreement(reason fault.Reason, advice string, opinion func(*Card) string) *fault.Fault {
-	opinions, camps := fault.Camps(r.ranks(), func(i int) string { return opinion(&r.cards[i]) })
+func (r *roll) disagreement(reason fault.Reason, advice string, opinion func(*Claim) string) *fault.Fault {
+	opinions, camps := fault.Camps(r.ranks(), func(i int) string { return opinion(&r.claims[i]) })
 	if len(camps) < 2 {
 		return nil
 	}
@@ -111,8 +121,8 @@ func (r *roll) disagreement(reason fault.Reason, advice string, opinion func(*Ca
 	var parts []string
 	for i, camp := range camps {
 		if i != largest && len(parts) < mostNamed {
-			first := slices.IndexFunc(r.cards, func(c Card) bool { return opinion(&c) == opinions[i] })
-			parts = append(parts, fmt.Sprintf("%s on %s (%v)", opinions[i], ranges.Ranks(camp), &r.cards[first]))
+			first := slices.IndexFunc(r.claims, func(c Claim) bool { return opinion(&c) == opinions[i] })
+			parts = append(parts, fmt.Sprintf("%s on %s (%v)", opinions[i], ranges.Ranks(camp), &r.claims[first]))
 		}
 	}
 	text := fmt.Sprintf("%s, but %s on %s; %s", strings.Join(parts, " and "), opinions[largest], ranges.Ranks(camps[largest]), advice)
@@ -120,10 +130,10 @@ func (r *roll) disagreement(reason fault.Reason, advice string, opinion func(*Ca
 }
 
 func (r *roll) duplicates() *fault.Fault {
-	claims := map[int][]string{}
+	holders := map[int][]string{}
 	var doubled []int
-	for _, c := range r.cards {
-		if claims[c.Rank] = append(claims[c.Rank], c.String()); len(claims[c.Rank]) == 2 {
+	for _, c := range r.claims {
+		if holders[c.Rank] = append(holders[c.Rank], c.String()); len(holders[c.Rank]) == 2 {
 			doubled = append(doubled, c.Rank)
 		}
 	}
@@ -133,7 +143,7 @@ func (r *roll) duplicates() *fault.Fault {
 	slices.Sort(doubled)
 	var parts []string
 	for _, rank := range doubled[:min(len(doubled), mostNamed)] {
-		who := claims[rank][:min(len(claims[rank]), mostNamed)]
+		who := holders[rank][:min(len(holders[rank]), mostNamed)]
 		parts = append(parts, fmt.Sprintf("rank %d is claimed by %s", rank, strings.Join(who, " and by ")))
 	}
 	if len(doubled) > mostNamed {
@@ -147,12 +157,12 @@ func (r *roll) duplicates() *fault.Fault {
 }
 
 func (r *roll) trouble() *fault.Fault {
-	cards := slices.DeleteFunc(r.table(), func(c Card) bool { return c.Trouble == "" })
-	if len(cards) == 0 {
+	troubled := roll{claims: slices.DeleteFunc(r.byRank(), func(c Claim) bool { return c.Trouble == "" })}
+	if len(troubled.claims) == 0 {
 		return nil
 	}
-	f := &fault.Fault{Reason: fault.Failed, Culprits: (&roll{cards: cards}).ranks(), Text: cards[0].Trouble}
-	if len(cards) > 1 {
+	f := &fault.Fault{Reason: fault.Failed, Culprits: troubled.ranks(), Text: troubled.claims[0].Trouble}
+	if len(f.Culprits) > 1 {
 		f.Text += "; likewise " + ranges.Ranks(f.Culprits[1:])
 	}
 	return f
@@ -171,7 +181,7 @@ func (r *roll) hint(missing []int) string {
 func (r *roll) givenUp() *fault.Fault {
 	missing := r.missing()
 	waiting := fmt.Sprintf("after %v, waiting for %s: %d of %d ranks have joined",
-		r.quit.Waited.Round(100*time.Millisecond), ranges.Ranks(missing), len(r.cards), r.size)
+		r.quit.Waited.Round(100*time.Millisecond), ranges.Ranks(missing), len(r.claims), r.size)
 	if hint := r.hint(missing); hint != "" {
 		waiting += "; " + hint
 	}

@@ -27,27 +27,9 @@ import (
 )
 
 // version is that of everything that ranks say to each other.
-// How attempts are announced, sealed and replied to, and a card's first fields,
+// How attempts are announced, sealed and replied to, and a claim's ID, Version, Rank and Size,
 // must stay as they are: that is how ranks of two versions come to say so.
-const version = 2
-
-// A Card is what a rank tells the others about itself.
-type Card struct {
-	ID                    string
-	Version               int
-	Rank, Size, LocalRank int
-	Name                  string // of its host, for messages only
-	PID                   int
-	Host                  uint64 // equal for ranks on one host
-	Shm                   bool   `json:",omitempty"` // it will use shared memory
-	GPU                   bool   `json:",omitempty"`
-	Cores                 []byte // one bit for each on which it may run
-	Port                  uint16
-	Addrs                 []netip.Addr `json:",omitempty"`
-	Trouble               string       `json:",omitempty"` // why it cannot be part of the job
-}
-
-func (c *Card) String() string { return fmt.Sprintf("pid %d on %s", c.PID, c.Name) }
+const version = 3
 
 // A Config describes one rank's part in a roll call.
 type Config struct {
@@ -60,6 +42,8 @@ type Config struct {
 	// Card describes this rank for an attempt, given its key and the address from
 	// which it reaches the store. It is asked again if that attempt turns out to be stale.
 	Card func(ctx context.Context, key secret.Key, local netip.Addr) Card
+	// Memory returns what the last card's Host stands for, if that says Shm.
+	Memory func() Memory
 }
 
 // A Job is a roll call that succeeded.

@@ -8,9 +8,9 @@ import (
 	"net/netip"
 )
 
-// The table is the cards of a job that has formed, by rank. Every rank reads it,
-// so it is the one entry whose cost to the store grows with the square of the
-// job, and it is packed: about 7 bytes for a rank, and a host's particulars once.
+// The table is the cards of a job that has formed, by rank. Every host reads it,
+// so it is the one entry whose cost to the store grows faster than the job, and
+// it is packed: about 7 bytes for a rank, and a host's particulars once.
 //
 // It is a list of varints: the version, the size, and for each rank its host, its
 // cores, its local rank, its pid less the last rank's, and its port. A host or a
@@ -20,7 +20,7 @@ func packTable(cards []Card) []byte {
 	b := appendInts(nil, version, len(cards))
 	hosts, cores, pid := map[string]int{}, map[string]int{}, 0
 	for _, c := range cards {
-		b = appendShared(b, hosts, packHost(&c))
+		b = appendShared(b, hosts, packHost(c.Home))
 		b = appendShared(b, cores, c.Cores)
 		b = appendInts(b, c.LocalRank, c.PID-pid, int(int16(c.Port)))
 		pid = c.PID
@@ -28,7 +28,7 @@ func packTable(cards []Card) []byte {
 	return b
 }
 
-func packHost(c *Card) []byte {
+func packHost(c *Home) []byte {
 	bit := map[bool]int{true: 1}
 	b := appendBytes(appendInts(nil, int(c.Host), bit[c.Shm], bit[c.GPU], len(c.Addrs)), []byte(c.Name))
 	for _, addr := range c.Addrs {
@@ -57,15 +57,17 @@ func appendShared(b []byte, earlier map[string]int, data []byte) []byte {
 
 var errTable = errors.New("its table makes no sense")
 
-// unpackTable returns cards without ids, which share their slices.
+// unpackTable returns cards that share their homes, where those follow each other.
 func unpackTable(data []byte) ([]Card, error) {
 	r := &unpacker{rest: data}
 	if v := r.int(0, math.MaxInt); v != version && !r.failed {
 		return nil, fmt.Errorf("it speaks protocol version %d, and this allsum %d", v, version)
 	}
 	cards := make([]Card, r.int(1, min(MaxSize, len(data))))
-	var hosts []Card
+	var hosts []Home
 	var cores [][]byte
+	var home *Home
+	var homeOf [2]int // its host and cores
 	for rank, pid := 0, 0; rank < len(cards) && !r.failed; rank++ {
 		host := r.int(0, len(hosts))
 		if host == len(hosts) {
@@ -75,10 +77,12 @@ func unpackTable(data []byte) ([]Card, error) {
 		if set == len(cores) {
 			cores = append(cores, r.bytes())
 		}
+		if home == nil || homeOf != [2]int{host, set} {
+			home, homeOf = new(hosts[host]), [2]int{host, set}
+			home.Cores = cores[set]
+		}
 		c := &cards[rank]
-		*c = hosts[host]
-		c.Version, c.Rank, c.Size, c.Cores = version, rank, len(cards), cores[set]
-		c.LocalRank = r.int(math.MinInt, math.MaxInt)
+		c.Home, c.LocalRank = home, r.int(math.MinInt, math.MaxInt)
 		pid += r.int(math.MinInt, math.MaxInt)
 		c.PID, c.Port = pid, uint16(r.int(math.MinInt16, math.MaxInt16))
 	}
@@ -113,9 +117,9 @@ func (r *unpacker) bytes() []byte {
 	return data
 }
 
-func (r *unpacker) host() Card {
+func (r *unpacker) host() Home {
 	h := &unpacker{rest: r.bytes()}
-	c := Card{Host: uint64(h.int(math.MinInt, math.MaxInt)), Shm: h.int(0, 1) == 1, GPU: h.int(0, 1) == 1}
+	c := Home{Host: uint64(h.int(math.MinInt, math.MaxInt)), Shm: h.int(0, 1) == 1, GPU: h.int(0, 1) == 1}
 	addrs := h.int(0, len(h.rest))
 	c.Name = string(h.bytes())
 	for range addrs {

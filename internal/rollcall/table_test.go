@@ -14,9 +14,11 @@ func cluster(size int) []Card {
 	for rank := range cards {
 		host := rank / 8
 		cards[rank] = Card{
-			Version: version, Rank: rank, Size: size, LocalRank: rank % 8, Name: fmt.Sprint("node", host), PID: 4000000 - 977*host + rank%8,
-			Host: uint64(host+1) * 0x9e3779b97f4a7c15, Shm: host%2 == 0, GPU: host%3 == 0, Cores: []byte{1 << (rank % 8)}, Port: uint16(32768 + 7919*rank%28000),
-			Addrs: []netip.Addr{netip.AddrFrom4([4]byte{10, 0, byte(host >> 8), byte(host)}), netip.MustParseAddr(fmt.Sprintf("fd00::%x", host))},
+			LocalRank: rank % 8, PID: 4000000 - 977*host + rank%8, Port: uint16(32768 + 7919*rank%28000),
+			Home: &Home{
+				Name: fmt.Sprint("node", host), Host: uint64(host+1) * 0x9e3779b97f4a7c15, Shm: host%2 == 0, GPU: host%3 == 0, Cores: []byte{1 << (rank % 8)},
+				Addrs: []netip.Addr{netip.AddrFrom4([4]byte{10, 0, byte(host >> 8), byte(host)}), netip.MustParseAddr(fmt.Sprintf("fd00::%x", host))},
+			},
 		}
 	}
 	return cards

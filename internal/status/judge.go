@@ -29,8 +29,8 @@ func joiningJob(s *rollcall.Sighting) Job {
 	default:
 		j.Culprits = s.Missing
 	}
-	for _, card := range s.Cards {
-		j.Ranks = append(j.Ranks, Rank{Rank: card.Rank, Host: card.Name, PID: card.PID, State: Joined})
+	for _, c := range s.Joined {
+		j.Ranks = append(j.Ranks, Rank{Rank: c.Rank, Host: c.Name, PID: c.PID, State: Joined})
 	}
 	for _, rank := range s.Missing {
 		j.Ranks = append(j.Ranks, Rank{Rank: rank, State: Missing})
