@@ -78,9 +78,7 @@ func (b *backlog) add(stubs []coll.Stub) (waiting int) {
 	if len(b.stubs) == 0 {
 		b.timer.Reset(compareAfter)
 	}
-	for i := range stubs { // one append of all would be a call into the runtime
-		b.stubs = append(b.stubs, stubs[i])
-	}
+	b.stubs = append(b.stubs, stubs...)
 	waiting = len(b.stubs)
 	b.mu.Unlock()
 	return waiting
