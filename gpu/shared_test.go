@@ -5,6 +5,8 @@ import (
 	"errors"
 	"log/slog"
 	"math/rand/v2"
+	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -14,6 +16,7 @@ import (
 	"github.com/allsum-go/allsum/allsumtest"
 	"github.com/allsum-go/allsum/gpu"
 	"github.com/allsum-go/allsum/internal/gputest"
+	"github.com/allsum-go/allsum/internal/need"
 )
 
 func bytesOf[T allsum.Elem](s []T) []byte {
@@ -158,4 +161,26 @@ func TestNCCLStandsInForSharedMemory(t *testing.T) {
 			})
 		})
 	}
+}
+
+// In containers of their own both ranks are process 1, and the driver refuses the handles.
+func TestNCCLStandsInBetweenContainers(t *testing.T) {
+	contain := func(_ int, cmd *exec.Cmd) {
+		unshare := need.Program(t, "unshare")
+		flags := []string{unshare, "--pid", "--kill-child", "--mount-proc"}
+		if os.Geteuid() != 0 {
+			flags = append(flags, "--map-root-user")
+		}
+		cmd.Path, cmd.Args = unshare, append(flags, cmd.Args...)
+	}
+	job{size: 2, shared: true, hardware: true, adjust: contain}.run(t, func(t *testing.T) {
+		g := join(t, config(t))
+		data := array[int32](t, g, 1)
+		must(t, g.Do(t.Context(), allsum.AllReduce(data, allsum.Sum)))
+		expect(t, data, 2)
+		if used := g.Transports(); !slices.Contains(used, "nccl/socket") {
+			t.Errorf("used %q", used)
+		}
+		must(t, g.Close())
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/allsum-go/allsum/internal/accel/driver"
 	"github.com/allsum-go/allsum/internal/accel/kernels"
@@ -110,7 +111,7 @@ func (s *shared) read(samples []sample) error {
 			err = errors.New("it reads as something else")
 		}
 		if err != nil {
-			return fmt.Errorf("the memory of rank %d: %w", r, err)
+			return fmt.Errorf("the memory of rank %d: %s", r, strings.TrimPrefix(err.Error(), coll.ErrPeerLost.Error()+": "))
 		}
 	}
 	return nil
