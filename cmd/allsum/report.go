@@ -1,6 +1,7 @@
 package main
 
 import (
+	"runtime/debug"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -37,6 +38,7 @@ Exit codes: 0 done, 1 a regression or a file that could not be written, 64 a bad
 		if err := out.CheckFiles(); err != nil {
 			return err
 		}
+		debug.SetMemoryLimit(int64(len(paths)) * report.MemoryGoal)
 		r, code, err := openOrCompare(paths, out.Redactor())
 		if err != nil {
 			return cmdline.UsageErrorf("%w", err)

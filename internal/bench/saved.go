@@ -67,7 +67,7 @@ func (r *Report) WriteJSON(w io.Writer) error {
 // Load returns the Report that wrote a file, as far as its forms show it.
 func Load(file report.Saved) (*Report, error) {
 	in := saved{Sweep: savedSweep{MinBW: -1}}
-	if err := file.Decode(&in); err != nil {
+	if err := report.Decode(file, &in); err != nil {
 		return nil, err
 	}
 	if in.Status == report.Failed && in.Code == 0 {

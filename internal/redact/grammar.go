@@ -29,7 +29,7 @@ func isName(before, name, after string) bool {
 		return false
 	}
 	if !wordlike(name) {
-		return strings.Trim(name, "0123456789") != "" || before+after == "" || strings.HasSuffix(before, "host ")
+		return strings.Trim(name, "0123456789") != "" || before == "" && after == "" || strings.HasSuffix(before, "host ")
 	}
 	token := before[strings.LastIndexFunc(before, func(c rune) bool { return !inWord(c) && c != '-' && c != '_' })+1:]
 	joined := token != "" || len(after) > 1 && strings.ContainsRune("-_", rune(after[0]))

@@ -39,9 +39,29 @@ func (r *Redactor) discover(text string) {
 	}
 }
 
+// A few bytes of a list can stand for a million hosts. Past these limits, lists are
+// replaced whole.
+const (
+	mostHosts    = 1 << 17
+	mostExpanded = 1 << 22 // names in all lists together
+)
+
+// expand returns the names in a list, or none if it is no list. It reports false
+// past the limits.
+func (r *Redactor) expand(list string) (names []string, ok bool) {
+	if r.expanded > mostExpanded {
+		return nil, false
+	}
+	names, _ = jobenv.ExpandHosts(list)
+	if r.expanded += len(names); r.count+len(names) > mostHosts {
+		return nil, false
+	}
+	return names, true
+}
+
 func (r *Redactor) learnList(list string) {
-	names, err := jobenv.ExpandHosts(list)
-	if err != nil {
+	names, _ := r.expand(list)
+	if len(names) == 0 {
 		names = []string{list}
 	}
 	for _, name := range names {
@@ -64,15 +84,18 @@ func (r *Redactor) matchList(_, text string) (int, string) {
 		return 0, ""
 	}
 	found := foldedList.FindString(text)
-	names, _ := jobenv.ExpandHosts(found) // none if it is no list
+	names, ok := r.expand(found)
 	for stem := range r.stems.prefixes(text) {
 		if numbers := brackets.FindString(text[len(stem):]); numbers != "" && len(names) == 0 { // a stem that Slurm would refuse
 			found = stem + numbers
-			names, _ = jobenv.ExpandHosts("x" + numbers)
+			names, ok = r.expand("x" + numbers)
 			for i := range names {
 				names[i] = stem + names[i][1:]
 			}
 		}
+	}
+	if !ok && found != "" {
+		return len(found), r.secret(found)
 	}
 	if !slices.ContainsFunc(names, r.inFamily) { // as with dst[10] and mlx5_[0-3]
 		return 0, ""
@@ -126,12 +149,16 @@ func (r *Redactor) matchHost(before, text string) (int, string) {
 			return len(name), r.standIn(n)
 		}
 	}
-	word := text[:len(text)-len(strings.TrimLeftFunc(text, func(c rune) bool { return inWord(c) || c == '-' }))]
+	word := head(text)
+	word = word[:len(word)-len(strings.TrimLeftFunc(word, func(c rune) bool { return inWord(c) || c == '-' }))]
 	if len(word) > 3 && endsInDigit(word) && r.inFamily(word) { // a host that is not in the job
 		return len(word), r.standIn(r.learn(word))
 	}
 	return 0, ""
 }
 
-// head returns as much of a text as one name can take.
-func head(text string) string { return text[:min(len(text), 256)] }
+const longestName = 256
+
+// head and tail return as much of a text as one name can take.
+func head(text string) string { return text[:min(len(text), longestName)] }
+func tail(text string) string { return text[max(len(text)-longestName, 0):] }

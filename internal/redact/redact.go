@@ -20,6 +20,8 @@ type Redactor struct {
 	count  int // of hosts
 	digits int // in a host's stand-in; 0 until one has been written
 
+	expanded int // names that folded lists have stood for
+
 	hints   []string
 	numbers map[string]map[string]int // for each kind of thing, in order of appearance
 }

@@ -32,7 +32,7 @@ func (r *Redactor) text(text string) string {
 	for at := 0; at < len(text); {
 		length, standIn := 0, ""
 		for i := 0; i < len(matchers) && length == 0 && text[at] != ' '; i++ {
-			length, standIn = matchers[i](text[:at], text[at:])
+			length, standIn = matchers[i](tail(text[:at]), text[at:])
 		}
 		if length == 0 {
 			if length = len(text[at:]) - len(strings.TrimLeftFunc(text[at:], inWord)); length == 0 {

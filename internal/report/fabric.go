@@ -19,13 +19,14 @@ type fabricKind struct {
 	inHost bool
 }
 
+func kindOf(l Link) fabricKind { return fabricKind{cmp.Or(l.Over, "tcp"), len(l.GPUs) == 2} }
+
 // fabrics returns those between hosts first, and TCP before NCCL.
 func (r *Report) fabrics() []fabric {
 	byKind := map[fabricKind][]Link{}
 	for _, l := range r.Links {
 		l.GbitPerS = max(l.GbitPerS, 0)
-		kind := fabricKind{cmp.Or(l.Over, "tcp"), len(l.GPUs) == 2}
-		byKind[kind] = append(byKind[kind], l)
+		byKind[kindOf(l)] = append(byKind[kindOf(l)], l)
 	}
 	var all []fabric
 	for kind, links := range byKind {

@@ -99,11 +99,11 @@ func (r *Report) WriteJUnit(w io.Writer) error {
 }
 
 // blamed returns the findings that name each host.
-func (r *Report) blamed() map[string][]Finding {
-	byHost := map[string][]Finding{}
-	for _, f := range r.Findings {
+func (r *Report) blamed() map[string][]*Finding {
+	byHost := map[string][]*Finding{}
+	for i, f := range r.Findings {
 		for _, host := range f.Hosts {
-			byHost[host] = append(byHost[host], f)
+			byHost[host] = append(byHost[host], &r.Findings[i])
 		}
 	}
 	return byHost

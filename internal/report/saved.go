@@ -2,18 +2,24 @@ package report
 
 import (
 	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"unicode/utf16"
-	"unicode/utf8"
+	"reflect"
 )
 
-// MaxBytes is the size of the largest saved report that is read.
-const MaxBytes = 512 << 20
+// The limits of a saved report, in bytes.
+const (
+	MaxBytes   = 128 << 20 // as UTF-8
+	maxDecoded = 192 << 20
+	maxText    = 4 << 20 // of one string or number
+
+	// MemoryGoal is what a reader should hold the garbage collector to. Any file
+	// can be opened, or refused, within it.
+	MemoryGoal = MaxBytes + maxDecoded + 32<<20
+)
 
 var errTooLarge = fmt.Errorf("it is larger than the limit of %d MiB", MaxBytes>>20)
 
@@ -33,33 +39,35 @@ func Open(path string) (Saved, error) {
 		}
 		defer file.Close()
 	}
-	if info, err := file.Stat(); err == nil && info.Size() > MaxBytes {
-		return Saved{}, errTooLarge
+	size := int64(4 << 20) // for a pipe
+	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+		size = info.Size()
 	}
-	data, err := io.ReadAll(io.LimitReader(file, MaxBytes+1))
-	switch {
-	case err != nil:
-		return Saved{}, withoutPath(err)
-	case len(data) > MaxBytes:
-		return Saved{}, errTooLarge
-	}
-	return Parse(data)
+	return read(file, size)
 }
 
 // Parse takes a report in UTF-8 or UTF-16, with or without a byte order mark.
-func Parse(data []byte) (Saved, error) {
-	s := Saved{data: toUTF8(data)}
+func Parse(data []byte) (Saved, error) { return read(bytes.NewReader(data), int64(len(data))) }
+
+func read(file io.Reader, size int64) (Saved, error) {
+	data, err := readText(file, size)
+	if err != nil {
+		return Saved{}, withoutPath(err)
+	}
+	s := Saved{data: data}
 	switch text := bytes.TrimSpace(s.data); {
 	case len(text) == 0:
 		return Saved{}, errors.New("it is empty")
 	case text[0] != '{':
 		return Saved{}, fmt.Errorf("it begins with %s, and is not the JSON that --json or --out FILE.json gives", excerpt(text))
+	case !json.Valid(text):
+		return Saved{}, s.explain(json.Unmarshal(s.data, new(struct{})))
 	}
 	// A newer schema may give any other key a new type.
 	var version struct {
 		Schema *int `json:"schema"`
 	}
-	if err := s.Decode(&version); err != nil {
+	if err := Decode(s, &version); err != nil {
 		return Saved{}, err
 	}
 	switch schema := version.Schema; {
@@ -73,7 +81,7 @@ func Parse(data []byte) (Saved, error) {
 		Stages     []struct{} `json:"stages"`
 		Collective *string    `json:"collective"`
 	}
-	if err := s.Decode(&head); err != nil {
+	if err := Decode(s, &head); err != nil {
 		return Saved{}, err
 	}
 	switch s.Bench = head.Collective != nil; {
@@ -85,9 +93,21 @@ func Parse(data []byte) (Saved, error) {
 	return s, nil
 }
 
-// Decode fills a report. An error says where the JSON is wrong, and quotes it.
-func (s Saved) Decode(report any) error {
-	err := json.Unmarshal(s.data, report)
+// Decode fills a struct whose fields all have keys, unless that would take too much memory.
+func Decode[T any](s Saved, report *T) error {
+	weight := weigh(s.data, reflect.TypeFor[T]())
+	switch {
+	case weight.longest > maxText:
+		return fmt.Errorf("it has a value of %d bytes, and the limit is %d MiB", weight.longest, maxText>>20)
+	case weight.bytes > maxDecoded:
+		return fmt.Errorf("its values would take %d MiB of memory, and the limit is %d MiB", weight.bytes>>20+1, maxDecoded>>20)
+	}
+	weight.makeRoom(reflect.ValueOf(report).Elem())
+	return s.explain(json.Unmarshal(s.data, report))
+}
+
+// explain says where the JSON is wrong, and quotes it.
+func (s Saved) explain(err error) error {
 	line := func(offset int64) int { return 1 + bytes.Count(s.data[:offset], []byte("\n")) }
 	if bad, ok := errors.AsType[*json.SyntaxError](err); ok {
 		at := max(bad.Offset-1, 0)
@@ -116,29 +136,4 @@ func excerpt(text []byte) string {
 		return fmt.Sprintf("%q...", text[:excerptBytes])
 	}
 	return fmt.Sprintf("%q", text)
-}
-
-// toUTF8 undoes what Windows does to a file. JSON begins with ASCII, so a zero
-// byte there tells UTF-16 without a mark.
-func toUTF8(data []byte) []byte {
-	var order binary.ByteOrder
-	switch {
-	case len(data) < 2:
-	case data[0] == 0xff && data[1] == 0xfe, data[0] != 0 && data[1] == 0:
-		order = binary.LittleEndian
-	case data[0] == 0xfe && data[1] == 0xff, data[0] == 0 && data[1] != 0:
-		order = binary.BigEndian
-	}
-	if order != nil {
-		wide := data
-		for data = make([]byte, 0, len(wide)/2); len(wide) >= 2; wide = wide[2:] {
-			c := rune(order.Uint16(wide))
-			if utf16.IsSurrogate(c) && len(wide) >= 4 {
-				wide = wide[2:]
-				c = utf16.DecodeRune(c, rune(order.Uint16(wide)))
-			}
-			data = utf8.AppendRune(data, c)
-		}
-	}
-	return bytes.TrimPrefix(data, []byte("\ufeff"))
 }

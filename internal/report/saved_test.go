@@ -22,8 +22,7 @@ func parse(data []byte) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := new(Report)
-	return r, file.Decode(r)
+	return file.Check()
 }
 
 func wide(order binary.AppendByteOrder, text string) (data []byte) {

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"unicode"
 
+	"github.com/allsum-go/allsum/internal/fault"
 	"github.com/allsum-go/allsum/internal/ranges"
 )
 
@@ -49,12 +49,7 @@ func (r *Report) text(findings, linesEach int) string {
 		WrapWhole(&b, "  fix    ", f.Fix)
 	}
 	if rest := r.Findings[findings:]; len(rest) > 0 {
-		var ids []string
-		for _, f := range rest {
-			if !slices.Contains(ids, f.ID) {
-				ids = append(ids, f.ID)
-			}
-		}
+		ids, _ := fault.Camps(rest, func(i int) string { return rest[i].ID })
 		b.WriteString("\n")
 		wrap(&b, "", fmt.Sprintf("and %s, in --json and --out: %s", Count(len(rest), "more finding"), strings.Join(ids, ", ")), 2)
 	}

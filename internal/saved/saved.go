@@ -40,8 +40,8 @@ func open(path string, names *redact.Redactor) (Document, error) {
 		}
 		return r, err
 	}
-	r := new(report.Report)
-	if err = file.Decode(r); err == nil && names != nil {
+	r, err := file.Check()
+	if err == nil && names != nil {
 		r = r.Redact(names)
 	}
 	return r, err

@@ -3,12 +3,12 @@
 package page
 
 import (
+	"bytes"
 	_ "embed" // for the frame
 	"html/template"
 	"io"
 	"math"
 	"strconv"
-	"strings"
 	"time"
 	"unicode"
 
@@ -43,14 +43,18 @@ func (p Page[T]) Write(w io.Writer) error {
 	if err == nil {
 		_, err = t.New("body").Parse(p.Template)
 	}
-	var b strings.Builder
 	if err == nil {
-		err = t.Execute(&b, p)
-	}
-	if err == nil {
-		_, err = io.WriteString(w, strings.Map(visible, b.String()))
+		err = t.Execute(visibleWriter{w}, p)
 	}
 	return err
+}
+
+// A visibleWriter takes whole runes, as a template writes them.
+type visibleWriter struct{ w io.Writer }
+
+func (v visibleWriter) Write(text []byte) (int, error) {
+	_, err := v.w.Write(bytes.Map(visible, text))
+	return len(text), err
 }
 
 // visible keeps text from other hosts from hiding, or from turning the page's around.
