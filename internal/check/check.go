@@ -101,7 +101,7 @@ func (c *run) test(ctx context.Context) error {
 	case !c.Links.Measure:
 		b.stage(stageLinks).Detail = "not asked for: --links"
 	case len(b.Hosts) == 1 && b.gpuLinks.Detail == "":
-		b.noLinks(c.Links)
+		b.stage(stageLinks).Detail = "none to measure on one host"
 	default:
 		err = c.stage(ctx, stageLinks, c.links)
 	}
@@ -157,24 +157,24 @@ func (c *run) progress(text string) {
 func (c *run) join(ctx context.Context) (detail string, err error) {
 	joining, giveUp := context.WithCancel(ctx)
 	defer giveUp()
-	met := func(cards []rollcall.Card) {
-		c.book.place(cards)
-		if c.book.Hosts[c.book.hostOf[c.cfg.Rank]].Ranks[0] == c.cfg.Rank {
-			c.gatherFacts(ctx)
-		}
-	}
-	c.group, err = allsum.Join(rollcall.Invite(joining, func(l rollcall.Lodging) {
-		if met(l.Cards); len(c.book.Hosts) > 1 {
+	met := func(l rollcall.Lodging) {
+		c.book.place(l.Cards)
+		host := c.book.hostOf[c.cfg.Rank]
+		if len(c.book.Hosts) > 1 {
 			c.survey = &survey{
-				Lodging: l, leave: l.KeepStore(), rank: c.cfg.Rank, host: c.book.hostOf[c.cfg.Rank], hosts: slices.Clone(c.book.Hosts),
+				Lodging: l, leave: l.KeepStore(), rank: c.cfg.Rank, host: host, hosts: slices.Clone(c.book.Hosts),
 				asked: c.cfg.Interface, ports: mesh.Ports{First: c.cfg.FirstPort, Last: c.cfg.LastPort},
 			}
 			c.survey.start(giveUp)
 		}
-	}), c.cfg)
+		if c.book.Hosts[host].Ranks[0] == c.cfg.Rank {
+			c.gatherFacts(ctx)
+		}
+	}
+	c.group, err = allsum.Join(rollcall.Invite(joining, met), c.cfg)
 	if err == nil && c.cfg.Size == 1 { // which needs no roll call
 		name, _ := os.Hostname()
-		met([]rollcall.Card{{Home: &rollcall.Home{Name: name}}})
+		met(rollcall.Lodging{Job: &rollcall.Job{Cards: []rollcall.Card{{Home: &rollcall.Home{Name: name}}}}})
 	}
 	if len(c.book.Hosts) == 1 {
 		c.book.stage(stageNet).Detail = "one host only"

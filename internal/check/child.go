@@ -1,6 +1,7 @@
 package check
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -24,6 +25,22 @@ import (
 // its parent has told it that all have, once it has tested.
 
 const childVariable = "ALLSUM_CHECK_CHILD"
+
+// The most bytes in a message between parent and child. That of rank 0 with all
+// the links can be as long as what it collects.
+const longestOrder, longestState = 16 << 20, 1 << 20
+
+// messages returns a function that reads the next line of JSON, of at most so many bytes.
+func messages(r io.Reader, longest int) (next func(value any) error) {
+	lines := bufio.NewScanner(r)
+	lines.Buffer(nil, longest)
+	return func(value any) error {
+		if !lines.Scan() {
+			return cmp.Or(lines.Err(), io.EOF)
+		}
+		return json.Unmarshal(lines.Bytes(), value)
+	}
+}
 
 // An order is what a child is to do.
 type order struct {
@@ -58,15 +75,15 @@ func Child() {
 		return
 	}
 	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP) // the parent decides
-	orders, reports := json.NewDecoder(os.Stdin), json.NewEncoder(os.NewFile(3, "reports"))
+	nextOrder, reports := messages(os.Stdin, longestOrder), json.NewEncoder(os.NewFile(3, "reports"))
 	var o order
-	if orders.Decode(&o) != nil {
+	if nextOrder(&o) != nil {
 		os.Exit(1)
 	}
 	proceed := make(chan goAhead, 1)
 	go func() {
 		var more goAhead
-		if orders.Decode(&more) == nil {
+		if nextOrder(&more) == nil {
 			proceed <- more
 			_, _ = io.Copy(io.Discard, os.Stdin)
 		}

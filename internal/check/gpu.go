@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/allsum-go/allsum/internal/report"
 )
 
 // detours are the settings that are tried when NCCL hangs or fails, the smallest first.
@@ -65,7 +67,11 @@ func (c *run) attempt(ctx context.Context, settings []string, end time.Time, usa
 	o.Config.Logger, o.Config.LocalRank, o.Config.ExternalStore = nil, c.group.LocalRank(), true
 	o.Config.JobID += strings.Join(append([]string{"/gpu"}, settings...), " ")
 
-	kid, err := startChild(c.Verbose, settings)
+	longest := longestState
+	if c.Links.Measure && c.cfg.Rank == 0 {
+		longest = mostCollected
+	}
+	kid, err := startChild(c.Verbose, settings, longest)
 	if err != nil {
 		return nil, false, err
 	}
@@ -87,7 +93,10 @@ func (c *run) attempt(ctx context.Context, settings []string, end time.Time, usa
 		// The links may have half of the detours' time.
 		end = end.Add(time.Until(lastMoment(ctx))/2 - time.Until(end)/2)
 		if links = (linkOrder{Links: c.Links, Until: end.Add(-margin)}); c.cfg.Rank == 0 {
-			links.Hosts, links.GPUs = c.book.Hosts, c.book.gpuNumbers(all)
+			for _, h := range c.book.Hosts {
+				links.Hosts = append(links.Hosts, report.Host{Name: h.Name, Ranks: h.Ranks})
+			}
+			links.GPUs = c.book.gpuNumbers(all)
 		}
 	}
 	shared := settings == nil && c.book.gpus == 1 && len(all) > 1 && c.book.Backend == NCCL

@@ -46,6 +46,8 @@ func double() {
 			fallthrough
 		case "hang " + step:
 			time.Sleep(10 * time.Minute)
+		case "babble " + step:
+			_ = reports.Encode(gpuState{Trouble: strings.Repeat("x", longestState)})
 		}
 		_ = reports.Encode(gpuState{Devices: 1, Info: gpu.Info{UUID: strconv.Itoa(o.Config.Rank), Library: "nccl"}})
 		_ = orders.Decode(new(goAhead))
@@ -100,6 +102,7 @@ func TestGPUChildren(t *testing.T) {
 		{[]string{"crash using", "crash using"}, time.Hour, 1, []string{"gpu.failed[0 1][a]"}, "no better with P2P, shared memory or RDMA off"},
 		{[]string{"", "crash using without NCCL_IB_DISABLE"}, time.Hour, 1, []string{"gpu.failed[1][a]"}, "export NCCL_IB_DISABLE=1 (tested"},
 		{[]string{"", "crash using without NCCL_P2P_DISABLE NCCL_SHM_DISABLE"}, time.Hour, 1, []string{"gpu.failed[1][a]"}, "export NCCL_P2P_DISABLE=1 NCCL_SHM_DISABLE=1 (tested"},
+		{[]string{"", "babble opening"}, time.Hour, 2, []string{"gpu.unavailable[1][a]"}, "longer than the limit of 1 MiB"},
 		{[]string{"hang opening", "hang opening"}, 300 * time.Millisecond, 2, []string{"gpu.unavailable[0 1][a]"}, "hung while opening"},
 	} {
 		t.Run(strings.Join(c.doubles, ","), func(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/allsum-go/allsum/gpu"
+	"github.com/allsum-go/allsum/internal/facts"
 	"github.com/allsum-go/allsum/internal/fault"
 )
 
@@ -88,4 +89,16 @@ func TestRequiredTransportIsNCCLs(t *testing.T) {
 			t.Errorf("%+v gives %+v", c, r.Findings)
 		}
 	}
+}
+
+func TestGPUThatNoRankCanSeeIsIdle(t *testing.T) {
+	b, all := onGPUs(Requirements{})
+	all[1].Info = all[0].Info
+	all[0].Devices, all[1].Devices = 1, 1
+	if b.gpusOpened(all); len(b.idleGPUs()) > 0 {
+		t.Errorf("on a host with one GPU, got %+v", b.idleGPUs())
+	}
+	b.Hosts[0].Facts = &facts.Host{GPUs: make([]facts.GPU, 2)}
+	b.add(b.idleGPUs())
+	wantReport(t, b.finish(0), 0, "gpu.idle[0 1][a]")
 }

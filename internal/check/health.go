@@ -16,12 +16,22 @@ type health struct {
 	After facts.Counters
 }
 
-// gatherFacts starts on them, since GPUs can take seconds to answer.
+// gatherFacts starts on them, since GPUs can take seconds to answer. A survey
+// has begun them.
 func (c *run) gatherFacts(ctx context.Context) {
 	c.facts = make(chan facts.Host, 1)
 	go func() {
 		defer close(c.facts)
-		c.facts <- facts.Collect(ctx, facts.Options{Library: c.Library, NoGPUs: c.Backend == CPU})
+		opts := facts.Options{Library: c.Library, NoGPUs: c.Backend == CPU}
+		if c.survey == nil {
+			c.facts <- facts.Collect(ctx, opts)
+			return
+		}
+		select {
+		case draft := <-c.survey.draft:
+			c.facts <- draft.Finish(ctx, opts)
+		case <-ctx.Done():
+		}
 	}()
 }
 

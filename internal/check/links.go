@@ -2,7 +2,6 @@ package check
 
 import (
 	"context"
-	"net/netip"
 	"strings"
 	"time"
 
@@ -31,14 +30,7 @@ func (c *run) tcpLinks(ctx context.Context) (string, error) {
 		return sample, nil
 	}}
 	if c.cfg.Rank == 0 {
-		s.charts = []chart{hostChart(c.book.Hosts, "tcp", c.Links, func(p probe.Pair) string {
-			_, by := c.survey.taken(p)
-			return by
-		})}
-		s.address = func(p probe.Pair) netip.AddrPort {
-			to, _ := c.survey.taken(p)
-			return to
-		}
+		s.charts, s.address = []chart{hostChart(c.book.Hosts, "tcp", c.Links, c.survey.seen.LeavesBy)}, c.survey.seen.Reach
 	}
 	r, err := s.run(ctx, c.group)
 	if err != nil {

@@ -1,8 +1,10 @@
 package check
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -21,8 +23,8 @@ type child struct {
 	output  opening
 }
 
-// startChild starts one with some more variables.
-func startChild(verbose bool, settings []string) (*child, error) {
+// startChild starts one with some more variables, whose reports have at most so many bytes.
+func startChild(verbose bool, settings []string, longest int) (*child, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
@@ -51,9 +53,12 @@ func startChild(verbose bool, settings []string) (*child, error) {
 	go func() {
 		defer close(c.reports)
 		defer read.Close()
-		for reports := json.NewDecoder(read); ; {
+		for next := messages(read, longest); ; {
 			var s gpuState
-			if reports.Decode(&s) != nil {
+			if err := next(&s); err != nil {
+				if errors.Is(err, bufio.ErrTooLong) {
+					c.reports <- gpuState{Trouble: fmt.Sprintf("its report is longer than the limit of %d MiB", longest>>20)}
+				}
 				break
 			}
 			c.reports <- s

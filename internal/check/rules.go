@@ -66,6 +66,9 @@ func (b *book) hosts(all []greeting) string {
 				fmt.Sprintf("--require-hosts %d, but all ranks are on %s", r.Hosts, ranges.Names(names)))
 		}
 	}
+	if floor := all[0].Options.Links.MinGbit; floor > 0 && len(b.Hosts) == 1 {
+		b.find(requireHosts, nil, "the job has 1 host, so no link shows --min-gbit", fmt.Sprintf("--min-gbit %v, but all ranks are on %s", floor, names[0]))
+	}
 	if len(all) == 1 {
 		b.find(singleRank, nil, "one rank only: no data left this process", "the job has one rank, so no link was tested")
 	}
@@ -169,12 +172,5 @@ func (b *book) requireTransports() {
 					fmt.Sprintf("--require-transport %s, but the data took %s", name, cmp.Or(strings.Join(b.Transports, ", "), "no transport")))
 			}
 		}
-	}
-}
-
-// noLinks notes that a job on one host had none to measure.
-func (b *book) noLinks(l Links) {
-	if b.stage(stageLinks).Detail = "none to measure on one host"; l.MinGbit > 0 {
-		b.find(requireHosts, nil, "the job has 1 host, so no link shows --min-gbit", fmt.Sprintf("--min-gbit %v, but all ranks are on %s", l.MinGbit, b.Hosts[0].Name))
 	}
 }

@@ -169,3 +169,9 @@ func TestFailuresBecomeFindings(t *testing.T) {
 		})
 	}
 }
+
+// Links between the GPUs of a host are not held to it.
+func TestOneHostCannotMeetAFloor(t *testing.T) {
+	b := judged(func(_ int, f *greeting) { f.Options.Backend, f.Options.Links = NCCL, Links{Measure: true, MinGbit: 10} }, 0, 0)
+	wantReport(t, b.finish(0), 1, "require.hosts[][]")
+}

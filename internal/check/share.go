@@ -67,9 +67,12 @@ func collect[T message](ctx context.Context, g *allsum.Group, mine T) ([]T, erro
 		return nil, err
 	}
 	for _, n := range lengths {
-		if total += n; n < 0 || n > mostCollected || total > mostCollected {
+		if total += n; n < 0 || n > mostCollected {
 			return nil, fmt.Errorf("%w: a length of %d, on rank %d", errDamaged, n, g.Rank())
 		}
+	}
+	if total > mostCollected {
+		return nil, fmt.Errorf("the ranks have %d MiB for rank 0, and the limit is %d MiB", total>>20, mostCollected>>20)
 	}
 	if g.Rank() != 0 {
 		return nil, g.Do(ctx, allsum.GatherV(nil, data, lengths, 0))

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
+	"strings"
 	"testing"
 
 	"github.com/allsum-go/allsum"
@@ -17,6 +18,20 @@ func TestDamagedMessageIsNotBelieved(t *testing.T) {
 		sent := groups[1].Start(t.Context(), allsum.AllGatherBytes(new([][]byte), message))
 		if _, err := share(t.Context(), groups[0], outcome{}); !errors.Is(err, errDamaged) {
 			t.Errorf("%q gives %v", message, err)
+		}
+		if err := sent.Wait(); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+// Lengths that are each sound are no sign of wrong data.
+func TestTooMuchIsNotCollected(t *testing.T) {
+	for length, want := range map[int]string{mostCollected: "the limit is 512 MiB", -1: errDamaged.Error()} {
+		groups := allsumtest.Groups(t, 2)
+		sent := groups[1].Start(t.Context(), allsum.AllGather(make([]int, 2), []int{length}))
+		if _, err := collect(t.Context(), groups[0], outcome{}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("a length of %d gives %v", length, err)
 		}
 		if err := sent.Wait(); err != nil {
 			t.Error(err)

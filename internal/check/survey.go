@@ -31,7 +31,8 @@ type survey struct {
 
 	began time.Time
 	stop  context.CancelFunc
-	done  chan struct{} // the fields below are set by then
+	draft chan facts.Draft // gets one on a host's first rank
+	done  chan struct{}    // the fields below are set by then
 
 	conclusion conclusion
 	err        error
@@ -54,10 +55,18 @@ type account struct {
 	Visits  []probe.Visit
 }
 
+// fits reports whether an account speaks only of the hosts of a job. Without a token,
+// a seal does not tell who wrote it.
+func (a account) fits(hosts int) bool {
+	return a.Facts != nil && !slices.ContainsFunc(a.Visits, func(v probe.Visit) bool {
+		return v.To < 0 || v.To >= hosts || slices.ContainsFunc(v.Paths, func(p probe.Path) bool { return p.To != v.To })
+	})
+}
+
 // start calls blocked if the conclusion is that the group cannot work.
 func (s *survey) start(blocked func()) {
 	ctx, stop := context.WithCancel(context.Background())
-	s.began, s.stop, s.done = time.Now(), stop, make(chan struct{})
+	s.began, s.stop, s.draft, s.done = time.Now(), stop, make(chan facts.Draft, 1), make(chan struct{})
 	go func() {
 		defer close(s.done)
 		if s.err = s.run(ctx); s.conclusion.Blocked {
@@ -97,11 +106,14 @@ func write[T message](ctx context.Context, s *survey, key string, value T) error
 }
 
 func (s *survey) run(ctx context.Context) (err error) {
-	if s.client, err = store.Dial(ctx, s.Addr); err != nil {
-		return err
+	var draft facts.Draft
+	first := s.hosts[s.host].Ranks[0] == s.rank
+	if first {
+		draft = facts.Begin(ctx)
+		s.draft <- draft
 	}
-	if s.hosts[s.host].Ranks[0] == s.rank {
-		err = s.probe(ctx)
+	if s.client, err = store.Dial(ctx, s.Addr); err == nil && first {
+		err = s.probe(ctx, draft.Host())
 	}
 	if err == nil && s.rank == 0 {
 		err = s.judge(ctx)
@@ -115,13 +127,12 @@ func (s *survey) run(ctx context.Context) (err error) {
 	return err
 }
 
-func (s *survey) probe(ctx context.Context) error {
+func (s *survey) probe(ctx context.Context, host facts.Host) error {
 	ln, err := mesh.ListenTCP(false, s.ports)
 	if err != nil {
 		return err
 	}
 	s.server = probe.Serve(ln, s.Key, s.host)
-	host := facts.Collect(ctx, facts.Options{NoGPUs: true})
 	mine := account{Facts: &host, Station: probe.Station{
 		Host: s.host, Port: netip.MustParseAddrPort(ln.Addr().String()).Port(), Offered: s.Cards[s.rank].Addrs,
 		Addrs: probe.Addresses(&host), Choices: probe.Predict(ctx, &host),
@@ -163,35 +174,21 @@ func (s *survey) judge(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		if !a.fits(len(s.hosts)) {
+			return fmt.Errorf("what %s left in the store does not fit this job", s.hosts[host].Name)
+		}
 		s.seen.Hosts[host].Facts = a.Facts
 		s.seen.Stations, s.seen.Visits = append(s.seen.Stations, a.Station), append(s.seen.Visits, a.Visits)
 	}
-	c := conclusion{Detail: s.seen.Coverage()}
-	if c.Findings, c.Blocked = rules.Network(&s.seen); c.Blocked { // there will be no later chance
-		c.Findings = append(c.Findings, rules.Hosts(s.seen.Hosts, false)...)
-	}
-	return write(ctx, s, s.Prefix+"conclusion", c)
+	return write(ctx, s, s.Prefix+"conclusion", conclude(&s.seen))
 }
 
-// taken returns, on rank 0, the path that data takes between two hosts. For two
-// that did not meet, it has the address at which another reached the receiver,
-// and the interface by which the sender left for another.
-func (s *survey) taken(p probe.Pair) (to netip.AddrPort, by string) {
-	for _, v := range s.seen.Visits[p.From] {
-		if path := v.Taken(); path != nil && (by == "" || v.To == p.To) {
-			if by = path.Interface; v.To == p.To {
-				return netip.AddrPortFrom(path.Addr, s.seen.Stations[p.To].Port), by
-			}
-		}
+func conclude(seen *rules.Survey) conclusion {
+	c := conclusion{Detail: seen.Coverage()}
+	if c.Findings, c.Blocked = rules.Network(seen); c.Blocked { // there will be no later chance
+		c.Findings = append(c.Findings, rules.Hosts(seen.Hosts, false)...)
 	}
-	for _, partner := range s.seen.Visits[p.To] {
-		for _, v := range s.seen.Visits[partner.To] {
-			if path := v.Taken(); path != nil && v.To == p.To {
-				return netip.AddrPortFrom(path.Addr, s.seen.Stations[p.To].Port), by
-			}
-		}
-	}
-	return to, by
+	return c
 }
 
 // lingerTime is how long rank 0 keeps the store for ranks that have not read the conclusion.

@@ -66,6 +66,12 @@ func TestHostFileOfAnyShapeIsReadUnderACap(t *testing.T) {
 	}
 }
 
+func TestEndlessSettingsAreCutUnderACap(t *testing.T) {
+	t.Parallel()
+	capped(t, []string{"NCCL_CONF_FILE=/dev/zero"}, "check", "--backend", "cpu", "--tensor-elements", "64", "--json").
+		exits(0).matches("settings past the first 1 MiB of /dev/zero")
+}
+
 // Together the lengths are many times the cap.
 func TestLengthsAloneCostTheStoreNoMemory(t *testing.T) {
 	t.Parallel()

@@ -1,12 +1,15 @@
 package facts
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"time"
 
 	"github.com/allsum-go/allsum/internal/accel/dl"
@@ -17,6 +20,9 @@ import (
 // does next, so the parent knows which library to name if no more comes.
 
 const childVariable = "ALLSUM_FACTS_CHILD"
+
+// longestReport is in bytes, of which a GPU takes some 400.
+const longestReport = 1 << 20
 
 // canBeChild says that this program calls Child. Another would start over as itself.
 var canBeChild bool
@@ -47,7 +53,7 @@ type libraries struct {
 
 func (l libraries) addTo(h *Host) {
 	h.Verbs, h.NVML, h.NCCL, h.CUDA, h.GPUs = l.Verbs, l.NVML, l.NCCL, l.CUDA, l.GPUs
-	h.NotChecked = append(h.NotChecked, l.NotChecked...)
+	h.NotChecked = slices.Concat(h.NotChecked, l.NotChecked)
 	if l.Driver != "" {
 		h.Driver = l.Driver
 	}
@@ -106,9 +112,10 @@ func loadInChild(ctx context.Context, o order) libraries {
 	began := time.Now()
 	defer context.AfterFunc(ctx, func() { reports.Close() })() // ends the read
 	var l libraries
-	for decoder := json.NewDecoder(reports); l.Next != stepDone; {
+	lines := bufio.NewScanner(reports)
+	for lines.Buffer(nil, longestReport); l.Next != stepDone && lines.Scan(); {
 		var next libraries
-		if decoder.Decode(&next) != nil {
+		if json.Unmarshal(lines.Bytes(), &next) != nil {
 			break
 		}
 		l = next
@@ -116,7 +123,9 @@ func loadInChild(ctx context.Context, o order) libraries {
 	endChild(cmd)
 
 	broken := &Library{Trouble: "it crashed"}
-	if ctx.Err() != nil {
+	if errors.Is(lines.Err(), bufio.ErrTooLong) {
+		broken.Trouble = fmt.Sprintf("its answer is longer than the limit of %d MiB", longestReport>>20)
+	} else if ctx.Err() != nil {
 		broken.Trouble = fmt.Sprintf("it gave no answer within %v", time.Since(began).Round(100*time.Millisecond))
 	}
 	switch l.Next {

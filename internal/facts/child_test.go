@@ -77,7 +77,9 @@ func TestSickGPU(t *testing.T) {
 
 func TestSickDriver(t *testing.T) {
 	dir := factstest.Libraries(t, 22809)
-	for fault, want := range map[string]string{"mismatch": "Driver/library version mismatch", "crash": "it crashed", "hang": "it gave no answer within"} {
+	for fault, want := range map[string]string{
+		"mismatch": "Driver/library version mismatch", "crash": "it crashed", "hang": "it gave no answer within", "babble": "its answer is longer than the limit of 1 MiB",
+	} {
 		t.Run(fault, func(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()

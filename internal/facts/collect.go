@@ -7,7 +7,6 @@ import (
 	"os"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -33,13 +32,42 @@ const filePatience = 5 * time.Second
 // Libraries are loaded only on a host with GPUs or RDMA ports, and only in a
 // program that calls [Child].
 func Collect(ctx context.Context, opts Options) Host {
-	patience := cmp.Or(opts.Patience, 40*time.Second)
+	ctx, cancel := opts.limit(ctx)
+	defer cancel()
+	return thisMachine().collect(ctx, opts)
+}
+
+func (o Options) limit(ctx context.Context) (context.Context, context.CancelFunc) {
+	patience := cmp.Or(o.Patience, 40*time.Second)
 	if deadline, ok := ctx.Deadline(); ok {
 		patience = min(patience, time.Until(deadline)/2)
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	return context.WithTimeout(ctx, patience)
+}
+
+// A Draft is the facts that need no library, and so come quickly.
+type Draft struct {
+	host Host
+	gpus accel.Hardware
+}
+
+// Begin is the first half of [Collect], for a caller that cannot wait for the second.
+func Begin(ctx context.Context) Draft { return thisMachine().begin(ctx) }
+
+// Host returns the facts so far.
+func (d Draft) Host() Host {
+	h := d.host
+	if h.GPUsOnBus > 0 || len(h.RDMA) > 0 {
+		h.skip("libraries", "the check ended first")
+	}
+	return h
+}
+
+// Finish is the second half of [Collect].
+func (d Draft) Finish(ctx context.Context, opts Options) Host {
+	ctx, cancel := opts.limit(ctx)
 	defer cancel()
-	return thisMachine().collect(ctx, opts)
+	return thisMachine().finish(ctx, d, opts)
 }
 
 // A machine is the sources of a host's facts.
@@ -64,9 +92,13 @@ func thisMachine() machine {
 }
 
 func (m machine) collect(ctx context.Context, opts Options) Host {
+	return m.finish(ctx, m.begin(ctx), opts)
+}
+
+func (m machine) begin(ctx context.Context) Draft {
 	h := Host{Name: m.name, System: strings.TrimSpace(runtime.GOOS + "/" + runtime.GOARCH + " " + m.text("proc/sys/kernel/osrelease"))}
 	h.gather(ctx, "interfaces", m.network)
-	h.gather(ctx, "settings", func(h *Host) { h.Settings = m.settings() })
+	h.gather(ctx, "settings", m.settings)
 	h.gather(ctx, "limits", func(h *Host) { h.Limits = m.effectiveLimits() })
 	h.gather(ctx, "rated speeds", m.speeds)
 	h.gather(ctx, "RDMA ports", func(h *Host) { h.RDMA = m.ports() })
@@ -78,7 +110,11 @@ func (m machine) collect(ctx context.Context, opts Options) Host {
 	if h.GPUsOnBus > 0 {
 		h.gather(ctx, "the GPUs' driver", m.driver)
 	}
+	return Draft{h, gpus}
+}
 
+func (m machine) finish(ctx context.Context, d Draft, opts Options) Host {
+	h, gpus := d.host, d.gpus
 	o := order{Verbs: slices.ContainsFunc(h.RDMA, Port.Active), Library: opts.Library}
 	switch visible, detail := gpus.Visible(m.lookupEnv); {
 	case h.GPUsOnBus == 0 && opts.Library != "":
@@ -108,7 +144,6 @@ const noAnswer = "no answer in time"
 // collector must not write to what h already refers to.
 func (h *Host) gather(ctx context.Context, what string, collector func(*Host)) {
 	draft := *h
-	draft.NotChecked = slices.Clone(h.NotChecked)
 	if done, ok := within(ctx, func() Host { collector(&draft); return draft }); ok {
 		*h = done
 	} else {
@@ -116,7 +151,10 @@ func (h *Host) gather(ctx context.Context, what string, collector func(*Host)) {
 	}
 }
 
-func (h *Host) skip(what, why string) { h.NotChecked = append(h.NotChecked, what+": "+why) }
+// skip writes to no list that a copy of h may share.
+func (h *Host) skip(what, why string) {
+	h.NotChecked = append(slices.Clip(h.NotChecked), what+": "+why)
+}
 
 // within returns what read does, unless ctx or filePatience ends first. A read
 // that blocks in the kernel cannot be interrupted, so it is left behind.
@@ -138,45 +176,4 @@ func within[T any](ctx context.Context, read func() T) (result T, ok bool) {
 func (m machine) lookupEnv(name string) (string, bool) {
 	value, set := m.env[name]
 	return value, set
-}
-
-// text returns a file's content without the space around it, or "".
-func (m machine) text(path string) string {
-	data, _ := fs.ReadFile(m.root, path)
-	return strings.TrimSpace(string(data))
-}
-
-// number returns the number in a file, or 0 if it has none or a negative one.
-func (m machine) number(path string) int {
-	n, err := strconv.ParseInt(m.text(path), 10, 32)
-	if err != nil {
-		return 0
-	}
-	return max(int(n), 0)
-}
-
-// field returns what follows key on the first line of a file that begins with it.
-func (m machine) field(path, key string) string {
-	for line := range strings.Lines(m.text(path)) {
-		if value, found := strings.CutPrefix(line, key); found {
-			return strings.TrimSpace(value)
-		}
-	}
-	return ""
-}
-
-// list returns the names in a directory, with "mlx5_2" before "mlx5_10".
-func (m machine) list(dir string) []string {
-	entries, _ := fs.ReadDir(m.root, dir)
-	names := make([]string, len(entries))
-	for i, entry := range entries {
-		names[i] = entry.Name()
-	}
-	slices.SortStableFunc(names, func(a, b string) int { return len(a) - len(b) })
-	return names
-}
-
-func (m machine) exists(path string) bool {
-	_, err := fs.Stat(m.root, path)
-	return err == nil
 }

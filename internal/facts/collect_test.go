@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net/netip"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -231,9 +232,39 @@ func TestSettings(t *testing.T) {
 	want := map[string]string{
 		"NCCL_ALGO": "NVLS", "NCCL_PROTO": "Simple", "NCCL_IB_TC": "41", "NCCL_IB_PKEY": "3", "CUDA_VISIBLE_DEVICES": "0", "TORCH_NCCL_BLOCKING_WAIT": "1",
 	}
-	same(t, m.settings(), want)
+	same(t, m.begin(t.Context()).host.Settings, want)
 	m.env["NCCL_CONF_FILE"] = "/opt/job.conf"
-	same(t, m.settings()["NCCL_PROTO"], "LL128")
+	same(t, m.begin(t.Context()).host.Settings["NCCL_PROTO"], "LL128")
+}
+
+func TestEndlessSettingsAreCut(t *testing.T) {
+	m := machineOf(factstest.Tree{})
+	m.root, m.env = os.DirFS("/"), map[string]string{"NCCL_CONF_FILE": "/dev/zero"}
+	for i := range mostSettings + 1 {
+		m.env[fmt.Sprint("NCCL_X", i)] = "1"
+	}
+	var h Host
+	m.settings(&h)
+	if len(h.Settings) != mostSettings || len(h.NotChecked) != 2 || h.NotChecked[0] != "settings past the first 1 MiB of /dev/zero: too many" {
+		t.Errorf("%d settings, and not checked: %q", len(h.Settings), h.NotChecked)
+	}
+}
+
+func TestLongFileIsCutAtALine(t *testing.T) {
+	m := machineOf(factstest.Tree{}.Put("", "f", "ab\ncd"))
+	for most, want := range map[int]string{2: " true", 5: "ab\n true", 6: "ab\ncd\n false"} {
+		text, cut := m.lines("f", most)
+		same(t, fmt.Sprint(text, " ", cut), want)
+	}
+}
+
+func TestDraftStaysAsItIs(t *testing.T) {
+	m := machineOf(factstest.InfiniBand(1), up("eth0", 1500, "10.0.0.1/24"))
+	d := m.begin(t.Context())
+	early, whole := d.Host(), m.finish(t.Context(), d, Options{NoGPUs: true})
+	same(t, early.NotChecked, []string{"libraries: the check ended first"})
+	same(t, whole.NotChecked, []string{"GPUs: not asked for"})
+	same(t, early.Interfaces, whole.Interfaces)
 }
 
 func TestCapabilityLiftsTheLimitOnLockedMemory(t *testing.T) {

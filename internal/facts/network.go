@@ -67,7 +67,12 @@ func (m machine) network(h *Host) {
 	if !m.exists("proc/net/route") {
 		h.skip("routes", "there is no /proc/net/route")
 	}
-	routes := append(parseRoutes4(m.text("proc/net/route")), parseRoutes6(m.text("proc/net/ipv6_route"))...)
+	v4, cut4 := m.lines("proc/net/route", mostTable)
+	v6, cut6 := m.lines("proc/net/ipv6_route", mostTable)
+	if cut4 || cut6 {
+		h.skip(fmt.Sprintf("routes past the first %d MiB of their table", mostTable>>20), "too many")
+	}
+	routes := append(parseRoutes4(v4), parseRoutes6(v6)...)
 	if h.Routes = widest(routes, mostRoutes); len(routes) > mostRoutes {
 		h.skip(fmt.Sprintf("%d narrower routes", len(routes)-mostRoutes), "too many")
 	}

@@ -2,9 +2,11 @@ package facts
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -16,25 +18,37 @@ var (
 	secretValue = regexp.MustCompile(`://[^/]*@|://.*\?`) // a URL with a login or a query
 )
 
-const longestSetting = 1024
+const (
+	mostSettings   = 512
+	longestName    = 128
+	longestSetting = 1024
+)
 
-// settings returns what NCCL would see: the environment, then the user's file,
-// then the system's.
-func (m machine) settings() map[string]string {
+// settings reads what NCCL would see: the environment, then the user's file, then
+// the system's.
+func (m machine) settings(h *Host) {
 	own := cmp.Or(m.env["NCCL_CONF_FILE"], path.Join(m.env["HOME"], ".nccl.conf"))
 	if !path.IsAbs(own) {
 		own = path.Join("/proc/self/cwd", own)
 	}
-	all := parseConf(m.text("etc/nccl.conf"))
-	maps.Copy(all, parseConf(m.text(path.Clean(own)[1:])))
-	maps.Copy(all, m.env)
-	settings := map[string]string{}
-	for name, value := range all {
-		if settingName.MatchString(name) && !secretName.MatchString(name) && !secretValue.MatchString(value) {
-			settings[name] = strings.ToValidUTF8(value[:min(len(value), longestSetting)], "?")
+	all := map[string]string{}
+	for _, file := range []string{"/etc/nccl.conf", path.Clean(own)} {
+		text, cut := m.lines(file[1:], mostText)
+		if maps.Copy(all, parseConf(text)); cut {
+			h.skip(fmt.Sprintf("settings past the first %d MiB of %s", mostText>>20, file), "too many")
 		}
 	}
-	return settings
+	maps.Copy(all, m.env)
+	maps.DeleteFunc(all, func(name, value string) bool {
+		return len(name) > longestName || !settingName.MatchString(name) || secretName.MatchString(name) || secretValue.MatchString(value)
+	})
+	h.Settings = map[string]string{}
+	for _, name := range slices.Sorted(maps.Keys(all))[:min(len(all), mostSettings)] {
+		h.Settings[name] = strings.ToValidUTF8(all[name][:min(len(all[name]), longestSetting)], "?")
+	}
+	if len(all) > mostSettings {
+		h.skip(fmt.Sprintf("%d more settings", len(all)-mostSettings), "too many")
+	}
 }
 
 // parseConf reads one of NCCL's files, in which a name's first line counts.

@@ -76,3 +76,17 @@ func TestGloosChoice(t *testing.T) {
 		t.Errorf("without an answer, got %v", got)
 	}
 }
+
+func FuzzSettings(f *testing.F) {
+	f.Add("^=eth0,ib", "AF_INET6", "[fd00::1]:80")
+	f.Add("", "", "10.0.0.9:1")
+	addrs := []Address{{"lo", netip.MustParsePrefix("127.0.0.1/8")}, {"eth0", netip.MustParsePrefix("10.0.0.1/24")}, {"eth1", netip.MustParsePrefix("fd00::2/64")}}
+	f.Fuzz(func(t *testing.T, names, family, id string) {
+		settings := map[string]string{NCCLSetting: names, GlooSetting: names, "NCCL_SOCKET_FAMILY": family, "NCCL_COMM_ID": id}
+		for _, c := range []Choice{NCCL(addrs, settings), Gloo(addrs, settings, Lookup{})} {
+			if c.Why == "" || c.Interface != interfaceOf(addrs, c.Addr) {
+				t.Errorf("got %+v", c)
+			}
+		}
+	})
+}

@@ -22,11 +22,23 @@ type Lookup struct {
 	Unknown bool         `json:",omitempty"` // no answer came in time
 }
 
+// An answer keeps the start of what getent prints.
+type answer []byte
+
+func (a *answer) Write(p []byte) (int, error) {
+	const longest = 64 << 10
+	*a = append(*a, p[:min(len(p), longest-len(*a))]...)
+	return len(p), nil
+}
+
 func getent(ctx context.Context, database, key string) (lines [][]string, ok bool) {
 	const notFound = 2
-	out, err := exec.CommandContext(ctx, "getent", "--", database, key).Output()
+	var out answer
+	cmd := exec.CommandContext(ctx, "getent", "--", database, key)
+	cmd.Stdout, cmd.WaitDelay = &out, time.Second
+	err := cmd.Run()
 	for line := range strings.Lines(string(out)) {
-		if words := strings.Fields(line); len(words) > 1 {
+		if words := strings.Fields(line); len(words) > 1 && strings.HasSuffix(line, "\n") {
 			lines = append(lines, words)
 		}
 	}

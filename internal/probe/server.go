@@ -85,16 +85,28 @@ func (s *Server) answer(ctx context.Context, conn net.Conn, known func() bool) {
 	if _, err := io.ReadFull(conn, got); !known() || err != nil || !bytes.HasPrefix(got, s.hello) {
 		return
 	}
-	err := s.job.Admit(conn, got)
-	if purpose(got[len(s.hello)]) == stream {
-		for buf := make([]byte, chunk); err == nil; {
-			var n int
-			if n, err = conn.Read(buf); n == len(buf) {
-				_, err = conn.Write(buf[:1])
-			}
+	switch {
+	case s.job.Admit(conn, got) != nil:
+	case purpose(got[len(s.hello)]) == stream:
+		drain(conn)
+	default:
+		answerPings(conn)
+	}
+}
+
+func drain(conn io.ReadWriter) {
+	var err error
+	for buf := make([]byte, chunk); err == nil; {
+		var n int
+		if n, err = conn.Read(buf); n == len(buf) {
+			_, err = conn.Write(buf[:1])
 		}
 	}
-	for length := got[:2]; err == nil; {
+}
+
+func answerPings(conn io.ReadWriter) {
+	var err error
+	for length := make([]byte, 2); err == nil; {
 		if _, err = io.ReadFull(conn, length); err == nil {
 			_, err = io.CopyN(io.Discard, conn, int64(binary.LittleEndian.Uint16(length)))
 		}

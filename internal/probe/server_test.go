@@ -1,10 +1,13 @@
 package probe
 
 import (
+	"bytes"
+	"encoding/binary"
 	"io"
 	"net"
 	"net/netip"
 	"runtime"
+	"slices"
 	"testing"
 	"time"
 
@@ -65,4 +68,49 @@ func TestReceiverThatDoesNotReadIsNoSlowLink(t *testing.T) {
 	if f.send(make([]byte, chunk), from, from.Add(200*time.Millisecond)); f.err != nil || f.fed > f.took/2 {
 		t.Errorf("got %+v", f)
 	}
+}
+
+// A scriptedConn has said all that it will, and counts what it is told.
+type scriptedConn struct {
+	net.Conn
+	said io.Reader
+	told int
+}
+
+func (c *scriptedConn) Read(p []byte) (int, error) { return c.said.Read(p) }
+func (c *scriptedConn) Write(p []byte) (int, error) {
+	c.told += len(p)
+	return len(p), nil
+}
+func (*scriptedConn) Close() error                { return nil }
+func (*scriptedConn) SetDeadline(time.Time) error { return nil }
+
+// Without the key, nobody gets more than the answer to a challenge.
+func FuzzStranger(f *testing.F) {
+	job := secret.FromToken("token")
+	s := &Server{job: job, hello: hello(job, 3)}
+	f.Add([]byte("GET / HTTP/1.1\r\n\r\n"))
+	for _, p := range []purpose{pings, stream, 255} {
+		f.Add(slices.Concat(s.hello, []byte{byte(p)}, make([]byte, 64)))
+	}
+	f.Fuzz(func(t *testing.T, said []byte) {
+		conn := &scriptedConn{said: bytes.NewReader(said)}
+		if s.answer(t.Context(), conn, func() bool { return true }); conn.told > secret.AnswerSize || conn.told > 0 && !bytes.HasPrefix(said, s.hello) {
+			t.Errorf("it was told %d bytes", conn.told)
+		}
+	})
+}
+
+func FuzzPings(f *testing.F) {
+	f.Add([]byte("\x00\x00\x02\x00ab\xff\xffc"))
+	f.Fuzz(func(t *testing.T, said []byte) {
+		whole := 0
+		for rest := said; len(rest) >= 2 && len(rest) >= 2+int(binary.LittleEndian.Uint16(rest)); whole++ {
+			rest = rest[2+int(binary.LittleEndian.Uint16(rest)):]
+		}
+		conn := &scriptedConn{said: bytes.NewReader(said)}
+		if answerPings(conn); conn.told != whole {
+			t.Errorf("%d answers to %d pings", conn.told, whole)
+		}
+	})
 }

@@ -11,6 +11,8 @@ import (
 const (
 	// slowShare of the median is the least that a sound link carries.
 	slowShare = 0.6
+	// leastGbit is the rate under which a link carries nothing, whatever the others do.
+	leastGbit = 1e-6
 	// A link is slow only if it was the limit, and slow, in two tries.
 	triesToBlame, mostTries = 2, 4
 	// followUps is how many more partners a suspect of a sampled chart meets.
@@ -51,7 +53,7 @@ func (c *Chart) Next() (rounds [][]probe.Pair, retest bool) {
 	if c.passes++; c.passes > mostTries {
 		return nil, true
 	}
-	limit := max(slowShare*c.reference(true), c.floor)
+	limit := max(slowShare*c.reference(true), c.floor, leastGbit)
 	var again []probe.Pair
 	suspected := map[int]bool{}
 	for _, p := range c.pairs() {

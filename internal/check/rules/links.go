@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/allsum-go/allsum/internal/fault"
 	"github.com/allsum-go/allsum/internal/probe"
 	"github.com/allsum-go/allsum/internal/ranges"
 	"github.com/allsum-go/allsum/internal/report"
@@ -56,7 +57,7 @@ func (m Measured) span(pairs []probe.Pair) string {
 // Links judges a chart.
 func Links(m Measured) (j Judgement) {
 	reference := m.reference(false)
-	isBad := m.verdicts(slowShare * reference)
+	isBad := m.verdicts(max(slowShare*reference, leastGbit))
 	var sound []probe.Pair
 	for _, p := range m.pairs() {
 		l := m.links[p]
@@ -76,7 +77,8 @@ func Links(m Measured) (j Judgement) {
 			sound = append(sound, p)
 		}
 	}
-	if len(sound) == 0 {
+	if len(sound) == 0 || reference < leastGbit {
+		j.Findings = slices.Concat(m.dead(isBad), m.underFloor(isBad))
 		return j
 	}
 	rest := fmt.Sprintf("; sound links carry %s; the same on a retest", m.span(sound))
@@ -86,6 +88,19 @@ func Links(m Measured) (j Judgement) {
 	}
 	j.Findings = slices.Concat(m.slowHosts(isBad, reference, rest), m.uneven(sound), m.underFloor(isBad), m.underRated(sound))
 	return j
+}
+
+// dead reports the links that carry nothing, where there is no sound rate to hold them to.
+func (m Measured) dead(isBad map[probe.Pair]bool) []report.Finding {
+	dead := slices.DeleteFunc(m.pairs(), func(p probe.Pair) bool { return !isBad[p] })
+	if len(dead) == 0 {
+		return nil
+	}
+	return []report.Finding{{
+		ID: string(fault.LinkBroken), Severity: report.Error, Summary: fmt.Sprintf("%d of %d links carry nothing", len(dead), len(m.links)),
+		Message: fmt.Sprintf("in at least %d tries each, no data arrived%s", triesToBlame, m.through()),
+		Fix:     "run again with -v, which logs why; look for a firewall that limits connections, and at `ulimit -n`",
+	}}
 }
 
 func (m Measured) through() string {

@@ -183,3 +183,24 @@ func TestSlowGPU(t *testing.T) {
 		t.Errorf("got %+v", j)
 	}
 }
+
+func TestLinksThatCarryNothingDoNotPass(t *testing.T) {
+	for name, dead := range map[string]func(probe.Pair) bool{
+		"all":  func(probe.Pair) bool { return true },
+		"most": func(p probe.Pair) bool { return p.From/2 != p.To/2 },
+	} {
+		j, _ := simulate(between(6, 0), func(p probe.Pair, _ int) probe.Sample {
+			return probe.Sample{Gbit: map[bool]float64{false: 23}[dead(p)]}
+		})
+		if len(j.Findings) != 1 || j.Findings[0].ID != "link.broken" || j.Findings[0].Severity != report.Error {
+			t.Errorf("%s: got %+v", name, j.Findings)
+		}
+	}
+	busy := func(probe.Pair, int) probe.Sample { return probe.Sample{CPUBound: true} }
+	if j, _ := simulate(between(2, 0), busy); len(j.Findings) > 0 || j.Unjudged != 2 {
+		t.Errorf("with hosts too busy to send, got %+v", j)
+	}
+	if j, _ := simulate(between(2, 1), busy); len(j.Findings) != 1 || j.Findings[0].ID != linkUnderFloor {
+		t.Errorf("with a floor too, got %+v", j)
+	}
+}

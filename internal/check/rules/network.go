@@ -98,3 +98,42 @@ func (s *Survey) Coverage() string {
 	}
 	return text
 }
+
+// taken returns the path that data takes between two hosts, or nil if they did not meet.
+func (s *Survey) taken(p probe.Pair) *probe.Path {
+	for _, v := range s.Visits[p.From] {
+		if v.To == p.To {
+			return v.Taken()
+		}
+	}
+	return nil
+}
+
+// Reach returns where one host reaches another's server. For two that did not meet, it
+// is where a third did.
+func (s *Survey) Reach(p probe.Pair) netip.AddrPort {
+	path := s.taken(p)
+	for _, partner := range s.Visits[p.To] {
+		if path == nil {
+			path = s.taken(probe.Pair{From: partner.To, To: p.To})
+		}
+	}
+	if path == nil {
+		return netip.AddrPort{}
+	}
+	return netip.AddrPortFrom(path.Addr, s.Stations[p.To].Port)
+}
+
+// LeavesBy returns the interface by which one host sends to another. For two that
+// did not meet, it is that by which it sent to a third.
+func (s *Survey) LeavesBy(p probe.Pair) string {
+	if path := s.taken(p); path != nil {
+		return path.Interface
+	}
+	for _, v := range s.Visits[p.From] {
+		if path := v.Taken(); path != nil && path.Interface != "" {
+			return path.Interface
+		}
+	}
+	return ""
+}

@@ -33,6 +33,7 @@ static int text(char *to, unsigned room, const char *from) {
 void *ibv_get_device_list(int *n) { return *n = 0, NULL; }
 
 const char *nvmlErrorString(int result) {
+	if (fault("babble")) return memset(calloc(1, 3 << 20), 'x', 2 << 20);
 	return result == LOST ? "GPU is lost" : result == MISMATCH ? "Driver/library version mismatch" : "Unknown Error";
 }
 
@@ -40,7 +41,7 @@ int nvmlInit_v2(void) {
 	if (fault("hang") && getenv("DOUBLE_MARK")) fclose(fopen(getenv("DOUBLE_MARK"), "w"));
 	while (fault("hang")) pause();
 	if (fault("crash")) raise(SIGSEGV), abort();
-	if (fault("mismatch")) return MISMATCH;
+	if (fault("mismatch") || fault("babble")) return MISMATCH;
 	return started = 1, OK;
 }
 
