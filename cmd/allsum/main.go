@@ -41,8 +41,17 @@ func main() {
 
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "allsum",
-		Short:         "Start, verify and measure jobs of many ranks",
+		Use:   "allsum",
+		Short: "Start, verify and measure jobs of many ranks",
+		Long: `Start, verify and measure jobs of many ranks
+
+Begin with allsum check, which tests this host, or with --hosts a cluster. Flags
+take - or _. Every command exits with 64 for a bad flag or variable, and quotes it.
+
+Give all processes of a job the same secret in ALLSUM_TOKEN, to keep strangers out.`,
+		Example: `  allsum check --hosts 'node[1-8]' --links
+  allsum run --nproc-per-node 8 train.py
+  allsum bench all_reduce -b 8 -e 64M -f 2`,
 		Version:       version.This().String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,

@@ -34,7 +34,7 @@ Exit codes: 0 all ranks succeeded, 1 the nodes did not meet or one was lost,
 Otherwise the code is that of the first rank to fail, or 128 + n for signal n.`,
 		Example: `  allsum run --nproc-per-node 8 train.py --epochs 3
   allsum run --nnodes 2 --node-rank 1 --master-addr a --nproc-per-node gpu ./train
-  allsum run --hosts a,b[1-4] --nproc-per-node gpu ./train`,
+  allsum run --hosts 'a,b[1-4]' --nproc-per-node gpu ./train`,
 		DisableFlagsInUseLine: true,
 	}
 	cmd.Flags().SetInterspersed(false)

@@ -47,7 +47,8 @@ func (s source) manPages(program string) (map[string]string, error) {
 		pages["share/man/man1/"+name+".1.gz"] = s.manPage(name, command[2], parseHelp(text), "allsum(1)")
 		others = append(others, name+"(1)")
 	}
-	pages["share/man/man1/allsum.1.gz"] = s.manPage("allsum", root[""], root, strings.Join(others, ", "))
+	summary, _, _ := strings.Cut(root[""], "\n")
+	pages["share/man/man1/allsum.1.gz"] = s.manPage("allsum", summary, root, strings.Join(others, ", "))
 	return pages, nil
 }
 
