@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/allsum-go/allsum/gpu"
 	"github.com/allsum-go/allsum/internal/check"
@@ -82,6 +83,14 @@ func refuseUnknownTopics(root *cobra.Command) {
 	}
 }
 
+// unquoteUsage removes the marks around the name of a flag's value, which the help
+// understands, and completions would show.
+func unquoteUsage(root *cobra.Command) {
+	for _, cmd := range root.Commands() {
+		cmd.Flags().VisitAll(func(f *pflag.Flag) { _, f.Usage = pflag.UnquoteUsage(f) })
+	}
+}
+
 const exitUsage = ownranks.ExitUsage
 
 // An exitCode, returned by a command, is the process's. The command has said
@@ -108,7 +117,11 @@ func warn(cmd *cobra.Command, warnings []string) {
 // command's RunE that is no exitCode and no UsageError is printed, and gives 1.
 func execute(ctx context.Context, root *cobra.Command) int {
 	accepted := false // cobra's own errors are all about the command line
-	root.PersistentPreRun = func(*cobra.Command, []string) { accepted = true }
+	root.PersistentPreRun = func(cmd *cobra.Command, _ []string) {
+		if accepted = true; cmd.Name() == cobra.ShellCompRequestCmd {
+			unquoteUsage(root)
+		}
+	}
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0

@@ -40,3 +40,10 @@ func TestEveryHelpHasExitCodes(t *testing.T) {
 		}
 	}
 }
+
+func TestCompletionDescribesAFlagPlainly(t *testing.T) {
+	const want = "--require-hosts\tfail unless the job has at least this number of hosts\n"
+	if _, output := invoke(t, "__complete", "check", "--require-h"); !strings.HasPrefix(output, want) {
+		t.Errorf("got %q", output)
+	}
+}

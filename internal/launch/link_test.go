@@ -111,3 +111,19 @@ func TestHubStartsOnlyNodesWithItsToken(t *testing.T) {
 		t.Errorf("the true nodes get %+v and %+v", a, b)
 	}
 }
+
+func TestKnockingLeavesAConnectionAStranger(t *testing.T) {
+	near, far := net.Pipe()
+	go func() {
+		l := newLink(far)
+		defer l.close()
+		if l.knock() == nil {
+			_, _ = l.receive()
+			l.send(message{Hello: &hello{Proof: []byte("wrong")}})
+		}
+	}()
+	new(hub).greet(near, func() bool {
+		t.Error("a connection without the token gave up its seat among the strangers")
+		return false
+	})
+}
