@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/internal/fault"
 	"github.com/allsum-go/allsum/internal/ranges"
 	"github.com/allsum-go/allsum/internal/report"
@@ -87,8 +88,14 @@ func (b *book) failure(err error) {
 	b.verdict(f, "")
 }
 
+var errNoJoin = errors.New("could not join")
+
 func (b *book) verdict(f *fault.Fault, where string) {
-	message := fault.Sentence(f.Kind(), f.Text)
+	kind := f.Kind()
+	if errors.Is(kind, allsum.ErrMismatch) && f.Reason != fault.Mismatch { // there has been no call
+		kind = errNoJoin
+	}
+	message := fault.Sentence(kind, f.Text)
 	if f.Call != "" && f.Call != "join" {
 		where += "in " + f.Call + ": "
 	}

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/allsum-go/allsum/internal/fault"
 )
 
 // The ids are read from the source, so that a new one cannot be overlooked.
@@ -32,6 +34,11 @@ func TestManualListsEveryFinding(t *testing.T) {
 	for _, id := range slices.AppendSeq(slices.Clone(declared), maps.Keys(fixes)) {
 		if !slices.Contains(listed, id) {
 			t.Errorf("docs/troubleshooting.md lacks %s", id)
+		}
+	}
+	for _, id := range find(`(?m)= "([a-z]+\.[a-z-]+)"$`, "../fault/fault.go") {
+		if fixes[id] == "" || headlines[fault.Reason(id)] == "" {
+			t.Errorf("the verdict %s lacks a fix or a headline", id)
 		}
 	}
 	for _, id := range listed {

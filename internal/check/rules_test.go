@@ -175,3 +175,11 @@ func TestOneHostCannotMeetAFloor(t *testing.T) {
 	b := judged(func(_ int, f *greeting) { f.Options.Backend, f.Options.Links = NCCL, Links{Measure: true, MinGbit: 10} }, 0, 0)
 	wantReport(t, b.finish(0), 1, "require.hosts[][]")
 }
+
+func TestFailedJoinSpeaksOfNoCall(t *testing.T) {
+	b := newBook(Options{}, 2)
+	b.failure(&fault.Fault{Reason: fault.TokenMismatch, Text: "after 3s, waiting"})
+	if got := b.Findings[0].Message; got != "could not join after 3s, waiting" {
+		t.Errorf("got %q", got)
+	}
+}

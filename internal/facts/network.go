@@ -34,9 +34,9 @@ func kernelInterfaces() ([]Interface, error) {
 	return interfaces, err
 }
 
-// Addressed reports whether the interface has an address, apart from the
+// addressed reports whether the interface has an address, apart from the
 // link-local one that IPv6 gives to all.
-func (in Interface) Addressed() bool {
+func (in Interface) addressed() bool {
 	return slices.ContainsFunc(in.Addrs, func(p netip.Prefix) bool { return !linkLocal6(p.Addr()) })
 }
 
@@ -53,7 +53,7 @@ func (m machine) network(h *Host) {
 			h.skip(fmt.Sprintf("%d more addresses of %s", len(in.Addrs)-mostAddrs, in.Name), "too many")
 			in.Addrs = in.Addrs[:mostAddrs]
 		}
-		if !in.Addressed() {
+		if !in.addressed() {
 			if idle++; idle > mostIdle {
 				continue
 			}

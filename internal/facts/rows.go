@@ -25,7 +25,7 @@ func (h *Host) Rows() []Row {
 	}
 	add("system", h.System)
 	for _, in := range h.Interfaces {
-		if in.Addressed() || in.Mbit > 0 {
+		if in.addressed() || in.Mbit > 0 {
 			add("interface", in.String())
 		}
 	}

@@ -48,12 +48,12 @@ func (g Gauge) Set(value float64, labels ...string) { g.samples[g.series(labels)
 // SetIf sets 1 or 0.
 func (g Gauge) SetIf(condition bool, labels ...string) {
 	if g.Set(0, labels...); condition {
-		g.Increase(labels...)
+		g.increase(labels...)
 	}
 }
 
-// Increase adds 1.
-func (g Gauge) Increase(labels ...string) { g.samples[g.series(labels)]++ }
+// increase adds 1.
+func (g Gauge) increase(labels ...string) { g.samples[g.series(labels)]++ }
 
 // Write writes all the gauges.
 func (g *Gauges) Write(w io.Writer) error {

@@ -30,10 +30,10 @@ func (r *Report) WritePrometheus(w io.Writer) error {
 	findings := g.Add("findings", "Findings, by the host at fault.", "host", "id", "severity")
 	for _, f := range r.Findings {
 		if len(f.Hosts) == 0 {
-			findings.Increase("", f.ID, string(f.Severity))
+			findings.increase("", f.ID, string(f.Severity))
 		}
 		for _, host := range f.Hosts {
-			findings.Increase(host, f.ID, string(f.Severity))
+			findings.increase(host, f.ID, string(f.Severity))
 		}
 	}
 	transports := g.Add("transport_used", "1 for each transport that the data took.", "transport")

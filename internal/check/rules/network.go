@@ -93,8 +93,10 @@ func (s *Survey) Coverage() string {
 	if failed > 0 {
 		text = fmt.Sprintf("%d of %d paths between hosts fail", failed, pairs)
 	}
-	if n := len(s.Hosts); pairs < n*(n-1) {
+	if n := len(s.Hosts); n > probe.MostInFull {
 		text += fmt.Sprintf(", a sample of %d", n*(n-1))
+	} else if pairs < n*(n-1) {
+		text += fmt.Sprintf(", and %d could not be tried", n*(n-1)-pairs)
 	}
 	return text
 }
