@@ -70,7 +70,7 @@ func (r *Redactor) learnList(list string) {
 }
 
 var (
-	foldedList = regexp.MustCompile(`^[\pL\d][\pL\d_.#-]*(\[[\d,-]+\]([\pL\d_.-]*[\pL\d])?)+`)
+	foldedList = regexp.MustCompile(`^[\pL\d][\pL\d_.#-]*(\[[\d,-]+\]([\pL\d_.-]*[\pL\d])?){1,8}`)
 	brackets   = regexp.MustCompile(`^\[[\d,-]+\]`)
 	dotted     = regexp.MustCompile(`^[\pL\d][\pL\d_-]*(\.[\pL\d_-]*[\pL\d])+`)
 	topLevel   = regexp.MustCompile(`(?i)\.(com|net|org|edu|gov|mil|int|info|cloud|dev|internal|local|localdomain|lan|corp|cluster|svc|arpa|home|hpc|[a-z]{2})$`)

@@ -59,10 +59,11 @@ func (r *Redactor) matchPath(before, text string) (int, string) {
 	if endsWord(before) || strings.HasSuffix(before, ":/") || strings.HasSuffix(before, "]") { // as in Gbit/s and tcp://a
 		return 0, ""
 	}
-	found := strings.TrimRight(absolutePath.FindString(text), ".")
-	if found == "" || systemPath.MatchString(found) {
+	pathIn := func(text string) string { return strings.TrimRight(absolutePath.FindString(text), ".") }
+	if start := pathIn(head(text)); start == "" || systemPath.MatchString(start) { // not all of it, which is looked at again
 		return 0, ""
 	}
+	found := pathIn(text)
 	if dir, file := path.Split(found); library.MatchString(file) {
 		return len(found), fmt.Sprintf("/path%d/%s", r.number("path", path.Clean(dir)), file)
 	}
