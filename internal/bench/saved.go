@@ -1,7 +1,9 @@
 package bench
 
 import (
+	"bufio"
 	"encoding/json"
+	"fmt"
 	"io"
 	"time"
 
@@ -85,18 +87,18 @@ func Load(file report.Saved) (*Report, error) {
 	}, nil
 }
 
-// WriteText writes the whole table at once.
+// WriteText writes the whole table.
 func (r *Report) WriteText(w io.Writer) error {
 	t := Table{Report: r}
-	text := []byte(t.Head())
+	out := bufio.NewWriter(w) // Flush has the first error
+	fmt.Fprint(out, t.Head())
 	for _, row := range r.Rows {
-		text = append(text, t.Row(&row, time.Time{})...)
+		fmt.Fprint(out, t.Row(&row, time.Time{}))
 	}
 	if r.Ending.Error == "" {
-		text = append(text, t.Foot()...)
+		fmt.Fprint(out, t.Foot())
 	} else {
-		text = append(text, "# Broke off: "+report.Plain(r.Ending.Error)+"\n"...)
+		fmt.Fprintln(out, "# Broke off:", report.Plain(r.Ending.Error))
 	}
-	_, err := w.Write(text)
-	return err
+	return out.Flush()
 }
