@@ -165,7 +165,7 @@ func addCheckFlags(flags *pflag.FlagSet) *checkFlags {
 	flags.String("require-gpus", "", "fail unless the job uses at least this `number` of GPUs")
 	flags.String("require-transport", "", "fail unless the data took these `transports`: "+strings.Join(check.Transports, ", "))
 	// The empty quotes keep the help from showing a value after a space.
-	flags.String("links", "", "``also measure the links: above 32 hosts a sample, or with --links=all every pair")
+	flags.String("links", "", "``also measure the links: every pair of up to 32 hosts, or with --links=all of 512; else a sample")
 	flags.Lookup("links").NoOptDefVal = "true"
 	flags.String("min-gbit", "", "measure the links, and fail if one between hosts is under this `rate` in Gbit/s")
 	flags.Bool("strict", false, "fail on warnings too")

@@ -36,10 +36,14 @@ type link struct {
 	tries, fully int  // all, and those in which the link was the limit
 }
 
+// mostAllPairs is the most ends of which every pair is measured. A report with the
+// links of more, over TCP and NCCL, would come near the size that can be opened again.
+const mostAllPairs = 512
+
 // NewChart returns a chart of n ends. A link under floor Gbit/s is tried again,
 // as a slow one is.
 func NewChart(n int, all bool, floor float64) *Chart {
-	return &Chart{n: n, floor: floor, planned: probe.Rounds(n, all), links: map[probe.Pair]*link{}}
+	return &Chart{n: n, floor: floor, planned: probe.Rounds(n, all && n <= mostAllPairs), links: map[probe.Pair]*link{}}
 }
 
 // Next returns some rounds to measure, and whether they are retests. Their

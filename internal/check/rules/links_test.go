@@ -204,3 +204,10 @@ func TestLinksThatCarryNothingDoNotPass(t *testing.T) {
 		t.Errorf("with a floor too, got %+v", j)
 	}
 }
+
+func TestAllPairsStopWhereAReportCouldNotBeOpened(t *testing.T) {
+	all, sample := len(NewChart(mostAllPairs, true, 0).planned), len(NewChart(mostAllPairs+1, true, 0).planned)
+	if all < mostAllPairs-1 || sample != len(NewChart(mostAllPairs+1, false, 0).planned) {
+		t.Errorf("%d rounds at the limit, and %d past it", all, sample)
+	}
+}
