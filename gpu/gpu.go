@@ -142,10 +142,8 @@ func within[T int | *allsum.Device](limit time.Duration, f func() (T, error)) (T
 // unseal returns what Open put in dev.
 func unseal(dev *allsum.Device) (*accel.Device, error) {
 	if dev != nil {
-		if ref := coll.Sealed[*coll.DeviceRef](*dev).Open(); ref != nil {
-			if d, ok := ref.Device.(*accel.Device); ok {
-				return d, nil
-			}
+		if d := accel.Of(coll.Sealed[*coll.DeviceRef](*dev)); d != nil {
+			return d, nil
 		}
 	}
 	return nil, fmt.Errorf("%w: the device is not from gpu.Open", allsum.ErrArgument)

@@ -61,6 +61,16 @@ type Device struct {
 	noPainter error
 }
 
+// Of returns the Device that a public one seals, or nil.
+func Of(sealed coll.Sealed[*coll.DeviceRef]) *Device {
+	ref := sealed.Open()
+	if ref == nil {
+		return nil
+	}
+	d, _ := ref.Device.(*Device)
+	return d
+}
+
 // Open opens one of a driver's GPUs.
 func Open(drv driver.Driver, index int, lib nccl.Library) (*Device, error) {
 	gpu, err := drv.Open(index)

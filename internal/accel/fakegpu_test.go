@@ -72,6 +72,7 @@ func (g *fakeGPU) queue(s driver.Stream, work func()) error {
 
 func (g *fakeGPU) Vendor() driver.Vendor        { return driver.NVIDIA }
 func (g *fakeGPU) File() string                 { return "" }
+func (g *fakeGPU) Stub() string                 { return "" }
 func (g *fakeGPU) Version() driver.Version      { return 13000 }
 func (g *fakeGPU) Release() string              { return "" }
 func (g *fakeGPU) Count() int                   { return 1 }

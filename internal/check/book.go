@@ -57,7 +57,7 @@ func (b *book) find(id string, culprits []int, headline, message string) {
 		return
 	}
 	f := report.Finding{ID: id, Severity: report.Error, Ranks: ranges.Distinct(culprits), Summary: headline, Message: message, Fix: fixes[id]}
-	if id == singleRank {
+	if id == singleRank || id == gpuStub {
 		f.Severity = report.Warning
 	}
 	f.Hosts = b.hostNames(b.hostsOf(f.Ranks))

@@ -15,6 +15,8 @@ import (
 
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/gpu"
+	"github.com/allsum-go/allsum/internal/accel"
+	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/conform"
 	"github.com/allsum-go/allsum/internal/fault"
 )
@@ -61,6 +63,7 @@ type goAhead struct {
 type gpuState struct {
 	Devices int
 	Info    gpu.Info
+	Stub    string // a stub that came before the driver
 	Outcome outcome
 	Trouble string       // why this rank's child got no further
 	Verdict *fault.Fault // of the children's job
@@ -106,6 +109,8 @@ func (o *order) open() (s gpuState) {
 	}
 	if s.Info = gpu.Describe(o.Config.Device); err != nil {
 		s.Trouble = err.Error()
+	} else {
+		s.Stub = accel.Of(coll.Sealed[*coll.DeviceRef](*o.Config.Device)).Driver.Stub()
 	}
 	return s
 }

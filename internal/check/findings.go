@@ -25,6 +25,7 @@ const (
 	gpuFailed        = "gpu.failed"
 	gpuIPCFailed     = "gpu.ipc-failed"
 	gpuIdle          = "gpu.idle"
+	gpuStub          = "gpu.stub"
 )
 
 // fixes says what to do about each finding.
@@ -55,6 +56,7 @@ var fixes = map[string]string{
 	gpuFailed:                     "run again with -v and NCCL_DEBUG=INFO, and on that host look for Xid errors with `dmesg -T`",
 	gpuIPCFailed:                  "give each rank a GPU, or have them use NCCL: gpu.WithOnlyNCCL, or --backend nccl in allsum bench",
 	gpuIdle:                       "give each rank a GPU of its own: check CUDA_VISIBLE_DEVICES, and the launcher's binding of GPUs",
+	gpuStub:                       "take that directory off LD_LIBRARY_PATH",
 	singleRank:                    "to test several ranks, start them as one job: under a launcher, or by --nproc-per-node, --hosts or --rank",
 	differentFlags:                "give all ranks the same --backend, --tensor-elements, --links and --min-gbit",
 	launchFailed:                  "remove the cause that the message gives",
@@ -102,6 +104,11 @@ func (b *book) verdict(f *fault.Fault, where string) {
 	// All ranks of a check make the same calls, so a message that does not fit was damaged.
 	if f.Reason == fault.Mismatch && b.agreed || strings.Contains(f.Text, errDamaged.Error()) {
 		b.find(report.WrongData, nil, "wrong data: a message arrived damaged", where+f.Text)
+		return
+	}
+	if f.Reason == fault.Aborted && f.Deadline { // the only deadline is the check's
+		b.find(string(fault.Timeout), f.Culprits, "time ran out on "+ranges.Ranks(f.Culprits), where+"--timeout-seconds passed while it was busy with its own work")
+		b.Findings[len(b.Findings)-1].Fix = "raise --timeout-seconds, or lower --tensor-elements"
 		return
 	}
 	b.find(string(f.Reason), f.Culprits, headline(f.Reason, f.Culprits), where+message)

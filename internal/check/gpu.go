@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/internal/report"
 )
 
@@ -28,7 +29,7 @@ func (c *run) gpu(ctx context.Context) (string, error) {
 	}
 	before := len(c.book.Findings)
 	detail := c.book.gpusTested(all)
-	if failed(all) && c.group.Size() > 1 {
+	if failed(all) && c.group.Size() > 1 && !slices.ContainsFunc(all, misconfigured) {
 		return detail, c.detour(ctx, end, before)
 	}
 	return detail, nil
@@ -36,6 +37,11 @@ func (c *run) gpu(ctx context.Context) (string, error) {
 
 func failed(all []gpuState) bool {
 	return slices.ContainsFunc(all, func(s gpuState) bool { return s.Trouble != "" || s.Verdict != nil })
+}
+
+// misconfigured reports whether a child failed before NCCL started, where no detour leads.
+func misconfigured(s gpuState) bool {
+	return s.Verdict != nil && strings.Contains(s.Verdict.Text, allsum.ErrConfig.Error())
 }
 
 // detour looks for the smallest change with which the test passes, and adds what

@@ -28,6 +28,12 @@ func (b *book) gpusOpened(all []gpuState) bool {
 		return false
 	}
 	b.Backend = all[0].Info.Library
+	stubs, stubbed := fault.Camps(upTo(len(all)), func(i int) string { return all[i].Stub })
+	for i, stub := range stubs {
+		if stub != "" {
+			b.find(gpuStub, stubbed[i], "the CUDA toolkit's stub comes before the driver", "allsum passed over "+stub+"; other programs will load it, and find no GPU")
+		}
+	}
 	distinct := func(ranks []int) int {
 		var ids []string
 		for _, rank := range ranks {

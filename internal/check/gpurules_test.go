@@ -30,6 +30,14 @@ func TestEachReasonForNoGPUIsAFinding(t *testing.T) {
 	wantReport(t, b.finish(0), 2, "gpu.unavailable[1][a]", "gpu.unavailable[2 3][b]")
 }
 
+func TestStubBeforeTheDriverIsAWarning(t *testing.T) {
+	b, all := onGPUs(Requirements{})
+	if all[3].Stub = "/stubs/libcuda.so.1"; !b.gpusOpened(all) {
+		t.Error("the test would not go on")
+	}
+	wantReport(t, b.finish(0), 0, "gpu.stub[3][b]")
+}
+
 func TestGPUsAreCountedAndGrouped(t *testing.T) {
 	b, all := onGPUs(Requirements{GPUs: 4})
 	all[3].Info.LibraryVersion = "3"
@@ -54,8 +62,11 @@ func TestGPUTestIsJudged(t *testing.T) {
 		code     int
 		findings []string
 	}{
-		"all well":   {func([]gpuState) {}, 0, nil},
-		"a verdict":  {func(all []gpuState) { all[1].Verdict = lost }, 1, []string{"call.timeout[2][b]"}},
+		"all well":  {func([]gpuState) {}, 0, nil},
+		"a verdict": {func(all []gpuState) { all[1].Verdict = lost }, 1, []string{"call.timeout[2][b]"}},
+		"no time left": {func(all []gpuState) {
+			all[1].Verdict = &fault.Fault{Reason: fault.Aborted, Culprits: []int{0}, Deadline: true}
+		}, 1, []string{"call.timeout[0][a]"}},
 		"its cause":  {func(all []gpuState) { all[0].Verdict, all[3].Trouble = lost, "it hung" }, 1, []string{"gpu.failed[3][b]"}},
 		"wrong data": {func(all []gpuState) { all[1].Outcome = wrongFrom(0, 2) }, 3, []string{"data.wrong[1][a]"}},
 	} {

@@ -28,6 +28,7 @@ type function struct {
 type api struct {
 	vendor  Vendor
 	file    string
+	stub    string
 	version Version
 	release string
 	count   int
@@ -147,6 +148,7 @@ func (a *api) start(variables ...string) error {
 
 func (a *api) Vendor() Vendor   { return a.vendor }
 func (a *api) File() string     { return a.file }
+func (a *api) Stub() string     { return a.stub }
 func (a *api) Version() Version { return a.version }
 func (a *api) Release() string  { return a.release }
 func (a *api) Count() int       { return a.count }

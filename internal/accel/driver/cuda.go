@@ -56,6 +56,7 @@ func (a *api) bindCUDA(lib dl.Lib) error {
 	}
 	var version int32
 	if int32(a.getVersion.Call(uintptr(unsafe.Pointer(&version)))) == cuStubLibrary {
+		a.stub = a.file
 		return errors.New(cudaAdvice[cuStubLibrary])
 	}
 	a.version = Version(version)

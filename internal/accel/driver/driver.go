@@ -24,6 +24,8 @@ type Driver interface {
 	Vendor() Vendor
 	// File is the library that was loaded.
 	File() string
+	// Stub is the toolkit's stub, if that came first and was passed over for File.
+	Stub() string
 	// Version is that of the programming interface, and Release is the
 	// driver's own version, if it can be told.
 	Version() Version
