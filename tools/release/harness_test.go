@@ -105,8 +105,9 @@ func snapshot(t *testing.T) string {
 		return os.WriteFile(filepath.Join(dir, path), data, 0o644)
 	}))
 	do(t, dir, "sh", "-ec", "git init -q; git add -A; git commit -qm snapshot; git tag "+tag)
-	if command(t, dir, []string{"GOPROXY=off"}, "go", "mod", "download").Run() != nil {
-		need.Missing(t, "the modules that `go mod download` fetches")
+	// Building and testing leave out some modules. All that follows is offline.
+	if out, err := command(t, dir, nil, "go", "mod", "download").CombinedOutput(); err != nil {
+		need.Missing(t, "the modules that `go mod download` fetches: %s", out)
 	}
 	return dir
 }
