@@ -42,17 +42,23 @@ func TestKill(t *testing.T) {
 
 func TestKillSeveral(t *testing.T) {
 	eachTransport(t, func(t *testing.T, transport string) {
-		// Of 9 ranks, 0 and 3 are not neighbours.
 		for _, dead := range [][]int{{0, 1}, {2, 7}, {1, 2, 4, 5, 6, 7, 8}} {
 			parallel(t, fmt.Sprint(dead), func(t *testing.T) {
 				all := running(t, scenarioJob("allreduce", 9, transport))
 				signal(all, syscall.SIGKILL, dead...)
 				outcomes := ends(t, except(all, dead...)...)
-				named := outcomes[0].Culprits // the verdict may come before the last death
-				if len(named) == 0 || slices.ContainsFunc(named, func(rank int) bool { return !slices.Contains(dead, rank) }) {
-					t.Errorf("culprits are %v, want some of %v", named, dead)
+				for _, o := range outcomes {
+					named := o.Culprits // the verdict may come before the last death
+					if len(named) == 0 || slices.ContainsFunc(named, func(rank int) bool { return !slices.Contains(dead, rank) }) {
+						t.Errorf("culprits are %v, want some of %v", named, dead)
+					}
+					verdict(fault.Died, named).check(t, o)
 				}
-				verdict(fault.Died, named).shared(t, outcomes...)
+				// Ranks 0 and 3 are no neighbours, and one may hear a verdict that dies on
+				// its way to the other. The roster's tests have them meet on a fake clock.
+				if len(outcomes) > 2 {
+					verdict(fault.Died, outcomes[0].Culprits).shared(t, outcomes...)
+				}
 			})
 		}
 	})

@@ -80,6 +80,13 @@ func hoard() (release func()) {
 // underLimit starts a job in which some ranks have a limit.
 func underLimit(t *testing.T, job *jobtest.Job, pattern, limit string, tight ...int) []*jobtest.Rank {
 	t.Helper()
+	all := holdUnderLimit(t, job, pattern, limit, tight...)
+	jobtest.Release(all...)
+	return all
+}
+
+func holdUnderLimit(t *testing.T, job *jobtest.Job, pattern, limit string, tight ...int) []*jobtest.Rank {
+	t.Helper()
 	if runtime.GOOS != "linux" {
 		need.Missing(t, "Linux")
 	}
@@ -92,7 +99,6 @@ func underLimit(t *testing.T, job *jobtest.Job, pattern, limit string, tight ...
 	for rank := range job.Size {
 		all = append(all, job.Hold(t, rank, limitVariable+"="+limits[rank]))
 	}
-	jobtest.Release(all...)
 	return all
 }
 
@@ -103,7 +109,13 @@ func TestFewDescriptors(t *testing.T) {
 		})
 		for _, rank := range ranks(0, 4) {
 			parallel(t, fmt.Sprint("too few on rank ", rank), func(t *testing.T) {
-				all := underLimit(t, newJob("limited", 6, transport), "all", "files 16", rank)
+				// It comes last, since it stays only for seconds to tell the others.
+				all := holdUnderLimit(t, newJob("limited", 6, transport), "all", "files 16", rank)
+				jobtest.Release(except(all, rank)...)
+				for _, r := range except(all, rank) {
+					logs(t, r, "waiting for")
+				}
+				jobtest.Release(all[rank])
 				verdict(fault.Failed, ranks(rank), "limit of 16", "needs", "ulimit -n").shared(t, ends(t, all...)...)
 			})
 		}

@@ -53,7 +53,7 @@ type inquiry struct {
 	evidence *evidence // over all rounds of a fatal survey
 	heard    map[int]bool
 	goneThen int             // ranks known to have left when this round began
-	newsAt   time.Time       // when a rank was last heard for the first time
+	lull     lull            // since a rank was last heard for the first time
 	hopeless map[wait]uint64 // from the last survey; see evidence.hopeless
 }
 
@@ -92,14 +92,14 @@ func (r *Roster) complain(c *Complaint) {
 func (r *Roster) ask(fatal bool) {
 	now := time.Now()
 	if fatal != r.fatal() || !r.asking() {
-		r.evidence, r.newsAt = newEvidence(r.Hosts), now
+		r.evidence, r.lull = newEvidence(r.Hosts), lull{at: now}
 	}
 	r.goneThen = max(len(r.evidence.gone), len(r.gone))
 	r.question = question{fatal, r.question.Epoch + 1, r.Rank}
 	r.parent, r.isOpen, r.askedAt, r.heard = nil, true, now, map[int]bool{}
 	r.flood(&message{Question: &r.question}, nil)
 	r.repair()
-	r.timer.Reset(4 * fastTick)
+	r.timer.Reset(askingTick)
 	r.reply(now)
 }
 
@@ -140,7 +140,7 @@ func (r *Roster) onAnswer(a *answer) {
 			return
 		}
 		if r.evidence.answers > known {
-			r.newsAt = now
+			r.lull = lull{at: now}
 		}
 		if r.heard[s.Rank] = true; r.evidence.complete(r.heard) {
 			r.review(now)
@@ -158,7 +158,7 @@ func (r *Roster) review(now time.Time) {
 		}
 	case r.fatal():
 		r.reviewFatal(now)
-	case r.evidence.complete(r.heard) || now.Sub(r.newsAt) > surveyTime+r.slack:
+	case r.evidence.complete(r.heard) || r.lull.read(now) > surveyTime+r.slack:
 		r.conclude()
 	case len(r.evidence.gone) > r.goneThen && now.Sub(r.askedAt) > 2*fastTick+r.slack/4:
 		r.ask(false) // a rank that left has taken answers with it
@@ -166,7 +166,7 @@ func (r *Roster) review(now time.Time) {
 }
 
 func (r *Roster) reviewFatal(now time.Time) {
-	elapsed := now.Sub(r.newsAt)
+	elapsed := r.lull.read(now)
 	verdict, firm := r.evidence.judge()
 	patience := surveyTime + 2*r.slack
 	switch firm {

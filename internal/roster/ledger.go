@@ -198,8 +198,8 @@ func (l *Ledger) Close() {
 	})
 }
 
-// JobRank returns the job's number for a rank of this group.
-func (l *Ledger) JobRank(rank int) int {
+// jobRank returns the job's number for a rank of this group.
+func (l *Ledger) jobRank(rank int) int {
 	if l.members == nil {
 		return rank
 	}
@@ -237,10 +237,10 @@ func (l *Ledger) status(now time.Time) GroupStatus {
 		s.Recent[i].At = now.Sub(l.roster.epoch) - s.Recent[i].At
 	}
 	for _, rank := range l.sends {
-		s.Sends = append(s.Sends, l.JobRank(rank))
+		s.Sends = append(s.Sends, l.jobRank(rank))
 	}
 	for _, rank := range l.recvs {
-		s.Recvs = append(s.Recvs, l.JobRank(rank))
+		s.Recvs = append(s.Recvs, l.jobRank(rank))
 	}
 	return s
 }

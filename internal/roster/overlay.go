@@ -200,6 +200,7 @@ func (r *Roster) receive(from *link, m *message) {
 		r.mark(r.gone, gone...)
 	case r.leaving || r.ruling != nil:
 	case m.Verdict != nil:
+		m.Verdict.Culprits = slices.DeleteFunc(m.Verdict.Culprits, func(rank int) bool { return rank < 0 || rank >= r.size })
 		r.rule(m.Verdict)
 	case m.Question != nil:
 		r.onQuestion(from, m.Question)

@@ -22,7 +22,19 @@ func (r *Roster) wake() {
 	for _, l := range r.ledgers {
 		l.seenAt = l.seenAt.Add(pause)
 	}
-	r.askedAt, r.newsAt = r.askedAt.Add(pause), r.newsAt.Add(pause)
+	r.askedAt = r.askedAt.Add(pause)
+}
+
+// A lull is the time since an origin last had news. It counts only while the
+// origin itself gets its ticks: on a busy host, the answers wait as long for a core.
+type lull struct {
+	length time.Duration
+	at     time.Time // when it was last read
+}
+
+func (l *lull) read(now time.Time) time.Duration {
+	l.length, l.at = l.length+min(now.Sub(l.at), 2*askingTick), now
+	return l.length
 }
 
 // catchingUp reports whether a verdict may be waiting, unread, after a pause.

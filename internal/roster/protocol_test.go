@@ -141,6 +141,42 @@ func TestSurvivorsShareOneVerdict(t *testing.T) {
 	}
 }
 
+func TestSurvivorsThatAreNoNeighboursFindEachOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		nodes := startNodes(t, 9)
+		for _, rank := range []int{1, 2, 4, 5, 6, 7, 8} {
+			nodes[rank].kill()
+		}
+		time.Sleep(time.Second)
+		seen := []int{1, 2, 4, 5, 7, 8} // rank 6 had a link to neither
+		if a, b := nodes[0].Verdict(), nodes[3].Verdict(); a == nil || !slices.Equal(a.Culprits, seen) || !reflect.DeepEqual(a, b) {
+			t.Errorf("rank 0 has %#v, and rank 3 %#v", a, b)
+		}
+	})
+}
+
+// An origin that gets no core for longer than its patience still hears the others out.
+func TestStarvedOriginDoesNotRuleAlone(t *testing.T) {
+	for range 10 { // its loop picks at random among what is due
+		synctest.Test(t, func(t *testing.T) {
+			nodes := startNodes(t, 5)
+			for _, n := range nodes[:2] {
+				n.post(func() {
+					if n.complain(&Complaint{Reason: fault.Aborted}); n.rank == 0 {
+						time.Sleep(shortestPause)
+					}
+				})
+			}
+			time.Sleep(time.Second)
+			for _, n := range nodes {
+				if v := n.Verdict(); v == nil || !slices.Equal(v.Culprits, []int{0, 1}) {
+					t.Fatalf("rank %d has %#v", n.rank, v)
+				}
+			}
+		})
+	}
+}
+
 func TestAllOfADeadHalfAreNamed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		nodes := startNodes(t, 100)
@@ -164,7 +200,7 @@ func FuzzControlLink(f *testing.F) {
 	for _, m := range []*message{
 		{Question: &question{true, 1<<64 - 1, 2}}, {Result: &result{Silent: []int{-1, 9}}},
 		{Goodbye: &goodbye{Gone: runs{{0, 2, 2}}, Ends: []End{{0, 1}}}}, {Goodbye: &goodbye{Gone: runs{{-1, 1 << 40, 1}}}},
-		{Verdict: &fault.Fault{}},
+		{Verdict: &fault.Fault{Culprits: []int{-1, 4}}},
 	} {
 		f.Add(m.line())
 	}
@@ -183,8 +219,9 @@ func FuzzControlLink(f *testing.F) {
 			synctest.Wait()
 			_, _ = near.Write(lines) // the roster may hang up first
 			near.Close()
-			if time.Sleep(10 * time.Second); n.Verdict() == nil {
-				t.Error("no verdict")
+			time.Sleep(10 * time.Second)
+			if v := n.Verdict(); v == nil || slices.ContainsFunc(v.Culprits, func(rank int) bool { return rank < 0 || rank >= len(nodes) }) {
+				t.Errorf("the verdict is %#v", v)
 			}
 		})
 	})

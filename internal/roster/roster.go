@@ -147,7 +147,10 @@ func (r *Roster) call(event func()) {
 	}
 }
 
-const fastTick = 5 * time.Millisecond
+const (
+	fastTick   = 5 * time.Millisecond
+	askingTick = 4 * fastTick // at the origin of a survey
+)
 
 // slowTick is the longest time between two ticks. It grows with the slack, or the
 // ticks of thousands of ranks would keep their host's cores busy.
@@ -170,7 +173,7 @@ func (r *Roster) tick() {
 	next = min(next, r.watchCalls(now))
 	r.review(now)
 	if r.asking() {
-		next = min(next, 4*fastTick)
+		next = min(next, askingTick)
 	}
 	r.timer.Reset(next)
 }
