@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -138,15 +137,4 @@ func joining(jobID string, at attempt, log []byte) *Sighting {
 		s.Conflict = f.Text
 	}
 	return s
-}
-
-// Holder names the process that listens at a store's address, if that is on
-// this host and /proc shows it.
-func Holder(addr string) (name string, ok bool) {
-	at, err := netip.ParseAddrPort(addr)
-	if err != nil || !at.Addr().IsLoopback() {
-		return "", false
-	}
-	name = portOwner(fmt.Sprint(at.Port()))
-	return name, strings.Contains(name, "pid")
 }

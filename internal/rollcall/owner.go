@@ -2,13 +2,24 @@ package rollcall
 
 import (
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 )
 
-// portOwner names the process that listens on a port, if /proc shows it.
+// Holder names the process that listens at a store's address, if that is on
+// this host and /proc shows it. Otherwise it returns "".
+func Holder(addr string) string {
+	at, err := netip.ParseAddrPort(addr)
+	if err != nil || !at.Addr().IsLoopback() {
+		return ""
+	}
+	return portOwner(fmt.Sprint(at.Port()))
+}
+
+// portOwner is like Holder, for a port of this host.
 func portOwner(port string) string {
 	number, _ := strconv.Atoi(port)
 	sockets := map[string]bool{}
@@ -29,5 +40,5 @@ func portOwner(port string) string {
 			return fmt.Sprintf("%q, pid %s", strings.TrimSpace(string(name)), filepath.Base(process))
 		}
 	}
-	return "another program"
+	return ""
 }

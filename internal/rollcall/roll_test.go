@@ -96,6 +96,18 @@ func TestGivenUp(t *testing.T) {
 	}
 }
 
+// Nothing but the chair's own announcement counts as one.
+func FuzzAnnouncement(f *testing.F) {
+	valid := ours.announcement([]byte("text"))
+	f.Add(valid)
+	f.Add(valid[:idSize+secret.SealSize])
+	f.Fuzz(func(t *testing.T, value []byte) {
+		if a, text, ok := announced(ours.keys, token, value); ok != bytes.Equal(value, valid) || ok && (a != ours || string(text) != "text") {
+			t.Errorf("%q announces %q, %q (%t)", value, a.id, text, ok)
+		}
+	})
+}
+
 // Whatever is in the log, a job forms only with one card for each rank.
 func FuzzRoll(f *testing.F) {
 	for _, c := range conflicts {

@@ -10,6 +10,7 @@
 package rollcall
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -144,19 +145,23 @@ func dialable(addr net.Addr) string {
 	return at.String()
 }
 
-// portTaken explains why rank 0 cannot serve the store.
+// portTaken explains why rank 0 cannot serve the store, which may be that it has a rival.
 func (a *attendee) portTaken(ctx context.Context, cause error) *fault.Fault {
+	if errors.Is(cause, syscall.EADDRINUSE) {
+		ctx, cancel := context.WithTimeout(ctx, rivalPatience)
+		defer cancel()
+		if rival := a.attend(ctx); rival != nil && rival.Reason == fault.DuplicateRank {
+			return rival
+		}
+	}
+	return cannotServe(a.Listen, cause)
+}
+
+func cannotServe(addr string, cause error) *fault.Fault {
 	f := &fault.Fault{Reason: fault.PortInUse, Call: "join", Cause: cause, Text: "rank 0 cannot serve the store"}
-	if !errors.Is(cause, syscall.EADDRINUSE) {
-		return f
+	if _, port, _ := net.SplitHostPort(addr); errors.Is(cause, syscall.EADDRINUSE) {
+		f.Text = fmt.Sprintf("port %s is held by %s; end that, or give all ranks another MASTER_PORT", port, cmp.Or(portOwner(port), "another program"))
 	}
-	ctx, cancel := context.WithTimeout(ctx, rivalPatience)
-	defer cancel()
-	if rival := a.attend(ctx); rival != nil && rival.Reason == fault.DuplicateRank {
-		return rival
-	}
-	_, port, _ := net.SplitHostPort(a.Listen)
-	f.Text = fmt.Sprintf("port %s is held by %s; end that, or give all ranks another MASTER_PORT", port, portOwner(port))
 	return f
 }
 

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"syscall"
 	"time"
 
 	"github.com/allsum-go/allsum/internal/fault"
@@ -28,15 +26,11 @@ func JoinTorch(ctx context.Context, cfg Config) (*TorchJob, *fault.Fault) {
 	var err error
 	if cfg.Rank == 0 && cfg.Listen != "" {
 		if job.server, err = listen(ctx, cfg.Listen); err != nil {
-			f := &fault.Fault{Reason: fault.PortInUse, Call: "join", Cause: err, Text: "rank 0 cannot serve the store"}
-			if _, port, _ := net.SplitHostPort(cfg.Listen); errors.Is(err, syscall.EADDRINUSE) {
-				f.Text = fmt.Sprintf("port %s is held by %s; end that, or give all ranks another MASTER_PORT", port, portOwner(port))
-			}
-			return nil, f
+			return nil, cannotServe(cfg.Listen, err)
 		}
 		addr = dialable(job.server.Addr())
 	}
-	if job.client, err = dialUntil(ctx, addr); err == nil {
+	if job.client, err = dial(ctx, addr, time.Second, func(error) {}); err == nil {
 		err = job.client.CountWorker(ctx)
 	}
 	if err == nil {
@@ -48,22 +42,6 @@ func JoinTorch(ctx context.Context, cfg Config) (*TorchJob, *fault.Fault) {
 		f.Reason, f.Culprits, f.Cause = fault.Canceled, []int{cfg.Rank}, context.Cause(ctx)
 	}
 	return nil, f
-}
-
-// dialUntil tries until ctx ends, and then returns the last error that tells more than that.
-func dialUntil(ctx context.Context, addr string) (*store.Client, error) {
-	for last := error(nil); ; {
-		client, err := store.Dial(ctx, addr)
-		if err == nil {
-			return client, nil
-		}
-		if last == nil || ctx.Err() == nil {
-			last = err
-		}
-		if !sleep(ctx, 50*time.Millisecond) {
-			return nil, last
-		}
-	}
 }
 
 // Publish takes NCCL's id from rank 0, and nil from any other, and returns it.

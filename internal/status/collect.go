@@ -109,7 +109,7 @@ func (o *Observer) explain(err error) string {
 		return "the name does not resolve"
 	case errors.Is(err, store.ErrNotStore) && late:
 		who := "the process that serves it"
-		if holder, ok := rollcall.Holder(o.Addr); ok {
+		if holder := rollcall.Holder(o.Addr); holder != "" {
 			who += " (" + holder + ")"
 		}
 		return "it takes connections and does not answer: " + who + " is stopped or frozen, or is no store. " +
@@ -162,7 +162,6 @@ func (o *Observer) ask(ctx context.Context, s *rollcall.Sighting, rank int) answ
 		addrs = append(addrs, netip.AddrPortFrom(ip, card.Port))
 	}
 	text, err := mesh.Observe(ctx, s.Key, rank, addrs)
-	snapshot := new(roster.Snapshot)
 	switch {
 	case errors.Is(err, mesh.ErrGone):
 		return answer{}
@@ -170,9 +169,15 @@ func (o *Observer) ask(ctx context.Context, s *rollcall.Sighting, rank int) answ
 		return answer{reason: fmt.Sprintf("no answer in %v: frozen, or unreachable from here", o.Patience)}
 	case err != nil:
 		return answer{reason: err.Error()}
-	case len(text) == 0: // on its way into the job, or out
+	}
+	return parseAnswer(rank, text)
+}
+
+func parseAnswer(rank int, text []byte) answer {
+	snapshot := new(roster.Snapshot)
+	if len(text) == 0 { // on its way into the job, or out
 		snapshot.Status.Rank = rank
-	case json.Unmarshal(text, snapshot) != nil || snapshot.Status.Rank != rank:
+	} else if json.Unmarshal(text, snapshot) != nil || snapshot.Status.Rank != rank {
 		return answer{reason: "its answer makes no sense"}
 	}
 	return answer{snapshot: snapshot}
