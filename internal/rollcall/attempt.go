@@ -87,8 +87,8 @@ type quit struct {
 
 // A reply is the outcome, for one card.
 type reply struct {
-	Fault   *fault.Fault `json:",omitempty"`
-	Shelver *int         `json:",omitempty"` // the rank that reads the table for this card's host
+	Fault  *fault.Fault `json:",omitempty"`
+	Reader *int         `json:",omitempty"` // the rank that reads the table for this card's host
 }
 
 // line returns an entry for the log. It also ends whatever line a stranger has begun.

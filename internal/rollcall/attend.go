@@ -281,7 +281,7 @@ func (a *attendee) hear(ctx context.Context, client *store.Client, answer []byte
 	if err == nil && r.Fault == nil {
 		var table []byte
 		var ok bool
-		if table, ok, err = a.table(ctx, client, r.Shelver); err != nil {
+		if table, ok, err = a.table(ctx, client, r.Reader); err != nil {
 			return nil, err
 		}
 		if !ok {

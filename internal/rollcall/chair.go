@@ -22,15 +22,15 @@ const (
 
 // A chair runs one attempt, beside rank 0's own attendee.
 type chair struct {
-	keys     keys
-	token    secret.Key
-	attempt  attempt
-	client   *store.Client
-	roll     roll
-	read     int            // bytes of the log
-	posted   bool           // the job's notice
-	shelvers map[uint64]int // by host
-	veto     *fault.Fault   // the outcome, if rank 0 cannot take part
+	keys    keys
+	token   secret.Key
+	attempt attempt
+	client  *store.Client
+	roll    roll
+	read    int            // bytes of the log
+	posted  bool           // the job's notice
+	readers map[uint64]int // by host
+	veto    *fault.Fault   // the outcome, if rank 0 cannot take part
 
 	closing context.Context
 	stop    context.CancelFunc
@@ -88,7 +88,7 @@ func (c *chair) run(ctx context.Context) error {
 		}
 	}
 	used := []string{c.attempt.log(), c.attempt.missing(), c.attempt.table(), c.attempt.heard()}
-	for _, rank := range c.shelvers {
+	for _, rank := range c.readers {
 		used = append(used, c.attempt.shelf(rank))
 	}
 	for _, key := range used {
@@ -183,7 +183,7 @@ func (c *chair) announce(ctx context.Context, outcome *fault.Fault) error {
 		cards := c.roll.cards()
 		table := packTable(cards)
 		if len(table) > longTable {
-			c.shelvers = shelvers(cards)
+			c.readers = readers(cards)
 		}
 		if err := c.client.Set(ctx, c.attempt.table(), c.attempt.secret.Seal(c.attempt.table(), table)); err != nil {
 			return err
@@ -199,8 +199,8 @@ func (c *chair) announce(ctx context.Context, outcome *fault.Fault) error {
 		replies := map[string][]byte{}
 		for _, claim := range c.roll.claims[answered:] {
 			key, answer := c.attempt.reply(claim.ID), reply{Fault: outcome}
-			if rank, ok := c.shelvers[claim.Host]; ok && claim.Shm {
-				answer.Shelver = &rank
+			if rank, ok := c.readers[claim.Host]; ok && claim.Shm {
+				answer.Reader = &rank
 			}
 			replies[key] = c.attempt.secret.Seal(key, encode(answer))
 		}

@@ -10,13 +10,11 @@
 package rollcall
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/netip"
 	"syscall"
 	"time"
@@ -95,11 +93,14 @@ func Join(ctx context.Context, cfg Config) (*Job, *fault.Fault) {
 	if cfg.Rank == 0 {
 		addr := cfg.Addr
 		if cfg.Listen != "" {
-			var err error
-			if job.server, err = listen(ctx, cfg.Listen); err != nil {
+			ln, err := listen(ctx, cfg.Listen)
+			if err != nil {
 				return nil, a.own(a.portTaken(ctx, err))
 			}
-			addr = dialable(job.server.Addr())
+			if a.trouble != nil {
+				ln = withSideDoor(ln)
+			}
+			job.server, addr = store.Serve(ln), dialable(ln.Addr())
 		}
 		job.chair = openChair(addr, a.keys, cfg.Token, cfg.Size, a.trouble)
 		if a.trouble != nil { // it leaves its last descriptors to those who must be told
@@ -127,24 +128,6 @@ func (a *attendee) own(f *fault.Fault) *fault.Fault {
 	return a.trouble
 }
 
-// listen gives a job that is just ending a moment to let go of the port.
-func listen(ctx context.Context, addr string) (*store.Server, error) {
-	for try := 0; ; try++ {
-		server, err := store.Listen(addr)
-		if !errors.Is(err, syscall.EADDRINUSE) || try == 5 || !sleep(ctx, 40*time.Millisecond) {
-			return server, err
-		}
-	}
-}
-
-func dialable(addr net.Addr) string {
-	at := addr.(*net.TCPAddr).AddrPort()
-	if at.Addr().IsUnspecified() {
-		at = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), at.Port())
-	}
-	return at.String()
-}
-
 // portTaken explains why rank 0 cannot serve the store, which may be that it has a rival.
 func (a *attendee) portTaken(ctx context.Context, cause error) *fault.Fault {
 	if errors.Is(cause, syscall.EADDRINUSE) {
@@ -155,14 +138,6 @@ func (a *attendee) portTaken(ctx context.Context, cause error) *fault.Fault {
 		}
 	}
 	return cannotServe(a.Listen, cause)
-}
-
-func cannotServe(addr string, cause error) *fault.Fault {
-	f := &fault.Fault{Reason: fault.PortInUse, Call: "join", Cause: cause, Text: "rank 0 cannot serve the store"}
-	if _, port, _ := net.SplitHostPort(addr); errors.Is(cause, syscall.EADDRINUSE) {
-		f.Text = fmt.Sprintf("port %s is held by %s; end that, or give all ranks another MASTER_PORT", port, cmp.Or(portOwner(port), "another program"))
-	}
-	return f
 }
 
 // sleep reports whether the whole time passed before ctx ended.

@@ -23,8 +23,8 @@ type Memory interface {
 // longTable is the most bytes that cost the store less than a shelf does.
 const longTable = 1 << 10
 
-// shelvers returns the lowest rank of each host on which several share memory.
-func shelvers(cards []Card) map[uint64]int {
+// readers returns the lowest rank of each host on which several share memory.
+func readers(cards []Card) map[uint64]int {
 	first, several := map[uint64]int{}, map[uint64]int{}
 	for rank, c := range cards {
 		if lowest, ok := first[c.Host]; ok && c.Shm {
@@ -36,18 +36,18 @@ func shelvers(cards []Card) map[uint64]int {
 	return several
 }
 
-// table returns the job's table, and whether the chair has sealed it. Shelver is
+// table returns the job's table, and whether the chair has sealed it. Reader is
 // the rank that reads it for this host, or nil.
-func (a *attendee) table(ctx context.Context, client *store.Client, shelver *int) (table []byte, ok bool, err error) {
+func (a *attendee) table(ctx context.Context, client *store.Client, reader *int) (table []byte, ok bool, err error) {
 	at := a.job.attempt
-	if shelver != nil && *shelver != a.Rank {
-		place, err := a.sealed(ctx, client, at.shelf(*shelver))
+	if reader != nil && *reader != a.Rank {
+		place, err := a.sealed(ctx, client, at.shelf(*reader))
 		if table, ok := at.secret.Open(at.table(), unshelve(a.Memory(), place)); ok || err != nil {
 			return table, ok, err
 		}
 	}
 	sealed, err := client.Get(ctx, at.table())
-	if err == nil && shelver != nil && *shelver == a.Rank {
+	if err == nil && reader != nil && *reader == a.Rank {
 		key := at.shelf(a.Rank)
 		err = client.Set(ctx, key, at.secret.Seal(key, shelve(a.Memory(), sealed)))
 	}

@@ -55,13 +55,13 @@ func newStore(t *testing.T) *store.Client {
 }
 
 func TestShelfSparesTheStore(t *testing.T) {
-	client, memory, shelver := newStore(t), new(hostMemory), 0
+	client, memory, reader := newStore(t), new(hostMemory), 0
 	if err := client.Set(t.Context(), ours.table(), ours.secret.Seal(ours.table(), []byte("a table"))); err != nil {
 		t.Fatal(err)
 	}
 	for rank := range 2 {
 		a := &attendee{Config: Config{Rank: rank, Memory: func() Memory { return memory }}, job: &Job{Key: ours.secret, attempt: ours}}
-		if table, ok, err := a.table(t.Context(), client, &shelver); string(table) != "a table" || !ok || err != nil {
+		if table, ok, err := a.table(t.Context(), client, &reader); string(table) != "a table" || !ok || err != nil {
 			t.Errorf("rank %d has %q (%t, %v)", rank, table, ok, err)
 		}
 		if err := client.Set(t.Context(), ours.table(), nil); err != nil {

@@ -23,13 +23,14 @@ type TorchJob struct {
 // JoinTorch reaches the store, as init_process_group does.
 func JoinTorch(ctx context.Context, cfg Config) (*TorchJob, *fault.Fault) {
 	job, addr := new(TorchJob), cfg.Addr
-	var err error
 	if cfg.Rank == 0 && cfg.Listen != "" {
-		if job.server, err = listen(ctx, cfg.Listen); err != nil {
+		ln, err := listen(ctx, cfg.Listen)
+		if err != nil {
 			return nil, cannotServe(cfg.Listen, err)
 		}
-		addr = dialable(job.server.Addr())
+		job.server, addr = store.Serve(ln), dialable(ln.Addr())
 	}
+	var err error
 	if job.client, err = dial(ctx, addr, time.Second, func(error) {}); err == nil {
 		err = job.client.CountWorker(ctx)
 	}
