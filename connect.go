@@ -1,6 +1,7 @@
 package allsum
 
 import (
+	"bytes"
 	"context"
 	"slices"
 
@@ -12,8 +13,9 @@ import (
 func (j *job) newGroup(id uint64, members []int) *Group {
 	g := &Group{job: j, id: id, members: members, ledger: j.roster.NewLedger(id, members), closed: make(chan struct{})}
 	if members == nil {
-		for rank := range j.Size {
-			g.members = append(g.members, rank)
+		g.members = make([]int, j.Size)
+		for rank := range g.members {
+			g.members[rank] = rank
 		}
 	}
 	g.rank = slices.Index(g.members, j.Rank)
@@ -30,7 +32,7 @@ func (j *job) newGroup(id uint64, members []int) *Group {
 
 // mates returns the ranks that share memory with this one, itself among them.
 func (g *Group) mates() []int {
-	var mates []int
+	mates := make([]int, 0, len(g.sharing))
 	for rank, with := range g.sharing {
 		if with == g.sharing[g.rank] {
 			mates = append(mates, rank)
@@ -43,7 +45,9 @@ func (g *Group) mates() []int {
 func (g *Group) crowded() bool {
 	var sets [][]byte
 	for _, rank := range g.members {
-		sets = append(sets, g.job.cards[rank].Cores)
+		if set := g.job.cards[rank].Cores; len(sets) == 0 || !bytes.Equal(set, sets[len(sets)-1]) {
+			sets = append(sets, set)
+		}
 	}
 	cores := cpu.CountCores(sets)
 	return slices.Max(g.hosts) == 0 && cores > 0 && cores < g.Size()

@@ -89,16 +89,14 @@ func (j *job) join(ctx context.Context, local []netip.Addr) (*Group, error) {
 // localRanksClash reports whether two ranks on this host gave one LocalRank, as
 // ranks do that were started by hand without one.
 func (g *Group) localRanksClash() bool {
-	seen := map[int]bool{}
-	for rank, card := range g.job.cards {
-		if g.hosts[rank] == g.hosts[g.rank] {
-			if seen[card.LocalRank] {
-				return true
-			}
-			seen[card.LocalRank] = true
+	given := make([]int, 0, g.Size())
+	for rank, host := range g.hosts {
+		if host == g.hosts[g.rank] {
+			given = append(given, g.job.cards[rank].LocalRank)
 		}
 	}
-	return false
+	slices.Sort(given)
+	return len(slices.Compact(given)) < len(given)
 }
 
 // card describes this rank, as far as that needs no other.

@@ -4,6 +4,7 @@ package cpu
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/allsum-go/allsum/internal/coll"
@@ -42,8 +43,9 @@ type Backend struct {
 	topology *plan.Topology
 	port     *shm.Port // nil if this rank shares memory with none
 	net      *tcp.Net
-	peers    []peer
-	mates    int // ranks that share memory with this one, itself among them
+	peers    []*peer // by rank; nil until needed
+	mates    []int   // the ranks that share memory with this one, itself among them
+	ranksOn  []int   // by host
 	closed   bool
 
 	executor
@@ -67,37 +69,41 @@ func New(cfg Config) (*Backend, error) {
 		Config:   cfg,
 		topology: plan.NewTopology(cfg.Rank, cfg.Sharing, cfg.Crowded),
 		net:      tcp.New(cfg.Mesh),
-		peers:    make([]peer, len(cfg.Members)),
+		peers:    make([]*peer, len(cfg.Members)),
+		ranksOn:  make([]int, slices.Max(cfg.Hosts)+1),
 		waiter:   waiter{epoch: time.Now()},
 	}
 	b.yieldFor, b.longestNap = pace(&cfg)
-	var mates []int
-	me := 0
-	ranksOn := make([]int, len(cfg.Hosts))
 	for _, host := range cfg.Hosts {
-		ranksOn[host]++
+		b.ranksOn[host]++
 	}
-	for r, with := range cfg.Sharing {
-		b.peers[r].stripes = stripeLimit(cfg.Hosts, ranksOn, cfg.Rank, r)
-		if r == cfg.Rank {
-			me = len(mates)
-		}
-		if with == cfg.Sharing[cfg.Rank] {
-			mates = append(mates, r)
-		}
-	}
-	if b.mates = len(mates); b.mates == 1 {
+	if b.mates = b.topology.Mates(cfg.Rank); len(b.mates) == 1 {
 		return b, nil
 	}
 	var err error
-	if b.port, err = shm.Open(cfg.Heap, cfg.Region, me, len(mates)); err != nil {
+	if b.port, err = shm.Open(cfg.Heap, cfg.Region, slices.Index(b.mates, cfg.Rank), len(b.mates)); err != nil {
 		b.net.Close()
 		return nil, err
 	}
-	for i, r := range mates {
-		b.peers[r].shm = b.port.Peer(i)
-	}
 	return b, nil
+}
+
+// peer returns what leads to a rank. It is made on first need, since a rank of a
+// large group deals with few others.
+func (b *Backend) peer(rank int) *peer {
+	if p := b.peers[rank]; p != nil {
+		return p
+	}
+	return b.newPeer(rank)
+}
+
+func (b *Backend) newPeer(rank int) *peer {
+	p := &peer{stripes: stripeLimit(b.Hosts, b.ranksOn, b.Rank, rank)}
+	if member, ok := slices.BinarySearch(b.mates, rank); ok && b.port != nil {
+		p.shm = b.port.Peer(member)
+	}
+	b.peers[rank] = p
+	return p
 }
 
 // Run implements coll.Backend. For a call on a GPU it only compares signatures,

@@ -104,7 +104,7 @@ func (b *Backend) sprint() (done bool, err error) {
 	for c.slot, c.end = s, len(ops); c.i < len(ops); c.i++ {
 		op := &ops[c.i]
 		if op.Verb <= plan.Take && !b.wanted {
-			if from := b.peers[op.From].shm; from != nil {
+			if from := b.peer(op.From).shm; from != nil {
 				from.Spin()
 			}
 		}
@@ -117,7 +117,7 @@ func (b *Backend) sprint() (done bool, err error) {
 
 func (b *Backend) begin(c *coll.Call) {
 	b.call, b.built, b.send.place, b.work.place = c, 0, place{}, place{}
-	b.stream = (c.Dst.Size()+c.Src.Size())*b.mates >= streamFrom
+	b.stream = (c.Dst.Size()+c.Src.Size())*len(b.mates) >= streamFrom
 	for i := range uint(len(b.recent)) {
 		i = (b.latest + i) % uint(len(b.recent))
 		if p := &b.recent[i]; p.signature == c.Signature && p.inPlace == c.InPlace {

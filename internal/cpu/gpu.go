@@ -77,7 +77,7 @@ func (b *Backend) gatherOffers(c *coll.Call) (counts []int, err error) {
 // stillOffers fails if a rank has left its call, and so may have changed its
 // buffers while they were read.
 func (b *Backend) stillOffers(rank int) error {
-	if b.peers[rank].shm.Failed() {
+	if b.peer(rank).shm.Failed() {
 		return errRecalled
 	}
 	return nil

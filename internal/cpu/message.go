@@ -35,7 +35,7 @@ func blameSlow(peer int, err error) error {
 
 // post tries to send a message, and reports whether all of it has left.
 func (b *Backend) post(s *plan.Send, c *cursor) (bool, error) {
-	tag, body, to := b.call.Tag^s.Salt, b.bytes(s.Span, c.slot), &b.peers[s.To]
+	tag, body, to := b.call.Tag^s.Salt, b.bytes(s.Span, c.slot), b.peer(s.To)
 	if s.Len > 0 && s.Span == c.slot.spilled {
 		body = c.slot.spill[:s.Len]
 	}
@@ -82,7 +82,7 @@ func (b *Backend) lends(buf *coll.Buf) bool {
 // repaid reports whether no peer is still reading this call's buffers.
 func (b *Backend) repaid() bool {
 	for n := len(b.borrowers); n > 0; n-- {
-		p := &b.peers[b.borrowers[n-1]]
+		p := b.peer(b.borrowers[n-1])
 		if !p.shm.Repaid() {
 			return false
 		}
@@ -122,7 +122,7 @@ var errRecalled = fmt.Errorf("%w: it failed while its data was being read", coll
 
 // recv tries to receive a message, and reports whether all of it has come.
 func (b *Backend) recv(op *plan.Op, c *cursor) (bool, error) {
-	from := b.peers[op.From].shm
+	from := b.peer(op.From).shm
 	if from == nil {
 		return b.read(op, b.bytes(op.Span, c.slot), c)
 	}
@@ -142,7 +142,7 @@ func (b *Backend) recv(op *plan.Op, c *cursor) (bool, error) {
 
 // take tries to make a message an input, and reports whether all of it has come.
 func (b *Backend) take(op *plan.Op, c *cursor) (bool, error) {
-	if from := b.peers[op.From].shm; from != nil {
+	if from := b.peer(op.From).shm; from != nil {
 		body, ok, err := b.letter(from, op)
 		if ok {
 			b.setInput(op.Input, body)
@@ -167,7 +167,7 @@ func (b *Backend) releaseInputs() error {
 	b.held, b.landed = held[:0], 0
 	clear(b.inputs)
 	for _, rank := range held {
-		if !b.peers[rank].shm.Release() {
+		if !b.peer(rank).shm.Release() {
 			return blame(rank, errRecalled)
 		}
 	}

@@ -53,7 +53,7 @@ type transfer struct {
 func (t *transfer) isRecv() bool { return t.call != nil && t.call.Kind == coll.Recv }
 
 func (b *Backend) pair(rank int) *pair {
-	p := &b.peers[rank]
+	p := b.peer(rank)
 	if p.pair == nil {
 		p.pair = &pair{rank: rank}
 		if p.shm != nil {
@@ -98,8 +98,11 @@ func hostBytes(buf *coll.Buf) []byte {
 
 // awaitAcks adds a transfer for each peer that has not accepted all it was sent.
 func (b *Backend) awaitAcks() {
-	for i := range b.peers {
-		if p := b.peers[i].pair; p != nil && p.acked != p.out.issued {
+	for _, peer := range b.peers {
+		if peer == nil {
+			continue
+		}
+		if p := peer.pair; p != nil && p.acked != p.out.issued {
 			b.transfers = append(b.transfers, transfer{nil, p, p.out.issued})
 		}
 	}

@@ -37,7 +37,7 @@ func stripeLimit(hosts, ranksOn []int, a, b int) int {
 }
 
 func (b *Backend) stripes(rank, size int) int {
-	return max(1, min(b.peers[rank].stripes, size/leastStripe))
+	return max(1, min(b.peer(rank).stripes, size/leastStripe))
 }
 
 func stripe(body []byte, i, n int) []byte { return body[i*len(body)/n : (i+1)*len(body)/n] }
@@ -45,7 +45,7 @@ func stripe(body []byte, i, n int) []byte { return body[i*len(body)/n : (i+1)*le
 // connect starts to make the connections that a schedule needs, all at once.
 func (b *Backend) connect(s *plan.Schedule) {
 	open := func(rank, size int) {
-		for i := 0; b.peers[rank].shm == nil && i < b.stripes(rank, size); i++ {
+		for i := 0; b.peer(rank).shm == nil && i < b.stripes(rank, size); i++ {
 			b.socket(rank, i)
 		}
 	}
@@ -60,7 +60,7 @@ func (b *Backend) connect(s *plan.Schedule) {
 }
 
 func (b *Backend) socket(rank, stripe int) *tcp.Socket {
-	socket := &b.peers[rank].sockets[stripe]
+	socket := &b.peer(rank).sockets[stripe]
 	if *socket == nil {
 		route := b.route(rank, mesh.Collective)
 		route.Group = coll.Mix(route.Group, uint64(stripe))

@@ -124,7 +124,7 @@ func (b *builder) allGather() {
 		switch proxy := b.proxy(r, b.rank); proxy {
 		case r:
 		case b.rank:
-			for _, mate := range b.mates(b.rank) {
+			for _, mate := range b.Mates(b.rank) {
 				if mate != b.rank {
 					b.push(mate, dst.of(r), 0)
 				}
@@ -162,7 +162,7 @@ func (b *builder) reduceScatter() {
 	}
 
 	// Each host sums every part, at the part's proxy there.
-	mates := b.mates(b.rank)
+	mates := b.Mates(b.rank)
 	me, _ := slices.BinarySearch(mates, b.rank)
 	b.offsets = slices.Grow(b.offsets, len(b.all))[:len(b.all)]
 	var sum vec

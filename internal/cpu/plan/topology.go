@@ -1,5 +1,7 @@
 package plan
 
+import "slices"
+
 // The most members in a team. One host's ranks read each other's memory, which
 // is cheap; over the network each member costs a system call per message.
 const (
@@ -45,9 +47,9 @@ type seat struct{ team, index int }
 // A crowded group takes turns on the cores of one machine, so what counts is the
 // work of all ranks together, and not the longest path through it.
 func NewTopology(rank int, hostOf []int, crowded bool) *Topology {
-	t := &Topology{rank: rank, crowded: crowded, hostOf: hostOf, hosts: byHost(hostOf)}
-	for r := range hostOf {
-		t.all = append(t.all, r)
+	t := &Topology{rank: rank, crowded: crowded, hostOf: hostOf, hosts: byHost(hostOf), all: make([]int, len(hostOf))}
+	for r := range t.all {
+		t.all[r] = r
 	}
 	ranks, place, climbing := t.all, rank, true
 	for len(hostOf) > 1 {
@@ -87,14 +89,15 @@ func NewTopology(rank int, hostOf []int, crowded bool) *Topology {
 // byHost lists the places on each host, in the order in which hosts first appear.
 func byHost(hostOf []int) [][]int {
 	var hosts [][]int
-	index := map[int]int{}
+	counts, index := make([]int, slices.Max(hostOf)+1), make([]int, slices.Max(hostOf)+1)
+	for _, host := range hostOf {
+		counts[host]++
+	}
 	for place, host := range hostOf {
-		i, ok := index[host]
-		if !ok {
-			i, index[host] = len(hosts), len(hosts)
-			hosts = append(hosts, nil)
+		if counts[host] > 0 { // its first place
+			index[host], hosts, counts[host] = len(hosts), append(hosts, make([]int, 0, counts[host])), 0
 		}
-		hosts[i] = append(hosts[i], place)
+		hosts[index[host]] = append(hosts[index[host]], place)
 	}
 	return hosts
 }
@@ -121,8 +124,8 @@ func formTeams(hostOf []int) (teams [][]int, shared bool) {
 // flat reports whether all links are of one kind, so that no rank relays for another.
 func (t *Topology) flat() bool { return len(t.hosts) == 1 || len(t.hosts) == len(t.all) }
 
-// mates returns the ranks on the host of a rank.
-func (t *Topology) mates(rank int) []int { return t.hosts[t.hostOf[rank]] }
+// Mates returns the ranks on the host of a rank.
+func (t *Topology) Mates(rank int) []int { return t.hosts[t.hostOf[rank]] }
 
 // proxy returns the rank that deals with rank r for the host of rank near:
 // r itself if it is there.
@@ -130,6 +133,6 @@ func (t *Topology) proxy(r, near int) int {
 	if t.hostOf[r] == t.hostOf[near] {
 		return r
 	}
-	mates := t.mates(near)
+	mates := t.Mates(near)
 	return mates[r%len(mates)]
 }

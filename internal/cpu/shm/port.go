@@ -73,7 +73,9 @@ type Port struct {
 	region  []byte
 	door    *door
 	bell    Bell
-	peers   []Peer
+	layout  layout
+	peers   []*Peer // by member; nil until needed
+	member  int
 	name    uint32
 	awaited uint32 // the name of the peer that held this round up
 	outbox  outbox
@@ -105,33 +107,40 @@ func Open(heap Heap, base uint64, member, members int) (*Port, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := layoutFor(members)
-	home := func(m int) []byte { return region[pageSize+m*l.home:][:l.home] }
-	doorOf := func(m int) *door { return (*door)(unsafe.Pointer(&home(m)[0])) }
-	deskOf := func(from, to int) *desk {
-		return (*desk)(unsafe.Pointer(&home(to)[l.desks+from*int(unsafe.Sizeof(desk{}))]))
+	p := &Port{
+		heap: heap, base: base, region: region, layout: layoutFor(members), member: member, peers: make([]*Peer, members),
+		name: uint32(member + 2), loans: loans{blocks: map[uint64]*borrowed{}},
 	}
-	mailbox := func(from, to int) []letter {
-		return unsafe.Slice((*letter)(unsafe.Pointer(&home(to)[l.mailboxes+from*l.letters*int(unsafe.Sizeof(letter{}))])), l.letters)
-	}
-	pipe := func(from, to int) []byte { return home(to)[l.pipes+from*l.pipe:][:l.pipe] }
-
-	p := &Port{heap: heap, base: base, region: region, name: uint32(member + 2), door: doorOf(member), peers: make([]Peer, members), loans: loans{blocks: map[uint64]*borrowed{}}}
+	p.door = p.doorOf(member)
 	p.bell = heap.Bell(&p.door.asleep)
-	p.outbox.ring, p.outbox.copier.epoch = home(member)[l.ring:], time.Now()
-	for m := range p.peers {
-		peer := &p.peers[m]
-		*peer = Peer{
-			port: p, name: uint32(m + 2), door: doorOf(m), bell: heap.Bell(&doorOf(m).asleep), ring: home(m)[l.ring:],
-			out: mailbox(member, m), in: mailbox(m, member), outDesk: deskOf(member, m), inDesk: deskOf(m, member),
-			pipe: Pipe{peer: peer, out: pipe(member, m), in: pipe(m, member)},
-		}
-	}
+	p.outbox.ring, p.outbox.copier.epoch = p.home(member)[p.layout.ring:], time.Now()
 	return p, nil
 }
 
+func (p *Port) home(m int) []byte  { return p.region[pageSize+m*p.layout.home:][:p.layout.home] }
+func (p *Port) doorOf(m int) *door { return (*door)(unsafe.Pointer(&p.home(m)[0])) }
+
 // Peer returns the link to a member.
-func (p *Port) Peer(member int) *Peer { return &p.peers[member] }
+func (p *Port) Peer(m int) *Peer {
+	if p.peers[m] != nil {
+		return p.peers[m]
+	}
+	l, me := p.layout, p.member
+	deskOf := func(from, to int) *desk {
+		return (*desk)(unsafe.Pointer(&p.home(to)[l.desks+from*int(unsafe.Sizeof(desk{}))]))
+	}
+	mailbox := func(from, to int) []letter {
+		return unsafe.Slice((*letter)(unsafe.Pointer(&p.home(to)[l.mailboxes+from*l.letters*int(unsafe.Sizeof(letter{}))])), l.letters)
+	}
+	pipe := func(from, to int) []byte { return p.home(to)[l.pipes+from*l.pipe:][:l.pipe] }
+	peer := &Peer{
+		port: p, name: uint32(m + 2), door: p.doorOf(m), bell: p.heap.Bell(&p.doorOf(m).asleep), ring: p.home(m)[l.ring:],
+		out: mailbox(me, m), in: mailbox(m, me), outDesk: deskOf(me, m), inDesk: deskOf(m, me),
+	}
+	peer.pipe = Pipe{peer: peer, out: pipe(me, m), in: pipe(m, me)}
+	p.peers[m] = peer
+	return peer
+}
 
 // A member's name on a door is its number plus 2.
 const anyone = 1
