@@ -122,5 +122,5 @@ func ExampleError() {
 			fmt.Println(e.Err, e.Culprits, e.Seq, e.Call)
 		}
 	})
-	// Output: calls do not match [2] 1 allreduce(sum, 4 x float32)
+	// Output: ranks disagree [2] 1 allreduce(sum, 4 x float32)
 }

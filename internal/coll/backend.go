@@ -7,7 +7,7 @@ import (
 
 // The kinds of failure. Package allsum exports and documents them.
 var (
-	ErrMismatch = errors.New("calls do not match")
+	ErrMismatch = errors.New("ranks disagree")
 	ErrPeerLost = errors.New("peer lost")
 	ErrTimeout  = errors.New("timed out")
 	ErrAborted  = errors.New("aborted")

@@ -1,6 +1,7 @@
 package rollcall
 
 import (
+	"bufio"
 	"fmt"
 	"net/netip"
 	"os"
@@ -24,10 +25,14 @@ func portOwner(port string) string {
 	number, _ := strconv.Atoi(port)
 	sockets := map[string]bool{}
 	for _, table := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
-		text, _ := os.ReadFile(table)
-		for line := range strings.Lines(string(text)) {
+		file, err := os.Open(table)
+		if err != nil {
+			continue
+		}
+		defer file.Close()
+		for lines := bufio.NewScanner(file); lines.Scan(); {
 			const local, state, inode, listening = 1, 3, 9, "0A"
-			if f := strings.Fields(line); len(f) > inode && f[state] == listening && strings.HasSuffix(f[local], fmt.Sprintf(":%04X", number)) {
+			if f := strings.Fields(lines.Text()); len(f) > inode && f[state] == listening && strings.HasSuffix(f[local], fmt.Sprintf(":%04X", number)) {
 				sockets["socket:["+f[inode]+"]"] = true
 			}
 		}
