@@ -64,6 +64,9 @@ func save(path string, write func(io.Writer) error, publish func(tmp, path strin
 		return err
 	}
 	defer os.Remove(tmp.Name())
+	if old, err := os.Stat(path); err == nil {
+		_ = tmp.Chmod(old.Mode().Perm()) // some file systems have no modes
+	}
 	w := bufio.NewWriter(tmp)
 	if err = write(w); err == nil {
 		err = w.Flush()

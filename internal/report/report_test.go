@@ -231,4 +231,7 @@ func TestSaveFollowsALink(t *testing.T) {
 	if got, err := os.ReadFile("target"); string(got) != render(t, sample().WriteJSON) {
 		t.Errorf("the target has %q, %v", got, err)
 	}
+	if info, err := os.Stat("target"); err != nil || info.Mode() != 0o600 {
+		t.Errorf("the target has lost its mode: %v, %v", info, err)
+	}
 }
