@@ -7,6 +7,7 @@ import (
 	"io"
 
 	"github.com/allsum-go/allsum"
+	"github.com/allsum-go/allsum/internal/fault"
 	"github.com/allsum-go/allsum/internal/launch"
 	"github.com/allsum-go/allsum/internal/ownranks"
 )
@@ -47,6 +48,11 @@ func Start(ctx context.Context, job launch.Job, log *ownranks.Log, emit func(Eve
 		}
 		if failure.Code == ownranks.ExitUsage {
 			ending.Code = ownranks.ExitUsage
+		} else if failure.Reason == fault.Unavailable {
+			ending.Code = 2
+		}
+		if failure.Advice != "" {
+			ending.Error += "; " + failure.Advice
 		}
 	}
 	return *cmp.Or(ending, &Ending{Code: 1, Error: "the ranks ended without a result"}), job.NodeRank == 0 || ownranks.HadRank(outcome, 0)

@@ -44,7 +44,7 @@ var fixes = map[string]string{
 	string(fault.Died):            "read that rank's output, and on its host look for the OOM killer with `dmesg -T`",
 	string(fault.Silent):          "on its host, see whether the process is stopped or swapping, and whether the network is up",
 	string(fault.Left):            "run the same allsum with the same flags on all ranks",
-	string(fault.Aborted):         "read that rank's output",
+	string(fault.Aborted):         "remove the cause that the message gives",
 	string(fault.Canceled):        "run the check again, and let it finish",
 	string(fault.Failed):          "remove the cause that the message gives, on that rank's host",
 	string(fault.LinkBroken):      "allow TCP between all hosts on all ports, or choose another --interface",

@@ -1,6 +1,8 @@
 package check
 
 import (
+	"cmp"
+	"strings"
 	"time"
 
 	"github.com/allsum-go/allsum/internal/fault"
@@ -46,8 +48,12 @@ func (l Launch) Result(opts Options) Result {
 		what := map[launch.Kind]string{
 			launch.NodeLost: "lost " + ranges.Names(f.Hosts), launch.NoJoin: "the nodes did not meet", launch.NoStart: "the ranks could not be started",
 		}
-		b.find(launchFailed, nil, what[f.Kind], f.Message)
-		b.Findings[0].Hosts = f.Hosts
+		id, summary := launchFailed, what[f.Kind]
+		if f.Reason != "" {
+			id, summary = string(f.Reason), strings.Replace(headlines[f.Reason], "%", ranges.Names(f.Hosts), 1)
+		}
+		b.find(id, nil, summary, strings.ReplaceAll(f.Message, "\n  ", "; "))
+		b.Findings[0].Hosts, b.Findings[0].Fix = f.Hosts, cmp.Or(f.Advice, fixes[id])
 	}
 	return Result{b.finish(l.Took), true}
 }

@@ -166,7 +166,7 @@ func TestCheckThatRunsOutOfTimeStillReports(t *testing.T) {
 	// On a busy machine the time may run out at an earlier step.
 	timedOut := func(t *testing.T, p *process) {
 		t.Helper()
-		if v := p.exits(1).verdict(); len(v.Findings) != 1 || !regexp.MustCompile(`timed out|gave up|within`).MatchString(v.Findings[0].Message) {
+		if v := p.exits(1).verdict(); len(v.Findings) != 1 || !regexp.MustCompile(`timed out|gave up|ran out|--timeout-seconds|within`).MatchString(v.Findings[0].Message) {
 			t.Errorf("got %+v", v.Report)
 		}
 	}

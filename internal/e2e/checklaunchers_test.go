@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"net"
 	"slices"
 	"strings"
 	"testing"
@@ -90,8 +91,29 @@ func TestCheckOnBareHosts(t *testing.T) {
 	check(t, c.login, flags+" --hostfile "+file, c.ssh, "ALLSUM_TRANSPORT=tcp").exits(0).verdict().passes("--hostfile", "c[0 1] a[2]").used("tcp")
 
 	f := check(t, c.login, flags+" --hosts b,nobody@c", c.ssh).exits(1).verdict().fails("job.launch")
-	if !slices.Equal(f.Hosts, []string{"nobody@c"}) || !strings.Contains(f.Message, "Permission denied") {
+	if !slices.Equal(f.Hosts, []string{"nobody@c"}) || !strings.Contains(f.Message, "Permission denied") || !strings.Contains(f.Fix, "without a prompt") {
 		t.Errorf("got %+v", f)
 	}
 	emptied(t, c.tmp)
+}
+
+func TestCheckNamesAMasterBehindAFirewall(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	nft(c.b, "tcp dport 29777 ip saddr { 10.77.0.1, 10.77.0.3 } drop")
+	p := check(t, c.login, "--json --backend cpu --hosts b,c,a --master-port 29777 --rdzv-conf timeout=6", c.ssh)
+	p.exits(1).verdict().finds("join.dropped", "b", "did not reach the master b", "on b, allow TCP to port 29777")
+}
+
+func TestCheckOnItsOwnSaysWhyItCannotStart(t *testing.T) {
+	t.Parallel()
+	held, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer held.Close()
+	_, port, _ := net.SplitHostPort(held.Addr().String())
+	check(t, nil, "--json --backend cpu --master-port "+port).exits(1).verdict().fails("join.port-in-use")
+	check(t, nil, "--json --nproc-per-node gpu", "CUDA_VISIBLE_DEVICES=").exits(2).verdict().fails("gpu.unavailable")
+	bench(t, nil, "all_reduce --nproc-per-node gpu", "CUDA_VISIBLE_DEVICES=").exits(2)
 }

@@ -39,7 +39,8 @@ type report struct {
 	Groups    []int      // the process groups that the agent now answers for
 	Output    *Output
 	Notice    string
-	Outcome   *Outcome // last
+	Outcome   *Outcome  // last
+	Approach  *approach `json:",omitempty"`
 }
 
 type listening struct {

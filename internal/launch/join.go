@@ -13,6 +13,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/allsum-go/allsum/internal/fault"
 )
 
 const (
@@ -52,10 +54,16 @@ func (n *node) join(ctx context.Context, problem *Failure) *Failure {
 		s, err := n.findHub(ctx)
 		if err == nil {
 			deadline, _ := ctx.Deadline()
+			if reason != nil {
+				n.up.send(report{Approach: &approach{}})
+			}
 			n.sitDown(s, time.Until(deadline), problem)
 			return nil
 		}
 		if deadline, _ := ctx.Deadline(); reason == nil || time.Now().Before(deadline) {
+			if ctx.Err() == nil || reason == nil && !time.Now().Before(deadline) { // not a try that was called off
+				n.up.send(report{Approach: &approach{err.Error()}})
+			}
 			reason = err
 		}
 		if time.Since(began) > remind {
@@ -65,7 +73,7 @@ func (n *node) join(ctx context.Context, problem *Failure) *Failure {
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
-			return failf(NoJoin, n.Host, "%s did not reach the master within %v: %v", n.Host, n.Job.JoinTimeout, reason)
+			return failf(NoJoin, "", "%s did not reach the master within %v: %v", n.Host, n.Job.JoinTimeout, reason)
 		}
 	}
 }
@@ -81,8 +89,10 @@ func (n *node) openHubIfMaster(ctx context.Context) *Failure {
 	case inUse && (!mustServe || n.hubOnPort(ctx)):
 		return nil // another node on this host was first
 	case inUse:
-		return failf(NoJoin, n.Host, "port %d on %s is in use, perhaps by an earlier job: "+
+		f := failf(NoJoin, n.Host, "port %d on %s is in use, perhaps by an earlier job: "+
 			"`ss -ltnp sport = :%[1]d` names its owner, and --master-port takes another", job.MasterPort, n.Host)
+		f.Reason = fault.PortInUse
+		return f
 	case err != nil:
 		return failf(NoJoin, n.Host, "cannot open the master port on %s: %v", n.Host, err)
 	}
@@ -190,7 +200,7 @@ func explainDial(addr string, err error) error {
 		return fmt.Errorf("nothing listens at %s", addr)
 	}
 	if e, ok := errors.AsType[net.Error](err); ok && e.Timeout() {
-		return fmt.Errorf("%s does not answer: the host is down, or a firewall drops packets", addr)
+		return fmt.Errorf("%s %s", addr, noAnswer)
 	}
 	return err
 }

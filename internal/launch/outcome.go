@@ -5,6 +5,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/allsum-go/allsum/internal/fault"
 )
 
 // An Outcome is how a job ended.
@@ -58,6 +60,10 @@ type Failure struct {
 	Code    int      // see Outcome.ExitCode
 	Hosts   []string // the culprits, where their names are known
 	Nodes   []int    // the culprits, for NodeLost and for nodes that never came
+
+	// For a check's finding, where the cause is one that it has an id or a fix for.
+	Reason fault.Reason
+	Advice string
 
 	Exit   Exit           // for RankFailed
 	Signal syscall.Signal // for Interrupted

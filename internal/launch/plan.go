@@ -8,6 +8,8 @@ import (
 	"os/exec"
 	"runtime"
 	"slices"
+
+	"github.com/allsum-go/allsum/internal/fault"
 )
 
 // A plan is what a node works out about its ranks before it meets the others.
@@ -26,7 +28,9 @@ func makePlan(part assignment, countGPUs func() (int, error)) (plan, *Failure) {
 	var p plan
 	var err error
 	if p.procs, err = job.Procs.count(countGPUs); err != nil {
-		return fail(err)
+		f := cannotStart(part.Host, err)
+		f.Reason = fault.Unavailable
+		return plan{}, f
 	}
 	if p.path, p.argv, err = job.command(); err != nil {
 		return fail(err)

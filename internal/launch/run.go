@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -31,7 +32,7 @@ const (
 // which then have job.StopTimeout to finish, and a second SIGINT kills them.
 // The end of ctx counts as SIGTERM.
 func Run(ctx context.Context, job Job, hooks Hooks) Outcome {
-	l := &launcher{job: job.withDefaults(), hooks: hooks, host: hostname(), signals: make(chan os.Signal, 4)}
+	l := &launcher{job: job.withDefaults(), hooks: hooks, host: hostname(), signals: make(chan os.Signal, 4), approaches: map[int]approach{}}
 	notify(l.signals, l.job.Signals...)
 	defer signal.Stop(l.signals)
 
@@ -47,6 +48,9 @@ func Run(ctx context.Context, job Job, hooks Hooks) Outcome {
 		outcome = l.supervise(ctx)
 	}
 	outcome.Failure = cmp.Or(failure, outcome.Failure)
+	if f := outcome.Failure; f != nil && outcome.Size == 0 && (f.Kind == NoJoin && f.Hosts == nil || ctx.Err() != nil) {
+		outcome.Failure = cmp.Or(l.unreached(hosts), f)
+	}
 
 	var closing sync.WaitGroup
 	for _, a := range l.agents {
@@ -66,7 +70,20 @@ type launcher struct {
 	signals chan os.Signal
 	agents  []*agentConn
 
-	hookMu sync.Mutex
+	masterPort int
+
+	mu         sync.Mutex       // held in the hooks too
+	approaches map[int]approach // by node
+}
+
+func (l *launcher) unreached(hosts []hostfile.Host) *Failure {
+	var names []string
+	for _, h := range hosts {
+		names = append(names, h.Name)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return unreached(names, l.approaches, l.masterPort)
 }
 
 func (l *launcher) isLocal(h hostfile.Host) bool { return h.Name == l.host || isLoopback(h.Name) }
@@ -103,7 +120,7 @@ func (l *launcher) connect(ctx context.Context, hosts []hostfile.Host) *Failure 
 	if ctx.Err() != nil {
 		return l.cancelled(ctx)
 	}
-	return startFailure(hosts, errs)
+	return startFailure(hosts, errs, l.job.SSH)
 }
 
 func (l *launcher) cancelled(ctx context.Context) *Failure {
@@ -113,7 +130,7 @@ func (l *launcher) cancelled(ctx context.Context) *Failure {
 }
 
 // startFailure names the hosts whose agents did not start, if any.
-func startFailure(hosts []hostfile.Host, errs []error) *Failure {
+func startFailure(hosts []hostfile.Host, errs []error, ssh []string) *Failure {
 	const maxExplained = 5
 	f := failf(NoStart, "", "")
 	var reasons []string
@@ -122,6 +139,9 @@ func startFailure(hosts []hostfile.Host, errs []error) *Failure {
 			continue
 		}
 		f.Hosts = append(f.Hosts, hosts[i].Name)
+		if _, ok := errors.AsType[sshError](err); ok && f.Advice == "" {
+			f.Advice = fmt.Sprintf("`%s %s true` must work without a prompt", strings.Join(ssh, " "), hosts[i].Name)
+		}
 		if len(reasons) < maxExplained {
 			reasons = append(reasons, fmt.Sprintf("cannot start on %s: %v", hosts[i].Name, err))
 		}
@@ -179,6 +199,7 @@ func (l *launcher) supervise(ctx context.Context) Outcome {
 			switch {
 			case !pending[e.node]:
 			case e.listening != nil:
+				l.masterPort = e.listening.Port
 				for node := 1; node < len(l.agents) && cause == nil; node++ {
 					pending[node] = true
 					l.assign(node, e.listening, events)
@@ -269,6 +290,10 @@ func (l *launcher) listen(node int, events chan<- agentEvent) {
 			return
 		case r.Listening != nil:
 			events <- agentEvent{node: node, listening: r.Listening}
+		case r.Approach != nil:
+			l.mu.Lock()
+			l.approaches[node] = *r.Approach
+			l.mu.Unlock()
 		case r.Output != nil || r.Notice != "":
 			l.callHook(a, r)
 		default:
@@ -278,8 +303,8 @@ func (l *launcher) listen(node int, events chan<- agentEvent) {
 }
 
 func (l *launcher) callHook(from *agentConn, r report) {
-	l.hookMu.Lock()
-	defer l.hookMu.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	switch {
 	case from.closed.Load():
 	case r.Output != nil && l.hooks.Output != nil:

@@ -71,6 +71,9 @@ func remoteCommand() string {
 	return "exec sh -c '" + strings.Join(commands, " ") + "'"
 }
 
+// An sshError is a failure of ssh itself, and not of what it ran.
+type sshError struct{ error }
+
 // startRemote starts an agent on another host, over one ssh connection.
 func startRemote(ctx context.Context, host hostfile.Host, ssh []string, describe func() (binary, error)) (*agentConn, error) {
 	self, err := describe()
@@ -82,7 +85,7 @@ func startRemote(ctx context.Context, host hostfile.Host, ssh []string, describe
 	conn, err := a.open(ctx, func() (io.Reader, error) { return a.bootstrap(self) })
 	const sshFailed = 255
 	if err != nil && a.cmd.ProcessState != nil && a.cmd.ProcessState.ExitCode() == sshFailed {
-		err = fmt.Errorf("%w\n    `%s %s true` must work without a prompt", err, strings.Join(ssh, " "), host.Name)
+		err = sshError{err}
 	}
 	return conn, err
 }

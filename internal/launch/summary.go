@@ -24,6 +24,9 @@ func (o Outcome) Summary() string {
 		fmt.Fprintf(&b, " after %d restarts", o.Restarts)
 	}
 	fmt.Fprintf(&b, ": %s\n", f.Message)
+	if f.Advice != "" {
+		fmt.Fprintf(&b, "  %s\n", f.Advice)
+	}
 	if f.Exit.Signal == syscall.SIGKILL {
 		fmt.Fprintf(&b, "  SIGKILL often means out of memory: see dmesg on %s\n", f.Exit.Host)
 	}

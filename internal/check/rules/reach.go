@@ -86,6 +86,8 @@ func (s *Survey) noConnection(f *report.Finding, c netFault, paths []sighting) {
 	const firstPort = 29600
 	ports := cmp.Or(s.Ports, fmt.Sprintf("%d-%d", firstPort, firstPort+max(2*ranks, 99)))
 	switch {
+	case !slices.ContainsFunc(paths, func(p sighting) bool { return p.Outcome != probe.Own }):
+		f.Fix = "choose an interface on which each host has an address of its own, with --interface or ALLSUM_INTERFACE"
 	case f.Severity == report.Warning:
 		f.Fix = fmt.Sprintf("on %s, check that interface's cable, address and firewall (`ip address`, `nft list ruleset`)", on)
 	case s.Ports == "":
