@@ -37,9 +37,13 @@ func (r *run) moveToGPU(ctx context.Context, host *allsum.Group, mine facts) (*a
 		return nil, nil, err
 	}
 	troubles, camps := fault.Camps(numbers(len(all)), func(i int) string { return all[i].Trouble })
+	advice := "--backend cpu needs none"
+	if what := r.NeedsNCCL(); what != "" {
+		advice = what + " need one"
+	}
 	for i, trouble := range troubles {
 		if trouble != "" {
-			return nil, nil, sharedError{fmt.Errorf("%w on %s: %s; --backend cpu needs none", gpu.ErrUnavailable, ranges.Ranks(camps[i]), trouble)}
+			return nil, nil, sharedError{fmt.Errorf("%w on %s: %s; %s", gpu.ErrUnavailable, ranges.Ranks(camps[i]), trouble, advice)}
 		}
 	}
 	g, err := r.join(ctx, cfg)

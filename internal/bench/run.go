@@ -160,7 +160,7 @@ func (r *run) measure(ctx context.Context, world *allsum.Group, all []facts) err
 	case s.MaxBytes < s.MinBytes:
 		return sharedError{fmt.Errorf("there is memory for sizes up to %d bytes, and the first is %d", s.MaxBytes, s.MinBytes)}
 	case s.program.kind.Rooted() && r.Root >= s.roots:
-		return sharedError{fmt.Errorf("there is no root %d in a group of %d", r.Root, s.roots)}
+		return sharedError{fmt.Errorf("%w: there is no root %d in a group of %d", allsum.ErrConfig, r.Root, s.roots)}
 	}
 	if r.emit(Event{Setup: setup}); r.end.Skipped != "" {
 		return nil
@@ -206,7 +206,7 @@ func (r *run) row(row Row) {
 func (r *run) ending(err error) Ending {
 	e := r.end
 	e.BusBW = r.busSum / float64(max(r.measures, 1))
-	e.TooSlow = err == nil && e.Skipped == "" && e.BusBW < 0.9*r.MinBW
+	e.TooSlow = err == nil && e.BusBW < 0.9*r.MinBW
 	if err != nil {
 		e.Error = err.Error()
 	}

@@ -101,7 +101,7 @@ func (t Table) Foot() string {
 	}
 	verdict := map[bool]string{false: "OK", true: "FAILED"}
 	fast := ""
-	if t.Plan.MinBW >= 0 && e.Skipped == "" {
+	if t.Plan.MinBW >= 0 {
 		fast = verdict[e.TooSlow]
 	}
 	fmt.Fprintf(&b, "# Out of bounds values : %d %s\n", e.FailedChecks, verdict[e.FailedChecks > 0])

@@ -182,6 +182,7 @@ func TestBenchVariables(t *testing.T) {
 	}
 	bench(t, nil, "all_reduce -g 2 -b 8 -e 8", "NCCL_TESTS_MIN_BW=1e6").exits(1).matches(`^# Avg bus bandwidth .* FAILED$`)
 	bench(t, nil, "hypercube -g 3 -b 1K -e 1K --json").exits(0).matches(`"status":"skipped"`)
+	bench(t, nil, "hypercube -g 3 -b 1K -e 1K --json", "NCCL_TESTS_MIN_BW=1").exits(1).matches(`"status":"failed"`)
 }
 
 func TestBenchRefuses(t *testing.T) {
@@ -208,7 +209,7 @@ func TestBenchRefuses(t *testing.T) {
 		bench(t, nil, args).exits(64, phrase).prints()
 	}
 	bench(t, nil, "reduce", "NCCL_TESTS_SPLIT=MOD 0").exits(64, `NCCL_TESTS_SPLIT="MOD 0"`)
-	bench(t, nil, "reduce -g 2 -r 2").exits(1, "no root 2 in a group of 2").prints()
+	bench(t, nil, "reduce -g 2 -r 2").exits(64, "no root 2 in a group of 2").prints()
 	bench(t, nil, "reduce -g 2 -b 100000G -e 100000G").exits(1, "there is memory for sizes up to").prints()
 	bench(t, nil, "reduce -g 2 --backend nccl --json").exits(2, "no usable GPU on ranks 0,1").matches(`"status":"failed"`)
 }
