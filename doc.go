@@ -6,8 +6,8 @@
 //
 //	cfg, err := allsum.FromEnv()
 //	g, err := allsum.Join(ctx, cfg)
-//	defer g.Close()
 //	err = g.Do(ctx, allsum.AllReduce(grads, allsum.Sum))
+//	err = g.Close()
 //
 // All ranks of a group issue the same collectives in the same order.
 //
@@ -28,6 +28,9 @@
 // failure, or a cancelled context, ends the job: the joined group and all groups
 // split from it, on every rank, with one verdict that later calls return too.
 // The library never prints and never exits.
+//
+// A rank that only sends, as the root of a Broadcast does, hears of a failure from
+// a later call, or from [Group.Close]. So a program has succeeded only once Close has.
 //
 // A bad argument is different: the call returns [ErrArgument] before anything
 // is sent, and the group goes on.

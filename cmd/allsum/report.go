@@ -20,7 +20,7 @@ func newReportCommand() *cobra.Command {
 
 A file can be -, for stdin.
 
-Exit codes: 0 done, 1 a regression or a file that could not be written, 64 a bad flag or report.`,
+Exit codes: 0 done, 1 a regression or a write that failed, 64 a bad flag, path or report.`,
 		Example: `  allsum report check.json --out check.html
   allsum report check.json --redact
   allsum report monday.json tuesday.json`,

@@ -46,6 +46,14 @@ func (m *model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func main() { demo.Main(run) }
 
 func run(ctx context.Context) error {
+	cfg, err := demo.Config(gpu.WithTorchPeers())
+	if err != nil {
+		return err
+	}
+	if cfg.Device == nil {
+		return fmt.Errorf("%w: only NCCL reaches PyTorch's ranks", gpu.ErrUnavailable)
+	}
+
 	m := new(model)
 	m.weights.Store(&[]float32{0, 0})
 	listener, err := net.Listen("tcp", *listen)
@@ -57,13 +65,6 @@ func run(ctx context.Context) error {
 	go http.Serve(listener, nil) //nolint:errcheck // it ends with the listener
 	fmt.Printf("serving on http://%s/predict?x=10\n", listener.Addr())
 
-	cfg, err := demo.Config(gpu.WithTorchPeers())
-	if err != nil {
-		return err
-	}
-	if cfg.Device == nil {
-		return fmt.Errorf("%w: only NCCL reaches PyTorch's ranks", gpu.ErrUnavailable)
-	}
 	g, err := allsum.Join(ctx, cfg)
 	if err != nil {
 		return err

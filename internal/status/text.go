@@ -66,8 +66,12 @@ func (j *Job) writeText(b *strings.Builder, rank int) {
 			hosts, most = append(hosts, j.Ranks[rank].Host), max(most, j.Ranks[rank].Waits)
 		}
 		slices.Sort(hosts)
-		fmt.Fprintf(b, "\nLast to arrive most often: %s on %s, seen waiting in at most %s, and others in %d\n",
-			brief(ranges.Ranks(j.LastToArrive)), report.Plain(brief(ranges.Names(slices.Compact(hosts)))), report.Count(int(most), "call"), usualWaits(j.Ranks))
+		waited := "seen waiting in at most " + report.Count(int(most), "call")
+		if most == 0 {
+			waited = "seen waiting in no call"
+		}
+		fmt.Fprintf(b, "\nLast to arrive most often: %s on %s, %s, and others in %d\n",
+			brief(ranges.Ranks(j.LastToArrive)), report.Plain(brief(ranges.Names(slices.Compact(hosts)))), waited, usualWaits(j.Ranks))
 	}
 
 	if rank < 0 && len(j.Culprits) > 0 {
@@ -75,6 +79,8 @@ func (j *Job) writeText(b *strings.Builder, rank int) {
 	}
 	if i := slices.IndexFunc(j.Ranks, func(r Rank) bool { return r.Rank == rank }); i >= 0 && j.Ranks[i].PID != 0 {
 		j.Ranks[i].writeText(b)
+	} else if i < 0 && rank >= 0 {
+		fmt.Fprintf(b, "\nNothing is known of a rank %d.\n", rank)
 	}
 }
 
