@@ -22,7 +22,7 @@ type overlay struct {
 	shunned   map[int]time.Time // could not be reached since then, so the next rank stands in
 	dead      map[int]bool
 	gone      map[int]bool
-	linked    chan struct{} // closed once the first dials are over
+	linked    chan struct{} // closed once the first dials are over, and their links greeted
 	isUp      bool
 	beatAt    time.Time
 	leaving   bool
@@ -57,7 +57,7 @@ func (r *Roster) repair() {
 			if _, tried := r.dialed[peer]; !tried {
 				r.dial(peer)
 			}
-			waiting = waiting || r.dialed[peer]
+			waiting = waiting || r.dialed[peer] || !r.isUp && r.awaitsGreeting(peer)
 			break
 		}
 	}
@@ -65,6 +65,12 @@ func (r *Roster) repair() {
 		r.isUp = true
 		close(r.linked)
 	}
+}
+
+// awaitsGreeting reports whether a link to a rank has yet to be heard from. Until
+// then its end would not prove a death, and only a stall would bring that to light.
+func (r *Roster) awaitsGreeting(peer int) bool {
+	return slices.ContainsFunc(r.links, func(l *link) bool { return l.peer == peer && !l.greeted })
 }
 
 // mostReached is how many ranks one round of a survey dials.
@@ -183,6 +189,9 @@ func (r *Roster) hear(from *link, lines []byte) {
 			return
 		}
 		r.receive(from, &m)
+	}
+	if !r.isUp {
+		r.repair()
 	}
 }
 
