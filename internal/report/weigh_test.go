@@ -30,6 +30,10 @@ func heap() (live, ever int) {
 	return int(m.HeapAlloc), int(m.TotalAlloc)
 }
 
+// decoded keeps reports alive. The runtime frees the zones of addresses some
+// collections late, which would count against the next report that is measured.
+var decoded []*Report
+
 func TestWeightCoversWhatIsKept(t *testing.T) {
 	const n, inFacts = 20_000, `"hosts":[{"facts":{`
 	for name, data := range map[string][]byte{
@@ -52,7 +56,7 @@ func TestWeightCoversWhatIsKept(t *testing.T) {
 		if kept := after - before; kept > weight.bytes*9/8+64<<10 || kept < weight.bytes/8 { // the allocator rounds up by an eighth
 			t.Errorf("%s: weighed at %d bytes, and keeps %d", name, weight.bytes, kept)
 		}
-		runtime.KeepAlive(r)
+		decoded = append(decoded, r)
 		runtime.KeepAlive(data)
 	}
 }
