@@ -189,8 +189,7 @@ func (r *run) measure(ctx context.Context, world *allsum.Group, all []facts) err
 	for _, names := range used {
 		r.end.Transports = append(r.end.Transports, strings.Fields(string(names))...)
 	}
-	slices.Sort(r.end.Transports)
-	r.end.Transports = slices.Compact(r.end.Transports)
+	r.end.Transports = ranges.Distinct(r.end.Transports)
 	return nil
 }
 

@@ -39,8 +39,8 @@ type report struct {
 	Groups    []int      // the process groups that the agent now answers for
 	Output    *Output
 	Notice    string
-	Outcome   *Outcome  // last
-	Approach  *approach `json:",omitempty"`
+	Outcome   *Outcome // last
+	Approach  *approach
 }
 
 type listening struct {

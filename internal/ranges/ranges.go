@@ -3,7 +3,6 @@ package ranges
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -13,7 +12,7 @@ func Fold(numbers []int) string { return fold(numbers, 0) }
 
 func fold(numbers []int, width int) string {
 	padded := func(n int) string { return fmt.Sprintf("%0*d", width, n) }
-	sorted := slices.Compact(slices.Sorted(slices.Values(numbers)))
+	sorted := Distinct(numbers)
 	var parts []string
 	for i := 0; i < len(sorted); i++ {
 		first := i

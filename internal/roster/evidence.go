@@ -161,8 +161,7 @@ func (e *evidence) name(ranks ...int) string {
 	for _, rank := range ranks {
 		hosts = append(hosts, e.hosts[rank])
 	}
-	slices.Sort(hosts)
-	switch hosts = slices.Compact(hosts); {
+	switch hosts = ranges.Distinct(hosts); {
 	case len(hosts) == 1 && hosts[0] == "":
 		return ranges.Ranks(ranks)
 	case len(hosts) > 4:

@@ -167,12 +167,11 @@ func (e *evidence) lostContact(witnesses []int) *fault.Fault {
 	first := e.statuses[witnesses[0]].Complaint
 	switch {
 	case len(left) > 0:
-		slices.Sort(left)
-		return e.desertion(slices.Compact(left))
+		return e.desertion(ranges.Distinct(left))
 	case len(silent) > 0:
 		return &fault.Fault{Reason: fault.Silent, Culprits: silent, Text: fmt.Sprintf("%s: frozen or unreachable (%s)", e.name(silent...), first.Text)}
 	case len(thawed) > 0:
-		thawed = slices.Compact(slices.Sorted(slices.Values(thawed)))
+		thawed = ranges.Distinct(thawed)
 		text := fmt.Sprintf("%s: frozen for %v (%s)", e.name(thawed...), e.statuses[thawed[0]].Paused.Round(100*time.Millisecond), first.Text)
 		return &fault.Fault{Reason: fault.Silent, Culprits: thawed, Text: text}
 	}

@@ -3,6 +3,8 @@ package roster
 import (
 	"slices"
 	"time"
+
+	"github.com/allsum-go/allsum/internal/ranges"
 )
 
 // A State is what a rank is doing, as an observer sees it.
@@ -67,7 +69,7 @@ func NewPicture(hosts []string, snapshots []*Snapshot, gone []int) Picture {
 		}
 		awaits := behind[at]
 		if more := slices.Concat(p.Posts[w.rank].Awaits, e.unmatched(w)); len(more) > 0 {
-			awaits = slices.Compact(slices.Sorted(slices.Values(append(more, awaits...))))
+			awaits = ranges.Distinct(append(more, awaits...))
 		}
 		p.Posts[w.rank].Awaits = awaits
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/allsum-go/allsum/internal/fault"
+	"github.com/allsum-go/allsum/internal/ranges"
 )
 
 // A waiter is a rank's call in one group.
@@ -129,7 +130,7 @@ type trail struct {
 }
 
 func (t *trail) culprits() []int {
-	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(t.late, t.silent, t.left, t.cycle))))
+	return ranges.Distinct(slices.Concat(t.late, t.silent, t.left, t.cycle))
 }
 
 // trace follows waits to their ends, through all groups.

@@ -65,13 +65,12 @@ func (j *Job) writeText(b *strings.Builder, rank int) {
 		for _, rank := range j.LastToArrive {
 			hosts, most = append(hosts, j.Ranks[rank].Host), max(most, j.Ranks[rank].Waits)
 		}
-		slices.Sort(hosts)
 		waited := "seen waiting in at most " + report.Count(int(most), "call")
 		if most == 0 {
 			waited = "seen waiting in no call"
 		}
 		fmt.Fprintf(b, "\nLast to arrive most often: %s on %s, %s, and others in %d\n",
-			brief(ranges.Ranks(j.LastToArrive)), report.Plain(brief(ranges.Names(slices.Compact(hosts)))), waited, usualWaits(j.Ranks))
+			brief(ranges.Ranks(j.LastToArrive)), report.Plain(brief(ranges.Names(ranges.Distinct(hosts)))), waited, usualWaits(j.Ranks))
 	}
 
 	if rank < 0 && len(j.Culprits) > 0 {
