@@ -6,8 +6,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/allsum-go/allsum/internal/fault"
-	"github.com/allsum-go/allsum/internal/roster"
+	"github.com/allsum-go/allsum/internal/job/fault"
+	"github.com/allsum-go/allsum/internal/job/monitor"
 )
 
 // Abort ends the job on every rank, with this one as the culprit, unless it has
@@ -20,7 +20,7 @@ func (g *Group) Abort(cause error) {
 	default:
 	}
 	cause = cmp.Or(cause, errors.New("no cause given"))
-	_ = g.job.roster.Complain(roster.Complaint{Reason: fault.Aborted, Group: g.id, Text: cause.Error(), Cause: cause})
+	_ = g.job.roster.Complain(monitor.Complaint{Reason: fault.Aborted, Group: g.id, Text: cause.Error(), Cause: cause})
 }
 
 // Close waits for this rank's calls, and until the ranks that it sent to have

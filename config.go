@@ -9,8 +9,8 @@ import (
 	"os"
 	"time"
 
-	"github.com/allsum-go/allsum/internal/jobenv"
-	"github.com/allsum-go/allsum/internal/rollcall"
+	"github.com/allsum-go/allsum/internal/job/env"
+	"github.com/allsum-go/allsum/internal/job/rendezvous"
 )
 
 // A Config tells a rank how to find the others. [FromEnv] fills one in.
@@ -75,8 +75,8 @@ type Config struct {
 //
 // A bad value is an error that quotes it and wraps [ErrConfig].
 func FromEnv() (Config, error) {
-	job, jobErr := jobenv.Read(os.Getenv)
-	s, err := jobenv.ReadSettings(os.Getenv)
+	job, jobErr := env.Read(os.Getenv)
+	s, err := env.ReadSettings(os.Getenv)
 	if err := cmp.Or(jobErr, err); err != nil {
 		return Config{}, fmt.Errorf("%w: %w", ErrConfig, err)
 	}
@@ -92,13 +92,13 @@ func FromEnv() (Config, error) {
 // Silence of zero means no limit.
 func (c *Config) complete() error {
 	switch {
-	case c.Size < 1 || c.Size > rollcall.MaxSize:
-		return fmt.Errorf("a world size of %d is not from 1 to %d", c.Size, rollcall.MaxSize)
+	case c.Size < 1 || c.Size > rendezvous.MaxSize:
+		return fmt.Errorf("a world size of %d is not from 1 to %d", c.Size, rendezvous.MaxSize)
 	case c.Rank < 0 || c.Rank >= c.Size:
 		return fmt.Errorf("there is no rank %d in a world of %d", c.Rank, c.Size)
 	case c.LocalRank < 0 || c.LocalSize < 0 || c.LocalSize > c.Size:
 		return fmt.Errorf("local rank %d of %d does not fit a world of %d", c.LocalRank, c.LocalSize, c.Size)
-	case !jobenv.ValidTransport(c.Transport):
+	case !env.ValidTransport(c.Transport):
 		return fmt.Errorf("transport %q is neither auto nor tcp", c.Transport)
 	case c.FirstPort > c.LastPort || c.FirstPort == 0 && c.LastPort != 0:
 		return fmt.Errorf("%d-%d is no range of ports", c.FirstPort, c.LastPort)
@@ -108,7 +108,7 @@ func (c *Config) complete() error {
 		return fmt.Errorf("the device is not from gpu.Open")
 	}
 	if c.Size > 1 {
-		addr, err := jobenv.Addr(c.Addr, "")
+		addr, err := env.Addr(c.Addr, "")
 		if err != nil {
 			return fmt.Errorf("the store's address: %w", err)
 		}

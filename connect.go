@@ -5,8 +5,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/allsum-go/allsum/internal/backend/cpu"
 	"github.com/allsum-go/allsum/internal/coll"
-	"github.com/allsum-go/allsum/internal/cpu"
 )
 
 // newGroup enters a group in the roster. Nil members means all ranks.

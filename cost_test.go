@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/allsum-go/allsum"
-	"github.com/allsum-go/allsum/internal/jobtest"
+	"github.com/allsum-go/allsum/internal/testenv/jobtest"
 )
 
 func countAllocations(ctx context.Context, g *allsum.Group, _ []string) error {

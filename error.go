@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/allsum-go/allsum/internal/coll"
-	"github.com/allsum-go/allsum/internal/fault"
+	"github.com/allsum-go/allsum/internal/job/fault"
 )
 
 // The kinds of error, for [errors.Is].

@@ -8,7 +8,7 @@ import (
 
 	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/fence"
-	"github.com/allsum-go/allsum/internal/roster"
+	"github.com/allsum-go/allsum/internal/job/monitor"
 )
 
 // A Group is a set of ranks that make collective calls together.
@@ -24,7 +24,7 @@ type Group struct {
 	members   []int // each rank's number in the job
 	hosts     []int
 	sharing   []int // equal for ranks that share memory
-	ledger    *roster.Ledger
+	ledger    *monitor.Ledger
 	backend   coll.Backend
 
 	issuing fence.Lock // held by whoever issues calls, and for good by Close

@@ -11,7 +11,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/allsum-go/allsum"
-	"github.com/allsum-go/allsum/internal/jobtest"
+	"github.com/allsum-go/allsum/internal/testenv/jobtest"
 )
 
 func TestMain(m *testing.M) {

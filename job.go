@@ -6,22 +6,22 @@ import (
 	"sync"
 	"unsafe"
 
+	"github.com/allsum-go/allsum/internal/backend/cpu/shm"
 	"github.com/allsum-go/allsum/internal/coll"
-	"github.com/allsum-go/allsum/internal/cpu/shm"
-	"github.com/allsum-go/allsum/internal/mesh"
-	"github.com/allsum-go/allsum/internal/rollcall"
-	"github.com/allsum-go/allsum/internal/roster"
+	"github.com/allsum-go/allsum/internal/job/monitor"
+	"github.com/allsum-go/allsum/internal/job/rendezvous"
+	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
 
 // A job is what a joined group shares with all the groups split from it.
 type job struct {
 	Config
-	cards   []rollcall.Card // by rank
-	device  coll.Device     // nil without a GPU
-	torch   bool            // the other ranks are PyTorch's
-	mesh    *mesh.Endpoint  // nil if no rank is reached by sockets
-	heap    shm.Heap        // nil without shared memory
-	roster  *roster.Roster
+	cards   []rendezvous.Card // by rank
+	device  coll.Device       // nil without a GPU
+	torch   bool              // the other ranks are PyTorch's
+	mesh    *mesh.Endpoint    // nil if no rank is reached by sockets
+	heap    shm.Heap          // nil without shared memory
+	roster  *monitor.Roster
 	cleanup []func() // what close undoes, last first
 
 	mu     sync.RWMutex

@@ -11,14 +11,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/allsum-go/allsum/internal/cpu"
-	"github.com/allsum-go/allsum/internal/cpu/shm"
-	"github.com/allsum-go/allsum/internal/fault"
+	"github.com/allsum-go/allsum/internal/backend/cpu"
+	"github.com/allsum-go/allsum/internal/backend/cpu/shm"
 	"github.com/allsum-go/allsum/internal/inproc"
-	"github.com/allsum-go/allsum/internal/mesh"
-	"github.com/allsum-go/allsum/internal/rollcall"
-	"github.com/allsum-go/allsum/internal/roster"
-	"github.com/allsum-go/allsum/internal/secret"
+	"github.com/allsum-go/allsum/internal/job/fault"
+	"github.com/allsum-go/allsum/internal/job/monitor"
+	"github.com/allsum-go/allsum/internal/job/rendezvous"
+	"github.com/allsum-go/allsum/internal/wire/auth"
+	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
 
 // Join waits for all ranks of a job, and returns their group, connected. The
@@ -47,11 +47,11 @@ func (j *job) join(ctx context.Context, local []netip.Addr) (*Group, error) {
 	if j.torch {
 		return j.joinTorch(ctx)
 	}
-	var network roster.Network
+	var network monitor.Network
 	if hub := inproc.From(ctx); hub != nil {
 		network = j.meetInProcess(hub)
 	} else if j.Size == 1 {
-		j.cards = []rollcall.Card{j.card()}
+		j.cards = []rendezvous.Card{j.card()}
 	} else if err := j.meet(ctx, local); err != nil {
 		return nil, err
 	} else {
@@ -61,7 +61,7 @@ func (j *job) join(ctx context.Context, local []netip.Addr) (*Group, error) {
 	for rank, card := range j.cards {
 		names[rank] = card.Name
 	}
-	j.roster = roster.Start(ctx, roster.Config{
+	j.roster = monitor.Start(ctx, monitor.Config{
 		Rank: j.Rank, Hosts: names, Network: network, Timeout: j.Timeout, Silence: j.Silence, Logger: j.Logger,
 	})
 	j.cleanup = append(j.cleanup, j.roster.Close)
@@ -100,17 +100,17 @@ func (g *Group) localRanksClash() bool {
 }
 
 // card describes this rank, as far as that needs no other.
-func (j *job) card() rollcall.Card {
+func (j *job) card() rendezvous.Card {
 	name, _ := os.Hostname() // without one, messages name only ranks
 	guess := fnv.New64()
 	guess.Write([]byte(name))
-	return rollcall.Card{LocalRank: j.LocalRank, PID: os.Getpid(), Home: &rollcall.Home{Name: name, Host: guess.Sum64(), Cores: cpu.Cores(), GPU: j.device != nil}}
+	return rendezvous.Card{LocalRank: j.LocalRank, PID: os.Getpid(), Home: &rendezvous.Home{Name: name, Host: guess.Sum64(), Cores: cpu.Cores(), GPU: j.device != nil}}
 }
 
-func (j *job) meetInProcess(hub *inproc.Hub) roster.Network {
-	j.heap, j.cards = hub.Heap, make([]rollcall.Card, j.Size)
+func (j *job) meetInProcess(hub *inproc.Hub) monitor.Network {
+	j.heap, j.cards = hub.Heap, make([]rendezvous.Card, j.Size)
 	for rank := range j.cards {
-		j.cards[rank] = rollcall.Card{LocalRank: rank, Home: &rollcall.Home{Host: hub.Heap.ID(), Shm: true}}
+		j.cards[rank] = rendezvous.Card{LocalRank: rank, Home: &rendezvous.Home{Host: hub.Heap.ID(), Shm: true}}
 	}
 	seat := hub.Seat(j.Rank)
 	j.cleanup = append(j.cleanup, seat.Close)
@@ -132,7 +132,7 @@ func (j *job) meet(ctx context.Context, local []netip.Addr) error {
 	}
 	j.cleanup = append(j.cleanup, j.mesh.Close, dropHeap)
 
-	describe := func(ctx context.Context, key secret.Key, toStore netip.Addr) rollcall.Card {
+	describe := func(ctx context.Context, key auth.Key, toStore netip.Addr) rendezvous.Card {
 		dropHeap() // of a stale attempt
 		card := j.card()
 		if card.Port = j.mesh.Port(); !j.oneHost() {
@@ -151,9 +151,9 @@ func (j *job) meet(ctx context.Context, local []netip.Addr) error {
 	}
 	limited, cancel := j.limit(ctx)
 	defer cancel()
-	roll, f := rollcall.Join(limited, rollcall.Config{
-		Rank: j.Rank, Size: j.Size, Addr: j.Addr, Listen: j.storeListen(), JobID: j.JobID, Token: secret.FromToken(j.Token),
-		Logger: j.Logger, Card: describe, Memory: func() rollcall.Memory { return j.heap },
+	roll, f := rendezvous.Join(limited, rendezvous.Config{
+		Rank: j.Rank, Size: j.Size, Addr: j.Addr, Listen: j.storeListen(), JobID: j.JobID, Token: auth.FromToken(j.Token),
+		Logger: j.Logger, Card: describe, Memory: func() rendezvous.Memory { return j.heap },
 	})
 	if f != nil {
 		f.Deadline = errors.Is(ctx.Err(), context.DeadlineExceeded)
@@ -166,7 +166,7 @@ func (j *job) meet(ctx context.Context, local []netip.Addr) error {
 	stopOffering = func() {}
 	j.cards, j.cleanup = roll.Cards, append(j.cleanup, roll.Close)
 	j.mesh.Serve(roll.Key, j.Rank, j.Size, func(rank int) []netip.AddrPort { return j.addresses(rank, roll.Store) })
-	rollcall.Show(ctx, roll)
+	rendezvous.Show(ctx, roll)
 	j.Logger.Debug("all ranks have joined", "size", j.Size, "store", j.Addr)
 	return nil
 }

@@ -16,8 +16,8 @@ import (
 
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/allsumtest"
-	"github.com/allsum-go/allsum/internal/jobtest"
-	"github.com/allsum-go/allsum/internal/need"
+	"github.com/allsum-go/allsum/internal/testenv/jobtest"
+	"github.com/allsum-go/allsum/internal/testenv/need"
 )
 
 func TestCallsRunInTheOrderIssued(t *testing.T) {

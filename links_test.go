@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/allsum-go/allsum"
-	"github.com/allsum-go/allsum/internal/jobtest"
-	"github.com/allsum-go/allsum/internal/lab"
+	"github.com/allsum-go/allsum/internal/testenv/jobtest"
+	"github.com/allsum-go/allsum/internal/testenv/netns"
 )
 
 // sumOverLinks says the seconds of one 64 MiB all-reduce.
@@ -34,7 +34,7 @@ func sumOverLinks(ctx context.Context, g *allsum.Group, _ []string) error {
 // overLinks reports how near a 64 MiB all-reduce comes to what so many hosts can
 // do, if each sends at a rate. Each must send all but its own share, twice. Of a
 // 1514-byte frame, 1448 bytes are data.
-func overLinks(b *testing.B, hosts []*lab.Host, count int, bitsPerSecond float64) {
+func overLinks(b *testing.B, hosts []*netns.Host, count int, bitsPerSecond float64) {
 	least := 2 * float64(count-1) / float64(count) * (64 << 20) * 8 / bitsPerSecond
 	var total float64
 	for b.Loop() {

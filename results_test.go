@@ -11,9 +11,9 @@ import (
 
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/allsumtest"
-	"github.com/allsum-go/allsum/internal/cpu/shm"
-	"github.com/allsum-go/allsum/internal/jobtest"
-	"github.com/allsum-go/allsum/internal/need"
+	"github.com/allsum-go/allsum/internal/backend/cpu/shm"
+	"github.com/allsum-go/allsum/internal/testenv/jobtest"
+	"github.com/allsum-go/allsum/internal/testenv/need"
 )
 
 // Lengths that take each algorithm, and the bodies and tails of the kernels.

@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/allsum-go/allsum/internal/coll"
-	"github.com/allsum-go/allsum/internal/fault"
-	"github.com/allsum-go/allsum/internal/roster"
+	"github.com/allsum-go/allsum/internal/job/fault"
+	"github.com/allsum-go/allsum/internal/job/monitor"
 )
 
 // run carries out prepared calls, and releases them.
@@ -75,8 +75,8 @@ func (g *Group) complain(err error) {
 }
 
 // complaint says what an error shows, without blaming any other rank.
-func (g *Group) complaint(ctx context.Context, err error) roster.Complaint {
-	c := roster.Complaint{Reason: fault.Failed, Peer: g.job.Rank, Group: g.id, Text: err.Error(), Cause: err}
+func (g *Group) complaint(ctx context.Context, err error) monitor.Complaint {
+	c := monitor.Complaint{Reason: fault.Failed, Peer: g.job.Rank, Group: g.id, Text: err.Error(), Cause: err}
 	if peer, ok := errors.AsType[*coll.PeerError](err); ok {
 		c.Peer = g.members[peer.Peer]
 	}

@@ -6,8 +6,8 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/allsum-go/allsum/internal/backend/cpu/shm"
 	"github.com/allsum-go/allsum/internal/coll"
-	"github.com/allsum-go/allsum/internal/cpu/shm"
 )
 
 // Split is a collective that divides the group. The ranks that give the same

@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/allsum-go/allsum/internal/coll"
-	"github.com/allsum-go/allsum/internal/rollcall"
-	"github.com/allsum-go/allsum/internal/roster"
+	"github.com/allsum-go/allsum/internal/job/monitor"
+	"github.com/allsum-go/allsum/internal/job/rendezvous"
 )
 
 // joinTorch makes this process a rank of PyTorch's default group. The other ranks
@@ -22,7 +22,7 @@ func (j *job) joinTorch(ctx context.Context) (*Group, error) {
 	}
 	forget := func(context.Context) {}
 	if j.Size > 1 {
-		meeting, f := rollcall.JoinTorch(limited, rollcall.Config{Rank: j.Rank, Addr: j.Addr, Listen: j.storeListen()})
+		meeting, f := rendezvous.JoinTorch(limited, rendezvous.Config{Rank: j.Rank, Addr: j.Addr, Listen: j.storeListen()})
 		if f != nil {
 			f.Deadline = errors.Is(ctx.Err(), context.DeadlineExceeded)
 			return nil, verdictError(j.Rank, f)
@@ -36,8 +36,8 @@ func (j *job) joinTorch(ctx context.Context) (*Group, error) {
 			return id, err
 		}
 	}
-	j.cards = slices.Repeat([]rollcall.Card{{Home: new(rollcall.Home)}}, j.Size)
-	j.roster = roster.Start(ctx, roster.Config{Rank: j.Rank, Hosts: make([]string, j.Size), Lone: true, Timeout: j.Timeout, Logger: j.Logger})
+	j.cards = slices.Repeat([]rendezvous.Card{{Home: new(rendezvous.Home)}}, j.Size)
+	j.roster = monitor.Start(ctx, monitor.Config{Rank: j.Rank, Hosts: make([]string, j.Size), Lone: true, Timeout: j.Timeout, Logger: j.Logger})
 	j.cleanup = append(j.cleanup, j.roster.Close)
 	g := j.newGroup(0, nil)
 	g.localRank = j.LocalRank

@@ -19,8 +19,8 @@ import (
 	"time"
 
 	"github.com/allsum-go/allsum/gpu"
-	"github.com/allsum-go/allsum/internal/jobtest"
-	"github.com/allsum-go/allsum/internal/need"
+	"github.com/allsum-go/allsum/internal/testenv/jobtest"
+	"github.com/allsum-go/allsum/internal/testenv/need"
 )
 
 // bin holds the programs. ALLSUM_TEST_BIN names prebuilt ones, for a host without Go.

@@ -5,14 +5,14 @@ import (
 	"time"
 
 	"github.com/allsum-go/allsum"
-	"github.com/allsum-go/allsum/internal/accel"
-	"github.com/allsum-go/allsum/internal/accel/driver"
+	gpubackend "github.com/allsum-go/allsum/internal/backend/gpu"
+	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
 )
 
 // An Event marks a point in a stream. It can be recorded again and again, and lasts
 // until its device is closed.
 type Event struct {
-	device *accel.Device
+	device *gpubackend.Device
 	event  driver.Event
 }
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/gpu"
-	"github.com/allsum-go/allsum/internal/gputest"
+	"github.com/allsum-go/allsum/internal/testenv/gputest"
 )
 
 // outlive checks a survivor's verdict, and that its GPU still works, for memory

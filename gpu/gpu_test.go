@@ -12,7 +12,7 @@ import (
 
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/gpu"
-	"github.com/allsum-go/allsum/internal/need"
+	"github.com/allsum-go/allsum/internal/testenv/need"
 )
 
 func TestOpenSaysWhatIsMissing(t *testing.T) {

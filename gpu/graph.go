@@ -1,12 +1,12 @@
 package gpu
 
-import "github.com/allsum-go/allsum/internal/accel"
+import gpubackend "github.com/allsum-go/allsum/internal/backend/gpu"
 
 // A Graph is calls and kernels that were captured once, and are launched as one.
 // Its Arrays cannot be freed until it is closed.
 type Graph struct {
 	stream *Stream
-	graph  *accel.Graph
+	graph  *gpubackend.Graph
 }
 
 // Capture returns a graph of what record puts on the stream, none of which runs.

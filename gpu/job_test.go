@@ -15,8 +15,8 @@ import (
 
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/gpu"
-	"github.com/allsum-go/allsum/internal/gputest"
-	"github.com/allsum-go/allsum/internal/jobtest"
+	"github.com/allsum-go/allsum/internal/testenv/gputest"
+	"github.com/allsum-go/allsum/internal/testenv/jobtest"
 )
 
 // NCCL keeps its settings for the life of a process, and needs a process for

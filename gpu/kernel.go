@@ -6,14 +6,14 @@ import (
 	"unsafe"
 
 	"github.com/allsum-go/allsum"
-	"github.com/allsum-go/allsum/internal/accel"
-	"github.com/allsum-go/allsum/internal/accel/driver"
+	gpubackend "github.com/allsum-go/allsum/internal/backend/gpu"
+	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
 )
 
 // A Kernel is a function that runs on a GPU. It lasts until its device is closed.
 type Kernel struct {
 	name   string
-	device *accel.Device
+	device *gpubackend.Device
 	kernel driver.Kernel
 }
 
@@ -63,17 +63,17 @@ func (g Grid) forDriver() (driver.Grid, error) {
 }
 
 // An Arg is an argument of a kernel, from Pointer or Scalar.
-type Arg struct{ arg accel.Arg }
+type Arg struct{ arg gpubackend.Arg }
 
 // Pointer passes the address of an Array's first element.
 func Pointer[T allsum.Elem](a *allsum.Array[T]) Arg {
-	return Arg{accel.Arg{Buf: bufOf(a.Raw())}}
+	return Arg{gpubackend.Arg{Buf: bufOf(a.Raw())}}
 }
 
 // Scalar passes a value. Its type must have the size of the kernel's
 // parameter: a C int is an int32.
 func Scalar[T allsum.Elem](value T) Arg {
-	arg := accel.Arg{Size: int(unsafe.Sizeof(value))}
+	arg := gpubackend.Arg{Size: int(unsafe.Sizeof(value))}
 	*(*T)(unsafe.Pointer(&arg.Bits)) = value
 	return Arg{arg}
 }
@@ -83,8 +83,8 @@ func Scalar[T allsum.Elem](value T) Arg {
 // faults, they fail.
 func (k *Kernel) Launch(grid Grid, args ...Arg) error { return k.launch(k.device.Launch, grid, args) }
 
-func (k *Kernel) launch(put func(driver.Kernel, driver.Grid, []accel.Arg) error, grid Grid, args []Arg) error {
-	plain := make([]accel.Arg, len(args))
+func (k *Kernel) launch(put func(driver.Kernel, driver.Grid, []gpubackend.Arg) error, grid Grid, args []Arg) error {
+	plain := make([]gpubackend.Arg, len(args))
 	for i, a := range args {
 		plain[i] = a.arg
 	}

@@ -15,8 +15,8 @@ import (
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/allsumtest"
 	"github.com/allsum-go/allsum/gpu"
-	"github.com/allsum-go/allsum/internal/gputest"
-	"github.com/allsum-go/allsum/internal/need"
+	"github.com/allsum-go/allsum/internal/testenv/gputest"
+	"github.com/allsum-go/allsum/internal/testenv/need"
 )
 
 func bytesOf[T allsum.Elem](s []T) []byte {

@@ -8,8 +8,8 @@ import (
 	"sync"
 
 	"github.com/allsum-go/allsum"
-	"github.com/allsum-go/allsum/internal/accel"
-	"github.com/allsum-go/allsum/internal/accel/driver"
+	gpubackend "github.com/allsum-go/allsum/internal/backend/gpu"
+	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
 	"github.com/allsum-go/allsum/internal/coll"
 )
 
@@ -24,8 +24,8 @@ import (
 // One goroutine at a time uses a Stream.
 type Stream struct {
 	group   *allsum.Group // its Start enqueues, and its Do waits
-	stream  *accel.Stream
-	device  *accel.Device
+	stream  *gpubackend.Stream
+	device  *gpubackend.Device
 	handle  driver.Stream
 	destroy func() error
 }
@@ -49,7 +49,7 @@ func newStream(ctx context.Context, g *allsum.Group, handle driver.Stream, own b
 	}
 	s := &Stream{handle: handle, destroy: func() error { return nil }}
 	connect := func(w coll.Watch, dev coll.Device, team coll.Team) (_ coll.Streamer, err error) {
-		s.device = dev.(*accel.Device) // Open makes no other
+		s.device = dev.(*gpubackend.Device) // Open makes no other
 		if own {
 			if s.handle, err = s.device.NewStream(); err != nil {
 				return nil, err

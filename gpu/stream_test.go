@@ -13,7 +13,7 @@ import (
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/allsumtest"
 	"github.com/allsum-go/allsum/gpu"
-	"github.com/allsum-go/allsum/internal/gputest"
+	"github.com/allsum-go/allsum/internal/testenv/gputest"
 )
 
 // streamed joins a job, and returns a stream for its group.

@@ -7,7 +7,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/allsum-go/allsum/internal/lab"
+	"github.com/allsum-go/allsum/internal/testenv/netns"
 )
 
 // The test runs itself twice more, as a server on one host and a client on another.
@@ -29,7 +29,7 @@ func TestLargeValuesCrossAnMTUFault(t *testing.T) {
 	}
 
 	t.Parallel()
-	l := lab.New(t, 2)
+	l := netns.New(t, 2)
 	for _, h := range l.Hosts {
 		h.Run("ip", "link", "set", "eth0", "mtu", "9000")
 	}

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/allsum-go/allsum/internal/lobby"
+	"github.com/allsum-go/allsum/internal/wire"
 )
 
 const (
@@ -69,7 +69,7 @@ func (s *Server) Close() error {
 }
 
 func (s *Server) accept(ctx context.Context) {
-	for unknown := lobby.New(); ctx.Err() == nil; {
+	for unknown := wire.New(); ctx.Err() == nil; {
 		conn, err := s.listener.Accept()
 		if err != nil {
 			// Out of descriptors or memory, which passes when a client leaves.

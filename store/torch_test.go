@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/allsum-go/allsum/internal/need"
+	"github.com/allsum-go/allsum/internal/testenv/need"
 )
 
 func TestPyTorchClient(t *testing.T) {

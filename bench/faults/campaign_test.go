@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/allsum-go/allsum/internal/jobtest"
-	"github.com/allsum-go/allsum/internal/lab"
+	"github.com/allsum-go/allsum/internal/testenv/jobtest"
+	"github.com/allsum-go/allsum/internal/testenv/netns"
 )
 
 var (
@@ -46,14 +46,14 @@ func TestHealthyUnderLoad(t *testing.T) {
 
 // campaign shares runs among workers, each with a lab of its own, and logs the score.
 func campaign(t *testing.T, runs int, harmful bool) {
-	lab.New(t, 1) // or skip
+	netns.New(t, 1) // or skip
 	var next atomic.Int64
 	var workers sync.WaitGroup
 	board := newScoreboard()
 	for range min(*together, runs) {
 		workers.Go(func() {
 			t.Run("lab", func(t *testing.T) {
-				l := lab.New(t, labHosts)
+				l := netns.New(t, labHosts)
 				for n := next.Add(1); n <= int64(runs); n = next.Add(1) {
 					p := newPlan(*firstSeed+uint64(n)-1, harmful)
 					r := carryOut(t, l, p)
@@ -77,7 +77,7 @@ type run struct {
 	hung     bool
 }
 
-func carryOut(t *testing.T, l *lab.Lab, p *plan) *run {
+func carryOut(t *testing.T, l *netns.Lab, p *plan) *run {
 	job := &jobtest.Job{Program: "campaign", Size: len(p.placement), Args: []string{fmt.Sprint(p.seed), string(p.kind)}}
 	job.Env = []string{jobtest.Audit, fmt.Sprint("ALLSUM_SILENCE=", *silence), fmt.Sprint("ALLSUM_TIMEOUT=", 2**silence)}
 	if p.tcp {
@@ -127,7 +127,7 @@ func carryOut(t *testing.T, l *lab.Lab, p *plan) *run {
 
 // strike waits for a rank to reach its harm, does that if the rank does not, and
 // returns when. It returns the zero time if the rank ends first.
-func (r *run) strike(b blow, process *jobtest.Rank, host *lab.Host) time.Time {
+func (r *run) strike(b blow, process *jobtest.Rank, host *netns.Host) time.Time {
 	text, ok := process.Said(harmWord)
 	if !ok {
 		return time.Time{}

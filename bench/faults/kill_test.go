@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/allsum-go/allsum"
-	"github.com/allsum-go/allsum/internal/fault"
-	"github.com/allsum-go/allsum/internal/jobtest"
+	"github.com/allsum-go/allsum/internal/job/fault"
+	"github.com/allsum-go/allsum/internal/testenv/jobtest"
 )
 
 // elements of float32 make 64 KiB.

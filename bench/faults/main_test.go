@@ -4,7 +4,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/allsum-go/allsum/internal/jobtest"
+	"github.com/allsum-go/allsum/internal/testenv/jobtest"
 )
 
 func TestMain(m *testing.M) {

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/allsum-go/allsum/internal/fault"
+	"github.com/allsum-go/allsum/internal/job/fault"
 )
 
 // A harm is a kind of fault.

@@ -11,9 +11,9 @@ import (
 
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/internal/coll"
-	"github.com/allsum-go/allsum/internal/conform"
+	"github.com/allsum-go/allsum/internal/conformance"
 	"github.com/allsum-go/allsum/internal/elem"
-	"github.com/allsum-go/allsum/internal/jobtest"
+	"github.com/allsum-go/allsum/internal/testenv/jobtest"
 )
 
 // What a rank tells the campaign.
@@ -27,13 +27,13 @@ func announceHarm() { jobtest.Say(fmt.Sprint(harmWord, time.Now().UnixNano())) }
 // A stage is a group with the cases that it can run, and what they have shown.
 type stage struct {
 	*allsum.Group
-	cases  []conform.Case
-	result conform.Result
+	cases  []conformance.Case
+	result conformance.Result
 }
 
 func newStage(g *allsum.Group) *stage {
-	tooLong := func(c conform.Case) bool { return c.N*c.Type.Size() > 512<<10 }
-	return &stage{Group: g, cases: slices.DeleteFunc(conform.Full(g.Size()), tooLong)}
+	tooLong := func(c conformance.Case) bool { return c.N*c.Type.Size() > 512<<10 }
+	return &stage{Group: g, cases: slices.DeleteFunc(conformance.Full(g.Size()), tooLong)}
 }
 
 // followPlan is a rank's program. With a harm in the plan it goes on until a
@@ -59,7 +59,7 @@ func followPlan(ctx context.Context, g *allsum.Group, args []string) error {
 	for step := 0; p.kind != healthy || step < p.steps; step++ {
 		s := stages[p.inSplit(step)]
 		random := rand.New(rand.NewPCG(seed, uint64(step)<<8|uint64(s.Size())<<1))
-		memory, cases := conform.Memory(random.IntN(2)), s.draw(random)
+		memory, cases := conformance.Memory(random.IntN(2)), s.draw(random)
 		if p.kind == mismatch && step == p.steps {
 			usual, odd := s.disagreement(random)
 			if cases[0] = usual; p.harmTo(g.Rank()) == mismatch {
@@ -93,8 +93,8 @@ func followPlan(ctx context.Context, g *allsum.Group, args []string) error {
 }
 
 // draw returns a few cases, of which about one in five is long.
-func (s *stage) draw(random *rand.Rand) []conform.Case {
-	cases := make([]conform.Case, 1+random.IntN(5))
+func (s *stage) draw(random *rand.Rand) []conformance.Case {
+	cases := make([]conformance.Case, 1+random.IntN(5))
 	for i := range cases {
 		for long := random.IntN(5) == 0; cases[i].Kind == 0 || long != (cases[i].N > 2000); {
 			cases[i] = s.cases[random.IntN(len(s.cases))]
@@ -104,7 +104,7 @@ func (s *stage) draw(random *rand.Rand) []conform.Case {
 }
 
 // disagreement returns two cases that differ in one field.
-func (s *stage) disagreement(random *rand.Rand) (usual, odd conform.Case) {
+func (s *stage) disagreement(random *rand.Rand) (usual, odd conformance.Case) {
 	kinds := []coll.Kind{coll.AllReduce, coll.Reduce, coll.Broadcast, coll.AllGather, coll.ReduceScatter, coll.AllToAll, coll.Gather, coll.Scatter}
 	for usual == odd || !slices.Contains(kinds, usual.Kind) {
 		usual = s.draw(random)[0]

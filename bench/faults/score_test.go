@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/allsum-go/allsum/internal/jobtest"
+	"github.com/allsum-go/allsum/internal/testenv/jobtest"
 )
 
 // A flaw is a way in which a run breaks the library's promise.

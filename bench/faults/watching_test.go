@@ -12,14 +12,14 @@ import (
 	"unsafe"
 
 	"github.com/allsum-go/allsum"
+	"github.com/allsum-go/allsum/internal/backend/cpu"
+	"github.com/allsum-go/allsum/internal/backend/cpu/shm"
 	"github.com/allsum-go/allsum/internal/coll"
-	"github.com/allsum-go/allsum/internal/cpu"
-	"github.com/allsum-go/allsum/internal/cpu/shm"
 	"github.com/allsum-go/allsum/internal/elem"
-	"github.com/allsum-go/allsum/internal/jobtest"
-	"github.com/allsum-go/allsum/internal/mesh"
-	"github.com/allsum-go/allsum/internal/need"
-	"github.com/allsum-go/allsum/internal/secret"
+	"github.com/allsum-go/allsum/internal/testenv/jobtest"
+	"github.com/allsum-go/allsum/internal/testenv/need"
+	"github.com/allsum-go/allsum/internal/wire/auth"
+	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
 
 // BenchmarkWatching compares a 64 KiB all-reduce of two processes through
@@ -62,7 +62,7 @@ func (noWatch) Next(uint64)        {}
 
 // timeWatching times the two ways in turns, and says the median of each.
 func timeWatching(ctx context.Context, g *allsum.Group, args []string) error {
-	heap, stopOffering, err := shm.Meet(ctx, secret.FromToken(args[0]))
+	heap, stopOffering, err := shm.Meet(ctx, auth.FromToken(args[0]))
 	if err != nil {
 		return err
 	}

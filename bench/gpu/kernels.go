@@ -10,14 +10,14 @@ import (
 
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/gpu"
-	"github.com/allsum-go/allsum/internal/accel"
+	gpubackend "github.com/allsum-go/allsum/internal/backend/gpu"
 	"github.com/allsum-go/allsum/internal/coll"
 )
 
 // timeKernels prints bandwidths, in bytes read and written, on the host's clock.
 func timeKernels(_ context.Context, g *allsum.Group, device *allsum.Device) error {
 	const size = 4 << 30
-	dev := accel.Of(coll.Sealed[*coll.DeviceRef](*device))
+	dev := gpubackend.Of(coll.Sealed[*coll.DeviceRef](*device))
 	arena, err := allsum.Alloc[uint8](g, 2*size)
 	if err != nil {
 		return err

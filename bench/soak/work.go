@@ -8,8 +8,8 @@ import (
 	"math/rand/v2"
 
 	"github.com/allsum-go/allsum"
-	"github.com/allsum-go/allsum/internal/conform"
-	"github.com/allsum-go/allsum/internal/cpu/shm"
+	"github.com/allsum-go/allsum/internal/backend/cpu/shm"
+	"github.com/allsum-go/allsum/internal/conformance"
 )
 
 // work is one rank's share. All ranks throw the same dice equally often.
@@ -42,10 +42,10 @@ func (w *work) round(ctx context.Context, g *allsum.Group) error {
 // use verifies a few calls, and may go on in a split group. That has dice of its
 // own, since its ranks do other things than the rest.
 func (w *work) use(ctx context.Context, g *allsum.Group, dice *rand.Rand) error {
-	cases := conform.Quick(g.Size(), 1+dice.IntN(1<<dice.IntN(19)))
+	cases := conformance.Quick(g.Size(), 1+dice.IntN(1<<dice.IntN(19)))
 	dice.Shuffle(len(cases), func(i, j int) { cases[i], cases[j] = cases[j], cases[i] })
-	var result conform.Result
-	if err := result.Run(ctx, g, conform.Memory(dice.IntN(2)), cases[:20]); err != nil {
+	var result conformance.Result
+	if err := result.Run(ctx, g, conformance.Memory(dice.IntN(2)), cases[:20]); err != nil {
 		return err
 	}
 	if w.calls += result.Cases; result.Elements > 0 {

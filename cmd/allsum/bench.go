@@ -14,13 +14,13 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/allsum-go/allsum"
-	"github.com/allsum-go/allsum/internal/bench"
-	"github.com/allsum-go/allsum/internal/cmdline"
-	"github.com/allsum-go/allsum/internal/launch"
-	"github.com/allsum-go/allsum/internal/ownranks"
-	"github.com/allsum-go/allsum/internal/report"
-	"github.com/allsum-go/allsum/internal/rollcall"
-	"github.com/allsum-go/allsum/internal/terminal"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/bench"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/cli"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/cli/terminal"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/launch"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/selflaunch"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/internal/job/rendezvous"
 )
 
 func newBenchCommand() *cobra.Command {
@@ -66,7 +66,7 @@ Exit codes: 0 passed, 1 failed, 2 no usable GPU, 3 wrong data, 64 a bad flag or 
 // nccl-tests' programs, they are for allsum bench.
 func arguments() []string {
 	name := filepath.Base(os.Args[0])
-	if _, isFile := bench.Lookup(name); isFile && ownranks.StartedBy() == "" {
+	if _, isFile := bench.Lookup(name); isFile && selflaunch.StartedBy() == "" {
 		return append([]string{"bench", name}, os.Args[1:]...)
 	}
 	return os.Args[1:]
@@ -97,8 +97,8 @@ func (f *benchFlags) runRank(cmd *cobra.Command, cfg allsum.Config, opts bench.O
 	d := f.display(cmd, opts.Plan)
 	defer d.Progress.Stop()
 	cfg.Logger, cfg.Timeout = d.Logger(), cmp.Or(f.timeout, cfg.Timeout)
-	ctx := ownranks.UntilSignal(cmd.Context())
-	if ownranks.StartedBy() != "" {
+	ctx := selflaunch.UntilSignal(cmd.Context())
+	if selflaunch.StartedBy() != "" {
 		ending, err := bench.RunForLauncher(ctx, cfg, opts, cmd.OutOrStdout())
 		if err != nil {
 			return err
@@ -131,13 +131,13 @@ func (f *benchFlags) launch(cmd *cobra.Command, opts bench.Options) error {
 	f.NoteJob(job)
 	d := f.display(cmd, opts.Plan)
 	d.Progress.Set("starting the ranks")
-	ending, first := bench.Start(cmd.Context(), job, &ownranks.Log{Stderr: d.Progress, Command: cmd.CommandPath()}, d.Take)
+	ending, first := bench.Start(cmd.Context(), job, &selflaunch.Log{Stderr: d.Progress, Command: cmd.CommandPath()}, d.Take)
 	return f.conclude(cmd, d, ending, first)
 }
 
 // job describes the ranks to start. Any error is a UsageError.
 func (f *benchFlags) job(opts bench.Options) (launch.Job, error) {
-	procs := ownranks.DefaultProcs(opts.Backend != bench.CPU && opts.Buffers != bench.Slice)
+	procs := selflaunch.DefaultProcs(opts.Backend != bench.CPU && opts.Buffers != bench.Slice)
 	if f.counted {
 		procs = launch.Procs{N: f.threads * f.gpus}
 		f.CountedBy("ngpus", "nthreads")
@@ -148,7 +148,7 @@ func (f *benchFlags) job(opts bench.Options) (launch.Job, error) {
 	}
 	for i := range job.Hosts { // as under mpirun, each slot has that many
 		if job.Hosts[i].Slots *= f.threads * f.gpus; job.Hosts[i].Slots > launch.MaxRanksPerNode {
-			return job, cmdline.UsageErrorf("-g and a host's slots come to more than %d ranks on a node", launch.MaxRanksPerNode)
+			return job, cli.UsageErrorf("-g and a host's slots come to more than %d ranks on a node", launch.MaxRanksPerNode)
 		}
 	}
 	if len(job.Hosts) == 0 {
@@ -176,10 +176,10 @@ func (f *benchFlags) conclude(cmd *cobra.Command, d *bench.Display, ending bench
 	if !first {
 		return exitCode(ending.Code)
 	}
-	whole := cmdline.Written(cmd, "the results", d.Finish())
+	whole := cli.Written(cmd, "the results", d.Finish())
 	whole = f.Save(cmd, r.Forms()) && whole
 	if path := f.ncclFile.Value; path != "" {
-		whole = cmdline.Written(cmd, strconv.Quote(path), r.SaveAsNCCLTests(path)) && whole
+		whole = cli.Written(cmd, strconv.Quote(path), r.SaveAsNCCLTests(path)) && whole
 	}
 	if !whole {
 		return exitCode(max(ending.Code, 1))
@@ -189,8 +189,8 @@ func (f *benchFlags) conclude(cmd *cobra.Command, d *bench.Display, ending bench
 
 // benchFlags are the flags of allsum bench.
 type benchFlags struct {
-	*cmdline.Place
-	*cmdline.Out
+	*cli.Place
+	*cli.Out
 	shared []string // the flags that ranks get from the launcher that starts them
 
 	// The method options reads these too.
@@ -198,7 +198,7 @@ type benchFlags struct {
 	counted       bool // those two say how many ranks to start
 	timeout       time.Duration
 	table         bench.Table
-	ncclFile      cmdline.Setting
+	ncclFile      cli.Setting
 }
 
 // unsupported lists the flags of nccl-tests that allsum cannot honour. Each is
@@ -247,17 +247,17 @@ func addBenchFlags(flags *pflag.FlagSet) *benchFlags {
 	flags.StringP("report-timestamps", "S", "", "`1` adds a column with the time of day")
 	flags.StringP("output-file", "J", "", "also save nccl-tests' JSON in this `file`, which is never overwritten")
 	flags.BoolVar(&f.table.Percentiles, "percentiles", false, "add the columns p50, p99 and slowest (rank)")
-	f.Out = cmdline.AddOut(flags, ".json, .csv, .html, .xml (JUnit) or .prom")
+	f.Out = cli.AddOut(flags, ".json, .csv, .html, .xml (JUnit) or .prom")
 	for _, u := range unsupported {
 		flags.StringP(u.name, u.short, "", "")
 		flags.Lookup(u.name).Hidden = true
 	}
-	f.Place = cmdline.AddPlace(flags)
+	f.Place = cli.AddPlace(flags)
 	return f
 }
 
 // named is like Flag, but gives the short form too, which is the one that people know.
-func (f *benchFlags) named(name string) cmdline.Setting {
+func (f *benchFlags) named(name string) cli.Setting {
 	s := f.Flag(name)
 	if short := f.Flags.Lookup(name).Shorthand; s.Given() && short != "" {
 		s.Source += " (-" + short + ")"
@@ -275,7 +275,7 @@ func (f *benchFlags) integer(name string, least, most, fallback int) int {
 }
 
 // parsed returns fallback if s is not given, or is rejected.
-func parsed[T any](r *cmdline.Reader, s cmdline.Setting, parse func(string) (T, error), fallback T) T {
+func parsed[T any](r *cli.Reader, s cli.Setting, parse func(string) (T, error), fallback T) T {
 	if !s.Given() {
 		return fallback
 	}
@@ -287,7 +287,7 @@ func parsed[T any](r *cmdline.Reader, s cmdline.Setting, parse func(string) (T, 
 	return value
 }
 
-func (f *benchFlags) fraction(s cmdline.Setting, most, fallback float64) float64 {
+func (f *benchFlags) fraction(s cli.Setting, most, fallback float64) float64 {
 	if !s.Given() {
 		return fallback
 	}
@@ -301,13 +301,13 @@ func (f *benchFlags) fraction(s cmdline.Setting, most, fallback float64) float64
 // options reads the arguments, the flags and nccl-tests' variables. Any error is a UsageError.
 func (f *benchFlags) options(args []string) (opts bench.Options, err error) {
 	if len(args) == 0 {
-		return opts, cmdline.UsageErrorf("name a collective: %s", strings.Join(bench.Programs(), ", "))
+		return opts, cli.UsageErrorf("name a collective: %s", strings.Join(bench.Programs(), ", "))
 	}
 	if len(args) > 1 {
-		return opts, cmdline.UsageErrorf("%q is no flag, and this command takes one collective", args[1])
+		return opts, cli.UsageErrorf("%q is no flag, and this command takes one collective", args[1])
 	}
 	if opts.Program, f.counted = bench.Lookup(args[0]); opts.Program == "" {
-		return opts, cmdline.UsageErrorf("%q is none of %s", args[0], strings.Join(bench.Programs(), ", "))
+		return opts, cli.UsageErrorf("%q is none of %s", args[0], strings.Join(bench.Programs(), ", "))
 	}
 	for _, u := range unsupported {
 		if s := f.named(u.name); s.Given() && (s.Value != u.off || u.off == "") {
@@ -355,10 +355,10 @@ func (f *benchFlags) readSweep(p *bench.Plan) {
 	case p.MinBytes < p.MaxBytes && p.StepBytes == 0 && p.StepFactor <= 1:
 		f.Reject(f.named("stepbytes"), "the sweep would never end")
 	}
-	p.Types = parsed(&f.Reader, cmp.Or(f.named("datatype"), cmdline.Setting{Source: "the default", Value: "float"}), bench.ParseTypes, nil)
-	p.Ops = parsed(&f.Reader, cmp.Or(f.named("op"), cmdline.Setting{Source: "the default", Value: "sum"}), bench.ParseOps, nil)
+	p.Types = parsed(&f.Reader, cmp.Or(f.named("datatype"), cli.Setting{Source: "the default", Value: "float"}), bench.ParseTypes, nil)
+	p.Ops = parsed(&f.Reader, cmp.Or(f.named("op"), cli.Setting{Source: "the default", Value: "sum"}), bench.ParseOps, nil)
 	if p.Root = bench.EachRoot; f.Flag("root").Value != "all" {
-		p.Root = f.integer("root", bench.EachRoot, rollcall.MaxSize-1, 0)
+		p.Root = f.integer("root", bench.EachRoot, rendezvous.MaxSize-1, 0)
 	}
 	p.Cycles, p.Checks = f.integer("run-cycles", 0, math.MaxInt32, 1), f.integer("check", 0, math.MaxInt32, 1)
 	p.Unalign = f.integer("unalign", 0, 1<<20, 0)
@@ -381,20 +381,20 @@ func (f *benchFlags) readTiming(p *bench.Plan) {
 }
 
 func (f *benchFlags) readVariables(opts *bench.Options) {
-	opts.Device = f.Number(cmdline.Variable("NCCL_TESTS_DEVICE"), 0, launch.MaxRanksPerNode, -1)
-	opts.MinBW = f.fraction(cmdline.Variable("NCCL_TESTS_MIN_BW"), 1e9, -1)
-	split := cmdline.Variable("NCCL_TESTS_SPLIT")
+	opts.Device = f.Number(cli.Variable("NCCL_TESTS_DEVICE"), 0, launch.MaxRanksPerNode, -1)
+	opts.MinBW = f.fraction(cli.Variable("NCCL_TESTS_MIN_BW"), 1e9, -1)
+	split := cli.Variable("NCCL_TESTS_SPLIT")
 	parse := bench.ParseSplit
-	if mask := cmdline.Variable("NCCL_TESTS_SPLIT_MASK"); mask.Given() {
+	if mask := cli.Variable("NCCL_TESTS_SPLIT_MASK"); mask.Given() {
 		split, parse = mask, bench.ParseMask
 	}
 	opts.Split = parsed(&f.Reader, split, parse, bench.Split{})
 	if opts.Program != "alltoallv" {
 		return
 	}
-	opts.Spread = f.fraction(cmdline.Variable("NCCL_TESTS_ALLTOALLV_SPREAD"), 1, 1)
+	opts.Spread = f.fraction(cli.Variable("NCCL_TESTS_ALLTOALLV_SPREAD"), 1, 1)
 	for _, name := range []string{"NCCL_TESTS_ALLTOALLV_MATRIX_FILE", "NCCL_TESTS_ALLTOALLV_MATRIX_SCALE", "NCCL_TESTS_ALLTOALLV_PRINT_SUMMARY"} {
-		if s := cmdline.Variable(name); s.Given() && s.Value != "0" {
+		if s := cli.Variable(name); s.Given() && s.Value != "0" {
 			f.Reject(s, "allsum bench does not support it")
 		}
 	}

@@ -13,12 +13,12 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/allsum-go/allsum"
-	"github.com/allsum-go/allsum/internal/check"
-	"github.com/allsum-go/allsum/internal/cmdline"
-	"github.com/allsum-go/allsum/internal/cpu/shm"
-	"github.com/allsum-go/allsum/internal/ownranks"
-	"github.com/allsum-go/allsum/internal/report"
-	"github.com/allsum-go/allsum/internal/terminal"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/check"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/cli"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/cli/terminal"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/selflaunch"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/internal/backend/cpu/shm"
 )
 
 func newCheckCommand() *cobra.Command {
@@ -68,12 +68,12 @@ func (f *checkFlags) runRank(cmd *cobra.Command, cfg allsum.Config, opts check.O
 			return err
 		}
 	}
-	ctx := ownranks.UntilSignal(cmd.Context())
-	if ownranks.StartedBy() != "" {
+	ctx := selflaunch.UntilSignal(cmd.Context())
+	if selflaunch.StartedBy() != "" {
 		result, err := check.RunForLauncher(ctx, cfg, opts, cmd.OutOrStdout())
 		switch {
 		case errors.Is(err, allsum.ErrConfig):
-			return cmdline.UsageErrorf("%w", err)
+			return cli.UsageErrorf("%w", err)
 		case err != nil:
 			return err
 		}
@@ -88,7 +88,7 @@ func (f *checkFlags) runRank(cmd *cobra.Command, cfg allsum.Config, opts check.O
 	progress.Stop()
 	switch {
 	case err != nil:
-		return cmdline.UsageErrorf("%w", err)
+		return cli.UsageErrorf("%w", err)
 	case cfg.Rank == 0 || cfg.LocalRank == 0 || result.Alone: // one voice on each host will do
 		return f.conclude(cmd, result, cfg.Rank == 0)
 	}
@@ -98,7 +98,7 @@ func (f *checkFlags) runRank(cmd *cobra.Command, cfg allsum.Config, opts check.O
 // launch starts the ranks of a check, and prints the report that they hand back.
 func (f *checkFlags) launch(cmd *cobra.Command, opts check.Options) error {
 	ctx := cmd.Context()
-	job, err := f.Job(ownranks.DefaultProcs(opts.Backend != check.CPU), f.shared, "check")
+	job, err := f.Job(selflaunch.DefaultProcs(opts.Backend != check.CPU), f.shared, "check")
 	if err != nil {
 		return err
 	}
@@ -113,17 +113,17 @@ func (f *checkFlags) launch(cmd *cobra.Command, opts check.Options) error {
 	progress := terminal.NewProgress(cmd.ErrOrStderr())
 	progress.Set("starting the ranks")
 	opts.StartedBy, opts.Progress = f.StartedBy(), progress.Set
-	log := &ownranks.Log{Stderr: progress, Command: cmd.CommandPath(), Repeats: opts.Verbose}
+	log := &selflaunch.Log{Stderr: progress, Command: cmd.CommandPath(), Repeats: opts.Verbose}
 	ended := check.Start(ctx, job, opts, log)
 	progress.Stop()
 
 	if ended.ExitCode() == exitUsage {
-		if !ownranks.HadRank(ended.Outcome, ended.Failure.Exit.Rank) { // or else its words have been shown
+		if !selflaunch.HadRank(ended.Outcome, ended.Failure.Exit.Rank) { // or else its words have been shown
 			log.Say(ended.Summary())
 		}
 		return exitCode(exitUsage)
 	}
-	first := job.NodeRank == 0 || ownranks.HadRank(ended.Outcome, 0) || ended.Size == 0 && len(f.Files) > 0 && job.MayBeFirst(ctx)
+	first := job.NodeRank == 0 || selflaunch.HadRank(ended.Outcome, 0) || ended.Size == 0 && len(f.Files) > 0 && job.MayBeFirst(ctx)
 	return f.conclude(cmd, ended.Result(opts), first)
 }
 
@@ -147,8 +147,8 @@ func (f *checkFlags) conclude(cmd *cobra.Command, result check.Result, first boo
 
 // checkFlags are the flags of allsum check.
 type checkFlags struct {
-	*cmdline.Place
-	*cmdline.Out
+	*cli.Place
+	*cli.Out
 	shared []string // the flags that ranks get from the launcher that starts them
 }
 
@@ -171,15 +171,15 @@ func addCheckFlags(flags *pflag.FlagSet) *checkFlags {
 	flags.Bool("strict", false, "fail on warnings too")
 	flags.BoolP("verbose", "v", false, "log every step to stderr")
 	flags.VisitAll(func(flag *pflag.Flag) { f.shared = append(f.shared, flag.Name) })
-	f.Out = cmdline.AddOut(flags, ".json, .html, .xml (JUnit) or .prom")
-	f.Place = cmdline.AddPlace(flags)
+	f.Out = cli.AddOut(flags, ".json, .html, .xml (JUnit) or .prom")
+	f.Place = cli.AddPlace(flags)
 	return f
 }
 
 var backends = map[string]string{"auto": check.Auto, "cpu": check.CPU, "gloo": check.CPU, "nccl": check.NCCL, "rccl": check.NCCL}
 
 // readBackend reads --backend, which bench has too.
-func readBackend(r *cmdline.Reader) string {
+func readBackend(r *cli.Reader) string {
 	s := r.Flag("backend")
 	name := backends[strings.ToLower(s.Value)]
 	if s.Given() && name == "" {

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/allsum-go/allsum/internal/cmdline"
-	"github.com/allsum-go/allsum/internal/contract"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/cli"
+	"github.com/allsum-go/allsum/internal/testenv/contract"
 )
 
 var update = flag.Bool("update", false, "rewrite "+recordFile)
@@ -28,20 +28,20 @@ func presentContract(t *testing.T) contract.Record {
 	}
 	r, re := contract.Record{}, regexp.MustCompile
 	r.AddCommands(newRootCommand())
-	for short, full := range cmdline.Abbreviations {
+	for short, full := range cli.Abbreviations {
 		r["abbreviation --"+short] = "--" + full
 	}
 	if err := errors.Join(
 		r.AddAPI(m),
-		r.AddJSON(m, "bench", "internal/bench", "saved"),
-		r.AddJSON(m, "check", "internal/report", "Report"),
-		r.AddJSON(m, "comparison", "internal/report", "savedComparison"),
-		r.AddJSON(m, "doctor", "internal/doctor", "Diagnosis"),
-		r.AddJSON(m, "status", "internal/status", "View"),
-		r.AddJSON(m, "version", "internal/version", "Info"),
-		r.AddLiterals(m, "finding", re(`^internal/(check|fault|report)(/rules)?$`), re(`^([a-z]+\.[a-z-]+)$`)),
+		r.AddJSON(m, "bench", "cmd/allsum/internal/bench", "saved"),
+		r.AddJSON(m, "check", "cmd/allsum/internal/report", "Report"),
+		r.AddJSON(m, "comparison", "cmd/allsum/internal/report", "savedComparison"),
+		r.AddJSON(m, "doctor", "cmd/allsum/internal/doctor", "Diagnosis"),
+		r.AddJSON(m, "status", "cmd/allsum/internal/status", "View"),
+		r.AddJSON(m, "version", "cmd/allsum/internal/version", "Info"),
+		r.AddLiterals(m, "finding", re(`^(cmd/allsum/internal/(check|report)(/rules)?|internal/job/fault)$`), re(`^([a-z]+\.[a-z-]+)$`)),
 		r.AddLiterals(m, "variable", re(`^($|cmd/|gpu|store|internal/)`), re(`^(ALLSUM_\w+)=?$`)),
-		r.AddLiterals(m, "variable", re(`^(cmd/allsum|internal/(cmdline|jobenv|launch))$`), re(`^(RANK|[A-Z]+(_[A-Z0-9]+)+)=?$`)),
+		r.AddLiterals(m, "variable", re(`^(cmd/allsum(/internal/(cli|launch))?|internal/job/env)$`), re(`^(RANK|[A-Z]+(_[A-Z0-9]+)+)=?$`)),
 	); err != nil {
 		t.Fatal(err)
 	}

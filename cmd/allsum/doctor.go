@@ -3,10 +3,10 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/allsum-go/allsum/internal/cmdline"
-	"github.com/allsum-go/allsum/internal/doctor"
-	"github.com/allsum-go/allsum/internal/facts"
-	"github.com/allsum-go/allsum/internal/redact"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/cli"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/doctor"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report/redact"
 )
 
 func newDoctorCommand() *cobra.Command {
@@ -32,12 +32,12 @@ Exit codes: 0 passed, 1 failed, 2 no usable GPU, 64 a bad flag.`,
 	asJSON := flags.Bool("json", false, "print one JSON object")
 	redacted := flags.Bool("redact", false, "replace names, addresses and paths, for pasting in public")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		given := cmdline.Reader{Flags: flags}
+		given := cli.Reader{Flags: flags}
 		patience := given.Timeout()
 		if given.Err != nil {
 			return given.Err
 		}
-		d := doctor.Examine(cmd.Context(), facts.Options{Library: *library, Patience: patience}, *strict)
+		d := doctor.Examine(cmd.Context(), hostinfo.Options{Library: *library, Patience: patience}, *strict)
 		if *redacted {
 			d = redact.Value(redact.Here(), d)
 		}

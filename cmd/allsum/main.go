@@ -10,13 +10,13 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/check"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/cli"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/launch"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/selflaunch"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/version"
 	"github.com/allsum-go/allsum/gpu"
-	"github.com/allsum-go/allsum/internal/check"
-	"github.com/allsum-go/allsum/internal/cmdline"
-	"github.com/allsum-go/allsum/internal/facts"
-	"github.com/allsum-go/allsum/internal/launch"
-	"github.com/allsum-go/allsum/internal/ownranks"
-	"github.com/allsum-go/allsum/internal/version"
 )
 
 func commands() []*cobra.Command {
@@ -32,7 +32,7 @@ func commands() []*cobra.Command {
 }
 
 func main() {
-	facts.Child()
+	hostinfo.Child()
 	check.Child()
 	launch.Agent(gpu.Count)
 	root := newRootCommand()
@@ -59,7 +59,7 @@ Give all processes of a job the same secret in ALLSUM_TOKEN, to keep strangers o
 	}
 	root.Flags().Bool("version", false, "print the version")
 	root.SetVersionTemplate("allsum {{.Version}}\n")
-	root.SetGlobalNormalizationFunc(cmdline.Normalize)
+	root.SetGlobalNormalizationFunc(cli.Normalize)
 	root.AddCommand(commands()...)
 	refuseUnknownTopics(root)
 	return root
@@ -91,7 +91,7 @@ func unquoteUsage(root *cobra.Command) {
 	}
 }
 
-const exitUsage = ownranks.ExitUsage
+const exitUsage = selflaunch.ExitUsage
 
 // An exitCode, returned by a command, is the process's. The command has said
 // all there is to say.
@@ -101,7 +101,7 @@ func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 
 func noArguments(_ *cobra.Command, args []string) error {
 	if len(args) > 0 {
-		return cmdline.UsageErrorf("%q is no flag, and this command takes no arguments", args[0])
+		return cli.UsageErrorf("%q is no flag, and this command takes no arguments", args[0])
 	}
 	return nil
 }
@@ -130,7 +130,7 @@ func execute(ctx context.Context, root *cobra.Command) int {
 		return int(code)
 	}
 	root.PrintErrf("%s: %v\n", cmd.CommandPath(), err)
-	if _, ok := errors.AsType[cmdline.UsageError](err); ok || !accepted {
+	if _, ok := errors.AsType[cli.UsageError](err); ok || !accepted {
 		root.PrintErrf("See '%s --help'.\n", cmd.CommandPath())
 		return exitUsage
 	}

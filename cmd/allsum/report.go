@@ -6,10 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/allsum-go/allsum/internal/cmdline"
-	"github.com/allsum-go/allsum/internal/redact"
-	"github.com/allsum-go/allsum/internal/report"
-	"github.com/allsum-go/allsum/internal/saved"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/cli"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report/redact"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/saved"
 )
 
 func newReportCommand() *cobra.Command {
@@ -27,13 +27,13 @@ Exit codes: 0 done, 1 a regression or a write that failed, 64 a bad flag, path o
 		DisableFlagsInUseLine: true,
 	}
 	cmd.Flags().SortFlags = false
-	out := cmdline.AddOut(cmd.Flags(), ".json, .html, .xml (JUnit), .prom, or for a bench .csv")
+	out := cli.AddOut(cmd.Flags(), ".json, .html, .xml (JUnit), .prom, or for a bench .csv")
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
 		switch {
 		case len(paths) == 0 || len(paths) > 2:
-			return cmdline.UsageErrorf("name one saved report, or two to compare; got %d", len(paths))
+			return cli.UsageErrorf("name one saved report, or two to compare; got %d", len(paths))
 		case slices.Equal(paths, []string{"-", "-"}):
-			return cmdline.UsageErrorf("only one report can come from stdin")
+			return cli.UsageErrorf("only one report can come from stdin")
 		}
 		if err := out.CheckFiles(); err != nil {
 			return err
@@ -41,7 +41,7 @@ Exit codes: 0 done, 1 a regression or a write that failed, 64 a bad flag, path o
 		debug.SetMemoryLimit(int64(len(paths)) * report.MemoryGoal)
 		r, code, err := openOrCompare(paths, out.Redactor())
 		if err != nil {
-			return cmdline.UsageErrorf("%w", err)
+			return cli.UsageErrorf("%w", err)
 		}
 		if err := out.CheckNames(r.Forms()); err != nil {
 			return err

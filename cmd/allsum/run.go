@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
 
-	"github.com/allsum-go/allsum/internal/cmdline"
-	"github.com/allsum-go/allsum/internal/launch"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/cli"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/launch"
 )
 
 func newRunCommand() *cobra.Command {
@@ -69,12 +69,12 @@ var refusedFlags = []struct{ name, instead string }{
 
 // runFlags are the flags of allsum run.
 type runFlags struct {
-	*cmdline.Launch
+	*cli.Launch
 	env []string
 }
 
 func addRunFlags(flags *pflag.FlagSet) *runFlags {
-	f := &runFlags{Launch: cmdline.AddLaunch(flags)}
+	f := &runFlags{Launch: cli.AddLaunch(flags)}
 	flags.String("max-restarts", "", "`number` of times that all ranks start again after one fails (default 0)")
 	flags.BoolP("module", "m", false, "PROGRAM is a Python module")
 	flags.Bool("no-python", false, "run PROGRAM directly, even if it ends in .py")
@@ -128,7 +128,7 @@ func (f *runFlags) job(args []string) (launch.Job, error) {
 		return job, err
 	}
 	if len(args) == 0 || args[0] == "" {
-		return job, cmdline.UsageErrorf("no PROGRAM to run")
+		return job, cli.UsageErrorf("no PROGRAM to run")
 	}
 	job.Program, job.Args, job.Python = args[0], args[1:], f.python(args[0])
 	if len(job.Hosts) > 0 && job.Python == launch.NoPython && isThisBinary(job.Program) {
@@ -169,7 +169,7 @@ func (f *runFlags) variables() []string {
 			value, ok = os.LookupEnv(name)
 		}
 		if !ok || name == "" {
-			f.Reject(cmdline.Setting{Source: "--env", Value: entry}, "want NAME=value, or the name of a variable that is set")
+			f.Reject(cli.Setting{Source: "--env", Value: entry}, "want NAME=value, or the name of a variable that is set")
 		}
 		env = append(env, name+"="+value)
 	}
@@ -177,7 +177,7 @@ func (f *runFlags) variables() []string {
 }
 
 func (f *runFlags) logs() launch.Logs {
-	streams := func(s cmdline.Setting) launch.Streams {
+	streams := func(s cli.Setting) launch.Streams {
 		parsed, err := launch.ParseStreams(cmp.Or(s.Value, "0"))
 		if err != nil {
 			f.Reject(s, "%v", err)
@@ -192,7 +192,7 @@ func (f *runFlags) logs() launch.Logs {
 	}
 	if filter := f.Get("local-ranks-filter"); filter.Value != "" {
 		for item := range strings.SplitSeq(filter.Value, ",") {
-			logs.Shown = append(logs.Shown, f.Number(cmdline.Setting{Source: filter.Source, Value: item}, 0, launch.MaxRanksPerNode-1, 0))
+			logs.Shown = append(logs.Shown, f.Number(cli.Setting{Source: filter.Source, Value: item}, 0, launch.MaxRanksPerNode-1, 0))
 		}
 	}
 	return logs

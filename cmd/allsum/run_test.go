@@ -10,10 +10,10 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/spf13/pflag"
 
-	"github.com/allsum-go/allsum/internal/cmdline"
-	"github.com/allsum-go/allsum/internal/launch"
-	"github.com/allsum-go/allsum/internal/launch/hostfile"
-	"github.com/allsum-go/allsum/internal/launch/keeper"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/cli"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/launch"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/hostfile"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/procgroup"
 )
 
 // commandLine sets the leading NAME=value words as the only launcher variables,
@@ -40,7 +40,7 @@ func commandLine(t *testing.T, line string) []string {
 func parseRun(t *testing.T, line string) (launch.Job, *runFlags) {
 	t.Helper()
 	set := pflag.NewFlagSet("run", pflag.ContinueOnError)
-	set.SetNormalizeFunc(cmdline.Normalize)
+	set.SetNormalizeFunc(cli.Normalize)
 	set.SetInterspersed(false)
 	flags := addRunFlags(set)
 	if err := set.Parse(commandLine(t, line)); err != nil {
@@ -84,7 +84,7 @@ func TestLaunchLayout(t *testing.T) {
 		"PET_NNODES=2 PET_NODE_RANK=1 MASTER_ADDR=m MASTER_PORT=tcp://10.77.0.1:23456":                    static(2, 1, "m", 23456),
 
 		"PET_NNODES=9 PET_NPROC_PER_NODE=auto --hosts a:2,b[1-2] --nnodes 2 --bind-to numa": {
-			Procs: auto, Hosts: []hostfile.Host{{Name: "a", Slots: 2}, {Name: "b1"}}, Bind: keeper.BindNUMA,
+			Procs: auto, Hosts: []hostfile.Host{{Name: "a", Slots: 2}, {Name: "b1"}}, Bind: procgroup.BindNUMA,
 		},
 		"ALLSUM_SSH=rsh --hosts a:2 --nproc gpu --master-port 7": {
 			Procs: launch.Procs{GPUs: true}, Hosts: []hostfile.Host{{Name: "a"}}, MasterPort: 7, SSH: []string{"rsh"},
@@ -102,7 +102,7 @@ func TestOnlyFlagsAskForRanksUnderALauncher(t *testing.T) {
 		"": false, "PET_NNODES=2 --master-addr a --master-port 7": false, "--nproc_per_node 1": true, "--hosts a": true, "--standalone": true,
 	} {
 		set := pflag.NewFlagSet("check", pflag.ContinueOnError)
-		set.SetNormalizeFunc(cmdline.Normalize)
+		set.SetNormalizeFunc(cli.Normalize)
 		flags := addCheckFlags(set)
 		if err := set.Parse(commandLine(t, "RANK=0 WORLD_SIZE=2 MASTER_ADDR=b MASTER_PORT=7 "+line)); err != nil {
 			t.Fatal(err)

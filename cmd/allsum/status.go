@@ -11,11 +11,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/allsum-go/allsum/internal/cmdline"
-	"github.com/allsum-go/allsum/internal/jobenv"
-	"github.com/allsum-go/allsum/internal/rollcall"
-	"github.com/allsum-go/allsum/internal/status"
-	"github.com/allsum-go/allsum/internal/terminal"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/cli"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/cli/terminal"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/status"
+	"github.com/allsum-go/allsum/internal/job/env"
+	"github.com/allsum-go/allsum/internal/job/rendezvous"
 )
 
 func newStatusCommand() *cobra.Command {
@@ -45,9 +45,9 @@ Exit codes: 0 a job was found, 1 none was, 64 a bad flag or variable.`,
 	flags.String("interval-seconds", "", "with --watch, `seconds` between two looks (default 2)")
 	asJSON := flags.Bool("json", false, "print one JSON object, on one line, for each look")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		f := &cmdline.Reader{Flags: flags}
+		f := &cli.Reader{Flags: flags}
 		observer := observerFor(f)
-		rank := f.Number(f.Flag("rank"), 0, rollcall.MaxSize-1, -1)
+		rank := f.Number(f.Flag("rank"), 0, rendezvous.MaxSize-1, -1)
 		interval := max(cmp.Or(f.Seconds(f.Flag("interval-seconds")), 2*time.Second), 100*time.Millisecond)
 		if s := f.Flag("interval-seconds"); s.Given() && !*watch {
 			f.Reject(s, "needs --watch")
@@ -81,12 +81,12 @@ Exit codes: 0 a job was found, 1 none was, 64 a bad flag or variable.`,
 
 // observerFor reads which job to look at. Where flags do not say, that is the one
 // that a rank would join if it were started here.
-func observerFor(f *cmdline.Reader) *status.Observer {
+func observerFor(f *cli.Reader) *status.Observer {
 	id := f.Flag("job-id")
 	o := &status.Observer{JobID: id.Value, Only: id.Given(), Patience: cmp.Or(f.Timeout(), 2*time.Second)}
-	o.Token = os.Getenv(jobenv.TokenVariable)
+	o.Token = os.Getenv(env.TokenVariable)
 	host, port := f.Master()
-	job, err := jobenv.Read(func(name string) string {
+	job, err := env.Read(func(name string) string {
 		switch {
 		case name == "MASTER_ADDR" && host != "":
 			return host
@@ -96,7 +96,7 @@ func observerFor(f *cmdline.Reader) *status.Observer {
 		return os.Getenv(name)
 	})
 	if err != nil && f.Err == nil {
-		f.Err = cmdline.UsageErrorf("%w", err)
+		f.Err = cli.UsageErrorf("%w", err)
 	}
 	if o.Addr = job.Addr; !o.Only {
 		o.JobID = job.ID

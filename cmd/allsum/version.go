@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/allsum-go/allsum/internal/cmdline"
-	"github.com/allsum-go/allsum/internal/facts"
-	"github.com/allsum-go/allsum/internal/version"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/cli"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/version"
 )
 
 func newVersionCommand() *cobra.Command {
@@ -30,12 +30,12 @@ Exit codes: 0 shown, 64 a bad flag.`,
 	flags.String("timeout-seconds", "", "`seconds` that drivers have to answer (default 10)")
 	asJSON := flags.Bool("json", false, "print one JSON object")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		given := cmdline.Reader{Flags: flags}
+		given := cli.Reader{Flags: flags}
 		patience := cmp.Or(given.Timeout(), 10*time.Second)
 		if given.Err != nil {
 			return given.Err
 		}
-		info := version.Collect(cmd.Context(), facts.Options{Library: *library, Patience: patience})
+		info := version.Collect(cmd.Context(), hostinfo.Options{Library: *library, Patience: patience})
 		if *asJSON {
 			return info.WriteJSON(cmd.OutOrStdout())
 		}

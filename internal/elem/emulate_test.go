@@ -6,7 +6,7 @@ import (
 	"runtime"
 	"testing"
 
-	"github.com/allsum-go/allsum/internal/need"
+	"github.com/allsum-go/allsum/internal/testenv/need"
 )
 
 // TestArm64 runs the other tests on the NEON kernels, under emulation.

@@ -7,8 +7,8 @@ import (
 	"context"
 	"net"
 
-	"github.com/allsum-go/allsum/internal/cpu/shm"
-	"github.com/allsum-go/allsum/internal/mesh"
+	"github.com/allsum-go/allsum/internal/backend/cpu/shm"
+	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
 
 // A Hub stands in for the store, the network and the shared memory of one job.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/allsum-go/allsum/internal/need"
+	"github.com/allsum-go/allsum/internal/testenv/need"
 )
 
 // offline returns variables under which go starts from an empty module cache, and

@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/allsum-go/allsum/internal/need"
+	"github.com/allsum-go/allsum/internal/testenv/need"
 )
 
 // tag is the version of the snapshot from which all is installed.

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/allsum-go/allsum/internal/need"
+	"github.com/allsum-go/allsum/internal/testenv/need"
 )
 
 // A built is the directory of a whole release.

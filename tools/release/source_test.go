@@ -4,7 +4,7 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/allsum-go/allsum/internal/need"
+	"github.com/allsum-go/allsum/internal/testenv/need"
 )
 
 func TestVersions(t *testing.T) {

@@ -53,7 +53,7 @@ func choose(list string) ([]target, error) {
 
 // build compiles the command into a directory, and returns its path.
 func (s source) build(t target, dir string) (string, error) {
-	const stamp = " -X " + module + "/internal/version."
+	const stamp = " -X " + module + "/cmd/allsum/internal/version."
 	path, tags := filepath.Join(dir, t.String()), ""
 	if t.static {
 		tags = "nogpu"

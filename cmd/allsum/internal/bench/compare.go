@@ -1,0 +1,101 @@
+package bench
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report/page"
+)
+
+// A time has grown beyond noise if it has by both of these.
+const (
+	slowerFactor = 1.25
+	slowerMicros = 1.0
+)
+
+// Compare tells what changed from one run to a later one. It is an error if they
+// timed different things.
+func Compare(before, after *Report) (*report.Comparison, error) {
+	was, is := len(before.Setup.Devices), len(after.Setup.Devices)
+	switch {
+	case before.Plan.Program != after.Plan.Program:
+		return nil, fmt.Errorf("one timed %q, and the other %q", before.Plan.Program, after.Plan.Program)
+	case was != is && was > 0 && is > 0:
+		return nil, fmt.Errorf("one had %s, and the other %d", report.Count(was, "rank"), is)
+	}
+	c := new(report.Comparison)
+	why := strings.TrimSuffix(after.summary()+": "+after.Ending.Error, ": ")
+	c.Verdicts(before.Status(), after.Status(), why)
+	if before.Status() == report.Failed && before.Ending.FailedChecks == 0 && after.Ending.FailedChecks > 0 {
+		c.Add(report.Worse, "data", "%s", why)
+	}
+	if before.Ending.Error == "" && after.Ending.Error == "" { // or else they are not known
+		c.Transports(before.Ending.Transports, after.Ending.Transports)
+	}
+	if shared := compareSizes(c, before.curves(), after.curves()); shared == 0 && before.Status() == report.Passed && after.Status() == report.Passed {
+		return nil, errors.New("they have no size, type and operator in common")
+	}
+	if was > 0 && is > 0 {
+		c.Differs("backend", before.Setup.backend(), after.Setup.backend())
+		c.Differs("buffers", before.Setup.Buffers, after.Setup.Buffers)
+		c.Differs("device", before.Setup.Devices[0].Model, after.Setup.Devices[0].Model)
+		c.Differs("graph launches", strconv.Itoa(before.Plan.Graphs), strconv.Itoa(after.Plan.Graphs))
+		c.Differs("registered buffers", strconv.FormatBool(before.Plan.Register), strconv.FormatBool(after.Plan.Register))
+		c.Hosts(before.hosts(), after.hosts())
+	}
+	return c, nil
+}
+
+// compareSizes returns how many rows both runs have.
+func compareSizes(c *report.Comparison, before, after []curve) (shared int) {
+	type place struct {
+		variant
+		size int
+	}
+	old := map[place]Row{}
+	for _, curve := range before {
+		for _, row := range curve.Rows {
+			old[place{curve.variant, row.Size}] = row
+		}
+	}
+	for _, curve := range after {
+		for _, row := range curve.Rows {
+			was, ok := old[place{curve.variant, row.Size}]
+			if !ok {
+				continue
+			}
+			shared++
+			direction := report.Worse
+			if slower(was, row) {
+				direction = report.Better
+			} else if !slower(row, was) {
+				continue
+			}
+			from, to := was.OutOfPlace, row.OutOfPlace
+			c.Add(direction, "time", "%s of %v: %s us, was %s; %s GB/s, was %s", sizeName(row.Size), curve.variant,
+				page.Number(to.Micros), page.Number(from.Micros), page.Number(to.BusBW), page.Number(from.BusBW))
+		}
+	}
+	if missing := len(old) - shared; missing > 0 {
+		c.Add(report.Changed, "sizes", "%d of %d did not run again", missing, len(old))
+	}
+	return shared
+}
+
+// slower reports whether a row is slower than another in every way that they were
+// timed: both placements, by the mean and by the median. One stall moves only one.
+func slower(row, than Row) bool {
+	beyond := func(a, b float64) bool { return a > slowerFactor*b && a > b+slowerMicros }
+	var votes []bool
+	for i, m := range row.measures() {
+		other := than.measures()[i]
+		if votes = append(votes, beyond(m.Micros, other.Micros)); m.Samples != nil && other.Samples != nil {
+			votes = append(votes, beyond(m.P50, other.P50))
+		}
+	}
+	return !slices.Contains(votes, false)
+}

@@ -1,0 +1,104 @@
+package bench
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+)
+
+// saved is a Report's JSON form.
+type saved struct {
+	Schema    int           `json:"schema"`
+	Status    report.Status `json:"status"`
+	WorldSize int           `json:"world_size"`
+	Iters     int           `json:"iterations"`
+	AggIters  int           `json:"aggregated_iterations"`
+	Setup
+	Ending
+	Sweep    savedSweep `json:"sweep"`
+	Began    time.Time  `json:"began,omitzero"`
+	Ended    time.Time  `json:"ended,omitzero"`
+	Redacted bool       `json:"redacted,omitempty"`
+	Results  []Row      `json:"results"`
+}
+
+// savedSweep is the rest of what the table says of the flags.
+type savedSweep struct {
+	Threads    int     `json:"nthreads"`
+	GPUs       int     `json:"ngpus"`
+	MinBytes   int     `json:"min_bytes"`
+	MaxBytes   int     `json:"max_bytes"`
+	StepBytes  int     `json:"step_bytes"`
+	StepFactor int     `json:"step_factor"`
+	Warmups    int     `json:"warmup_iterations"`
+	Checks     int     `json:"checks"`
+	Unalign    int     `json:"unalign"`
+	PerIter    bool    `json:"per_iter_timing"`
+	MinBW      float64 `json:"min_bw"`
+	Graphs     int     `json:"graph_launches,omitempty"`
+	Register   bool    `json:"registered,omitempty"`
+}
+
+// Status returns the verdict.
+func (r *Report) Status() report.Status {
+	switch {
+	case r.Ending.Code != 0:
+		return report.Failed
+	case r.Ending.Skipped != "":
+		return report.Skipped
+	}
+	return report.Passed
+}
+
+// WriteJSON writes the report as one object, on one line.
+func (r *Report) WriteJSON(w io.Writer) error {
+	p := &r.Plan
+	out := saved{
+		Schema: report.Schema, Status: r.Status(), WorldSize: len(r.Setup.Devices), Iters: p.Iters, AggIters: p.AggIters,
+		Setup: r.Setup, Ending: r.Ending, Began: r.Began.UTC(), Ended: r.Ended.UTC(), Redacted: r.Redacted, Results: append([]Row{}, r.Rows...),
+		Sweep: savedSweep{r.Threads, r.GPUs, p.MinBytes, p.MaxBytes, p.StepBytes, p.StepFactor, p.Warmups, p.Checks, p.Unalign, p.PerIter, p.MinBW, p.Graphs, p.Register},
+	}
+	out.Program, out.Devices = p.Program, append([]Device{}, out.Devices...)
+	return json.NewEncoder(w).Encode(out)
+}
+
+// Load returns the Report that wrote a file, as far as its forms show it.
+func Load(file report.Saved) (*Report, error) {
+	in := saved{Sweep: savedSweep{MinBW: -1}}
+	if err := report.Decode(file, &in); err != nil {
+		return nil, err
+	}
+	if in.Status == report.Failed && in.Code == 0 {
+		in.Code = 1
+	}
+	in.Program = report.Plain(in.Program)
+	s := in.Sweep
+	return &Report{
+		Plan: Plan{
+			Program: in.Program, Iters: in.Iters, AggIters: in.AggIters, MinBytes: s.MinBytes, MaxBytes: s.MaxBytes, StepBytes: s.StepBytes,
+			StepFactor: s.StepFactor, Warmups: s.Warmups, Checks: s.Checks, Unalign: s.Unalign, PerIter: s.PerIter, MinBW: s.MinBW,
+			Graphs: s.Graphs, Register: s.Register,
+		},
+		Threads: s.Threads, GPUs: s.GPUs, Began: in.Began, Ended: in.Ended, Redacted: in.Redacted, Setup: in.Setup, Rows: in.Results, Ending: in.Ending,
+	}, nil
+}
+
+// WriteText writes the whole table.
+func (r *Report) WriteText(w io.Writer) error {
+	t := Table{Report: r}
+	out := bufio.NewWriter(w) // Flush has the first error
+	fmt.Fprint(out, t.Head())
+	for _, row := range r.Rows {
+		fmt.Fprint(out, t.Row(&row, time.Time{}))
+	}
+	if r.Ending.Error == "" {
+		fmt.Fprint(out, t.Foot())
+	} else {
+		fmt.Fprintln(out, "# Broke off:", report.Plain(r.Ending.Error))
+	}
+	return out.Flush()
+}

@@ -1,0 +1,131 @@
+package bench
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report/page"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report/redact"
+)
+
+// A variant is what rows of one curve have in common.
+type variant struct {
+	Type, Op string
+	Root     int
+}
+
+func (v variant) String() string {
+	name := v.Type
+	if v.Op != "none" && v.Op != "" {
+		name += ", " + v.Op
+	}
+	if v.Root >= 0 {
+		name += fmt.Sprint(", root ", v.Root)
+	}
+	return name
+}
+
+// A curve is a row for each size, in their order. Of a size that ran more than once
+// it has each placement's fastest run, and the most wrong elements of any.
+type curve struct {
+	variant
+	Rows []Row
+}
+
+func (r *Report) curves() []curve {
+	var all []curve
+	index := map[variant]int{}
+	for _, row := range r.Rows {
+		v := variant{row.Type, row.Op, row.Root}
+		if _, ok := index[v]; !ok {
+			index[v], all = len(all), append(all, curve{variant: v})
+		}
+		all[index[v]].Rows = append(all[index[v]].Rows, row)
+	}
+	for i, c := range all {
+		slices.SortStableFunc(c.Rows, func(a, b Row) int { return cmp.Compare(a.Size, b.Size) })
+		rows := c.Rows[:1]
+		for _, row := range c.Rows[1:] {
+			if last := &rows[len(rows)-1]; last.Size == row.Size {
+				last.OutOfPlace, last.InPlace = merge(last.OutOfPlace, row.OutOfPlace), merge(last.InPlace, row.InPlace)
+			} else {
+				rows = append(rows, row)
+			}
+		}
+		all[i].Rows = rows
+	}
+	return all
+}
+
+func merge(a, b Measure) Measure {
+	if b.Micros < a.Micros {
+		a, b = b, a
+	}
+	if b.wrong() > a.wrong() {
+		a.Wrong = b.Wrong
+	}
+	return a
+}
+
+func (m Measure) wrong() int {
+	if m.Wrong == nil {
+		return 0
+	}
+	return *m.Wrong
+}
+
+func sizeName(bytes int) string { return page.Bytes(float64(bytes)) }
+
+// peak returns the highest bus bandwidth, and its size.
+func (r *Report) peak() (busBW float64, size int) {
+	for _, row := range r.Rows {
+		if bw := max(row.OutOfPlace.BusBW, row.InPlace.BusBW); bw > busBW {
+			busBW, size = bw, row.Size
+		}
+	}
+	return busBW, size
+}
+
+// summary says how the run went, in a few words.
+func (r *Report) summary() string {
+	e, name := &r.Ending, r.Plan.Program
+	switch busBW, size := r.peak(); {
+	case e.FailedChecks > 0:
+		return fmt.Sprintf("%s gave wrong data in %s", name, report.Count(e.FailedChecks, "check"))
+	case e.Error != "":
+		return name + " broke off"
+	case e.TooSlow:
+		return fmt.Sprintf("%s averages %s GB/s, under the %v of NCCL_TESTS_MIN_BW", name, page.Number(e.BusBW), r.Plan.MinBW)
+	case e.Skipped != "":
+		return e.Skipped
+	default:
+		return fmt.Sprintf("%s reaches %s GB/s, at %s", name, page.Number(busBW), sizeName(size))
+	}
+}
+
+func (r *Report) seconds() float64 { return r.Ended.Sub(r.Began).Seconds() }
+
+// hosts returns their names in the order of the ranks.
+func (r *Report) hosts() []string {
+	var names []string
+	seen := map[string]bool{}
+	for _, d := range r.Setup.Devices {
+		if !seen[d.Host] {
+			seen[d.Host], names = true, append(names, d.Host)
+		}
+	}
+	return names
+}
+
+func (s *Setup) backend() string { return strings.TrimSpace(s.Backend + " " + s.Library) }
+
+// Redact returns a copy without the site's names and addresses.
+func (r *Report) Redact(with *redact.Redactor) *Report {
+	out := *r
+	out.Setup, out.Ending, out.Args = redact.Value(with, r.Setup), redact.Value(with, r.Ending), redact.Value(with, r.Args)
+	out.Redacted = true
+	return &out
+}

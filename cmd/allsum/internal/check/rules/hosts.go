@@ -1,0 +1,143 @@
+package rules
+
+import (
+	"cmp"
+	"maps"
+	"regexp"
+	"slices"
+
+	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+)
+
+const (
+	hostsDriver   = "hosts.driver-version"
+	hostsNCCL     = "hosts.nccl-version"
+	hostsGPUs     = "hosts.gpus"
+	hostsSettings = "hosts.settings"
+	limitShm      = "limit.shm"
+)
+
+// Hosts judges each host's own facts, and names the hosts that differ from the
+// rest. Hosts without facts are left out. With gpus false, GPUs and their
+// software are not judged.
+func Hosts(hosts []report.Host, gpus bool) []report.Finding {
+	var findings []report.Finding
+	if gpus {
+		findings = slices.Concat(gpuHealth(hosts), oddGPUSetups(hosts), smallShm(hosts))
+	}
+	return slices.Concat(findings, oddPorts(hosts), oddSettings(hosts), oddInterfaces(hosts))
+}
+
+// Alone judges a host on which nothing has run, with the worst finding first.
+func Alone(h *hostinfo.Host) []report.Finding {
+	hosts := []report.Host{{Name: h.Name, Facts: h}}
+	findings := slices.Concat(unusableGPUs(hosts), Hosts(hosts, h.NVML != nil && h.NVML.Trouble == ""), Transport(hosts, nil, nil))
+	slices.SortStableFunc(findings, func(a, b report.Finding) int { return b.ExitCode() - a.ExitCode() })
+	return findings
+}
+
+func oddGPUSetups(hosts []report.Host) []report.Finding {
+	models := differenceIn("the GPUs are", hosts, func(h *hostinfo.Host) string {
+		var models []string
+		for _, g := range h.GPUs {
+			if g.Trouble != "" {
+				return "" // which has its own finding
+			}
+			models = append(models, cmp.Or(g.Model, "GPU"))
+		}
+		if h.GPUsOnBus == 0 || h.NVML != nil && h.NVML.Trouble == "" {
+			return cmp.Or(tally(models), "none")
+		}
+		return ""
+	})
+	if len(models.camps) < 2 {
+		// Hosts whose GPUs NVML cannot list are compared among themselves.
+		models = differenceIn("the PCI bus has", hosts, func(h *hostinfo.Host) string {
+			return sayIf(len(h.GPUs) == 0, "%s", report.Count(h.GPUsOnBus, "GPU"))
+		})
+	}
+	return slices.Concat(
+		ailment{
+			id: hostsNCCL, fatal: true, summary: "NCCL's version differs",
+			fix: "install one version on all hosts, or name the same file everywhere with --nccl-lib; `allsum doctor` shows which file a host loads",
+		}.between(hosts, differenceIn("NCCL is", hosts, func(h *hostinfo.Host) string {
+			if h.NCCL == nil {
+				return ""
+			}
+			return h.NCCL.Version
+		})),
+		ailment{
+			id: hostsGPUs, summary: "the GPUs differ",
+			fix: "compare `nvidia-smi -L` with `lspci -d 10de:`; if a GPU is gone, look for Xid 79 with `dmesg -T`, and power the host off and on",
+		}.between(hosts, models),
+		ailment{
+			id: hostsDriver, summary: "the GPU driver differs", fix: "install one driver on all hosts, and reboot those that change",
+		}.between(hosts, differenceIn("the driver is", hosts, func(h *hostinfo.Host) string { return h.Driver })),
+	)
+}
+
+// Settings that name something of a host, or only say what to log, may differ.
+var (
+	localSetting = regexp.MustCompile(`^(NCCL|RCCL)_(HOSTID|HOME|ROOT|VERSION|RAS_ADDR)$|^TORCH_NCCL_TRACE|DEBUG|_LOG|_VISIBLE_DEVICES$|_(FILE|DIR|PATH|CERT)$|_TLS_PKEY$`)
+	// These may differ too. But if most hosts have one, the rest have likely lost it.
+	deviceSetting = regexp.MustCompile(`_IFNAME$|^NCCL_IB_(HCA|GID_INDEX)$`)
+)
+
+func oddSettings(hosts []report.Host) []report.Finding {
+	const unset = "unset"
+	names := map[string]bool{}
+	for _, h := range hosts {
+		if h.Facts != nil {
+			for name := range h.Facts.Settings {
+				names[name] = true
+			}
+		}
+	}
+	var differences []difference
+	for _, name := range slices.Sorted(maps.Keys(names)) {
+		if localSetting.MatchString(name) {
+			continue
+		}
+		device := deviceSetting.MatchString(name)
+		d := differenceIn(name+" is", hosts, func(h *hostinfo.Host) string {
+			value := h.Settings[name]
+			switch {
+			case h.Settings == nil: // not checked
+				return ""
+			case value == "":
+				return unset
+			case device:
+				return "set"
+			}
+			return `"` + value + `"`
+		})
+		if device && (len(d.odd) == 0 || d.values[d.usual] == unset) {
+			continue
+		}
+		if device {
+			example := hosts[d.camps[d.usual][0]].Facts.Settings[name]
+			d.values[d.usual] = `set, as to "` + example + `",`
+		}
+		differences = append(differences, d)
+	}
+	return ailment{
+		id: hostsSettings, summary: "the settings differ",
+		fix: "export the same values on all hosts (mpirun needs -x NAME), and compare their /etc/nccl.conf and ~/.nccl.conf",
+	}.between(hosts, differences...)
+}
+
+// shmPerGPU is what is asked of /dev/shm. NCCL's need varies with its version and
+// the topology. Docker's default of 64 MiB in all is known to be too little.
+const shmPerGPU = 64 << 20
+
+func smallShm(hosts []report.Host) []report.Finding {
+	return ailment{
+		id: limitShm, summary: "/dev/shm is small for NCCL",
+		fix: "`docker run --shm-size=1g`; in Kubernetes, mount an emptyDir with `medium: Memory` at /dev/shm; if it is full, remove old /dev/shm/nccl-* files",
+	}.on(hosts, func(h *hostinfo.Host) string {
+		want := hostinfo.Limit(len(h.GPUs)) * shmPerGPU
+		return sayIf(len(h.GPUs) > 1 && h.Limits.ShmFree.Under(int64(want)),
+			"/dev/shm has %s free, and %d GPUs should have %s", h.Limits.ShmFree.Bytes(), len(h.GPUs), want.Bytes())
+	})
+}

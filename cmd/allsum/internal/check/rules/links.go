@@ -1,0 +1,314 @@
+package rules
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/allsum-go/allsum/cmd/allsum/internal/netprobe"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/internal/job/fault"
+	"github.com/allsum-go/allsum/internal/lists"
+)
+
+const (
+	linkSlowHost   = "link.slow-host"
+	linkSlowPair   = "link.slow-pair"
+	linkSlowGPU    = "link.slow-gpu"
+	linkUneven     = "link.uneven"
+	linkUnderFloor = "link.min-gbit"
+	linkUnderRated = "link.below-rated"
+	linkUnfinished = "link.unfinished"
+)
+
+// Measured is a finished chart, and what its ends are.
+type Measured struct {
+	*Chart
+	Hosts []report.Host
+	Over  string // "tcp" or "nccl"
+
+	// Between hosts, the ends are the hosts. By returns the interface that a pair's packets leave by, or "".
+	By func(netprobe.Pair) string
+	// Within a host, the ends are its GPUs.
+	Host int
+	GPUs []int
+}
+
+// A Judgement is what a chart shows.
+type Judgement struct {
+	Findings []report.Finding
+	Links    []report.Link
+	Unjudged int // links that seemed slow only while a host was busy
+}
+
+func gbit(rate float64) string {
+	return strconv.FormatFloat(rate, 'f', min(max(2-int(math.Floor(math.Log10(max(rate, 1e-9)))), 0), 3), 64)
+}
+
+// span writes the rates of some links, as in "23.1-23.6".
+func (m Measured) span(pairs []netprobe.Pair) string {
+	rates := mapped(pairs, func(p netprobe.Pair) float64 { return m.links[p].gbit })
+	return strings.Join(slices.Compact([]string{gbit(slices.Min(rates)), gbit(slices.Max(rates))}), "-")
+}
+
+// Links judges a chart.
+func Links(m Measured) (j Judgement) {
+	reference := m.reference(false)
+	isBad := m.verdicts(max(slowShare*reference, leastGbit))
+	var sound []netprobe.Pair
+	for _, p := range m.pairs() {
+		l := m.links[p]
+		entry := report.Link{
+			Over: m.Over, GbitPerS: math.Round(l.gbit*1e4) / 1e4, RTTMicro: math.Round(l.rtt.Seconds()*1e7) / 10,
+			Tries: l.tries, Slow: isBad[p], CPUBound: l.cpuBound,
+		}
+		if m.GPUs != nil {
+			entry.From, entry.To, entry.GPUs = m.Hosts[m.Host].Name, m.Hosts[m.Host].Name, []int{m.GPUs[p.From], m.GPUs[p.To]}
+		} else {
+			entry.From, entry.To, entry.Interface = m.Hosts[p.From].Name, m.Hosts[p.To].Name, m.By(p)
+		}
+		j.Links = append(j.Links, entry)
+		if bad, judged := isBad[p]; !judged {
+			j.Unjudged++
+		} else if !bad {
+			sound = append(sound, p)
+		}
+	}
+	if len(sound) == 0 || reference < leastGbit {
+		j.Findings = slices.Concat(m.dead(isBad), m.underFloor(isBad))
+		return j
+	}
+	rest := fmt.Sprintf("; sound links carry %s; the same on a retest", m.span(sound))
+	if m.GPUs != nil {
+		j.Findings = m.slowGPUs(isBad, rest)
+		return j
+	}
+	j.Findings = slices.Concat(m.slowHosts(isBad, reference, rest), m.uneven(sound), m.underFloor(isBad), m.underRated(sound))
+	return j
+}
+
+// dead reports the links that carry nothing, where there is no sound rate to hold them to.
+func (m Measured) dead(isBad map[netprobe.Pair]bool) []report.Finding {
+	dead := slices.DeleteFunc(m.pairs(), func(p netprobe.Pair) bool { return !isBad[p] })
+	if len(dead) == 0 {
+		return nil
+	}
+	return []report.Finding{{
+		ID: string(fault.LinkBroken), Severity: report.Error, Summary: fmt.Sprintf("%d of %d links carry nothing", len(dead), len(m.links)),
+		Message: fmt.Sprintf("in at least %d tries each, no data arrived%s", triesToBlame, m.through()),
+		Fix:     "run again with -v, which logs why; look for a firewall that limits connections, and at `ulimit -n`",
+	}}
+}
+
+func (m Measured) through() string {
+	if m.Over == "nccl" {
+		return " through NCCL"
+	}
+	return ""
+}
+
+func (m Measured) slowHosts(isBad map[netprobe.Pair]bool, reference float64, rest string) (findings []report.Finding) {
+	r := roll(m.Hosts)
+	for _, c := range faults(isBad, func(netprobe.Pair) string { return "" }) {
+		f := report.Finding{ID: linkSlowHost, Severity: report.Error, Hosts: r.names(c.hosts)}
+		f.Message = fmt.Sprintf("%s Gbit/s%s %s%s%s", m.span(c.paths), m.through(), r.where(c), rest, r.doubt(c))
+		var names []string
+		rate := 0.0
+		for _, p := range c.paths {
+			if rate += m.links[p].gbit / float64(len(c.paths)); !slices.Contains(c.hosts, p.From) {
+				p = netprobe.Pair{From: p.To, To: p.From}
+			}
+			names = append(names, m.By(p))
+		}
+		f.Interface = joinNames(names)
+		look := fmt.Sprintf("`ethtool -S %s`", cmp.Or(names[0], "INTERFACE"))
+		if m.Over == "nccl" {
+			look = "`allsum doctor`"
+		}
+		share := fmt.Sprintf(" at %.0f%% of the others' rate", 100*rate/reference)
+		f.Fix = fmt.Sprintf("on %s, read %s, and check the cable and switch port; until then, %s", r.list(c.hosts), look, r.exclude(c.hosts))
+		if (c.in || c.out) && anyGood(isBad, c.hosts) {
+			f.Fix = "they are fast with each other, so check the switch uplink that they share; until then, " + r.exclude(c.hosts)
+		}
+		switch {
+		case c.in && c.out:
+			f.Summary = r.subject(c.hosts, "sends and receives", "send and receive") + share
+		case c.out:
+			f.Summary = r.subject(c.hosts, "sends", "send") + share
+		case c.in:
+			f.Summary = r.subject(c.hosts, "receives", "receive") + share
+		case len(r) == 2:
+			f.ID, f.Summary = linkSlowPair, "the link "+r.where(c)+" is slow"
+			f.Fix = fmt.Sprintf("check again with a third host, and on both read %s", look)
+		case len(c.hosts) == 2:
+			f.ID, f.Summary = linkSlowPair, "the link "+r.where(c)+" is slow"
+			f.Fix = "check the switches between them, and each member of any bond; until then, keep one of them out, as by " + r.exclude(c.hosts[:1])
+		default:
+			f.ID, f.Summary = linkSlowPair, fmt.Sprintf("%d links are slow, and no one host explains them", len(c.paths))
+			f.Fix = "look for a switch or an uplink that they share; --out links.html shows them as a map"
+		}
+		findings = append(findings, f)
+	}
+	return findings
+}
+
+// anyGood reports whether a link among some ends is sound.
+func anyGood(isBad map[netprobe.Pair]bool, ends []int) bool {
+	for p, bad := range isBad {
+		if !bad && slices.Contains(ends, p.From) && slices.Contains(ends, p.To) {
+			return true
+		}
+	}
+	return false
+}
+
+func (m Measured) slowGPUs(isBad map[netprobe.Pair]bool, rest string) (findings []report.Finding) {
+	r := roll(m.Hosts)
+	numbers := func(ends []int) string {
+		return strings.Join(mapped(ends, func(end int) string { return strconv.Itoa(m.GPUs[end]) }), ",")
+	}
+	for _, c := range faults(isBad, func(netprobe.Pair) string { return "" }) {
+		what := "links between the GPUs"
+		if c.in || c.out {
+			what = "the links of GPU " + numbers(c.hosts)
+		}
+		findings = append(findings, report.Finding{
+			ID: linkSlowGPU, Severity: report.Error, Hosts: r.names([]int{m.Host}), Summary: fmt.Sprintf("%s on %s are slow", what, r[m.Host].Name),
+			Message: fmt.Sprintf("%s Gbit/s from GPU %s to GPU %s%s", m.span(c.paths), numbers(senders(c.paths)), numbers(receivers(c.paths)), rest),
+			Fix:     fmt.Sprintf("on %s, read `nvidia-smi topo -m` and `nvidia-smi nvlink -s`; until then, %s", r[m.Host].Name, r.exclude([]int{m.Host})),
+		})
+	}
+	return findings
+}
+
+// unevenShare of the fastest links' rate is the least that the median should be.
+const unevenShare = 1.0 / 3
+
+// uneven warns if so many links are slow that they are the measure, and some are
+// far faster. That is a slow uplink, or many slow hosts, or only near neighbours.
+func (m Measured) uneven(sound []netprobe.Pair) []report.Finding {
+	best := slices.Max(mapped(sound, func(p netprobe.Pair) float64 { return m.links[p].gbit }))
+	var slow, fast []netprobe.Pair
+	for _, p := range sound {
+		if l := m.links[p]; l.gbit >= slowShare*best {
+			fast = append(fast, p)
+		} else if l.gbit < unevenShare*best && !l.cpuBound {
+			slow = append(slow, p)
+		}
+	}
+	if 2*len(slow) < len(sound) || len(fast) < 2 {
+		return nil
+	}
+	return []report.Finding{{
+		ID: linkUneven, Severity: report.Warning, Summary: "most links are far slower than the best",
+		Message: fmt.Sprintf("%d links carry %s Gbit/s%s, and %d among %s carry %s",
+			len(slow), m.span(slow), m.through(), len(fast), roll(m.Hosts).list(lists.Distinct(slices.Concat(senders(fast), receivers(fast)))), m.span(fast)),
+		Fix: "unless the network was built so, look for a slow uplink or many slow hosts: --out links.html shows a map, and --min-gbit names the hosts",
+	}}
+}
+
+// underFloor reports the links that miss --min-gbit and are no outliers. It holds
+// against a busy host too, since the rate was asked for and not shown.
+func (m Measured) underFloor(outlier map[netprobe.Pair]bool) []report.Finding {
+	r, isBad, busy := roll(m.Hosts), map[netprobe.Pair]bool{}, 0
+	var under []netprobe.Pair
+	for _, p := range m.pairs() {
+		switch l := m.links[p]; {
+		case outlier[p]:
+		case l.gbit >= m.floor:
+			isBad[p] = false
+		case l.fully < triesToBlame:
+			under, busy = append(under, p), busy+1
+		default:
+			under, isBad[p] = append(under, p), true
+		}
+	}
+	if len(under) == 0 {
+		return nil
+	}
+	suspects, _ := blame(isBad)
+	culprits := mapped(suspects, func(s suspect) int { return s.at })
+	f := report.Finding{
+		ID: linkUnderFloor, Severity: report.Error, Hosts: r.names(culprits),
+		Summary: fmt.Sprintf("%d of %d links are under %v Gbit/s", len(under), len(m.links), m.floor),
+		Message: fmt.Sprintf("--min-gbit %v, but %s Gbit/s%s %s", m.floor, m.span(under), m.through(), r.where(netFault{paths: under})),
+		Fix:     "check that the data takes the fast network (--interface), and that nothing else is using it",
+	}
+	if busy > 0 {
+		f.Message += fmt.Sprintf("; on %d of them a host's CPU was the limit", busy)
+	}
+	if len(culprits) > 0 {
+		f.Fix += "; until then, " + r.exclude(culprits)
+	}
+	return []report.Finding{f}
+}
+
+// A few TCP connections are not expected to carry more than mostForTCP Gbit/s.
+const mostForTCP = 25.0
+
+// underRated warns if most links, though alike, carry under half of what their
+// interfaces are rated for.
+func (m Measured) underRated(sound []netprobe.Pair) []report.Finding {
+	rated := func(p netprobe.Pair) (gbit float64) {
+		if f := m.Hosts[p.From].Facts; f != nil {
+			for _, in := range f.Interfaces {
+				if in.Name == m.By(p) {
+					gbit = float64(in.Mbit) / 1000
+				}
+			}
+		}
+		return gbit
+	}
+	low := slices.DeleteFunc(slices.Clone(sound), func(p netprobe.Pair) bool {
+		l := m.links[p]
+		return l.cpuBound || l.gbit >= min(rated(p), rated(netprobe.Pair{From: p.To, To: p.From}), mostForTCP)/2
+	})
+	if 2*len(low) <= len(m.links) {
+		return nil
+	}
+	name := m.By(low[0])
+	return []report.Finding{{
+		ID: linkUnderRated, Severity: report.Warning, Summary: "the links are far below their rated speed",
+		Message: fmt.Sprintf("%d of %d links carry %s Gbit/s, and %s is rated for %v", len(low), len(m.links), m.span(low), name, rated(low[0])),
+		Fix:     fmt.Sprintf("look for a rate limit (`tc qdisc show dev %s`, or the provider's), a slower switch or uplink, or other traffic", name),
+	}}
+}
+
+// Unfinished is the finding for a measurement that ran out of time. It is an
+// error, since a link that was not tried again cannot be blamed, or passed.
+func Unfinished(over string) report.Finding {
+	return report.Finding{
+		ID: linkUnfinished, Severity: report.Error, Summary: "the time ran out before all links were measured",
+		Message: "--timeout-seconds left too little time to measure the links over " + strings.ToUpper(over),
+		Fix:     "raise --timeout-seconds: each round takes about 0.3 s, and --links=all takes two for each host",
+	}
+}
+
+// Summary says in a line what was measured, of so many possible links.
+func Summary(j Judgement, possible int) string {
+	var rates []float64
+	slow := 0
+	for _, l := range j.Links {
+		if rates = append(rates, l.GbitPerS); l.Slow {
+			slow++
+		}
+	}
+	if slices.Sort(rates); len(rates) == 0 {
+		return "none measured"
+	}
+	text := strconv.Itoa(len(rates))
+	if len(rates) < possible {
+		text += fmt.Sprintf(" sampled of %d", possible)
+	}
+	text += fmt.Sprintf(" at a median of %s Gbit/s", gbit(rates[len(rates)/2]))
+	if slow > 0 {
+		text += fmt.Sprintf(", %d slow", slow)
+	}
+	if j.Unjudged > 0 {
+		text += fmt.Sprintf(", %d not judged for busy CPUs", j.Unjudged)
+	}
+	return text
+}

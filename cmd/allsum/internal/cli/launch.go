@@ -1,0 +1,304 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/allsum-go/allsum/cmd/allsum/internal/launch"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/hostfile"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/procgroup"
+	"github.com/allsum-go/allsum/internal/job/env"
+)
+
+const (
+	staticPort = 29500
+	c10dPort   = 29400
+)
+
+// Launch holds the flags that say where to start ranks. Every command that can has them.
+type Launch struct {
+	Reader
+	starting []string // the flags that ask for ranks to be started
+	// Warnings, after Layout, are about flags that have no effect.
+	Warnings []string
+}
+
+// AddLaunch defines them.
+func AddLaunch(flags *pflag.FlagSet) *Launch {
+	f := &Launch{Reader: Reader{Flags: flags}}
+	add := func(name, usage string) {
+		flags.String(name, "", usage)
+		f.starting = append(f.starting, name)
+	}
+	add("nproc-per-node", "ranks on each node: a `number`, gpu, cpu, or auto (GPUs if any, else CPUs)")
+	add("nnodes", "`number` of nodes, each with a launcher of its own")
+	add("node-rank", "this node's `number`, from 0")
+	add("rdzv-backend", "`static` (nodes have a --node-rank) or c10d (they are numbered on arrival)")
+	add("rdzv-endpoint", "`host[:port]` at which the nodes meet")
+	add("rdzv-id", "the job's `name`, equal on all nodes")
+	add("rdzv-conf", "`key=value,...`: join_timeout, is_host, keep_alive_interval, keep_alive_max_attempt")
+	add("local-addr", "under c10d, the `address` that the master gives the ranks")
+	add("hosts", "start on these hosts over ssh: a `list` like a,b[1-4]:8")
+	add("hostfile", "start over ssh on the hosts in this `file`")
+	add("bind-to", "bind each rank to a `core`, to a numa node, or to none (the default)")
+	flags.Bool("standalone", false, "one node, on a free port")
+	f.starting = append(f.starting, "standalone")
+	flags.String("master-addr", "", "`host` of rank 0 (default 127.0.0.1)")
+	flags.String("master-port", "", "`port` on that host (default 29500, or a free one if one launcher starts all ranks)")
+	flags.String("ssh", "", "the `command` that reaches a host, with its options (default $ALLSUM_SSH, or ssh)")
+	return f
+}
+
+// asked reports whether the command line asks for ranks to be started.
+// --master-addr, --master-port and variables alone do not.
+func (f *Launch) asked() bool {
+	return slices.ContainsFunc(f.starting, f.Flags.Changed)
+}
+
+// Layout reads the flags and the variables that stand in for them. A node has
+// fallback ranks if the user did not say. Any error is a UsageError.
+func (f *Launch) Layout(fallback launch.Procs) (launch.Layout, error) {
+	l := launch.Layout{Procs: f.procs(fallback), ID: f.Get("rdzv-id").Value}
+	if len(l.ID) > 200 {
+		f.Reject(f.Get("rdzv-id"), "longer than 200 bytes")
+	}
+	if s := f.Flag("bind-to"); s.Given() {
+		var err error
+		if l.Bind, err = procgroup.ParseBinding(s.Value); err != nil {
+			f.Reject(s, "%v", err)
+		}
+	}
+	c10d := f.isC10d()
+	f.readConf(&l)
+	standalone := f.Get("standalone")
+	switch hosts := cmp.Or(f.Flag("hosts"), f.Flag("hostfile")); {
+	case hosts.Given():
+		f.overSSH(&l, hosts)
+	case f.Boolean(standalone):
+		if s := f.Flag("nnodes"); f.nodes(s) > 1 {
+			f.Reject(s, "%s means one node", standalone.Source)
+		}
+		l.ID = ""
+		f.unused("with "+standalone.Source, "master-addr", "master-port", "rdzv-endpoint", "rdzv-id")
+	case c10d:
+		f.onArrival(&l)
+	default:
+		f.static(&l)
+	}
+	if len(l.Hosts) == 0 {
+		f.unused("without --hosts or --hostfile", "ssh")
+	}
+	return l, f.Err
+}
+
+func (f *Launch) unused(when string, names ...string) {
+	for _, name := range names {
+		if f.Flags.Changed(name) {
+			f.Warnings = append(f.Warnings, fmt.Sprintf("--%s has no effect %s", name, when))
+		}
+	}
+}
+
+func (f *Launch) procs(fallback launch.Procs) launch.Procs {
+	s := f.Get("nproc-per-node")
+	switch s.Value {
+	case "gpu":
+		return launch.Procs{GPUs: true}
+	case "cpu":
+		return launch.Procs{CPUs: true}
+	case "auto":
+		return launch.Procs{GPUs: true, CPUs: true}
+	}
+	if !s.Given() {
+		return fallback
+	}
+	n, err := strconv.Atoi(strings.TrimSpace(s.Value))
+	if err != nil || n < 1 || n > launch.MaxRanksPerNode {
+		f.Reject(s, "want gpu, cpu, auto, or a number from 1 to %d", launch.MaxRanksPerNode)
+	}
+	return launch.Procs{N: n}
+}
+
+func (f *Launch) nodes(s Setting) int {
+	if least, most, ok := strings.Cut(s.Value, ":"); ok {
+		if least != most {
+			f.Reject(s, "a MIN:MAX range of nodes (an elastic job) is not supported: give one number")
+		}
+		s.Value = most
+	}
+	return f.Number(s, 1, launch.MaxNodes, 1)
+}
+
+func (f *Launch) isC10d() bool {
+	s := f.Get("rdzv-backend")
+	if s.Given() && s.Value != "static" && s.Value != "c10d" {
+		f.Reject(s, "this backend is not supported: use c10d, which needs no other service, or static")
+	}
+	return s.Value == "c10d"
+}
+
+func (f *Launch) readConf(l *launch.Layout) {
+	conf := f.Get("rdzv-conf")
+	var interval time.Duration
+	attempts := 0
+	for item := range strings.FieldsFuncSeq(conf.Value, func(r rune) bool { return r == ',' || r == ';' }) {
+		key, value, _ := strings.Cut(item, "=")
+		key = strings.TrimSpace(key)
+		s := Setting{conf.Source + " " + key, value}
+		switch key {
+		case "timeout", "join_timeout":
+			l.JoinTimeout = f.Seconds(s)
+		case "is_host":
+			if l.Serve = launch.Never; f.Boolean(s) {
+				l.Serve = launch.Always
+			}
+		case "keep_alive_interval":
+			interval = min(f.Seconds(s), 24*time.Hour)
+		case "keep_alive_max_attempt":
+			attempts = f.Number(s, 1, 10000, 0)
+		case "last_call_timeout", "close_timeout", "read_timeout", "heartbeat_timeout":
+			f.Seconds(s)
+			f.Warnings = append(f.Warnings, fmt.Sprintf("%s has no effect: allsum has no such wait", s.Source))
+		default:
+			f.Reject(conf, "the key %q is not supported", key)
+		}
+	}
+	if interval != 0 || attempts != 0 {
+		l.Silence = max(time.Second, cmp.Or(interval, 5*time.Second)*time.Duration(cmp.Or(attempts, 4)))
+	}
+}
+
+// Master reads --master-addr and --master-port. One that is not given is zero.
+func (r *Reader) Master() (host string, port int) {
+	return r.master(r.Flag("master-addr"), r.Flag("master-port"))
+}
+
+// master reads a host and a port, either of which may be missing. A port in
+// the host counts unless there is another; a missing one is 0.
+func (r *Reader) master(host, port Setting) (string, int) {
+	// Port 0, as in localhost:0, asks for a free one.
+	if trimmed, ok := strings.CutSuffix(host.Value, ":0"); ok && !strings.HasSuffix(trimmed, ":") {
+		host.Value = trimmed
+	}
+	if port.Value == "0" {
+		port.Value = ""
+	}
+	addr, err := env.Addr(host.Value, port.Value)
+	if e, ok := errors.AsType[*env.AddrError](err); ok {
+		if e.InPort {
+			host = port
+		}
+		r.Reject(host, "%s", e.Reason)
+		return "", 0
+	}
+	name, digits, _ := net.SplitHostPort(addr)
+	number, _ := strconv.Atoi(digits)
+	if host.Value == "" {
+		name = ""
+	}
+	if port.Value == "" && !strings.Contains(host.Value, ":"+digits) {
+		number = 0
+	}
+	return name, number
+}
+
+// endpoint prefers --rdzv-endpoint to --master-addr, as torchrun does.
+func (f *Launch) endpoint(l *launch.Layout, defaultPort int) {
+	host, port := f.Get("master-addr"), f.Get("master-port")
+	if l.Nodes > 1 {
+		host, port = cmp.Or(host, Variable("LWS_LEADER_ADDRESS", "MASTER_ADDR"), firstPod()), cmp.Or(port, Variable("MASTER_PORT"))
+	}
+	endpoint := f.Get("rdzv-endpoint")
+	if endpoint.Value != "" {
+		host = endpoint
+	}
+	_, ownPort := f.master(host, Setting{})
+	if endpoint.Value != "" && (ownPort != 0 || defaultPort == c10dPort) || ownPort != 0 && !port.isFlag() {
+		port = Setting{}
+	}
+	l.MasterAddr, l.MasterPort = f.master(host, port)
+	if l.Nodes > 1 {
+		if port.Value == "0" || strings.HasSuffix(host.Value, ":0") && l.MasterPort == 0 {
+			f.Reject(cmp.Or(port, host), "the other nodes could not find a free port: name one")
+		}
+		l.MasterPort = cmp.Or(l.MasterPort, defaultPort)
+	}
+}
+
+func (f *Launch) static(l *launch.Layout) {
+	nodes := f.Get("nnodes", "LWS_GROUP_SIZE")
+	l.Nodes = f.nodes(nodes)
+	rank := f.Get("node-rank")
+	if l.Nodes > 1 { // otherwise the pods of an Indexed Job are separate jobs
+		rank = f.Get("node-rank", "LWS_WORKER_INDEX", "JOB_COMPLETION_INDEX")
+	}
+	if l.NodeRank = f.Number(rank, 0, launch.MaxNodes, 0); l.NodeRank >= l.Nodes {
+		f.Reject(rank, "with %v, node ranks go from 0 to %d", cmp.Or(nodes, Setting{"--nnodes", "1"}), l.Nodes-1)
+	}
+	f.endpoint(l, staticPort)
+	f.unused("without --rdzv-backend c10d", "local-addr")
+}
+
+func (f *Launch) onArrival(l *launch.Layout) {
+	l.Nodes, l.NodeRank = f.nodes(f.Get("nnodes", "LWS_GROUP_SIZE")), launch.OnArrival
+	f.endpoint(l, c10dPort)
+	if l.Nodes == 1 { // has nobody to meet, and must not collide with another job
+		l.MasterAddr, l.MasterPort = "", 0
+		return
+	}
+	l.Advertise, _ = f.master(f.Get("local-addr"), Setting{})
+	f.unused("under c10d, which numbers nodes on arrival", "node-rank")
+}
+
+func (f *Launch) overSSH(l *launch.Layout, hosts Setting) {
+	for _, name := range []string{"hostfile", "standalone", "node-rank", "rdzv-endpoint", "local-addr"} {
+		if s := f.Flag(name); s.Given() && s != hosts {
+			f.Reject(s, "does not go with %s", hosts.Source)
+		}
+	}
+	var err error
+	if l.Hosts, err = readHosts(hosts); err != nil {
+		f.Reject(hosts, "%v", err)
+		return
+	}
+	if s := f.Flag("nnodes"); s.Given() {
+		n := f.nodes(s)
+		if n > len(l.Hosts) {
+			f.Reject(s, "%s names only %d", hosts.Source, len(l.Hosts))
+			return
+		}
+		l.Hosts = l.Hosts[:n]
+	}
+	if f.Flags.Changed("nproc-per-node") {
+		for i := range l.Hosts {
+			l.Hosts[i].Slots = 0
+		}
+	}
+	l.MasterAddr, l.MasterPort = f.Master()
+	if ssh := cmp.Or(f.Flag("ssh"), Variable("ALLSUM_SSH")); ssh.Given() {
+		if l.SSH = strings.Fields(ssh.Value); len(l.SSH) == 0 {
+			f.Reject(ssh, "want a command")
+		}
+	}
+}
+
+func readHosts(s Setting) ([]hostfile.Host, error) {
+	if s.Source == "--hosts" {
+		return hostfile.ParseList(s.Value)
+	}
+	file, err := os.Open(s.Value)
+	if err != nil {
+		return nil, errors.Unwrap(err)
+	}
+	defer file.Close()
+	return hostfile.Parse(file)
+}

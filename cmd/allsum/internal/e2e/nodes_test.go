@@ -1,0 +1,164 @@
+package e2e
+
+import (
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/allsum-go/allsum/internal/testenv/need"
+	"github.com/allsum-go/allsum/internal/testenv/netns"
+)
+
+const (
+	place = `echo $RANK/$WORLD_SIZE node $GROUP_RANK via $MASTER_ADDR:$MASTER_PORT`
+	idle  = `echo pid $$; exec sleep 600`
+)
+
+func TestStaticNodes(t *testing.T) {
+	t.Parallel()
+	h := netns.New(t, 2).Hosts
+	b := run(t, h[1], "--nnodes 2 --node_rank 1 --master_addr a", place)
+	b.says("nothing listens at a:29500")
+	a := run(t, h[0], "--nnodes=2 --nproc 2", place)
+	a.exits(0).prints("0/3 node 0 via 10.77.0.1:29500", "1/3 node 0 via 10.77.0.1:29500")
+	b.exits(0).prints("2/3 node 1 via a:29500")
+}
+
+func TestNodesNumberedOnArrival(t *testing.T) {
+	t.Parallel()
+	h := netns.New(t, 2).Hosts
+	const flags = "--nnodes 3 --rdzv-backend c10d --rdzv-endpoint b --rdzv-id x"
+	master := run(t, h[1], flags, place)
+	master.says("waiting for more nodes: 1 of 3")
+	run(t, h[0], flags+"y --rdzv-conf join_timeout=2", place).exits(1, `belongs to job "x"`)
+	run(t, h[0], flags, place, "ALLSUM_TOKEN=other").exits(1, "ALLSUM_TOKEN differs")
+	others := []*process{run(t, h[0], flags, place), run(t, h[1], flags, place)}
+	master.exits(0).prints("0/3 node 0 via b:29400")
+	got := others[0].exits(0).lines()[0] + others[1].exits(0).lines()[0]
+	if !strings.Contains(got, "1/3 node 1 via b:29400") || !strings.Contains(got, "2/3 node 2 via b:29400") {
+		t.Errorf("the other nodes printed %q", got)
+	}
+}
+
+// nodes starts one launcher on each host.
+func nodes(t *testing.T, hosts []*netns.Host, flags, script string) []*process {
+	t.Helper()
+	var ps []*process
+	for i, h := range hosts {
+		ps = append(ps, run(t, h, "--master-addr a "+flags, script, "PET_NNODES="+strconv.Itoa(len(hosts)), "PET_NODE_RANK="+strconv.Itoa(i)))
+	}
+	return ps
+}
+
+func TestEveryNodeNamesTheFirstFailure(t *testing.T) {
+	t.Parallel()
+	const script = `case $RANK in 0|1) exit;; 3) echo disk full >&2; exit 9;; esac; exec sleep 600`
+	for _, p := range nodes(t, netns.New(t, 3).Hosts, "--nproc-per-node 2 --max-restarts 1", script) {
+		p.exits(9, "restart 1 of 1", "after 1 restart: rank 3 on b (local rank 1,", "exited with code 9", "    disk full")
+	}
+}
+
+func TestLostNode(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		node  int
+		fault func(*process, *netns.Host)
+		code  int
+		says  string
+	}{
+		"terminated":    {1, func(p *process, _ *netns.Host) { p.signal(syscall.SIGTERM) }, 143, "the launcher on b got SIGTERM"},
+		"killed":        {1, func(p *process, _ *netns.Host) { p.signal(syscall.SIGKILL) }, 1, "lost node 1 (b)"},
+		"master killed": {0, func(p *process, _ *netns.Host) { p.signal(syscall.SIGKILL) }, 1, "lost node 0 (a)"},
+		"unplugged":     {1, func(_ *process, h *netns.Host) { h.LinkDown() }, 1, "lost node 1 (b): it was silent"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			hosts := netns.New(t, 3).Hosts
+			ps := nodes(t, hosts, "--max-restarts 2 --rdzv-conf keep_alive_interval=1,keep_alive_max_attempt=5", idle)
+			var pids []int
+			for _, p := range ps {
+				pids = append(pids, p.pids("pid", 1)...)
+			}
+			c.fault(ps[c.node], hosts[c.node])
+			for i, p := range ps {
+				if i != c.node {
+					p.exits(c.code, c.says)
+				}
+			}
+			allEnd(t, pids)
+		})
+	}
+}
+
+func TestNodesThatDisagree(t *testing.T) {
+	t.Parallel()
+	h := netns.New(t, 3).Hosts
+	for says, flags := range map[string][]string{
+		"both have --node-rank 1":                 {"--nnodes 3", "--nnodes 3 --node-rank 1", "--nnodes 3 --node-rank 1"},
+		"has --nnodes 8, but the master a has 2":  {"--nnodes 2", "--nnodes 8 --node-rank 1"},
+		"has --max-restarts 1":                    {"--nnodes 2", "--nnodes 2 --node-rank 1 --max-restarts 1"},
+		"differ in --rdzv-backend":                {"--nnodes 2", "--nnodes 2 --rdzv-backend c10d --master-port 29500"},
+		"gave up waiting for node rank 1: 2 of 3": {"--nnodes 3", "--nnodes 3 --node-rank 2 --rdzv-conf timeout=5"},
+	} {
+		var ps []*process
+		for i, own := range flags {
+			ps = append(ps, run(t, h[i], "--master-addr a "+own, "true"))
+		}
+		for _, p := range ps {
+			p.exits(1, says)
+		}
+	}
+}
+
+func TestTwoNodesClaimToBeFirst(t *testing.T) {
+	t.Parallel()
+	h := netns.New(t, 2).Hosts
+	a, b := run(t, h[0], "--nnodes 2 --master-addr a", "true"), run(t, h[1], "--nnodes 2 --master-addr a", "true")
+	a.exits(1, "both have --node-rank 0")
+	b.exits(1, "both have --node-rank 0")
+}
+
+func TestLatecomerIsTurnedAway(t *testing.T) {
+	t.Parallel()
+	h := netns.New(t, 2).Hosts
+	ps := nodes(t, h, "", idle)
+	ps[1].pids("pid", 1)
+	run(t, h[1], "--nnodes 2 --node-rank 1 --master-addr a", "true").exits(1, "already running")
+	ps[0].signal(syscall.SIGTERM)
+	ps[1].exits(143, "the launcher on a got SIGTERM")
+}
+
+func TestMasterOutOfReach(t *testing.T) {
+	t.Parallel()
+	h := netns.New(t, 2).Hosts
+	h[0].Run(need.Program(t, "nft"), "add table inet t; add chain inet t in { type filter hook input priority 0; }; add rule inet t in tcp dport 2 drop")
+	ps := map[string]*process{}
+	for master, says := range map[string]string{"a:1": "nothing listens at a:1", "a:2": "a:2 does not answer", "nobody:3": "nobody:3 does not resolve"} {
+		ps[says] = run(t, h[1], "--nnodes 2 --node-rank 1 --rdzv-conf timeout=2 --rdzv-endpoint "+master, "true")
+	}
+	for says, p := range ps {
+		p.exits(1, says)
+	}
+}
+
+func TestOneHostJobListensOnLoopbackAlone(t *testing.T) {
+	t.Parallel()
+	lines := run(t, netns.New(t, 1).Hosts[0], "", need.Program(t, "ss")+" -Hltn").exits(0).lines()
+	if all := strings.Join(lines, "\n"); len(lines) == 0 || strings.Count(all, " 127.0.0.1:") != len(lines) {
+		t.Errorf("listeners:\n%s", all)
+	}
+}
+
+func TestPodsOfAnIndexedJobFindTheFirst(t *testing.T) {
+	t.Parallel()
+	h := netns.New(t, 2).Hosts
+	var ps []*process
+	for i, pod := range h {
+		pod.Run("hostname", "train-"+strconv.Itoa(i))
+		pod.Run("sh", "-c", `printf '10.77.0.1\ttrain-0.svc.ns.test\n10.77.0.2\ttrain-1.svc.ns.test\n' >/etc/hosts`)
+		ps = append(ps, run(t, pod, "--nnodes 2", place, "JOB_COMPLETION_INDEX="+strconv.Itoa(i)))
+	}
+	ps[0].exits(0).prints("0/2 node 0 via train-0.svc.ns.test:29500")
+	ps[1].exits(0).prints("1/2 node 1 via train-0.svc.ns.test:29500")
+}

@@ -1,0 +1,133 @@
+package e2e
+
+import (
+	"net"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/allsum-go/allsum/internal/testenv/need"
+)
+
+// stubborn is a rank that ignores signals, with a child and, where there is
+// setsid, an orphaned grandchild in a session of its own. It prints 3 pids.
+const stubborn = `trap '' INT TERM HUP
+	sleep 600 & echo pid $!
+	($(command -v setsid) sleep 600 & echo pid $!)
+	echo port $MASTER_PORT; echo agent $PPID; echo pid $$; wait`
+
+func TestNothingSurvivesTheLauncher(t *testing.T) {
+	t.Parallel()
+	for _, sig := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGKILL} {
+		t.Run(sig.String(), func(t *testing.T) {
+			tmp := t.TempDir()
+			p := run(t, nil, "--nproc-per-node 2 --shutdown-timeout 0.2", stubborn, "TMPDIR="+tmp)
+			pids := append(p.pids("pid", 6), p.pids("agent", 1)...)
+			addr := net.JoinHostPort("127.0.0.1", strconv.Itoa(p.pids("port", 1)[0]))
+			if err := syscall.Kill(-p.cmd.Process.Pid, sig); err != nil { // to its group, as a terminal does
+				t.Fatal(err)
+			}
+			if sig == syscall.SIGKILL {
+				allEnd(t, pids)
+			} else if p.exits(128+int(sig), "stopped by this launcher: ranks 0,1"); slices.ContainsFunc(pids, alive) {
+				t.Errorf("one of %v outlived the launcher", pids)
+			}
+			emptied(t, tmp)
+			eventually(t, "a free port", func() bool {
+				listener, err := net.Listen("tcp", addr)
+				return err == nil && listener.Close() == nil
+			})
+		})
+	}
+}
+
+func TestRanksDoNotSurviveTheirAgent(t *testing.T) {
+	t.Parallel()
+	p := run(t, nil, "--nproc-per-node 2", `sleep 600 & echo pid $!; echo pid $$; echo agent $PPID; wait`)
+	pids := p.pids("pid", 4)
+	if err := syscall.Kill(p.pids("agent", 1)[0], syscall.SIGKILL); err != nil {
+		t.Fatal(err)
+	}
+	p.exits(1, "its agent ended")
+	allEnd(t, pids)
+}
+
+func TestDaemonsEndWithASuccessfulJob(t *testing.T) {
+	t.Parallel()
+	p := run(t, nil, "--shutdown-timeout 0.2", strings.TrimSuffix(stubborn, "wait")).exits(0)
+	if pids := p.pids("pid", 3); slices.ContainsFunc(pids, alive) {
+		t.Errorf("one of %v outlived the launcher", pids)
+	}
+}
+
+func TestRanksFinishAfterASignal(t *testing.T) {
+	t.Parallel()
+	for name, sig := range map[string]syscall.Signal{"INT": syscall.SIGINT, "USR1": syscall.SIGUSR1} {
+		p := run(t, nil, "--nproc-per-node 2 --signals-to-handle SIGINT,SIGUSR1",
+			`trap 'sleep 0.2; echo saved $RANK; exit' `+name+`; echo pid $$; while :; do sleep 0.05; done`)
+		p.pids("pid", 2)
+		p.signal(sig)
+		p.exits(128+int(sig), "got SIG"+name).pids("saved", 2)
+	}
+}
+
+func TestProgramBehindAScriptHasTimeToFinish(t *testing.T) {
+	t.Parallel()
+	p := run(t, nil, "", `(trap 'sleep 2.5; echo saved 0; exit' TERM; echo pid $$; while :; do sleep 0.05; done); true`)
+	p.pids("pid", 1)
+	p.signal(syscall.SIGTERM)
+	p.exits(143).pids("saved", 1)
+}
+
+func TestSecondInterruptKills(t *testing.T) {
+	t.Parallel()
+	p := run(t, nil, "--shutdown-timeout 3600", stubborn)
+	pids := p.pids("pid", 3)
+	eventually(t, "the end of the ranks", func() bool {
+		_ = p.cmd.Process.Signal(syscall.SIGINT) // it may be gone already
+		time.Sleep(100 * time.Millisecond)
+		return !slices.ContainsFunc(pids, alive)
+	})
+	p.exits(130)
+}
+
+func TestNohupHolds(t *testing.T) {
+	t.Parallel()
+	p := start(t, nil, need.Program(t, "nohup"), allsum, "run", "sh", "-c", "echo pid $$; exec sleep 600")
+	p.pids("pid", 1)
+	p.signal(syscall.SIGHUP)
+	p.signal(syscall.SIGTERM)
+	p.exits(143)
+}
+
+func TestClosedPipeEndsTheJob(t *testing.T) {
+	t.Parallel()
+	p := start(t, nil, "sh", "-c", `"$0" run sh -c 'echo pid $$; exec yes' | head -n 1`, allsum).exits(0)
+	allEnd(t, p.pids("pid", 1))
+}
+
+func TestTightLimitIsNamed(t *testing.T) {
+	t.Parallel()
+	start(t, nil, "sh", "-c", `ulimit -n 100; exec "$0" run --nproc-per-node 100 sleep 600`, allsum).exits(1, "100 ranks need about", "ulimit")
+}
+
+func TestBindToCore(t *testing.T) {
+	t.Parallel()
+	if runtime.GOOS != "linux" {
+		need.Missing(t, "Linux")
+	}
+	const script = `sed -n 's/^Cpus_allowed_list:.//p' /proc/self/status`
+	const siblings = script + ` | { read -r cpus; cat /sys/devices/system/cpu/cpu${cpus%%[-,]*}/topology/thread_siblings_list; }`
+	free := run(t, nil, "", script).exits(0).lines()
+	if slices.Equal(free, run(t, nil, "", siblings).exits(0).lines()) || runtime.NumCPU() < 2 {
+		need.Missing(t, "two cores")
+	}
+	bound := run(t, nil, "--nproc-per-node 2 --bind-to core", script).exits(0).lines()
+	if len(bound) != 2 || bound[0] == bound[1] || slices.Contains(bound, free[0]) {
+		t.Errorf("of CPUs %s, two ranks got %q", free, bound)
+	}
+}

@@ -1,0 +1,214 @@
+package e2e
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/allsum-go/allsum/internal/testenv/need"
+	"github.com/allsum-go/allsum/internal/testenv/netns"
+)
+
+// A cluster is a login host a, and hosts b and c with an sshd each. The login
+// host's ssh also knows b as "alias".
+type cluster struct {
+	login, b, c *netns.Host
+	ssh         string // the variable that points allsum at the test's ssh configuration
+	tmp         string // $TMPDIR on b and c
+	bashrc      string // which prints a greeting at every login
+}
+
+func newCluster(t *testing.T) cluster {
+	t.Helper()
+	sshd, keygen := need.Program(t, "sshd"), need.Program(t, "ssh-keygen")
+	if os.Geteuid() != 0 {
+		need.Missing(t, "root, for sshd to separate its privileges")
+	}
+	hosts, dir := netns.New(t, 3).Hosts, t.TempDir()
+	c := cluster{login: hosts[0], b: hosts[1], c: hosts[2], tmp: t.TempDir()}
+	key := filepath.Join(dir, "key")
+	start(t, nil, keygen, "-q", "-t", "ed25519", "-N", "", "-f", key).exits(0)
+	public, err := os.ReadFile(key + ".pub")
+	if err != nil {
+		t.Fatal(err)
+	}
+	write(t, dir+"/known", "* "+string(public))
+	c.bashrc = write(t, dir+"/.bashrc", "echo Welcome; printf 'no newline'")
+	c.ssh = "ALLSUM_SSH=ssh -F " + write(t, dir+"/config", fmt.Sprintf(
+		"IdentityFile %s\nIdentityAgent none\nUserKnownHostsFile %s/known\nHost alias\nHostName b\n", key, dir))
+	config := write(t, dir+"/sshd_config", fmt.Sprintf(
+		"HostKey %s\nAuthorizedKeysFile %[1]s.pub\nStrictModes no\nPidFile none\nSetEnv HOME=%s TMPDIR=%s\n", key, dir, c.tmp))
+	for _, h := range hosts[1:] {
+		h.Run("mkdir", "-p", "/run/sshd")
+		start(t, h, sshd, "-D", "-e", "-f", config, "-o", "ListenAddress="+h.IP).says("listening")
+	}
+	return c
+}
+
+// lose takes the allsum binary away from a host.
+func lose(h *netns.Host) { h.Run("mount", "-t", "tmpfs", "none", filepath.Dir(allsum)) }
+
+func TestHostsGetTheBinaryIfTheyNeedIt(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	agents := func(want ...string) {
+		t.Helper()
+		const script = `case $(readlink /proc/$PPID/exe) in */allsum-copy-*) echo $(hostname) copy;; *) echo $(hostname) own;; esac`
+		run(t, c.login, "--hosts b,c", script, c.ssh).exits(0).prints(want...)
+		emptied(t, c.tmp)
+	}
+	agents("b own", "c own")
+	lose(c.b)
+	agents("b copy", "c own")
+	lose(c.c)
+	c.c.Run("cp", need.Program(t, "false"), allsum)
+	agents("b copy", "c copy")
+
+	// As the program, the binary stands for its copy.
+	start(t, c.login, c.ssh, allsum, "run", "--hosts", "b,c", allsum, "run", "hostname").exits(0).prints("b", "c")
+
+	c.b.Run("mount", "-t", "tmpfs", "-o", "noexec", "none", c.tmp)
+	agents("b copy", "c copy")
+}
+
+func TestHostFile(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	file := write(t, t.TempDir()+"/hosts", "\ufeff# rack 1\r\nalias slots=2\r\n\r\nroot@c:1\r\na\r\n")
+	run(t, c.login, "--hostfile "+file, `echo $RANK/$WORLD_SIZE $(hostname) $MASTER_ADDR`, c.ssh).exits(0).
+		prints("0/4 b 10.77.0.2", "1/4 b 10.77.0.2", "2/4 c 10.77.0.2", "3/4 a 10.77.0.2")
+}
+
+func TestArgumentsAndVariablesArriveAsText(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	args := []string{"two  words", "", "it's", `"$HOME"`, "$(echo x)", "`echo x`", "a;b|c&", "*", "-oX", "\\", "\xff"}
+	want := []string{"[a 'b' $c][INFO][]", "token", absolute(t, ".")}
+	for _, arg := range args {
+		want = append(want, "<"+arg+">")
+	}
+	const script = `printf '<%s>\n' "$@"; echo "[$GIVEN][$NCCL_DEBUG][$PRIVATE]"; pwd; [ -n "$ALLSUM_TOKEN" ] && echo token`
+	command := []string{c.ssh, "NCCL_DEBUG=INFO", "PRIVATE=x", allsum, "run", "--hosts", "b", "-x", "GIVEN=a 'b' $c", "sh", "-c", script, "sh"}
+	start(t, c.login, slices.Concat(command, args)...).exits(0).prints(want...)
+}
+
+func TestRemoteFailure(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	p := run(t, c.login, "--hosts b,c --max-restarts 1", `[ $RANK = 0 ] && exec sleep 600; echo why >&2; kill -SEGV $$`, c.ssh)
+	p.exits(139, "rank 1 on c", "SIGSEGV", "    why", "stopped by this launcher: rank 0")
+	if n := strings.Count(p.stderr.String(), "restart 1 of 1"); n != 1 {
+		t.Errorf("the restart was announced %d times", n)
+	}
+}
+
+func TestHostThatCannotBeReached(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	lose(c.b)
+	run(t, c.login, "--hosts b,10.77.0.1,nobody@c", "echo started", c.ssh).
+		exits(1, "cannot start on 10.77.0.1", "Connection refused", "cannot start on nobody@c", "Permission denied").prints()
+	emptied(t, c.tmp)
+}
+
+func TestHostThatCannotReachTheMaster(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	nft(c.b, "ip saddr 10.77.0.3 drop")
+	run(t, c.login, "--hosts b,c --rdzv-conf timeout=3", "true", c.ssh).exits(1, "c did not reach the master", "firewall")
+}
+
+func TestNoRemoteRankSurvives(t *testing.T) {
+	t.Parallel()
+	for name, fault := range map[string]func(*process, cluster){
+		"interrupt": func(p *process, _ cluster) {
+			_ = syscall.Kill(-p.cmd.Process.Pid, syscall.SIGINT) // exits would notice
+			p.exits(130, "stopped by this launcher: ranks 0,1")
+		},
+		"launcher killed":  func(p *process, _ cluster) { p.signal(syscall.SIGKILL) },
+		"login unplugged":  func(_ *process, c cluster) { c.login.LinkDown() },
+		"worker unplugged": func(p *process, c cluster) { c.c.LinkDown(); p.exits(1, "lost node 1 (c)") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := newCluster(t)
+			lose(c.c)
+			p := run(t, c.login, "--hosts b,c --shutdown-timeout 0.2 --rdzv-conf keep_alive_interval=1,keep_alive_max_attempt=5", stubborn, c.ssh)
+			pids := append(p.pids("pid", 6), p.pids("agent", 2)...)
+			fault(p, c)
+			allEnd(t, pids)
+			emptied(t, c.tmp)
+		})
+	}
+}
+
+func TestHostOfAnotherPlatform(t *testing.T) {
+	t.Parallel()
+	// This ssh runs the remote command here, where uname then tells a tale.
+	dir := t.TempDir()
+	write(t, dir+"/uname", "#!/bin/sh\necho Linux riscv128\n")
+	write(t, dir+"/sha256sum", "#!/bin/sh\necho different\n")
+	ssh := write(t, dir+"/ssh", `for command; do :; done; PATH=${0%/*}:/usr/bin:/bin exec sh -c "$command"`)
+	env := "ALLSUM_SSH=sh " + ssh
+	run(t, nil, "--hosts far", "echo ran", env).exits(1, "it is Linux riscv128", "install allsum").prints()
+	if err := os.Symlink(allsum, dir+"/allsum"); err != nil {
+		t.Fatal(err)
+	}
+	run(t, nil, "--hosts far", "echo ran", env).exits(0).prints("ran")
+}
+
+// nearbySSH returns a variable with which every host is this machine, behind an
+// ssh that only runs its command.
+func nearbySSH(t *testing.T) string {
+	if runtime.GOOS != "linux" {
+		need.Missing(t, "Linux")
+	}
+	return "ALLSUM_SSH=sh " + write(t, t.TempDir()+"/ssh", `for command; do :; done; sh -c "$command"`)
+}
+
+func TestNothingSurvivesARemoteAgent(t *testing.T) {
+	t.Parallel()
+	p := run(t, nil, "--hosts far:2", stubborn, nearbySSH(t))
+	pids := p.pids("pid", 6)
+	if err := syscall.Kill(p.pids("agent", 1)[0], syscall.SIGKILL); err != nil {
+		t.Fatal(err)
+	}
+	if p.exits(1, "lost node 0 (far)", "signal: killed"); slices.ContainsFunc(pids, alive) {
+		t.Errorf("one of %v outlived the launcher", pids)
+	}
+}
+
+func TestTokenIsInNoCommandLineOrOutput(t *testing.T) {
+	t.Parallel()
+	file := t.TempDir() + "/token"
+	p := run(t, nil, "--hosts far,further --master-addr 127.0.0.1", `echo $ALLSUM_TOKEN >`+file+`$RANK; echo pid $$; exec sleep 600`, nearbySSH(t))
+	pids := p.pids("pid", 2)
+	token, _ := os.ReadFile(file + "0")
+	if other, _ := os.ReadFile(file + "1"); len(token) < 26 || !bytes.Equal(token, other) {
+		t.Fatalf("the ranks' tokens are %q and %q", token, other)
+	}
+	token = bytes.TrimSpace(token)
+	for _, pid := range pids { // each rank, and all between it and this test
+		for pid != os.Getpid() {
+			dir := fmt.Sprint("/proc/", pid)
+			if line, err := os.ReadFile(dir + "/cmdline"); err != nil || bytes.Contains(line, token) {
+				t.Fatalf("a command line is %q, %v", line, err)
+			}
+			status, _ := os.ReadFile(dir + "/status")
+			_, parent, _ := strings.Cut(string(status), "PPid:")
+			if _, err := fmt.Sscan(parent, &pid); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	p.signal(syscall.SIGTERM)
+	if p.exits(143); strings.Contains(p.stdout.String()+p.stderr.String(), string(token)) {
+		t.Error("the token was printed")
+	}
+}

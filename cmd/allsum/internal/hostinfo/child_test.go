@@ -1,0 +1,136 @@
+package hostinfo
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	gpubackend "github.com/allsum-go/allsum/internal/backend/gpu"
+	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
+	"github.com/allsum-go/allsum/internal/testenv/hosttest"
+	"github.com/allsum-go/allsum/internal/testenv/need"
+)
+
+func healthy(index int, bus string) GPU {
+	return GPU{Index: index, Model: "NVIDIA H100 80GB HBM3", Bus: bus, Celsius: 35, PCIe: Lanes{16, 16}, NVLinks: Lanes{18, 18}, ECC: new(ECC)}
+}
+
+// ask loads the doubles in dir, with two GPUs.
+func ask(ctx context.Context, t *testing.T, dir, fault string) libraries {
+	t.Setenv("LD_LIBRARY_PATH", dir)
+	t.Setenv("NCCL_HOME", "")
+	t.Setenv("DOUBLE_GPUS", "2")
+	t.Setenv("DOUBLE_FAULT", fault)
+	return loadInChild(ctx, order{Verbs: true, GPUs: true})
+}
+
+func TestLibraries(t *testing.T) {
+	dir, err := filepath.EvalSymlinks(hosttest.Libraries(t, 22809))
+	if err != nil {
+		t.Fatal(err)
+	}
+	same(t, ask(t.Context(), t, dir, ""), libraries{
+		Next: stepDone, Driver: "580.65.06", CUDA: "13.0", GPUs: []GPU{healthy(0, "0000:13:00.0"), healthy(1, "0000:23:00.0")},
+		Verbs: &Library{Path: dir + "/libibverbs.so.1.14.50.0", Version: "1.14.50.0"},
+		NVML:  &Library{Path: dir + "/libnvidia-ml.so.1"},
+		NCCL:  &Library{Path: dir + "/libnccl.so.2", Version: "2.28.9"},
+	})
+
+	hosttest.Spoil(t, dir, "libibverbs.so.1")
+	l := loadInChild(t.Context(), order{Verbs: true, GPUs: true, Library: dir + "/absent.so"})
+	if !strings.Contains(l.Verbs.Trouble, "libibverbs.so.1: ") || !strings.Contains(l.NCCL.Trouble, "absent.so") || len(l.GPUs) != 2 {
+		t.Errorf("got %+v and %+v, and %d GPUs", l.Verbs, l.NCCL, len(l.GPUs))
+	}
+}
+
+func TestSickGPU(t *testing.T) {
+	dir, old := hosttest.Libraries(t, 22809), hosttest.Libraries(t, 22809, "-DOLD")
+	sick := func(g *GPU) {
+		g.Celsius, g.PCIe.Up, g.NVLinks.Up, g.Throttled = 91, 4, 16, []Throttle{PowerCap, Slowdown, Overheating}
+		g.ECC = &ECC{Corrected: 5000000000, Uncorrected: 2, RepairPending: true}
+	}
+	for _, c := range []struct {
+		dir, fault string
+		change     func(*GPU)
+	}{
+		{dir, "sick", sick},
+		{old, "sick", sick},
+		{dir, "worn", func(g *GPU) { g.ECC.RepairFailed = true }},
+		{dir, "mig", func(g *GPU) { g.MIG = true }},
+		{dir, "consumer", func(g *GPU) { g.ECC, g.NVLinks = nil, Lanes{} }},
+		{dir, "falls", func(g *GPU) { g.Trouble, g.Celsius = "GPU is lost", 0 }},
+		{dir, "lost", func(g *GPU) { *g = GPU{Index: 1, Trouble: "GPU is lost"} }},
+	} {
+		t.Run(c.fault, func(t *testing.T) {
+			want := healthy(1, "0000:23:00.0")
+			c.change(&want)
+			same(t, ask(t.Context(), t, c.dir, c.fault).GPUs[1:], []GPU{want})
+		})
+	}
+	same(t, ask(t.Context(), t, dir, "withheld").GPUs, []GPU{healthy(0, "0000:13:00.0")})
+}
+
+func TestSickDriver(t *testing.T) {
+	dir := hosttest.Libraries(t, 22809)
+	for fault, want := range map[string]string{
+		"mismatch": "Driver/library version mismatch", "crash": "it crashed", "hang": "it gave no answer within", "babble": "its answer is longer than the limit of 1 MiB",
+	} {
+		t.Run(fault, func(t *testing.T) {
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			mark := filepath.Join(t.TempDir(), "hangs")
+			t.Setenv("DOUBLE_MARK", mark)
+			go func() { // patience ends once the child hangs
+				for _, err := os.Stat(mark); err != nil && ctx.Err() == nil; _, err = os.Stat(mark) {
+					time.Sleep(10 * time.Millisecond)
+				}
+				cancel()
+			}()
+			l := ask(ctx, t, dir, fault)
+			if l.NVML == nil || !strings.HasPrefix(l.NVML.Trouble, want) || l.Verbs.Trouble != "" || l.NCCL != nil || len(l.NotChecked) != 1 {
+				t.Errorf("got %+v with %+v", l, l.NVML)
+			}
+		})
+	}
+}
+
+// The CUDA driver is a second witness to what NVML tells.
+func TestRealNVML(t *testing.T) {
+	if gpubackend.Survey(os.DirFS("/")).NVIDIA == 0 {
+		need.MissingGPU(t, errors.New("this host has none of NVIDIA's"))
+	}
+	cuda, err := driver.CUDA()
+	if err != nil {
+		need.MissingGPU(t, err)
+	}
+	h := Collect(t.Context(), Options{})
+	for _, row := range h.Rows() {
+		t.Log(row.Topic, ": ", row.Text)
+	}
+	if h.NVML == nil || h.NVML.Trouble != "" || h.NCCL == nil || h.NCCL.Version == "" {
+		t.Fatalf("NVML is %+v, and NCCL %+v", h.NVML, h.NCCL)
+	}
+	if h.CUDA != cuda.Version().String() || cuda.Release() != "" && h.Driver != cuda.Release() {
+		t.Errorf("CUDA %s and driver %s; want %v and %s", h.CUDA, h.Driver, cuda.Version(), cuda.Release())
+	}
+	device, err := cuda.Open(0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer device.Close()
+	want := device.Info()
+	i := slices.IndexFunc(h.GPUs, func(g GPU) bool { return g.Bus == want.BusID })
+	if i < 0 {
+		t.Fatalf("no GPU is at %s", want.BusID)
+	}
+	g := h.GPUs[i]
+	// CUDA adds the profile to the name of a MIG device.
+	if g.Model == "" || !strings.HasPrefix(want.Model, g.Model) || g.Trouble != "" || g.Celsius > 120 || g.PCIe.Up > g.PCIe.Of || g.PCIe.Of > 32 {
+		t.Errorf("got %+v for %+v", g, want)
+	}
+}

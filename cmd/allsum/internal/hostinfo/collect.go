@@ -1,0 +1,179 @@
+package hostinfo
+
+import (
+	"cmp"
+	"context"
+	"io/fs"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	gpubackend "github.com/allsum-go/allsum/internal/backend/gpu"
+)
+
+// Options say what to collect.
+type Options struct {
+	Library string // NCCL's file; empty to search
+	NoGPUs  bool   // load neither NVML nor NCCL, which can take seconds
+
+	// Patience is the time that drivers have to answer. Zero means 40 s, since NVML
+	// takes seconds to wake each GPU that is not in persistence mode.
+	Patience time.Duration
+}
+
+// filePatience bounds the reading of sysfs, where a sick device can block a reader.
+const filePatience = 5 * time.Second
+
+// Collect returns this host's facts. It sends no packet. It returns when ctx
+// ends, or at half the time to ctx's deadline, with what it has by then.
+//
+// Libraries are loaded only on a host with GPUs or RDMA ports, and only in a
+// program that calls [Child].
+func Collect(ctx context.Context, opts Options) Host {
+	ctx, cancel := opts.limit(ctx)
+	defer cancel()
+	return thisMachine().collect(ctx, opts)
+}
+
+func (o Options) limit(ctx context.Context) (context.Context, context.CancelFunc) {
+	patience := cmp.Or(o.Patience, 40*time.Second)
+	if deadline, ok := ctx.Deadline(); ok {
+		patience = min(patience, time.Until(deadline)/2)
+	}
+	return context.WithTimeout(ctx, patience)
+}
+
+// A Draft is the facts that need no library, and so come quickly.
+type Draft struct {
+	host Host
+	gpus gpubackend.Hardware
+}
+
+// Begin is the first half of [Collect], for a caller that cannot wait for the second.
+func Begin(ctx context.Context) Draft { return thisMachine().begin(ctx) }
+
+// Host returns the facts so far.
+func (d Draft) Host() Host {
+	h := d.host
+	if h.GPUsOnBus > 0 || len(h.RDMA) > 0 {
+		h.skip("libraries", "the check ended first")
+	}
+	return h
+}
+
+// Finish is the second half of [Collect].
+func (d Draft) Finish(ctx context.Context, opts Options) Host {
+	ctx, cancel := opts.limit(ctx)
+	defer cancel()
+	return thisMachine().finish(ctx, d, opts)
+}
+
+// A machine is the sources of a host's facts.
+type machine struct {
+	root       fs.FS
+	name       string
+	env        map[string]string
+	interfaces func() ([]Interface, error)
+	limits     func() Limits
+	access     func(path string) error // may this process read and write the file?
+	load       func(context.Context, order) libraries
+}
+
+func thisMachine() machine {
+	m := machine{root: os.DirFS("/"), env: map[string]string{}, interfaces: kernelInterfaces, limits: processLimits, access: access, load: loadInChild}
+	m.name, _ = os.Hostname() // a host may have none
+	for _, entry := range os.Environ() {
+		name, value, _ := strings.Cut(entry, "=")
+		m.env[name] = value
+	}
+	return m
+}
+
+func (m machine) collect(ctx context.Context, opts Options) Host {
+	return m.finish(ctx, m.begin(ctx), opts)
+}
+
+func (m machine) begin(ctx context.Context) Draft {
+	h := Host{Name: m.name, System: strings.TrimSpace(runtime.GOOS + "/" + runtime.GOARCH + " " + m.text("proc/sys/kernel/osrelease"))}
+	h.gather(ctx, "interfaces", m.network)
+	h.gather(ctx, "settings", m.settings)
+	h.gather(ctx, "limits", func(h *Host) { h.Limits = m.effectiveLimits() })
+	h.gather(ctx, "rated speeds", m.speeds)
+	h.gather(ctx, "RDMA ports", func(h *Host) { h.RDMA = m.ports() })
+	h.gather(ctx, "error counters", func(h *Host) { h.Counters = m.counters() })
+	gpus, ok := within(ctx, func() gpubackend.Hardware { return gpubackend.Survey(m.root) })
+	if h.GPUsOnBus = gpus.NVIDIA + gpus.AMD; !ok {
+		h.skip("GPUs", noAnswer)
+	}
+	if h.GPUsOnBus > 0 {
+		h.gather(ctx, "the GPUs' driver", m.driver)
+	}
+	return Draft{h, gpus}
+}
+
+func (m machine) finish(ctx context.Context, d Draft, opts Options) Host {
+	h, gpus := d.host, d.gpus
+	o := order{Verbs: slices.ContainsFunc(h.RDMA, Port.Active), Library: opts.Library}
+	switch visible, detail := gpus.Visible(m.lookupEnv); {
+	case h.GPUsOnBus == 0 && opts.Library != "":
+		h.skip("NCCL", "this host has no GPU")
+	case h.GPUsOnBus == 0:
+	case opts.NoGPUs:
+		h.skip("GPUs", "not asked for")
+	case !visible:
+		h.skip("GPUs", detail)
+	case gpus.NVIDIA == 0:
+		h.skip("GPUs", "only NVIDIA's can be asked for their health")
+	default:
+		o.GPUs = true
+	}
+	if o.Verbs || o.GPUs {
+		m.load(ctx, o).addTo(&h)
+	}
+	if len(h.GPUs) > 0 {
+		h.gather(ctx, "the GPUs' nearest NICs", m.nearestNICs)
+	}
+	return h
+}
+
+const noAnswer = "no answer in time"
+
+// gather runs a collector on a copy of h, and keeps that if it comes in time. The
+// collector must not write to what h already refers to.
+func (h *Host) gather(ctx context.Context, what string, collector func(*Host)) {
+	draft := *h
+	if done, ok := within(ctx, func() Host { collector(&draft); return draft }); ok {
+		*h = done
+	} else {
+		h.skip(what, noAnswer)
+	}
+}
+
+// skip writes to no list that a copy of h may share.
+func (h *Host) skip(what, why string) {
+	h.NotChecked = append(slices.Clip(h.NotChecked), what+": "+why)
+}
+
+// within returns what read does, unless ctx or filePatience ends first. A read
+// that blocks in the kernel cannot be interrupted, so it is left behind.
+func within[T any](ctx context.Context, read func() T) (result T, ok bool) {
+	if ctx.Err() != nil {
+		return result, false
+	}
+	done := make(chan T, 1)
+	go func() { done <- read() }()
+	select {
+	case result = <-done:
+		return result, true
+	case <-ctx.Done():
+	case <-time.After(filePatience):
+	}
+	return result, false
+}
+
+func (m machine) lookupEnv(name string) (string, bool) {
+	value, set := m.env[name]
+	return value, set
+}

@@ -1,0 +1,52 @@
+package hostinfo
+
+import (
+	"context"
+	"os"
+	"path"
+	"strconv"
+)
+
+// The files that count errors, under an interface's or a port's directory.
+var (
+	interfaceCounters = []string{
+		"statistics/rx_errors", "statistics/tx_errors", "statistics/rx_crc_errors", "statistics/rx_length_errors", "carrier_down_count",
+	}
+	portCounters = []string{
+		"counters/symbol_error", "counters/link_downed", "counters/link_error_recovery", "counters/port_rcv_errors",
+		"counters/local_link_integrity_errors", "counters/excessive_buffer_overrun_errors", "counters/port_xmit_discards",
+		"hw_counters/local_ack_timeout_err", "hw_counters/packet_seq_err",
+	}
+)
+
+// ReadCounters returns the present values of what is in [Host.Counters], or nil
+// if a device does not answer.
+func ReadCounters() Counters {
+	counters, _ := within(context.Background(), machine{root: os.DirFS("/")}.counters)
+	return counters
+}
+
+// counters reads the interfaces that are devices, and the RDMA ports. A veth has
+// no cable, and a bond repeats the counts of its members.
+func (m machine) counters() Counters {
+	all := Counters{}
+	read := func(device, dir string, files []string) {
+		counts, answered := map[string]uint64{}, false
+		for _, file := range files {
+			n, err := strconv.ParseUint(m.text(dir+file), 10, 64) // or "N/A (no PMA)"
+			if answered = answered || err == nil; err == nil && n > 0 {
+				counts[path.Base(file)] = n
+			}
+		}
+		if answered {
+			all[device] = counts
+		}
+	}
+	for _, name := range m.list("sys/class/net") {
+		if dir := "sys/class/net/" + name + "/"; m.exists(dir + "device") {
+			read(name, dir, interfaceCounters)
+		}
+	}
+	m.eachPort(func(p Port, dir string) { read(p.Name(), dir, portCounters) })
+	return all
+}

@@ -1,0 +1,160 @@
+// Package hostinfo collects what a host says of itself, without root. It judges
+// nothing. Its types are part of the report's JSON form.
+package hostinfo
+
+import (
+	"net/netip"
+	"strconv"
+)
+
+// A Host is all that is known of one host.
+type Host struct {
+	Name       string            `json:"name"`
+	Interfaces []Interface       `json:"interfaces"` // in the kernel's order, loopback too
+	Routes     []Route           `json:"routes"`     // of the main table, in the kernel's order; none that is link-local
+	Settings   map[string]string `json:"settings"`   // NCCL_*, GLOO_* and the like, also from NCCL's files
+
+	System   string   `json:"system,omitempty"` // such as "linux/amd64 6.8.0-45-generic"
+	Limits   Limits   `json:"limits,omitzero"`
+	Counters Counters `json:"error_counters,omitempty"`
+
+	// GPUsOnBus counts GPUs whether or not a driver runs them, or a container has them.
+	GPUsOnBus int    `json:"gpus_on_bus,omitempty"`
+	GPUs      []GPU  `json:"gpus,omitempty"`                      // those that NVML lists
+	Driver    string `json:"driver_version,omitempty" redact:"-"` // of the GPUs' kernel module
+	CUDA      string `json:"cuda_version,omitempty" redact:"-"`   // the newest that the driver supports
+
+	RDMA      []Port    `json:"rdma_ports,omitempty"`
+	GPUDirect GPUDirect `json:"gpudirect,omitempty"`
+
+	// A library is nil if it was not looked for, as on a host without its hardware.
+	NVML  *Library `json:"nvml,omitempty"`
+	NCCL  *Library `json:"nccl,omitempty"`
+	Verbs *Library `json:"libibverbs,omitempty"`
+
+	// NotChecked says what the host may have, and was not looked at, and why.
+	NotChecked []string `json:"not_checked,omitempty"`
+}
+
+// An Interface is a network interface.
+type Interface struct {
+	Name  string         `json:"name"`
+	Up    bool           `json:"up"` // and it has a carrier
+	Addrs []netip.Prefix `json:"addresses"`
+	MTU   int            `json:"mtu"`
+	Mbit  int            `json:"rated_mbit_per_s"` // 0 if unknown, or made up as a veth's is
+}
+
+// A Route says by which interface packets leave for some addresses.
+type Route struct {
+	To        netip.Prefix `json:"to"`
+	Via       netip.Addr   `json:"via,omitzero"`
+	Interface string       `json:"interface"`
+	Metric    int          `json:"metric"`
+}
+
+// Limits are those of this process. One that is nil is not known.
+type Limits struct {
+	Files   *Limit `json:"open_files,omitempty"` // the hard limit
+	Locked  *Limit `json:"locked_bytes,omitempty"`
+	ShmFree *Limit `json:"dev_shm_free_bytes,omitempty"`
+}
+
+// A Limit is an amount, or Unlimited.
+type Limit int64
+
+// Unlimited is the Limit that does not bind.
+const Unlimited Limit = -1
+
+// Under reports whether a limit is known, and less than n.
+func (l *Limit) Under(n int64) bool { return l != nil && *l != Unlimited && int64(*l) < n }
+
+// Counters has the error counts of each interface and RDMA port that was read,
+// by the kernel's names. Those that are zero are left out.
+type Counters map[string]map[string]uint64
+
+// A Library is what came of loading one.
+type Library struct {
+	Path    string `json:"path,omitempty"`
+	Version string `json:"version,omitempty" redact:"-"`
+	Trouble string `json:"trouble,omitempty"` // why it cannot be used; empty if it can
+}
+
+// A GPU is one of NVIDIA's. What it does not tell is left zero.
+type GPU struct {
+	Index     int        `json:"index"` // as in nvidia-smi
+	Model     string     `json:"model,omitempty"`
+	Bus       string     `json:"bus_id,omitempty" redact:"-"`
+	Trouble   string     `json:"trouble,omitempty"` // why it does not answer
+	MIG       bool       `json:"mig,omitempty"`
+	Celsius   int        `json:"celsius,omitempty"`
+	Throttled []Throttle `json:"throttled_by,omitempty"`
+	PCIe      Lanes      `json:"pcie_lanes,omitzero"`
+	NVLinks   Lanes      `json:"nvlinks,omitzero"`
+	ECC       *ECC       `json:"ecc,omitempty"`
+	NIC       string     `json:"nic,omitempty"`                // the nearest active RDMA port, or else interface
+	NICVia    string     `json:"nic_via,omitempty" redact:"-"` // what lies between: "switch", "bridge", "node" or "system"
+}
+
+// Lanes says how many of a device's lanes or links are up.
+type Lanes struct {
+	Up int `json:"up"`
+	Of int `json:"of"`
+}
+
+// ECC is the state of a GPU's memory. The counts begin when the driver is loaded.
+type ECC struct {
+	Corrected     uint64 `json:"corrected,omitempty"`
+	Uncorrected   uint64 `json:"uncorrected,omitempty"`
+	RepairPending bool   `json:"repair_pending,omitempty"` // a page awaits its retirement, or a row its remapping
+	RepairFailed  bool   `json:"repair_failed,omitempty"`  // a row could not be remapped
+}
+
+// A Throttle is a reason for which a GPU's clocks are held down.
+type Throttle string
+
+// The throttles. Idleness and the user's own clock settings are none.
+const (
+	PowerCap    Throttle = "power cap"
+	Slowdown    Throttle = "hardware slowdown" // also seen while the clocks change
+	Heat        Throttle = "heat"
+	Overheating Throttle = "overheating"
+	PowerBrake  Throttle = "power brake"
+)
+
+// A Port is a port of an RDMA device.
+type Port struct {
+	Device  string  `json:"device"`
+	Number  int     `json:"port"`
+	State   string  `json:"state" redact:"-"`      // "active", "down", "init" or "armed"
+	Layer   string  `json:"link_layer" redact:"-"` // "InfiniBand" or "Ethernet"
+	Gbit    float64 `json:"rated_gbit_per_s"`
+	PCIe    Lanes   `json:"pcie_lanes,omitzero"`
+	Node    string  `json:"device_node,omitempty"`         // the file in /dev/infiniband, if sysfs names one
+	Trouble string  `json:"device_node_trouble,omitempty"` // why that cannot be used; empty if it can
+	GIDs    []GID   `json:"gids,omitempty"`                // of an active RoCE port
+}
+
+// Name returns the port's name as in NCCL_IB_HCA, such as "mlx5_0:1".
+func (p Port) Name() string { return p.Device + ":" + strconv.Itoa(p.Number) }
+
+// Active reports whether the port can carry data.
+func (p Port) Active() bool { return p.State == "active" }
+
+// A GID is an address of a RoCE port.
+type GID struct {
+	Index int        `json:"index"`
+	RoCE  int        `json:"roce_version"`     // 1 or 2; 0 if unknown
+	Addr  netip.Addr `json:"address,omitzero"` // zero if it is link-local
+}
+
+// GPUDirect is the means by which an RDMA device can reach NVIDIA GPUs' memory.
+// It is empty if that is not known.
+type GPUDirect string
+
+// The means.
+const (
+	PeerMemory  GPUDirect = "peermem"
+	DMABuf      GPUDirect = "dma-buf" // the kernel and the driver allow it
+	NoGPUDirect GPUDirect = "none"
+)

@@ -1,0 +1,112 @@
+package hostinfo
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// A Kubernetes node has an interface for each pod, an address for each service,
+// and a route for each other node. A report of many such nodes needs a bound.
+const (
+	mostIdle   = 16 // interfaces without an address that reaches beyond their link
+	mostAddrs  = 32 // of one interface
+	mostRoutes = 128
+)
+
+// kernelInterfaces lists the interfaces. Each one's addresses are in the order of
+// getifaddrs, which reads the same netlink dump: IPv4 first.
+func kernelInterfaces() ([]Interface, error) {
+	all, err := net.Interfaces()
+	interfaces := make([]Interface, len(all))
+	for i, in := range all {
+		const running = net.FlagUp | net.FlagRunning
+		interfaces[i] = Interface{Name: in.Name, Up: in.Flags&running == running, MTU: in.MTU, Addrs: []netip.Prefix{}}
+		addrs, _ := in.Addrs() // an interface that just went away has none
+		for _, addr := range addrs {
+			if prefix, err := netip.ParsePrefix(addr.String()); err == nil {
+				interfaces[i].Addrs = append(interfaces[i].Addrs, prefix)
+			}
+		}
+	}
+	return interfaces, err
+}
+
+// addressed reports whether the interface has an address, apart from the
+// link-local one that IPv6 gives to all.
+func (in Interface) addressed() bool {
+	return slices.ContainsFunc(in.Addrs, func(p netip.Prefix) bool { return !linkLocal6(p.Addr()) })
+}
+
+func linkLocal6(addr netip.Addr) bool { return addr.Is6() && addr.IsLinkLocalUnicast() }
+
+func (m machine) network(h *Host) {
+	all, err := m.interfaces()
+	if err != nil {
+		h.skip("interfaces", err.Error())
+	}
+	idle := 0
+	for _, in := range all {
+		if len(in.Addrs) > mostAddrs {
+			h.skip(fmt.Sprintf("%d more addresses of %s", len(in.Addrs)-mostAddrs, in.Name), "too many")
+			in.Addrs = in.Addrs[:mostAddrs]
+		}
+		if !in.addressed() {
+			if idle++; idle > mostIdle {
+				continue
+			}
+		}
+		h.Interfaces = append(h.Interfaces, in)
+	}
+	if idle > mostIdle {
+		h.skip(fmt.Sprintf("%d more interfaces without an address", idle-mostIdle), "too many")
+	}
+
+	if !m.exists("proc/net/route") {
+		h.skip("routes", "there is no /proc/net/route")
+	}
+	v4, cut4 := m.lines("proc/net/route", mostTable)
+	v6, cut6 := m.lines("proc/net/ipv6_route", mostTable)
+	if cut4 || cut6 {
+		h.skip(fmt.Sprintf("routes past the first %d MiB of their table", mostTable>>20), "too many")
+	}
+	routes := append(parseRoutes4(v4), parseRoutes6(v6)...)
+	if h.Routes = widest(routes, mostRoutes); len(routes) > mostRoutes {
+		h.skip(fmt.Sprintf("%d narrower routes", len(routes)-mostRoutes), "too many")
+	}
+}
+
+func (m machine) speeds(h *Host) {
+	h.Interfaces = slices.Clone(h.Interfaces)
+	for i, in := range h.Interfaces {
+		if in.Up {
+			h.Interfaces[i].Mbit = m.ratedSpeed(in.Name, 3)
+		}
+	}
+}
+
+// virtualNICs are the drivers whose speed says nothing of what a hypervisor allows.
+var virtualNICs = []string{"virtio_net", "vmxnet3", "hv_netvsc", "mana", "vif", "gve", "ena", "e1000", "iavf", "ixgbevf"}
+
+// ratedSpeed returns what one connection could get, in Mbit/s. For a bond or a
+// VLAN that is the speed of the fastest device at most depth levels under it.
+func (m machine) ratedSpeed(name string, depth int) int {
+	dir := "sys/class/net/" + name
+	if m.exists(dir + "/device") {
+		if slices.Contains(virtualNICs, m.field(dir+"/device/uevent", "DRIVER=")) {
+			return 0
+		}
+		return m.number(dir + "/speed")
+	}
+	fastest := 0
+	if kind := m.field(dir+"/uevent", "DEVTYPE="); depth > 0 && (kind == "bond" || kind == "vlan") {
+		for _, entry := range m.list(dir) {
+			if lower, ok := strings.CutPrefix(entry, "lower_"); ok {
+				fastest = max(fastest, m.ratedSpeed(lower, depth-1))
+			}
+		}
+	}
+	return fastest
+}

@@ -1,0 +1,259 @@
+// Package hostfile reads lists of hosts, as they are written for Open MPI,
+// MPICH, DeepSpeed, PBS and Slurm.
+package hostfile
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"net/netip"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf16"
+
+	"github.com/allsum-go/allsum/internal/job/env"
+)
+
+// Limits on a list.
+const (
+	MaxHosts = 1 << 16
+	MaxSlots = 4096    // on one host
+	maxBytes = 4 << 20 // of a file
+	maxLine  = 1 << 20
+	// maxMentions counts a host each time it is named.
+	maxMentions = env.MaxSize
+)
+
+// A Host is a place to start ranks.
+type Host struct {
+	Name  string // as ssh takes it, perhaps with user@
+	Slots int    // the number of ranks; zero if not given
+}
+
+// ParseList reads hosts separated by commas or spaces, each of which may have a
+// range and a count: "a,b[1-4]:8". A host named twice gets the sum of its
+// counts, where none is 1.
+func ParseList(text string) ([]Host, error) {
+	var l list
+	for item := range split(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
+		if err := l.add(item, "", 0); err != nil {
+			return nil, err
+		}
+	}
+	return l.result()
+}
+
+// Parse reads a host file. A line holds what ParseList takes, without spaces,
+// and then perhaps a count or settings such as slots=8. Errors name the line.
+func Parse(r io.Reader) ([]Host, error) {
+	data, err := io.ReadAll(io.LimitReader(r, maxBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > maxBytes {
+		return nil, fmt.Errorf("longer than %d MiB", maxBytes>>20)
+	}
+	var l list
+	number := 0
+	for line := range strings.Lines(tidy.Replace(decode(data))) {
+		number++
+		if line, _, _ = strings.Cut(line, "#"); len(line) > maxLine {
+			return nil, fmt.Errorf("line %d: longer than %d MiB", number, maxLine>>20)
+		}
+		if err := l.addLine(line); err != nil {
+			return nil, fmt.Errorf("line %d: %w", number, err)
+		}
+	}
+	return l.result()
+}
+
+// tidy unifies line ends and drops what cannot be seen. Files that were joined
+// have byte-order marks in the middle.
+var tidy = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "", "\u200b", "", "\x1a", "")
+
+// decode turns UTF-16, which PowerShell writes, into UTF-8.
+func decode(data []byte) string {
+	var order binary.ByteOrder
+	switch {
+	case bytes.HasPrefix(data, []byte{0xff, 0xfe}):
+		order = binary.LittleEndian
+	case bytes.HasPrefix(data, []byte{0xfe, 0xff}):
+		order = binary.BigEndian
+	default:
+		return string(data)
+	}
+	units := make([]uint16, len(data)/2)
+	for i := range units {
+		units[i] = order.Uint16(data[2*i:])
+	}
+	return string(utf16.Decode(units))
+}
+
+// split is strings.FieldsFuncSeq outside brackets.
+func split(text string, separator func(rune) bool) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		start, inside := 0, false
+		for i, r := range text + "," {
+			inside = r == '[' || inside && r != ']'
+			if i == len(text) || !inside && separator(r) {
+				if item := strings.TrimFunc(text[start:i], separator); item != "" && !yield(item) {
+					return
+				}
+				start = i
+			}
+		}
+	}
+}
+
+type list struct {
+	hosts    []Host
+	index    map[string]int
+	mentions int
+}
+
+var looseSpaces = regexp.MustCompile(`\s*([=,])\s*|([^:\s])\s*(:)\s+`)
+
+func (l *list) addLine(line string) error {
+	if line = strings.TrimSpace(line); strings.ContainsFunc(line, unicode.IsSpace) {
+		line = looseSpaces.ReplaceAllString(line, "$1$2$3")
+	}
+	fields := strings.Fields(line)
+	if len(fields) == 0 {
+		return nil
+	}
+	slots, user := 0, ""
+	for _, field := range fields[1:] {
+		key, value, isSetting := strings.Cut(field, "=")
+		if !isSetting && unicode.IsDigit(rune(field[0])) {
+			key, value, isSetting = "slots", field, true
+		}
+		var err error
+		switch key = strings.ToLower(key); {
+		case !isSetting:
+			err = fmt.Errorf("%s after the host: want one host on a line, then perhaps slots=N", quote(field))
+		case (key == "slots" || key == "slot" || key == "cpu" || key == "count") && slots == 0:
+			slots, err = parseSlots(value)
+		case key == "max_slots" || key == "max-slots": // allsum never goes beyond slots
+		case key == "user" || key == "username":
+			user = value + "@"
+		default:
+			err = fmt.Errorf("%s: the settings are slots, max_slots and user, once each", quote(field))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	for item := range split(fields[0], func(r rune) bool { return r == ',' }) {
+		if err := l.add(item, user, slots); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func parseSlots(text string) (int, error) {
+	n, err := strconv.Atoi(text)
+	if err != nil || n < 1 || n > MaxSlots {
+		return 0, fmt.Errorf("%s is not a number of ranks from 1 to %d", quote(text), MaxSlots)
+	}
+	return n, nil
+}
+
+// add takes one "name", "name:count" or "[IPv6]:count".
+func (l *list) add(item, user string, slots int) error {
+	if before, after, ok := strings.Cut(item, "@"); ok && user == "" {
+		user, item = before+"@", after
+	}
+	if user != "" && !plain(strings.TrimSuffix(user, "@")) {
+		return fmt.Errorf("%s is not a user name", quote(strings.TrimSuffix(user, "@")))
+	}
+	if i := strings.LastIndexByte(item, ':'); i >= 0 && ipv6(item) == "" {
+		count, err := parseSlots(item[i+1:])
+		if err != nil {
+			return fmt.Errorf("%s: %w", quote(item), err)
+		}
+		if slots != 0 && slots != count {
+			return fmt.Errorf("%s also has slots=%d", quote(item), slots)
+		}
+		item, slots = item[:i], count
+	}
+	if ip := ipv6(item); ip != "" {
+		return l.mention(user+ip, slots)
+	}
+	names, err := env.ExpandHosts(item)
+	if err != nil {
+		return fmt.Errorf("%s: %w", quote(item), err)
+	}
+	for _, name := range names {
+		if !validName(name) {
+			return fmt.Errorf("%s is not a host name", quote(name))
+		}
+		if err := l.mention(user+name, slots); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// plain reports whether text is safe as an argument of ssh, whose %h and %r may
+// pass it on to a shell: it is no option, and holds no shell syntax.
+func plain(text string) bool {
+	const maxName = 255
+	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
+	return text != "" && len(text) <= maxName && text[0] != '-' && text[0] != '.' && strings.Trim(text, allowed) == ""
+}
+
+func validName(name string) bool {
+	if strings.Trim(name, "0123456789.") == "" { // ssh would read "4" as 0.0.0.4
+		_, err := netip.ParseAddr(name)
+		return err == nil
+	}
+	return plain(name)
+}
+
+// ipv6 returns the IPv6 address that text is, with or without brackets, or "".
+func ipv6(text string) string {
+	if strings.HasPrefix(text, "[") && strings.HasSuffix(text, "]") {
+		text = text[1 : len(text)-1]
+	}
+	if ip, err := netip.ParseAddr(text); err != nil || !ip.Is6() || ip.Zone() != "" && !plain(ip.Zone()) {
+		return ""
+	}
+	return text
+}
+
+func (l *list) mention(name string, slots int) error {
+	if l.mentions++; l.mentions > maxMentions {
+		return fmt.Errorf("more than %d entries", maxMentions)
+	}
+	if i, ok := l.index[name]; ok {
+		h := &l.hosts[i]
+		if h.Slots = max(h.Slots, 1) + max(slots, 1); h.Slots > MaxSlots {
+			return fmt.Errorf("%s has more than %d ranks", name, MaxSlots)
+		}
+		return nil
+	}
+	if len(l.hosts) == MaxHosts {
+		return fmt.Errorf("more than %d hosts", MaxHosts)
+	}
+	if l.index == nil {
+		l.index = map[string]int{}
+	}
+	l.index[name] = len(l.hosts)
+	l.hosts = append(l.hosts, Host{name, slots})
+	return nil
+}
+
+func (l *list) result() ([]Host, error) {
+	if len(l.hosts) == 0 {
+		return nil, errors.New("no host is named")
+	}
+	return l.hosts, nil
+}
+
+func quote(text string) string { return fmt.Sprintf("%.80q", text) }

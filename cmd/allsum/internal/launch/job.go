@@ -1,0 +1,155 @@
+// Package launch starts the ranks of a job and supervises them, on this host
+// or on others over ssh.
+//
+// The launcher is the caller of [Run]. It starts one agent per node, which is this
+// same binary (see [Agent]), and talks to it over the agent's standard input and
+// output. The agent starts the node's ranks and outlives the launcher just long
+// enough to end them. Behind ssh its parent is a guard, which outlives it in turn.
+//
+// One agent also runs the hub, on the job's master port. Every agent connects
+// to it, and it decides when ranks start, which failure came first and whether
+// to restart. The same port serves the ranks' store.
+package launch
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/hostfile"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/procgroup"
+)
+
+// Limits on a job's size.
+const (
+	MaxNodes        = hostfile.MaxHosts
+	MaxRanksPerNode = hostfile.MaxSlots
+)
+
+// A Job says what to start, and where. The zero Job is one rank of this
+// binary on this host.
+type Job struct {
+	Layout
+
+	Program string   // empty: this binary, or its copy on another host
+	Args    []string // ${local_rank} in them is replaced
+	Python  Python
+	Env     []string // NAME=value, added to what the ranks inherit
+
+	Role             string // ROLE_NAME; empty: "default"
+	VirtualLocalRank bool   // every rank sees one GPU, and has LOCAL_RANK=0
+	MaxRestarts      int
+	Logs             Logs
+
+	// Grace is how long ranks may go on after another has failed, before they
+	// get SIGTERM.
+	Grace time.Duration
+	// StopTimeout is the time from SIGTERM, or a forwarded signal, to SIGKILL.
+	// Zero means 30 seconds.
+	StopTimeout time.Duration
+	// Signals are those that Run catches and forwards, and that end the job.
+	// Nil means INT, TERM, HUP and QUIT.
+	Signals []syscall.Signal
+}
+
+// Python says whether Job.Program is handed to a Python interpreter.
+type Python int
+
+// The ways to run a program.
+const (
+	NoPython     Python = iota // PROGRAM
+	PythonScript               // python -u PROGRAM
+	PythonModule               // python -u -m PROGRAM
+)
+
+// A Layout says which nodes a job has, how they meet, and how many ranks each
+// starts.
+type Layout struct {
+	Procs Procs
+	Bind  procgroup.Binding
+
+	// Hosts, if any, are the nodes: one launcher starts them all. A host's
+	// slots replace Procs.
+	Hosts []hostfile.Host
+	SSH   []string // the command that reaches a host; nil: ssh
+
+	// Without Hosts, every node has a launcher of its own.
+	Nodes    int   // zero: one
+	NodeRank int   // or OnArrival
+	Serve    Serve // under OnArrival: whether this node is the master
+
+	MasterAddr string // empty: loopback, or with Hosts an address of the first
+	MasterPort int    // zero: a free one, which needs one node or Hosts
+	Advertise  string // the ranks' MASTER_ADDR, if the master sets it for all
+	ID         string // equal on all nodes; empty: random, or "none" if that cannot work
+
+	JoinTimeout time.Duration // for all nodes to arrive; zero: 10 minutes, with Hosts 20 seconds
+	Silence     time.Duration // after which a node is lost; zero: 20 seconds
+}
+
+// MayBeFirst reports whether this node is node 0, or will try to be. Under
+// OnArrival that can take looking up the master's name.
+func (l Layout) MayBeFirst(ctx context.Context) bool {
+	if l.NodeRank != OnArrival {
+		return l.NodeRank == 0
+	}
+	return l.Serve == Always || l.Serve == IfMaster && isThisHost(ctx, l.MasterAddr)
+}
+
+// OnArrival is the NodeRank of nodes that are numbered as they reach the master.
+const OnArrival = -1
+
+// Serve says whether a node without a rank of its own opens the master port.
+type Serve int
+
+// The choices of torchrun's is_host setting.
+const (
+	IfMaster Serve = iota // if MasterAddr is this host, and the port is free
+	Always
+	Never
+)
+
+// Procs is a number of ranks, which each node works out for itself from the
+// first of N, GPUs and CPUs that gives one. The zero value is one rank.
+type Procs struct {
+	N       int
+	GPUs    bool // one per GPU
+	CPUs    bool // one per CPU that the node may use
+	MaxCPUs int  // counts no more CPUs than this, unless zero
+	Min     int  // raises a smaller count of GPUs or CPUs
+}
+
+// Hooks connect a running job to its launcher. Each may be nil. Output and
+// Notice are called one at a time; while one blocks, ranks that write do too.
+type Hooks struct {
+	Stdin  *os.File     // shared by the ranks on this host
+	Output func(Output) // what ranks write; see Console
+	Notice func(string) // progress, such as who is waited for and restarts
+}
+
+func (j Job) withDefaults() Job {
+	j.Nodes = cmp.Or(len(j.Hosts), j.Nodes, 1)
+	j.Role = cmp.Or(j.Role, "default")
+	j.StopTimeout = cmp.Or(j.StopTimeout, 30*time.Second)
+	j.Silence = cmp.Or(j.Silence, 20*time.Second)
+	if len(j.Hosts) > 0 {
+		j.JoinTimeout = cmp.Or(j.JoinTimeout, 20*time.Second)
+	}
+	j.JoinTimeout = cmp.Or(j.JoinTimeout, 10*time.Minute)
+	if j.Nodes == 1 {
+		j.NodeRank = 0
+	}
+	if len(j.Hosts) > 0 || j.MasterPort == 0 {
+		j.ID = cmp.Or(j.ID, randomID())
+	}
+	j.ID = cmp.Or(j.ID, "none")
+	if j.Signals == nil {
+		j.Signals = []syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT}
+	}
+	if j.SSH == nil {
+		j.SSH = []string{"ssh"}
+	}
+	return j
+}

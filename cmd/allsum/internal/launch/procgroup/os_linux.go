@@ -1,0 +1,93 @@
+package procgroup
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+func adoptOrphans() {
+	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) // refused in some sandboxes; process groups remain
+}
+
+// rename lets this process survive `killall -9 allsum`, to tidy up.
+func rename(name string) { _ = os.WriteFile("/proc/self/comm", []byte(name), 0) }
+
+// The workers stay in the keeper's session. Linux may schedule each session as a
+// group, and ranks that share a core could then not yield it to each other.
+func sysProcAttr() *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+}
+
+// anyDescendant needs no search: a subreaper with descendants has children.
+func anyDescendant([]int) bool {
+	err := unix.Waitid(unix.P_ALL, 0, new(unix.Siginfo), unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil)
+	return !errors.Is(err, unix.ECHILD)
+}
+
+func descendants([]int) []descendant {
+	entries, _ := os.ReadDir("/proc")
+	children := map[int][]descendant{}
+	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil {
+			continue
+		}
+		stat, _ := os.ReadFile("/proc/" + entry.Name() + "/stat") // it may have ended meanwhile
+		afterName := stat[bytes.LastIndexByte(stat, ')')+1:]
+		var state string
+		var parent, group int
+		if _, err := fmt.Sscan(string(afterName), &state, &parent, &group); err == nil {
+			children[parent] = append(children[parent], descendant{pid, group})
+		}
+	}
+	// In a PID namespace that kept its parent's /proc, these numbers would be
+	// those of other processes.
+	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
+		return nil
+	}
+	found := children[os.Getpid()]
+	for i := 0; i < len(found); i++ {
+		pid := found[i].pid
+		found = append(found, children[pid]...)
+		delete(children, pid)
+	}
+	return found
+}
+
+func allowedCPUs() ([]int, error) {
+	var set unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &set); err != nil {
+		return nil, fmt.Errorf("reading CPU affinity: %w", err)
+	}
+	var cpus []int
+	for cpu := 0; len(cpus) < set.Count(); cpu++ {
+		if set.IsSet(cpu) {
+			cpus = append(cpus, cpu)
+		}
+	}
+	return cpus, nil
+}
+
+// onCPUs forks with this thread bound to cpus, so that the child is from its
+// first instruction.
+func onCPUs(cpus []int, fork func() (int, error)) (int, error) {
+	if cpus == nil {
+		return fork()
+	}
+	var before, set unix.CPUSet
+	for _, cpu := range cpus {
+		set.Set(cpu)
+	}
+	if err := errors.Join(unix.SchedGetaffinity(0, &before), unix.SchedSetaffinity(0, &set)); err != nil {
+		return 0, fmt.Errorf("binding to CPUs %v: %w", cpus, err)
+	}
+	pid, err := fork()
+	_ = unix.SchedSetaffinity(0, &before) // it had this set a moment ago
+	return pid, err
+}

@@ -1,0 +1,130 @@
+package launch
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+
+	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/procgroup"
+)
+
+// A rank is one process of the job, with the readers of its output.
+type rank struct {
+	Exit
+	errorFile string
+	pumps     []*pump // stdout, then stderr
+	pumping   sync.WaitGroup
+}
+
+// startRanks starts this node's ranks, up to the first that cannot be.
+func (n *node) startRanks(crew *procgroup.Crew, s start) (ranks []*rank, problem *Failure) {
+	var groups []int
+	for local := range n.plan.procs {
+		r := &rank{Exit: Exit{Rank: s.FirstRank + local, LocalRank: local, Host: n.Host}}
+		if err := n.startRank(crew, s, r); err != nil {
+			r.pump()
+			r.finish()
+			problem = cannotStart(n.Host, nameLimit(err, n.plan.procs))
+			break
+		}
+		ranks, groups = append(ranks, r), append(groups, r.PID)
+	}
+	// The launcher learns whom to kill, should the agent die, before any output
+	// can clog the way. A slow console must not hold up the agent itself.
+	go func() {
+		n.up.send(report{Groups: groups})
+		for _, r := range ranks {
+			r.pump()
+		}
+	}()
+	return ranks, problem
+}
+
+// nameLimit explains an error that comes from a limit on resources.
+func nameLimit(err error, procs int) error {
+	// A rank takes two pipes and two log files, and each connection to the store
+	// takes three descriptors on the master.
+	const filesPerRank, spare = 8, 64
+	switch {
+	case errors.Is(err, syscall.EMFILE):
+		return fmt.Errorf("too many open files: %d ranks need about %d; raise `ulimit -Hn`", procs, procs*filesPerRank+spare)
+	case errors.Is(err, syscall.EAGAIN):
+		return fmt.Errorf("too many processes for %d ranks: raise `ulimit -u`, or the container's limit on pids", procs)
+	}
+	return err
+}
+
+func (n *node) startRank(crew *procgroup.Crew, s start, r *rank) (err error) {
+	if r.errorFile, err = n.plan.logs.file(s.Attempt, r.LocalRank, "error.json"); err != nil {
+		return err
+	}
+	process := procgroup.Process{Path: n.plan.path, Env: n.environ(s, r.LocalRank, r.errorFile), Files: []*os.File{n.stdin}}
+	for _, arg := range n.plan.argv {
+		process.Argv = append(process.Argv, strings.ReplaceAll(arg, "${local_rank}", strconv.Itoa(r.LocalRank)))
+	}
+	if n.plan.cpus != nil {
+		process.CPUs = n.plan.cpus[r.LocalRank]
+	}
+	for _, stream := range []Stream{Stdout, Stderr} {
+		w, err := n.addPump(s, r, stream)
+		if err != nil {
+			return err
+		}
+		defer w.Close()
+		process.Files = append(process.Files, w)
+	}
+	if r.PID, err = crew.Start(process); err != nil {
+		return &programError{n.plan.argv[0], err}
+	}
+	return nil
+}
+
+// addPump prepares to read one of r's streams, and returns the end that r writes.
+func (n *node) addPump(s start, r *rank, stream Stream) (*os.File, error) {
+	logs := n.Job.Logs
+	pipe, w, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	p := &pump{pipe: pipe, prefix: logs.prefix(n.Job.Role, r.Exit, stream), eager: s.Size == 1}
+	r.pumps = append(r.pumps, p)
+	r.pumping.Add(1)
+	if logs.shown(r.LocalRank, stream) {
+		number := r.Rank
+		p.show = func(text []byte) { n.up.send(report{Output: &Output{Rank: number, Stream: stream, Text: text}}) }
+	}
+	if logs.logged(r.LocalRank, stream) && n.plan.logs.kept {
+		name := map[Stream]string{Stdout: "stdout.log", Stderr: "stderr.log"}[stream]
+		if p.log, err = n.plan.logs.create(s.Attempt, r.LocalRank, name, n.up.notice); err != nil {
+			w.Close()
+			return nil, err
+		}
+	}
+	return w, nil
+}
+
+// pump starts reading the rank's output.
+func (r *rank) pump() {
+	for _, p := range r.pumps {
+		go func() {
+			defer r.pumping.Done()
+			p.run()
+		}()
+	}
+}
+
+// finish waits for the output of a rank that has ended, and returns its Exit.
+func (r *rank) finish() Exit {
+	for _, p := range r.pumps {
+		p.finish()
+	}
+	r.pumping.Wait()
+	if r.Code != 0 {
+		r.Stderr, r.Message = r.pumps[1].tail.lines(), readErrorFile(r.errorFile)
+	}
+	return r.Exit
+}

@@ -1,0 +1,97 @@
+package netprobe
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"os/exec"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Names are looked up by getent where there is one, since Gloo and Python go by
+// the C library, which has sources that Go's resolver lacks.
+
+const lookupPatience = 2 * time.Second
+
+// A Lookup is what a name stands for on one host.
+type Lookup struct {
+	Addrs   []netip.Addr `json:",omitempty"`
+	Unknown bool         `json:",omitempty"` // no answer came in time
+}
+
+// An answer keeps the start of what getent prints.
+type answer []byte
+
+func (a *answer) Write(p []byte) (int, error) {
+	const longest = 64 << 10
+	*a = append(*a, p[:min(len(p), longest-len(*a))]...)
+	return len(p), nil
+}
+
+func getent(ctx context.Context, database, key string) (lines [][]string, ok bool) {
+	const notFound = 2
+	var out answer
+	cmd := exec.CommandContext(ctx, "getent", "--", database, key)
+	cmd.Stdout, cmd.WaitDelay = &out, time.Second
+	err := cmd.Run()
+	for line := range strings.Lines(string(out)) {
+		if words := strings.Fields(line); len(words) > 1 && strings.HasSuffix(line, "\n") {
+			lines = append(lines, words)
+		}
+	}
+	exit, exited := errors.AsType[*exec.ExitError](err)
+	return lines, err == nil || exited && exit.ExitCode() == notFound
+}
+
+func lookup(ctx context.Context, name string) (l Lookup) {
+	ctx, cancel := context.WithTimeout(ctx, lookupPatience)
+	defer cancel()
+	var texts []string
+	lines, ok := getent(ctx, "ahosts", name)
+	for _, words := range lines {
+		texts = append(texts, words[0])
+	}
+	if !ok {
+		texts, _ = net.DefaultResolver.LookupHost(ctx, name) // then there are none
+	}
+	for _, text := range texts {
+		if addr, err := netip.ParseAddr(text); err == nil && len(l.Addrs) < mostAddrs && !slices.Contains(l.Addrs, addr.Unmap()) {
+			l.Addrs = append(l.Addrs, addr.Unmap())
+		}
+	}
+	l.Unknown = len(l.Addrs) == 0 && ctx.Err() != nil
+	return l
+}
+
+// fullName does as Python's socket.getfqdn: of the names of the host name's
+// address, the first with a dot. It returns "" if no answer came in time.
+func fullName(ctx context.Context, name string, l Lookup) string {
+	if l.Unknown {
+		return ""
+	}
+	if len(l.Addrs) == 0 {
+		return name
+	}
+	ctx, cancel := context.WithTimeout(ctx, lookupPatience)
+	defer cancel()
+	var names []string
+	if lines, ok := getent(ctx, "hosts", l.Addrs[0].String()); !ok {
+		names, _ = net.DefaultResolver.LookupAddr(ctx, l.Addrs[0].String()) // then there are none
+	} else if len(lines) > 0 {
+		names = lines[0][1:]
+	}
+	if ctx.Err() != nil {
+		return ""
+	}
+	for i, each := range names {
+		if each = strings.TrimSuffix(each, "."); strings.Contains(each, ".") {
+			return each
+		} else if i == 0 {
+			name = each
+		}
+	}
+	return name
+}

@@ -1,0 +1,116 @@
+package netprobe
+
+import (
+	"bytes"
+	"encoding/binary"
+	"io"
+	"net"
+	"net/netip"
+	"runtime"
+	"slices"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/allsum-go/allsum/internal/wire/auth"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func listen(t *testing.T) (net.Listener, netip.AddrPort) {
+	t.Helper()
+	ln, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { ln.Close() })
+	return ln, netip.MustParseAddrPort(ln.Addr().String())
+}
+
+func TestOnlyTheHostItselfPasses(t *testing.T) {
+	job := auth.FromToken("token")
+	ln, server := listen(t)
+	defer Serve(ln, job, 3).Close()
+	ln, echo := listen(t)
+	go func() {
+		if conn, err := ln.Accept(); err == nil {
+			_, _ = io.Copy(conn, conn)
+			conn.Close()
+		}
+	}()
+	gone, nobody := listen(t)
+	gone.Close()
+	for target, want := range map[Target]Outcome{
+		{job, 3, server}: Passes, {job, 4, server}: Stranger, {auth.FromToken(""), 3, server}: Stranger, {job, 3, echo}: Stranger, {job, 3, nobody}: Refused,
+	} {
+		var p Path
+		if p.try(t.Context(), target, func() {}); p.Outcome != want {
+			t.Errorf("%v: got %q, want %q", target, p.Outcome, want)
+		}
+	}
+	if s, err := Measure(t.Context(), Target{job, 3, server}, 300*time.Millisecond); err != nil || s.RTT <= 0 || s.Gbit <= 0 && !s.CPUBound {
+		t.Errorf("got %+v, %v", s, err)
+	}
+}
+
+func TestReceiverThatDoesNotReadIsNoSlowLink(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("needs Linux, for the state of a connection")
+	}
+	_, addr := listen(t) // whose kernel accepts, and takes a window's worth
+	conn, err := net.DialTCP("tcp", nil, net.TCPAddrFromAddrPort(addr))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	f, from := flow{conn: conn}, time.Now().Add(300*time.Millisecond)
+	if f.send(make([]byte, chunk), from, from.Add(200*time.Millisecond)); f.err != nil || f.fed > f.took/2 {
+		t.Errorf("got %+v", f)
+	}
+}
+
+// A scriptedConn has said all that it will, and counts what it is told.
+type scriptedConn struct {
+	net.Conn
+	said io.Reader
+	told int
+}
+
+func (c *scriptedConn) Read(p []byte) (int, error) { return c.said.Read(p) }
+func (c *scriptedConn) Write(p []byte) (int, error) {
+	c.told += len(p)
+	return len(p), nil
+}
+func (*scriptedConn) Close() error                { return nil }
+func (*scriptedConn) SetDeadline(time.Time) error { return nil }
+
+// Without the key, nobody gets more than the answer to a challenge.
+func FuzzStranger(f *testing.F) {
+	job := auth.FromToken("token")
+	s := &Server{job: job, hello: hello(job, 3)}
+	f.Add([]byte("GET / HTTP/1.1\r\n\r\n"))
+	for _, p := range []purpose{pings, stream, 255} {
+		f.Add(slices.Concat(s.hello, []byte{byte(p)}, make([]byte, 64)))
+	}
+	f.Fuzz(func(t *testing.T, said []byte) {
+		conn := &scriptedConn{said: bytes.NewReader(said)}
+		if s.answer(t.Context(), conn, func() bool { return true }); conn.told > auth.AnswerSize || conn.told > 0 && !bytes.HasPrefix(said, s.hello) {
+			t.Errorf("it was told %d bytes", conn.told)
+		}
+	})
+}
+
+func FuzzPings(f *testing.F) {
+	f.Add([]byte("\x00\x00\x02\x00ab\xff\xffc"))
+	f.Fuzz(func(t *testing.T, said []byte) {
+		whole := 0
+		for rest := said; len(rest) >= 2 && len(rest) >= 2+int(binary.LittleEndian.Uint16(rest)); whole++ {
+			rest = rest[2+int(binary.LittleEndian.Uint16(rest)):]
+		}
+		conn := &scriptedConn{said: bytes.NewReader(said)}
+		if answerPings(conn); conn.told != whole {
+			t.Errorf("%d answers to %d pings", conn.told, whole)
+		}
+	})
+}

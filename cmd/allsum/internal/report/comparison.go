@@ -1,0 +1,160 @@
+package report
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report/page"
+)
+
+// A Direction says what a change means.
+type Direction string
+
+// The directions. Only Worse is a regression.
+const (
+	Worse   Direction = "worse"
+	Better  Direction = "better"
+	Changed Direction = "changed"
+)
+
+// A Change is one difference between two reports.
+type Change struct {
+	Direction Direction `json:"direction"`
+	Topic     string    `json:"topic"`
+	Text      string    `json:"text"`
+}
+
+// A Comparison is what changed from one report to a later one.
+type Comparison struct {
+	changes []Change // the worst first
+}
+
+// Add notes a change.
+func (c *Comparison) Add(d Direction, topic, format string, args ...any) {
+	order := func(d Direction) int { return slices.Index([]Direction{Worse, Better, Changed}, d) }
+	at, _ := slices.BinarySearchFunc(c.changes, order(d)+1, func(c Change, next int) int { return order(c.Direction) - next })
+	c.changes = slices.Insert(c.changes, at, Change{d, topic, fmt.Sprintf(format, args...)})
+}
+
+// Differs notes that a value has changed, if it has.
+func (c *Comparison) Differs(topic, before, after string) {
+	if before != after {
+		c.Add(Changed, topic, "%s, was %s", cmp.Or(after, "none"), cmp.Or(before, "none"))
+	}
+}
+
+// Verdicts compares two verdicts.
+func (c *Comparison) Verdicts(before, after Status, why string) {
+	switch {
+	case before == after:
+	case after == Failed:
+		c.Add(Worse, "verdict", "now fails: %s", why)
+	case before == Failed && after == Passed:
+		c.Add(Better, "verdict", "now passes")
+	default:
+		c.Differs("verdict", string(before), string(after))
+	}
+}
+
+// ladders has the transports that can stand in for each other, the slowest first.
+var ladders = [][]string{{"tcp", "shm"}, {"nccl/socket", "nccl/ib"}, {"nccl/socket", "nccl/shm", "nccl/p2p"}}
+
+// Transports compares those used. To lose one is worse, unless a faster one has
+// taken its place: one that is new, or any if the lost one was the last resort.
+func (c *Comparison) Transports(before, after []string) {
+	name := func(transport string) string { return cmp.Or(transportNames[transport], transport) }
+	for _, lost := range without(before, after) {
+		direction := Worse
+		for _, ladder := range ladders {
+			if at := slices.Index(ladder, lost); at >= 0 && slices.ContainsFunc(ladder[at+1:], func(faster string) bool {
+				return slices.Contains(after, faster) && (at == 0 || !slices.Contains(before, faster))
+			}) {
+				direction = Changed
+			}
+		}
+		c.Add(direction, "transport", "no longer uses %s", name(lost))
+	}
+	for _, gained := range without(after, before) {
+		c.Add(Changed, "transport", "now uses %s", name(gained))
+	}
+}
+
+// without returns the names that are not among others.
+func without(names, others []string) []string {
+	other := setOf(others)
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return other[name] })
+}
+
+// Status returns Failed if there is a regression.
+func (c *Comparison) Status() Status {
+	if len(c.changes) > 0 && c.changes[0].Direction == Worse {
+		return Failed
+	}
+	return Passed
+}
+
+func (c *Comparison) summary() string {
+	worse := len(slices.DeleteFunc(slices.Clone(c.changes), func(c Change) bool { return c.Direction != Worse }))
+	switch {
+	case worse > 0:
+		return Count(worse, "regression")
+	case len(c.changes) > 0:
+		return "no regression, " + Count(len(c.changes), "change")
+	}
+	return "nothing changed beyond noise"
+}
+
+// Forms returns the ways to save the comparison.
+func (c *Comparison) Forms() Forms {
+	return Forms{".json": c.WriteJSON, ".html": c.writeHTML, ".xml": c.writeJUnit}
+}
+
+// WriteText writes as many changes as fit one screen.
+func (c *Comparison) WriteText(w io.Writer) error {
+	const most = height/2 - 2
+	var b strings.Builder
+	b.WriteString(c.Status().Verdict() + "  " + c.summary() + "\n")
+	for i, change := range c.changes[:min(len(c.changes), most)] {
+		if i == 0 {
+			b.WriteString("\n")
+		}
+		wrap(&b, fmt.Sprintf("%-7s  %-9s  ", change.Direction, change.Topic), change.Text, 2)
+	}
+	if more := len(c.changes) - most; more > 0 {
+		fmt.Fprintf(&b, "and %s, in --json and --out\n", Count(more, "more change"))
+	}
+	_, err := io.WriteString(w, b.String())
+	return err
+}
+
+// savedComparison is a Comparison's JSON form.
+type savedComparison struct {
+	Schema  int      `json:"schema"`
+	Status  Status   `json:"status"`
+	Summary string   `json:"summary"`
+	Changes []Change `json:"changes"`
+}
+
+// WriteJSON writes the comparison as one object.
+func (c *Comparison) WriteJSON(w io.Writer) error {
+	return json.NewEncoder(w).Encode(savedComparison{Schema, c.Status(), c.summary(), list(c.changes)})
+}
+
+func (c *Comparison) writeHTML(w io.Writer) error {
+	const body = `<h2>Changes</h2><table>
+{{range .}}<tr><td class="tight"><span class="tag {{.Direction}}">{{.Direction}}</span><th class="tight">{{.Topic}}<td>{{.Text}}
+{{else}}<tr><td>None{{end}}</table>`
+	return page.Page[[]Change]{Command: "report", Verdict: c.Status().Verdict(), Summary: c.summary(), Template: body, Data: c.changes}.Write(w)
+}
+
+func (c *Comparison) writeJUnit(w io.Writer) error {
+	var text strings.Builder
+	for _, change := range c.changes {
+		fmt.Fprintf(&text, "%s  %s  %s\n", change.Direction, change.Topic, Plain(change.Text))
+	}
+	return Suite{Command: "report", Cases: []Case{{Name: "no regression", Status: c.Status(), Message: c.summary(), Text: text.String()}}}.Write(w)
+}

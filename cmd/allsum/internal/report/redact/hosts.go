@@ -1,0 +1,164 @@
+package redact
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/allsum-go/allsum/internal/job/env"
+	"github.com/allsum-go/allsum/internal/lists"
+)
+
+// mentions are the ways in which messages name a host. A job that did not form
+// has no list of hosts, so they are all there is to go by.
+var mentions = sync.OnceValue(func() (all []*regexp.Regexp) {
+	const name, list = `([\pL\d][\pL\d_.-]*[\pL\d]|\pL)`, `([\pL\d][\pL\d_.,\[\]-]*[\pL\d\]]|\pL)`
+	for _, phrase := range []string{
+		`\b(?:pid \d+|port \d+|launcher|cannot start|master port) on NAME`, `NAME \((?:pid|local rank) \d`, `\blost node \d+ \(NAME\)`,
+		`\b(?:at|tcp|to|in|store) NAME:\d{2,5}\b`, `(?:^|=|//)NAME:\d{4,5}\b`, `\blookup NAME(?::| on )`, `\w@NAME`,
+		`\bthe master NAME (?:has|differ) `, `\b(?:resolve hostname|connect to host) NAME`, `(?:--exclude|--nodelist|--hosts)=LIST`,
+		`_ADDR will be "NAME"`, `\brank \d+ on NAME`, `\branks [\d,-]+ on NAME(?:, NAME)?(?:, NAME)?(?:, NAME)?`, `\breached port \d+ on \S+ \(([^()]+)\)`,
+	} {
+		all = append(all, regexp.MustCompile(strings.NewReplacer("NAME", name, "LIST", list).Replace(phrase)))
+	}
+	return all
+})
+
+// discover learns the hosts that a text mentions.
+func (r *Redactor) discover(text string) {
+	for _, mention := range mentions() {
+		for _, m := range mention.FindAllStringSubmatch(text, -1) {
+			for name := range strings.SplitSeq(strings.Join(m[1:], ", "), ", ") {
+				if commonWord(name) {
+					break
+				}
+				r.learnList(name)
+			}
+		}
+	}
+}
+
+// A few bytes of a list can stand for a million hosts. Past these limits, lists are
+// replaced whole.
+const (
+	mostHosts    = 1 << 17
+	mostExpanded = 1 << 22 // names in all lists together
+)
+
+// expand returns the names in a list, or none if it is no list. It reports false
+// past the limits.
+func (r *Redactor) expand(list string) (names []string, ok bool) {
+	if r.expanded > mostExpanded {
+		return nil, false
+	}
+	names, _ = env.ExpandHosts(list)
+	if r.expanded += len(names); r.count+len(names) > mostHosts {
+		return nil, false
+	}
+	return names, true
+}
+
+func (r *Redactor) learnList(list string) {
+	names, _ := r.expand(list)
+	if len(names) == 0 {
+		names = []string{list}
+	}
+	for _, name := range names {
+		r.learn(name)
+	}
+}
+
+var (
+	foldedList = regexp.MustCompile(`^[\pL\d][\pL\d_.#-]*(\[[\d,-]+\]([\pL\d_.-]*[\pL\d])?){1,8}`)
+	brackets   = regexp.MustCompile(`^\[[\d,-]+\]`)
+	dotted     = regexp.MustCompile(`^[\pL\d][\pL\d_-]*(\.[\pL\d_-]*[\pL\d])+`)
+	topLevel   = regexp.MustCompile(`(?i)\.(com|net|org|edu|gov|mil|int|info|cloud|dev|internal|local|localdomain|lan|corp|cluster|svc|arpa|home|hpc|[a-z]{2})$`)
+	extension  = regexp.MustCompile(`\.(so|ko|sh|py|go|md|cc|cu|gz|log|txt|out|err|conf|json|html|xml|prom|csv|\d+|\pL)$`)
+	port       = regexp.MustCompile(`^:\d{2,5}\b`)
+)
+
+// matchList replaces a folded list, such as gpu[01-08], with one of the stand-ins.
+func (r *Redactor) matchList(_, text string) (int, string) {
+	if !strings.Contains(head(text), "[") {
+		return 0, ""
+	}
+	found := foldedList.FindString(text)
+	names, ok := r.expand(found)
+	for stem := range r.stems.prefixes(text) {
+		if numbers := brackets.FindString(text[len(stem):]); numbers != "" && len(names) == 0 { // a stem that Slurm would refuse
+			found = stem + numbers
+			names, ok = r.expand("x" + numbers)
+			for i := range names {
+				names[i] = stem + names[i][1:]
+			}
+		}
+	}
+	if !ok && found != "" {
+		return len(found), r.secret(found)
+	}
+	if !slices.ContainsFunc(names, r.inFamily) { // as with dst[10] and mlx5_[0-3]
+		return 0, ""
+	}
+	for i, name := range names {
+		names[i] = r.standIn(r.learn(name))
+	}
+	return len(found), strings.ReplaceAll(lists.Names(names), ", ", ",")
+}
+
+// inFamily reports whether a name is a host's, or differs from one only in its number.
+func (r *Redactor) inFamily(name string) bool {
+	if _, known := r.hosts.get(name); known {
+		return true
+	}
+	stem := strings.TrimRight(name, "0123456789")
+	digits, ok := r.stems.get(stem)
+	return ok && len(name)-len(stem) >= digits
+}
+
+// matchDomain replaces a dotted name, unless it is more like that of a file or a setting.
+func (r *Redactor) matchDomain(_, text string) (int, string) {
+	found := dotted.FindString(head(text))
+	if found == "" {
+		return 0, ""
+	}
+	for known := range r.hosts.prefixes(text) {
+		if len(known) >= len(found) {
+			return 0, "" // it is for matchHost
+		}
+	}
+	short, domain, _ := strings.Cut(found, ".")
+	_, knownHost := r.hosts.get(short)
+	switch {
+	case r.numbers["domain"][strings.ToLower(found)] > 0, r.numbers["domain"][strings.ToLower(domain)] > 0:
+	case extension.MatchString(found), strings.HasPrefix(found, "net."), strings.Contains(found, ".so."):
+		return 0, ""
+	case topLevel.MatchString(found), knownHost, port.MatchString(text[len(found):]):
+	default:
+		return 0, ""
+	}
+	if n := r.learn(found); n > 0 {
+		return len(found), r.standIn(n)
+	}
+	return 0, ""
+}
+
+func (r *Redactor) matchHost(before, text string) (int, string) {
+	for name, n := range r.hosts.prefixes(text) {
+		if isName(before, name, text[len(name):]) {
+			return len(name), r.standIn(n)
+		}
+	}
+	word := head(text)
+	word = word[:len(word)-len(strings.TrimLeftFunc(word, func(c rune) bool { return inWord(c) || c == '-' }))]
+	if len(word) > 3 && endsInDigit(word) && r.inFamily(word) { // a host that is not in the job
+		return len(word), r.standIn(r.learn(word))
+	}
+	return 0, ""
+}
+
+const longestName = 256
+
+// head and tail return as much of a text as one name can take.
+func head(text string) string { return text[:min(len(text), longestName)] }
+func tail(text string) string { return text[max(len(text)-longestName, 0):] }

@@ -1,0 +1,163 @@
+// Package report holds the outcome of a check as a value, writes it in each of
+// its forms, reads it back and compares two. Other commands' reports share its
+// ways of doing so.
+package report
+
+import (
+	"encoding/json"
+	"io"
+	"time"
+
+	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report/redact"
+	"github.com/allsum-go/allsum/internal/job/fault"
+)
+
+// Schema is the version of the JSON form. Keys may be added within a version.
+const Schema = 1
+
+// A Status is the outcome of a check or of one of its stages.
+type Status string
+
+// The statuses. A whole check is never Skipped.
+const (
+	Passed  Status = "passed"
+	Failed  Status = "failed"
+	Skipped Status = "skipped"
+)
+
+// A Severity says whether a finding fails the check.
+type Severity string
+
+// The severities.
+const (
+	Error   Severity = "error"
+	Warning Severity = "warning"
+)
+
+// The findings that have an exit code of their own.
+const (
+	WrongData      = "data.wrong"
+	GPUUnavailable = string(fault.Unavailable)
+)
+
+// A Report is all that a check found.
+type Report struct {
+	Schema         int       `json:"schema"`
+	Status         Status    `json:"status"`
+	Summary        string    `json:"summary"`
+	Backend        string    `json:"backend" redact:"-"`
+	WorldSize      int       `json:"world_size"`
+	CUDADevices    int       `json:"cuda_devices"` // that rank 0 can open
+	TensorElements int       `json:"tensor_elements_per_rank"`
+	Transports     []string  `json:"transports" redact:"-"`
+	Hosts          []Host    `json:"hosts"`
+	Stages         []Stage   `json:"stages"`
+	Findings       []Finding `json:"findings"`
+	Links          []Link    `json:"links"`
+	GPUs           []GPU     `json:"gpus"`
+	Kernels        []string  `json:"cpu_kernels"`
+	StartedBy      string    `json:"started_by"`
+	NotTested      []string  `json:"not_tested"`
+	Seconds        float64   `json:"seconds"`
+	Ended          time.Time `json:"ended,omitzero"`
+	Redacted       bool      `json:"redacted,omitempty"`
+}
+
+// A Host is the ranks that can share memory.
+type Host struct {
+	Name  string         `json:"name"` // unique in a report
+	Ranks []int          `json:"ranks"`
+	Facts *hostinfo.Host `json:"facts,omitempty"`
+}
+
+// A Stage is one part of a check.
+type Stage struct {
+	Name    string  `json:"name" redact:"-"`
+	Status  Status  `json:"status"`
+	Seconds float64 `json:"seconds"`
+	Detail  string  `json:"detail"`
+}
+
+// A Finding is one thing that is wrong. Its ranks and hosts are the culprits.
+type Finding struct {
+	ID        string   `json:"id" redact:"-"`
+	Severity  Severity `json:"severity"`
+	Ranks     []int    `json:"ranks"`
+	Hosts     []string `json:"hosts"`
+	Interface string   `json:"interface,omitempty"` // of the culprits, if the fault is on one
+	Summary   string   `json:"summary"`             // a few words, fit for the top of the report
+	Message   string   `json:"message"`
+	Fix       string   `json:"fix"`
+}
+
+// A Link is the best measurement from one host to another, or from one GPU of a
+// host to another. From and To are then equal.
+type Link struct {
+	From      string  `json:"from" redact:"host"`
+	To        string  `json:"to" redact:"host"`
+	Over      string  `json:"over" redact:"-"`     // "tcp" or "nccl"
+	Interface string  `json:"interface,omitempty"` // by which TCP left
+	GPUs      []int   `json:"gpus,omitempty"`      // within a host: the sender's and the receiver's number
+	GbitPerS  float64 `json:"gbit_per_s"`
+	RTTMicro  float64 `json:"rtt_us"`
+	Tries     int     `json:"tries"`
+	Slow      bool    `json:"slow,omitempty"`      // a finding rests on it
+	CPUBound  bool    `json:"cpu_bound,omitempty"` // a host held it back, so the link may carry more
+}
+
+// A GPU is one combination of hardware and software, and the ranks that used it.
+type GPU struct {
+	Ranks          []int  `json:"ranks"`
+	Devices        int    `json:"devices"`
+	Model          string `json:"model"`
+	DriverVersion  string `json:"driver_version"`
+	LibraryPath    string `json:"library_path"`
+	LibraryVersion string `json:"library_version"`
+}
+
+// ExitCode returns what the command exits with, if this is the worst finding.
+func (f Finding) ExitCode() int {
+	switch {
+	case f.Severity == Warning:
+		return 0
+	case f.ID == WrongData:
+		return 3
+	case f.ID == GPUUnavailable:
+		return 2
+	}
+	return 1
+}
+
+// ExitCode returns what the command exits with.
+func (r *Report) ExitCode() int {
+	if r.Status == Passed {
+		return 0
+	}
+	code := 1
+	for _, f := range r.Findings {
+		code = max(code, f.ExitCode())
+	}
+	return code
+}
+
+// Redact returns a copy without the site's names and addresses.
+func (r *Report) Redact(with *redact.Redactor) *Report {
+	out := redact.Value(with, r)
+	out.Redacted = true
+	return out
+}
+
+// WriteJSON writes the report as one object. An empty list is [], never null.
+func (r *Report) WriteJSON(w io.Writer) error {
+	out := *r
+	out.Transports, out.Hosts, out.Stages, out.Findings = list(r.Transports), list(r.Hosts), list(r.Stages), list(r.Findings)
+	out.Links, out.GPUs, out.Kernels, out.NotTested = list(r.Links), list(r.GPUs), list(r.Kernels), list(r.NotTested)
+	for i := range out.Findings {
+		f := &out.Findings[i]
+		f.Ranks, f.Hosts = list(f.Ranks), list(f.Hosts)
+	}
+	return json.NewEncoder(w).Encode(out)
+}
+
+func list[T any](s []T) []T { return append([]T{}, s...) }

@@ -1,0 +1,178 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strings"
+	"unicode"
+
+	"github.com/allsum-go/allsum/internal/job/fault"
+	"github.com/allsum-go/allsum/internal/lists"
+)
+
+// The text form fits one screen, whatever the job's size. The other forms have all.
+const (
+	width        = 100
+	height       = 44
+	mostFindings = 5
+	messageLines = 12 // for all findings together
+	leastLines   = 3  // for each
+	mostGPUs     = 2
+)
+
+// WriteText writes the report for a person at a terminal. It shows fewer findings
+// rather than cut a fix, and only a very long first fix overflows the screen.
+func (r *Report) WriteText(w io.Writer) error {
+	var text string
+	for shown := mostFindings; shown > 0; shown-- {
+		findings := min(shown, len(r.Findings))
+		if text = r.text(findings, max(messageLines/max(findings, 1), leastLines)); rows(text) <= height {
+			break
+		}
+	}
+	if rows(text) > height {
+		text = r.text(min(len(r.Findings), 1), leastLines)
+	}
+	_, err := io.WriteString(w, text)
+	return err
+}
+
+func (r *Report) text(findings, linesEach int) string {
+	var b strings.Builder
+	scope := r.Scope()
+	fmt.Fprintf(&b, "%-*s  %s\n", max(width-len(scope)-2, 0), r.Headline(), scope)
+	for _, f := range r.Findings[:findings] {
+		b.WriteString("\n")
+		wrap(&b, fmt.Sprintf("%-7s  %s   ", Plain(string(f.Severity)), Plain(f.ID)), f.Culprits(), 2)
+		wrap(&b, "  seen   ", f.Message, linesEach)
+		WrapWhole(&b, "  fix    ", f.Fix)
+	}
+	if rest := r.Findings[findings:]; len(rest) > 0 {
+		ids, _ := fault.Camps(rest, func(i int) string { return rest[i].ID })
+		b.WriteString("\n")
+		wrap(&b, "", fmt.Sprintf("and %s, in --json and --out: %s", Count(len(rest), "more finding"), strings.Join(ids, ", ")), 2)
+	}
+	b.WriteString("\n")
+	for _, s := range r.Stages {
+		wrap(&b, fmt.Sprintf("%-4s  %-5s  ", s.Mark(), Plain(s.Name)), s.Detail, 2)
+	}
+	b.WriteString("\n")
+	for _, line := range r.coverage(mostGPUs) {
+		wrap(&b, "", line, 2)
+	}
+	return b.String()
+}
+
+// Headline returns the verdict and the summary, for a terminal.
+func (r *Report) Headline() string { return r.Verdict() + "  " + brief(r.Summary) }
+
+// Verdict returns PASS or FAIL.
+func (r *Report) Verdict() string { return r.Status.Verdict() }
+
+// Verdict returns PASS, FAIL or SKIP.
+func (s Status) Verdict() string {
+	switch s {
+	case Passed:
+		return "PASS"
+	case Skipped:
+		return "SKIP"
+	}
+	return "FAIL"
+}
+
+// Scope says how large the job was, and how long the check took.
+func (r *Report) Scope() string {
+	var parts []string
+	if len(r.Hosts) > 0 {
+		parts = append(parts, Count(len(r.Hosts), "host"))
+	}
+	if r.WorldSize > 0 {
+		parts = append(parts, Count(r.WorldSize, "rank"))
+	}
+	return strings.Join(append(parts, fmt.Sprintf("%.1f s", r.Seconds)), ", ")
+}
+
+// Count writes a number of things.
+func Count(n int, thing string) string {
+	if n == 1 {
+		return "1 " + thing
+	}
+	return fmt.Sprintf("%d %ss", n, thing)
+}
+
+// Mark returns the word that stands before a stage.
+func (s Stage) Mark() string {
+	return map[Status]string{Passed: "ok", Failed: "FAIL", Skipped: "skip"}[s.Status]
+}
+
+// Culprits writes who and what is at fault, as in "c (ranks 16-23), eth2".
+func (f Finding) Culprits() string {
+	who := lists.Names(f.Hosts)
+	switch {
+	case len(f.Ranks) == 0:
+	case len(f.Hosts) == 0:
+		who = lists.Ranks(f.Ranks)
+	default:
+		who += " (" + lists.Ranks(f.Ranks) + ")"
+	}
+	if who == "" || f.Interface == "" {
+		return who + f.Interface
+	}
+	return who + ", " + f.Interface
+}
+
+var transportNames = map[string]string{
+	"shm": "shared memory", "tcp": "TCP", "nccl/p2p": "NCCL from GPU to GPU", "nccl/shm": "NCCL over shared memory",
+	"nccl/socket": "NCCL over sockets", "nccl/ib": "NCCL over RDMA", "cuda-ipc": "CUDA IPC",
+}
+
+// Used names transports in a sentence, if there are any.
+func Used(transports []string) string {
+	if len(transports) == 0 {
+		return ""
+	}
+	var names []string
+	for _, name := range transports {
+		names = append(names, cmp.Or(transportNames[name], name))
+	}
+	return "Used " + strings.Join(names, ", ") + "."
+}
+
+// Coverage says in sentences what was used, and what was not tested.
+func (r *Report) Coverage() []string { return r.coverage(len(r.GPUs)) }
+
+func (r *Report) coverage(mostGPUs int) []string {
+	lines := []string{strings.TrimSpace("Started by " + r.StartedBy + ". " + Used(r.Transports))}
+	for i, g := range r.GPUs {
+		if i == mostGPUs {
+			lines = append(lines, "And "+Count(len(r.GPUs)-i, "more set-up")+".")
+			break
+		}
+		lines = append(lines, fmt.Sprintf("%d x %s (%s), driver %s, %s %s from %s.", g.Devices, g.Model,
+			lists.Ranks(g.Ranks), g.DriverVersion, strings.ToUpper(r.Backend), g.LibraryVersion, g.LibraryPath))
+	}
+	if len(r.NotTested) > 0 {
+		lines = append(lines, "Not tested: "+strings.Join(r.NotTested, ", ")+".")
+	}
+	if r.Redacted {
+		lines = append(lines, RedactedNote)
+	}
+	return lines
+}
+
+// RedactedNote tells the reader of a redacted report not to take it literally.
+const RedactedNote = "Names, addresses and paths are stand-ins."
+
+// Plain keeps text from other hosts from steering the terminal.
+func Plain(text string) string {
+	return strings.Map(func(r rune) rune {
+		switch {
+		case unicode.IsSpace(r):
+			return ' '
+		case !unicode.IsPrint(r):
+			return unicode.ReplacementChar
+		}
+		return r
+	}, text)
+}

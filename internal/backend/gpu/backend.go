@@ -1,0 +1,205 @@
+package gpu
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
+	"github.com/allsum-go/allsum/internal/backend/gpu/nccl"
+	"github.com/allsum-go/allsum/internal/coll"
+)
+
+// maxQueued is how many operations the caller's own thread may queue in
+// one Run. NCCL's queue and the driver's hold many more, and block when full.
+const maxQueued = 128
+
+// A backend runs one group's calls: on the GPU through NCCL, and the rest,
+// with the comparison of all signatures, through the host's backend.
+type backend struct {
+	worker
+	host coll.Backend
+
+	plan      plan
+	sorted    []coll.Call // a Run's sends and receives, and then its collectives
+	hostCalls []coll.Call
+	offer     int32
+	seen      shapes
+	queued    int // operations since the stream was last done
+	ended     bool
+
+	mu    sync.Mutex // for commErr, and for a job that outlives Connect
+	comm  nccl.Comm
+	spent bool // comm has been given to Destroy or Abort
+}
+
+func onGPU(c coll.Call) bool    { return c.OnGPU }
+func onHost(c coll.Call) bool   { return !c.OnGPU }
+func pairwise(c coll.Call) bool { return c.Kind.Pairwise() }
+
+func (b *backend) Run(w coll.Watch, calls []coll.Call) error {
+	if !slices.ContainsFunc(calls, onGPU) {
+		return b.host.Run(w, calls)
+	}
+	b.holdGate()
+	if err := b.dev.bound(b.followKernels); err != nil {
+		return err
+	}
+	if err := b.issue(w, calls); err != nil {
+		return err
+	}
+	if err := b.drain(w, b.commErr); err != nil {
+		return err
+	}
+	b.queued = 0
+	b.releaseGate()
+	return nil
+}
+
+// issue launches calls, and compares them with the peers'.
+func (b *backend) issue(w coll.Watch, calls []coll.Call) error {
+	switch {
+	case !slices.ContainsFunc(calls, pairwise):
+		return b.issueMerged(w, calls)
+	case slices.ContainsFunc(calls, onHost):
+		// A peer may finish a send or a receive only after any of the host's
+		// calls, so the host needs them all at once, and no vote can come first.
+		return b.issueUnmerged(w, calls)
+	}
+	b.sorted = b.sorted[:0]
+	defer func() { clear(b.sorted) }()
+	for i := range calls {
+		if pairwise(calls[i]) {
+			b.sorted = append(b.sorted, calls[i])
+		}
+	}
+	pairs := len(b.sorted)
+	for i := range calls {
+		if !pairwise(calls[i]) {
+			b.sorted = append(b.sorted, calls[i])
+		}
+	}
+	if err := b.issueUnmerged(w, b.sorted[:pairs]); err != nil {
+		return err
+	}
+	return b.issueMerged(w, b.sorted[pairs:])
+}
+
+// issueMerged issues collectives in as few launches as the ranks agree on.
+func (b *backend) issueMerged(w coll.Watch, calls []coll.Call) error {
+	for n := 0; len(calls) > 0; calls = calls[n:] {
+		if n = max(mergeable(calls), 1); n == 1 {
+			if err := b.issueUnmerged(w, calls[:1]); err != nil {
+				return err
+			}
+			continue
+		}
+		b.offer = int32(n)
+		b.hostCalls = appendVote(b.hostCalls, &calls[0], &b.offer)
+		if err := b.runHost(w); err != nil {
+			return err
+		}
+		n = int(b.offer)
+		b.hostCalls = append(b.hostCalls, calls[1:n]...)
+		b.plan.reset()
+		for i := range n {
+			b.plan.addCollective(&calls[i])
+		}
+		b.plan.cut()
+		if err := b.execute(w, false); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// issueUnmerged issues one launch for all sends and receives, and then one for
+// each collective.
+func (b *backend) issueUnmerged(w coll.Watch, calls []coll.Call) error {
+	b.plan.reset()
+	b.plan.addPairs(calls)
+	b.plan.cut()
+	b.offer = 1
+	hasPairs := false
+	for i := range calls {
+		c := &calls[i]
+		hasPairs = hasPairs || c.Kind.Pairwise()
+		if !c.OnGPU || c.Kind.Pairwise() {
+			b.hostCalls = append(b.hostCalls, *c)
+			continue
+		}
+		b.hostCalls = appendVote(b.hostCalls, c, &b.offer)
+		b.plan.addCollective(c)
+		b.plan.cut()
+	}
+	return b.execute(w, hasPairs)
+}
+
+// execute launches the plan and runs the host's calls.
+func (b *backend) execute(w coll.Watch, hasPairs bool) error {
+	b.queued += len(b.plan.ops) + len(b.plan.copies)
+	if b.queued <= maxQueued && b.seen.hasAll(&b.plan) {
+		if err := b.dev.bound(func() error { return b.launch(b.comm.Launch) }); err != nil {
+			return err
+		}
+		return b.runHost(w)
+	}
+	// NCCL may now block until peers connect, and is hard to get out of there.
+	// So collectives wait for the host to show that every rank has come, with
+	// the same call. A send cannot: a peer may need its data before it answers.
+	connect := func() error { return b.launch(b.comm.Connect) }
+	if hasPairs {
+		b.start(connect)
+	}
+	if err := b.runHost(w); err != nil {
+		return err
+	}
+	if !hasPairs {
+		b.start(connect)
+	}
+	if err := b.await(w); err != nil {
+		return err
+	}
+	b.seen.add(&b.plan)
+	return nil
+}
+
+// runHost runs the calls collected for the host, and forgets them.
+func (b *backend) runHost(w coll.Watch) error {
+	calls := b.hostCalls
+	if len(calls) == 0 {
+		return nil
+	}
+	b.hostCalls = calls[:0]
+	defer clear(calls) // so as not to keep the caller's slices alive
+	// This may be only a part of the Run.
+	if i := slices.IndexFunc(calls, func(c coll.Call) bool { return !pairwise(c) }); i >= 0 {
+		w.Next(calls[i].Tag)
+	}
+	return b.host.Run(w, calls)
+}
+
+// launch puts the plan on the stream, each NCCL group through the given method.
+func (b *backend) launch(group func([]nccl.Op, driver.Stream) error) error {
+	var last launch
+	for _, l := range b.plan.launches {
+		for _, c := range b.plan.copies[last.copiesEnd:l.copiesEnd] {
+			if err := b.dev.GPU.Copy(c.dst, c.src, c.size, b.stream); err != nil {
+				return err
+			}
+		}
+		if b.aborted.Load() {
+			return coll.ErrAborted
+		}
+		if ops := b.plan.ops[last.opsEnd:l.opsEnd]; len(ops) > 0 {
+			if err := group(ops, b.stream); err != nil {
+				return err
+			}
+		}
+		last = l
+	}
+	return nil
+}
+
+func (b *backend) Transports() []string {
+	return slices.Concat(b.host.Transports(), b.comm.Transports())
+}

@@ -1,0 +1,54 @@
+package gpu
+
+import (
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestHostIDs(t *testing.T) {
+	for _, test := range []struct {
+		name    string
+		cards   []card
+		want    []string
+		refusal string // of the last rank
+	}{
+		{"a GPU each", []card{{GPU: "x", Process: "a"}, {GPU: "y", Process: "b"}}, []string{"", ""}, ""},
+		{"a GPU each, in one process", []card{{GPU: "x", Process: "a"}, {GPU: "y", Process: "a"}}, []string{"", ""}, ""},
+		{
+			"only the sharers",
+			[]card{{GPU: "x", Process: "a"}, {GPU: "y", Process: "b"}, {GPU: "x", Process: "c"}},
+			[]string{"allsum-a", "", "allsum-c"}, "",
+		},
+		{
+			"a process has one id",
+			[]card{{GPU: "y", Process: "a"}, {GPU: "x", Process: "a"}, {GPU: "x", Process: "b"}},
+			[]string{"allsum-a", "allsum-a", "allsum-b"}, "",
+		},
+		{
+			"the user's, or an earlier group's, stays",
+			[]card{{GPU: "x", Process: "a", HostID: "mine"}, {GPU: "x", Process: "b", Fixed: true}, {GPU: "x", Process: "c"}},
+			[]string{"mine", "", "allsum-c"}, "",
+		},
+		{"one process", []card{{GPU: "x", Process: "a"}, {GPU: "x", Process: "a"}}, []string{"allsum-a", "allsum-a"}, "one process"},
+		{
+			"the user's are equal",
+			[]card{{GPU: "x", Process: "a", HostID: "h"}, {GPU: "x", Process: "b", HostID: "h"}},
+			[]string{"h", "h"}, "NCCL_HOSTID=h",
+		},
+		{"too late", []card{{GPU: "x", Process: "a", Fixed: true}, {GPU: "x", Process: "b", Fixed: true}}, []string{"", ""}, "earlier groups"},
+	} {
+		assignHostIDs(test.cards)
+		var got []string
+		for rank, c := range test.cards {
+			got = append(got, c.HostID)
+			err := checkSharing(test.cards, rank)
+			if refused := test.refusal != "" && rank == len(test.cards)-1; refused != (err != nil) || refused && !strings.Contains(err.Error(), test.refusal) {
+				t.Errorf("%s: rank %d: checkSharing = %v", test.name, rank, err)
+			}
+		}
+		if !slices.Equal(got, test.want) {
+			t.Errorf("%s: host ids are %q, want %q", test.name, got, test.want)
+		}
+	}
+}

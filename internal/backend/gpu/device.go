@@ -1,0 +1,181 @@
+// Package gpu is the GPU backend: a device's memory and kernels through its
+// driver, and collectives through NCCL or, for ranks that share a GPU, through
+// kernels of our own.
+//
+// Copies and kernels go on the device's default stream. Each group has a
+// stream of its own, which waits for the default one, and a call returns only
+// when that is done. So they appear to run in order, and yet nothing queues
+// behind a collective that waits for a peer.
+package gpu
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
+	"github.com/allsum-go/allsum/internal/backend/gpu/ipc"
+	"github.com/allsum-go/allsum/internal/backend/gpu/kernels"
+	"github.com/allsum-go/allsum/internal/backend/gpu/nccl"
+	"github.com/allsum-go/allsum/internal/coll"
+)
+
+// closeGrace is how long Close waits for aborted communicators to let go.
+const closeGrace = 10 * time.Second
+
+var errDeviceClosed = fmt.Errorf("%w: the device is closed", coll.ErrArgument)
+
+// A Device is an open GPU, with the library that connects it to others.
+type Device struct {
+	Driver driver.Driver
+	GPU    driver.GPU
+	Lib    nccl.Library
+	// OnlyNCCL keeps ranks that share the GPU from doing without it.
+	OnlyNCCL bool
+
+	stream   driver.Stream // the default one
+	launches atomic.Uint64 // kernels put on it; nothing else stays there after returning
+	gate     *gate
+
+	// life is read-locked by every use, and write-locked to close.
+	life   sync.RWMutex
+	closed bool
+
+	mu      sync.Mutex
+	groups  int                   // connected, or connecting
+	blocks  map[uintptr]allocator // allocated, and not yet given back
+	unfreed []retired             // those of them that the user has freed
+	kernels []driver.Kernel
+	streams []driver.Stream // those of NewStream
+	events  []driver.Event
+
+	lender   atomic.Pointer[ipc.Lender] // nil until a group shares the GPU
+	borrower *ipc.Borrower              // set before lender
+
+	own       sync.Mutex // for allsum's own kernels, which are loaded on first need; taken before life
+	movers    kernels.Movers
+	painter   *kernels.Painter
+	noPainter error
+}
+
+// Of returns the Device that a public one seals, or nil.
+func Of(sealed coll.Sealed[*coll.DeviceRef]) *Device {
+	ref := sealed.Open()
+	if ref == nil {
+		return nil
+	}
+	d, _ := ref.Device.(*Device)
+	return d
+}
+
+// Open opens one of a driver's GPUs.
+func Open(drv driver.Driver, index int, lib nccl.Library) (*Device, error) {
+	gpu, err := drv.Open(index)
+	if err != nil {
+		return nil, err
+	}
+	common, _ := gates.LoadOrStore(gpu.Info().UUID, new(gate))
+	d := &Device{Driver: drv, GPU: gpu, Lib: lib, gate: common.(*gate), blocks: map[uintptr]allocator{}}
+	err = d.bound(func() (err error) {
+		d.stream, err = gpu.NewStream()
+		return err
+	})
+	if err != nil {
+		return nil, errors.Join(err, gpu.Close())
+	}
+	return d, nil
+}
+
+// bound runs f on a thread that is bound to the GPU.
+func (d *Device) bound(f func() error) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := d.GPU.Bind(); err != nil {
+		return err
+	}
+	return f()
+}
+
+// use is bound for a device that may have been closed.
+func (d *Device) use(f func() error) error {
+	d.life.RLock()
+	defer d.life.RUnlock()
+	if d.closed {
+		return errDeviceClosed
+	}
+	return d.bound(f)
+}
+
+// Sync waits for the kernels launched so far.
+func (d *Device) Sync() error {
+	return d.use(func() error { return d.GPU.Sync(d.stream) })
+}
+
+// Close frees the device's memory and kernels, and lets go of the GPU.
+// Its groups must have ended. It can be repeated.
+func (d *Device) Close() error {
+	d.life.Lock()
+	defer d.life.Unlock()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	switch {
+	case d.closed:
+		return nil
+	case d.groups > 0:
+		return fmt.Errorf("%w: the device still has %d open groups", coll.ErrArgument, d.groups)
+	}
+	if d.borrower != nil {
+		d.borrower.Stop()
+		if err := d.whenAlone(func() error { d.borrower.Close(); return nil }); err != nil {
+			return err
+		}
+		d.recallAll()
+	}
+	err := d.whenAlone(func() error {
+		d.closed = true
+		return d.freeAll()
+	})
+	if !d.closed {
+		return err
+	}
+	return errors.Join(err, d.GPU.Close())
+}
+
+// whenAlone runs f on a bound thread, once no kernel of a collective is running.
+func (d *Device) whenAlone(f func() error) (err error) {
+	for deadline := time.Now().Add(closeGrace); !d.gate.alone(func() { err = d.bound(f) }); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			return errors.New("NCCL is still busy on the GPU, which stays open until the process exits")
+		}
+	}
+	return err
+}
+
+func (d *Device) freeAll() error {
+	if err := d.GPU.Sync(d.stream); err != nil {
+		return err // the context is broken, and so would be every step below
+	}
+	var errs []error
+	for addr, from := range d.blocks {
+		errs = append(errs, from.Free(addr))
+	}
+	for _, k := range d.kernels {
+		errs = append(errs, d.GPU.Unload(k))
+	}
+	if d.movers != nil {
+		errs = append(errs, d.GPU.Unload(d.movers[0]))
+	}
+	if d.painter != nil {
+		errs = append(errs, d.painter.Close())
+	}
+	for _, e := range d.events {
+		errs = append(errs, d.GPU.DestroyEvent(e))
+	}
+	for _, s := range append(d.streams, d.stream) {
+		errs = append(errs, d.GPU.DestroyStream(s))
+	}
+	return errors.Join(errs...)
+}

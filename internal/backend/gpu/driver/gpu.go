@@ -1,0 +1,98 @@
+package driver
+
+import (
+	"encoding/hex"
+	"fmt"
+	"os"
+	"strings"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/allsum-go/allsum/internal/backend/gpu/dl"
+)
+
+// A gpu works in its device's primary context, which NCCL uses too.
+type gpu struct {
+	*api
+	device  uintptr
+	context dl.Args // what Bind makes current: under HIP, the index
+	info    Info
+}
+
+func (a *api) Open(index int) (GPU, error) {
+	var device int32
+	if err := a.check(&a.deviceGet, a.deviceGet.Call(uintptr(unsafe.Pointer(&device)), uintptr(index))); err != nil {
+		return nil, err
+	}
+	g := &gpu{api: a, device: uintptr(device), context: dl.Args{uintptr(index)}}
+	var model, busID [256]byte
+	var uuid [16]byte
+	if err := a.check(&a.deviceGetName, a.deviceGetName.Call(uintptr(unsafe.Pointer(&model)), uintptr(len(model)), g.device)); err != nil {
+		return nil, err
+	}
+	if err := a.check(&a.deviceGetPCIBusID, a.deviceGetPCIBusID.Call(uintptr(unsafe.Pointer(&busID)), uintptr(len(busID)), g.device)); err != nil {
+		return nil, err
+	}
+	if err := a.check(&a.deviceGetUUID, a.deviceGetUUID.Call(uintptr(unsafe.Pointer(&uuid)), g.device)); err != nil {
+		return nil, err
+	}
+	g.info = Info{
+		Model: unix.ByteSliceToString(model[:]),
+		BusID: strings.ToLower(unix.ByteSliceToString(busID[:])),
+		UUID:  hex.EncodeToString(uuid[:]),
+	}
+	if a.vendor == AMD {
+		// Some of AMD's cards have no UUID, and the partitions of one may share theirs.
+		host, _ := os.Hostname()
+		g.info.UUID += "@" + host + "/" + g.info.BusID
+		return g, nil
+	}
+	if err := a.check(&a.ctxRetain, a.ctxRetain.Call(uintptr(unsafe.Pointer(&g.context)), g.device)); err != nil {
+		return nil, err
+	}
+	return g, nil
+}
+
+func (g *gpu) Info() Info  { return g.info }
+func (g *gpu) Bind() error { return g.check(&g.setCurrent, g.setCurrent.Apply(&g.context)) }
+
+func (g *gpu) Close() error {
+	if g.vendor == AMD {
+		return nil
+	}
+	return g.check(&g.ctxRelease, g.ctxRelease.Call(g.device))
+}
+
+func (g *gpu) Alloc(size int) (uintptr, error) {
+	var addr, free, total uintptr
+	result := g.memAlloc.Call(uintptr(unsafe.Pointer(&addr)), uintptr(size))
+	err := g.check(&g.memAlloc, result)
+	if int32(result) == outOfMemory && int32(g.memGetInfo.Call(uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total)))) == 0 {
+		err = fmt.Errorf("%d of its %d MiB are free: %w", free>>20, total>>20, err)
+	}
+	return addr, err
+}
+
+func (g *gpu) Free(addr uintptr) error { return g.check(&g.memFree, g.memFree.Call(addr)) }
+
+func (g *gpu) Knows(addr uintptr) bool {
+	var base, size uintptr
+	return int32(g.memGetRange.Call(uintptr(unsafe.Pointer(&base)), uintptr(unsafe.Pointer(&size)), addr)) == 0
+}
+
+func (g *gpu) Zero(dst uintptr, size int, s Stream) error {
+	return g.check(&g.memset, g.memset.Call(dst, 0, uintptr(size), uintptr(s)))
+}
+
+func (g *gpu) Copy(dst, src uintptr, size int, s Stream) error {
+	return g.check(&g.copyDtoD, g.copyDtoD.Call(dst, src, uintptr(size), uintptr(s)))
+}
+
+func (g *gpu) Upload(dst uintptr, src []byte, s Stream) error {
+	return g.check(&g.copyHtoD, g.copyHtoD.Call(dst, uintptr(unsafe.Pointer(unsafe.SliceData(src))), uintptr(len(src)), uintptr(s)))
+}
+
+func (g *gpu) Download(dst []byte, src uintptr, s Stream) error {
+	return g.check(&g.copyDtoH, g.copyDtoH.Call(uintptr(unsafe.Pointer(unsafe.SliceData(dst))), src, uintptr(len(dst)), uintptr(s)))
+}

@@ -1,0 +1,213 @@
+package gpu_test
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
+	"github.com/allsum-go/allsum/internal/backend/gpu/nccl"
+	"github.com/allsum-go/allsum/internal/elem"
+)
+
+// A fakeNCCL is one rank's library. It holds its user to NCCL's rules: a group
+// reads all its inputs before it writes any output, ranks must group their
+// collectives alike, and only Connect may make connections.
+type fakeNCCL struct {
+	nccl.Library // nil: what these tests do not use
+
+	gpu     *fakeGPU
+	links   *sync.Map // shared by all ranks: a chan message for each link
+	version nccl.Version
+
+	settings nccl.Settings
+	fixed    bool
+
+	// Faults that a test can set.
+	stuckInit    chan struct{} // Init blocks until this is closed
+	stuckConnect atomic.Bool   // Connect blocks until Abort
+	stuckKernel  atomic.Bool   // kernels do nothing until Abort
+	asyncErr     atomic.Pointer[error]
+
+	connects, launches, aborts atomic.Int32
+}
+
+type link struct {
+	comm     nccl.ID
+	from, to int
+	pairwise bool
+}
+
+type message struct {
+	label string // what both ends must agree on
+	data  []byte
+}
+
+func (l *fakeNCCL) Info() nccl.Info                 { return nccl.Info{Name: "nccl", Version: l.version} }
+func (l *fakeNCCL) Settings() (nccl.Settings, bool) { return l.settings, l.fixed }
+func (l *fakeNCCL) Flush()                          {}
+
+func (l *fakeNCCL) Fix(s nccl.Settings) {
+	if !l.fixed {
+		l.settings, l.fixed = s, true
+	}
+}
+
+func (l *fakeNCCL) NewID() (id nccl.ID, err error) {
+	_, err = rand.Read(id[:])
+	return id, err
+}
+
+func (l *fakeNCCL) Init(id nccl.ID, rank, size int) (nccl.Comm, error) {
+	if l.stuckInit != nil {
+		<-l.stuckInit
+	}
+	return &fakeComm{fakeNCCL: l, id: id, rank: rank, size: size, connected: map[nccl.Op]bool{}, aborted: make(chan struct{})}, nil
+}
+
+type fakeComm struct {
+	nccl.Comm // nil: what these tests do not use
+	*fakeNCCL
+	id         nccl.ID
+	rank, size int
+	connected  map[nccl.Op]bool
+	aborted    chan struct{}
+}
+
+func shapeOf(o nccl.Op) nccl.Op {
+	o.Dst, o.Src = 0, 0
+	return o
+}
+
+func isPairwise(o nccl.Op) bool { return o.Func == nccl.Send || o.Func == nccl.Recv }
+
+func (c *fakeComm) Connect(ops []nccl.Op, s driver.Stream) error {
+	c.connects.Add(1)
+	if c.stuckConnect.Load() {
+		<-c.aborted
+		return errors.New("aborted while connecting")
+	}
+	for _, o := range ops {
+		c.connected[shapeOf(o)] = true
+	}
+	return c.Launch(ops, s)
+}
+
+func (c *fakeComm) Launch(ops []nccl.Op, s driver.Stream) error {
+	c.launches.Add(1)
+	var collectives []nccl.Op
+	for _, o := range ops {
+		if !c.connected[shapeOf(o)] {
+			c.gpu.t.Errorf("Launch of %+v could block on a new connection", o)
+		}
+		if !isPairwise(o) {
+			collectives = append(collectives, shapeOf(o))
+		}
+	}
+	ops, group := slices.Clone(ops), fmt.Sprint(collectives)
+	c.gpu.collectives.Add(1)
+	return c.gpu.queue(s, func() {
+		defer c.gpu.collectives.Add(-1)
+		if c.stuckKernel.Load() {
+			<-c.aborted
+			return
+		}
+		for _, o := range ops {
+			c.post(o, group)
+		}
+		for _, o := range ops {
+			c.collect(o, group)
+		}
+	})
+}
+
+func (c *fakeComm) link(from, to int, o nccl.Op) chan message {
+	key := link{c.id, from, to, isPairwise(o)}
+	ch, ok := c.links.Load(key)
+	if !ok {
+		ch, _ = c.links.LoadOrStore(key, make(chan message, 4096))
+	}
+	return ch.(chan message)
+}
+
+func label(o nccl.Op, group string) string {
+	if isPairwise(o) {
+		return fmt.Sprint(o.Count, o.Type)
+	}
+	return group
+}
+
+// post sends an op's input to every rank that needs it.
+func (c *fakeComm) post(o nccl.Op, group string) {
+	size := o.Count * o.Type.Size()
+	for to := range c.size {
+		src := o.Src
+		switch {
+		case o.Func == nccl.Recv,
+			(o.Func == nccl.Send || o.Func == nccl.Reduce) && to != o.Peer,
+			o.Func == nccl.Broadcast && c.rank != o.Peer:
+			continue
+		case o.Func == nccl.ReduceScatter:
+			src += uintptr(to * size)
+		}
+		c.link(c.rank, to, o) <- message{label(o, group), slices.Clone(c.gpu.memory(src, size))}
+	}
+}
+
+// collect writes an op's output. Like a kernel, it hangs if the ranks disagree.
+func (c *fakeComm) collect(o nccl.Op, group string) {
+	if o.Func == nccl.Send || o.Func == nccl.Reduce && c.rank != o.Peer {
+		return
+	}
+	var inputs [][]byte
+	var pointers []unsafe.Pointer
+	for from := range c.size {
+		if (o.Func == nccl.Recv || o.Func == nccl.Broadcast) && from != o.Peer {
+			continue
+		}
+		select {
+		case m := <-c.link(from, c.rank, o):
+			if m.label != label(o, group) {
+				<-c.aborted
+				return
+			}
+			inputs, pointers = append(inputs, m.data), append(pointers, unsafe.Pointer(&m.data[0]))
+		case <-c.aborted:
+			return
+		}
+	}
+	if o.Op == 0 {
+		all := slices.Concat(inputs...)
+		copy(c.gpu.memory(o.Dst, len(all)), all)
+		return
+	}
+	reduction := elem.Reduction{Op: o.Op, In: o.Type, Out: o.Type}
+	if o.Op == elem.Avg {
+		reduction.Divisor = c.size
+	}
+	reduction.Run(unsafe.Pointer(&c.gpu.memory(o.Dst, len(inputs[0]))[0]), pointers, o.Count)
+}
+
+func (c *fakeComm) Err() error {
+	if err := c.asyncErr.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+func (c *fakeComm) Transports() []string { return []string{"nccl/fake"} }
+
+// Destroy and Abort panic on a communicator that has been freed, as NCCL may crash.
+func (c *fakeComm) Destroy() error {
+	close(c.aborted)
+	return nil
+}
+
+func (c *fakeComm) Abort() {
+	close(c.aborted)
+	c.aborts.Add(1)
+}

@@ -1,0 +1,119 @@
+package gpu
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
+	"github.com/allsum-go/allsum/internal/coll"
+)
+
+// A Graph is work that a Stream has captured.
+type Graph struct {
+	exec    driver.Graph
+	compare []coll.Stub // at each launch
+	held    []*coll.Block
+}
+
+func (g *Graph) add(calls []coll.Call, compare []coll.Stub) {
+	g.compare = append(g.compare, compare...)
+	for i := range calls {
+		g.hold(calls[i].Dst.Block)
+		g.hold(calls[i].Src.Block)
+	}
+}
+
+// hold keeps a block, if there is one, from being freed. The caller holds it already.
+func (g *Graph) hold(b *coll.Block) {
+	if b != nil && b.Hold() {
+		g.held = append(g.held, b)
+	}
+}
+
+var errCapturing = fmt.Errorf("%w: the stream is being captured", coll.ErrArgument)
+
+// Idle fails while the stream is being captured, and so cannot be waited for.
+func (s *Stream) Idle() error {
+	if s.capture != nil { // only the issuer changes it
+		return errCapturing
+	}
+	return nil
+}
+
+// Capture makes a graph of what record puts on the stream.
+func (s *Stream) Capture(record func() error) (g *Graph, err error) {
+	if err := s.Idle(); err != nil {
+		return nil, err
+	}
+	g = new(Graph)
+	err = s.put(func() error {
+		err := s.dev.GPU.BeginCapture(s.stream)
+		if err == nil {
+			s.capture = g
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer func() { // also after a panic, or the stream could never be closed
+		s.busy.Lock()
+		defer s.busy.Unlock()
+		s.capture, s.graphs = nil, append(s.graphs, g)
+		ended := s.dev.bound(func() (err error) {
+			g.exec, err = s.dev.GPU.EndCapture(s.stream)
+			return err
+		})
+		if err = cmp.Or(err, s.usable(), ended); err != nil {
+			_ = s.dropGraph(g) // the first error tells more
+			g = nil
+		}
+	}()
+	return g, record()
+}
+
+// Replay has start, which issues no calls, launch a graph instead.
+func (s *Stream) Replay(g *Graph, start func() error) error {
+	if err := s.Idle(); err != nil {
+		return err
+	}
+	s.busy.Lock()
+	closed := !slices.Contains(s.graphs, g) && s.usable() == nil
+	s.busy.Unlock()
+	if closed {
+		return fmt.Errorf("%w: the graph is closed", coll.ErrArgument)
+	}
+	s.replay = g
+	defer func() { s.replay = nil }()
+	return start()
+}
+
+// CloseGraph frees a graph, once its launches are done. It can be repeated.
+func (s *Stream) CloseGraph(g *Graph) error {
+	s.busy.Lock()
+	defer s.busy.Unlock()
+	return s.dropGraph(g)
+}
+
+func (s *Stream) dropGraph(g *Graph) error {
+	i := slices.Index(s.graphs, g)
+	if i < 0 {
+		return nil
+	}
+	s.graphs = slices.Delete(s.graphs, i, i+1)
+	for _, b := range g.held {
+		b.Drop()
+	}
+	if g.exec == 0 {
+		return nil
+	}
+	return s.dev.bound(func() error { return s.dev.GPU.DestroyGraph(g.exec) })
+}
+
+// dropGraphs precedes the end of the communicator, which waits for that.
+func (s *Stream) dropGraphs() {
+	for len(s.graphs) > 0 {
+		_ = s.dropGraph(s.graphs[0]) // it fails in a broken context, as does what follows
+	}
+}

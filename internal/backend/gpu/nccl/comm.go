@@ -1,0 +1,160 @@
+package nccl
+
+import (
+	"encoding/binary"
+	"runtime"
+	"slices"
+	"sync"
+	"unsafe"
+
+	"github.com/allsum-go/allsum/internal/backend/gpu/dl"
+	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
+	"github.com/allsum-go/allsum/internal/elem"
+)
+
+const initRankName = "ncclCommInitRank"
+
+var funcNames = [...]string{
+	AllReduce: "ncclAllReduce", Reduce: "ncclReduce", Broadcast: "ncclBroadcast", AllGather: "ncclAllGather",
+	ReduceScatter: "ncclReduceScatter", Send: "ncclSend", Recv: "ncclRecv",
+}
+
+var typeCodes = [...]uintptr{
+	elem.Int8: 0, elem.Uint8: 1, elem.Int32: 2, elem.Uint32: 3, elem.Int64: 4, elem.Uint64: 5,
+	elem.Float16: 6, elem.Float32: 7, elem.Float64: 8, elem.BFloat16: 9, elem.Float8E4M3: 10, elem.Float8E5M2: 11,
+}
+
+var opCodes = [...]uintptr{elem.Sum: 0, elem.Prod: 1, elem.Max: 2, elem.Min: 3, elem.Avg: 4}
+
+type comm struct {
+	lib    *library
+	handle uintptr
+	args   dl.Args // of enqueue
+
+	mu         sync.Mutex
+	transports []string // sorted
+	used       bool     // Connect has succeeded
+}
+
+func (l *library) Init(id ID, rank, size int) (Comm, error) {
+	c := &comm{lib: l}
+	// Before 2.22, NCCL made the collectives' connections here.
+	err := c.observe(func() error { return l.check(initRankName, c.initRank(&id, rank, size)) })
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// initRank passes the id by value, as C's calling convention has it: on arm64
+// by a pointer to a copy, and on amd64 on the stack, past the six registers.
+func (c *comm) initRank(id *ID, rank, size int) uintptr {
+	f := c.lib.commInitRank
+	if runtime.GOARCH == "arm64" {
+		return f.Call(uintptr(unsafe.Pointer(&c.handle)), uintptr(size), uintptr(unsafe.Pointer(id)), uintptr(rank))
+	}
+	var w [16]uintptr
+	for i := range w {
+		w[i] = uintptr(binary.NativeEndian.Uint64(id[8*i:]))
+	}
+	return f.Call(uintptr(unsafe.Pointer(&c.handle)), uintptr(size), uintptr(rank), 0, 0, 0,
+		w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9], w[10], w[11], w[12], w[13], w[14], w[15])
+}
+
+// observe credits c with the connections that the log shows while step runs.
+// The log does not say which communicator a connection is for.
+func (c *comm) observe(step func() error) error {
+	before := c.lib.log.connections()
+	if err := step(); err != nil {
+		return err
+	}
+	c.lib.log.takeWarnings() // NCCL got past them, so they explain no later error
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for name, n := range c.lib.log.connections() {
+		if at, known := slices.BinarySearch(c.transports, name); n > before[name] && !known {
+			c.transports = slices.Insert(c.transports, at, name)
+		}
+	}
+	return nil
+}
+
+func (c *comm) Connect(ops []Op, s driver.Stream) error {
+	err := c.observe(func() error { return c.Launch(ops, s) })
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.used = c.used || err == nil
+	return err
+}
+
+func (c *comm) Launch(ops []Op, s driver.Stream) error {
+	l := c.lib
+	defer l.log.relayNew()
+	if len(ops) == 1 {
+		return c.enqueue(&ops[0], s)
+	}
+	if err := l.check("ncclGroupStart", l.groupStart.Call()); err != nil {
+		return err
+	}
+	for i := range ops {
+		if err := c.enqueue(&ops[i], s); err != nil {
+			l.groupEnd.Call() // drops the group, and leaves the thread clean
+			return err
+		}
+	}
+	return l.check("ncclGroupEnd", l.groupEnd.Call())
+}
+
+func (c *comm) enqueue(o *Op, s driver.Stream) error {
+	count, typ, op, peer := uintptr(o.Count), typeCodes[o.Type], opCodes[o.Op], uintptr(o.Peer)
+	comm, stream := c.handle, uintptr(s)
+	switch o.Func {
+	case AllReduce, ReduceScatter:
+		c.args = dl.Args{o.Src, o.Dst, count, typ, op, comm, stream}
+	case Reduce:
+		c.args = dl.Args{o.Src, o.Dst, count, typ, op, peer, comm, stream}
+	case Broadcast:
+		c.args = dl.Args{o.Src, o.Dst, count, typ, peer, comm, stream}
+	case AllGather:
+		c.args = dl.Args{o.Src, o.Dst, count, typ, comm, stream}
+	case Send:
+		c.args = dl.Args{o.Src, count, typ, peer, comm, stream}
+	case Recv:
+		c.args = dl.Args{o.Dst, count, typ, peer, comm, stream}
+	}
+	if result := c.lib.ops[o.Func].Apply(&c.args); int32(result) != 0 {
+		return c.lib.check(funcNames[o.Func], result)
+	}
+	return nil
+}
+
+func (c *comm) Err() error {
+	var state int32
+	if err := c.lib.check("ncclCommGetAsyncError", c.lib.commAsyncError.Call(c.handle, uintptr(unsafe.Pointer(&state)))); err != nil {
+		return err
+	}
+	return c.lib.check("NCCL", uintptr(state))
+}
+
+// Transports gives plain "nccl" when the log shows no connection, as with one rank.
+func (c *comm) Transports() []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case !c.used:
+		return nil
+	case len(c.transports) == 0:
+		return []string{"nccl"}
+	}
+	return slices.Clone(c.transports)
+}
+
+func (c *comm) Destroy() error {
+	defer c.lib.Flush()
+	return c.lib.check("ncclCommDestroy", c.lib.commDestroy.Call(c.handle))
+}
+
+func (c *comm) Abort() {
+	c.lib.commAbort.Call(c.handle)
+	c.lib.log.takeWarnings() // they are about the abort
+}

@@ -1,0 +1,174 @@
+package nccl
+
+import (
+	"debug/elf"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"sync"
+	"unsafe"
+
+	"github.com/allsum-go/allsum/internal/backend/gpu/dl"
+	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
+)
+
+// oldest is the first version with bfloat16 and the average.
+const oldest Version = 21000
+
+// loaded is the process's one library. Two would share the environment, and
+// so fight over the log.
+var loaded struct {
+	sync.Mutex
+	*library
+}
+
+type library struct {
+	info Info
+	log  log
+
+	mu       sync.Mutex
+	settings *Settings // nil until fixed
+
+	getVersion, getErrorString, getUniqueID              dl.Func
+	commInitRank, commAsyncError, commDestroy, commAbort dl.Func
+	groupStart, groupEnd                                 dl.Func
+	memAlloc, memFree, register, deregister              dl.Func // 0 before 2.19
+	ops                                                  [Recv + 1]dl.Func
+}
+
+// A Wish says which library to load.
+type Wish struct {
+	Path       string // if it is empty, the first in the usual places that works with the driver
+	Vendor     driver.Vendor
+	Driver     driver.Version
+	DriverFile string
+	Wheel      bool // Python's wheel comes first, as it does for PyTorch
+}
+
+// Load returns the process's library, which the first call to succeed chooses.
+func Load(wish Wish) (Library, error) {
+	loaded.Lock()
+	defer loaded.Unlock()
+	if l := loaded.library; l != nil {
+		if wish.Path != "" && !sameFile(wish.Path, l.info.Path) {
+			return nil, fmt.Errorf("NCCL library %q: this process has already loaded %s", wish.Path, l.info.Path)
+		}
+		return l, nil
+	}
+	l := new(library)
+	if err := l.load(wish); err != nil {
+		return nil, err
+	}
+	loaded.library = l
+	return l, nil
+}
+
+func (l *library) load(wish Wish) error {
+	accept := func(lib dl.Lib) error { return l.bind(lib, wish) }
+	switch {
+	case wish.Path != "":
+		if err := loadFile(wish.Path, accept); err != nil {
+			return fmt.Errorf("NCCL library %q: %w", wish.Path, err)
+		}
+	case wish.Vendor == driver.AMD: // one from another ROCm would bring a second runtime
+		if err := dl.Search([]string{"librccl.so.1", "librccl.so"}, []string{filepath.Dir(wish.DriverFile), ""}, accept); err != nil {
+			return fmt.Errorf("no RCCL: %w; install the package rccl", err)
+		}
+	default:
+		if err := dl.Search([]string{"libnccl.so.2"}, searchDirs(os.Getenv, wish.Wheel), accept); err != nil {
+			return fmt.Errorf("no NCCL: %w; install the package libnccl2, or `pip install nvidia-nccl-cu%d`", err, wish.Driver.Major())
+		}
+	}
+	return nil
+}
+
+// loadFile loads exactly that file, even if its name has no slash.
+func loadFile(path string, accept func(dl.Lib) error) error {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return err
+	}
+	return dl.Load(path, accept)
+}
+
+func sameFile(a, b string) bool {
+	x, errX := os.Stat(a)
+	y, errY := os.Stat(b)
+	return errX == nil && errY == nil && os.SameFile(x, y)
+}
+
+// bind finds the library's functions, and refuses one that cannot work. It
+// calls nothing that would make NCCL read its settings.
+func (l *library) bind(lib dl.Lib, wish Wish) error {
+	funcs := map[string]*dl.Func{
+		"ncclGetVersion":        &l.getVersion,
+		"ncclGetErrorString":    &l.getErrorString,
+		"ncclGetUniqueId":       &l.getUniqueID,
+		"ncclCommInitRank":      &l.commInitRank,
+		"ncclCommGetAsyncError": &l.commAsyncError,
+		"ncclCommDestroy":       &l.commDestroy,
+		"ncclCommAbort":         &l.commAbort,
+		"ncclGroupStart":        &l.groupStart,
+		"ncclGroupEnd":          &l.groupEnd,
+	}
+	for f, name := range funcNames {
+		funcs[name] = &l.ops[f]
+	}
+	if err := lib.Bind(funcs); err != nil {
+		return err
+	}
+	l.memAlloc, l.memFree = lib.Lookup("ncclMemAlloc"), lib.Lookup("ncclMemFree")
+	l.register, l.deregister = lib.Lookup("ncclCommRegister"), lib.Lookup("ncclCommDeregister")
+	var version int32
+	l.getVersion.Call(uintptr(unsafe.Pointer(&version)))
+	if version < 10000 { // up to 2.8, the major version counted in thousands
+		version = version/1000*10000 + version%1000
+	}
+	l.info = Info{Name: "nccl", Path: l.getVersion.File(), Version: Version(version)}
+	if target, err := filepath.EvalSymlinks(l.info.Path); err == nil {
+		l.info.Path = target
+	}
+	if l.info.Version < oldest {
+		return fmt.Errorf("it is NCCL %v, and the oldest supported is %v", l.info.Version, oldest)
+	}
+	if wish.Vendor == driver.AMD {
+		l.info.Name = "rccl"
+	} else if built := builtFor(l.info.Path); built > wish.Driver.Major() {
+		return fmt.Errorf("the driver is too old for it: NCCL %v is built for CUDA %d, and the driver stops at CUDA %v", l.info.Version, built, wish.Driver)
+	}
+	return nil
+}
+
+var banner = regexp.MustCompile(`\+cuda(\d\d)\.\d`)
+
+// builtFor returns the major CUDA version in a library's banner, such as
+// "2.28.9+cuda13.0", or 0. No function of NCCL tells.
+func builtFor(path string) int {
+	file, err := elf.Open(path)
+	if err != nil {
+		return 0
+	}
+	defer file.Close()
+	section := file.Section(".rodata")
+	if section == nil {
+		return 0
+	}
+	constants, _ := section.Data()
+	match := banner.FindSubmatch(constants)
+	if match == nil {
+		return 0
+	}
+	major, _ := strconv.Atoi(string(match[1]))
+	return major
+}
+
+func (l *library) Info() Info { return l.info }
+func (l *library) Flush()     { l.log.read() }
+
+func (l *library) NewID() (ID, error) {
+	var id ID
+	err := l.check("ncclGetUniqueId", l.getUniqueID.Call(uintptr(unsafe.Pointer(&id))))
+	return id, err
+}

@@ -1,0 +1,200 @@
+package gpu
+
+import (
+	"github.com/allsum-go/allsum/internal/backend/gpu/nccl"
+	"github.com/allsum-go/allsum/internal/coll"
+)
+
+// A plan is calls in the GPU's terms: launches that run one after another.
+type plan struct {
+	rank, size int
+
+	ops      []nccl.Op
+	copies   []localCopy
+	launches []launch
+}
+
+// A launch is one NCCL group, and what this rank gives itself beside it.
+// It holds the plan's ops and copies from the end of the last launch to here.
+type launch struct {
+	opsEnd, copiesEnd int
+	shape             uint64 // a digest of all that can decide which connections it needs
+}
+
+type localCopy struct {
+	dst, src uintptr
+	size     int
+}
+
+func (p *plan) reset() {
+	p.ops, p.copies, p.launches = p.ops[:0], p.copies[:0], p.launches[:0]
+}
+
+// cut makes a launch of all that was added since the last one.
+func (p *plan) cut() {
+	var last launch
+	if len(p.launches) > 0 {
+		last = p.launches[len(p.launches)-1]
+	}
+	next := launch{opsEnd: len(p.ops), copiesEnd: len(p.copies)}
+	if next.opsEnd == last.opsEnd && next.copiesEnd == last.copiesEnd {
+		return
+	}
+	for _, o := range p.ops[last.opsEnd:] {
+		next.shape = coll.Mix(next.shape, uint64(o.Peer)<<24|uint64(o.Func)<<16|uint64(o.Type)<<8|uint64(o.Op))
+		next.shape = coll.Mix(next.shape, uint64(o.Count))
+	}
+	p.launches = append(p.launches, next)
+}
+
+// addPairs adds the sends and receives on the GPU among calls.
+func (p *plan) addPairs(calls []coll.Call) {
+	ownRecv := -1
+	for i := range calls {
+		switch c := &calls[i]; {
+		case c.Kind == coll.Send && c.Root == p.rank:
+			if ownRecv = coll.NextRecv(calls, ownRecv+1, p.rank); c.OnGPU {
+				p.copy(calls[ownRecv].Dst, c.Src)
+			}
+		case !c.OnGPU:
+		case c.Kind == coll.Send:
+			p.send(c.Src, c.Root)
+		case c.Kind == coll.Recv:
+			p.recv(c.Dst, c.Root)
+		}
+	}
+}
+
+// addCollective adds a collective on the GPU. Those that NCCL lacks, or has
+// only lately, are made of sends and receives.
+func (p *plan) addCollective(c *coll.Call) {
+	switch c.Kind {
+	case coll.AllReduce:
+		p.native(nccl.AllReduce, c)
+	case coll.Reduce:
+		p.native(nccl.Reduce, c)
+	case coll.Broadcast:
+		p.native(nccl.Broadcast, c)
+	case coll.AllGather:
+		p.native(nccl.AllGather, c)
+	case coll.ReduceScatter:
+		p.native(nccl.ReduceScatter, c)
+	case coll.AllGatherV:
+		p.allGatherV(c)
+	case coll.Gather, coll.GatherV:
+		p.gather(c)
+	case coll.Scatter, coll.ScatterV:
+		p.scatter(c)
+	case coll.AllToAll, coll.AllToAllV:
+		p.allToAll(c)
+	}
+}
+
+func (p *plan) native(f nccl.Func, c *coll.Call) {
+	dst, src := c.Dst.Addr(), c.Src.Addr()
+	// Off the root one buffer is absent. NCCL leaves it alone, but may check the pointer.
+	if dst == 0 {
+		dst = src
+	} else if src == 0 {
+		src = dst
+	}
+	p.add(nccl.Op{Func: f, Type: c.Type, Op: c.Op, Peer: c.Root, Count: c.Count, Dst: dst, Src: src})
+}
+
+// allGatherV broadcasts each part, so that a long one leaves its owner once.
+func (p *plan) allGatherV(c *coll.Call) {
+	dst := parts{buf: c.Dst, counts: c.Counts}
+	for r := range p.size {
+		part := dst.next(r)
+		src := part.Addr()
+		if r == p.rank {
+			src = c.Src.Addr()
+		}
+		p.add(nccl.Op{Func: nccl.Broadcast, Type: c.Type, Peer: r, Count: part.Len, Dst: part.Addr(), Src: src})
+	}
+}
+
+func (p *plan) gather(c *coll.Call) {
+	if p.rank != c.Root {
+		p.send(c.Src, c.Root)
+		return
+	}
+	dst := parts{buf: c.Dst, counts: c.Counts, each: c.Count}
+	for r := range p.size {
+		if part := dst.next(r); r == p.rank {
+			p.copy(part, c.Src)
+		} else {
+			p.recv(part, r)
+		}
+	}
+}
+
+func (p *plan) scatter(c *coll.Call) {
+	if p.rank != c.Root {
+		p.recv(c.Dst, c.Root)
+		return
+	}
+	src := parts{buf: c.Src, counts: c.Counts, each: c.Count}
+	for r := range p.size {
+		if part := src.next(r); r == p.rank {
+			p.copy(c.Dst, part)
+		} else {
+			p.send(part, r)
+		}
+	}
+}
+
+func (p *plan) allToAll(c *coll.Call) {
+	dst := parts{buf: c.Dst, counts: c.Counts, each: c.Count}
+	src := parts{buf: c.Src, counts: c.SrcCounts, each: c.Count}
+	for r := range p.size {
+		if in, out := dst.next(r), src.next(r); r == p.rank {
+			p.copy(in, out)
+		} else {
+			p.send(out, r)
+			p.recv(in, r)
+		}
+	}
+}
+
+func (p *plan) send(src coll.Buf, to int) {
+	p.add(nccl.Op{Func: nccl.Send, Type: src.Type, Peer: to, Count: src.Len, Src: src.Addr()})
+}
+
+// recv ignores a message from this rank, for which the sending side adds a copy.
+func (p *plan) recv(dst coll.Buf, from int) {
+	if from != p.rank {
+		p.add(nccl.Op{Func: nccl.Recv, Type: dst.Type, Peer: from, Count: dst.Len, Dst: dst.Addr()})
+	}
+}
+
+// add drops an empty op, as does every other rank that has a part in it.
+func (p *plan) add(o nccl.Op) {
+	if o.Count > 0 {
+		p.ops = append(p.ops, o)
+	}
+}
+
+func (p *plan) copy(dst, src coll.Buf) {
+	if src.Len > 0 && dst.Addr() != src.Addr() {
+		p.copies = append(p.copies, localCopy{dst.Addr(), src.Addr(), src.Size()})
+	}
+}
+
+// parts walks a buffer that holds a part for each rank, end to end.
+type parts struct {
+	buf    coll.Buf
+	counts []int
+	each   int // the length of every part, if there are no counts
+	at     int
+}
+
+// next returns the part of rank r, which must be one more than the last time.
+func (p *parts) next(r int) coll.Buf {
+	n := p.each
+	if p.counts != nil {
+		n = p.counts[r]
+	}
+	p.at += n
+	return p.buf.Slice(p.at-n, p.at)
+}

@@ -1,0 +1,61 @@
+package gpu
+
+import (
+	"errors"
+
+	"github.com/allsum-go/allsum/internal/coll"
+)
+
+// A registration is memory that a communicator can use without a copy.
+type registration struct{ addr, handle uintptr }
+
+// Alloc returns zeroed memory from NCCL's allocator, registered with the communicator.
+func (s *Stream) Alloc(size int) (*coll.Block, error) {
+	s.busy.Lock()
+	defer s.busy.Unlock()
+	if err := s.usable(); err != nil {
+		return nil, err
+	}
+	var r registration
+	var err error
+	if r.addr, err = s.dev.alloc(s.dev.Lib, size); err == nil && size > 0 {
+		err = s.dev.bound(func() (err error) {
+			r.handle, err = s.comm.Register(r.addr, size)
+			return err
+		})
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.dev.Free(r.addr))
+	}
+	return &coll.Block{Size: size, Device: s.dev, Addr: r.addr, ForStreams: true, Release: func() error { return s.free(r) }}, nil
+}
+
+// free never waits: what the stream may still use is left for its next wait.
+func (s *Stream) free(r registration) error {
+	s.freedMu.Lock()
+	s.freed = append(s.freed, r)
+	s.freedMu.Unlock()
+	if !s.busy.TryLock() {
+		return nil
+	}
+	defer s.busy.Unlock()
+	if s.gated && !s.ended {
+		return nil
+	}
+	return s.sweep()
+}
+
+// sweep gives back what the user has freed.
+func (s *Stream) sweep() (err error) {
+	s.freedMu.Lock()
+	freed := s.freed
+	s.freed = nil
+	s.freedMu.Unlock()
+	for _, r := range freed {
+		if s.usable() == nil && r.handle != 0 {
+			err = errors.Join(err, s.dev.bound(func() error { return s.comm.Deregister(r.handle) }))
+		}
+		err = errors.Join(err, s.dev.Free(r.addr))
+	}
+	return err
+}

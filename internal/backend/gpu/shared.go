@@ -1,0 +1,161 @@
+package gpu
+
+import (
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/allsum-go/allsum/internal/backend/gpu/ipc"
+	"github.com/allsum-go/allsum/internal/coll"
+)
+
+// SharedTransport is what Transports calls the path of ranks that share a GPU.
+const SharedTransport = "cuda-ipc"
+
+// A shared runs the calls of a group whose ranks are all on one GPU, without NCCL.
+// It is the mover of the host's backend: rank 0 maps everyone's buffers and does
+// the collectives, and the receiver of a message copies it.
+type shared struct {
+	worker
+	host   coll.Backend
+	rank   int
+	peers  []sharer
+	leader ipc.Leader
+	watch  coll.Watch // of the call in progress
+	used   atomic.Bool
+	ended  bool
+}
+
+// A sharer is a rank of such a group.
+type sharer struct {
+	lender string
+	local  bool       // it is in this process
+	owner  *ipc.Owner // nil until needed
+}
+
+func (s *shared) Run(w coll.Watch, calls []coll.Call) error {
+	if slices.ContainsFunc(calls, onGPU) {
+		s.used.Store(true)
+		if err := s.settle(w, calls); err != nil {
+			return err
+		}
+	}
+	return s.host.Run(w, calls)
+}
+
+// settle waits for this rank's kernels, which no other process can, and delivers
+// its messages to itself.
+func (s *shared) settle(w coll.Watch, calls []coll.Call) error {
+	own := func(c coll.Call) bool { return c.OnGPU && c.Kind == coll.Send && c.Root == s.rank }
+	if s.launches == s.dev.launches.Load() && !slices.ContainsFunc(calls, own) {
+		return nil
+	}
+	return s.do(w, func() (bool, error) {
+		err, recv := s.followKernels(), -1
+		for i := 0; err == nil && i < len(calls); i++ {
+			if c := &calls[i]; c.Kind == coll.Send && c.Root == s.rank {
+				if recv = coll.NextRecv(calls, recv+1, s.rank); c.OnGPU && c.Count > 0 {
+					err = s.dev.GPU.Copy(calls[recv].Dst.Addr(), c.Src.Addr(), c.Src.Size(), s.stream)
+				}
+			}
+		}
+		return true, err
+	})
+}
+
+// do waits for what launch puts on the stream. Nothing is unmapped meanwhile, nor,
+// after an error, until Abort has seen the stream end.
+func (s *shared) do(w coll.Watch, launch func() (launched bool, err error)) error {
+	s.watch = w
+	s.holdGate()
+	var launched bool
+	err := s.dev.bound(func() (err error) {
+		launched, err = launch()
+		return err
+	})
+	if err == nil && launched {
+		err = s.drain(w)
+	}
+	if err == nil {
+		s.releaseGate()
+	}
+	return err
+}
+
+func (s *shared) Offer(c *coll.Call) coll.Offer {
+	return coll.Offer{Dst: s.place(&c.Dst), Src: s.place(&c.Src)}
+}
+
+func (s *shared) place(b *coll.Buf) coll.Place {
+	if b.Len == 0 {
+		return coll.Place{}
+	}
+	return coll.Place{Block: s.dev.lender.Load().Offer(b.Block.Addr, b.Block.Size), Offset: uint64(b.Off)}
+}
+
+func (s *shared) Collective(w coll.Watch, c *coll.Call, offers []coll.Offer, counts []int) error {
+	return s.do(w, func() (bool, error) { return s.leader.Launch(c, offers, counts) })
+}
+
+func (s *shared) Receive(w coll.Watch, c *coll.Call, sent coll.Offer) error {
+	if c.Count == 0 {
+		return nil
+	}
+	return s.do(w, func() (bool, error) {
+		src, err := s.address(c.Root, sent.Src, c.Dst.Size())
+		if err != nil {
+			return false, err
+		}
+		return true, s.dev.GPU.Copy(c.Dst.Addr(), src, c.Dst.Size(), s.stream)
+	})
+}
+
+// address returns where size bytes of a rank's are in this process.
+func (s *shared) address(rank int, place coll.Place, size int) (addr uintptr, err error) {
+	p := &s.peers[rank]
+	if p.owner == nil {
+		p.owner, err = s.dev.borrower.Owner(p.lender, p.local)
+	}
+	if err == nil {
+		addr, err = p.owner.Address(s.watch, place, size)
+	}
+	if err != nil {
+		return 0, &coll.PeerError{Peer: rank, Err: err}
+	}
+	return addr, nil
+}
+
+func (s *shared) Transports() []string {
+	if !s.used.Load() {
+		return s.host.Transports()
+	}
+	return append(s.host.Transports(), SharedTransport)
+}
+
+func (s *shared) Close(w coll.Watch) error {
+	if err := s.host.Close(w); err != nil {
+		return err
+	}
+	s.ended = true
+	return s.retire()
+}
+
+func (s *shared) Abort() {
+	s.host.Abort()
+	s.abortGPU()
+}
+
+// abortGPU waits for this rank's kernel, which waits for nobody, unless the GPU hangs.
+func (s *shared) abortGPU() {
+	if s.ended {
+		return
+	}
+	s.ended = true
+	s.abandon(func(quiet chan<- struct{}) {
+		if s.job != nil {
+			<-s.job
+		}
+		_ = s.dev.bound(func() error { return s.sleepUntilDone(time.Now(), func() bool { return false }) })
+		close(quiet)
+	})
+}

@@ -1,0 +1,273 @@
+package gpu
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
+	"github.com/allsum-go/allsum/internal/coll"
+)
+
+// A Stream is a coll.Streamer: a communicator whose calls go straight onto a stream.
+//
+// It holds the device's gate from a launch to the next wait. So memory that is
+// freed meanwhile stays, and a launch need not keep track of its buffers.
+type Stream struct {
+	backend
+	verdict func() error
+	ending  sync.Once
+	stop    chan struct{} // ends guard
+
+	// From Plan to Launch.
+	compare  []coll.Stub
+	connects bool
+	replay   *Graph
+
+	// busy is held by whoever uses the stream or the communicator: the issuer, or
+	// whoever ends them. The comparison of calls does not need it.
+	busy    sync.Mutex
+	capture *Graph
+	graphs  []*Graph
+
+	freedMu sync.Mutex
+	freed   []registration // by the user, and perhaps still in use
+}
+
+// ConnectStream is Connect for calls on a given stream, which always use NCCL.
+func (d *Device) ConnectStream(w coll.Watch, team coll.Team, on driver.Stream) (*Stream, error) {
+	cards, err := d.introduce(&team)
+	if err != nil {
+		return nil, err
+	}
+	s := &Stream{verdict: team.Verdict, stop: make(chan struct{})}
+	if err := s.connect(w, d, &team, cards, &on); err != nil {
+		return nil, err
+	}
+	go s.guard(team.Complain)
+	return s, nil
+}
+
+// guard frees the stream after a failure, since its owner may be waiting for it in
+// the driver, where no verdict reaches.
+func (s *Stream) guard(complain func(error)) {
+	tick := time.NewTicker(5 * watchEvery)
+	defer tick.Stop()
+	for s.verdict() == nil {
+		select {
+		case <-s.stop:
+			return
+		case <-tick.C:
+		}
+		if err := s.dev.bound(s.commErr); err != nil {
+			complain(err)
+		}
+	}
+	s.interrupt()
+}
+
+// Plan makes one launch of the sends and receives, and one of the collectives.
+func (s *Stream) Plan(calls []coll.Call) (compare []coll.Stub, first bool, err error) {
+	if s.replay != nil {
+		return s.replay.compare, false, nil
+	}
+	s.plan.reset()
+	s.compare = s.compare[:0]
+	for i := range calls {
+		if c := &calls[i]; !c.OnGPU {
+			return nil, false, fmt.Errorf("%v is not on the GPU, and so cannot go on a stream", c.Signature)
+		} else if c.Kind.Pairwise() {
+			s.compare = append(s.compare, coll.Stub{Signature: c.Signature})
+		}
+	}
+	pairs := len(s.compare)
+	if pairs > 0 {
+		s.plan.addPairs(calls)
+		s.plan.cut()
+	}
+	if err := s.planCollectives(calls, len(calls)-pairs); err != nil {
+		return nil, false, err
+	}
+	if s.capture != nil {
+		s.capture.add(calls, s.compare)
+	}
+	// As in execute, collectives that may connect wait until all ranks have come.
+	s.connects = !s.seen.hasAll(&s.plan)
+	return s.compare, s.connects && pairs == 0, nil
+}
+
+// maxFused bounds the search for overlaps.
+const maxFused = 1024
+
+func (s *Stream) planCollectives(calls []coll.Call, n int) error {
+	if n > maxFused {
+		return fmt.Errorf("%d collectives are over the limit of %d for one launch", n, maxFused)
+	}
+	for i := range calls {
+		c := &calls[i]
+		if c.Kind.Pairwise() {
+			continue
+		}
+		for j := range i {
+			if o := &calls[j]; conflict(c, o) {
+				return fmt.Errorf("%v and %v share a launch, and one writes memory that the other uses", o.Signature, c.Signature)
+			}
+		}
+		s.plan.addCollective(c)
+		s.compare = append(s.compare, coll.Stub{Signature: c.Signature})
+		last := &s.compare[len(s.compare)-1]
+		if n > 1 {
+			last.Fused = int32(n)
+		}
+		if c.Kind == coll.AllToAllV {
+			last.Counts = &[2][]int{slices.Clone(c.Counts), slices.Clone(c.SrcCounts)}
+		}
+	}
+	s.plan.cut()
+	return nil
+}
+
+// Launch carries out the last Plan.
+func (s *Stream) Launch(w coll.Watch) error {
+	defer s.leave()
+	switch err := s.enter(); {
+	case err != nil:
+		return err
+	case s.replay != nil:
+		return s.dev.GPU.LaunchGraph(s.replay.exec, s.stream)
+	case !s.connects:
+		return s.launch(s.comm.Launch)
+	}
+	s.start(func() error { return s.launch(s.comm.Connect) })
+	err := s.await(w)
+	if err == nil {
+		s.seen.add(&s.plan)
+	}
+	return err
+}
+
+// enter lets this thread add to the stream. Leave follows it, also if it fails.
+func (s *Stream) enter() error {
+	s.busy.Lock()
+	runtime.LockOSThread()
+	if err := s.usable(); err != nil {
+		return err
+	}
+	s.holdGate()
+	if err := s.dev.GPU.Bind(); err != nil || s.capture != nil { // a graph cannot wait for what is outside it
+		return err
+	}
+	return s.followKernels()
+}
+
+func (s *Stream) leave() {
+	runtime.UnlockOSThread()
+	s.busy.Unlock()
+}
+
+// put runs f, which adds to the stream.
+func (s *Stream) put(f func() error) error {
+	defer s.leave()
+	if err := s.enter(); err != nil {
+		return err
+	}
+	return f()
+}
+
+func (s *Stream) usable() error {
+	if !s.ended && !s.aborted.Load() {
+		return nil
+	}
+	if err := s.verdict(); err != nil {
+		return err
+	}
+	return coll.ErrClosed
+}
+
+// LaunchKernel is Device.Launch on this stream.
+func (s *Stream) LaunchKernel(k driver.Kernel, grid driver.Grid, args []Arg) error {
+	return s.dev.withParams(k, args, func(params []byte) error {
+		return s.put(func() error {
+			for i := 0; s.capture != nil && i < len(args); i++ {
+				s.capture.hold(args[i].Buf.Block)
+			}
+			return s.dev.GPU.Launch(k, grid, params, s.stream)
+		})
+	})
+}
+
+// Record puts an event on the stream.
+func (s *Stream) Record(e driver.Event) error {
+	return s.put(func() error { return s.dev.GPU.Record(e, s.stream) })
+}
+
+// Await makes the stream wait for an event.
+func (s *Stream) Await(e driver.Event) error {
+	return s.put(func() error { return s.dev.GPU.Await(s.stream, e) })
+}
+
+// Run compares calls with the peers' or, given none, waits for the stream.
+func (s *Stream) Run(w coll.Watch, calls []coll.Call) error {
+	if len(calls) > 0 {
+		return compareLater(w, s.host, calls)
+	}
+	s.busy.Lock()
+	defer s.busy.Unlock()
+	return s.wait(w)
+}
+
+func (s *Stream) wait(w coll.Watch) error {
+	if err := s.usable(); err != nil {
+		return err
+	}
+	if err := s.drain(w, s.commErr); err != nil {
+		return err
+	}
+	s.releaseGate()
+	return s.sweep()
+}
+
+// Close waits for the stream, and frees the communicator.
+func (s *Stream) Close(w coll.Watch) error {
+	if err := s.host.Close(w); err != nil {
+		return err
+	}
+	s.busy.Lock()
+	defer s.busy.Unlock()
+	if err := s.wait(w); err != nil {
+		return err
+	}
+	s.dropGraphs()
+	if err := s.closeGPU(w); err != nil {
+		return err
+	}
+	close(s.stop)
+	return s.sweep()
+}
+
+// Abort ends the communicator's kernels, and frees it.
+func (s *Stream) Abort() {
+	s.host.Abort()
+	s.interrupt()
+}
+
+func (s *Stream) interrupt() {
+	s.ending.Do(func() {
+		// A launch blocks while the stream is full, and only an abort empties that.
+		// Such a launch holds the gate.
+		force := time.AfterFunc(verdictLead+jobGrace, func() {
+			if comm := s.spend(); comm != nil {
+				s.aborted.Store(true)
+				_ = s.dev.bound(func() error { comm.Abort(); return nil }) // the group already has its verdict
+			}
+		})
+		s.busy.Lock()
+		defer s.busy.Unlock()
+		force.Stop()
+		s.dropGraphs()
+		s.abortGPU()
+		_ = s.sweep()
+	})
+}

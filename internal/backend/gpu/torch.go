@@ -1,0 +1,82 @@
+package gpu
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+
+	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/elem"
+)
+
+// A torchPeer is a rank among PyTorch's. It makes just the calls to NCCL that
+// theirs do, one by one, and has nobody to compare them with.
+type torchPeer struct {
+	backend
+	barrier [1]coll.Call
+}
+
+// noHost stands in for the host's backend.
+type noHost struct{}
+
+func (noHost) Run(coll.Watch, []coll.Call) error { return nil }
+func (noHost) Transports() []string              { return nil }
+func (noHost) Close(coll.Watch) error            { return nil }
+func (noHost) Abort()                            {}
+
+// ranksPerRoot returns the most ranks for which PyTorch starts NCCL from one id.
+func ranksPerRoot() int {
+	if n, err := strconv.Atoi(os.Getenv("TORCH_NCCL_RANKS_PER_ROOT")); err == nil {
+		return n
+	}
+	return 128
+}
+
+func (d *Device) connectTorch(w coll.Watch, team *coll.Team) (coll.Backend, error) {
+	if team.Size > ranksPerRoot() {
+		return nil, fmt.Errorf("%w: PyTorch starts more than %d ranks in a way that allsum cannot join; set TORCH_NCCL_RANKS_PER_ROOT=%d on all",
+			coll.ErrConfig, ranksPerRoot(), team.Size)
+	}
+	// Only what the user asked for: PyTorch's ranks would not follow a choice of ours.
+	settings, _ := d.Lib.Settings()
+	if team.Interface != "" {
+		settings.Interface = team.Interface
+	}
+	d.Lib.Fix(settings)
+
+	addr, err := d.Alloc(elem.Float32.Size())
+	if err != nil {
+		return nil, err
+	}
+	one := coll.Buf{Len: 1, Type: elem.Float32, Block: &coll.Block{Device: d, Addr: addr}}
+	t := &torchPeer{barrier: [1]coll.Call{{
+		Signature: coll.Signature{Kind: coll.AllReduce, Type: elem.Float32, Op: elem.Sum, OnGPU: true, Count: 1}, Dst: one, Src: one,
+	}}}
+	team.Host = noHost{}
+	if err := t.open(w, d, team, nil, team.Publish); err != nil {
+		return nil, errors.Join(err, d.Free(addr))
+	}
+	return t, nil
+}
+
+func (t *torchPeer) Run(w coll.Watch, calls []coll.Call) error {
+	for i := range calls {
+		w.Next(calls[i].Tag)
+		call := calls[i : i+1]
+		if call[0].Kind == coll.Barrier {
+			call = t.barrier[:]
+		}
+		if err := t.backend.Run(w, call); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *torchPeer) Close(w coll.Watch) error {
+	if err := t.backend.Close(w); err != nil {
+		return err
+	}
+	return t.dev.Free(t.barrier[0].Dst.Addr())
+}

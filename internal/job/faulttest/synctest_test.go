@@ -1,0 +1,134 @@
+package faulttest
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/allsum-go/allsum"
+	"github.com/allsum-go/allsum/allsumtest"
+	"github.com/allsum-go/allsum/internal/testenv/jobtest"
+)
+
+// These tests run on a fake clock, so they can also say when a verdict comes.
+
+// play runs a program on all groups, closes them, and returns their errors.
+func play(t *testing.T, groups []*allsum.Group, p program) []error {
+	errs := make([]error, len(groups))
+	var all sync.WaitGroup
+	for rank, g := range groups {
+		all.Go(func() { errs[rank] = cmp.Or(p(t.Context(), g), g.Close()) })
+	}
+	all.Wait()
+	return errs
+}
+
+func TestVerdictsComeInTime(t *testing.T) {
+	const timeout = 10 * time.Second
+	for _, kind := range []struct {
+		scenarios []scenario
+		limit     time.Duration
+	}{
+		{confessions, time.Second},
+		{slices.Concat(mismatches, departures), 2 * time.Second},
+		{holdUps, timeout + time.Second},
+	} {
+		for _, s := range kind.scenarios {
+			t.Run(s.name, func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					groups := allsumtest.Groups(t, s.size, func(cfg *allsum.Config) { cfg.Timeout = timeout })
+					began := time.Now()
+					var outcomes []jobtest.Outcome
+					for _, err := range play(t, groups, s.program) {
+						outcomes = append(outcomes, jobtest.OutcomeOf(err))
+					}
+					s.want.shared(t, except(outcomes, s.excused...)...)
+					if took := time.Since(began); took > kind.limit {
+						t.Errorf("the verdict took %v, want at most %v", took, kind.limit)
+					}
+				})
+			})
+		}
+	}
+}
+
+func nap(d time.Duration) program {
+	return func(context.Context, *allsum.Group) error {
+		time.Sleep(d)
+		return nil
+	}
+}
+
+type logWriter func(line string)
+
+func (w logWriter) Write(p []byte) (int, error) {
+	w(string(p))
+	return len(p), nil
+}
+
+func TestWaitIsLoggedWithinFiveSeconds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		logged := make([]bool, 4)
+		groups := allsumtest.Groups(t, 4, func(cfg *allsum.Config) {
+			cfg.Logger = slog.New(slog.NewTextHandler(logWriter(func(line string) {
+				logged[cfg.Rank] = logged[cfg.Rank] || strings.Contains(line, "waiting for rank 2")
+			}), nil))
+		})
+		if err := errors.Join(play(t, groups, inTurn(program(leave).but(nap(5*time.Second), 2), sumOnce))...); err != nil {
+			t.Fatal(err)
+		}
+		if want := []bool{true, true, false, true}; !slices.Equal(logged, want) {
+			t.Errorf("logged by rank: %v, want %v", logged, want)
+		}
+	})
+}
+
+func TestTimeoutIsForEachCall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		groups := allsumtest.Groups(t, 3, func(cfg *allsum.Config) { cfg.Timeout, cfg.Silence = 2*time.Second, time.Second })
+		slow := inTurn(program(leave).but(nap(1900*time.Millisecond), 1), sumOnce)
+		if err := errors.Join(play(t, groups, inTurn(slow, slow, nap(10*time.Second), slow))...); err != nil {
+			t.Fatal(err)
+		}
+	})
+}
+
+// Ranks that leave take with them the paths on which the others confirm their last calls.
+func TestCloseAfterRootedCallIsPrompt(t *testing.T) {
+	for range 20 {
+		synctest.Test(t, func(t *testing.T) {
+			staggered := func(ctx context.Context, g *allsum.Group) error {
+				return nap(time.Duration(g.Rank()%3)*2*time.Millisecond)(ctx, g)
+			}
+			groups := allsumtest.Groups(t, 17)
+			began := time.Now()
+			if err := errors.Join(play(t, groups, inTurn(rooted(0), staggered))...); err != nil {
+				t.Fatal(err)
+			}
+			if took := time.Since(began); took > 500*time.Millisecond {
+				t.Fatalf("closing took %v", took)
+			}
+		})
+	}
+}
+
+func TestCauseStaysWithItsRank(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		groups := allsumtest.Groups(t, 3)
+		for rank, err := range play(t, groups, program(sumOnce).but(abort, 1)) {
+			if !errors.Is(err, allsum.ErrAborted) || errors.Is(err, errReason) != (rank == 1) {
+				t.Errorf("rank %d: %v; it wraps the cause: %t", rank, err, errors.Is(err, errReason))
+			}
+			if later := sumOnce(t.Context(), groups[rank]); later == nil || later.Error() != err.Error() {
+				t.Errorf("a later call = %v, want %v", later, err)
+			}
+		}
+	})
+}

@@ -1,0 +1,23 @@
+package lists
+
+import "testing"
+
+func TestRanks(t *testing.T) {
+	for want, ranks := range map[string][]int{
+		"no rank":            nil,
+		"rank 12":            {12, 12},
+		"ranks 1,2":          {2, 1},
+		"ranks 0-3,5,7,8,10": {8, 0, 1, 2, 3, 5, 7, 10},
+	} {
+		if got := Ranks(ranks); got != want {
+			t.Errorf("Ranks(%v) = %q, want %q", ranks, got, want)
+		}
+	}
+}
+
+func TestNames(t *testing.T) {
+	got := Names([]string{"login", "gpu08", "gpu09", "gpu10", "n7", "gpu12", "login", "x99999999999999999999"})
+	if want := "login, gpu[08-10,12], n7, x99999999999999999999"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

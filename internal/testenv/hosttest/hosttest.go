@@ -1,0 +1,122 @@
+// Package hosttest gives tests the files and libraries of hosts with GPUs and
+// RDMA devices.
+package hosttest
+
+import (
+	_ "embed"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+	"testing/fstest"
+
+	"github.com/allsum-go/allsum/internal/backend/gpu/dl"
+	"github.com/allsum-go/allsum/internal/testenv/need"
+)
+
+// A Tree is a host's root directory.
+type Tree fstest.MapFS
+
+// Put adds files to a directory. The arguments alternate between name and content.
+func (t Tree) Put(dir string, files ...string) Tree {
+	for i := 0; i < len(files); i += 2 {
+		t[path.Join(dir, files[i])] = &fstest.MapFile{Data: []byte(files[i+1] + "\n"), Mode: 0o666}
+	}
+	return t
+}
+
+// Remove removes the files whose paths have a prefix.
+func (t Tree) Remove(prefix string) Tree {
+	for name := range t {
+		if strings.HasPrefix(name, prefix) {
+			delete(t, name)
+		}
+	}
+	return t
+}
+
+// PCI adds a device under one of eight switches, of which four are on each NUMA
+// node. It returns the bus id.
+func (t Tree) PCI(pcieSwitch, slot int, vendor, class string) string {
+	base := 0x10 * (pcieSwitch + 1)
+	bus := fmt.Sprintf("0000:%02x:00.0", base+slot)
+	dir := fmt.Sprintf("devices/pci0000:%02x/0000:%02[1]x:01.0/0000:%02x:00.0/0000:%02x:%02x.0/%s", base, base+1, base+2, slot, bus)
+	t["sys/bus/pci/devices/"+bus] = &fstest.MapFile{Data: []byte("../../../" + dir), Mode: fs.ModeSymlink}
+	t.Put("sys/"+dir, "vendor", vendor, "class", class, "numa_node", fmt.Sprint(pcieSwitch/4))
+	return bus
+}
+
+// GPUs adds NVIDIA GPUs and their driver, at the bus ids that NVML's double gives.
+func (t Tree) GPUs(n int) Tree {
+	for i := range n {
+		t.PCI(i, 3, "0x10de", "0x030200")
+	}
+	return t.Put("proc/driver/nvidia", "version",
+		"NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  580.65.06  Release Build\nGCC version:  gcc version 12.3.0")
+}
+
+// Port adds the device mlx5_N under a switch, with an active port and a device
+// node. It returns the port's directory.
+func (t Tree) Port(n, pcieSwitch int, layer, rate string) string {
+	device, node := fmt.Sprint("mlx5_", n), fmt.Sprint("uverbs", n)
+	dir := "sys/class/infiniband/" + device
+	t.Put(dir+"/device", "uevent", "DRIVER=mlx5_core\nPCI_SLOT_NAME="+t.PCI(pcieSwitch, 4+n/8, "0x15b3", "0x020700"),
+		"current_link_width", "16", "max_link_width", "16")
+	t.Put(dir+"/ports/1", "state", "4: ACTIVE", "phys_state", "5: LinkUp", "link_layer", layer, "rate", rate,
+		"counters/symbol_error", "0", "counters/link_downed", "0", "counters/port_rcv_data", "123456")
+	t.Put("sys/class/infiniband_verbs", "abi_version", "6", node+"/ibdev", device).Put("dev/infiniband", node, "")
+	return dir + "/ports/1"
+}
+
+// InfiniBand returns a host with so many GPUs, and as many ports of 400 Gbit/s.
+func InfiniBand(n int) Tree {
+	t := Tree{}.GPUs(n).Put("proc/sys/kernel", "osrelease", "6.8.0-45-generic")
+	for i := range n {
+		t.Port(i, i, "InfiniBand", "400 Gb/sec (4X NDR)")
+	}
+	return t
+}
+
+//go:embed testdata/double.c
+var double string
+
+// Libraries builds doubles of NVML and libibverbs, and of an NCCL with a version
+// such as 22809. It returns their directory, for LD_LIBRARY_PATH. The variables
+// and compiler flags that steer them are in testdata/double.c.
+func Libraries(t testing.TB, ncclVersion int, flags ...string) string {
+	t.Helper()
+	if err := dl.Supported(); err != nil {
+		t.Skip(err)
+	}
+	dir := t.TempDir()
+	compile := func(name string, args ...string) {
+		cc := exec.Command(need.Program(t, "cc"), append([]string{"-shared", "-fPIC", "-o", filepath.Join(dir, name)}, args...)...)
+		cc.Stdin = strings.NewReader(double)
+		if out, err := cc.CombinedOutput(); err != nil {
+			t.Fatalf("%v\n%s", err, out)
+		}
+	}
+	_, here, _, _ := runtime.Caller(0)
+	compile("libnccl.so.2", fmt.Sprint("-DVERSION=", ncclVersion), filepath.Join(filepath.Dir(here), "../../backend/gpu/nccl/testdata/double.c"))
+	compile("libnvidia-ml.so.1", append(flags, "-x", "c", "-")...)
+	compile("libibverbs.so.1.14.50.0", "-x", "c", "-")
+	for _, name := range []string{"libibverbs.so", "libibverbs.so.1"} {
+		if err := os.Symlink("libibverbs.so.1.14.50.0", filepath.Join(dir, name)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return dir
+}
+
+// Spoil empties a library in dir, so that it hides any that the machine has.
+func Spoil(t testing.TB, dir, name string) {
+	t.Helper()
+	if err := os.Truncate(filepath.Join(dir, name), 0); err != nil {
+		t.Fatal(err)
+	}
+}

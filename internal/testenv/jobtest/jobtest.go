@@ -1,0 +1,237 @@
+// Package jobtest runs the ranks of a test as real processes: copies of the test
+// binary, each of which runs a named program and reports how it ended.
+package jobtest
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/allsum-go/allsum/internal/testenv/netns"
+)
+
+// A Job describes ranks to start.
+type Job struct {
+	Program string
+	Args    []string
+	Size    int
+	Env     []string      // for all ranks, after the usual variables
+	Hosts   []*netns.Host // each rank's; nil for this machine
+	Addr    string        // of the store; set by the first Start if empty
+}
+
+// patience is how long a rank may run: a hang fails the test that met it.
+const patience = 4 * time.Minute
+
+// A Rank is a running process.
+type Rank struct {
+	t       testing.TB
+	name    string
+	cmd     *exec.Cmd
+	stdin   io.Writer
+	words   chan string
+	outcome Outcome
+	stderr  lockedBuffer
+	done    chan struct{}
+}
+
+// FreeAddr returns a loopback address at which a rank 0 can serve a store.
+func FreeAddr(t testing.TB) string {
+	t.Helper()
+	if runtime.GOOS == "linux" {
+		// An address of its own, and a port below those that the kernel hands out.
+		return fmt.Sprintf("127.%d.%d.%d:%d", 1+rand.N(250), rand.N(256), 1+rand.N(250), 10000+rand.N(9000))
+	}
+	ln, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer ln.Close()
+	return ln.Addr().String()
+}
+
+// Start starts one rank, with more variables.
+func (j *Job) Start(t testing.TB, rank int, env ...string) *Rank {
+	t.Helper()
+	r := j.Hold(t, rank, env...)
+	r.Tell()
+	return r
+}
+
+// Hold starts the process of one rank, whose program then waits for [Release].
+func (j *Job) Hold(t testing.TB, rank int, env ...string) *Rank {
+	t.Helper()
+	self, err := os.Executable()
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	r := &Rank{t: t, name: fmt.Sprint("rank ", rank), words: make(chan string, 1024), done: make(chan struct{})}
+	if j.Hosts == nil {
+		r.cmd = exec.CommandContext(ctx, self, j.Args...)
+		if j.Addr == "" {
+			j.Addr = FreeAddr(t)
+		}
+	} else {
+		r.cmd = j.Hosts[rank].Command(ctx, self, j.Args...)
+		j.Addr = cmp.Or(j.Addr, j.Hosts[0].IP+":29500")
+	}
+	host, port, _ := net.SplitHostPort(j.Addr)
+	r.cmd.Env = append(os.Environ(), programVariable+"="+j.Program, "MASTER_ADDR="+host, "MASTER_PORT="+port,
+		fmt.Sprint("RANK=", rank), fmt.Sprint("WORLD_SIZE=", j.Size), "GORACE=atexit_sleep_ms=0 halt_on_error=1")
+	r.cmd.Env = append(append(r.cmd.Env, j.Env...), env...)
+	r.cmd.Stderr = &r.stderr
+	stdin, inErr := r.cmd.StdinPipe()
+	stdout, outErr := r.cmd.StdoutPipe()
+	if err := cmp.Or(inErr, outErr); err != nil {
+		t.Fatal(err)
+	}
+	if err := r.cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	r.stdin = stdin
+	go r.follow(stdout)
+	t.Cleanup(func() { cancel(); <-r.done })
+	return r
+}
+
+// Release lets held ranks begin together, so that the time it takes to start a
+// process does not count against their timeouts.
+func Release(ranks ...*Rank) {
+	for _, r := range ranks {
+		r.t.Helper()
+		r.Await(readyWord)
+	}
+	for _, r := range ranks {
+		r.Tell()
+	}
+}
+
+// StartAll starts every rank.
+func (j *Job) StartAll(t testing.TB) []*Rank {
+	t.Helper()
+	ranks := make([]*Rank, j.Size)
+	for rank := range ranks {
+		ranks[rank] = j.Hold(t, rank)
+	}
+	Release(ranks...)
+	return ranks
+}
+
+// Run runs every rank, and fails the test unless all succeed.
+func (j *Job) Run(t testing.TB) {
+	t.Helper()
+	for _, r := range j.StartAll(t) {
+		r.Succeeds()
+	}
+}
+
+func (r *Rank) follow(stdout io.Reader) {
+	defer close(r.done)
+	defer close(r.words)
+	for lines := bufio.NewScanner(stdout); lines.Scan(); {
+		if json.Unmarshal(lines.Bytes(), &r.outcome) != nil && len(r.words) < cap(r.words) {
+			r.words <- lines.Text()
+		}
+	}
+	if err := r.cmd.Wait(); err != nil {
+		r.outcome.Exit = err.Error()
+	}
+}
+
+// Await waits until the rank says something that starts with prefix, and returns the rest.
+func (r *Rank) Await(prefix string) string {
+	r.t.Helper()
+	rest, ok := r.Said(prefix)
+	if !ok {
+		r.t.Fatalf("%s ended before it said %q: %s\n%s", r.name, prefix, r.Wait().Text, r.Stderr())
+	}
+	return rest
+}
+
+// Said is like Await, but returns false if the rank ends first.
+func (r *Rank) Said(prefix string) (rest string, ok bool) {
+	for word := range r.words {
+		if rest, ok := strings.CutPrefix(word, prefix); ok {
+			return rest, true
+		}
+	}
+	return "", false
+}
+
+// Tell lets the rank go on from its next [Hear].
+func (r *Rank) Tell() { _, _ = r.stdin.Write([]byte{'\n'}) } // it may have ended
+
+// Signal sends the process a signal.
+func (r *Rank) Signal(sig syscall.Signal) { _ = r.cmd.Process.Signal(sig) } // it may have ended
+
+// PID returns the process's id.
+func (r *Rank) PID() int { return r.cmd.Process.Pid }
+
+// Wait waits for the process to end.
+func (r *Rank) Wait() Outcome {
+	<-r.done
+	return r.outcome
+}
+
+// EndsWithin reports whether the process ends in so much time.
+func (r *Rank) EndsWithin(d time.Duration) bool {
+	select {
+	case <-r.done:
+		return true
+	case <-time.After(d):
+		return false
+	}
+}
+
+// Succeeds waits, and fails the test unless the program returned nil.
+func (r *Rank) Succeeds() {
+	r.t.Helper()
+	if o := r.Wait(); !o.Reported || o.Text != "" {
+		r.t.Errorf("%s: %s\n%s", r.name, cmp.Or(o.Text, r.cmd.ProcessState.String()), r.Stderr())
+	}
+}
+
+// Stderr returns what the rank has logged so far.
+func (r *Rank) Stderr() string {
+	r.stderr.mu.Lock()
+	defer r.stderr.mu.Unlock()
+	return r.stderr.text.String()
+}
+
+type lockedBuffer struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (b *lockedBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(p)
+}
+
+// Spread returns each rank's host in a new lab: host i gets the ranks whose
+// entry in placement is i.
+func Spread(t testing.TB, placement ...int) []*netns.Host {
+	t.Helper()
+	l := netns.New(t, slices.Max(placement)+1)
+	hosts := make([]*netns.Host, len(placement))
+	for rank, host := range placement {
+		hosts[rank] = l.Hosts[host]
+	}
+	return hosts
+}

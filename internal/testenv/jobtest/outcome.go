@@ -1,0 +1,94 @@
+package jobtest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"time"
+
+	"github.com/allsum-go/allsum"
+	"github.com/allsum-go/allsum/internal/job/fault"
+)
+
+// An Outcome is how a rank ended.
+type Outcome struct {
+	Reported bool      // false if it crashed or was killed
+	Exit     string    // how the process ended, unless with 0
+	At       time.Time // when its program returned
+	Text     string    // of its error, if any
+
+	// From an *allsum.Error.
+	Kind     string
+	Culprits []int
+	Seq      uint64
+	Call     string
+	Reason   fault.Reason
+	Verdict  string // Text, less the rank that reports
+	Deadline bool   // the error is a context.DeadlineExceeded
+
+	Leftovers []string // under Audit
+}
+
+// OutcomeOf describes a program that has just returned err.
+func OutcomeOf(err error) Outcome {
+	o := Outcome{Reported: true, At: time.Now(), Deadline: errors.Is(err, context.DeadlineExceeded)}
+	if err != nil {
+		o.Text = err.Error()
+	}
+	if e, ok := errors.AsType[*allsum.Error](err); ok {
+		o.Kind, o.Culprits, o.Seq, o.Call = e.Err.Error(), e.Culprits, e.Seq, e.Call
+		o.Verdict = strings.TrimPrefix(e.Error(), fmt.Sprintf("rank %d: ", e.Rank))
+	}
+	if f, ok := errors.AsType[*fault.Fault](err); ok {
+		o.Reason = f.Reason
+	}
+	return o
+}
+
+// Audit is a variable for a Job's Env. With it, each rank lists what the library
+// has left behind once its program has returned: goroutines, sockets and shared memory.
+const Audit = auditVariable + "=1"
+
+const auditVariable = "ALLSUM_TEST_AUDIT"
+
+func leftovers() []string {
+	// A goroutine that has signalled its end may not have reached it yet.
+	for deadline := time.Now().Add(5 * time.Second); ; time.Sleep(5 * time.Millisecond) {
+		if found := append(goroutines(), resources()...); len(found) == 0 || time.Now().After(deadline) {
+			return found
+		}
+	}
+}
+
+func goroutines() []string {
+	dump := make([]byte, 128<<10)
+	var found []string
+	for stack := range strings.SplitSeq(string(dump[:runtime.Stack(dump, true)]), "\n\n") {
+		if strings.Contains(stack, "allsum-go/allsum") && !strings.Contains(stack, "jobtest.Serve") {
+			found = append(found, stack)
+		}
+	}
+	return found
+}
+
+// resources finds nothing where there is no /proc.
+func resources() []string {
+	var found []string
+	descriptors, _ := filepath.Glob("/proc/self/fd/*")
+	for _, path := range descriptors {
+		if target, _ := os.Readlink(path); strings.HasPrefix(target, "socket:") || strings.Contains(target, "memfd:") {
+			found = append(found, target)
+		}
+	}
+	maps, _ := os.ReadFile("/proc/self/maps")
+	for line := range strings.Lines(string(maps)) {
+		if strings.Contains(line, "memfd:") {
+			found = append(found, line)
+		}
+	}
+	return found
+}

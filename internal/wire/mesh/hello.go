@@ -1,0 +1,37 @@
+package mesh
+
+import (
+	"encoding/binary"
+
+	"github.com/allsum-go/allsum/internal/wire/auth"
+)
+
+// A hello opens a connection, and the handshake of package secret proves it.
+type hello struct {
+	job      [auth.ProofSize]byte // the ID of the job's key
+	from, to int
+	lane     Lane
+	group    uint64
+}
+
+const (
+	helloMagic = "allsum\x00"
+	helloSize  = len(helloMagic) + 1 + auth.ProofSize + 4 + 4 + 8
+)
+
+func (h hello) wire() [helloSize]byte {
+	b := append(make([]byte, 0, helloSize), helloMagic...)
+	b = append(append(b, byte(h.lane)), h.job[:]...)
+	b = binary.LittleEndian.AppendUint32(b, uint32(h.from))
+	b = binary.LittleEndian.AppendUint32(b, uint32(h.to))
+	return [helloSize]byte(binary.LittleEndian.AppendUint64(b, h.group))
+}
+
+func parseHello(wire [helloSize]byte) (h hello, ok bool) {
+	b := wire[len(helloMagic):]
+	h.lane = Lane(b[0])
+	b = b[1+copy(h.job[:], b[1:]):]
+	h.from, h.to = int(binary.LittleEndian.Uint32(b)), int(binary.LittleEndian.Uint32(b[4:]))
+	h.group = binary.LittleEndian.Uint64(b[8:])
+	return h, string(wire[:len(helloMagic)]) == helloMagic && h.lane <= observer
+}

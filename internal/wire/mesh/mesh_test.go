@@ -1,0 +1,149 @@
+package mesh
+
+import (
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/allsum-go/allsum/internal/wire/auth"
+)
+
+var key = auth.FromToken("token")
+
+func at(addrs ...netip.AddrPort) Locator { return func(int) []netip.AddrPort { return addrs } }
+
+func listen(t *testing.T) (*Endpoint, netip.AddrPort) {
+	t.Helper()
+	e, err := Listen(true, Ports{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(e.Close)
+	return e, e.ln.Addr().(*net.TCPAddr).AddrPort()
+}
+
+// stranger listens, and treats each connection as talk says.
+func stranger(t *testing.T, talk func(net.Conn)) netip.AddrPort {
+	t.Helper()
+	e, addr := listen(t)
+	go func() {
+		for {
+			conn, err := e.ln.Accept()
+			if err != nil {
+				return
+			}
+			talk(conn)
+			conn.Close()
+		}
+	}()
+	return addr
+}
+
+// impostors returns addresses at which rank 1 of the job is not.
+func impostors(t *testing.T) []netip.AddrPort {
+	otherJob, otherJobAddr := listen(t)
+	otherJob.Serve(auth.FromToken("other"), 1, 3, nil)
+	otherRank, otherRankAddr := listen(t)
+	otherRank.Serve(key, 2, 3, nil)
+	echo := stranger(t, func(conn net.Conn) { _, _ = io.Copy(conn, conn) })
+	return []netip.AddrPort{otherJobAddr, otherRankAddr, echo}
+}
+
+func TestDialProvesItsPeer(t *testing.T) {
+	peer, addr := listen(t)
+	peer.Serve(key, 1, 3, nil)
+	mute := stranger(t, func(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) })
+	e, _ := listen(t)
+	e.Serve(key, 0, 3, at(append(impostors(t), mute, addr)...))
+
+	conn, err := e.DialControl(t.Context(), 1)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	if got := conn.RemoteAddr().String(); got != addr.String() {
+		t.Fatalf("connected to %s, want %v", got, addr)
+	}
+	a := <-peer.Arrivals()
+	defer a.Conn.Close()
+	if a.Peer != 0 {
+		t.Errorf("the connection arrived as one of rank %d", a.Peer)
+	}
+}
+
+func TestDialFindsPeerGone(t *testing.T) {
+	e, _ := listen(t)
+	e.Serve(key, 0, 3, at(impostors(t)...))
+	if _, err := e.DialControl(t.Context(), 1); !errors.Is(err, ErrGone) {
+		t.Errorf("DialControl = %v, want ErrGone", err)
+	}
+}
+
+// Whoever has overheard a hello knows all but the key.
+func TestHelloAloneOpensNothing(t *testing.T) {
+	e, addr := listen(t)
+	e.Serve(key, 1, 3, nil)
+	e.Answer(func() []byte { return []byte("status") })
+	for lane := range observer + 1 {
+		conn, err := connect(t.Context(), addr, lane)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer conn.Close()
+		wire := hello{key.ID(), 0, 1, lane, 0}.wire()
+		if _, err := conn.Write(append(auth.FromToken("").Knock(wire[:]).Opening(), make([]byte, auth.ProofSize)...)); err != nil {
+			t.Fatal(err)
+		}
+		_ = conn.SetReadDeadline(time.Now().Add(30 * time.Second))
+		if got, err := io.ReadAll(conn); err != nil || len(got) != auth.AnswerSize {
+			t.Errorf("lane %d: read %q, %v; want only the challenge, and the end", lane, got, err)
+		}
+	}
+}
+
+func TestDialKnocksAgainAtAFullLobby(t *testing.T) {
+	peer, addr := listen(t)
+	go func() {
+		if conn, err := peer.ln.Accept(); err == nil {
+			conn.Close()
+			peer.Serve(key, 1, 3, nil)
+		}
+	}()
+	e, _ := listen(t)
+	e.Serve(key, 0, 3, at(addr))
+	conn, err := e.Dial(t.Context(), Route{Peer: 1, Lane: Pair})
+	if err != nil {
+		t.Fatal(err)
+	}
+	conn.Close()
+}
+
+func TestMatches(t *testing.T) {
+	for filter, want := range map[string][]string{
+		"eth": {"eth0", "eth01"}, "=eth0": {"eth0"}, "ib, docker": {"ib0", "docker0"}, "^docker,eth": {"ib0"},
+		"^=eth0": {"eth01", "ib0", "docker0"}, ",": nil,
+	} {
+		got := slices.DeleteFunc([]string{"eth0", "eth01", "ib0", "docker0"}, func(name string) bool { return !Matches(filter, name) })
+		if !slices.Equal(got, want) {
+			t.Errorf("%q matches %v, want %v", filter, got, want)
+		}
+	}
+}
+
+func FuzzHello(f *testing.F) {
+	valid := hello{key.ID(), 3, 4, Pair, 1 << 63}.wire()
+	f.Add(valid[:])
+	f.Add([]byte("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		var wire [helloSize]byte
+		copy(wire[:], data)
+		h, ok := parseHello(wire)
+		if wire == valid && !ok || ok && (h.wire() != wire || h.from < 0 || h.to < 0) {
+			t.Errorf("%q parses as %+v, %t", wire, h, ok)
+		}
+	})
+}
