@@ -11,11 +11,11 @@ import (
 )
 
 // A Device is a GPU. Package gpu opens one.
-type Device coll.Sealed[*coll.DeviceRef]
+type Device coll.Opaque[*coll.DeviceRef]
 
 func (d *Device) open() coll.DeviceRef {
 	if d != nil {
-		if ref := coll.Sealed[*coll.DeviceRef](*d).Open(); ref != nil {
+		if ref := coll.Opaque[*coll.DeviceRef](*d).Value(); ref != nil {
 			return *ref
 		}
 	}
@@ -78,13 +78,13 @@ func (a *Array[T]) Raw() Raw {
 	if a == nil {
 		return Raw{}
 	}
-	return Raw(coll.Seal(coll.BufRef(&a.buf)))
+	return Raw(coll.Hide(coll.BufRef(&a.buf)))
 }
 
 // Host returns the memory itself, which must not be touched after Free. It
 // returns nil for an Array that is on a GPU or freed.
 func (a *Array[T]) Host() []T {
-	if a == nil || a.buf.Ptr == nil || a.buf.Block.Retired() {
+	if a == nil || a.buf.Ptr == nil || a.buf.Block.Freed() {
 		return nil
 	}
 	return unsafe.Slice((*T)(a.buf.Ptr), a.buf.Len)
@@ -123,10 +123,10 @@ func (a *Array[T]) copy(s []T, move func([]byte) error) error {
 		return errNoArray
 	case len(s) != a.buf.Len:
 		return fmt.Errorf("%w: the slice has %d elements and the Array has %d", ErrArgument, len(s), a.buf.Len)
-	case !a.buf.Block.Hold():
+	case !a.buf.Block.Retain():
 		return fmt.Errorf("%w: %w", ErrArgument, errFreed)
 	}
-	defer a.buf.Block.Drop()
+	defer a.buf.Block.Release()
 	if len(s) == 0 {
 		return nil
 	}
@@ -141,13 +141,13 @@ func (a *Array[T]) Free() error {
 		return errNoArray
 	case a.view:
 		return fmt.Errorf("%w: a view cannot be freed, only the Array that Alloc returned", ErrArgument)
-	case a.buf.Block.Retire():
-		if a.buf.Block.Release == nil {
+	case a.buf.Block.MarkFreed():
+		if a.buf.Block.Free == nil {
 			a.buf.Ptr = nil
 			return nil
 		}
-		return a.buf.Block.Release()
-	case a.buf.Block.Retired():
+		return a.buf.Block.Free()
+	case a.buf.Block.Freed():
 		return fmt.Errorf("%w: %w", ErrArgument, errFreed)
 	}
 	return fmt.Errorf("%w: a call is still using the Array", ErrArgument)

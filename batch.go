@@ -42,7 +42,7 @@ func (g *Group) prepare(b *batch, calls []Call) error {
 			release(b.calls[:i])
 			return err
 		}
-		plain = plain && !c.Kind.Pairwise() && c.Counts == nil
+		plain = plain && !c.Kind.PointToPoint() && c.Counts == nil
 	}
 	if plain {
 		return nil
@@ -67,12 +67,12 @@ func (g *Group) hold(c *coll.Call) error {
 	if c.OnGPU && g.backlog == nil && (dst != nil && dst.ForStreams || src != nil && src.ForStreams) {
 		return errors.New("memory from gpu.Wrap or gpu.AllocRegistered serves only a gpu.Stream")
 	}
-	if dst != nil && !dst.Hold() {
+	if dst != nil && !dst.Retain() {
 		return errFreed
 	}
-	if src != nil && src != dst && !src.Hold() {
+	if src != nil && src != dst && !src.Retain() {
 		if dst != nil {
-			dst.Drop()
+			dst.Release()
 		}
 		return errFreed
 	}
@@ -84,10 +84,10 @@ func release(batch []coll.Call) {
 	for i := range batch {
 		c := &batch[i]
 		if c.Dst.Block != nil {
-			c.Dst.Block.Drop()
+			c.Dst.Block.Release()
 		}
 		if c.Src.Block != nil && c.Src.Block != c.Dst.Block {
-			c.Src.Block.Drop()
+			c.Src.Block.Release()
 		}
 		*c = coll.Call{}
 	}

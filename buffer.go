@@ -20,11 +20,11 @@ type Buffer interface {
 
 // A Raw is a slice or an Array whose element type is known only at run time.
 // It serves generic code, and calls that mix a slice with an Array.
-type Raw coll.Sealed[coll.Ref]
+type Raw coll.Opaque[coll.Ref]
 
 // RawOf returns a Raw that refers to the elements of s.
 func RawOf[T Elem](s []T) Raw {
-	return Raw(coll.Seal(coll.SliceRef(unsafe.Pointer(unsafe.SliceData(s)), len(s), typeOf(reflect.TypeFor[T]()))))
+	return Raw(coll.Hide(coll.SliceRef(unsafe.Pointer(unsafe.SliceData(s)), len(s), typeOf(reflect.TypeFor[T]()))))
 }
 
 var typesByKind = [32]elem.Type{
@@ -49,7 +49,7 @@ func erase[B Buffer](b B) coll.Ref {
 		s := *(*[]byte)(unsafe.Pointer(&b))
 		return coll.SliceRef(unsafe.Pointer(unsafe.SliceData(s)), len(s), typeOf(reflect.TypeFor[B]().Elem()))
 	case unsafe.Sizeof(Raw{}):
-		return (*coll.Sealed[coll.Ref])(unsafe.Pointer(&b)).Open()
+		return (*coll.Opaque[coll.Ref])(unsafe.Pointer(&b)).Value()
 	}
 	return coll.BufRef(*(**coll.Buf)(unsafe.Pointer(&b))) // an Array starts with its Buf
 }

@@ -20,7 +20,7 @@ func (g *Group) Abort(cause error) {
 	default:
 	}
 	cause = cmp.Or(cause, errors.New("no cause given"))
-	_ = g.job.roster.Complain(monitor.Complaint{Reason: fault.Aborted, Group: g.id, Text: cause.Error(), Cause: cause})
+	_ = g.job.roster.Report(monitor.Symptom{Reason: fault.Aborted, Group: g.id, Text: cause.Error(), Cause: cause})
 }
 
 // Close waits for this rank's calls, and until the ranks that it sent to have
@@ -72,6 +72,6 @@ func (g *Group) leave() {
 	if err != nil {
 		_ = g.fail(g.watch.ctx, err) // Close reports the verdict
 	}
-	g.ledger.Settle()
+	g.ledger.ConfirmLastCalls()
 	g.ledger.Close()
 }

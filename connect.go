@@ -11,7 +11,7 @@ import (
 
 // newGroup enters a group in the roster. Nil members means all ranks.
 func (j *job) newGroup(id uint64, members []int) *Group {
-	g := &Group{job: j, id: id, members: members, ledger: j.roster.NewLedger(id, members), closed: make(chan struct{})}
+	g := &Group{job: j, id: id, members: members, ledger: j.roster.NewRecorder(id, members), closed: make(chan struct{})}
 	if members == nil {
 		g.members = make([]int, j.Size)
 		for rank := range g.members {
@@ -57,12 +57,12 @@ func (g *Group) crowded() bool {
 // it makes go on record under the given name. Stream may be nil.
 func (g *Group) connect(ctx context.Context, name string, region uint64, stream coll.StreamConnector) error {
 	j := g.job
-	g.ledger.Within(name, false)
-	defer g.ledger.Within("", false)
+	g.ledger.SetPhase(name, false)
+	defer g.ledger.SetPhase("", false)
 	me := j.cards[j.Rank]
 	host, err := cpu.New(cpu.Config{
 		Rank: g.rank, Group: g.id, Members: g.members, Hosts: g.hosts, Sharing: g.sharing, Heap: j.heap, Region: region, Mesh: j.mesh,
-		Crowded: g.crowded(),
+		Oversubscribed: g.crowded(),
 		Goroutines: slices.ContainsFunc(g.members, func(rank int) bool {
 			return rank != j.Rank && j.cards[rank].Host == me.Host && j.cards[rank].PID == me.PID
 		}),
@@ -71,7 +71,7 @@ func (g *Group) connect(ctx context.Context, name string, region uint64, stream 
 		return g.fail(ctx, err)
 	}
 	g.backend = host
-	var streamer coll.Streamer
+	var streamer coll.StreamBackend
 	if j.device != nil {
 		if streamer, err = g.connectDevice(ctx, host, stream); err != nil {
 			return err
@@ -84,11 +84,11 @@ func (g *Group) connect(ctx context.Context, name string, region uint64, stream 
 }
 
 // connectDevice puts the GPU's backend in front of the host's.
-func (g *Group) connectDevice(ctx context.Context, host *cpu.Backend, stream coll.StreamConnector) (streamer coll.Streamer, err error) {
+func (g *Group) connectDevice(ctx context.Context, host *cpu.Backend, stream coll.StreamConnector) (streamer coll.StreamBackend, err error) {
 	j := g.job
-	team := coll.Team{
+	team := coll.GroupInfo{
 		Rank: g.rank, Size: g.Size(), Hosts: g.hosts, Interface: j.Interface, Loopback: j.oneHost(), Logger: j.Logger, Host: host,
-		Exchange: func(mine []byte) (all [][]byte, err error) {
+		AllGather: func(mine []byte) (all [][]byte, err error) {
 			err = g.do(ctx, []Call{AllGatherBytes(&all, mine)})
 			return all, err
 		},
@@ -98,10 +98,10 @@ func (g *Group) connectDevice(ctx context.Context, host *cpu.Backend, stream col
 			}
 			return nil
 		},
-		Complain: g.complain,
+		Fail: g.complain,
 	}
 	if len(g.mates()) == g.Size() {
-		team.Use = host.Use
+		team.SetMover = host.SetMover
 	}
 	limited, cancel := j.limit(ctx)
 	defer cancel()

@@ -22,19 +22,19 @@ const (
 
 // A backlog is the calls that have been launched and not yet compared.
 type backlog struct {
-	streamer coll.Streamer
+	streamer coll.StreamBackend
 	launch   watch // the issuer's
 
 	mu    fence.Lock
-	stubs []coll.Stub
+	stubs []coll.LaunchedCall
 	timer *time.Timer // set while there are stubs
 
 	running sync.Mutex // held to use the group's run; taken before mu
-	spare   []coll.Stub
+	spare   []coll.LaunchedCall
 	calls   []coll.Call // zero between runs
 }
 
-func newBacklog(g *Group, s coll.Streamer) *backlog {
+func newBacklog(g *Group, s coll.StreamBackend) *backlog {
 	b := &backlog{streamer: s, launch: watch{g, context.Background()}}
 	b.timer = time.AfterFunc(time.Hour, func() { _ = g.catchUp(context.Background(), false) }) // later calls return the verdict
 	b.timer.Stop()
@@ -73,7 +73,7 @@ func (g *Group) enqueue(calls []Call) error {
 	return nil
 }
 
-func (b *backlog) add(stubs []coll.Stub) (waiting int) {
+func (b *backlog) add(stubs []coll.LaunchedCall) (waiting int) {
 	b.mu.Lock()
 	if len(b.stubs) == 0 {
 		b.timer.Reset(compareAfter)

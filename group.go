@@ -24,7 +24,7 @@ type Group struct {
 	members   []int // each rank's number in the job
 	hosts     []int
 	sharing   []int // equal for ranks that share memory
-	ledger    *monitor.Ledger
+	ledger    *monitor.Recorder
 	backend   coll.Backend
 
 	issuing fence.Lock // held by whoever issues calls, and for good by Close
@@ -129,7 +129,7 @@ func (g *Group) do(ctx context.Context, calls []Call) error {
 		return err
 	}
 	if g.site != "" {
-		g.ledger.Locate(g.site)
+		g.ledger.SetCallSite(g.site)
 	}
 	return g.run(ctx, g.batch.calls)
 }

@@ -16,12 +16,12 @@ import (
 // A job is what a joined group shares with all the groups split from it.
 type job struct {
 	Config
-	cards   []rendezvous.Card // by rank
-	device  coll.Device       // nil without a GPU
-	torch   bool              // the other ranks are PyTorch's
-	mesh    *mesh.Endpoint    // nil if no rank is reached by sockets
-	heap    shm.Heap          // nil without shared memory
-	roster  *monitor.Roster
+	cards   []rendezvous.RankInfo // by rank
+	device  coll.Device           // nil without a GPU
+	torch   bool                  // the other ranks are PyTorch's
+	mesh    *mesh.Endpoint        // nil if no rank is reached by sockets
+	heap    shm.Heap              // nil without shared memory
+	roster  *monitor.Monitor
 	cleanup []func() // what close undoes, last first
 
 	mu     sync.RWMutex
@@ -71,12 +71,12 @@ func (j *job) alloc(size int) (*coll.Block, unsafe.Pointer, error) {
 		return nil, nil, ErrClosed
 	case j.device != nil:
 		addr, err := j.device.Alloc(size)
-		block.Device, block.Addr, block.Release = j.device, addr, func() error { return j.device.Free(addr) }
+		block.Device, block.Addr, block.Free = j.device, addr, func() error { return j.device.Free(addr) }
 		return block, nil, err
-	case uint64(size) > shm.Installed():
+	case uint64(size) > shm.HostMemory():
 		return nil, nil, fmt.Errorf("%d bytes are more memory than this host has", size)
 	case j.heap == nil || size == 0:
-		return block, unsafe.Pointer(unsafe.SliceData(shm.Words(size))), nil
+		return block, unsafe.Pointer(unsafe.SliceData(shm.AlignedBytes(size))), nil
 	}
 	heap := j.heap
 	base, err := heap.Reserve(size)
@@ -87,7 +87,7 @@ func (j *job) alloc(size int) (*coll.Block, unsafe.Pointer, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	block.Heap, block.Base, block.Release = heap.ID(), base, func() error { return heap.Unmap(base, mem, true) }
+	block.Heap, block.Base, block.Free = heap.ID(), base, func() error { return heap.Unmap(base, mem, true) }
 	return block, unsafe.Pointer(&mem[0]), nil
 }
 

@@ -51,7 +51,7 @@ func (j *job) join(ctx context.Context, local []netip.Addr) (*Group, error) {
 	if hub := inproc.From(ctx); hub != nil {
 		network = j.meetInProcess(hub)
 	} else if j.Size == 1 {
-		j.cards = []rendezvous.Card{j.card()}
+		j.cards = []rendezvous.RankInfo{j.card()}
 	} else if err := j.meet(ctx, local); err != nil {
 		return nil, err
 	} else {
@@ -66,7 +66,7 @@ func (j *job) join(ctx context.Context, local []netip.Addr) (*Group, error) {
 	})
 	j.cleanup = append(j.cleanup, j.roster.Close)
 	if j.mesh != nil {
-		j.mesh.Answer(j.roster.Describe)
+		j.mesh.OnObserve(j.roster.SnapshotJSON)
 	}
 
 	g := j.newGroup(0, nil)
@@ -100,17 +100,17 @@ func (g *Group) localRanksClash() bool {
 }
 
 // card describes this rank, as far as that needs no other.
-func (j *job) card() rendezvous.Card {
+func (j *job) card() rendezvous.RankInfo {
 	name, _ := os.Hostname() // without one, messages name only ranks
 	guess := fnv.New64()
 	guess.Write([]byte(name))
-	return rendezvous.Card{LocalRank: j.LocalRank, PID: os.Getpid(), Home: &rendezvous.Home{Name: name, Host: guess.Sum64(), Cores: cpu.Cores(), GPU: j.device != nil}}
+	return rendezvous.RankInfo{LocalRank: j.LocalRank, PID: os.Getpid(), HostInfo: &rendezvous.HostInfo{Name: name, Host: guess.Sum64(), Cores: cpu.Cores(), GPU: j.device != nil}}
 }
 
 func (j *job) meetInProcess(hub *inproc.Hub) monitor.Network {
-	j.heap, j.cards = hub.Heap, make([]rendezvous.Card, j.Size)
+	j.heap, j.cards = hub.Heap, make([]rendezvous.RankInfo, j.Size)
 	for rank := range j.cards {
-		j.cards[rank] = rendezvous.Card{LocalRank: rank, Home: &rendezvous.Home{Host: hub.Heap.ID(), Shm: true}}
+		j.cards[rank] = rendezvous.RankInfo{LocalRank: rank, HostInfo: &rendezvous.HostInfo{Host: hub.Heap.ID(), Shm: true}}
 	}
 	seat := hub.Seat(j.Rank)
 	j.cleanup = append(j.cleanup, seat.Close)
@@ -132,15 +132,15 @@ func (j *job) meet(ctx context.Context, local []netip.Addr) error {
 	}
 	j.cleanup = append(j.cleanup, j.mesh.Close, dropHeap)
 
-	describe := func(ctx context.Context, key auth.Key, toStore netip.Addr) rendezvous.Card {
+	describe := func(ctx context.Context, key auth.Key, toStore netip.Addr) rendezvous.RankInfo {
 		dropHeap() // of a stale attempt
 		card := j.card()
 		if card.Port = j.mesh.Port(); !j.oneHost() {
-			card.Addrs = mesh.Offer(local, toStore)
+			card.Addrs = mesh.OrderAddrs(local, toStore)
 		}
 		ctx, cancel := context.WithTimeout(ctx, j.heapPatience())
 		defer cancel()
-		heap, stop, err := shm.Meet(ctx, key)
+		heap, stop, err := shm.HostHeap(ctx, key)
 		if err == nil {
 			j.heap, stopOffering = heap, stop
 			card.Host, card.Shm = heap.ID(), j.Transport != "tcp"
@@ -153,7 +153,7 @@ func (j *job) meet(ctx context.Context, local []netip.Addr) error {
 	defer cancel()
 	roll, f := rendezvous.Join(limited, rendezvous.Config{
 		Rank: j.Rank, Size: j.Size, Addr: j.Addr, Listen: j.storeListen(), JobID: j.JobID, Token: auth.FromToken(j.Token),
-		Logger: j.Logger, Card: describe, Memory: func() rendezvous.Memory { return j.heap },
+		Logger: j.Logger, Describe: describe, Memory: func() rendezvous.Memory { return j.heap },
 	})
 	if f != nil {
 		f.Deadline = errors.Is(ctx.Err(), context.DeadlineExceeded)
@@ -164,7 +164,7 @@ func (j *job) meet(ctx context.Context, local []netip.Addr) error {
 	}
 	stopOffering()
 	stopOffering = func() {}
-	j.cards, j.cleanup = roll.Cards, append(j.cleanup, roll.Close)
+	j.cards, j.cleanup = roll.Ranks, append(j.cleanup, roll.Close)
 	j.mesh.Serve(roll.Key, j.Rank, j.Size, func(rank int) []netip.AddrPort { return j.addresses(rank, roll.Store) })
 	rendezvous.Show(ctx, roll)
 	j.Logger.Debug("all ranks have joined", "size", j.Size, "store", j.Addr)
@@ -193,7 +193,7 @@ func (j *job) addresses(rank int, store netip.Addr) []netip.AddrPort {
 	case card.Host == j.cards[j.Rank].Host || len(addrs) == 0:
 		addrs = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}
 	case slices.Contains(addrs, store): // its host reaches the store by loopback, and so cannot know
-		addrs = mesh.Offer(addrs, store)
+		addrs = mesh.OrderAddrs(addrs, store)
 	}
 	var all []netip.AddrPort
 	for _, addr := range addrs {

@@ -108,7 +108,7 @@ func TestMoreThanTwoToThe31Elements(t *testing.T) {
 	if testing.Short() {
 		t.Skip("-short leaves out 4 GiB of data")
 	}
-	if shm.Installed() < 12<<30 {
+	if shm.HostMemory() < 12<<30 {
 		need.Missing(t, "12 GiB of memory")
 	}
 	for _, transport := range []string{"auto", "tcp"} {

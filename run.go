@@ -58,7 +58,7 @@ func (w *watch) Next(tag uint64)            { w.ledger.Next(tag) }
 func (g *Group) fail(ctx context.Context, err error) error {
 	f := g.job.roster.Verdict()
 	if f == nil {
-		f = g.job.roster.Complain(g.complaint(ctx, err))
+		f = g.job.roster.Report(g.complaint(ctx, err))
 	}
 	if g.backend != nil {
 		g.backend.Abort()
@@ -71,12 +71,12 @@ func (g *Group) fail(ctx context.Context, err error) error {
 
 // complain ends the job over an error in this group, and tears nothing down.
 func (g *Group) complain(err error) {
-	_ = g.job.roster.Complain(g.complaint(context.Background(), err)) // calls return the verdict
+	_ = g.job.roster.Report(g.complaint(context.Background(), err)) // calls return the verdict
 }
 
 // complaint says what an error shows, without blaming any other rank.
-func (g *Group) complaint(ctx context.Context, err error) monitor.Complaint {
-	c := monitor.Complaint{Reason: fault.Failed, Peer: g.job.Rank, Group: g.id, Text: err.Error(), Cause: err}
+func (g *Group) complaint(ctx context.Context, err error) monitor.Symptom {
+	c := monitor.Symptom{Reason: fault.Failed, Peer: g.job.Rank, Group: g.id, Text: err.Error(), Cause: err}
 	if peer, ok := errors.AsType[*coll.PeerError](err); ok {
 		c.Peer = g.members[peer.Peer]
 	}

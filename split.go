@@ -36,8 +36,8 @@ func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
 		}
 	}
 	g.splits++
-	g.ledger.Within("split", true)
-	defer g.ledger.Within("", false)
+	g.ledger.SetPhase("split", true)
+	defer g.ledger.SetPhase("", false)
 
 	wishes, err := g.swap(ctx, color, key)
 	if err != nil {

@@ -16,9 +16,9 @@ import (
 func (j *job) joinTorch(ctx context.Context) (*Group, error) {
 	limited, cancel := j.limit(ctx)
 	defer cancel()
-	team := coll.Team{
+	team := coll.GroupInfo{
 		Rank: j.Rank, Size: j.Size, Interface: j.Interface, Logger: j.Logger,
-		Publish: func(id []byte) ([]byte, error) { return id, nil },
+		ShareNCCLID: func(id []byte) ([]byte, error) { return id, nil },
 	}
 	forget := func(context.Context) {}
 	if j.Size > 1 {
@@ -28,7 +28,7 @@ func (j *job) joinTorch(ctx context.Context) (*Group, error) {
 			return nil, verdictError(j.Rank, f)
 		}
 		j.cleanup, forget = append(j.cleanup, meeting.Close), meeting.Forget
-		team.Publish = func(id []byte) ([]byte, error) {
+		team.ShareNCCLID = func(id []byte) ([]byte, error) {
 			id, err := meeting.Publish(limited, id)
 			if err != nil && limited.Err() == nil {
 				err = fmt.Errorf("%w: %w", ErrPeerLost, err)
@@ -36,8 +36,8 @@ func (j *job) joinTorch(ctx context.Context) (*Group, error) {
 			return id, err
 		}
 	}
-	j.cards = slices.Repeat([]rendezvous.Card{{Home: new(rendezvous.Home)}}, j.Size)
-	j.roster = monitor.Start(ctx, monitor.Config{Rank: j.Rank, Hosts: make([]string, j.Size), Lone: true, Timeout: j.Timeout, Logger: j.Logger})
+	j.cards = slices.Repeat([]rendezvous.RankInfo{{HostInfo: new(rendezvous.HostInfo)}}, j.Size)
+	j.roster = monitor.Start(ctx, monitor.Config{Rank: j.Rank, Hosts: make([]string, j.Size), TimeoutOnly: true, Timeout: j.Timeout, Logger: j.Logger})
 	j.cleanup = append(j.cleanup, j.roster.Close)
 	g := j.newGroup(0, nil)
 	g.localRank = j.LocalRank

@@ -150,7 +150,7 @@ func (g *Group) work() {
 		}
 		q.mu.Unlock()
 		if t.site != "" {
-			g.ledger.Locate(t.site)
+			g.ledger.SetCallSite(t.site)
 		}
 		err := g.run(t.ctx, t.batch.calls)
 		q.mu.Lock()

@@ -29,7 +29,7 @@ const defaultTimeout = 5 * time.Minute
 
 // loadDriver loads AMD's runtime on a host that has AMD's GPUs and no usable one of
 // NVIDIA's, and otherwise NVIDIA's driver.
-var loadDriver = sync.OnceValues(func() (driver.Driver, error) { return gpubackend.Survey(os.DirFS("/")).LoadDriver() })
+var loadDriver = sync.OnceValues(func() (driver.Driver, error) { return gpubackend.FindHardware(os.DirFS("/")).LoadDriver() })
 
 // Hardware reports whether this host has a GPU, usable or not: one that a
 // driver knows, or an NVIDIA GPU or AMD accelerator on the PCI bus. Integrated
@@ -40,7 +40,7 @@ var loadDriver = sync.OnceValues(func() (driver.Driver, error) { return gpubacke
 // It only reads a few files. A program that should use a GPU wherever there is
 // one asks this first, so that a broken driver is an error and not a slow run.
 func Hardware() (present bool, detail string) {
-	return gpubackend.Survey(os.DirFS("/")).Visible(os.LookupEnv)
+	return gpubackend.FindHardware(os.DirFS("/")).Visible(os.LookupEnv)
 }
 
 // Count returns how many GPUs this process can open. If that is none, it
@@ -110,7 +110,7 @@ func Open(index int, opts ...Option) (*allsum.Device, error) {
 			return nil, fmt.Errorf("GPU %d: %w", index, err)
 		}
 		d.OnlyNCCL = o.onlyNCCL
-		return new(allsum.Device(coll.Seal(&coll.DeviceRef{Device: d, Torch: o.torch}))), nil
+		return new(allsum.Device(coll.Hide(&coll.DeviceRef{Device: d, Torch: o.torch}))), nil
 	})
 }
 
@@ -142,7 +142,7 @@ func within[T int | *allsum.Device](limit time.Duration, f func() (T, error)) (T
 // unseal returns what Open put in dev.
 func unseal(dev *allsum.Device) (*gpubackend.Device, error) {
 	if dev != nil {
-		if d := gpubackend.Of(coll.Sealed[*coll.DeviceRef](*dev)); d != nil {
+		if d := gpubackend.Of(coll.Opaque[*coll.DeviceRef](*dev)); d != nil {
 			return d, nil
 		}
 	}

@@ -8,12 +8,12 @@ import (
 	"github.com/allsum-go/allsum/internal/coll"
 )
 
-func bufOf(r allsum.Raw) coll.Buf { return coll.Sealed[coll.Ref](r).Open().Buf() }
+func bufOf(r allsum.Raw) coll.Buf { return coll.Opaque[coll.Ref](r).Value().Buf() }
 
 // Address returns where an Array begins on its GPU, for other libraries. It is 0 for
 // an Array that is not on a GPU, or is freed.
 func Address[T allsum.Elem](a *allsum.Array[T]) uintptr {
-	if buf := bufOf(a.Raw()); buf.OnGPU() && !buf.Block.Retired() {
+	if buf := bufOf(a.Raw()); buf.OnGPU() && !buf.Block.Freed() {
 		return buf.Addr()
 	}
 	return 0
@@ -35,7 +35,7 @@ func Wrap[T allsum.Elem](dev *allsum.Device, addr uintptr, n int) (allsum.Raw, e
 	if err != nil {
 		return allsum.Raw{}, err
 	}
-	return allsum.Raw(coll.Seal(coll.BufRef(&coll.Buf{Len: n, Block: block, Type: typ}))), nil
+	return allsum.Raw(coll.Hide(coll.BufRef(&coll.Buf{Len: n, Block: block, Type: typ}))), nil
 }
 
 // AllocRegistered is [allsum.Alloc] for memory that is registered with a stream's

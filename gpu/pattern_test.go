@@ -14,7 +14,7 @@ func TestFillAndCompareKernels(t *testing.T) {
 	job{size: 2, shared: true}.run(t, func(t *testing.T) {
 		cfg := config(t)
 		g := join(t, cfg)
-		dev := coll.Sealed[*coll.DeviceRef](*cfg.Device).Open().Device
+		dev := coll.Opaque[*coll.DeviceRef](*cfg.Device).Value().Device
 		for _, c := range []struct{ offset, size, period int }{
 			{0, 1, 1}, {3, 5, 2}, {15, 2, 7}, {0, 4096, 16}, {9, 70_001, 4099}, {8, 100_000, 8 * 4099},
 			{5, 90_000_017, 4 * 4099}, // more than four turns of the largest grid

@@ -48,7 +48,7 @@ func newStream(ctx context.Context, g *allsum.Group, handle driver.Stream, own b
 		return nil, fmt.Errorf("%w: the context or the group is nil", allsum.ErrArgument)
 	}
 	s := &Stream{handle: handle, destroy: func() error { return nil }}
-	connect := func(w coll.Watch, dev coll.Device, team coll.Team) (_ coll.Streamer, err error) {
+	connect := func(w coll.Watchdog, dev coll.Device, team coll.GroupInfo) (_ coll.StreamBackend, err error) {
 		s.device = dev.(*gpubackend.Device) // Open makes no other
 		if own {
 			if s.handle, err = s.device.NewStream(); err != nil {

@@ -62,7 +62,7 @@ func (noWatch) Next(uint64)        {}
 
 // timeWatching times the two ways in turns, and says the median of each.
 func timeWatching(ctx context.Context, g *allsum.Group, args []string) error {
-	heap, stopOffering, err := shm.Meet(ctx, auth.FromToken(args[0]))
+	heap, stopOffering, err := shm.HostHeap(ctx, auth.FromToken(args[0]))
 	if err != nil {
 		return err
 	}

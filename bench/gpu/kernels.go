@@ -17,7 +17,7 @@ import (
 // timeKernels prints bandwidths, in bytes read and written, on the host's clock.
 func timeKernels(_ context.Context, g *allsum.Group, device *allsum.Device) error {
 	const size = 4 << 30
-	dev := gpubackend.Of(coll.Sealed[*coll.DeviceRef](*device))
+	dev := gpubackend.Of(coll.Opaque[*coll.DeviceRef](*device))
 	arena, err := allsum.Alloc[uint8](g, 2*size)
 	if err != nil {
 		return err

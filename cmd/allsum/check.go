@@ -225,8 +225,8 @@ func (f *checkFlags) options() (check.Options, error) {
 		Links:    f.links(),
 		Require:  check.Requirements{WorldSize: count("require-world-size"), Hosts: count("require-hosts"), GPUs: count("require-gpus")},
 	}
-	if need := uint64(opts.Elements) * bytesPerElement; need > shm.Installed() {
-		f.Reject(elements, "each rank would need %d MiB, and this host has %d", need>>20, shm.Installed()>>20)
+	if need := uint64(opts.Elements) * bytesPerElement; need > shm.HostMemory() {
+		f.Reject(elements, "each rank would need %d MiB, and this host has %d", need>>20, shm.HostMemory()>>20)
 	}
 	if opts.Backend == check.CPU && opts.Require.GPUs > 0 {
 		f.Reject(f.Flag("require-gpus"), "does not go with %v", backend)

@@ -37,7 +37,7 @@ Exit codes: 0 passed, 1 failed, 2 no usable GPU, 64 a bad flag.`,
 		if given.Err != nil {
 			return given.Err
 		}
-		d := doctor.Examine(cmd.Context(), hostinfo.Options{Library: *library, Patience: patience}, *strict)
+		d := doctor.Examine(cmd.Context(), hostinfo.Options{Library: *library, Timeout: patience}, *strict)
 		if *redacted {
 			d = redact.Value(redact.Here(), d)
 		}

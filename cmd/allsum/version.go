@@ -35,7 +35,7 @@ Exit codes: 0 shown, 64 a bad flag.`,
 		if given.Err != nil {
 			return given.Err
 		}
-		info := version.Collect(cmd.Context(), hostinfo.Options{Library: *library, Patience: patience})
+		info := version.Collect(cmd.Context(), hostinfo.Options{Library: *library, Timeout: patience})
 		if *asJSON {
 			return info.WriteJSON(cmd.OutOrStdout())
 		}

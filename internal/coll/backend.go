@@ -28,19 +28,19 @@ type Backend interface {
 	// Run carries out prepared calls: the collectives in order, while sends and
 	// receives progress beside them. Once it returns, nothing touches their
 	// host memory. After an error the group calls only Abort.
-	Run(w Watch, calls []Call) error
+	Run(w Watchdog, calls []Call) error
 	// Transports names what has carried data so far, such as "shm" and "tcp".
 	Transports() []string
 	// Close waits until the peers have what was sent to them, and then frees
 	// everything. After an error the group calls Abort.
-	Close(w Watch) error
+	Close(w Watchdog) error
 	// Abort frees everything without waiting for any peer. It can be repeated.
 	Abort()
 }
 
-// A Watch stands over a wait. It owns the deadline, so a backend needs no
+// A Watchdog stands over a wait. It owns the deadline, so a backend needs no
 // timer: it asks Err at least every 50 ms.
-type Watch interface {
+type Watchdog interface {
 	// Err returns nil while the wait may go on. The backend returns any other
 	// value as it is.
 	Err() error
@@ -77,11 +77,11 @@ type Device interface {
 	Holds(src uintptr, size int, pattern []byte) (bool, error)
 	// Connect returns a backend for calls on this device and on the host. All
 	// ranks of the team call it together. If it fails, the group aborts team.Host.
-	Connect(w Watch, team Team) (Backend, error)
+	Connect(w Watchdog, team GroupInfo) (Backend, error)
 }
 
-// A Team is a group as Device.Connect sees it.
-type Team struct {
+// A GroupInfo is a group as Device.Connect sees it.
+type GroupInfo struct {
 	Rank, Size int
 	Hosts      []int        // each rank's host, numbered from 0
 	Interface  string       // the network interface that the user asked for, if any
@@ -93,18 +93,18 @@ type Team struct {
 	// calls on host memory, and for a call on a GPU only compares signatures. In
 	// such a call's place it may be given another with the same Tag.
 	Host Backend
-	// Exchange gathers one message from each rank. It works only within Connect.
-	Exchange func(mine []byte) ([][]byte, error)
-	// Use gives Host a mover. It is nil unless all ranks share memory.
-	Use func(Mover)
+	// AllGather gathers one message from each rank. It works only within Connect.
+	AllGather func(mine []byte) ([][]byte, error)
+	// SetMover gives Host a mover. It is nil unless all ranks share memory.
+	SetMover func(Mover)
 
-	// Publish is set, and all the fields about hosts and Host are not, if the other
+	// ShareNCCLID is set, and all the fields about hosts and Host are not, if the other
 	// ranks are PyTorch's. It takes NCCL's id from rank 0, and nil from any other, and
 	// returns the id.
-	Publish func(id []byte) ([]byte, error)
+	ShareNCCLID func(id []byte) ([]byte, error)
 
 	// Verdict returns the job's, if there is one, and Complain ends the job over
 	// an error met outside of any call. Both are safe from any goroutine.
-	Verdict  func() error
-	Complain func(error)
+	Verdict func() error
+	Fail    func(error)
 }

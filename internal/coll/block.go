@@ -18,15 +18,15 @@ type Block struct {
 	// Heap is 0 for any other memory.
 	Heap, Base uint64
 
-	// Release gives the memory back. It is nil if that is not allsum's job.
-	Release func() error
+	// Free gives the memory back. It is nil if that is not allsum's job.
+	Free func() error
 
 	// users counts those who Hold the block, and is -1 once it is retired.
 	users atomic.Int64
 }
 
-// Hold keeps b from being retired until Drop. It fails if b is retired.
-func (b *Block) Hold() bool {
+// Retain keeps b from being retired until Drop. It fails if b is retired.
+func (b *Block) Retain() bool {
 	for {
 		n := b.users.Load()
 		if n < 0 {
@@ -38,12 +38,12 @@ func (b *Block) Hold() bool {
 	}
 }
 
-// Drop undoes one Hold.
-func (b *Block) Drop() { b.users.Add(-1) }
+// Release undoes one Hold.
+func (b *Block) Release() { b.users.Add(-1) }
 
-// Retire makes every later Hold fail. It reports whether this call did so,
+// MarkFreed makes every later Hold fail. It reports whether this call did so,
 // which it cannot while b is held or already retired.
-func (b *Block) Retire() bool { return b.users.CompareAndSwap(0, -1) }
+func (b *Block) MarkFreed() bool { return b.users.CompareAndSwap(0, -1) }
 
-// Retired reports whether b has been retired.
-func (b *Block) Retired() bool { return b.users.Load() < 0 }
+// Freed reports whether b has been retired.
+func (b *Block) Freed() bool { return b.users.Load() < 0 }

@@ -57,8 +57,8 @@ func (k Kind) Rooted() bool {
 // Reduces reports whether the kind has an operator.
 func (k Kind) Reduces() bool { return k == AllReduce || k == Reduce || k == ReduceScatter }
 
-// Pairwise reports whether the kind is between two ranks, and so no collective.
-func (k Kind) Pairwise() bool { return k == Send || k == Recv }
+// PointToPoint reports whether the kind is between two ranks, and so no collective.
+func (k Kind) PointToPoint() bool { return k == Send || k == Recv }
 
 // A Call is one operation with its types erased.
 //
@@ -80,9 +80,9 @@ type Call struct {
 
 	InPlace bool // Dst and Src share memory
 
-	// Tag is a digest of this and all earlier collectives of the group, in
+	// Digest is a digest of this and all earlier collectives of the group, in
 	// order. Every message of the call carries it.
-	Tag uint64
+	Digest uint64
 	// Confirm asks for a barrier after the call, so that a rank that only
 	// sends cannot run ahead without bound.
 	Confirm bool
@@ -102,6 +102,6 @@ type Signature struct {
 	// there are no parts. It is the sum of Counts for AllGatherV, GatherV and
 	// ScatterV, and 0 where ranks may differ: AllToAllV and the Bytes kinds.
 	Count int `json:",omitempty"`
-	// Layout is a digest of the Counts that all ranks share.
-	Layout uint64 `json:",omitempty"`
+	// CountsDigest is a digest of the Counts that all ranks share.
+	CountsDigest uint64 `json:",omitempty"`
 }

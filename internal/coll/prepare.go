@@ -123,10 +123,10 @@ func (c *Call) sharedCounts(rank, size int) (fit, error) {
 	if err != nil {
 		return fit{}, err
 	}
-	c.Count, c.Layout = total, 0
+	c.Count, c.CountsDigest = total, 0
 	before := 0
 	for r, n := range c.Counts {
-		c.Layout = Mix(c.Layout, uint64(n))
+		c.CountsDigest = Mix(c.CountsDigest, uint64(n))
 		if r < rank {
 			before += n
 		}

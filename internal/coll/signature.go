@@ -50,7 +50,7 @@ func (s Signature) Differs(o Signature) string {
 		return "root"
 	case s.Count != o.Count:
 		return "count"
-	case s.Layout != o.Layout:
+	case s.CountsDigest != o.CountsDigest:
 		return "counts"
 	case s.OnGPU != o.OnGPU:
 		return "place of the data"
@@ -72,7 +72,7 @@ func (s *Signature) Chain(tag uint64) uint64 {
 	if s.OnGPU {
 		head |= 1 << 24
 	}
-	return Mix(Mix(tag, head)^s.Layout, uint64(s.Count))
+	return Mix(Mix(tag, head)^s.CountsDigest, uint64(s.Count))
 }
 
 // Mix folds a value into a digest. For a given digest, no two values collide.
@@ -81,8 +81,8 @@ func Mix(digest, value uint64) uint64 {
 	return (x ^ x>>32) + 0x632be59bd9b4e019
 }
 
-// PairTag packs what a Send and its Recv must agree on.
-func (s *Signature) PairTag() uint64 {
+// MessageDigest packs what a Send and its Recv must agree on.
+func (s *Signature) MessageDigest() uint64 {
 	tag := uint64(s.Count)<<8 | uint64(s.Type)<<1
 	if s.OnGPU {
 		tag |= 1

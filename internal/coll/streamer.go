@@ -2,37 +2,37 @@ package coll
 
 import "context"
 
-// A Streamer is a backend that puts calls on a GPU's stream as they are issued.
+// A StreamBackend is a backend that puts calls on a GPU's stream as they are issued.
 // Its Run only compares them with the peers', later and on any goroutine; given no
 // calls, it waits for the stream. Abort is safe beside Plan and Launch.
-type Streamer interface {
+type StreamBackend interface {
 	Backend
 	// Plan takes prepared calls, or says why they make no sense on a stream. It
 	// returns what Run is to compare, which holds until the next Plan, and whether
 	// to do that before Launch.
-	Plan(calls []Call) (compare []Stub, first bool, err error)
+	Plan(calls []Call) (compare []LaunchedCall, first bool, err error)
 	// Launch carries out the last Plan.
-	Launch(w Watch) error
+	Launch(w Watchdog) error
 	// Alloc returns zeroed memory that is registered with the communicator.
 	Alloc(size int) (*Block, error)
 }
 
-// A Stub is what remains of a launched call until it is compared. It refers to no
+// A LaunchedCall is what remains of a launched call until it is compared. It refers to no
 // buffer, and is a fifth of a Call's size, which shows in the cost of a launch.
-type Stub struct {
+type LaunchedCall struct {
 	Signature
 	Counts *[2][]int // AllToAllV's Counts and SrcCounts
 }
 
 // Load describes the call in a zero Call.
-func (s *Stub) Load(c *Call) {
+func (s *LaunchedCall) Load(c *Call) {
 	if c.Signature = s.Signature; s.Counts != nil {
 		c.Counts, c.SrcCounts = s.Counts[0], s.Counts[1]
 	}
 }
 
 // A StreamConnector is Device.Connect for a Streamer.
-type StreamConnector func(w Watch, dev Device, team Team) (Streamer, error)
+type StreamConnector func(w Watchdog, dev Device, team GroupInfo) (StreamBackend, error)
 
 type connectorKey struct{}
 

@@ -26,7 +26,7 @@ func CheckTogether(calls []Call, rank int) error {
 				return err
 			}
 		}
-		if !c.Kind.Pairwise() {
+		if !c.Kind.PointToPoint() {
 			continue
 		}
 		for j := range calls {
@@ -47,7 +47,7 @@ func CheckTogether(calls []Call, rank int) error {
 		default:
 			unmatched--
 			nextRecv = NextRecv(calls, nextRecv, rank)
-			if nextRecv == len(calls) || calls[nextRecv].PairTag() != c.PairTag() {
+			if nextRecv == len(calls) || calls[nextRecv].MessageDigest() != c.MessageDigest() {
 				return fmt.Errorf("%v goes to this rank, and no like recv is issued with it", c.Signature)
 			}
 			nextRecv++

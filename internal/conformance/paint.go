@@ -63,7 +63,7 @@ const strokeBytes = 1 << 20
 // until f reports false. It reports false if the arena is not on a GPU with kernels.
 func onDevice(view func(stretch) allsum.Raw, strokes []stroke, f func(d coll.Device, addr uintptr, size int, pattern []byte) (bool, error)) (bool, error) {
 	for _, s := range strokes {
-		buf := coll.Sealed[coll.Ref](view(s.stretch)).Open().Buf()
+		buf := coll.Opaque[coll.Ref](view(s.stretch)).Value().Buf()
 		if !buf.OnGPU() {
 			return false, nil
 		}

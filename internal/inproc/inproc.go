@@ -21,7 +21,7 @@ type Hub struct {
 type Seat struct {
 	hub      *Hub
 	rank     int
-	arrivals chan mesh.Arrival
+	arrivals chan mesh.Incoming
 	closed   chan struct{}
 }
 
@@ -31,7 +31,7 @@ type hubKey struct{}
 func With(ctx context.Context, size int) context.Context {
 	hub := &Hub{Heap: shm.NewGoHeap(), seats: make([]Seat, size)}
 	for rank := range hub.seats {
-		hub.seats[rank] = Seat{hub, rank, make(chan mesh.Arrival), make(chan struct{})}
+		hub.seats[rank] = Seat{hub, rank, make(chan mesh.Incoming), make(chan struct{})}
 	}
 	return context.WithValue(ctx, hubKey{}, hub)
 }
@@ -49,7 +49,7 @@ func (h *Hub) Seat(rank int) *Seat { return &h.seats[rank] }
 func (s *Seat) DialControl(ctx context.Context, rank int) (net.Conn, error) {
 	near, far := net.Pipe()
 	select {
-	case s.hub.seats[rank].arrivals <- mesh.Arrival{Peer: s.rank, Conn: far}:
+	case s.hub.seats[rank].arrivals <- mesh.Incoming{Peer: s.rank, Conn: far}:
 		return near, nil
 	case <-s.hub.seats[rank].closed:
 		return nil, mesh.ErrGone
@@ -58,8 +58,8 @@ func (s *Seat) DialControl(ctx context.Context, rank int) (net.Conn, error) {
 	}
 }
 
-// Arrivals yields the connections that other ranks make.
-func (s *Seat) Arrivals() <-chan mesh.Arrival { return s.arrivals }
+// Accepted yields the connections that other ranks make.
+func (s *Seat) Accepted() <-chan mesh.Incoming { return s.arrivals }
 
 // Close refuses all connections from now on.
 func (s *Seat) Close() { close(s.closed) }

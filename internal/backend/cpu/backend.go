@@ -31,8 +31,8 @@ type Config struct {
 	// Mesh reaches the other ranks. If it is nil, all are in a shm.GoHeap, and
 	// waits use only what testing/synctest allows.
 	Mesh *mesh.Endpoint
-	// Crowded, equal on all ranks, says that they outnumber the cores of their one host.
-	Crowded bool
+	// Oversubscribed, equal on all ranks, says that they outnumber the cores of their one host.
+	Oversubscribed bool
 	// Goroutines says that some other ranks are in this process.
 	Goroutines bool
 }
@@ -67,7 +67,7 @@ type peer struct {
 func New(cfg Config) (*Backend, error) {
 	b := &Backend{
 		Config:   cfg,
-		topology: schedule.NewTopology(cfg.Rank, cfg.Sharing, cfg.Crowded),
+		topology: schedule.NewTopology(cfg.Rank, cfg.Sharing, cfg.Oversubscribed),
 		net:      tcp.New(cfg.Mesh),
 		peers:    make([]*peer, len(cfg.Members)),
 		ranksOn:  make([]int, slices.Max(cfg.Hosts)+1),
@@ -108,7 +108,7 @@ func (b *Backend) newPeer(rank int) *peer {
 
 // Run implements coll.Backend. For a call on a GPU it only compares signatures,
 // unless it has a mover.
-func (b *Backend) Run(w coll.Watch, calls []coll.Call) error {
+func (b *Backend) Run(w coll.Watchdog, calls []coll.Call) error {
 	b.watch = w
 	err := b.run(calls)
 	if err == nil || b.port == nil {
@@ -120,7 +120,7 @@ func (b *Backend) Run(w coll.Watch, calls []coll.Call) error {
 
 // cause waits, after a loan was recalled, for the verdict on why the lender
 // failed. A complaint from here could be judged before the lender has made its own.
-func cause(w coll.Watch, err error) error {
+func cause(w coll.Watchdog, err error) error {
 	const pause, patience = time.Millisecond, 2 * time.Second
 	for waited := time.Duration(0); errors.Is(err, errRecalled) && waited < patience; waited += pause {
 		if verdict := w.Err(); verdict != nil {
@@ -136,11 +136,11 @@ func (b *Backend) run(calls []coll.Call) error {
 	first := true
 	for i := range calls {
 		c := &calls[i]
-		if c.Kind.Pairwise() {
+		if c.Kind.PointToPoint() {
 			continue
 		}
 		if !first {
-			b.watch.Next(c.Tag)
+			b.watch.Next(c.Digest)
 		}
 		first = false
 		if err := b.collective(c); err != nil {
@@ -166,7 +166,7 @@ func (b *Backend) Transports() []string {
 }
 
 // Close implements coll.Backend.
-func (b *Backend) Close(w coll.Watch) error {
+func (b *Backend) Close(w coll.Watchdog) error {
 	b.watch = w
 	b.awaitAcks()
 	err := b.until(func() (done, moved bool, err error) { return len(b.transfers) == 0 && b.net.Flushed(), false, nil })
@@ -189,6 +189,6 @@ func (b *Backend) Abort() {
 	b.executor, b.pairs = executor{}, pairs{}
 }
 
-func (b *Backend) route(rank int, lane mesh.Lane) mesh.Route {
-	return mesh.Route{Peer: b.Members[rank], Lane: lane, Group: b.Group}
+func (b *Backend) route(rank int, lane mesh.Channel) mesh.Route {
+	return mesh.Route{Peer: b.Members[rank], Channel: lane, Group: b.Group}
 }

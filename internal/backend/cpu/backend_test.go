@@ -12,7 +12,7 @@ import (
 
 // A lateVerdict is a watch whose verdict, io.EOF, comes at a time.
 type lateVerdict struct {
-	coll.Watch
+	coll.Watchdog
 	at time.Time
 }
 

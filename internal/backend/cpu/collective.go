@@ -34,7 +34,7 @@ func (b *Backend) part(c *coll.Call, n uint64, inner coll.Call) error {
 	if err := b.inner.Prepare(b.Rank, len(b.peers)); err != nil {
 		return err
 	}
-	b.inner.Tag = coll.Mix(c.Tag, n)
+	b.inner.Digest = coll.Mix(c.Digest, n)
 	return b.execute(&b.inner)
 }
 

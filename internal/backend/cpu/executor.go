@@ -150,7 +150,7 @@ func (b *Backend) build(s *slot, schedule *schedule.Schedule) {
 func (b *Backend) fill(s *slot, schedule *schedule.Schedule) {
 	s.schedule, s.spilled.Len = schedule, 0
 	if len(s.tmp) < schedule.Tmp {
-		s.tmp = shm.Words(schedule.Tmp)
+		s.tmp = shm.AlignedBytes(schedule.Tmp)
 	}
 	b.built++
 }
@@ -275,7 +275,7 @@ func (b *Backend) combine(op *schedule.Op, s *slot) {
 	}
 	// To send from Dst would mean to fetch its lines first, only to overwrite them.
 	if len(s.spill) < op.Len {
-		s.spill = shm.Words(op.Len)
+		s.spill = shm.AlignedBytes(op.Len)
 	}
 	s.spilled = op.Span
 	r.Run(unsafe.Pointer(&s.spill[0]), b.inputs[:op.Input], n)

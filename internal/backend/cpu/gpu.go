@@ -10,23 +10,23 @@ import (
 
 // This file is the host's part in calls on a GPU, whose data it never touches.
 
-const offerSize = int(unsafe.Sizeof(coll.Offer{}))
+const offerSize = int(unsafe.Sizeof(coll.Locations{}))
 
 // moving is the state of a group whose ranks share a GPU.
 type moving struct {
 	mover  coll.Mover // nil in any other group
-	offers []coll.Offer
+	offers []coll.Locations
 	counts []int
 	done   [1]byte
 }
 
-func offerBytes(first *coll.Offer, n int) []byte {
+func offerBytes(first *coll.Locations, n int) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(first)), n*offerSize)
 }
 
-// Use hands the work of calls on the GPU to a mover. All ranks must share memory.
-func (b *Backend) Use(m coll.Mover) {
-	b.moving = moving{mover: m, offers: make([]coll.Offer, len(b.peers))}
+// SetMover hands the work of calls on the GPU to a mover. All ranks must share memory.
+func (b *Backend) SetMover(m coll.Mover) {
+	b.moving = moving{mover: m, offers: make([]coll.Locations, len(b.peers))}
 }
 
 // onGPU makes sure that all ranks issued the same collective, and has the mover,
@@ -34,7 +34,7 @@ func (b *Backend) Use(m coll.Mover) {
 func (b *Backend) onGPU(c *coll.Call) error {
 	if c.Kind == coll.AllToAllV {
 		// Elements of no type have no bytes, but their counts are compared.
-		b.inner = coll.Call{Signature: coll.Signature{Kind: c.Kind}, Counts: c.Counts, SrcCounts: c.SrcCounts, Tag: c.Tag}
+		b.inner = coll.Call{Signature: coll.Signature{Kind: c.Kind}, Counts: c.Counts, SrcCounts: c.SrcCounts, Digest: c.Digest}
 		if err := b.execute(&b.inner); err != nil {
 			return err
 		}
@@ -69,7 +69,7 @@ func (b *Backend) gatherOffers(c *coll.Call) (counts []int, err error) {
 			return nil, err
 		}
 	}
-	b.offers[b.Rank] = b.mover.Offer(c)
+	b.offers[b.Rank] = b.mover.Locate(c)
 	all, mine := offerBytes(&b.offers[0], size), offerBytes(&b.offers[b.Rank], 1)
 	return counts, gather(5, coll.BufOf(all, elem.Uint8), coll.BufOf(mine, elem.Uint8))
 }
@@ -88,7 +88,7 @@ func (b *Backend) sendBody(p *pair, c *coll.Call) []byte {
 	if b.mover == nil {
 		return nil
 	}
-	p.out.offer = b.mover.Offer(c)
+	p.out.offer = b.mover.Locate(c)
 	return offerBytes(&p.out.offer, 1)
 }
 

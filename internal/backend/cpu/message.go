@@ -35,7 +35,7 @@ func blameSlow(peer int, err error) error {
 
 // post tries to send a message, and reports whether all of it has left.
 func (b *Backend) post(s *schedule.Send, c *cursor) (bool, error) {
-	tag, body, to := b.call.Tag^s.Salt, b.bytes(s.Span, c.slot), b.peer(s.To)
+	tag, body, to := b.call.Digest^s.Salt, b.bytes(s.Span, c.slot), b.peer(s.To)
 	if s.Len > 0 && s.Span == c.slot.spilled {
 		body = c.slot.spill[:s.Len]
 	}
@@ -96,11 +96,11 @@ func (b *Backend) repaid() bool {
 
 // verify compares a message that came with the one expected.
 func (b *Backend) verify(op *schedule.Op, tag, length uint64) error {
-	if tag == b.call.Tag^op.Salt && length == uint64(op.Len) {
+	if tag == b.call.Digest^op.Salt && length == uint64(op.Len) {
 		return nil
 	}
 	// With the right tag, what is left is the salt: the sender's count.
-	if sent := tag ^ b.call.Tag; b.call.Kind == coll.AllToAllV && sent < 1<<40 {
+	if sent := tag ^ b.call.Digest; b.call.Kind == coll.AllToAllV && sent < 1<<40 {
 		return fmt.Errorf("%w: it sends %d elements where %d are expected", coll.ErrMismatch, sent, op.Salt)
 	}
 	return fmt.Errorf("%w: its message is damaged, or of another call", coll.ErrMismatch)
@@ -151,7 +151,7 @@ func (b *Backend) take(op *schedule.Op, c *cursor) (bool, error) {
 		return ok, err
 	}
 	if b.landed+op.Len > len(b.landing) { // earlier inputs keep the old one alive
-		b.landing = shm.Words((b.landed+op.Len)*5/4 + 64)
+		b.landing = shm.AlignedBytes((b.landed+op.Len)*5/4 + 64)
 	}
 	dst := b.landing[b.landed:][:op.Len]
 	ok, err := b.read(op, dst, c)

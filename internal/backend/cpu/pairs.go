@@ -31,7 +31,7 @@ type pair struct {
 		issued, done uint32
 		moved        int // bytes of the message whose turn it is
 		tag          [tagSize]byte
-		offer        coll.Offer // the body of one on a shared GPU
+		offer        coll.Locations // the body of one on a shared GPU
 	}
 	acked uint32
 }
@@ -59,7 +59,7 @@ func (b *Backend) pair(rank int) *pair {
 		if p.shm != nil {
 			p.pair.pipe = p.shm.Pipe()
 		} else {
-			p.pair.pipe = b.net.Pipe(b.route(rank, mesh.Pair))
+			p.pair.pipe = b.net.Pipe(b.route(rank, mesh.PointToPoint))
 		}
 	}
 	return p.pair
@@ -70,7 +70,7 @@ func (b *Backend) beginPairs(calls []coll.Call) {
 	for i := range calls {
 		c := &calls[i]
 		switch {
-		case !c.Kind.Pairwise():
+		case !c.Kind.PointToPoint():
 		case c.Root != b.Rank && c.Kind == coll.Recv:
 			p := b.pair(c.Root)
 			b.transfers = append(b.transfers, transfer{c, p, p.in.issued})
@@ -150,7 +150,7 @@ func (p *pair) send(b *Backend, c *coll.Call, turn uint32) (bool, error) {
 	if ok, err := p.accepted(turn + 1 - sendWindow); !ok {
 		return false, err
 	}
-	binary.LittleEndian.PutUint64(out.tag[:], c.PairTag())
+	binary.LittleEndian.PutUint64(out.tag[:], c.MessageDigest())
 	body := hostBytes(&c.Src)
 	if c.OnGPU {
 		body = b.sendBody(p, c)
@@ -174,8 +174,8 @@ func (p *pair) recv(b *Backend, c *coll.Call, turn uint32) (bool, error) {
 		if in.moved += n; in.moved < tagSize {
 			return false, err
 		}
-		if tag := binary.LittleEndian.Uint64(in.tag[:]); tag != c.PairTag() {
-			sent, wanted := coll.SendOf(tag, b.Rank), coll.SendOf(c.PairTag(), b.Rank)
+		if tag := binary.LittleEndian.Uint64(in.tag[:]); tag != c.MessageDigest() {
+			sent, wanted := coll.SendOf(tag, b.Rank), coll.SendOf(c.MessageDigest(), b.Rank)
 			return false, fmt.Errorf("%w: the %s differs in message %d: its %v meets %v",
 				coll.ErrMismatch, sent.Differs(wanted), turn+1, sent, c.Signature)
 		}

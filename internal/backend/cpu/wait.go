@@ -28,7 +28,7 @@ const throng = 16
 // pace returns how long to yield, and the longest nap.
 func pace(cfg *Config) (yield, nap time.Duration) {
 	ranks := time.Duration(len(cfg.Members))
-	if !cfg.Crowded || ranks <= throng {
+	if !cfg.Oversubscribed || ranks <= throng {
 		return yieldFor, longestNap
 	}
 	nap = min(longestNap*ranks/throng, 500*time.Millisecond)
@@ -41,7 +41,7 @@ func pace(cfg *Config) (yield, nap time.Duration) {
 type waiter struct {
 	yieldFor, longestNap time.Duration // see pace
 
-	watch  coll.Watch
+	watch  coll.Watchdog
 	epoch  time.Time
 	wanted bool // another thread wants this core, so spinning may delay the peer
 	rounds uint // in all; it paces the looks at the watch
@@ -143,7 +143,7 @@ func (b *Backend) yield(now time.Duration) {
 		runtime.Gosched()
 	}
 	Yield()
-	b.wanted = b.Crowded || b.now()-now > wantedYield
+	b.wanted = b.Oversubscribed || b.now()-now > wantedYield
 }
 
 func (b *Backend) sleep(waited time.Duration, shared, sockets, connecting bool) error {

@@ -55,10 +55,10 @@ func FuzzWire(f *testing.F) {
 	f.Fuzz(func(t *testing.T, pairwise bool, sent []byte) {
 		group++
 		got := make([]byte, len(body))
-		call := coll.Call{Signature: coll.Signature{Kind: coll.Broadcast}, Dst: coll.BufOf(got, elem.Uint8), Tag: tag}
-		route := mesh.Route{Peer: 1, Lane: mesh.Collective, Group: coll.Mix(group, 0)}
+		call := coll.Call{Signature: coll.Signature{Kind: coll.Broadcast}, Dst: coll.BufOf(got, elem.Uint8), Digest: tag}
+		route := mesh.Route{Peer: 1, Channel: mesh.Collective, Group: coll.Mix(group, 0)}
 		if pairwise {
-			call.Kind, route.Lane, route.Group = coll.Recv, mesh.Pair, group
+			call.Kind, route.Channel, route.Group = coll.Recv, mesh.PointToPoint, group
 		}
 		b, err := New(Config{Rank: 1, Group: group, Members: []int{0, 1}, Hosts: []int{0, 1}, Sharing: []int{0, 1}, Mesh: ends[1]})
 		if err = errors.Join(err, call.Prepare(1, 2)); err != nil {

@@ -36,7 +36,7 @@ func onAMD(ctx context.Context, cfg allsum.Config, _ []string) error {
 	if err != nil {
 		return err
 	}
-	cfg.Device = new(allsum.Device(coll.Seal(&coll.DeviceRef{Device: dev})))
+	cfg.Device = new(allsum.Device(coll.Hide(&coll.DeviceRef{Device: dev})))
 	if info := gpu.Describe(cfg.Device); drv.Vendor() != driver.AMD || info.Library != "rccl" || info.CUDAVersion != "6.3" {
 		return fmt.Errorf("opened %+v", info)
 	}

@@ -34,9 +34,9 @@ type backend struct {
 
 func onGPU(c coll.Call) bool    { return c.OnGPU }
 func onHost(c coll.Call) bool   { return !c.OnGPU }
-func pairwise(c coll.Call) bool { return c.Kind.Pairwise() }
+func pairwise(c coll.Call) bool { return c.Kind.PointToPoint() }
 
-func (b *backend) Run(w coll.Watch, calls []coll.Call) error {
+func (b *backend) Run(w coll.Watchdog, calls []coll.Call) error {
 	if !slices.ContainsFunc(calls, onGPU) {
 		return b.host.Run(w, calls)
 	}
@@ -56,7 +56,7 @@ func (b *backend) Run(w coll.Watch, calls []coll.Call) error {
 }
 
 // issue launches calls, and compares them with the peers'.
-func (b *backend) issue(w coll.Watch, calls []coll.Call) error {
+func (b *backend) issue(w coll.Watchdog, calls []coll.Call) error {
 	switch {
 	case !slices.ContainsFunc(calls, pairwise):
 		return b.issueMerged(w, calls)
@@ -85,7 +85,7 @@ func (b *backend) issue(w coll.Watch, calls []coll.Call) error {
 }
 
 // issueMerged issues collectives in as few launches as the ranks agree on.
-func (b *backend) issueMerged(w coll.Watch, calls []coll.Call) error {
+func (b *backend) issueMerged(w coll.Watchdog, calls []coll.Call) error {
 	for n := 0; len(calls) > 0; calls = calls[n:] {
 		if n = max(mergeable(calls), 1); n == 1 {
 			if err := b.issueUnmerged(w, calls[:1]); err != nil {
@@ -114,7 +114,7 @@ func (b *backend) issueMerged(w coll.Watch, calls []coll.Call) error {
 
 // issueUnmerged issues one launch for all sends and receives, and then one for
 // each collective.
-func (b *backend) issueUnmerged(w coll.Watch, calls []coll.Call) error {
+func (b *backend) issueUnmerged(w coll.Watchdog, calls []coll.Call) error {
 	b.plan.reset()
 	b.plan.addPairs(calls)
 	b.plan.cut()
@@ -122,8 +122,8 @@ func (b *backend) issueUnmerged(w coll.Watch, calls []coll.Call) error {
 	hasPairs := false
 	for i := range calls {
 		c := &calls[i]
-		hasPairs = hasPairs || c.Kind.Pairwise()
-		if !c.OnGPU || c.Kind.Pairwise() {
+		hasPairs = hasPairs || c.Kind.PointToPoint()
+		if !c.OnGPU || c.Kind.PointToPoint() {
 			b.hostCalls = append(b.hostCalls, *c)
 			continue
 		}
@@ -135,7 +135,7 @@ func (b *backend) issueUnmerged(w coll.Watch, calls []coll.Call) error {
 }
 
 // execute launches the plan and runs the host's calls.
-func (b *backend) execute(w coll.Watch, hasPairs bool) error {
+func (b *backend) execute(w coll.Watchdog, hasPairs bool) error {
 	b.queued += len(b.plan.ops) + len(b.plan.copies)
 	if b.queued <= maxQueued && b.seen.hasAll(&b.plan) {
 		if err := b.dev.bound(func() error { return b.launch(b.comm.Launch) }); err != nil {
@@ -164,7 +164,7 @@ func (b *backend) execute(w coll.Watch, hasPairs bool) error {
 }
 
 // runHost runs the calls collected for the host, and forgets them.
-func (b *backend) runHost(w coll.Watch) error {
+func (b *backend) runHost(w coll.Watchdog) error {
 	calls := b.hostCalls
 	if len(calls) == 0 {
 		return nil
@@ -173,7 +173,7 @@ func (b *backend) runHost(w coll.Watch) error {
 	defer clear(calls) // so as not to keep the caller's slices alive
 	// This may be only a part of the Run.
 	if i := slices.IndexFunc(calls, func(c coll.Call) bool { return !pairwise(c) }); i >= 0 {
-		w.Next(calls[i].Tag)
+		w.Next(calls[i].Digest)
 	}
 	return b.host.Run(w, calls)
 }

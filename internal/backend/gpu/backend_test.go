@@ -48,7 +48,7 @@ func newRanks(t *testing.T, size int) []*rank {
 		}
 		r.cfg = allsum.Config{
 			Rank: i, Size: size, Addr: addr, Timeout: time.Minute,
-			Device: new(allsum.Device(coll.Seal(&coll.DeviceRef{Device: r.dev}))),
+			Device: new(allsum.Device(coll.Hide(&coll.DeviceRef{Device: r.dev}))),
 		}
 		t.Cleanup(func() {
 			if err := r.dev.Close(); err != nil {
@@ -211,7 +211,7 @@ func TestCallsWaitForKernels(t *testing.T) {
 			return err
 		}
 		data := r.array(0, 0)
-		second := gpubackend.Arg{Buf: coll.Sealed[coll.Ref](data.Slice(1, 2).Raw()).Open().Buf()}
+		second := gpubackend.Arg{Buf: coll.Opaque[coll.Ref](data.Slice(1, 2).Raw()).Value().Buf()}
 		if err := r.dev.Launch(kernel, driver.Grid{}, []gpubackend.Arg{{Size: 1, Bits: 1}, second, {Size: 4, Bits: 20}}); err != nil {
 			return err
 		}

@@ -34,8 +34,8 @@ type card struct {
 
 // Connect returns the team's backend: one that shares memory if all ranks are on
 // one GPU and can, and otherwise one with a communicator.
-func (d *Device) Connect(w coll.Watch, team coll.Team) (coll.Backend, error) {
-	if team.Publish != nil {
+func (d *Device) Connect(w coll.Watchdog, team coll.GroupInfo) (coll.Backend, error) {
+	if team.ShareNCCLID != nil {
 		return d.connectTorch(w, &team)
 	}
 	cards, err := d.introduce(&team)
@@ -64,13 +64,13 @@ func (d *Device) addGroups(n int) {
 
 // connect makes a communicator for the team, which works on a given stream or,
 // for nil, a new one.
-func (b *backend) connect(w coll.Watch, d *Device, team *coll.Team, cards []card, s *driver.Stream) error {
+func (b *backend) connect(w coll.Watchdog, d *Device, team *coll.GroupInfo, cards []card, s *driver.Stream) error {
 	if err := d.checkForNCCL(team, cards); err != nil {
 		return err
 	}
 	return b.open(w, d, team, s, func(mine []byte) ([]byte, error) {
 		// This also proves every rank alive just before the step that cannot be interrupted.
-		ids, err := team.Exchange(mine)
+		ids, err := team.AllGather(mine)
 		if err != nil {
 			return nil, err
 		}
@@ -80,7 +80,7 @@ func (b *backend) connect(w coll.Watch, d *Device, team *coll.Team, cards []card
 
 // open starts NCCL. Publish takes the id from rank 0, and nil from the others, and
 // returns it to all.
-func (b *backend) open(w coll.Watch, d *Device, team *coll.Team, s *driver.Stream, publish func([]byte) ([]byte, error)) error {
+func (b *backend) open(w coll.Watchdog, d *Device, team *coll.GroupInfo, s *driver.Stream, publish func([]byte) ([]byte, error)) error {
 	b.host, b.plan = team.Host, plan{rank: team.Rank, size: team.Size}
 	if err := b.begin(d, s); err != nil {
 		return err
@@ -94,7 +94,7 @@ func (b *backend) open(w coll.Watch, d *Device, team *coll.Team, s *driver.Strea
 	return nil
 }
 
-func (b *backend) init(w coll.Watch, publish func([]byte) ([]byte, error)) error {
+func (b *backend) init(w coll.Watchdog, publish func([]byte) ([]byte, error)) error {
 	lib, rank, size := b.dev.Lib, b.plan.rank, b.plan.size
 	var id nccl.ID
 	var mine []byte
@@ -126,12 +126,12 @@ func (b *backend) init(w coll.Watch, publish func([]byte) ([]byte, error)) error
 }
 
 // exchange gives every rank each rank's value.
-func exchange[T card | sample](team *coll.Team, mine T) ([]T, error) {
+func exchange[T card | sample](team *coll.GroupInfo, mine T) ([]T, error) {
 	text, err := json.Marshal(mine)
 	if err != nil {
 		return nil, err
 	}
-	messages, err := team.Exchange(text)
+	messages, err := team.AllGather(text)
 	if err != nil {
 		return nil, err
 	}
@@ -146,7 +146,7 @@ func exchange[T card | sample](team *coll.Team, mine T) ([]T, error) {
 
 // introduce exchanges cards, and chooses NCCL's settings. It does that for a team
 // that needs no NCCL too, since a group split from it may.
-func (d *Device) introduce(team *coll.Team) ([]card, error) {
+func (d *Device) introduce(team *coll.GroupInfo) ([]card, error) {
 	settings, fixed := d.Lib.Settings()
 	hostname, _ := os.Hostname()
 	info := d.Lib.Info()
@@ -168,7 +168,7 @@ func (d *Device) introduce(team *coll.Team) ([]card, error) {
 
 // checkForNCCL fails on the ranks that would keep NCCL from starting. The others
 // learn that from the verdict.
-func (d *Device) checkForNCCL(team *coll.Team, cards []card) error {
+func (d *Device) checkForNCCL(team *coll.GroupInfo, cards []card) error {
 	if mine, usual := cards[team.Rank].library(), usualLibrary(cards); mine != usual {
 		return fmt.Errorf("%w: this rank has %s, from %s, and others have %s; all need the same", coll.ErrConfig, mine, d.Lib.Info().Path, usual)
 	}

@@ -62,8 +62,8 @@ type Device struct {
 }
 
 // Of returns the Device that a public one seals, or nil.
-func Of(sealed coll.Sealed[*coll.DeviceRef]) *Device {
-	ref := sealed.Open()
+func Of(sealed coll.Opaque[*coll.DeviceRef]) *Device {
+	ref := sealed.Value()
 	if ref == nil {
 		return nil
 	}

@@ -47,14 +47,14 @@ func (b *backend) commErr() error {
 	return b.comm.Err()
 }
 
-func (b *backend) Close(w coll.Watch) error {
+func (b *backend) Close(w coll.Watchdog) error {
 	if err := b.host.Close(w); err != nil {
 		return err
 	}
 	return b.closeGPU(w)
 }
 
-func (b *backend) closeGPU(w coll.Watch) error {
+func (b *backend) closeGPU(w coll.Watchdog) error {
 	comm := b.spend()
 	if comm == nil {
 		return coll.ErrAborted

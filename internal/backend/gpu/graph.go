@@ -12,11 +12,11 @@ import (
 // A Graph is work that a Stream has captured.
 type Graph struct {
 	exec    driver.Graph
-	compare []coll.Stub // at each launch
+	compare []coll.LaunchedCall // at each launch
 	held    []*coll.Block
 }
 
-func (g *Graph) add(calls []coll.Call, compare []coll.Stub) {
+func (g *Graph) add(calls []coll.Call, compare []coll.LaunchedCall) {
 	g.compare = append(g.compare, compare...)
 	for i := range calls {
 		g.hold(calls[i].Dst.Block)
@@ -26,7 +26,7 @@ func (g *Graph) add(calls []coll.Call, compare []coll.Stub) {
 
 // hold keeps a block, if there is one, from being freed. The caller holds it already.
 func (g *Graph) hold(b *coll.Block) {
-	if b != nil && b.Hold() {
+	if b != nil && b.Retain() {
 		g.held = append(g.held, b)
 	}
 }
@@ -103,7 +103,7 @@ func (s *Stream) dropGraph(g *Graph) error {
 	}
 	s.graphs = slices.Delete(s.graphs, i, i+1)
 	for _, b := range g.held {
-		b.Drop()
+		b.Release()
 	}
 	if g.exec == 0 {
 		return nil

@@ -15,8 +15,8 @@ type Hardware struct {
 	NVIDIA, AMD int
 }
 
-// Survey reads the host whose root directory is given. It loads no driver.
-func Survey(root fs.FS) Hardware {
+// FindHardware reads the host whose root directory is given. It loads no driver.
+func FindHardware(root fs.FS) Hardware {
 	var h Hardware
 	devices, _ := fs.Glob(root, "sys/bus/pci/devices/*")
 	for _, dir := range devices {

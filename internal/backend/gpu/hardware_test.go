@@ -51,7 +51,7 @@ func TestHardware(t *testing.T) {
 		for _, name := range test.files {
 			root[name] = &fstest.MapFile{}
 		}
-		visible, detail := Survey(root).Visible(func(name string) (string, bool) {
+		visible, detail := FindHardware(root).Visible(func(name string) (string, bool) {
 			value, set := test.env[name]
 			return value, set
 		})

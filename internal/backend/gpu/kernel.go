@@ -52,10 +52,10 @@ func (d *Device) withParams(k driver.Kernel, args []Arg, launch func(params []by
 			if !arg.Buf.OnGPU() || arg.Buf.Block.Device != d {
 				return fmt.Errorf("%w: argument %d is no Array on the kernel's device", coll.ErrArgument, i)
 			}
-			if !arg.Buf.Block.Hold() {
+			if !arg.Buf.Block.Retain() {
 				return fmt.Errorf("%w: argument %d has been freed", coll.ErrArgument, i)
 			}
-			defer arg.Buf.Block.Drop() // once it is launched, Free waits for the kernel
+			defer arg.Buf.Block.Release() // once it is launched, Free waits for the kernel
 			arg.Size, arg.Bits = 8, uint64(arg.Buf.Addr())
 		}
 		if k.Params != nil && k.Params[i] != arg.Size {

@@ -53,7 +53,7 @@ func appendVote(host []coll.Call, c *coll.Call, offer *int32) []coll.Call {
 		Dst:       ballot,
 		Src:       ballot,
 		InPlace:   true,
-		Tag:       c.Tag,
+		Digest:    c.Digest,
 	})
 	if c.Kind == coll.AllToAllV { // the tag cannot cover counts that differ from pair to pair
 		host = append(host, *c)

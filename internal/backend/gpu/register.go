@@ -27,7 +27,7 @@ func (s *Stream) Alloc(size int) (*coll.Block, error) {
 	if err != nil {
 		return nil, errors.Join(err, s.dev.Free(r.addr))
 	}
-	return &coll.Block{Size: size, Device: s.dev, Addr: r.addr, ForStreams: true, Release: func() error { return s.free(r) }}, nil
+	return &coll.Block{Size: size, Device: s.dev, Addr: r.addr, ForStreams: true, Free: func() error { return s.free(r) }}, nil
 }
 
 // free never waits: what the stream may still use is left for its next wait.

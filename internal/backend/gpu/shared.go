@@ -21,7 +21,7 @@ type shared struct {
 	rank   int
 	peers  []sharer
 	leader ipc.Leader
-	watch  coll.Watch // of the call in progress
+	watch  coll.Watchdog // of the call in progress
 	used   atomic.Bool
 	ended  bool
 }
@@ -33,7 +33,7 @@ type sharer struct {
 	owner  *ipc.Owner // nil until needed
 }
 
-func (s *shared) Run(w coll.Watch, calls []coll.Call) error {
+func (s *shared) Run(w coll.Watchdog, calls []coll.Call) error {
 	if slices.ContainsFunc(calls, onGPU) {
 		s.used.Store(true)
 		if err := s.settle(w, calls); err != nil {
@@ -45,7 +45,7 @@ func (s *shared) Run(w coll.Watch, calls []coll.Call) error {
 
 // settle waits for this rank's kernels, which no other process can, and delivers
 // its messages to itself.
-func (s *shared) settle(w coll.Watch, calls []coll.Call) error {
+func (s *shared) settle(w coll.Watchdog, calls []coll.Call) error {
 	own := func(c coll.Call) bool { return c.OnGPU && c.Kind == coll.Send && c.Root == s.rank }
 	if s.launches == s.dev.launches.Load() && !slices.ContainsFunc(calls, own) {
 		return nil
@@ -65,7 +65,7 @@ func (s *shared) settle(w coll.Watch, calls []coll.Call) error {
 
 // do waits for what launch puts on the stream. Nothing is unmapped meanwhile, nor,
 // after an error, until Abort has seen the stream end.
-func (s *shared) do(w coll.Watch, launch func() (launched bool, err error)) error {
+func (s *shared) do(w coll.Watchdog, launch func() (launched bool, err error)) error {
 	s.watch = w
 	s.holdGate()
 	var launched bool
@@ -82,22 +82,22 @@ func (s *shared) do(w coll.Watch, launch func() (launched bool, err error)) erro
 	return err
 }
 
-func (s *shared) Offer(c *coll.Call) coll.Offer {
-	return coll.Offer{Dst: s.place(&c.Dst), Src: s.place(&c.Src)}
+func (s *shared) Locate(c *coll.Call) coll.Locations {
+	return coll.Locations{Dst: s.place(&c.Dst), Src: s.place(&c.Src)}
 }
 
-func (s *shared) place(b *coll.Buf) coll.Place {
+func (s *shared) place(b *coll.Buf) coll.Location {
 	if b.Len == 0 {
-		return coll.Place{}
+		return coll.Location{}
 	}
-	return coll.Place{Block: s.dev.lender.Load().Offer(b.Block.Addr, b.Block.Size), Offset: uint64(b.Off)}
+	return coll.Location{Block: s.dev.lender.Load().Offer(b.Block.Addr, b.Block.Size), Offset: uint64(b.Off)}
 }
 
-func (s *shared) Collective(w coll.Watch, c *coll.Call, offers []coll.Offer, counts []int) error {
+func (s *shared) Collective(w coll.Watchdog, c *coll.Call, offers []coll.Locations, counts []int) error {
 	return s.do(w, func() (bool, error) { return s.leader.Launch(c, offers, counts) })
 }
 
-func (s *shared) Receive(w coll.Watch, c *coll.Call, sent coll.Offer) error {
+func (s *shared) Receive(w coll.Watchdog, c *coll.Call, sent coll.Locations) error {
 	if c.Count == 0 {
 		return nil
 	}
@@ -111,7 +111,7 @@ func (s *shared) Receive(w coll.Watch, c *coll.Call, sent coll.Offer) error {
 }
 
 // address returns where size bytes of a rank's are in this process.
-func (s *shared) address(rank int, place coll.Place, size int) (addr uintptr, err error) {
+func (s *shared) address(rank int, place coll.Location, size int) (addr uintptr, err error) {
 	p := &s.peers[rank]
 	if p.owner == nil {
 		p.owner, err = s.dev.borrower.Owner(p.lender, p.local)
@@ -132,7 +132,7 @@ func (s *shared) Transports() []string {
 	return append(s.host.Transports(), SharedTransport)
 }
 
-func (s *shared) Close(w coll.Watch) error {
+func (s *shared) Close(w coll.Watchdog) error {
 	if err := s.host.Close(w); err != nil {
 		return err
 	}

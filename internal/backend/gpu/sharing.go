@@ -16,21 +16,21 @@ import (
 
 // mayShare reports whether a team is to try the path of ranks that share a GPU.
 // All its ranks get the same answer.
-func mayShare(team *coll.Team, cards []card) bool {
+func mayShare(team *coll.GroupInfo, cards []card) bool {
 	apart := func(c card) bool { return c.GPU != cards[0].GPU || c.OnlyNCCL }
-	return team.Use != nil && team.Size > 1 && team.Size <= kernels.MaxRanks && !slices.ContainsFunc(cards, apart)
+	return team.SetMover != nil && team.Size > 1 && team.Size <= kernels.MaxRanks && !slices.ContainsFunc(cards, apart)
 }
 
 // A sample is a block that a rank offers, for the others to prove that they can read it.
 type sample struct {
 	Lender  string
-	Place   coll.Place
+	Place   coll.Location
 	Content []byte
 	Trouble string // why this rank cannot go on
 }
 
 // connectShared returns nil, on all ranks, if any finds that they cannot share memory.
-func (d *Device) connectShared(w coll.Watch, team *coll.Team, cards []card) (*shared, error) {
+func (d *Device) connectShared(w coll.Watchdog, team *coll.GroupInfo, cards []card) (*shared, error) {
 	s := &shared{host: team.Host, rank: team.Rank, peers: make([]sharer, team.Size)}
 	if err := s.begin(d, nil); err != nil {
 		return nil, err
@@ -42,13 +42,13 @@ func (d *Device) connectShared(w coll.Watch, team *coll.Team, cards []card) (*sh
 		}
 		return nil, err
 	}
-	team.Use(s)
+	team.SetMover(s)
 	team.Logger.Debug("the ranks share a GPU and its memory", "gpu", d.GPU.Info().BusID)
 	return s, nil
 }
 
 // try has rank 0 read every rank's memory, and every rank read that of rank 0.
-func (s *shared) try(w coll.Watch, team *coll.Team, cards []card) (trouble string, err error) {
+func (s *shared) try(w coll.Watchdog, team *coll.GroupInfo, cards []card) (trouble string, err error) {
 	mine := sample{Content: []byte(rand.Text())}
 	addr, err := s.prepare(&mine)
 	defer func() { _ = s.dev.Free(addr) }() // a broken device shows at its next use

@@ -22,7 +22,7 @@ type Stream struct {
 	stop    chan struct{} // ends guard
 
 	// From Plan to Launch.
-	compare  []coll.Stub
+	compare  []coll.LaunchedCall
 	connects bool
 	replay   *Graph
 
@@ -37,7 +37,7 @@ type Stream struct {
 }
 
 // ConnectStream is Connect for calls on a given stream, which always use NCCL.
-func (d *Device) ConnectStream(w coll.Watch, team coll.Team, on driver.Stream) (*Stream, error) {
+func (d *Device) ConnectStream(w coll.Watchdog, team coll.GroupInfo, on driver.Stream) (*Stream, error) {
 	cards, err := d.introduce(&team)
 	if err != nil {
 		return nil, err
@@ -46,7 +46,7 @@ func (d *Device) ConnectStream(w coll.Watch, team coll.Team, on driver.Stream) (
 	if err := s.connect(w, d, &team, cards, &on); err != nil {
 		return nil, err
 	}
-	go s.guard(team.Complain)
+	go s.guard(team.Fail)
 	return s, nil
 }
 
@@ -69,7 +69,7 @@ func (s *Stream) guard(complain func(error)) {
 }
 
 // Plan makes one launch of the sends and receives, and one of the collectives.
-func (s *Stream) Plan(calls []coll.Call) (compare []coll.Stub, first bool, err error) {
+func (s *Stream) Plan(calls []coll.Call) (compare []coll.LaunchedCall, first bool, err error) {
 	if s.replay != nil {
 		return s.replay.compare, false, nil
 	}
@@ -78,8 +78,8 @@ func (s *Stream) Plan(calls []coll.Call) (compare []coll.Stub, first bool, err e
 	for i := range calls {
 		if c := &calls[i]; !c.OnGPU {
 			return nil, false, fmt.Errorf("%v is not on the GPU, and so cannot go on a stream", c.Signature)
-		} else if c.Kind.Pairwise() {
-			s.compare = append(s.compare, coll.Stub{Signature: c.Signature})
+		} else if c.Kind.PointToPoint() {
+			s.compare = append(s.compare, coll.LaunchedCall{Signature: c.Signature})
 		}
 	}
 	pairs := len(s.compare)
@@ -107,7 +107,7 @@ func (s *Stream) planCollectives(calls []coll.Call, n int) error {
 	}
 	for i := range calls {
 		c := &calls[i]
-		if c.Kind.Pairwise() {
+		if c.Kind.PointToPoint() {
 			continue
 		}
 		for j := range i {
@@ -116,7 +116,7 @@ func (s *Stream) planCollectives(calls []coll.Call, n int) error {
 			}
 		}
 		s.plan.addCollective(c)
-		s.compare = append(s.compare, coll.Stub{Signature: c.Signature})
+		s.compare = append(s.compare, coll.LaunchedCall{Signature: c.Signature})
 		last := &s.compare[len(s.compare)-1]
 		if n > 1 {
 			last.Fused = int32(n)
@@ -130,7 +130,7 @@ func (s *Stream) planCollectives(calls []coll.Call, n int) error {
 }
 
 // Launch carries out the last Plan.
-func (s *Stream) Launch(w coll.Watch) error {
+func (s *Stream) Launch(w coll.Watchdog) error {
 	defer s.leave()
 	switch err := s.enter(); {
 	case err != nil:
@@ -209,7 +209,7 @@ func (s *Stream) Await(e driver.Event) error {
 }
 
 // Run compares calls with the peers' or, given none, waits for the stream.
-func (s *Stream) Run(w coll.Watch, calls []coll.Call) error {
+func (s *Stream) Run(w coll.Watchdog, calls []coll.Call) error {
 	if len(calls) > 0 {
 		return compareLater(w, s.host, calls)
 	}
@@ -218,7 +218,7 @@ func (s *Stream) Run(w coll.Watch, calls []coll.Call) error {
 	return s.wait(w)
 }
 
-func (s *Stream) wait(w coll.Watch) error {
+func (s *Stream) wait(w coll.Watchdog) error {
 	if err := s.usable(); err != nil {
 		return err
 	}
@@ -230,7 +230,7 @@ func (s *Stream) wait(w coll.Watch) error {
 }
 
 // Close waits for the stream, and frees the communicator.
-func (s *Stream) Close(w coll.Watch) error {
+func (s *Stream) Close(w coll.Watchdog) error {
 	if err := s.host.Close(w); err != nil {
 		return err
 	}

@@ -20,10 +20,10 @@ type torchPeer struct {
 // noHost stands in for the host's backend.
 type noHost struct{}
 
-func (noHost) Run(coll.Watch, []coll.Call) error { return nil }
-func (noHost) Transports() []string              { return nil }
-func (noHost) Close(coll.Watch) error            { return nil }
-func (noHost) Abort()                            {}
+func (noHost) Run(coll.Watchdog, []coll.Call) error { return nil }
+func (noHost) Transports() []string                 { return nil }
+func (noHost) Close(coll.Watchdog) error            { return nil }
+func (noHost) Abort()                               {}
 
 // ranksPerRoot returns the most ranks for which PyTorch starts NCCL from one id.
 func ranksPerRoot() int {
@@ -33,7 +33,7 @@ func ranksPerRoot() int {
 	return 128
 }
 
-func (d *Device) connectTorch(w coll.Watch, team *coll.Team) (coll.Backend, error) {
+func (d *Device) connectTorch(w coll.Watchdog, team *coll.GroupInfo) (coll.Backend, error) {
 	if team.Size > ranksPerRoot() {
 		return nil, fmt.Errorf("%w: PyTorch starts more than %d ranks in a way that allsum cannot join; set TORCH_NCCL_RANKS_PER_ROOT=%d on all",
 			coll.ErrConfig, ranksPerRoot(), team.Size)
@@ -54,15 +54,15 @@ func (d *Device) connectTorch(w coll.Watch, team *coll.Team) (coll.Backend, erro
 		Signature: coll.Signature{Kind: coll.AllReduce, Type: elem.Float32, Op: elem.Sum, OnGPU: true, Count: 1}, Dst: one, Src: one,
 	}}}
 	team.Host = noHost{}
-	if err := t.open(w, d, team, nil, team.Publish); err != nil {
+	if err := t.open(w, d, team, nil, team.ShareNCCLID); err != nil {
 		return nil, errors.Join(err, d.Free(addr))
 	}
 	return t, nil
 }
 
-func (t *torchPeer) Run(w coll.Watch, calls []coll.Call) error {
+func (t *torchPeer) Run(w coll.Watchdog, calls []coll.Call) error {
 	for i := range calls {
-		w.Next(calls[i].Tag)
+		w.Next(calls[i].Digest)
 		call := calls[i : i+1]
 		if call[0].Kind == coll.Barrier {
 			call = t.barrier[:]
@@ -74,7 +74,7 @@ func (t *torchPeer) Run(w coll.Watch, calls []coll.Call) error {
 	return nil
 }
 
-func (t *torchPeer) Close(w coll.Watch) error {
+func (t *torchPeer) Close(w coll.Watchdog) error {
 	if err := t.backend.Close(w); err != nil {
 		return err
 	}

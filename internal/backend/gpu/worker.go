@@ -117,7 +117,7 @@ func (k *worker) start(f func() error) {
 
 // await returns the job's outcome. If w, or any of the checks, fails first,
 // it returns that and leaves the job to Abort.
-func (k *worker) await(w coll.Watch, checks ...func() error) error {
+func (k *worker) await(w coll.Watchdog, checks ...func() error) error {
 	tick := time.NewTicker(watchEvery)
 	defer tick.Stop()
 	for {
@@ -135,7 +135,7 @@ func (k *worker) await(w coll.Watch, checks ...func() error) error {
 }
 
 // drain waits until the stream is done, or w or one of the checks fails.
-func (k *worker) drain(w coll.Watch, checks ...func() error) error {
+func (k *worker) drain(w coll.Watchdog, checks ...func() error) error {
 	var done bool
 	began := time.Now()
 	err := k.dev.bound(func() (err error) {
@@ -164,7 +164,7 @@ func (k *worker) drain(w coll.Watch, checks ...func() error) error {
 	return firstError(w, checks)
 }
 
-func firstError(w coll.Watch, checks []func() error) error {
+func firstError(w coll.Watchdog, checks []func() error) error {
 	err := w.Err()
 	for i := 0; err == nil && i < len(checks); i++ {
 		err = checks[i]()

@@ -36,8 +36,8 @@ type siteMark struct {
 	site  string
 }
 
-// Locate says where in the program the calls of the next Begin were made.
-func (l *Ledger) Locate(site string) {
+// SetCallSite says where in the program the calls of the next Begin were made.
+func (l *Recorder) SetCallSite(site string) {
 	l.lock()
 	defer l.mu.Unlock()
 	if site == l.site {
@@ -53,7 +53,7 @@ func (l *Ledger) Locate(site string) {
 	l.site, l.sites = site, append(l.sites, siteMark{l.issued, site})
 }
 
-func (l *Ledger) siteOf(index uint64) string {
+func (l *Recorder) siteOf(index uint64) string {
 	for _, mark := range slices.Backward(l.sites) {
 		if mark.after < index {
 			return mark.site
@@ -63,21 +63,21 @@ func (l *Ledger) siteOf(index uint64) string {
 }
 
 // batch is a number that only a Begin, an End and Closing change.
-func (l *Ledger) batch() uint64 { return l.turn - 2*l.nexts }
+func (l *Recorder) batch() uint64 { return l.turn - 2*l.nexts }
 
-func (l *Ledger) notePair(c *coll.Call, now time.Duration) {
+func (l *Recorder) notePair(c *coll.Call, now time.Duration) {
 	p := &l.pairs[l.paired%keepFlight]
 	p.signature, p.after, p.batch, p.at, p.site = c.Signature, l.issued, l.batch(), now, l.site
 	l.paired++
 }
 
 // kept returns the records that must not be forgotten yet.
-func (l *Ledger) kept() []Record {
+func (l *Recorder) kept() []Record {
 	return l.recent[max(0, len(l.recent)-max(len(l.open()), int(l.issued-l.done)+keepFlight)):]
 }
 
 // lastPairs returns the ring's records, the oldest first.
-func (l *Ledger) lastPairs() []pairRecord {
+func (l *Recorder) lastPairs() []pairRecord {
 	var pairs []pairRecord
 	for i := l.paired - min(l.paired, keepFlight); i < l.paired; i++ {
 		pairs = append(pairs, l.pairs[i%keepFlight])
@@ -86,7 +86,7 @@ func (l *Ledger) lastPairs() []pairRecord {
 }
 
 // unfinished reports whether a Send or Recv is in progress, as far as is known.
-func (l *Ledger) unfinished(p *pairRecord) bool {
+func (l *Recorder) unfinished(p *pairRecord) bool {
 	peers := l.recvs
 	if p.signature.Kind == coll.Send {
 		peers = l.sends
@@ -95,7 +95,7 @@ func (l *Ledger) unfinished(p *pairRecord) bool {
 }
 
 // annotate adds sends, receives and sites to a status.
-func (l *Ledger) annotate(s *GroupStatus, clock time.Duration) {
+func (l *Recorder) annotate(s *GroupStatus, clock time.Duration) {
 	for i := range s.Recent {
 		s.Recent[i].Site = l.siteOf(s.Recent[i].Index)
 	}
@@ -125,7 +125,7 @@ type Entry struct {
 }
 
 // entries returns the group's last calls, the oldest first.
-func (l *Ledger) entries(clock time.Duration) []Entry {
+func (l *Recorder) entries(clock time.Duration) []Entry {
 	l.lock()
 	defer l.mu.Unlock()
 	var entries []Entry
@@ -160,7 +160,7 @@ func (l *Ledger) entries(clock time.Duration) []Entry {
 
 // lastCalls returns the last calls of all groups, the oldest first, and older
 // ones that are not over.
-func (r *Roster) lastCalls(now time.Time) []Entry {
+func (r *Monitor) lastCalls(now time.Time) []Entry {
 	var all, last []Entry
 	for _, l := range r.ledgers {
 		all = append(all, l.entries(now.Sub(r.epoch))...)

@@ -46,7 +46,7 @@ type inquiry struct {
 	serial    uint64
 	askedAt   time.Time
 	closedAt  time.Time
-	complaint *Complaint   // this rank's first
+	complaint *Symptom     // this rank's first
 	ruling    *fault.Fault // the verdict, perhaps not yet passed on
 
 	// At the origin.
@@ -64,22 +64,22 @@ const (
 	abandonTime = 2 * time.Second        // without a word from the origin: then another rank takes over
 )
 
-func (r *Roster) fatal() bool { return r.question.Fatal }
+func (r *Monitor) fatal() bool { return r.question.Fatal }
 
-func (r *Roster) asking() bool { return r.isOpen && r.question.Origin == r.Rank }
+func (r *Monitor) asking() bool { return r.isOpen && r.question.Origin == r.Rank }
 
 // open reports whether a survey is under way whose origin may still be there.
-func (r *Roster) open(now time.Time) bool {
+func (r *Monitor) open(now time.Time) bool {
 	origin := r.question.Origin
 	return r.isOpen && (origin == r.Rank || !r.dead[origin] && !r.gone[origin] && now.Sub(r.askedAt) < abandonTime+2*r.slack)
 }
 
-func (r *Roster) complain(c *Complaint) {
+func (r *Monitor) complain(c *Symptom) {
 	if r.ruling != nil || r.leaving || r.complaint != nil {
 		return
 	}
 	r.complaint = c
-	if r.Lone {
+	if r.TimeoutOnly {
 		r.ruleAlone(c)
 	} else if now := time.Now(); r.fatal() && r.open(now) {
 		r.reply(now)
@@ -89,7 +89,7 @@ func (r *Roster) complain(c *Complaint) {
 }
 
 // ask starts a survey, or another round of the one that this rank has open.
-func (r *Roster) ask(fatal bool) {
+func (r *Monitor) ask(fatal bool) {
 	now := time.Now()
 	if fatal != r.fatal() || !r.asking() {
 		r.evidence, r.lull = newEvidence(r.Hosts), lull{at: now}
@@ -103,7 +103,7 @@ func (r *Roster) ask(fatal bool) {
 	r.reply(now)
 }
 
-func (r *Roster) onQuestion(from *link, q *question) {
+func (r *Monitor) onQuestion(from *link, q *question) {
 	if !q.beats(r.question) || q.Origin < 0 || q.Origin >= r.size || q.Origin == r.Rank {
 		return
 	}
@@ -115,7 +115,7 @@ func (r *Roster) onQuestion(from *link, q *question) {
 }
 
 // reply answers the open question. It may be done again when there is news.
-func (r *Roster) reply(now time.Time) {
+func (r *Monitor) reply(now time.Time) {
 	r.serial++
 	s := &Status{Rank: r.Rank, Serial: r.serial, Complaint: r.complaint, Dead: keys(r.dead), Gone: foldRuns(keys(r.gone)), Ends: slices.Clone(r.ends)}
 	if r.fatal() {
@@ -127,7 +127,7 @@ func (r *Roster) reply(now time.Time) {
 	r.onAnswer(&answer{r.question, encode(s)})
 }
 
-func (r *Roster) onAnswer(a *answer) {
+func (r *Monitor) onAnswer(a *answer) {
 	switch {
 	case !r.isOpen || a.To != r.question && (!a.To.Fatal || !r.fatal()):
 		// Under load, an answer to an earlier round of a fatal survey may be all that comes.
@@ -149,7 +149,7 @@ func (r *Roster) onAnswer(a *answer) {
 }
 
 // review ends this rank's survey if it can, and takes over one that is orphaned.
-func (r *Roster) review(now time.Time) {
+func (r *Monitor) review(now time.Time) {
 	switch {
 	case r.ruling != nil || r.leaving || r.catchingUp(now):
 	case !r.asking():
@@ -165,7 +165,7 @@ func (r *Roster) review(now time.Time) {
 	}
 }
 
-func (r *Roster) reviewFatal(now time.Time) {
+func (r *Monitor) reviewFatal(now time.Time) {
 	elapsed := r.lull.read(now)
 	verdict, firm := r.evidence.judge()
 	patience := surveyTime + 2*r.slack
@@ -194,15 +194,15 @@ func (r *Roster) reviewFatal(now time.Time) {
 }
 
 // conclude ends a harmless survey, which may turn up something that is not.
-func (r *Roster) conclude() {
+func (r *Monitor) conclude() {
 	e := r.evidence
 	if verdict, _ := e.mismatch(); verdict != nil {
-		r.complain(&Complaint{Reason: fault.Mismatch, Peer: r.Rank})
+		r.complain(&Symptom{Reason: fault.Mismatch, Peer: r.Rank})
 		return
 	}
 	hopeless, sure := e.hopeless(r.hopeless)
 	if r.hopeless = hopeless; sure {
-		r.complain(&Complaint{Reason: fault.Left})
+		r.complain(&Symptom{Reason: fault.Left})
 		return
 	}
 	r.onResult(nil, &result{Of: r.question, Settled: e.settled(), Silent: e.unheard(), Awaited: e.trace(e.stalled(stallAfter)).describe(e)})
@@ -214,7 +214,7 @@ const (
 	logEvery = 30 * time.Second
 )
 
-func (r *Roster) onResult(from *link, res *result) {
+func (r *Monitor) onResult(from *link, res *result) {
 	if res.Of != r.question || !r.isOpen {
 		return
 	}
@@ -242,7 +242,7 @@ const flushPatience = time.Second
 
 // rule adopts a verdict. It is passed on before it is made known here, so that
 // a rank that exits on it is not taken for another casualty.
-func (r *Roster) rule(verdict *fault.Fault) {
+func (r *Monitor) rule(verdict *fault.Fault) {
 	r.ruling = verdict
 	r.flood(&message{Verdict: verdict}, nil)
 	own := *verdict

@@ -39,7 +39,7 @@ func receives(from int) trait {
 }
 
 func complains(reason fault.Reason, peer int) trait {
-	return func(s *Status, _ *GroupStatus) { s.Complaint = &Complaint{Reason: reason, Peer: peer, Text: "why"} }
+	return func(s *Status, _ *GroupStatus) { s.Complaint = &Symptom{Reason: reason, Peer: peer, Text: "why"} }
 }
 
 func sawDie(ranks ...int) trait           { return func(s *Status, _ *GroupStatus) { s.Dead = ranks } }

@@ -8,7 +8,7 @@ import (
 )
 
 // ruleAlone gives the verdict of a rank that has no other to ask. It can blame only itself.
-func (r *Roster) ruleAlone(c *Complaint) {
+func (r *Monitor) ruleAlone(c *Symptom) {
 	f := &fault.Fault{Reason: c.Reason, Deadline: c.Deadline, Alone: true, Text: c.Text}
 	const blind = "the other ranks do not run allsum, so it cannot tell which is at fault"
 	var waited time.Duration

@@ -24,23 +24,23 @@ import (
 // A Network makes control connections.
 type Network interface {
 	DialControl(ctx context.Context, rank int) (net.Conn, error)
-	Arrivals() <-chan mesh.Arrival
+	Accepted() <-chan mesh.Incoming
 }
 
 // A Config describes one rank of a job.
 type Config struct {
-	Rank    int
-	Hosts   []string      // each rank's host name, for messages and for slack
-	Network Network       // nil for a job of one
-	Lone    bool          // the other ranks have no roster, and there is no Network
-	Timeout time.Duration // for each call; 0 is none
-	Silence time.Duration // after which a rank is lost; 0 is never
-	Logger  *slog.Logger
+	Rank        int
+	Hosts       []string      // each rank's host name, for messages and for slack
+	Network     Network       // nil for a job of one
+	TimeoutOnly bool          // the other ranks have no roster, and there is no Network
+	Timeout     time.Duration // for each call; 0 is none
+	Silence     time.Duration // after which a rank is lost; 0 is never
+	Logger      *slog.Logger
 }
 
-// A Roster is one rank's watch over its job, and over all the job's groups.
+// A Monitor is one rank's watch over its job, and over all the job's groups.
 // Its methods are safe from any goroutine.
-type Roster struct {
+type Monitor struct {
 	Config
 	size    int
 	slack   time.Duration // added to each wait for other ranks
@@ -58,7 +58,7 @@ type Roster struct {
 	overlay
 	inquiry
 	sampler
-	ledgers   []*Ledger
+	ledgers   []*Recorder
 	ends      []End
 	timer     *time.Timer
 	awakeAt   time.Time
@@ -71,9 +71,9 @@ type Roster struct {
 const linkPatience = 2 * time.Second
 
 // Start begins to watch. It returns once the first links are up.
-func Start(ctx context.Context, cfg Config) *Roster {
+func Start(ctx context.Context, cfg Config) *Monitor {
 	now := time.Now()
-	r := &Roster{
+	r := &Monitor{
 		Config: cfg, size: len(cfg.Hosts), slack: slackFor(cfg.Hosts), epoch: now, awakeAt: now,
 		events: make(chan func(), 64), decided: make(chan struct{}), timer: time.NewTimer(0),
 		overlay: newOverlay(len(cfg.Hosts)),
@@ -103,10 +103,10 @@ func slackFor(hosts []string) time.Duration {
 	return time.Duration(most)*near + time.Duration(len(hosts)-most)*far
 }
 
-func (r *Roster) loop() {
-	var arrivals <-chan mesh.Arrival
+func (r *Monitor) loop() {
+	var arrivals <-chan mesh.Incoming
 	if r.Network != nil {
-		arrivals = r.Network.Arrivals()
+		arrivals = r.Network.Accepted()
 	}
 	defer r.timer.Stop()
 	for {
@@ -130,7 +130,7 @@ func (r *Roster) loop() {
 }
 
 // post has the loop run a function, unless the roster is closed.
-func (r *Roster) post(event func()) {
+func (r *Monitor) post(event func()) {
 	select {
 	case r.events <- event:
 	case <-r.ctx.Done():
@@ -138,7 +138,7 @@ func (r *Roster) post(event func()) {
 }
 
 // call is like post, and waits.
-func (r *Roster) call(event func()) {
+func (r *Monitor) call(event func()) {
 	done := make(chan struct{})
 	r.post(func() { event(); close(done) })
 	select {
@@ -154,10 +154,10 @@ const (
 
 // slowTick is the longest time between two ticks. It grows with the slack, or the
 // ticks of thousands of ranks would keep their host's cores busy.
-func (r *Roster) slowTick() time.Duration { return 100*time.Millisecond + r.slack/32 }
+func (r *Monitor) slowTick() time.Duration { return 100*time.Millisecond + r.slack/32 }
 
 // tick does whatever is due.
-func (r *Roster) tick() {
+func (r *Monitor) tick() {
 	now := time.Now()
 	r.clock.Store(int64(now.Sub(r.epoch)))
 	if r.ruling != nil {
@@ -183,7 +183,7 @@ const stallAfter = time.Second
 
 // watchCalls enforces the timeout and starts the surveys that waits call for.
 // It returns when it should look again.
-func (r *Roster) watchCalls(now time.Time) time.Duration {
+func (r *Monitor) watchCalls(now time.Time) time.Duration {
 	next := r.slowTick()
 	for _, l := range r.ledgers {
 		age, busy := l.age(now)
@@ -192,8 +192,8 @@ func (r *Roster) watchCalls(now time.Time) time.Duration {
 		case !busy:
 			continue
 		case r.Timeout > 0 && age >= r.Timeout:
-			r.complain(&Complaint{Reason: fault.Timeout, Group: l.id, Waited: age})
-		case r.Lone:
+			r.complain(&Symptom{Reason: fault.Timeout, Group: l.id, Waited: age})
+		case r.TimeoutOnly:
 			continue
 		case l.unsettled():
 			gap = min(age/4+r.slack/16, gap)
@@ -211,10 +211,10 @@ func (r *Roster) watchCalls(now time.Time) time.Duration {
 	return next
 }
 
-// NewLedger starts the flight record of a group. All its ranks give the same
+// NewRecorder starts the flight record of a group. All its ranks give the same
 // id and members, which are in the job's numbering; nil members means everyone.
-func (r *Roster) NewLedger(id uint64, members []int) *Ledger {
-	l := &Ledger{roster: r, id: id, members: members, folded: foldRuns(members), tag: id, settle: make(chan struct{}, 1), seenAt: time.Now()}
+func (r *Monitor) NewRecorder(id uint64, members []int) *Recorder {
+	l := &Recorder{roster: r, id: id, members: members, folded: foldRuns(members), tag: id, settle: make(chan struct{}, 1), seenAt: time.Now()}
 	r.call(func() { r.ledgers = append(r.ledgers, l) })
 	return l
 }
@@ -223,7 +223,7 @@ func (r *Roster) NewLedger(id uint64, members []int) *Ledger {
 // that is forgotten is told at its timeout, not at once.
 const keepEnds = 32
 
-func (r *Roster) noteEnds(ends []End) {
+func (r *Monitor) noteEnds(ends []End) {
 	for _, end := range ends {
 		if i := slices.IndexFunc(r.ends, func(e End) bool { return e.Group == end.Group }); i >= 0 {
 			r.ends[i].Issued = max(r.ends[i].Issued, end.Issued)
@@ -238,14 +238,14 @@ func (r *Roster) noteEnds(ends []End) {
 }
 
 // Verdict returns the verdict, or nil while there is none.
-func (r *Roster) Verdict() *fault.Fault { return r.verdict.Load() }
+func (r *Monitor) Verdict() *fault.Fault { return r.verdict.Load() }
 
 // maxText is the most bytes of a complaint that the other ranks hear.
 const maxText = 4096
 
-// Complain ends the job and returns the verdict, which may rest on another
+// Report ends the job and returns the verdict, which may rest on another
 // rank's complaint. It returns nil if the roster is closed first.
-func (r *Roster) Complain(c Complaint) *fault.Fault {
+func (r *Monitor) Report(c Symptom) *fault.Fault {
 	if len(c.Text) > maxText {
 		c.Text = strings.ToValidUTF8(c.Text[:maxText], "") + "..."
 	}
@@ -262,7 +262,7 @@ const goodbyePatience = time.Second
 
 // Close leaves the job. If an inquiry is under way it sees that to its end, so
 // that leaving hides no fault.
-func (r *Roster) Close() {
+func (r *Monitor) Close() {
 	var links []*link
 	fatal := false
 	r.call(func() {

@@ -15,8 +15,8 @@ type Snapshot struct {
 	Verdict *fault.Fault `json:",omitempty"`
 }
 
-// Describe returns a Snapshot as JSON, or nil once the roster is closed.
-func (r *Roster) Describe() []byte {
+// SnapshotJSON returns a Snapshot as JSON, or nil once the roster is closed.
+func (r *Monitor) SnapshotJSON() []byte {
 	taken := make(chan *Snapshot, 1)
 	r.post(func() {
 		now := time.Now()
@@ -45,7 +45,7 @@ type sampler struct {
 	sampleAt time.Time
 }
 
-func (r *Roster) sample(now time.Time) {
+func (r *Monitor) sample(now time.Time) {
 	if now.Before(r.sampleAt) {
 		return
 	}

@@ -31,7 +31,7 @@ type overlay struct {
 func newOverlay(size int) overlay {
 	return overlay{
 		dialed: map[int]bool{}, shunned: map[int]time.Time{}, dead: map[int]bool{}, gone: map[int]bool{},
-		distances: mesh.Distances(size), linked: make(chan struct{}),
+		distances: mesh.NeighborDistances(size), linked: make(chan struct{}),
 	}
 }
 
@@ -42,9 +42,9 @@ const dialPatience = 5 * time.Second
 
 // repair dials, for each distance, the first rank still there that is at
 // least so many places ahead.
-func (r *Roster) repair() {
+func (r *Monitor) repair() {
 	waiting := false
-	for i := 0; i < len(r.distances) && !r.leaving && !r.Lone; i++ {
+	for i := 0; i < len(r.distances) && !r.leaving && !r.TimeoutOnly; i++ {
 		next := min(2*r.distances[i], r.size)
 		if i+1 < len(r.distances) {
 			next = r.distances[i+1]
@@ -69,7 +69,7 @@ func (r *Roster) repair() {
 
 // awaitsGreeting reports whether a link to a rank has yet to be heard from. Until
 // then its end would not prove a death, and only a stall would bring that to light.
-func (r *Roster) awaitsGreeting(peer int) bool {
+func (r *Monitor) awaitsGreeting(peer int) bool {
 	return slices.ContainsFunc(r.links, func(l *link) bool { return l.peer == peer && !l.greeted })
 }
 
@@ -78,7 +78,7 @@ const mostReached = 16
 
 // reach dials ranks that have not answered. They may only be cut off, by
 // neighbours that are frozen or unreachable.
-func (r *Roster) reach() {
+func (r *Monitor) reach() {
 	for peer, n := 0, 0; peer < r.size && n < mostReached; peer++ {
 		if _, tried := r.dialed[peer]; !tried && peer != r.Rank && r.evidence.silent(peer) && !r.evidence.dead[peer] {
 			r.dial(peer)
@@ -87,7 +87,7 @@ func (r *Roster) reach() {
 	}
 }
 
-func (r *Roster) dial(peer int) {
+func (r *Monitor) dial(peer int) {
 	r.dialed[peer] = true
 	began := time.Now()
 	r.workers.Go(func() {
@@ -104,7 +104,7 @@ func (r *Roster) dial(peer int) {
 			case errors.Is(err, mesh.ErrGone):
 				r.mark(r.gone, peer)
 			case errors.Is(err, mesh.ErrDescriptors) && !r.isUp:
-				r.complain(&Complaint{Reason: fault.Failed, Text: err.Error(), Cause: err})
+				r.complain(&Symptom{Reason: fault.Failed, Text: err.Error(), Cause: err})
 				fallthrough
 			default:
 				r.shunned[peer] = began
@@ -123,15 +123,15 @@ func (r *Roster) dial(peer int) {
 
 var heartbeat = new(message).line()
 
-func (r *Roster) arrive(a mesh.Arrival) {
+func (r *Monitor) arrive(a mesh.Incoming) {
 	if a.Err != nil {
-		r.complain(&Complaint{Reason: fault.Failed, Text: a.Err.Error(), Cause: a.Err})
+		r.complain(&Symptom{Reason: fault.Failed, Text: a.Err.Error(), Cause: a.Err})
 	} else {
 		r.attach(a.Peer, a.Conn)
 	}
 }
 
-func (r *Roster) attach(peer int, conn net.Conn) {
+func (r *Monitor) attach(peer int, conn net.Conn) {
 	if r.leaving {
 		conn.Close()
 		return
@@ -151,7 +151,7 @@ func (r *Roster) attach(peer int, conn net.Conn) {
 	}
 }
 
-func (r *Roster) detach(l *link) {
+func (r *Monitor) detach(l *link) {
 	l.drop()
 	r.links = slices.DeleteFunc(r.links, func(o *link) bool { return o == l })
 	switch {
@@ -161,13 +161,13 @@ func (r *Roster) detach(l *link) {
 	case l.excused:
 	default:
 		r.mark(r.dead, l.peer)
-		r.complain(&Complaint{Reason: fault.Died})
+		r.complain(&Symptom{Reason: fault.Died})
 		r.review(time.Now())
 	}
 }
 
 // mark adds ranks to the dead or the gone, and tells a survey that is open.
-func (r *Roster) mark(set map[int]bool, ranks ...int) {
+func (r *Monitor) mark(set map[int]bool, ranks ...int) {
 	before := len(set)
 	for _, rank := range ranks {
 		if rank != r.Rank {
@@ -181,7 +181,7 @@ func (r *Roster) mark(set map[int]bool, ranks ...int) {
 }
 
 // hear takes in what a link has brought, and ends one that brings anything but messages.
-func (r *Roster) hear(from *link, lines []byte) {
+func (r *Monitor) hear(from *link, lines []byte) {
 	for line := range bytes.Lines(lines) {
 		var m message
 		if from.garbled = from.garbled || !bytes.Equal(line, heartbeat) && json.Unmarshal(line, &m) != nil; from.garbled {
@@ -195,7 +195,7 @@ func (r *Roster) hear(from *link, lines []byte) {
 	}
 }
 
-func (r *Roster) receive(from *link, m *message) {
+func (r *Monitor) receive(from *link, m *message) {
 	from.greeted, from.heardAt = true, time.Now()
 	switch {
 	case m.Goodbye != nil:
@@ -221,7 +221,7 @@ func (r *Roster) receive(from *link, m *message) {
 }
 
 // flood sends a message on every link but one.
-func (r *Roster) flood(m *message, except *link) {
+func (r *Monitor) flood(m *message, except *link) {
 	line := m.line()
 	for _, l := range r.links {
 		if l != except {
@@ -235,7 +235,7 @@ func (r *Roster) flood(m *message, except *link) {
 const heartbeatEvery = time.Second
 
 // beat sends heartbeats, and complains of a neighbour that sends none.
-func (r *Roster) beat(now time.Time) {
+func (r *Monitor) beat(now time.Time) {
 	every := heartbeatEvery + r.slack
 	if r.Silence > 0 {
 		every = min(every, r.Silence/5)
@@ -254,13 +254,13 @@ func (r *Roster) beat(now time.Time) {
 	}
 }
 
-func (r *Roster) miss(peer int) {
-	r.complain(&Complaint{Reason: fault.Silent, Peer: peer, Text: "silent for " + r.Silence.String()})
+func (r *Monitor) miss(peer int) {
+	r.complain(&Symptom{Reason: fault.Silent, Peer: peer, Text: "silent for " + r.Silence.String()})
 }
 
 // missUnlinked complains of a rank that never answered a dial, and so sends no
 // heartbeats, if a survey has not heard it either.
-func (r *Roster) missUnlinked(silent []int, now time.Time) {
+func (r *Monitor) missUnlinked(silent []int, now time.Time) {
 	for _, peer := range silent {
 		if since, ok := r.shunned[peer]; ok && r.Silence > 0 && now.Sub(since) > r.Silence {
 			r.miss(peer)
@@ -269,11 +269,11 @@ func (r *Roster) missUnlinked(silent []int, now time.Time) {
 }
 
 // unplugged returns the name of an interface that a link uses and that is down, or "".
-func (r *Roster) unplugged() string {
+func (r *Monitor) unplugged() string {
 	seen := map[string]bool{}
 	for _, l := range r.links {
 		if host, _, _ := net.SplitHostPort(l.conn.LocalAddr().String()); !seen[host] {
-			if name := mesh.Unplugged(l.conn); name != "" {
+			if name := mesh.DownInterface(l.conn); name != "" {
 				return name
 			}
 			seen[host] = true

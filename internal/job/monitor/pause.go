@@ -9,7 +9,7 @@ import "time"
 const shortestPause = 500 * time.Millisecond
 
 // wake notes that the loop is running, and makes up for a pause before that.
-func (r *Roster) wake() {
+func (r *Monitor) wake() {
 	now := time.Now()
 	pause := now.Sub(r.awakeAt) - r.slowTick()
 	if r.awakeAt = now; pause <= shortestPause {
@@ -38,10 +38,10 @@ func (l *lull) read(now time.Time) time.Duration {
 }
 
 // catchingUp reports whether a verdict may be waiting, unread, after a pause.
-func (r *Roster) catchingUp(now time.Time) bool { return now.Sub(r.resumedAt) < roundTime }
+func (r *Monitor) catchingUp(now time.Time) bool { return now.Sub(r.resumedAt) < roundTime }
 
 // recentPause returns the length of a pause that a survey may be about, or 0.
-func (r *Roster) recentPause(now time.Time) time.Duration {
+func (r *Monitor) recentPause(now time.Time) time.Duration {
 	if now.Sub(r.resumedAt) > abandonTime {
 		return 0
 	}

@@ -20,10 +20,10 @@ import (
 
 // A node is a rank's place in a simulated network, on synctest's clock.
 type node struct {
-	*Roster
+	*Monitor
 	rank     int
 	all      []*node
-	arrivals chan mesh.Arrival
+	arrivals chan mesh.Incoming
 
 	life, reach context.Context // reach ends with life, or when the node is cut off
 	kill, cut   context.CancelFunc
@@ -52,7 +52,7 @@ func (w wire) Close() error {
 	return w.Conn.Close()
 }
 
-func (n *node) Arrivals() <-chan mesh.Arrival { return n.arrivals }
+func (n *node) Accepted() <-chan mesh.Incoming { return n.arrivals }
 
 func (n *node) DialControl(ctx context.Context, rank int) (net.Conn, error) {
 	peer := n.all[rank]
@@ -62,7 +62,7 @@ func (n *node) DialControl(ctx context.Context, rank int) (net.Conn, error) {
 		context.AfterFunc(n.life, func() { near.Close() })
 		context.AfterFunc(peer.life, func() { far.Close() })
 		select {
-		case peer.arrivals <- mesh.Arrival{Peer: n.rank, Conn: wire{far, peer, n}}:
+		case peer.arrivals <- mesh.Incoming{Peer: n.rank, Conn: wire{far, peer, n}}:
 			return wire{near, n, peer}, nil
 		case <-ctx.Done():
 		}
@@ -78,7 +78,7 @@ const silence = 3 * time.Second
 func newNodes(t *testing.T, size int) []*node {
 	nodes := make([]*node, size)
 	for rank := range nodes {
-		n := &node{rank: rank, all: nodes, arrivals: make(chan mesh.Arrival)}
+		n := &node{rank: rank, all: nodes, arrivals: make(chan mesh.Incoming)}
 		n.life, n.kill = context.WithCancel(t.Context())
 		n.reach, n.cut = context.WithCancel(n.life)
 		nodes[rank] = n
@@ -87,7 +87,7 @@ func newNodes(t *testing.T, size int) []*node {
 }
 
 func (n *node) start(t *testing.T) {
-	n.Roster = Start(t.Context(), Config{Rank: n.rank, Hosts: make([]string, len(n.all)), Network: n, Silence: silence, Logger: slog.New(slog.DiscardHandler)})
+	n.Monitor = Start(t.Context(), Config{Rank: n.rank, Hosts: make([]string, len(n.all)), Network: n, Silence: silence, Logger: slog.New(slog.DiscardHandler)})
 	t.Cleanup(n.Close)
 }
 
@@ -114,7 +114,7 @@ func TestSurvivorsShareOneVerdict(t *testing.T) {
 				for _, rank := range faulty {
 					n := nodes[rank]
 					if random.IntN(2) == 0 {
-						go func() { _ = n.Complain(Complaint{Reason: fault.Aborted}) }()
+						go func() { _ = n.Report(Symptom{Reason: fault.Aborted}) }()
 					}
 					time.Sleep(time.Duration(random.IntN(4000)) * time.Microsecond)
 					[]func(){n.kill, n.cut}[random.IntN(2)]()
@@ -162,7 +162,7 @@ func TestStarvedOriginDoesNotRuleAlone(t *testing.T) {
 			nodes := startNodes(t, 5)
 			for _, n := range nodes[:2] {
 				n.post(func() {
-					if n.complain(&Complaint{Reason: fault.Aborted}); n.rank == 0 {
+					if n.complain(&Symptom{Reason: fault.Aborted}); n.rank == 0 {
 						time.Sleep(shortestPause)
 					}
 				})
@@ -213,9 +213,9 @@ func FuzzControlLink(f *testing.F) {
 			n := nodes[0]
 			n.start(t)
 			near, far := net.Pipe()
-			n.arrivals <- mesh.Arrival{Peer: 1, Conn: far}
+			n.arrivals <- mesh.Incoming{Peer: 1, Conn: far}
 			go io.Copy(io.Discard, near) //nolint:errcheck // it ends with the link
-			go func() { _ = n.Complain(Complaint{Reason: fault.Timeout}) }()
+			go func() { _ = n.Report(Symptom{Reason: fault.Timeout}) }()
 			synctest.Wait()
 			_, _ = near.Write(lines) // the roster may hang up first
 			near.Close()

@@ -17,7 +17,7 @@ import (
 type oneLink struct{ conn net.Conn }
 
 func (n oneLink) DialControl(context.Context, int) (net.Conn, error) { return n.conn, nil }
-func (oneLink) Arrivals() <-chan mesh.Arrival                        { return nil }
+func (oneLink) Accepted() <-chan mesh.Incoming                       { return nil }
 
 func TestDeathRightAfterTheStartIsKnownAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

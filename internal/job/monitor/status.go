@@ -10,8 +10,8 @@ import (
 // the job's numbering.
 type Status struct {
 	Rank      int
-	Serial    uint64     // grows with each status of that rank
-	Complaint *Complaint `json:",omitempty"`
+	Serial    uint64   // grows with each status of that rank
+	Complaint *Symptom `json:",omitempty"`
 	Groups    []GroupStatus
 	Dead      []int `json:",omitempty"` // neighbours that ended without a goodbye
 	Gone      runs  `json:",omitempty"` // ranks that said goodbye, or no longer listen
@@ -80,8 +80,8 @@ func (g *GroupStatus) current() (seq uint64, call string) {
 	return seq, g.Pair.String()
 }
 
-// A Complaint is one rank's reason to end the group. It is evidence, not yet a verdict.
-type Complaint struct {
+// A Symptom is one rank's reason to end the group. It is evidence, not yet a verdict.
+type Symptom struct {
 	// Reason is Aborted, Canceled, Failed or Unavailable if the rank blames
 	// itself; Mismatch, LinkBroken or Silent if it has trouble with Peer; Timeout
 	// if it waited too long; and Died or Left if that is in the ranks' statuses.

@@ -247,7 +247,7 @@ func (e *evidence) doing(rank int) string {
 			last = r
 		}
 	}
-	if last != nil && last.Signature.Kind.Pairwise() {
+	if last != nil && last.Signature.Kind.PointToPoint() {
 		return fmt.Sprintf("alive but late; its last was %v%s, %v ago", last, last.at(), last.At.Round(time.Second))
 	}
 	if last == nil || last.Seq == 0 {

@@ -43,18 +43,18 @@ func attemptOf(k keys, token auth.Key, id string) attempt {
 
 // announcement returns the attempt's id, and a sealed text to go with it.
 func (a attempt) announcement(text []byte) []byte {
-	return append([]byte(a.id), a.secret.Seal("announcement", text)...)
+	return append([]byte(a.id), a.secret.Sign("announcement", text)...)
 }
 
 // announced reads an announcement. If that is not under this token, the attempt
 // that it returns is one of which the chair believes nothing; and if it is no
 // announcement at all, the attempt's id is empty.
 func announced(k keys, token auth.Key, value []byte) (a attempt, text []byte, ours bool) {
-	if len(value) < idSize+auth.SealSize {
+	if len(value) < idSize+auth.SignatureSize {
 		return attempt{}, nil, false
 	}
 	a = attemptOf(k, token, string(value[:idSize]))
-	text, ours = a.secret.Open("announcement", value[idSize:])
+	text, ours = a.secret.Verify("announcement", value[idSize:])
 	return a, text, ours
 }
 
@@ -71,8 +71,8 @@ func (a attempt) shelf(rank int) string    { return a.key("shelf", strconv.Itoa(
 
 // An entry is one line of an attempt's log.
 type entry struct {
-	Card *Claim `json:",omitempty"`
-	Quit *quit  `json:",omitempty"`
+	Card *JoinRequest `json:",omitempty"`
+	Quit *quit        `json:",omitempty"`
 	// Outsider is the rank of a process that has another token. Nobody vouches
 	// for it, so it only adds a hint if that rank stays missing.
 	Outsider *int `json:",omitempty"`
@@ -93,7 +93,7 @@ type reply struct {
 
 // line returns an entry for the log. It also ends whatever line a stranger has begun.
 func (a attempt) line(e entry) []byte {
-	return append([]byte{'\n'}, append(a.secret.Seal(a.log(), encode(e)), '\n')...)
+	return append([]byte{'\n'}, append(a.secret.Sign(a.log(), encode(e)), '\n')...)
 }
 
 // maxLine is many times the longest card.
@@ -104,10 +104,10 @@ const maxLine = 16 << 10
 func (a attempt) entries(log []byte, yield func(entry)) {
 	for line := range bytes.SplitSeq(log, []byte{'\n'}) {
 		var e entry
-		if len(line) <= auth.SealSize || len(line) > maxLine || json.Unmarshal(line[auth.SealSize:], &e) != nil {
+		if len(line) <= auth.SignatureSize || len(line) > maxLine || json.Unmarshal(line[auth.SignatureSize:], &e) != nil {
 			continue
 		}
-		if _, ok := a.secret.Open(a.log(), line); !ok {
+		if _, ok := a.secret.Verify(a.log(), line); !ok {
 			e = entry{Outsider: e.Outsider}
 		}
 		yield(e)

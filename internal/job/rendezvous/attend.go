@@ -232,7 +232,7 @@ func poll(ctx context.Context, client *store.Client, key string, patience time.D
 // sealed counts as absent.
 func (a *attendee) sealed(ctx context.Context, client *store.Client, key string) ([]byte, error) {
 	value, err := poll(ctx, client, key, a.pollTime())
-	text, ok := a.job.Key.Open(key, value)
+	text, ok := a.job.Key.Verify(key, value)
 	if value != nil && !ok {
 		sleep(ctx, pollTime/4)
 	}
@@ -245,7 +245,7 @@ func (a *attendee) logMissing(ctx context.Context, client *store.Client) error {
 	}
 	key := a.job.attempt.missing()
 	value, err := poll(ctx, client, key, pollTime)
-	missing, _ := a.job.Key.Open(key, value)
+	missing, _ := a.job.Key.Verify(key, value)
 	if err == nil && ctx.Err() == nil {
 		a.waitingFor(cmp.Or(string(missing), "rank 0"))
 	}
@@ -255,7 +255,7 @@ func (a *attendee) logMissing(ctx context.Context, client *store.Client) error {
 func ip(addr net.Addr) netip.Addr { return addr.(*net.TCPAddr).AddrPort().Addr().Unmap() }
 
 func (a *attendee) file(ctx context.Context, client *store.Client, at attempt) error {
-	claim := Claim{ID: a.id, Version: version, Rank: a.Rank, Size: a.Size, Card: a.Card(ctx, at.secret, ip(client.LocalAddr()))}
+	claim := JoinRequest{ID: a.id, Version: version, Rank: a.Rank, Size: a.Size, RankInfo: a.Describe(ctx, at.secret, ip(client.LocalAddr()))}
 	a.job.attempt, a.job.Key, a.job.Store = at, at.secret, ip(client.RemoteAddr())
 	if a.trouble != nil {
 		claim.Trouble = a.trouble.Text
@@ -287,7 +287,7 @@ func (a *attendee) hear(ctx context.Context, client *store.Client, answer []byte
 		if !ok {
 			r.Fault = &fault.Fault{Reason: fault.TokenMismatch, Call: "join", Alone: true, Text: fmt.Sprintf(
 				"someone without the job's ALLSUM_TOKEN has changed its table in the store at %s", a.Addr)}
-		} else if a.job.Cards, err = unpackTable(table); err == nil && len(a.job.Cards) != a.Size {
+		} else if a.job.Ranks, err = unpackTable(table); err == nil && len(a.job.Ranks) != a.Size {
 			err = errTable
 		}
 	}

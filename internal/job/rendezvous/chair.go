@@ -163,7 +163,7 @@ func (c *chair) listMissing(ctx context.Context, missing []int) error {
 	if hint := c.roll.hint(missing); hint != "" {
 		text += " (" + hint + ")"
 	}
-	return c.client.Set(ctx, c.attempt.missing(), c.attempt.secret.Seal(c.attempt.missing(), []byte(text)))
+	return c.client.Set(ctx, c.attempt.missing(), c.attempt.secret.Sign(c.attempt.missing(), []byte(text)))
 }
 
 func (c *chair) readLog(ctx context.Context) error {
@@ -185,7 +185,7 @@ func (c *chair) announce(ctx context.Context, outcome *fault.Fault) error {
 		if len(table) > longTable {
 			c.readers = readers(cards)
 		}
-		if err := c.client.Set(ctx, c.attempt.table(), c.attempt.secret.Seal(c.attempt.table(), table)); err != nil {
+		if err := c.client.Set(ctx, c.attempt.table(), c.attempt.secret.Sign(c.attempt.table(), table)); err != nil {
 			return err
 		}
 		if err := c.post(ctx, table); err != nil {
@@ -202,7 +202,7 @@ func (c *chair) announce(ctx context.Context, outcome *fault.Fault) error {
 			if rank, ok := c.readers[claim.Host]; ok && claim.Shm {
 				answer.Reader = &rank
 			}
-			replies[key] = c.attempt.secret.Seal(key, encode(answer))
+			replies[key] = c.attempt.secret.Sign(key, encode(answer))
 		}
 		if answered = len(c.roll.claims); len(replies) > 0 {
 			if err := c.client.MultiSet(ctx, replies); err != nil {

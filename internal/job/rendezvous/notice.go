@@ -62,18 +62,18 @@ func peek(ctx context.Context, client *store.Client, key string) ([]byte, error)
 	return value, err
 }
 
-// A Sighting is a job as the store shows it.
-type Sighting struct {
+// A Observation is a job as the store shows it.
+type Observation struct {
 	ID    string
 	Key   auth.Key
 	Size  int
-	Cards []Card // by rank, once the job has formed
+	Cards []RankInfo // by rank, once the job has formed
 
 	Locked   bool // its token is another, so nothing else is known
 	Joining  bool
-	Joined   []Claim // by rank, while joining
-	Missing  []int   // while joining
-	Conflict string  // why it will not form, if that is known
+	Joined   []JoinRequest // by rank, while joining
+	Missing  []int         // while joining
+	Conflict string        // why it will not form, if that is known
 }
 
 // JobIDs returns the ids of the jobs that are joining or running at a store.
@@ -93,9 +93,9 @@ func JobIDs(ctx context.Context, client *store.Client) ([]string, error) {
 	return slices.Compact(ids), err
 }
 
-// Sight returns the latest attempt of a job, or nil if the store knows of none.
+// Observe returns the latest attempt of a job, or nil if the store knows of none.
 // It changes nothing in the store.
-func Sight(ctx context.Context, client *store.Client, jobID string, token auth.Key) (*Sighting, error) {
+func Observe(ctx context.Context, client *store.Client, jobID string, token auth.Key) (*Observation, error) {
 	k := jobKeys(jobID)
 	// In the order in which the chair gives them up, so that no moment is missed.
 	value, err := peek(ctx, client, k.attempt())
@@ -119,20 +119,20 @@ func Sight(ctx context.Context, client *store.Client, jobID string, token auth.K
 	case forming.id == "" && formed.id == "":
 		return nil, nil
 	case !hasFormed:
-		return &Sighting{ID: jobID, Locked: true}, nil
+		return &Observation{ID: jobID, Locked: true}, nil
 	}
 	cards, err := unpackTable(table)
 	if err != nil {
 		return nil, fmt.Errorf("job %.40q: %w", jobID, err)
 	}
-	return &Sighting{ID: jobID, Key: formed.secret, Size: len(cards), Cards: cards}, nil
+	return &Observation{ID: jobID, Key: formed.secret, Size: len(cards), Cards: cards}, nil
 }
 
-func joining(jobID string, at attempt, log []byte) *Sighting {
+func joining(jobID string, at attempt, log []byte) *Observation {
 	var r roll
 	at.entries(log, r.add)
 	r.size = r.expected()
-	s := &Sighting{ID: jobID, Key: at.secret, Size: r.size, Joined: r.byRank(), Joining: true, Missing: r.missing()}
+	s := &Observation{ID: jobID, Key: at.secret, Size: r.size, Joined: r.byRank(), Joining: true, Missing: r.missing()}
 	if f := r.conflict(); f != nil {
 		s.Conflict = f.Text
 	}

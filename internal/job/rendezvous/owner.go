@@ -10,9 +10,9 @@ import (
 	"strings"
 )
 
-// Holder names the process that listens at a store's address, if that is on
+// PortOwner names the process that listens at a store's address, if that is on
 // this host and /proc shows it. Otherwise it returns "".
-func Holder(addr string) string {
+func PortOwner(addr string) string {
 	at, err := netip.ParseAddrPort(addr)
 	if err != nil || !at.Addr().IsLoopback() {
 		return ""

@@ -38,9 +38,9 @@ type Config struct {
 	JobID      string
 	Token      auth.Key
 	Logger     *slog.Logger
-	// Card describes this rank for an attempt, given its key and the address from
+	// Describe describes this rank for an attempt, given its key and the address from
 	// which it reaches the store. It is asked again if that attempt turns out to be stale.
-	Card func(ctx context.Context, key auth.Key, local netip.Addr) Card
+	Describe func(ctx context.Context, key auth.Key, local netip.Addr) RankInfo
 	// Memory returns what the last card's Host stands for, if that says Shm.
 	Memory func() Memory
 }
@@ -48,7 +48,7 @@ type Config struct {
 // A Job is a roll call that succeeded.
 type Job struct {
 	Key   auth.Key   // of this attempt
-	Cards []Card     // by rank
+	Ranks []RankInfo // by rank
 	Store netip.Addr // where this rank reached the store
 
 	attempt attempt
@@ -84,7 +84,7 @@ func Join(ctx context.Context, cfg Config) (*Job, *fault.Fault) {
 	if cfg.Rank == 0 && cfg.Listen != "" {
 		clients = cfg.Size
 	}
-	if err := mesh.Descriptors(cfg.Size, clients); err != nil {
+	if err := mesh.CheckDescriptors(cfg.Size, clients); err != nil {
 		a.trouble = &fault.Fault{Reason: fault.Failed, Culprits: []int{cfg.Rank}, Call: "join", Text: fmt.Sprintf("rank %d failed: %v", cfg.Rank, err)}
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, troublePatience)

@@ -14,7 +14,7 @@ import (
 // A roll is the cards filed so far. Judging it is pure.
 type roll struct {
 	size   int // as rank 0 has it
-	claims []Claim
+	claims []JoinRequest
 	ids    map[string]bool
 	quit   *quit // the first
 
@@ -29,7 +29,7 @@ func (r *roll) add(e entry) {
 		r.ids, r.outsiders = map[string]bool{}, map[int]bool{}
 	}
 	if c := e.Card; c != nil && !r.ids[c.ID] && c.Rank >= 0 && c.Rank < c.Size && c.Size <= MaxSize {
-		c.Home = cmp.Or(c.Home, new(Home)) // another version may have other fields
+		c.HostInfo = cmp.Or(c.HostInfo, new(HostInfo)) // another version may have other fields
 		r.ids[c.ID], r.claims = true, append(r.claims, *c)
 	}
 	if rank := e.Outsider; rank != nil && *rank >= 0 && *rank < MaxSize {
@@ -43,15 +43,15 @@ func (r *roll) add(e entry) {
 // MaxSize is the most ranks whose cards fit in one value of the store.
 const MaxSize = 16384
 
-func (r *roll) byRank() []Claim {
-	return slices.SortedFunc(slices.Values(r.claims), func(a, b Claim) int { return a.Rank - b.Rank })
+func (r *roll) byRank() []JoinRequest {
+	return slices.SortedFunc(slices.Values(r.claims), func(a, b JoinRequest) int { return a.Rank - b.Rank })
 }
 
 // cards returns those of a roll that is whole, by rank.
-func (r *roll) cards() []Card {
-	cards := make([]Card, r.size)
+func (r *roll) cards() []RankInfo {
+	cards := make([]RankInfo, r.size)
 	for _, c := range r.claims {
-		cards[c.Rank] = c.Card
+		cards[c.Rank] = c.RankInfo
 	}
 	return cards
 }
@@ -96,13 +96,13 @@ func (r *roll) missing() []int {
 func (r *roll) conflict() *fault.Fault {
 	for _, f := range []*fault.Fault{
 		r.disagreement(fault.VersionMismatch, "run one version of allsum everywhere",
-			func(c *Claim) string { return fmt.Sprintf("protocol version %d", c.Version) }),
+			func(c *JoinRequest) string { return fmt.Sprintf("protocol version %d", c.Version) }),
 		r.disagreement(fault.SizeMismatch, "give all ranks the same WORLD_SIZE",
-			func(c *Claim) string { return fmt.Sprintf("world size %d", c.Size) }),
+			func(c *JoinRequest) string { return fmt.Sprintf("world size %d", c.Size) }),
 		r.duplicates(),
 		r.trouble(),
 		r.disagreement(fault.DeviceMismatch, "all ranks of a group have a GPU, or none",
-			func(c *Claim) string { return map[bool]string{true: "a GPU", false: "no GPU"}[c.GPU] }),
+			func(c *JoinRequest) string { return map[bool]string{true: "a GPU", false: "no GPU"}[c.GPU] }),
 	} {
 		if f != nil {
 			f.Call = "join"
@@ -112,7 +112,7 @@ func (r *roll) conflict() *fault.Fault {
 	return nil
 }
 
-func (r *roll) disagreement(reason fault.Reason, advice string, opinion func(*Claim) string) *fault.Fault {
+func (r *roll) disagreement(reason fault.Reason, advice string, opinion func(*JoinRequest) string) *fault.Fault {
 	opinions, camps := fault.Camps(r.ranks(), func(i int) string { return opinion(&r.claims[i]) })
 	if len(camps) < 2 {
 		return nil
@@ -121,7 +121,7 @@ func (r *roll) disagreement(reason fault.Reason, advice string, opinion func(*Cl
 	var parts []string
 	for i, camp := range camps {
 		if i != largest && len(parts) < mostNamed {
-			first := slices.IndexFunc(r.claims, func(c Claim) bool { return opinion(&c) == opinions[i] })
+			first := slices.IndexFunc(r.claims, func(c JoinRequest) bool { return opinion(&c) == opinions[i] })
 			parts = append(parts, fmt.Sprintf("%s on %s (%v)", opinions[i], lists.Ranks(camp), &r.claims[first]))
 		}
 	}
@@ -157,7 +157,7 @@ func (r *roll) duplicates() *fault.Fault {
 }
 
 func (r *roll) trouble() *fault.Fault {
-	troubled := roll{claims: slices.DeleteFunc(r.byRank(), func(c Claim) bool { return c.Trouble == "" })}
+	troubled := roll{claims: slices.DeleteFunc(r.byRank(), func(c JoinRequest) bool { return c.Trouble == "" })}
 	if len(troubled.claims) == 0 {
 		return nil
 	}

@@ -18,10 +18,10 @@ var (
 )
 
 // logOf returns the log of a job of 4 with a card for each rank, of which change alters the last few.
-func logOf(ranks []int, last int, change func(*Claim)) []byte {
+func logOf(ranks []int, last int, change func(*JoinRequest)) []byte {
 	var log []byte
 	for i, rank := range ranks {
-		c := &Claim{ID: fmt.Sprint(i), Version: version, Rank: rank, Size: 4, Card: Card{Home: &Home{Name: "a"}, PID: 100 + i}}
+		c := &JoinRequest{ID: fmt.Sprint(i), Version: version, Rank: rank, Size: 4, RankInfo: RankInfo{HostInfo: &HostInfo{Name: "a"}, PID: 100 + i}}
 		if i >= len(ranks)-last {
 			change(c)
 		}
@@ -42,13 +42,13 @@ var conflicts = []struct {
 	culprits []int
 	says     string
 }{
-	{logOf([]int{1, 2, 3, 0}, 1, func(c *Claim) { c.Size = 8 }), fault.SizeMismatch, []int{0}, "world size 8 on rank 0 (pid 103 on a), but world size 4"},
-	{logOf([]int{0, 1, 2, 3}, 2, func(c *Claim) { c.Size = 8 }), fault.SizeMismatch, nil, "world size 8 on ranks 2,3"},
-	{logOf([]int{0, 1, 7}, 1, func(c *Claim) { c.Size = 8 }), fault.SizeMismatch, []int{7}, "WORLD_SIZE"},
-	{logOf([]int{0, 1, 2}, 1, func(c *Claim) { c.Version, c.Size = 99, 8 }), fault.VersionMismatch, []int{2}, "version 99"},
-	{logOf([]int{0, 1, 2, 3}, 3, func(c *Claim) { c.GPU = true }), fault.DeviceMismatch, []int{0}, "no GPU on rank 0"},
-	{logOf([]int{0, 1, 0, 1}, 2, func(c *Claim) { c.Name = "b" }), fault.DuplicateRank, []int{0, 1}, "pid 101 on a and by pid 103 on b; nobody claims ranks 2,3"},
-	{logOf([]int{0, 3, 2}, 2, func(c *Claim) { c.Trouble = "no room" }), fault.Failed, []int{2, 3}, "no room"},
+	{logOf([]int{1, 2, 3, 0}, 1, func(c *JoinRequest) { c.Size = 8 }), fault.SizeMismatch, []int{0}, "world size 8 on rank 0 (pid 103 on a), but world size 4"},
+	{logOf([]int{0, 1, 2, 3}, 2, func(c *JoinRequest) { c.Size = 8 }), fault.SizeMismatch, nil, "world size 8 on ranks 2,3"},
+	{logOf([]int{0, 1, 7}, 1, func(c *JoinRequest) { c.Size = 8 }), fault.SizeMismatch, []int{7}, "WORLD_SIZE"},
+	{logOf([]int{0, 1, 2}, 1, func(c *JoinRequest) { c.Version, c.Size = 99, 8 }), fault.VersionMismatch, []int{2}, "version 99"},
+	{logOf([]int{0, 1, 2, 3}, 3, func(c *JoinRequest) { c.GPU = true }), fault.DeviceMismatch, []int{0}, "no GPU on rank 0"},
+	{logOf([]int{0, 1, 0, 1}, 2, func(c *JoinRequest) { c.Name = "b" }), fault.DuplicateRank, []int{0, 1}, "pid 101 on a and by pid 103 on b; nobody claims ranks 2,3"},
+	{logOf([]int{0, 3, 2}, 2, func(c *JoinRequest) { c.Trouble = "no room" }), fault.Failed, []int{2, 3}, "no room"},
 }
 
 func TestConflict(t *testing.T) {
@@ -71,9 +71,9 @@ func TestOnlySealedEntriesCount(t *testing.T) {
 	two := 2
 	log := logOf([]int{0, 1}, 0, nil)
 	for _, other := range []attempt{attemptOf(ours.keys, auth.FromToken(""), ours.id), newAttempt(ours.keys, token)} {
-		log = append(log, other.line(entry{Card: &Claim{ID: "x", Rank: 2, Size: 4}, Quit: &quit{}, Outsider: &two})...)
+		log = append(log, other.line(entry{Card: &JoinRequest{ID: "x", Rank: 2, Size: 4}, Quit: &quit{}, Outsider: &two})...)
 	}
-	r := rollOf(slices.Concat(log, []byte("half a line"), ours.line(entry{Card: &Claim{ID: "y", Version: version, Rank: 3, Size: 4}})))
+	r := rollOf(slices.Concat(log, []byte("half a line"), ours.line(entry{Card: &JoinRequest{ID: "y", Version: version, Rank: 3, Size: 4}})))
 	if f, missing := r.conflict(), r.missing(); f != nil || r.quit != nil || !slices.Equal(missing, []int{2}) {
 		t.Errorf("conflict %v, quit %v, missing %v; want only rank 2 missing", f, r.quit, missing)
 	}
@@ -100,7 +100,7 @@ func TestGivenUp(t *testing.T) {
 func FuzzAnnouncement(f *testing.F) {
 	valid := ours.announcement([]byte("text"))
 	f.Add(valid)
-	f.Add(valid[:idSize+auth.SealSize])
+	f.Add(valid[:idSize+auth.SignatureSize])
 	f.Fuzz(func(t *testing.T, value []byte) {
 		if a, text, ok := announced(ours.keys, token, value); ok != bytes.Equal(value, valid) || ok && (a != ours || string(text) != "text") {
 			t.Errorf("%q announces %q, %q (%t)", value, a.id, text, ok)
@@ -114,11 +114,11 @@ func FuzzRoll(f *testing.F) {
 		f.Add(c.log)
 	}
 	f.Add(logOf([]int{2, 0, 3, 1}, 0, nil))
-	f.Add(append(ours.line(entry{Quit: &quit{Rank: -1, Canceled: true}}), ours.line(entry{Card: &Claim{Rank: -1, Size: 4}})...))
+	f.Add(append(ours.line(entry{Quit: &quit{Rank: -1, Canceled: true}}), ours.line(entry{Card: &JoinRequest{Rank: -1, Size: 4}})...))
 	f.Fuzz(func(t *testing.T, log []byte) {
 		r := rollOf(log)
 		for line := range bytes.SplitSeq(log, []byte{'\n'}) { // and as if a rank had said it
-			ours.entries(ours.secret.Seal(ours.log(), line[min(len(line), auth.SealSize):]), r.add)
+			ours.entries(ours.secret.Sign(ours.log(), line[min(len(line), auth.SignatureSize):]), r.add)
 		}
 		if r.expected() > MaxSize {
 			t.Errorf("%d ranks are expected", r.expected())

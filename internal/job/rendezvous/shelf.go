@@ -24,7 +24,7 @@ type Memory interface {
 const longTable = 1 << 10
 
 // readers returns the lowest rank of each host on which several share memory.
-func readers(cards []Card) map[uint64]int {
+func readers(cards []RankInfo) map[uint64]int {
 	first, several := map[uint64]int{}, map[uint64]int{}
 	for rank, c := range cards {
 		if lowest, ok := first[c.Host]; ok && c.Shm {
@@ -42,16 +42,16 @@ func (a *attendee) table(ctx context.Context, client *store.Client, reader *int)
 	at := a.job.attempt
 	if reader != nil && *reader != a.Rank {
 		place, err := a.sealed(ctx, client, at.shelf(*reader))
-		if table, ok := at.secret.Open(at.table(), unshelve(a.Memory(), place)); ok || err != nil {
+		if table, ok := at.secret.Verify(at.table(), unshelve(a.Memory(), place)); ok || err != nil {
 			return table, ok, err
 		}
 	}
 	sealed, err := client.Get(ctx, at.table())
 	if err == nil && reader != nil && *reader == a.Rank {
 		key := at.shelf(a.Rank)
-		err = client.Set(ctx, key, at.secret.Seal(key, shelve(a.Memory(), sealed)))
+		err = client.Set(ctx, key, at.secret.Sign(key, shelve(a.Memory(), sealed)))
 	}
-	table, ok = at.secret.Open(at.table(), sealed)
+	table, ok = at.secret.Verify(at.table(), sealed)
 	return table, ok, err
 }
 

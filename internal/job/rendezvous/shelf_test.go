@@ -56,7 +56,7 @@ func newStore(t *testing.T) *store.Client {
 
 func TestShelfSparesTheStore(t *testing.T) {
 	client, memory, reader := newStore(t), new(hostMemory), 0
-	if err := client.Set(t.Context(), ours.table(), ours.secret.Seal(ours.table(), []byte("a table"))); err != nil {
+	if err := client.Set(t.Context(), ours.table(), ours.secret.Sign(ours.table(), []byte("a table"))); err != nil {
 		t.Fatal(err)
 	}
 	for rank := range 2 {
@@ -78,12 +78,12 @@ func TestJobFormsWhetherShelvesWorkOrNot(t *testing.T) {
 	var joining sync.WaitGroup
 	for rank := range jobs {
 		host := rank % len(hosts)
-		card := Card{PID: 100 + rank, Home: &Home{Name: strings.Repeat(fmt.Sprint(host), longTable/2), Host: uint64(host), Shm: true}}
+		card := RankInfo{PID: 100 + rank, HostInfo: &HostInfo{Name: strings.Repeat(fmt.Sprint(host), longTable/2), Host: uint64(host), Shm: true}}
 		joining.Go(func() {
 			job, f := Join(t.Context(), Config{
 				Rank: rank, Size: len(jobs), Addr: client.RemoteAddr().String(), Logger: slog.New(slog.DiscardHandler),
-				Card:   func(context.Context, auth.Key, netip.Addr) Card { return card },
-				Memory: func() Memory { return hosts[host] },
+				Describe: func(context.Context, auth.Key, netip.Addr) RankInfo { return card },
+				Memory:   func() Memory { return hosts[host] },
 			})
 			if jobs[rank] = job; f != nil {
 				t.Errorf("rank %d: %v", rank, f)
@@ -94,8 +94,8 @@ func TestJobFormsWhetherShelvesWorkOrNot(t *testing.T) {
 		return
 	}
 	for rank, job := range jobs {
-		if job.Close(); job.Cards[11].PID != 111 {
-			t.Errorf("rank %d has %v for rank 11", rank, &job.Cards[11])
+		if job.Close(); job.Ranks[11].PID != 111 {
+			t.Errorf("rank %d has %v for rank 11", rank, &job.Ranks[11])
 		}
 	}
 	if hosts[0].bytes.Load() == nil {

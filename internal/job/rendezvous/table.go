@@ -16,11 +16,11 @@ import (
 // cores, its local rank, its pid less the last rank's, and its port. A host or a
 // set of cores is the number of an earlier one, or the next number and its bytes.
 
-func packTable(cards []Card) []byte {
+func packTable(cards []RankInfo) []byte {
 	b := appendInts(nil, version, len(cards))
 	hosts, cores, pid := map[string]int{}, map[string]int{}, 0
 	for _, c := range cards {
-		b = appendShared(b, hosts, packHost(c.Home))
+		b = appendShared(b, hosts, packHost(c.HostInfo))
 		b = appendShared(b, cores, c.Cores)
 		b = appendInts(b, c.LocalRank, c.PID-pid, int(int16(c.Port)))
 		pid = c.PID
@@ -28,7 +28,7 @@ func packTable(cards []Card) []byte {
 	return b
 }
 
-func packHost(c *Home) []byte {
+func packHost(c *HostInfo) []byte {
 	bit := map[bool]int{true: 1}
 	b := appendBytes(appendInts(nil, int(c.Host), bit[c.Shm], bit[c.GPU], len(c.Addrs)), []byte(c.Name))
 	for _, addr := range c.Addrs {
@@ -58,15 +58,15 @@ func appendShared(b []byte, earlier map[string]int, data []byte) []byte {
 var errTable = errors.New("its table makes no sense")
 
 // unpackTable returns cards that share their homes, where those follow each other.
-func unpackTable(data []byte) ([]Card, error) {
+func unpackTable(data []byte) ([]RankInfo, error) {
 	r := &unpacker{rest: data}
 	if v := r.int(0, math.MaxInt); v != version && !r.failed {
 		return nil, fmt.Errorf("it speaks protocol version %d, and this allsum %d", v, version)
 	}
-	cards := make([]Card, r.int(1, min(MaxSize, len(data))))
-	var hosts []Home
+	cards := make([]RankInfo, r.int(1, min(MaxSize, len(data))))
+	var hosts []HostInfo
 	var cores [][]byte
-	var home *Home
+	var home *HostInfo
 	var homeOf [2]int // its host and cores
 	for rank, pid := 0, 0; rank < len(cards) && !r.failed; rank++ {
 		host := r.int(0, len(hosts))
@@ -82,7 +82,7 @@ func unpackTable(data []byte) ([]Card, error) {
 			home.Cores = cores[set]
 		}
 		c := &cards[rank]
-		c.Home, c.LocalRank = home, r.int(math.MinInt, math.MaxInt)
+		c.HostInfo, c.LocalRank = home, r.int(math.MinInt, math.MaxInt)
 		pid += r.int(math.MinInt, math.MaxInt)
 		c.PID, c.Port = pid, uint16(r.int(math.MinInt16, math.MaxInt16))
 	}
@@ -117,9 +117,9 @@ func (r *unpacker) bytes() []byte {
 	return data
 }
 
-func (r *unpacker) host() Home {
+func (r *unpacker) host() HostInfo {
 	h := &unpacker{rest: r.bytes()}
-	c := Home{Host: uint64(h.int(math.MinInt, math.MaxInt)), Shm: h.int(0, 1) == 1, GPU: h.int(0, 1) == 1}
+	c := HostInfo{Host: uint64(h.int(math.MinInt, math.MaxInt)), Shm: h.int(0, 1) == 1, GPU: h.int(0, 1) == 1}
 	addrs := h.int(0, len(h.rest))
 	c.Name = string(h.bytes())
 	for range addrs {

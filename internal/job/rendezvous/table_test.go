@@ -9,13 +9,13 @@ import (
 )
 
 // cluster returns the cards of hosts with 8 ranks each, bound to a core apiece.
-func cluster(size int) []Card {
-	cards := make([]Card, size)
+func cluster(size int) []RankInfo {
+	cards := make([]RankInfo, size)
 	for rank := range cards {
 		host := rank / 8
-		cards[rank] = Card{
+		cards[rank] = RankInfo{
 			LocalRank: rank % 8, PID: 4000000 - 977*host + rank%8, Port: uint16(32768 + 7919*rank%28000),
-			Home: &Home{
+			HostInfo: &HostInfo{
 				Name: fmt.Sprint("node", host), Host: uint64(host+1) * 0x9e3779b97f4a7c15, Shm: host%2 == 0, GPU: host%3 == 0, Cores: []byte{1 << (rank % 8)},
 				Addrs: []netip.Addr{netip.AddrFrom4([4]byte{10, 0, byte(host >> 8), byte(host)}), netip.MustParseAddr(fmt.Sprintf("fd00::%x", host))},
 			},

@@ -23,8 +23,8 @@ const challengeSize = 16
 // AnswerSize is the bytes with which a listener answers.
 const AnswerSize = challengeSize + ProofSize
 
-// ErrStranger says that the other end does not have the key.
-var ErrStranger = errors.New("the other end is not of this job")
+// ErrWrongKey says that the other end does not have the key.
+var ErrWrongKey = errors.New("the other end is not of this job")
 
 // A Knock is the dialler's side of one handshake.
 type Knock struct {
@@ -42,7 +42,7 @@ func (k Knock) Opening() []byte { return k.opening }
 func (k Knock) Finish(answer [AnswerSize]byte) (proof []byte, err error) {
 	theirs := answer[:challengeSize]
 	if !hmac.Equal(answer[challengeSize:], k.key.prove("listener", k.opening, theirs)) {
-		return nil, ErrStranger
+		return nil, ErrWrongKey
 	}
 	return k.key.prove("dialler", k.opening, theirs), nil
 }
@@ -61,7 +61,7 @@ func (k Key) Admit(conn io.ReadWriter, hello []byte) error {
 		return err
 	}
 	if !hmac.Equal(proof, k.prove("dialler", opening, mine)) {
-		return ErrStranger
+		return ErrWrongKey
 	}
 	return nil
 }

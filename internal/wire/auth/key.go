@@ -45,22 +45,22 @@ func (k Key) prove(use string, parts ...[]byte) []byte {
 	return sum[:ProofSize]
 }
 
-// SealSize is the bytes that Seal puts before the data. They are hexadecimal
+// SignatureSize is the bytes that Seal puts before the data. They are hexadecimal
 // digits, so a line of text stays one.
-const SealSize = 2 * ProofSize
+const SignatureSize = 2 * ProofSize
 
-// Seal returns data with a proof that it was meant for a place, such as a key of
+// Sign returns data with a proof that it was meant for a place, such as a key of
 // the store. It can be copied to no other.
-func (k Key) Seal(place string, data []byte) []byte {
+func (k Key) Sign(place string, data []byte) []byte {
 	return append(k.seal(place, data), data...)
 }
 
-// Open returns the data that was sealed for a place with this key.
-func (k Key) Open(place string, sealed []byte) (data []byte, ok bool) {
-	if len(sealed) < SealSize || !hmac.Equal(sealed[:SealSize], k.seal(place, sealed[SealSize:])) {
+// Verify returns the data that was sealed for a place with this key.
+func (k Key) Verify(place string, sealed []byte) (data []byte, ok bool) {
+	if len(sealed) < SignatureSize || !hmac.Equal(sealed[:SignatureSize], k.seal(place, sealed[SignatureSize:])) {
 		return nil, false
 	}
-	return sealed[SealSize:], true
+	return sealed[SignatureSize:], true
 }
 
 func (k Key) seal(place string, data []byte) []byte {

@@ -33,7 +33,7 @@ func LocalAddrs(filter string) ([]netip.Addr, error) {
 				continue
 			}
 			names = append(names, in.Name)
-			if filter == "" && !addr.IsLoopback() || filter != "" && Matches(filter, in.Name) {
+			if filter == "" && !addr.IsLoopback() || filter != "" && MatchInterface(filter, in.Name) {
 				addrs = append(addrs, addr)
 			}
 		}
@@ -45,9 +45,9 @@ func LocalAddrs(filter string) ([]netip.Addr, error) {
 	return addrs, nil
 }
 
-// Unplugged returns the name of the interface at this end of a connection, if
+// DownInterface returns the name of the interface at this end of a connection, if
 // that has lost its link or was taken down.
-func Unplugged(conn net.Conn) string {
+func DownInterface(conn net.Conn) string {
 	local, ok := conn.LocalAddr().(*net.TCPAddr)
 	if !ok || local.IP.IsLoopback() {
 		return ""
@@ -67,9 +67,9 @@ func Unplugged(conn net.Conn) string {
 	return ""
 }
 
-// Matches applies a list of prefixes. A leading ^ excludes them, and a leading
+// MatchInterface applies a list of prefixes. A leading ^ excludes them, and a leading
 // = asks for whole names.
-func Matches(filter, name string) bool {
+func MatchInterface(filter, name string) bool {
 	filter, exclude := strings.CutPrefix(filter, "^")
 	filter, exact := strings.CutPrefix(filter, "=")
 	for item := range strings.SplitSeq(filter, ",") {
@@ -80,9 +80,9 @@ func Matches(filter, name string) bool {
 	return exclude
 }
 
-// Offer orders a host's addresses for its peers to try: the likely ones first,
+// OrderAddrs orders a host's addresses for its peers to try: the likely ones first,
 // then IPv4 before IPv6. It keeps only a few.
-func Offer(local []netip.Addr, likely ...netip.Addr) []netip.Addr {
+func OrderAddrs(local []netip.Addr, likely ...netip.Addr) []netip.Addr {
 	rank := func(a netip.Addr) int {
 		switch {
 		case slices.Contains(likely, a):

@@ -76,7 +76,7 @@ func (e *Endpoint) Dial(ctx context.Context, route Route) (net.Conn, error) {
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
 	case exhausted:
-		return nil, e.Exhausted()
+		return nil, e.DescriptorError()
 	case gone:
 		return nil, fmt.Errorf("%w (%s)", ErrGone, strings.Join(failures, "; "))
 	}
@@ -112,7 +112,7 @@ const knocks = 3
 func (e *Endpoint) try(ctx context.Context, addr netip.AddrPort, route Route) attempt {
 	a := attempt{addr: addr}
 	for range knocks {
-		if a.conn, a.err = connect(ctx, addr, route.Lane); a.err != nil {
+		if a.conn, a.err = connect(ctx, addr, route.Channel); a.err != nil {
 			return a
 		}
 		if a.proof, a.err = e.greet(ctx, a.conn, route); a.err == nil {
@@ -122,14 +122,14 @@ func (e *Endpoint) try(ctx context.Context, addr netip.AddrPort, route Route) at
 		if ctx.Err() != nil || errors.Is(a.err, unix.ETIMEDOUT) || errors.Is(a.err, unix.EHOSTUNREACH) {
 			return a // which says nothing of who listens
 		}
-		if errors.Is(a.err, auth.ErrStranger) {
+		if errors.Is(a.err, auth.ErrWrongKey) {
 			break
 		}
 	}
 	return attempt{err: fmt.Errorf("%v: %w", addr, errStranger)}
 }
 
-func connect(ctx context.Context, addr netip.AddrPort, lane Lane) (net.Conn, error) {
+func connect(ctx context.Context, addr netip.AddrPort, lane Channel) (net.Conn, error) {
 	var dialer net.Dialer
 	if lane == Control || lane == observer {
 		dialer.Control = func(_, _ string, raw syscall.RawConn) error {
@@ -144,7 +144,7 @@ func connect(ctx context.Context, addr netip.AddrPort, lane Lane) (net.Conn, err
 // greet has the listener prove that it is the peer, and returns this rank's own proof.
 func (e *Endpoint) greet(ctx context.Context, conn net.Conn, route Route) ([]byte, error) {
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
-	wire := hello{e.key.ID(), e.rank, route.Peer, route.Lane, route.Group}.wire()
+	wire := hello{e.key.ID(), e.rank, route.Peer, route.Channel, route.Group}.wire()
 	knock := e.key.Knock(wire[:])
 	var answer [auth.AnswerSize]byte
 	_, err := conn.Write(knock.Opening())
@@ -161,5 +161,5 @@ func (e *Endpoint) greet(ctx context.Context, conn net.Conn, route Route) ([]byt
 
 // DialControl opens a control connection.
 func (e *Endpoint) DialControl(ctx context.Context, peer int) (net.Conn, error) {
-	return e.Dial(ctx, Route{Peer: peer, Lane: Control})
+	return e.Dial(ctx, Route{Peer: peer, Channel: Control})
 }

@@ -2,13 +2,13 @@ package mesh
 
 import "math"
 
-// Distances returns how many places ahead are the ranks to which each rank keeps
+// NeighborDistances returns how many places ahead are the ranks to which each rank keeps
 // a control link, in ascending order. Up to 16 ranks they are the powers of two.
 //
 // In a larger job they lead from 1 to a quarter of the job, so that every rank in
 // any half has a neighbour in the other. There are at least four, and each is at
 // most 8 times the last: a link costs far more than a hop does.
-func Distances(size int) []int {
+func NeighborDistances(size int) []int {
 	var distances []int
 	if size <= 16 {
 		for d := 1; d < size; d *= 2 {

@@ -18,27 +18,27 @@ import (
 	"github.com/allsum-go/allsum/internal/wire/auth"
 )
 
-// A Lane says what a connection is for.
-type Lane uint8
+// A Channel says what a connection is for.
+type Channel uint8
 
 // The lanes.
 const (
-	Control    Lane = iota // the roster's
-	Collective             // a group's collectives, both ways
-	Pair                   // a group's sends, from the rank that dialled
-	observer               // a question from outside the job
+	Control      Channel = iota // the roster's
+	Collective                  // a group's collectives, both ways
+	PointToPoint                // a group's sends, from the rank that dialled
+	observer                    // a question from outside the job
 )
 
 // A Route names a connection at one of its ends.
 type Route struct {
-	Peer  int // the rank at the other end, in the job's numbering
-	Lane  Lane
-	Group uint64
+	Peer    int // the rank at the other end, in the job's numbering
+	Channel Channel
+	Group   uint64
 }
 
-// An Arrival is a control connection that a peer opened, or the news that this
+// An Incoming is a control connection that a peer opened, or the news that this
 // rank cannot accept connections.
-type Arrival struct {
+type Incoming struct {
 	Peer int
 	Conn net.Conn
 	Err  error
@@ -53,7 +53,7 @@ type Endpoint struct {
 	ctx     context.Context // ends with Close
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
-	control chan Arrival
+	control chan Incoming
 
 	key        auth.Key
 	rank, size int
@@ -73,7 +73,7 @@ func Listen(loopback bool, ports Ports) (*Endpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Endpoint{ln: ln, control: make(chan Arrival), proved: map[int]netip.AddrPort{}, parked: map[Route]net.Conn{}}
+	e := &Endpoint{ln: ln, control: make(chan Incoming), proved: map[int]netip.AddrPort{}, parked: map[Route]net.Conn{}}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	return e, nil
 }
@@ -112,7 +112,7 @@ func (e *Endpoint) accept() {
 			continue
 		case errors.Is(err, unix.EMFILE) && e.awaited():
 			if failures++; failures == acceptTries {
-				e.deliver(Arrival{Err: e.Exhausted()})
+				e.deliver(Incoming{Err: e.DescriptorError()})
 			}
 		}
 		time.Sleep(acceptPause)
@@ -131,7 +131,7 @@ func (e *Endpoint) awaited() bool {
 	return ready > 0
 }
 
-func (e *Endpoint) deliver(a Arrival) bool {
+func (e *Endpoint) deliver(a Incoming) bool {
 	select {
 	case e.control <- a:
 		return true
@@ -166,7 +166,7 @@ func (e *Endpoint) admit(conn net.Conn, known func() bool) bool {
 		return false
 	}
 	if h.lane == Control {
-		return e.deliver(Arrival{Peer: h.from, Conn: conn})
+		return e.deliver(Incoming{Peer: h.from, Conn: conn})
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -178,11 +178,11 @@ func (e *Endpoint) admit(conn net.Conn, known func() bool) bool {
 	return true
 }
 
-// Arrivals yields the control connections that peers open.
-func (e *Endpoint) Arrivals() <-chan Arrival { return e.control }
+// Accepted yields the control connections that peers open.
+func (e *Endpoint) Accepted() <-chan Incoming { return e.control }
 
-// Claim returns the data connection that a peer opened, or nil if it has not yet.
-func (e *Endpoint) Claim(route Route) net.Conn {
+// Take returns the data connection that a peer opened, or nil if it has not yet.
+func (e *Endpoint) Take(route Route) net.Conn {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	conn := e.parked[route]

@@ -10,7 +10,7 @@ import (
 type hello struct {
 	job      [auth.ProofSize]byte // the ID of the job's key
 	from, to int
-	lane     Lane
+	lane     Channel
 	group    uint64
 }
 
@@ -29,7 +29,7 @@ func (h hello) wire() [helloSize]byte {
 
 func parseHello(wire [helloSize]byte) (h hello, ok bool) {
 	b := wire[len(helloMagic):]
-	h.lane = Lane(b[0])
+	h.lane = Channel(b[0])
 	b = b[1+copy(h.job[:], b[1:]):]
 	h.from, h.to = int(binary.LittleEndian.Uint32(b)), int(binary.LittleEndian.Uint32(b[4:]))
 	h.group = binary.LittleEndian.Uint64(b[8:])

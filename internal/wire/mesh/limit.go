@@ -11,11 +11,11 @@ import (
 // ErrDescriptors says that this process, not a peer, cannot open a connection.
 var ErrDescriptors = errors.New("too few file descriptors")
 
-// Descriptors returns an error unless this process can open what it takes to
+// CheckDescriptors returns an error unless this process can open what it takes to
 // join a job of so many ranks, and so many descriptors more.
-func Descriptors(size, more int) error {
+func CheckDescriptors(size, more int) error {
 	const fixed = 8 // the store's client, shared memory, and connections being set up
-	need := openDescriptors() + fixed + 2*len(Distances(size)) + more
+	need := openDescriptors() + fixed + 2*len(NeighborDistances(size)) + more
 	if limit := descriptorLimit(); uint64(need) > limit {
 		return fmt.Errorf("%w: joining needs %d, over the limit of %d; raise ulimit -n", ErrDescriptors, need, limit)
 	}
@@ -34,8 +34,8 @@ func openDescriptors() int {
 	return len(open)
 }
 
-// Exhausted explains a connection that failed for want of a descriptor.
-func (e *Endpoint) Exhausted() error {
+// DescriptorError explains a connection that failed for want of a descriptor.
+func (e *Endpoint) DescriptorError() error {
 	const perPeer = 3 // one for collectives, and one each way for sends
 	return fmt.Errorf("%w: the limit of %d is reached, and each group needs up to %d for TCP; raise ulimit -n",
 		ErrDescriptors, descriptorLimit(), perPeer*(e.size-1))

@@ -68,7 +68,7 @@ func TestDialProvesItsPeer(t *testing.T) {
 	if got := conn.RemoteAddr().String(); got != addr.String() {
 		t.Fatalf("connected to %s, want %v", got, addr)
 	}
-	a := <-peer.Arrivals()
+	a := <-peer.Accepted()
 	defer a.Conn.Close()
 	if a.Peer != 0 {
 		t.Errorf("the connection arrived as one of rank %d", a.Peer)
@@ -87,7 +87,7 @@ func TestDialFindsPeerGone(t *testing.T) {
 func TestHelloAloneOpensNothing(t *testing.T) {
 	e, addr := listen(t)
 	e.Serve(key, 1, 3, nil)
-	e.Answer(func() []byte { return []byte("status") })
+	e.OnObserve(func() []byte { return []byte("status") })
 	for lane := range observer + 1 {
 		conn, err := connect(t.Context(), addr, lane)
 		if err != nil {
@@ -115,7 +115,7 @@ func TestDialKnocksAgainAtAFullLobby(t *testing.T) {
 	}()
 	e, _ := listen(t)
 	e.Serve(key, 0, 3, at(addr))
-	conn, err := e.Dial(t.Context(), Route{Peer: 1, Lane: Pair})
+	conn, err := e.Dial(t.Context(), Route{Peer: 1, Channel: PointToPoint})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -127,7 +127,7 @@ func TestMatches(t *testing.T) {
 		"eth": {"eth0", "eth01"}, "=eth0": {"eth0"}, "ib, docker": {"ib0", "docker0"}, "^docker,eth": {"ib0"},
 		"^=eth0": {"eth01", "ib0", "docker0"}, ",": nil,
 	} {
-		got := slices.DeleteFunc([]string{"eth0", "eth01", "ib0", "docker0"}, func(name string) bool { return !Matches(filter, name) })
+		got := slices.DeleteFunc([]string{"eth0", "eth01", "ib0", "docker0"}, func(name string) bool { return !MatchInterface(filter, name) })
 		if !slices.Equal(got, want) {
 			t.Errorf("%q matches %v, want %v", filter, got, want)
 		}
@@ -135,7 +135,7 @@ func TestMatches(t *testing.T) {
 }
 
 func FuzzHello(f *testing.F) {
-	valid := hello{key.ID(), 3, 4, Pair, 1 << 63}.wire()
+	valid := hello{key.ID(), 3, 4, PointToPoint, 1 << 63}.wire()
 	f.Add(valid[:])
 	f.Add([]byte("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"))
 	f.Fuzz(func(t *testing.T, data []byte) {

@@ -16,9 +16,9 @@ import (
 // maxAnswer bounds what an observer reads from one rank.
 const maxAnswer = 4 << 20
 
-// Answer has observers told what describe returns, one at a time. Until then
+// OnObserve has observers told what describe returns, one at a time. Until then
 // they get an empty answer.
-func (e *Endpoint) Answer(describe func() []byte) {
+func (e *Endpoint) OnObserve(describe func() []byte) {
 	e.describing.Lock()
 	defer e.describing.Unlock()
 	e.describe = describe
@@ -39,7 +39,7 @@ func (e *Endpoint) answer(ctx context.Context, conn net.Conn) {
 // those of [Endpoint.Dial].
 func Observe(ctx context.Context, key auth.Key, rank int, addrs []netip.AddrPort) ([]byte, error) {
 	e := &Endpoint{key: key, size: 1, locate: func(int) []netip.AddrPort { return addrs }, proved: map[int]netip.AddrPort{}}
-	conn, err := e.Dial(ctx, Route{Peer: rank, Lane: observer})
+	conn, err := e.Dial(ctx, Route{Peer: rank, Channel: observer})
 	if err != nil {
 		return nil, err
 	}

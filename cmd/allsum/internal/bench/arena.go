@@ -52,9 +52,9 @@ func allocFloat8(s *sweeper, n int) (arena, error) {
 }
 
 func (a float8Arena) View(off, n int) allsum.Raw {
-	buf := coll.Sealed[coll.Ref](a.arena.View(off, n)).Open().Buf()
+	buf := coll.Opaque[coll.Ref](a.arena.View(off, n)).Value().Buf()
 	buf.Type = a.typ
-	return allsum.Raw(coll.Seal(coll.BufRef(&buf)))
+	return allsum.Raw(coll.Hide(coll.BufRef(&buf)))
 }
 
 func elements[T allsum.Elem](mem []byte) []T {

@@ -115,7 +115,7 @@ func (r *run) facts(g *allsum.Group) facts {
 			neighbours++
 		}
 	}
-	f := facts{Plan: fmt.Sprint(r.Plan), Sample: r.Sample || r.PerIter, Room: int(shm.Installed() / uint64(neighbours))}
+	f := facts{Plan: fmt.Sprint(r.Plan), Sample: r.Sample || r.PerIter, Room: int(shm.HostMemory() / uint64(neighbours))}
 	f.Hardware, _ = gpu.Hardware()
 	f.Device = Device{Rank: g.Rank(), Group: r.Split.color(g.Rank()), PID: os.Getpid(), Bus: CPU, Model: "CPU, " + elem.Kernels() + " kernels"}
 	f.Device.Host, _ = os.Hostname() // without one, the column is empty

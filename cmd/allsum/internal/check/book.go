@@ -22,8 +22,8 @@ const (
 // unfinished is the detail of a stage that a failure cut short.
 const unfinished = "did not finish"
 
-// A book turns what the ranks have shared into a report. It does no I/O.
-type book struct {
+// A reportBuilder turns what the ranks have shared into a report. It does no I/O.
+type reportBuilder struct {
 	report.Report
 	hostOf   []int          // by rank, an index into Hosts
 	agreed   bool           // all ranks mean to run the same check
@@ -34,8 +34,8 @@ type book struct {
 	gpuLinks linkReport     // until the stage of links
 }
 
-func newBook(opts Options, size int) *book {
-	b := &book{strict: opts.Strict, Report: report.Report{
+func newReportBuilder(opts Options, size int) *reportBuilder {
+	b := &reportBuilder{strict: opts.Strict, Report: report.Report{
 		Schema: report.Schema, Backend: CPU, WorldSize: size, TensorElements: opts.Elements, StartedBy: opts.StartedBy,
 	}}
 	if opts.Backend == NCCL {
@@ -47,12 +47,12 @@ func newBook(opts Options, size int) *book {
 	return b
 }
 
-func (b *book) stage(name string) *report.Stage {
+func (b *reportBuilder) stage(name string) *report.Stage {
 	return &b.Stages[slices.IndexFunc(b.Stages, func(s report.Stage) bool { return s.Name == name })]
 }
 
 // find adds a finding, unless it is there.
-func (b *book) find(id string, culprits []int, headline, message string) {
+func (b *reportBuilder) find(id string, culprits []int, headline, message string) {
 	if slices.ContainsFunc(b.Findings, func(f report.Finding) bool { return f.ID == id && f.Message == message }) {
 		return
 	}
@@ -65,7 +65,7 @@ func (b *book) find(id string, culprits []int, headline, message string) {
 }
 
 // add adds the findings of rules, which know only hosts.
-func (b *book) add(findings []report.Finding) {
+func (b *reportBuilder) add(findings []report.Finding) {
 	ranksOf := map[string][]int{}
 	for _, h := range b.Hosts {
 		ranksOf[h.Name] = h.Ranks
@@ -80,12 +80,12 @@ func (b *book) add(findings []report.Finding) {
 }
 
 // failsSince reports whether any but the first n findings is an error.
-func (b *book) failsSince(n int) bool {
+func (b *reportBuilder) failsSince(n int) bool {
 	return slices.ContainsFunc(b.Findings[n:], func(f report.Finding) bool { return f.Severity == report.Error })
 }
 
 // hostsOf returns the numbers of the hosts of ranks, as far as they are known.
-func (b *book) hostsOf(ranks []int) []int {
+func (b *reportBuilder) hostsOf(ranks []int) []int {
 	var hosts []int
 	for _, rank := range ranks {
 		if rank >= 0 && rank < len(b.hostOf) {
@@ -95,7 +95,7 @@ func (b *book) hostsOf(ranks []int) []int {
 	return lists.Distinct(hosts)
 }
 
-func (b *book) hostNames(hosts []int) []string {
+func (b *reportBuilder) hostNames(hosts []int) []string {
 	var names []string
 	for _, host := range hosts {
 		names = append(names, b.Hosts[host].Name)
@@ -104,7 +104,7 @@ func (b *book) hostNames(hosts []int) []string {
 }
 
 // finish returns the report, with the worst finding first.
-func (b *book) finish(took time.Duration) *report.Report {
+func (b *reportBuilder) finish(took time.Duration) *report.Report {
 	r := b.Report
 	r.Status, r.Seconds, r.NotTested = report.Passed, seconds(took), b.gaps()
 	if b.failsSince(0) || b.strict && len(b.Findings) > 0 {
@@ -123,7 +123,7 @@ func (b *book) finish(took time.Duration) *report.Report {
 }
 
 // gaps lists what a reader might think was tested, and was not.
-func (b *book) gaps() []string {
+func (b *reportBuilder) gaps() []string {
 	var gaps []string
 	gap := func(missing bool, what string) {
 		if missing {

@@ -40,11 +40,11 @@ type outcome struct {
 // A run is one rank's check in progress.
 type run struct {
 	Options
-	cfg   allsum.Config
-	log   *slog.Logger
-	group *allsum.Group
-	began time.Time
-	book  *book
+	cfg    allsum.Config
+	log    *slog.Logger
+	group  *allsum.Group
+	began  time.Time
+	report *reportBuilder
 
 	survey *survey            // nil on one host
 	facts  chan hostinfo.Host // nil but on a host's first rank
@@ -61,7 +61,7 @@ type Result struct {
 // allsum.ErrConfig.
 func Run(ctx context.Context, cfg allsum.Config, opts Options) (Result, error) {
 	cfg.Logger, cfg.Timeout = newLogger(os.Stderr, cfg.Rank, opts.Verbose), -1
-	c := &run{Options: opts, cfg: cfg, log: cfg.Logger, began: time.Now(), book: newBook(opts, cfg.Size)}
+	c := &run{Options: opts, cfg: cfg, log: cfg.Logger, began: time.Now(), report: newReportBuilder(opts, cfg.Size)}
 	unlimited := ctx
 	ctx, cancel := context.WithTimeout(ctx, opts.Timeout)
 	defer cancel()
@@ -78,16 +78,16 @@ func Run(ctx context.Context, cfg allsum.Config, opts Options) (Result, error) {
 		err = c.test(ctx)
 	}
 	if err = c.leave(err, cancel); err != nil && !errors.Is(err, errBlocked) {
-		c.book.failure(err)
+		c.report.failure(err)
 	}
-	r := c.book.finish(time.Since(c.began))
+	r := c.report.finish(time.Since(c.began))
 	c.log.Info(r.Verdict() + ": " + r.Summary)
 	return Result{r, !errors.Is(err, errBlocked) && cutOff(err)}, nil
 }
 
 // test runs the stages that need the group.
 func (c *run) test(ctx context.Context) error {
-	b := c.book
+	b := c.report
 	err := c.stage(ctx, stageHosts, c.hosts)
 	if err == nil && b.agreed {
 		err = c.stage(ctx, stageData, c.data)
@@ -134,16 +134,16 @@ func (c *run) leave(err error, cancel context.CancelFunc) error {
 func (c *run) stage(ctx context.Context, name string, do func(context.Context) (string, error)) error {
 	c.log.Info(name + ": begins")
 	c.progress(name)
-	began, before := time.Now(), len(c.book.Findings)
+	began, before := time.Now(), len(c.report.Findings)
 	detail, err := do(ctx)
 	s := report.Stage{Name: name, Status: report.Passed, Seconds: seconds(time.Since(began)), Detail: detail}
 	if err != nil && !errors.Is(err, errBlocked) {
 		s.Detail = unfinished
 	}
-	if err != nil || c.book.failsSince(before) {
+	if err != nil || c.report.failsSince(before) {
 		s.Status = report.Failed
 	}
-	*c.book.stage(name) = s
+	*c.report.stage(name) = s
 	c.log.Info(fmt.Sprintf("%s: %s, %s", name, s.Status, s.Detail))
 	return err
 }
@@ -158,26 +158,26 @@ func (c *run) join(ctx context.Context) (detail string, err error) {
 	joining, giveUp := context.WithCancel(ctx)
 	defer giveUp()
 	met := func(l rendezvous.Lodging) {
-		c.book.place(l.Cards)
-		host := c.book.hostOf[c.cfg.Rank]
-		if len(c.book.Hosts) > 1 {
+		c.report.place(l.Ranks)
+		host := c.report.hostOf[c.cfg.Rank]
+		if len(c.report.Hosts) > 1 {
 			c.survey = &survey{
-				Lodging: l, leave: l.KeepStore(), rank: c.cfg.Rank, host: host, hosts: slices.Clone(c.book.Hosts),
+				Lodging: l, leave: l.KeepStore(), rank: c.cfg.Rank, host: host, hosts: slices.Clone(c.report.Hosts),
 				asked: c.cfg.Interface, ports: mesh.Ports{First: c.cfg.FirstPort, Last: c.cfg.LastPort},
 			}
 			c.survey.start(giveUp)
 		}
-		if c.book.Hosts[host].Ranks[0] == c.cfg.Rank {
+		if c.report.Hosts[host].Ranks[0] == c.cfg.Rank {
 			c.gatherFacts(ctx)
 		}
 	}
 	c.group, err = allsum.Join(rendezvous.Invite(joining, met), c.cfg)
 	if err == nil && c.cfg.Size == 1 { // which needs no roll call
 		name, _ := os.Hostname()
-		met(rendezvous.Lodging{Job: &rendezvous.Job{Cards: []rendezvous.Card{{Home: &rendezvous.Home{Name: name}}}}})
+		met(rendezvous.Lodging{Job: &rendezvous.Job{Ranks: []rendezvous.RankInfo{{HostInfo: &rendezvous.HostInfo{Name: name}}}}})
 	}
-	if len(c.book.Hosts) == 1 {
-		c.book.stage(stageNet).Detail = "one host only"
+	if len(c.report.Hosts) == 1 {
+		c.report.stage(stageNet).Detail = "one host only"
 	}
 	return fmt.Sprintf("%s in %.2f s", report.Count(c.cfg.Size, "rank"), time.Since(c.began).Seconds()), err
 }
@@ -191,7 +191,7 @@ func (c *run) hosts(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return c.book.hosts(all), nil
+	return c.report.hosts(all), nil
 }
 
 func (c *run) data(ctx context.Context) (string, error) {
@@ -203,9 +203,9 @@ func (c *run) data(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	detail := c.book.data(all, "in host memory")
-	if c.book.Backend == CPU {
-		c.book.requireTransports()
+	detail := c.report.data(all, "in host memory")
+	if c.report.Backend == CPU {
+		c.report.requireTransports()
 	}
 	return detail, nil
 }

@@ -110,7 +110,7 @@ func (o *order) open() (s gpuState) {
 	if s.Info = gpu.Describe(o.Config.Device); err != nil {
 		s.Trouble = err.Error()
 	} else {
-		s.Stub = gpubackend.Of(coll.Sealed[*coll.DeviceRef](*o.Config.Device)).Driver.Stub()
+		s.Stub = gpubackend.Of(coll.Opaque[*coll.DeviceRef](*o.Config.Device)).Driver.Stub()
 	}
 	return s
 }

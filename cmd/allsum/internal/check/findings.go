@@ -81,7 +81,7 @@ var headlines = map[fault.Reason]string{
 }
 
 // failure makes a finding of the error that ended a check.
-func (b *book) failure(err error) {
+func (b *reportBuilder) failure(err error) {
 	f, ok := errors.AsType[*fault.Fault](err)
 	if !ok {
 		b.find(string(fault.Failed), nil, "the check could not run", err.Error())
@@ -92,7 +92,7 @@ func (b *book) failure(err error) {
 
 var errNoJoin = errors.New("could not join")
 
-func (b *book) verdict(f *fault.Fault, where string) {
+func (b *reportBuilder) verdict(f *fault.Fault, where string) {
 	kind := f.Kind()
 	if errors.Is(kind, allsum.ErrMismatch) && f.Reason != fault.Mismatch { // there has been no call
 		kind = errNoJoin

@@ -23,12 +23,12 @@ func (c *run) gpu(ctx context.Context) (string, error) {
 	if c.group.Size() > 1 {
 		first = end.Add(-time.Until(end) / 2)
 	}
-	all, opened, err := c.attempt(ctx, nil, first, c.book.gpusOpened)
+	all, opened, err := c.attempt(ctx, nil, first, c.report.gpusOpened)
 	if err != nil || !opened {
 		return "no usable GPU", err
 	}
-	before := len(c.book.Findings)
-	detail := c.book.gpusTested(all)
+	before := len(c.report.Findings)
+	detail := c.report.gpusTested(all)
 	if failed(all) && c.group.Size() > 1 && !slices.ContainsFunc(all, misconfigured) {
 		return detail, c.detour(ctx, end, before)
 	}
@@ -56,11 +56,11 @@ func (c *run) detour(ctx context.Context, end time.Time, findings int) error {
 			return err
 		}
 		if opened && !failed(all) && !slices.ContainsFunc(all, func(s gpuState) bool { return len(s.Outcome.Wrong) > 0 }) {
-			c.book.detoured(findings, settings)
+			c.report.detoured(findings, settings)
 			return nil
 		}
 	}
-	c.book.detoured(findings, nil)
+	c.report.detoured(findings, nil)
 	return nil
 }
 
@@ -87,7 +87,7 @@ func (c *run) attempt(ctx context.Context, settings []string, end time.Time, usa
 		if err != nil {
 			return nil, err
 		}
-		c.book.Links, mine.Links.Links = append(c.book.Links, mine.Links.Links...), nil // too many to share
+		c.report.Links, mine.Links.Links = append(c.report.Links, mine.Links.Links...), nil // too many to share
 		return share(ctx, c.group, mine)
 	}
 	_ = kid.orders.Encode(o) // await tells if it has ended
@@ -99,13 +99,13 @@ func (c *run) attempt(ctx context.Context, settings []string, end time.Time, usa
 		// The links may have half of the detours' time.
 		end = end.Add(time.Until(lastMoment(ctx))/2 - time.Until(end)/2)
 		if links = (linkOrder{Links: c.Links, Until: end.Add(-margin)}); c.cfg.Rank == 0 {
-			for _, h := range c.book.Hosts {
+			for _, h := range c.report.Hosts {
 				links.Hosts = append(links.Hosts, report.Host{Name: h.Name, Ranks: h.Ranks})
 			}
-			links.GPUs = c.book.gpuNumbers(all)
+			links.GPUs = c.report.gpuNumbers(all)
 		}
 	}
-	shared := settings == nil && c.book.gpus == 1 && len(all) > 1 && c.book.Backend == NCCL
+	shared := settings == nil && c.report.gpus == 1 && len(all) > 1 && c.report.Backend == NCCL
 	_ = kid.orders.Encode(goAhead{links, shared})
 	all, err = hear("using the GPU", end)
 	return all, true, err

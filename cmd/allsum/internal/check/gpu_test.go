@@ -73,12 +73,12 @@ func gpuStage(t *testing.T, limit time.Duration, doubles ...string) []*report.Re
 		ranks.Go(func() {
 			c := &run{
 				Options: Options{Library: doubles[rank]}, cfg: allsum.Config{Rank: rank}, group: g,
-				log: newLogger(io.Discard, rank, false), book: judged(nil, make([]int, len(doubles))...),
+				log: newLogger(io.Discard, rank, false), report: judged(nil, make([]int, len(doubles))...),
 			}
 			if err := c.stage(dueContext{t.Context(), time.Now().Add(limit)}, stageGPU, c.gpu); err != nil {
 				t.Errorf("rank %d: %v", rank, err)
 			}
-			reports[rank] = c.book.finish(0)
+			reports[rank] = c.report.finish(0)
 		})
 	}
 	ranks.Wait()

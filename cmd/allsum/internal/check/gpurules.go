@@ -11,7 +11,7 @@ import (
 )
 
 // troubles makes a finding of each thing that stopped some ranks' children.
-func (b *book) troubles(all []gpuState, id, headline string) bool {
+func (b *reportBuilder) troubles(all []gpuState, id, headline string) bool {
 	texts, camps := fault.Camps(upTo(len(all)), func(i int) string { return all[i].Trouble })
 	for i, camp := range camps {
 		if texts[i] != "" {
@@ -22,7 +22,7 @@ func (b *book) troubles(all []gpuState, id, headline string) bool {
 }
 
 // gpusOpened judges the GPUs, and reports whether all ranks have one.
-func (b *book) gpusOpened(all []gpuState) bool {
+func (b *reportBuilder) gpusOpened(all []gpuState) bool {
 	b.CUDADevices = all[0].Devices
 	if b.troubles(all, report.GPUUnavailable, "no usable GPU") {
 		return false
@@ -64,7 +64,7 @@ func (b *book) gpusOpened(all []gpuState) bool {
 }
 
 // gpusTested judges the test on the GPUs.
-func (b *book) gpusTested(all []gpuState) string {
+func (b *reportBuilder) gpusTested(all []gpuState) string {
 	// A child that crashed or hung is the cause of the others' verdict.
 	if b.troubles(all, gpuFailed, "the GPU test failed") {
 		return unfinished
@@ -83,7 +83,7 @@ func (b *book) gpusTested(all []gpuState) string {
 }
 
 // gpuNumbers numbers each host's distinct GPUs as their ranks opened them.
-func (b *book) gpuNumbers(all []gpuState) []int {
+func (b *reportBuilder) gpuNumbers(all []gpuState) []int {
 	numbers := make([]int, len(all))
 	for _, host := range b.Hosts {
 		_, camps := fault.Camps(host.Ranks, func(i int) string { return all[host.Ranks[i]].Info.UUID + all[host.Ranks[i]].Info.BusID })
@@ -105,7 +105,7 @@ var detourHints = map[string]string{
 
 // detoured tells in the findings from an index on with which settings the test
 // passed, or, if they are nil, that none helped.
-func (b *book) detoured(from int, settings []string) {
+func (b *reportBuilder) detoured(from int, settings []string) {
 	words := strings.Join(settings, " ")
 	for i := range b.Findings[from:] {
 		f := &b.Findings[from+i]

@@ -12,7 +12,7 @@ import (
 
 // onGPUs returns a book of four ranks on two hosts, and the states of their
 // children, each with a GPU of its own.
-func onGPUs(require Requirements) (*book, []gpuState) {
+func onGPUs(require Requirements) (*reportBuilder, []gpuState) {
 	b := judged(func(_ int, f *greeting) { f.Options.Backend, f.Options.Require = NCCL, require }, 0, 0, 1, 1)
 	all := make([]gpuState, 4)
 	for rank := range all {

@@ -44,7 +44,7 @@ func (o *order) testShared(ctx context.Context, devices int, log *slog.Logger) *
 }
 
 // sharedTested judges that test, if it ran, and returns what it adds to the stage's detail.
-func (b *book) sharedTested(all []gpuState) string {
+func (b *reportBuilder) sharedTested(all []gpuState) string {
 	var outcomes []outcome
 	for _, s := range all {
 		if s.Shared == nil {
@@ -65,7 +65,7 @@ func (b *book) sharedTested(all []gpuState) string {
 // A gpuUse is how a host's ranks have spread over its GPUs.
 type gpuUse struct{ used, visible int }
 
-func (b *book) noteUse(all []gpuState) {
+func (b *reportBuilder) noteUse(all []gpuState) {
 	numbers := b.gpuNumbers(all)
 	b.gpuUses = make([]gpuUse, len(b.Hosts))
 	for i, host := range b.Hosts {
@@ -78,7 +78,7 @@ func (b *book) noteUse(all []gpuState) {
 
 // idleGPUs warns of hosts whose ranks share a GPU while another has none. NVML also
 // lists those that CUDA_VISIBLE_DEVICES hides.
-func (b *book) idleGPUs() []report.Finding {
+func (b *reportBuilder) idleGPUs() []report.Finding {
 	var hosts []string
 	var example string
 	for i, u := range b.gpuUses {

@@ -47,18 +47,18 @@ func (c *run) health(ctx context.Context) (string, error) {
 	}
 	var found []report.Finding
 	if c.cfg.Rank == 0 {
-		found = c.book.health(all)
+		found = c.report.health(all)
 	}
 	if found, err = tell(ctx, c.group, found); err != nil {
 		return "", err
 	}
-	if c.book.add(found); len(found) > 0 {
+	if c.report.add(found); len(found) > 0 {
 		return report.Count(len(found), "finding") + " in the hosts' facts", nil
 	}
 	return "nothing odd in the hosts' facts", nil
 }
 
-func (b *book) health(all []*health) []report.Finding {
+func (b *reportBuilder) health(all []*health) []report.Finding {
 	after := make([]hostinfo.Counters, len(b.Hosts))
 	for i, host := range b.Hosts {
 		if h := all[host.Ranks[0]]; h != nil {

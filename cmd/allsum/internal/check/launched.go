@@ -31,7 +31,7 @@ func (l Launch) Result(opts Options) Result {
 		}
 		return best
 	}
-	b := newBook(opts, l.Size)
+	b := newReportBuilder(opts, l.Size)
 	*b.stage(stageJoin) = report.Stage{Name: stageJoin, Status: report.Failed, Seconds: seconds(l.Took), Detail: unfinished}
 	switch f := l.Failure; {
 	case f == nil:

@@ -10,11 +10,11 @@ import (
 
 // links measures TCP between the hosts, and adds what the GPUs' children measured.
 func (c *run) links(ctx context.Context) (detail string, err error) {
-	c.book.add(c.book.gpuLinks.Findings)
+	c.report.add(c.report.gpuLinks.Findings)
 	if c.survey != nil {
 		detail, err = c.tcpLinks(ctx)
 	}
-	return strings.Trim(detail+"; "+c.book.gpuLinks.Detail, "; "), err
+	return strings.Trim(detail+"; "+c.report.gpuLinks.Detail, "; "), err
 }
 
 func (c *run) tcpLinks(ctx context.Context) (string, error) {
@@ -30,15 +30,15 @@ func (c *run) tcpLinks(ctx context.Context) (string, error) {
 		return sample, nil
 	}}
 	if c.cfg.Rank == 0 {
-		s.charts, s.address = []chart{hostChart(c.book.Hosts, "tcp", c.Links, c.survey.seen.LeavesBy)}, c.survey.seen.Reach
+		s.charts, s.address = []chart{hostChart(c.report.Hosts, "tcp", c.Links, c.survey.seen.LeavesBy)}, c.survey.seen.Reach
 	}
 	r, err := s.run(ctx, c.group)
 	if err != nil {
 		return "", err
 	}
-	c.book.Links = append(r.Links, c.book.Links...)
+	c.report.Links = append(r.Links, c.report.Links...)
 	told, err := tell(ctx, c.group, conclusion{Findings: r.Findings, Detail: r.Detail})
-	c.book.add(told.Findings)
+	c.report.add(told.Findings)
 	return "TCP: " + told.Detail, err
 }
 

@@ -35,9 +35,9 @@ func (c *run) net(ctx context.Context, failed error) (string, error) {
 		return "", failed
 	}
 	for i, h := range s.seen.Hosts {
-		c.book.Hosts[i].Facts = h.Facts
+		c.report.Hosts[i].Facts = h.Facts
 	}
-	if c.book.add(s.conclusion.Findings); s.conclusion.Blocked {
+	if c.report.add(s.conclusion.Findings); s.conclusion.Blocked {
 		return s.conclusion.Detail, errBlocked
 	}
 	return s.conclusion.Detail, cmp.Or(failed, s.err)

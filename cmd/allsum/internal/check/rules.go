@@ -21,7 +21,7 @@ func upTo(n int) []int {
 }
 
 // place lists the hosts, numbered as a group numbers them.
-func (b *book) place(cards []rendezvous.Card) {
+func (b *reportBuilder) place(cards []rendezvous.RankInfo) {
 	b.hostOf = make([]int, len(cards))
 	taken := map[string]bool{}
 	_, camps := fault.Camps(upTo(len(cards)), func(rank int) uint64 { return cards[rank].Host })
@@ -38,7 +38,7 @@ func (b *book) place(cards []rendezvous.Card) {
 }
 
 // hosts judges the ranks' greetings, and chooses the backend.
-func (b *book) hosts(all []greeting) string {
+func (b *reportBuilder) hosts(all []greeting) string {
 	names, hardware := b.hostNames(upTo(len(b.Hosts))), false
 	for _, f := range all {
 		b.Kernels, b.required = append(b.Kernels, f.Kernels), append(b.required, f.Options.Require)
@@ -75,7 +75,7 @@ func (b *book) hosts(all []greeting) string {
 	return lists.Names(names)
 }
 
-func (b *book) sameSettings(all []greeting) bool {
+func (b *reportBuilder) sameSettings(all []greeting) bool {
 	settings, camps := fault.Camps(upTo(len(all)), func(i int) string {
 		o := all[i].Options
 		return fmt.Sprintf("--backend %s --tensor-elements %d%v", o.Backend, o.Elements, o.Links)
@@ -93,7 +93,7 @@ func (b *book) sameSettings(all []greeting) bool {
 }
 
 // data judges one test of the collectives.
-func (b *book) data(all []outcome, where string) string {
+func (b *reportBuilder) data(all []outcome, where string) string {
 	wrong, first := 0, -1
 	var seers []int
 	for rank, o := range all {
@@ -117,7 +117,7 @@ func (b *book) data(all []outcome, where string) string {
 
 // source tells where data went wrong, from the calls in which it passes no third
 // rank: at the one rank or host that is on all bad paths, or between the two.
-func (b *book) source(all []outcome) (culprits []int, where string) {
+func (b *reportBuilder) source(all []outcome) (culprits []int, where string) {
 	var ranks, hosts []int // at an end of every bad path
 	seen := false
 	for to, o := range all {
@@ -156,7 +156,7 @@ var ncclTransports = map[string]string{"shm": "nccl/shm", "tcp": "nccl/socket", 
 
 // uses reports whether the backend under test took a transport. RDMA counts only
 // if NCCL took sockets nowhere.
-func (b *book) uses(transport string) bool {
+func (b *reportBuilder) uses(transport string) bool {
 	if b.Backend == CPU {
 		return slices.Contains(b.Transports, transport)
 	}
@@ -164,7 +164,7 @@ func (b *book) uses(transport string) bool {
 }
 
 // requireTransports judges the transports, once the backend under test has run.
-func (b *book) requireTransports() {
+func (b *reportBuilder) requireTransports() {
 	for _, r := range b.required {
 		for _, name := range r.Transports {
 			if !b.uses(name) {

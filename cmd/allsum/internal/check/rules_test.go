@@ -15,17 +15,17 @@ import (
 
 // judged returns a book that has the facts of ranks on the hosts a, b, ... with
 // the numbers given. Change, unless nil, alters each rank's.
-func judged(change func(rank int, f *greeting), hostOf ...int) *book {
+func judged(change func(rank int, f *greeting), hostOf ...int) *reportBuilder {
 	all := make([]greeting, len(hostOf))
-	var cards []rendezvous.Card
+	var cards []rendezvous.RankInfo
 	for rank, host := range hostOf {
 		all[rank] = greeting{Options: Options{Backend: Auto, Elements: 8}}
-		cards = append(cards, rendezvous.Card{Home: &rendezvous.Home{Name: string(rune('a' + host)), Host: uint64(host)}})
+		cards = append(cards, rendezvous.RankInfo{HostInfo: &rendezvous.HostInfo{Name: string(rune('a' + host)), Host: uint64(host)}})
 		if change != nil {
 			change(rank, &all[rank])
 		}
 	}
-	b := newBook(all[0].Options, len(all))
+	b := newReportBuilder(all[0].Options, len(all))
 	b.place(cards)
 	b.hosts(all)
 	return b
@@ -66,8 +66,8 @@ func TestBackendChoice(t *testing.T) {
 }
 
 func TestHostsOfOneNameStayApart(t *testing.T) {
-	b := newBook(Options{}, 3)
-	b.place([]rendezvous.Card{{Home: &rendezvous.Home{Name: "pod", Host: 7}}, {Home: &rendezvous.Home{Name: "pod", Host: 3}}, {Home: &rendezvous.Home{Name: "pod", Host: 7}}})
+	b := newReportBuilder(Options{}, 3)
+	b.place([]rendezvous.RankInfo{{HostInfo: &rendezvous.HostInfo{Name: "pod", Host: 7}}, {HostInfo: &rendezvous.HostInfo{Name: "pod", Host: 3}}, {HostInfo: &rendezvous.HostInfo{Name: "pod", Host: 7}}})
 	if got := fmt.Sprint(b.Hosts); got != "[{pod [0 2] <nil>} {pod#1 [1] <nil>}]" {
 		t.Errorf("the hosts are %s", got)
 	}
@@ -177,7 +177,7 @@ func TestOneHostCannotMeetAFloor(t *testing.T) {
 }
 
 func TestFailedJoinSpeaksOfNoCall(t *testing.T) {
-	b := newBook(Options{}, 2)
+	b := newReportBuilder(Options{}, 2)
 	b.failure(&fault.Fault{Reason: fault.TokenMismatch, Text: "after 3s, waiting"})
 	if got := b.Findings[0].Message; got != "could not join after 3s, waiting" {
 		t.Errorf("got %q", got)

@@ -94,7 +94,7 @@ func (s *survey) key(name string, host int) string { return fmt.Sprint(s.Prefix,
 
 func read[T message](ctx context.Context, s *survey, key string) (value T, err error) {
 	data, err := s.client.Get(ctx, key)
-	if data, ours := s.Key.Open(key, data); err == nil && (!ours || !unseal(data, &value)) {
+	if data, ours := s.Key.Verify(key, data); err == nil && (!ours || !unseal(data, &value)) {
 		err = fmt.Errorf("%w: one by way of the store, on rank %d", errDamaged, s.rank)
 	}
 	return value, err
@@ -102,7 +102,7 @@ func read[T message](ctx context.Context, s *survey, key string) (value T, err e
 
 // write vouches for an entry with the job's key, since anyone can write to the store.
 func write[T message](ctx context.Context, s *survey, key string, value T) error {
-	return s.client.Set(ctx, key, s.Key.Seal(key, seal(value)))
+	return s.client.Set(ctx, key, s.Key.Sign(key, seal(value)))
 }
 
 func (s *survey) run(ctx context.Context) (err error) {
@@ -134,7 +134,7 @@ func (s *survey) probe(ctx context.Context, host hostinfo.Host) error {
 	}
 	s.server = netprobe.Serve(ln, s.Key, s.host)
 	mine := account{Facts: &host, Station: netprobe.Station{
-		Host: s.host, Port: netip.MustParseAddrPort(ln.Addr().String()).Port(), Offered: s.Cards[s.rank].Addrs,
+		Host: s.host, Port: netip.MustParseAddrPort(ln.Addr().String()).Port(), Offered: s.Ranks[s.rank].Addrs,
 		Addrs: netprobe.Addresses(&host), Choices: netprobe.Predict(ctx, &host),
 	}}
 	if err := write(ctx, s, s.key("station", s.host), mine.Station); err != nil {
@@ -151,7 +151,7 @@ func (s *survey) probe(ctx context.Context, host hostinfo.Host) error {
 			return err
 		}
 		if slices.Contains(station.Offered, s.Store) { // as a group's ranks do
-			station.Offered = mesh.Offer(station.Offered, s.Store)
+			station.Offered = mesh.OrderAddrs(station.Offered, s.Store)
 		}
 		calls.Go(func() { mine.Visits[i] = netprobe.Call(ctx, s.Key, &host, station) })
 	}
@@ -215,7 +215,7 @@ func (s *survey) close() {
 		heard, err := s.client.Add(ctx, s.Prefix+"heard", 0)
 		if err != nil {
 			return
-		} else if int(heard) == len(s.Cards) {
+		} else if int(heard) == len(s.Ranks) {
 			break
 		}
 		time.Sleep(10 * time.Millisecond)

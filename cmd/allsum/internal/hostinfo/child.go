@@ -122,11 +122,11 @@ func loadInChild(ctx context.Context, o order) libraries {
 	}
 	endChild(cmd)
 
-	broken := &Library{Trouble: "it crashed"}
+	broken := &Library{Error: "it crashed"}
 	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		broken.Trouble = fmt.Sprintf("its answer is longer than the limit of %d MiB", longestReport>>20)
+		broken.Error = fmt.Sprintf("its answer is longer than the limit of %d MiB", longestReport>>20)
 	} else if ctx.Err() != nil {
-		broken.Trouble = fmt.Sprintf("it gave no answer within %v", time.Since(began).Round(100*time.Millisecond))
+		broken.Error = fmt.Sprintf("it gave no answer within %v", time.Since(began).Round(100*time.Millisecond))
 	}
 	switch l.Next {
 	case stepDone:

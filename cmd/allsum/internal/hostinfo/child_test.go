@@ -43,7 +43,7 @@ func TestLibraries(t *testing.T) {
 
 	hosttest.Spoil(t, dir, "libibverbs.so.1")
 	l := loadInChild(t.Context(), order{Verbs: true, GPUs: true, Library: dir + "/absent.so"})
-	if !strings.Contains(l.Verbs.Trouble, "libibverbs.so.1: ") || !strings.Contains(l.NCCL.Trouble, "absent.so") || len(l.GPUs) != 2 {
+	if !strings.Contains(l.Verbs.Error, "libibverbs.so.1: ") || !strings.Contains(l.NCCL.Error, "absent.so") || len(l.GPUs) != 2 {
 		t.Errorf("got %+v and %+v, and %d GPUs", l.Verbs, l.NCCL, len(l.GPUs))
 	}
 }
@@ -92,7 +92,7 @@ func TestSickDriver(t *testing.T) {
 				cancel()
 			}()
 			l := ask(ctx, t, dir, fault)
-			if l.NVML == nil || !strings.HasPrefix(l.NVML.Trouble, want) || l.Verbs.Trouble != "" || l.NCCL != nil || len(l.NotChecked) != 1 {
+			if l.NVML == nil || !strings.HasPrefix(l.NVML.Error, want) || l.Verbs.Error != "" || l.NCCL != nil || len(l.NotChecked) != 1 {
 				t.Errorf("got %+v with %+v", l, l.NVML)
 			}
 		})
@@ -101,7 +101,7 @@ func TestSickDriver(t *testing.T) {
 
 // The CUDA driver is a second witness to what NVML tells.
 func TestRealNVML(t *testing.T) {
-	if gpubackend.Survey(os.DirFS("/")).NVIDIA == 0 {
+	if gpubackend.FindHardware(os.DirFS("/")).NVIDIA == 0 {
 		need.MissingGPU(t, errors.New("this host has none of NVIDIA's"))
 	}
 	cuda, err := driver.CUDA()
@@ -112,7 +112,7 @@ func TestRealNVML(t *testing.T) {
 	for _, row := range h.Rows() {
 		t.Log(row.Topic, ": ", row.Text)
 	}
-	if h.NVML == nil || h.NVML.Trouble != "" || h.NCCL == nil || h.NCCL.Version == "" {
+	if h.NVML == nil || h.NVML.Error != "" || h.NCCL == nil || h.NCCL.Version == "" {
 		t.Fatalf("NVML is %+v, and NCCL %+v", h.NVML, h.NCCL)
 	}
 	if h.CUDA != cuda.Version().String() || cuda.Release() != "" && h.Driver != cuda.Release() {

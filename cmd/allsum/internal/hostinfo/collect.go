@@ -18,9 +18,9 @@ type Options struct {
 	Library string // NCCL's file; empty to search
 	NoGPUs  bool   // load neither NVML nor NCCL, which can take seconds
 
-	// Patience is the time that drivers have to answer. Zero means 40 s, since NVML
+	// Timeout is the time that drivers have to answer. Zero means 40 s, since NVML
 	// takes seconds to wake each GPU that is not in persistence mode.
-	Patience time.Duration
+	Timeout time.Duration
 }
 
 // filePatience bounds the reading of sysfs, where a sick device can block a reader.
@@ -38,7 +38,7 @@ func Collect(ctx context.Context, opts Options) Host {
 }
 
 func (o Options) limit(ctx context.Context) (context.Context, context.CancelFunc) {
-	patience := cmp.Or(o.Patience, 40*time.Second)
+	patience := cmp.Or(o.Timeout, 40*time.Second)
 	if deadline, ok := ctx.Deadline(); ok {
 		patience = min(patience, time.Until(deadline)/2)
 	}
@@ -103,7 +103,7 @@ func (m machine) begin(ctx context.Context) Draft {
 	h.gather(ctx, "rated speeds", m.speeds)
 	h.gather(ctx, "RDMA ports", func(h *Host) { h.RDMA = m.ports() })
 	h.gather(ctx, "error counters", func(h *Host) { h.Counters = m.counters() })
-	gpus, ok := within(ctx, func() gpubackend.Hardware { return gpubackend.Survey(m.root) })
+	gpus, ok := within(ctx, func() gpubackend.Hardware { return gpubackend.FindHardware(m.root) })
 	if h.GPUsOnBus = gpus.NVIDIA + gpus.AMD; !ok {
 		h.skip("GPUs", noAnswer)
 	}

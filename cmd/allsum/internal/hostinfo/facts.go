@@ -77,7 +77,7 @@ type Counters map[string]map[string]uint64
 type Library struct {
 	Path    string `json:"path,omitempty"`
 	Version string `json:"version,omitempty" redact:"-"`
-	Trouble string `json:"trouble,omitempty"` // why it cannot be used; empty if it can
+	Error   string `json:"trouble,omitempty"` // why it cannot be used; empty if it can
 }
 
 // A GPU is one of NVIDIA's. What it does not tell is left zero.

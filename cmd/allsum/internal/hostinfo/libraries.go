@@ -20,7 +20,7 @@ func loadVerbs() *Library {
 	}
 	if dl.Load("libibverbs.so", accept) != nil {
 		if err := dl.Search([]string{"libibverbs.so.1"}, []string{""}, accept); err != nil {
-			l.Trouble = err.Error()
+			l.Error = err.Error()
 		}
 	}
 	return l
@@ -43,7 +43,7 @@ func realFile(f dl.Func) (path, version string) {
 func loadNCCL(path string, cuda driver.Version) *Library {
 	lib, err := nccl.Load(nccl.Wish{Path: path, Driver: cuda})
 	if err != nil {
-		return &Library{Trouble: err.Error()}
+		return &Library{Error: err.Error()}
 	}
 	return &Library{Path: lib.Info().Path, Version: lib.Info().Version.String()}
 }

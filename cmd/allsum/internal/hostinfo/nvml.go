@@ -77,7 +77,7 @@ func (l *libraries) askNVML() driver.Version {
 		return nil
 	})
 	if err != nil {
-		l.NVML.Trouble = err.Error()
+		l.NVML.Error = err.Error()
 		return 0
 	}
 	var count uint32
@@ -87,7 +87,7 @@ func (l *libraries) askNVML() driver.Version {
 		result = n.call("nvmlDeviceGetCount_v2", uintptr(unsafe.Pointer(&count)))
 	}
 	if result != nvmlSuccess {
-		l.NVML.Trouble = n.explain(result)
+		l.NVML.Error = n.explain(result)
 		return 0
 	}
 	var release [nvmlLongestText]byte

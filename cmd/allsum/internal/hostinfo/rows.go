@@ -147,8 +147,8 @@ func (l *Library) describe(name string) string {
 	switch {
 	case l == nil:
 		return ""
-	case l.Trouble != "":
-		return name + " is not usable: " + l.Trouble
+	case l.Error != "":
+		return name + " is not usable: " + l.Error
 	}
 	return name + when(l.Version != "", " "+l.Version) + when(l.Path != "", " from "+l.Path)
 }

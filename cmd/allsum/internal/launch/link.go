@@ -90,7 +90,7 @@ const (
 
 // prove shows knowledge of ALLSUM_TOKEN, which may be unset on both sides.
 func prove(by, challenge string) []byte {
-	return auth.FromToken(os.Getenv(tokenVar)).Seal(by+challenge, nil)
+	return auth.FromToken(os.Getenv(tokenVar)).Sign(by+challenge, nil)
 }
 
 // A link is a connection between an agent and the hub.

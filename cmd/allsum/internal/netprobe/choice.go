@@ -72,7 +72,7 @@ func NCCL(addrs []Address, settings map[string]string) Choice {
 		return ip == netip.IPv6Loopback() || family == "AF_INET" && !ip.Is4() || family == "AF_INET6" && ip.Is4()
 	})
 	named := func(filter string) func(Address) bool {
-		return func(a Address) bool { return mesh.Matches(filter, a.Interface) }
+		return func(a Address) bool { return mesh.MatchInterface(filter, a.Interface) }
 	}
 	if filter := settings[NCCLSetting]; len(filter) > 1 {
 		c, _ := first(addrs, "by "+NCCLSetting+"="+filter, named(filter))

@@ -14,8 +14,8 @@ func FuzzAnswers(f *testing.F) {
 	f.Add([]byte(`{"Status":{"Groups":[{"Issued":1,"Recent":[{"Index":1,"Seq":1,"Site":"\u001b[2J"}],"Turn":1,"Age":9000000000}]},"Waits":99}
 {"Status":{"Rank":1,"Groups":[{"ID":5,"Members":[[1,2,1]],"Turn":1,"Age":9000000000,"Recvs":[2],"Pair":{}}],"Gone":[[2,1,0]]},"Flight":[{"Call":"x"}]}`))
 	f.Add([]byte(`{"Status":{"Dead":[7]},"Verdict":{"Reason":"rank.died","Culprits":[7,-1],"Text":"why"}}`))
-	home := &rendezvous.Home{Name: "a"}
-	s := &rendezvous.Sighting{Size: 3, Cards: []rendezvous.Card{{Home: home, PID: 1}, {Home: home, PID: 2}, {Home: home, PID: 3}}}
+	home := &rendezvous.HostInfo{Name: "a"}
+	s := &rendezvous.Observation{Size: 3, Cards: []rendezvous.RankInfo{{HostInfo: home, PID: 1}, {HostInfo: home, PID: 2}, {HostInfo: home, PID: 3}}}
 	f.Fuzz(func(t *testing.T, lines []byte) {
 		answers := make([]answer, s.Size)
 		for rank, line := range bytes.SplitN(lines, []byte{'\n'}, s.Size) {

@@ -29,7 +29,7 @@ type Observer struct {
 
 	unlisted bool
 	// What the store said last, which serves on while it is frozen or gone.
-	sightings []*rendezvous.Sighting
+	sightings []*rendezvous.Observation
 	storeIP   netip.Addr
 	storeHere bool
 }
@@ -42,7 +42,7 @@ func (o *Observer) Look(ctx context.Context) *View {
 	v := &View{Schema: 1, Store: o.Addr, Jobs: []Job{}}
 	if err := o.find(ctx); err != nil {
 		v.Error = o.explain(err)
-		o.sightings = slices.DeleteFunc(o.sightings, func(s *rendezvous.Sighting) bool { return s.Joining })
+		o.sightings = slices.DeleteFunc(o.sightings, func(s *rendezvous.Observation) bool { return s.Joining })
 	}
 	for _, s := range o.sightings {
 		switch {
@@ -84,9 +84,9 @@ func (o *Observer) find(ctx context.Context) error {
 			return err
 		}
 	}
-	var sightings []*rendezvous.Sighting
+	var sightings []*rendezvous.Observation
 	for _, id := range ids[:min(len(ids), mostJobs)] {
-		s, err := rendezvous.Sight(limited, client, id, auth.FromToken(o.Token))
+		s, err := rendezvous.Observe(limited, client, id, auth.FromToken(o.Token))
 		if err != nil {
 			return err
 		}
@@ -109,7 +109,7 @@ func (o *Observer) explain(err error) string {
 		return "the name does not resolve"
 	case errors.Is(err, store.ErrNotStore) && late:
 		who := "the process that serves it"
-		if holder := rendezvous.Holder(o.Addr); holder != "" {
+		if holder := rendezvous.PortOwner(o.Addr); holder != "" {
 			who += " (" + holder + ")"
 		}
 		return "it takes connections and does not answer: " + who + " is stopped or frozen, or is no store. " +
@@ -134,7 +134,7 @@ type answer struct {
 // mostDials is how many ranks are asked at once.
 const mostDials = 512
 
-func (o *Observer) askAll(ctx context.Context, s *rendezvous.Sighting) []answer {
+func (o *Observer) askAll(ctx context.Context, s *rendezvous.Observation) []answer {
 	answers := make([]answer, s.Size)
 	slots := make(chan struct{}, mostDials)
 	var asking sync.WaitGroup
@@ -149,11 +149,11 @@ func (o *Observer) askAll(ctx context.Context, s *rendezvous.Sighting) []answer 
 	return answers
 }
 
-func (o *Observer) ask(ctx context.Context, s *rendezvous.Sighting, rank int) answer {
+func (o *Observer) ask(ctx context.Context, s *rendezvous.Observation, rank int) answer {
 	ctx, cancel := context.WithTimeout(ctx, o.Patience)
 	defer cancel()
 	card := &s.Cards[rank]
-	ips := mesh.Offer(card.Addrs, o.storeIP)
+	ips := mesh.OrderAddrs(card.Addrs, o.storeIP)
 	if len(ips) == 0 {
 		ips = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}
 	}

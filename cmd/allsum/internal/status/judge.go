@@ -12,14 +12,14 @@ import (
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
-func newJob(s *rendezvous.Sighting, state State, summary string) Job {
+func newJob(s *rendezvous.Observation, state State, summary string) Job {
 	return Job{
 		ID: s.ID, State: state, Summary: summary, WorldSize: s.Size,
 		Culprits: []int{}, LastToArrive: []int{}, Ranks: []Rank{}, Folds: []Fold{},
 	}
 }
 
-func joiningJob(s *rendezvous.Sighting) Job {
+func joiningJob(s *rendezvous.Observation) Job {
 	j := newJob(s, Joining, fmt.Sprintf("waiting for %s: %d of %d ranks have joined", lists.Ranks(s.Missing), s.Size-len(s.Missing), s.Size))
 	switch {
 	case s.Conflict != "":
@@ -40,7 +40,7 @@ func joiningJob(s *rendezvous.Sighting) Job {
 	return j
 }
 
-func formedJob(s *rendezvous.Sighting, answers []answer) Job {
+func formedJob(s *rendezvous.Observation, answers []answer) Job {
 	hosts, snapshots := make([]string, s.Size), make([]*monitor.Snapshot, s.Size)
 	var gone []int
 	var verdict *fault.Fault
@@ -52,7 +52,7 @@ func formedJob(s *rendezvous.Sighting, answers []answer) Job {
 			verdict = a.snapshot.Verdict
 		}
 	}
-	p := monitor.NewPicture(hosts, snapshots, gone)
+	p := monitor.NewWaitGraph(hosts, snapshots, gone)
 
 	j := newJob(s, Running, "no call has lasted a second")
 	in := map[monitor.State][]int{}

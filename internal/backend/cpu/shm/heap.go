@@ -58,7 +58,7 @@ func (h *GoHeap) ID() uint64 { return uint64(uintptr(unsafe.Pointer(h))) }
 
 // Reserve implements Heap.
 func (h *GoHeap) Reserve(size int) (uint64, error) {
-	mem := Words(size)
+	mem := AlignedBytes(size)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.last++
@@ -84,7 +84,7 @@ func (h *GoHeap) Map(base uint64, size int) ([]byte, error) {
 	if mem, ok := h.blocks[base]; ok {
 		return mem, nil
 	}
-	return Words(size), nil // like a discarded range of a file, it reads as zeros
+	return AlignedBytes(size), nil // like a discarded range of a file, it reads as zeros
 }
 
 // Unmap implements Heap.
@@ -123,8 +123,8 @@ func (h *GoHeap) Bell(word *uint32) Bell {
 // Close implements Heap.
 func (h *GoHeap) Close() error { return nil }
 
-// Words returns size zeroed bytes of Go memory, aligned for any element type.
-func Words(size int) []byte {
+// AlignedBytes returns size zeroed bytes of Go memory, aligned for any element type.
+func AlignedBytes(size int) []byte {
 	words := make([]uint64, size/8+1)
 	return unsafe.Slice((*byte)(unsafe.Pointer(&words[0])), size)
 }

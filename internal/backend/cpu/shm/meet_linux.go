@@ -15,11 +15,11 @@ import (
 	"github.com/allsum-go/allsum/internal/wire/auth"
 )
 
-// Meet returns the heap of the ranks on this host that have one key.
+// HostHeap returns the heap of the ranks on this host that have one key.
 // The first to come makes it, and hands it to the others over an abstract Unix
 // socket until it calls stop. So two ranks share a host if they are in one
 // network namespace and of one user. Each end proves the key to the other.
-func Meet(ctx context.Context, key auth.Key) (heap Heap, stop func(), err error) {
+func HostHeap(ctx context.Context, key auth.Key) (heap Heap, stop func(), err error) {
 	addr := &net.UnixAddr{Net: "unix", Name: fmt.Sprintf("@allsum-%d-%x", os.Geteuid(), key.ID())}
 	for {
 		ln, err := net.ListenUnix("unix", addr)

@@ -10,13 +10,13 @@ import (
 	"github.com/allsum-go/allsum/internal/wire/auth"
 )
 
-// Meet needs Linux. Elsewhere all ranks use TCP.
-func Meet(context.Context, auth.Key) (heap Heap, stop func(), err error) {
+// HostHeap needs Linux. Elsewhere all ranks use TCP.
+func HostHeap(context.Context, auth.Key) (heap Heap, stop func(), err error) {
 	return nil, nil, errors.ErrUnsupported
 }
 
-// Installed returns a bound on the bytes of memory that the machine has.
-func Installed() uint64 { return 1 << 42 }
+// HostMemory returns a bound on the bytes of memory that the machine has.
+func HostMemory() uint64 { return 1 << 42 }
 
 // SameUser cannot tell on this system.
 func SameUser(*net.UnixConn) error { return errors.ErrUnsupported }

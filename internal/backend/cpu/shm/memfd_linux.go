@@ -116,8 +116,8 @@ func (h *fileHeap) Bell(word *uint32) Bell { return futex{word} }
 
 func (h *fileHeap) Close() error { return errors.Join(unix.Munmap(h.page), unix.Close(h.fd)) }
 
-// Installed returns the bytes of memory and swap that the machine has.
-func Installed() uint64 {
+// HostMemory returns the bytes of memory and swap that the machine has.
+func HostMemory() uint64 {
 	var info unix.Sysinfo_t
 	if unix.Sysinfo(&info) != nil {
 		return unknownMemory

@@ -41,14 +41,14 @@ func TestFreedBlocksAreUnmappedSoon(t *testing.T) {
 // The socket's name is there for all to see, in /proc/net/unix.
 func TestMemoryGoesOnlyToHoldersOfTheKey(t *testing.T) {
 	key := auth.FromToken(rand.Text())
-	first, stop, err := Meet(t.Context(), key)
+	first, stop, err := HostHeap(t.Context(), key)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer first.Close()
 	defer stop()
 	addr := &net.UnixAddr{Net: "unix", Name: fmt.Sprintf("@allsum-%d-%x", os.Geteuid(), key.ID())}
-	if _, err := fetch(t.Context(), addr, auth.FromToken("")); !errors.Is(err, auth.ErrStranger) {
+	if _, err := fetch(t.Context(), addr, auth.FromToken("")); !errors.Is(err, auth.ErrWrongKey) {
 		t.Errorf("with another key, fetch = %v", err)
 	}
 
@@ -57,7 +57,7 @@ func TestMemoryGoesOnlyToHoldersOfTheKey(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer conn.Close()
-	second, _, err := Meet(t.Context(), key) // while that one says nothing
+	second, _, err := HostHeap(t.Context(), key) // while that one says nothing
 	if err != nil || second.ID() != first.ID() {
 		t.Fatalf("Meet = %v, %v", second, err)
 	}

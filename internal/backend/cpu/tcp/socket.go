@@ -72,7 +72,7 @@ func (n *Net) Open(route mesh.Route, dial bool) *Socket {
 func (s *Socket) connect() error {
 	var d dialed
 	if s.dialed == nil {
-		d.conn = s.net.mesh.Claim(s.route)
+		d.conn = s.net.mesh.Take(s.route)
 	} else if len(s.dialed) > 0 {
 		d = <-s.dialed
 	}
@@ -94,7 +94,7 @@ func (s *Socket) connect() error {
 	err = raw.Control(func(fd uintptr) { s.fd, dupErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
 	if err := errors.Join(err, dupErr); err != nil {
 		if s.fd = -1; errors.Is(err, unix.EMFILE) {
-			return s.net.mesh.Exhausted()
+			return s.net.mesh.DescriptorError()
 		}
 		return fmt.Errorf("keeping a connection: %w", err)
 	}

@@ -144,7 +144,7 @@ func (o *Owner) drop(block uint64) {
 
 // Address returns where size bytes of the owner's are in this process. The thread
 // must be bound, and idle must be held off for as long as the address is used.
-func (o *Owner) Address(w coll.Watch, p coll.Place, size int) (uintptr, error) {
+func (o *Owner) Address(w coll.Watchdog, p coll.Location, size int) (uintptr, error) {
 	o.mu.Lock()
 	m := o.mapped[p.Block]
 	o.mu.Unlock()
@@ -160,7 +160,7 @@ func (o *Owner) Address(w coll.Watch, p coll.Place, size int) (uintptr, error) {
 	return m.addr + uintptr(p.Offset), nil
 }
 
-func (o *Owner) borrow(w coll.Watch, block uint64) (*mapping, error) {
+func (o *Owner) borrow(w coll.Watchdog, block uint64) (*mapping, error) {
 	answer, err := o.ask(w, block)
 	switch {
 	case err != nil:
@@ -184,7 +184,7 @@ func (o *Owner) borrow(w coll.Watch, block uint64) (*mapping, error) {
 	return m, nil
 }
 
-func (o *Owner) ask(w coll.Watch, block uint64) (message, error) {
+func (o *Owner) ask(w coll.Watchdog, block uint64) (message, error) {
 	answer := make(chan message, 1)
 	o.mu.Lock()
 	o.asked++

@@ -10,10 +10,10 @@ import (
 type Leader struct {
 	kernels.Batch
 	// Address returns where size bytes of a rank's are in this process.
-	Address func(rank int, p coll.Place, size int) (uintptr, error)
+	Address func(rank int, p coll.Location, size int) (uintptr, error)
 
 	call       *coll.Call
-	offers     []coll.Offer
+	offers     []coll.Locations
 	err        error
 	dsts, srcs []uintptr
 	filled     []int
@@ -21,7 +21,7 @@ type Leader struct {
 
 // Launch puts a collective on the stream, and reports whether that took any work.
 // For AllToAllV, counts has all ranks' SrcCounts, end to end.
-func (l *Leader) Launch(c *coll.Call, offers []coll.Offer, counts []int) (launched bool, err error) {
+func (l *Leader) Launch(c *coll.Call, offers []coll.Locations, counts []int) (launched bool, err error) {
 	l.call, l.offers, l.err = c, offers, nil
 	size, at := len(offers), 0
 	switch c.Kind {
@@ -76,7 +76,7 @@ func (l *Leader) allToAll(counts []int) {
 }
 
 // find returns the address of n elements of a buffer, from element at on.
-func (l *Leader) find(rank int, p coll.Place, at, n int) (addr uintptr) {
+func (l *Leader) find(rank int, p coll.Location, at, n int) (addr uintptr) {
 	if l.err == nil {
 		p.Offset += uint64(at * l.call.Type.Size())
 		addr, l.err = l.Address(rank, p, n*l.call.Type.Size())

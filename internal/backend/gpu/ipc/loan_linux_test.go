@@ -21,7 +21,7 @@ func (m *mapper) Import(driver.Handle) (uintptr, error) { m.mapped.Add(1); retur
 func (m *mapper) Unmap(uintptr) error                   { m.mapped.Add(-1); return nil }
 
 type watch struct {
-	coll.Watch
+	coll.Watchdog
 	ctx context.Context
 }
 
@@ -47,7 +47,7 @@ func TestLoan(t *testing.T) {
 	})
 	defer borrower.Close()
 	defer borrower.Stop()
-	expect := func(name string, p coll.Place, size int, want uintptr, trouble string) {
+	expect := func(name string, p coll.Location, size int, want uintptr, trouble string) {
 		t.Helper()
 		owner, err := borrower.Owner(name, false)
 		if err != nil {
@@ -59,9 +59,9 @@ func TestLoan(t *testing.T) {
 		}
 	}
 	first := lender.Offer(64, 10)
-	expect(lender.Name+"x", coll.Place{Block: first}, 1, 0, "password")
-	expect(lender.Name, coll.Place{Block: first, Offset: 4}, 6, 1004, "")
-	expect(lender.Name, coll.Place{Block: first, Offset: 4}, 7, 0, "outside")
+	expect(lender.Name+"x", coll.Location{Block: first}, 1, 0, "password")
+	expect(lender.Name, coll.Location{Block: first, Offset: 4}, 6, 1004, "")
+	expect(lender.Name, coll.Location{Block: first, Offset: 4}, 7, 0, "outside")
 
 	back := lender.Recall(64)
 	select {
@@ -74,8 +74,8 @@ func TestLoan(t *testing.T) {
 		t.Error("the block came back, and is still mapped")
 	}
 	second := lender.Offer(64, 10) // a new block at the same address
-	expect(lender.Name, coll.Place{Block: first}, 1, 0, "freed")
-	expect(lender.Name, coll.Place{Block: second}, 1, 1000, "")
+	expect(lender.Name, coll.Location{Block: first}, 1, 0, "freed")
+	expect(lender.Name, coll.Location{Block: second}, 1, 1000, "")
 }
 
 func TestLenderHangsUpOnAnEndlessMessage(t *testing.T) {

@@ -28,10 +28,10 @@ const driverFix = "run `nvidia-smi`, and look for Xid errors with `dmesg -T`; af
 	"a container needs NVIDIA_DRIVER_CAPABILITIES=compute,utility"
 
 func nvmlTrouble(h *hostinfo.Host) string {
-	if h.NVML == nil || h.NVML.Trouble == "" {
+	if h.NVML == nil || h.NVML.Error == "" {
 		return ""
 	}
-	return "NVML: " + h.NVML.Trouble
+	return "NVML: " + h.NVML.Error
 }
 
 // unusableGPUs tells from facts what a check learns by opening the GPUs.
@@ -46,7 +46,7 @@ func unusableGPUs(hosts []report.Host) []report.Finding {
 			if h.NCCL == nil {
 				return ""
 			}
-			return h.NCCL.Trouble
+			return h.NCCL.Error
 		}),
 	)
 }

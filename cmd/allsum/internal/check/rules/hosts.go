@@ -32,7 +32,7 @@ func Hosts(hosts []report.Host, gpus bool) []report.Finding {
 // Alone judges a host on which nothing has run, with the worst finding first.
 func Alone(h *hostinfo.Host) []report.Finding {
 	hosts := []report.Host{{Name: h.Name, Facts: h}}
-	findings := slices.Concat(unusableGPUs(hosts), Hosts(hosts, h.NVML != nil && h.NVML.Trouble == ""), Transport(hosts, nil, nil))
+	findings := slices.Concat(unusableGPUs(hosts), Hosts(hosts, h.NVML != nil && h.NVML.Error == ""), Transport(hosts, nil, nil))
 	slices.SortStableFunc(findings, func(a, b report.Finding) int { return b.ExitCode() - a.ExitCode() })
 	return findings
 }
@@ -46,7 +46,7 @@ func oddGPUSetups(hosts []report.Host) []report.Finding {
 			}
 			models = append(models, cmp.Or(g.Model, "GPU"))
 		}
-		if h.GPUsOnBus == 0 || h.NVML != nil && h.NVML.Trouble == "" {
+		if h.GPUsOnBus == 0 || h.NVML != nil && h.NVML.Error == "" {
 			return cmp.Or(tally(models), "none")
 		}
 		return ""

@@ -117,7 +117,7 @@ var hostDifferences = []hostFault{
 
 var hostAilments = []hostFault{
 	{"lost setting", setting("NCCL_SOCKET_IFNAME", ""), "warning hosts.settings", `NCCL_SOCKET_IFNAME is unset on n2, but set, as to "eth0,n0", on`},
-	{"NVML", func(h *hostinfo.Host) { h.NVML.Trouble, h.GPUs = "it crashed", nil }, "warning gpu.driver", "on n2, NVML: it crashed"},
+	{"NVML", func(h *hostinfo.Host) { h.NVML.Error, h.GPUs = "it crashed", nil }, "warning gpu.driver", "on n2, NVML: it crashed"},
 	{"lost", func(h *hostinfo.Host) { h.GPUs[5] = hostinfo.GPU{Index: 5, Trouble: "GPU is lost"} }, "error gpu.lost", `GPU 5 gives the error "GPU is lost"`},
 	{"ECC", func(h *hostinfo.Host) { h.GPUs[5].ECC = &hostinfo.ECC{Uncorrected: 2, RepairPending: true} }, "error gpu.memory-errors", "GPU 5 reports uncorrected ECC errors: 2"},
 	{"worn", func(h *hostinfo.Host) { h.GPUs[5].ECC.RepairFailed = true }, "error gpu.memory-errors", "sbatch --exclude=n2"},
@@ -222,10 +222,10 @@ func TestMTUFixNamesTheOddInterface(t *testing.T) {
 func TestAlone(t *testing.T) {
 	for want, spoil := range map[string]func(*hostinfo.Host){
 		"":                            func(*hostinfo.Host) {},
-		"error gpu.unavailable [n0]":  func(h *hostinfo.Host) { h.NVML.Trouble, h.GPUs = "Driver Not Loaded", nil },
+		"error gpu.unavailable [n0]":  func(h *hostinfo.Host) { h.NVML.Error, h.GPUs = "Driver Not Loaded", nil },
 		"warning gpu.pcie-width [n0]": func(h *hostinfo.Host) { h.GPUs[0].PCIe.Up = 8 },
 		"error gpu.unavailable [n0]; error gpu.lost [n0]; warning rdma.no-libibverbs [n0]": func(h *hostinfo.Host) {
-			h.NCCL.Trouble, h.Verbs.Trouble, h.GPUs[0].Trouble = "not found", "not found", "lost"
+			h.NCCL.Error, h.Verbs.Error, h.GPUs[0].Trouble = "not found", "not found", "lost"
 		},
 	} {
 		h := gpuCluster(1)[0].Facts

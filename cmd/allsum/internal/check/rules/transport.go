@@ -93,10 +93,10 @@ func missingPieces(hosts []report.Host, sockets, needed bool) []report.Finding {
 			id: rdmaNoLibrary, summary: "libibverbs is not usable",
 			fix: "`apt install libibverbs1 ibverbs-providers`, or `dnf install libibverbs`, in the container if there is one",
 		}, func(h *hostinfo.Host) string {
-			if h.Verbs == nil || h.Verbs.Trouble == "" {
+			if h.Verbs == nil || h.Verbs.Error == "" {
 				return ""
 			}
-			return "libibverbs does not load: " + h.Verbs.Trouble
+			return "libibverbs does not load: " + h.Verbs.Error
 		}),
 	)
 }
@@ -126,7 +126,7 @@ func hindrances(hosts []report.Host, used bool) []report.Finding {
 			id: limitLocked, summary: "too little memory can be locked for RDMA",
 			fix: "`ulimit -l unlimited`; `docker run --ulimit memlock=-1`; for slurmd or containerd, LimitMEMLOCK=infinity in its unit",
 		}.on(hosts, ready(func(h *hostinfo.Host) string {
-			return sayIf(h.Limits.Locked.Under(leastLocked) && (h.Verbs == nil || h.Verbs.Trouble == ""),
+			return sayIf(h.Limits.Locked.Under(leastLocked) && (h.Verbs == nil || h.Verbs.Error == ""),
 				"the limit on locked memory is %s, and RDMA locks all its buffers", h.Limits.Locked.Bytes())
 		})),
 		ailment{

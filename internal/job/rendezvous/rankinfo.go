@@ -5,16 +5,16 @@ import (
 	"net/netip"
 )
 
-// A Card is what a rank tells the others about itself. Each rank keeps all of them.
-type Card struct {
-	*Home
+// A RankInfo is what a rank tells the others about itself. Each rank keeps all of them.
+type RankInfo struct {
+	*HostInfo
 	PID, LocalRank int
 	Port           uint16
 }
 
-// A Home is the part of a card that ranks of a host mostly have in common. Those
+// A HostInfo is the part of a card that ranks of a host mostly have in common. Those
 // of a job that has formed share it, so it must not be changed.
-type Home struct {
+type HostInfo struct {
 	Name  string       // of the host, for messages only
 	Host  uint64       // equal for ranks on one host
 	Shm   bool         `json:",omitempty"` // the rank will use shared memory
@@ -23,13 +23,13 @@ type Home struct {
 	Addrs []netip.Addr `json:",omitempty"`
 }
 
-func (c *Card) String() string { return fmt.Sprintf("pid %d on %s", c.PID, c.Name) }
+func (c *RankInfo) String() string { return fmt.Sprintf("pid %d on %s", c.PID, c.Name) }
 
-// A Claim is a card as it is filed, with what only the roll call needs.
-type Claim struct {
+// A JoinRequest is a card as it is filed, with what only the roll call needs.
+type JoinRequest struct {
 	ID         string
 	Version    int
 	Rank, Size int
 	Trouble    string `json:",omitempty"` // why it cannot be part of the job
-	Card
+	RankInfo
 }

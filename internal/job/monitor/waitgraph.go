@@ -30,16 +30,16 @@ type Post struct {
 	Awaits []int // the ranks that it waits for directly; not to be changed
 }
 
-// A Picture is a job at one moment.
-type Picture struct {
+// A WaitGraph is a job at one moment.
+type WaitGraph struct {
 	Posts    []Post // by rank
 	Culprits []int  // the ranks at the ends of all waits
 	Awaited  string // the same in words, as a timeout would have them
 }
 
-// NewPicture works out who waits for whom. A rank without a snapshot is silent,
+// NewWaitGraph works out who waits for whom. A rank without a snapshot is silent,
 // unless it is among those gone.
-func NewPicture(hosts []string, snapshots []*Snapshot, gone []int) Picture {
+func NewWaitGraph(hosts []string, snapshots []*Snapshot, gone []int) WaitGraph {
 	e := newEvidence(hosts)
 	for _, s := range snapshots {
 		if s != nil {
@@ -49,7 +49,7 @@ func NewPicture(hosts []string, snapshots []*Snapshot, gone []int) Picture {
 	for _, rank := range gone {
 		e.gone[rank] = true
 	}
-	p := Picture{Posts: make([]Post, len(hosts))}
+	p := WaitGraph{Posts: make([]Post, len(hosts))}
 	for rank, s := range e.statuses {
 		switch {
 		case s != nil:

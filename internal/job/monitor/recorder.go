@@ -35,10 +35,10 @@ func (r *Record) String() string {
 	return r.Signature.String()
 }
 
-// A Ledger is the flight record of one rank in one group. The goroutine that
+// A Recorder is the flight record of one rank in one group. The goroutine that
 // runs the group's calls writes it, and the roster reads it.
-type Ledger struct {
-	roster  *Roster
+type Recorder struct {
+	roster  *Monitor
 	id      uint64
 	members []int         // nil: all ranks of the job
 	folded  runs          // the same
@@ -68,9 +68,9 @@ type Ledger struct {
 	sampledTurn uint64
 }
 
-// Within files the calls from now on under the name of a method, which takes
+// SetPhase files the calls from now on under the name of a method, which takes
 // the next number if numbered. An empty name ends that.
-func (l *Ledger) Within(name string, numbered bool) {
+func (l *Recorder) SetPhase(name string, numbered bool) {
 	l.lock()
 	defer l.mu.Unlock()
 	if l.within = name; numbered {
@@ -79,13 +79,13 @@ func (l *Ledger) Within(name string, numbered bool) {
 }
 
 // Begin enters prepared calls, and sets the Tag and Confirm of each collective.
-func (l *Ledger) Begin(calls []coll.Call) {
+func (l *Recorder) Begin(calls []coll.Call) {
 	now := time.Duration(l.roster.clock.Load())
 	l.lock()
 	l.turn, l.begun = l.turn+1, l.begun+1
 	for i := range calls {
 		c := &calls[i]
-		if c.Kind.Pairwise() {
+		if c.Kind.PointToPoint() {
 			l.notePair(c, now)
 			continue
 		}
@@ -93,7 +93,7 @@ func (l *Ledger) Begin(calls []coll.Call) {
 			l.seq++
 		}
 		l.tag = c.Chain(l.tag)
-		c.Tag = l.tag
+		c.Digest = l.tag
 		if c.Confirms() {
 			l.confirming = l.issued
 		} else if l.issued-l.confirming == runAhead {
@@ -111,12 +111,12 @@ func (l *Ledger) Begin(calls []coll.Call) {
 }
 
 // open returns the records that another rank may yet dispute, and a few more.
-func (l *Ledger) open() []Record {
+func (l *Recorder) open() []Record {
 	return l.recent[max(0, len(l.recent)-int(l.issued-l.confirmed)-keepRecent):]
 }
 
 // Next implements part of coll.Watch.
-func (l *Ledger) Next(tag uint64) {
+func (l *Recorder) Next(tag uint64) {
 	l.lock()
 	defer l.mu.Unlock()
 	unfinished := l.recent[len(l.recent)-int(l.issued-l.done):]
@@ -129,10 +129,10 @@ func (l *Ledger) Next(tag uint64) {
 }
 
 // End notes that the calls of the last Begin succeeded.
-func (l *Ledger) End() { fence.Release(&l.ended, l.begun) }
+func (l *Recorder) End() { fence.Release(&l.ended, l.begun) }
 
 // lock takes mu, and books an End, which does not take the time to.
-func (l *Ledger) lock() {
+func (l *Recorder) lock() {
 	l.mu.Lock()
 	if l.booked != l.begun && atomic.LoadUint32(&l.ended) == l.begun {
 		l.booked, l.turn = l.begun, l.turn+1
@@ -141,7 +141,7 @@ func (l *Ledger) lock() {
 }
 
 // Blocked implements part of coll.Watch.
-func (l *Ledger) Blocked(sends, recvs []int) {
+func (l *Recorder) Blocked(sends, recvs []int) {
 	l.lock()
 	defer l.mu.Unlock()
 	l.naps++
@@ -149,15 +149,15 @@ func (l *Ledger) Blocked(sends, recvs []int) {
 }
 
 // Closing notes that this rank will issue no more calls.
-func (l *Ledger) Closing() {
+func (l *Recorder) Closing() {
 	l.lock()
 	defer l.mu.Unlock()
 	l.closing, l.turn = true, (l.turn+2)|1
 }
 
-// Settle waits until all ranks have accepted this rank's collectives, or there
+// ConfirmLastCalls waits until all ranks have accepted this rank's collectives, or there
 // is a verdict. It follows Closing, once all that was sent has left.
-func (l *Ledger) Settle() {
+func (l *Recorder) ConfirmLastCalls() {
 	l.mu.Lock()
 	l.drained = true
 	l.mu.Unlock()
@@ -171,13 +171,13 @@ func (l *Ledger) Settle() {
 	}
 }
 
-func (l *Ledger) unsettled() bool {
+func (l *Recorder) unsettled() bool {
 	l.lock()
 	defer l.mu.Unlock()
 	return l.drained && max(l.confirmed, l.settled) < l.issued
 }
 
-func (l *Ledger) settleThrough(n uint64) {
+func (l *Recorder) settleThrough(n uint64) {
 	l.lock()
 	defer l.mu.Unlock()
 	if n > l.settled {
@@ -190,16 +190,16 @@ func (l *Ledger) settleThrough(n uint64) {
 }
 
 // Close takes the ledger off the roster.
-func (l *Ledger) Close() {
+func (l *Recorder) Close() {
 	r := l.roster
 	r.call(func() {
-		r.ledgers = slices.DeleteFunc(r.ledgers, func(o *Ledger) bool { return o == l })
+		r.ledgers = slices.DeleteFunc(r.ledgers, func(o *Recorder) bool { return o == l })
 		r.noteEnds([]End{{l.id, l.issued}})
 	})
 }
 
 // jobRank returns the job's number for a rank of this group.
-func (l *Ledger) jobRank(rank int) int {
+func (l *Recorder) jobRank(rank int) int {
 	if l.members == nil {
 		return rank
 	}
@@ -208,7 +208,7 @@ func (l *Ledger) jobRank(rank int) int {
 
 // age returns how long the call in progress has lasted, to within a tick. The
 // roster times calls by looking, so that a call need not read a clock.
-func (l *Ledger) age(now time.Time) (age time.Duration, busy bool) {
+func (l *Recorder) age(now time.Time) (age time.Duration, busy bool) {
 	l.lock()
 	turn := l.turn
 	l.mu.Unlock()
@@ -218,7 +218,7 @@ func (l *Ledger) age(now time.Time) (age time.Duration, busy bool) {
 	return now.Sub(l.seenAt), turn%2 == 1
 }
 
-func (l *Ledger) status(now time.Time) GroupStatus {
+func (l *Recorder) status(now time.Time) GroupStatus {
 	age, _ := l.age(now)
 	unsettled := l.unsettled()
 	l.lock()

@@ -12,16 +12,16 @@ import (
 var key, other = FromToken("right"), FromToken("")
 
 func TestSealHoldsOnlyWhereItWasMade(t *testing.T) {
-	sealed := key.Seal("ab", []byte("c"))
-	if data, ok := key.Open("ab", sealed); !ok || string(data) != "c" {
+	sealed := key.Sign("ab", []byte("c"))
+	if data, ok := key.Verify("ab", sealed); !ok || string(data) != "c" {
 		t.Fatalf("Open = %q, %t", data, ok)
 	}
-	shifted := append(bytes.Clone(sealed[:SealSize]), "bc"...)
+	shifted := append(bytes.Clone(sealed[:SignatureSize]), "bc"...)
 	for name, open := range map[string]func() ([]byte, bool){
-		"another token":      func() ([]byte, bool) { return other.Open("ab", sealed) },
-		"another attempt":    func() ([]byte, bool) { return key.Derive("2").Open("ab", sealed) },
-		"another place":      func() ([]byte, bool) { return key.Open("ba", sealed) },
-		"a shifted boundary": func() ([]byte, bool) { return key.Open("a", shifted) },
+		"another token":      func() ([]byte, bool) { return other.Verify("ab", sealed) },
+		"another attempt":    func() ([]byte, bool) { return key.Derive("2").Verify("ab", sealed) },
+		"another place":      func() ([]byte, bool) { return key.Verify("ba", sealed) },
+		"a shifted boundary": func() ([]byte, bool) { return key.Verify("a", shifted) },
 	} {
 		if _, ok := open(); ok {
 			t.Errorf("it opens with %s", name)
@@ -60,12 +60,12 @@ func TestHandshake(t *testing.T) {
 		"another token's":    func(a [AnswerSize]byte) []byte { return other.prove("dialler", knock.opening, a[:challengeSize]) },
 		"one of other hello": func(a [AnswerSize]byte) []byte { return key.prove("dialler", knock.opening[1:], a[:challengeSize]) },
 	} {
-		if err := handshake(knock, last); !errors.Is(err, ErrStranger) {
+		if err := handshake(knock, last); !errors.Is(err, ErrWrongKey) {
 			t.Errorf("given %s, the listener says %v", name, err)
 		}
 	}
 	for name, k := range map[string]Knock{"a recorded answer": key.Knock([]byte("hello")), "another token's": {other, knock.opening}} {
-		if _, err := k.Finish(answer); !errors.Is(err, ErrStranger) {
+		if _, err := k.Finish(answer); !errors.Is(err, ErrWrongKey) {
 			t.Errorf("given %s, the dialler says %v", name, err)
 		}
 	}
@@ -78,12 +78,12 @@ func TestKeysPrintAlike(t *testing.T) {
 }
 
 func FuzzOpen(f *testing.F) {
-	sealed := key.Seal("place", []byte("data"))
+	sealed := key.Sign("place", []byte("data"))
 	f.Add(sealed)
-	f.Add(sealed[:SealSize-1])
+	f.Add(sealed[:SignatureSize-1])
 	f.Add(bytes.ToUpper(sealed))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if _, ok := key.Open("place", data); ok != bytes.Equal(data, sealed) {
+		if _, ok := key.Verify("place", data); ok != bytes.Equal(data, sealed) {
 			t.Errorf("Open(%q) says %t", data, ok)
 		}
 	})
