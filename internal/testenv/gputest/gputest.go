@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"sync"
 	"testing"
 
@@ -86,9 +85,8 @@ func build(t testing.TB, path string) {
 		}
 		return
 	}
-	_, self, _, _ := runtime.Caller(0)
 	cxx := exec.Command(need.Program(t, "g++"), "-std=c++17", "-O1", "-fno-strict-aliasing", "-shared", "-fPIC", "-pthread", "-o", path, "testdata/double.cc")
-	cxx.Dir = filepath.Dir(self)
+	cxx.Dir = need.SourceFile(t, "internal/testenv/gputest")
 	out, err := cxx.CombinedOutput()
 	if err == nil {
 		built.library, err = os.ReadFile(path)

@@ -10,7 +10,6 @@ import (
 	"os/exec"
 	"path"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -101,8 +100,7 @@ func Libraries(t testing.TB, ncclVersion int, flags ...string) string {
 			t.Fatalf("%v\n%s", err, out)
 		}
 	}
-	_, here, _, _ := runtime.Caller(0)
-	compile("libnccl.so.2", fmt.Sprint("-DVERSION=", ncclVersion), filepath.Join(filepath.Dir(here), "../../backend/gpu/nccl/testdata/double.c"))
+	compile("libnccl.so.2", fmt.Sprint("-DVERSION=", ncclVersion), need.SourceFile(t, "internal/backend/gpu/nccl/testdata/double.c"))
 	compile("libnvidia-ml.so.1", append(flags, "-x", "c", "-")...)
 	compile("libibverbs.so.1.14.50.0", "-x", "c", "-")
 	for _, name := range []string{"libibverbs.so", "libibverbs.so.1"} {

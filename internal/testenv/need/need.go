@@ -74,3 +74,14 @@ func Prefix(t testing.TB, env, file string) string {
 	}
 	return filepath.Join(root, env)
 }
+
+// SourceFile returns the absolute path of a file in this module's source, given
+// its path from the module's root.
+func SourceFile(t testing.TB, name string) string {
+	t.Helper()
+	goMod, err := exec.Command(Program(t, "go"), "env", "GOMOD").Output()
+	if err != nil {
+		t.Fatalf("go env GOMOD: %v", err)
+	}
+	return filepath.Join(filepath.Dir(string(goMod)), name)
+}
