@@ -2,7 +2,6 @@ package rendezvous
 
 import (
 	"context"
-	"fmt"
 )
 
 // A Guest works beside a job through its store, as allsum check does to explain
@@ -16,17 +15,6 @@ type Lodging struct {
 	Prefix string // for keys that are the guest's own, in this attempt
 }
 
-// KeepStore has rank 0 go on serving the store after the job has closed, until
-// release is called.
-func (l Lodging) KeepStore() (release func()) {
-	l.kept = true
-	return func() {
-		if l.server != nil {
-			l.server.Close()
-		}
-	}
-}
-
 type guestKey struct{}
 
 // Invite returns a context under which a guest is called once the roll call has
@@ -38,6 +26,6 @@ func Invite(ctx context.Context, g Guest) context.Context {
 // Show calls the guest of a context, if it has one.
 func Show(ctx context.Context, j *Job) {
 	if guest, ok := ctx.Value(guestKey{}).(Guest); ok {
-		guest(Lodging{j, j.addr, fmt.Sprintf("%sguest/%s/", keyPrefix, j.attempt.id)})
+		guest(Lodging{j, j.StoreAddr, j.KeyPrefix()})
 	}
 }

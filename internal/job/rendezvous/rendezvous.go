@@ -50,12 +50,28 @@ type Job struct {
 	Key   auth.Key   // of this attempt
 	Ranks []RankInfo // by rank
 	Store netip.Addr // where this rank reached the store
+	// StoreAddr is the store's host and port, as the configuration gave them.
+	StoreAddr string
 
 	attempt attempt
-	addr    string // of the store
 	server  *store.Server
-	kept    bool // the server is a guest's to close
+	kept    bool // the caller of KeepStore closes the server
 	chair   *chair
+}
+
+// KeyPrefix returns a prefix for store keys of the caller's own. It is the same on
+// all ranks, and differs from that of any other attempt.
+func (j *Job) KeyPrefix() string { return keyPrefix + "caller/" + j.attempt.id + "/" }
+
+// KeepStore makes rank 0 go on serving the store after Close, until release is
+// called. It must be called before Close. It does nothing on a rank that serves no store.
+func (j *Job) KeepStore() (release func()) {
+	j.kept = true
+	return func() {
+		if j.server != nil {
+			j.server.Close()
+		}
+	}
 }
 
 // Close has rank 0 wait briefly until all ranks have heard the outcome, and
@@ -64,7 +80,7 @@ func (j *Job) Close() {
 	if j.chair != nil {
 		j.chair.close()
 		if j.server == nil {
-			j.chair.unpost(j.addr)
+			j.chair.unpost(j.StoreAddr)
 		}
 	}
 	if j.server != nil && !j.kept {
@@ -78,7 +94,7 @@ const rivalPatience = 2 * time.Second
 
 // Join takes part until the job has formed or ctx ends.
 func Join(ctx context.Context, cfg Config) (*Job, *fault.Fault) {
-	job := &Job{addr: cfg.Addr}
+	job := &Job{StoreAddr: cfg.Addr}
 	a := &attendee{Config: cfg, keys: jobKeys(cfg.JobID), id: rand.Text(), job: job, began: time.Now()}
 	clients := 0
 	if cfg.Rank == 0 && cfg.Listen != "" {
