@@ -1,4 +1,3 @@
-// Package lists writes sets of ranks and hosts compactly, for people.
 package lists
 
 import (

@@ -71,3 +71,31 @@ func challenge() []byte {
 	rand.Read(b)
 	return b
 }
+
+// Connect is the client's side of a handshake.
+func (k Key) Connect(conn io.ReadWriter, hello []byte) error {
+	proof, err := k.Start(conn, hello)
+	if err == nil {
+		_, err = conn.Write(proof)
+	}
+	return err
+}
+
+// Start is Connect without its last step: once the server has proved that it has
+// the key, it returns the client's proof, for the caller to send. A client that
+// races several addresses sends it to the winner alone.
+func (k Key) Start(conn io.ReadWriter, hello []byte) (proof []byte, err error) {
+	knock := k.Knock(hello)
+	if _, err := conn.Write(knock.Opening()); err != nil {
+		return nil, err
+	}
+	var answer [AnswerSize]byte
+	if _, err := io.ReadFull(conn, answer[:]); err != nil {
+		return nil, err
+	}
+	return knock.Finish(answer)
+}
+
+// Accept is the server's side of a handshake. The caller has already read the
+// hello from conn. A protocol with nothing to say there uses an empty one.
+func (k Key) Accept(conn io.ReadWriter, hello []byte) error { return k.Admit(conn, hello) }

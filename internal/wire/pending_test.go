@@ -15,13 +15,13 @@ func (c *conn) Close() error {
 
 func TestOldestMakesRoomAfterItsGrace(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l, began := sized(2), time.Now()
+		pending, began := newPendingConns(2), time.Now()
 		var a, b, c conn
-		leaveA, leaveB, leaveC := l.Enter(&a), l.Enter(&b), l.Enter(&c)
+		keepA, keepB, keepC := pending.add(&a), pending.add(&b), pending.add(&c)
 		if waited := time.Since(began); waited != grace || !a.closed || b.closed || c.closed {
 			t.Errorf("after %v, closed: %v %v %v", waited, a, b, c)
 		}
-		if leaveA() || !leaveB() || !leaveC() {
+		if keepA() || !keepB() || !keepC() {
 			t.Error("only the first should hear that it was closed")
 		}
 	})
@@ -29,11 +29,11 @@ func TestOldestMakesRoomAfterItsGrace(t *testing.T) {
 
 func TestBurstOfPromptPeersLosesNone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := sized(2)
+		pending := newPendingConns(2)
 		for i := range 100 {
-			leave := l.Enter(new(conn))
+			keep := pending.add(new(conn))
 			time.AfterFunc(grace/2, func() {
-				if !leave() {
+				if !keep() {
 					t.Errorf("connection %d was closed", i)
 				}
 			})
