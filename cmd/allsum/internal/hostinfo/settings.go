@@ -1,13 +1,13 @@
 package hostinfo
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
-	"path"
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/allsum-go/allsum/internal/backend/gpu/nccl"
 )
 
 // Reports are passed around, so they get only the settings of collective
@@ -19,47 +19,39 @@ var (
 )
 
 const (
-	mostSettings   = 512
-	longestName    = 128
-	longestSetting = 1024
+	mostSettings    = 512
+	maxSettingName  = 128
+	maxSettingValue = 1024
 )
 
-// settings reads what NCCL would see: the environment, then the user's file, then
-// the system's.
+// settings collects the variables that NCCL would see, in the environment and in
+// its configuration files.
 func (m machine) settings(h *Host) {
-	own := cmp.Or(m.env["NCCL_CONF_FILE"], path.Join(m.env["HOME"], ".nccl.conf"))
-	if !path.IsAbs(own) {
-		own = path.Join("/proc/self/cwd", own)
+	all, truncated := nccl.ReadConf(m.root, func(name string) string { return m.env[name] })
+	for _, file := range truncated {
+		h.skip(fmt.Sprintf("settings past the first %d MiB of %s", nccl.MaxConfSize>>20, file), "too many")
 	}
-	all := map[string]string{}
-	for _, file := range []string{"/etc/nccl.conf", path.Clean(own)} {
-		text, cut := m.lines(file[1:], mostText)
-		if maps.Copy(all, parseConf(text)); cut {
-			h.skip(fmt.Sprintf("settings past the first %d MiB of %s", mostText>>20, file), "too many")
-		}
-	}
+	// Gloo does not read these files, and may start before NCCL has exported them.
+	maps.DeleteFunc(all, func(name, _ string) bool { return strings.HasPrefix(name, "GLOO_") })
 	maps.Copy(all, m.env)
-	maps.DeleteFunc(all, func(name, value string) bool {
-		return len(name) > longestName || !settingName.MatchString(name) || secretName.MatchString(name) || secretValue.MatchString(value)
-	})
-	h.Settings = map[string]string{}
-	for _, name := range slices.Sorted(maps.Keys(all))[:min(len(all), mostSettings)] {
-		h.Settings[name] = strings.ToValidUTF8(all[name][:min(len(all[name]), longestSetting)], "?")
+	maps.DeleteFunc(all, omitSetting)
+
+	names := slices.Sorted(maps.Keys(all))
+	if len(names) > mostSettings {
+		h.skip(fmt.Sprintf("%d more settings", len(names)-mostSettings), "too many")
+		names = names[:mostSettings]
 	}
-	if len(all) > mostSettings {
-		h.skip(fmt.Sprintf("%d more settings", len(all)-mostSettings), "too many")
+	h.Settings = map[string]string{}
+	for _, name := range names {
+		value := all[name]
+		h.Settings[name] = strings.ToValidUTF8(value[:min(len(value), maxSettingValue)], "?")
 	}
 }
 
-// parseConf reads one of NCCL's files, in which a name's first line counts.
-func parseConf(text string) map[string]string {
-	settings := map[string]string{}
-	for line := range strings.Lines(text) {
-		name, value, found := strings.Cut(strings.TrimSuffix(line, "\n"), "=")
-		// NCCL puts these into its own environment, where Gloo may never see them.
-		if _, set := settings[name]; found && !set && !strings.HasPrefix(name, "GLOO_") {
-			settings[name] = value
-		}
+// omitSetting reports whether a variable is to be kept out of reports.
+func omitSetting(name, value string) bool {
+	if len(name) > maxSettingName || !settingName.MatchString(name) {
+		return true
 	}
-	return settings
+	return secretName.MatchString(name) || secretValue.MatchString(value)
 }

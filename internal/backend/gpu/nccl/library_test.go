@@ -152,20 +152,3 @@ func TestSearchPassesOverUnusableLibraries(t *testing.T) {
 		t.Errorf("Search = %v, want %s", err, want)
 	}
 }
-
-func TestChosenReadsNCCLsFiles(t *testing.T) {
-	conf := filepath.Join(t.TempDir(), "conf")
-	if err := os.WriteFile(conf, []byte("#NCCL_TEST_A=no\nNCCL_TEST_AB=no\nNCCL_TEST_A==eth0\nNCCL_TEST_B=file\n"), 0o666); err != nil {
-		t.Fatal(err)
-	}
-	t.Setenv("NCCL_CONF_FILE", conf)
-	t.Setenv("NCCL_TEST_B", "environment")
-	for name, want := range map[string]string{"NCCL_TEST_A": "=eth0", "NCCL_TEST_B": "environment", "NCCL_TEST_C": ""} {
-		if got := chosen(name); got != want {
-			t.Errorf("chosen(%s) = %q, want %q", name, got, want)
-		}
-	}
-	if got := len(readSettings("/dev/zero")); got != maxSettings {
-		t.Errorf("read %d bytes of an endless file, want %d", got, maxSettings)
-	}
-}

@@ -1,6 +1,7 @@
 package nccl
 
 import (
+	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -80,7 +81,8 @@ func pythonPrefixes(getenv func(string) string) []string {
 // version if there is one, and else the global one.
 func pyenvPrefix(root, version string) string {
 	if version == "" {
-		version, _, _ = strings.Cut(readSettings(filepath.Join(root, "version")), "\n")
+		text, _ := readLines(os.DirFS(root), "version")
+		version, _, _ = strings.Cut(text, "\n")
 	}
 	version, _, _ = strings.Cut(version, ":")
 	return filepath.Join(root, "versions", version)

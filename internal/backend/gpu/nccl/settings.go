@@ -1,21 +1,19 @@
 package nccl
 
 import (
-	"io"
 	"os"
-	"path/filepath"
-	"strings"
 
 	"github.com/allsum-go/allsum/internal/backend/gpu/dl"
 )
 
-func (l *library) Settings() (Settings, bool) {
+func (l *library) Settings() (s Settings, applied bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.settings != nil {
 		return *l.settings, true
 	}
-	return Settings{HostID: chosen("NCCL_HOSTID"), Interface: chosen("NCCL_SOCKET_IFNAME")}, false
+	user := userSettings()
+	return Settings{HostID: user("NCCL_HOSTID"), Interface: user("NCCL_SOCKET_IFNAME")}, false
 }
 
 func (l *library) Fix(s Settings) {
@@ -25,10 +23,11 @@ func (l *library) Fix(s Settings) {
 		return
 	}
 	l.settings = &s
-	env := l.log.start(chosen("NCCL_DEBUG"), chosen("NCCL_DEBUG_FILE"))
+	user := userSettings()
+	env := l.log.start(user("NCCL_DEBUG"), user("NCCL_DEBUG_FILE"))
 	env["NCCL_HOSTID"] = s.HostID
 	env["NCCL_SOCKET_IFNAME"] = s.Interface
-	if chosen("NCCL_COMM_BLOCKING") != "" {
+	if user("NCCL_COMM_BLOCKING") != "" {
 		env["NCCL_COMM_BLOCKING"] = "1" // Launch must have queued its work when it returns
 	}
 	for name, value := range env {
@@ -38,36 +37,14 @@ func (l *library) Fix(s Settings) {
 	}
 }
 
-// chosen returns the user's value for one of NCCL's settings, from where NCCL
-// would take it: the environment, then the user's file, then the system's.
-func chosen(name string) string {
-	if value, set := os.LookupEnv(name); set {
-		return value
-	}
-	own := os.Getenv("NCCL_CONF_FILE")
-	if home, err := os.UserHomeDir(); own == "" && err == nil {
-		own = filepath.Join(home, ".nccl.conf")
-	}
-	for _, path := range []string{own, "/etc/nccl.conf"} {
-		for line := range strings.Lines(readSettings(path)) {
-			if value, found := strings.CutPrefix(line, name+"="); found {
-				return strings.TrimSuffix(value, "\n")
-			}
+// userSettings returns a function that looks up the user's value for one of NCCL's
+// variables where NCCL would: in the environment, and then in its files.
+func userSettings() func(name string) string {
+	conf, _ := ReadConf(os.DirFS("/"), os.Getenv)
+	return func(name string) string {
+		if value, set := os.LookupEnv(name); set {
+			return value
 		}
+		return conf[name]
 	}
-	return ""
-}
-
-// maxSettings is the most that is read of a file of settings.
-const maxSettings = 1 << 20
-
-// readSettings returns the start of a file, or nothing if it cannot be read.
-func readSettings(path string) string {
-	file, err := os.Open(path)
-	if err != nil {
-		return ""
-	}
-	defer file.Close()
-	text, _ := io.ReadAll(io.LimitReader(file, maxSettings))
-	return string(text)
 }
