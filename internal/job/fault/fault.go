@@ -1,13 +1,15 @@
-// Package fault holds the verdict that ends a group, in the form in which it
-// travels between ranks.
+// Package fault defines the verdict: the one account of why a job failed, and of
+// who is at fault. It travels between ranks and processes as JSON.
 package fault
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
 	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/wire"
 )
 
 // A Reason is a kind of fault. Reports use it as the id of a finding, so a
@@ -44,19 +46,46 @@ const (
 	Deadlock    Reason = "call.deadlock"
 )
 
-// A Fault is a verdict.
+// A Code identifies the error behind a fault, for programs. The error itself stays
+// on the rank that had it, but its code reaches all ranks. Most errors have none.
+type Code string
+
+// The codes. They contain no dot, so that nobody takes them for ids of findings.
+const (
+	CodeDamaged   Code = "damaged"    // a message arrived damaged: wire.ErrDamaged
+	CodeBadConfig Code = "bad-config" // the configuration is bad: coll.ErrConfig
+)
+
+// CodeOf returns the code of an error, or of the verdict that it wraps, or "".
+func CodeOf(err error) Code {
+	if f, ok := errors.AsType[*Fault](err); ok && f.Code != "" {
+		return f.Code
+	}
+	switch {
+	case errors.Is(err, wire.ErrDamaged):
+		return CodeDamaged
+	case errors.Is(err, coll.ErrConfig):
+		return CodeBadConfig
+	}
+	return ""
+}
+
+// A Fault is a verdict. Programs decide by its Reason and Code, never by its Text.
 type Fault struct {
 	Reason   Reason
-	Culprits []int  `json:",omitempty"`
-	Seq      uint64 `json:",omitempty"`
-	Call     string `json:",omitempty"`
-	Text     string // what was seen, with the culprits in it
-	Deadline bool   `json:",omitempty"` // a context's deadline, not the group's timeout, ended the wait
+	Code     Code     `json:",omitempty"` // of the error that Text quotes
+	Culprits []int    `json:",omitempty"` // the ranks at fault; empty if that cannot be told
+	Hosts    []string `json:",omitempty"` // the culprits' host names, where known, each once
+	Seq      uint64   `json:",omitempty"` // the number of the collective in its group, from 1
+	Call     string   `json:",omitempty"` // the call in which the fault showed, if any
+	Text     string   // what was seen, with the culprits named in it
+	Fix      string   `json:",omitempty"` // what to do, if the usual advice for the Reason does not fit
+	Deadline bool     `json:",omitempty"` // a context's deadline, not the group's timeout, ended the wait
 
-	// Alone says that this rank reached the verdict by itself, having found no
-	// group to share it with.
+	// Alone says that this rank reached the verdict by itself, because it had no
+	// other rank to share it with.
 	Alone bool `json:"-"`
-	// Cause is what went wrong on this rank, if the fault is this rank's.
+	// Cause is the error behind the fault. Only the rank that had it knows it.
 	Cause error `json:"-"`
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"strings"
@@ -14,7 +15,9 @@ import (
 
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/allsumtest"
+	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/testenv/jobtest"
+	"github.com/allsum-go/allsum/internal/wire"
 )
 
 // These tests run on a fake clock, so they can also say when a verdict comes.
@@ -131,4 +134,27 @@ func TestCauseStaysWithItsRank(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestCodeOfTheCauseReachesAllRanks(t *testing.T) {
+	for _, c := range []struct {
+		cause error
+		want  fault.Code
+	}{
+		{fmt.Errorf("reading: %w", wire.ErrDamaged), fault.CodeDamaged},
+		{fmt.Errorf("%w: no such interface", allsum.ErrConfig), fault.CodeBadConfig},
+		{errors.New(wire.ErrDamaged.Error()), ""}, // the text alone decides nothing
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			abortWithCause := func(_ context.Context, g *allsum.Group) error {
+				g.Abort(c.cause)
+				return g.Err()
+			}
+			for rank, err := range play(t, allsumtest.Groups(t, 3), program(sumOnce).but(abortWithCause, 1)) {
+				if f, ok := errors.AsType[*fault.Fault](err); !ok || f.Code != c.want || fault.CodeOf(err) != c.want {
+					t.Errorf("rank %d has %#v, want the code %q", rank, f, c.want)
+				}
+			}
+		})
+	}
 }

@@ -155,6 +155,17 @@ func (e *evidence) settled() []End {
 	return ends
 }
 
+// hostsOf returns the names of the ranks' hosts, sorted and each once, or nil if none is known.
+func (e *evidence) hostsOf(ranks []int) []string {
+	var hosts []string
+	for _, rank := range ranks {
+		if e.hosts[rank] != "" {
+			hosts = append(hosts, e.hosts[rank])
+		}
+	}
+	return lists.Distinct(hosts)
+}
+
 // name writes ranks with their hosts, as in "ranks 4-7 on b".
 func (e *evidence) name(ranks ...int) string {
 	var hosts []string

@@ -78,6 +78,7 @@ func (r *Monitor) complain(c *Symptom) {
 	if r.ruling != nil || r.leaving || r.complaint != nil {
 		return
 	}
+	c.Code = fault.CodeOf(c.Cause)
 	r.complaint = c
 	if r.TimeoutOnly {
 		r.ruleAlone(c)
@@ -168,6 +169,7 @@ func (r *Monitor) review(now time.Time) {
 func (r *Monitor) reviewFatal(now time.Time) {
 	elapsed := r.lull.read(now)
 	verdict, firm := r.evidence.judge()
+	verdict.Hosts = r.evidence.hostsOf(verdict.Culprits)
 	patience := surveyTime + 2*r.slack
 	switch firm {
 	case certain:

@@ -112,7 +112,7 @@ func (e *evidence) died(ranks []int) *fault.Fault {
 // one if it is party to all, with more than one other.
 func (e *evidence) quarrel(witnesses []int) *fault.Fault {
 	first := e.statuses[witnesses[0]].Complaint
-	f := &fault.Fault{Reason: fault.Mismatch, Text: fmt.Sprintf("rank %d disagrees with rank %d: %s", witnesses[0], first.Peer, first.Text)}
+	f := &fault.Fault{Reason: fault.Mismatch, Code: first.Code, Text: fmt.Sprintf("rank %d disagrees with rank %d: %s", witnesses[0], first.Peer, first.Text)}
 	common := slices.DeleteFunc([]int{witnesses[0], first.Peer}, func(party int) bool {
 		return slices.ContainsFunc(witnesses, func(rank int) bool { return rank != party && e.statuses[rank].Complaint.Peer != party })
 	})
@@ -141,7 +141,7 @@ func (e *evidence) unplugged() *fault.Fault {
 
 func (e *evidence) confession(reason fault.Reason, ranks []int) *fault.Fault {
 	c := e.statuses[ranks[0]].Complaint
-	f := &fault.Fault{Reason: reason, Culprits: ranks, Deadline: c.Deadline, Text: "by " + e.name(ranks...) + ": " + c.Text}
+	f := &fault.Fault{Reason: reason, Code: c.Code, Culprits: ranks, Deadline: c.Deadline, Text: "by " + e.name(ranks...) + ": " + c.Text}
 	if reason == fault.Failed || reason == fault.Unavailable {
 		f.Text = e.name(ranks...) + " failed: " + c.Text
 	}
@@ -169,14 +169,14 @@ func (e *evidence) lostContact(witnesses []int) *fault.Fault {
 	case len(left) > 0:
 		return e.desertion(lists.Distinct(left))
 	case len(silent) > 0:
-		return &fault.Fault{Reason: fault.Silent, Culprits: silent, Text: fmt.Sprintf("%s: frozen or unreachable (%s)", e.name(silent...), first.Text)}
+		return &fault.Fault{Reason: fault.Silent, Code: first.Code, Culprits: silent, Text: fmt.Sprintf("%s: frozen or unreachable (%s)", e.name(silent...), first.Text)}
 	case len(thawed) > 0:
 		thawed = lists.Distinct(thawed)
 		text := fmt.Sprintf("%s: frozen for %v (%s)", e.name(thawed...), e.statuses[thawed[0]].Paused.Round(100*time.Millisecond), first.Text)
-		return &fault.Fault{Reason: fault.Silent, Culprits: thawed, Text: text}
+		return &fault.Fault{Reason: fault.Silent, Code: first.Code, Culprits: thawed, Text: text}
 	}
 	text := fmt.Sprintf("the link from %s to %s failed, though both are alive: %s", e.name(witnesses[0]), e.name(first.Peer), first.Text)
-	return &fault.Fault{Reason: fault.LinkBroken, Text: text}
+	return &fault.Fault{Reason: fault.LinkBroken, Code: first.Code, Text: text}
 }
 
 func (e *evidence) desertion(ranks []int) *fault.Fault {

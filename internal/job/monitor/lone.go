@@ -9,7 +9,7 @@ import (
 
 // ruleAlone gives the verdict of a rank that has no other to ask. It can blame only itself.
 func (r *Monitor) ruleAlone(c *Symptom) {
-	f := &fault.Fault{Reason: c.Reason, Deadline: c.Deadline, Alone: true, Text: c.Text}
+	f := &fault.Fault{Reason: c.Reason, Code: c.Code, Deadline: c.Deadline, Alone: true, Text: c.Text}
 	const blind = "the other ranks do not run allsum, so it cannot tell which is at fault"
 	var waited time.Duration
 	for _, l := range r.ledgers {

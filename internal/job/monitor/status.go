@@ -92,5 +92,6 @@ type Symptom struct {
 	Deadline bool          `json:",omitempty"` // see fault.Fault
 	Waited   time.Duration `json:",omitempty"` // by a call that timed out; it may have ended since
 
-	Cause error `json:"-"`
+	Cause error      `json:"-"`
+	Code  fault.Code `json:",omitempty"` // the monitor derives it from Cause
 }
