@@ -36,7 +36,7 @@ func presentContract(t *testing.T) contract.Record {
 		r.AddJSON(m, "bench", "cmd/allsum/internal/bench", "saved"),
 		r.AddJSON(m, "check", "cmd/allsum/internal/report", "Report"),
 		r.AddJSON(m, "comparison", "cmd/allsum/internal/report", "savedComparison"),
-		r.AddJSON(m, "doctor", "cmd/allsum/internal/doctor", "Diagnosis"),
+		r.AddJSON(m, "doctor", "cmd/allsum", "diagnosis"),
 		r.AddJSON(m, "status", "cmd/allsum/internal/status", "View"),
 		r.AddJSON(m, "version", "cmd/allsum/internal/version", "Info"),
 		r.AddLiterals(m, "finding", re(`^(cmd/allsum/internal/(check|report)(/rules)?|internal/job/fault)$`), re(`^([a-z]+\.[a-z-]+)$`)),

@@ -1,11 +1,21 @@
 package main
 
 import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+
 	"github.com/spf13/cobra"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/check/rules"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/cli"
-	"github.com/allsum-go/allsum/cmd/allsum/internal/doctor"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/cli/terminal"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/netprobe"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report/redact"
 )
 
@@ -33,22 +43,92 @@ Exit codes: 0 passed, 1 failed, 2 no usable GPU, 64 a bad flag.`,
 	redacted := flags.Bool("redact", false, "replace names, addresses and paths, for pasting in public")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		given := cli.Reader{Flags: flags}
-		patience := given.Timeout()
+		timeout := given.Timeout()
 		if given.Err != nil {
 			return given.Err
 		}
-		d := doctor.Examine(cmd.Context(), hostinfo.Options{Library: *library, Timeout: patience}, *strict)
+		d := diagnose(cmd.Context(), hostinfo.Options{Library: *library, Timeout: timeout}, *strict)
 		if *redacted {
 			d = redact.Value(redact.Here(), d)
 		}
-		write := d.WriteText
+		write := d.writeText
 		if *asJSON {
-			write = d.WriteJSON
+			write = d.writeJSON
 		}
 		if err := write(cmd.OutOrStdout()); err != nil {
 			return err
 		}
-		return exitCode(d.ExitCode())
+		return exitCode(d.asReport().ExitCode())
 	}
 	return cmd
+}
+
+// A diagnosis is a host's facts, and what is wrong with them. Its JSON keys mean
+// the same as in the report of a check.
+type diagnosis struct {
+	Schema   int              `json:"schema"`
+	Status   report.Status    `json:"status"`
+	Summary  string           `json:"summary"`
+	Findings []report.Finding `json:"findings"`
+	Facts    *hostinfo.Host   `json:"facts"`
+	Choices  netprobe.Choices `json:"address_choices"`
+}
+
+// diagnose collects this host's facts and judges them. If strict, warnings fail too.
+func diagnose(ctx context.Context, opts hostinfo.Options, strict bool) *diagnosis {
+	host := hostinfo.Collect(ctx, opts)
+	d := &diagnosis{
+		Schema: report.Schema, Status: report.Passed, Summary: "no fault found on " + host.Name,
+		Findings: []report.Finding{}, Facts: &host, Choices: netprobe.Predict(ctx, &host),
+	}
+	for _, f := range rules.Alone(&host) {
+		f.Ranks = []int{}
+		d.Findings = append(d.Findings, f)
+	}
+	if len(d.Findings) > 0 {
+		worst := d.Findings[0]
+		d.Summary = worst.Summary
+		if strict || worst.Severity == report.Error {
+			d.Status = report.Failed
+		}
+	}
+	return d
+}
+
+func (d *diagnosis) asReport() *report.Report {
+	return &report.Report{Status: d.Status, Summary: d.Summary, Findings: d.Findings}
+}
+
+func (d *diagnosis) writeJSON(w io.Writer) error { return json.NewEncoder(w).Encode(d) }
+
+// writeText writes the verdict, the findings and the facts. It shortens nothing.
+func (d *diagnosis) writeText(w io.Writer) error {
+	var b strings.Builder
+	b.WriteString(d.asReport().Headline() + "\n")
+	for _, f := range d.Findings {
+		fmt.Fprintf(&b, "\n%-7s  %s\n", f.Severity, f.ID)
+		report.WrapWhole(&b, "  seen   ", f.Message)
+		report.WrapWhole(&b, "  fix    ", f.Fix)
+	}
+	b.WriteString("\n")
+	lastTopic := ""
+	for _, row := range append(d.Facts.Rows(), d.addressRows()...) {
+		label := row.Topic
+		if label == lastTopic {
+			label = ""
+		}
+		report.WrapWhole(&b, fmt.Sprintf("%-13s", label), row.Text)
+		lastTopic = row.Topic
+	}
+	return terminal.Print(w, b.String())
+}
+
+// addressRows say which of this host's addresses each program would give to other hosts.
+func (d *diagnosis) addressRows() []hostinfo.Row {
+	const topic = "would use"
+	return []hostinfo.Row{
+		{Topic: topic, Text: "NCCL: " + d.Choices.NCCL.String()},
+		{Topic: topic, Text: "Gloo: " + d.Choices.Gloo.String()},
+		{Topic: topic, Text: "torchrun's c10d rendezvous: " + cmp.Or(d.Choices.FullName, "unknown, as a lookup got no answer")},
+	}
 }

@@ -10,8 +10,8 @@ import (
 	"testing"
 	"testing/fstest"
 
-	"github.com/allsum-go/allsum/cmd/allsum/internal/doctor"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	"github.com/allsum-go/allsum/internal/testenv/hosttest"
 	"github.com/allsum-go/allsum/internal/testenv/need"
 	"github.com/allsum-go/allsum/internal/testenv/netns"
@@ -42,7 +42,15 @@ func examine(t *testing.T, h *netns.Host, flags string, env ...string) *process 
 	return start(t, h, slices.Concat(env, []string{allsum, "doctor"}, strings.Fields(flags))...)
 }
 
-func (p *process) diagnosis() (d doctor.Diagnosis) {
+// A diagnosis is what these tests read of allsum doctor --json.
+type diagnosis struct {
+	Schema   int
+	Status   report.Status
+	Findings []report.Finding
+	Facts    *hostinfo.Host
+}
+
+func (p *process) diagnosis() (d diagnosis) {
 	p.t.Helper()
 	<-p.exited
 	if err := json.Unmarshal([]byte(p.stdout.String()), &d); err != nil || d.Schema != 1 || d.Findings == nil {
