@@ -1,15 +1,17 @@
 package main
 
 import (
+	"errors"
+	"fmt"
 	"runtime/debug"
 	"slices"
 
 	"github.com/spf13/cobra"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/bench"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/cli"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report/redact"
-	"github.com/allsum-go/allsum/cmd/allsum/internal/saved"
 )
 
 func newReportCommand() *cobra.Command {
@@ -46,7 +48,9 @@ Exit codes: 0 done, 1 a regression or a write that failed, 64 a bad flag, path o
 		if err := out.CheckNames(r.Forms()); err != nil {
 			return err
 		}
-		if kept := out.Save(cmd, r.Forms()); !out.Print(cmd, r) || !kept {
+		saved := out.Save(cmd, r.Forms())
+		printed := out.Print(cmd, r)
+		if !saved || !printed {
 			return exitCode(1)
 		}
 		return code
@@ -54,14 +58,65 @@ Exit codes: 0 done, 1 a regression or a write that failed, 64 a bad flag, path o
 	return cmd
 }
 
-func openOrCompare(paths []string, names *redact.Redactor) (saved.Document, exitCode, error) {
-	if len(paths) == 1 {
-		r, err := saved.Open(paths[0], names)
-		return r, 0, err
+// A document is the report of a check or a bench, or a comparison of two.
+type document interface {
+	cli.Printable
+	Forms() report.Forms
+}
+
+// openOrCompare returns the report in one file, or what changed from one file to a
+// second. Unless the redactor is nil, it redacts both with the same placeholders.
+func openOrCompare(paths []string, redactor *redact.Redactor) (document, exitCode, error) {
+	var reports []document
+	for _, path := range paths {
+		r, err := openReport(path, redactor)
+		if err != nil {
+			return nil, 0, fmt.Errorf("%q: %w", path, err)
+		}
+		reports = append(reports, r)
 	}
-	c, err := saved.Compare(paths[0], paths[1], names)
-	if err == nil && c.Status() == report.Failed {
+	if len(reports) == 1 {
+		return reports[0], 0, nil
+	}
+	c, err := compareReports(reports[0], reports[1])
+	switch {
+	case err != nil:
+		return nil, 0, fmt.Errorf("cannot compare %q with %q: %w", paths[0], paths[1], err)
+	case c.Status() == report.Failed:
 		return c, 1, nil
 	}
-	return c, 0, err
+	return c, 0, nil
+}
+
+func openReport(path string, redactor *redact.Redactor) (document, error) {
+	file, err := report.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	if file.Bench {
+		r, err := bench.Load(file)
+		if err == nil && redactor != nil {
+			r = r.Redact(redactor)
+		}
+		return r, err
+	}
+	r, err := file.Check()
+	if err == nil && redactor != nil {
+		r = r.Redact(redactor)
+	}
+	return r, err
+}
+
+func compareReports(older, newer document) (*report.Comparison, error) {
+	switch older := older.(type) {
+	case *report.Report:
+		if newer, ok := newer.(*report.Report); ok {
+			return report.Compare(older, newer), nil
+		}
+	case *bench.Report:
+		if newer, ok := newer.(*bench.Report); ok {
+			return bench.Compare(older, newer)
+		}
+	}
+	return nil, errors.New("one is of a check, and the other of a bench")
 }
