@@ -15,7 +15,6 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/selflaunch"
-	"github.com/allsum-go/allsum/cmd/allsum/internal/version"
 	"github.com/allsum-go/allsum/gpu"
 )
 
@@ -53,7 +52,7 @@ Give all processes of a job the same secret in ALLSUM_TOKEN, to keep strangers o
 		Example: `  allsum check --hosts 'node[1-8]' --links
   allsum run --nproc-per-node 8 train.py
   allsum bench all_reduce -b 8 -e 64M -f 2`,
-		Version:       version.This().String(),
+		Version:       thisBuild().String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}

@@ -10,6 +10,8 @@ import (
 	"github.com/allsum-go/allsum/internal/testenv/need"
 )
 
+const module = "github.com/allsum-go/allsum"
+
 // offline returns variables under which go starts from an empty module cache, and
 // has this machine's for its only proxy.
 func offline(t *testing.T) []string {

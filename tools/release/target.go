@@ -7,8 +7,6 @@ import (
 	"strings"
 )
 
-const module = "github.com/allsum-go/allsum"
-
 // A target is one build of the command.
 type target struct {
 	os, arch string
@@ -53,13 +51,13 @@ func choose(list string) ([]target, error) {
 
 // build compiles the command into a directory, and returns its path.
 func (s source) build(t target, dir string) (string, error) {
-	const stamp = " -X " + module + "/cmd/allsum/internal/version."
-	path, tags := filepath.Join(dir, t.String()), ""
+	path := filepath.Join(dir, t.String())
+	tags := ""
 	if t.static {
 		tags = "nogpu"
 	}
-	_, err := s.goCommand(t, "build", "-trimpath", "-tags="+tags, "-o", path,
-		"-ldflags=-s -w"+stamp+"release="+s.version+stamp+"commit="+s.commit, "./cmd/allsum")
+	ldflags := "-s -w -X main.releaseVersion=" + s.version + " -X main.releaseCommit=" + s.commit
+	_, err := s.goCommand(t, "build", "-trimpath", "-tags="+tags, "-ldflags="+ldflags, "-o", path, "./cmd/allsum")
 	return path, err
 }
 

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/allsum-go/allsum/cmd/allsum/internal/version"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
 	"github.com/allsum-go/allsum/internal/testenv/hosttest"
 	"github.com/allsum-go/allsum/internal/testenv/netns"
 )
@@ -31,7 +31,12 @@ func TestVersionShowsTheLibraries(t *testing.T) {
 
 	start(t, plain, allsum, "version").exits(0).shows("library none needed")
 	start(t, h, libraries, allsum, "version").exits(0).shows("GPU driver 580.65.06, for CUDA up to 13.0", "NCCL 2.28.9 from", "libibverbs 1.14.50.0")
-	var info version.Info
+	var info struct {
+		Schema     int
+		GPUSupport bool `json:"gpu_support"`
+		GPUsOnBus  int  `json:"gpus_on_bus"`
+		NCCL       *hostinfo.Library
+	}
 	err := json.Unmarshal([]byte(start(t, h, libraries, allsum, "version", "--json").exits(0).stdout.String()), &info)
 	if err != nil || info.Schema != 1 || !info.GPUSupport || info.GPUsOnBus != 2 || info.NCCL == nil || info.NCCL.Version != "2.28.9" {
 		t.Errorf("got %+v, %v", info, err)
