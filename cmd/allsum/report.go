@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -40,7 +39,6 @@ Exit codes: 0 done, 1 a regression or a write that failed, 64 a bad flag, path o
 		if err := out.CheckFiles(); err != nil {
 			return err
 		}
-		debug.SetMemoryLimit(int64(len(paths)) * report.MemoryGoal)
 		r, code, err := openOrCompare(paths, out.Redactor())
 		if err != nil {
 			return cli.UsageErrorf("%w", err)

@@ -7,21 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"reflect"
 )
-
-// The limits of a saved report, in bytes.
-const (
-	MaxBytes   = 128 << 20 // as UTF-8
-	maxDecoded = 192 << 20
-	maxText    = 4 << 20 // of one string or number
-
-	// MemoryGoal is what a reader should hold the garbage collector to. Any file
-	// can be opened, or refused, within it.
-	MemoryGoal = MaxBytes + maxDecoded + 32<<20
-)
-
-var errTooLarge = fmt.Errorf("it is larger than the limit of %d MiB", MaxBytes>>20)
 
 // A Saved is the JSON of a report in a schema that this version knows.
 type Saved struct {
@@ -29,7 +15,7 @@ type Saved struct {
 	data  []byte
 }
 
-// Open reads a saved report from a file, or for "-" from stdin. Errors do not name it.
+// Open reads a saved report from a file, or for "-" from stdin. Errors do not name the file.
 func Open(path string) (Saved, error) {
 	file := os.Stdin
 	if path != "-" {
@@ -55,55 +41,58 @@ func read(file io.Reader, size int64) (Saved, error) {
 		return Saved{}, withoutPath(err)
 	}
 	s := Saved{data: data}
+	s.Bench, err = s.readHeader()
+	return s, err
+}
+
+// readHeader makes sure that the text is a report that this version can read, and
+// tells whether it is that of a bench.
+func (s Saved) readHeader() (bench bool, err error) {
 	switch text := bytes.TrimSpace(s.data); {
 	case len(text) == 0:
-		return Saved{}, errors.New("it is empty")
+		return false, errors.New("it is empty")
 	case text[0] != '{':
-		return Saved{}, fmt.Errorf("it begins with %s, and is not the JSON that --json or --out FILE.json gives", excerpt(text))
-	case !json.Valid(text):
-		return Saved{}, s.explain(json.Unmarshal(s.data, new(struct{})))
+		return false, fmt.Errorf("it begins with %s, and is not the JSON that --json or --out FILE.json gives", excerpt(text))
 	}
-	// A newer schema may give any other key a new type.
-	var version struct {
-		Schema *int `json:"schema"`
-	}
-	if err := Decode(s, &version); err != nil {
-		return Saved{}, err
-	}
-	switch schema := version.Schema; {
-	case schema == nil || *schema < 1:
-		return Saved{}, fmt.Errorf(`it has no "schema", so it is no report of allsum: %s`, excerpt(s.data))
-	case *schema > Schema:
-		return Saved{}, fmt.Errorf("it has schema %d, and this allsum reads up to %d: use a newer one", *schema, Schema)
-	}
-	var head struct {
+	var header struct {
+		Schema     *int       `json:"schema"`
 		Status     Status     `json:"status"`
 		Stages     []struct{} `json:"stages"`
 		Collective *string    `json:"collective"`
 	}
-	if err := Decode(s, &head); err != nil {
-		return Saved{}, err
+	// Unmarshal goes on after a value of the wrong type. The schema is judged before
+	// such an error, because a newer one may give any other key a new type.
+	err = json.Unmarshal(s.data, &header)
+	_, malformed := errors.AsType[*json.SyntaxError](err)
+	bench = header.Collective != nil
+	knownStatus := header.Status == Passed || header.Status == Failed || bench && header.Status == Skipped
+	switch schema := header.Schema; {
+	case malformed:
+		return false, s.explain(err)
+	case schema == nil, *schema < 1 && err == nil:
+		return false, fmt.Errorf(`it has no "schema", so it is no report of allsum: %s`, excerpt(s.data))
+	case *schema > Schema:
+		return false, fmt.Errorf("it has schema %d, and this allsum reads up to %d: use a newer one", *schema, Schema)
+	case err != nil:
+		return false, s.explain(err)
+	case !bench && header.Stages == nil:
+		return false, errors.New(`it has neither "stages" nor "collective", so it is not from allsum check or allsum bench`)
+	case !knownStatus:
+		return false, fmt.Errorf(`its "status" is %s; want "passed" or "failed"`, excerpt([]byte(header.Status)))
 	}
-	switch s.Bench = head.Collective != nil; {
-	case !s.Bench && head.Stages == nil:
-		return Saved{}, errors.New(`it has neither "stages" nor "collective", so it is not from allsum check or allsum bench`)
-	case head.Status != Passed && head.Status != Failed && (head.Status != Skipped || !s.Bench):
-		return Saved{}, fmt.Errorf(`its "status" is %s; want "passed" or "failed"`, excerpt([]byte(head.Status)))
-	}
-	return s, nil
+	return bench, nil
 }
 
-// Decode fills a struct whose fields all have keys, unless that would take too much memory.
-func Decode[T any](s Saved, report *T) error {
-	weight := weigh(s.data, reflect.TypeFor[T]())
-	switch {
-	case weight.longest > maxText:
-		return fmt.Errorf("it has a value of %d bytes, and the limit is %d MiB", weight.longest, maxText>>20)
-	case weight.bytes > maxDecoded:
-		return fmt.Errorf("its values would take %d MiB of memory, and the limit is %d MiB", weight.bytes>>20+1, maxDecoded>>20)
+// Decode fills a struct from the JSON. An error says where the JSON is wrong.
+func Decode[T any](s Saved, report *T) error { return s.explain(json.Unmarshal(s.data, report)) }
+
+// Check decodes the report of a check.
+func (s Saved) Check() (*Report, error) {
+	r := new(Report)
+	if err := Decode(s, r); err != nil {
+		return nil, err
 	}
-	weight.makeRoom(reflect.ValueOf(report).Elem())
-	return s.explain(json.Unmarshal(s.data, report))
+	return r, r.checkLimits()
 }
 
 // explain says where the JSON is wrong, and quotes it.
@@ -112,7 +101,7 @@ func (s Saved) explain(err error) error {
 	if bad, ok := errors.AsType[*json.SyntaxError](err); ok {
 		at := max(bad.Offset-1, 0)
 		switch {
-		case bad.Error() == "unexpected end of JSON input":
+		case bad.Error() == "unexpected end of JSON input": // package json has no value for it
 			return fmt.Errorf("it is cut short, after %q", s.data[max(at-excerptBytes, 0):])
 		case json.Valid(s.data[:at]):
 			return fmt.Errorf("line %d: there is more after the report: %s", line(at), excerpt(s.data[at:]))
@@ -123,7 +112,7 @@ func (s Saved) explain(err error) error {
 		at := min(bad.Offset, int64(len(s.data)))
 		return fmt.Errorf("line %d: %q has the wrong type, in %q", line(at), bad.Field, s.data[max(at-excerptBytes, 0):at])
 	}
-	if err != nil { // as from an address
+	if err != nil { // such as that of a malformed address
 		return fmt.Errorf("a value is wrong: %.200s", Plain(err.Error()))
 	}
 	return nil

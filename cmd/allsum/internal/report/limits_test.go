@@ -1,0 +1,52 @@
+package report
+
+import (
+	"bytes"
+	"fmt"
+	"strings"
+	"testing"
+)
+
+const savedHead = `{"schema":1,"status":"passed","stages":[],`
+
+// repeated returns a report with an item n times, in which # is its number.
+func repeated(before, item, after string, n int) []byte {
+	var b bytes.Buffer
+	b.WriteString(savedHead + before)
+	for i := range n {
+		b.WriteString(strings.ReplaceAll(item, "#", fmt.Sprint(i)) + ",")
+	}
+	return append(b.Bytes()[:b.Len()-1], after+"}"...)
+}
+
+func TestReportOverALimitIsRefused(t *testing.T) {
+	long := strings.Repeat("x", 600)
+	for want, data := range map[string][]byte{
+		"65537 hosts, and the limit is 65536": repeated(`"hosts":[`, `{}`, `]`, maxHosts+1),
+		"65537 findings":                      repeated(`"findings":[`, `{}`, `]`, maxFindings+1),
+		"65 stages":                           repeated(`"stages":[`, `{}`, `]`, maxItems+1),
+		"9 kinds of link or more":             repeated(`"links":[`, `{"over":"#"}`, `]`, 20),
+		`two hosts are named "a"`:             repeated(`"hosts":[`, `{"name":"a"}`, `]`, 2),
+		"limit of 512 bytes":                  repeated(`"hosts":[`, `{"name":"`+long+`"}`, `]`, 1),
+		"limit of 64 bytes":                   repeated(`"findings":[`, `{"id":"`+long+`"}`, `]`, 1),
+	} {
+		if _, err := parse(data); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
+
+// The largest jobs have 16,384 ranks. A 64th of such a report must stay under a 64th
+// of the limit, with room to spare.
+func TestLargestJobIsWithinTheLimits(t *testing.T) {
+	const parts = 64
+	single := cluster(16384/parts, 2*14) // its links over TCP and NCCL
+	for i := range single.Hosts {
+		single.Hosts[i].Facts.GPUs = single.Hosts[i].Facts.GPUs[:4] // as much JSON as one GPU with its port and more routes
+	}
+	for _, r := range []*Report{single, withGPUs(cluster(2048/parts, 2*11))} {
+		if size := parts * len(render(t, r.WriteJSON)); size > MaxBytes*3/4 {
+			t.Errorf("%d hosts take %d MiB", parts*len(r.Hosts), size>>20)
+		}
+	}
+}
