@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // A Saved is the JSON of a report in a schema that this version knows.
@@ -25,20 +28,25 @@ func Open(path string) (Saved, error) {
 		}
 		defer file.Close()
 	}
-	size := int64(4 << 20) // for a pipe
-	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
-		size = info.Size()
+	// In UTF-16, a report takes up to twice its bytes.
+	if info, err := file.Stat(); err == nil && info.Size() > 2*MaxBytes {
+		return Saved{}, errTooLarge
 	}
-	return read(file, size)
+	return read(file)
 }
 
-// Parse takes a report in UTF-8 or UTF-16, with or without a byte order mark.
-func Parse(data []byte) (Saved, error) { return read(bytes.NewReader(data), int64(len(data))) }
+// Parse is like Open, for the content of a file.
+func Parse(data []byte) (Saved, error) { return read(bytes.NewReader(data)) }
 
-func read(file io.Reader, size int64) (Saved, error) {
-	data, err := readText(file, size)
+// read takes UTF-8, or UTF-16 with a byte order mark, which Windows PowerShell writes.
+func read(file io.Reader) (Saved, error) {
+	text := transform.NewReader(file, unicode.BOMOverride(transform.Nop))
+	data, err := io.ReadAll(io.LimitReader(text, MaxBytes+1))
 	if err != nil {
 		return Saved{}, withoutPath(err)
+	}
+	if len(data) > MaxBytes {
+		return Saved{}, errTooLarge
 	}
 	s := Saved{data: data}
 	s.Bench, err = s.readHeader()

@@ -2,6 +2,7 @@ package report
 
 import (
 	"bytes"
+	"crypto/rand"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -25,7 +26,7 @@ func parse(data []byte) (*Report, error) {
 	return file.Check()
 }
 
-func wide(order binary.AppendByteOrder, text string) (data []byte) {
+func encodeUTF16(order binary.AppendByteOrder, text string) (data []byte) {
 	for _, unit := range utf16.Encode([]rune(text)) {
 		data = order.AppendUint16(data, unit)
 	}
@@ -42,9 +43,8 @@ func TestSavedReportOpensWhole(t *testing.T) {
 	}
 	windows := strings.ReplaceAll(indented.String(), "\n", "\r\n")
 	for name, data := range map[string][]byte{
-		"as written": []byte(text), "a mark and CRLF": []byte("\ufeff" + windows), "a key from the future": []byte(`{"new": [1],` + text[1:]),
-		"UTF-16LE": wide(binary.LittleEndian, "\ufeff"+windows), "UTF-16BE": wide(binary.BigEndian, "\ufeff"+windows),
-		"UTF-16LE, no mark": wide(binary.LittleEndian, windows), "UTF-16BE, no mark": wide(binary.BigEndian, windows),
+		"as written": []byte(text), "a BOM and CRLF": []byte("\ufeff" + windows), "a key from the future": []byte(`{"new": [1],` + text[1:]),
+		"UTF-16LE": encodeUTF16(binary.LittleEndian, "\ufeff"+windows), "UTF-16BE": encodeUTF16(binary.BigEndian, "\ufeff"+windows),
 	} {
 		got, err := parse(data)
 		if err != nil {
@@ -63,6 +63,11 @@ func TestBadReportIsQuoted(t *testing.T) {
 	for text, want := range map[string]string{
 		" \r\n":                        "it is empty",
 		"PASS  all \x1b[0m":            `it begins with "PASS  all \x1b[0m"`,
+		"{\x00}\x00":                   `invalid character '\x00' looking for beginning of object key string`, // UTF-16 without a BOM
+		`{"status": {}}`:               `no "schema"`,
+		`{"schema": 0}`:                `no "schema"`,
+		`{"schema": "1"}`:              `"schema" has the wrong type`,
+		`{"schema": 1, "status": {}}`:  `"status" has the wrong type`,
 		`{"version": 3}`:               `no "schema", so it is no report of allsum: "{\"version\": 3}"`,
 		`{"schema": 2, "status": {}}`:  "schema 2, and this allsum reads up to 1",
 		`{"schema": 1, "jobs": []}`:    "not from allsum check or allsum bench",
@@ -81,7 +86,7 @@ func TestBadReportIsQuoted(t *testing.T) {
 
 func TestLargeFileIsRefusedUnread(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "r.json")
-	if err := errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, MaxBytes+1)); err != nil {
+	if err := errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, 2*MaxBytes+1)); err != nil {
 		t.Fatal(err)
 	}
 	var before, after runtime.MemStats
@@ -90,6 +95,17 @@ func TestLargeFileIsRefusedUnread(t *testing.T) {
 	runtime.ReadMemStats(&after)
 	if taken := after.TotalAlloc - before.TotalAlloc; !errors.Is(err, errTooLarge) || taken > 1<<20 {
 		t.Errorf("got %v, after taking %d bytes", err, taken)
+	}
+}
+
+func TestLimitCountsBytesOfUTF8(t *testing.T) {
+	const head = `{"schema": 1, "status": "passed", "stages": []}`
+	atLimit := append([]byte(head), bytes.Repeat([]byte(" "), MaxBytes-len(head))...)
+	if _, err := read(io.MultiReader(strings.NewReader("\ufeff"), bytes.NewReader(atLimit))); err != nil {
+		t.Errorf("at the limit, got %v", err)
+	}
+	if _, err := read(io.MultiReader(bytes.NewReader(atLimit), rand.Reader)); !errors.Is(err, errTooLarge) {
+		t.Errorf("for an endless stream, got %v", err)
 	}
 }
 
