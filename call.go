@@ -1,10 +1,9 @@
 package allsum
 
 import (
-	"unsafe"
-
 	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/elem"
+	"github.com/allsum-go/allsum/internal/engine"
 )
 
 // A Call is an operation, ready for [Group.Do] or [Group.Start]. It refers to
@@ -14,53 +13,14 @@ import (
 // Where a call has a dst and a src, they must not overlap unless the call is in
 // place: they are the same, or the smaller is this rank's part of the larger.
 // Parts lie end to end in rank order.
-type Call struct {
-	// Nine words, so that a Call is returned in registers.
-	head              int64 // the root or peer, the operator and the kind
-	dst, src          coll.Ref
-	counts, srcCounts ints
-}
-
-type ints struct {
-	first *int
-	n     int
-}
-
-func intsOf(s []int) ints { return ints{unsafe.SliceData(s), len(s)} }
-
-func head(kind coll.Kind, op Op, root int) int64 {
-	const most = 1<<47 - 1 // so that no root out of range becomes one in range
-	return int64(min(max(root, -most), most))<<16 | int64(op)<<8 | int64(kind)
-}
+type Call = engine.Call
 
 func newCall[B Buffer](kind coll.Kind, dst, src B, op Op, root int) Call {
-	return Call{head: head(kind, op, root), dst: erase(dst), src: erase(src)}
+	return engine.NewCall(kind, erase(dst), erase(src), elem.Op(op), root)
 }
 
 func newCallV[B Buffer](kind coll.Kind, dst, src B, counts, srcCounts []int, root int) Call {
-	return Call{head(kind, 0, root), erase(dst), erase(src), intsOf(counts), intsOf(srcCounts)}
-}
-
-// unpack describes the call in a zero coll.Call.
-func (c *Call) unpack(to *coll.Call) {
-	to.Kind, to.Op, to.Root = coll.Kind(c.head), elem.Op(c.head>>8), int(c.head>>16)
-	c.src.Load(&to.Src)
-	switch to.Kind {
-	case coll.BroadcastBytes:
-		to.Message = (*[]byte)(c.dst.Buf().Ptr)
-	case coll.AllGatherBytes:
-		to.Messages = (*[][]byte)(c.dst.Buf().Ptr)
-	case coll.AllGatherV, coll.GatherV, coll.ScatterV, coll.AllToAllV:
-		to.Counts, to.SrcCounts = unsafe.Slice(c.counts.first, c.counts.n), unsafe.Slice(c.srcCounts.first, c.srcCounts.n)
-		fallthrough
-	default:
-		c.dst.Load(&to.Dst)
-	}
-}
-
-// messageRef carries the pointer of a Bytes call in the place of its dst.
-func messageRef[T []byte | [][]byte](p *T) coll.Ref {
-	return coll.SliceRef(unsafe.Pointer(p), 0, elem.Uint8)
+	return engine.NewCallV(kind, erase(dst), erase(src), counts, srcCounts, root)
 }
 
 // AllReduce combines all ranks' buf, element by element, into every rank's buf.
@@ -136,25 +96,21 @@ func AllToAllV[B Buffer](dst, src B, dstCounts, srcCounts []int) Call {
 // A Send may wait for its Recv, so ranks that send to each other issue both
 // halves in one Do. So does a rank that sends to itself.
 func Send[B Buffer](src B, to int) Call {
-	return Call{head: head(coll.Send, 0, to), src: erase(src)}
+	return engine.NewCall(coll.Send, coll.Ref{}, erase(src), 0, to)
 }
 
 // Recv receives the next [Send] from one rank into dst.
 func Recv[B Buffer](dst B, from int) Call {
-	return Call{head: head(coll.Recv, 0, from), dst: erase(dst)}
+	return engine.NewCall(coll.Recv, erase(dst), coll.Ref{}, 0, from)
 }
 
 // Barrier ends on no rank before all have reached it.
-func Barrier() Call { return Call{head: head(coll.Barrier, 0, 0)} }
+func Barrier() Call { return engine.Barrier() }
 
 // BroadcastBytes makes every rank's *msg equal to the root's, whose length they
 // need not know. It reuses the capacity of *msg. The limit is 4 GiB.
-func BroadcastBytes(msg *[]byte, root int) Call {
-	return Call{head: head(coll.BroadcastBytes, 0, root), dst: messageRef(msg)}
-}
+func BroadcastBytes(msg *[]byte, root int) Call { return engine.BroadcastBytes(msg, root) }
 
 // AllGatherBytes sets *dst to a new list of all ranks' src, whose lengths they
 // need not know. The limit is 4 GiB in all.
-func AllGatherBytes(dst *[][]byte, src []byte) Call {
-	return Call{head: head(coll.AllGatherBytes, 0, 0), dst: messageRef(dst), src: erase(src)}
-}
+func AllGatherBytes(dst *[][]byte, src []byte) Call { return engine.AllGatherBytes(dst, src) }

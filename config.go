@@ -4,13 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
-	"net"
-	"net/netip"
 	"os"
 	"time"
 
+	"github.com/allsum-go/allsum/internal/engine"
 	"github.com/allsum-go/allsum/internal/job/env"
-	"github.com/allsum-go/allsum/internal/job/rendezvous"
 )
 
 // A Config tells a rank how to find the others. [FromEnv] fills one in.
@@ -59,10 +57,13 @@ type Config struct {
 	// and for allsum status. That adds a look at the stack to each.
 	CallSites bool
 
-	// Logger hears for whom a rank is kept waiting, at level Warn, and details at
-	// level Debug. If it is nil, nothing is logged.
+	// Logger is told which ranks keep this one waiting, at level Warn, and details
+	// at level Debug. If it is nil, nothing is logged.
 	Logger *slog.Logger
 }
+
+// A Device is a GPU. Package gpu opens one.
+type Device = engine.Device
 
 // FromEnv reads a Config from the environment. Nothing else in the package does.
 //
@@ -76,8 +77,8 @@ type Config struct {
 // A bad value is an error that quotes it and wraps [ErrConfig].
 func FromEnv() (Config, error) {
 	job, jobErr := env.Read(os.Getenv)
-	s, err := env.ReadSettings(os.Getenv)
-	if err := cmp.Or(jobErr, err); err != nil {
+	s, settingsErr := env.ReadSettings(os.Getenv)
+	if err := cmp.Or(jobErr, settingsErr); err != nil {
 		return Config{}, fmt.Errorf("%w: %w", ErrConfig, err)
 	}
 	return Config{
@@ -86,66 +87,4 @@ func FromEnv() (Config, error) {
 		Interface: s.Interface, FirstPort: s.FirstPort, LastPort: s.LastPort, Transport: s.Transport,
 		Timeout: s.Timeout, Silence: s.Silence, CallSites: s.CallSites,
 	}, nil
-}
-
-// complete checks a Config and fills in its defaults. Afterwards a Timeout or
-// Silence of zero means no limit.
-func (c *Config) complete() error {
-	switch {
-	case c.Size < 1 || c.Size > rendezvous.MaxSize:
-		return fmt.Errorf("a world size of %d is not from 1 to %d", c.Size, rendezvous.MaxSize)
-	case c.Rank < 0 || c.Rank >= c.Size:
-		return fmt.Errorf("there is no rank %d in a world of %d", c.Rank, c.Size)
-	case c.LocalRank < 0 || c.LocalSize < 0 || c.LocalSize > c.Size:
-		return fmt.Errorf("local rank %d of %d does not fit a world of %d", c.LocalRank, c.LocalSize, c.Size)
-	case !env.ValidTransport(c.Transport):
-		return fmt.Errorf("transport %q is neither auto nor tcp", c.Transport)
-	case c.FirstPort > c.LastPort || c.FirstPort == 0 && c.LastPort != 0:
-		return fmt.Errorf("%d-%d is no range of ports", c.FirstPort, c.LastPort)
-	case len(c.JobID) > maxJobID:
-		return fmt.Errorf("job id %.40q... is longer than %d bytes", c.JobID, maxJobID)
-	case c.Device != nil && c.Device.open().Device == nil:
-		return fmt.Errorf("the device is not from gpu.Open")
-	}
-	if c.Size > 1 {
-		addr, err := env.Addr(c.Addr, "")
-		if err != nil {
-			return fmt.Errorf("the store's address: %w", err)
-		}
-		c.Addr = addr
-	}
-	c.Timeout = max(cmp.Or(c.Timeout, 5*time.Minute), 0)
-	c.Silence = max(cmp.Or(c.Silence, 20*time.Second), 0)
-	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
-	return nil
-}
-
-const maxJobID = 1024
-
-// oneHost reports whether the job is known to be on one host.
-func (c *Config) oneHost() bool {
-	_, loopback := c.loopbackStore()
-	return c.Size == 1 || c.LocalSize == c.Size || c.LocalSize == 0 && loopback
-}
-
-// loopbackStore returns the store's address in numbers, if it is on loopback.
-func (c *Config) loopbackStore() (string, bool) {
-	host, port, _ := net.SplitHostPort(c.Addr)
-	if host == "localhost" {
-		host = "127.0.0.1"
-	}
-	ip, err := netip.ParseAddr(host)
-	return net.JoinHostPort(host, port), err == nil && ip.IsLoopback()
-}
-
-// storeListen returns where rank 0 serves the store, or "" if it does not.
-func (c *Config) storeListen() string {
-	if c.ExternalStore {
-		return ""
-	}
-	if addr, loopback := c.loopbackStore(); loopback && c.oneHost() {
-		return addr
-	}
-	_, port, _ := net.SplitHostPort(c.Addr)
-	return ":" + port
 }

@@ -24,7 +24,7 @@
 // # Failure
 //
 // A call gives the right answer, or an [*Error] that names the ranks at fault.
-// Ranks compare their calls, watch each other, and time every wait. The first
+// Ranks compare their calls, monitor each other, and time every wait. The first
 // failure, or a cancelled context, ends the job: the joined group and all groups
 // split from it, on every rank, with one verdict that later calls return too.
 // The library never prints and never exits.

@@ -2,13 +2,8 @@ package allsum
 
 import (
 	"context"
-	"errors"
-	"sync"
-	"sync/atomic"
 
-	"github.com/allsum-go/allsum/internal/coll"
-	"github.com/allsum-go/allsum/internal/fence"
-	"github.com/allsum-go/allsum/internal/job/monitor"
+	"github.com/allsum-go/allsum/internal/engine"
 )
 
 // A Group is a set of ranks that make collective calls together.
@@ -16,74 +11,43 @@ import (
 // One goroutine at a time issues calls to a group, by Do, Start and Split; a
 // second gets [ErrArgument]. Everything else is safe from any goroutine, and
 // different groups can be used side by side.
-type Group struct {
-	job       *job
-	id        uint64 // 0 for the joined group
-	rank      int
-	localRank int
-	members   []int // each rank's number in the job
-	hosts     []int
-	sharing   []int // equal for ranks that share memory
-	ledger    *monitor.Recorder
-	backend   coll.Backend
+type Group engine.Group
 
-	issuing fence.Lock // held by whoever issues calls, and for good by Close
-	batch   batch      // the issuer's
-	splits  uint64     // the issuer's
-	watch   watch      // of the calls that are running
-	queue   queue
-	backlog *backlog // nil unless this group is inside a gpu.Stream
-	sites
+func (g *Group) engine() *engine.Group { return (*engine.Group)(g) }
 
-	closing   atomic.Bool
-	closeOnce sync.Once
-	closed    chan struct{}
-	closeErr  error // published by closed
+// Join waits for all ranks of a job, and returns their group, connected. The
+// context matters only until then.
+//
+// An error wraps [ErrConfig], or is an [*Error] that says who is missing,
+// doubled or in disagreement.
+func Join(ctx context.Context, cfg Config) (*Group, error) {
+	g, err := engine.Join(ctx, engine.Config(cfg), engine.Options{})
+	return (*Group)(g), err
 }
 
 // Rank returns this rank's number in the group.
-func (g *Group) Rank() int { return g.rank }
+func (g *Group) Rank() int { return g.engine().Rank() }
 
 // Size returns the number of ranks.
-func (g *Group) Size() int { return len(g.members) }
+func (g *Group) Size() int { return g.engine().Size() }
 
 // LocalRank returns this rank's number among the group's ranks on its host. In
 // a joined group that is Config.LocalRank, unless two ranks there gave the same.
-func (g *Group) LocalRank() int { return g.localRank }
+func (g *Group) LocalRank() int { return g.engine().LocalRank() }
 
 // Host returns the number of a rank's host, or -1 if there is no such rank.
 // Hosts are numbered from 0, in the order of their lowest ranks. Ranks are on
 // one host if they can hand each other memory; names do not matter.
-func (g *Group) Host(rank int) int {
-	if rank < 0 || rank >= len(g.hosts) {
-		return -1
-	}
-	return g.hosts[rank]
-}
+func (g *Group) Host(rank int) int { return g.engine().Host(rank) }
 
 // Transports names what has carried this rank's data so far: "shm", "tcp", and
 // what NCCL took, such as "nccl/p2p" or "nccl/ib", or "cuda-ipc" if the ranks share
 // a GPU and do without NCCL.
-func (g *Group) Transports() []string { return g.backend.Transports() }
+func (g *Group) Transports() []string { return g.engine().Transports() }
 
 // Err returns nil while the group can be used, and then what calls return: the
 // verdict, or [ErrClosed].
-func (g *Group) Err() error {
-	select {
-	case <-g.closed:
-		if g.closeErr != nil {
-			return g.closeErr
-		}
-	default:
-		if f := g.job.roster.Verdict(); f != nil {
-			return verdictError(g.job.Rank, f)
-		}
-	}
-	if g.closing.Load() {
-		return &Error{Rank: g.job.Rank, Err: ErrClosed}
-	}
-	return nil
-}
+func (g *Group) Err() error { return g.engine().Err() }
 
 // Do runs calls, after any that were started before, and returns when their
 // results are ready. Collectives run in order; sends and receives progress
@@ -92,44 +56,50 @@ func (g *Group) Err() error {
 // On a GPU the sends and receives go first; docs/gpu.md has NCCL's differences.
 //
 // If ctx ends before the calls do, the job ends.
-func (g *Group) Do(ctx context.Context, calls ...Call) error {
-	if err := g.enter(ctx); err != nil {
-		return err
-	}
-	defer g.issuing.Unlock() // or a deferred Close would hide a panic, by waiting for ever
-	if g.job.CallSites {
-		g.locate()
-	}
-	if g.backlog != nil {
-		return g.catchUp(ctx, true)
-	}
-	return g.do(ctx, calls)
+func (g *Group) Do(ctx context.Context, calls ...Call) error { return g.engine().Do(ctx, calls) }
+
+// Start is like [Group.Do], but does not wait. Calls run in the order in which
+// they were issued, on a goroutine of the group's. Their buffers must
+// be left alone until the Work is done.
+func (g *Group) Start(ctx context.Context, calls ...Call) Work {
+	return Work{g.engine().Start(ctx, calls)}
 }
 
-var errTwoIssuers = errors.New("another goroutine is issuing a call to this group")
+// A Work stands for calls that were started. Its methods are safe from any
+// goroutine, and can be repeated.
+type Work struct{ work engine.Work }
 
-func (g *Group) enter(ctx context.Context) error {
-	if ctx == nil {
-		return argumentError(g.job.Rank, "", errors.New("the context is nil"))
-	}
-	if !g.closing.Load() && g.issuing.TryLock() {
+// Wait waits until the calls are done, and returns what Do would have.
+func (w Work) Wait() error { return w.work.Wait() }
+
+// Done returns a channel that is closed once Wait would not block.
+func (w Work) Done() <-chan struct{} { return w.work.Done() }
+
+// Split is a collective that divides the group. The ranks that give the same
+// color form a new group, ordered by key and then by their ranks here. A rank
+// that gives a negative color gets a nil group.
+//
+// The new group is part of the same job, so a failure in either ends both.
+func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
+	split, err := g.engine().Split(ctx, color, key)
+	return (*Group)(split), err
+}
+
+// Abort ends the job on every rank, with this one as the culprit, unless it has
+// already ended. It returns once the others have been told, so the process may
+// then exit. The group must still be closed.
+func (g *Group) Abort(cause error) { g.engine().Abort(cause) }
+
+// Close waits for this rank's calls, and until the ranks that it sent to have
+// accepted them; only NCCL may wait for those to close too. After a failure it
+// waits for no other rank. It returns the verdict, if there is one, and can be
+// repeated.
+//
+// Closing the joined group closes all groups of the job, and leaves it. A
+// process that exits before that is taken for dead.
+func (g *Group) Close() error {
+	if g == nil { // as Split returns for a negative color
 		return nil
 	}
-	if g.closing.Load() {
-		return g.Err()
-	}
-	return argumentError(g.job.Rank, "", errTwoIssuers)
-}
-
-func (g *Group) do(ctx context.Context, calls []Call) error {
-	if g.queue.pending.Load() > 0 {
-		return g.start(ctx, calls).Wait()
-	}
-	if err := g.prepare(&g.batch, calls); err != nil {
-		return err
-	}
-	if g.site != "" {
-		g.ledger.SetCallSite(g.site)
-	}
-	return g.run(ctx, g.batch.calls)
+	return g.engine().Close()
 }

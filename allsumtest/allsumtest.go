@@ -6,13 +6,14 @@
 package allsumtest
 
 import (
+	"cmp"
 	"errors"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/allsum-go/allsum"
-	"github.com/allsum-go/allsum/internal/inproc"
+	"github.com/allsum-go/allsum/internal/engine"
 )
 
 // Groups returns the joined group of each of n ranks, and closes them when the
@@ -25,17 +26,18 @@ func Groups(t testing.TB, n int, adjust ...func(*allsum.Config)) []*allsum.Group
 	if n < 1 {
 		t.Fatalf("allsumtest: %d ranks make no group", n)
 	}
-	ctx := inproc.With(t.Context(), n)
+	options := engine.Options{InProcess: engine.NewInProcessJob(n)}
 	groups, errs := make([]*allsum.Group, n), make([]error, n)
-	each(n, func(rank int) {
+	onEachRank(n, func(rank int) {
 		cfg := allsum.Config{Rank: rank, Size: n, LocalRank: rank, LocalSize: n, Timeout: time.Minute}
 		for _, f := range adjust {
 			f(&cfg)
 		}
-		groups[rank], errs[rank] = allsum.Join(ctx, cfg)
+		g, err := engine.Join(t.Context(), engine.Config(cfg), options)
+		groups[rank], errs[rank] = (*allsum.Group)(g), err
 	})
 	t.Cleanup(func() {
-		each(n, func(rank int) {
+		onEachRank(n, func(rank int) {
 			if groups[rank] != nil {
 				_ = groups[rank].Close() // a test of failures expects a verdict
 			}
@@ -52,16 +54,15 @@ func Groups(t testing.TB, n int, adjust ...func(*allsum.Config)) []*allsum.Group
 // whose program fails aborts, so the others do not wait for it.
 func Run(t testing.TB, n int, program func(g *allsum.Group) error, adjust ...func(*allsum.Config)) {
 	t.Helper()
-	groups, errs := Groups(t, n, adjust...), make([]error, n)
-	each(n, func(rank int) {
+	groups := Groups(t, n, adjust...)
+	errs := make([]error, n)
+	onEachRank(n, func(rank int) {
 		err := errors.New("the program ended its goroutine, as t.Fatal does")
 		defer func() {
 			if err != nil {
 				groups[rank].Abort(err)
 			}
-			if errs[rank] = groups[rank].Close(); err != nil {
-				errs[rank] = err
-			}
+			errs[rank] = cmp.Or(err, groups[rank].Close())
 		}()
 		err = program(groups[rank])
 	})
@@ -72,7 +73,7 @@ func Run(t testing.TB, n int, program func(g *allsum.Group) error, adjust ...fun
 	}
 }
 
-func each(n int, f func(rank int)) {
+func onEachRank(n int, f func(rank int)) {
 	var ranks sync.WaitGroup
 	for rank := range n {
 		ranks.Go(func() { f(rank) })

@@ -46,7 +46,7 @@ func Hardware() (present bool, detail string) {
 // Count returns how many GPUs this process can open. If that is none, it
 // returns an error that says why.
 func Count() (int, error) {
-	return within(defaultTimeout, func() (int, error) {
+	return withTimeout(defaultTimeout, func() (int, error) {
 		drv, err := loadDriver()
 		if err != nil {
 			return 0, err
@@ -74,7 +74,7 @@ func WithLibrary(path string) Option { return func(o *options) { o.library = pat
 func WithTimeout(limit time.Duration) Option { return func(o *options) { o.timeout = limit } }
 
 // WithOnlyNCCL makes ranks that share a GPU use NCCL all the same, which is far
-// slower. One rank's wish is enough.
+// slower. It is enough that one rank asks for this.
 func WithOnlyNCCL() Option { return func(o *options) { o.onlyNCCL = true } }
 
 // WithTorchPeers makes allsum.Join enter a PyTorch job: this process becomes a rank of
@@ -93,7 +93,7 @@ func Open(index int, opts ...Option) (*allsum.Device, error) {
 	if o.timeout == 0 {
 		o.timeout = defaultTimeout
 	}
-	return within(o.timeout, func() (*allsum.Device, error) {
+	return withTimeout(o.timeout, func() (*allsum.Device, error) {
 		drv, err := loadDriver()
 		if err != nil {
 			return nil, err
@@ -114,9 +114,9 @@ func Open(index int, opts ...Option) (*allsum.Device, error) {
 	})
 }
 
-// within abandons f after the limit, since the driver of a sick GPU can block
+// withTimeout stops waiting for f after the limit, since the driver of a sick GPU can block
 // for ever. It marks every error as ErrUnavailable.
-func within[T int | *allsum.Device](limit time.Duration, f func() (T, error)) (T, error) {
+func withTimeout[T int | *allsum.Device](limit time.Duration, f func() (T, error)) (T, error) {
 	var value, none T
 	done := make(chan error, 1)
 	go func() {
@@ -139,7 +139,7 @@ func within[T int | *allsum.Device](limit time.Duration, f func() (T, error)) (T
 	}
 }
 
-// unseal returns what Open put in dev.
+// unseal returns the backend's device that Open put in dev.
 func unseal(dev *allsum.Device) (*gpubackend.Device, error) {
 	if dev != nil {
 		if d := gpubackend.Of(coll.Opaque[*coll.DeviceRef](*dev)); d != nil {

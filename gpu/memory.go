@@ -2,13 +2,16 @@ package gpu
 
 import (
 	"fmt"
-	"math"
 
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/elem"
+	"github.com/allsum-go/allsum/internal/engine"
 )
 
 func bufOf(r allsum.Raw) coll.Buf { return coll.Opaque[coll.Ref](r).Value().Buf() }
+
+func typeOf[T allsum.Elem]() elem.Type { return bufOf(allsum.RawOf[T](nil)).Type }
 
 // Address returns where an Array begins on its GPU, for other libraries. It is 0 for
 // an Array that is not on a GPU, or is freed.
@@ -27,8 +30,8 @@ func Wrap[T allsum.Elem](dev *allsum.Device, addr uintptr, n int) (allsum.Raw, e
 	if err != nil {
 		return allsum.Raw{}, err
 	}
-	typ := bufOf(allsum.RawOf[T](nil)).Type
-	if n < 0 || n > math.MaxInt/16 || addr%uintptr(typ.Size()) != 0 {
+	typ := typeOf[T]()
+	if n < 0 || n > engine.MaxElements || addr%uintptr(typ.Size()) != 0 {
 		return allsum.Raw{}, fmt.Errorf("%w: there cannot be %d x %v at %#x", allsum.ErrArgument, n, typ, addr)
 	}
 	block, err := d.Wrap(addr, n*typ.Size())
@@ -42,5 +45,6 @@ func Wrap[T allsum.Elem](dev *allsum.Device, addr uintptr, n int) (allsum.Raw, e
 // communicator, which lets NCCL spare a copy over NVLink and RDMA. It serves the calls
 // of Streams, not those of Do, and needs NCCL 2.19 or later.
 func AllocRegistered[T allsum.Elem](s *Stream, n int) (*allsum.Array[T], error) {
-	return allsum.Alloc[T](s.group, n)
+	a, err := s.calls.Alloc(typeOf[T](), n)
+	return (*allsum.Array[T])(a), err
 }

@@ -11,6 +11,7 @@ import (
 	gpubackend "github.com/allsum-go/allsum/internal/backend/gpu"
 	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
 	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/engine"
 )
 
 // A Stream puts a group's calls on a GPU's stream without waiting for them, as a C
@@ -18,13 +19,13 @@ import (
 // ordered with the group's Do, and it uses NCCL even if the ranks share a GPU.
 //
 // The ranks compare their calls behind the scenes. A failure ends the job as usual,
-// and lets the stream run out; Sync and later calls return it. So results count only
+// and lets the stream drain; Sync and later calls return it. So results count only
 // once Sync has succeeded.
 //
 // One goroutine at a time uses a Stream.
 type Stream struct {
-	group   *allsum.Group // its Start enqueues, and its Do waits
-	stream  *gpubackend.Stream
+	calls   *engine.Stream     // checks and compares the calls
+	stream  *gpubackend.Stream // launches them
 	device  *gpubackend.Device
 	handle  driver.Stream
 	destroy func() error
@@ -48,7 +49,7 @@ func newStream(ctx context.Context, g *allsum.Group, handle driver.Stream, own b
 		return nil, fmt.Errorf("%w: the context or the group is nil", allsum.ErrArgument)
 	}
 	s := &Stream{handle: handle, destroy: func() error { return nil }}
-	connect := func(w coll.Watchdog, dev coll.Device, team coll.GroupInfo) (_ coll.StreamBackend, err error) {
+	connect := func(w coll.Watchdog, dev coll.Device, group coll.GroupInfo) (_ coll.StreamBackend, err error) {
 		s.device = dev.(*gpubackend.Device) // Open makes no other
 		if own {
 			if s.handle, err = s.device.NewStream(); err != nil {
@@ -56,11 +57,11 @@ func newStream(ctx context.Context, g *allsum.Group, handle driver.Stream, own b
 			}
 			s.destroy = sync.OnceValue(func() error { return s.device.DestroyStream(s.handle) })
 		}
-		s.stream, err = s.device.ConnectStream(w, team, s.handle)
+		s.stream, err = s.device.ConnectStream(w, group, s.handle)
 		return s.stream, err
 	}
 	var err error
-	if s.group, err = g.Split(coll.WithStreamer(ctx, connect), 0, 0); err != nil {
+	if s.calls, err = (*engine.Group)(g).NewStream(ctx, connect); err != nil {
 		_ = s.destroy() // the first error tells more
 		return nil, err
 	}
@@ -77,7 +78,7 @@ func newStream(ctx context.Context, g *allsum.Group, handle driver.Stream, own b
 // Enqueue waits for the peers only if a launch is the first of its kinds and sizes,
 // and so may need connections, or if this rank is about 1,000 calls ahead.
 func (s *Stream) Enqueue(calls ...allsum.Call) error {
-	return s.group.Start(context.Background(), calls...).Wait()
+	return s.calls.Enqueue(calls)
 }
 
 // Launch is [Kernel.Launch] on this stream.
@@ -88,12 +89,12 @@ func (s *Stream) Launch(k *Kernel, grid Grid, args ...Arg) error {
 	return s.explain(k.launch(s.stream.LaunchKernel, grid, args))
 }
 
-// explain puts the verdict, if there is one, in the place of an error.
+// explain returns the job's verdict, if there is one, in place of an error.
 func (s *Stream) explain(err error) error {
 	if err == nil || errors.Is(err, allsum.ErrArgument) {
 		return err
 	}
-	return cmp.Or(s.group.Err(), err)
+	return cmp.Or(s.calls.Err(), err)
 }
 
 // Sync waits until the stream is done, and the peers have made the same calls. If
@@ -103,14 +104,14 @@ func (s *Stream) Sync(ctx context.Context) error {
 	if err := s.stream.Idle(); err != nil {
 		return err
 	}
-	return s.group.Do(ctx)
+	return s.calls.Sync(ctx)
 }
 
 // Handle returns the driver's stream, for other libraries to put work on.
 func (s *Stream) Handle() uintptr { return uintptr(s.handle) }
 
 // Transports is like [allsum.Group.Transports].
-func (s *Stream) Transports() []string { return s.group.Transports() }
+func (s *Stream) Transports() []string { return s.calls.Transports() }
 
 // Close waits as Sync does, and frees the communicator, the graphs, and a stream
 // that NewStream made. It returns the verdict, if there is one, and can be repeated.
@@ -119,5 +120,5 @@ func (s *Stream) Close() error {
 	if err := s.stream.Idle(); err != nil {
 		return err
 	}
-	return cmp.Or(s.group.Close(), s.destroy())
+	return cmp.Or(s.calls.Close(), s.destroy())
 }

@@ -1,15 +1,13 @@
 package coll
 
-import "context"
-
 // A StreamBackend is a backend that puts calls on a GPU's stream as they are issued.
 // Its Run only compares them with the peers', later and on any goroutine; given no
-// calls, it waits for the stream. Abort is safe beside Plan and Launch.
+// calls, it waits for the stream. Abort is safe at the same time as Plan and Launch.
 type StreamBackend interface {
 	Backend
 	// Plan takes prepared calls, or says why they make no sense on a stream. It
-	// returns what Run is to compare, which holds until the next Plan, and whether
-	// to do that before Launch.
+	// returns what Run is to compare, which is valid until the next Plan. If first is
+	// set, that must be compared before Launch.
 	Plan(calls []Call) (compare []LaunchedCall, first bool, err error)
 	// Launch carries out the last Plan.
 	Launch(w Watchdog) error
@@ -26,24 +24,8 @@ type LaunchedCall struct {
 
 // Load describes the call in a zero Call.
 func (s *LaunchedCall) Load(c *Call) {
-	if c.Signature = s.Signature; s.Counts != nil {
+	c.Signature = s.Signature
+	if s.Counts != nil {
 		c.Counts, c.SrcCounts = s.Counts[0], s.Counts[1]
 	}
-}
-
-// A StreamConnector is Device.Connect for a Streamer.
-type StreamConnector func(w Watchdog, dev Device, team GroupInfo) (StreamBackend, error)
-
-type connectorKey struct{}
-
-// WithStreamer returns a context under which Split makes a group that has a
-// Streamer. In such a group Start enqueues calls, and Do waits for them.
-func WithStreamer(ctx context.Context, connect StreamConnector) context.Context {
-	return context.WithValue(ctx, connectorKey{}, connect)
-}
-
-// StreamerOf returns what WithStreamer put in a context, or nil.
-func StreamerOf(ctx context.Context) StreamConnector {
-	connect, _ := ctx.Value(connectorKey{}).(StreamConnector)
-	return connect
 }

@@ -1,0 +1,123 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/job/env"
+	"github.com/allsum-go/allsum/internal/job/rendezvous"
+)
+
+// A Config has the fields of allsum.Config, which documents them, so that the one
+// converts to the other.
+type Config struct {
+	Rank, Size           int
+	LocalRank, LocalSize int
+	Addr                 string
+	ExternalStore        bool
+	JobID                string
+	Token                string
+	Interface            string
+	FirstPort, LastPort  uint16
+	Transport            string
+	Device               *Device
+	Timeout              time.Duration
+	Silence              time.Duration
+	CallSites            bool
+	Logger               *slog.Logger
+}
+
+// Options are what allsum's own packages can ask of [Join], besides a Config.
+type Options struct {
+	// InProcess, if set, is the job to join, in place of the one at Config.Addr.
+	InProcess *InProcessJob
+	// OnRendezvous, if set, is called once all ranks have met at the store, and
+	// before any connects to another. It must not block. A job of one rank has no
+	// store, so only its Ranks are filled in.
+	OnRendezvous func(*rendezvous.Job)
+}
+
+// A Device is a GPU, as a user holds it.
+type Device coll.Opaque[*coll.DeviceRef]
+
+// ref returns what is inside, or the zero value for nil and for the zero Device.
+func (d *Device) ref() coll.DeviceRef {
+	if d != nil {
+		if ref := coll.Opaque[*coll.DeviceRef](*d).Value(); ref != nil {
+			return *ref
+		}
+	}
+	return coll.DeviceRef{}
+}
+
+const (
+	defaultTimeout = 5 * time.Minute
+	defaultSilence = 20 * time.Second
+	maxJobID       = 1024 // bytes
+)
+
+// complete checks a Config and fills in its defaults. Afterwards a Timeout or
+// Silence of zero means no limit.
+func (c *Config) complete() error {
+	switch {
+	case c.Size < 1 || c.Size > rendezvous.MaxSize:
+		return fmt.Errorf("a world size of %d is not from 1 to %d", c.Size, rendezvous.MaxSize)
+	case c.Rank < 0 || c.Rank >= c.Size:
+		return fmt.Errorf("there is no rank %d in a world of %d", c.Rank, c.Size)
+	case c.LocalRank < 0 || c.LocalSize < 0 || c.LocalSize > c.Size:
+		return fmt.Errorf("local rank %d of %d does not fit a world of %d", c.LocalRank, c.LocalSize, c.Size)
+	case !env.ValidTransport(c.Transport):
+		return fmt.Errorf("transport %q is neither auto nor tcp", c.Transport)
+	case c.FirstPort > c.LastPort || c.FirstPort == 0 && c.LastPort != 0:
+		return fmt.Errorf("%d-%d is no range of ports", c.FirstPort, c.LastPort)
+	case len(c.JobID) > maxJobID:
+		return fmt.Errorf("job id %.40q... is longer than %d bytes", c.JobID, maxJobID)
+	case c.Device != nil && c.Device.ref().Device == nil:
+		return errors.New("the device is not from gpu.Open")
+	}
+	if c.Size > 1 {
+		addr, err := env.Addr(c.Addr, "")
+		if err != nil {
+			return fmt.Errorf("the store's address: %w", err)
+		}
+		c.Addr = addr
+	}
+	c.Timeout = max(cmp.Or(c.Timeout, defaultTimeout), 0)
+	c.Silence = max(cmp.Or(c.Silence, defaultSilence), 0)
+	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
+	return nil
+}
+
+// oneHost reports whether the job is known to be on one host.
+func (c *Config) oneHost() bool {
+	_, loopback := c.loopbackStore()
+	return c.Size == 1 || c.LocalSize == c.Size || c.LocalSize == 0 && loopback
+}
+
+// loopbackStore returns the store's address in numbers, if it is on loopback.
+func (c *Config) loopbackStore() (string, bool) {
+	host, port, _ := net.SplitHostPort(c.Addr)
+	if host == "localhost" {
+		host = "127.0.0.1"
+	}
+	ip, err := netip.ParseAddr(host)
+	return net.JoinHostPort(host, port), err == nil && ip.IsLoopback()
+}
+
+// storeListenAddr returns where rank 0 serves the store, or "" if it does not.
+func (c *Config) storeListenAddr() string {
+	if c.ExternalStore {
+		return ""
+	}
+	if addr, loopback := c.loopbackStore(); loopback && c.oneHost() {
+		return addr
+	}
+	_, port, _ := net.SplitHostPort(c.Addr)
+	return ":" + port
+}

@@ -1,0 +1,69 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/job/fault"
+)
+
+// An Error says why a group could not form, has ended, or refused a call. It is
+// public as allsum.Error.
+type Error struct {
+	Rank     int    // who reports
+	Culprits []int  // who is at fault, never who suffered; empty if that cannot be told
+	Seq      uint64 // the number of the collective in its group, from 1
+	Call     string // the call in which the failure showed; empty if there was none
+	Err      error  // a kind of error, such as allsum.ErrPeerLost, or a cause
+
+	detail error
+}
+
+func (e *Error) Error() string {
+	text := fmt.Sprintf("rank %d: ", e.Rank)
+	switch {
+	case e.Call == "":
+	case e.inCollective():
+		text += fmt.Sprintf("call %d, %s: ", e.Seq, e.Call)
+	default:
+		text += e.Call + ": "
+	}
+	if e.detail == nil {
+		return text + fmt.Sprint(e.Err)
+	}
+	return text + fault.Sentence(e.Err, e.detail.Error())
+}
+
+// inCollective reports whether Seq is the number of Call. Sends, receives and Close
+// have no number.
+func (e *Error) inCollective() bool {
+	name, _, _ := strings.Cut(e.Call, "(")
+	return e.Seq != 0 && name != "send" && name != "recv" && name != "close"
+}
+
+// Unwrap returns e.Err.
+func (e *Error) Unwrap() error { return e.Err }
+
+// Is lets [errors.Is] see the cause behind e.Err.
+func (e *Error) Is(target error) bool { return e.detail != nil && errors.Is(e.detail, target) }
+
+// As lets [errors.As] see the cause behind e.Err.
+func (e *Error) As(target any) bool { return e.detail != nil && errors.As(e.detail, target) }
+
+func (j *job) verdictError(f *fault.Fault) error {
+	return &Error{Rank: j.Rank, Culprits: slices.Clone(f.Culprits), Seq: f.Seq, Call: f.Call, Err: f.Kind(), detail: f}
+}
+
+func (j *job) argumentError(call string, detail error) error {
+	return &Error{Rank: j.Rank, Culprits: []int{j.Rank}, Call: call, Err: coll.ErrArgument, detail: detail}
+}
+
+// localError is a failure of this rank alone, which does not end the job.
+func (j *job) localError(call string, cause error) error {
+	return &Error{Rank: j.Rank, Culprits: []int{j.Rank}, Call: call, Err: cause}
+}
+
+func (j *job) closedError() error { return &Error{Rank: j.Rank, Err: coll.ErrClosed} }

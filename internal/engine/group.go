@@ -1,0 +1,111 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/allsum-go/allsum/internal/elem"
+	"github.com/allsum-go/allsum/internal/job/fault"
+	"github.com/allsum-go/allsum/internal/job/monitor"
+)
+
+// A Group runs calls in the order in which they are issued: on the caller's
+// goroutine for Do, and on a worker of its own for Start.
+type Group struct {
+	communicator
+	localRank int
+	queue     queue
+
+	// These are guarded by issuing.
+	splits    uint64 // how many communicators were split from it
+	callSites callSites
+}
+
+func newGroup() *Group {
+	g := new(Group)
+	g.drain = g.queue.drain
+	g.queue.changed.L = &g.queue.mu
+	return g
+}
+
+// Rank returns this rank's number in the group.
+func (g *Group) Rank() int { return g.rank }
+
+// Size returns the number of ranks.
+func (g *Group) Size() int { return len(g.members) }
+
+// LocalRank returns this rank's number among the group's ranks on its host.
+func (g *Group) LocalRank() int { return g.localRank }
+
+// earlierRanksOnHost counts the group's ranks on this host that come before this one.
+func (g *Group) earlierRanksOnHost() int {
+	n := 0
+	for _, host := range g.hosts[:g.rank] {
+		if host == g.hosts[g.rank] {
+			n++
+		}
+	}
+	return n
+}
+
+// Host returns the number of a rank's host, or -1 if there is no such rank.
+func (g *Group) Host(rank int) int {
+	if rank < 0 || rank >= len(g.hosts) {
+		return -1
+	}
+	return g.hosts[rank]
+}
+
+// Alloc returns an Array of n zeros.
+func (g *Group) Alloc(typ elem.Type, n int) (*Array, error) {
+	return g.job.newArray(g.job.alloc, typ, n)
+}
+
+// Do runs calls, after any that were started, and waits for them.
+func (g *Group) Do(ctx context.Context, calls []Call) error {
+	if err := g.lockIssuing(ctx); err != nil {
+		return err
+	}
+	defer g.issuing.Unlock()
+	if g.job.CallSites {
+		g.callSites.capture()
+	}
+	return g.do(ctx, calls)
+}
+
+func (g *Group) do(ctx context.Context, calls []Call) error {
+	if g.queue.pending.Load() > 0 {
+		return g.start(ctx, calls).Wait()
+	}
+	if err := g.prepare(&g.batch, calls); err != nil {
+		return err
+	}
+	if g.callSites.current != "" {
+		g.recorder.SetCallSite(g.callSites.current)
+	}
+	return g.run(ctx, g.batch.calls)
+}
+
+// Start queues calls for the group's worker.
+func (g *Group) Start(ctx context.Context, calls []Call) Work {
+	if err := g.lockIssuing(ctx); err != nil {
+		return Work{err: err}
+	}
+	defer g.issuing.Unlock()
+	if g.job.CallSites {
+		g.callSites.capture()
+	}
+	return g.start(ctx, calls)
+}
+
+// Abort ends the job, with this rank as the culprit.
+func (g *Group) Abort(cause error) {
+	select {
+	case <-g.closed:
+		return
+	default:
+	}
+	cause = cmp.Or(cause, errors.New("no cause given"))
+	_ = g.job.monitor.Report(monitor.Symptom{Reason: fault.Aborted, Group: g.id, Text: cause.Error(), Cause: cause})
+}

@@ -1,0 +1,125 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/job/fault"
+	"github.com/allsum-go/allsum/internal/job/monitor"
+)
+
+// runNow checks and runs a call of the engine's own, while no other is queued.
+func (c *communicator) runNow(ctx context.Context, call Call) error {
+	if err := c.prepare(&c.batch, []Call{call}); err != nil {
+		return err
+	}
+	return c.run(ctx, c.batch.calls)
+}
+
+// run records prepared calls, has the backend carry them out, and releases them.
+func (c *communicator) run(ctx context.Context, calls []coll.Call) error {
+	c.watchdog.ctx = ctx
+	err := c.watchdog.Err()
+	if err == nil {
+		c.recorder.Begin(calls)
+		err = c.backend.Run(&c.watchdog, calls)
+	} else if errors.Is(err, context.DeadlineExceeded) && c.job.monitor.Verdict() == nil {
+		err = errLate
+	}
+	if err == nil {
+		c.recorder.End()
+	} else {
+		err = c.fail(c.watchdog.ctx, err)
+	}
+	c.watchdog.ctx = nil
+	release(calls)
+	return err
+}
+
+// errLate says that this rank came to a call with no time left, which is not the
+// fault of the ranks that it would have waited for.
+var errLate = errors.New("its context's deadline had passed before the call")
+
+// A watchdog implements coll.Watchdog.
+type watchdog struct {
+	comm *communicator
+	ctx  context.Context
+}
+
+func (w *watchdog) Err() error {
+	if f := w.comm.job.monitor.Verdict(); f != nil {
+		return f
+	}
+	if expired := w.comm.expired.Load(); expired != nil {
+		w.ctx = *expired
+	}
+	return w.ctx.Err()
+}
+
+func (w *watchdog) Blocked(sends, recvs []int) { w.comm.recorder.Blocked(sends, recvs) }
+func (w *watchdog) Next(digest uint64)         { w.comm.recorder.Next(digest) }
+
+// watchQueued makes the end of a queued call's context end the running calls too.
+func (c *communicator) watchQueued(ctx context.Context) (stop func() bool) {
+	return context.AfterFunc(ctx, func() { c.expired.CompareAndSwap(nil, &ctx) })
+}
+
+// fail ends the job because of an error in this communicator, and returns the
+// verdict. Only then does it close the data connections, so that no peer takes
+// their closing for the cause.
+func (c *communicator) fail(ctx context.Context, err error) error {
+	f := c.job.monitor.Verdict()
+	if f == nil {
+		f = c.job.monitor.Report(c.symptom(ctx, err))
+	}
+	if c.backend != nil {
+		c.backend.Abort()
+	}
+	if f == nil {
+		return c.job.closedError()
+	}
+	return c.job.verdictError(f)
+}
+
+// report ends the job as fail does, but leaves the backend alone. So it is safe
+// from any goroutine.
+func (c *communicator) report(err error) {
+	_ = c.job.monitor.Report(c.symptom(context.Background(), err)) // later calls return the verdict
+}
+
+// symptom says what an error shows, without blaming any other rank.
+func (c *communicator) symptom(ctx context.Context, err error) monitor.Symptom {
+	s := monitor.Symptom{Reason: fault.Failed, Peer: c.job.Rank, Group: c.id, Text: err.Error(), Cause: err}
+	if peer, ok := errors.AsType[*coll.PeerError](err); ok {
+		s.Peer = c.members[peer.Peer]
+	}
+	ctxErr := ctx.Err()
+	fromContext := ctxErr != nil && errors.Is(err, ctxErr)
+	switch {
+	case errors.Is(err, errLate):
+		s.Reason = fault.Aborted
+		s.Deadline = true
+	case fromContext && errors.Is(ctxErr, context.DeadlineExceeded):
+		s.Reason = fault.Timeout
+		s.Deadline = !errors.Is(context.Cause(ctx), coll.ErrTimeout) // see withTimeout
+		s.Cause = nil
+	case fromContext:
+		s.Reason = fault.Canceled
+		s.Cause = context.Cause(ctx)
+		s.Text = s.Cause.Error()
+	case errors.Is(err, coll.ErrMismatch):
+		s.Reason = fault.Mismatch
+		s.Text = withoutKind(err, coll.ErrMismatch)
+	case errors.Is(err, coll.ErrPeerLost):
+		s.Reason = fault.LinkBroken
+		s.Text = withoutKind(err, coll.ErrPeerLost)
+	case errors.Is(err, coll.ErrUnavailable):
+		s.Reason = fault.Unavailable
+	}
+	return s
+}
+
+// withoutKind returns an error's text without the kind, which the verdict adds again.
+func withoutKind(err, kind error) string { return strings.TrimPrefix(err.Error(), kind.Error()+": ") }
