@@ -21,9 +21,9 @@ var (
 // A Backend moves the data of one group. One goroutine at a time uses it,
 // except for Transports.
 //
-// A backend reports what it saw and blames nobody: the ranks settle that among
-// themselves. An error that wraps ErrPeerLost or ErrMismatch says that the
-// fault may lie elsewhere; any other is taken for this rank's own.
+// A backend reports what it saw and blames nobody: the ranks' monitors agree on the
+// culprit. An error that wraps ErrPeerLost or ErrMismatch says that the fault may
+// lie with another rank. Any other error counts as this rank's own.
 type Backend interface {
 	// Run carries out prepared calls: the collectives in order, while sends and
 	// receives progress beside them. Once it returns, nothing touches their
@@ -38,21 +38,21 @@ type Backend interface {
 	Abort()
 }
 
-// A Watchdog stands over a wait. It owns the deadline, so a backend needs no
-// timer: it asks Err at least every 50 ms.
+// A Watchdog tells a waiting backend when to give up. It owns the deadline, so a
+// backend needs no timer: it calls Err at least every 50 ms.
 type Watchdog interface {
 	// Err returns nil while the wait may go on. The backend returns any other
 	// value as it is.
 	Err() error
-	// Blocked records, during a long wait, the ranks to which a Send and from
-	// which a Recv are unfinished. It does not keep the slices.
+	// Blocked records, during a long wait, the peers of the unfinished sends and
+	// receives. It does not keep the slices.
 	Blocked(sends, recvs []int)
-	// Next records that the collective with a Tag begins, with a timeout of its
-	// own, and that those before it are over. The first of a Run needs no Next.
-	Next(tag uint64)
+	// Next records that the collective with this Digest begins, with a timeout of
+	// its own, and that those before it are over. The first of a Run needs no Next.
+	Next(digest uint64)
 }
 
-// A PeerError is trouble that a backend met on its link to one rank.
+// A PeerError is an error on the link to one rank.
 type PeerError struct {
 	Peer int   // in the group's numbering
 	Err  error // wraps ErrPeerLost or ErrMismatch
@@ -76,8 +76,8 @@ type Device interface {
 	Fill(dst uintptr, size int, pattern []byte) error
 	Holds(src uintptr, size int, pattern []byte) (bool, error)
 	// Connect returns a backend for calls on this device and on the host. All
-	// ranks of the team call it together. If it fails, the group aborts team.Host.
-	Connect(w Watchdog, team GroupInfo) (Backend, error)
+	// ranks of the group call it together. If it fails, the caller aborts group.Host.
+	Connect(w Watchdog, group GroupInfo) (Backend, error)
 }
 
 // A GroupInfo is a group as Device.Connect sees it.
@@ -91,20 +91,20 @@ type GroupInfo struct {
 	// Host is the group's CPU backend, which the new backend takes over: it
 	// passes on every call, in order, and Close and Abort too. Host carries out the
 	// calls on host memory, and for a call on a GPU only compares signatures. In
-	// such a call's place it may be given another with the same Tag.
+	// such a call's place it may be given another with the same Digest.
 	Host Backend
 	// AllGather gathers one message from each rank. It works only within Connect.
 	AllGather func(mine []byte) ([][]byte, error)
-	// SetMover gives Host a mover. It is nil unless all ranks share memory.
+	// SetMover gives Host a Mover. It is nil unless all ranks share memory.
 	SetMover func(Mover)
 
-	// ShareNCCLID is set, and all the fields about hosts and Host are not, if the other
-	// ranks are PyTorch's. It takes NCCL's id from rank 0, and nil from any other, and
-	// returns the id.
+	// ShareNCCLID is set only if the other ranks are PyTorch's; then Hosts, Host and
+	// the other functions are not. Rank 0 gives it NCCL's unique id, and the others nil.
+	// It returns the id on all.
 	ShareNCCLID func(id []byte) ([]byte, error)
 
-	// Verdict returns the job's, if there is one, and Complain ends the job over
-	// an error met outside of any call. Both are safe from any goroutine.
+	// Verdict returns the job's verdict, if there is one. Fail ends the job because of
+	// an error outside of any call. Both are safe from any goroutine.
 	Verdict func() error
 	Fail    func(error)
 }

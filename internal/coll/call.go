@@ -1,4 +1,4 @@
-// Package coll holds what the front door and the backends share: the untyped
+// Package coll holds what the engine and the backends share: the untyped
 // call, its signature, and the contract of a backend.
 package coll
 
@@ -80,7 +80,7 @@ type Call struct {
 
 	InPlace bool // Dst and Src share memory
 
-	// Digest is a digest of this and all earlier collectives of the group, in
+	// Digest is a hash of this and all earlier collectives of the group, in
 	// order. Every message of the call carries it.
 	Digest uint64
 	// Confirm asks for a barrier after the call, so that a rank that only
@@ -102,6 +102,6 @@ type Signature struct {
 	// there are no parts. It is the sum of Counts for AllGatherV, GatherV and
 	// ScatterV, and 0 where ranks may differ: AllToAllV and the Bytes kinds.
 	Count int `json:",omitempty"`
-	// CountsDigest is a digest of the Counts that all ranks share.
+	// CountsDigest is a hash of the Counts that all ranks share.
 	CountsDigest uint64 `json:",omitempty"`
 }

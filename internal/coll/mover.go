@@ -2,22 +2,24 @@ package coll
 
 // A Location says where a buffer begins, on a GPU that ranks share.
 type Location struct {
-	Block  uint64 // a number that its owner gave it; 0 for an empty buffer
+	Block  uint64 // the number that its owner gave the allocation; 0 for an empty buffer
 	Offset uint64 // in bytes
 }
 
-// An Locations is what a rank tells another so that it can do the work of a call.
+// Locations are those of a call's buffers on one rank. With them, another rank can
+// do the work of the call.
 type Locations struct{ Dst, Src Location }
 
-// A Mover moves the data of calls on a GPU that all ranks of a group share. The
-// host's backend hands the offers over, and tells the ranks when the work is done.
-// So such calls are ordered, compared and timed just as the host's own are.
+// A Mover moves the data of calls on a GPU that all ranks of a group share. The CPU
+// backend sends the Locations to the rank that does the work, and tells the others
+// when that is done. So such calls are ordered, compared and timed just as calls on
+// host memory are.
 type Mover interface {
-	// Locate describes this rank's buffers, which it leaves alone from then on.
+	// Locate returns where a call's buffers are. This rank leaves them alone from then on.
 	Locate(c *Call) Locations
 	// Collective does the work of all ranks, on rank 0. For AllToAllV, counts has
 	// their SrcCounts, end to end.
-	Collective(w Watchdog, c *Call, offers []Locations, counts []int) error
-	// Receive fetches the data of a Recv.
-	Receive(w Watchdog, c *Call, sent Locations) error
+	Collective(w Watchdog, c *Call, byRank []Locations, counts []int) error
+	// Receive fetches the data of a Recv from the sender's buffer.
+	Receive(w Watchdog, c *Call, sender Locations) error
 }

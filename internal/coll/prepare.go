@@ -68,12 +68,14 @@ func (c *Call) Prepare(rank, size int) error {
 func (c *Call) keepBuffers(useDst, useSrc bool) error {
 	first := &c.Dst
 	if !useDst {
-		c.Dst, first = Buf{}, &c.Src
+		c.Dst = Buf{}
+		first = &c.Src
 	}
 	if !useSrc {
 		c.Src = Buf{}
 	}
-	c.Type, c.OnGPU = first.Type, first.OnGPU()
+	c.Type = first.Type
+	c.OnGPU = first.OnGPU()
 	switch {
 	case c.Type == 0 || useSrc && c.Src.Type == 0:
 		return errors.New("a buffer is a nil Array, a zero Raw, or a view out of range")
@@ -85,27 +87,27 @@ func (c *Call) keepBuffers(useDst, useSrc bool) error {
 	return nil
 }
 
-// A fit is what a call asks of its buffers, in elements.
-type fit struct {
+// A shape is the lengths that a call needs its buffers to have, in elements.
+type shape struct {
 	dst, src int
 	shift    int // from the start of dst to that of src, when in place
 }
 
-// lengths sets Count and Layout, and returns what the buffers must then be.
-func (c *Call) lengths(rank, size int) (fit, error) {
+// lengths sets Count and CountsDigest, and returns what the buffers must then be.
+func (c *Call) lengths(rank, size int) (shape, error) {
 	switch c.Kind {
 	case AllGather, Gather:
 		c.Count = c.Src.Len
-		return fit{c.Count * size, c.Count, c.Count * rank}, nil
+		return shape{c.Count * size, c.Count, c.Count * rank}, nil
 	case ReduceScatter, Scatter:
 		c.Count = c.Dst.Len
-		return fit{c.Count, c.Count * size, -c.Count * rank}, nil
+		return shape{c.Count, c.Count * size, -c.Count * rank}, nil
 	case AllToAll:
 		if c.Src.Len%size != 0 {
-			return fit{}, fmt.Errorf("src has %d elements, which %d ranks cannot share equally", c.Src.Len, size)
+			return shape{}, fmt.Errorf("src has %d elements, which %d ranks cannot share equally", c.Src.Len, size)
 		}
 		c.Count = c.Src.Len / size
-		return fit{dst: c.Src.Len, src: c.Src.Len}, nil
+		return shape{dst: c.Src.Len, src: c.Src.Len}, nil
 	case AllGatherV, GatherV, ScatterV:
 		return c.sharedCounts(rank, size)
 	case AllToAllV:
@@ -115,15 +117,16 @@ func (c *Call) lengths(rank, size int) (fit, error) {
 	default:
 		c.Count = c.Src.Len
 	}
-	return fit{dst: c.Count, src: c.Count}, nil
+	return shape{dst: c.Count, src: c.Count}, nil
 }
 
-func (c *Call) sharedCounts(rank, size int) (fit, error) {
+func (c *Call) sharedCounts(rank, size int) (shape, error) {
 	total, err := sum("counts", c.Counts, size)
 	if err != nil {
-		return fit{}, err
+		return shape{}, err
 	}
-	c.Count, c.CountsDigest = total, 0
+	c.Count = total
+	c.CountsDigest = 0
 	before := 0
 	for r, n := range c.Counts {
 		c.CountsDigest = Mix(c.CountsDigest, uint64(n))
@@ -132,12 +135,12 @@ func (c *Call) sharedCounts(rank, size int) (fit, error) {
 		}
 	}
 	if c.Kind == ScatterV {
-		return fit{c.Counts[rank], total, -before}, nil
+		return shape{c.Counts[rank], total, -before}, nil
 	}
-	return fit{total, c.Counts[rank], before}, nil
+	return shape{total, c.Counts[rank], before}, nil
 }
 
-func (c *Call) pairCounts(rank, size int) (want fit, err error) {
+func (c *Call) pairCounts(rank, size int) (want shape, err error) {
 	if want.dst, err = sum("dstCounts", c.Counts, size); err != nil {
 		return want, err
 	}

@@ -66,13 +66,13 @@ func (s *Signature) Confirms() bool {
 	return s.OnGPU || !s.Kind.Rooted() && s.Kind != AllToAllV
 }
 
-// Chain returns the Tag of this collective, given that of the one before.
-func (s *Signature) Chain(tag uint64) uint64 {
+// Chain returns the Digest of this collective, given that of the one before.
+func (s *Signature) Chain(previous uint64) uint64 {
 	head := uint64(s.Kind) | uint64(s.Type)<<8 | uint64(s.Op)<<16 | uint64(s.Root)<<32 | uint64(s.Fused)<<48
 	if s.OnGPU {
 		head |= 1 << 24
 	}
-	return Mix(Mix(tag, head)^s.CountsDigest, uint64(s.Count))
+	return Mix(Mix(previous, head)^s.CountsDigest, uint64(s.Count))
 }
 
 // Mix folds a value into a digest. For a given digest, no two values collide.
@@ -83,14 +83,14 @@ func Mix(digest, value uint64) uint64 {
 
 // MessageDigest packs what a Send and its Recv must agree on.
 func (s *Signature) MessageDigest() uint64 {
-	tag := uint64(s.Count)<<8 | uint64(s.Type)<<1
+	digest := uint64(s.Count)<<8 | uint64(s.Type)<<1
 	if s.OnGPU {
-		tag |= 1
+		digest |= 1
 	}
-	return tag
+	return digest
 }
 
-// SendOf undoes PairTag, for a message addressed to the given rank.
-func SendOf(tag uint64, to int) Signature {
-	return Signature{Kind: Send, Type: elem.Type(tag >> 1 & 0x7f), OnGPU: tag&1 != 0, Root: to, Count: int(tag >> 8)}
+// SendOf undoes MessageDigest, for a message addressed to the given rank.
+func SendOf(digest uint64, to int) Signature {
+	return Signature{Kind: Send, Type: elem.Type(digest >> 1 & 0x7f), OnGPU: digest&1 != 0, Root: to, Count: int(digest >> 8)}
 }

@@ -10,13 +10,16 @@ import (
 // Overlaps reports whether two buffers share memory.
 func (b *Buf) Overlaps(o *Buf) bool {
 	x, y := b.Addr(), o.Addr()
-	return x < y+uintptr(o.Size()) && y < x+uintptr(b.Size()) && b.Len > 0 && o.Len > 0 && b.OnGPU() == o.OnGPU()
+	return x < y+uintptr(o.Size()) && y < x+uintptr(b.Size()) &&
+		b.Len > 0 && o.Len > 0 && b.OnGPU() == o.OnGPU()
 }
 
-// CheckTogether checks prepared calls that are issued together. Counts are read
-// now, so none of the calls may write them. Nothing orders a send or a receive
-// against the other calls, so neither may write what the other uses; and a
-// message to oneself needs both its ends here.
+// CheckTogether checks prepared calls that are issued together:
+//
+//   - No call writes another's counts, since those are read before any call runs.
+//   - A send or a receive shares no memory with another call, unless both only read
+//     it, since nothing orders the two.
+//   - A message from this rank to itself has both its send and its receive here.
 func CheckTogether(calls []Call, rank int) error {
 	nextRecv, unmatched := 0, 0
 	for i := range calls {
