@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -9,29 +10,15 @@ import (
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
-const (
-	stageJoin  = "join"
-	stageNet   = "net"
-	stageHosts = "hosts"
-	stageData  = "data"
-	stageGPU   = "gpu"
-	stageLinks = "links"
-	stageFacts = "facts"
-)
-
-// unfinished is the detail of a stage that a failure cut short.
-const unfinished = "did not finish"
-
-// A reportBuilder turns what the ranks have shared into a report. It does no I/O.
+// A reportBuilder turns what the ranks have exchanged into a report. It does no
+// I/O. Its methods that judge a stage's results are in that stage's file.
 type reportBuilder struct {
 	report.Report
-	hostOf   []int          // by rank, an index into Hosts
-	agreed   bool           // all ranks mean to run the same check
-	required []Requirements // each rank's
-	strict   bool           // some rank asks for it
-	gpus     int            // distinct ones in use
-	gpuUses  []gpuUse       // by host
-	gpuLinks linkReport     // until the stage of links
+	hostOf    []int          // for each rank, an index into Hosts
+	sameFlags bool           // the ranks are known to run the same check
+	required  []Requirements // each rank's
+	strict    bool           // some rank has --strict
+	gpu       gpuSummary
 }
 
 func newReportBuilder(opts Options, size int) *reportBuilder {
@@ -41,31 +28,46 @@ func newReportBuilder(opts Options, size int) *reportBuilder {
 	if opts.Backend == NCCL {
 		b.Backend = NCCL
 	}
-	for _, name := range []string{stageJoin, stageNet, stageHosts, stageData, stageGPU, stageLinks, stageFacts} {
-		b.Stages = append(b.Stages, report.Stage{Name: name, Status: report.Skipped, Detail: "not reached"})
+	for _, s := range stages {
+		b.Stages = append(b.Stages, report.Stage{Name: s.name, Status: report.Skipped, Detail: notReached})
 	}
 	return b
 }
 
+// stage returns a stage's entry in the report.
 func (b *reportBuilder) stage(name string) *report.Stage {
 	return &b.Stages[slices.IndexFunc(b.Stages, func(s report.Stage) bool { return s.Name == name })]
 }
 
-// find adds a finding, unless it is there.
-func (b *reportBuilder) find(id string, culprits []int, headline, message string) {
-	if slices.ContainsFunc(b.Findings, func(f report.Finding) bool { return f.ID == id && f.Message == message }) {
+// A findingKind is what all findings with one id have in common. Programs rely on
+// the ids, so none ever changes.
+type findingKind struct {
+	id       string
+	severity report.Severity // report.Error if empty
+	fix      string
+}
+
+// finding returns a finding of this kind that blames nobody yet.
+func (k findingKind) finding(summary, message string) report.Finding {
+	return report.Finding{ID: k.id, Severity: cmp.Or(k.severity, report.Error), Summary: summary, Message: message, Fix: k.fix}
+}
+
+// add adds a finding that blames some ranks, or none, and their hosts. It does
+// nothing if the report has the same finding already.
+func (b *reportBuilder) add(f report.Finding, culprits ...int) {
+	if slices.ContainsFunc(b.Findings, func(old report.Finding) bool { return old.ID == f.ID && old.Message == f.Message }) {
 		return
 	}
-	f := report.Finding{ID: id, Severity: report.Error, Ranks: lists.Distinct(culprits), Summary: headline, Message: message, Fix: fixes[id]}
-	if id == singleRank || id == gpuStub {
-		f.Severity = report.Warning
+	f.Ranks = lists.Distinct(culprits)
+	if hosts := b.hostsOf(culprits); len(hosts) > 0 {
+		f.Hosts = b.hostNames(hosts)
 	}
-	f.Hosts = b.hostNames(b.hostsOf(f.Ranks))
 	b.Findings = append(b.Findings, f)
 }
 
-// add adds the findings of rules, which know only hosts.
-func (b *reportBuilder) add(findings []report.Finding) {
+// addForHosts adds findings that blame hosts, as those of package rules do. They
+// also get the ranks of those hosts.
+func (b *reportBuilder) addForHosts(findings []report.Finding) {
 	ranksOf := map[string][]int{}
 	for _, h := range b.Hosts {
 		ranksOf[h.Name] = h.Ranks
@@ -79,12 +81,11 @@ func (b *reportBuilder) add(findings []report.Finding) {
 	}
 }
 
-// failsSince reports whether any but the first n findings is an error.
-func (b *reportBuilder) failsSince(n int) bool {
-	return slices.ContainsFunc(b.Findings[n:], func(f report.Finding) bool { return f.Severity == report.Error })
+func hasError(findings []report.Finding) bool {
+	return slices.ContainsFunc(findings, func(f report.Finding) bool { return f.Severity == report.Error })
 }
 
-// hostsOf returns the numbers of the hosts of ranks, as far as they are known.
+// hostsOf returns the indexes of the hosts of some ranks, as far as they are known.
 func (b *reportBuilder) hostsOf(ranks []int) []int {
 	var hosts []int
 	for _, rank := range ranks {
@@ -106,11 +107,18 @@ func (b *reportBuilder) hostNames(hosts []int) []string {
 // finish returns the report, with the worst finding first.
 func (b *reportBuilder) finish(took time.Duration) *report.Report {
 	r := b.Report
-	r.Status, r.Seconds, r.NotTested = report.Passed, seconds(took), b.gaps()
-	if b.failsSince(0) || b.strict && len(b.Findings) > 0 {
+	r.Seconds = seconds(took)
+	r.Status = report.Passed
+	if hasError(b.Findings) || b.strict && len(b.Findings) > 0 {
 		r.Status = report.Failed
 	}
-	r.Findings = slices.SortedStableFunc(slices.Values(b.Findings), func(x, y report.Finding) int { return y.ExitCode() - x.ExitCode() })
+	for _, s := range stages {
+		if s.notTested != nil {
+			r.NotTested = append(r.NotTested, s.notTested(b, b.stage(s.name).Status == report.Skipped)...)
+		}
+	}
+	worstFirst := func(x, y report.Finding) int { return y.ExitCode() - x.ExitCode() }
+	r.Findings = slices.SortedStableFunc(slices.Values(b.Findings), worstFirst)
 	switch {
 	case len(r.Findings) > 0:
 		r.Summary = r.Findings[0].Summary
@@ -122,19 +130,7 @@ func (b *reportBuilder) finish(took time.Duration) *report.Report {
 	return &r
 }
 
-// gaps lists what a reader might think was tested, and was not.
-func (b *reportBuilder) gaps() []string {
-	var gaps []string
-	gap := func(missing bool, what string) {
-		if missing {
-			gaps = append(gaps, what)
-		}
-	}
-	gap(b.stage(stageData).Status == report.Skipped, "collectives")
-	gap(len(b.Hosts) == 1, "the network between hosts")
-	gap(b.gpus == 0, "GPUs")
-	gap(b.gpus == 1, "links between GPUs")
-	gap(!b.uses("rdma"), "RDMA")
-	gap(b.stage(stageLinks).Status == report.Skipped, "the speed of links")
-	return gaps
+// seconds returns a duration as a report gives it: rounded to milliseconds.
+func seconds(d time.Duration) float64 {
+	return float64(d.Round(time.Millisecond).Milliseconds()) / 1000
 }

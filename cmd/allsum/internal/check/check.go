@@ -1,11 +1,13 @@
-// Package check is one rank's part in allsum check. The ranks share their
-// results, and each judges them by the same rules. What grows with the cluster,
-// facts and measurements, goes to rank 0 alone, which tells its findings. So all
-// reach the same verdict.
+// Package check is one rank's part in allsum check, which forms a group, tests
+// it in stages, and reports what is wrong. The table of stages is in stages.go,
+// and each stage is in a file named stage_NAME.go.
+//
+// All ranks reach the same verdict. They all-gather short results, and each
+// judges them by the same rules. Host facts and link measurements grow with the
+// cluster, so they go to rank 0 alone, which broadcasts its findings.
 package check
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,212 +19,112 @@ import (
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
-	"github.com/allsum-go/allsum/gpu"
-	"github.com/allsum-go/allsum/internal/conformance"
-	"github.com/allsum-go/allsum/internal/elem"
-	"github.com/allsum-go/allsum/internal/job/rendezvous"
-	"github.com/allsum-go/allsum/internal/wire/mesh"
+	"github.com/allsum-go/allsum/internal/job/fault"
 )
 
-// A greeting is what a rank tells the others before any test.
-type greeting struct {
-	Options  Options
-	Kernels  string
-	Hardware string // its host's GPUs; empty if there are none
-}
-
-// An outcome is what one rank saw in one test of the data.
-type outcome struct {
-	conformance.Result
-	Transports []string
-}
-
-// A run is one rank's check in progress.
-type run struct {
+// A checker is one rank's check in progress.
+type checker struct {
 	Options
 	cfg    allsum.Config
 	log    *slog.Logger
-	group  *allsum.Group
 	began  time.Time
 	report *reportBuilder
+	// untimed is the check's context without its deadline. Only a signal cancels it.
+	untimed context.Context
 
-	survey *survey            // nil on one host
-	facts  chan hostinfo.Host // nil but on a host's first rank
+	// The join stage sets these.
+	group *allsum.Group      // nil if the group did not form
+	probe *networkProbe      // nil in a job of one host
+	facts chan hostinfo.Host // nil except on a host's first rank
+
+	err  error // why the check cannot go on, if a stage has failed
+	stop bool  // the group works, but a stage found that the later ones make no sense
 }
 
-// A Result is what a rank, or a launcher, has to tell at the end.
+// A Result is what a rank, or a launcher, knows at the end of a check.
 type Result struct {
 	Report *report.Report
-	// Alone says that rank 0 may know nothing of it, so that it is worth printing.
+	// Alone says that rank 0 may not have this result, so this process should print it.
 	Alone bool
 }
 
-// Run checks the job that cfg describes, and logs to stderr. An error wraps
-// allsum.ErrConfig.
+// Run checks the job that cfg describes, and logs to stderr. It returns an error
+// only for a bad configuration, and that error wraps allsum.ErrConfig.
 func Run(ctx context.Context, cfg allsum.Config, opts Options) (Result, error) {
-	cfg.Logger, cfg.Timeout = newLogger(os.Stderr, cfg.Rank, opts.Verbose), -1
-	c := &run{Options: opts, cfg: cfg, log: cfg.Logger, began: time.Now(), report: newReportBuilder(opts, cfg.Size)}
-	unlimited := ctx
-	ctx, cancel := context.WithTimeout(ctx, opts.Timeout)
-	defer cancel()
-
+	cfg.Logger = newLogger(os.Stderr, cfg.Rank, opts.Verbose)
+	cfg.Timeout = -1 // the calls have no time limit of their own, since the whole check has one
+	c := &checker{Options: opts, cfg: cfg, log: cfg.Logger, began: time.Now(), report: newReportBuilder(opts, cfg.Size)}
 	c.log.Info(fmt.Sprintf("pid %d, started by %s", os.Getpid(), opts.StartedBy))
-	err := c.stage(ctx, stageJoin, c.join)
-	if errors.Is(err, allsum.ErrConfig) {
-		return Result{}, err
+
+	c.untimed = ctx
+	ctx, cancel := context.WithTimeout(ctx, opts.Timeout)
+	c.runStages(ctx, stages)
+	c.closeGroup()
+	cancel()
+	c.closeBackground()
+	if c.group == nil && errors.Is(c.err, allsum.ErrConfig) {
+		return Result{}, c.err
 	}
-	if joinErr := err; c.survey != nil {
-		err = cmp.Or(c.stage(unlimited, stageNet, func(ctx context.Context) (string, error) { return c.net(ctx, joinErr) }), joinErr)
+
+	var result Result
+	if c.err != nil && !errors.Is(c.err, errReported) {
+		c.report.failure(c.err)
+		result.Alone = unknownToRank0(c.err)
 	}
-	if err == nil {
-		err = c.test(ctx)
-	}
-	if err = c.leave(err, cancel); err != nil && !errors.Is(err, errBlocked) {
-		c.report.failure(err)
-	}
-	r := c.report.finish(time.Since(c.began))
-	c.log.Info(r.Verdict() + ": " + r.Summary)
-	return Result{r, !errors.Is(err, errBlocked) && cutOff(err)}, nil
+	result.Report = c.report.finish(time.Since(c.began))
+	c.log.Info(result.Report.Verdict() + ": " + result.Report.Summary)
+	return result, nil
 }
 
-// test runs the stages that need the group.
-func (c *run) test(ctx context.Context) error {
-	b := c.report
-	err := c.stage(ctx, stageHosts, c.hosts)
-	if err == nil && b.agreed {
-		err = c.stage(ctx, stageData, c.data)
+// closeGroup leaves the job. The job's verdict, if it has one, replaces this
+// rank's own error, so that all ranks report the same cause.
+func (c *checker) closeGroup() {
+	if c.group == nil {
+		return
 	}
-	if err == nil && b.agreed && b.Backend != CPU {
-		err = c.stage(ctx, stageGPU, c.gpu)
+	if c.err != nil && !errors.Is(c.err, errProbeTimeout) {
+		c.group.Abort(c.err) // the other ranks may not know of it
 	}
-	switch {
-	case err != nil || !b.agreed:
-		return err
-	case !c.Links.Measure:
-		b.stage(stageLinks).Detail = "not asked for: --links"
-	case len(b.Hosts) == 1 && b.gpuLinks.Detail == "":
-		b.stage(stageLinks).Detail = "none to measure on one host"
-	default:
-		err = c.stage(ctx, stageLinks, c.links)
+	if verdict := c.group.Close(); verdict != nil && !errors.Is(c.err, errReported) {
+		c.err = verdict
 	}
-	if err == nil {
-		err = c.stage(ctx, stageFacts, c.health)
-	}
-	return err
 }
 
-// leave ends all that the check has started, and returns why it failed, if it did.
-func (c *run) leave(err error, cancel context.CancelFunc) error {
-	if c.group != nil {
-		if err != nil && !errors.Is(err, errSurveyLate) {
-			c.group.Abort(err) // in case it is this rank's alone
-		}
-		if verdict := c.group.Close(); verdict != nil && !errors.Is(err, errBlocked) {
-			err = verdict
-		}
-	}
-	if cancel(); c.facts != nil {
+// closeBackground waits for the work that the join stage started. The check's
+// context must have been canceled.
+func (c *checker) closeBackground() {
+	if c.facts != nil {
 		<-c.facts
 	}
-	if c.survey != nil {
-		c.survey.close()
+	if c.probe != nil {
+		c.probe.close()
 	}
-	return err
 }
 
-// stage runs and times one stage, which returns its line of the report.
-func (c *run) stage(ctx context.Context, name string, do func(context.Context) (string, error)) error {
-	c.log.Info(name + ": begins")
-	c.progress(name)
-	began, before := time.Now(), len(c.report.Findings)
-	detail, err := do(ctx)
-	s := report.Stage{Name: name, Status: report.Passed, Seconds: seconds(time.Since(began)), Detail: detail}
-	if err != nil && !errors.Is(err, errBlocked) {
-		s.Detail = unfinished
+// unknownToRank0 reports whether rank 0 may not have learned of an error.
+func unknownToRank0(err error) bool {
+	f, ok := errors.AsType[*fault.Fault](err)
+	if !ok {
+		return true
 	}
-	if err != nil || c.report.failsSince(before) {
-		s.Status = report.Failed
+	switch f.Reason {
+	case fault.Died, fault.Silent, fault.Timeout:
+		return slices.Contains(f.Culprits, 0)
+	default:
+		return f.Alone
 	}
-	*c.report.stage(name) = s
-	c.log.Info(fmt.Sprintf("%s: %s, %s", name, s.Status, s.Detail))
-	return err
 }
 
-func (c *run) progress(text string) {
+// progress shows the user what the check is doing.
+func (c *checker) progress(text string) {
 	if c.Progress != nil && c.cfg.Rank == 0 {
 		c.Progress(text)
 	}
 }
 
-func (c *run) join(ctx context.Context) (detail string, err error) {
-	joining, giveUp := context.WithCancel(ctx)
-	defer giveUp()
-	met := func(l rendezvous.Lodging) {
-		c.report.place(l.Ranks)
-		host := c.report.hostOf[c.cfg.Rank]
-		if len(c.report.Hosts) > 1 {
-			c.survey = &survey{
-				Lodging: l, leave: l.KeepStore(), rank: c.cfg.Rank, host: host, hosts: slices.Clone(c.report.Hosts),
-				asked: c.cfg.Interface, ports: mesh.Ports{First: c.cfg.FirstPort, Last: c.cfg.LastPort},
-			}
-			c.survey.start(giveUp)
-		}
-		if c.report.Hosts[host].Ranks[0] == c.cfg.Rank {
-			c.gatherFacts(ctx)
-		}
-	}
-	c.group, err = allsum.Join(rendezvous.Invite(joining, met), c.cfg)
-	if err == nil && c.cfg.Size == 1 { // which needs no roll call
-		name, _ := os.Hostname()
-		met(rendezvous.Lodging{Job: &rendezvous.Job{Ranks: []rendezvous.RankInfo{{HostInfo: &rendezvous.HostInfo{Name: name}}}}})
-	}
-	if len(c.report.Hosts) == 1 {
-		c.report.stage(stageNet).Detail = "one host only"
-	}
-	return fmt.Sprintf("%s in %.2f s", report.Count(c.cfg.Size, "rank"), time.Since(c.began).Seconds()), err
-}
-
-func (c *run) hosts(ctx context.Context) (string, error) {
-	mine := greeting{Options: c.Options, Kernels: elem.Kernels()}
-	if present, detail := gpu.Hardware(); present {
-		mine.Hardware = detail
-	}
-	all, err := share(ctx, c.group, mine)
-	if err != nil {
-		return "", err
-	}
-	return c.report.hosts(all), nil
-}
-
-func (c *run) data(ctx context.Context) (string, error) {
-	mine, err := verify(ctx, c.group, c.Elements, c.log, conformance.Slices, conformance.Arrays)
-	if err != nil {
-		return "", err
-	}
-	all, err := share(ctx, c.group, mine)
-	if err != nil {
-		return "", err
-	}
-	detail := c.report.data(all, "in host memory")
-	if c.report.Backend == CPU {
-		c.report.requireTransports()
-	}
-	return detail, nil
-}
-
-func verify(ctx context.Context, g *allsum.Group, elements int, log *slog.Logger, memories ...conformance.Memory) (outcome, error) {
-	var o outcome
-	cases := conformance.Quick(g.Size(), elements)
-	for _, memory := range memories {
-		log.Info(fmt.Sprintf("verifying %d cases on %v", len(cases), memory))
-		if err := o.Run(ctx, g, memory, cases); err != nil {
-			return o, err
-		}
-	}
-	o.Transports = g.Transports()
-	return o, nil
-}
-
-func seconds(d time.Duration) float64 {
-	return float64(d.Round(time.Millisecond).Milliseconds()) / 1000
+// workDeadline returns when work must end that could use up all the time. It
+// leaves the ranks a little time to agree on a report.
+func workDeadline(ctx context.Context) time.Time {
+	deadline, _ := ctx.Deadline()
+	return deadline.Add(-min(time.Until(deadline)/8, 2*time.Second))
 }

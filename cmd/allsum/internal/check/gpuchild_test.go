@@ -2,7 +2,6 @@ package check
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -17,28 +16,27 @@ import (
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/allsumtest"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/subproc"
 	"github.com/allsum-go/allsum/gpu"
 	"github.com/allsum-go/allsum/internal/testenv/jobtest"
 )
 
 func TestMain(m *testing.M) {
-	if os.Getenv(childVariable) != "" {
-		double()
-	}
+	gpuHelper.Serve(fakeChild)
 	jobtest.Serve(map[string]jobtest.Program{"links": linksOnGPU})
 	m.Run()
 }
 
-// double stands in for Child. The name of the library says how it behaves.
-func double() {
-	orders, reports := json.NewDecoder(os.Stdin), json.NewEncoder(os.NewFile(3, "reports"))
-	var o order
-	_ = orders.Decode(&o)
+// fakeChild replaces the real child. The name of the library says how it behaves, as
+// in "crash using without NCCL_IB_DISABLE": it then works if that variable is set.
+func fakeChild(parent *subproc.Parent[gpuRequest, gpuResult]) error {
+	request, _ := parent.Receive() // the process exits if the parent has gone
+	behaviour, needed, _ := strings.Cut(request.Open.Library, " without ")
+	isUnset := func(name string) bool { return os.Getenv(name) != "1" }
+	if needed != "" && !slices.ContainsFunc(strings.Fields(needed), isUnset) {
+		behaviour = ""
+	}
 	for _, step := range []string{"opening", "using"} {
-		behaviour, cure, _ := strings.Cut(o.Library, " without ")
-		if cure != "" && !slices.ContainsFunc(strings.Fields(cure), func(name string) bool { return os.Getenv(name) != "1" }) {
-			behaviour = ""
-		}
 		switch behaviour {
 		case "crash " + step:
 			fmt.Println("fatal: in the driver")
@@ -46,37 +44,38 @@ func double() {
 			fallthrough
 		case "hang " + step:
 			time.Sleep(10 * time.Minute)
-		case "babble " + step:
-			_ = reports.Encode(gpuState{Trouble: strings.Repeat("x", longestState)})
+		case "long response " + step:
+			_ = parent.Send(gpuResult{Error: strings.Repeat("x", maxGPUResult)})
 		}
-		_ = reports.Encode(gpuState{Devices: 1, Info: gpu.Info{UUID: strconv.Itoa(o.Config.Rank), Library: "nccl"}})
-		_ = orders.Decode(new(goAhead))
+		_ = parent.Send(gpuResult{Devices: 1, Info: gpu.Info{UUID: strconv.Itoa(request.Open.Config.Rank), Library: "nccl"}})
+		_, _ = parent.Receive()
 	}
-	os.Exit(0)
+	return nil
 }
 
-// A dueContext has a deadline that it does not enforce, so that a slow machine
-// cannot change an outcome.
-type dueContext struct {
+// A softDeadline is a context that does not enforce its deadline, so that a slow
+// machine cannot change an outcome.
+type softDeadline struct {
 	context.Context
-	due time.Time
+	deadline time.Time
 }
 
-func (c dueContext) Deadline() (time.Time, bool) { return c.due, true }
+func (c softDeadline) Deadline() (time.Time, bool) { return c.deadline, true }
 
-// gpuStage runs that stage with a double for each rank, and returns the reports.
-func gpuStage(t *testing.T, limit time.Duration, doubles ...string) []*report.Report {
+// gpuStage runs that stage with a fake child for each rank, and returns the reports.
+func gpuStage(t *testing.T, timeout time.Duration, behaviours ...string) []*report.Report {
 	t.Helper()
-	reports := make([]*report.Report, len(doubles))
+	reports := make([]*report.Report, len(behaviours))
 	var ranks sync.WaitGroup
-	for rank, g := range allsumtest.Groups(t, len(doubles)) {
+	for rank, g := range allsumtest.Groups(t, len(behaviours)) {
 		ranks.Go(func() {
-			c := &run{
-				Options: Options{Library: doubles[rank]}, cfg: allsum.Config{Rank: rank}, group: g,
-				log: newLogger(io.Discard, rank, false), report: judged(nil, make([]int, len(doubles))...),
+			c := &checker{
+				Options: Options{Library: behaviours[rank]}, cfg: allsum.Config{Rank: rank}, group: g,
+				log: newLogger(io.Discard, rank, false), report: judged(nil, make([]int, len(behaviours))...),
 			}
-			if err := c.stage(dueContext{t.Context(), time.Now().Add(limit)}, stageGPU, c.gpu); err != nil {
-				t.Errorf("rank %d: %v", rank, err)
+			c.runStage(softDeadline{t.Context(), time.Now().Add(timeout)}, stage{name: "gpu", run: runGPU})
+			if c.err != nil {
+				t.Errorf("rank %d: %v", rank, c.err)
 			}
 			reports[rank] = c.report.finish(0)
 		})
@@ -90,11 +89,11 @@ func gpuStage(t *testing.T, limit time.Duration, doubles ...string) []*report.Re
 
 func TestGPUChildren(t *testing.T) {
 	for _, c := range []struct {
-		doubles  []string
-		limit    time.Duration
-		code     int
-		findings []string
-		says     string
+		behaviours []string
+		timeout    time.Duration
+		code       int
+		findings   []string
+		says       string
 	}{
 		{[]string{"", ""}, time.Hour, 0, nil, ""},
 		{[]string{"", "crash opening"}, time.Hour, 2, []string{"gpu.unavailable[1][a]"}, "while opening the GPU (signal: killed): fatal: in the driver"},
@@ -102,13 +101,14 @@ func TestGPUChildren(t *testing.T) {
 		{[]string{"crash using", "crash using"}, time.Hour, 1, []string{"gpu.failed[0 1][a]"}, "no better with P2P, shared memory or RDMA off"},
 		{[]string{"", "crash using without NCCL_IB_DISABLE"}, time.Hour, 1, []string{"gpu.failed[1][a]"}, "export NCCL_IB_DISABLE=1 (tested"},
 		{[]string{"", "crash using without NCCL_P2P_DISABLE NCCL_SHM_DISABLE"}, time.Hour, 1, []string{"gpu.failed[1][a]"}, "export NCCL_P2P_DISABLE=1 NCCL_SHM_DISABLE=1 (tested"},
-		{[]string{"", "babble opening"}, time.Hour, 2, []string{"gpu.unavailable[1][a]"}, "longer than the limit of 1 MiB"},
+		{[]string{"", "long response opening"}, time.Hour, 2, []string{"gpu.unavailable[1][a]"}, "longer than the limit of 1 MiB"},
 		{[]string{"hang opening", "hang opening"}, 300 * time.Millisecond, 2, []string{"gpu.unavailable[0 1][a]"}, "hung while opening"},
 	} {
-		t.Run(strings.Join(c.doubles, ","), func(t *testing.T) {
-			for _, r := range gpuStage(t, c.limit, c.doubles...) {
+		t.Run(strings.Join(c.behaviours, ","), func(t *testing.T) {
+			for _, r := range gpuStage(t, c.timeout, c.behaviours...) {
 				wantReport(t, r, c.code, c.findings...)
-				if !strings.Contains(fmt.Sprint(r.Findings), c.says) || (r.Stages[4].Status == report.Passed) != (c.code == 0) {
+				passed := slices.ContainsFunc(r.Stages, func(s report.Stage) bool { return s.Name == "gpu" && s.Status == report.Passed })
+				if !strings.Contains(fmt.Sprint(r.Findings), c.says) || passed != (c.code == 0) {
 					t.Errorf("got %+v\nwant %q", r, c.says)
 				}
 			}
@@ -118,9 +118,9 @@ func TestGPUChildren(t *testing.T) {
 
 func TestWaitForAHungChildEndsWithTheGroup(t *testing.T) {
 	groups := allsumtest.Groups(t, 2)
-	c := &run{Options: Options{Library: "hang opening"}, group: groups[0]}
+	c := &checker{Options: Options{Library: "hang opening"}, group: groups[0]}
 	groups[1].Abort(io.EOF)
-	if _, err := c.gpu(dueContext{t.Context(), time.Now().Add(time.Hour)}); err == nil {
+	if _, err := runGPU(softDeadline{t.Context(), time.Now().Add(time.Hour)}, c); err == nil {
 		t.Error("no error")
 	}
 }

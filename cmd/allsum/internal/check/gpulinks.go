@@ -13,90 +13,128 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 )
 
-// The bytes in one send: enough that its launch hardly counts, even on NVLink.
-const betweenHosts, withinHost = 32 << 20, 256 << 20
+// The bytes in one send. They are so many that the time to launch a kernel hardly
+// counts, even on NVLink.
+const (
+	bytesBetweenHosts = 32 << 20
+	bytesWithinHost   = 256 << 20
+)
 
-// A linkOrder has a child measure links through its group. Rank 0's says which.
-type linkOrder struct {
+// A gpuLinksRequest asks a GPU child to measure links through its NCCL group.
+type gpuLinksRequest struct {
 	Links
-	Until time.Time
+	Deadline time.Time
+
+	// Only rank 0 gets these, since it plans the rounds.
 	Hosts []report.Host
-	GPUs  []int // by rank, the number of its GPU among its host's
+	GPUs  []int // for each rank, the number of its GPU on its host
 }
 
 // run measures between the hosts' first ranks, and then between the GPUs of each host.
-func (o linkOrder) run(ctx context.Context, g *allsum.Group) (all linkReport, err error) {
-	var between, within []chart
-	if len(o.Hosts) > 1 {
-		between = []chart{hostChart(o.Hosts, "nccl", o.Links, func(netprobe.Pair) string { return "" })}
-	}
-	for i, h := range o.Hosts {
-		c := chart{Measured: rules.Measured{Hosts: o.Hosts, Over: "nccl", Host: i}}
-		for _, rank := range h.Ranks {
-			if !slices.Contains(c.GPUs, o.GPUs[rank]) {
-				c.GPUs, c.ranks = append(c.GPUs, o.GPUs[rank]), append(c.ranks, rank)
-			}
-		}
-		if c.Chart = rules.NewChart(len(c.ranks), o.All, 0); len(c.ranks) > 1 {
-			within = append(within, c)
-		}
+func (r gpuLinksRequest) run(ctx context.Context, g *allsum.Group) (all linkResult, err error) {
+	var betweenHosts []linkSet
+	if len(r.Hosts) > 1 {
+		noInterface := func(netprobe.Pair) string { return "" }
+		betweenHosts = []linkSet{linksBetweenHosts(r.Hosts, "nccl", r.Links, noInterface)}
 	}
 	var details []string
 	for _, part := range []struct {
-		charts []chart
-		bytes  int
-		name   string
-	}{{between, betweenHosts, "NCCL: "}, {within, withinHost, "between GPUs: "}} {
-		s := sweep{charts: part.charts, until: o.Until, progress: func(string) {}}
-		s.measure = func(ctx context.Context, t trial, length time.Duration) (netprobe.Sample, error) {
-			return sendAndTime(ctx, g, t, part.bytes, length)
+		label string
+		sets  []linkSet
+		bytes int
+	}{
+		{"NCCL: ", betweenHosts, bytesBetweenHosts},
+		{"between GPUs: ", r.linksWithinHosts(), bytesWithinHost},
+	} {
+		test := linkTest{sets: part.sets, deadline: r.Deadline}
+		test.measure = func(ctx context.Context, t transfer, duration time.Duration) (netprobe.Sample, error) {
+			return measureThroughGroup(ctx, g, t, part.bytes, duration)
 		}
-		r, err := s.run(ctx, g)
+		result, err := test.run(ctx, g)
 		if err != nil {
 			return all, err
 		}
-		if all.Findings, all.Links = append(all.Findings, r.Findings...), append(all.Links, r.Links...); len(part.charts) > 0 {
-			details = append(details, part.name+r.Detail)
+		all.Findings = append(all.Findings, result.Findings...)
+		all.Links = append(all.Links, result.Links...)
+		if len(part.sets) > 0 {
+			details = append(details, part.label+result.Detail)
 		}
 	}
 	all.Detail = strings.Join(details, "; ")
 	return all, nil
 }
 
-// sendAndTime is both ends' part in a trial. It takes the best of several
-// transfers, which a busy host spoils the least.
-func sendAndTime(ctx context.Context, g *allsum.Group, t trial, bytes int, length time.Duration) (s netprobe.Sample, err error) {
+// linksWithinHosts returns a set for each host whose ranks use several GPUs.
+func (r gpuLinksRequest) linksWithinHosts() []linkSet {
+	var sets []linkSet
+	for i, host := range r.Hosts {
+		set := linkSet{Measured: rules.Measured{Hosts: r.Hosts, Over: "nccl", Host: i}}
+		for _, rank := range host.Ranks {
+			if !slices.Contains(set.GPUs, r.GPUs[rank]) {
+				set.GPUs = append(set.GPUs, r.GPUs[rank])
+				set.ranks = append(set.ranks, rank)
+			}
+		}
+		if len(set.ranks) > 1 {
+			set.Chart = rules.NewChart(len(set.ranks), r.All, 0)
+			sets = append(sets, set)
+		}
+	}
+	return sets
+}
+
+// measureThroughGroup measures a link with sends of a group. Both ends call it.
+func measureThroughGroup(ctx context.Context, g *allsum.Group, t transfer, bytes int, duration time.Duration) (s netprobe.Sample, err error) {
 	data, err := allsum.Alloc[uint8](g, bytes)
 	if err != nil {
 		return s, err
 	}
 	defer func() { err = errors.Join(err, data.Free()) }()
-	do := func(calls ...allsum.Call) {
-		for _, call := range calls {
-			if err == nil {
-				err = g.Do(ctx, call)
-			}
-		}
+	if s.RTT, err = fastestRoundTrip(ctx, g, t, data.Slice(0, 1), duration/20); err != nil {
+		return s, err
 	}
-	// best repeats a transfer and its receipt for as long as the sender says.
-	best := func(buf *allsum.Array[uint8], length time.Duration) time.Duration {
-		const fewest = 3 // the first may connect
-		least, receipt, more := time.Hour, data.Slice(0, 1), []uint8{1}
-		for i, began := 1, time.Now(); more[0] == 1 && err == nil; i++ {
-			if g.Rank() == t.To {
-				do(allsum.Recv(buf, t.From), allsum.Send(receipt, t.From), allsum.Recv(more, t.From))
-				continue
-			}
-			sent := time.Now()
-			do(allsum.Send(buf, t.To), allsum.Recv(receipt, t.To))
-			if least = min(least, time.Since(sent)); i >= fewest && time.Since(began) > length {
-				more[0] = 0
-			}
-			do(allsum.Send(more, t.To))
-		}
-		return least
-	}
-	s.RTT = best(data.Slice(0, 1), length/20)
-	s.Gbit = 8 * float64(bytes) / float64(best(data, length/2))
+	took, err := fastestRoundTrip(ctx, g, t, data, duration/2)
+	s.Gbit = 8 * float64(bytes) / float64(took.Nanoseconds())
 	return s, err
+}
+
+// fastestRoundTrip sends a buffer and receives an acknowledgement, again and again
+// for about the duration. On the sender it returns the shortest time that this took,
+// which is the one that a busy host distorts the least.
+func fastestRoundTrip(ctx context.Context, g *allsum.Group, t transfer, buf *allsum.Array[uint8], duration time.Duration) (time.Duration, error) {
+	const minTrips = 3 // the first may have to connect
+	ack := buf.Slice(0, 1)
+	again := []uint8{1} // the sender decides, and tells the receiver after each trip
+	fastest := time.Hour
+	began := time.Now()
+	for trip := 1; again[0] == 1; trip++ {
+		if g.Rank() == t.To {
+			if err := doInOrder(ctx, g, allsum.Recv(buf, t.From), allsum.Send(ack, t.From), allsum.Recv(again, t.From)); err != nil {
+				return fastest, err
+			}
+			continue
+		}
+		sent := time.Now()
+		if err := doInOrder(ctx, g, allsum.Send(buf, t.To), allsum.Recv(ack, t.To)); err != nil {
+			return fastest, err
+		}
+		fastest = min(fastest, time.Since(sent))
+		if trip >= minTrips && time.Since(began) > duration {
+			again[0] = 0
+		}
+		if err := g.Do(ctx, allsum.Send(again, t.To)); err != nil {
+			return fastest, err
+		}
+	}
+	return fastest, nil
+}
+
+// doInOrder makes calls one after another, until one fails.
+func doInOrder(ctx context.Context, g *allsum.Group, calls ...allsum.Call) error {
+	for _, call := range calls {
+		if err := g.Do(ctx, call); err != nil {
+			return err
+		}
+	}
+	return nil
 }

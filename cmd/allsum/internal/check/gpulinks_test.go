@@ -16,18 +16,19 @@ import (
 	"github.com/allsum-go/allsum/internal/testenv/need"
 )
 
-// sweepThrough has a group measure the links of made-up hosts, whose first has
+// measureInGroup has a group measure the links of two made-up hosts. The first has
 // two GPUs for three ranks. Arrays in host memory take the same calls as on GPUs.
-func sweepThrough(t *testing.T, left time.Duration) (r linkReport) {
+func measureInGroup(t *testing.T, timeout time.Duration) (r linkResult) {
 	t.Helper()
 	var ranks sync.WaitGroup
 	for rank, g := range allsumtest.Groups(t, 4) {
 		ranks.Go(func() {
-			o := linkOrder{Links: Links{Measure: true}, Until: time.Now().Add(left)}
+			request := gpuLinksRequest{Links: Links{Measure: true}, Deadline: time.Now().Add(timeout)}
 			if rank == 0 {
-				o.Hosts, o.GPUs = []report.Host{{Name: "a", Ranks: []int{0, 2, 3}}, {Name: "b", Ranks: []int{1}}}, []int{0, 0, 0, 1}
+				request.Hosts = []report.Host{{Name: "a", Ranks: []int{0, 2, 3}}, {Name: "b", Ranks: []int{1}}}
+				request.GPUs = []int{0, 0, 0, 1}
 			}
-			mine, err := o.run(t.Context(), g)
+			mine, err := request.run(t.Context(), g)
 			if err != nil {
 				t.Error(err)
 			} else if rank == 0 {
@@ -44,8 +45,9 @@ func TestLinksThroughAGroup(t *testing.T) {
 		t.Skip("-short leaves it out, since the race detector is slow on large buffers")
 	}
 	got := ""
-	for _, l := range sweepThrough(t, time.Hour).Links {
-		if got += fmt.Sprint(l.From, l.To, l.GPUs); l.GbitPerS <= 0 || l.RTTMicro <= 0 || l.Over != "nccl" {
+	for _, l := range measureInGroup(t, time.Hour).Links {
+		got += fmt.Sprint(l.From, l.To, l.GPUs)
+		if l.GbitPerS <= 0 || l.RTTMicro <= 0 || l.Over != "nccl" {
 			t.Errorf("got %+v", l)
 		}
 	}
@@ -54,8 +56,8 @@ func TestLinksThroughAGroup(t *testing.T) {
 	}
 }
 
-func TestSweepWithoutTimeIsNoPass(t *testing.T) {
-	if r := sweepThrough(t, 0); len(r.Links) > 0 || len(r.Findings) == 0 || r.Findings[0].ID != "link.unfinished" || r.Findings[0].ExitCode() != 1 {
+func TestLinksWithoutTimeAreNoPass(t *testing.T) {
+	if r := measureInGroup(t, 0); len(r.Links) > 0 || len(r.Findings) == 0 || r.Findings[0].ID != "link.unfinished" || r.Findings[0].ExitCode() != 1 {
 		t.Errorf("got %+v", r)
 	}
 }
@@ -65,11 +67,12 @@ func linksOnGPU(ctx context.Context, cfg allsum.Config, args []string) (err erro
 		return err
 	}
 	return jobtest.Joined(func(ctx context.Context, g *allsum.Group, _ []string) error {
-		o := linkOrder{Links: Links{Measure: true}, Until: time.Now().Add(time.Minute)}
+		request := gpuLinksRequest{Links: Links{Measure: true}, Deadline: time.Now().Add(time.Minute)}
 		if g.Rank() == 0 {
-			o.Hosts, o.GPUs = []report.Host{{Name: "a", Ranks: []int{0}}, {Name: "b", Ranks: []int{1}}}, []int{0, 0}
+			request.Hosts = []report.Host{{Name: "a", Ranks: []int{0}}, {Name: "b", Ranks: []int{1}}}
+			request.GPUs = []int{0, 0}
 		}
-		r, err := o.run(ctx, g)
+		r, err := request.run(ctx, g)
 		jobtest.Say(fmt.Sprintf("measured %d, by %v: %+v", len(r.Links), g.Transports(), r))
 		return err
 	})(ctx, cfg, args)
@@ -81,7 +84,8 @@ func TestLinksThroughNCCL(t *testing.T) {
 	}
 	ranks := (&jobtest.Job{Program: "links", Size: 2}).StartAll(t)
 	said := ranks[0].Await("measured ")
-	if t.Log(said); !strings.HasPrefix(said, "2, ") || !strings.Contains(said, "nccl/") {
+	t.Log(said)
+	if !strings.HasPrefix(said, "2, ") || !strings.Contains(said, "nccl/") {
 		t.Error("want two links, through NCCL")
 	}
 	ranks[0].Succeeds()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/allsum-go/allsum"
@@ -12,142 +13,169 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 )
 
-// How long a link is loaded.
-const firstTry, retry = 200 * time.Millisecond, 350 * time.Millisecond
+// How long data is sent to measure a link.
+const (
+	firstTestDuration = 200 * time.Millisecond
+	retestDuration    = 350 * time.Millisecond
+)
 
-// A sweep measures links in rounds, in each of which no rank is twice. All ranks
-// run it. Rank 0 alone has the charts, and tells the others what is next.
-type sweep struct {
-	charts   []chart
-	address  func(netprobe.Pair) netip.AddrPort // nil if trials need none
-	progress func(text string)
-	until    time.Time
+// A linkTest measures links, over any transport. It works in rounds. The transfers
+// of a round run at the same time, and no rank takes part in two of them. All ranks
+// run the test, but only rank 0 plans the rounds and judges the results.
+type linkTest struct {
+	measure  measureFunc
+	deadline time.Time
 
-	// measure is called at both ends of a trial. The sender's sample counts.
-	measure func(context.Context, trial, time.Duration) (netprobe.Sample, error)
+	// These matter on rank 0 only.
+	sets     []linkSet                          // no rank is in two sets
+	address  func(netprobe.Pair) netip.AddrPort // where to send; nil if the transport needs no address
+	progress func(text string)                  // may be nil
 }
 
-// A chart's ends are some ranks.
-type chart struct {
+// A measureFunc is called at both ends of a transfer. Only the sender's sample is used.
+type measureFunc func(context.Context, transfer, time.Duration) (netprobe.Sample, error)
+
+// A linkSet is some links that are compared with each other: those between the
+// hosts, or those between the GPUs of one host.
+type linkSet struct {
 	rules.Measured
-	ranks []int
+	ranks []int // for each host or GPU, the rank that sends and receives for it
 }
 
-// A schedule is the next rounds. There are none once the sweep is over.
-type schedule struct {
-	Rounds [][]trial
-	Length time.Duration
+// linksBetweenHosts returns the set of links between the hosts' first ranks.
+func linksBetweenHosts(hosts []report.Host, over string, opts Links, interfaceOf func(netprobe.Pair) string) linkSet {
+	set := linkSet{Measured: rules.Measured{Chart: rules.NewChart(len(hosts), opts.All, opts.MinGbit), Hosts: hosts, Over: over, By: interfaceOf}}
+	for _, h := range hosts {
+		set.ranks = append(set.ranks, h.Ranks[0])
+	}
+	return set
 }
 
-// A trial is one measurement.
-type trial struct {
+// A transfer is one measurement of one link, in one direction.
+type transfer struct {
 	From, To int            // ranks
 	Addr     netip.AddrPort `json:",omitzero"`
-	Chart    int            `json:",omitempty"`
-	Ends     netprobe.Pair
+	Set      int            `json:",omitempty"` // an index into the test's sets
+	Ends     netprobe.Pair  // as that set numbers them
 }
 
-type result struct {
-	Trial  trial
-	Sample netprobe.Sample
+// A batch is the rounds that the ranks run next. It has none when the test is over.
+type batch struct {
+	Rounds   [][]transfer
+	Duration time.Duration // of each transfer
 }
 
-// A linkReport is what a sweep found.
-type linkReport struct {
+type measurement struct {
+	Transfer transfer
+	Sample   netprobe.Sample
+}
+
+// A linkResult is what a linkTest found.
+type linkResult struct {
 	rules.Judgement
 	Detail string
 }
 
-// run returns the report on rank 0.
-func (s *sweep) run(ctx context.Context, g *allsum.Group) (linkReport, error) {
-	rounds, late := 0, false
-	var planned schedule
+// run returns the result on rank 0.
+func (t *linkTest) run(ctx context.Context, g *allsum.Group) (linkResult, error) {
+	var planned batch
+	roundsDone := 0
 	for {
 		if len(planned.Rounds) == 0 {
-			planned = s.plan()
+			planned = t.plan()
 		}
-		// Only as many rounds are told as are sure to end in time.
-		n := min(len(planned.Rounds), max(int(time.Until(s.until)/netprobe.LongestMeasure), 0))
-		late = n == 0 && len(planned.Rounds) > 0
-		next, err := tell(ctx, g, schedule{planned.Rounds[:n], planned.Length})
-		planned.Rounds = planned.Rounds[n:]
-		if err != nil || len(next.Rounds) == 0 {
-			return s.judge(late), err
-		}
-		var mine []result
-		for _, round := range next.Rounds {
-			rounds++
-			s.progress(fmt.Sprintf("links: round %d", rounds))
-			for _, t := range round {
-				if t.From != g.Rank() && t.To != g.Rank() {
-					continue
-				}
-				sample, err := s.measure(ctx, t, next.Length)
-				if err != nil {
-					return linkReport{}, err
-				} else if t.From == g.Rank() {
-					mine = append(mine, result{t, sample})
-				}
-			}
-			if err := barrier(ctx, g); err != nil {
-				return linkReport{}, err
-			}
-		}
-		all, err := collect(ctx, g, mine)
+		// Rank 0 sends only as many rounds as are sure to end in time.
+		timeFor := max(int(time.Until(t.deadline)/netprobe.LongestMeasure), 0)
+		n := min(len(planned.Rounds), timeFor)
+		next, err := broadcast(ctx, g, batch{planned.Rounds[:n], planned.Duration})
 		if err != nil {
-			return linkReport{}, err
+			return linkResult{}, err
 		}
-		for _, results := range all {
-			for _, r := range results {
-				s.charts[r.Trial.Chart].Add(r.Trial.Ends, r.Sample)
-			}
+		planned.Rounds = planned.Rounds[n:]
+		if len(next.Rounds) == 0 {
+			return t.judge(len(planned.Rounds) > 0), nil
+		}
+
+		mine, err := t.runBatch(ctx, g, next, roundsDone)
+		if err != nil {
+			return linkResult{}, err
+		}
+		roundsDone += len(next.Rounds)
+		all, err := gather(ctx, g, mine)
+		if err != nil {
+			return linkResult{}, err
+		}
+		for _, m := range slices.Concat(all...) {
+			t.sets[m.Transfer.Set].Add(m.Transfer.Ends, m.Sample)
 		}
 	}
 }
 
-// plan lays the charts' next rounds side by side. No rank is in two charts.
-func (s *sweep) plan() schedule {
-	next := schedule{Length: firstTry}
-	for i, c := range s.charts {
-		rounds, retest := c.Next()
-		if retest && len(rounds) > 0 {
-			next.Length = retry
+// runBatch does this rank's part in a batch, and returns what it measured as a sender.
+func (t *linkTest) runBatch(ctx context.Context, g *allsum.Group, b batch, roundsDone int) ([]measurement, error) {
+	var mine []measurement
+	for i, round := range b.Rounds {
+		if t.progress != nil {
+			t.progress(fmt.Sprintf("links: round %d", roundsDone+i+1))
 		}
-		for r, pairs := range rounds {
-			if r == len(next.Rounds) {
+		for _, tr := range round {
+			if tr.From != g.Rank() && tr.To != g.Rank() {
+				continue
+			}
+			sample, err := t.measure(ctx, tr, b.Duration)
+			if err != nil {
+				return nil, err
+			}
+			if tr.From == g.Rank() {
+				mine = append(mine, measurement{tr, sample})
+			}
+		}
+		if err := g.Do(ctx, allsum.Barrier()); err != nil {
+			return nil, err
+		}
+	}
+	return mine, nil
+}
+
+// plan asks each set for its next rounds, and merges them so that the sets are
+// measured at the same time.
+func (t *linkTest) plan() batch {
+	next := batch{Duration: firstTestDuration}
+	for setIndex, set := range t.sets {
+		rounds, retest := set.Next()
+		if retest && len(rounds) > 0 {
+			next.Duration = retestDuration
+		}
+		for round, pairs := range rounds {
+			if round == len(next.Rounds) {
 				next.Rounds = append(next.Rounds, nil)
 			}
 			for _, p := range pairs {
-				t := trial{From: c.ranks[p.From], To: c.ranks[p.To], Chart: i, Ends: p}
-				if s.address != nil {
-					t.Addr = s.address(p)
+				tr := transfer{From: set.ranks[p.From], To: set.ranks[p.To], Set: setIndex, Ends: p}
+				if t.address != nil {
+					tr.Addr = t.address(p)
 				}
-				next.Rounds[r] = append(next.Rounds[r], t)
+				next.Rounds[round] = append(next.Rounds[round], tr)
 			}
 		}
 	}
 	return next
 }
 
-func (s *sweep) judge(late bool) (r linkReport) {
+// judge judges all sets. TimedOut says that some planned rounds did not run.
+func (t *linkTest) judge(timedOut bool) linkResult {
+	var result linkResult
 	possible := 0
-	for _, c := range s.charts {
-		j := rules.Links(c.Measured)
-		r.Findings, r.Links, r.Unjudged = append(r.Findings, j.Findings...), append(r.Links, j.Links...), r.Unjudged+j.Unjudged
-		possible += len(c.ranks) * (len(c.ranks) - 1)
+	for _, set := range t.sets {
+		j := rules.Links(set.Measured)
+		result.Findings = append(result.Findings, j.Findings...)
+		result.Links = append(result.Links, j.Links...)
+		result.Unjudged += j.Unjudged
+		possible += len(set.ranks) * (len(set.ranks) - 1)
 	}
-	if late {
-		r.Findings = append(r.Findings, rules.Unfinished(s.charts[0].Over))
+	if timedOut {
+		result.Findings = append(result.Findings, rules.Unfinished(t.sets[0].Over))
 	}
-	r.Detail = rules.Summary(r.Judgement, possible)
-	return r
-}
-
-// hostChart returns the chart whose ends are the first ranks of the hosts.
-func hostChart(hosts []report.Host, over string, l Links, by func(netprobe.Pair) string) chart {
-	c := chart{Measured: rules.Measured{Chart: rules.NewChart(len(hosts), l.All, l.MinGbit), Hosts: hosts, Over: over, By: by}}
-	for _, h := range hosts {
-		c.ranks = append(c.ranks, h.Ranks[0])
-	}
-	return c
+	result.Detail = rules.Summary(result.Judgement, possible)
+	return result
 }

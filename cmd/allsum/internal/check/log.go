@@ -10,9 +10,9 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 )
 
-// A stepLog writes lines as "[15:04:05.000] [rank 3] message key=value", each
-// in one write, so that a hang shows where it is.
-type stepLog struct {
+// A logHandler writes lines such as "[15:04:05.000] [rank 3] message key=value". It
+// writes each at once and whole, so that after a hang the last line shows where it is.
+type logHandler struct {
 	w     io.Writer
 	rank  int
 	level slog.Level
@@ -24,12 +24,12 @@ func newLogger(w io.Writer, rank int, verbose bool) *slog.Logger {
 	if verbose {
 		level = slog.LevelDebug
 	}
-	return slog.New(stepLog{w: w, rank: rank, level: level})
+	return slog.New(logHandler{w: w, rank: rank, level: level})
 }
 
-func (h stepLog) Enabled(_ context.Context, level slog.Level) bool { return level >= h.level }
+func (h logHandler) Enabled(_ context.Context, level slog.Level) bool { return level >= h.level }
 
-func (h stepLog) Handle(_ context.Context, r slog.Record) error {
+func (h logHandler) Handle(_ context.Context, r slog.Record) error {
 	r.Attrs(func(a slog.Attr) bool {
 		h.attrs += " " + a.String()
 		return true
@@ -42,11 +42,11 @@ func (h stepLog) Handle(_ context.Context, r slog.Record) error {
 	return err
 }
 
-func (h stepLog) WithAttrs(attrs []slog.Attr) slog.Handler {
+func (h logHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
 	for _, a := range attrs {
 		h.attrs += " " + a.String()
 	}
 	return h
 }
 
-func (h stepLog) WithGroup(string) slog.Handler { return h }
+func (h logHandler) WithGroup(string) slog.Handler { return h }

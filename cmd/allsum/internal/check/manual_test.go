@@ -1,9 +1,7 @@
 package check
 
 import (
-	"maps"
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -12,38 +10,44 @@ import (
 	"github.com/allsum-go/allsum/internal/job/fault"
 )
 
-// The ids are read from the source, so that a new one cannot be overlooked.
-func TestManualListsEveryFinding(t *testing.T) {
-	find := func(pattern string, paths ...string) []string {
-		ids := map[string]bool{}
-		for _, path := range paths {
-			text, err := os.ReadFile(path)
-			if err != nil {
-				t.Fatal(err)
-			}
-			for _, match := range regexp.MustCompile(pattern).FindAllSubmatch(text, -1) {
-				ids[string(match[1])] = true
-			}
-		}
-		return slices.Sorted(maps.Keys(ids))
+// idsIn returns the ids of findings in a file, given its path from the repository's
+// root and a pattern for a line, in which ID stands for the id.
+func idsIn(t *testing.T, path, line string) (ids []string) {
+	t.Helper()
+	text, err := os.ReadFile("../../../../" + path)
+	if err != nil {
+		t.Fatal(err)
 	}
-	sources, _ := filepath.Glob("rules/*.go")
-	sources = slices.DeleteFunc(sources, func(path string) bool { return strings.HasSuffix(path, "_test.go") })
-	declared := find(`(?m)= "([a-z]+\.[a-z-]+)"$`, append(sources, "findings.go", "../../../../internal/job/fault/fault.go", "../report/report.go")...)
-	listed := find("(?m)^\\| `([a-z]+\\.[a-z-]+)` \\| [^|]+ \\| .+ \\|$", "../../../../docs/troubleshooting.md")
-	for _, id := range slices.AppendSeq(slices.Clone(declared), maps.Keys(fixes)) {
+	pattern := regexp.MustCompile("(?m)^" + strings.Replace(line, "ID", `([a-z]+\.[a-z-]+)`, 1) + "$")
+	for _, match := range pattern.FindAllSubmatch(text, -1) {
+		ids = append(ids, string(match[1]))
+	}
+	if len(ids) == 0 {
+		t.Fatalf("%s has no ids", path)
+	}
+	return ids
+}
+
+// Another test makes sure that the record of public names has every id in the source.
+func TestManualListsEveryFinding(t *testing.T) {
+	declared := idsIn(t, "cmd/allsum/testdata/contract.txt", "finding ID")
+	listed := idsIn(t, "docs/troubleshooting.md", "\\| `ID` \\| [^|]+ \\| .+ \\|")
+	for _, id := range declared {
 		if !slices.Contains(listed, id) {
 			t.Errorf("docs/troubleshooting.md lacks %s", id)
-		}
-	}
-	for _, id := range find(`(?m)= "([a-z]+\.[a-z-]+)"$`, "../../../../internal/job/fault/fault.go") {
-		if fixes[id] == "" || headlines[fault.Reason(id)] == "" {
-			t.Errorf("the verdict %s lacks a fix or a headline", id)
 		}
 	}
 	for _, id := range listed {
 		if !slices.Contains(declared, id) {
 			t.Errorf("docs/troubleshooting.md has %s, which is no finding", id)
+		}
+	}
+}
+
+func TestEveryFaultHasAHeadlineAndAFix(t *testing.T) {
+	for _, id := range idsIn(t, "internal/job/fault/fault.go", `.* = "ID"(?: *//.*)?`) {
+		if texts := faultTexts[fault.Reason(id)]; texts.fix == "" || texts.headline == "" {
+			t.Errorf("the verdict %s lacks a fix or a headline", id)
 		}
 	}
 }

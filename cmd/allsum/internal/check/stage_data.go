@@ -2,175 +2,165 @@ package check
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 
+	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
-	"github.com/allsum-go/allsum/internal/job/fault"
-	"github.com/allsum-go/allsum/internal/job/rendezvous"
+	"github.com/allsum-go/allsum/internal/conformance"
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
-func upTo(n int) []int {
-	ranks := make([]int, n)
-	for i := range ranks {
-		ranks[i] = i
+var (
+	wrongData = findingKind{
+		id:  report.WrongData,
+		fix: "do not use these hosts; check their memory, and the error counters of their NICs and cables (`ethtool -S`)",
 	}
-	return ranks
+	requireTransport = findingKind{
+		id:  "require.transport",
+		fix: "check that the hardware is there and that no setting turns it off; NCCL_DEBUG=INFO shows what NCCL chose",
+	}
+)
+
+// A dataResult is what one rank saw in one test of the collectives.
+type dataResult struct {
+	conformance.Result
+	Transports []string
 }
 
-// place lists the hosts, numbered as a group numbers them.
-func (b *reportBuilder) place(cards []rendezvous.RankInfo) {
-	b.hostOf = make([]int, len(cards))
-	taken := map[string]bool{}
-	_, camps := fault.Camps(upTo(len(cards)), func(rank int) uint64 { return cards[rank].Host })
-	for host, ranks := range camps {
-		name := cmp.Or(cards[ranks[0]].Name, "host")
-		if taken[name] {
-			name = fmt.Sprintf("%s#%d", name, host) // containers can share a name
-		}
-		taken[name], b.Hosts = true, append(b.Hosts, report.Host{Name: name, Ranks: ranks})
-		for _, rank := range ranks {
-			b.hostOf[rank] = host
-		}
+// runData runs every collective on host memory, and verifies the results.
+func runData(ctx context.Context, c *checker) (string, error) {
+	mine, err := verifyCollectives(ctx, c.group, c.Elements, c.log, conformance.Slices, conformance.Arrays)
+	if err != nil {
+		return "", err
 	}
+	all, err := allGather(ctx, c.group, mine)
+	if err != nil {
+		return "", err
+	}
+	detail := c.report.judgeData(all, "in host memory")
+	if c.report.Backend == CPU { // otherwise the requirement is about NCCL's transports
+		c.report.judgeTransports()
+	}
+	return detail, nil
 }
 
-// hosts judges the ranks' greetings, and chooses the backend.
-func (b *reportBuilder) hosts(all []greeting) string {
-	names, hardware := b.hostNames(upTo(len(b.Hosts))), false
-	for _, f := range all {
-		b.Kernels, b.required = append(b.Kernels, f.Kernels), append(b.required, f.Options.Require)
-		b.strict, hardware = b.strict || f.Options.Strict, hardware || f.Hardware != ""
-	}
-	b.Kernels = lists.Distinct(b.Kernels)
-	b.agreed = b.sameSettings(all)
-
-	needed := slices.ContainsFunc(b.required, func(r Requirements) bool { return r.GPUs > 0 })
-	switch asked := all[0].Options.Backend; {
-	case asked == NCCL || asked == Auto && (hardware || needed):
-		b.Backend = NCCL
-	case asked == CPU:
-		b.Backend, b.stage(stageGPU).Detail = CPU, "not asked for: --backend cpu"
-	default:
-		b.Backend, b.stage(stageGPU).Detail = CPU, "no GPU on any host"
-	}
-	for _, r := range b.required {
-		if r.WorldSize > 0 && r.WorldSize != len(all) {
-			b.find(requireWorldSize, nil, fmt.Sprintf("the job has %s, not %d", report.Count(len(all), "rank"), r.WorldSize),
-				fmt.Sprintf("--require-world-size %d, but the world size is %d", r.WorldSize, len(all)))
-		}
-		if len(b.Hosts) < r.Hosts {
-			b.find(requireHosts, nil, fmt.Sprintf("the job has %s, not %d", report.Count(len(b.Hosts), "host"), r.Hosts),
-				fmt.Sprintf("--require-hosts %d, but all ranks are on %s", r.Hosts, lists.Names(names)))
+// verifyCollectives runs the quick conformance cases on each kind of memory.
+func verifyCollectives(ctx context.Context, g *allsum.Group, elements int, log *slog.Logger, memories ...conformance.Memory) (dataResult, error) {
+	var result dataResult
+	cases := conformance.Quick(g.Size(), elements)
+	for _, memory := range memories {
+		log.Info(fmt.Sprintf("verifying %d cases on %v", len(cases), memory))
+		if err := result.Run(ctx, g, memory, cases); err != nil {
+			return result, err
 		}
 	}
-	if floor := all[0].Options.Links.MinGbit; floor > 0 && len(b.Hosts) == 1 {
-		b.find(requireHosts, nil, "the job has 1 host, so no link shows --min-gbit", fmt.Sprintf("--min-gbit %v, but all ranks are on %s", floor, names[0]))
-	}
-	if len(all) == 1 {
-		b.find(singleRank, nil, "one rank only: no data left this process", "the job has one rank, so no link was tested")
-	}
-	return lists.Names(names)
+	result.Transports = g.Transports()
+	return result, nil
 }
 
-func (b *reportBuilder) sameSettings(all []greeting) bool {
-	settings, camps := fault.Camps(upTo(len(all)), func(i int) string {
-		o := all[i].Options
-		return fmt.Sprintf("--backend %s --tensor-elements %d%v", o.Backend, o.Elements, o.Links)
-	})
-	if len(camps) == 1 {
-		return true
-	}
-	var parts []string
-	for i, camp := range camps[:min(len(camps), 4)] {
-		parts = append(parts, settings[i]+" on "+lists.Ranks(camp))
-	}
-	culprits, _ := fault.Minority(camps)
-	b.find(differentFlags, culprits, "the ranks were given different flags", strings.Join(parts, "; "))
-	return false
-}
-
-// data judges one test of the collectives.
-func (b *reportBuilder) data(all []outcome, where string) string {
-	wrong, first := 0, -1
-	var seers []int
-	for rank, o := range all {
-		b.Transports = append(b.Transports, o.Transports...)
-		if len(o.Wrong) > 0 {
-			wrong, seers = wrong+o.Elements, append(seers, rank)
-			if first < 0 || o.Wrong[0].Case < all[first].Wrong[0].Case {
-				first = rank
-			}
+// judgeData judges one test of the collectives, and describes it in a line. Where
+// says where the test ran, as in "in host memory".
+func (b *reportBuilder) judgeData(all []dataResult, where string) string {
+	wrongElements := 0
+	var receivers []int // the ranks that got wrong data
+	for rank, r := range all {
+		b.Transports = append(b.Transports, r.Transports...)
+		if len(r.Wrong) > 0 {
+			wrongElements += r.Elements
+			receivers = append(receivers, rank)
 		}
 	}
 	b.Transports = lists.Distinct(b.Transports)
-	if first >= 0 {
-		message := fmt.Sprintf("on rank %d, %s, %v; %s in all, on %s",
-			first, where, all[first].Wrong[0], report.Count(wrong, "wrong element"), lists.Ranks(seers))
-		culprits, path := b.source(all)
-		b.find(report.WrongData, culprits, "wrong data "+cmp.Or(path, "on "+lists.Ranks(seers)), message)
+	count := report.Count(wrongElements, "wrong element")
+	if len(receivers) > 0 {
+		first := slices.MinFunc(receivers, func(x, y int) int { return all[x].Wrong[0].Case - all[y].Wrong[0].Case })
+		message := fmt.Sprintf("on rank %d, %s, %v; %s in all, on %s", first, where, all[first].Wrong[0], count, lists.Ranks(receivers))
+		culprits, source := b.locateWrongData(all)
+		b.add(wrongData.finding("wrong data "+cmp.Or(source, "on "+lists.Ranks(receivers)), message), culprits...)
 	}
-	return fmt.Sprintf("%d cases %s, %s", all[0].Cases, where, report.Count(wrong, "wrong element"))
+	return fmt.Sprintf("%d cases %s, %s", all[0].Cases, where, count)
 }
 
-// source tells where data went wrong, from the calls in which it passes no third
-// rank: at the one rank or host that is on all bad paths, or between the two.
-func (b *reportBuilder) source(all []outcome) (culprits []int, where string) {
-	var ranks, hosts []int // at an end of every bad path
-	seen := false
-	for to, o := range all {
-		for _, from := range o.Senders {
-			ends := []int{from, to}
-			if !seen {
-				ranks, hosts, seen = lists.Distinct(ends), b.hostsOf(ends), true
-			}
-			ranks = slices.DeleteFunc(ranks, func(r int) bool { return !slices.Contains(ends, r) })
-			hosts = slices.DeleteFunc(hosts, func(h int) bool { return !slices.Contains(b.hostsOf(ends), h) })
+// locateWrongData tells where the data went wrong, or returns "" if it cannot. It
+// uses the calls in which data goes straight from a sender to a receiver. The cause
+// is at the rank or host that is an end of every bad path, or between two such ends.
+func (b *reportBuilder) locateWrongData(all []dataResult) (culprits []int, where string) {
+	// These start with all ranks and hosts, and keep those that are on every bad path.
+	ranks := lists.UpTo(len(all))
+	hosts := lists.UpTo(len(b.Hosts))
+	badPaths := 0
+	for to, r := range all {
+		for _, from := range r.Senders {
+			badPaths++
+			endHosts := b.hostsOf([]int{from, to})
+			ranks = slices.DeleteFunc(ranks, func(rank int) bool { return rank != from && rank != to })
+			hosts = slices.DeleteFunc(hosts, func(host int) bool { return !slices.Contains(endHosts, host) })
 		}
 	}
-	for _, host := range hosts {
-		culprits = append(culprits, b.Hosts[host].Ranks...)
+	if badPaths == 0 {
+		return nil, ""
 	}
-	names := b.hostNames(hosts)
-	// Of two hosts, one with a single rank has that rank on every path.
-	byDefault := len(ranks) == 1 && len(hosts) == 2 && len(b.Hosts[b.hostOf[ranks[0]]].Ranks) == 1
+	var ranksOfHosts []int
+	for _, host := range hosts {
+		ranksOfHosts = append(ranksOfHosts, b.Hosts[host].Ranks...)
+	}
+	if len(ranks) == 1 {
+		// If all bad paths are between two hosts, and one of those has a single rank,
+		// then that rank is on every path even if it is not at fault.
+		host := b.Hosts[b.hostOf[ranks[0]]]
+		if len(hosts) != 2 || len(host.Ranks) > 1 {
+			return ranks, fmt.Sprintf("to or from rank %d on %s", ranks[0], host.Name)
+		}
+	}
 	switch {
-	case len(ranks) == 1 && !byDefault:
-		return ranks, fmt.Sprintf("to or from rank %d on %s", ranks[0], b.Hosts[b.hostOf[ranks[0]]].Name)
 	case len(hosts) == 2:
-		return culprits, "between hosts " + strings.Join(names, " and ")
+		return ranksOfHosts, "between hosts " + strings.Join(b.hostNames(hosts), " and ")
 	case len(ranks) == 2:
 		return ranks, fmt.Sprintf("between ranks %d and %d", ranks[0], ranks[1])
 	case len(hosts) == 1:
-		return culprits, "at host " + names[0]
+		return ranksOfHosts, "at host " + b.Hosts[hosts[0]].Name
 	}
 	return nil, ""
 }
 
-// Transports are the names that a requirement can give.
+// Transports are the names that --require-transport accepts.
 var Transports = []string{"shm", "tcp", "p2p", "rdma"}
 
+// ncclTransports has the name under which a group reports each of those, if NCCL used it.
 var ncclTransports = map[string]string{"shm": "nccl/shm", "tcp": "nccl/socket", "p2p": "nccl/p2p", "rdma": "nccl/ib"}
 
-// uses reports whether the backend under test took a transport. RDMA counts only
-// if NCCL took sockets nowhere.
-func (b *reportBuilder) uses(transport string) bool {
+// usedTransport reports whether the backend under test used a transport. RDMA
+// counts only if NCCL used sockets nowhere.
+func (b *reportBuilder) usedTransport(name string) bool {
 	if b.Backend == CPU {
-		return slices.Contains(b.Transports, transport)
+		return slices.Contains(b.Transports, name)
 	}
-	return slices.Contains(b.Transports, ncclTransports[transport]) && (transport != "rdma" || !b.uses("tcp"))
+	if name == "rdma" && b.usedTransport("tcp") {
+		return false
+	}
+	return slices.Contains(b.Transports, ncclTransports[name])
 }
 
-// requireTransports judges the transports, once the backend under test has run.
-func (b *reportBuilder) requireTransports() {
-	for _, r := range b.required {
-		for _, name := range r.Transports {
-			if !b.uses(name) {
-				b.find(requireTransport, nil, "the required transport "+name+" was not used",
-					fmt.Sprintf("--require-transport %s, but the data took %s", name, cmp.Or(strings.Join(b.Transports, ", "), "no transport")))
-			}
+// judgeTransports applies --require-transport, once the backend under test has run.
+func (b *reportBuilder) judgeTransports() {
+	used := cmp.Or(strings.Join(b.Transports, ", "), "no transport")
+	for _, name := range b.requiredTransports() {
+		if !b.usedTransport(name) {
+			b.add(requireTransport.finding("the required transport "+name+" was not used",
+				fmt.Sprintf("--require-transport %s, but the data took %s", name, used)))
 		}
 	}
+}
+
+// requiredTransports returns the transports that any rank requires, with repeats.
+func (b *reportBuilder) requiredTransports() []string {
+	var names []string
+	for _, r := range b.required {
+		names = append(names, r.Transports...)
+	}
+	return names
 }

@@ -2,111 +2,297 @@ package check
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	gpubackend "github.com/allsum-go/allsum/internal/backend/gpu"
+	"github.com/allsum-go/allsum/internal/job/fault"
+	"github.com/allsum-go/allsum/internal/lists"
 )
 
-// detours are the settings that are tried when NCCL hangs or fails, the smallest first.
-var detours = [][]string{
-	{"NCCL_P2P_DISABLE=1"}, {"NCCL_SHM_DISABLE=1"}, {"NCCL_IB_DISABLE=1"},
-	{"NCCL_P2P_DISABLE=1", "NCCL_SHM_DISABLE=1"}, {"NCCL_P2P_DISABLE=1", "NCCL_SHM_DISABLE=1", "NCCL_IB_DISABLE=1"},
+var (
+	gpuUnavailable = findingKind{
+		id:  report.GPUUnavailable,
+		fix: "supply what is missing (--nccl-lib names NCCL's file), or test without GPUs by --backend cpu",
+	}
+	gpuFailed    = findingKind{id: "gpu.failed", fix: "run again with -v and NCCL_DEBUG=INFO, and on that host look for Xid errors with `dmesg -T`"}
+	gpuIPCFailed = findingKind{id: "gpu.ipc-failed", fix: "give each rank a GPU, or have them use NCCL: gpu.WithOnlyNCCL, or --backend nccl in allsum bench"}
+	gpuStub      = findingKind{id: "gpu.stub", severity: report.Warning, fix: "take that directory off LD_LIBRARY_PATH"}
+	requireGPUs  = findingKind{id: "require.gpus", fix: "start a rank for each GPU, and check CUDA_VISIBLE_DEVICES"}
+)
+
+// fallbacks are the settings that are tried when NCCL hangs or fails, the smallest
+// change first. The hint says what is wrong if the test then passes.
+var fallbacks = []struct{ settings, hint string }{
+	{"NCCL_P2P_DISABLE=1", "GPU-to-GPU transfers are broken: turn off PCI ACS and the IOMMU, and check the fabric manager"},
+	{"NCCL_SHM_DISABLE=1", "shared memory is broken: give the container a larger /dev/shm (`docker run --shm-size 1g`)"},
+	{"NCCL_IB_DISABLE=1", "RDMA is broken: read `allsum doctor` on the hosts, and check NCCL_IB_HCA and NCCL_IB_GID_INDEX"},
+	{"NCCL_P2P_DISABLE=1 NCCL_SHM_DISABLE=1", "no one of these was enough"},
+	{"NCCL_P2P_DISABLE=1 NCCL_SHM_DISABLE=1 NCCL_IB_DISABLE=1", "no one of these was enough"},
 }
 
-// gpu tests NCCL in half of the time that is left, and keeps the rest for detours.
-func (c *run) gpu(ctx context.Context) (string, error) {
-	end := lastMoment(ctx)
-	first := end
-	if c.group.Size() > 1 {
-		first = end.Add(-time.Until(end) / 2)
+// A gpuSummary is what the report builder keeps about the job's GPUs.
+type gpuSummary struct {
+	whySkipped string     // why the backend is the CPU's, once that is decided
+	count      int        // of distinct GPUs in use
+	numbers    []int      // for each rank, the number of its GPU among those in use on its host
+	useByHost  []gpuUse   // for the facts stage
+	links      linkResult // for the links stage
+}
+
+// A gpuUse is how many GPUs the ranks of a host use, and the most that one of them can see.
+type gpuUse struct{ used, visible int }
+
+// chooseBackend decides whether the GPUs are tested. Asked is the value of --backend.
+// WantsGPU says that some host has a GPU, or that some rank requires one.
+func (b *reportBuilder) chooseBackend(asked string, wantsGPU bool) {
+	b.Backend = CPU
+	switch {
+	case asked == NCCL || asked == Auto && wantsGPU:
+		b.Backend = NCCL
+	case asked == CPU:
+		b.gpu.whySkipped = "not asked for: --backend cpu"
+	default:
+		b.gpu.whySkipped = "no GPU on any host"
 	}
-	all, opened, err := c.attempt(ctx, nil, first, c.report.gpusOpened)
+}
+
+func skipGPU(c *checker) string { return c.report.gpu.whySkipped }
+
+func gpuNotTested(b *reportBuilder, _ bool) (what []string) {
+	switch b.gpu.count {
+	case 0:
+		what = append(what, "GPUs")
+	case 1:
+		what = append(what, "links between GPUs")
+	}
+	if !b.usedTransport("rdma") {
+		what = append(what, "RDMA")
+	}
+	return what
+}
+
+// runGPU verifies the collectives on the GPUs, in child processes. The test gets
+// half of the time that is left. The other half is for the fallbacks, if it fails.
+func runGPU(ctx context.Context, c *checker) (string, error) {
+	end := workDeadline(ctx)
+	firstEnd := end
+	if c.group.Size() > 1 { // a single rank uses no transport, so it needs no fallback
+		firstEnd = end.Add(-time.Until(end) / 2)
+	}
+	all, opened, err := c.testGPUs(ctx, "", firstEnd, c.report.judgeGPUsOpened)
 	if err != nil || !opened {
 		return "no usable GPU", err
 	}
-	before := len(c.report.Findings)
-	detail := c.report.gpusTested(all)
-	if failed(all) && c.group.Size() > 1 && !slices.ContainsFunc(all, misconfigured) {
-		return detail, c.detour(ctx, end, before)
+	earlierFindings := len(c.report.Findings)
+	detail := c.report.judgeGPUTest(all)
+	if anyFailed(all) && c.group.Size() > 1 && !slices.ContainsFunc(all, misconfigured) {
+		err = c.tryFallbacks(ctx, end, c.report.Findings[earlierFindings:])
 	}
-	return detail, nil
+	return detail, err
 }
 
-func failed(all []gpuState) bool {
-	return slices.ContainsFunc(all, func(s gpuState) bool { return s.Trouble != "" || s.Verdict != nil })
+func anyFailed(all []gpuResult) bool { return slices.ContainsFunc(all, gpuResult.failed) }
+
+// misconfigured reports whether a child failed before NCCL started, so that no fallback can help.
+func misconfigured(r gpuResult) bool {
+	return r.Verdict != nil && r.Verdict.Code == fault.CodeBadConfig
 }
 
-// misconfigured reports whether a child failed before NCCL started, where no detour leads.
-func misconfigured(s gpuState) bool {
-	return s.Verdict != nil && strings.Contains(s.Verdict.Text, allsum.ErrConfig.Error())
-}
-
-// detour looks for the smallest change with which the test passes, and adds what
-// it learns to the findings from an index on.
-func (c *run) detour(ctx context.Context, end time.Time, findings int) error {
-	for i, settings := range detours {
-		c.progress("gpu: again with " + strings.Join(settings, " "))
-		c.log.Info("trying again with " + strings.Join(settings, " "))
-		limit := time.Until(end) / time.Duration(len(detours)-i)
-		all, opened, err := c.attempt(ctx, settings, time.Now().Add(limit), func(all []gpuState) bool { return !failed(all) })
+// tryFallbacks looks for the first fallback with which the test passes, and adds
+// the outcome to the findings of the test that failed.
+func (c *checker) tryFallbacks(ctx context.Context, end time.Time, findings []report.Finding) error {
+	allOpened := func(all []gpuResult) bool { return !anyFailed(all) }
+	gotWrongData := func(r gpuResult) bool { return len(r.Data.Wrong) > 0 }
+	for i, fallback := range fallbacks {
+		c.progress("gpu: again with " + fallback.settings)
+		c.log.Info("trying again with " + fallback.settings)
+		timeout := time.Until(end) / time.Duration(len(fallbacks)-i)
+		all, opened, err := c.testGPUs(ctx, fallback.settings, time.Now().Add(timeout), allOpened)
 		if err != nil {
 			return err
 		}
-		if opened && !failed(all) && !slices.ContainsFunc(all, func(s gpuState) bool { return len(s.Outcome.Wrong) > 0 }) {
-			c.report.detoured(findings, settings)
-			return nil
+		if !opened || anyFailed(all) || slices.ContainsFunc(all, gotWrongData) {
+			continue
 		}
+		for j := range findings {
+			findings[j].Summary += ", and passes with " + fallback.settings
+			findings[j].Fix = "export " + fallback.settings + " (tested; it is slower); " + fallback.hint
+		}
+		return nil
 	}
-	c.report.detoured(findings, nil)
+	for j := range findings {
+		findings[j].Message += "; it passes no better with P2P, shared memory or RDMA off"
+	}
 	return nil
 }
 
-// attempt has a child of each rank open its GPU and, if usable says so, test it.
-// The attempt without settings also measures the links.
-func (c *run) attempt(ctx context.Context, settings []string, end time.Time, usable func([]gpuState) bool) (all []gpuState, opened bool, err error) {
-	// The children's verdict needs time to form.
-	margin := min(time.Until(end)/4, 4*time.Second)
-	o := order{Config: c.cfg, Elements: c.Elements, Library: c.Library, Verbose: c.Verbose, Deadline: end.Add(-margin)}
-	o.Config.Logger, o.Config.LocalRank, o.Config.ExternalStore = nil, c.group.LocalRank(), true
-	o.Config.JobID += strings.Join(append([]string{"/gpu"}, settings...), " ")
-
-	longest := longestState
-	if c.Links.Measure && c.cfg.Rank == 0 {
-		longest = mostCollected
-	}
-	kid, err := startChild(c.Verbose, settings, longest)
+// testGPUs has each rank's child open its GPU, with a fallback's settings or none. If
+// usable accepts the results of that, the children also test the GPUs. It returns
+// each rank's last result.
+func (c *checker) testGPUs(ctx context.Context, settings string, end time.Time, usable func([]gpuResult) bool) (all []gpuResult, opened bool, err error) {
+	child, err := c.startGPUChild(strings.Fields(settings))
 	if err != nil {
 		return nil, false, err
 	}
-	defer kid.end()
-	hear := func(doing string, by time.Time) ([]gpuState, error) {
-		mine, err := kid.await(ctx, c.group, by, doing)
-		if err != nil {
-			return nil, err
-		}
-		c.report.Links, mine.Links.Links = append(c.report.Links, mine.Links.Links...), nil // too many to share
-		return share(ctx, c.group, mine)
-	}
-	_ = kid.orders.Encode(o) // await tells if it has ended
-	if all, err = hear("opening the GPU", end); err != nil || !usable(all) {
+	defer child.Kill(5 * time.Second)
+
+	// The children's deadline is earlier than the parents', so that they have time to reach a verdict.
+	margin := min(time.Until(end)/4, 4*time.Second)
+	open := &gpuOpenRequest{Config: c.cfg, Elements: c.Elements, Library: c.Library, Verbose: c.Verbose, Deadline: end.Add(-margin)}
+	open.Config.Logger = nil
+	open.Config.LocalRank = c.group.LocalRank()
+	open.Config.ExternalStore = true
+	open.Config.JobID += strings.TrimSpace("/gpu " + settings)
+	child.Send(gpuRequest{Open: open})
+	all, err = c.allGatherResponses(ctx, child, end, "opening the GPU")
+	if err != nil || !usable(all) {
 		return all, false, err
 	}
-	var links linkOrder
-	if c.Links.Measure && settings == nil {
-		// The links may have half of the detours' time.
-		end = end.Add(time.Until(lastMoment(ctx))/2 - time.Until(end)/2)
-		if links = (linkOrder{Links: c.Links, Until: end.Add(-margin)}); c.cfg.Rank == 0 {
-			for _, h := range c.report.Hosts {
-				links.Hosts = append(links.Hosts, report.Host{Name: h.Name, Ranks: h.Ranks})
-			}
-			links.GPUs = c.report.gpuNumbers(all)
+
+	test := new(gpuTestRequest)
+	if settings == "" { // a fallback repeats only the collectives through NCCL
+		test.IPC = c.report.gpu.count == 1 && len(all) > 1 && c.report.Backend == NCCL
+		if c.Links.Measure {
+			end = end.Add(workDeadline(ctx).Sub(end) / 2) // the links may use half of the fallbacks' time
+			test.Links = c.gpuLinksRequest(end.Add(-margin))
 		}
 	}
-	shared := settings == nil && c.report.gpus == 1 && len(all) > 1 && c.report.Backend == NCCL
-	_ = kid.orders.Encode(goAhead{links, shared})
-	all, err = hear("using the GPU", end)
+	child.Send(gpuRequest{Test: test})
+	all, err = c.allGatherResponses(ctx, child, end, "using the GPU")
 	return all, true, err
+}
+
+func (c *checker) gpuLinksRequest(deadline time.Time) gpuLinksRequest {
+	r := gpuLinksRequest{Links: c.Links, Deadline: deadline}
+	if c.cfg.Rank == 0 {
+		r.GPUs = c.report.gpu.numbers
+		for _, h := range c.report.Hosts {
+			r.Hosts = append(r.Hosts, report.Host{Name: h.Name, Ranks: h.Ranks}) // without the facts
+		}
+	}
+	return r
+}
+
+// allGatherResponses gives every rank the next response of each rank's child.
+func (c *checker) allGatherResponses(ctx context.Context, child gpuChild, deadline time.Time, doing string) ([]gpuResult, error) {
+	mine, err := child.response(ctx, c.group, deadline, doing)
+	if err != nil {
+		return nil, err
+	}
+	c.report.Links = append(c.report.Links, mine.Links.Links...)
+	mine.Links.Links = nil // only rank 0 keeps the measurements
+	return allGather(ctx, c.group, mine)
+}
+
+// judgeChildErrors adds a finding for each distinct error of the children, and
+// reports whether there was any.
+func (b *reportBuilder) judgeChildErrors(all []gpuResult, kind findingKind, headline string) (found bool) {
+	texts, groups := lists.GroupIndexes(all, func(r gpuResult) string { return r.Error })
+	for i, ranks := range groups {
+		if texts[i] != "" {
+			b.add(kind.finding(headline+" on "+lists.Ranks(ranks), strings.TrimPrefix(texts[i], headline+": ")), ranks...)
+			found = true
+		}
+	}
+	return found
+}
+
+// judgeGPUsOpened puts the GPUs into the report, and reports whether every rank has one.
+func (b *reportBuilder) judgeGPUsOpened(all []gpuResult) bool {
+	b.CUDADevices = all[0].Devices
+	if b.judgeChildErrors(all, gpuUnavailable, "no usable GPU") {
+		return false
+	}
+	b.Backend = all[0].Info.Library
+	b.listGPUs(all)
+
+	stubs, groups := lists.GroupIndexes(all, func(r gpuResult) string { return r.Stub })
+	for i, stub := range stubs {
+		if stub != "" {
+			b.add(gpuStub.finding("the CUDA toolkit's stub comes before the driver",
+				"allsum passed over "+stub+"; other programs will load it, and find no GPU"), groups[i]...)
+		}
+	}
+	for _, r := range b.required {
+		if b.gpu.count < r.GPUs {
+			b.add(requireGPUs.finding(jobHas(b.gpu.count, "GPU", r.GPUs), fmt.Sprintf("--require-gpus %d, but the ranks use %d", r.GPUs, b.gpu.count)))
+		}
+	}
+	return true
+}
+
+// listGPUs records which GPUs the ranks have opened.
+func (b *reportBuilder) listGPUs(all []gpuResult) {
+	// byGPU returns a group for each distinct GPU of some ranks.
+	byGPU := func(ranks []int) [][]int {
+		_, groups := lists.GroupBy(ranks, func(rank int) string { return all[rank].Info.UUID + all[rank].Info.BusID })
+		return groups
+	}
+	_, alike := lists.GroupIndexes(all, func(r gpuResult) [4]string {
+		return [4]string{r.Info.Model, r.Info.DriverVersion, r.Info.LibraryPath, r.Info.LibraryVersion}
+	})
+	for _, ranks := range alike {
+		info := all[ranks[0]].Info
+		b.GPUs = append(b.GPUs, report.GPU{
+			Ranks: ranks, Devices: len(byGPU(ranks)), Model: info.Model,
+			DriverVersion: info.DriverVersion, LibraryPath: info.LibraryPath, LibraryVersion: info.LibraryVersion,
+		})
+	}
+	b.gpu.count = len(byGPU(lists.UpTo(len(all))))
+	b.gpu.numbers = make([]int, len(all))
+	b.gpu.useByHost = make([]gpuUse, len(b.Hosts))
+	for i, host := range b.Hosts {
+		use := &b.gpu.useByHost[i]
+		for number, ranks := range byGPU(host.Ranks) {
+			use.used++
+			for _, rank := range ranks {
+				b.gpu.numbers[rank] = number
+				use.visible = max(use.visible, all[rank].Devices)
+			}
+		}
+	}
+}
+
+// judgeGPUTest judges the test on the GPUs, and returns the stage's detail.
+func (b *reportBuilder) judgeGPUTest(all []gpuResult) string {
+	// A child that crashed or hung comes first, since it is the cause of the others' verdict.
+	if b.judgeChildErrors(all, gpuFailed, "the GPU test failed") {
+		return unfinished
+	}
+	var data []dataResult
+	for _, r := range all {
+		if r.Verdict != nil {
+			b.verdict(r.Verdict, "on the GPUs, ")
+			return unfinished
+		}
+		data = append(data, r.Data)
+	}
+	detail := b.judgeData(data, "on "+report.Count(b.gpu.count, "GPU")) + b.judgeIPCTest(all)
+	b.judgeTransports()
+	b.gpu.links = all[0].Links
+	return detail
+}
+
+// judgeIPCTest judges the test through CUDA IPC, if it ran, and returns what to
+// append to the stage's detail.
+func (b *reportBuilder) judgeIPCTest(all []gpuResult) string {
+	var data []dataResult
+	for _, r := range all {
+		if r.IPC == nil {
+			return ""
+		}
+		if r.IPC.Error != "" {
+			b.add(gpuIPCFailed.finding("NCCL works, but the ranks fail when they share the GPU's memory", r.IPC.Error))
+			return "; through CUDA IPC it " + unfinished
+		}
+		data = append(data, r.IPC.Data)
+	}
+	if !slices.Contains(data[0].Transports, gpubackend.SharedTransport) {
+		return "; no CUDA IPC"
+	}
+	return "; " + b.judgeData(data, "through CUDA IPC")
 }

@@ -8,43 +8,58 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/netprobe"
 )
 
-// links measures TCP between the hosts, and adds what the GPUs' children measured.
-func (c *run) links(ctx context.Context) (detail string, err error) {
-	c.report.add(c.report.gpuLinks.Findings)
-	if c.survey != nil {
-		detail, err = c.tcpLinks(ctx)
+func skipLinks(c *checker) string {
+	switch {
+	case c.stopped():
+		return notReached
+	case !c.Links.Measure:
+		return "not asked for: --links"
+	case len(c.report.Hosts) == 1 && c.report.gpu.links.Detail == "":
+		return "none to measure on one host"
 	}
-	return strings.Trim(detail+"; "+c.report.gpuLinks.Detail, "; "), err
+	return ""
 }
 
-func (c *run) tcpLinks(ctx context.Context) (string, error) {
-	s := sweep{progress: c.progress, until: lastMoment(ctx), measure: func(ctx context.Context, t trial, length time.Duration) (netprobe.Sample, error) {
-		if t.From != c.cfg.Rank {
-			return netprobe.Sample{}, nil // the server receives
-		}
-		sample, err := netprobe.Measure(ctx, netprobe.Target{Job: c.survey.Key, Host: t.Ends.To, Addr: t.Addr}, length)
-		if err != nil { // a link that carries nothing is slow, and a host that has died is the group's to name
-			c.log.Info("cannot measure a link", "to", t.Addr, "err", err)
-			return netprobe.Sample{}, nil
-		}
-		return sample, nil
-	}}
-	if c.cfg.Rank == 0 {
-		s.charts, s.address = []chart{hostChart(c.report.Hosts, "tcp", c.Links, c.survey.seen.LeavesBy)}, c.survey.seen.Reach
+// runLinks measures TCP between the hosts. It also reports the links that the gpu
+// stage measured through NCCL, while it had the GPUs open.
+func runLinks(ctx context.Context, c *checker) (detail string, err error) {
+	throughNCCL := c.report.gpu.links
+	c.report.addForHosts(throughNCCL.Findings)
+	if c.probe != nil {
+		detail, err = c.testTCPLinks(ctx, c.measureTCP)
 	}
-	r, err := s.run(ctx, c.group)
+	return strings.Trim(detail+"; "+throughNCCL.Detail, "; "), err
+}
+
+// testTCPLinks measures the paths between hosts that the network probe found.
+func (c *checker) testTCPLinks(ctx context.Context, measure measureFunc) (string, error) {
+	test := linkTest{measure: measure, progress: c.progress, deadline: workDeadline(ctx)}
+	if c.cfg.Rank == 0 {
+		test.sets = []linkSet{linksBetweenHosts(c.report.Hosts, "tcp", c.Links, c.probe.results.LeavesBy)}
+		test.address = c.probe.results.Reach
+	}
+	result, err := test.run(ctx, c.group)
 	if err != nil {
 		return "", err
 	}
-	c.report.Links = append(r.Links, c.report.Links...)
-	told, err := tell(ctx, c.group, conclusion{Findings: r.Findings, Detail: r.Detail})
-	c.report.add(told.Findings)
-	return "TCP: " + told.Detail, err
+	c.report.Links = append(result.Links, c.report.Links...)
+	result.Links = nil // only rank 0 keeps the measurements
+	result, err = broadcast(ctx, c.group, result)
+	c.report.addForHosts(result.Findings)
+	return "TCP: " + result.Detail, err
 }
 
-// lastMoment returns when work must end that could go on, so that the ranks can
-// still agree on a report.
-func lastMoment(ctx context.Context) time.Time {
-	deadline, _ := ctx.Deadline()
-	return deadline.Add(-min(time.Until(deadline)/8, 2*time.Second))
+// measureTCP is the measureFunc for TCP. The receiving rank has nothing to do,
+// since the network probe's server receives.
+func (c *checker) measureTCP(ctx context.Context, t transfer, duration time.Duration) (netprobe.Sample, error) {
+	if t.From != c.cfg.Rank {
+		return netprobe.Sample{}, nil
+	}
+	sample, err := netprobe.Measure(ctx, netprobe.Target{Job: c.probe.job.Key, Host: t.Ends.To, Addr: t.Addr}, duration)
+	if err != nil {
+		// The link counts as one that carries nothing. If the other host has died, the group will say so.
+		c.log.Info("cannot measure a link", "to", t.Addr, "err", err)
+		return netprobe.Sample{}, nil
+	}
+	return sample, nil
 }

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,222 +10,364 @@ import (
 	"sync"
 	"time"
 
+	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/check/rules"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/netprobe"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/job/rendezvous"
+	"github.com/allsum-go/allsum/internal/wire"
 	"github.com/allsum-go/allsum/internal/wire/mesh"
 	"github.com/allsum-go/allsum/store"
 )
 
-// A survey tries the network while the group is still forming. It needs only the
-// store, so it can explain a group that never does. The first rank of each host
-// probes, rank 0 judges, and all ranks read its conclusion.
-type survey struct {
-	rendezvous.Lodging
-	leave      func() // lets go of the store
-	rank, host int
-	hosts      []report.Host
-	asked      string
-	ports      mesh.Ports
+const (
+	// probeTime is how long the network probe may run, from its start, if the group has failed.
+	probeTime = 15 * time.Second
+	// probeGrace is the shortest wait for the probe after a failure. It is also the
+	// longest wait past the check's deadline.
+	probeGrace = 2500 * time.Millisecond
+	// probeCloseTimeout is how long rank 0 keeps the store open for ranks that have not read the summary.
+	probeCloseTimeout = 2 * time.Second
+)
 
-	began time.Time
-	stop  context.CancelFunc
-	draft chan hostinfo.Draft // gets one on a host's first rank
-	done  chan struct{}       // the fields below are set by then
+// errProbeTimeout says that the time ran out during the probe. All ranks return
+// it together, so none needs to abort the group.
+var errProbeTimeout error = &fault.Fault{Reason: fault.Timeout, Text: "the paths between the hosts were still being tried"}
 
-	conclusion conclusion
-	err        error
-	client     *store.Client
-	server     *netprobe.Server // on a host's first rank
-	seen       rules.Survey     // on rank 0
+func skipNet(c *checker) string {
+	switch {
+	case len(c.report.Hosts) == 1:
+		return "one host only"
+	case c.probe == nil:
+		return notReached
+	}
+	return ""
 }
 
-// A conclusion is what rank 0 makes of a survey.
-type conclusion struct {
+func netNotTested(b *reportBuilder, _ bool) []string {
+	if len(b.Hosts) == 1 {
+		return []string{"the network between hosts"}
+	}
+	return nil
+}
+
+// runNet waits for the network probe, which the join stage has started. It does so
+// even if the group has failed or the time has run out, since the probe may tell why.
+func runNet(ctx context.Context, c *checker) (string, error) {
+	deadline, _ := ctx.Deadline()
+	p := c.probe
+	groupErr := c.err
+	if groupErr == nil {
+		groupErr = p.waitAsGroup(c.untimed, c.group, deadline)
+	}
+	timeout := max(probeTime-time.Since(p.began), probeGrace)
+	if f, ok := errors.AsType[*fault.Fault](groupErr); ok && (f.Reason == fault.Canceled || f.Reason == fault.Aborted) {
+		timeout = probeGrace // a signal ended the group, or a rank that already has the probe's summary did
+	}
+	if !p.wait(c.untimed, min(timeout, time.Until(deadline)+probeGrace)) {
+		return "", groupErr
+	}
+	for i, h := range p.results.Hosts {
+		c.report.Hosts[i].Facts = h.Facts
+	}
+	c.report.addForHosts(p.summary.Findings)
+	if p.summary.Blocked {
+		return p.summary.Detail, fmt.Errorf("the hosts cannot reach each other; %w", errReported)
+	}
+	return p.summary.Detail, cmp.Or(groupErr, p.err)
+}
+
+// A networkProbe tries the paths between the hosts while the group is still forming.
+// Its messages go through the store alone, so it can explain a group that never
+// forms. The first rank of each host probes, rank 0 judges the results, and all
+// ranks read its summary.
+type networkProbe struct {
+	job          *rendezvous.Job
+	releaseStore func()
+	rank, host   int
+	hosts        []report.Host
+	interfaces   string // the value of --interface
+	ports        mesh.Ports
+
+	began  time.Time
+	cancel context.CancelFunc
+	draft  chan hostinfo.Draft // on a host's first rank, gets the facts that the probe has read
+	done   chan struct{}       // closed once the fields below are set
+
+	summary probeSummary
+	err     error
+	store   *store.Client
+	server  *netprobe.Server // on a host's first rank; the links stage uses it too
+	results rules.Survey     // on rank 0
+}
+
+// A hostResults is what one host sends to rank 0.
+type hostResults struct {
+	Facts    *hostinfo.Host
+	Endpoint netprobe.Station
+	Results  []netprobe.Visit // one for each host that it probed
+}
+
+// valid reports whether the results name only hosts that the job has. In a job
+// without a token, a signature does not prove who wrote them.
+func (h hostResults) valid(hosts int) bool {
+	for _, result := range h.Results {
+		toOtherHost := func(p netprobe.Path) bool { return p.To != result.To }
+		if result.To < 0 || result.To >= hosts || slices.ContainsFunc(result.Paths, toOtherHost) {
+			return false
+		}
+	}
+	return h.Facts != nil
+}
+
+// A probeSummary is what rank 0 concludes from all hosts' results.
+type probeSummary struct {
 	Findings []report.Finding
 	Detail   string
 	Blocked  bool // the group's data cannot pass
 }
 
-// An account is what one host saw.
-type account struct {
-	Facts   *hostinfo.Host
-	Station netprobe.Station
-	Visits  []netprobe.Visit
+func summarizeProbe(results *rules.Survey) probeSummary {
+	findings, blocked := rules.Network(results)
+	if blocked { // the facts stage will not run
+		findings = append(findings, rules.Hosts(results.Hosts, false)...)
+	}
+	return probeSummary{Findings: findings, Detail: results.Coverage(), Blocked: blocked}
 }
 
-// fits reports whether an account speaks only of the hosts of a job. Without a token,
-// a seal does not tell who wrote it.
-func (a account) fits(hosts int) bool {
-	return a.Facts != nil && !slices.ContainsFunc(a.Visits, func(v netprobe.Visit) bool {
-		return v.To < 0 || v.To >= hosts || slices.ContainsFunc(v.Paths, func(p netprobe.Path) bool { return p.To != v.To })
-	})
-}
-
-// start calls blocked if the conclusion is that the group cannot work.
-func (s *survey) start(blocked func()) {
-	ctx, stop := context.WithCancel(context.Background())
-	s.began, s.stop, s.draft, s.done = time.Now(), stop, make(chan hostinfo.Draft, 1), make(chan struct{})
+// startNetworkProbe starts a probe, which calls onBlocked if it finds that the group cannot work.
+func startNetworkProbe(c *checker, job *rendezvous.Job, onBlocked func()) *networkProbe {
+	ctx, cancel := context.WithCancel(context.Background())
+	p := &networkProbe{
+		job: job, releaseStore: job.KeepStore(),
+		rank: c.cfg.Rank, host: c.report.hostOf[c.cfg.Rank], hosts: slices.Clone(c.report.Hosts),
+		interfaces: c.cfg.Interface, ports: mesh.Ports{First: c.cfg.FirstPort, Last: c.cfg.LastPort},
+		began: time.Now(), cancel: cancel, draft: make(chan hostinfo.Draft, 1), done: make(chan struct{}),
+	}
 	go func() {
-		defer close(s.done)
-		if s.err = s.run(ctx); s.conclusion.Blocked {
-			blocked()
+		defer close(p.done)
+		p.err = p.run(ctx)
+		if p.summary.Blocked {
+			onBlocked()
 		}
 	}()
+	return p
 }
 
-// await reports whether the survey has ended, or does within a time.
-func (s *survey) await(ctx context.Context, d time.Duration) bool {
+// wait reports whether the probe has ended, or ends within the timeout.
+func (p *networkProbe) wait(ctx context.Context, timeout time.Duration) bool {
 	select {
-	case <-s.done:
+	case <-p.done:
 	case <-ctx.Done():
-	case <-time.After(d):
+	case <-time.After(timeout):
 	}
 	select {
-	case <-s.done:
+	case <-p.done:
 		return true
 	default:
 		return false
 	}
 }
 
-func (s *survey) key(name string, host int) string { return fmt.Sprint(s.Prefix, name, host) }
-
-func read[T message](ctx context.Context, s *survey, key string) (value T, err error) {
-	data, err := s.client.Get(ctx, key)
-	if data, ours := s.Key.Verify(key, data); err == nil && (!ours || !unseal(data, &value)) {
-		err = fmt.Errorf("%w: one by way of the store, on rank %d", errDamaged, s.rank)
-	}
-	return value, err
-}
-
-// write vouches for an entry with the job's key, since anyone can write to the store.
-func write[T message](ctx context.Context, s *survey, key string, value T) error {
-	return s.client.Set(ctx, key, s.Key.Sign(key, seal(value)))
-}
-
-func (s *survey) run(ctx context.Context) (err error) {
-	var draft hostinfo.Draft
-	first := s.hosts[s.host].Ranks[0] == s.rank
-	if first {
-		draft = hostinfo.Begin(ctx)
-		s.draft <- draft
-	}
-	if s.client, err = store.Dial(ctx, s.Addr); err == nil && first {
-		err = s.probe(ctx, draft.Host())
-	}
-	if err == nil && s.rank == 0 {
-		err = s.judge(ctx)
-	}
-	if err != nil {
-		return err
-	}
-	if s.conclusion, err = read[conclusion](ctx, s, s.Prefix+"conclusion"); err == nil {
-		_, _ = s.client.Add(ctx, s.Prefix+"heard", 1) // or rank 0 only lingers
-	}
-	return err
-}
-
-func (s *survey) probe(ctx context.Context, host hostinfo.Host) error {
-	ln, err := mesh.ListenTCP(false, s.ports)
-	if err != nil {
-		return err
-	}
-	s.server = netprobe.Serve(ln, s.Key, s.host)
-	mine := account{Facts: &host, Station: netprobe.Station{
-		Host: s.host, Port: netip.MustParseAddrPort(ln.Addr().String()).Port(), Offered: s.Ranks[s.rank].Addrs,
-		Addrs: netprobe.Addresses(&host), Choices: netprobe.Predict(ctx, &host),
-	}}
-	if err := write(ctx, s, s.key("station", s.host), mine.Station); err != nil {
-		return err
-	}
-	partners := slices.DeleteFunc(netprobe.Partners(s.host, len(s.hosts), false), func(other int) bool { return other < 0 })
-	slices.Sort(partners)
-	mine.Visits = make([]netprobe.Visit, len(partners))
-	var calls sync.WaitGroup
-	defer calls.Wait()
-	for i, other := range partners {
-		station, err := read[netprobe.Station](ctx, s, s.key("station", other))
-		if err != nil {
-			return err
-		}
-		if slices.Contains(station.Offered, s.Store) { // as a group's ranks do
-			station.Offered = mesh.OrderAddrs(station.Offered, s.Store)
-		}
-		calls.Go(func() { mine.Visits[i] = netprobe.Call(ctx, s.Key, &host, station) })
-	}
-	calls.Wait()
-	// An account comes only after all probes, so no host that refused one had simply died.
-	arrived, err := s.client.Add(ctx, s.Prefix+"arrived", 1)
-	if int(arrived) == len(s.hosts) {
-		err = s.client.Set(ctx, s.Prefix+"probed", nil)
-	}
-	if err := errors.Join(err, s.client.Wait(ctx, s.Prefix+"probed")); err != nil {
-		return err
-	}
-	return write(ctx, s, s.key("account", s.host), mine)
-}
-
-func (s *survey) judge(ctx context.Context) error {
-	s.seen = rules.Survey{Hosts: slices.Clone(s.hosts), Asked: s.asked, Ports: s.ports.String()}
-	for host := range s.hosts {
-		a, err := read[account](ctx, s, s.key("account", host))
-		if err != nil {
-			return err
-		}
-		if !a.fits(len(s.hosts)) {
-			return fmt.Errorf("what %s left in the store does not fit this job", s.hosts[host].Name)
-		}
-		s.seen.Hosts[host].Facts = a.Facts
-		s.seen.Stations, s.seen.Visits = append(s.seen.Stations, a.Station), append(s.seen.Visits, a.Visits)
-	}
-	return write(ctx, s, s.Prefix+"conclusion", conclude(&s.seen))
-}
-
-func conclude(seen *rules.Survey) conclusion {
-	c := conclusion{Detail: seen.Coverage()}
-	if c.Findings, c.Blocked = rules.Network(seen); c.Blocked { // there will be no later chance
-		c.Findings = append(c.Findings, rules.Hosts(seen.Hosts, false)...)
-	}
-	return c
-}
-
-// lingerTime is how long rank 0 keeps the store for ranks that have not read the conclusion.
-const lingerTime = 2 * time.Second
-
-// close leaves nothing in a store that outlives the job.
-func (s *survey) close() {
-	defer s.leave()
-	s.stop()
-	<-s.done
-	if s.server != nil {
-		s.server.Close()
-	}
-	if s.client == nil {
-		return
-	}
-	defer s.client.Close()
-	if s.rank != 0 || s.err != nil {
-		return
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), lingerTime)
-	defer cancel()
+// waitAsGroup waits until all ranks have the probe's summary. The ranks keep calling
+// a collective meanwhile, so that the group names a rank that freezes or dies.
+func (p *networkProbe) waitAsGroup(ctx context.Context, g *allsum.Group, deadline time.Time) error {
+	const late, waiting, done = 0, 1, 2 // the group's state is the least of its ranks'
 	for {
-		heard, err := s.client.Add(ctx, s.Prefix+"heard", 0)
-		if err != nil {
-			return
-		} else if int(heard) == len(s.Ranks) {
-			break
+		state := []uint8{waiting}
+		ended := p.wait(ctx, 50*time.Millisecond)
+		switch {
+		case ended && (p.err != nil || p.summary.Blocked):
+			return nil
+		case ended:
+			state[0] = done
+		case time.Now().After(deadline):
+			state[0] = late
 		}
-		time.Sleep(10 * time.Millisecond)
+		callCtx, cancel := context.WithTimeout(ctx, max(time.Until(deadline), time.Second))
+		err := g.Do(callCtx, allsum.AllReduce(state, allsum.Min))
+		cancel()
+		if err != nil || state[0] == done {
+			return err
+		}
+		if state[0] == late {
+			return errProbeTimeout
+		}
 	}
-	keys := []string{s.Prefix + "arrived", s.Prefix + "probed", s.Prefix + "conclusion", s.Prefix + "heard"}
-	for host := range s.hosts {
-		keys = append(keys, s.key("station", host), s.key("account", host))
+}
+
+// The probe's keys in the store, after the job's prefix.
+const (
+	endpointKey = "endpoint" // and a host's number: where that host can be probed
+	resultsKey  = "results"  // and a host's number: what that host saw
+	summaryKey  = "summary"
+	probedKey   = "probed" // counts the hosts that have made all their probes
+	readKey     = "read"   // counts the ranks that have read the summary
+	allSuffix   = "-all"   // after a counter's key: set once the count is complete
+)
+
+func (p *networkProbe) key(name string) string { return p.job.KeyPrefix() + name }
+
+func (p *networkProbe) hostKey(name string, host int) string { return fmt.Sprint(p.key(name), host) }
+
+func (p *networkProbe) run(ctx context.Context) (err error) {
+	firstOnHost := p.hosts[p.host].Ranks[0] == p.rank
+	var draft hostinfo.Draft
+	if firstOnHost {
+		draft = hostinfo.Begin(ctx)
+		p.draft <- draft
+	}
+	if p.store, err = store.Dial(ctx, p.job.StoreAddr); err != nil {
+		return err
+	}
+	if firstOnHost {
+		if err := p.probeHosts(ctx, draft.Host()); err != nil {
+			return err
+		}
+	}
+	if p.rank == 0 {
+		if err := p.judge(ctx); err != nil {
+			return err
+		}
+	}
+	if p.summary, err = storeGet[probeSummary](ctx, p, p.key(summaryKey)); err != nil {
+		return err
+	}
+	_ = p.count(ctx, readKey, len(p.job.Ranks)) // if this fails, rank 0 only waits a little longer
+	return nil
+}
+
+// probeHosts lets other hosts probe this one, probes them, and stores the results.
+func (p *networkProbe) probeHosts(ctx context.Context, facts hostinfo.Host) error {
+	ln, err := mesh.ListenTCP(false, p.ports)
+	if err != nil {
+		return err
+	}
+	p.server = netprobe.Serve(ln, p.job.Key, p.host)
+	mine := hostResults{Facts: &facts, Endpoint: netprobe.Station{
+		Host: p.host, Port: netip.MustParseAddrPort(ln.Addr().String()).Port(), Offered: p.job.Ranks[p.rank].Addrs,
+		Addrs: netprobe.Addresses(&facts), Choices: netprobe.Predict(ctx, &facts),
+	}}
+	if err := storeSet(ctx, p, p.hostKey(endpointKey, p.host), mine.Endpoint); err != nil {
+		return err
+	}
+
+	partners := slices.DeleteFunc(netprobe.Partners(p.host, len(p.hosts), false), func(host int) bool { return host < 0 })
+	slices.Sort(partners)
+	mine.Results = make([]netprobe.Visit, len(partners))
+	var probes sync.WaitGroup
+	defer probes.Wait()
+	for i, partner := range partners {
+		endpoint, err := storeGet[netprobe.Station](ctx, p, p.hostKey(endpointKey, partner))
+		if err != nil {
+			return err
+		}
+		if slices.Contains(endpoint.Offered, p.job.Store) { // try the addresses in the order that the group does
+			endpoint.Offered = mesh.OrderAddrs(endpoint.Offered, p.job.Store)
+		}
+		probes.Go(func() { mine.Results[i] = netprobe.Call(ctx, p.job.Key, &facts, endpoint) })
+	}
+	probes.Wait()
+
+	// No host stores its results until all have made their probes. So if rank 0 gets
+	// a host's results, that host was alive when it refused a connection.
+	if err := p.count(ctx, probedKey, len(p.hosts)); err != nil {
+		return err
+	}
+	if err := p.store.Wait(ctx, p.key(probedKey+allSuffix)); err != nil {
+		return err
+	}
+	return storeSet(ctx, p, p.hostKey(resultsKey, p.host), mine)
+}
+
+// judge reads all hosts' results on rank 0, and stores the summary.
+func (p *networkProbe) judge(ctx context.Context) error {
+	p.results = rules.Survey{Hosts: slices.Clone(p.hosts), Asked: p.interfaces, Ports: p.ports.String()}
+	for host := range p.hosts {
+		h, err := storeGet[hostResults](ctx, p, p.hostKey(resultsKey, host))
+		if err != nil {
+			return err
+		}
+		if !h.valid(len(p.hosts)) {
+			return fmt.Errorf("what %s left in the store does not fit this job", p.hosts[host].Name)
+		}
+		h.addTo(&p.results, host)
+	}
+	return storeSet(ctx, p, p.key(summaryKey), summarizeProbe(&p.results))
+}
+
+// addTo adds one host's results to those of the hosts before it.
+func (h hostResults) addTo(all *rules.Survey, host int) {
+	all.Hosts[host].Facts = h.Facts
+	all.Stations = append(all.Stations, h.Endpoint)
+	all.Visits = append(all.Visits, h.Results)
+}
+
+// count adds one to a counter. The caller that makes it reach total sets the key
+// that ends in allSuffix, for which others can wait.
+func (p *networkProbe) count(ctx context.Context, counter string, total int) error {
+	n, err := p.store.Add(ctx, p.key(counter), 1)
+	if err != nil || int(n) != total {
+		return err
+	}
+	return p.store.Set(ctx, p.key(counter+allSuffix), nil)
+}
+
+// storeSet stores a value. It signs it with the job's key, since anyone can write to the store.
+func storeSet[T any](ctx context.Context, p *networkProbe, key string, value T) error {
+	message, err := wire.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return p.store.Set(ctx, key, p.job.Key.Sign(key, message))
+}
+
+// storeGet waits for a value that storeSet has stored.
+func storeGet[T any](ctx context.Context, p *networkProbe, key string) (value T, err error) {
+	signed, err := p.store.Get(ctx, key)
+	if err != nil {
+		return value, err
+	}
+	message, verified := p.job.Key.Verify(key, signed)
+	value, err = wire.Unmarshal[T](message)
+	if !verified || err != nil {
+		var none T
+		return none, fmt.Errorf("%w: one by way of the store, on rank %d", wire.ErrDamaged, p.rank)
+	}
+	return value, nil
+}
+
+// close ends the probe, and releases the store.
+func (p *networkProbe) close() {
+	p.cancel()
+	<-p.done
+	if p.server != nil {
+		p.server.Close()
+	}
+	if p.rank == 0 && p.err == nil {
+		p.deleteKeys()
+	}
+	if p.store != nil {
+		p.store.Close()
+	}
+	p.releaseStore()
+}
+
+// deleteKeys waits until all ranks have read the summary, and then deletes the
+// probe's keys. A launcher's store outlives the job, and would keep them.
+func (p *networkProbe) deleteKeys() {
+	ctx, cancel := context.WithTimeout(context.Background(), probeCloseTimeout)
+	defer cancel()
+	if p.store.Wait(ctx, p.key(readKey+allSuffix)) != nil {
+		return
+	}
+	keys := []string{p.key(summaryKey), p.key(probedKey), p.key(probedKey + allSuffix), p.key(readKey), p.key(readKey + allSuffix)}
+	for host := range p.hosts {
+		keys = append(keys, p.hostKey(endpointKey, host), p.hostKey(resultsKey, host))
 	}
 	for _, key := range keys {
-		_, _ = s.client.Delete(ctx, key) // only tidiness
+		_, _ = p.store.Delete(ctx, key) // a key that stays does no harm
 	}
 }

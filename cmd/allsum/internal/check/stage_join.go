@@ -1,0 +1,69 @@
+package check
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/allsum-go/allsum"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/internal/job/rendezvous"
+	"github.com/allsum-go/allsum/internal/lists"
+)
+
+// stageJoin is the name of the stage that forms the group. A launcher reports its
+// own failures under this stage too.
+const stageJoin = "join"
+
+// runJoin forms the group. As soon as the rendezvous has told where the ranks are,
+// it starts the work that needs no group: probing the network, and collecting facts.
+func runJoin(ctx context.Context, c *checker) (detail string, err error) {
+	joinCtx, cancelJoin := context.WithCancel(ctx)
+	defer cancelJoin()
+	c.group, err = join(joinCtx, c.cfg, func(job *rendezvous.Job) {
+		c.report.setHosts(job.Ranks)
+		if len(c.report.Hosts) > 1 {
+			c.probe = startNetworkProbe(c, job, cancelJoin)
+		}
+		if c.isFirstOnHost() {
+			c.startCollectingFacts(ctx)
+		}
+	})
+	return fmt.Sprintf("%s in %.2f s", report.Count(c.cfg.Size, "rank"), time.Since(c.began).Seconds()), err
+}
+
+// join is allsum.Join, but calls onRendezvous before any rank connects to another.
+func join(ctx context.Context, cfg allsum.Config, onRendezvous func(*rendezvous.Job)) (*allsum.Group, error) {
+	g, err := allsum.Join(rendezvous.Invite(ctx, func(l rendezvous.Lodging) { onRendezvous(l.Job) }), cfg)
+	if err == nil && cfg.Size == 1 { // which needs no rendezvous
+		name, _ := os.Hostname()
+		onRendezvous(&rendezvous.Job{Ranks: []rendezvous.RankInfo{{HostInfo: &rendezvous.HostInfo{Name: name}}}})
+	}
+	return g, err
+}
+
+// isFirstOnHost reports whether this is the lowest rank of its host. That rank does
+// whatever is needed once for each host.
+func (c *checker) isFirstOnHost() bool {
+	return c.report.Hosts[c.report.hostOf[c.cfg.Rank]].Ranks[0] == c.cfg.Rank
+}
+
+// setHosts lists the hosts in the report, in the order in which a group numbers them.
+func (b *reportBuilder) setHosts(ranks []rendezvous.RankInfo) {
+	b.hostOf = make([]int, len(ranks))
+	taken := map[string]bool{}
+	_, groups := lists.GroupIndexes(ranks, func(info rendezvous.RankInfo) uint64 { return info.Host })
+	for host, members := range groups {
+		name := cmp.Or(ranks[members[0]].Name, "host")
+		if taken[name] {
+			name = fmt.Sprintf("%s#%d", name, host) // containers can share a name
+		}
+		taken[name] = true
+		b.Hosts = append(b.Hosts, report.Host{Name: name, Ranks: members})
+		for _, rank := range members {
+			b.hostOf[rank] = host
+		}
+	}
+}
