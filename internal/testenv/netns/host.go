@@ -21,7 +21,7 @@ import (
 // patience bounds what should take milliseconds.
 const patience = time.Minute
 
-//go:embed keeper.sh
+//go:embed host-init.sh
 var keeperScript string
 
 // A Host is one machine of a lab. Methods other than Command fail the test on
