@@ -4,9 +4,8 @@ import (
 	"bytes"
 	"crypto/rand"
 	"encoding/json"
-	"fmt"
+	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/allsum-go/allsum/internal/job/fault"
@@ -15,17 +14,21 @@ import (
 
 const keyPrefix = "allsum/"
 
-// keys names one job's entries in the store.
+// keys is the prefix of one job's keys in the store.
 type keys string
 
 func jobKeys(jobID string) keys { return keys(keyPrefix + jobID + "/") }
 
-func (k keys) attempt() string { return string(k) + "attempt" }
-func (k keys) notice() string  { return string(k) + "running" }
+// attemptKey holds the announcement of the attempt that ranks should join.
+func (k keys) attemptKey() string { return string(k) + "attempt" }
 
-// An attempt is one roll call. Its entries in the store lie under its random id,
-// and are sealed with a key that derives from that id and the job's token. So no
-// entry counts in another attempt, or in another place of this one.
+// recordKey holds the job record, once the job has formed. See observe.go.
+func (k keys) recordKey() string { return string(k) + "running" }
+
+// An attempt is one run of the rendezvous: a job that restarts has several. Its
+// keys in the store contain its random id. Their values are signed together with the
+// key's name, with a secret that derives from that id and the job's token. So a value
+// is valid neither in another attempt, nor under another key of this one.
 type attempt struct {
 	keys
 	id     string
@@ -41,41 +44,41 @@ func attemptOf(k keys, token auth.Key, id string) attempt {
 	return attempt{k, id, token.Derive(string(k) + id)}
 }
 
-// announcement returns the attempt's id, and a sealed text to go with it.
-func (a attempt) announcement(text []byte) []byte {
-	return append([]byte(a.id), a.secret.Sign("announcement", text)...)
+// announcement returns the attempt's id, followed by a signed payload.
+func (a attempt) announcement(payload []byte) []byte {
+	return append([]byte(a.id), a.secret.Sign("announcement", payload)...)
 }
 
-// announced reads an announcement. If that is not under this token, the attempt
-// that it returns is one of which the chair believes nothing; and if it is no
-// announcement at all, the attempt's id is empty.
-func announced(k keys, token auth.Key, value []byte) (a attempt, text []byte, ours bool) {
+// parseAnnouncement returns the attempt that a value announces, and whether it was
+// signed with this token. If it was not, the attempt's key names are right, but its
+// coordinator rejects this process's signatures. If the value is no announcement at
+// all, the attempt's id is empty.
+func parseAnnouncement(k keys, token auth.Key, value []byte) (a attempt, payload []byte, verified bool) {
 	if len(value) < idSize+auth.SignatureSize {
 		return attempt{}, nil, false
 	}
 	a = attemptOf(k, token, string(value[:idSize]))
-	text, ours = a.secret.Verify("announcement", value[idSize:])
-	return a, text, ours
+	payload, verified = a.secret.Verify("announcement", value[idSize:])
+	return a, payload, verified
 }
 
-func (a attempt) key(name ...string) string {
-	return fmt.Sprint(a.keys, a.id, "/", strings.Join(name, "/"))
-}
+func (a attempt) key(name string) string { return string(a.keys) + a.id + "/" + name }
 
-func (a attempt) log() string              { return a.key("log") }
-func (a attempt) missing() string          { return a.key("missing") }
-func (a attempt) table() string            { return a.key("table") }
-func (a attempt) heard() string            { return a.key("heard") }
-func (a attempt) reply(card string) string { return a.key("reply", card) }
-func (a attempt) shelf(rank int) string    { return a.key("shelf", strconv.Itoa(rank)) }
+func (a attempt) logKey() string            { return a.key("log") }     // the ranks append entries
+func (a attempt) missingKey() string        { return a.key("missing") } // who has not joined yet, as text
+func (a attempt) tableKey() string          { return a.key("table") }   // see table.go
+func (a attempt) acksKey() string           { return a.key("heard") }   // counts the replies that were read
+func (a attempt) replyKey(id string) string { return a.key("reply/" + id) }
+func (a attempt) cacheKey(rank int) string  { return a.key("cache/" + strconv.Itoa(rank)) } // see hostcache.go
 
-// An entry is one line of an attempt's log.
+// An entry is one line of an attempt's log. The JSON names are part of the format
+// that all versions share.
 type entry struct {
-	Card *JoinRequest `json:",omitempty"`
-	Quit *quit        `json:",omitempty"`
-	// Outsider is the rank of a process that has another token. Nobody vouches
-	// for it, so it only adds a hint if that rank stays missing.
-	Outsider *int `json:",omitempty"`
+	Request *JoinRequest `json:"Card,omitempty"`
+	Quit    *quit        `json:",omitempty"`
+	// WrongToken is the rank of a process that has another token. Such an entry cannot
+	// be verified, so it only adds a hint to the message if that rank stays missing.
+	WrongToken *int `json:"Outsider,omitempty"`
 }
 
 // A quit says that a rank will wait no longer.
@@ -85,30 +88,34 @@ type quit struct {
 	Canceled bool
 }
 
-// A reply is the outcome, for one card.
+// A reply is the coordinator's answer to one join request.
 type reply struct {
-	Fault  *fault.Fault `json:",omitempty"`
-	Reader *int         `json:",omitempty"` // the rank that reads the table for this card's host
+	Fault  *fault.Fault `json:",omitempty"` // nil if the job has formed
+	Reader *int         `json:",omitempty"` // the rank that reads the table for the requester's host
 }
 
-// line returns an entry for the log. It also ends whatever line a stranger has begun.
+// line returns an entry as it is appended to the log. It starts with a newline, in
+// case another client of the store has left half a line there.
 func (a attempt) line(e entry) []byte {
-	return append([]byte{'\n'}, append(a.secret.Sign(a.log(), encode(e)), '\n')...)
+	return slices.Concat([]byte("\n"), a.secret.Sign(a.logKey(), encode(e)), []byte("\n"))
 }
 
-// maxLine is many times the longest card.
+// maxLine is many times the length of the longest join request.
 const maxLine = 16 << 10
 
-// entries calls yield with those of a log that make sense. Of any that is not sealed for
-// it, only the Outsider is left.
+// entries calls yield with each well-formed entry of a log. Of an entry whose
+// signature is wrong, only the field WrongToken is kept.
 func (a attempt) entries(log []byte, yield func(entry)) {
 	for line := range bytes.SplitSeq(log, []byte{'\n'}) {
-		var e entry
-		if len(line) <= auth.SignatureSize || len(line) > maxLine || json.Unmarshal(line[auth.SignatureSize:], &e) != nil {
+		if len(line) <= auth.SignatureSize || len(line) > maxLine {
 			continue
 		}
-		if _, ok := a.secret.Verify(a.log(), line); !ok {
-			e = entry{Outsider: e.Outsider}
+		var e entry
+		if json.Unmarshal(line[auth.SignatureSize:], &e) != nil {
+			continue
+		}
+		if _, ok := a.secret.Verify(a.logKey(), line); !ok {
+			e = entry{WrongToken: e.WrongToken}
 		}
 		yield(e)
 	}
@@ -117,7 +124,7 @@ func (a attempt) entries(log []byte, yield func(entry)) {
 func encode[T entry | reply](value T) []byte {
 	data, err := json.Marshal(value)
 	if err != nil {
-		panic(err) // these hold nothing that JSON cannot
+		panic(err) // these types hold nothing that JSON cannot encode
 	}
 	return data
 }

@@ -1,8 +1,6 @@
 package rendezvous
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"time"
 
@@ -13,210 +11,226 @@ import (
 )
 
 const (
-	// conflictTime is how long more cards are awaited once two conflict, so that
-	// the minority can be told.
+	// conflictTime is how long the coordinator waits for more requests once two
+	// conflict, so that it can tell which ranks are the minority.
 	conflictTime = time.Second
-	// lingerTime is how long the outcome is kept for ranks that have not heard it.
+	// lingerTime is how long after close it waits for ranks to read their replies.
 	lingerTime = 2 * time.Second
 )
 
-// A chair runs one attempt, beside rank 0's own attendee.
-type chair struct {
-	keys    keys
+// A coordinator runs one attempt. It is a goroutine of rank 0, and a client of the
+// store like any participant.
+type coordinator struct {
 	token   auth.Key
 	attempt attempt
-	client  *store.Client
-	roll    roll
-	read    int            // bytes of the log
-	posted  bool           // the job's notice
-	readers map[uint64]int // by host
-	veto    *fault.Fault   // the outcome, if rank 0 cannot take part
+	failure *fault.Fault // if set, rank 0 cannot join, and this is the reply to all
 
-	closing context.Context
+	client      *store.Client
+	state       joinState
+	logRead     int            // how many bytes of the log are in state
+	readers     map[uint64]int // the rank that reads the table, by host; see hostcache.go
+	wroteRecord bool
+
+	closing context.Context // ends when close is called
 	stop    context.CancelFunc
-	abandon context.CancelFunc
+	abort   context.CancelFunc // ends all requests to the store
 	done    chan struct{}
 }
 
-func openChair(addr string, k keys, token auth.Key, size int, veto *fault.Fault) *chair {
-	c := &chair{keys: k, token: token, attempt: newAttempt(k, token), roll: roll{size: size}, veto: veto, done: make(chan struct{})}
+func startCoordinator(addr string, k keys, token auth.Key, size int, failure *fault.Fault) *coordinator {
+	ctx, abort := context.WithCancel(context.Background())
+	c := &coordinator{token: token, attempt: newAttempt(k, token), failure: failure, abort: abort, done: make(chan struct{})}
 	c.closing, c.stop = context.WithCancel(context.Background())
-	var ctx context.Context
-	ctx, c.abandon = context.WithCancel(context.Background())
 	go func() {
 		defer close(c.done)
-		// Whatever goes wrong with the store, the attendees meet and report too.
-		for c.closing.Err() == nil {
-			var err error
-			if c.client, err = dial(c.closing, addr, time.Second, func(error) {}); err != nil {
-				return
-			}
-			err = c.run(ctx)
-			c.client.Close()
-			if err == nil {
-				return
-			}
-			sleep(c.closing, 10*time.Millisecond)
-		}
+		c.run(ctx, addr, size)
 	}()
 	return c
 }
 
-func (c *chair) close() {
+func (c *coordinator) close() {
 	c.stop()
-	timer := time.AfterFunc(lingerTime+quitPatience, c.abandon) // the store may be frozen
+	timer := time.AfterFunc(lingerTime+quitTimeout, c.abort) // the store may be frozen
 	<-c.done
 	timer.Stop()
-	c.abandon()
+	c.abort()
 }
 
-func (c *chair) run(ctx context.Context) error {
-	c.roll, c.read = roll{size: c.roll.size}, 0
-	if err := c.client.Append(ctx, c.attempt.log(), nil); err != nil {
+// run starts over whenever it loses the store. It reports no errors: the
+// participants have the same ones, and report them.
+func (c *coordinator) run(ctx context.Context, addr string, size int) {
+	for c.closing.Err() == nil {
+		client, err := dial(c.closing, addr, time.Second, func(error) {})
+		if err != nil {
+			return
+		}
+		c.client = client
+		c.state, c.logRead = joinState{size: size}, 0
+		err = c.session(ctx)
+		client.Close()
+		if err == nil {
+			return
+		}
+		sleep(c.closing, 10*time.Millisecond)
+	}
+}
+
+// session runs the attempt over one connection. An error means that the connection broke.
+func (c *coordinator) session(ctx context.Context) error {
+	a := c.attempt
+	if err := c.client.Append(ctx, a.logKey(), nil); err != nil { // so that reading the log never waits
 		return err
 	}
-	if err := c.client.Set(ctx, c.keys.attempt(), c.attempt.announcement(nil)); err != nil {
+	if err := c.announce(ctx); err != nil {
 		return err
 	}
-	decided, outcome, err := c.gather(ctx)
+	decided, outcome, err := c.collect(ctx)
 	if err != nil {
 		return err
 	}
-	if decided {
-		if err := c.announce(ctx, outcome); err != nil {
+	if decided && outcome == nil {
+		if err := c.publishTable(ctx); err != nil {
 			return err
 		}
 	}
-	used := []string{c.attempt.log(), c.attempt.missing(), c.attempt.table(), c.attempt.heard()}
+	if decided {
+		if err := c.replyToAll(ctx, outcome); err != nil {
+			return err
+		}
+	}
+	used := []string{a.logKey(), a.missingKey(), a.tableKey(), a.acksKey()}
 	for _, rank := range c.readers {
-		used = append(used, c.attempt.shelf(rank))
+		used = append(used, a.cacheKey(rank))
 	}
 	for _, key := range used {
-		_, _ = c.client.Delete(ctx, key) // only tidiness
+		_, _ = c.client.Delete(ctx, key) // a key that stays does no harm
 	}
-	c.withdraw(ctx)
+	a.retract(ctx, c.client, a.attemptKey())
 	return nil
 }
 
-// withdraw spares later ranks a stale attempt, unless another has replaced it.
-func (c *chair) withdraw(ctx context.Context) {
-	if ok, _ := c.client.Check(ctx, c.keys.attempt()); ok {
-		if value, _ := poll(ctx, c.client, c.keys.attempt(), pollTime); bytes.HasPrefix(value, []byte(c.attempt.id)) {
-			_, _ = c.client.Delete(ctx, c.keys.attempt())
-		}
-	}
+func (c *coordinator) announce(ctx context.Context) error {
+	return c.client.Set(ctx, c.attempt.attemptKey(), c.attempt.announcement(nil))
 }
 
-// pace is the pause between two looks at the store, so long after the first.
-// Each look brings the whole log, which is therefore read at 10 MB/s at most.
-func (c *chair) pace(since time.Time) time.Duration {
-	return max(min(time.Since(since)/16+200*time.Microsecond, 50*time.Millisecond), time.Duration(c.read)*100*time.Nanosecond)
-}
-
-// insist announces the attempt again if a stranger, or the rank 0 of a job with
-// another token, has taken its place. To one of this job's own it gives way.
-func (c *chair) insist(ctx context.Context) error {
-	value, err := peek(ctx, c.client, c.keys.attempt())
-	if _, _, ours := announced(c.keys, c.token, value); ours || err != nil {
+// restoreAnnouncement announces the attempt again if a client without the token has
+// replaced the announcement. It leaves that of another rank 0 with the same token.
+func (c *coordinator) restoreAnnouncement(ctx context.Context) error {
+	value, err := peek(ctx, c.client, c.attempt.attemptKey())
+	if err != nil {
 		return err
 	}
-	return c.client.Set(ctx, c.keys.attempt(), c.attempt.announcement(nil))
+	if _, _, verified := parseAnnouncement(c.attempt.keys, c.token, value); verified {
+		return nil
+	}
+	return c.announce(ctx)
 }
 
-// gather reads cards until there is an outcome, or rank 0 has given up.
-func (c *chair) gather(ctx context.Context) (decided bool, outcome *fault.Fault, err error) {
+// pollPause is the pause between two reads of the log. It grows with the time since
+// the first. Each read returns the whole log, so it also keeps them under 10 MB/s.
+func (c *coordinator) pollPause(began time.Time) time.Duration {
+	backoff := min(time.Since(began)/16+200*time.Microsecond, 50*time.Millisecond)
+	return max(backoff, time.Duration(c.logRead)*100*time.Nanosecond)
+}
+
+// collect reads join requests until the outcome is decided, or close is called. A
+// nil outcome means that the job has formed.
+func (c *coordinator) collect(ctx context.Context) (decided bool, outcome *fault.Fault, err error) {
+	began := time.Now()
 	var conflictAt time.Time
-	published := 0 // bytes of the log, when the missing were last listed
-	for began := time.Now(); c.closing.Err() == nil; sleep(c.closing, c.pace(began)) {
+	listedAt := 0 // the value of logRead when the missing ranks were last listed
+	for ; c.closing.Err() == nil; sleep(c.closing, c.pollPause(began)) {
 		if err := c.readLog(ctx); err != nil {
 			return false, nil, err
 		}
-		conflict, missing := c.roll.conflict(), c.roll.missing()
+		conflict, missing := c.state.conflict(), c.state.missing()
 		if conflict != nil && conflictAt.IsZero() {
 			conflictAt = time.Now()
 		}
 		switch {
-		case c.veto != nil:
-			return true, c.veto, nil
-		case conflict != nil && (len(c.roll.claims) >= c.roll.expected() || c.roll.quit != nil || time.Since(conflictAt) > conflictTime):
-			return true, conflict, nil
-		case conflict == nil && c.roll.quit != nil:
-			return true, c.roll.givenUp(), nil
-		case conflict == nil && len(missing) == 0:
+		case c.failure != nil:
+			return true, c.failure, nil
+		case conflict != nil:
+			if !c.state.awaitsRequests() || time.Since(conflictAt) > conflictTime {
+				return true, conflict, nil
+			}
+		case c.state.quit != nil:
+			return true, c.state.afterQuit(), nil
+		case len(missing) == 0:
 			return true, nil, nil
 		}
-		if time.Since(began) < pollTime {
+		if time.Since(began) < minPollTime { // a job that forms at once needs none of the rest
 			continue
 		}
-		if c.read != published {
-			published, err = c.read, c.listMissing(ctx, missing)
+		if c.logRead != listedAt {
+			listedAt = c.logRead
+			if err := c.listMissing(ctx, missing); err != nil {
+				return false, nil, err
+			}
 		}
-		if err := cmp.Or(err, c.insist(ctx)); err != nil {
+		if err := c.restoreAnnouncement(ctx); err != nil {
 			return false, nil, err
 		}
 	}
 	return false, nil, nil
 }
 
-func (c *chair) listMissing(ctx context.Context, missing []int) error {
-	text := lists.Ranks(missing)
-	if hint := c.roll.hint(missing); hint != "" {
-		text += " (" + hint + ")"
-	}
-	return c.client.Set(ctx, c.attempt.missing(), c.attempt.secret.Sign(c.attempt.missing(), []byte(text)))
-}
-
-func (c *chair) readLog(ctx context.Context) error {
-	log, err := c.client.Get(ctx, c.attempt.log())
-	if err != nil || len(log) < c.read {
+func (c *coordinator) readLog(ctx context.Context) error {
+	log, err := c.client.Get(ctx, c.attempt.logKey())
+	if err != nil || len(log) < c.logRead {
 		return err
 	}
-	c.attempt.entries(log[c.read:], c.roll.add)
-	c.read = len(log)
+	c.attempt.entries(log[c.logRead:], c.state.add)
+	c.logRead = len(log)
 	return nil
 }
 
-// announce answers each card, and stays until the answers are heard. After a
-// conflict it also stays for the ranks that are still to come.
-func (c *chair) announce(ctx context.Context, outcome *fault.Fault) error {
-	if outcome == nil {
-		cards := c.roll.cards()
-		table := packTable(cards)
-		if len(table) > longTable {
-			c.readers = readers(cards)
-		}
-		if err := c.client.Set(ctx, c.attempt.table(), c.attempt.secret.Sign(c.attempt.table(), table)); err != nil {
-			return err
-		}
-		if err := c.post(ctx, table); err != nil {
-			return err
-		}
-		c.withdraw(ctx)
+// listMissing writes the text that waiting ranks log.
+func (c *coordinator) listMissing(ctx context.Context, missing []int) error {
+	text := lists.Ranks(missing)
+	if hint := c.state.tokenHint(missing); hint != "" {
+		text += " (" + hint + ")"
 	}
+	return c.attempt.setSigned(ctx, c.client, c.attempt.missingKey(), []byte(text))
+}
+
+// publishTable writes the table of a job that has formed, for its ranks and for
+// observers. It retracts the announcement, so that no later rank joins this attempt.
+func (c *coordinator) publishTable(ctx context.Context) error {
+	a := c.attempt
+	infos := c.state.rankInfos()
+	table := packTable(infos)
+	if len(table) > maxUncachedTable {
+		c.readers = tableReaders(infos)
+	}
+	if err := a.setSigned(ctx, c.client, a.tableKey(), table); err != nil {
+		return err
+	}
+	c.wroteRecord = true
+	if err := c.client.Set(ctx, a.recordKey(), a.announcement(table)); err != nil {
+		return err
+	}
+	a.retract(ctx, c.client, a.attemptKey())
+	return nil
+}
+
+// replyToAll answers each join request, and waits until the replies have been read.
+// If the job cannot form, it also waits for the ranks that are still to come, and
+// answers them. After close, it waits for lingerTime at most.
+func (c *coordinator) replyToAll(ctx context.Context, outcome *fault.Fault) error {
+	began := time.Now()
+	var closedAt time.Time
 	answered := 0
-	var closingAt time.Time
-	for began, pause := time.Now(), c.closing; ; sleep(pause, c.pace(began)) {
-		replies := map[string][]byte{}
-		for _, claim := range c.roll.claims[answered:] {
-			key, answer := c.attempt.reply(claim.ID), reply{Fault: outcome}
-			if rank, ok := c.readers[claim.Host]; ok && claim.Shm {
-				answer.Reader = &rank
-			}
-			replies[key] = c.attempt.secret.Sign(key, encode(answer))
-		}
-		if answered = len(c.roll.claims); len(replies) > 0 {
-			if err := c.client.MultiSet(ctx, replies); err != nil {
-				return err
-			}
-		}
-		heard, err := c.client.Add(ctx, c.attempt.heard(), 0)
-		if err != nil || int(heard) >= answered && (c.roll.quit != nil || answered >= c.roll.expected()) {
+	for {
+		if err := c.sendReplies(ctx, c.state.requests[answered:], outcome); err != nil {
 			return err
 		}
-		if c.closing.Err() != nil && closingAt.IsZero() {
-			closingAt, pause = time.Now(), ctx
+		answered = len(c.state.requests)
+		acks, err := c.client.Add(ctx, c.attempt.acksKey(), 0)
+		if err != nil {
+			return err
 		}
-		if !closingAt.IsZero() && time.Since(closingAt) > lingerTime {
+		if int(acks) >= answered && !c.state.awaitsRequests() {
 			return nil
 		}
 		if outcome != nil {
@@ -224,5 +238,31 @@ func (c *chair) announce(ctx context.Context, outcome *fault.Fault) error {
 				return err
 			}
 		}
+		switch {
+		case c.closing.Err() == nil:
+			sleep(c.closing, c.pollPause(began))
+		case closedAt.IsZero():
+			closedAt = time.Now()
+		case time.Since(closedAt) <= lingerTime:
+			sleep(ctx, c.pollPause(began))
+		default:
+			return nil
+		}
 	}
+}
+
+func (c *coordinator) sendReplies(ctx context.Context, requests []JoinRequest, outcome *fault.Fault) error {
+	if len(requests) == 0 {
+		return nil
+	}
+	replies := map[string][]byte{}
+	for _, request := range requests {
+		r := reply{Fault: outcome}
+		if reader, ok := c.readers[request.Host]; ok && request.Shm {
+			r.Reader = &reader
+		}
+		key := c.attempt.replyKey(request.ID)
+		replies[key] = c.attempt.secret.Sign(key, encode(r))
+	}
+	return c.client.MultiSet(ctx, replies)
 }

@@ -7,12 +7,13 @@ import (
 	"github.com/allsum-go/allsum/store"
 )
 
-// A long table crosses the network once for each host. The host's lowest rank
-// puts it on a shelf in the memory that its ranks share, and tells the others
-// where, through the store. Whatever goes wrong with that, they still have the
-// store's table; and the shelf's is sealed like it, so it needs no trust.
+// The host cache makes a long table cross the network once for each host, and not
+// once for each rank. The host's lowest rank, its reader, copies the table into the
+// host's shared memory, and tells the other ranks the location through the store.
+// If any of that fails, they read the table from the store. The copy keeps the
+// coordinator's signature, so nobody has to trust the reader.
 
-// Memory is what the ranks of a host share. The methods are those of shm.Heap.
+// Memory is the memory that the ranks of a host share. The methods are those of shm.Heap.
 type Memory interface {
 	Reserve(size int) (base uint64, err error)
 	Map(base uint64, size int) ([]byte, error)
@@ -20,43 +21,51 @@ type Memory interface {
 	Vacant(base uint64, size int) bool
 }
 
-// longTable is the most bytes that cost the store less than a shelf does.
-const longTable = 1 << 10
+// maxUncachedTable is the length up to which sending the table to each rank costs
+// the store less than the host cache does.
+const maxUncachedTable = 1 << 10
 
-// readers returns the lowest rank of each host on which several share memory.
-func readers(cards []RankInfo) map[uint64]int {
-	first, several := map[uint64]int{}, map[uint64]int{}
-	for rank, c := range cards {
-		if lowest, ok := first[c.Host]; ok && c.Shm {
-			several[c.Host] = lowest
-		} else if c.Shm {
-			first[c.Host] = rank
+// tableReaders returns the lowest rank of each host on which several ranks share memory.
+func tableReaders(infos []RankInfo) map[uint64]int {
+	lowest, readers := map[uint64]int{}, map[uint64]int{}
+	for rank, info := range infos {
+		if !info.Shm {
+			continue
+		}
+		if first, ok := lowest[info.Host]; ok {
+			readers[info.Host] = first
+		} else {
+			lowest[info.Host] = rank
 		}
 	}
-	return several
+	return readers
 }
 
-// table returns the job's table, and whether the chair has sealed it. Reader is
-// the rank that reads it for this host, or nil.
-func (a *attendee) table(ctx context.Context, client *store.Client, reader *int) (table []byte, ok bool, err error) {
-	at := a.job.attempt
-	if reader != nil && *reader != a.Rank {
-		place, err := a.sealed(ctx, client, at.shelf(*reader))
-		if table, ok := at.secret.Verify(at.table(), unshelve(a.Memory(), place)); ok || err != nil {
-			return table, ok, err
+// fetchTable returns the job's table, and whether it has the coordinator's signature.
+// Reader is the rank that reads it for this host, or nil if each rank reads it itself.
+func (p *participant) fetchTable(ctx context.Context, client *store.Client, reader *int) (table []byte, verified bool, err error) {
+	a := p.job.attempt
+	isReader := reader != nil && *reader == p.Rank
+	if reader != nil && !isReader {
+		location, err := p.pollSigned(ctx, client, a.cacheKey(*reader))
+		if err != nil {
+			return nil, false, err
+		}
+		if table, ok := a.secret.Verify(a.tableKey(), readCache(p.Memory(), location)); ok {
+			return table, true, nil
 		}
 	}
-	sealed, err := client.Get(ctx, at.table())
-	if err == nil && reader != nil && *reader == a.Rank {
-		key := at.shelf(a.Rank)
-		err = client.Set(ctx, key, at.secret.Sign(key, shelve(a.Memory(), sealed)))
+	signed, err := client.Get(ctx, a.tableKey())
+	if err == nil && isReader {
+		err = a.setSigned(ctx, client, a.cacheKey(p.Rank), writeCache(p.Memory(), signed))
 	}
-	table, ok = at.secret.Verify(at.table(), sealed)
-	return table, ok, err
+	table, verified = a.secret.Verify(a.tableKey(), signed)
+	return table, verified, err
 }
 
-// shelve returns the place of a copy of data, or nil if it cannot make one.
-func shelve(m Memory, data []byte) (place []byte) {
+// writeCache copies data into shared memory, and returns its location. It returns
+// nil if it cannot.
+func writeCache(m Memory, data []byte) (location []byte) {
 	if m == nil || len(data) == 0 {
 		return nil
 	}
@@ -73,11 +82,15 @@ func shelve(m Memory, data []byte) (place []byte) {
 	return appendInts(nil, int(base), len(data))
 }
 
-// unshelve returns what is at a place, or nil.
-func unshelve(m Memory, place []byte) []byte {
-	r := &unpacker{rest: place}
-	base, size := uint64(r.int(0, 1<<62)), r.int(1, store.MaxValueLen)
-	if m == nil || r.failed || m.Vacant(base+uint64(size)-1, 1) { // to read past the memory's end would be fatal
+// readCache returns a copy of the data at a location, or nil.
+func readCache(m Memory, location []byte) []byte {
+	r := &unpacker{rest: location}
+	base := uint64(r.int(0, 1<<62))
+	size := r.int(1, store.MaxValueLen)
+	if m == nil || r.failed {
+		return nil
+	}
+	if m.Vacant(base+uint64(size)-1, 1) { // a read past the memory's end would kill the process
 		return nil
 	}
 	mem, err := m.Map(base, size)
@@ -85,6 +98,6 @@ func unshelve(m Memory, place []byte) []byte {
 		return nil
 	}
 	data := bytes.Clone(mem)
-	_ = m.Unmap(base, mem, false) // as above
+	_ = m.Unmap(base, mem, false) // it fails only on memory that is not mapped
 	return data
 }

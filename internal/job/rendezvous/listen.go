@@ -13,11 +13,12 @@ import (
 	"github.com/allsum-go/allsum/internal/job/fault"
 )
 
-// listen opens the store's port. It gives a job that is just ending a moment to let go of it.
+// listen opens the store's port. If the port is taken it tries again for a
+// moment, since a job that is just ending may still hold it.
 func listen(ctx context.Context, addr string) (net.Listener, error) {
-	for try := 0; ; try++ {
+	for retries := 5; ; retries-- {
 		ln, err := net.Listen("tcp", addr)
-		if !errors.Is(err, syscall.EADDRINUSE) || try == 5 || !sleep(ctx, 40*time.Millisecond) {
+		if !errors.Is(err, syscall.EADDRINUSE) || retries == 0 || !sleep(ctx, 40*time.Millisecond) {
 			return ln, err
 		}
 	}
@@ -25,8 +26,10 @@ func listen(ctx context.Context, addr string) (net.Listener, error) {
 
 func cannotServe(addr string, cause error) *fault.Fault {
 	f := &fault.Fault{Reason: fault.PortInUse, Call: "join", Cause: cause, Text: "rank 0 cannot serve the store"}
-	if _, port, _ := net.SplitHostPort(addr); errors.Is(cause, syscall.EADDRINUSE) {
-		f.Text = fmt.Sprintf("port %s is held by %s; end that, or give all ranks another MASTER_PORT", port, cmp.Or(portOwner(port), "another program"))
+	if errors.Is(cause, syscall.EADDRINUSE) {
+		_, port, _ := net.SplitHostPort(addr)
+		owner := cmp.Or(listeningProcess(port), "another program")
+		f.Text = fmt.Sprintf("port %s is held by %s; end that, or give all ranks another MASTER_PORT", port, owner)
 	}
 	return f
 }
@@ -40,35 +43,39 @@ func dialable(addr net.Addr) string {
 	return at.String()
 }
 
-// A sideDoor is a listener that accepts nobody until one connection has come in
-// at another port, which is its Addr. It is for a chair whose process has too few
-// descriptors: the ranks would take the last, and wait on them for the chair.
-type sideDoor struct {
-	net.Listener // at the side
-	front        net.Listener
-	used         bool
+// A privatePortListener lets the coordinator connect to the store before any rank
+// does. Its Addr is a private port on loopback, where it accepts one connection. Only
+// then does it accept at the public port.
+//
+// It is for a rank 0 with too few descriptors. The other ranks would use them all up,
+// and then wait for a coordinator that cannot connect.
+type privatePortListener struct {
+	net.Listener // at the private port
+	public       net.Listener
+	opened       bool // the private port has had its connection
 }
 
-func withSideDoor(front net.Listener) net.Listener {
-	side, err := net.Listen("tcp", "127.0.0.1:0")
+func withPrivatePort(public net.Listener) net.Listener {
+	private, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
-		return front
+		return public
 	}
-	return &sideDoor{Listener: side, front: front}
+	return &privatePortListener{Listener: private, public: public}
 }
 
-func (d *sideDoor) Accept() (net.Conn, error) {
-	if d.used {
-		return d.front.Accept()
+func (l *privatePortListener) Accept() (net.Conn, error) {
+	if l.opened {
+		return l.public.Accept()
 	}
-	conn, err := d.Listener.Accept()
-	if d.used = err == nil; d.used {
-		d.Listener.Close()
+	conn, err := l.Listener.Accept()
+	if err == nil {
+		l.opened = true
+		l.Listener.Close()
 	}
 	return conn, err
 }
 
-func (d *sideDoor) Close() error {
-	d.Listener.Close()
-	return d.front.Close()
+func (l *privatePortListener) Close() error {
+	l.Listener.Close()
+	return l.public.Close()
 }

@@ -5,26 +5,27 @@ import (
 	"testing"
 )
 
-func TestSideDoorComesFirst(t *testing.T) {
-	front, err := listen(t.Context(), "127.0.0.1:0")
+func TestPrivatePortComesFirst(t *testing.T) {
+	public, err := listen(t.Context(), "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
-	door := withSideDoor(front)
-	defer door.Close()
-	for _, ln := range []net.Listener{front, door} {
+	private := withPrivatePort(public)
+	defer private.Close()
+	for _, ln := range []net.Listener{public, private} {
 		conn, err := net.Dial("tcp", dialable(ln.Addr()))
 		if err != nil {
 			t.Fatal(err)
 		}
 		defer conn.Close()
 	}
-	for _, want := range []net.Listener{door, front} {
-		conn, err := door.Accept()
+	for _, want := range []net.Listener{private, public} {
+		conn, err := private.Accept()
 		if err != nil {
 			t.Fatal(err)
 		}
-		if conn.Close(); conn.LocalAddr().String() != want.Addr().String() {
+		conn.Close()
+		if conn.LocalAddr().String() != want.Addr().String() {
 			t.Errorf("accepted at %v, want %v", conn.LocalAddr(), want.Addr())
 		}
 	}

@@ -1,7 +1,6 @@
 package rendezvous
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"slices"
@@ -12,81 +11,57 @@ import (
 	"github.com/allsum-go/allsum/store"
 )
 
-// A job that has formed keeps one key in the store, its notice, which tells
-// observers where the ranks are. A later attempt of the job replaces it.
+// A job that has formed keeps one key in the store: its job record, which is the
+// attempt's announcement with the table of ranks as its payload. From it an observer,
+// such as allsum status, learns where the ranks are. A later attempt replaces it.
 
-// post leaves the notice: an announcement with the table.
-func (c *chair) post(ctx context.Context, table []byte) error {
-	c.posted = true
-	return c.client.Set(ctx, c.keys.notice(), c.attempt.announcement(table))
-}
+// deleteRecordTimeout is how long a frozen store can delay rank 0's Close.
+const deleteRecordTimeout = time.Second
 
-// unpostPatience is how long a frozen store can hold up rank 0's Close.
-const unpostPatience = time.Second
-
-// unpost takes the notice out of a store that outlives the job, unless it is
-// that of another attempt by now. A notice that stays only names ranks that are gone.
-func (c *chair) unpost(addr string) {
-	if !c.posted {
+// deleteJobRecord removes this attempt's record from a store that outlives the job.
+// If that fails, the record only names ranks that are gone.
+func (c *coordinator) deleteJobRecord(addr string) {
+	if !c.wroteRecord {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), unpostPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), deleteRecordTimeout)
 	defer cancel()
 	client, err := store.Dial(ctx, addr)
 	if err != nil {
 		return
 	}
 	defer client.Close()
-	if notice, _ := peek(ctx, client, c.keys.notice()); bytes.HasPrefix(notice, []byte(c.attempt.id)) {
-		_, _ = client.Delete(ctx, c.keys.notice())
-	}
+	c.attempt.retract(ctx, client, c.attempt.recordKey())
 }
 
-// peekPatience bounds the wait for a key that was deleted a moment ago.
-const peekPatience = 500 * time.Millisecond
-
-// peek returns a key's value, or nil if there is none.
-func peek(ctx context.Context, client *store.Client, key string) ([]byte, error) {
-	if ok, err := client.Check(ctx, key); !ok {
-		return nil, err
-	}
-	limited, cancel := context.WithTimeout(ctx, peekPatience)
-	defer cancel()
-	value, err := client.Get(limited, key)
-	if err != nil && ctx.Err() == nil {
-		if ok, again := client.Check(ctx, key); !ok {
-			return nil, again
-		}
-		return client.Get(ctx, key) // the store is only slow
-	}
-	return value, err
-}
-
-// A Observation is a job as the store shows it.
+// An Observation is a job as the store shows it.
 type Observation struct {
 	ID    string
 	Key   auth.Key
 	Size  int
 	Cards []RankInfo // by rank, once the job has formed
 
-	Locked   bool // its token is another, so nothing else is known
+	Locked   bool // the job has another token, so only its ID is known
 	Joining  bool
 	Joined   []JoinRequest // by rank, while joining
 	Missing  []int         // while joining
-	Conflict string        // why it will not form, if that is known
+	Conflict string        // why the job will not form, if that is known
 }
 
 // JobIDs returns the ids of the jobs that are joining or running at a store.
-// PyTorch's store can list its keys from version 2.10 on; before, it hangs up.
+// PyTorch's store can list its keys from version 2.10 on; an older one closes the connection.
 func JobIDs(ctx context.Context, client *store.Client) ([]string, error) {
 	all, err := client.ListKeys(ctx)
 	var ids []string
 	for _, key := range all {
 		rest, ours := strings.CutPrefix(key, keyPrefix)
-		if i := strings.LastIndexByte(rest, '/'); ours && i >= 0 {
-			if k := jobKeys(rest[:i]); key == k.notice() || key == k.attempt() {
-				ids = append(ids, rest[:i])
-			}
+		slash := strings.LastIndexByte(rest, '/')
+		if !ours || slash < 0 {
+			continue
+		}
+		id := rest[:slash]
+		if key == jobKeys(id).recordKey() || key == jobKeys(id).attemptKey() {
+			ids = append(ids, id)
 		}
 	}
 	slices.Sort(ids)
@@ -96,45 +71,47 @@ func JobIDs(ctx context.Context, client *store.Client) ([]string, error) {
 // Observe returns the latest attempt of a job, or nil if the store knows of none.
 // It changes nothing in the store.
 func Observe(ctx context.Context, client *store.Client, jobID string, token auth.Key) (*Observation, error) {
+	// The coordinator writes the record before it deletes the announcement and the log.
+	// So reading the record last finds a job that forms meanwhile.
 	k := jobKeys(jobID)
-	// In the order in which the chair gives them up, so that no moment is missed.
-	value, err := peek(ctx, client, k.attempt())
+	announcement, err := peek(ctx, client, k.attemptKey())
 	if err != nil {
 		return nil, err
 	}
-	forming, _, isForming := announced(k, token, value)
+	forming, _, isForming := parseAnnouncement(k, token, announcement)
 	var log []byte
 	if isForming {
-		if log, err = peek(ctx, client, forming.log()); err != nil {
+		if log, err = peek(ctx, client, forming.logKey()); err != nil {
 			return nil, err
 		}
 	}
-	if value, err = peek(ctx, client, k.notice()); err != nil {
+	record, err := peek(ctx, client, k.recordKey())
+	if err != nil {
 		return nil, err
 	}
-	formed, table, hasFormed := announced(k, token, value)
+	formed, table, hasFormed := parseAnnouncement(k, token, record)
 	switch {
 	case isForming && forming.id != formed.id:
-		return joining(jobID, forming, log), nil
+		return observeJoining(jobID, forming, log), nil
 	case forming.id == "" && formed.id == "":
 		return nil, nil
 	case !hasFormed:
 		return &Observation{ID: jobID, Locked: true}, nil
 	}
-	cards, err := unpackTable(table)
+	infos, err := unpackTable(table)
 	if err != nil {
 		return nil, fmt.Errorf("job %.40q: %w", jobID, err)
 	}
-	return &Observation{ID: jobID, Key: formed.secret, Size: len(cards), Cards: cards}, nil
+	return &Observation{ID: jobID, Key: formed.secret, Size: len(infos), Cards: infos}, nil
 }
 
-func joining(jobID string, at attempt, log []byte) *Observation {
-	var r roll
-	at.entries(log, r.add)
-	r.size = r.expected()
-	s := &Observation{ID: jobID, Key: at.secret, Size: r.size, Joined: r.byRank(), Joining: true, Missing: r.missing()}
-	if f := r.conflict(); f != nil {
-		s.Conflict = f.Text
+func observeJoining(jobID string, a attempt, log []byte) *Observation {
+	var state joinState
+	a.entries(log, state.add)
+	state.size = state.expectedSize()
+	o := &Observation{ID: jobID, Key: a.secret, Size: state.size, Joining: true, Joined: state.byRank(), Missing: state.missing()}
+	if f := state.conflict(); f != nil {
+		o.Conflict = f.Text
 	}
-	return s
+	return o
 }

@@ -16,80 +16,227 @@ import (
 )
 
 const (
-	pollTime     = 250 * time.Millisecond  // the least between two looks for a new attempt
-	quitPatience = 1500 * time.Millisecond // for the chair's reply, once time is up
-	logAfter     = 2 * time.Second
-	logEvery     = 15 * time.Second
+	minPollTime = 250 * time.Millisecond  // the least time between two looks for a new attempt
+	quitTimeout = 1500 * time.Millisecond // for the coordinator's reply, once the rank's time is up
+	logAfter    = 2 * time.Second         // until the first "waiting for" line, and between two that differ
+	logEvery    = 15 * time.Second        // between two equal "waiting for" lines
 )
 
-// An attendee is any rank, rank 0 too, as the store's client.
-type attendee struct {
+// A participant is the part of the rendezvous that every rank runs, rank 0 too: it
+// sends a join request, and waits for the reply.
+type participant struct {
 	Config
-	keys      keys
-	id        string
-	job       *Job
-	filed     bool         // a card, in job.attempt
-	refusedBy string       // the id of the last attempt under another token
-	trouble   *fault.Fault // why this rank cannot take part
-	logged    string       // whom it last waited for
-	began     time.Time
-	loggedAt  time.Time
+	keys    keys
+	id      string // of its join request
+	job     *Job
+	began   time.Time
+	failure *fault.Fault // why this rank cannot be part of the job, if it cannot
+
+	requested      bool   // it has sent its request, in job.attempt
+	foreignAttempt string // the id of the last attempt that it saw under another token
+
+	lastLogged string
+	loggedAt   time.Time
 }
 
-func (a *attendee) attend(ctx context.Context) *fault.Fault {
+// run returns nil once the job has formed. It reconnects whenever it loses the store.
+func (p *participant) run(ctx context.Context) *fault.Fault {
+	logError := func(err error) { p.logWaitingFor(p.unreachable(err).Text) }
 	for {
-		client, err := dial(ctx, a.Addr, max(time.Second, a.pollTime()), func(err error) { a.waitingFor(a.unreachable(err).Text) })
+		client, err := dial(ctx, p.Addr, max(time.Second, p.pollTime()), logError)
 		if err != nil {
-			return a.ended(ctx, a.unreachable(err))
+			return p.giveUp(ctx, p.unreachable(err))
 		}
-		f, err := a.session(ctx, client)
+		f, err := p.session(ctx, client)
 		client.Close()
 		if err == nil {
 			return f
 		}
-		a.Logger.Debug("lost the store", "addr", a.Addr, "err", err)
+		p.Logger.Debug("lost the store", "addr", p.Addr, "err", err)
 		if !sleep(ctx, 10*time.Millisecond) {
-			return a.ended(ctx, a.unreachable(err))
+			return p.giveUp(ctx, p.unreachable(err))
 		}
 	}
 }
 
-// dial tries until ctx ends, since hosts and their names come up late. It
-// returns the last error that was not merely ctx's.
-func dial(ctx context.Context, addr string, patience time.Duration, failed func(error)) (*store.Client, error) {
-	var last error
-	pause := time.Millisecond
-	for {
-		attempt, cancel := context.WithTimeout(ctx, patience)
-		client, err := store.Dial(attempt, addr)
-		if attempt.Err() != nil {
-			patience = min(2*patience, 8*time.Second) // it may only be slow
-		}
+// session takes part over one connection. An error means that the connection broke.
+func (p *participant) session(ctx context.Context, client *store.Client) (*fault.Fault, error) {
+	// extended outlasts ctx a little, so that the rank can still ask the coordinator
+	// who is missing.
+	extended, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	stop := context.AfterFunc(ctx, func() {
+		sleep(extended, quitTimeout)
 		cancel()
-		if err == nil {
-			return client, nil
+	})
+	defer stop()
+
+	for ctx.Err() == nil {
+		if err := p.followAttempt(ctx, extended, client); err != nil {
+			return nil, err
 		}
-		if deadline, ok := ctx.Deadline(); last == nil || ctx.Err() == nil && (!ok || time.Now().Before(deadline)) {
-			last = err
+		if !p.requested {
+			p.logWaitingFor(cmp.Or(p.tokenMismatch(), "rank 0"))
+			continue
 		}
-		failed(last)
-		if !sleep(ctx, pause) {
-			return nil, last
+		answer, err := p.pollSigned(ctx, client, p.job.attempt.replyKey(p.id))
+		if err != nil {
+			return nil, err
 		}
-		pause = min(2*pause, 100*time.Millisecond)
+		if answer != nil {
+			return p.handleReply(extended, client, answer)
+		}
+		if err := p.logMissing(ctx, client); err != nil {
+			return nil, err
+		}
 	}
+
+	if p.requested {
+		canceled := errors.Is(ctx.Err(), context.Canceled)
+		if answer := p.quit(extended, client, canceled); answer != nil {
+			return p.handleReply(extended, client, answer)
+		}
+	} else if p.foreignAttempt != "" {
+		return p.giveUp(ctx, &fault.Fault{Reason: fault.TokenMismatch, Text: p.tokenMismatch()}), nil
+	}
+	text := fmt.Sprintf("rank 0, which has started no rendezvous for this job at %s; if an earlier job still holds that port, end it", p.Addr)
+	return p.giveUp(ctx, &fault.Fault{Reason: fault.MissingRank, Culprits: []int{0}, Text: text}), nil
 }
 
-// unreachable explains a store that cannot be had.
-func (a *attendee) unreachable(err error) *fault.Fault {
-	f := &fault.Fault{Reason: fault.Dropped}
-	_, isDNS := errors.AsType[*net.DNSError](err)
+// followAttempt reads the announcement, and sends a join request if the attempt is
+// new to this rank. Only the wait for an announcement ends with ctx.
+//
+// An attempt under another token may be that of an earlier job. So the rank only
+// leaves a hint in its log, and goes on waiting.
+func (p *participant) followAttempt(ctx, extended context.Context, client *store.Client) error {
+	if p.requested {
+		// The coordinator deletes the announcement just before it replies. Waiting for
+		// another one would delay the reply.
+		if exists, err := client.Check(extended, p.keys.attemptKey()); !exists {
+			return err
+		}
+	}
+	value, err := poll(ctx, client, p.keys.attemptKey(), p.pollTime())
+	if value == nil {
+		return err
+	}
+	latest, _, verified := parseAnnouncement(p.keys, p.Token, value)
 	switch {
-	// It did not answer a greeting, or a request for which a session gave up waiting.
-	case a.filed && (errors.Is(err, store.ErrNotStore) && errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled)):
+	case p.requested && (!verified || latest.id == p.job.attempt.id):
+		return nil
+	case verified:
+		return p.sendRequest(extended, client, latest)
+	case latest.id != "" && latest.id != p.foreignAttempt:
+		p.foreignAttempt = latest.id
+		return client.Append(extended, latest.logKey(), latest.line(entry{WrongToken: &p.Rank}))
+	}
+	sleep(ctx, p.pollTime()/4)
+	return nil
+}
+
+func ip(addr net.Addr) netip.Addr { return addr.(*net.TCPAddr).AddrPort().Addr().Unmap() }
+
+func (p *participant) sendRequest(ctx context.Context, client *store.Client, a attempt) error {
+	info := p.Describe(ctx, a.secret, ip(client.LocalAddr()))
+	request := JoinRequest{ID: p.id, Version: version, Rank: p.Rank, Size: p.Size, RankInfo: info}
+	if p.failure != nil {
+		request.Failure = p.failure.Text
+	}
+	p.job.attempt = a
+	p.job.Key = a.secret
+	p.job.Store = ip(client.RemoteAddr())
+	// A live coordinator lists the missing ranks again after each request. Deleting the
+	// list ensures that this rank never logs one that a dead coordinator left behind.
+	_, err := client.Delete(ctx, a.missingKey())
+	if err == nil {
+		err = client.Append(ctx, a.logKey(), a.line(entry{Request: &request}))
+	}
+	p.requested = err == nil
+	return err
+}
+
+// quit tells the coordinator that this rank's time is up. It returns the reply, or
+// nil if none comes.
+func (p *participant) quit(ctx context.Context, client *store.Client, canceled bool) (answer []byte) {
+	a := p.job.attempt
+	err := client.Append(ctx, a.logKey(), a.line(entry{Quit: &quit{p.Rank, time.Since(p.began), canceled}}))
+	for answer == nil && err == nil && ctx.Err() == nil {
+		answer, err = p.pollSigned(ctx, client, a.replyKey(p.id))
+	}
+	return answer
+}
+
+// pollTime grows with the job, so that all waiting ranks together send the store at
+// most a few thousand requests a second. A reply ends the wait at once.
+func (p *participant) pollTime() time.Duration {
+	return min(max(minPollTime, time.Duration(p.Size)*2*time.Millisecond), 4*time.Second)
+}
+
+// pollSigned polls for a key of this rank's attempt. A value without a valid
+// signature counts as absent.
+func (p *participant) pollSigned(ctx context.Context, client *store.Client, key string) ([]byte, error) {
+	value, err := poll(ctx, client, key, p.pollTime())
+	data, ok := p.job.Key.Verify(key, value)
+	if value != nil && !ok {
+		sleep(ctx, minPollTime/4)
+	}
+	return data, err
+}
+
+// handleReply returns the fault that the coordinator's reply reports, or else reads
+// the table of ranks. An error means that the connection broke.
+func (p *participant) handleReply(ctx context.Context, client *store.Client, answer []byte) (*fault.Fault, error) {
+	var r reply
+	if err := json.Unmarshal(answer, &r); err != nil {
+		r.Fault = unusableReply(err)
+	}
+	if r.Fault == nil {
+		table, verified, err := p.fetchTable(ctx, client, r.Reader)
+		if err != nil {
+			return nil, err
+		}
+		r.Fault = p.useTable(table, verified)
+	}
+	// These only tidy the store and let rank 0 finish sooner, so their errors do not matter.
+	_, _ = client.Delete(ctx, p.job.attempt.replyKey(p.id))
+	_, _ = client.Add(ctx, p.job.attempt.acksKey(), 1)
+	return r.Fault, nil
+}
+
+func (p *participant) useTable(table []byte, verified bool) *fault.Fault {
+	if !verified {
+		text := "someone without the job's ALLSUM_TOKEN has changed its table in the store at " + p.Addr
+		return &fault.Fault{Reason: fault.TokenMismatch, Call: "join", Alone: true, Text: text}
+	}
+	ranks, err := unpackTable(table)
+	if err != nil {
+		return unusableReply(err)
+	}
+	if len(ranks) != p.Size {
+		return unusableReply(errTable)
+	}
+	p.job.Ranks = ranks
+	return nil
+}
+
+func unusableReply(err error) *fault.Fault {
+	return &fault.Fault{Reason: fault.VersionMismatch, Call: "join", Text: fmt.Sprintf("the reply of rank 0 is of no use: %v", err)}
+}
+
+// unreachable explains why the store cannot be reached.
+func (p *participant) unreachable(err error) *fault.Fault {
+	_, isDNS := errors.AsType[*net.DNSError](err)
+	handshakeTimedOut := errors.Is(err, store.ErrNotStore) && errors.Is(err, context.DeadlineExceeded)
+	requestTimedOut := errors.Is(err, context.Canceled) // a session's extended context has ended
+	servedByPeer := p.Listen != "" && p.Rank != 0
+
+	f := new(fault.Fault)
+	switch {
+	case p.requested && (handshakeTimedOut || requestTimedOut):
 		f.Reason, f.Text = fault.Silent, "it has stopped answering"
-		if a.Listen != "" && a.Rank != 0 {
-			f.Culprits, f.Text = []int{0}, f.Text+", so rank 0 is frozen"
+		if servedByPeer {
+			f.Culprits = []int{0}
+			f.Text += ", so rank 0 is frozen"
 		}
 	case errors.Is(err, store.ErrNotStore):
 		f.Reason, f.Text = fault.NotAStore, "something listens there, but it is no store: another program holds the port"
@@ -97,205 +244,64 @@ func (a *attendee) unreachable(err error) *fault.Fault {
 		f.Reason, f.Text = fault.Unresolved, fmt.Sprintf("the name does not resolve (%v)", err)
 	case errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, store.ErrBroken):
 		f.Reason, f.Text = fault.Refused, "connection refused: nothing listens there"
-		if a.filed {
+		if p.requested {
 			f.Text += " any more"
 		}
-		if a.Listen != "" && a.Rank != 0 {
-			f.Culprits, f.Text = []int{0}, f.Text+", so rank 0 is not running, or has another MASTER_ADDR or MASTER_PORT"
+		if servedByPeer {
+			f.Culprits = []int{0}
+			f.Text += ", so rank 0 is not running, or has another MASTER_ADDR or MASTER_PORT"
 		}
 	default:
-		f.Text = fmt.Sprintf("no answer: packets are dropped, or the host is down (%v)", err)
+		f.Reason, f.Text = fault.Dropped, fmt.Sprintf("no answer: packets are dropped, or the host is down (%v)", err)
 	}
-	f.Text = fmt.Sprintf("the store at %s: %s", a.Addr, f.Text)
+	f.Text = fmt.Sprintf("the store at %s: %s", p.Addr, f.Text)
 	return f
 }
 
-// ended completes a fault that this rank found alone, when ctx ended.
-func (a *attendee) ended(ctx context.Context, f *fault.Fault) *fault.Fault {
-	f.Alone = true
-	f.Call, f.Text = "join", fmt.Sprintf("after %v, waiting for %s", time.Since(a.began).Round(100*time.Millisecond), f.Text)
-	if errors.Is(ctx.Err(), context.Canceled) {
-		f.Reason, f.Culprits = fault.Canceled, []int{a.Rank}
-	}
-	return f
-}
-
-func (a *attendee) waitingFor(what string) {
-	if since := time.Since(a.loggedAt); time.Since(a.began) >= logAfter && (since >= logEvery || since >= logAfter && what != a.logged) {
-		a.loggedAt, a.logged = time.Now(), what
-		a.Logger.Warn("waiting for " + what)
-	}
-}
-
-// session attends over one connection. An error means that it broke.
-func (a *attendee) session(ctx context.Context, client *store.Client) (*fault.Fault, error) {
-	// Once ctx has ended, there is still a short word with the chair.
-	talk, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	defer cancel()
-	go func() {
-		select {
-		case <-ctx.Done():
-			sleep(talk, quitPatience)
-			cancel()
-		case <-talk.Done():
-		}
-	}()
-	absent := &fault.Fault{Reason: fault.MissingRank, Culprits: []int{0}, Text: fmt.Sprintf(
-		"rank 0, which has opened no roll call for this job at %s; if an earlier job still holds that port, end it", a.Addr)}
-
-	for ctx.Err() == nil {
-		if err := a.follow(ctx, talk, client); err != nil {
-			return nil, err
-		}
-		if !a.filed {
-			a.waitingFor(cmp.Or(a.foreign(), "rank 0"))
-			continue
-		}
-		if answer, err := a.sealed(ctx, client, a.job.attempt.reply(a.id)); err != nil {
-			return nil, err
-		} else if answer != nil {
-			return a.hear(talk, client, answer)
-		}
-		if err := a.logMissing(ctx, client); err != nil {
-			return nil, err
-		}
-	}
-	if !a.filed {
-		if text := a.foreign(); text != "" {
-			absent = &fault.Fault{Reason: fault.TokenMismatch, Text: text}
-		}
-		return a.ended(ctx, absent), nil
-	}
-	q := &quit{Rank: a.Rank, Waited: time.Since(a.began), Canceled: errors.Is(ctx.Err(), context.Canceled)}
-	for err := a.append(talk, client, entry{Quit: q}); err == nil && talk.Err() == nil; {
-		var answer []byte
-		if answer, err = a.sealed(talk, client, a.job.attempt.reply(a.id)); answer != nil {
-			return a.hear(talk, client, answer)
-		}
-	}
-	return a.ended(ctx, absent), nil
-}
-
-// follow looks for the latest attempt, and files a card if that is a new one. In
-// an attempt under another token it only leaves word, and goes on waiting: that
-// may be an earlier job's.
-func (a *attendee) follow(ctx, talk context.Context, client *store.Client) error {
-	if a.filed { // a chair withdraws its attempt just before it replies
-		if open, err := client.Check(talk, a.keys.attempt()); !open {
-			return err
-		}
-	}
-	value, err := poll(ctx, client, a.keys.attempt(), a.pollTime())
-	if value == nil {
-		return err
-	}
-	switch latest, _, ours := announced(a.keys, a.Token, value); {
-	case ours && a.filed && latest.id == a.job.attempt.id:
-	case ours:
-		return a.file(talk, client, latest)
-	case a.filed:
-	case latest.id != "" && latest.id != a.refusedBy:
-		a.refusedBy = latest.id
-		return client.Append(talk, latest.log(), latest.line(entry{Outsider: &a.Rank}))
-	default:
-		sleep(ctx, a.pollTime()/4)
-	}
-	return nil
-}
-
-// foreign says whom this rank waits for, if it has seen only attempts under another token.
-func (a *attendee) foreign() string {
-	if a.refusedBy == "" {
+// tokenMismatch says whom this rank waits for, if it has seen an attempt under
+// another token. Otherwise it returns "".
+func (p *participant) tokenMismatch() string {
+	if p.foreignAttempt == "" {
 		return ""
 	}
-	return fmt.Sprintf("a rank 0 with the ALLSUM_TOKEN of rank %d: the one at %s has another, or only one of the two has any", a.Rank, a.Addr)
+	return fmt.Sprintf("a rank 0 with the ALLSUM_TOKEN of rank %d: the one at %s has another, or only one of the two has any", p.Rank, p.Addr)
 }
 
-// pollTime grows with the job, so that waiting ranks ask the store for at most
-// some thousands of things a second. A reply ends the wait at once.
-func (a *attendee) pollTime() time.Duration {
-	return min(max(pollTime, time.Duration(a.Size)*2*time.Millisecond), 4*time.Second)
-}
-
-// poll waits a little for a key, and returns nil if it is not there by then.
-func poll(ctx context.Context, client *store.Client, key string, patience time.Duration) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	value, err := client.Get(ctx, key)
-	if err != nil && ctx.Err() != nil && !errors.Is(err, store.ErrBroken) {
-		return nil, nil
+// giveUp completes the fault of a rank whose ctx ended before it had a reply. The
+// fault's text says what the rank was waiting for.
+func (p *participant) giveUp(ctx context.Context, f *fault.Fault) *fault.Fault {
+	f.Alone = true
+	f.Call = "join"
+	f.Text = fmt.Sprintf("after %v, waiting for %s", time.Since(p.began).Round(100*time.Millisecond), f.Text)
+	if errors.Is(ctx.Err(), context.Canceled) {
+		f.Reason, f.Culprits = fault.Canceled, []int{p.Rank}
 	}
-	return value, err
+	return f
 }
 
-// sealed polls for an entry of this rank's attempt. One that the chair has not
-// sealed counts as absent.
-func (a *attendee) sealed(ctx context.Context, client *store.Client, key string) ([]byte, error) {
-	value, err := poll(ctx, client, key, a.pollTime())
-	text, ok := a.job.Key.Verify(key, value)
-	if value != nil && !ok {
-		sleep(ctx, pollTime/4)
+// mayLog reports whether enough time has passed for a new "waiting for" line.
+func (p *participant) mayLog() bool {
+	return time.Since(p.began) >= logAfter && time.Since(p.loggedAt) >= logAfter
+}
+
+func (p *participant) logWaitingFor(what string) {
+	repeatsTooSoon := what == p.lastLogged && time.Since(p.loggedAt) < logEvery
+	if p.mayLog() && !repeatsTooSoon {
+		p.lastLogged, p.loggedAt = what, time.Now()
+		p.Logger.Warn("waiting for " + what)
 	}
-	return text, err
 }
 
-func (a *attendee) logMissing(ctx context.Context, client *store.Client) error {
-	if time.Since(a.began) < logAfter || time.Since(a.loggedAt) < logAfter {
+// logMissing logs the coordinator's list of the ranks that have not joined yet.
+func (p *participant) logMissing(ctx context.Context, client *store.Client) error {
+	if !p.mayLog() {
 		return nil
 	}
-	key := a.job.attempt.missing()
-	value, err := poll(ctx, client, key, pollTime)
-	missing, _ := a.job.Key.Verify(key, value)
+	key := p.job.attempt.missingKey()
+	value, err := poll(ctx, client, key, minPollTime)
 	if err == nil && ctx.Err() == nil {
-		a.waitingFor(cmp.Or(string(missing), "rank 0"))
+		missing, _ := p.job.Key.Verify(key, value)
+		p.logWaitingFor(cmp.Or(string(missing), "rank 0"))
 	}
 	return err
-}
-
-func ip(addr net.Addr) netip.Addr { return addr.(*net.TCPAddr).AddrPort().Addr().Unmap() }
-
-func (a *attendee) file(ctx context.Context, client *store.Client, at attempt) error {
-	claim := JoinRequest{ID: a.id, Version: version, Rank: a.Rank, Size: a.Size, RankInfo: a.Describe(ctx, at.secret, ip(client.LocalAddr()))}
-	a.job.attempt, a.job.Key, a.job.Store = at, at.secret, ip(client.RemoteAddr())
-	if a.trouble != nil {
-		claim.Trouble = a.trouble.Text
-	}
-	// A chair that is alive lists the missing anew, so a dead one's list is never read.
-	_, err := client.Delete(ctx, at.missing())
-	if err == nil {
-		err = a.append(ctx, client, entry{Card: &claim})
-	}
-	a.filed = err == nil
-	return err
-}
-
-func (a *attendee) append(ctx context.Context, client *store.Client, e entry) error {
-	return client.Append(ctx, a.job.attempt.log(), a.job.attempt.line(e))
-}
-
-// hear takes in the chair's reply.
-func (a *attendee) hear(ctx context.Context, client *store.Client, answer []byte) (*fault.Fault, error) {
-	var r reply
-	at := a.job.attempt
-	err := json.Unmarshal(answer, &r)
-	if err == nil && r.Fault == nil {
-		var table []byte
-		var ok bool
-		if table, ok, err = a.table(ctx, client, r.Reader); err != nil {
-			return nil, err
-		}
-		if !ok {
-			r.Fault = &fault.Fault{Reason: fault.TokenMismatch, Call: "join", Alone: true, Text: fmt.Sprintf(
-				"someone without the job's ALLSUM_TOKEN has changed its table in the store at %s", a.Addr)}
-		} else if a.job.Ranks, err = unpackTable(table); err == nil && len(a.job.Ranks) != a.Size {
-			err = errTable
-		}
-	}
-	if err != nil {
-		r.Fault = &fault.Fault{Reason: fault.VersionMismatch, Call: "join", Text: fmt.Sprintf("the reply of rank 0 is of no use: %v", err)}
-	}
-	// These only tidy up, and let rank 0 go sooner.
-	_, _ = client.Delete(ctx, at.reply(a.id))
-	_, _ = client.Add(ctx, at.heard(), 1)
-	return r.Fault, nil
 }

@@ -11,12 +11,12 @@ import (
 )
 
 func TestFrozenStoreIsRankZerosFaultWhereverItFroze(t *testing.T) {
-	a := &attendee{Config: Config{Rank: 1, Listen: ":1"}, filed: true}
+	p := &participant{Config: Config{Rank: 1, Listen: ":1"}, requested: true}
 	for _, err := range []error{
 		fmt.Errorf("%w: %w", store.ErrNotStore, context.DeadlineExceeded),
 		fmt.Errorf("check: %w", context.Canceled),
 	} {
-		if f := a.unreachable(err); f.Reason != fault.Silent || !slices.Equal(f.Culprits, []int{0}) {
+		if f := p.unreachable(err); f.Reason != fault.Silent || !slices.Equal(f.Culprits, []int{0}) {
 			t.Errorf("%v: got %+v", err, f)
 		}
 	}

@@ -1,7 +1,6 @@
 package rendezvous
 
 import (
-	"bufio"
 	"fmt"
 	"net/netip"
 	"os"
@@ -17,22 +16,21 @@ func PortOwner(addr string) string {
 	if err != nil || !at.Addr().IsLoopback() {
 		return ""
 	}
-	return portOwner(fmt.Sprint(at.Port()))
+	return listeningProcess(fmt.Sprint(at.Port()))
 }
 
-// portOwner is like Holder, for a port of this host.
-func portOwner(port string) string {
+// listeningProcess is like PortOwner, for a port of this host.
+func listeningProcess(port string) string {
+	const localAddr, state, inode = 1, 3, 9 // columns of /proc/net/tcp
+	const listening = "0A"
 	number, _ := strconv.Atoi(port)
+	suffix := fmt.Sprintf(":%04X", number)
 	sockets := map[string]bool{}
-	for _, table := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
-		file, err := os.Open(table)
-		if err != nil {
-			continue
-		}
-		defer file.Close()
-		for lines := bufio.NewScanner(file); lines.Scan(); {
-			const local, state, inode, listening = 1, 3, 9, "0A"
-			if f := strings.Fields(lines.Text()); len(f) > inode && f[state] == listening && strings.HasSuffix(f[local], fmt.Sprintf(":%04X", number)) {
+	for _, path := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
+		table, _ := os.ReadFile(path) // without it, no process is found
+		for line := range strings.Lines(string(table)) {
+			f := strings.Fields(line)
+			if len(f) > inode && f[state] == listening && strings.HasSuffix(f[localAddr], suffix) {
 				sockets["socket:["+f[inode]+"]"] = true
 			}
 		}

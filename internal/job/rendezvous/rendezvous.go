@@ -1,12 +1,14 @@
-// Package rendezvous forms a job through a store, and needs nothing else: so a
-// job that cannot form can still tell each rank why.
+// Package rendezvous forms a job: it lets the ranks find each other through a
+// key-value store. It needs nothing but that store, so a job that cannot form can
+// still tell each rank why.
 //
-// Rank 0 chairs. It announces a fresh id for this attempt, under which each
-// rank files a card. When all have, or that cannot happen, it leaves a reply
-// under each card's random id. A reply is therefore never one of an earlier
-// attempt, though a launcher's store may keep those.
+// Rank 0 is the coordinator. It announces a fresh id for this attempt, and each
+// rank appends a join request to a log under that id. When all ranks have done so,
+// or the job cannot form, the coordinator writes a reply under each request's
+// random id. So no rank can take the reply of an earlier attempt for its own,
+// although a launcher's store may keep those.
 //
-// The store is open to anyone, so all entries are sealed with the job's token.
+// Anyone can write to the store, so all entries are signed with the job's token.
 package rendezvous
 
 import (
@@ -25,38 +27,55 @@ import (
 	"github.com/allsum-go/allsum/store"
 )
 
-// version is that of everything that ranks say to each other.
-// How attempts are announced, sealed and replied to, and a claim's ID, Version, Rank and Size,
-// must stay as they are: that is how ranks of two versions come to say so.
-const version = 3
+// version covers all messages between ranks, the monitor's and the backends' too.
+//
+// Ranks of two versions must be able to tell each other that they differ. So these
+// never change: the announcement, the signatures, the names of the store's keys,
+// the replies, and the JSON names ID, Version, Rank and Size of a join request.
+// TestFormatOfTheFirstRelease holds them.
+const version = 4
 
-// A Config describes one rank's part in a roll call.
+// MaxSize is the most ranks whose join requests fit in one value of the store.
+const MaxSize = 16384
+
+const (
+	// duplicateTimeout is how long a rank 0 that finds its port taken asks there
+	// whether the holder is another rank 0 of the same job.
+	duplicateTimeout = 2 * time.Second
+	// failureTimeout is how long a rank that cannot join tries to tell the others why.
+	failureTimeout = 3 * time.Second
+)
+
+// A Config describes one rank's part in a rendezvous.
 type Config struct {
 	Rank, Size int
-	Addr       string // of the store
-	Listen     string // where rank 0 serves it; empty if a launcher does
+	Addr       string // the store's host and port
+	Listen     string // where rank 0 serves the store; empty if a launcher serves it
 	JobID      string
 	Token      auth.Key
 	Logger     *slog.Logger
-	// Describe describes this rank for an attempt, given its key and the address from
-	// which it reaches the store. It is asked again if that attempt turns out to be stale.
+	// Describe returns this rank's info, given an attempt's key and the local address
+	// from which the rank reaches the store. It is called again if that attempt turns
+	// out to be stale.
 	Describe func(ctx context.Context, key auth.Key, local netip.Addr) RankInfo
-	// Memory returns what the last card's Host stands for, if that says Shm.
+	// Memory returns the host's shared memory. It is called only if the latest result
+	// of Describe has Shm set.
 	Memory func() Memory
 }
 
-// A Job is a roll call that succeeded.
-type Job struct {
-	Key   auth.Key   // of this attempt
-	Ranks []RankInfo // by rank
-	Store netip.Addr // where this rank reached the store
-	// StoreAddr is the store's host and port, as the configuration gave them.
-	StoreAddr string
+func (c *Config) servesStore() bool { return c.Rank == 0 && c.Listen != "" }
 
-	attempt attempt
-	server  *store.Server
-	kept    bool // the caller of KeepStore closes the server
-	chair   *chair
+// A Job is the result of a rendezvous that succeeded.
+type Job struct {
+	Key       auth.Key   // of this attempt
+	Ranks     []RankInfo // by rank
+	Store     netip.Addr // the IP address at which this rank reached the store
+	StoreAddr string     // the store's host and port, as in Config.Addr
+
+	attempt     attempt
+	server      *store.Server // nil unless this rank serves the store
+	keepServer  bool          // the caller of KeepStore closes the server
+	coordinator *coordinator  // nil unless this is rank 0
 }
 
 // KeyPrefix returns a prefix for store keys of the caller's own. It is the same on
@@ -66,7 +85,7 @@ func (j *Job) KeyPrefix() string { return keyPrefix + "caller/" + j.attempt.id +
 // KeepStore makes rank 0 go on serving the store after Close, until release is
 // called. It must be called before Close. It does nothing on a rank that serves no store.
 func (j *Job) KeepStore() (release func()) {
-	j.kept = true
+	j.keepServer = true
 	return func() {
 		if j.server != nil {
 			j.server.Close()
@@ -74,94 +93,101 @@ func (j *Job) KeepStore() (release func()) {
 	}
 }
 
-// Close has rank 0 wait briefly until all ranks have heard the outcome, and
-// stop the store.
+// Close ends this rank's part. Rank 0 waits briefly until all ranks have read their
+// replies, and then stops the store if it serves it.
 func (j *Job) Close() {
-	if j.chair != nil {
-		j.chair.close()
+	if j.coordinator != nil {
+		j.coordinator.close()
 		if j.server == nil {
-			j.chair.unpost(j.StoreAddr)
+			j.coordinator.deleteJobRecord(j.StoreAddr)
 		}
 	}
-	if j.server != nil && !j.kept {
+	if j.server != nil && !j.keepServer {
 		j.server.Close()
 	}
 }
 
-// rivalPatience is how long a rank 0 that finds its port taken listens there
-// for another rank 0 of its job.
-const rivalPatience = 2 * time.Second
-
-// Join takes part until the job has formed or ctx ends.
+// Join takes part in the rendezvous until the job has formed, or cannot, or ctx ends.
 func Join(ctx context.Context, cfg Config) (*Job, *fault.Fault) {
 	job := &Job{StoreAddr: cfg.Addr}
-	a := &attendee{Config: cfg, keys: jobKeys(cfg.JobID), id: rand.Text(), job: job, began: time.Now()}
-	clients := 0
-	if cfg.Rank == 0 && cfg.Listen != "" {
-		clients = cfg.Size
+	p := &participant{
+		Config: cfg, keys: jobKeys(cfg.JobID), id: rand.Text(), job: job,
+		began: time.Now(), failure: checkDescriptors(cfg),
 	}
-	if err := mesh.CheckDescriptors(cfg.Size, clients); err != nil {
-		a.trouble = &fault.Fault{Reason: fault.Failed, Culprits: []int{cfg.Rank}, Call: "join", Text: fmt.Sprintf("rank %d failed: %v", cfg.Rank, err)}
+	if p.failure != nil {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, troublePatience)
+		ctx, cancel = context.WithTimeout(ctx, failureTimeout)
 		defer cancel()
 	}
-	if cfg.Rank == 0 {
-		addr := cfg.Addr
-		if cfg.Listen != "" {
-			ln, err := listen(ctx, cfg.Listen)
-			if err != nil {
-				return nil, a.own(a.portTaken(ctx, err))
-			}
-			if a.trouble != nil {
-				ln = withSideDoor(ln)
-			}
-			job.server, addr = store.Serve(ln), dialable(ln.Addr())
+	coordinatorAddr := cfg.Addr
+	if cfg.servesStore() {
+		ln, err := listen(ctx, cfg.Listen)
+		if err != nil {
+			return nil, p.preferOwnFailure(p.explainListenError(ctx, err))
 		}
-		job.chair = openChair(addr, a.keys, cfg.Token, cfg.Size, a.trouble)
-		if a.trouble != nil { // it leaves its last descriptors to those who must be told
+		if p.failure != nil {
+			ln = withPrivatePort(ln)
+		}
+		job.server = store.Serve(ln)
+		coordinatorAddr = dialable(ln.Addr())
+	}
+	if cfg.Rank == 0 {
+		job.coordinator = startCoordinator(coordinatorAddr, p.keys, cfg.Token, cfg.Size, p.failure)
+		if p.failure != nil {
+			// Rank 0 sends no request itself: the other ranks need its last descriptors
+			// to read their replies.
 			sleep(ctx, conflictTime)
 			job.Close()
-			return nil, a.trouble
+			return nil, p.failure
 		}
 	}
-	if f := a.attend(ctx); f != nil {
+	if f := p.run(ctx); f != nil {
 		job.Close()
-		return nil, a.own(f)
+		return nil, p.preferOwnFailure(f)
 	}
 	return job, nil
 }
 
-// troublePatience is how long a rank that cannot take part tries to tell the others.
-const troublePatience = 3 * time.Second
-
-// own puts this rank's trouble, if it has any, before what may only follow from it.
-func (a *attendee) own(f *fault.Fault) *fault.Fault {
-	if a.trouble == nil || f.Reason == fault.Failed {
-		return f
+// checkDescriptors returns a fault if this process may not open enough files to join.
+func checkDescriptors(cfg Config) *fault.Fault {
+	storeClients := 0
+	if cfg.servesStore() {
+		storeClients = cfg.Size
 	}
-	a.trouble.Alone = true
-	return a.trouble
+	err := mesh.CheckDescriptors(cfg.Size, storeClients)
+	if err == nil {
+		return nil
+	}
+	return &fault.Fault{Reason: fault.Failed, Culprits: []int{cfg.Rank}, Call: "join", Text: fmt.Sprintf("rank %d failed: %v", cfg.Rank, err)}
 }
 
-// portTaken explains why rank 0 cannot serve the store, which may be that it has a rival.
-func (a *attendee) portTaken(ctx context.Context, cause error) *fault.Fault {
+// preferOwnFailure returns this rank's own failure, if it has one, in place of a
+// fault that may only be a consequence of it.
+func (p *participant) preferOwnFailure(f *fault.Fault) *fault.Fault {
+	if p.failure == nil || f.Reason == fault.Failed {
+		return f
+	}
+	p.failure.Alone = true
+	return p.failure
+}
+
+// explainListenError says why rank 0 cannot serve the store. If the port is taken,
+// its holder may be a second rank 0 of this job.
+func (p *participant) explainListenError(ctx context.Context, cause error) *fault.Fault {
 	if errors.Is(cause, syscall.EADDRINUSE) {
-		ctx, cancel := context.WithTimeout(ctx, rivalPatience)
+		ctx, cancel := context.WithTimeout(ctx, duplicateTimeout)
 		defer cancel()
-		if rival := a.attend(ctx); rival != nil && rival.Reason == fault.DuplicateRank {
-			return rival
+		if f := p.run(ctx); f != nil && f.Reason == fault.DuplicateRank {
+			return f
 		}
 	}
-	return cannotServe(a.Listen, cause)
+	return cannotServe(p.Listen, cause)
 }
 
 // sleep reports whether the whole time passed before ctx ended.
 func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
 	select {
-	case <-timer.C:
+	case <-time.After(d):
 		return true
 	case <-ctx.Done():
 		return false

@@ -11,185 +11,198 @@ import (
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
-// A roll is the cards filed so far. Judging it is pure.
-type roll struct {
-	size   int // as rank 0 has it
-	claims []JoinRequest
-	ids    map[string]bool
-	quit   *quit // the first
-
-	outsiders map[int]bool // see entry.Outsider
+// A joinState is what an attempt's log has said so far. Its methods decide whether
+// the job can form, and do no I/O.
+type joinState struct {
+	size       int             // the world size that rank 0 was given
+	requests   []JoinRequest   // in order of arrival
+	seen       map[string]bool // their ids: a rank repeats its request if its connection broke
+	quit       *quit           // that of the first rank to quit
+	wrongToken map[int]bool    // see entry.WrongToken
 }
 
-// mostNamed is how many ranks or opinions a message gives one by one.
-const mostNamed = 4
+// maxListed is how many ranks, or groups of ranks, a message describes one by one.
+const maxListed = 4
 
-func (r *roll) add(e entry) {
-	if r.ids == nil {
-		r.ids, r.outsiders = map[string]bool{}, map[int]bool{}
+func (s *joinState) add(e entry) {
+	if s.seen == nil {
+		s.seen = map[string]bool{}
+		s.wrongToken = map[int]bool{}
 	}
-	if c := e.Card; c != nil && !r.ids[c.ID] && c.Rank >= 0 && c.Rank < c.Size && c.Size <= MaxSize {
-		c.HostInfo = cmp.Or(c.HostInfo, new(HostInfo)) // another version may have other fields
-		r.ids[c.ID], r.claims = true, append(r.claims, *c)
+	if r := e.Request; r != nil && r.inRange() && !s.seen[r.ID] {
+		r.HostInfo = cmp.Or(r.HostInfo, new(HostInfo)) // another version may have other fields
+		s.seen[r.ID] = true
+		s.requests = append(s.requests, *r)
 	}
-	if rank := e.Outsider; rank != nil && *rank >= 0 && *rank < MaxSize {
-		r.outsiders[*rank] = true
+	if rank := e.WrongToken; rank != nil && *rank >= 0 && *rank < MaxSize {
+		s.wrongToken[*rank] = true
 	}
-	if r.quit == nil {
-		r.quit = e.Quit
-	}
+	s.quit = cmp.Or(s.quit, e.Quit)
 }
 
-// MaxSize is the most ranks whose cards fit in one value of the store.
-const MaxSize = 16384
+func (r *JoinRequest) inRange() bool { return r.Rank >= 0 && r.Rank < r.Size && r.Size <= MaxSize }
 
-func (r *roll) byRank() []JoinRequest {
-	return slices.SortedFunc(slices.Values(r.claims), func(a, b JoinRequest) int { return a.Rank - b.Rank })
-}
-
-// cards returns those of a roll that is whole, by rank.
-func (r *roll) cards() []RankInfo {
-	cards := make([]RankInfo, r.size)
-	for _, c := range r.claims {
-		cards[c.Rank] = c.RankInfo
-	}
-	return cards
-}
-
-func (r *roll) ranks() []int {
-	ranks := make([]int, len(r.claims))
-	for i, c := range r.claims {
-		ranks[i] = c.Rank
+func ranksOf(requests []JoinRequest) []int {
+	ranks := make([]int, len(requests))
+	for i, r := range requests {
+		ranks[i] = r.Rank
 	}
 	return ranks
 }
 
-// expected returns the world size that most cards give; of equals, the largest.
-func (r *roll) expected() int {
-	size, votes := r.size, 0
-	sizes, camps := fault.Camps(r.ranks(), func(i int) int { return r.claims[i].Size })
-	for i, camp := range camps {
-		if len(camp) > votes || len(camp) == votes && sizes[i] > size {
-			size, votes = sizes[i], len(camp)
+func (s *joinState) byRank() []JoinRequest {
+	return slices.SortedFunc(slices.Values(s.requests), func(a, b JoinRequest) int { return a.Rank - b.Rank })
+}
+
+// rankInfos returns each rank's info. The job must have formed.
+func (s *joinState) rankInfos() []RankInfo {
+	infos := make([]RankInfo, s.size)
+	for _, r := range s.requests {
+		infos[r.Rank] = r.RankInfo
+	}
+	return infos
+}
+
+// expectedSize returns the world size that most requests give. In a tie it is the largest.
+func (s *joinState) expectedSize() int {
+	size, votes := s.size, 0
+	sizes, groups := lists.GroupIndexes(s.requests, func(r JoinRequest) int { return r.Size })
+	for i, group := range groups {
+		if len(group) > votes || len(group) == votes && sizes[i] > size {
+			size, votes = sizes[i], len(group)
 		}
 	}
 	return size
 }
 
-func (r *roll) missing() []int {
-	present := make([]bool, r.size)
-	for _, c := range r.claims {
-		if c.Rank < r.size {
-			present[c.Rank] = true
-		}
-	}
-	var missing []int
-	for rank, ok := range present {
-		if !ok {
-			missing = append(missing, rank)
-		}
-	}
-	return missing
+// awaitsRequests reports whether more ranks are expected, and none has quit.
+func (s *joinState) awaitsRequests() bool {
+	return s.quit == nil && len(s.requests) < s.expectedSize()
 }
 
-// conflict returns why these cards can never make a job, or nil.
-func (r *roll) conflict() *fault.Fault {
-	for _, f := range []*fault.Fault{
-		r.disagreement(fault.VersionMismatch, "run one version of allsum everywhere",
-			func(c *JoinRequest) string { return fmt.Sprintf("protocol version %d", c.Version) }),
-		r.disagreement(fault.SizeMismatch, "give all ranks the same WORLD_SIZE",
-			func(c *JoinRequest) string { return fmt.Sprintf("world size %d", c.Size) }),
-		r.duplicates(),
-		r.trouble(),
-		r.disagreement(fault.DeviceMismatch, "all ranks of a group have a GPU, or none",
-			func(c *JoinRequest) string { return map[bool]string{true: "a GPU", false: "no GPU"}[c.GPU] }),
-	} {
-		if f != nil {
-			f.Call = "join"
-			return f
+func (s *joinState) missing() []int {
+	present := make([]bool, s.size)
+	for _, r := range s.requests {
+		if r.Rank < s.size {
+			present[r.Rank] = true
 		}
 	}
-	return nil
+	return slices.DeleteFunc(lists.UpTo(s.size), func(rank int) bool { return present[rank] })
 }
 
-func (r *roll) disagreement(reason fault.Reason, advice string, opinion func(*JoinRequest) string) *fault.Fault {
-	opinions, camps := fault.Camps(r.ranks(), func(i int) string { return opinion(&r.claims[i]) })
-	if len(camps) < 2 {
+// conflict returns why these requests can never form a job, or nil.
+func (s *joinState) conflict() *fault.Fault {
+	f := cmp.Or(
+		s.mismatch(fault.VersionMismatch, "run one version of allsum everywhere",
+			func(r JoinRequest) string { return fmt.Sprintf("protocol version %d", r.Version) }),
+		s.mismatch(fault.SizeMismatch, "give all ranks the same WORLD_SIZE",
+			func(r JoinRequest) string { return fmt.Sprintf("world size %d", r.Size) }),
+		s.duplicates(),
+		s.failures(),
+		s.mismatch(fault.DeviceMismatch, "all ranks of a group have a GPU, or none", describeDevice),
+	)
+	if f != nil {
+		f.Call = "join"
+	}
+	return f
+}
+
+func describeDevice(r JoinRequest) string {
+	if r.GPU {
+		return "a GPU"
+	}
+	return "no GPU"
+}
+
+// mismatch returns a fault if describe does not say the same of all requests. It
+// blames the minority.
+func (s *joinState) mismatch(reason fault.Reason, advice string, describe func(JoinRequest) string) *fault.Fault {
+	values, groups := lists.GroupBy(s.requests, describe)
+	if len(groups) < 2 {
 		return nil
 	}
-	culprits, largest := fault.Minority(camps)
+	ranks := make([][]int, len(groups))
+	for i, group := range groups {
+		ranks[i] = ranksOf(group)
+	}
+	culprits, largest := lists.Minority(ranks)
 	var parts []string
-	for i, camp := range camps {
-		if i != largest && len(parts) < mostNamed {
-			first := slices.IndexFunc(r.claims, func(c JoinRequest) bool { return opinion(&c) == opinions[i] })
-			parts = append(parts, fmt.Sprintf("%s on %s (%v)", opinions[i], lists.Ranks(camp), &r.claims[first]))
+	for i, group := range groups {
+		if i != largest && len(parts) < maxListed {
+			parts = append(parts, fmt.Sprintf("%s on %s (%v)", values[i], lists.Ranks(ranks[i]), &group[0]))
 		}
 	}
-	text := fmt.Sprintf("%s, but %s on %s; %s", strings.Join(parts, " and "), opinions[largest], lists.Ranks(camps[largest]), advice)
+	text := fmt.Sprintf("%s, but %s on %s; %s", strings.Join(parts, " and "), values[largest], lists.Ranks(ranks[largest]), advice)
 	return &fault.Fault{Reason: reason, Culprits: slices.Compact(culprits), Text: text}
 }
 
-func (r *roll) duplicates() *fault.Fault {
-	holders := map[int][]string{}
-	var doubled []int
-	for _, c := range r.claims {
-		if holders[c.Rank] = append(holders[c.Rank], c.String()); len(holders[c.Rank]) == 2 {
-			doubled = append(doubled, c.Rank)
+// duplicates returns a fault if several processes have asked to be the same rank.
+func (s *joinState) duplicates() *fault.Fault {
+	processes := map[int][]string{}
+	var duplicated []int
+	for _, r := range s.requests {
+		processes[r.Rank] = append(processes[r.Rank], r.String())
+		if len(processes[r.Rank]) == 2 {
+			duplicated = append(duplicated, r.Rank)
 		}
 	}
-	if len(doubled) == 0 {
+	if len(duplicated) == 0 {
 		return nil
 	}
-	slices.Sort(doubled)
+	slices.Sort(duplicated)
 	var parts []string
-	for _, rank := range doubled[:min(len(doubled), mostNamed)] {
-		who := holders[rank][:min(len(holders[rank]), mostNamed)]
+	for _, rank := range duplicated[:min(len(duplicated), maxListed)] {
+		who := processes[rank][:min(len(processes[rank]), maxListed)]
 		parts = append(parts, fmt.Sprintf("rank %d is claimed by %s", rank, strings.Join(who, " and by ")))
 	}
-	if len(doubled) > mostNamed {
-		parts = append(parts, "likewise "+lists.Ranks(doubled[mostNamed:]))
+	if len(duplicated) > maxListed {
+		parts = append(parts, "likewise "+lists.Ranks(duplicated[maxListed:]))
 	}
-	if missing := r.missing(); len(missing) > 0 {
+	if missing := s.missing(); len(missing) > 0 {
 		parts = append(parts, "nobody claims "+lists.Ranks(missing))
 	}
 	text := strings.Join(parts, "; ") + "; RANK counts across all hosts, so was it set from LOCAL_RANK?"
-	return &fault.Fault{Reason: fault.DuplicateRank, Culprits: doubled, Text: text}
+	return &fault.Fault{Reason: fault.DuplicateRank, Culprits: duplicated, Text: text}
 }
 
-func (r *roll) trouble() *fault.Fault {
-	troubled := roll{claims: slices.DeleteFunc(r.byRank(), func(c JoinRequest) bool { return c.Trouble == "" })}
-	if len(troubled.claims) == 0 {
+// failures returns a fault if any rank has said that it cannot be part of the job.
+func (s *joinState) failures() *fault.Fault {
+	failed := slices.DeleteFunc(s.byRank(), func(r JoinRequest) bool { return r.Failure == "" })
+	if len(failed) == 0 {
 		return nil
 	}
-	f := &fault.Fault{Reason: fault.Failed, Culprits: troubled.ranks(), Text: troubled.claims[0].Trouble}
-	if len(f.Culprits) > 1 {
+	f := &fault.Fault{Reason: fault.Failed, Culprits: ranksOf(failed), Text: failed[0].Failure}
+	if len(failed) > 1 {
 		f.Text += "; likewise " + lists.Ranks(f.Culprits[1:])
 	}
 	return f
 }
 
-// hint says which of the missing ranks may only have the wrong token, if any.
-func (r *roll) hint(missing []int) string {
-	turnedAway := slices.DeleteFunc(slices.Clone(missing), func(rank int) bool { return !r.outsiders[rank] })
-	if len(turnedAway) == 0 {
+// tokenHint names those of the missing ranks that may only have the wrong token. It
+// returns "" if there are none.
+func (s *joinState) tokenHint(missing []int) string {
+	rejected := slices.DeleteFunc(slices.Clone(missing), func(rank int) bool { return !s.wrongToken[rank] })
+	if len(rejected) == 0 {
 		return ""
 	}
-	return lists.Ranks(turnedAway) + " came with another ALLSUM_TOKEN than rank 0's"
+	return lists.Ranks(rejected) + " came with another ALLSUM_TOKEN than rank 0's"
 }
 
-// givenUp returns the outcome once a rank has quit.
-func (r *roll) givenUp() *fault.Fault {
-	missing := r.missing()
-	waiting := fmt.Sprintf("after %v, waiting for %s: %d of %d ranks have joined",
-		r.quit.Waited.Round(100*time.Millisecond), lists.Ranks(missing), len(r.claims), r.size)
-	if hint := r.hint(missing); hint != "" {
-		waiting += "; " + hint
+// afterQuit returns the outcome once a rank has quit. It is nil if the last rank
+// arrived just in time.
+func (s *joinState) afterQuit() *fault.Fault {
+	missing := s.missing()
+	if len(missing) == 0 {
+		return nil
 	}
-	switch {
-	case len(missing) == 0:
-		return nil // the last came just in time
-	case r.quit.Canceled:
-		return &fault.Fault{Reason: fault.Canceled, Culprits: []int{r.quit.Rank}, Call: "join", Text: fmt.Sprintf("by rank %d %s", r.quit.Rank, waiting)}
+	text := fmt.Sprintf("after %v, waiting for %s: %d of %d ranks have joined",
+		s.quit.Waited.Round(100*time.Millisecond), lists.Ranks(missing), len(s.requests), s.size)
+	if hint := s.tokenHint(missing); hint != "" {
+		text += "; " + hint
 	}
-	return &fault.Fault{Reason: fault.MissingRank, Culprits: missing, Call: "join", Text: waiting}
+	if s.quit.Canceled {
+		text = fmt.Sprintf("by rank %d %s", s.quit.Rank, text)
+		return &fault.Fault{Reason: fault.Canceled, Culprits: []int{s.quit.Rank}, Call: "join", Text: text}
+	}
+	return &fault.Fault{Reason: fault.MissingRank, Culprits: missing, Call: "join", Text: text}
 }

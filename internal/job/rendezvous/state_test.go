@@ -17,7 +17,8 @@ var (
 	ours  = attemptOf(jobKeys("job"), token, strings.Repeat("A", idSize))
 )
 
-// logOf returns the log of a job of 4 with a card for each rank, of which change alters the last few.
+// logOf returns the log of a job of 4 with a request from each of the ranks. Change
+// alters the last few requests.
 func logOf(ranks []int, last int, change func(*JoinRequest)) []byte {
 	var log []byte
 	for i, rank := range ranks {
@@ -25,13 +26,13 @@ func logOf(ranks []int, last int, change func(*JoinRequest)) []byte {
 		if i >= len(ranks)-last {
 			change(c)
 		}
-		log = append(log, ours.line(entry{Card: c})...)
+		log = append(log, ours.line(entry{Request: c})...)
 	}
 	return log
 }
 
-func rollOf(log []byte) *roll {
-	r := &roll{size: 4}
+func stateOf(log []byte) *joinState {
+	r := &joinState{size: 4}
 	ours.entries(log, r.add)
 	return r
 }
@@ -48,82 +49,82 @@ var conflicts = []struct {
 	{logOf([]int{0, 1, 2}, 1, func(c *JoinRequest) { c.Version, c.Size = 99, 8 }), fault.VersionMismatch, []int{2}, "version 99"},
 	{logOf([]int{0, 1, 2, 3}, 3, func(c *JoinRequest) { c.GPU = true }), fault.DeviceMismatch, []int{0}, "no GPU on rank 0"},
 	{logOf([]int{0, 1, 0, 1}, 2, func(c *JoinRequest) { c.Name = "b" }), fault.DuplicateRank, []int{0, 1}, "pid 101 on a and by pid 103 on b; nobody claims ranks 2,3"},
-	{logOf([]int{0, 3, 2}, 2, func(c *JoinRequest) { c.Trouble = "no room" }), fault.Failed, []int{2, 3}, "no room"},
+	{logOf([]int{0, 3, 2}, 2, func(c *JoinRequest) { c.Failure = "no room" }), fault.Failed, []int{2, 3}, "no room"},
 }
 
 func TestConflict(t *testing.T) {
 	for _, c := range conflicts {
-		if f := rollOf(c.log).conflict(); f == nil || f.Reason != c.reason || !slices.Equal(f.Culprits, c.culprits) || !strings.Contains(f.Text, c.says) {
+		if f := stateOf(c.log).conflict(); f == nil || f.Reason != c.reason || !slices.Equal(f.Culprits, c.culprits) || !strings.Contains(f.Text, c.says) {
 			t.Errorf("conflict = %#v, want %s with culprits %v and %q", f, c.reason, c.culprits, c.says)
 		}
 	}
 }
 
-// A rank files again if its connection broke.
-func TestCardFiledTwiceIsNoRival(t *testing.T) {
-	r := rollOf(bytes.Repeat(logOf([]int{3, 0, 1}, 0, nil), 2))
+// A rank repeats its request if its connection broke.
+func TestRepeatedRequestIsNoDuplicate(t *testing.T) {
+	r := stateOf(bytes.Repeat(logOf([]int{3, 0, 1}, 0, nil), 2))
 	if f, missing := r.conflict(), r.missing(); f != nil || !slices.Equal(missing, []int{2}) {
 		t.Errorf("conflict %v, missing %v; want only rank 2 missing", f, missing)
 	}
 }
 
-func TestOnlySealedEntriesCount(t *testing.T) {
+func TestOnlySignedEntriesCount(t *testing.T) {
 	two := 2
 	log := logOf([]int{0, 1}, 0, nil)
 	for _, other := range []attempt{attemptOf(ours.keys, auth.FromToken(""), ours.id), newAttempt(ours.keys, token)} {
-		log = append(log, other.line(entry{Card: &JoinRequest{ID: "x", Rank: 2, Size: 4}, Quit: &quit{}, Outsider: &two})...)
+		log = append(log, other.line(entry{Request: &JoinRequest{ID: "x", Rank: 2, Size: 4}, Quit: &quit{}, WrongToken: &two})...)
 	}
-	r := rollOf(slices.Concat(log, []byte("half a line"), ours.line(entry{Card: &JoinRequest{ID: "y", Version: version, Rank: 3, Size: 4}})))
+	r := stateOf(slices.Concat(log, []byte("half a line"), ours.line(entry{Request: &JoinRequest{ID: "y", Version: version, Rank: 3, Size: 4}})))
 	if f, missing := r.conflict(), r.missing(); f != nil || r.quit != nil || !slices.Equal(missing, []int{2}) {
 		t.Errorf("conflict %v, quit %v, missing %v; want only rank 2 missing", f, r.quit, missing)
 	}
-	if hint := r.hint(r.missing()); !strings.Contains(hint, "rank 2 came with another ALLSUM_TOKEN") {
+	if hint := r.tokenHint(r.missing()); !strings.Contains(hint, "rank 2 came with another ALLSUM_TOKEN") {
 		t.Errorf("the hint is %q", hint)
 	}
 }
 
-func TestGivenUp(t *testing.T) {
+func TestAfterQuit(t *testing.T) {
 	for _, c := range []struct {
 		ranks    []int
 		canceled bool
 		culprits []int
 	}{{[]int{0, 3}, false, []int{1, 2}}, {[]int{0, 3}, true, []int{3}}, {[]int{0, 1, 2, 3}, false, nil}} {
-		r := rollOf(logOf(c.ranks, 0, nil))
+		r := stateOf(logOf(c.ranks, 0, nil))
 		r.add(entry{Quit: &quit{Rank: 3, Waited: time.Second, Canceled: c.canceled}})
-		if f := r.givenUp(); (f == nil) != (c.culprits == nil) || f != nil && !slices.Equal(f.Culprits, c.culprits) {
-			t.Errorf("%+v: givenUp = %#v", c, f)
+		if f := r.afterQuit(); (f == nil) != (c.culprits == nil) || f != nil && !slices.Equal(f.Culprits, c.culprits) {
+			t.Errorf("%+v: afterQuit = %#v", c, f)
 		}
 	}
 }
 
-// Nothing but the chair's own announcement counts as one.
+// Nothing but the coordinator's own announcement counts as one.
 func FuzzAnnouncement(f *testing.F) {
 	valid := ours.announcement([]byte("text"))
 	f.Add(valid)
 	f.Add(valid[:idSize+auth.SignatureSize])
 	f.Fuzz(func(t *testing.T, value []byte) {
-		if a, text, ok := announced(ours.keys, token, value); ok != bytes.Equal(value, valid) || ok && (a != ours || string(text) != "text") {
+		if a, text, ok := parseAnnouncement(ours.keys, token, value); ok != bytes.Equal(value, valid) || ok && (a != ours || string(text) != "text") {
 			t.Errorf("%q announces %q, %q (%t)", value, a.id, text, ok)
 		}
 	})
 }
 
-// Whatever is in the log, a job forms only with one card for each rank.
-func FuzzRoll(f *testing.F) {
+// Whatever is in the log, a job forms only with one request from each rank.
+func FuzzJoinState(f *testing.F) {
 	for _, c := range conflicts {
 		f.Add(c.log)
 	}
 	f.Add(logOf([]int{2, 0, 3, 1}, 0, nil))
-	f.Add(append(ours.line(entry{Quit: &quit{Rank: -1, Canceled: true}}), ours.line(entry{Card: &JoinRequest{Rank: -1, Size: 4}})...))
+	f.Add(append(ours.line(entry{Quit: &quit{Rank: -1, Canceled: true}}), ours.line(entry{Request: &JoinRequest{Rank: -1, Size: 4}})...))
 	f.Fuzz(func(t *testing.T, log []byte) {
-		r := rollOf(log)
-		for line := range bytes.SplitSeq(log, []byte{'\n'}) { // and as if a rank had said it
-			ours.entries(ours.secret.Sign(ours.log(), line[min(len(line), auth.SignatureSize):]), r.add)
+		r := stateOf(log)
+		for line := range bytes.SplitSeq(log, []byte{'\n'}) { // each line again, with a valid signature
+			ours.entries(ours.secret.Sign(ours.logKey(), line[min(len(line), auth.SignatureSize):]), r.add)
 		}
-		if r.expected() > MaxSize {
-			t.Errorf("%d ranks are expected", r.expected())
+		if r.expectedSize() > MaxSize {
+			t.Errorf("%d ranks are expected", r.expectedSize())
 		}
-		if r.conflict() != nil || r.quit != nil && r.givenUp() != nil || len(r.missing()) > 0 {
+		if r.conflict() != nil || r.quit != nil && r.afterQuit() != nil || len(r.missing()) > 0 {
 			return
 		}
 		for rank, c := range r.byRank() {

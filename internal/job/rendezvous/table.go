@@ -8,30 +8,33 @@ import (
 	"net/netip"
 )
 
-// The table is the cards of a job that has formed, by rank. Every host reads it,
-// so it is the one entry whose cost to the store grows faster than the job, and
-// it is packed: about 7 bytes for a rank, and a host's particulars once.
+// The table holds the RankInfo of every rank of a job that has formed. Every host
+// reads it, so it is the one value whose cost to the store grows faster than the job.
+// It is therefore packed: about 7 bytes for each rank, and each host's details once.
 //
-// It is a list of varints: the version, the size, and for each rank its host, its
-// cores, its local rank, its pid less the last rank's, and its port. A host or a
-// set of cores is the number of an earlier one, or the next number and its bytes.
+// It is a list of varints: the version, the job's size, and for each rank its host,
+// its set of cores, its local rank, its pid minus the previous rank's, and its port.
+// Hosts and sets of cores are numbered in order of appearance. The first appearance
+// is the number followed by the bytes, and each later one is the number alone.
 
-func packTable(cards []RankInfo) []byte {
-	b := appendInts(nil, version, len(cards))
-	hosts, cores, pid := map[string]int{}, map[string]int{}, 0
-	for _, c := range cards {
-		b = appendShared(b, hosts, packHost(c.HostInfo))
-		b = appendShared(b, cores, c.Cores)
-		b = appendInts(b, c.LocalRank, c.PID-pid, int(int16(c.Port)))
-		pid = c.PID
+func packTable(infos []RankInfo) []byte {
+	b := appendInts(nil, version, len(infos))
+	hosts, coreSets := map[string]int{}, map[string]int{}
+	pid := 0
+	for _, info := range infos {
+		b = appendNumbered(b, hosts, packHost(info.HostInfo))
+		b = appendNumbered(b, coreSets, info.Cores)
+		b = appendInts(b, info.LocalRank, info.PID-pid, int(int16(info.Port)))
+		pid = info.PID
 	}
 	return b
 }
 
-func packHost(c *HostInfo) []byte {
+func packHost(h *HostInfo) []byte {
 	bit := map[bool]int{true: 1}
-	b := appendBytes(appendInts(nil, int(c.Host), bit[c.Shm], bit[c.GPU], len(c.Addrs)), []byte(c.Name))
-	for _, addr := range c.Addrs {
+	b := appendInts(nil, int(h.Host), bit[h.Shm], bit[h.GPU], len(h.Addrs))
+	b = appendBytes(b, []byte(h.Name))
+	for _, addr := range h.Addrs {
 		b = appendBytes(b, addr.AsSlice())
 	}
 	return b
@@ -46,53 +49,59 @@ func appendInts(b []byte, ints ...int) []byte {
 
 func appendBytes(b, data []byte) []byte { return append(appendInts(b, len(data)), data...) }
 
-func appendShared(b []byte, earlier map[string]int, data []byte) []byte {
-	if n, ok := earlier[string(data)]; ok {
+// appendNumbered appends the number of data, and data itself if that is new.
+func appendNumbered(b []byte, numbers map[string]int, data []byte) []byte {
+	if n, ok := numbers[string(data)]; ok {
 		return appendInts(b, n)
 	}
-	n := len(earlier)
-	earlier[string(data)] = n
+	n := len(numbers)
+	numbers[string(data)] = n
 	return appendBytes(appendInts(b, n), data)
 }
 
-var errTable = errors.New("its table makes no sense")
+var errTable = errors.New("its table of ranks is malformed")
 
-// unpackTable returns cards that share their homes, where those follow each other.
+// unpackTable undoes packTable. Consecutive ranks with equal HostInfo point to one copy.
 func unpackTable(data []byte) ([]RankInfo, error) {
 	r := &unpacker{rest: data}
 	if v := r.int(0, math.MaxInt); v != version && !r.failed {
 		return nil, fmt.Errorf("it speaks protocol version %d, and this allsum %d", v, version)
 	}
-	cards := make([]RankInfo, r.int(1, min(MaxSize, len(data))))
-	var hosts []HostInfo
-	var cores [][]byte
-	var home *HostInfo
-	var homeOf [2]int // its host and cores
-	for rank, pid := 0, 0; rank < len(cards) && !r.failed; rank++ {
+	infos := make([]RankInfo, r.int(1, min(MaxSize, len(data))))
+	var (
+		hosts    []HostInfo
+		coreSets [][]byte
+		// Those of the previous rank:
+		hostInfo *HostInfo
+		numbers  [2]int // of its host and its set of cores
+		pid      int
+	)
+	for rank := 0; rank < len(infos) && !r.failed; rank++ {
 		host := r.int(0, len(hosts))
 		if host == len(hosts) {
 			hosts = append(hosts, r.host())
 		}
-		set := r.int(0, len(cores))
-		if set == len(cores) {
-			cores = append(cores, r.bytes())
+		coreSet := r.int(0, len(coreSets))
+		if coreSet == len(coreSets) {
+			coreSets = append(coreSets, r.bytes())
 		}
-		if home == nil || homeOf != [2]int{host, set} {
-			home, homeOf = new(hosts[host]), [2]int{host, set}
-			home.Cores = cores[set]
+		if hostInfo == nil || numbers != [2]int{host, coreSet} {
+			numbers = [2]int{host, coreSet}
+			hostInfo = new(hosts[host])
+			hostInfo.Cores = coreSets[coreSet]
 		}
-		c := &cards[rank]
-		c.HostInfo, c.LocalRank = home, r.int(math.MinInt, math.MaxInt)
+		localRank := r.int(math.MinInt, math.MaxInt)
 		pid += r.int(math.MinInt, math.MaxInt)
-		c.PID, c.Port = pid, uint16(r.int(math.MinInt16, math.MaxInt16))
+		port := uint16(r.int(math.MinInt16, math.MaxInt16))
+		infos[rank] = RankInfo{HostInfo: hostInfo, PID: pid, LocalRank: localRank, Port: port}
 	}
 	if r.failed || len(r.rest) > 0 {
 		return nil, errTable
 	}
-	return cards, nil
+	return infos, nil
 }
 
-// An unpacker reads a table. Once it has failed, it returns the least values allowed.
+// An unpacker reads varints. Once it has failed, it returns the least values allowed.
 type unpacker struct {
 	rest   []byte
 	failed bool
@@ -100,7 +109,8 @@ type unpacker struct {
 
 func (r *unpacker) int(least, most int) int {
 	n, size := binary.Varint(r.rest)
-	if r.failed = r.failed || size <= 0 || int(n) < least || int(n) > most; r.failed {
+	if r.failed || size <= 0 || int(n) < least || int(n) > most {
+		r.failed = true
 		return least
 	}
 	r.rest = r.rest[size:]
@@ -109,7 +119,8 @@ func (r *unpacker) int(least, most int) int {
 
 func (r *unpacker) bytes() []byte {
 	n := r.int(0, math.MaxInt)
-	if r.failed = r.failed || n > len(r.rest); r.failed || n == 0 {
+	r.failed = r.failed || n > len(r.rest)
+	if r.failed || n == 0 {
 		return nil
 	}
 	data := r.rest[:n:n]
@@ -118,17 +129,21 @@ func (r *unpacker) bytes() []byte {
 }
 
 func (r *unpacker) host() HostInfo {
-	h := &unpacker{rest: r.bytes()}
-	c := HostInfo{Host: uint64(h.int(math.MinInt, math.MaxInt)), Shm: h.int(0, 1) == 1, GPU: h.int(0, 1) == 1}
-	addrs := h.int(0, len(h.rest))
-	c.Name = string(h.bytes())
+	fields := &unpacker{rest: r.bytes()}
+	var h HostInfo
+	h.Host = uint64(fields.int(math.MinInt, math.MaxInt))
+	h.Shm = fields.int(0, 1) == 1
+	h.GPU = fields.int(0, 1) == 1
+	addrs := fields.int(0, len(fields.rest))
+	h.Name = string(fields.bytes())
 	for range addrs {
-		addr, ok := netip.AddrFromSlice(h.bytes())
-		if h.failed = h.failed || !ok; h.failed {
+		addr, ok := netip.AddrFromSlice(fields.bytes())
+		if !ok {
+			fields.failed = true
 			break
 		}
-		c.Addrs = append(c.Addrs, addr)
+		h.Addrs = append(h.Addrs, addr)
 	}
-	r.failed = r.failed || h.failed
-	return c
+	r.failed = r.failed || fields.failed
+	return h
 }

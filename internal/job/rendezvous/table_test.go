@@ -8,12 +8,12 @@ import (
 	"testing"
 )
 
-// cluster returns the cards of hosts with 8 ranks each, bound to a core apiece.
+// cluster returns the rank infos of hosts with 8 ranks each. Each rank is bound to one core.
 func cluster(size int) []RankInfo {
-	cards := make([]RankInfo, size)
-	for rank := range cards {
+	infos := make([]RankInfo, size)
+	for rank := range infos {
 		host := rank / 8
-		cards[rank] = RankInfo{
+		infos[rank] = RankInfo{
 			LocalRank: rank % 8, PID: 4000000 - 977*host + rank%8, Port: uint16(32768 + 7919*rank%28000),
 			HostInfo: &HostInfo{
 				Name: fmt.Sprint("node", host), Host: uint64(host+1) * 0x9e3779b97f4a7c15, Shm: host%2 == 0, GPU: host%3 == 0, Cores: []byte{1 << (rank % 8)},
@@ -21,14 +21,14 @@ func cluster(size int) []RankInfo {
 			},
 		}
 	}
-	return cards
+	return infos
 }
 
 func TestLargestTableIsSmallAndWhole(t *testing.T) {
-	cards := cluster(MaxSize)
-	table := packTable(cards)
-	if got, err := unpackTable(table); err != nil || !reflect.DeepEqual(got, cards) {
-		t.Errorf("the cards differ after unpacking (%v)", err)
+	infos := cluster(MaxSize)
+	table := packTable(infos)
+	if got, err := unpackTable(table); err != nil || !reflect.DeepEqual(got, infos) {
+		t.Errorf("the rank infos differ after unpacking (%v)", err)
 	}
 	if each := len(table) / MaxSize; each > 16 {
 		t.Errorf("a rank takes %d bytes", each)
@@ -46,12 +46,12 @@ func FuzzTable(f *testing.F) {
 	f.Add(appendInts(nil, version, 1<<40))
 	f.Add(appendInts(nil, version, 1, 0, 1<<40))
 	f.Fuzz(func(t *testing.T, table []byte) {
-		cards, err := unpackTable(table)
+		infos, err := unpackTable(table)
 		if err != nil {
 			return
 		}
-		if again, err := unpackTable(packTable(cards)); err != nil || !reflect.DeepEqual(again, cards) || len(cards) == 0 || len(cards) > len(table) {
-			t.Errorf("%v becomes %v (%v)", cards, again, err)
+		if again, err := unpackTable(packTable(infos)); err != nil || !reflect.DeepEqual(again, infos) || len(infos) == 0 || len(infos) > len(table) {
+			t.Errorf("%v becomes %v (%v)", infos, again, err)
 		}
 	})
 }

@@ -13,8 +13,8 @@ import (
 // torchIDKey is where PyTorch's default group keeps the id of its first communicator.
 const torchIDKey = "default_pg/0//cuda//0"
 
-// A TorchJob is this rank's place at the store of a job whose other ranks are
-// PyTorch's. They hold no roll call: all that they share is NCCL's id.
+// A TorchJob is this rank's connection to the store of a job whose other ranks are
+// PyTorch's. They do not run allsum's rendezvous: they only share NCCL's unique id.
 type TorchJob struct {
 	client *store.Client
 	server *store.Server
@@ -23,15 +23,17 @@ type TorchJob struct {
 // JoinTorch reaches the store, as init_process_group does.
 func JoinTorch(ctx context.Context, cfg Config) (*TorchJob, *fault.Fault) {
 	job, addr := new(TorchJob), cfg.Addr
-	if cfg.Rank == 0 && cfg.Listen != "" {
+	if cfg.servesStore() {
 		ln, err := listen(ctx, cfg.Listen)
 		if err != nil {
 			return nil, cannotServe(cfg.Listen, err)
 		}
-		job.server, addr = store.Serve(ln), dialable(ln.Addr())
+		job.server = store.Serve(ln)
+		addr = dialable(ln.Addr())
 	}
 	var err error
-	if job.client, err = dial(ctx, addr, time.Second, func(error) {}); err == nil {
+	job.client, err = dial(ctx, addr, time.Second, func(error) {})
+	if err == nil {
 		err = job.client.CountWorker(ctx)
 	}
 	if err == nil {
@@ -40,12 +42,14 @@ func JoinTorch(ctx context.Context, cfg Config) (*TorchJob, *fault.Fault) {
 	job.Close()
 	f := &fault.Fault{Reason: fault.Refused, Call: "join", Text: fmt.Sprintf("no store answered at %s: %v", addr, err)}
 	if errors.Is(ctx.Err(), context.Canceled) {
-		f.Reason, f.Culprits, f.Cause = fault.Canceled, []int{cfg.Rank}, context.Cause(ctx)
+		f.Reason, f.Culprits = fault.Canceled, []int{cfg.Rank}
+		f.Cause = context.Cause(ctx)
 	}
 	return nil, f
 }
 
-// Publish takes NCCL's id from rank 0, and nil from any other, and returns it.
+// Publish returns NCCL's unique id. Rank 0 passes the id; any other rank passes nil,
+// and waits for it.
 func (j *TorchJob) Publish(ctx context.Context, id []byte) ([]byte, error) {
 	if id != nil {
 		return id, j.client.Set(ctx, torchIDKey, id)
