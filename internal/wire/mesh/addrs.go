@@ -33,7 +33,11 @@ func LocalAddrs(filter string) ([]netip.Addr, error) {
 				continue
 			}
 			names = append(names, in.Name)
-			if filter == "" && !addr.IsLoopback() || filter != "" && MatchInterface(filter, in.Name) {
+			wanted := !addr.IsLoopback()
+			if filter != "" {
+				wanted = MatchInterface(filter, in.Name)
+			}
+			if wanted {
 				addrs = append(addrs, addr)
 			}
 		}
@@ -67,13 +71,15 @@ func DownInterface(conn net.Conn) string {
 	return ""
 }
 
-// MatchInterface applies a list of prefixes. A leading ^ excludes them, and a leading
-// = asks for whole names.
+// MatchInterface reports whether an interface passes a filter in NCCL_SOCKET_IFNAME's
+// syntax: a list of prefixes. A leading ^ excludes them, and a leading = asks for whole names.
 func MatchInterface(filter, name string) bool {
 	filter, exclude := strings.CutPrefix(filter, "^")
 	filter, exact := strings.CutPrefix(filter, "=")
 	for item := range strings.SplitSeq(filter, ",") {
-		if item = strings.TrimSpace(item); item != "" && (name == item || !exact && strings.HasPrefix(name, item)) {
+		item = strings.TrimSpace(item)
+		matches := name == item || !exact && strings.HasPrefix(name, item)
+		if item != "" && matches {
 			return !exclude
 		}
 	}
@@ -81,9 +87,9 @@ func MatchInterface(filter, name string) bool {
 }
 
 // OrderAddrs orders a host's addresses for its peers to try: the likely ones first,
-// then IPv4 before IPv6. It keeps only a few.
+// then IPv4 before IPv6. It keeps only the first maxAddrs.
 func OrderAddrs(local []netip.Addr, likely ...netip.Addr) []netip.Addr {
-	rank := func(a netip.Addr) int {
+	priority := func(a netip.Addr) int {
 		switch {
 		case slices.Contains(likely, a):
 			return 0
@@ -92,6 +98,6 @@ func OrderAddrs(local []netip.Addr, likely ...netip.Addr) []netip.Addr {
 		}
 		return 2
 	}
-	offer := slices.SortedStableFunc(slices.Values(local), func(a, b netip.Addr) int { return rank(a) - rank(b) })
+	offer := slices.SortedStableFunc(slices.Values(local), func(a, b netip.Addr) int { return priority(a) - priority(b) })
 	return offer[:min(len(offer), maxAddrs)]
 }

@@ -3,6 +3,7 @@ package mesh
 import (
 	"errors"
 	"fmt"
+	"net"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -11,11 +12,11 @@ import (
 // ErrDescriptors says that this process, not a peer, cannot open a connection.
 var ErrDescriptors = errors.New("too few file descriptors")
 
-// CheckDescriptors returns an error unless this process can open what it takes to
-// join a job of so many ranks, and so many descriptors more.
-func CheckDescriptors(size, more int) error {
+// CheckDescriptors returns an error unless this process may open the descriptors
+// that it takes to join a job of size ranks, and extra ones besides.
+func CheckDescriptors(size, extra int) error {
 	const fixed = 8 // the store's client, shared memory, and connections being set up
-	need := openDescriptors() + fixed + 2*len(NeighborDistances(size)) + more
+	need := openDescriptors() + fixed + 2*len(NeighborDistances(size)) + extra
 	if limit := descriptorLimit(); uint64(need) > limit {
 		return fmt.Errorf("%w: joining needs %d, over the limit of %d; raise ulimit -n", ErrDescriptors, need, limit)
 	}
@@ -23,7 +24,8 @@ func CheckDescriptors(size, more int) error {
 }
 
 func openDescriptors() int {
-	// From 6.2 on Linux gives their number as a size, which spares listing them.
+	// From version 6.2 on, Linux gives their number as the directory's size. That is
+	// faster than listing them.
 	if dir, err := os.Stat("/proc/self/fd"); err == nil && dir.Size() > 0 {
 		return int(dir.Size())
 	}
@@ -34,7 +36,7 @@ func openDescriptors() int {
 	return len(open)
 }
 
-// DescriptorError explains a connection that failed for want of a descriptor.
+// DescriptorError explains a connection that failed because no descriptor was left.
 func (e *Endpoint) DescriptorError() error {
 	const perPeer = 3 // one for collectives, and one each way for sends
 	return fmt.Errorf("%w: the limit of %d is reached, and each group needs up to %d for TCP; raise ulimit -n",
@@ -45,4 +47,41 @@ func descriptorLimit() uint64 {
 	limit := unix.Rlimit{Cur: unix.RLIM_INFINITY}
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // it fails only on bad arguments
 	return limit.Cur
+}
+
+// acceptTries is how often in a row Accept may find no descriptor, which takes about a
+// second. Until then the program may only have needed its descriptors for a moment.
+const acceptTries = 100
+
+// An exhaustionListener reports when it cannot accept a waiting connection because
+// the process has no descriptor left.
+type exhaustionListener struct {
+	*net.TCPListener
+	onExhausted func()
+	failures    int
+}
+
+func (l *exhaustionListener) Accept() (net.Conn, error) {
+	conn, err := l.TCPListener.Accept()
+	if err == nil {
+		l.failures = 0
+	} else if errors.Is(err, unix.EMFILE) && l.connectionWaits() {
+		l.failures++
+		if l.failures == acceptTries {
+			l.onExhausted()
+		}
+	}
+	return conn, err
+}
+
+// connectionWaits reports whether there is a connection to accept. Without a free
+// descriptor, Accept fails even if there is none.
+func (l *exhaustionListener) connectionWaits() bool {
+	ready := 0
+	if raw, err := l.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { // an error leaves ready as it is
+			ready, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+		})
+	}
+	return ready > 0
 }

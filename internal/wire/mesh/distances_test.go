@@ -9,18 +9,18 @@ import (
 func TestDistances(t *testing.T) {
 	for size, want := range map[int][]int{1: nil, 2: {1}, 9: {1, 2, 4, 8}, 17: {1, 2, 3, 5}, 2048: {1, 8, 64, 512}, 16384: {1, 8, 64, 512, 4096}} {
 		if got := NeighborDistances(size); !slices.Equal(got, want) {
-			t.Errorf("Distances(%d) = %v, want %v", size, got, want)
+			t.Errorf("NeighborDistances(%d) = %v, want %v", size, got, want)
 		}
 	}
 	for size := 2; size <= 16384; size++ {
 		d := NeighborDistances(size)
 		longest := d[len(d)-1]
 		if d[0] != 1 || longest >= size || 4*longest < size || len(d) > bits.Len(uint(size-1)) {
-			t.Fatalf("Distances(%d) = %v", size, d)
+			t.Fatalf("NeighborDistances(%d) = %v", size, d)
 		}
 		for i := range d[1:] {
 			if d[i+1] <= d[i] || d[i+1] > 8*d[i]+4 { // rounding adds to it
-				t.Fatalf("Distances(%d) = %v", size, d)
+				t.Fatalf("NeighborDistances(%d) = %v", size, d)
 			}
 		}
 	}
@@ -35,16 +35,18 @@ func TestLinksOutliveAHost(t *testing.T) {
 			"a half":   func(rank int) bool { return rank < size/2 },
 			"a stride": func(rank int) bool { return rank%(size/8) == 0 },
 		} {
-			reached, missing := map[int]bool{size - 1: true}, 0
+			reached := map[int]bool{size - 1: true}
 			for queue := []int{size - 1}; len(queue) > 0; queue = queue[1:] {
 				for _, d := range NeighborDistances(size) {
 					for _, peer := range []int{(queue[0] + d) % size, (queue[0] + size - d) % size} {
 						if !lost(peer) && !reached[peer] {
-							reached[peer], queue = true, append(queue, peer)
+							reached[peer] = true
+							queue = append(queue, peer)
 						}
 					}
 				}
 			}
+			missing := 0
 			for rank := range size {
 				if !lost(rank) && !reached[rank] {
 					missing++

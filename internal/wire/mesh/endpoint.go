@@ -1,18 +1,15 @@
-// Package mesh connects the ranks of a job to each other, on first need. Each
-// rank has one listening port. A connection counts only once the other end has
-// proved that it is the rank that was wanted, in this job.
+// Package mesh connects the ranks of a job to each other over TCP. Each rank has
+// one listening port, and a connection is made when it is first needed. It is used
+// only once both ends have proved which ranks of which job they are.
 package mesh
 
 import (
 	"context"
-	"errors"
 	"io"
 	"net"
 	"net/netip"
 	"sync"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/allsum-go/allsum/internal/wire"
 	"github.com/allsum-go/allsum/internal/wire/auth"
@@ -21,12 +18,12 @@ import (
 // A Channel says what a connection is for.
 type Channel uint8
 
-// The lanes.
+// The channels.
 const (
-	Control      Channel = iota // the roster's
+	Control      Channel = iota // the monitor's messages
 	Collective                  // a group's collectives, both ways
 	PointToPoint                // a group's sends, from the rank that dialled
-	observer                    // a question from outside the job
+	observer                    // a request from outside the job; see observe.go
 )
 
 // A Route names a connection at one of its ends.
@@ -36,8 +33,8 @@ type Route struct {
 	Group   uint64
 }
 
-// An Incoming is a control connection that a peer opened, or the news that this
-// rank cannot accept connections.
+// An Incoming is a control connection that a peer opened, or an error that says
+// that this rank cannot accept connections.
 type Incoming struct {
 	Peer int
 	Conn net.Conn
@@ -47,24 +44,24 @@ type Incoming struct {
 // A Locator returns the addresses at which a rank may be, the likeliest first.
 type Locator func(rank int) []netip.AddrPort
 
-// An Endpoint is one rank's place in the mesh. It is safe from any goroutine.
+// An Endpoint is one rank's end of the mesh. It is safe from any goroutine.
 type Endpoint struct {
 	ln      *net.TCPListener
 	ctx     context.Context // ends with Close
 	cancel  context.CancelFunc
-	workers sync.WaitGroup
 	control chan Incoming
 
 	key        auth.Key
 	rank, size int
 	locate     Locator
 
-	mu     sync.Mutex
-	proved map[int]netip.AddrPort // where ranks have answered
-	parked map[Route]net.Conn     // data connections that no group has claimed yet
+	mu         sync.Mutex
+	server     *wire.Server           // nil until Serve
+	knownAddrs map[int]netip.AddrPort // where ranks have answered before
+	parked     map[Route]net.Conn     // data connections that no group has taken yet
 
-	describing sync.Mutex
-	describe   func() []byte // for observers
+	observerMu sync.Mutex // guards describe, and is held while that runs
+	describe   func() []byte
 }
 
 // Listen opens a port as [ListenTCP] does. Connections wait in the kernel until Serve.
@@ -73,7 +70,7 @@ func Listen(loopback bool, ports Ports) (*Endpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Endpoint{ln: ln, control: make(chan Incoming), proved: map[int]netip.AddrPort{}, parked: map[Route]net.Conn{}}
+	e := &Endpoint{ln: ln, control: make(chan Incoming), knownAddrs: map[int]netip.AddrPort{}, parked: map[Route]net.Conn{}}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	return e, nil
 }
@@ -81,96 +78,74 @@ func Listen(loopback bool, ports Ports) (*Endpoint, error) {
 // Port returns the listening port.
 func (e *Endpoint) Port() uint16 { return e.ln.Addr().(*net.TCPAddr).AddrPort().Port() }
 
-// Serve starts to answer as a rank of a job. The key is that of this attempt alone.
+// Serve starts to accept connections as a rank of a job. The key is that of the job's
+// current attempt.
 func (e *Endpoint) Serve(key auth.Key, rank, size int, locate Locator) {
-	e.key, e.rank, e.size, e.locate = key, rank, size, locate
-	e.workers.Go(e.accept)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.key = key
+	e.rank, e.size = rank, size
+	e.locate = locate
+	onExhausted := func() { e.deliver(Incoming{Err: e.DescriptorError()}) }
+	e.server = wire.Serve(&exhaustionListener{TCPListener: e.ln, onExhausted: onExhausted}, e.handle)
 }
 
-// A connection that cannot be accepted is tried again, in case the program only
-// needed its descriptors for a moment.
-const (
-	acceptPause = 10 * time.Millisecond
-	acceptTries = 100
-)
-
-func (e *Endpoint) accept() {
-	unknown := wire.New()
-	for failures := 0; ; {
-		conn, err := e.ln.Accept()
-		switch {
-		case errors.Is(err, net.ErrClosed):
-			return
-		case err == nil:
-			failures = 0
-			known := unknown.Enter(conn)
-			e.workers.Go(func() {
-				if !e.admit(conn, known) {
-					conn.Close()
-				}
-			})
-			continue
-		case errors.Is(err, unix.EMFILE) && e.awaited():
-			if failures++; failures == acceptTries {
-				e.deliver(Incoming{Err: e.DescriptorError()})
-			}
-		}
-		time.Sleep(acceptPause)
-	}
-}
-
-// awaited reports whether a connection is waiting. Accept asks for a descriptor
-// before it looks.
-func (e *Endpoint) awaited() bool {
-	ready := 0
-	if raw, err := e.ln.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { // an error leaves ready as it is
-			ready, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-		})
-	}
-	return ready > 0
-}
-
-func (e *Endpoint) deliver(a Incoming) bool {
+// deliver reports whether the monitor took the value before Close.
+func (e *Endpoint) deliver(in Incoming) bool {
 	select {
-	case e.control <- a:
+	case e.control <- in:
 		return true
 	case <-e.ctx.Done():
 		return false
 	}
 }
 
-// helloTimeout is how long a stranger can hold a connection by saying nothing.
-const helloTimeout = time.Minute
+// handshakeTimeout is how long a client can hold a connection without proving who it is.
+const handshakeTimeout = time.Minute
 
-// admit hears a new connection's hello, and reports whether it took it. It calls
-// known once the hello is in, which says whether the lobby has spared the connection.
-func (e *Endpoint) admit(conn net.Conn, known func() bool) bool {
-	ctx, cancel := context.WithTimeout(e.ctx, helloTimeout)
+// handle is the [wire.Handler] of a new connection.
+func (e *Endpoint) handle(ctx context.Context, conn net.Conn, keep func() bool) {
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
+	route, ok := e.acceptHandshake(ctx, conn, keep)
+	handedOver := false
+	switch {
+	case !ok:
+	case route.Channel == observer:
+		e.answerObserver(ctx, conn)
+	case route.Channel == Control:
+		handedOver = e.deliver(Incoming{Peer: route.Peer, Conn: conn})
+	default:
+		handedOver = e.park(route, conn)
+	}
+	if !handedOver {
+		conn.Close()
+	}
+}
+
+// acceptHandshake returns the route of a connection that proves to be from this job,
+// and for this rank.
+func (e *Endpoint) acceptHandshake(ctx context.Context, conn net.Conn, keep func() bool) (Route, bool) {
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
-	var wire [helloSize]byte
-	if _, err := io.ReadFull(conn, wire[:]); !known() || err != nil {
-		return false
+	var message [helloSize]byte
+	if _, err := io.ReadFull(conn, message[:]); err != nil || !keep() {
+		return Route{}, false
 	}
-	h, ok := parseHello(wire)
+	h, ok := parseHello(message)
 	if !ok || h.job != e.key.ID() || h.to != e.rank || h.from >= e.size {
-		return false
+		return Route{}, false
 	}
-	// The dialler may have tried several addresses, and finishes at only one.
-	if e.key.Admit(conn, wire[:]) != nil || !stop() {
-		return false
+	// This also fails if the peer has tried several addresses, and chosen another.
+	if e.key.Accept(conn, message[:]) != nil {
+		return Route{}, false
 	}
-	if h.lane == observer {
-		e.answer(ctx, conn)
-		return false
-	}
-	if h.lane == Control {
-		return e.deliver(Incoming{Peer: h.from, Conn: conn})
-	}
+	return Route{h.from, h.channel, h.group}, stop()
+}
+
+// park keeps a data connection for Take, unless the route already has one.
+func (e *Endpoint) park(route Route, conn net.Conn) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	route := Route{h.from, h.lane, h.group}
 	if e.parked[route] != nil {
 		return false
 	}
@@ -190,11 +165,16 @@ func (e *Endpoint) Take(route Route) net.Conn {
 	return conn
 }
 
-// Close gives up the port and the connections that nobody took.
+// Close closes the port, and the connections that nobody took.
 func (e *Endpoint) Close() {
 	e.cancel()
 	e.ln.Close()
-	e.workers.Wait()
+	e.mu.Lock()
+	server := e.server
+	e.mu.Unlock()
+	if server != nil {
+		server.Close()
+	}
 	for _, conn := range e.parked {
 		conn.Close()
 	}

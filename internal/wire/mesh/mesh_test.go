@@ -26,8 +26,8 @@ func listen(t *testing.T) (*Endpoint, netip.AddrPort) {
 	return e, e.ln.Addr().(*net.TCPAddr).AddrPort()
 }
 
-// stranger listens, and treats each connection as talk says.
-func stranger(t *testing.T, talk func(net.Conn)) netip.AddrPort {
+// otherService stands for a program that is no rank. It passes each connection to talk.
+func otherService(t *testing.T, talk func(net.Conn)) netip.AddrPort {
 	t.Helper()
 	e, addr := listen(t)
 	go func() {
@@ -43,22 +43,22 @@ func stranger(t *testing.T, talk func(net.Conn)) netip.AddrPort {
 	return addr
 }
 
-// impostors returns addresses at which rank 1 of the job is not.
-func impostors(t *testing.T) []netip.AddrPort {
+// wrongListeners returns addresses at which something other than rank 1 of the job listens.
+func wrongListeners(t *testing.T) []netip.AddrPort {
 	otherJob, otherJobAddr := listen(t)
 	otherJob.Serve(auth.FromToken("other"), 1, 3, nil)
 	otherRank, otherRankAddr := listen(t)
 	otherRank.Serve(key, 2, 3, nil)
-	echo := stranger(t, func(conn net.Conn) { _, _ = io.Copy(conn, conn) })
+	echo := otherService(t, func(conn net.Conn) { _, _ = io.Copy(conn, conn) })
 	return []netip.AddrPort{otherJobAddr, otherRankAddr, echo}
 }
 
 func TestDialProvesItsPeer(t *testing.T) {
 	peer, addr := listen(t)
 	peer.Serve(key, 1, 3, nil)
-	mute := stranger(t, func(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) })
+	silent := otherService(t, func(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) })
 	e, _ := listen(t)
-	e.Serve(key, 0, 3, at(append(impostors(t), mute, addr)...))
+	e.Serve(key, 0, 3, at(append(wrongListeners(t), silent, addr)...))
 
 	conn, err := e.DialControl(t.Context(), 1)
 	if err != nil {
@@ -77,7 +77,7 @@ func TestDialProvesItsPeer(t *testing.T) {
 
 func TestDialFindsPeerGone(t *testing.T) {
 	e, _ := listen(t)
-	e.Serve(key, 0, 3, at(impostors(t)...))
+	e.Serve(key, 0, 3, at(wrongListeners(t)...))
 	if _, err := e.DialControl(t.Context(), 1); !errors.Is(err, ErrGone) {
 		t.Errorf("DialControl = %v, want ErrGone", err)
 	}
@@ -88,24 +88,25 @@ func TestHelloAloneOpensNothing(t *testing.T) {
 	e, addr := listen(t)
 	e.Serve(key, 1, 3, nil)
 	e.OnObserve(func() []byte { return []byte("status") })
-	for lane := range observer + 1 {
-		conn, err := connect(t.Context(), addr, lane)
+	for channel := range observer + 1 {
+		conn, err := connect(t.Context(), addr, channel)
 		if err != nil {
 			t.Fatal(err)
 		}
 		defer conn.Close()
-		wire := hello{key.ID(), 0, 1, lane, 0}.wire()
-		if _, err := conn.Write(append(auth.FromToken("").Knock(wire[:]).Opening(), make([]byte, auth.ProofSize)...)); err != nil {
+		message := hello{key.ID(), 0, 1, channel, 0}.encode()
+		const challengeSize = auth.AnswerSize - auth.ProofSize
+		if _, err := conn.Write(append(message[:], make([]byte, challengeSize+auth.ProofSize)...)); err != nil {
 			t.Fatal(err)
 		}
 		_ = conn.SetReadDeadline(time.Now().Add(30 * time.Second))
 		if got, err := io.ReadAll(conn); err != nil || len(got) != auth.AnswerSize {
-			t.Errorf("lane %d: read %q, %v; want only the challenge, and the end", lane, got, err)
+			t.Errorf("channel %d: read %q, %v; want only the challenge, and the end", channel, got, err)
 		}
 	}
 }
 
-func TestDialKnocksAgainAtAFullLobby(t *testing.T) {
+func TestDialRetriesWhenAPendingConnectionIsDropped(t *testing.T) {
 	peer, addr := listen(t)
 	go func() {
 		if conn, err := peer.ln.Accept(); err == nil {
@@ -135,15 +136,15 @@ func TestMatches(t *testing.T) {
 }
 
 func FuzzHello(f *testing.F) {
-	valid := hello{key.ID(), 3, 4, PointToPoint, 1 << 63}.wire()
+	valid := hello{key.ID(), 3, 4, PointToPoint, 1 << 63}.encode()
 	f.Add(valid[:])
 	f.Add([]byte("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		var wire [helloSize]byte
-		copy(wire[:], data)
-		h, ok := parseHello(wire)
-		if wire == valid && !ok || ok && (h.wire() != wire || h.from < 0 || h.to < 0) {
-			t.Errorf("%q parses as %+v, %t", wire, h, ok)
+		var message [helloSize]byte
+		copy(message[:], data)
+		h, ok := parseHello(message)
+		if message == valid && !ok || ok && (h.encode() != message || h.from < 0 || h.to < 0) {
+			t.Errorf("%q parses as %+v, %t", message, h, ok)
 		}
 	})
 }

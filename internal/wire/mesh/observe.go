@@ -10,35 +10,36 @@ import (
 	"github.com/allsum-go/allsum/internal/wire/auth"
 )
 
-// An observer is no rank. Its connection carries one answer, from the rank, and
-// never reaches the roster or a group; nothing is read from it after the handshake.
+// An observer, such as allsum status, has the job's key but is not a rank. After the
+// handshake the rank writes one answer, reads nothing, and closes the connection. So
+// an observer never reaches the monitor or a group.
 
 // maxAnswer bounds what an observer reads from one rank.
 const maxAnswer = 4 << 20
 
-// OnObserve has observers told what describe returns, one at a time. Until then
-// they get an empty answer.
+// OnObserve sets the function whose result observers get. It is called for one observer
+// at a time. Until it is set, they get an empty answer.
 func (e *Endpoint) OnObserve(describe func() []byte) {
-	e.describing.Lock()
-	defer e.describing.Unlock()
+	e.observerMu.Lock()
+	defer e.observerMu.Unlock()
 	e.describe = describe
 }
 
-func (e *Endpoint) answer(ctx context.Context, conn net.Conn) {
+func (e *Endpoint) answerObserver(ctx context.Context, conn net.Conn) {
 	var text []byte
-	e.describing.Lock()
+	e.observerMu.Lock()
 	if e.describe != nil {
 		text = e.describe()
 	}
-	e.describing.Unlock()
+	e.observerMu.Unlock()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	_, _ = conn.Write(text) // an observer's trouble is not the job's
+	_, _ = conn.Write(text) // an observer's error must not affect the job
 }
 
 // Observe returns the answer of a rank that may be at addrs. The errors are
 // those of [Endpoint.Dial].
 func Observe(ctx context.Context, key auth.Key, rank int, addrs []netip.AddrPort) ([]byte, error) {
-	e := &Endpoint{key: key, size: 1, locate: func(int) []netip.AddrPort { return addrs }, proved: map[int]netip.AddrPort{}}
+	e := &Endpoint{key: key, size: 1, locate: func(int) []netip.AddrPort { return addrs }, knownAddrs: map[int]netip.AddrPort{}}
 	conn, err := e.Dial(ctx, Route{Peer: rank, Channel: observer})
 	if err != nil {
 		return nil, err

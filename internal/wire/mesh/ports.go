@@ -20,21 +20,25 @@ func (p Ports) String() string {
 	return fmt.Sprintf("%d-%d", p.First, p.Last)
 }
 
-// ListenTCP opens a free one of some ports, on loopback alone or on every interface.
+// ListenTCP listens at a free port of a range, on loopback alone or on every interface.
 func ListenTCP(loopback bool, ports Ports) (*net.TCPListener, error) {
 	host := ""
 	if loopback {
 		host = "127.0.0.1"
 	}
 	var config net.ListenConfig
-	config.SetMultipathTCP(false) // it hides the socket options that the data path uses
+	config.SetMultipathTCP(false) // Multipath TCP hides the socket options that the data path uses
 	n := int(ports.Last-ports.First) + 1
-	// Two who bind one port at the same moment can both fail to listen, so each is tried twice.
-	for try, start := 0, rand.IntN(n); try < 2*n; try++ {
-		ln, err := config.Listen(context.Background(), "tcp", net.JoinHostPort(host, strconv.Itoa(int(ports.First)+(start+try)%n)))
+	start := rand.IntN(n)
+	// Two processes that bind one port at the same moment can both fail to listen, so
+	// each port is tried twice.
+	for try := range 2 * n {
+		port := int(ports.First) + (start+try)%n
+		ln, err := config.Listen(context.Background(), "tcp", net.JoinHostPort(host, strconv.Itoa(port)))
 		if err == nil {
 			return ln.(*net.TCPListener), nil
-		} else if ports.First == 0 || !errors.Is(err, syscall.EADDRINUSE) {
+		}
+		if ports.First == 0 || !errors.Is(err, syscall.EADDRINUSE) {
 			return nil, err
 		}
 	}
