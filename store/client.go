@@ -11,12 +11,12 @@ import (
 	"time"
 )
 
-// grace is how long a server has to finish an operation whose context has ended.
-const grace = time.Second
+// finishTimeout is how long a server has to finish an operation whose context has ended.
+const finishTimeout = time.Second
 
 var (
 	errHungUp = errors.New("the server has left, or has refused the request")
-	errFrozen = fmt.Errorf("the server did not answer within %v of the end of a call", grace)
+	errFrozen = fmt.Errorf("the server did not answer within %v of the end of a call", finishTimeout)
 )
 
 // A Client is one connection to a store. It is safe for concurrent use, but
@@ -33,8 +33,8 @@ var (
 type Client struct {
 	conn net.Conn
 
-	// The holder of the token in turn owns in and arrived.
-	turn    chan struct{}
+	// busy is a lock that a context can stop waiting for. It guards in and arrived.
+	busy    chan struct{}
 	in      *bufio.Reader
 	arrived map[string]bool // barriers that have counted this client, and not yet let it pass
 
@@ -46,7 +46,7 @@ type Client struct {
 func newClient(conn net.Conn) *Client {
 	return &Client{
 		conn:    conn,
-		turn:    make(chan struct{}, 1),
+		busy:    make(chan struct{}, 1),
 		in:      bufio.NewReader(conn),
 		arrived: map[string]bool{},
 		broken:  make(chan struct{}),
@@ -63,12 +63,12 @@ func (c *Client) RemoteAddr() net.Addr { return c.conn.RemoteAddr() }
 // and [net.ErrClosed]. Close can be repeated, and returns nil.
 func (c *Client) Close() error {
 	c.abandon(net.ErrClosed)
-	c.turn <- struct{}{}
-	<-c.turn
+	c.busy <- struct{}{}
+	<-c.busy
 	return nil
 }
 
-// abandon closes the connection. The first cause stays.
+// abandon closes the connection. Later calls fail with the first cause that it was given.
 func (c *Client) abandon(cause error) {
 	c.breakOnce.Do(func() {
 		if errors.Is(cause, io.EOF) || errors.Is(cause, io.ErrUnexpectedEOF) {
@@ -125,7 +125,7 @@ func (x *exchange) await(ctx context.Context) bool {
 	return ready && x.err == nil
 }
 
-// begin takes the client's turn for a request that is within the limits.
+// begin checks a request against the limits, and takes the client's lock.
 func (c *Client) begin(ctx context.Context, r request) error {
 	if err := r.checkLimits(); err != nil {
 		return err
@@ -137,28 +137,29 @@ func (c *Client) begin(ctx context.Context, r request) error {
 		return err
 	}
 	select {
-	case c.turn <- struct{}{}:
+	case c.busy <- struct{}{}:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-// run runs talk in the turn that begin took, and gives the turn back.
-func (c *Client) run(ctx context.Context, talk func(*exchange)) error {
-	defer func() { <-c.turn }()
+// run calls op, and releases the lock that begin took.
+func (c *Client) run(ctx context.Context, op func(*exchange)) error {
+	defer func() { <-c.busy }()
 	finished := make(chan struct{})
 	defer close(finished)
-	defer context.AfterFunc(ctx, func() {
+	stop := context.AfterFunc(ctx, func() {
 		select {
 		case <-finished:
-		case <-time.After(grace):
+		case <-time.After(finishTimeout):
 			c.abandon(errFrozen)
 		}
-	})()
+	})
+	defer stop()
 
 	x := exchange{decoder{r: c.in, budget: MaxStoreLen, err: c.err()}, c.conn}
-	talk(&x)
+	op(&x)
 	if x.err == nil {
 		return nil
 	}
@@ -169,9 +170,10 @@ func (c *Client) run(ctx context.Context, talk func(*exchange)) error {
 	return c.cause
 }
 
-// ask sends r, followed by the other requests, and reads the reply. If ctx ends
-// first, a goroutine stays behind to read it, which keeps the stream in step.
-func ask[T any](ctx context.Context, c *Client, name string, reply func(*exchange) T, r request, others ...request) (T, error) {
+// roundTrip sends r, followed by the other requests, and reads the reply. If ctx ends
+// first, a goroutine stays behind to read it, so that the next request does not take
+// it for its own reply.
+func roundTrip[T any](ctx context.Context, c *Client, name string, reply func(*exchange) T, r request, others ...request) (T, error) {
 	var none T
 	if err := c.begin(ctx, r); err != nil {
 		return none, c.describe(name, r, err)
@@ -196,13 +198,13 @@ func ask[T any](ctx context.Context, c *Client, name string, reply func(*exchang
 	}
 }
 
-// block runs an operation that waits. Its talk returns false only if ctx has
-// ended or the exchange has failed.
-func (c *Client) block(ctx context.Context, name string, r request, talk func(*exchange) bool) error {
+// block runs an operation that waits on the server. The function op reports whether
+// the wait was fulfilled: it returns false only if ctx has ended or the exchange has failed.
+func (c *Client) block(ctx context.Context, name string, r request, op func(*exchange) bool) error {
 	fulfilled := false
 	err := c.begin(ctx, r)
 	if err == nil {
-		err = c.run(ctx, func(x *exchange) { fulfilled = talk(x) })
+		err = c.run(ctx, func(x *exchange) { fulfilled = op(x) })
 	}
 	if err == nil && !fulfilled {
 		err = ctx.Err()

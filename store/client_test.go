@@ -40,14 +40,14 @@ func TestClientBytes(t *testing.T) {
 		}
 		return c.CountWorker(t.Context())
 	})
-	server.hear("01" + keyHex + "0200000000000000 7631  07")
-	server.say("0100000000000000")
-	server.hear(waitHex)
-	server.say("00")
-	server.hear("03" + keyHex)
-	server.say("0200000000000000 7631")
-	server.hear("04 0500000000000000 696e69742f 0100000000000000")
-	server.say("0100000000000000")
+	server.receive("01" + keyHex + "0200000000000000 7631  07")
+	server.send("0100000000000000")
+	server.receive(waitHex)
+	server.send("00")
+	server.receive("03" + keyHex)
+	server.send("0200000000000000 7631")
+	server.receive("04 0500000000000000 696e69742f 0100000000000000")
+	server.send("0100000000000000")
 	check(t, done())
 }
 
@@ -55,14 +55,14 @@ func TestWaitWinsOverItsCancellation(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, server := piped(t)
 		done := background(func() error { return c.Wait(within(t, time.Second), "k") })
-		server.hear(waitHex + "0c")
-		server.say("00 01")
+		server.receive(waitHex + "0c")
+		server.send("00 01")
 		check(t, done())
 
-		time.Sleep(2 * grace)
+		time.Sleep(2 * finishTimeout)
 		done = background(func() error { return c.Wait(t.Context(), "k") })
-		server.hear(waitHex)
-		server.say("00")
+		server.receive(waitHex)
+		server.send("00")
 		check(t, done())
 	})
 }
@@ -72,9 +72,9 @@ func TestWaitOnFrozenServer(t *testing.T) {
 		c, server := piped(t)
 		start := time.Now()
 		done := background(func() error { return c.Wait(within(t, time.Minute), "k") })
-		server.hear(waitHex)
+		server.receive(waitHex)
 		wantErr(t, done(), context.DeadlineExceeded, ErrBroken)
-		expect(t, time.Minute+grace)(time.Since(start), nil)
+		expect(t, time.Minute+finishTimeout)(time.Since(start), nil)
 		wantErr(t, c.Ping(t.Context()), ErrBroken)
 	})
 }
@@ -89,10 +89,10 @@ func TestLateReplyIsNotTakenForTheNext(t *testing.T) {
 
 		var n int
 		done := background(func() (err error) { n, err = c.NumKeys(t.Context()); return err })
-		server.hear("07")
-		server.say("0100000000000000")
-		server.hear("07")
-		server.say("0200000000000000")
+		server.receive("07")
+		server.send("0100000000000000")
+		server.receive("07")
+		server.send("0200000000000000")
 		check(t, done())
 		expect(t, 2)(n, nil)
 
@@ -106,7 +106,7 @@ func TestCallsBehindAWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, server := piped(t)
 		waited := background(func() error { return c.Wait(t.Context(), "k") })
-		server.hear(waitHex)
+		server.receive(waitHex)
 		wantErr(t, c.Ping(within(t, time.Hour)), context.DeadlineExceeded)
 		pinged := background(func() error { return c.Ping(t.Context()) })
 		synctest.Wait()
@@ -119,8 +119,8 @@ func TestCallsBehindAWait(t *testing.T) {
 func TestOversizedReply(t *testing.T) {
 	c, server := piped(t)
 	done := background(func() error { _, err := c.ListKeys(t.Context()); return err })
-	server.hear("11")
-	server.say("0100000000000000 ffffffffffffff7f")
+	server.receive("11")
+	server.send("0100000000000000 ffffffffffffff7f")
 	wantErr(t, done(), ErrBroken, ErrTooLarge)
 }
 
@@ -139,7 +139,7 @@ func TestOversizedRequestsAreNotSent(t *testing.T) {
 }
 
 // Contexts end at all points of a call, and each goroutine must still get its own replies.
-func TestSharedClientStaysInStep(t *testing.T) {
+func TestSharedClientMatchesRepliesToRequests(t *testing.T) {
 	c := dial(t, newServer(t).Addr().String())
 	var callers sync.WaitGroup
 	for id := range 4 {
@@ -176,10 +176,10 @@ func TestDialRefused(t *testing.T) {
 
 func TestDialOtherListeners(t *testing.T) {
 	for name, answer := range map[string]func(net.Conn){
-		"hangs up": func(net.Conn) {},
-		"echoes":   func(c net.Conn) { _, _ = io.Copy(c, c) },
-		"greets":   func(c net.Conn) { _, _ = io.WriteString(c, "SSH-2.0\r\n"); _, _ = io.Copy(io.Discard, c) },
-		"one zero": func(c net.Conn) { _, _ = c.Write([]byte{0}); _, _ = io.Copy(io.Discard, c) },
+		"hangs up":       func(net.Conn) {},
+		"echoes":         func(c net.Conn) { _, _ = io.Copy(c, c) },
+		"sends a banner": func(c net.Conn) { _, _ = io.WriteString(c, "SSH-2.0\r\n"); _, _ = io.Copy(io.Discard, c) },
+		"one zero":       func(c net.Conn) { _, _ = c.Write([]byte{0}); _, _ = io.Copy(io.Discard, c) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			l := loopback(t)
@@ -209,7 +209,7 @@ func TestDialOtherListeners(t *testing.T) {
 		conn, err := l.Accept()
 		check(t, err)
 		defer conn.Close()
-		peer{conn, t}.hear(helloHex)
+		peer{conn, t}.receive(validateHex)
 		cancel()
 		wantErr(t, dialed(), ErrNotStore, context.Canceled)
 	})

@@ -6,7 +6,8 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"syscall"
+
+	"github.com/allsum-go/allsum/internal/wire"
 )
 
 // Dial connects to the store at addr, a host and a port. It tries once, and ctx
@@ -16,14 +17,14 @@ import (
 // the listener answers wrongly, hangs up, or stays silent until ctx ends, the
 // error wraps [ErrNotStore], and in the last case also ctx.Err().
 func Dial(ctx context.Context, addr string) (*Client, error) {
-	dialer := net.Dialer{Control: clampSegments}
+	dialer := net.Dialer{Control: wire.SmallSegments}
 	conn, err := dialer.DialContext(ctx, "tcp", addr)
 	if err != nil {
 		return nil, fmt.Errorf("store: %w", err)
 	}
 	c := newClient(conn)
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
-	err = c.greet()
+	err = c.handshake()
 	if !stop() {
 		err = fmt.Errorf("it accepted the connection and did not answer: %w", ctx.Err())
 	}
@@ -34,21 +35,12 @@ func Dial(ctx context.Context, addr string) (*Client, error) {
 	return c, nil
 }
 
-// clampSegments asks both ends for TCP segments that fit any path, so that ranks
-// still meet, and can report it, on a network that drops large packets.
-func clampSegments(_, _ string, conn syscall.RawConn) error {
-	const segment = 536
-	return conn.Control(func(fd uintptr) {
-		// Where the system refuses, the connection is as good as any other.
-		_ = syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, syscall.TCP_MAXSEG, segment)
-	})
-}
-
-// greet says hello and proves that a store is there. Every version of the server
-// answers a CompareSet on a missing key with the expected value, and stores
-// nothing; no client writes this key, which lacks the leading "/". The line ends
-// make a web server, or any other that reads lines, give itself away at once.
-func (c *Client) greet() error {
+// handshake sends the opValidate, and checks that the listener is a store.
+//
+// Every version of the server answers a CompareSet on a missing key with the expected
+// value, and stores nothing. No client writes this key, which lacks the leading "/".
+// The value's line ends make a web server, or any other that reads lines, answer at once.
+func (c *Client) handshake() error {
 	const probe = "allsum\r\n\r\n"
 	_, err := c.conn.Write(encode(
 		request{op: opValidate, word: magic},

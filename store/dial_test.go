@@ -22,22 +22,22 @@ func TestLargeValuesCrossAnMTUFault(t *testing.T) {
 		_, _ = io.ReadAll(os.Stdin)
 		return
 	case "client":
-		ctx, c, value := within(t, patience), dial(t, addr), make([]byte, 64<<10)
+		ctx, c, value := within(t, testTimeout), dial(t, addr), make([]byte, 64<<10)
 		check(t, c.Set(ctx, "k", value))
 		expect(t, value)(c.Get(ctx, "k"))
 		return
 	}
 
 	t.Parallel()
-	l := netns.New(t, 2)
-	for _, h := range l.Hosts {
+	network := netns.New(t, 2)
+	for _, h := range network.Hosts {
 		h.Run("ip", "link", "set", "eth0", "mtu", "9000")
 	}
-	l.Hosts[1].PortMTU(1500)
+	network.Hosts[1].PortMTU(1500)
 	self, err := os.Executable()
 	check(t, err)
 
-	server := l.Hosts[0].Command(t.Context(), self, "-test.run=^"+t.Name()+"$")
+	server := network.Hosts[0].Command(t.Context(), self, "-test.run=^"+t.Name()+"$")
 	server.Env = append(os.Environ(), roleVar+"=server")
 	stdin, err := server.StdinPipe()
 	check(t, err)
@@ -50,7 +50,7 @@ func TestLargeValuesCrossAnMTUFault(t *testing.T) {
 	}()
 	expect(t, "listening\n")(bufio.NewReader(stdout).ReadString('\n'))
 
-	client := l.Hosts[1].Command(t.Context(), self, "-test.run=^"+t.Name()+"$")
+	client := network.Hosts[1].Command(t.Context(), self, "-test.run=^"+t.Name()+"$")
 	client.Env = append(os.Environ(), roleVar+"=client")
 	if out, err := client.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)

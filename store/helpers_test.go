@@ -14,8 +14,8 @@ import (
 	"go.uber.org/goleak"
 )
 
-// patience bounds what should take milliseconds.
-const patience = time.Minute
+// testTimeout bounds what should take milliseconds.
+const testTimeout = time.Minute
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
@@ -87,7 +87,7 @@ func background(f func() error) func() error {
 // awaitTable waits until the server's table meets a condition.
 func awaitTable(t testing.TB, s *Server, met func(*table) bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(testTimeout); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		s.mu.Lock()
 		ok := met(s.table)
 		s.mu.Unlock()
@@ -105,7 +105,7 @@ func unhex(t testing.TB, s string) []byte {
 	return b
 }
 
-const helloHex = "00 cef7853c "
+const validateHex = "00 cef7853c "
 
 // A peer is one end of a connection that a test drives byte by byte.
 type peer struct {
@@ -118,17 +118,17 @@ func connect(t testing.TB, s *Server) peer {
 	conn, err := net.Dial("tcp", s.Addr().String())
 	check(t, err)
 	t.Cleanup(func() { conn.Close() })
-	check(t, conn.SetDeadline(time.Now().Add(patience)))
+	check(t, conn.SetDeadline(time.Now().Add(testTimeout)))
 	return peer{conn, t}
 }
 
-func (p peer) say(hexBytes string) {
+func (p peer) send(hexBytes string) {
 	p.t.Helper()
 	_, err := p.Write(unhex(p.t, hexBytes))
 	check(p.t, err)
 }
 
-func (p peer) hear(hexBytes string) {
+func (p peer) receive(hexBytes string) {
 	p.t.Helper()
 	want := unhex(p.t, hexBytes)
 	got := make([]byte, len(want))
@@ -136,7 +136,7 @@ func (p peer) hear(hexBytes string) {
 	expect(p.t, want)(got, err)
 }
 
-func (p peer) hearEnd() {
+func (p peer) receiveEnd() {
 	p.t.Helper()
 	rest, err := io.ReadAll(p)
 	if e, ok := errors.AsType[net.Error](err); len(rest) > 0 || ok && e.Timeout() {

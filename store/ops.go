@@ -15,17 +15,18 @@ import (
 const keyPrefix = "/"
 
 func wireKeys(keys ...string) []string {
-	wire := make([]string, len(keys))
+	prefixed := make([]string, len(keys))
 	for i, key := range keys {
-		wire[i] = keyPrefix + key
+		prefixed[i] = keyPrefix + key
 	}
-	return wire
+	return prefixed
 }
 
-// write sends a request that has no reply, and after it the smallest that has one.
+// write sends a request that has no reply. To learn when the server has applied it,
+// it then sends the smallest request that has one.
 func (c *Client) write(ctx context.Context, name string, op opcode, keys []string, values ...[]byte) error {
 	r := request{op: op, keys: wireKeys(keys...), values: values}
-	_, err := ask(ctx, c, name, (*exchange).number, r, request{op: opNumKeys})
+	_, err := roundTrip(ctx, c, name, (*exchange).number, r, request{op: opNumKeys})
 	return err
 }
 
@@ -88,13 +89,13 @@ func (c *Client) get(ctx context.Context, op opcode, keys []string) ([][]byte, e
 // Add adds to a counter, and returns the sum. A counter is a value in decimal,
 // and a missing one counts as 0. Any other value makes the server hang up.
 func (c *Client) Add(ctx context.Context, key string, delta int64) (int64, error) {
-	return ask(ctx, c, "add to", (*exchange).number, request{op: opAdd, keys: wireKeys(key), number: delta})
+	return roundTrip(ctx, c, "add to", (*exchange).number, request{op: opAdd, keys: wireKeys(key), number: delta})
 }
 
 // CountWorker tells the store that one more rank has connected. A PyTorch rank
 // that serves the store does not go on until every rank has done this, once.
 func (c *Client) CountWorker(ctx context.Context) error {
-	_, err := ask(ctx, c, "add to", (*exchange).number, request{op: opAdd, keys: []string{"init/"}, number: 1})
+	_, err := roundTrip(ctx, c, "add to", (*exchange).number, request{op: opAdd, keys: []string{"init/"}, number: 1})
 	return err
 }
 
@@ -106,13 +107,13 @@ func (c *Client) CountWorker(ctx context.Context) error {
 // one of its two servers wakes waiters too early, and the other never.
 func (c *Client) CompareSet(ctx context.Context, key string, expected, desired []byte) ([]byte, error) {
 	r := request{op: opCompareSet, keys: wireKeys(key), values: [][]byte{expected, desired}}
-	return ask(ctx, c, "compare and set", (*exchange).value, r)
+	return roundTrip(ctx, c, "compare and set", (*exchange).value, r)
 }
 
 // Check reports whether all the keys exist. A queue exists while it is not empty.
 func (c *Client) Check(ctx context.Context, keys ...string) (bool, error) {
 	ready := func(x *exchange) bool { return x.status() == replyReady }
-	return ask(ctx, c, "check", ready, request{op: opCheck, keys: wireKeys(keys...)})
+	return roundTrip(ctx, c, "check", ready, request{op: opCheck, keys: wireKeys(keys...)})
 }
 
 // Wait returns once each of the keys has existed, as a value or as a queue.
@@ -126,7 +127,7 @@ func (c *Client) Wait(ctx context.Context, keys ...string) error {
 
 // Delete removes a key's value, and reports whether there was one.
 func (c *Client) Delete(ctx context.Context, key string) (bool, error) {
-	n, err := ask(ctx, c, "delete", (*exchange).number, request{op: opDelete, keys: wireKeys(key)})
+	n, err := roundTrip(ctx, c, "delete", (*exchange).number, request{op: opDelete, keys: wireKeys(key)})
 	return n > 0, err
 }
 
@@ -135,12 +136,12 @@ func (x *exchange) length() int { return x.count("a count", math.MaxInt) }
 
 // NumKeys returns the number of values in the store, CountWorker's counter included.
 func (c *Client) NumKeys(ctx context.Context) (int, error) {
-	return ask(ctx, c, "count keys", (*exchange).length, request{op: opNumKeys})
+	return roundTrip(ctx, c, "count keys", (*exchange).length, request{op: opNumKeys})
 }
 
 // ListKeys returns the keys of all values, sorted, without CountWorker's counter.
 func (c *Client) ListKeys(ctx context.Context) ([]string, error) {
-	return ask(ctx, c, "list keys", func(x *exchange) []string {
+	return roundTrip(ctx, c, "list keys", func(x *exchange) []string {
 		var keys []string
 		for n := x.count("a key count", MaxStoreLen/entryCost); n > 0 && x.err == nil; n-- {
 			if key, ok := strings.CutPrefix(x.key(), keyPrefix); ok {
@@ -155,7 +156,7 @@ func (c *Client) ListKeys(ctx context.Context) ([]string, error) {
 // Ping makes a round trip to the server.
 func (c *Client) Ping(ctx context.Context) error {
 	nonce := rand.Uint32()
-	_, err := ask(ctx, c, "ping", func(x *exchange) struct{} {
+	_, err := roundTrip(ctx, c, "ping", func(x *exchange) struct{} {
 		if x.word() != nonce {
 			x.fail(errors.New("the server returned another nonce"))
 		}
@@ -173,7 +174,7 @@ func (c *Client) QueuePush(ctx context.Context, key string, value []byte) error 
 // QueuePop takes the oldest value from a queue; ok is false if it is empty. To
 // block, call Wait on the key first. If ctx ends meanwhile, the value may be lost.
 func (c *Client) QueuePop(ctx context.Context, key string) (value []byte, ok bool, err error) {
-	value, err = ask(ctx, c, "pop from", func(x *exchange) []byte {
+	value, err = roundTrip(ctx, c, "pop from", func(x *exchange) []byte {
 		if x.length() == 0 {
 			return nil
 		}
@@ -184,7 +185,7 @@ func (c *Client) QueuePop(ctx context.Context, key string) (value []byte, ok boo
 
 // QueueLen returns the number of values in a queue.
 func (c *Client) QueueLen(ctx context.Context, key string) (int, error) {
-	return ask(ctx, c, "measure queue", (*exchange).length, request{op: opQueueLen, keys: wireKeys(key)})
+	return roundTrip(ctx, c, "measure queue", (*exchange).length, request{op: opQueueLen, keys: wireKeys(key)})
 }
 
 // Barrier adds 1 to the counter under key, and returns once that has reached

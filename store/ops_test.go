@@ -12,7 +12,7 @@ func TestOperations(t *testing.T) { testOperations(t, newServer(t).Addr().String
 
 // testOperations runs every operation on the empty store at addr.
 func testOperations(t *testing.T, addr string) {
-	ctx := within(t, patience)
+	ctx := within(t, testTimeout)
 	c, other := dial(t, addr), dial(t, addr)
 	text := func(want string) func([]byte, error) { return expect(t, []byte(want)) }
 	before, err := c.NumKeys(ctx)

@@ -13,20 +13,19 @@ import (
 )
 
 const (
-	helloTimeout = 30 * time.Second       // until a connection that has not said hello is dropped
-	flushTimeout = 500 * time.Millisecond // for the last replies, in Close
-	acceptPause  = 20 * time.Millisecond  // after a failed accept
+	handshakeTimeout = 30 * time.Second       // until a connection that has sent no opValidate is closed
+	flushTimeout     = 500 * time.Millisecond // for the last replies, in Close
 )
 
 // A Server holds keys and values in memory. A slow or silent client delays no
-// other, and connections that never say hello make way for new ones.
+// other, and connections that never send the handshake make way for new ones.
 //
 // It follows PyTorch's default (libuv) server, except that a CompareSet that
 // stores nothing wakes no waiter, and that it has a limit on what it holds.
 type Server struct {
 	listener net.Listener
-	stop     context.CancelFunc
-	running  sync.WaitGroup
+	acceptor *wire.Server
+	flushing sync.WaitGroup // goroutines that send the reply to a wait
 	clients  atomic.Int64
 	pending  atomic.Int64 // what is left of MaxPendingLen
 
@@ -48,10 +47,9 @@ func Listen(addr string) (*Server, error) {
 func Serve(listener net.Listener) *Server { return serve(listener, newTable(MaxStoreLen)) }
 
 func serve(listener net.Listener, t *table) *Server {
-	ctx, stop := context.WithCancel(context.Background())
-	s := &Server{listener: listener, stop: stop, table: t}
+	s := &Server{listener: listener, table: t}
 	s.pending.Store(MaxPendingLen)
-	s.running.Go(func() { s.accept(ctx) })
+	s.acceptor = wire.Serve(listener, s.handle)
 	return s
 }
 
@@ -62,69 +60,57 @@ func (s *Server) Addr() net.Addr { return s.listener.Addr() }
 // goroutines have. Replies that are already computed get half a second to
 // leave; no further request is answered. Close can be repeated, and returns nil.
 func (s *Server) Close() error {
-	s.stop()
-	s.listener.Close()
-	s.running.Wait()
+	s.acceptor.Close()
+	s.flushing.Wait()
 	return nil
 }
 
-func (s *Server) accept(ctx context.Context) {
-	for unknown := wire.New(); ctx.Err() == nil; {
-		conn, err := s.listener.Accept()
-		if err != nil {
-			// Out of descriptors or memory, which passes when a client leaves.
-			select {
-			case <-ctx.Done():
-			case <-time.After(acceptPause):
-			}
-			continue
-		}
-		c := &serverConn{server: s, conn: conn, known: unknown.Enter(conn), memory: allowance{pool: &s.pending}}
-		c.session.woken = func() { s.running.Go(c.flush) }
-		s.running.Go(func() { c.serve(ctx) })
-	}
-}
-
-// A serverConn moves one session's requests and replies.
+// A serverConn reads one client's requests, and writes its replies.
 type serverConn struct {
 	server  *Server
 	conn    net.Conn
-	known   func() bool // leaves the lobby
 	session session
-	memory  allowance
-	waitLen int        // the part of that which the session's wait holds
+	memory  quota
+	waitLen int        // how much of the quota the session's pending wait holds
 	writing sync.Mutex // keeps replies in order; taken before the server's lock
 }
 
-func (c *serverConn) serve(ctx context.Context) {
-	defer c.conn.Close()
-	defer context.AfterFunc(ctx, func() {
-		_ = c.conn.SetReadDeadline(time.Now())
-		_ = c.conn.SetWriteDeadline(time.Now().Add(flushTimeout))
-	})()
+// handle is the [wire.Handler] of a new connection.
+func (s *Server) handle(ctx context.Context, conn net.Conn, keep func() bool) {
+	defer conn.Close()
+	stop := context.AfterFunc(ctx, func() {
+		_ = conn.SetReadDeadline(time.Now())
+		_ = conn.SetWriteDeadline(time.Now().Add(flushTimeout))
+	})
+	defer stop()
 
+	c := &serverConn{server: s, conn: conn, memory: quota{pool: &s.pending}}
+	c.session.onWake = func() { s.flushing.Go(c.flush) }
 	defer c.memory.hold(0)
-	in := bufio.NewReader(c.conn)
-	if greeted := c.greeted(in); !c.known() || !greeted {
+	in := bufio.NewReader(conn)
+	if !c.handshake(in) || !keep() {
 		return
 	}
-	defer c.server.clients.Add(-1)
-	if c.server.clients.Add(1) > MaxClients {
+	clients := s.clients.Add(1)
+	defer s.clients.Add(-1)
+	if clients > MaxClients {
 		return
 	}
 	// A client that reads no replies blocks in flush, so that they cannot pile up.
 	for ctx.Err() == nil && c.step(in) == nil {
 		c.flush()
 	}
-	c.server.mu.Lock()
+	s.mu.Lock()
 	c.session.stopWaiting()
-	c.server.mu.Unlock()
+	s.mu.Unlock()
 	c.flush()
 }
 
-// greeted reports whether the connection opens with a hello, and in time.
-func (c *serverConn) greeted(in *bufio.Reader) bool {
-	defer time.AfterFunc(helloTimeout, func() { c.conn.Close() }).Stop()
+// handshake reports whether the client's first request is a valid opValidate, and
+// comes in time.
+func (c *serverConn) handshake(in *bufio.Reader) bool {
+	timer := time.AfterFunc(handshakeTimeout, func() { c.conn.Close() })
+	defer timer.Stop()
 	first, err := in.Peek(1)
 	return err == nil && opcode(first[0]) == opValidate && c.step(in) == nil
 }
@@ -138,13 +124,13 @@ func (c *serverConn) step(in *bufio.Reader) error {
 	}
 	c.server.mu.Lock()
 	defer c.server.mu.Unlock()
-	if r.op == opListKeys { // the one reply that is a copy
+	if r.op == opListKeys { // the only reply that copies what is stored
 		if err := c.memory.take(c.server.table.listLen()); err != nil {
 			return err
 		}
 	}
 	err = c.server.table.apply(&c.session, r)
-	if c.session.lacking == 0 {
+	if c.session.unreleased == 0 {
 		c.waitLen = 0
 	} else if c.waitLen == 0 {
 		c.waitLen = c.memory.held
@@ -152,7 +138,7 @@ func (c *serverConn) step(in *bufio.Reader) error {
 	return err
 }
 
-// flush sends the session's replies. If it cannot, it closes the connection, which ends serve.
+// flush sends the session's replies. If it cannot, it closes the connection, which ends handle.
 func (c *serverConn) flush() {
 	c.writing.Lock()
 	defer c.writing.Unlock()

@@ -14,40 +14,40 @@ import (
 
 func TestServerBytes(t *testing.T) {
 	client := connect(t, newServer(t))
-	client.say(helloHex + "01" + keyHex + "0200000000000000 7631" + "03" + keyHex +
+	client.send(validateHex + "01" + keyHex + "0200000000000000 7631" + "03" + keyHex +
 		"04 0500000000000000 696e69742f 0100000000000000")
-	client.hear("0200000000000000 7631  0100000000000000")
+	client.receive("0200000000000000 7631  0100000000000000")
 }
 
 func TestServerReadsOnDuringAWait(t *testing.T) {
 	client := connect(t, newServer(t))
-	client.say(helloHex + "0c") // with nothing to cancel
-	client.hear("01")
-	client.say(waitHex + "0d 01020304" + "03" + keyHex)
-	client.hear("01020304 0000000000000000")
-	client.say("02" + keyHex + "0100000000000000 78 0000000000000000") // fails, and wakes nobody
-	client.hear("0100000000000000 78")
-	client.say("01" + keyHex + "0000000000000000" + "0c")
-	client.hear("00 01")
+	client.send(validateHex + "0c") // with nothing to cancel
+	client.receive("01")
+	client.send(waitHex + "0d 01020304" + "03" + keyHex)
+	client.receive("01020304 0000000000000000")
+	client.send("02" + keyHex + "0100000000000000 78 0000000000000000") // fails, and wakes nobody
+	client.receive("0100000000000000 78")
+	client.send("01" + keyHex + "0000000000000000" + "0c")
+	client.receive("00 01")
 }
 
 func TestServerRefusals(t *testing.T) {
 	s := newServer(t)
 	for name, sent := range map[string]string{
-		"no hello":          "07",
+		"no handshake":      "07",
 		"health check":      fmt.Sprintf("%x", "GET / HTTP/1.1\r\n\r\n"),
 		"wrong magic":       "00 00000000 07",
-		"unknown operation": helloHex + "13",
-		"long key":          helloHex + "03 0120000000000000",
-		"long value":        helloHex + "01" + keyHex + "0100800000000000",
-		"negative length":   helloHex + "03 ffffffffffffffff",
-		"many keys":         helloHex + "05 0100020000000000",
-		"two waits":         helloHex + waitHex + waitHex,
+		"unknown operation": validateHex + "13",
+		"long key":          validateHex + "03 0120000000000000",
+		"long value":        validateHex + "01" + keyHex + "0100800000000000",
+		"negative length":   validateHex + "03 ffffffffffffffff",
+		"many keys":         validateHex + "05 0100020000000000",
+		"two waits":         validateHex + waitHex + waitHex,
 	} {
 		t.Run(name, func(t *testing.T) {
 			client := connect(t, s)
-			client.say(sent)
-			client.hearEnd()
+			client.send(sent)
+			client.receiveEnd()
 		})
 	}
 	expect(t, 0)(dial(t, s.Addr().String()).NumKeys(t.Context()))
@@ -84,8 +84,8 @@ func TestClientsShareALimit(t *testing.T) {
 		check(t, dial(t, addr).Set(ctx, "k", value))
 	}
 	waiter := connect(t, s)
-	waiter.say(helloHex + "06 0002000000000000" + strings.Repeat("0200000000000000 2f77", 512) + "0d 01020304")
-	waiter.hear("01020304")
+	waiter.send(validateHex + "06 0002000000000000" + strings.Repeat("0200000000000000 2f77", 512) + "0d 01020304")
+	waiter.receive("01020304")
 	wantErr(t, dial(t, addr).Set(ctx, "k", value), ErrBroken)
 	check(t, dial(t, addr).Set(ctx, "small", value[:100]))
 	waiter.Close()
@@ -104,15 +104,15 @@ func TestAppendKeepsValuesReadable(t *testing.T) {
 
 func TestStuckClientsDelayNobody(t *testing.T) {
 	s := newServer(t)
-	ctx, c := within(t, patience), dial(t, s.Addr().String())
+	ctx, c := within(t, testTimeout), dial(t, s.Addr().String())
 	connect(t, s)
-	connect(t, s).say(helloHex + "01 0200")
+	connect(t, s).send(validateHex + "01 0200")
 
 	// This one waits for "/w", and asks for far more than its socket holds.
 	check(t, c.Set(ctx, "k", make([]byte, 1<<20)))
-	deaf := connect(t, s)
-	deaf.say(helloHex + "06 0100000000000000 0200000000000000 2f77" + "0a 0001000000000000" + strings.Repeat(keyHex, 256))
-	deaf.hear("0000100000000000")
+	notReading := connect(t, s)
+	notReading.send(validateHex + "06 0100000000000000 0200000000000000 2f77" + "0a 0001000000000000" + strings.Repeat(keyHex, 256))
+	notReading.receive("0000100000000000")
 
 	check(t, c.Set(ctx, "w", nil))
 	check(t, c.Ping(ctx))
@@ -122,19 +122,19 @@ func TestStuckClientsDelayNobody(t *testing.T) {
 func TestWaitersAreDropped(t *testing.T) {
 	s := newServer(t)
 	closing, canceling, atBarrier := connect(t, s), connect(t, s), connect(t, s)
-	closing.say(helloHex + "06 0200000000000000" + keyHex + keyHex)
-	canceling.say(helloHex + waitHex)
-	atBarrier.say(helloHex + "12 0100000000000000 62 0200000000000000")
+	closing.send(validateHex + "06 0200000000000000" + keyHex + keyHex)
+	canceling.send(validateHex + waitHex)
+	atBarrier.send(validateHex + "12 0100000000000000 62 0200000000000000")
 	awaitTable(t, s, func(t *table) bool { return len(t.awaited["/k"]) == 2 && len(t.barriers) == 1 })
 	closing.Close()
-	canceling.say("0c")
+	canceling.send("0c")
 	atBarrier.Close()
 	awaitTable(t, s, func(t *table) bool { return len(t.awaited) == 0 && len(t.barriers) == 0 })
 }
 
 func TestManyClients(t *testing.T) {
 	const n = 100
-	addr, ctx := newServer(t).Addr().String(), within(t, patience)
+	addr, ctx := newServer(t).Addr().String(), within(t, testTimeout)
 	var clients sync.WaitGroup
 	for i := range n {
 		c := dial(t, addr)
@@ -180,12 +180,12 @@ func TestServerOutlastsAcceptErrorsAndSilence(t *testing.T) {
 		l <- nil
 		l <- nil
 		idle, silent := l.connect(t), l.connect(t)
-		idle.say("00 ce")
-		idle.say("f7853c")
-		silent.hearEnd()
+		idle.send("00 ce")
+		idle.send("f7853c")
+		silent.receiveEnd()
 		time.Sleep(time.Hour)
-		idle.say("07")
-		idle.hear("0000000000000000")
+		idle.send("07")
+		idle.receive("0000000000000000")
 	})
 }
 
@@ -193,15 +193,15 @@ func TestCloseFlushesReplies(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := make(pipeListener)
 		s := serve(l, newTable(MaxStoreLen))
-		slow, deaf := l.connect(t), l.connect(t)
-		slow.say(helloHex + "07")
-		deaf.say(helloHex + "07")
+		slow, notReading := l.connect(t), l.connect(t)
+		slow.send(validateHex + "07")
+		notReading.send(validateHex + "07")
 		synctest.Wait()
 		closed := background(s.Close)
 		time.Sleep(flushTimeout / 2)
 		expect(t, make([]byte, 8))(io.ReadAll(slow))
 		check(t, closed())
-		deaf.hearEnd()
+		notReading.receiveEnd()
 	})
 }
 

@@ -5,12 +5,12 @@ import "errors"
 // A session is one client as a table sees it. The table's lock guards it.
 type session struct {
 	replies [][]byte // not yet sent
-	woken   func()   // called when a wait ends; must not block
+	onWake  func()   // called when a wait ends; must not block
 
-	// The pending wait, if lacking > 0.
-	list    waitlist
-	keys    []string
-	lacking int // under how many of the keys the list still has this session
+	// The pending wait, if unreleased > 0.
+	list       waitlist
+	keys       []string
+	unreleased int // how many of the keys the list has not released yet
 }
 
 func (s *session) reply(b []byte)      { s.replies = append(s.replies, b) }
@@ -22,9 +22,9 @@ func (s *session) replyBlob(b []byte) {
 	s.reply(b)
 }
 
-// wait has the session answered once the list has released all the keys.
+// wait queues a reply once the list has released all the keys.
 func (s *session) wait(list waitlist, keys []string) error {
-	if s.lacking > 0 {
+	if s.unreleased > 0 {
 		return errors.New("a second wait on one connection")
 	}
 	if len(keys) == 0 {
@@ -38,7 +38,7 @@ func (s *session) wait(list waitlist, keys []string) error {
 		}
 		if !list[key][s] {
 			list[key][s] = true
-			s.lacking++
+			s.unreleased++
 		}
 	}
 	return nil
@@ -52,20 +52,22 @@ func (s *session) stopWaiting() {
 			delete(s.list, key)
 		}
 	}
-	s.keys, s.lacking = nil, 0
+	s.keys = nil
+	s.unreleased = 0
 }
 
 // A waitlist holds sessions by the keys that they wait for, so that a write
 // costs no more than the waiters of its own key.
 type waitlist map[string]map[*session]bool
 
-// release answers the sessions that lacked only this key.
+// release answers the sessions that were waiting for no other key.
 func (l waitlist) release(key string) {
 	for s := range l[key] {
-		if s.lacking--; s.lacking == 0 {
+		s.unreleased--
+		if s.unreleased == 0 {
 			s.keys = nil
 			s.replyStatus(replyReady)
-			s.woken()
+			s.onWake()
 		}
 	}
 	delete(l, key)

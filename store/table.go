@@ -13,7 +13,7 @@ type table struct {
 	values map[string][]byte
 	queues map[string][][]byte // none is empty
 
-	awaited  waitlist // by the keys that an opWait still lacks
+	awaited  waitlist // by the keys for which an opWait still waits
 	barriers waitlist // by the key of an opBarrier
 
 	room int // what is left of the limit on stored bytes
@@ -112,7 +112,7 @@ func (t *table) reserve(n int) error {
 	return nil
 }
 
-// put stores a value, and answers those who wait for its key to exist.
+// put stores a value, and answers the sessions that wait for its key to exist.
 func (t *table) put(key string, value []byte) error {
 	growth := cost(key, value)
 	if old, ok := t.values[key]; ok {
@@ -126,7 +126,7 @@ func (t *table) put(key string, value []byte) error {
 	return nil
 }
 
-// set is put that also opens a barrier under the key, as any write does in PyTorch.
+// set is like put, but also releases a barrier under the key, as any write does in PyTorch.
 func (t *table) set(key string, value []byte) error {
 	if err := t.put(key, value); err != nil {
 		return err

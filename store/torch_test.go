@@ -48,7 +48,7 @@ func TestPyTorchServer(t *testing.T) {
 	testOperations(t, nextAddr())
 
 	// The older server, which has no queues.
-	ctx, c := within(t, patience), dial(t, nextAddr())
+	ctx, c := within(t, testTimeout), dial(t, nextAddr())
 	check(t, c.Set(ctx, "k", []byte("v")))
 	expect(t, []byte("v"))(c.Get(ctx, "k"))
 	expect(t, []string{"k"})(c.ListKeys(ctx))

@@ -83,7 +83,8 @@ type request struct {
 	word   uint32
 }
 
-// PyTorch sends integers in host order, which is this on all that it runs on but s390x.
+// PyTorch sends integers in the host's byte order. That is little-endian on all its
+// platforms but s390x.
 var order = binary.LittleEndian
 
 func appendNumber(b []byte, n int64) []byte { return order.AppendUint64(b, uint64(n)) }
@@ -150,7 +151,7 @@ func tooLarge(what string, n uint64, limit int) error {
 type decoder struct {
 	r      *bufio.Reader
 	budget int // how many more bytes of keys and values are allowed
-	memory *allowance
+	memory *quota
 	err    error
 }
 
@@ -196,7 +197,8 @@ func (d *decoder) count(what string, limit int) int {
 func (d *decoder) key() string   { return string(d.blob("a key length", MaxKeyLen)) }
 func (d *decoder) value() []byte { return d.blob("a value length", MaxValueLen) }
 
-// blob takes memory as the bytes arrive, so that a length alone costs little.
+// blob reads a length and that many bytes. It allocates as the bytes arrive, so that a
+// peer that only sends a large length costs little memory.
 func (d *decoder) blob(what string, limit int) []byte {
 	const firstStep = 16 << 10
 	n := d.count(what, min(limit, d.budget))
@@ -205,7 +207,8 @@ func (d *decoder) blob(what string, limit int) []byte {
 	for len(b) < n && d.err == nil {
 		have := len(b)
 		step := min(n-have, max(have, firstStep))
-		if d.fail(d.memory.take(step)); d.err == nil {
+		d.fail(d.memory.take(step))
+		if d.err == nil {
 			b = slices.Grow(b, step)[:have+step]
 			d.read(b[have:])
 		}
@@ -213,7 +216,7 @@ func (d *decoder) blob(what string, limit int) []byte {
 	return b
 }
 
-func readRequest(from *bufio.Reader, memory *allowance) (request, error) {
+func readRequest(from *bufio.Reader, memory *quota) (request, error) {
 	d := decoder{r: from, budget: MaxRequestLen, memory: memory}
 	r := request{op: opcode(d.byte())}
 	if int(r.op) >= len(layouts) {

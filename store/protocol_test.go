@@ -33,7 +33,7 @@ func TestRequestLimit(t *testing.T) {
 }
 
 // FuzzRequests feeds a stream to the server's parser and table. What parses must
-// encode to the same bytes, and the table must keep its books.
+// encode to the same bytes, and the table must count its bytes correctly.
 func FuzzRequests(f *testing.F) {
 	var all []byte
 	for op, l := range layouts {
@@ -47,15 +47,17 @@ func FuzzRequests(f *testing.F) {
 	f.Add(all)
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		const room = 2048
-		table, s := newTable(room), &session{woken: func() {}}
-		for in := bufio.NewReader(bytes.NewReader(stream)); ; {
+		table, s := newTable(room), &session{onWake: func() {}}
+		in := bufio.NewReader(bytes.NewReader(stream))
+		for {
 			r, err := readRequest(in, nil)
 			if err != nil {
 				break
 			}
 			check(t, r.checkLimits())
 			var same bool
-			if stream, same = bytes.CutPrefix(stream, encode(r)); !same {
+			stream, same = bytes.CutPrefix(stream, encode(r))
+			if !same {
 				t.Fatalf("%+v is not what %x starts with", r, stream)
 			}
 			_ = table.apply(s, r) // after a refusal too, the table serves others
@@ -76,7 +78,7 @@ func FuzzRequests(f *testing.F) {
 	})
 }
 
-// A recording is a server that says the same, whatever it is asked.
+// A recording is a server that sends the same bytes, whatever it is asked.
 type recording struct {
 	net.Conn
 	replies io.Reader
@@ -120,7 +122,7 @@ func FuzzReplies(f *testing.F) {
 		case 8:
 			_, err = c.Get(ctx, "k")
 		case 9:
-			if c.greet() == nil && !bytes.Contains(replies, []byte("allsum")) {
+			if c.handshake() == nil && !bytes.Contains(replies, []byte("allsum")) {
 				t.Fatal("took it for a store")
 			}
 		}
