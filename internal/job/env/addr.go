@@ -101,21 +101,13 @@ func splitAddr(s string) (host string, port int, err error) {
 	if host, ok := parseHost(s); ok {
 		return host, 0, nil
 	}
-	if before, after, ok := cutLast(s, ":"); ok {
-		if host, ok := parseHost(before); ok {
-			port, err = parsePort(after)
+	if colon := strings.LastIndexByte(s, ':'); colon >= 0 {
+		if host, ok := parseHost(s[:colon]); ok {
+			port, err = parsePort(s[colon+1:])
 			return host, port, err
 		}
 	}
 	return "", 0, errors.New("not a host name or an IP address")
-}
-
-func cutLast(s, sep string) (before, after string, ok bool) {
-	i := strings.LastIndex(s, sep)
-	if i < 0 {
-		return s, "", false
-	}
-	return s[:i], s[i+len(sep):], true
 }
 
 // parseHost accepts a name, an IP address, an IP address in brackets, or nothing.

@@ -8,7 +8,7 @@ import (
 	"unicode"
 )
 
-// Limits of a host list, beside MaxSize on its hosts and maxHostLen on each.
+// Limits of a host list. It also has at most MaxSize hosts, each of at most maxHostLen bytes.
 const (
 	maxListLen     = 1 << 20  // bytes as written
 	maxExpandedLen = 64 << 20 // bytes of all names together
@@ -38,7 +38,7 @@ func ExpandHosts(list string) ([]string, error) {
 // A pattern is one item of a list.
 type pattern []part
 
-// A part is some text, and then the spans of a bracket unless it ends the pattern.
+// A part is literal text and the bracket after it. The last part of a pattern has no bracket.
 type part struct {
 	text  string
 	spans []span
@@ -58,7 +58,8 @@ func parseHosts(list string) (patterns []pattern, count int, err error) {
 	}
 	bytes := 0
 	for {
-		if list = strings.TrimLeftFunc(list, isSeparator); list == "" {
+		list = strings.TrimLeftFunc(list, isSeparator)
+		if list == "" {
 			break
 		}
 		var p pattern
@@ -69,10 +70,12 @@ func parseHosts(list string) (patterns []pattern, count int, err error) {
 		if longest > maxHostLen {
 			return nil, 0, errLongName
 		}
-		if count += hosts; count > MaxSize {
+		count += hosts
+		if count > MaxSize {
 			return nil, 0, fmt.Errorf("the list has more than %d hosts", MaxSize)
 		}
-		if bytes += hosts * longest; bytes > maxExpandedLen {
+		bytes += hosts * longest
+		if bytes > maxExpandedLen {
 			return nil, 0, fmt.Errorf("the list expands to more than %d bytes", maxExpandedLen)
 		}
 		patterns = append(patterns, p)
@@ -113,7 +116,9 @@ func parsePattern(s string) (p pattern, rest string, err error) {
 			}
 			next.spans = append(next.spans, span)
 		}
-		if p, s = append(p, next), after; len(p) > maxHostLen { // each bracket gives a digit or more
+		p = append(p, next)
+		s = after
+		if len(p) > maxHostLen { // each bracket adds at least one digit to the name
 			return nil, "", errLongName
 		}
 	}

@@ -32,109 +32,111 @@ type Job struct {
 // Read finds the job in the variables that getenv returns; empty counts as
 // unset. Errors quote the variable at fault and its value.
 //
-// Launchers nest, and the outer one's variables are inherited. So all values
-// come from one family, the first that is set of: RANK and WORLD_SIZE, Open MPI,
-// MVAPICH, MPICH, and a Slurm step. Only MASTER_ADDR, MASTER_PORT and
-// ALLSUM_JOB_ID count under any launcher.
+// One launcher may run under another, whose variables it inherits. So all values
+// come from a single launcher. It is the first of these whose variables are set: RANK
+// and WORLD_SIZE, Open MPI, MVAPICH, MPICH, and a Slurm step. Only MASTER_ADDR,
+// MASTER_PORT and ALLSUM_JOB_ID count under any launcher.
 func Read(getenv func(string) string) (Job, error) {
-	e := env(getenv)
-	job, err := readLauncher(e)
+	v := vars(getenv)
+	job, err := readLauncher(v)
 	if err != nil {
 		return Job{}, err
 	}
-	job.ID = cmp.Or(e.get("ALLSUM_JOB_ID"), job.ID)
+	job.ID = cmp.Or(v.get("ALLSUM_JOB_ID"), job.ID)
 	return job, nil
 }
 
-func readLauncher(e env) (Job, error) {
-	if e.has(torch.rank) && e.has(torch.size) {
-		return readTorch(e)
+func readLauncher(v vars) (Job, error) {
+	if v.has(torch.rank) && v.has(torch.size) {
+		return readTorch(v)
 	}
-	job, err := readScheduler(e)
+	job, err := readScheduler(v)
 	if err != nil {
 		return Job{}, err
 	}
-	// Job scripts often export half of the pair. That is harmless where a launcher
-	// has told the rest, unless RANK says something else.
-	if job.Launcher == "" && e.has(torch.size) {
-		return Job{}, torch.incomplete(e)
+	// Job scripts often export only one of RANK and WORLD_SIZE. That is harmless if
+	// another launcher has described the job, unless RANK contradicts it.
+	if job.Launcher == "" && v.has(torch.size) {
+		return Job{}, torch.incomplete(v)
 	}
-	if e.has(torch.rank) {
-		if rank, err := e.number(torch.rank, 0, MaxSize-1); err != nil || job.Launcher == "" || rank != job.Rank {
-			return Job{}, torch.incomplete(e)
+	if v.has(torch.rank) {
+		rank, err := v.number(torch.rank, 0, MaxSize-1)
+		if err != nil || job.Launcher == "" || rank != job.Rank {
+			return Job{}, torch.incomplete(v)
 		}
 	}
 	return job, nil
 }
 
 // readScheduler reads the launchers that know nothing of a store.
-func readScheduler(e env) (Job, error) {
+func readScheduler(v vars) (Job, error) {
 	switch {
-	case e.has(openMPI.rank):
-		// Not Slurm's step: mpirun starts its daemons in one, but its own host's ranks outside it.
-		return readMPI(e, openMPI, e.get("PMIX_NAMESPACE"), "mpirun -x MASTER_ADDR=HOST")
-	case e.has(mvapich.rank):
-		return readMPI(e, mvapich, slurmJobID(e), "mpirun_rsh ... MASTER_ADDR=HOST PROGRAM")
-	case e.has(mpich.rank) && (e.has(mpich.localRank) || !inSlurmStep(e)):
+	case v.has(openMPI.rank):
+		// The id is not Slurm's step: mpirun starts its daemons in a step, but the ranks
+		// of its own host outside it.
+		return readMPI(v, openMPI, v.get("PMIX_NAMESPACE"), "mpirun -x MASTER_ADDR=HOST")
+	case v.has(mvapich.rank):
+		return readMPI(v, mvapich, slurmJobID(v), "mpirun_rsh ... MASTER_ADDR=HOST PROGRAM")
+	case v.has(mpich.rank) && (v.has(mpich.localRank) || !inSlurmStep(v)):
 		// Without a local rank, the PMI variables in a step are those of srun --mpi=pmi2.
-		return readMPI(e, mpich, slurmJobID(e), "mpiexec -genv MASTER_ADDR HOST")
-	case inSlurmStep(e):
-		return readSlurm(e)
+		return readMPI(v, mpich, slurmJobID(v), "mpiexec -genv MASTER_ADDR HOST")
+	case inSlurmStep(v):
+		return readSlurm(v)
 	}
-	addr, err := master(e, defaultHost, defaultPort)
+	addr, err := storeAddr(v, defaultHost, defaultPort)
 	return Job{Size: 1, LocalSize: 1, Addr: addr}, err
 }
 
-// A family is the names of one launcher's variables.
-type family struct {
+// launcherVars holds the names of one launcher's variables.
+type launcherVars struct {
 	launcher                         string
 	rank, size, localRank, localSize string
 }
 
 var (
-	torch   = family{"RANK and WORLD_SIZE", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"}
-	openMPI = family{"Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"}
-	mvapich = family{"MVAPICH", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_SIZE"}
-	mpich   = family{"MPICH", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"}
+	torch   = launcherVars{"RANK and WORLD_SIZE", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"}
+	openMPI = launcherVars{"Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"}
+	mvapich = launcherVars{"MVAPICH", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_SIZE"}
+	mpich   = launcherVars{"MPICH", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"}
 )
 
 // incomplete returns the error for a rank without a size, or the reverse.
-func (f family) incomplete(e env) error {
-	set, unset := f.rank, f.size
-	if !e.has(set) {
+func (l launcherVars) incomplete(v vars) error {
+	set, unset := l.rank, l.size
+	if !v.has(set) {
 		set, unset = unset, set
 	}
-	return fmt.Errorf("%s is set, but %s is not", e.quote(set), unset)
+	return fmt.Errorf("%s is set, but %s is not", v.quote(set), unset)
 }
 
-// place returns a job with its launcher, ranks and sizes.
-func (f family) place(e env) (job Job, err error) {
-	if !e.has(f.rank) || !e.has(f.size) {
-		return Job{}, f.incomplete(e)
+// readRanks returns a job with only its launcher, ranks and sizes.
+func (l launcherVars) readRanks(v vars) (job Job, err error) {
+	if !v.has(l.rank) || !v.has(l.size) {
+		return Job{}, l.incomplete(v)
 	}
-	job.Launcher = f.launcher
-	if job.Rank, job.Size, err = rankAndSize(e, f.rank, f.size); err != nil {
+	job.Launcher = l.launcher
+	if job.Rank, job.Size, err = rankAndSize(v, l.rank, l.size); err != nil {
 		return Job{}, err
 	}
-	if job.LocalRank, job.LocalSize, err = rankAndSize(e, f.localRank, f.localSize); err != nil {
+	if job.LocalRank, job.LocalSize, err = rankAndSize(v, l.localRank, l.localSize); err != nil {
 		return Job{}, err
 	}
 	if job.LocalSize > job.Size {
-		return Job{}, fmt.Errorf("%s is more than %s", e.quote(f.localSize), e.quote(f.size))
+		return Job{}, fmt.Errorf("%s is more than %s", v.quote(l.localSize), v.quote(l.size))
 	}
 	return job, nil
 }
 
 // rankAndSize reads two variables, either of which may be unset.
-func rankAndSize(e env, rankName, sizeName string) (rank, size int, err error) {
-	if size, err = e.number(sizeName, 1, MaxSize); err != nil {
+func rankAndSize(v vars, rankName, sizeName string) (rank, size int, err error) {
+	if size, err = v.number(sizeName, 1, MaxSize); err != nil {
 		return 0, 0, err
 	}
-	if rank, err = e.number(rankName, 0, MaxSize-1); err != nil {
+	if rank, err = v.number(rankName, 0, MaxSize-1); err != nil {
 		return 0, 0, err
 	}
 	if size > 0 && rank >= size {
-		return 0, 0, fmt.Errorf("%s with %s: ranks count from 0 to %d", e.quote(rankName), e.quote(sizeName), size-1)
+		return 0, 0, fmt.Errorf("%s with %s: ranks count from 0 to %d", v.quote(rankName), v.quote(sizeName), size-1)
 	}
 	return rank, size, nil
 }
@@ -142,45 +144,45 @@ func rankAndSize(e env, rankName, sizeName string) (rank, size int, err error) {
 // oneHost reports whether all ranks are known to be on this host.
 func (j Job) oneHost() bool { return j.Size == 1 || j.LocalSize == j.Size }
 
-func readTorch(e env) (Job, error) {
-	job, err := torch.place(e)
+func readTorch(v vars) (Job, error) {
+	job, err := torch.readRanks(v)
 	if err != nil {
 		return Job{}, err
 	}
-	runID := e.get("TORCHELASTIC_RUN_ID")
+	runID := v.get("TORCHELASTIC_RUN_ID")
 	switch {
-	case e.get("ALLSUM_RUN") == "1":
+	case v.get("ALLSUM_RUN") == "1":
 		job.Launcher = "allsum run"
-	case runID != "" || e.has("TORCHELASTIC_USE_AGENT_STORE"):
+	case runID != "" || v.has("TORCHELASTIC_USE_AGENT_STORE"):
 		job.Launcher = "torchrun"
 	}
 	if runID != "none" { // torchrun's default
 		job.ID = runID
 	}
-	job.ExternalStore = e("TORCHELASTIC_USE_AGENT_STORE") == "True"
-	job.Addr, err = master(e, defaultHost, defaultPort)
+	job.ExternalStore = v("TORCHELASTIC_USE_AGENT_STORE") == "True"
+	job.Addr, err = storeAddr(v, defaultHost, defaultPort)
 	return job, err
 }
 
 // readMPI reads a launcher that does not say where rank 0 is.
-func readMPI(e env, f family, id, example string) (Job, error) {
-	job, err := f.place(e)
+func readMPI(v vars, l launcherVars, id, example string) (Job, error) {
+	job, err := l.readRanks(v)
 	if err != nil {
 		return Job{}, err
 	}
-	if !e.has("MASTER_ADDR") && !job.oneHost() {
+	if !v.has("MASTER_ADDR") && !job.oneHost() {
 		return Job{}, fmt.Errorf("MASTER_ADDR is not set, and not all ranks of %s are known to be on this host: "+
-			"%s does not tell where rank 0 is, so name its host, as in %q", e.quote(f.size), f.launcher, example)
+			"%s does not tell where rank 0 is, so name its host, as in %q", v.quote(l.size), l.launcher, example)
 	}
 	job.ID = id
-	job.Addr, err = master(e, defaultHost, jobPort(e, id))
+	job.Addr, err = storeAddr(v, defaultHost, jobPort(v, id))
 	return job, err
 }
 
-// master returns the store's address. The arguments stand in for what
-// MASTER_ADDR and MASTER_PORT leave open.
-func master(e env, host string, port int) (string, error) {
-	addr, err := joinAddr(cmp.Or(e.get("MASTER_ADDR"), host), e("MASTER_PORT"), port)
+// storeAddr returns the store's address. The host and the port are the defaults
+// for MASTER_ADDR and MASTER_PORT.
+func storeAddr(v vars, host string, port int) (string, error) {
+	addr, err := joinAddr(cmp.Or(v.get("MASTER_ADDR"), host), v("MASTER_PORT"), port)
 	if err == nil {
 		return addr, nil
 	}
@@ -188,16 +190,16 @@ func master(e env, host string, port int) (string, error) {
 	if err.InPort {
 		name = "MASTER_PORT"
 	}
-	return "", fmt.Errorf("%s: %s", e.quote(name), err.Reason)
+	return "", fmt.Errorf("%s: %s", v.quote(name), err.Reason)
 }
 
 // jobPort derives a port from the launcher's id and the user's, so that jobs
 // that share a host are unlikely to share a port. It is below torchrun's ports
 // (29400, 29500), Kubernetes' node ports (30000 and up) and Linux's ephemeral
 // ones (32768 and up).
-func jobPort(e env, launcherID string) int {
+func jobPort(v vars, launcherID string) int {
 	const first, count = 20000, 9000
-	id := launcherID + e.get("ALLSUM_JOB_ID")
+	id := launcherID + v.get("ALLSUM_JOB_ID")
 	if id == "" {
 		return defaultPort
 	}

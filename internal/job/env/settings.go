@@ -20,9 +20,12 @@ type Settings struct {
 	CallSites            bool
 }
 
-// ReadSettings reads them. An error quotes the variable and its value.
+// ReadSettings reads the settings from the variables that getenv returns.
+// An error quotes the variable and its value.
 func ReadSettings(getenv func(string) string) (s Settings, err error) {
-	s.Interface, s.Transport, s.Token = getenv("ALLSUM_INTERFACE"), getenv("ALLSUM_TRANSPORT"), getenv(TokenVariable)
+	s.Interface = getenv("ALLSUM_INTERFACE")
+	s.Transport = getenv("ALLSUM_TRANSPORT")
+	s.Token = getenv(TokenVariable)
 	if !ValidTransport(s.Transport) {
 		return s, fmt.Errorf("ALLSUM_TRANSPORT=%q: want auto or tcp", s.Transport)
 	}
@@ -30,13 +33,15 @@ func ReadSettings(getenv func(string) string) (s Settings, err error) {
 		return s, fmt.Errorf("ALLSUM_CALL_SITES=%q: want 1 or 0", getenv("ALLSUM_CALL_SITES"))
 	}
 	if text := getenv("ALLSUM_PORTS"); text != "" {
-		if s.FirstPort, s.LastPort = portRange(text); s.FirstPort == 0 {
+		s.FirstPort, s.LastPort = portRange(text)
+		if s.FirstPort == 0 {
 			return s, fmt.Errorf("ALLSUM_PORTS=%q: want a range of ports, such as 29600-29699", text)
 		}
 	}
-	if s.Timeout, err = duration(getenv, "ALLSUM_TIMEOUT"); err == nil {
-		s.Silence, err = duration(getenv, "ALLSUM_SILENCE")
+	if s.Timeout, err = duration(getenv, "ALLSUM_TIMEOUT"); err != nil {
+		return s, err
 	}
+	s.Silence, err = duration(getenv, "ALLSUM_SILENCE")
 	return s, err
 }
 
@@ -55,7 +60,7 @@ func portRange(text string) (first, last uint16) {
 	return uint16(a), uint16(b)
 }
 
-// ValidTransport reports whether a name can choose the CPU's transports.
+// ValidTransport reports whether a name is a valid value of ALLSUM_TRANSPORT.
 func ValidTransport(name string) bool { return name == "" || name == "auto" || name == "tcp" }
 
 func duration(getenv func(string) string, name string) (time.Duration, error) {

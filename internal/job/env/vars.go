@@ -6,16 +6,16 @@ import (
 	"strings"
 )
 
-// An env looks up variables. Blank counts as unset.
-type env func(string) string
+// vars looks up environment variables. A blank value counts as unset.
+type vars func(string) string
 
-func (e env) get(name string) string { return strings.TrimSpace(e(name)) }
-func (e env) has(name string) bool   { return e.get(name) != "" }
+func (v vars) get(name string) string { return strings.TrimSpace(v(name)) }
+func (v vars) has(name string) bool   { return v.get(name) != "" }
 
 // firstSet returns the first of the names that is set, or else the first.
-func (e env) firstSet(names ...string) string {
+func (v vars) firstSet(names ...string) string {
 	for _, name := range names {
-		if e.has(name) {
+		if v.has(name) {
 			return name
 		}
 	}
@@ -23,9 +23,9 @@ func (e env) firstSet(names ...string) string {
 }
 
 // quote returns NAME=value, with the value in quotes unless it is short and plain.
-func (e env) quote(name string) string {
+func (v vars) quote(name string) string {
 	const longest = 200
-	value := e(name)
+	value := v(name)
 	if len(value) > longest {
 		return fmt.Sprintf("%s=%.*q...", name, longest, value)
 	}
@@ -36,13 +36,13 @@ func (e env) quote(name string) string {
 }
 
 // number returns a variable's value, from least to most, or 0 if it is unset.
-func (e env) number(name string, least, most int) (int, error) {
-	if !e.has(name) {
+func (v vars) number(name string, least, most int) (int, error) {
+	if !v.has(name) {
 		return 0, nil
 	}
-	n, err := strconv.Atoi(e.get(name))
+	n, err := strconv.Atoi(v.get(name))
 	if err != nil || n < least || n > most {
-		return 0, fmt.Errorf("%s: want a whole number from %d to %d", e.quote(name), least, most)
+		return 0, fmt.Errorf("%s: want a whole number from %d to %d", v.quote(name), least, most)
 	}
 	return n, nil
 }
