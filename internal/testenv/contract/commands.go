@@ -23,14 +23,14 @@ func (r Record) AddCommands(cmd *cobra.Command) {
 		r[name+" exits "+match[1]] = ""
 	}
 	cmd.Flags().VisitAll(func(f *pflag.Flag) {
-		shape := "takes a value"
+		definition := "takes a value"
 		if f.NoOptDefVal != "" {
-			shape = "stands alone"
+			definition = "stands alone"
 		}
 		if f.DefValue != "" && f.DefValue != "false" && f.DefValue != "[]" {
-			shape += ", default " + f.DefValue
+			definition += ", default " + f.DefValue
 		}
-		r[name+" --"+f.Name] = shape
+		r[name+" --"+f.Name] = definition
 		if f.Shorthand != "" {
 			r[name+" -"+f.Shorthand] = "--" + f.Name
 		}

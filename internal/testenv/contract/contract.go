@@ -9,8 +9,8 @@ import (
 	"strings"
 )
 
-// A Record gives the shape of each name, such as a function's signature. A new
-// name breaks no user. A name that goes, or gets another shape, may.
+// A Record maps each name to its definition, such as a function's signature. A new
+// name breaks no user. Removing a name, or changing its definition, may.
 type Record map[string]string
 
 const separator = " :: "
@@ -20,8 +20,8 @@ func Parse(text string) Record {
 	r := Record{}
 	for line := range strings.Lines(text) {
 		if line = strings.TrimSpace(line); line != "" {
-			name, shape, _ := strings.Cut(line, separator)
-			r[name] = shape
+			name, definition, _ := strings.Cut(line, separator)
+			r[name] = definition
 		}
 	}
 	return r
@@ -45,13 +45,13 @@ func (r Record) line(name string) string {
 	return name + separator + r[name]
 }
 
-// Compare describes how the present differs from the record, a line for each name.
+// Compare describes how the present names differ from the recorded ones, in a line for each name.
 func Compare(recorded, present Record) (breaks, additions []string) {
 	for _, name := range recorded.names() {
-		if shape, exists := present[name]; !exists {
+		if definition, exists := present[name]; !exists {
 			breaks = append(breaks, "removed  "+recorded.line(name))
-		} else if shape != recorded[name] {
-			breaks = append(breaks, fmt.Sprintf("changed  %s: was `%s`, is `%s`", name, recorded[name], shape))
+		} else if definition != recorded[name] {
+			breaks = append(breaks, fmt.Sprintf("changed  %s: was `%s`, is `%s`", name, recorded[name], definition))
 		}
 	}
 	for _, name := range present.names() {

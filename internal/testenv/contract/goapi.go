@@ -28,11 +28,11 @@ func (r Record) AddAPI(m *Module) error {
 func (r Record) addObject(name string, object types.Object) {
 	switch o := object.(type) {
 	case *types.Const:
-		r[name] = "const " + spell(o.Type()) + " = " + o.Val().ExactString()
+		r[name] = "const " + typeString(o.Type()) + " = " + o.Val().ExactString()
 	case *types.Var:
-		r[name] = "var " + spell(o.Type())
+		r[name] = "var " + typeString(o.Type())
 	case *types.Func:
-		r[name] = spell(o.Type())
+		r[name] = typeString(o.Type())
 	case *types.TypeName:
 		r.addType(name, types.Unalias(o.Type()))
 	}
@@ -41,15 +41,15 @@ func (r Record) addObject(name string, object types.Object) {
 // addType gives each field and method a name of its own, so that a new one is an
 // addition. An interface stays whole: a new method breaks those who implement it.
 func (r Record) addType(name string, t types.Type) {
-	shape := "type"
+	definition := "type"
 	if named, ok := t.(*types.Named); ok {
-		shape += typeParameters(named.TypeParams())
+		definition += typeParameters(named.TypeParams())
 	}
 	if s, ok := t.Underlying().(*types.Struct); ok {
-		r[name] = shape + " struct"
+		r[name] = definition + " struct"
 		r.addFields(name, s)
 	} else {
-		r[name] = shape + " " + spell(t.Underlying())
+		r[name] = definition + " " + typeString(t.Underlying())
 	}
 	onValues := types.NewMethodSet(t)
 	for method := range types.NewMethodSet(types.NewPointer(t)).Methods() {
@@ -58,7 +58,7 @@ func (r Record) addType(name string, t types.Type) {
 			if onValues.Lookup(o.Pkg(), o.Name()) == nil {
 				receiver = "pointer method "
 			}
-			r[name+"."+o.Name()] = receiver + spell(o.Type())
+			r[name+"."+o.Name()] = receiver + typeString(o.Type())
 		}
 	}
 }
@@ -66,7 +66,7 @@ func (r Record) addType(name string, t types.Type) {
 func (r Record) addFields(name string, s *types.Struct) {
 	for field := range s.Fields() {
 		if field.Exported() {
-			r[name+"."+field.Name()] = "field " + spell(field.Type())
+			r[name+"."+field.Name()] = "field " + typeString(field.Type())
 		}
 		if inner, ok := field.Type().Underlying().(*types.Struct); ok && field.Embedded() {
 			r.addFields(name, inner)
@@ -74,15 +74,17 @@ func (r Record) addFields(name string, s *types.Struct) {
 	}
 }
 
-// spell writes a type. A function's is without the names of its parameters, which
-// no caller sees.
-func spell(t types.Type) string {
+// typeString formats a type. It leaves out the names of a function's parameters, on
+// which no caller depends.
+func typeString(t types.Type) string {
 	f, ok := t.(*types.Signature)
 	if !ok {
 		return types.TypeString(t, (*types.Package).Name)
 	}
-	params, results := spellEach(f.Params()), strings.Join(spellEach(f.Results()), ", ")
-	if last := len(params) - 1; f.Variadic() {
+	params := typeStrings(f.Params())
+	results := strings.Join(typeStrings(f.Results()), ", ")
+	if f.Variadic() {
+		last := len(params) - 1
 		params[last] = "..." + strings.TrimPrefix(params[last], "[]")
 	}
 	if f.Results().Len() > 1 {
@@ -91,10 +93,10 @@ func spell(t types.Type) string {
 	return strings.TrimSpace("func" + typeParameters(f.TypeParams()) + "(" + strings.Join(params, ", ") + ") " + results)
 }
 
-func spellEach(list *types.Tuple) []string {
+func typeStrings(list *types.Tuple) []string {
 	var words []string
 	for v := range list.Variables() {
-		words = append(words, spell(v.Type()))
+		words = append(words, typeString(v.Type()))
 	}
 	return words
 }
@@ -102,7 +104,7 @@ func spellEach(list *types.Tuple) []string {
 func typeParameters(list *types.TypeParamList) string {
 	var words []string
 	for p := range list.TypeParams() {
-		words = append(words, p.Obj().Name()+" "+spell(p.Constraint()))
+		words = append(words, p.Obj().Name()+" "+typeString(p.Constraint()))
 	}
 	if words == nil {
 		return ""

@@ -24,7 +24,7 @@ func (r Record) AddJSON(m *Module, document, dir, typeName string) error {
 	return nil
 }
 
-// addValue adds the keys within a value, and returns the value's shape. Outer has
+// addValue adds the keys within a value, and returns the value's JSON type. Outer has
 // the types that enclose it.
 func (r Record) addValue(path string, t types.Type, outer []types.Type) string {
 	methods := types.NewMethodSet(types.NewPointer(t))
@@ -32,7 +32,7 @@ func (r Record) addValue(path string, t types.Type, outer []types.Type) string {
 	case methods.Lookup(nil, "MarshalText") != nil:
 		return "string"
 	case methods.Lookup(nil, "MarshalJSON") != nil:
-		return spell(t)
+		return typeString(t)
 	case slices.Contains(outer, t):
 		return "recursive"
 	}
@@ -57,7 +57,7 @@ func (r Record) addValue(path string, t types.Type, outer []types.Type) string {
 			return "number"
 		}
 	}
-	return spell(t.Underlying())
+	return typeString(t.Underlying())
 }
 
 func (r Record) addKeys(path string, s *types.Struct, outer []types.Type) {
@@ -70,11 +70,11 @@ func (r Record) addKeys(path string, s *types.Struct, outer []types.Type) {
 			r.addValue(path, field.Type(), outer)
 		case field.Exported():
 			name := path + "." + cmp.Or(key, field.Name())
-			shape := r.addValue(name, field.Type(), outer)
+			definition := r.addValue(name, field.Type(), outer)
 			if strings.Contains(options, "omit") {
-				shape += ", optional"
+				definition += ", optional"
 			}
-			r[name] = shape
+			r[name] = definition
 		}
 	}
 }

@@ -7,8 +7,9 @@ import (
 	"strconv"
 )
 
-// AddLiterals adds, as names of a kind, the first group of each match of pattern
-// in the string literals of the packages whose directory matches dirs.
+// AddLiterals searches the string literals of the packages whose directory matches
+// dirs. For each literal that matches pattern, it adds the name "KIND GROUP", where
+// GROUP is the first group of the match.
 func (r Record) AddLiterals(m *Module, kind string, dirs, pattern *regexp.Regexp) error {
 	for dir, p := range m.packages {
 		if !dirs.MatchString(dir) {

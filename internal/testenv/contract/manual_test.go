@@ -26,7 +26,9 @@ func TestManualsLinksLeadSomewhere(t *testing.T) {
 	if err != nil || len(pages) == 0 {
 		t.Fatalf("no pages: %v", err)
 	}
-	link, heading, dropped := regexp.MustCompile(`\]\(([^):\s]+)\)`), regexp.MustCompile(`(?m)^#+ (.*)`), regexp.MustCompile(`[^\w -]`)
+	link := regexp.MustCompile(`\]\(([^):\s]+)\)`)
+	heading := regexp.MustCompile(`(?m)^#+ (.*)`)
+	punctuation := regexp.MustCompile(`[^\w -]`) // an anchor leaves it out
 	code := regexp.MustCompile("(?s)```.*?```")
 	for _, name := range append(pages, "README.md") {
 		for _, match := range link.FindAllStringSubmatch(code.ReplaceAllString(page(t, name), ""), -1) {
@@ -39,7 +41,7 @@ func TestManualsLinksLeadSomewhere(t *testing.T) {
 			found := err == nil && anchor == ""
 			if err == nil && anchor != "" {
 				for _, h := range heading.FindAllStringSubmatch(page(t, target), -1) {
-					found = found || anchor == strings.ReplaceAll(dropped.ReplaceAllString(strings.ToLower(h[1]), ""), " ", "-")
+					found = found || anchor == strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(h[1]), ""), " ", "-")
 				}
 			}
 			if !found {

@@ -18,13 +18,13 @@ import (
 
 // A Module is the source of a Go module, without its tests.
 type Module struct {
-	packages map[string]listed // its own, by their directory within it
+	packages map[string]listedPackage // its own, by their directory within it
 	files    *token.FileSet
 	compiled types.Importer
 }
 
-// listed is what go list says of a package.
-type listed struct {
+// listedPackage is what go list says of a package.
+type listedPackage struct {
 	Name, Dir, ImportPath, Export string
 	GoFiles                       []string
 	DepOnly                       bool
@@ -38,19 +38,22 @@ func Load(dir string) (*Module, error) {
 	}
 	var stderr bytes.Buffer
 	cmd := exec.Command("go", "list", "-buildvcs=false", "-deps", "-export", "-json=Name,Dir,ImportPath,Export,GoFiles,DepOnly", "./...")
-	cmd.Dir, cmd.Stderr = dir, &stderr
+	cmd.Dir = dir
+	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {
 		return nil, fmt.Errorf("go list: %w\n%s", err, &stderr)
 	}
-	m := &Module{packages: map[string]listed{}, files: token.NewFileSet()}
+	m := &Module{packages: map[string]listedPackage{}, files: token.NewFileSet()}
 	exports := map[string]string{}
-	for list := json.NewDecoder(bytes.NewReader(out)); list.More(); {
-		var p listed
+	list := json.NewDecoder(bytes.NewReader(out))
+	for list.More() {
+		var p listedPackage
 		if err := list.Decode(&p); err != nil {
 			return nil, err
 		}
-		if exports[p.ImportPath] = p.Export; !p.DepOnly {
+		exports[p.ImportPath] = p.Export
+		if !p.DepOnly {
 			m.packages[strings.TrimPrefix(strings.TrimPrefix(p.Dir, dir), "/")] = p
 		}
 	}
@@ -58,7 +61,7 @@ func Load(dir string) (*Module, error) {
 	return m, nil
 }
 
-func (m *Module) parse(p listed) ([]*ast.File, error) {
+func (m *Module) parse(p listedPackage) ([]*ast.File, error) {
 	var files []*ast.File
 	for _, name := range p.GoFiles {
 		f, err := parser.ParseFile(m.files, filepath.Join(p.Dir, name), nil, parser.SkipObjectResolution)
@@ -71,7 +74,7 @@ func (m *Module) parse(p listed) ([]*ast.File, error) {
 }
 
 // declarations returns all that a package declares, exported or not.
-func (m *Module) declarations(p listed) (*types.Package, error) {
+func (m *Module) declarations(p listedPackage) (*types.Package, error) {
 	files, err := m.parse(p)
 	if err != nil {
 		return nil, err

@@ -34,8 +34,8 @@ type Job struct {
 	Addr    string        // of the store; set by the first Start if empty
 }
 
-// patience is how long a rank may run: a hang fails the test that met it.
-const patience = 4 * time.Minute
+// rankTimeout is how long a rank may run: a hang fails the test that met it.
+const rankTimeout = 4 * time.Minute
 
 // A Rank is a running process.
 type Rank struct {
@@ -43,7 +43,7 @@ type Rank struct {
 	name    string
 	cmd     *exec.Cmd
 	stdin   io.Writer
-	words   chan string
+	lines   chan string // what it has printed, apart from its outcome
 	outcome Outcome
 	stderr  lockedBuffer
 	done    chan struct{}
@@ -72,15 +72,15 @@ func (j *Job) Start(t testing.TB, rank int, env ...string) *Rank {
 	return r
 }
 
-// Hold starts the process of one rank, whose program then waits for [Release].
+// StartPaused starts the process of one rank, whose program then waits for [ResumeAll].
 func (j *Job) Hold(t testing.TB, rank int, env ...string) *Rank {
 	t.Helper()
 	self, err := os.Executable()
 	if err != nil {
 		t.Fatal(err)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	r := &Rank{t: t, name: fmt.Sprint("rank ", rank), words: make(chan string, 1024), done: make(chan struct{})}
+	ctx, cancel := context.WithTimeout(context.Background(), rankTimeout)
+	r := &Rank{t: t, name: fmt.Sprint("rank ", rank), lines: make(chan string, 1024), done: make(chan struct{})}
 	if j.Hosts == nil {
 		r.cmd = exec.CommandContext(ctx, self, j.Args...)
 		if j.Addr == "" {
@@ -93,7 +93,7 @@ func (j *Job) Hold(t testing.TB, rank int, env ...string) *Rank {
 	host, port, _ := net.SplitHostPort(j.Addr)
 	r.cmd.Env = append(os.Environ(), programVariable+"="+j.Program, "MASTER_ADDR="+host, "MASTER_PORT="+port,
 		fmt.Sprint("RANK=", rank), fmt.Sprint("WORLD_SIZE=", j.Size), "GORACE=atexit_sleep_ms=0 halt_on_error=1")
-	r.cmd.Env = append(append(r.cmd.Env, j.Env...), env...)
+	r.cmd.Env = slices.Concat(r.cmd.Env, j.Env, env)
 	r.cmd.Stderr = &r.stderr
 	stdin, inErr := r.cmd.StdinPipe()
 	stdout, outErr := r.cmd.StdoutPipe()
@@ -104,17 +104,17 @@ func (j *Job) Hold(t testing.TB, rank int, env ...string) *Rank {
 		t.Fatal(err)
 	}
 	r.stdin = stdin
-	go r.follow(stdout)
+	go r.readOutput(stdout)
 	t.Cleanup(func() { cancel(); <-r.done })
 	return r
 }
 
-// Release lets held ranks begin together, so that the time it takes to start a
+// ResumeAll lets paused ranks begin together, so that the time it takes to start a
 // process does not count against their timeouts.
 func Release(ranks ...*Rank) {
 	for _, r := range ranks {
 		r.t.Helper()
-		r.Await(readyWord)
+		r.Await(readyLine)
 	}
 	for _, r := range ranks {
 		r.Tell()
@@ -140,12 +140,14 @@ func (j *Job) Run(t testing.TB) {
 	}
 }
 
-func (r *Rank) follow(stdout io.Reader) {
+func (r *Rank) readOutput(stdout io.Reader) {
 	defer close(r.done)
-	defer close(r.words)
-	for lines := bufio.NewScanner(stdout); lines.Scan(); {
-		if json.Unmarshal(lines.Bytes(), &r.outcome) != nil && len(r.words) < cap(r.words) {
-			r.words <- lines.Text()
+	defer close(r.lines)
+	scanner := bufio.NewScanner(stdout)
+	for scanner.Scan() {
+		isOutcome := json.Unmarshal(scanner.Bytes(), &r.outcome) == nil
+		if !isOutcome && len(r.lines) < cap(r.lines) {
+			r.lines <- scanner.Text()
 		}
 	}
 	if err := r.cmd.Wait(); err != nil {
@@ -153,27 +155,27 @@ func (r *Rank) follow(stdout io.Reader) {
 	}
 }
 
-// Await waits until the rank says something that starts with prefix, and returns the rest.
+// Await waits until the rank prints a line that starts with prefix, and returns the rest.
 func (r *Rank) Await(prefix string) string {
 	r.t.Helper()
 	rest, ok := r.Said(prefix)
 	if !ok {
-		r.t.Fatalf("%s ended before it said %q: %s\n%s", r.name, prefix, r.Wait().Text, r.Stderr())
+		r.t.Fatalf("%s ended before it printed %q: %s\n%s", r.name, prefix, r.Wait().Text, r.Stderr())
 	}
 	return rest
 }
 
-// Said is like Await, but returns false if the rank ends first.
+// TryAwait is like Await, but returns false if the rank ends first.
 func (r *Rank) Said(prefix string) (rest string, ok bool) {
-	for word := range r.words {
-		if rest, ok := strings.CutPrefix(word, prefix); ok {
+	for line := range r.lines {
+		if rest, ok := strings.CutPrefix(line, prefix); ok {
 			return rest, true
 		}
 	}
 	return "", false
 }
 
-// Tell lets the rank go on from its next [Hear].
+// Resume lets the rank go on from its next [Pause].
 func (r *Rank) Tell() { _, _ = r.stdin.Write([]byte{'\n'}) } // it may have ended
 
 // Signal sends the process a signal.
@@ -188,7 +190,7 @@ func (r *Rank) Wait() Outcome {
 	return r.outcome
 }
 
-// EndsWithin reports whether the process ends in so much time.
+// EndsWithin reports whether the process ends within d.
 func (r *Rank) EndsWithin(d time.Duration) bool {
 	select {
 	case <-r.done:
@@ -224,14 +226,14 @@ func (b *lockedBuffer) Write(p []byte) (int, error) {
 	return b.text.Write(p)
 }
 
-// Spread returns each rank's host in a new lab: host i gets the ranks whose
-// entry in placement is i.
+// PlaceRanks returns each rank's host in a new test network: host i gets the ranks
+// whose entry in placement is i.
 func Spread(t testing.TB, placement ...int) []*netns.Host {
 	t.Helper()
-	l := netns.New(t, slices.Max(placement)+1)
+	network := netns.New(t, slices.Max(placement)+1)
 	hosts := make([]*netns.Host, len(placement))
 	for rank, host := range placement {
-		hosts[rank] = l.Hosts[host]
+		hosts[rank] = network.Hosts[host]
 	}
 	return hosts
 }

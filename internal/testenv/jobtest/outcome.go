@@ -27,10 +27,10 @@ type Outcome struct {
 	Seq      uint64
 	Call     string
 	Reason   fault.Reason
-	Verdict  string // Text, less the rank that reports
+	Verdict  string // Text without the prefix that names the reporting rank
 	Deadline bool   // the error is a context.DeadlineExceeded
 
-	Leftovers []string // under Audit
+	Leftovers []string // with CheckLeaks
 }
 
 // OutcomeOf describes a program that has just returned err.
@@ -40,7 +40,9 @@ func OutcomeOf(err error) Outcome {
 		o.Text = err.Error()
 	}
 	if e, ok := errors.AsType[*allsum.Error](err); ok {
-		o.Kind, o.Culprits, o.Seq, o.Call = e.Err.Error(), e.Culprits, e.Seq, e.Call
+		o.Kind = e.Err.Error()
+		o.Culprits = e.Culprits
+		o.Seq, o.Call = e.Seq, e.Call
 		o.Verdict = strings.TrimPrefix(e.Error(), fmt.Sprintf("rank %d: ", e.Rank))
 	}
 	if f, ok := errors.AsType[*fault.Fault](err); ok {
@@ -49,25 +51,29 @@ func OutcomeOf(err error) Outcome {
 	return o
 }
 
-// Audit is a variable for a Job's Env. With it, each rank lists what the library
+// CheckLeaks is a variable for a Job's Env. With it, each rank lists what the library
 // has left behind once its program has returned: goroutines, sockets and shared memory.
-const Audit = auditVariable + "=1"
+const Audit = leaksVariable + "=1"
 
-const auditVariable = "ALLSUM_TEST_AUDIT"
+const leaksVariable = "ALLSUM_TEST_AUDIT"
 
-func leftovers() []string {
+func leaks() []string {
 	// A goroutine that has signalled its end may not have reached it yet.
-	for deadline := time.Now().Add(5 * time.Second); ; time.Sleep(5 * time.Millisecond) {
-		if found := append(goroutines(), resources()...); len(found) == 0 || time.Now().After(deadline) {
+	deadline := time.Now().Add(5 * time.Second)
+	for {
+		found := append(goroutines(), resources()...)
+		if len(found) == 0 || time.Now().After(deadline) {
 			return found
 		}
+		time.Sleep(5 * time.Millisecond)
 	}
 }
 
 func goroutines() []string {
 	dump := make([]byte, 128<<10)
+	dump = dump[:runtime.Stack(dump, true)]
 	var found []string
-	for stack := range strings.SplitSeq(string(dump[:runtime.Stack(dump, true)]), "\n\n") {
+	for stack := range strings.SplitSeq(string(dump), "\n\n") {
 		if strings.Contains(stack, "allsum-go/allsum") && !strings.Contains(stack, "jobtest.Serve") {
 			found = append(found, stack)
 		}
@@ -75,7 +81,7 @@ func goroutines() []string {
 	return found
 }
 
-// resources finds nothing where there is no /proc.
+// resources lists open sockets and shared memory. It finds nothing where there is no /proc.
 func resources() []string {
 	var found []string
 	descriptors, _ := filepath.Glob("/proc/self/fd/*")

@@ -31,11 +31,11 @@ func Joined(f func(ctx context.Context, g *allsum.Group, args []string) error) P
 
 const (
 	programVariable = "ALLSUM_TEST_PROGRAM"
-	readyWord       = "jobtest: ready"
+	readyLine       = "jobtest: ready"
 )
 
-// told has an element for each Tell that has not been heard.
-var told = make(chan struct{}, 1024)
+// resumed has an element for each Resume that no Pause has used yet.
+var resumed = make(chan struct{}, 1024)
 
 // Serve runs a program and exits, if this process is a rank. TestMain calls it first.
 func Serve(programs map[string]Program) {
@@ -45,11 +45,11 @@ func Serve(programs map[string]Program) {
 	}
 	go func() {
 		for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
-			told <- struct{}{}
+			resumed <- struct{}{}
 		}
 		os.Exit(1) // a rank does not outlive its test
 	}()
-	Say(readyWord)
+	Say(readyLine)
 	Hear()
 	cfg, err := allsum.FromEnv()
 	if err == nil {
@@ -57,16 +57,16 @@ func Serve(programs map[string]Program) {
 		err = programs[name](context.Background(), cfg, os.Args[1:])
 	}
 	outcome := OutcomeOf(err)
-	if os.Getenv(auditVariable) != "" {
-		outcome.Leftovers = leftovers()
+	if os.Getenv(leaksVariable) != "" {
+		outcome.Leftovers = leaks()
 	}
 	line, _ := json.Marshal(outcome) // it holds nothing that JSON cannot
 	fmt.Printf("%s\n", line)
 	os.Exit(0)
 }
 
-// Say tells the test that this rank has reached a point. See [Rank.Await].
-func Say(word string) { fmt.Println(word) }
+// Notify tells the test that this rank has reached a point. See [Rank.Await].
+func Say(line string) { fmt.Println(line) }
 
-// Hear waits until the test calls [Rank.Tell].
-func Hear() { <-told }
+// Pause waits until the test calls [Rank.Resume].
+func Hear() { <-resumed }

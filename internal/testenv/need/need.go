@@ -16,19 +16,20 @@ import (
 // Missing ends the test because the machine lacks what the message describes.
 func Missing(t testing.TB, format string, args ...any) {
 	t.Helper()
-	lack(t, "all", fmt.Sprintf(format, args...))
+	skipOrFail(t, "all", fmt.Sprintf(format, args...))
 }
 
 // MissingGPU ends the test because there is no usable GPU, for the reason given.
 func MissingGPU(t testing.TB, reason error) {
 	t.Helper()
-	lack(t, "gpu", fmt.Sprintf("a GPU: %v", reason))
+	skipOrFail(t, "gpu", fmt.Sprintf("a GPU: %v", reason))
 }
 
-// GPURequired reports whether this is a run on hardware, where no double will do.
+// GPURequired reports whether this is a run on hardware, where a test double must not replace the GPU.
 func GPURequired() bool { return os.Getenv("ALLSUM_TEST_REQUIRE") == "gpu" }
 
-func lack(t testing.TB, level, what string) {
+// skipOrFail fails the test if ALLSUM_TEST_REQUIRE has this level, and skips it otherwise.
+func skipOrFail(t testing.TB, level, what string) {
 	t.Helper()
 	if os.Getenv("ALLSUM_TEST_REQUIRE") == level {
 		t.Fatalf("needs %s", what)
@@ -65,7 +66,8 @@ func Peer(t testing.TB, env, name string) string {
 	return path
 }
 
-// Prefix returns the directory of one of those environments, which must hold a file.
+// Prefix returns the directory of one of the conda environments of [Peer]. The
+// environment must contain the file.
 func Prefix(t testing.TB, env, file string) string {
 	t.Helper()
 	root := os.Getenv("ALLSUM_TEST_PEERS")

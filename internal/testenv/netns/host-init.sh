@@ -1,5 +1,6 @@
-# Holds one host's namespaces, which are new, until its standard input ends. That
-# happens however the test ends. It then kills every process that is in them.
+# The first process of a host. It sets up the host's new namespaces, and keeps them
+# alive until its standard input ends, which happens however the test ends. It then
+# kills every process that is in them.
 # Arguments: the host's name, and the contents of its /etc/hosts.
 
 set -e
@@ -11,11 +12,11 @@ cd /
 hostname "$1"
 mount -n -t sysfs sysfs /sys
 mount -n -t tmpfs -o mode=755 tmpfs /run
-mkdir -p /run/shm /run/lab # /dev/shm may be a link to the first
+mkdir -p /run/shm /run/netns-test # /dev/shm may be a link to the first
 mount -n -t tmpfs tmpfs /dev/shm
-printf %s "$2" >/run/lab/hosts
-mount -n --bind /run/lab/hosts /etc/hosts
-: >/run/lab/open
+printf %s "$2" >/run/netns-test/hosts
+mount -n --bind /run/netns-test/hosts /etc/hosts
+: >/run/netns-test/open
 
 set +e
 trap '' HUP INT TERM PIPE
@@ -23,8 +24,9 @@ echo ready
 exec >/dev/null 2>&1
 read -r _
 
-# A command checks for this file once it is on the host, so none arrives after the sweep.
-rm /run/lab/open
+# A command checks for this file once it is on the host, so none starts after
+# the loop below has ended.
+rm /run/netns-test/open
 while :; do
 	found=
 	for process in /proc/[0-9]*; do

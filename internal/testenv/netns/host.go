@@ -18,92 +18,93 @@ import (
 	"github.com/allsum-go/allsum/internal/testenv/need"
 )
 
-// patience bounds what should take milliseconds.
-const patience = time.Minute
+// timeout bounds what should take milliseconds.
+const timeout = time.Minute
 
 //go:embed host-init.sh
-var keeperScript string
+var initScript string
 
-// A Host is one machine of a lab. Methods other than Command fail the test on
+// A Host is one machine of a test network. Methods other than Command fail the test on
 // an error, and so belong on its goroutine.
 type Host struct {
 	Name string
 	IP   string // on eth0, in a /24
 
-	lab   *Lab
-	pid   int         // the keeper's
-	ended atomic.Bool // from then on, pid may be another process's
+	network *Lab
+	pid     int         // of its init process
+	ended   atomic.Bool // from then on, pid may be another process's
 }
 
-// start makes the host's namespaces. Its keeper runs under the command in prefix.
+// start makes the host's namespaces. They last as long as the host's init process,
+// which runs host-init.sh under the command in prefix.
 func (h *Host) start(prefix []string) error {
-	l := h.lab
+	n := h.network
 	argv := slices.Concat(prefix, []string{
-		l.tools.unshare, "--net", "--mount", "--uts", "--ipc", "--propagation", "private", "--",
-		l.tools.sh, "-c", keeperScript, "lab-keeper", h.Name, l.hostsFile(),
+		n.tools.unshare, "--net", "--mount", "--uts", "--ipc", "--propagation", "private", "--",
+		n.tools.sh, "-c", initScript, "host-init", h.Name, n.hostsFile(),
 	})
-	keeper := exec.Command(argv[0], argv[1:]...)
-	keeper.Env = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin"}
-	keeper.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // to survive a signal to the test's process group
-	lifeline, err := keeper.StdinPipe()
+	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd.Env = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin"}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // to survive a signal to the test's process group
+	stdin, err := cmd.StdinPipe()
 	if err != nil {
 		return err
 	}
-	stdout, err := keeper.StdoutPipe()
+	stdout, err := cmd.StdoutPipe()
 	if err != nil {
 		return err
 	}
-	keeper.Stderr = keeper.Stdout
-	if err := keeper.Start(); err != nil {
+	cmd.Stderr = cmd.Stdout
+	if err := cmd.Start(); err != nil {
 		return err
 	}
-	if said, _ := io.ReadAll(stdout); !bytes.HasSuffix(said, []byte("ready\n")) {
-		lifeline.Close()
-		return fmt.Errorf("%s (%w)", bytes.TrimSpace(said), keeper.Wait())
+	if out, _ := io.ReadAll(stdout); !bytes.HasSuffix(out, []byte("ready\n")) {
+		stdin.Close()
+		return fmt.Errorf("%s (%w)", bytes.TrimSpace(out), cmd.Wait())
 	}
-	h.pid = keeper.Process.Pid
-	l.t.Cleanup(func() {
+	h.pid = cmd.Process.Pid
+	n.t.Cleanup(func() {
 		h.ended.Store(true)
-		lifeline.Close()
-		if err := keeper.Wait(); err != nil {
-			l.t.Errorf("lab: the keeper of host %s: %v", h.Name, err)
+		stdin.Close()
+		if err := cmd.Wait(); err != nil {
+			n.t.Errorf("netns: the init process of host %s: %v", h.Name, err)
 		}
 	})
 	return nil
 }
 
-// enter returns a command prefix that enters the lab's user namespace, if
+// enter returns a command prefix that enters the network's user namespace, if
 // it has one, and those of the host's namespaces that the flags name.
 func (h *Host) enter(flags ...string) []string {
-	if h.lab.userNS {
+	if h.network.userNS {
 		flags = append(flags, "--user", "--preserve-credentials")
 	}
 	if len(flags) == 0 {
 		return nil
 	}
-	return slices.Concat([]string{h.lab.tools.nsenter, "--target", strconv.Itoa(h.pid)}, flags, []string{"--"})
+	return slices.Concat([]string{h.network.tools.nsenter, "--target", strconv.Itoa(h.pid)}, flags, []string{"--"})
 }
 
-// Command is [exec.CommandContext] for a program on the host. The process
-// becomes the program, so signals and the exit status need no relay. The caller
+// Command is [exec.CommandContext] for a program on the host. The started process
+// execs the program, so signals and the exit status work as usual. The caller
 // may set any field of the command but Path and Args.
 func (h *Host) Command(ctx context.Context, name string, args ...string) *exec.Cmd {
 	// Entering a mount namespace loses the working directory, so one shell notes
 	// it before, and another returns to it after.
 	const (
-		inside  = `[ -e /run/lab/open ] && cd "$0" && unset OLDPWD && exec "$@"`
+		inside  = `[ -e /run/netns-test/open ] && cd "$0" && unset OLDPWD && exec "$@"`
 		outside = `exec %s "$0" -c '` + inside + `' "$PWD" "$@"`
 	)
 	enter := h.enter("--net", "--mount", "--uts", "--ipc")
 	for i, word := range enter {
 		enter[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 	}
-	sh := h.lab.tools.sh
+	sh := h.network.tools.sh
 	cmd := exec.CommandContext(ctx, name, args...)
 	cmd.Args = slices.Concat([]string{sh, "-c", fmt.Sprintf(outside, strings.Join(enter, " ")), sh, cmd.Path}, args)
 	cmd.Path = sh
 	if h.ended.Load() {
-		cmd.Err = fmt.Errorf("lab: host %s has ended with its test", h.Name)
+		cmd.Err = fmt.Errorf("netns: host %s has ended with its test", h.Name)
 	}
 	return cmd
 }
@@ -111,35 +112,37 @@ func (h *Host) Command(ctx context.Context, name string, args ...string) *exec.C
 // Run runs a short command on the host, such as ip, tc or nft, and returns its
 // output. A program that the machine lacks ends the test as [need.Missing] says.
 func (h *Host) Run(args ...string) string {
-	h.lab.t.Helper()
+	h.network.t.Helper()
 	return h.run(nil, args...)
 }
 
 // ip runs several commands of the ip program.
 func (h *Host) ip(commands ...string) {
-	h.lab.t.Helper()
+	h.network.t.Helper()
 	h.run(batch(commands...), "ip", "-batch", "-")
 }
 
 func batch(lines ...string) io.Reader { return strings.NewReader(strings.Join(lines, "\n") + "\n") }
 
 func (h *Host) run(stdin io.Reader, args ...string) string {
-	t := h.lab.t
+	t := h.network.t
 	t.Helper()
 	out, err := h.output(stdin, need.Program(t, args[0]), args[1:]...)
 	if err != nil {
-		t.Fatalf("lab: %v", err)
+		t.Fatalf("netns: %v", err)
 	}
 	return out
 }
 
 func (h *Host) output(stdin io.Reader, name string, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience) // not the test's, so as to work in cleanups
+	ctx, cancel := context.WithTimeout(context.Background(), timeout) // the test's context has ended in cleanups
 	defer cancel()
 	var stderr bytes.Buffer
 	cmd := h.Command(ctx, name, args...)
 	cmd.Env = append(os.Environ(), "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin") // for a script's tc and nft
-	cmd.Stdin, cmd.Stderr, cmd.WaitDelay = stdin, &stderr, patience
+	cmd.Stdin = stdin
+	cmd.Stderr = &stderr
+	cmd.WaitDelay = timeout
 	out, err := cmd.Output()
 	if err != nil {
 		return "", fmt.Errorf("on %s, %s %q: %w: %s", h.Name, name, args, err, bytes.TrimSpace(stderr.Bytes()))

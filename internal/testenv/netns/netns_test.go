@@ -58,9 +58,9 @@ func sink() error {
 }
 
 // send succeeds once a sink has read size bytes.
-func send(host, size, timeout string) error {
+func send(host, size, duration string) error {
 	n, _ := strconv.Atoi(size)
-	limit, _ := time.ParseDuration(timeout)
+	limit, _ := time.ParseDuration(duration)
 	conn, err := net.DialTimeout("tcp", host+":7000", limit)
 	if err != nil {
 		return err
@@ -121,10 +121,10 @@ func mustNotPass(t *testing.T, from *Host, to string, size int) {
 	}
 }
 
-func TestHostsAreApart(t *testing.T) {
+func TestHostsAreIsolated(t *testing.T) {
 	t.Parallel()
-	l := New(t, 3)
-	for i, h := range l.Hosts {
+	network := New(t, 3)
+	for i, h := range network.Hosts {
 		got := strings.Fields(h.Run("sh", "-c", "uname -n; id -u; ls /sys/class/net; ls /dev/shm; touch /dev/shm/mine"))
 		if got[0] != "abc"[i:i+1] || got[1] != "0" || !slices.Contains(got, "eth0") || slices.Contains(got, "mine") {
 			t.Errorf("host %d sees %q", i, got)
@@ -133,14 +133,14 @@ func TestHostsAreApart(t *testing.T) {
 			t.Errorf("/sys of %s shows %s for %s", h.Name, mac, link)
 		}
 		if routes := h.Run("ip", "route"); strings.Count(routes, "\n") != 1 || !strings.Contains(routes, "src "+h.IP) {
-			t.Errorf("routes of %s: %s; want only the lab's subnet", h.Name, routes)
+			t.Errorf("routes of %s: %s; want only the test network's subnet", h.Name, routes)
 		}
 	}
-	if source := l.Hosts[0].Run("stat", "-f", "-c", "%T", "/etc/hosts"); source != "tmpfs\n" {
+	if source := network.Hosts[0].Run("stat", "-f", "-c", "%T", "/etc/hosts"); source != "tmpfs\n" {
 		t.Fatalf("/etc/hosts is on %s", source)
 	}
-	l.Hosts[0].Run("sh", "-c", "echo 127.0.1.1 a >/etc/hosts")
-	if got := l.Hosts[1].Run("cat", "/etc/hosts"); !strings.Contains(got, "10.77.0.1 a\n") {
+	network.Hosts[0].Run("sh", "-c", "echo 127.0.1.1 a >/etc/hosts")
+	if got := network.Hosts[1].Run("cat", "/etc/hosts"); !strings.Contains(got, "10.77.0.1 a\n") {
 		t.Errorf("after a change on a, /etc/hosts of b is %q", got)
 	}
 	if _, err := net.InterfaceByName("to-a"); err == nil {
@@ -148,7 +148,7 @@ func TestHostsAreApart(t *testing.T) {
 	}
 }
 
-func TestLabsAreApart(t *testing.T) {
+func TestNetworksAreIsolated(t *testing.T) {
 	t.Parallel()
 	one, other := New(t, 2), New(t, 2)
 	startSink(t, one.Hosts[1])
@@ -184,8 +184,8 @@ func TestCommand(t *testing.T) {
 
 func TestLinkDownAndUp(t *testing.T) {
 	t.Parallel()
-	l := New(t, 3)
-	a, b, c := l.Hosts[0], l.Hosts[1], l.Hosts[2]
+	network := New(t, 3)
+	a, b, c := network.Hosts[0], network.Hosts[1], network.Hosts[2]
 	startSink(t, a)
 	b.LinkDown()
 	mustNotPass(t, b, a.IP, 1)
@@ -196,8 +196,8 @@ func TestLinkDownAndUp(t *testing.T) {
 
 func TestShape(t *testing.T) {
 	t.Parallel()
-	l := New(t, 2)
-	a, b := l.Hosts[0], l.Hosts[1]
+	network := New(t, 2)
+	a, b := network.Hosts[0], network.Hosts[1]
 	startSink(t, a)
 	startSink(t, b)
 	const size = 8 << 20 // a minute's worth at 1 Mbit/s
@@ -211,12 +211,12 @@ func TestShape(t *testing.T) {
 
 func TestPortMTU(t *testing.T) {
 	t.Parallel()
-	l := New(t, 3)
-	for _, h := range l.Hosts {
+	network := New(t, 3)
+	for _, h := range network.Hosts {
 		h.Run("ip", "link", "set", "eth0", "mtu", "9000")
 		startSink(t, h)
 	}
-	a, b, c := l.Hosts[0], l.Hosts[1], l.Hosts[2]
+	a, b, c := network.Hosts[0], network.Hosts[1], network.Hosts[2]
 	c.PortMTU(1500)
 	mustPass(t, a, b.IP, 1<<20)
 	mustPass(t, a, c.IP, 1000)
@@ -226,8 +226,8 @@ func TestPortMTU(t *testing.T) {
 
 func TestFirewall(t *testing.T) {
 	t.Parallel()
-	l := New(t, 2)
-	a, b := l.Hosts[0], l.Hosts[1]
+	network := New(t, 2)
+	a, b := network.Hosts[0], network.Hosts[1]
 	startSink(t, b)
 	mustPass(t, a, b.IP, 1)
 	b.Run("nft", "add table inet f; add chain inet f in { type filter hook input priority 0; policy drop; }")
@@ -235,10 +235,10 @@ func TestFirewall(t *testing.T) {
 }
 
 // startDaemon leaves a process on the host that is nobody's child and ignores
-// SIGTERM. It returns that process's id and the keepers'.
-func startDaemon(l *Lab) []string {
-	daemon := l.Hosts[0].Run("sh", "-c", `trap '' TERM; setsid sleep 600 >/dev/null 2>&1 & echo $!`)
-	return []string{strings.TrimSpace(daemon), strconv.Itoa(l.Hosts[0].pid), strconv.Itoa(l.Switch.pid)}
+// SIGTERM. It returns that process's id and those of the init processes.
+func startDaemon(network *Lab) []string {
+	daemon := network.Hosts[0].Run("sh", "-c", `trap '' TERM; setsid sleep 600 >/dev/null 2>&1 & echo $!`)
+	return []string{strings.TrimSpace(daemon), strconv.Itoa(network.Hosts[0].pid), strconv.Itoa(network.Switch.pid)}
 }
 
 // alive is false for a zombie too, which has no namespaces.
@@ -250,11 +250,11 @@ func alive(pid string) bool {
 func TestNothingOutlivesTheTest(t *testing.T) {
 	t.Parallel()
 	bystander := startDaemon(New(t, 1))
-	var l *Lab
+	var network *Lab
 	var pids []string
-	if !t.Run("lab", func(t *testing.T) {
-		l = New(t, 1)
-		pids = startDaemon(l)
+	if !t.Run("network", func(t *testing.T) {
+		network = New(t, 1)
+		pids = startDaemon(network)
 	}) {
 		return
 	}
@@ -262,23 +262,23 @@ func TestNothingOutlivesTheTest(t *testing.T) {
 		t.Errorf("one of %v is still alive", pids)
 	}
 	if !alive(bystander[0]) {
-		t.Error("a process in another lab was killed")
+		t.Error("a process in another network was killed")
 	}
-	if err := l.Hosts[0].Command(t.Context(), "true").Err; err == nil {
+	if err := network.Hosts[0].Command(t.Context(), "true").Err; err == nil {
 		t.Error("a host that has ended still takes commands")
 	}
 }
 
 func TestNothingOutlivesAKilledTest(t *testing.T) {
 	t.Parallel()
-	l := New(t, 1)
-	if os.Getenv("LAB_VICTIM") != "" {
-		fmt.Println(strings.Join(startDaemon(l), " "))
-		time.Sleep(patience)
+	network := New(t, 1)
+	if os.Getenv("NETNS_TEST_VICTIM") != "" {
+		fmt.Println(strings.Join(startDaemon(network), " "))
+		time.Sleep(timeout)
 		return
 	}
 	victim := exec.CommandContext(t.Context(), self(t), "-test.run=^"+t.Name()+"$")
-	victim.Env = append(os.Environ(), "LAB_VICTIM=1")
+	victim.Env = append(os.Environ(), "NETNS_TEST_VICTIM=1")
 	victim.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	pids := strings.Fields(firstLine(t, victim))
 	if len(pids) != 3 || !alive(pids[0]) {
@@ -287,7 +287,7 @@ func TestNothingOutlivesAKilledTest(t *testing.T) {
 	if err := syscall.Kill(-victim.Process.Pid, syscall.SIGKILL); err != nil {
 		t.Fatal(err)
 	}
-	for deadline := time.Now().Add(patience); slices.ContainsFunc(pids, alive); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(timeout); slices.ContainsFunc(pids, alive); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("one of %v is still alive", pids)
 		}
@@ -297,20 +297,20 @@ func TestNothingOutlivesAKilledTest(t *testing.T) {
 // TestAsAnotherUser runs all the tests again without privileges, if they have any.
 func TestAsAnotherUser(t *testing.T) {
 	t.Parallel()
-	l := New(t, 1)
+	network := New(t, 1)
 	mine, err := os.Readlink("/proc/self/ns/user")
 	if err != nil {
 		t.Fatal(err)
 	}
-	if same := l.Hosts[0].Run("readlink", "/proc/self/ns/user") == mine+"\n"; same == l.userNS {
+	if same := network.Hosts[0].Run("readlink", "/proc/self/ns/user") == mine+"\n"; same == network.userNS {
 		t.Fatalf("the host shares the test's user namespace: %v; want %v", same, !same)
 	}
-	if l.userNS {
+	if network.userNS {
 		return
 	}
 	// That user may not reach the test binary where it is. A mount on a host is the host's alone.
-	const binary = "/mnt/lab.test"
-	h := l.Hosts[0]
+	const binary = "/mnt/netns.test"
+	h := network.Hosts[0]
 	h.Run("mount", "-n", "-t", "tmpfs", "tmpfs", filepath.Dir(binary))
 	h.Run("install", "-m", "755", self(t), binary)
 	const nobody = "65534"
@@ -321,6 +321,6 @@ func TestAsAnotherUser(t *testing.T) {
 		t.Fatalf("%v\n%s", err, out)
 	}
 	if bytes.Contains(out, []byte("--- SKIP")) {
-		need.Missing(t, "labs for users other than root:\n%s", out)
+		need.Missing(t, "test networks for users other than root:\n%s", out)
 	}
 }
