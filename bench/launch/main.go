@@ -5,8 +5,8 @@
 //	go run ./bench/launch [-ranks 8] [-rounds 9]
 //
 // One table is for the smallest real job, written for each launcher's own
-// library. The other is for the launchers alone. The peers are looked for under
-// $ALLSUM_TEST_PEERS if it is set, or else on PATH.
+// library. The other is for the launchers alone. mpirun and torchrun are looked
+// for under $ALLSUM_TEST_PEERS if it is set, or else on PATH.
 package main
 
 import (
@@ -64,22 +64,24 @@ func compare(ranks, rounds int) error {
 	// Without these, Open MPI spends most of its start in a search for networks.
 	mpirun = append(mpirun, "--mca", "pml", "ob1", "--mca", "btl", "sm,self", "--mca", "mpi_yield_when_idle", "1")
 	torchrun := []string{peer("torch", "torchrun"), "--standalone", "--nproc-per-node", n}
-	entrant := func(name string, launcher []string, program ...string) *entry {
+	newEntry := func(name string, launcher []string, program ...string) *entry {
 		return &entry{name: name, command: slices.Concat(launcher, program)}
 	}
 	return errors.Join(
-		race(dir, rounds, "join, sum one number, leave",
-			entrant("allsum run, Go", allsum, in("sum")),
-			entrant("mpirun, C", mpirun, in("sum-mpi")),
-			entrant("torchrun, Python", torchrun, jobs+"sum.py")),
-		race(dir, rounds, "an empty Go program",
-			entrant("allsum run", allsum, in("nothing")),
-			entrant("mpirun", mpirun, in("nothing")),
-			entrant("torchrun", torchrun, "--no-python", in("nothing"))),
+		timeInTurns(dir, rounds, "join, sum one number, leave",
+			newEntry("allsum run, Go", allsum, in("sum")),
+			newEntry("mpirun, C", mpirun, in("sum-mpi")),
+			newEntry("torchrun, Python", torchrun, jobs+"sum.py")),
+		timeInTurns(dir, rounds, "an empty Go program",
+			newEntry("allsum run", allsum, in("nothing")),
+			newEntry("mpirun", mpirun, in("nothing")),
+			newEntry("torchrun", torchrun, "--no-python", in("nothing"))),
 	)
 }
 
-func race(dir string, rounds int, title string, entries ...*entry) error {
+// timeInTurns runs each entry once in every round, and prints a table. The first
+// round is not timed.
+func timeInTurns(dir string, rounds int, title string, entries ...*entry) error {
 	for round := range rounds + 1 {
 		for i := range entries {
 			e := entries[(round+i)%len(entries)]

@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
@@ -13,58 +12,59 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/allsum-go/allsum/internal/wire"
 	"github.com/allsum-go/allsum/store"
 )
 
-// patience bounds one job.
-const patience = 2 * time.Minute
+// jobTimeout bounds one job.
+const jobTimeout = 2 * time.Minute
 
-// A crew is the processes of one job.
-type crew struct {
-	orders  []*json.Encoder
-	reports []*json.Decoder
-	err     error
+// workers are the processes of one job. After an error, which stays in err, they
+// carry out no more steps.
+type workers struct {
+	requests  []*wire.Writer[request]
+	responses []*wire.Reader[response]
+	err       error
 }
 
-// step has all processes carry out an order, and adds up what they report.
-func (c *crew) step(o order) (total report, took time.Duration) {
+// step sends a request to all processes, and adds up their responses.
+func (w *workers) step(req request) (total response, took time.Duration) {
 	began := time.Now()
-	for i, orders := range c.orders {
-		if o.Process = i; c.err == nil {
-			c.err = orders.Encode(o)
-		}
+	for i := 0; i < len(w.requests) && w.err == nil; i++ {
+		req.Process = i
+		w.err = w.requests[i].Write(req)
 	}
-	for _, reports := range c.reports {
-		var r report
-		if c.err == nil {
-			c.err = reports.Decode(&r)
+	for i := 0; i < len(w.responses) && w.err == nil; i++ {
+		var r response
+		r, w.err = w.responses[i].Read()
+		if w.err == nil && i > 0 && r.Verdict != total.Verdict {
+			w.err = fmt.Errorf("verdicts differ: %q and %q", r.Verdict, total.Verdict)
 		}
-		if r.Verdict != total.Verdict && total.Verdict != "" && c.err == nil {
-			c.err = fmt.Errorf("verdicts differ: %q and %q", r.Verdict, total.Verdict)
-		}
-		total = report{total.Sockets + r.Sockets, total.Bytes + r.Bytes, max(total.Busiest, r.Busiest), r.Verdict}
+		total = response{total.Sockets + r.Sockets, total.Bytes + r.Bytes, max(total.Busiest, r.Busiest), r.Verdict}
 	}
 	return total, time.Since(began)
 }
 
 func measure(size, processes int) ([]figure, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), jobTimeout)
 	defer cancel()
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
-	var c crew
+	var w workers
 	for range processes {
 		cmd := exec.CommandContext(ctx, self)
-		cmd.Env, cmd.Stderr = append(os.Environ(), workerVariable+"=1"), os.Stderr
+		cmd.Env = append(os.Environ(), workerVariable+"=1")
+		cmd.Stderr = os.Stderr
 		in, _ := cmd.StdinPipe() // if these fail, so does Start
 		out, _ := cmd.StdoutPipe()
 		if err := cmd.Start(); err != nil {
 			return nil, err
 		}
 		defer func() { cancel(); _ = cmd.Wait() }() // it was killed
-		c.orders, c.reports = append(c.orders, json.NewEncoder(in)), append(c.reports, json.NewDecoder(out))
+		w.requests = append(w.requests, wire.NewWriter[request](in))
+		w.responses = append(w.responses, wire.NewReader[response](out, maxMessage))
 	}
 	ln, err := listen()
 	if err != nil {
@@ -72,19 +72,21 @@ func measure(size, processes int) ([]figure, error) {
 	}
 	defer store.Serve(ln).Close()
 
-	c.step(order{Do: count})
+	w.step(request{Step: count})
 	debug.FreeOSMemory()
-	cpu, memory := cpuTime(), watchMemory()
-	_, joining := c.step(order{Do: join, Size: size, Processes: processes, Addr: ln.Addr().String()})
-	cpu, peak := cpuTime()-cpu, memory()
-	joined, _ := c.step(order{Do: count})
+	cpuBefore := cpuTime()
+	peakMemory := watchMemory()
+	_, joining := w.step(request{Step: join, Size: size, Processes: processes, Addr: ln.Addr().String()})
+	cpu := cpuTime() - cpuBefore
+	peak := peakMemory()
+	joined, _ := w.step(request{Step: count})
 	const idle = 10 * time.Second
 	time.Sleep(idle)
-	idled, _ := c.step(order{Do: count})
-	_, judging := c.step(order{Do: abort})
-	judged, _ := c.step(order{Do: count})
+	idled, _ := w.step(request{Step: count})
+	_, judging := w.step(request{Step: abort})
+	judged, _ := w.step(request{Step: count})
 	if ctx.Err() != nil {
-		return nil, fmt.Errorf("%d ranks were not done within %v", size, patience)
+		return nil, fmt.Errorf("%d ranks were not done within %v", size, jobTimeout)
 	}
 	each := func(n int) float64 { return float64(n) / float64(size) }
 	return []figure{
@@ -99,7 +101,7 @@ func measure(size, processes int) ([]figure, error) {
 		{"each rank: sent when idle, B/s", each(idled.Bytes-joined.Bytes) / idle.Seconds()},
 		{"each rank: sent for the verdict, KiB", each(judged.Bytes-idled.Bytes) / 1024},
 		{"busiest link: sent in all, KiB", float64(judged.Busiest) / 1024},
-	}, c.err
+	}, w.err
 }
 
 func cpuTime() time.Duration {
@@ -115,13 +117,16 @@ func watchMemory() func() uint64 {
 		runtime.ReadMemStats(&m)
 		return m.HeapInuse + m.StackInuse
 	}
-	before, result := inUse(), make(chan uint64)
+	before := inUse()
+	result := make(chan uint64)
 	go func() {
-		for peak := before; ; peak = max(peak, inUse()) {
+		peak := before
+		for {
 			select {
 			case result <- peak - before:
 				return
 			case <-time.After(20 * time.Millisecond):
+				peak = max(peak, inUse())
 			}
 		}
 	}()

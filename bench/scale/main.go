@@ -23,7 +23,7 @@ import (
 
 func main() {
 	sizes := flag.String("ranks", "200,500,1000,2048", "sizes of the jobs")
-	processes := flag.Int("processes", 8, "among which the ranks are divided; each rank takes some 25 descriptors")
+	processes := flag.Int("processes", 8, "processes among which the ranks are divided; each rank takes some 25 descriptors")
 	rounds := flag.Int("rounds", 3, "jobs of each size")
 	flag.Parse()
 	var err error
@@ -38,7 +38,7 @@ func main() {
 	}
 }
 
-// A figure is one thing that a job has shown.
+// A figure is one measurement of a job.
 type figure struct {
 	name  string
 	value float64

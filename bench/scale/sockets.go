@@ -13,8 +13,8 @@ import (
 
 // countSockets asks the kernel about this process's TCP connections. What one end
 // has received, another has sent.
-func countSockets() (r report) {
-	descriptors, _ := os.ReadDir("/proc/self/fd") // without them, the figures are plainly 0
+func countSockets() (r response) {
+	descriptors, _ := os.ReadDir("/proc/self/fd") // without them, the figures are 0
 	for _, d := range descriptors {
 		fd, _ := strconv.Atoi(d.Name())
 		if info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil && info.State == unix.BPF_TCP_ESTABLISHED {

@@ -5,7 +5,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -15,58 +14,64 @@ import (
 	"time"
 
 	"github.com/allsum-go/allsum"
+	"github.com/allsum-go/allsum/internal/wire"
 )
 
 // workerVariable is set for the processes that hold the ranks.
 const workerVariable = "ALLSUM_SCALE_WORKER"
 
-// An order is one step, for one process.
-type order struct {
-	Do                       string
+// A request asks one worker process to carry out one step.
+type request struct {
+	Step                     string
 	Process, Processes, Size int
 	Addr                     string
 }
 
+// The steps.
 const (
 	join  = "join"
 	abort = "abort"
 	count = "count"
 )
 
-// A report ends a step.
-type report struct {
+// A response says that a step is done.
+type response struct {
 	Sockets, Bytes, Busiest int
 	Verdict                 string
 }
 
+// maxMessage bounds the length of a request or a response.
+const maxMessage = 1 << 20
+
 func work() error {
+	requests := wire.NewReader[request](os.Stdin, maxMessage)
+	responses := wire.NewWriter[response](os.Stdout)
 	var groups []*allsum.Group
-	for orders := json.NewDecoder(os.Stdin); ; {
-		var o order
-		var r report
-		err := orders.Decode(&o)
-		switch o.Do {
+	for {
+		req, err := requests.Read()
+		var resp response
+		switch req.Step {
 		case join:
-			groups, err = joinAll(o)
+			groups, err = joinAll(req)
 		case abort:
-			r.Verdict, err = abortLast(groups)
+			resp.Verdict, err = abortLast(groups)
 		case count:
-			r = countSockets()
+			resp = countSockets()
 		}
-		if err := cmp.Or(err, json.NewEncoder(os.Stdout).Encode(r)); err != nil {
+		if err := cmp.Or(err, responses.Write(resp)); err != nil {
 			return err
 		}
 	}
 }
 
-func joinAll(o order) ([]*allsum.Group, error) {
-	first, end := o.Process*o.Size/o.Processes, (o.Process+1)*o.Size/o.Processes
+func joinAll(req request) ([]*allsum.Group, error) {
+	first, end := req.Process*req.Size/req.Processes, (req.Process+1)*req.Size/req.Processes
 	groups, errs := make([]*allsum.Group, end-first), make([]error, end-first)
 	var ranks sync.WaitGroup
 	for i := range groups {
 		ranks.Go(func() {
 			groups[i], errs[i] = allsum.Join(context.Background(), allsum.Config{
-				Rank: first + i, Size: o.Size, LocalRank: first + i, Addr: o.Addr, ExternalStore: true, Token: "scale",
+				Rank: first + i, Size: req.Size, LocalRank: first + i, Addr: req.Addr, ExternalStore: true, Token: "scale",
 			})
 		})
 	}
@@ -84,9 +89,10 @@ func abortLast(groups []*allsum.Group) (verdict string, err error) {
 		for g.Err() == nil {
 			time.Sleep(time.Millisecond)
 		}
-		_, text, _ := strings.Cut(g.Err().Error(), ": ") // less the rank that reports
+		_, text, _ := strings.Cut(g.Err().Error(), ": ") // without the prefix that names the reporting rank
 		e, ok := errors.AsType[*allsum.Error](g.Err())
-		if verdict = cmp.Or(verdict, text); !ok || text != verdict || !slices.Equal(e.Culprits, []int{last}) {
+		verdict = cmp.Or(verdict, text)
+		if !ok || text != verdict || !slices.Equal(e.Culprits, []int{last}) {
 			return "", fmt.Errorf("a wrong verdict: %w", g.Err())
 		}
 	}

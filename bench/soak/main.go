@@ -24,13 +24,13 @@ import (
 	"github.com/allsum-go/allsum/store"
 )
 
-// samples is how many are taken, at even times.
+// samples is how many samples a run takes, at equal intervals.
 const samples = 40
 
 func main() {
 	length := flag.Duration("for", 20*time.Minute, "how long to run")
-	seed := flag.Uint64("seed", 1, "of all choices")
-	pause := flag.Duration("pause", 0, "between two rounds, to spare a shared machine")
+	seed := flag.Uint64("seed", 1, "seed of all random choices")
+	pause := flag.Duration("pause", 0, "pause between two rounds, to spare a shared machine")
 	flag.Parse()
 	cfg, err := allsum.FromEnv()
 	if err == nil {
@@ -63,7 +63,7 @@ func soak(ctx context.Context, out io.Writer, cfg allsum.Config, seed uint64, le
 	if err := touchAll(ctx, g); err != nil {
 		return err
 	}
-	w := &work{cfg: cfg, dice: rand.New(rand.NewPCG(seed, 0))}
+	w := &work{cfg: cfg, rng: rand.New(rand.NewPCG(seed, 0))}
 	fmt.Fprintf(out, "%8s %9s %7s %7s %s\n", "seconds", "calls", "splits", "joins", heading())
 	var history []sample
 	for began := time.Now(); len(history) < samples; time.Sleep(pause) {
@@ -81,7 +81,7 @@ func soak(ctx context.Context, out io.Writer, cfg allsum.Config, seed uint64, le
 			fmt.Fprintf(out, "%8.0f %9d %7d %7d %v\n", time.Since(began).Seconds(), w.calls, w.splits, w.joins, s)
 		}
 	}
-	if err := flat(history); err != nil {
+	if err := checkFlat(history); err != nil {
 		return err
 	}
 	fmt.Fprintln(out, "flat")

@@ -76,9 +76,10 @@ func sharedBytes(descriptors []string) (n int) {
 	return n
 }
 
-// flat compares the last quarter of a run with the second; in the first, buffers
-// grow to their sizes. A leak lifts even the lowest sample above all earlier ones.
-func flat(history []sample) error {
+// checkFlat compares the last quarter of a run with the second. It skips the first, in
+// which buffers grow to their sizes. A leak lifts even the lowest late sample above all
+// early ones.
+func checkFlat(history []sample) error {
 	var errs []error
 	quarter := len(history) / 4
 	for i, g := range gauges {
@@ -86,7 +87,9 @@ func flat(history []sample) error {
 		for _, s := range history {
 			values = append(values, s[i])
 		}
-		if early, late := slices.Max(values[quarter:2*quarter]), slices.Min(values[3*quarter:]); late > early+g.slack {
+		early := slices.Max(values[quarter : 2*quarter])
+		late := slices.Min(values[3*quarter:])
+		if late > early+g.slack {
 			errs = append(errs, fmt.Errorf("%s grew from %d to %d", g.name, early, late))
 		}
 	}

@@ -15,8 +15,8 @@ func TestFlatTellsALeakFromNoise(t *testing.T) {
 	for i := range history {
 		history[i] = sample{1000 * min(i, 9), 9000 * (i % 3), 0, 0, 20 + i/12, 0, i % 2}
 	}
-	if err := flat(history); err == nil || !strings.HasPrefix(err.Error(), "descriptors grew") || strings.Contains(err.Error(), "\n") {
-		t.Errorf("flat = %v, want only the descriptors", err)
+	if err := checkFlat(history); err == nil || !strings.HasPrefix(err.Error(), "descriptors grew") || strings.Contains(err.Error(), "\n") {
+		t.Errorf("checkFlat = %v, want only the descriptors", err)
 	}
 }
 
@@ -29,7 +29,7 @@ func TestRoundsLeaveNoKeys(t *testing.T) {
 	var ranks sync.WaitGroup
 	for rank := range 3 {
 		ranks.Go(func() {
-			w := &work{cfg: allsum.Config{Rank: rank, Size: 3, Addr: server.Addr().String(), ExternalStore: true}, dice: rand.New(rand.NewPCG(1, 0))}
+			w := &work{cfg: allsum.Config{Rank: rank, Size: 3, Addr: server.Addr().String(), ExternalStore: true}, rng: rand.New(rand.NewPCG(1, 0))}
 			for range 8 {
 				if err := w.rejoin(t.Context()); err != nil {
 					t.Error(err)

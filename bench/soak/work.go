@@ -6,16 +6,18 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/internal/backend/cpu/shm"
 	"github.com/allsum-go/allsum/internal/conformance"
 )
 
-// work is one rank's share. All ranks throw the same dice equally often.
+// work is one rank's part of the run. All ranks draw the same random numbers from rng,
+// so they make the same choices.
 type work struct {
 	cfg                  allsum.Config
-	dice                 *rand.Rand
+	rng                  *rand.Rand
 	calls, splits, joins int
 }
 
@@ -33,33 +35,36 @@ func touchAll(ctx context.Context, g *allsum.Group) error {
 }
 
 func (w *work) round(ctx context.Context, g *allsum.Group) error {
-	if w.dice.IntN(3) == 0 {
+	if w.rng.IntN(3) == 0 {
 		return w.rejoin(ctx)
 	}
-	return w.use(ctx, g, rand.New(rand.NewPCG(w.dice.Uint64(), 0)))
+	return w.use(ctx, g, rand.New(rand.NewPCG(w.rng.Uint64(), 0)))
 }
 
-// use verifies a few calls, and may go on in a split group. That has dice of its
-// own, since its ranks do other things than the rest.
-func (w *work) use(ctx context.Context, g *allsum.Group, dice *rand.Rand) error {
-	cases := conformance.Quick(g.Size(), 1+dice.IntN(1<<dice.IntN(19)))
-	dice.Shuffle(len(cases), func(i, j int) { cases[i], cases[j] = cases[j], cases[i] })
+// use verifies a few calls, and may go on in a split group. That group gets a random
+// generator of its own, since its ranks draw other numbers than the rest.
+func (w *work) use(ctx context.Context, g *allsum.Group, rng *rand.Rand) error {
+	cases := conformance.Quick(g.Size(), 1+rng.IntN(1<<rng.IntN(19)))
+	rng.Shuffle(len(cases), func(i, j int) { cases[i], cases[j] = cases[j], cases[i] })
 	var result conformance.Result
-	if err := result.Run(ctx, g, conformance.Memory(dice.IntN(2)), cases[:20]); err != nil {
+	if err := result.Run(ctx, g, conformance.Memory(rng.IntN(2)), cases[:20]); err != nil {
 		return err
 	}
-	if w.calls += result.Cases; result.Elements > 0 {
+	w.calls += result.Cases
+	if result.Elements > 0 {
 		return fmt.Errorf("wrong data: %v", result.Wrong)
 	}
-	if dice.IntN(2) == 0 {
+	if rng.IntN(2) == 0 {
 		return nil
 	}
-	color, key := dice.Perm(g.Size())[g.Rank()]%3-dice.IntN(2), dice.Perm(g.Size())[g.Rank()]
+	color := rng.Perm(g.Size())[g.Rank()]%3 - rng.IntN(2)
+	key := rng.Perm(g.Size())[g.Rank()]
 	split, err := g.Split(ctx, color, key)
-	if w.splits++; split == nil {
+	w.splits++
+	if split == nil {
 		return err
 	}
-	return cmp.Or(w.use(ctx, split, rand.New(rand.NewPCG(dice.Uint64(), uint64(color)))), split.Close())
+	return cmp.Or(w.use(ctx, split, rand.New(rand.NewPCG(rng.Uint64(), uint64(color)))), split.Close())
 }
 
 var errPlanned = errors.New("as planned")
@@ -67,12 +72,15 @@ var errPlanned = errors.New("as planned")
 // rejoin runs a short job, always under one id, as the restarts of a real one are.
 func (w *work) rejoin(ctx context.Context) error {
 	cfg := w.cfg
-	cfg.JobID, cfg.Transport = cfg.JobID+"/again", []string{"auto", "tcp"}[w.dice.IntN(2)]
-	culprit, seed := w.dice.IntN(4*cfg.Size), w.dice.Uint64()
+	cfg.JobID += "/again"
+	cfg.Transport = []string{"auto", "tcp"}[w.rng.IntN(2)]
+	culprit := w.rng.IntN(4 * cfg.Size) // in three jobs of four, no rank
+	seed := w.rng.Uint64()
 	w.joins++
 	g, err := allsum.Join(ctx, cfg)
 	if err == nil {
-		if err = w.use(ctx, g, rand.New(rand.NewPCG(seed, 0))); err != nil || cfg.Rank == culprit {
+		err = w.use(ctx, g, rand.New(rand.NewPCG(seed, 0)))
+		if err != nil || cfg.Rank == culprit {
 			g.Abort(cmp.Or(err, errPlanned))
 		} else {
 			err = g.Do(ctx, allsum.Barrier())
@@ -82,7 +90,8 @@ func (w *work) rejoin(ctx context.Context) error {
 	if culprit >= cfg.Size {
 		return err
 	}
-	if e, ok := errors.AsType[*allsum.Error](err); !ok || !errors.Is(e, allsum.ErrAborted) || len(e.Culprits) != 1 || e.Culprits[0] != culprit {
+	e, ok := errors.AsType[*allsum.Error](err)
+	if !ok || !errors.Is(e, allsum.ErrAborted) || !slices.Equal(e.Culprits, []int{culprit}) {
 		return fmt.Errorf("rank %d aborted, and the verdict is: %w", culprit, err)
 	}
 	return nil
