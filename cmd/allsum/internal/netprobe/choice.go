@@ -50,7 +50,7 @@ func (c Choice) String() string {
 	return fmt.Sprintf("%v on %s, %s", c.Addr, c.Interface, c.Why)
 }
 
-func first(addrs []Address, why string, fits func(Address) bool) (Choice, bool) {
+func firstMatch(addrs []Address, why string, fits func(Address) bool) (Choice, bool) {
 	i := slices.IndexFunc(addrs, fits)
 	if i < 0 {
 		return Choice{Why: why}, false
@@ -75,7 +75,7 @@ func NCCL(addrs []Address, settings map[string]string) Choice {
 		return func(a Address) bool { return mesh.MatchInterface(filter, a.Interface) }
 	}
 	if filter := settings[NCCLSetting]; len(filter) > 1 {
-		c, _ := first(addrs, "by "+NCCLSetting+"="+filter, named(filter))
+		c, _ := firstMatch(addrs, "by "+NCCLSetting+"="+filter, named(filter))
 		return c
 	}
 	host, _, _ := net.SplitHostPort(settings["NCCL_COMM_ID"])
@@ -91,7 +91,7 @@ func NCCL(addrs []Address, settings map[string]string) Choice {
 		{"for want of another", named("lo")},
 		{"for want of another", named("virbr")},
 	} {
-		if c, ok := first(addrs, class.why, class.fits); ok {
+		if c, ok := firstMatch(addrs, class.why, class.fits); ok {
 			return c
 		}
 	}
@@ -103,7 +103,7 @@ func NCCL(addrs []Address, settings map[string]string) Choice {
 func Gloo(addrs []Address, settings map[string]string, own Lookup) Choice {
 	if list := settings[GlooSetting]; len(list) > 1 {
 		name, _, _ := strings.Cut(list, ",")
-		c, _ := first(addrs, "by "+GlooSetting+"="+list, func(a Address) bool { return a.Interface == name })
+		c, _ := firstMatch(addrs, "by "+GlooSetting+"="+list, func(a Address) bool { return a.Interface == name })
 		return c
 	}
 	const why = "which the host's name resolves to"
@@ -111,7 +111,7 @@ func Gloo(addrs []Address, settings map[string]string, own Lookup) Choice {
 		if ip.IsLoopback() {
 			return Choice{Addr: ip, Interface: "lo", Why: why}
 		}
-		if c, ok := first(addrs, why, func(a Address) bool { return a.Prefix.Addr() == ip.WithZone("") }); ok {
+		if c, ok := firstMatch(addrs, why, func(a Address) bool { return a.Prefix.Addr() == ip.WithZone("") }); ok {
 			return c
 		}
 	}

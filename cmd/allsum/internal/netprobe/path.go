@@ -46,17 +46,17 @@ func (p *Path) try(ctx context.Context, t Target, connected func()) {
 		return
 	}
 	connected()
-	state := stateOf(conn)
+	state := tcpInfoOf(conn)
 	if state.mss == 0 {
 		return
 	}
 	headers := state.headers(t.Addr.Addr())
 	step := max(state.mss/32, 64)
-	fits, err := climb(conn, 0, state.mss, step)
+	fits, err := findPathMTU(conn, 0, state.mss, step)
 	if errors.Is(err, errLost) {
 		// A lost segment blocks its connection. On a new one, a chance loss does not come again.
 		if conn, err = t.dial(ctx, pings); err == nil {
-			fits, err = climb(conn, fits, min(fits+step, state.mss), 1)
+			fits, err = findPathMTU(conn, fits, min(fits+step, state.mss), 1)
 		}
 		if conn != nil && errors.Is(err, errLost) {
 			p.Outcome, p.MTU, p.Fits = Narrow, state.mss+headers, fits+headers
@@ -74,7 +74,7 @@ func outcomeOf(err error) Outcome {
 		return Passes
 	case errors.Is(err, context.Canceled):
 		return Untried
-	case errors.Is(err, errStranger):
+	case errors.Is(err, errWrongHost):
 		return Stranger
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return Refused
@@ -86,9 +86,9 @@ func outcomeOf(err error) Outcome {
 	return Untried
 }
 
-// climb sends ever longer segments, each in one packet, and returns the length
+// findPathMTU sends ever longer segments, each in one packet, and returns the length
 // of the last that arrived.
-func climb(conn *net.TCPConn, fits, most, step int) (int, error) {
+func findPathMTU(conn *net.TCPConn, fits, most, step int) (int, error) {
 	message := make([]byte, max(most, 2))
 	for fits < most {
 		n := max(min(fits+step, most), 2)
@@ -106,16 +106,16 @@ var (
 	errSlow = errors.New("the host does not answer")
 )
 
-// stuckFor is how long a message may fail to leave, as when this host itself drops it.
-const stuckFor = time.Second
+// sendTimeout is how long a message may fail to leave, as when this host itself drops it.
+const sendTimeout = time.Second
 
-// answerPatience is for a host whose kernel has the message, and whose process is slow.
-const answerPatience = 10 * time.Second
+// answerTimeout is for a host whose kernel has the message, and whose process is slow.
+const answerTimeout = 10 * time.Second
 
 // exchange sends a message and reads the answer. It tells a loss from a busy
 // peer by what the kernel has had to repeat.
 func exchange(conn *net.TCPConn, message, answer []byte) error {
-	before := stateOf(conn).repeats
+	before := tcpInfoOf(conn).retransmits
 	if _, err := conn.Write(message); err != nil {
 		return err
 	}
@@ -126,29 +126,29 @@ func exchange(conn *net.TCPConn, message, answer []byte) error {
 		if answer = answer[n:]; !errors.Is(err, os.ErrDeadlineExceeded) {
 			return err
 		}
-		if time.Since(began) > answerPatience {
+		if time.Since(began) > answerTimeout {
 			return errSlow
 		}
-		state := stateOf(conn)
-		if state.inFlight > 0 && repeated || state.unsent && time.Since(began) > stuckFor {
+		state := tcpInfoOf(conn)
+		if state.inFlight > 0 && repeated || state.unsent && time.Since(began) > sendTimeout {
 			return errLost
 		}
-		repeated = state.repeats-before >= 2 // the last of which gets one more pause to arrive
+		repeated = state.retransmits-before >= 2 // the last of which gets one more pause to arrive
 	}
 }
 
-// A tcpState is what the kernel knows of a connection. Where it does not tell, all is zero.
-type tcpState struct {
-	mss        int // payload of a full segment
-	timestamps bool
-	inFlight   int // segments
-	unsent     bool
-	recovering bool // from a loss
-	repeats    int
-	acked      uint64 // bytes
+// A tcpInfo is what the kernel knows of a connection. Where it does not tell, all is zero.
+type tcpInfo struct {
+	mss         int // payload of a full segment
+	timestamps  bool
+	inFlight    int // segments
+	unsent      bool
+	recovering  bool // from a loss
+	retransmits int
+	acked       uint64 // bytes
 }
 
-func (s tcpState) headers(to netip.Addr) int {
+func (s tcpInfo) headers(to netip.Addr) int {
 	n := 20 + 20
 	if to.Is6() {
 		n += 20

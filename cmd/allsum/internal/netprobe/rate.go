@@ -19,13 +19,13 @@ type Sample struct {
 }
 
 const (
-	chunk  = 256 << 10
-	warmUp = 60 * time.Millisecond // for slow start, and for shapers' bursts
-	glance = 5 * time.Millisecond  // the longest between two looks at a connection
+	chunk        = 256 << 10
+	warmUp       = 60 * time.Millisecond // for slow start, and for shapers' bursts
+	pollInterval = 5 * time.Millisecond  // the longest between two looks at a connection
 
-	// fedShare is how much of the time a link must have had packets in flight, for
+	// minBusyShare is how much of the time a link must have had packets in flight, for
 	// the rate to be the link's.
-	fedShare = 0.8
+	minBusyShare = 0.8
 )
 
 // LongestMeasure is the most time that Measure takes.
@@ -67,10 +67,10 @@ func measure(ctx context.Context, t Target, length time.Duration) (Sample, error
 	s.CPUBound = true
 	var written, waited uint64
 	for _, f := range flows {
-		written, waited = written+f.written, waited+f.waited()
+		written, waited = written+f.written, waited+f.receiverBacklog()
 		if err = errors.Join(err, f.err); f.took > 0 {
-			s.Gbit += 8 * float64(f.bytes) / float64(f.took)
-			s.CPUBound = s.CPUBound && (f.took < length/2 || float64(f.fed) < fedShare*float64(f.took))
+			s.Gbit += 8 * float64(f.acked) / float64(f.took)
+			s.CPUBound = s.CPUBound && (f.took < length/2 || float64(f.busy) < minBusyShare*float64(f.took))
 		}
 	}
 	s.CPUBound = s.CPUBound || waited > written/4
@@ -97,15 +97,15 @@ func roundTrip(ctx context.Context, t Target) (time.Duration, error) {
 
 // A flow is one connection's part in a measurement.
 type flow struct {
-	conn      *net.TCPConn
-	written   uint64
-	bytes     uint64 // that arrived within took
-	took, fed time.Duration
-	err       error
+	conn       *net.TCPConn
+	written    uint64
+	acked      uint64 // that arrived within took
+	took, busy time.Duration
+	err        error
 }
 
-// waited returns how many bytes piled up at the receiver, which then was the limit.
-func (f *flow) waited() uint64 {
+// receiverBacklog returns how many bytes piled up at the receiver, which then was the limit.
+func (f *flow) receiverBacklog() uint64 {
 	chunks := 0
 	if raw, err := f.conn.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { // an error leaves it 0
@@ -122,15 +122,15 @@ func (f *flow) send(data []byte, from, until time.Time) {
 	var before uint64
 	var last time.Time
 	for {
-		state, now := stateOf(f.conn), time.Now()
+		state, now := tcpInfoOf(f.conn), time.Now()
 		arrived := state.acked
 		if arrived == 0 { // the kernel does not tell
 			arrived, state.inFlight = f.written, 2
 		}
 		if !last.IsZero() {
-			f.bytes, f.took = f.bytes+arrived-before, f.took+now.Sub(last)
+			f.acked, f.took = f.acked+arrived-before, f.took+now.Sub(last)
 			if state.inFlight > 1 || state.recovering { // one may only be awaiting a delayed acknowledgement
-				f.fed += now.Sub(last)
+				f.busy += now.Sub(last)
 			}
 		}
 		if now.After(until) {
@@ -139,7 +139,7 @@ func (f *flow) send(data []byte, from, until time.Time) {
 		if before = arrived; now.After(from) {
 			last = now
 		}
-		_ = f.conn.SetWriteDeadline(now.Add(glance)) // if it is closed, the write tells
+		_ = f.conn.SetWriteDeadline(now.Add(pollInterval)) // if it is closed, the write tells
 		n, err := f.conn.Write(data)
 		if f.written += uint64(n); err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
 			f.err = err

@@ -25,12 +25,12 @@ type Target struct {
 	Addr netip.AddrPort
 }
 
-// A purpose is the byte after a hello.
-type purpose byte
+// A mode is the byte after a hello.
+type mode byte
 
 const (
-	pings  purpose = iota // messages that begin with their length, each answered by one byte
-	stream                // bytes that are thrown away; one comes back for each whole chunk that lay waiting
+	pings  mode = iota // messages that begin with their length, each answered by one byte
+	stream             // bytes that are thrown away; one comes back for each whole chunk that lay waiting
 )
 
 func hello(job auth.Key, host int) []byte {
@@ -74,20 +74,20 @@ func (s *Server) Close() {
 	s.workers.Wait()
 }
 
-// longestProbe is how long any connection is kept.
-const longestProbe = time.Minute
+// maxConnLifetime is how long any connection is kept.
+const maxConnLifetime = time.Minute
 
 func (s *Server) answer(ctx context.Context, conn net.Conn, known func() bool) {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	_ = conn.SetDeadline(time.Now().Add(longestProbe)) // if it is closed, the read tells
+	_ = conn.SetDeadline(time.Now().Add(maxConnLifetime)) // if it is closed, the read tells
 	got := make([]byte, len(s.hello)+1)
 	if _, err := io.ReadFull(conn, got); !known() || err != nil || !bytes.HasPrefix(got, s.hello) {
 		return
 	}
 	switch {
 	case s.job.Admit(conn, got) != nil:
-	case purpose(got[len(s.hello)]) == stream:
+	case mode(got[len(s.hello)]) == stream:
 		drain(conn)
 	default:
 		answerPings(conn)
@@ -116,15 +116,15 @@ func answerPings(conn io.ReadWriter) {
 	}
 }
 
-var errStranger = errors.New("something else answers there")
+var errWrongHost = errors.New("something else answers there")
 
-// connectPatience covers a SYN and its first repetition. The kernels shake
+// connectTimeout covers a SYN and its first repetition. The kernels shake
 // hands, so a busy host does not need more.
-const connectPatience = 1200 * time.Millisecond
+const connectTimeout = 1200 * time.Millisecond
 
 // dial returns a connection to the host, which ends with ctx.
-func (t Target) dial(ctx context.Context, p purpose) (*net.TCPConn, error) {
-	dialer := net.Dialer{Timeout: connectPatience}
+func (t Target) dial(ctx context.Context, p mode) (*net.TCPConn, error) {
+	dialer := net.Dialer{Timeout: connectTimeout}
 	conn, err := dialer.DialContext(ctx, "tcp", t.Addr.String())
 	if timedOut(err) {
 		conn, err = dialer.DialContext(ctx, "tcp", t.Addr.String())
@@ -146,7 +146,7 @@ func (t Target) dial(ctx context.Context, p purpose) (*net.TCPConn, error) {
 	case err == nil:
 		return tcp, nil
 	case !errors.Is(err, errLost) && !errors.Is(err, errSlow):
-		err = errStranger
+		err = errWrongHost
 	}
 	conn.Close()
 	return nil, errors.Join(err, ctx.Err())

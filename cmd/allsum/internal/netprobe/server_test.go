@@ -65,7 +65,7 @@ func TestReceiverThatDoesNotReadIsNoSlowLink(t *testing.T) {
 	}
 	defer conn.Close()
 	f, from := flow{conn: conn}, time.Now().Add(300*time.Millisecond)
-	if f.send(make([]byte, chunk), from, from.Add(200*time.Millisecond)); f.err != nil || f.fed > f.took/2 {
+	if f.send(make([]byte, chunk), from, from.Add(200*time.Millisecond)); f.err != nil || f.busy > f.took/2 {
 		t.Errorf("got %+v", f)
 	}
 }
@@ -86,11 +86,11 @@ func (*scriptedConn) Close() error                { return nil }
 func (*scriptedConn) SetDeadline(time.Time) error { return nil }
 
 // Without the key, nobody gets more than the answer to a challenge.
-func FuzzStranger(f *testing.F) {
+func FuzzClientWithoutTheKey(f *testing.F) {
 	job := auth.FromToken("token")
 	s := &Server{job: job, hello: hello(job, 3)}
 	f.Add([]byte("GET / HTTP/1.1\r\n\r\n"))
-	for _, p := range []purpose{pings, stream, 255} {
+	for _, p := range []mode{pings, stream, 255} {
 		f.Add(slices.Concat(s.hello, []byte{byte(p)}, make([]byte, 64)))
 	}
 	f.Fuzz(func(t *testing.T, said []byte) {

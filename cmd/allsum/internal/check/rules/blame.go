@@ -13,7 +13,7 @@ import (
 
 // A suspect is a host, or a GPU, that explains some bad paths.
 type suspect struct {
-	at      int
+	node    int
 	out, in []netprobe.Pair // the bad paths that its sending and its receiving explain
 }
 
@@ -21,7 +21,7 @@ func (s suspect) paths() []netprobe.Pair { return slices.Concat(s.out, s.in) }
 
 // A side is an end's sending, or its receiving.
 type side struct {
-	at    int
+	node  int
 	sends bool
 }
 
@@ -72,7 +72,7 @@ func blame(isBad map[netprobe.Pair]bool) (suspects []suspect, left []netprobe.Pa
 			return guilty[s[0]] || guilty[s[1]]
 		})
 	}
-	return slices.SortedFunc(maps.Values(found), func(a, b suspect) int { return a.at - b.at }), left
+	return slices.SortedFunc(maps.Values(found), func(a, b suspect) int { return a.node - b.node }), left
 }
 
 func comparePairs(a, b netprobe.Pair) int { return cmp.Or(a.From-b.From, a.To-b.To) }
@@ -84,8 +84,8 @@ type netFault struct {
 	paths   []netprobe.Pair
 }
 
-// faults blames bad paths, and joins the suspects whose trouble looks the same.
-func faults(isBad map[netprobe.Pair]bool, look func(netprobe.Pair) string) (cases []netFault) {
+// explainPaths blames bad paths, and joins the suspects whose trouble looks the same.
+func explainPaths(isBad map[netprobe.Pair]bool, look func(netprobe.Pair) string) (cases []netFault) {
 	suspects, left := blame(isBad)
 	_, camps := fault.Camps(suspects, func(i int) string {
 		x := suspects[i]
@@ -94,7 +94,7 @@ func faults(isBad map[netprobe.Pair]bool, look func(netprobe.Pair) string) (case
 	for _, alike := range camps {
 		c := netFault{in: len(alike[0].in) > 0, out: len(alike[0].out) > 0}
 		for _, x := range alike {
-			c.hosts, c.paths = append(c.hosts, x.at), append(c.paths, x.paths()...)
+			c.hosts, c.paths = append(c.hosts, x.node), append(c.paths, x.paths()...)
 		}
 		cases = append(cases, c)
 	}
@@ -105,7 +105,7 @@ func faults(isBad map[netprobe.Pair]bool, look func(netprobe.Pair) string) (case
 func pairFaults(left []netprobe.Pair) (cases []netFault) {
 	_, pairs := fault.Camps(left, func(i int) [2]int { return [2]int{min(left[i].From, left[i].To), max(left[i].From, left[i].To)} })
 	ends := lists.Distinct(slices.Concat(senders(left), receivers(left)))
-	if len(pairs) > fewPairs || len(ends) < 2*len(pairs) {
+	if len(pairs) > maxPairFaults || len(ends) < 2*len(pairs) {
 		return []netFault{{paths: left}}
 	}
 	for _, paths := range pairs {
@@ -114,9 +114,9 @@ func pairFaults(left []netprobe.Pair) (cases []netFault) {
 	return cases
 }
 
-// fewPairs is how many pairs can each have a fault of their own. More have one
+// maxPairFaults is how many pairs can each have a fault of their own. More have one
 // cause, which is in none of their ends.
-const fewPairs = 3
+const maxPairFaults = 3
 
 func mapped[T, U any](items []T, f func(T) U) []U {
 	out := make([]U, len(items))

@@ -29,10 +29,10 @@ func Counters(hosts []report.Host, after []hostinfo.Counters) []report.Finding {
 	for i, h := range hosts[:min(len(hosts), len(after))] {
 		now[h.Facts] = after[i]
 	}
-	return ailment{
+	return rule{
 		id: linkErrors, summary: "a link counted errors",
 		fix: "watch `ethtool -S` or `perfquery` on that port; reseat or replace its cable and transceivers",
-	}.on(hosts, func(h *hostinfo.Host) string {
+	}.check(hosts, func(h *hostinfo.Host) string {
 		var grown []string
 		for _, device := range slices.Sorted(maps.Keys(h.Counters)) {
 			old, present := h.Counters[device], now[h][device]
@@ -48,6 +48,6 @@ func Counters(hosts []report.Host, after []hostinfo.Counters) []report.Finding {
 				}
 			}
 		}
-		return sayIf(len(grown) > 0, "%s during the check", firstFew(grown, ", "))
+		return textIf(len(grown) > 0, "%s during the check", firstFew(grown, ", "))
 	})
 }

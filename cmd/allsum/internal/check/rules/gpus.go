@@ -27,7 +27,7 @@ const hotCelsius = 80
 const driverFix = "run `nvidia-smi`, and look for Xid errors with `dmesg -T`; after a change of driver, reboot; " +
 	"a container needs NVIDIA_DRIVER_CAPABILITIES=compute,utility"
 
-func nvmlTrouble(h *hostinfo.Host) string {
+func nvmlError(h *hostinfo.Host) string {
 	if h.NVML == nil || h.NVML.Error == "" {
 		return ""
 	}
@@ -37,12 +37,12 @@ func nvmlTrouble(h *hostinfo.Host) string {
 // unusableGPUs tells from facts what a check learns by opening the GPUs.
 func unusableGPUs(hosts []report.Host) []report.Finding {
 	return slices.Concat(
-		ailment{id: report.GPUUnavailable, fatal: true, summary: "no usable GPU", fix: driverFix}.on(hosts, func(h *hostinfo.Host) string {
-			return cmp.Or(nvmlTrouble(h), sayIf(h.NVML != nil && len(h.GPUs) == 0, "the driver gives this process no GPU"))
+		rule{id: report.GPUUnavailable, fatal: true, summary: "no usable GPU", fix: driverFix}.check(hosts, func(h *hostinfo.Host) string {
+			return cmp.Or(nvmlError(h), textIf(h.NVML != nil && len(h.GPUs) == 0, "the driver gives this process no GPU"))
 		}),
-		ailment{
+		rule{
 			id: report.GPUUnavailable, fatal: true, summary: "no usable NCCL", fix: "install NCCL, or name its file with --nccl-lib",
-		}.on(hosts, func(h *hostinfo.Host) string {
+		}.check(hosts, func(h *hostinfo.Host) string {
 			if h.NCCL == nil {
 				return ""
 			}
@@ -52,43 +52,43 @@ func unusableGPUs(hosts []report.Host) []report.Finding {
 }
 
 func gpuHealth(hosts []report.Host) []report.Finding {
-	each := func(a ailment, symptom func(hostinfo.GPU) string) []report.Finding {
-		return a.on(hosts, func(h *hostinfo.Host) string {
-			return about(h.GPUs, func(g hostinfo.GPU) string {
+	each := func(a rule, symptom func(hostinfo.GPU) string) []report.Finding {
+		return a.check(hosts, func(h *hostinfo.Host) string {
+			return describeEach(h.GPUs, func(g hostinfo.GPU) string {
 				text := symptom(g)
-				return sayIf(text != "", "GPU %d %s", g.Index, text)
+				return textIf(text != "", "GPU %d %s", g.Index, text)
 			})
 		})
 	}
 	damaged := func(g hostinfo.GPU) bool { return g.ECC != nil && (g.ECC.Uncorrected > 0 || g.ECC.RepairFailed) }
 	return slices.Concat(
 		// Where no driver is loaded, opening the GPU says all.
-		ailment{id: gpuDriver, summary: "the GPUs cannot be asked for their health", fix: driverFix}.on(hosts, func(h *hostinfo.Host) string {
-			return sayIf(h.Driver != "", "%s", nvmlTrouble(h))
+		rule{id: gpuDriver, summary: "the GPUs cannot be asked for their health", fix: driverFix}.check(hosts, func(h *hostinfo.Host) string {
+			return textIf(h.Driver != "", "%s", nvmlError(h))
 		}),
-		each(ailment{
-			id: gpuLost, fatal: true, drain: true, summary: "a GPU does not answer", fix: "look for Xid errors with `dmesg -T`, and reboot the host",
-		}, func(g hostinfo.GPU) string { return sayIf(g.Trouble != "", "gives the error %q", g.Trouble) }),
-		each(ailment{
-			id: gpuMemory, fatal: true, drain: true, summary: "a GPU's memory has failed",
+		each(rule{
+			id: gpuLost, fatal: true, exclude: true, summary: "a GPU does not answer", fix: "look for Xid errors with `dmesg -T`, and reboot the host",
+		}, func(g hostinfo.GPU) string { return textIf(g.Trouble != "", "gives the error %q", g.Trouble) }),
+		each(rule{
+			id: gpuMemory, fatal: true, exclude: true, summary: "a GPU's memory has failed",
 			fix: "reset the GPU with `nvidia-smi -r -i N`, and have it replaced if errors return or a row could not be remapped",
-		}, func(g hostinfo.GPU) string { return sayIf(damaged(g), "reports %v", g.ECC) }),
-		each(ailment{
+		}, func(g hostinfo.GPU) string { return textIf(damaged(g), "reports %v", g.ECC) }),
+		each(rule{
 			id: gpuRepair, summary: "a GPU awaits a reset", fix: "when the GPU is idle, reset it with `nvidia-smi -r -i N`, or reboot",
 		}, func(g hostinfo.GPU) string {
-			return sayIf(g.ECC != nil && g.ECC.RepairPending && !damaged(g), "has bad memory, which only a reset retires or remaps")
+			return textIf(g.ECC != nil && g.ECC.RepairPending && !damaged(g), "has bad memory, which only a reset retires or remaps")
 		}),
-		each(ailment{
+		each(rule{
 			id: gpuThrottled, summary: "a GPU is throttled",
 			fix: "read `nvidia-smi -q -d PERFORMANCE,TEMPERATURE,POWER`, and check the host's fans and power supplies",
 		}, throttling),
-		each(ailment{
+		each(rule{
 			id: gpuPCIe, summary: "a GPU's PCIe link is narrow", fix: "compare LnkSta with LnkCap in `sudo lspci -vv`, and reseat the GPU or its riser",
-		}, behindItsLike(hosts, "PCIe lanes", func(g hostinfo.GPU) hostinfo.Lanes { return g.PCIe })),
-		each(ailment{
+		}, fewerLanesThanPeers(hosts, "PCIe lanes", func(g hostinfo.GPU) hostinfo.Lanes { return g.PCIe })),
+		each(rule{
 			id: gpuNVLink, summary: "NVLinks are down",
 			fix: "read `nvidia-smi nvlink -s` and `systemctl status nvidia-fabricmanager`, and reset the GPUs or reboot",
-		}, behindItsLike(hosts, "NVLinks", func(g hostinfo.GPU) hostinfo.Lanes {
+		}, fewerLanesThanPeers(hosts, "NVLinks", func(g hostinfo.GPU) hostinfo.Lanes {
 			if g.MIG { // which turns NVLink off
 				return hostinfo.Lanes{}
 			}
@@ -105,19 +105,19 @@ func throttling(g hostinfo.GPU) string {
 			reasons = append(reasons, string(t))
 		}
 	}
-	return sayIf(len(reasons) > 0, "is slowed by %s%s", strings.Join(reasons, " and "), sayIf(g.Celsius > 0, " at %d C", g.Celsius))
+	return textIf(len(reasons) > 0, "is slowed by %s%s", strings.Join(reasons, " and "), textIf(g.Celsius > 0, " at %d C", g.Celsius))
 }
 
-// behindItsLike returns the symptom of a GPU that has fewer lanes up than most of
+// fewerLanesThanPeers returns the symptom of a GPU that has fewer lanes up than most of
 // its model. A GPU's own maximum is no measure: slots are narrow, and NVLinks
 // unwired, by design. Neither is it behind if most hosts have the same in its place.
-func behindItsLike(hosts []report.Host, what string, lanes func(hostinfo.GPU) hostinfo.Lanes) func(hostinfo.GPU) string {
+func fewerLanesThanPeers(hosts []report.Host, what string, lanes func(hostinfo.GPU) hostinfo.Lanes) func(hostinfo.GPU) string {
 	type place struct {
 		model string
 		index int
 	}
 	const anywhere = -1
-	polls := map[place]poll{}
+	polls := map[place]histogram{}
 	for _, h := range hosts {
 		if h.Facts == nil {
 			continue
@@ -143,19 +143,19 @@ func behindItsLike(hosts []report.Host, what string, lanes func(hostinfo.GPU) ho
 	}
 }
 
-// A poll counts how often each number is seen.
-type poll map[int]int
+// A histogram counts how often each number is seen.
+type histogram map[int]int
 
-func (p poll) add(n int) poll {
+func (p histogram) add(n int) histogram {
 	if p == nil {
-		p = poll{}
+		p = histogram{}
 	}
 	p[n]++
 	return p
 }
 
 // majority returns the number that was seen more than half the time, and twice.
-func (p poll) majority() (n int, ok bool) {
+func (p histogram) majority() (n int, ok bool) {
 	total := 0
 	for _, votes := range p {
 		total += votes

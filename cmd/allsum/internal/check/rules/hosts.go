@@ -24,9 +24,9 @@ const (
 func Hosts(hosts []report.Host, gpus bool) []report.Finding {
 	var findings []report.Finding
 	if gpus {
-		findings = slices.Concat(gpuHealth(hosts), oddGPUSetups(hosts), smallShm(hosts))
+		findings = slices.Concat(gpuHealth(hosts), compareGPUs(hosts), smallShm(hosts))
 	}
-	return slices.Concat(findings, oddPorts(hosts), oddSettings(hosts), oddInterfaces(hosts))
+	return slices.Concat(findings, checkRDMAPorts(hosts), compareSettings(hosts), compareInterfaces(hosts))
 }
 
 // Alone judges a host on which nothing has run, with the worst finding first.
@@ -37,7 +37,7 @@ func Alone(h *hostinfo.Host) []report.Finding {
 	return findings
 }
 
-func oddGPUSetups(hosts []report.Host) []report.Finding {
+func compareGPUs(hosts []report.Host) []report.Finding {
 	models := differenceIn("the GPUs are", hosts, func(h *hostinfo.Host) string {
 		var models []string
 		for _, g := range h.GPUs {
@@ -47,33 +47,33 @@ func oddGPUSetups(hosts []report.Host) []report.Finding {
 			models = append(models, cmp.Or(g.Model, "GPU"))
 		}
 		if h.GPUsOnBus == 0 || h.NVML != nil && h.NVML.Error == "" {
-			return cmp.Or(tally(models), "none")
+			return cmp.Or(countEach(models), "none")
 		}
 		return ""
 	})
-	if len(models.camps) < 2 {
+	if len(models.groups) < 2 {
 		// Hosts whose GPUs NVML cannot list are compared among themselves.
 		models = differenceIn("the PCI bus has", hosts, func(h *hostinfo.Host) string {
-			return sayIf(len(h.GPUs) == 0, "%s", report.Count(h.GPUsOnBus, "GPU"))
+			return textIf(len(h.GPUs) == 0, "%s", report.Count(h.GPUsOnBus, "GPU"))
 		})
 	}
 	return slices.Concat(
-		ailment{
+		rule{
 			id: hostsNCCL, fatal: true, summary: "NCCL's version differs",
 			fix: "install one version on all hosts, or name the same file everywhere with --nccl-lib; `allsum doctor` shows which file a host loads",
-		}.between(hosts, differenceIn("NCCL is", hosts, func(h *hostinfo.Host) string {
+		}.compare(hosts, differenceIn("NCCL is", hosts, func(h *hostinfo.Host) string {
 			if h.NCCL == nil {
 				return ""
 			}
 			return h.NCCL.Version
 		})),
-		ailment{
+		rule{
 			id: hostsGPUs, summary: "the GPUs differ",
 			fix: "compare `nvidia-smi -L` with `lspci -d 10de:`; if a GPU is gone, look for Xid 79 with `dmesg -T`, and power the host off and on",
-		}.between(hosts, models),
-		ailment{
+		}.compare(hosts, models),
+		rule{
 			id: hostsDriver, summary: "the GPU driver differs", fix: "install one driver on all hosts, and reboot those that change",
-		}.between(hosts, differenceIn("the driver is", hosts, func(h *hostinfo.Host) string { return h.Driver })),
+		}.compare(hosts, differenceIn("the driver is", hosts, func(h *hostinfo.Host) string { return h.Driver })),
 	)
 }
 
@@ -84,7 +84,7 @@ var (
 	deviceSetting = regexp.MustCompile(`_IFNAME$|^NCCL_IB_(HCA|GID_INDEX)$`)
 )
 
-func oddSettings(hosts []report.Host) []report.Finding {
+func compareSettings(hosts []report.Host) []report.Finding {
 	const unset = "unset"
 	names := map[string]bool{}
 	for _, h := range hosts {
@@ -112,19 +112,19 @@ func oddSettings(hosts []report.Host) []report.Finding {
 			}
 			return `"` + value + `"`
 		})
-		if device && (len(d.odd) == 0 || d.values[d.usual] == unset) {
+		if device && (len(d.minority) == 0 || d.values[d.majority] == unset) {
 			continue
 		}
 		if device {
-			example := hosts[d.camps[d.usual][0]].Facts.Settings[name]
-			d.values[d.usual] = `set, as to "` + example + `",`
+			example := hosts[d.groups[d.majority][0]].Facts.Settings[name]
+			d.values[d.majority] = `set, as to "` + example + `",`
 		}
 		differences = append(differences, d)
 	}
-	return ailment{
+	return rule{
 		id: hostsSettings, summary: "the settings differ",
 		fix: "export the same values on all hosts (mpirun needs -x NAME), and compare their /etc/nccl.conf and ~/.nccl.conf",
-	}.between(hosts, differences...)
+	}.compare(hosts, differences...)
 }
 
 // shmPerGPU is what is asked of /dev/shm. NCCL's need varies with its version and
@@ -132,12 +132,12 @@ func oddSettings(hosts []report.Host) []report.Finding {
 const shmPerGPU = 64 << 20
 
 func smallShm(hosts []report.Host) []report.Finding {
-	return ailment{
+	return rule{
 		id: limitShm, summary: "/dev/shm is small for NCCL",
 		fix: "`docker run --shm-size=1g`; in Kubernetes, mount an emptyDir with `medium: Memory` at /dev/shm; if it is full, remove old /dev/shm/nccl-* files",
-	}.on(hosts, func(h *hostinfo.Host) string {
+	}.check(hosts, func(h *hostinfo.Host) string {
 		want := hostinfo.Limit(len(h.GPUs)) * shmPerGPU
-		return sayIf(len(h.GPUs) > 1 && h.Limits.ShmFree.Under(int64(want)),
+		return textIf(len(h.GPUs) > 1 && h.Limits.ShmFree.Under(int64(want)),
 			"/dev/shm has %s free, and %d GPUs should have %s", h.Limits.ShmFree.Bytes(), len(h.GPUs), want.Bytes())
 	})
 }

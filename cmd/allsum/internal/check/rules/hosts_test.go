@@ -197,7 +197,7 @@ func TestWhatIsNoFault(t *testing.T) {
 		"GPUs not checked":  one(func(h *hostinfo.Host) { h.GPUs, h.NVML, h.NCCL = nil, nil, nil }),
 		"MIG":               one(func(h *hostinfo.Host) { h.GPUs[0].MIG, h.GPUs[0].NVLinks.Up = true, 0 }),
 		"a cool GPU's heat": one(func(h *hostinfo.Host) { h.GPUs[0].Throttled = []hostinfo.Throttle{hostinfo.Heat, hostinfo.Slowdown} }),
-		"a pod's one port":  one(eachPort(func(p *hostinfo.Port) { p.Trouble = sayIf(p.Device != "mlx5_4", "missing") })),
+		"a pod's one port":  one(eachPort(func(p *hostinfo.Port) { p.Trouble = textIf(p.Device != "mlx5_4", "missing") })),
 		"narrow by design":  all(func(h *hostinfo.Host) { h.GPUs[7].PCIe.Up, h.RDMA[7].PCIe.Up = 8, 8 }),
 		"one GPU in Docker": all(func(h *hostinfo.Host) { h.GPUs, *h.Limits.ShmFree = h.GPUs[:1], 64<<20 }),
 		"default containers": all(func(h *hostinfo.Host) {
@@ -252,7 +252,7 @@ func TestCountersThatGrow(t *testing.T) {
 			hosts := gpuCluster(3)
 			hosts[2].Facts = nil
 			after := []hostinfo.Counters{hosts[0].Facts.Counters, c.after, c.after}
-			onlyFinding(t, Counters(hosts, after), sayIf(c.phrase != "", "warning link.errors [n1]"), c.phrase)
+			onlyFinding(t, Counters(hosts, after), textIf(c.phrase != "", "warning link.errors [n1]"), c.phrase)
 			onlyFinding(t, Counters(hosts[1:2], after[1:]), "")
 		})
 	}

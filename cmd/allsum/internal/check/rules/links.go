@@ -48,8 +48,8 @@ func gbit(rate float64) string {
 	return strconv.FormatFloat(rate, 'f', min(max(2-int(math.Floor(math.Log10(max(rate, 1e-9)))), 0), 3), 64)
 }
 
-// span writes the rates of some links, as in "23.1-23.6".
-func (m Measured) span(pairs []netprobe.Pair) string {
+// rateRange writes the rates of some links, as in "23.1-23.6".
+func (m Measured) rateRange(pairs []netprobe.Pair) string {
 	rates := mapped(pairs, func(p netprobe.Pair) float64 { return m.links[p].gbit })
 	return strings.Join(slices.Compact([]string{gbit(slices.Min(rates)), gbit(slices.Max(rates))}), "-")
 }
@@ -57,7 +57,7 @@ func (m Measured) span(pairs []netprobe.Pair) string {
 // Links judges a chart.
 func Links(m Measured) (j Judgement) {
 	reference := m.reference(false)
-	isBad := m.verdicts(max(slowShare*reference, leastGbit))
+	isBad := m.slowLinks(max(slowShare*reference, deadGbit))
 	var sound []netprobe.Pair
 	for _, p := range m.pairs() {
 		l := m.links[p]
@@ -77,11 +77,11 @@ func Links(m Measured) (j Judgement) {
 			sound = append(sound, p)
 		}
 	}
-	if len(sound) == 0 || reference < leastGbit {
+	if len(sound) == 0 || reference < deadGbit {
 		j.Findings = slices.Concat(m.dead(isBad), m.underFloor(isBad))
 		return j
 	}
-	rest := fmt.Sprintf("; sound links carry %s; the same on a retest", m.span(sound))
+	rest := fmt.Sprintf("; sound links carry %s; the same on a retest", m.rateRange(sound))
 	if m.GPUs != nil {
 		j.Findings = m.slowGPUs(isBad, rest)
 		return j
@@ -111,10 +111,10 @@ func (m Measured) through() string {
 }
 
 func (m Measured) slowHosts(isBad map[netprobe.Pair]bool, reference float64, rest string) (findings []report.Finding) {
-	r := roll(m.Hosts)
-	for _, c := range faults(isBad, func(netprobe.Pair) string { return "" }) {
+	r := hostList(m.Hosts)
+	for _, c := range explainPaths(isBad, func(netprobe.Pair) string { return "" }) {
 		f := report.Finding{ID: linkSlowHost, Severity: report.Error, Hosts: r.names(c.hosts)}
-		f.Message = fmt.Sprintf("%s Gbit/s%s %s%s%s", m.span(c.paths), m.through(), r.where(c), rest, r.doubt(c))
+		f.Message = fmt.Sprintf("%s Gbit/s%s %s%s%s", m.rateRange(c.paths), m.through(), r.describePaths(c), rest, r.whyNoCulprit(c))
 		var names []string
 		rate := 0.0
 		for _, p := range c.paths {
@@ -130,7 +130,7 @@ func (m Measured) slowHosts(isBad map[netprobe.Pair]bool, reference float64, res
 		}
 		share := fmt.Sprintf(" at %.0f%% of the others' rate", 100*rate/reference)
 		f.Fix = fmt.Sprintf("on %s, read %s, and check the cable and switch port; until then, %s", r.list(c.hosts), look, r.exclude(c.hosts))
-		if (c.in || c.out) && anyGood(isBad, c.hosts) {
+		if (c.in || c.out) && anyHealthyAmong(isBad, c.hosts) {
 			f.Fix = "they are fast with each other, so check the switch uplink that they share; until then, " + r.exclude(c.hosts)
 		}
 		switch {
@@ -141,10 +141,10 @@ func (m Measured) slowHosts(isBad map[netprobe.Pair]bool, reference float64, res
 		case c.in:
 			f.Summary = r.subject(c.hosts, "receives", "receive") + share
 		case len(r) == 2:
-			f.ID, f.Summary = linkSlowPair, "the link "+r.where(c)+" is slow"
+			f.ID, f.Summary = linkSlowPair, "the link "+r.describePaths(c)+" is slow"
 			f.Fix = fmt.Sprintf("check again with a third host, and on both read %s", look)
 		case len(c.hosts) == 2:
-			f.ID, f.Summary = linkSlowPair, "the link "+r.where(c)+" is slow"
+			f.ID, f.Summary = linkSlowPair, "the link "+r.describePaths(c)+" is slow"
 			f.Fix = "check the switches between them, and each member of any bond; until then, keep one of them out, as by " + r.exclude(c.hosts[:1])
 		default:
 			f.ID, f.Summary = linkSlowPair, fmt.Sprintf("%d links are slow, and no one host explains them", len(c.paths))
@@ -155,8 +155,8 @@ func (m Measured) slowHosts(isBad map[netprobe.Pair]bool, reference float64, res
 	return findings
 }
 
-// anyGood reports whether a link among some ends is sound.
-func anyGood(isBad map[netprobe.Pair]bool, ends []int) bool {
+// anyHealthyAmong reports whether a link among some ends is sound.
+func anyHealthyAmong(isBad map[netprobe.Pair]bool, ends []int) bool {
 	for p, bad := range isBad {
 		if !bad && slices.Contains(ends, p.From) && slices.Contains(ends, p.To) {
 			return true
@@ -166,18 +166,18 @@ func anyGood(isBad map[netprobe.Pair]bool, ends []int) bool {
 }
 
 func (m Measured) slowGPUs(isBad map[netprobe.Pair]bool, rest string) (findings []report.Finding) {
-	r := roll(m.Hosts)
+	r := hostList(m.Hosts)
 	numbers := func(ends []int) string {
 		return strings.Join(mapped(ends, func(end int) string { return strconv.Itoa(m.GPUs[end]) }), ",")
 	}
-	for _, c := range faults(isBad, func(netprobe.Pair) string { return "" }) {
+	for _, c := range explainPaths(isBad, func(netprobe.Pair) string { return "" }) {
 		what := "links between the GPUs"
 		if c.in || c.out {
 			what = "the links of GPU " + numbers(c.hosts)
 		}
 		findings = append(findings, report.Finding{
 			ID: linkSlowGPU, Severity: report.Error, Hosts: r.names([]int{m.Host}), Summary: fmt.Sprintf("%s on %s are slow", what, r[m.Host].Name),
-			Message: fmt.Sprintf("%s Gbit/s from GPU %s to GPU %s%s", m.span(c.paths), numbers(senders(c.paths)), numbers(receivers(c.paths)), rest),
+			Message: fmt.Sprintf("%s Gbit/s from GPU %s to GPU %s%s", m.rateRange(c.paths), numbers(senders(c.paths)), numbers(receivers(c.paths)), rest),
 			Fix:     fmt.Sprintf("on %s, read `nvidia-smi topo -m` and `nvidia-smi nvlink -s`; until then, %s", r[m.Host].Name, r.exclude([]int{m.Host})),
 		})
 	}
@@ -205,7 +205,7 @@ func (m Measured) uneven(sound []netprobe.Pair) []report.Finding {
 	return []report.Finding{{
 		ID: linkUneven, Severity: report.Warning, Summary: "most links are far slower than the best",
 		Message: fmt.Sprintf("%d links carry %s Gbit/s%s, and %d among %s carry %s",
-			len(slow), m.span(slow), m.through(), len(fast), roll(m.Hosts).list(lists.Distinct(slices.Concat(senders(fast), receivers(fast)))), m.span(fast)),
+			len(slow), m.rateRange(slow), m.through(), len(fast), hostList(m.Hosts).list(lists.Distinct(slices.Concat(senders(fast), receivers(fast)))), m.rateRange(fast)),
 		Fix: "unless the network was built so, look for a slow uplink or many slow hosts: --out links.html shows a map, and --min-gbit names the hosts",
 	}}
 }
@@ -213,14 +213,14 @@ func (m Measured) uneven(sound []netprobe.Pair) []report.Finding {
 // underFloor reports the links that miss --min-gbit and are no outliers. It holds
 // against a busy host too, since the rate was asked for and not shown.
 func (m Measured) underFloor(outlier map[netprobe.Pair]bool) []report.Finding {
-	r, isBad, busy := roll(m.Hosts), map[netprobe.Pair]bool{}, 0
+	r, isBad, busy := hostList(m.Hosts), map[netprobe.Pair]bool{}, 0
 	var under []netprobe.Pair
 	for _, p := range m.pairs() {
 		switch l := m.links[p]; {
 		case outlier[p]:
 		case l.gbit >= m.floor:
 			isBad[p] = false
-		case l.fully < triesToBlame:
+		case l.conclusive < triesToBlame:
 			under, busy = append(under, p), busy+1
 		default:
 			under, isBad[p] = append(under, p), true
@@ -230,11 +230,11 @@ func (m Measured) underFloor(outlier map[netprobe.Pair]bool) []report.Finding {
 		return nil
 	}
 	suspects, _ := blame(isBad)
-	culprits := mapped(suspects, func(s suspect) int { return s.at })
+	culprits := mapped(suspects, func(s suspect) int { return s.node })
 	f := report.Finding{
 		ID: linkUnderFloor, Severity: report.Error, Hosts: r.names(culprits),
 		Summary: fmt.Sprintf("%d of %d links are under %v Gbit/s", len(under), len(m.links), m.floor),
-		Message: fmt.Sprintf("--min-gbit %v, but %s Gbit/s%s %s", m.floor, m.span(under), m.through(), r.where(netFault{paths: under})),
+		Message: fmt.Sprintf("--min-gbit %v, but %s Gbit/s%s %s", m.floor, m.rateRange(under), m.through(), r.describePaths(netFault{paths: under})),
 		Fix:     "check that the data takes the fast network (--interface), and that nothing else is using it",
 	}
 	if busy > 0 {
@@ -247,7 +247,7 @@ func (m Measured) underFloor(outlier map[netprobe.Pair]bool) []report.Finding {
 }
 
 // A few TCP connections are not expected to carry more than mostForTCP Gbit/s.
-const mostForTCP = 25.0
+const maxTCPGbit = 25.0
 
 // underRated warns if most links, though alike, carry under half of what their
 // interfaces are rated for.
@@ -264,7 +264,7 @@ func (m Measured) underRated(sound []netprobe.Pair) []report.Finding {
 	}
 	low := slices.DeleteFunc(slices.Clone(sound), func(p netprobe.Pair) bool {
 		l := m.links[p]
-		return l.cpuBound || l.gbit >= min(rated(p), rated(netprobe.Pair{From: p.To, To: p.From}), mostForTCP)/2
+		return l.cpuBound || l.gbit >= min(rated(p), rated(netprobe.Pair{From: p.To, To: p.From}), maxTCPGbit)/2
 	})
 	if 2*len(low) <= len(m.links) {
 		return nil
@@ -272,7 +272,7 @@ func (m Measured) underRated(sound []netprobe.Pair) []report.Finding {
 	name := m.By(low[0])
 	return []report.Finding{{
 		ID: linkUnderRated, Severity: report.Warning, Summary: "the links are far below their rated speed",
-		Message: fmt.Sprintf("%d of %d links carry %s Gbit/s, and %s is rated for %v", len(low), len(m.links), m.span(low), name, rated(low[0])),
+		Message: fmt.Sprintf("%d of %d links carry %s Gbit/s, and %s is rated for %v", len(low), len(m.links), m.rateRange(low), name, rated(low[0])),
 		Fix:     fmt.Sprintf("look for a rate limit (`tc qdisc show dev %s`, or the provider's), a slower switch or uplink, or other traffic", name),
 	}}
 }

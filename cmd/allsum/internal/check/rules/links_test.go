@@ -13,8 +13,8 @@ import (
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
-func numbered(n int) roll {
-	hosts := make(roll, n)
+func numbered(n int) hostList {
+	hosts := make(hostList, n)
 	for i := range hosts {
 		hosts[i] = report.Host{Name: fmt.Sprintf("gpu%04d", i), Ranks: []int{i}}
 	}
@@ -76,7 +76,7 @@ func TestSimulatedClusters(t *testing.T) {
 			}
 			return s
 		})
-		if got, want := blamed(j.Findings), lists.Distinct(roll(m.Hosts).names(bad)); !slices.Equal(got, want) {
+		if got, want := blamed(j.Findings), lists.Distinct(hostList(m.Hosts).names(bad)); !slices.Equal(got, want) {
 			t.Errorf("seed %d, %d hosts: blamed %v, want %v\n%+v", seed, n, got, want, j.Findings)
 		}
 		if n > netprobe.MostInFull && (rounds > 120 || !strings.Contains(Summary(j, n*(n-1)), "sampled of")) {
@@ -206,8 +206,8 @@ func TestLinksThatCarryNothingDoNotPass(t *testing.T) {
 }
 
 func TestAllPairsStopWhereAReportCouldNotBeOpened(t *testing.T) {
-	all, sample := len(NewChart(mostAllPairs, true, 0).planned), len(NewChart(mostAllPairs+1, true, 0).planned)
-	if all < mostAllPairs-1 || sample != len(NewChart(mostAllPairs+1, false, 0).planned) {
+	all, sample := len(NewChart(maxAllPairs, true, 0).planned), len(NewChart(maxAllPairs+1, true, 0).planned)
+	if all < maxAllPairs-1 || sample != len(NewChart(maxAllPairs+1, false, 0).planned) {
 		t.Errorf("%d rounds at the limit, and %d past it", all, sample)
 	}
 }

@@ -20,13 +20,13 @@ type Survey struct {
 	Ports    string // and the ports
 }
 
-// A sighting is a path and who tried it.
-type sighting struct {
+// A probedPath is a path and who tried it.
+type probedPath struct {
 	from int
 	netprobe.Path
 }
 
-func (s sighting) pair() netprobe.Pair { return netprobe.Pair{From: s.from, To: s.To} }
+func (s probedPath) pair() netprobe.Pair { return netprobe.Pair{From: s.from, To: s.To} }
 
 // address returns a host's own entry for one of its addresses.
 func (s *Survey) address(host int, addr netip.Addr) (a netprobe.Address) {
@@ -39,17 +39,17 @@ func (s *Survey) address(host int, addr netip.Addr) (a netprobe.Address) {
 
 // Network judges a survey. Blocked says that allsum's own data cannot pass.
 func Network(s *Survey) (findings []report.Finding, blocked bool) {
-	var taken, others []sighting
+	var taken, others []probedPath
 	for from, visits := range s.Visits {
 		for _, v := range visits {
 			main := v.Taken()
 			if main == nil || main.Outcome == netprobe.Untried {
 				continue
 			}
-			taken = append(taken, sighting{from, *main})
+			taken = append(taken, probedPath{from, *main})
 			for _, p := range v.Paths {
 				if main.Outcome == netprobe.Passes && p.Outcome != netprobe.Own && p.Outcome != netprobe.Untried {
-					others = append(others, sighting{from, p})
+					others = append(others, probedPath{from, p})
 				}
 			}
 		}
@@ -60,16 +60,16 @@ func Network(s *Survey) (findings []report.Finding, blocked bool) {
 	_, networks := fault.Camps(others, func(i int) string { return s.network(others[i]) })
 	for _, network := range networks {
 		// One in which nothing passes, such as the hosts' container bridges, was never meant to connect them.
-		if slices.ContainsFunc(network, func(p sighting) bool { return p.Outcome == netprobe.Passes || p.Outcome == netprobe.Narrow }) {
+		if slices.ContainsFunc(network, func(p probedPath) bool { return p.Outcome == netprobe.Passes || p.Outcome == netprobe.Narrow }) {
 			findings = append(findings, s.unreachable(network, report.Warning)...)
 		}
 	}
-	return slices.Concat(findings, s.predictions(), s.detours()), false
+	return slices.Concat(findings, s.predictions(), s.wrongInterfaces()), false
 }
 
 // network names the one that a path is in: a subnet that both ends share, or
 // else all that is routed to interfaces of one name.
-func (s *Survey) network(p sighting) string {
+func (s *Survey) network(p probedPath) string {
 	target := s.address(p.To, p.Addr)
 	if slices.ContainsFunc(s.Stations[p.from].Addrs, func(a netprobe.Address) bool { return a.Prefix.Contains(p.Addr) }) {
 		return target.Prefix.Masked().String()
@@ -101,8 +101,8 @@ func (s *Survey) Coverage() string {
 	return text
 }
 
-// taken returns the path that data takes between two hosts, or nil if they did not meet.
-func (s *Survey) taken(p netprobe.Pair) *netprobe.Path {
+// dataPath returns the path that data takes between two hosts, or nil if they did not meet.
+func (s *Survey) dataPath(p netprobe.Pair) *netprobe.Path {
 	for _, v := range s.Visits[p.From] {
 		if v.To == p.To {
 			return v.Taken()
@@ -114,10 +114,10 @@ func (s *Survey) taken(p netprobe.Pair) *netprobe.Path {
 // Reach returns where one host reaches another's server. For two that did not meet, it
 // is where a third did.
 func (s *Survey) Reach(p netprobe.Pair) netip.AddrPort {
-	path := s.taken(p)
+	path := s.dataPath(p)
 	for _, partner := range s.Visits[p.To] {
 		if path == nil {
-			path = s.taken(netprobe.Pair{From: partner.To, To: p.To})
+			path = s.dataPath(netprobe.Pair{From: partner.To, To: p.To})
 		}
 	}
 	if path == nil {
@@ -129,7 +129,7 @@ func (s *Survey) Reach(p netprobe.Pair) netip.AddrPort {
 // LeavesBy returns the interface by which one host sends to another. For two that
 // did not meet, it is that by which it sent to a third.
 func (s *Survey) LeavesBy(p netprobe.Pair) string {
-	if path := s.taken(p); path != nil {
+	if path := s.dataPath(p); path != nil {
 		return path.Interface
 	}
 	for _, v := range s.Visits[p.From] {

@@ -14,20 +14,20 @@ import (
 )
 
 const (
-	ncclAddress     = "net.nccl-address"
-	glooAddress     = "net.gloo-address"
-	torchrunAddress = "net.torchrun-address"
-	netDetour       = "net.wrong-interface"
+	ncclAddress       = "net.nccl-address"
+	glooAddress       = "net.gloo-address"
+	torchrunAddress   = "net.torchrun-address"
+	netWrongInterface = "net.wrong-interface"
 )
 
 // A library chooses its address by its own rules.
 type library struct {
 	id, name, setting string
 	chosen            func(netprobe.Station) netprobe.Choice
-	would             func(addrs []netprobe.Address, settings map[string]string) netprobe.Choice
+	choose            func(addrs []netprobe.Address, settings map[string]string) netprobe.Choice
 }
 
-var choosers = []library{
+var libraries = []library{
 	{ncclAddress, "NCCL", netprobe.NCCLSetting, func(s netprobe.Station) netprobe.Choice { return s.NCCL }, netprobe.NCCL},
 	{
 		glooAddress, "Gloo", netprobe.GlooSetting, func(s netprobe.Station) netprobe.Choice { return s.Gloo },
@@ -39,15 +39,15 @@ var choosers = []library{
 
 // predictions warns of what allsum got around, and other programs will not.
 func (s *Survey) predictions() (findings []report.Finding) {
-	for _, lib := range choosers {
+	for _, lib := range libraries {
 		findings = append(findings, s.predict(lib)...)
 	}
 	return append(findings, s.torchrun()...)
 }
 
-// failing blames the visits for which trouble has words, and returns the first
+// blameFailures blames the visits for which trouble has words, and returns the first
 // such. Trouble returns false if it does not know.
-func (s *Survey) failing(trouble func(*netprobe.Visit) (string, bool)) (culprits []int, example netprobe.Pair, words string) {
+func (s *Survey) blameFailures(trouble func(*netprobe.Visit) (string, bool)) (culprits []int, example netprobe.Pair, words string) {
 	isBad, said := map[netprobe.Pair]bool{}, map[netprobe.Pair]string{}
 	for from, visits := range s.Visits {
 		for i, v := range visits {
@@ -60,7 +60,7 @@ func (s *Survey) failing(trouble func(*netprobe.Visit) (string, bool)) (culprits
 	suspects, left := blame(isBad)
 	culprits = receivers(left)
 	for _, x := range suspects {
-		culprits, left = append(culprits, x.at), append(left, x.paths()...)
+		culprits, left = append(culprits, x.node), append(left, x.paths()...)
 	}
 	if len(left) == 0 {
 		return nil, example, ""
@@ -68,8 +68,8 @@ func (s *Survey) failing(trouble func(*netprobe.Visit) (string, bool)) (culprits
 	return lists.Distinct(culprits), left[0], said[left[0]]
 }
 
-// troubleOf says what is wrong with a path, or "".
-func troubleOf(p *netprobe.Path) (words string, known bool) {
+// pathProblem says what is wrong with a path, or "".
+func pathProblem(p *netprobe.Path) (words string, known bool) {
 	switch {
 	case p == nil || p.Outcome == netprobe.Untried:
 		return "", false
@@ -86,12 +86,12 @@ func troubleOf(p *netprobe.Path) (words string, known bool) {
 }
 
 func (s *Survey) predict(lib library) []report.Finding {
-	r := roll(s.Hosts)
-	culprits, example, words := s.failing(func(v *netprobe.Visit) (string, bool) {
+	r := hostList(s.Hosts)
+	culprits, example, words := s.blameFailures(func(v *netprobe.Visit) (string, bool) {
 		if c := lib.chosen(s.Stations[v.To]); !c.Addr.IsValid() {
 			return "-", !c.Unknown
 		}
-		return troubleOf(v.Path(lib.chosen(s.Stations[v.To]).Addr))
+		return pathProblem(v.Path(lib.chosen(s.Stations[v.To]).Addr))
 	})
 	if len(culprits) == 0 {
 		return nil
@@ -99,7 +99,7 @@ func (s *Survey) predict(lib library) []report.Finding {
 	c := lib.chosen(s.Stations[example.To])
 	f := report.Finding{
 		ID: lib.id, Severity: report.Warning, Hosts: r.names(culprits), Summary: lib.name + " will fail: it picks an address that does not work",
-		Message: fmt.Sprintf("on %s, %s will choose %v", r[example.To].Name, lib.name, c), Fix: s.remedy(lib),
+		Message: fmt.Sprintf("on %s, %s will choose %v", r[example.To].Name, lib.name, c), Fix: s.workingSetting(lib),
 	}
 	if c.Addr.IsValid() {
 		f.Message += fmt.Sprintf(". That is an address which %s %s", r[example.From].Name, words)
@@ -107,9 +107,9 @@ func (s *Survey) predict(lib library) []report.Finding {
 	return []report.Finding{f}
 }
 
-// proven returns each host's addresses that all its visitors reached, the most
+// reachedAddrs returns each host's addresses that all its visitors reached, the most
 // taken by allsum first.
-func (s *Survey) proven() [][]netip.Addr {
+func (s *Survey) reachedAddrs() [][]netip.Addr {
 	type tally struct{ visits, taken int }
 	visitors, passed := make([]int, len(s.Hosts)), make([]map[netip.Addr]tally, len(s.Hosts))
 	for host := range passed {
@@ -137,15 +137,15 @@ func (s *Survey) proven() [][]netip.Addr {
 	return proven
 }
 
-// remedy returns a setting under which, by the library's rules, every host
+// workingSetting returns a setting under which, by the library's rules, every host
 // chooses an address that was reached.
-func (s *Survey) remedy(lib library) string {
-	proven, r := s.proven(), roll(s.Hosts)
+func (s *Survey) workingSetting(lib library) string {
+	proven, r := s.reachedAddrs(), hostList(s.Hosts)
 	works := func(host int, value string) bool {
 		settings := map[string]string{}
 		maps.Copy(settings, s.Hosts[host].Facts.Settings)
 		settings[lib.setting] = value
-		return slices.Contains(proven[host], lib.would(s.Stations[host].Addrs, settings).Addr)
+		return slices.Contains(proven[host], lib.choose(s.Stations[host].Addrs, settings).Addr)
 	}
 	hosts, values := make([]int, len(s.Hosts)), make([]string, len(s.Hosts))
 	for host := range hosts {
@@ -178,11 +178,11 @@ func (s *Survey) remedy(lib library) string {
 }
 
 func (s *Survey) torchrun() []report.Finding {
-	r := roll(s.Hosts)
-	culprits, example, words := s.failing(func(v *netprobe.Visit) (words string, known bool) {
+	r := hostList(s.Hosts)
+	culprits, example, words := s.blameFailures(func(v *netprobe.Visit) (words string, known bool) {
 		words, known = "cannot resolve", s.Stations[v.To].FullName != "" && !v.Name.Unknown
 		for _, addr := range v.Name.Addrs { // PyTorch tries each
-			if words, known = troubleOf(v.Path(addr)); words == "" {
+			if words, known = pathProblem(v.Path(addr)); words == "" {
 				break
 			}
 			words = fmt.Sprintf("resolves to %v and %s", addr, words)
@@ -193,7 +193,7 @@ func (s *Survey) torchrun() []report.Finding {
 		return nil
 	}
 	fix := "make each host's name resolve on all others"
-	if proven := s.proven()[example.To]; len(proven) > 0 {
+	if proven := s.reachedAddrs()[example.To]; len(proven) > 0 {
 		fix = fmt.Sprintf("give torchrun each host's address, on %s --local-addr %v (tested), or %s", r[example.To].Name, proven[0], fix)
 	}
 	return []report.Finding{{
@@ -204,9 +204,9 @@ func (s *Survey) torchrun() []report.Finding {
 	}}
 }
 
-// detours finds hosts whose packets leave by another interface than the one
+// wrongInterfaces finds hosts whose packets leave by another interface than the one
 // chosen, which happens when two are in one subnet.
-func (s *Survey) detours() []report.Finding {
+func (s *Survey) wrongInterfaces() []report.Finding {
 	type use struct {
 		who    string
 		addrOf func(netprobe.Station) netip.Addr
@@ -217,12 +217,12 @@ func (s *Survey) detours() []report.Finding {
 		}
 		return addr
 	}}}
-	for _, lib := range choosers {
+	for _, lib := range libraries {
 		uses = append(uses, use{lib.name, func(st netprobe.Station) netip.Addr { return lib.chosen(st).Addr }})
 	}
 	var culprits []int
-	f := report.Finding{ID: netDetour, Severity: report.Warning}
-	r := roll(s.Hosts)
+	f := report.Finding{ID: netWrongInterface, Severity: report.Warning}
+	r := hostList(s.Hosts)
 	for _, u := range uses {
 		for from, visits := range s.Visits {
 			wanted := s.address(from, u.addrOf(s.Stations[from]))

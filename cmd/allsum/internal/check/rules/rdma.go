@@ -29,64 +29,64 @@ func portsKnown(h *hostinfo.Host) bool {
 	return !slices.ContainsFunc(h.NotChecked, func(what string) bool { return strings.HasPrefix(what, "RDMA") })
 }
 
-// oddPorts compares hosts by their ports' kinds, since names vary. A port that is
+// checkRDMAPorts compares hosts by their ports' kinds, since names vary. A port that is
 // down on all hosts is a spare.
-func oddPorts(hosts []report.Host) []report.Finding {
+func checkRDMAPorts(hosts []report.Host) []report.Finding {
 	return slices.Concat(
-		weakerPorts(hosts),
-		ailment{
+		compareRDMAPorts(hosts),
+		rule{
 			id: rdmaNoManager, summary: "an InfiniBand port has no subnet manager",
 			fix: "see with `sminfo` whether the fabric has one, and start it on a switch or with `systemctl start opensm`",
-		}.on(hosts, func(h *hostinfo.Host) string {
-			return about(h.RDMA, func(p hostinfo.Port) string {
-				return sayIf(p.State == "init" && p.Layer == "InfiniBand", "%s has a link, and is still in the state INIT", p.Name())
+		}.check(hosts, func(h *hostinfo.Host) string {
+			return describeEach(h.RDMA, func(p hostinfo.Port) string {
+				return textIf(p.State == "init" && p.Layer == "InfiniBand", "%s has a link, and is still in the state INIT", p.Name())
 			})
 		}),
 		narrowPorts(hosts),
 	)
 }
 
-func weakerPorts(hosts []report.Host) []report.Finding {
+func compareRDMAPorts(hosts []report.Host) []report.Finding {
 	d := differenceIn("the active ports are", hosts, func(h *hostinfo.Host) string {
 		var kinds []string
 		for _, p := range activePorts(h) {
 			kinds = append(kinds, portKind(p))
 		}
-		return sayIf(portsKnown(h), "%s", cmp.Or(tally(kinds), "none"))
+		return textIf(portsKnown(h), "%s", cmp.Or(countEach(kinds), "none"))
 	})
-	a := ailment{id: hostsRDMA, summary: "RDMA ports are down or slower", fix: portFix}
-	if len(d.odd) == 0 {
+	a := rule{id: hostsRDMA, summary: "RDMA ports are down or slower", fix: portFix}
+	if len(d.minority) == 0 {
 		a.summary = "the RDMA ports differ"
-		return a.between(hosts, d)
+		return a.compare(hosts, d)
 	}
-	usual := hosts[d.camps[d.usual][0]].Facts
+	usual := hosts[d.groups[d.majority][0]].Facts
 	total := func(h *hostinfo.Host) (gbit float64) {
 		for _, p := range activePorts(h) {
 			gbit += p.Gbit
 		}
 		return gbit
 	}
-	d.odd = slices.DeleteFunc(d.odd, func(host int) bool { return total(hosts[host].Facts) >= total(usual) }) // to have more is no fault
-	if len(d.odd) == 0 {
+	d.minority = slices.DeleteFunc(d.minority, func(host int) bool { return total(hosts[host].Facts) >= total(usual) }) // to have more is no fault
+	if len(d.minority) == 0 {
 		return nil
 	}
-	findings := a.between(hosts, d)
-	first := hosts[d.odd[0]]
-	which := about(activePorts(usual), func(want hostinfo.Port) string {
+	findings := a.compare(hosts, d)
+	first := hosts[d.minority[0]]
+	which := describeEach(activePorts(usual), func(want hostinfo.Port) string {
 		i := slices.IndexFunc(first.Facts.RDMA, func(p hostinfo.Port) bool { return p.Name() == want.Name() })
 		if i < 0 {
-			return sayIf(len(first.Facts.RDMA) < len(usual.RDMA), "%s is absent", want.Name())
+			return textIf(len(first.Facts.RDMA) < len(usual.RDMA), "%s is absent", want.Name())
 		}
 		p := first.Facts.RDMA[i]
-		return cmp.Or(sayIf(!p.Active(), "%s is %s", p.Name(), p.State), sayIf(p.Gbit < want.Gbit, "%s runs at %v Gbit/s", p.Name(), p.Gbit))
+		return cmp.Or(textIf(!p.Active(), "%s is %s", p.Name(), p.State), textIf(p.Gbit < want.Gbit, "%s runs at %v Gbit/s", p.Name(), p.Gbit))
 	})
-	findings[0].Message += sayIf(which != "", "; on %s, %s", first.Name, which)
+	findings[0].Message += textIf(which != "", "; on %s, %s", first.Name, which)
 	return findings
 }
 
 func narrowPorts(hosts []report.Host) []report.Finding {
 	like := func(p hostinfo.Port) string { return fmt.Sprint(portKind(p), p.PCIe.Of) }
-	polls := map[string]poll{}
+	polls := map[string]histogram{}
 	for _, h := range hosts {
 		if h.Facts != nil {
 			for _, p := range activePorts(h.Facts) {
@@ -94,15 +94,15 @@ func narrowPorts(hosts []report.Host) []report.Finding {
 			}
 		}
 	}
-	return ailment{
+	return rule{
 		id: rdmaPCIe, summary: "an RDMA device's PCIe link is narrow", fix: "compare LnkSta with LnkCap in `sudo lspci -vv`, and reseat the card",
-	}.on(hosts, func(h *hostinfo.Host) string {
-		return about(activePorts(h), func(p hostinfo.Port) string {
+	}.check(hosts, func(h *hostinfo.Host) string {
+		return describeEach(activePorts(h), func(p hostinfo.Port) string {
 			usual, _ := polls[like(p)].majority()
 			if there, ok := polls[like(p)+p.Name()].majority(); ok {
 				usual = there
 			}
-			return sayIf(p.PCIe.Up < usual, "%s has %d PCIe lanes up where others of its kind have %d", p.Name(), p.PCIe.Up, usual)
+			return textIf(p.PCIe.Up < usual, "%s has %d PCIe lanes up where others of its kind have %d", p.Name(), p.PCIe.Up, usual)
 		})
 	})
 }

@@ -67,48 +67,48 @@ func (s *subnet) difference(what string, hosts []report.Host, number func(hostin
 	})
 }
 
-// oddInterface returns an interface that has not the usual value, and that value.
+// outlier returns an interface that has not the usual value, and that value.
 // In a tie, the usual one is the first host's.
-func (s *subnet) oddInterface(d difference, hosts []report.Host, number func(hostinfo.Interface) int) (name string, usual int) {
-	for _, in := range s.interfaces[hosts[d.camps[d.usual][0]].Facts] {
+func (s *subnet) outlier(d difference, hosts []report.Host, number func(hostinfo.Interface) int) (name string, usual int) {
+	for _, in := range s.interfaces[hosts[d.groups[d.majority][0]].Facts] {
 		usual = max(usual, number(in))
 	}
-	other := d.camps[(d.usual+1)%len(d.camps)][0]
+	other := d.groups[(d.majority+1)%len(d.groups)][0]
 	own := s.interfaces[hosts[other].Facts]
 	return own[max(0, slices.IndexFunc(own, func(in hostinfo.Interface) bool { return number(in) != usual }))].Name, usual
 }
 
-func oddInterfaces(hosts []report.Host) []report.Finding {
-	mtu := ailment{id: hostsMTU, summary: "the MTU differs"}
-	speed := ailment{id: hostsSpeed, summary: "an interface is rated slower"}
+func compareInterfaces(hosts []report.Host) []report.Finding {
+	mtu := rule{id: hostsMTU, summary: "the MTU differs"}
+	speed := rule{id: hostsSpeed, summary: "an interface is rated slower"}
 	mtuOf, speedOf := func(in hostinfo.Interface) int { return in.MTU }, func(in hostinfo.Interface) int { return in.Mbit }
 	var mtus, speeds []difference
 	told := map[string]bool{} // an interface may be in an IPv4 and an IPv6 subnet
 	news := func(d difference, name string) bool {
-		key := fmt.Sprint(name, d.values, d.camps)
+		key := fmt.Sprint(name, d.values, d.groups)
 		defer func() { told[key] = true }()
 		return !told[key]
 	}
 	for _, s := range sharedSubnets(hosts) {
-		if d := s.difference("the MTU", hosts, mtuOf); len(d.camps) > 1 {
-			if name, usual := s.oddInterface(d, hosts, mtuOf); news(d, name) {
+		if d := s.difference("the MTU", hosts, mtuOf); len(d.groups) > 1 {
+			if name, usual := s.outlier(d, hosts, mtuOf); news(d, name) {
 				if mtus = append(mtus, d); len(mtus) == 1 {
 					mtu.nic, mtu.fix = name, fmt.Sprintf("give all hosts of a subnet one MTU that its switches pass, as by `ip link set %s mtu %d`", name, usual)
 				}
 			}
 		}
-		if d := s.difference("the rated speed in Mbit/s", hosts, speedOf); len(d.camps) > 1 {
-			name, usual := s.oddInterface(d, hosts, speedOf)
-			tie := len(d.odd) == 0
-			d.odd = slices.DeleteFunc(d.odd, func(host int) bool { // to be faster is no fault
+		if d := s.difference("the rated speed in Mbit/s", hosts, speedOf); len(d.groups) > 1 {
+			name, usual := s.outlier(d, hosts, speedOf)
+			tie := len(d.minority) == 0
+			d.minority = slices.DeleteFunc(d.minority, func(host int) bool { // to be faster is no fault
 				return !slices.ContainsFunc(s.interfaces[hosts[host].Facts], func(in hostinfo.Interface) bool { return in.Mbit > 0 && in.Mbit < usual })
 			})
-			if (tie || len(d.odd) > 0) && news(d, name) {
+			if (tie || len(d.minority) > 0) && news(d, name) {
 				if speeds = append(speeds, d); len(speeds) == 1 {
 					speed.nic, speed.fix = name, fmt.Sprintf("read `ethtool %s`; a link that came up slow often has a bad cable, or a switch port that is set wrongly", name)
 				}
 			}
 		}
 	}
-	return slices.Concat(mtu.between(hosts, mtus...), speed.between(hosts, speeds...))
+	return slices.Concat(mtu.compare(hosts, mtus...), speed.compare(hosts, speeds...))
 }

@@ -21,9 +21,9 @@ const (
 	limitLocked     = "limit.locked-memory"
 )
 
-// leastLocked is what is asked of the limit on locked memory. NCCL's manual says
+// minLockedMemory is what is asked of the limit on locked memory. NCCL's manual says
 // to lift it; the defaults that break RDMA are from 64 KiB to 64 MiB.
-const leastLocked = 256 << 20
+const minLockedMemory = 256 << 20
 
 // Transport holds the transports that were used against the RDMA ports that the
 // hosts have, and names what keeps NCCL from them. That is an error if required
@@ -38,47 +38,47 @@ func Transport(hosts []report.Host, used, required []string) []report.Finding {
 	var findings []report.Finding
 	if sockets || !verbs && !plugin {
 		needed := slices.Contains(required, "rdma")
-		findings = missingPieces(hosts, sockets, needed)
+		findings = socketFallbackCauses(hosts, sockets, needed)
 		if len(findings) == 0 && sockets && len(hosts) > 1 && !slices.ContainsFunc(hosts, lacksPorts) {
-			findings = ailment{
+			findings = rule{
 				id: rdmaUnused, fatal: needed, summary: "NCCL took sockets, though RDMA ports are active",
 				fix: "install ibverbs-providers if `ibv_devinfo` lists no port, and aws-ofi-nccl for EFA; else read the NET/IB lines of NCCL_DEBUG=INFO",
 			}.finding(nil, "every host has an active RDMA port, its device node and libibverbs, but NCCL sent data over sockets")
 		}
 	}
-	return slices.Concat(findings, hindrances(hosts, verbs))
+	return slices.Concat(findings, rdmaObstacles(hosts, verbs))
 }
 
 func lacksPorts(h report.Host) bool { return h.Facts == nil || len(activePorts(h.Facts)) == 0 }
 
-// missingPieces names what makes NCCL fall back to sockets, which it does silently.
-func missingPieces(hosts []report.Host, sockets, needed bool) []report.Finding {
+// socketFallbackCauses names what makes NCCL fall back to sockets, which it does silently.
+func socketFallbackCauses(hosts []report.Host, sockets, needed bool) []report.Finding {
 	// piece judges the hosts that have active ports, and have not turned them off.
-	piece := func(a ailment, lack func(h *hostinfo.Host) string) []report.Finding {
+	piece := func(a rule, lack func(h *hostinfo.Host) string) []report.Finding {
 		a.fatal = needed
-		return a.on(hosts, func(h *hostinfo.Host) string {
+		return a.check(hosts, func(h *hostinfo.Host) string {
 			active := activePorts(h)
 			if len(active) == 0 || a.id != rdmaTurnedOff && turnedOff(h) != "" {
 				return ""
 			}
 			text := lack(h)
-			return sayIf(text != "", "%s is active%s, but %s, so NCCL takes sockets",
-				active[0].Name(), sayIf(len(active) > 1, " with %s", report.Count(len(active)-1, "more port")), text)
+			return textIf(text != "", "%s is active%s, but %s, so NCCL takes sockets",
+				active[0].Name(), textIf(len(active) > 1, " with %s", report.Count(len(active)-1, "more port")), text)
 		})
 	}
 	var findings []report.Finding
 	if needed && slices.ContainsFunc(hosts, func(h report.Host) bool { return h.Facts != nil && len(h.Facts.RDMA) > 0 }) {
-		findings = ailment{id: rdmaNoPort, fatal: true, summary: "no RDMA port is active", fix: portFix}.on(hosts, func(h *hostinfo.Host) string {
-			states := about(h.RDMA, func(p hostinfo.Port) string { return p.Name() + " is " + p.State })
-			return sayIf(portsKnown(h) && len(activePorts(h)) == 0, "%s", cmp.Or(states, "there is no RDMA device"))
+		findings = rule{id: rdmaNoPort, fatal: true, summary: "no RDMA port is active", fix: portFix}.check(hosts, func(h *hostinfo.Host) string {
+			states := describeEach(h.RDMA, func(p hostinfo.Port) string { return p.Name() + " is " + p.State })
+			return textIf(portsKnown(h) && len(activePorts(h)) == 0, "%s", cmp.Or(states, "there is no RDMA device"))
 		})
 	}
 	return slices.Concat(findings,
-		piece(ailment{
+		piece(rule{
 			id: rdmaTurnedOff, summary: "a setting turns RDMA off",
 			fix: "unset it, or correct it; it may come from /etc/nccl.conf or ~/.nccl.conf",
-		}, func(h *hostinfo.Host) string { return sayIf(sockets || needed || len(h.GPUs) > 0, "%s", turnedOff(h)) }),
-		piece(ailment{
+		}, func(h *hostinfo.Host) string { return textIf(sockets || needed || len(h.GPUs) > 0, "%s", turnedOff(h)) }),
+		piece(rule{
 			id: rdmaNoNode, summary: "RDMA's device node is not usable",
 			fix: "in a container, `docker run --device /dev/infiniband`, or request the pod's RDMA resource; on a host, `modprobe ib_uverbs` and `chmod a+rw /dev/infiniband/uverbs*`",
 		}, func(h *hostinfo.Host) string {
@@ -89,7 +89,7 @@ func missingPieces(hosts []report.Host, sockets, needed bool) []report.Finding {
 			p := chosenPorts(h)[0]
 			return p.NodePath() + " is " + p.Trouble
 		}),
-		piece(ailment{
+		piece(rule{
 			id: rdmaNoLibrary, summary: "libibverbs is not usable",
 			fix: "`apt install libibverbs1 ibverbs-providers`, or `dnf install libibverbs`, in the container if there is one",
 		}, func(h *hostinfo.Host) string {
@@ -101,8 +101,8 @@ func missingPieces(hosts []report.Host, sockets, needed bool) []report.Finding {
 	)
 }
 
-// hindrances names what makes RDMA fail or crawl once NCCL has chosen it.
-func hindrances(hosts []report.Host, used bool) []report.Finding {
+// rdmaObstacles names what makes RDMA fail or crawl once NCCL has chosen it.
+func rdmaObstacles(hosts []report.Host, used bool) []report.Finding {
 	ready := func(symptom func(*hostinfo.Host) string) func(*hostinfo.Host) string {
 		return func(h *hostinfo.Host) string {
 			if len(usablePorts(h)) == 0 || turnedOff(h) != "" {
@@ -112,28 +112,28 @@ func hindrances(hosts []report.Host, used bool) []report.Finding {
 		}
 	}
 	return slices.Concat(
-		ailment{
+		rule{
 			id: rdmaGID, summary: "NCCL_IB_GID_INDEX names no address",
 			fix: "unset NCCL_IB_GID_INDEX: NCCL 2.21 and later choose the GID themselves. `allsum doctor` lists the GIDs",
-		}.on(hosts, ready(func(h *hostinfo.Host) string {
+		}.check(hosts, ready(func(h *hostinfo.Host) string {
 			index, err := strconv.Atoi(h.Settings["NCCL_IB_GID_INDEX"])
-			return about(usablePorts(h), func(p hostinfo.Port) string {
+			return describeEach(usablePorts(h), func(p hostinfo.Port) string {
 				has := slices.ContainsFunc(p.GIDs, func(g hostinfo.GID) bool { return g.Index == index })
-				return sayIf(err == nil && index >= 0 && len(p.GIDs) > 0 && !has, "%s has no GID %d", p.Name(), index)
+				return textIf(err == nil && index >= 0 && len(p.GIDs) > 0 && !has, "%s has no GID %d", p.Name(), index)
 			})
 		})),
-		ailment{
+		rule{
 			id: limitLocked, summary: "too little memory can be locked for RDMA",
 			fix: "`ulimit -l unlimited`; `docker run --ulimit memlock=-1`; for slurmd or containerd, LimitMEMLOCK=infinity in its unit",
-		}.on(hosts, ready(func(h *hostinfo.Host) string {
-			return sayIf(h.Limits.Locked.Under(leastLocked) && (h.Verbs == nil || h.Verbs.Error == ""),
+		}.check(hosts, ready(func(h *hostinfo.Host) string {
+			return textIf(h.Limits.Locked.Under(minLockedMemory) && (h.Verbs == nil || h.Verbs.Error == ""),
 				"the limit on locked memory is %s, and RDMA locks all its buffers", h.Limits.Locked.Bytes())
 		})),
-		ailment{
+		rule{
 			id: rdmaNoGPUDirect, summary: "GPUDirect RDMA is missing", fix: "`modprobe nvidia-peermem`, or install the driver's open kernel module",
-		}.on(hosts, ready(func(h *hostinfo.Host) string {
+		}.check(hosts, ready(func(h *hostinfo.Host) string {
 			capable := slices.ContainsFunc(h.GPUs, func(g hostinfo.GPU) bool { return !strings.Contains(g.Model, "GeForce") })
-			return sayIf(used && capable && h.GPUDirect == hostinfo.NoGPUDirect,
+			return textIf(used && capable && h.GPUDirect == hostinfo.NoGPUDirect,
 				"nvidia-peermem is not loaded and the driver has no DMA-BUF, so RDMA copies through host memory")
 		})),
 	)
@@ -143,9 +143,9 @@ func hindrances(hosts []report.Host, used bool) []report.Finding {
 func turnedOff(h *hostinfo.Host) string {
 	disabled, _ := strconv.ParseInt(h.Settings["NCCL_IB_DISABLE"], 0, 64) // NCCL too takes only numbers
 	return cmp.Or(
-		sayIf(disabled != 0, "NCCL_IB_DISABLE is %s", h.Settings["NCCL_IB_DISABLE"]),
-		sayIf(strings.EqualFold(h.Settings["NCCL_NET"], "Socket"), "NCCL_NET is %s", h.Settings["NCCL_NET"]),
-		sayIf(len(chosenPorts(h)) == 0, "NCCL_IB_HCA=%s selects no active port", h.Settings["NCCL_IB_HCA"]),
+		textIf(disabled != 0, "NCCL_IB_DISABLE is %s", h.Settings["NCCL_IB_DISABLE"]),
+		textIf(strings.EqualFold(h.Settings["NCCL_NET"], "Socket"), "NCCL_NET is %s", h.Settings["NCCL_NET"]),
+		textIf(len(chosenPorts(h)) == 0, "NCCL_IB_HCA=%s selects no active port", h.Settings["NCCL_IB_HCA"]),
 	)
 }
 

@@ -60,7 +60,7 @@ func TestSocketsDespiteRDMA(t *testing.T) {
 	onlyFinding(t, Transport(hosts[2:], overSockets, needRDMA), "") // the requirement's own finding says all
 }
 
-func TestWhatHindersRDMA(t *testing.T) {
+func TestObstaclesToRDMA(t *testing.T) {
 	for _, c := range []hostFault{
 		{"GID", func(h *hostinfo.Host) { h.RDMA[1].GIDs[1].Index = 7 }, "rdma.gid-index", "mlx5_1:1 has no GID 3"},
 		{"locked", func(h *hostinfo.Host) { *h.Limits.Locked = 8 << 20 }, "limit.locked-memory", "8 MiB"},

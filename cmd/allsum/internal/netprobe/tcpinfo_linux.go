@@ -6,7 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func stateOf(conn *net.TCPConn) (s tcpState) {
+func tcpInfoOf(conn *net.TCPConn) (s tcpInfo) {
 	const optionTimestamps = 1
 	raw, err := conn.SyscallConn()
 	if err != nil {
@@ -14,9 +14,9 @@ func stateOf(conn *net.TCPConn) (s tcpState) {
 	}
 	_ = raw.Control(func(fd uintptr) { // it fails only on a closed connection
 		if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
-			s = tcpState{
+			s = tcpInfo{
 				mss: int(info.Snd_mss), timestamps: info.Options&optionTimestamps != 0, inFlight: int(info.Unacked),
-				unsent: info.Notsent_bytes > 0, recovering: info.Ca_state != 0, repeats: int(info.Total_retrans), acked: info.Bytes_acked,
+				unsent: info.Notsent_bytes > 0, recovering: info.Ca_state != 0, retransmits: int(info.Total_retrans), acked: info.Bytes_acked,
 			}
 		}
 	})

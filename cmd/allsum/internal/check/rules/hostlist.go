@@ -10,30 +10,30 @@ import (
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
-// A roll is the hosts of a job, by their numbers.
-type roll []report.Host
+// A hostList is the hosts of a job, by their numbers.
+type hostList []report.Host
 
-func (r roll) names(hosts []int) []string { return hostNames(r, hosts) }
+func (r hostList) names(hosts []int) []string { return hostNames(r, hosts) }
 
-func (r roll) list(hosts []int) string { return lists.Names(r.names(hosts)) }
+func (r hostList) list(hosts []int) string { return lists.Names(r.names(hosts)) }
 
 // subject names hosts before a verb, as in "host c sends" and "hosts b, c send".
-func (r roll) subject(hosts []int, singular, plural string) string {
+func (r hostList) subject(hosts []int, singular, plural string) string {
 	if len(hosts) == 1 {
 		return "host " + r[hosts[0]].Name + " " + singular
 	}
 	return "hosts " + r.list(hosts) + " " + plural
 }
 
-func (r roll) exclude(hosts []int) string { return exclusion(r.names(hosts)) }
+func (r hostList) exclude(hosts []int) string { return exclusion(r.names(hosts)) }
 
 // exclusion returns what keeps a job off some hosts.
 func exclusion(names []string) string {
 	return "sbatch --exclude=" + strings.ReplaceAll(lists.Names(names), ", ", ",")
 }
 
-// where says between whom some paths lie, as in "from a, b to c".
-func (r roll) where(c netFault) string {
+// describePaths says between whom some paths lie, as in "from a, b to c".
+func (r hostList) describePaths(c netFault) string {
 	var in, out []netprobe.Pair
 	for _, p := range c.paths {
 		if c.out && slices.Contains(c.hosts, p.From) {
@@ -53,8 +53,8 @@ func (r roll) where(c netFault) string {
 	return fmt.Sprintf("from %s to %s", r.list(senders(c.paths)), r.list(receivers(c.paths)))
 }
 
-// doubt says why a fault has no single culprit.
-func (r roll) doubt(c netFault) string {
+// whyNoCulprit says why a fault has no single culprit.
+func (r hostList) whyNoCulprit(c netFault) string {
 	switch {
 	case c.in || c.out:
 		return ""

@@ -11,10 +11,10 @@ import (
 const (
 	// slowShare of the median is the least that a sound link carries.
 	slowShare = 0.6
-	// leastGbit is the rate under which a link carries nothing, whatever the others do.
-	leastGbit = 1e-6
+	// deadGbit is the rate under which a link carries nothing, whatever the others do.
+	deadGbit = 1e-6
 	// A link is slow only if it was the limit, and slow, in two tries.
-	triesToBlame, mostTries = 2, 4
+	triesToBlame, maxTries = 2, 4
 	// followUps is how many more partners a suspect of a sampled chart meets.
 	followUps = 3
 )
@@ -30,20 +30,20 @@ type Chart struct {
 }
 
 type link struct {
-	gbit         float64 // the best
-	rtt          time.Duration
-	cpuBound     bool // in the best try
-	tries, fully int  // all, and those in which the link was the limit
+	gbit              float64 // the best
+	rtt               time.Duration
+	cpuBound          bool // in the best try
+	tries, conclusive int  // all, and those in which the link was the limit
 }
 
-// mostAllPairs is the most ends of which every pair is measured. A report with the
+// maxAllPairs is the most ends of which every pair is measured. A report with the
 // links of more, over TCP and NCCL, would come near the size that can be opened again.
-const mostAllPairs = 512
+const maxAllPairs = 512
 
 // NewChart returns a chart of n ends. A link under floor Gbit/s is tried again,
 // as a slow one is.
 func NewChart(n int, all bool, floor float64) *Chart {
-	return &Chart{n: n, floor: floor, planned: netprobe.Rounds(n, all && n <= mostAllPairs), links: map[netprobe.Pair]*link{}}
+	return &Chart{n: n, floor: floor, planned: netprobe.Rounds(n, all && n <= maxAllPairs), links: map[netprobe.Pair]*link{}}
 }
 
 // Next returns some rounds to measure, and whether they are retests. Their
@@ -54,16 +54,16 @@ func (c *Chart) Next() (rounds [][]netprobe.Pair, retest bool) {
 		rounds, c.planned = c.planned[:n], c.planned[n:]
 		return rounds, false
 	}
-	if c.passes++; c.passes > mostTries {
+	if c.passes++; c.passes > maxTries {
 		return nil, true
 	}
-	limit := max(slowShare*c.reference(true), c.floor, leastGbit)
+	limit := max(slowShare*c.reference(true), c.floor, deadGbit)
 	var again []netprobe.Pair
 	suspected := map[int]bool{}
 	for _, p := range c.pairs() {
 		if l := c.links[p]; l.gbit < limit {
 			suspected[p.From], suspected[p.To] = true, true
-			if l.fully < triesToBlame && l.tries < mostTries {
+			if l.conclusive < triesToBlame && l.tries < maxTries {
 				again = append(again, p)
 			}
 		}
@@ -95,9 +95,9 @@ func (c *Chart) followUp(slow []netprobe.Pair, suspected map[int]bool) (pairs []
 		for _, s := range sidesOf(p) {
 			for left, looked := followUps, 0; !done[s] && left > 0 && looked < c.n; looked++ {
 				other = (other + 1) % c.n
-				next := netprobe.Pair{From: other, To: s.at}
+				next := netprobe.Pair{From: other, To: s.node}
 				if s.sends {
-					next = netprobe.Pair{From: s.at, To: other}
+					next = netprobe.Pair{From: s.node, To: other}
 				}
 				if !suspected[other] && c.links[next] == nil {
 					pairs, left = append(pairs, next), left-1
@@ -123,18 +123,18 @@ func (c *Chart) Add(p netprobe.Pair, s netprobe.Sample) {
 		l.rtt = s.RTT
 	}
 	if l.tries++; !s.CPUBound {
-		l.fully++
+		l.conclusive++
 	}
 }
 
 func (c *Chart) pairs() []netprobe.Pair { return slices.SortedFunc(maps.Keys(c.links), comparePairs) }
 
-// verdicts tells for each link whether it is under a limit. One that seems so,
+// slowLinks tells for each link whether it is under a limit. One that seems so,
 // but was not seen to be the limit, is left out.
-func (c *Chart) verdicts(limit float64) map[netprobe.Pair]bool {
+func (c *Chart) slowLinks(limit float64) map[netprobe.Pair]bool {
 	isBad := map[netprobe.Pair]bool{}
 	for p, l := range c.links {
-		if l.gbit >= limit || l.fully >= triesToBlame {
+		if l.gbit >= limit || l.conclusive >= triesToBlame {
 			isBad[p] = l.gbit < limit
 		}
 	}
@@ -158,7 +158,7 @@ func (c *Chart) reference(forRetests bool) float64 {
 	upper := rates[(cut+len(rates))/2]
 	isBad := map[netprobe.Pair]bool{}
 	for p, l := range c.links {
-		if bad := l.gbit < slowShare*upper; !bad || l.fully > 0 {
+		if bad := l.gbit < slowShare*upper; !bad || l.conclusive > 0 {
 			isBad[p] = bad
 		}
 	}

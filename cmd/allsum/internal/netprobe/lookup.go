@@ -14,7 +14,7 @@ import (
 // Names are looked up by getent where there is one, since Gloo and Python go by
 // the C library, which has sources that Go's resolver lacks.
 
-const lookupPatience = 2 * time.Second
+const lookupTimeout = 2 * time.Second
 
 // A Lookup is what a name stands for on one host.
 type Lookup struct {
@@ -22,10 +22,10 @@ type Lookup struct {
 	Unknown bool         `json:",omitempty"` // no answer came in time
 }
 
-// An answer keeps the start of what getent prints.
-type answer []byte
+// An cappedBuffer keeps the start of what getent prints.
+type cappedBuffer []byte
 
-func (a *answer) Write(p []byte) (int, error) {
+func (a *cappedBuffer) Write(p []byte) (int, error) {
 	const longest = 64 << 10
 	*a = append(*a, p[:min(len(p), longest-len(*a))]...)
 	return len(p), nil
@@ -33,7 +33,7 @@ func (a *answer) Write(p []byte) (int, error) {
 
 func getent(ctx context.Context, database, key string) (lines [][]string, ok bool) {
 	const notFound = 2
-	var out answer
+	var out cappedBuffer
 	cmd := exec.CommandContext(ctx, "getent", "--", database, key)
 	cmd.Stdout, cmd.WaitDelay = &out, time.Second
 	err := cmd.Run()
@@ -47,7 +47,7 @@ func getent(ctx context.Context, database, key string) (lines [][]string, ok boo
 }
 
 func lookup(ctx context.Context, name string) (l Lookup) {
-	ctx, cancel := context.WithTimeout(ctx, lookupPatience)
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	var texts []string
 	lines, ok := getent(ctx, "ahosts", name)
@@ -58,7 +58,7 @@ func lookup(ctx context.Context, name string) (l Lookup) {
 		texts, _ = net.DefaultResolver.LookupHost(ctx, name) // then there are none
 	}
 	for _, text := range texts {
-		if addr, err := netip.ParseAddr(text); err == nil && len(l.Addrs) < mostAddrs && !slices.Contains(l.Addrs, addr.Unmap()) {
+		if addr, err := netip.ParseAddr(text); err == nil && len(l.Addrs) < maxAddrs && !slices.Contains(l.Addrs, addr.Unmap()) {
 			l.Addrs = append(l.Addrs, addr.Unmap())
 		}
 	}
@@ -75,7 +75,7 @@ func fullName(ctx context.Context, name string, l Lookup) string {
 	if len(l.Addrs) == 0 {
 		return name
 	}
-	ctx, cancel := context.WithTimeout(ctx, lookupPatience)
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	var names []string
 	if lines, ok := getent(ctx, "hosts", l.Addrs[0].String()); !ok {

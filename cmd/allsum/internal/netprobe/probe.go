@@ -12,9 +12,9 @@ import (
 	"github.com/allsum-go/allsum/internal/wire/auth"
 )
 
-// mostAddrs is how many addresses of a host are tried, beside those that allsum,
+// maxAddrs is how many addresses of a host are tried, beside those that allsum,
 // NCCL, Gloo and torchrun will use.
-const mostAddrs = 16
+const maxAddrs = 16
 
 // A Station is what a host tells those who will probe it.
 type Station struct {
@@ -79,7 +79,7 @@ func Call(ctx context.Context, job auth.Key, me *hostinfo.Host, s Station) Visit
 			tries.Go(func() {
 				p := Path{To: s.Host, Addr: addr, Outcome: Own}
 				if !addr.IsLoopback() && interfaceOf(mine, addr) == "" {
-					p.Interface = interfaceOf(mine, source(addr))
+					p.Interface = interfaceOf(mine, sourceAddr(addr))
 					p.try(ctx, Target{job, s.Host, netip.AddrPortFrom(addr, s.Port)}, func() {
 						if slices.Contains(s.Offered, addr) {
 							connect()
@@ -96,7 +96,7 @@ func Call(ctx context.Context, job auth.Key, me *hostinfo.Host, s Station) Visit
 	try(s.NCCL.Addr, s.Gloo.Addr)
 	near := 0
 	for _, a := range s.Addrs {
-		if addr := a.Prefix.Addr(); !addr.IsLoopback() && near < mostAddrs && routed(me, addr) {
+		if addr := a.Prefix.Addr(); !addr.IsLoopback() && near < maxAddrs && routed(me, addr) {
 			near++
 			try(addr)
 		}
@@ -125,12 +125,12 @@ func routed(h *hostinfo.Host, addr netip.Addr) bool {
 }
 
 func interfaceOf(addrs []Address, ip netip.Addr) string {
-	c, _ := first(addrs, "", func(a Address) bool { return a.Prefix.Addr() == ip })
+	c, _ := firstMatch(addrs, "", func(a Address) bool { return a.Prefix.Addr() == ip })
 	return c.Interface
 }
 
-// source asks the kernel from which address it would send. No packet leaves.
-func source(to netip.Addr) netip.Addr {
+// sourceAddr asks the kernel from which address it would send. No packet leaves.
+func sourceAddr(to netip.Addr) netip.Addr {
 	conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(to, 9)))
 	if err != nil {
 		return netip.Addr{}
