@@ -12,13 +12,13 @@ import (
 	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
 
-// An Address is one of a running interface.
+// An Address is an IP address of an interface that is running.
 type Address struct {
 	Interface string
 	Prefix    netip.Prefix
 }
 
-// Addresses lists a host's in the order of getifaddrs: IPv4, then IPv6.
+// Addresses lists a host's addresses in the order of getifaddrs: IPv4, then IPv6.
 func Addresses(h *hostinfo.Host) []Address {
 	var v4, v6 []Address
 	for _, in := range h.Interfaces {
@@ -87,9 +87,9 @@ func NCCL(addrs []Address, settings map[string]string) Choice {
 		{"the first named ib*", named("ib")},
 		{"in the subnet of NCCL_COMM_ID", func(a Address) bool { return a.Prefix.Contains(root) }},
 		{"the first interface listed", named("^docker,lo,virbr")},
-		{"for want of another", named("docker")},
-		{"for want of another", named("lo")},
-		{"for want of another", named("virbr")},
+		{"as there is no better one", named("docker")},
+		{"as there is no better one", named("lo")},
+		{"as there is no better one", named("virbr")},
 	} {
 		if c, ok := firstMatch(addrs, class.why, class.fits); ok {
 			return c
@@ -99,7 +99,7 @@ func NCCL(addrs []Address, settings map[string]string) Choice {
 }
 
 // Gloo returns the address of Gloo's first device, given what the host's name
-// stands for on the host itself.
+// resolves to on the host itself.
 func Gloo(addrs []Address, settings map[string]string, own Lookup) Choice {
 	if list := settings[GlooSetting]; len(list) > 1 {
 		name, _, _ := strings.Cut(list, ",")
@@ -132,6 +132,7 @@ type Choices struct {
 
 // Predict looks up the host's own name, and sends nothing else.
 func Predict(ctx context.Context, h *hostinfo.Host) Choices {
-	addrs, own := Addresses(h), lookup(ctx, h.Name)
+	addrs := Addresses(h)
+	own := lookup(ctx, h.Name)
 	return Choices{NCCL(addrs, h.Settings), Gloo(addrs, h.Settings, own), fullName(ctx, h.Name, own)}
 }

@@ -11,18 +11,18 @@ import (
 	"time"
 )
 
-// Names are looked up by getent where there is one, since Gloo and Python go by
+// Names are looked up by getent where there is one, since Gloo and Python use
 // the C library, which has sources that Go's resolver lacks.
 
 const lookupTimeout = 2 * time.Second
 
-// A Lookup is what a name stands for on one host.
+// A Lookup is what a name resolves to on one host.
 type Lookup struct {
 	Addrs   []netip.Addr `json:",omitempty"`
 	Unknown bool         `json:",omitempty"` // no answer came in time
 }
 
-// An cappedBuffer keeps the start of what getent prints.
+// A cappedBuffer keeps the start of what getent prints.
 type cappedBuffer []byte
 
 func (a *cappedBuffer) Write(p []byte) (int, error) {
@@ -31,11 +31,13 @@ func (a *cappedBuffer) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+// getent returns the words of each line. If ok is false, getent did not work.
 func getent(ctx context.Context, database, key string) (lines [][]string, ok bool) {
 	const notFound = 2
 	var out cappedBuffer
 	cmd := exec.CommandContext(ctx, "getent", "--", database, key)
-	cmd.Stdout, cmd.WaitDelay = &out, time.Second
+	cmd.Stdout = &out
+	cmd.WaitDelay = time.Second
 	err := cmd.Run()
 	for line := range strings.Lines(string(out)) {
 		if words := strings.Fields(line); len(words) > 1 && strings.HasSuffix(line, "\n") {
@@ -55,10 +57,11 @@ func lookup(ctx context.Context, name string) (l Lookup) {
 		texts = append(texts, words[0])
 	}
 	if !ok {
-		texts, _ = net.DefaultResolver.LookupHost(ctx, name) // then there are none
+		texts, _ = net.DefaultResolver.LookupHost(ctx, name) // an error means that there are none
 	}
 	for _, text := range texts {
-		if addr, err := netip.ParseAddr(text); err == nil && len(l.Addrs) < maxAddrs && !slices.Contains(l.Addrs, addr.Unmap()) {
+		addr, err := netip.ParseAddr(text)
+		if err == nil && len(l.Addrs) < maxAddrs && !slices.Contains(l.Addrs, addr.Unmap()) {
 			l.Addrs = append(l.Addrs, addr.Unmap())
 		}
 	}
@@ -66,8 +69,8 @@ func lookup(ctx context.Context, name string) (l Lookup) {
 	return l
 }
 
-// fullName does as Python's socket.getfqdn: of the names of the host name's
-// address, the first with a dot. It returns "" if no answer came in time.
+// fullName does what Python's socket.getfqdn does: it looks up the names of the
+// host's first address, and takes the first with a dot. It returns "" if no answer came in time.
 func fullName(ctx context.Context, name string, l Lookup) string {
 	if l.Unknown {
 		return ""
@@ -79,7 +82,7 @@ func fullName(ctx context.Context, name string, l Lookup) string {
 	defer cancel()
 	var names []string
 	if lines, ok := getent(ctx, "hosts", l.Addrs[0].String()); !ok {
-		names, _ = net.DefaultResolver.LookupAddr(ctx, l.Addrs[0].String()) // then there are none
+		names, _ = net.DefaultResolver.LookupAddr(ctx, l.Addrs[0].String()) // an error means that there are none
 	} else if len(lines) > 0 {
 		names = lines[0][1:]
 	}
@@ -87,9 +90,11 @@ func fullName(ctx context.Context, name string, l Lookup) string {
 		return ""
 	}
 	for i, each := range names {
-		if each = strings.TrimSuffix(each, "."); strings.Contains(each, ".") {
+		each = strings.TrimSuffix(each, ".")
+		if strings.Contains(each, ".") {
 			return each
-		} else if i == 0 {
+		}
+		if i == 0 {
 			name = each
 		}
 	}

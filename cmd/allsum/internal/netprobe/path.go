@@ -4,12 +4,9 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
-	"io"
 	"net"
 	"net/netip"
-	"os"
 	"syscall"
-	"time"
 )
 
 // An Outcome is what came of trying an address.
@@ -18,13 +15,13 @@ type Outcome string
 // The outcomes.
 const (
 	Passes   Outcome = ""
-	Narrow   Outcome = "narrow" // small packets pass, and large ones vanish
+	Narrow   Outcome = "narrow" // small packets pass, and large ones are lost
 	Refused  Outcome = "refused"
 	Dropped  Outcome = "dropped"
 	NoRoute  Outcome = "no route" // also a firewall that answers by ICMP
 	Stranger Outcome = "stranger" // another host or program answers
-	Own      Outcome = "own"      // the address is also, or only, the trying host's
-	Untried  Outcome = "untried"  // a host, not the network, had trouble
+	Own      Outcome = "own"      // the probing host has that address itself
+	Untried  Outcome = "untried"  // the probe failed because of a host, not of the network
 )
 
 // A Path is one direction from a host to one address of another.
@@ -33,33 +30,38 @@ type Path struct {
 	Addr      netip.Addr
 	Interface string  `json:",omitempty"` // by which packets leave
 	Outcome   Outcome `json:",omitempty"`
-	MTU       int     `json:",omitempty"` // if it is Narrow, the largest packet that the two hosts agree on
+	MTU       int     `json:",omitempty"` // if large packets are lost: the largest packet that the two hosts agree on
 	Fits      int     `json:",omitempty"` // and the largest that passes
 }
 
-// try fills in a path's Outcome, MTU and Fits. It calls connected once small packets pass.
+// try fills in a path's outcome, and its packet sizes if large packets are lost. It
+// calls connected once small packets pass.
 func (p *Path) try(ctx context.Context, t Target, connected func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	conn, err := t.dial(ctx, pings)
-	if p.Outcome = outcomeOf(err); err != nil {
+	p.Outcome = outcomeOf(err)
+	if err != nil {
 		return
 	}
 	connected()
-	state := tcpInfoOf(conn)
-	if state.mss == 0 {
+	info := tcpInfoOf(conn)
+	if info.mss == 0 {
 		return
 	}
-	headers := state.headers(t.Addr.Addr())
-	step := max(state.mss/32, 64)
-	fits, err := findPathMTU(conn, 0, state.mss, step)
+	step := max(info.mss/32, 64)
+	fits, err := findPathMTU(conn, 0, info.mss, step)
 	if errors.Is(err, errLost) {
-		// A lost segment blocks its connection. On a new one, a chance loss does not come again.
+		// A lost segment blocks its connection. Search on, byte by byte, on a new
+		// one: if the loss was by chance, it does not happen again.
 		if conn, err = t.dial(ctx, pings); err == nil {
-			fits, err = findPathMTU(conn, fits, min(fits+step, state.mss), 1)
+			fits, err = findPathMTU(conn, fits, min(fits+step, info.mss), 1)
 		}
 		if conn != nil && errors.Is(err, errLost) {
-			p.Outcome, p.MTU, p.Fits = Narrow, state.mss+headers, fits+headers
+			headers := info.headerSize(t.Addr.Addr())
+			p.Outcome = Narrow
+			p.MTU = info.mss + headers
+			p.Fits = fits + headers
 			return
 		}
 	}
@@ -86,75 +88,17 @@ func outcomeOf(err error) Outcome {
 	return Untried
 }
 
-// findPathMTU sends ever longer segments, each in one packet, and returns the length
-// of the last that arrived.
+// findPathMTU sends ever longer segments, each in one packet, starting above a length
+// that is known to fit. It returns the payload of the last that arrived.
 func findPathMTU(conn *net.TCPConn, fits, most, step int) (int, error) {
 	message := make([]byte, max(most, 2))
 	for fits < most {
 		n := max(min(fits+step, most), 2)
 		binary.LittleEndian.PutUint16(message, uint16(n-2))
-		if err := exchange(conn, message[:n], make([]byte, 1)); err != nil {
+		if err := ping(conn, message[:n]); err != nil {
 			return fits, err
 		}
 		fits = n
 	}
 	return fits, nil
-}
-
-var (
-	errLost = errors.New("a packet was lost again and again")
-	errSlow = errors.New("the host does not answer")
-)
-
-// sendTimeout is how long a message may fail to leave, as when this host itself drops it.
-const sendTimeout = time.Second
-
-// answerTimeout is for a host whose kernel has the message, and whose process is slow.
-const answerTimeout = 10 * time.Second
-
-// exchange sends a message and reads the answer. It tells a loss from a busy
-// peer by what the kernel has had to repeat.
-func exchange(conn *net.TCPConn, message, answer []byte) error {
-	before := tcpInfoOf(conn).retransmits
-	if _, err := conn.Write(message); err != nil {
-		return err
-	}
-	repeated := false
-	for began := time.Now(); ; {
-		_ = conn.SetReadDeadline(time.Now().Add(50 * time.Millisecond)) // if it is closed, the read tells
-		n, err := io.ReadFull(conn, answer)
-		if answer = answer[n:]; !errors.Is(err, os.ErrDeadlineExceeded) {
-			return err
-		}
-		if time.Since(began) > answerTimeout {
-			return errSlow
-		}
-		state := tcpInfoOf(conn)
-		if state.inFlight > 0 && repeated || state.unsent && time.Since(began) > sendTimeout {
-			return errLost
-		}
-		repeated = state.retransmits-before >= 2 // the last of which gets one more pause to arrive
-	}
-}
-
-// A tcpInfo is what the kernel knows of a connection. Where it does not tell, all is zero.
-type tcpInfo struct {
-	mss         int // payload of a full segment
-	timestamps  bool
-	inFlight    int // segments
-	unsent      bool
-	recovering  bool // from a loss
-	retransmits int
-	acked       uint64 // bytes
-}
-
-func (s tcpInfo) headers(to netip.Addr) int {
-	n := 20 + 20
-	if to.Is6() {
-		n += 20
-	}
-	if s.timestamps {
-		n += 12
-	}
-	return n
 }

@@ -2,21 +2,23 @@ package netprobe
 
 import (
 	"context"
+	"errors"
+	"maps"
 	"net"
 	"net/netip"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
+	"github.com/allsum-go/allsum/internal/wire"
 	"github.com/allsum-go/allsum/internal/wire/auth"
 )
 
-// maxAddrs is how many addresses of a host are tried, beside those that allsum,
+// maxAddrs is how many addresses of a host are tried, besides those that allsum,
 // NCCL, Gloo and torchrun will use.
 const maxAddrs = 16
 
-// A Station is what a host tells those who will probe it.
+// A Station is what a host publishes, so that the others can probe it.
 type Station struct {
 	Host    int
 	Port    uint16
@@ -25,12 +27,12 @@ type Station struct {
 	Choices
 }
 
-// A Visit is what one host saw of another.
+// A Visit is what one host found when it probed another.
 type Visit struct {
 	To    int
 	Paths []Path
-	Name  Lookup       // of its FullName
-	Tries []netip.Addr // as Station.Offered, in this host's order
+	Name  Lookup       // what the other's FullName resolves to on this host
+	Tries []netip.Addr // the addresses that allsum's ranks try, in their order
 }
 
 // Path returns the path to an address, or nil if that was not tried.
@@ -57,64 +59,101 @@ func (v *Visit) Taken() *Path {
 	return failed
 }
 
-// headStart is how long a host's likeliest address is tried alone.
-const headStart = 250 * time.Millisecond
-
-// Call tries a station from this host. Addresses of networks that this host has
-// no part in are left alone, unless something will use them.
+// Call tests the paths from this host to another. It leaves alone the addresses
+// of networks that this host is not on, unless some program will use them.
 func Call(ctx context.Context, job auth.Key, me *hostinfo.Host, s Station) Visit {
-	v, mine := Visit{To: s.Host, Tries: s.Offered}, Addresses(me)
-	var mu sync.Mutex
-	var tries sync.WaitGroup
-	tried, connected := map[netip.Addr]bool{}, make(chan struct{})
-	connect := sync.OnceFunc(func() { close(connected) })
-	try := func(addrs ...netip.Addr) {
-		mu.Lock()
-		defer mu.Unlock()
-		for _, addr := range addrs {
-			if tried[addr] || !addr.IsValid() || addr.Is6() && addr.IsLinkLocalUnicast() {
-				continue
-			}
-			tried[addr] = true
-			tries.Go(func() {
-				p := Path{To: s.Host, Addr: addr, Outcome: Own}
-				if !addr.IsLoopback() && interfaceOf(mine, addr) == "" {
-					p.Interface = interfaceOf(mine, sourceAddr(addr))
-					p.try(ctx, Target{job, s.Host, netip.AddrPortFrom(addr, s.Port)}, func() {
-						if slices.Contains(s.Offered, addr) {
-							connect()
-						}
-					})
-				}
-				mu.Lock()
-				defer mu.Unlock()
-				v.Paths = append(v.Paths, p)
-			})
-		}
+	p := &prober{ctx: ctx, job: job, own: Addresses(me), to: s, attempts: map[netip.Addr]*attempt{}}
+	p.start(s.NCCL.Addr)
+	p.start(s.Gloo.Addr)
+	nearby := slices.DeleteFunc(slices.Clone(s.Addrs), func(a Address) bool {
+		return a.Prefix.Addr().IsLoopback() || !routed(me, a.Prefix.Addr())
+	})
+	for _, a := range nearby[:min(len(nearby), maxAddrs)] {
+		p.start(a.Prefix.Addr())
 	}
-	try(s.Offered[:min(1, len(s.Offered))]...)
-	try(s.NCCL.Addr, s.Gloo.Addr)
-	near := 0
-	for _, a := range s.Addrs {
-		if addr := a.Prefix.Addr(); !addr.IsLoopback() && near < maxAddrs && routed(me, addr) {
-			near++
-			try(addr)
-		}
-	}
+	v := Visit{To: s.Host, Tries: s.Offered}
 	if s.FullName != "" {
-		tries.Go(func() {
+		p.running.Go(func() {
 			v.Name = lookup(ctx, s.FullName)
-			try(v.Name.Addrs...)
+			for _, addr := range v.Name.Addrs {
+				p.start(addr)
+			}
 		})
 	}
-	select {
-	case <-connected:
-	case <-time.After(headStart):
-		try(s.Offered...)
+	// Try the offered addresses as far as allsum's ranks will. The outcomes are in the paths.
+	_, _, _ = wire.Race(ctx, s.Offered, p.awaitConnection, func(*attempt) {})
+
+	p.running.Wait()
+	for _, addr := range slices.SortedFunc(maps.Keys(p.attempts), netip.Addr.Compare) {
+		v.Paths = append(v.Paths, p.attempts[addr].path)
 	}
-	tries.Wait()
-	slices.SortFunc(v.Paths, func(a, b Path) int { return a.Addr.Compare(b.Addr) })
 	return v
+}
+
+// A prober tests the addresses of one other host, each once and all at the same time.
+type prober struct {
+	ctx     context.Context
+	job     auth.Key
+	own     []Address
+	to      Station
+	running sync.WaitGroup
+
+	mu       sync.Mutex
+	attempts map[netip.Addr]*attempt
+}
+
+// An attempt is the test of one address.
+type attempt struct {
+	connected chan struct{} // closed once small packets have passed
+	done      chan struct{} // closed once path is complete
+	path      Path
+}
+
+// start returns the test of an address, or nil for one that cannot be dialed.
+func (p *prober) start(addr netip.Addr) *attempt {
+	if !addr.IsValid() || addr.Is6() && addr.IsLinkLocalUnicast() {
+		return nil
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if a := p.attempts[addr]; a != nil {
+		return a
+	}
+	a := &attempt{make(chan struct{}), make(chan struct{}), Path{To: p.to.Host, Addr: addr}}
+	p.attempts[addr] = a
+	p.running.Go(func() {
+		defer close(a.done)
+		if addr.IsLoopback() || interfaceOf(p.own, addr) != "" {
+			a.path.Outcome = Own
+			return
+		}
+		a.path.Interface = interfaceOf(p.own, sourceAddr(addr))
+		target := Target{p.job, p.to.Host, netip.AddrPortFrom(addr, p.to.Port)}
+		a.path.try(p.ctx, target, func() { close(a.connected) })
+	})
+	return a
+}
+
+var errNoConnection = errors.New("no connection")
+
+// awaitConnection starts the test of an address, and waits until it has connected.
+// The test goes on when ctx ends.
+func (p *prober) awaitConnection(ctx context.Context, addr netip.Addr) (*attempt, error) {
+	a := p.start(addr)
+	if a == nil {
+		return nil, errNoConnection
+	}
+	select {
+	case <-a.connected:
+	case <-a.done:
+	case <-ctx.Done():
+	}
+	select {
+	case <-a.connected:
+		return a, nil
+	default:
+		return nil, errNoConnection
+	}
 }
 
 // routed reports whether a host is on an address's network, or has a route to it

@@ -15,16 +15,16 @@ import (
 type Sample struct {
 	Gbit     float64
 	RTT      time.Duration
-	CPUBound bool `json:",omitempty"` // the link stood idle, waiting for a host
+	CPUBound bool `json:",omitempty"` // a host limited the rate, and the link did not
 }
 
 const (
 	chunk        = 256 << 10
 	warmUp       = 60 * time.Millisecond // for slow start, and for shapers' bursts
-	pollInterval = 5 * time.Millisecond  // the longest between two looks at a connection
+	pollInterval = 5 * time.Millisecond  // the longest time between two readings of a connection's state
 
 	// minBusyShare is how much of the time a link must have had packets in flight, for
-	// the rate to be the link's.
+	// the rate to count as the link's.
 	minBusyShare = 0.8
 )
 
@@ -32,7 +32,7 @@ const (
 const LongestMeasure = 3 * time.Second
 
 // Measure sends to a host for about so long, on several connections. If the host
-// is too slow to take them, the sample is empty and CPUBound.
+// is too slow to accept them, the sample has no rate and is CPUBound.
 func Measure(ctx context.Context, t Target, length time.Duration) (Sample, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -45,66 +45,82 @@ func Measure(ctx context.Context, t Target, length time.Duration) (Sample, error
 }
 
 func measure(ctx context.Context, t Target, length time.Duration) (Sample, error) {
-	var s Sample
-	var err error
-	if s.RTT, err = roundTrip(ctx, t); err != nil {
-		return s, err
+	rtt, err := roundTrip(ctx, t)
+	if err != nil {
+		return Sample{}, err
 	}
+	s := Sample{RTT: rtt}
 	flows := make([]flow, min(max(runtime.NumCPU()/2, 4), 8))
 	for i := range flows {
-		if flows[i].conn, err = t.dial(ctx, stream); err != nil {
+		conn, err := t.dial(ctx, stream)
+		if err != nil {
 			return s, err
 		}
-		defer flows[i].conn.Close()
-		_ = flows[i].conn.SetLinger(0) // or what is still queued would spoil the next measurement
+		defer conn.Close()
+		_ = conn.SetLinger(0) // or what is still queued would slow down the next measurement
+		flows[i].conn = conn
 	}
-	from, data := time.Now().Add(warmUp), make([]byte, chunk)
+	from := time.Now().Add(warmUp)
+	data := make([]byte, chunk)
 	var senders sync.WaitGroup
 	for i := range flows {
 		senders.Go(func() { flows[i].send(data, from, from.Add(length)) })
 	}
 	senders.Wait()
-	s.CPUBound = true
-	var written, waited uint64
+
+	senderBound := true // no flow kept the link busy
+	var written, backlog uint64
 	for _, f := range flows {
-		written, waited = written+f.written, waited+f.receiverBacklog()
-		if err = errors.Join(err, f.err); f.took > 0 {
-			s.Gbit += 8 * float64(f.acked) / float64(f.took)
-			s.CPUBound = s.CPUBound && (f.took < length/2 || float64(f.busy) < minBusyShare*float64(f.took))
+		err = errors.Join(err, f.err)
+		written += f.written
+		backlog += f.receiverBacklog()
+		if f.took == 0 {
+			continue
+		}
+		s.Gbit += 8 * float64(f.acked) / float64(f.took)
+		if f.took >= length/2 && float64(f.busy) >= minBusyShare*float64(f.took) {
+			senderBound = false
 		}
 	}
-	s.CPUBound = s.CPUBound || waited > written/4
+	s.CPUBound = senderBound || backlog > written/4
 	return s, err
 }
 
-// roundTrip returns the least of a few, which a busy host spoils the least.
+// roundTrip returns the shortest of a few round trips, which is the one that a busy
+// host has delayed least.
 func roundTrip(ctx context.Context, t Target) (time.Duration, error) {
 	conn, err := t.dial(ctx, pings)
 	if err != nil {
 		return 0, err
 	}
 	defer conn.Close()
-	least := time.Hour
-	for i, began := 0, time.Now(); i < 20 && (i < 3 || time.Since(began) < warmUp); i++ {
+	const minPings, maxPings = 3, 20
+	began := time.Now()
+	shortest := time.Hour
+	for i := range maxPings {
+		if i >= minPings && time.Since(began) >= warmUp {
+			break
+		}
 		sent := time.Now()
-		if err := exchange(conn, []byte{0, 0}, []byte{0}); err != nil {
+		if err := ping(conn, []byte{0, 0}); err != nil {
 			return 0, err
 		}
-		least = min(least, time.Since(sent))
+		shortest = min(shortest, time.Since(sent))
 	}
-	return least, nil
+	return shortest, nil
 }
 
 // A flow is one connection's part in a measurement.
 type flow struct {
-	conn       *net.TCPConn
-	written    uint64
-	acked      uint64 // that arrived within took
-	took, busy time.Duration
-	err        error
+	conn    *net.TCPConn
+	written uint64        // bytes, including the warm-up
+	took    time.Duration // the time measured, after the warm-up
+	acked   uint64        // the bytes that arrived in that time
+	busy    time.Duration // the part of that time with packets in flight
+	err     error
 }
 
-// receiverBacklog returns how many bytes piled up at the receiver, which then was the limit.
+// receiverBacklog returns how many bytes had to wait for the receiving process.
 func (f *flow) receiverBacklog() uint64 {
 	chunks := 0
 	if raw, err := f.conn.SyscallConn(); err == nil {
@@ -115,33 +131,38 @@ func (f *flow) receiverBacklog() uint64 {
 	return uint64(max(chunks, 0)) * chunk
 }
 
-// send looks at the connection before each write. If this host was kept from its
-// work since the last look, all that was sent has been acknowledged by now. If
-// the link is the limit, packets are still in flight.
+// send reads the connection's state before each write. If the link limits the rate,
+// packets are then still in flight. If this process got no CPU since the last
+// reading, all that it sent has been acknowledged.
 func (f *flow) send(data []byte, from, until time.Time) {
-	var before uint64
-	var last time.Time
+	var lastAcked uint64
+	var lastReading time.Time // zero during the warm-up
 	for {
-		state, now := tcpInfoOf(f.conn), time.Now()
-		arrived := state.acked
-		if arrived == 0 { // the kernel does not tell
-			arrived, state.inFlight = f.written, 2
+		info := tcpInfoOf(f.conn)
+		now := time.Now()
+		busy := info.inFlight > 1 || info.recovering // a single packet may only await a delayed ACK
+		if info.acked == 0 {                         // the kernel does not tell
+			info.acked = f.written
+			busy = true
 		}
-		if !last.IsZero() {
-			f.acked, f.took = f.acked+arrived-before, f.took+now.Sub(last)
-			if state.inFlight > 1 || state.recovering { // one may only be awaiting a delayed acknowledgement
-				f.busy += now.Sub(last)
+		if !lastReading.IsZero() {
+			f.acked += info.acked - lastAcked
+			f.took += now.Sub(lastReading)
+			if busy {
+				f.busy += now.Sub(lastReading)
 			}
 		}
 		if now.After(until) {
 			return
 		}
-		if before = arrived; now.After(from) {
-			last = now
+		lastAcked = info.acked
+		if now.After(from) {
+			lastReading = now
 		}
-		_ = f.conn.SetWriteDeadline(now.Add(pollInterval)) // if it is closed, the write tells
+		_ = f.conn.SetWriteDeadline(now.Add(pollInterval)) // if it is closed, the write fails
 		n, err := f.conn.Write(data)
-		if f.written += uint64(n); err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+		f.written += uint64(n)
+		if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
 			f.err = err
 			return
 		}

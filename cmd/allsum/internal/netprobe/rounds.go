@@ -2,34 +2,39 @@ package netprobe
 
 import "math/bits"
 
-// A Pair is a direction between two of some hosts or GPUs, by their numbers.
+// A Pair is a sender and a receiver: two hosts or two GPUs, by their numbers.
 type Pair struct{ From, To int }
 
-// MostInFull is the most hosts among which every pair is tried, unless more is asked.
+// Reversed returns the opposite direction.
+func (p Pair) Reversed() Pair { return Pair{From: p.To, To: p.From} }
+
+// MostInFull is the most hosts among which every pair is tried, unless the user asks for all.
 const MostInFull = 32
 
-// Partners returns whom one of n hosts meets in each round, or -1 where it sits
-// out. If all is false and n is above MostInFull, the rounds are a sample of
-// about log2(n).
+// Partners returns the partner of one of n hosts in each round, or -1 where it has
+// none. Unless all is set, a large job gets a sample of about log2(n) rounds.
 func Partners(host, n int, all bool) []int {
-	// A tournament on a circle of odd length. Who would meet itself meets the spare seat.
-	circle := n - 1 + n%2
-	rounds := circle
 	if n < 2 {
 		return nil
-	} else if !all && n > MostInFull {
+	}
+	// This is the circle method for a round-robin tournament. An odd number of hosts
+	// sit on a circle, and in round r those at equal distances from host r are partners.
+	// Host r itself gets the host that is left over, if n is even.
+	circle := n - 1 + n%2
+	rounds := circle
+	if !all && n > MostInFull {
 		rounds = bits.Len(uint(n - 1))
 	}
 	partners := make([]int, rounds)
 	for i := range partners {
-		// Uneven steps, so that a sample does not close on itself in small rings.
-		r := i * circle / rounds
-		r += i * i % (circle / rounds)
-		switch other := (2*r - host + 2*circle) % circle; {
+		// A sample takes uneven steps, so that it does not split the hosts into small rings.
+		r := i*circle/rounds + i*i%(circle/rounds)
+		mirrored := (2*r - host + 2*circle) % circle
+		switch {
 		case host == circle:
 			partners[i] = r
-		case other != host:
-			partners[i] = other
+		case mirrored != host:
+			partners[i] = mirrored
 		case circle < n:
 			partners[i] = circle
 		default:
@@ -39,7 +44,8 @@ func Partners(host, n int, all bool) []int {
 	return partners
 }
 
-// Rounds returns both directions of all who meet. No host is twice in a round.
+// Rounds returns all partners as pairs, with a round for each direction. In a round,
+// each host is in at most one pair, so the pairs can be measured at the same time.
 func Rounds(n int, all bool) [][]Pair {
 	var rounds [][]Pair
 	for host := range n {
@@ -49,23 +55,27 @@ func Rounds(n int, all bool) [][]Pair {
 		}
 		for i, other := range partners {
 			if host < other {
-				rounds[2*i], rounds[2*i+1] = append(rounds[2*i], Pair{host, other}), append(rounds[2*i+1], Pair{other, host})
+				rounds[2*i] = append(rounds[2*i], Pair{host, other})
+				rounds[2*i+1] = append(rounds[2*i+1], Pair{other, host})
 			}
 		}
 	}
 	return rounds
 }
 
-// Pack puts each pair into the first round in which both its ends are free.
+// Pack puts each pair into the first round in which both its hosts are free.
 func Pack(pairs []Pair) [][]Pair {
+	type slot struct{ round, host int }
 	var rounds [][]Pair
-	busy := map[[2]int]bool{} // by round and end
+	busy := map[slot]bool{}
 	for _, p := range pairs {
 		r := 0
-		for busy[[2]int{r, p.From}] || busy[[2]int{r, p.To}] {
+		for busy[slot{r, p.From}] || busy[slot{r, p.To}] {
 			r++
 		}
-		if busy[[2]int{r, p.From}], busy[[2]int{r, p.To}] = true, true; r == len(rounds) {
+		busy[slot{r, p.From}] = true
+		busy[slot{r, p.To}] = true
+		if r == len(rounds) {
 			rounds = append(rounds, nil)
 		}
 		rounds[r] = append(rounds[r], p)

@@ -45,7 +45,8 @@ func TestOnlyTheHostItselfPasses(t *testing.T) {
 		{job, 3, server}: Passes, {job, 4, server}: Stranger, {auth.FromToken(""), 3, server}: Stranger, {job, 3, echo}: Stranger, {job, 3, nobody}: Refused,
 	} {
 		var p Path
-		if p.try(t.Context(), target, func() {}); p.Outcome != want {
+		p.try(t.Context(), target, func() {})
+		if p.Outcome != want {
 			t.Errorf("%v: got %q, want %q", target, p.Outcome, want)
 		}
 	}
@@ -65,21 +66,22 @@ func TestReceiverThatDoesNotReadIsNoSlowLink(t *testing.T) {
 	}
 	defer conn.Close()
 	f, from := flow{conn: conn}, time.Now().Add(300*time.Millisecond)
-	if f.send(make([]byte, chunk), from, from.Add(200*time.Millisecond)); f.err != nil || f.busy > f.took/2 {
+	f.send(make([]byte, chunk), from, from.Add(200*time.Millisecond))
+	if f.err != nil || f.busy > f.took/2 {
 		t.Errorf("got %+v", f)
 	}
 }
 
-// A scriptedConn has said all that it will, and counts what it is told.
+// A scriptedConn reads from a script, and counts the bytes written to it.
 type scriptedConn struct {
 	net.Conn
-	said io.Reader
-	told int
+	script  io.Reader
+	written int
 }
 
-func (c *scriptedConn) Read(p []byte) (int, error) { return c.said.Read(p) }
+func (c *scriptedConn) Read(p []byte) (int, error) { return c.script.Read(p) }
 func (c *scriptedConn) Write(p []byte) (int, error) {
-	c.told += len(p)
+	c.written += len(p)
 	return len(p), nil
 }
 func (*scriptedConn) Close() error                { return nil }
@@ -93,24 +95,26 @@ func FuzzClientWithoutTheKey(f *testing.F) {
 	for _, p := range []mode{pings, stream, 255} {
 		f.Add(slices.Concat(s.hello, []byte{byte(p)}, make([]byte, 64)))
 	}
-	f.Fuzz(func(t *testing.T, said []byte) {
-		conn := &scriptedConn{said: bytes.NewReader(said)}
-		if s.answer(t.Context(), conn, func() bool { return true }); conn.told > auth.AnswerSize || conn.told > 0 && !bytes.HasPrefix(said, s.hello) {
-			t.Errorf("it was told %d bytes", conn.told)
+	f.Fuzz(func(t *testing.T, script []byte) {
+		conn := &scriptedConn{script: bytes.NewReader(script)}
+		s.answer(t.Context(), conn, func() bool { return true })
+		if conn.written > auth.AnswerSize || conn.written > 0 && !bytes.HasPrefix(script, s.hello) {
+			t.Errorf("it was sent %d bytes", conn.written)
 		}
 	})
 }
 
 func FuzzPings(f *testing.F) {
 	f.Add([]byte("\x00\x00\x02\x00ab\xff\xffc"))
-	f.Fuzz(func(t *testing.T, said []byte) {
+	f.Fuzz(func(t *testing.T, script []byte) {
 		whole := 0
-		for rest := said; len(rest) >= 2 && len(rest) >= 2+int(binary.LittleEndian.Uint16(rest)); whole++ {
+		for rest := script; len(rest) >= 2 && len(rest) >= 2+int(binary.LittleEndian.Uint16(rest)); whole++ {
 			rest = rest[2+int(binary.LittleEndian.Uint16(rest)):]
 		}
-		conn := &scriptedConn{said: bytes.NewReader(said)}
-		if answerPings(conn); conn.told != whole {
-			t.Errorf("%d answers to %d pings", conn.told, whole)
+		conn := &scriptedConn{script: bytes.NewReader(script)}
+		answerPings(conn)
+		if conn.written != whole {
+			t.Errorf("%d answers to %d pings", conn.written, whole)
 		}
 	})
 }

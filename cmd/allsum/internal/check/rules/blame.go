@@ -7,11 +7,12 @@ import (
 	"slices"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/netprobe"
-	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
-// A suspect is a host, or a GPU, that explains some bad paths.
+// This file finds the hosts or GPUs, here called nodes, that explain bad paths.
+
+// A suspect is a node that explains some bad paths.
 type suspect struct {
 	node    int
 	out, in []netprobe.Pair // the bad paths that its sending and its receiving explain
@@ -19,7 +20,7 @@ type suspect struct {
 
 func (s suspect) paths() []netprobe.Pair { return slices.Concat(s.out, s.in) }
 
-// A side is an end's sending, or its receiving.
+// A side is a node's sending, or its receiving.
 type side struct {
 	node  int
 	sends bool
@@ -27,96 +28,117 @@ type side struct {
 
 func sidesOf(p netprobe.Pair) [2]side { return [2]side{{p.From, true}, {p.To, false}} }
 
-// blame explains the bad ones among the paths that were tried. A side is at
-// fault if it has several bad paths and next to no good one, unless the far ends
-// of those paths explain them too. The paths that no side explains are left.
-func blame(isBad map[netprobe.Pair]bool) (suspects []suspect, left []netprobe.Pair) {
-	good := map[side]int{}
-	for p, bad := range isBad {
-		if bad {
-			left = append(left, p)
-			continue
-		}
+func countSides(paths []netprobe.Pair) map[side]int {
+	counts := map[side]int{}
+	for _, p := range paths {
 		for _, s := range sidesOf(p) {
-			good[s]++
+			counts[s]++
 		}
 	}
-	slices.SortFunc(left, comparePairs)
+	return counts
+}
+
+// blame explains the bad paths among those that were tried. A side is at fault if
+// it has several bad paths and hardly a good one, unless the other ends of all those
+// paths look just as bad.
+func blame(isBad map[netprobe.Pair]bool) (suspects []suspect, unexplained []netprobe.Pair) {
+	var goodPaths []netprobe.Pair
+	for p, bad := range isBad {
+		if bad {
+			unexplained = append(unexplained, p)
+		} else {
+			goodPaths = append(goodPaths, p)
+		}
+	}
+	slices.SortFunc(unexplained, comparePairs)
+	good := countSides(goodPaths)
+
 	found := map[int]suspect{}
-	// First the clear cases, whose paths then count against nobody else.
-	for _, enough := range []func(bad, good int) bool{
+	// The clear cases go first, so that their paths count against nobody else.
+	for _, suspicious := range []func(bad, good int) bool{
 		func(bad, good int) bool { return bad >= 2 && good == 0 },
 		func(bad, good int) bool { return bad >= 3 && bad > 2*good },
 	} {
-		bad, guilty := map[side]int{}, map[side]bool{}
-		for _, p := range left {
-			for _, s := range sidesOf(p) {
-				bad[s]++
+		bad := countSides(unexplained)
+		guilty := guiltySides(unexplained, func(s side) bool { return suspicious(bad[s], good[s]) })
+		var rest []netprobe.Pair
+		for _, p := range unexplained {
+			sides := sidesOf(p)
+			sender, receiver := guilty[sides[0]], guilty[sides[1]]
+			if sender {
+				found[p.From] = suspect{p.From, append(found[p.From].out, p), found[p.From].in}
+			}
+			if receiver {
+				found[p.To] = suspect{p.To, found[p.To].out, append(found[p.To].in, p)}
+			}
+			if !sender && !receiver {
+				rest = append(rest, p)
 			}
 		}
-		likely := func(s side) bool { return enough(bad[s], good[s]) }
-		for _, p := range left {
-			if s := sidesOf(p); likely(s[0]) != likely(s[1]) {
-				guilty[s[0]], guilty[s[1]] = guilty[s[0]] || likely(s[0]), guilty[s[1]] || likely(s[1])
-			}
-		}
-		left = slices.DeleteFunc(left, func(p netprobe.Pair) bool {
-			from, to := found[p.From], found[p.To]
-			s := sidesOf(p)
-			if guilty[s[0]] {
-				found[p.From] = suspect{p.From, append(from.out, p), from.in}
-			}
-			if guilty[s[1]] {
-				found[p.To] = suspect{p.To, to.out, append(to.in, p)}
-			}
-			return guilty[s[0]] || guilty[s[1]]
-		})
+		unexplained = rest
 	}
-	return slices.SortedFunc(maps.Values(found), func(a, b suspect) int { return a.node - b.node }), left
+	return slices.SortedFunc(maps.Values(found), func(a, b suspect) int { return a.node - b.node }), unexplained
+}
+
+// guiltySides returns the suspicious sides that have a bad path whose other end is
+// not suspicious.
+func guiltySides(badPaths []netprobe.Pair, suspicious func(side) bool) map[side]bool {
+	guilty := map[side]bool{}
+	for _, p := range badPaths {
+		sides := sidesOf(p)
+		for i, s := range sides {
+			if suspicious(s) && !suspicious(sides[1-i]) {
+				guilty[s] = true
+			}
+		}
+	}
+	return guilty
 }
 
 func comparePairs(a, b netprobe.Pair) int { return cmp.Or(a.From-b.From, a.To-b.To) }
 
 // A netFault is some bad paths with one explanation.
 type netFault struct {
-	hosts   []int // at fault: like suspects, the two ends of a pair, or none
-	in, out bool  // which of the suspects' directions fail; neither for a pair
+	hosts   []int // at fault: suspects with the same symptoms, the two ends of a pair, or none
+	in, out bool  // which of the suspects' directions fail; neither if there is no suspect
 	paths   []netprobe.Pair
 }
 
-// explainPaths blames bad paths, and joins the suspects whose trouble looks the same.
-func explainPaths(isBad map[netprobe.Pair]bool, look func(netprobe.Pair) string) (cases []netFault) {
-	suspects, left := blame(isBad)
-	_, camps := fault.Camps(suspects, func(i int) string {
-		x := suspects[i]
-		return fmt.Sprint(len(x.in) > 0, len(x.out) > 0, lists.Distinct(mapped(x.paths(), look)))
+// hasSuspects reports whether the fault lies with its hosts, and not between them.
+func (f netFault) hasSuspects() bool { return f.in || f.out }
+
+// explainPaths blames bad paths. Suspects whose paths have the same symptoms share a fault.
+func explainPaths(isBad map[netprobe.Pair]bool, symptom func(netprobe.Pair) string) (faults []netFault) {
+	suspects, unexplained := blame(isBad)
+	_, groups := lists.GroupBy(suspects, func(s suspect) string {
+		return fmt.Sprint(len(s.in) > 0, len(s.out) > 0, lists.Distinct(mapped(s.paths(), symptom)))
 	})
-	for _, alike := range camps {
-		c := netFault{in: len(alike[0].in) > 0, out: len(alike[0].out) > 0}
-		for _, x := range alike {
-			c.hosts, c.paths = append(c.hosts, x.node), append(c.paths, x.paths()...)
+	for _, alike := range groups {
+		f := netFault{in: len(alike[0].in) > 0, out: len(alike[0].out) > 0}
+		for _, s := range alike {
+			f.hosts = append(f.hosts, s.node)
+			f.paths = append(f.paths, s.paths()...)
 		}
-		cases = append(cases, c)
+		faults = append(faults, f)
 	}
-	return append(cases, pairFaults(left)...)
+	return append(faults, pairFaults(unexplained)...)
 }
+
+// maxPairFaults is how many pairs can each have a fault of their own. If more fail,
+// they have a common cause, such as a switch.
+const maxPairFaults = 3
 
 // pairFaults blames both ends of each pair, unless the pairs are many or share ends.
-func pairFaults(left []netprobe.Pair) (cases []netFault) {
-	_, pairs := fault.Camps(left, func(i int) [2]int { return [2]int{min(left[i].From, left[i].To), max(left[i].From, left[i].To)} })
-	ends := lists.Distinct(slices.Concat(senders(left), receivers(left)))
-	if len(pairs) > maxPairFaults || len(ends) < 2*len(pairs) {
-		return []netFault{{paths: left}}
+func pairFaults(paths []netprobe.Pair) (faults []netFault) {
+	ends, pairs := lists.GroupBy(paths, func(p netprobe.Pair) [2]int { return [2]int{min(p.From, p.To), max(p.From, p.To)} })
+	if len(pairs) > maxPairFaults || len(nodesOf(paths)) < 2*len(pairs) {
+		return []netFault{{paths: paths}}
 	}
-	for _, paths := range pairs {
-		cases = append(cases, netFault{hosts: lists.Distinct([]int{paths[0].From, paths[0].To}), paths: paths})
+	for i := range pairs {
+		faults = append(faults, netFault{hosts: ends[i][:], paths: pairs[i]})
 	}
-	return cases
+	return faults
 }
-
-// maxPairFaults is how many pairs can each have a fault of their own. More have one
-// cause, which is in none of their ends.
-const maxPairFaults = 3
 
 func mapped[T, U any](items []T, f func(T) U) []U {
 	out := make([]U, len(items))
@@ -132,4 +154,8 @@ func senders(paths []netprobe.Pair) []int {
 
 func receivers(paths []netprobe.Pair) []int {
 	return lists.Distinct(mapped(paths, func(p netprobe.Pair) int { return p.To }))
+}
+
+func nodesOf(paths []netprobe.Pair) []int {
+	return lists.Distinct(slices.Concat(senders(paths), receivers(paths)))
 }

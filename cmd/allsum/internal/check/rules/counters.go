@@ -39,7 +39,8 @@ func Counters(hosts []report.Host, after []hostinfo.Counters) []report.Finding {
 			growth := func(name string) uint64 { return max(present[name], old[name]) - old[name] } // it may have been reset
 			for _, name := range physicalCounters {
 				n := growth(name)
-				// The sum includes frames that were too long, which are the sender's doing.
+				// rx_errors is a sum. It includes CRC errors, which are reported by themselves,
+				// and frames that were too long, which are the sender's fault.
 				if name == "rx_errors" && n <= growth("rx_crc_errors")+growth("rx_length_errors") {
 					continue
 				}

@@ -2,8 +2,8 @@ package rules
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
@@ -20,8 +20,8 @@ const (
 	gpuNVLink    = "gpu.nvlink"
 )
 
-// hotCelsius is from where a GPU that blames heat is believed. Laptops report it
-// while they idle.
+// hotCelsius is the temperature from which thermal throttling counts. Laptops report
+// such throttling while they are idle and cool.
 const hotCelsius = 80
 
 const driverFix = "run `nvidia-smi`, and look for Xid errors with `dmesg -T`; after a change of driver, reboot; " +
@@ -34,7 +34,7 @@ func nvmlError(h *hostinfo.Host) string {
 	return "NVML: " + h.NVML.Error
 }
 
-// unusableGPUs tells from facts what a check learns by opening the GPUs.
+// unusableGPUs finds in the facts alone what a check would learn by opening the GPUs.
 func unusableGPUs(hosts []report.Host) []report.Finding {
 	return slices.Concat(
 		rule{id: report.GPUUnavailable, fatal: true, summary: "no usable GPU", fix: driverFix}.check(hosts, func(h *hostinfo.Host) string {
@@ -52,8 +52,8 @@ func unusableGPUs(hosts []report.Host) []report.Finding {
 }
 
 func gpuHealth(hosts []report.Host) []report.Finding {
-	each := func(a rule, symptom func(hostinfo.GPU) string) []report.Finding {
-		return a.check(hosts, func(h *hostinfo.Host) string {
+	each := func(r rule, symptom func(hostinfo.GPU) string) []report.Finding {
+		return r.check(hosts, func(h *hostinfo.Host) string {
 			return describeEach(h.GPUs, func(g hostinfo.GPU) string {
 				text := symptom(g)
 				return textIf(text != "", "GPU %d %s", g.Index, text)
@@ -62,7 +62,7 @@ func gpuHealth(hosts []report.Host) []report.Finding {
 	}
 	damaged := func(g hostinfo.GPU) bool { return g.ECC != nil && (g.ECC.Uncorrected > 0 || g.ECC.RepairFailed) }
 	return slices.Concat(
-		// Where no driver is loaded, opening the GPU says all.
+		// If no driver is loaded, the failure to open the GPU is finding enough.
 		rule{id: gpuDriver, summary: "the GPUs cannot be asked for their health", fix: driverFix}.check(hosts, func(h *hostinfo.Host) string {
 			return textIf(h.Driver != "", "%s", nvmlError(h))
 		}),
@@ -97,7 +97,7 @@ func gpuHealth(hosts []report.Host) []report.Finding {
 	)
 }
 
-// throttling passes over the power cap, at which a busy GPU is meant to run.
+// throttling ignores the power cap, at which a busy GPU is meant to run.
 func throttling(g hostinfo.GPU) string {
 	var reasons []string
 	for _, t := range g.Throttled {
@@ -109,61 +109,25 @@ func throttling(g hostinfo.GPU) string {
 }
 
 // fewerLanesThanPeers returns the symptom of a GPU that has fewer lanes up than most of
-// its model. A GPU's own maximum is no measure: slots are narrow, and NVLinks
-// unwired, by design. Neither is it behind if most hosts have the same in its place.
+// its model. A GPU's own maximum says nothing, since some slots are narrow, and some
+// NVLinks not wired, by design. For the same reason it is no fault if the GPU with that
+// index has as few on most hosts.
 func fewerLanesThanPeers(hosts []report.Host, what string, lanes func(hostinfo.GPU) hostinfo.Lanes) func(hostinfo.GPU) string {
-	type place struct {
-		model string
-		index int
-	}
-	const anywhere = -1
-	polls := map[place]histogram{}
+	usual := usualLanes{}
 	for _, h := range hosts {
 		if h.Facts == nil {
 			continue
 		}
 		for _, g := range h.Facts.GPUs {
 			if l := lanes(g); l.Of > 0 && g.Trouble == "" {
-				for _, p := range []place{{g.Model, anywhere}, {g.Model, g.Index}} {
-					polls[p] = polls[p].add(l.Up)
-				}
+				usual.add(g.Model, strconv.Itoa(g.Index), l.Up)
 			}
 		}
 	}
 	return func(g hostinfo.GPU) string {
 		own := lanes(g)
-		usual, agreed := polls[place{g.Model, anywhere}].majority()
-		if there, ok := polls[place{g.Model, g.Index}].majority(); ok {
-			usual, agreed = there, true
-		}
-		if own.Of == 0 || g.Trouble != "" || !agreed || own.Up >= usual {
-			return ""
-		}
-		return fmt.Sprintf("has %d %s up where others of its model have %d", own.Up, what, usual)
+		want := usual.of(g.Model, strconv.Itoa(g.Index))
+		behind := own.Of > 0 && g.Trouble == "" && own.Up < want
+		return textIf(behind, "has %d %s up where others of its model have %d", own.Up, what, want)
 	}
-}
-
-// A histogram counts how often each number is seen.
-type histogram map[int]int
-
-func (p histogram) add(n int) histogram {
-	if p == nil {
-		p = histogram{}
-	}
-	p[n]++
-	return p
-}
-
-// majority returns the number that was seen more than half the time, and twice.
-func (p histogram) majority() (n int, ok bool) {
-	total := 0
-	for _, votes := range p {
-		total += votes
-	}
-	for n, votes := range p {
-		if 2*votes > total && votes > 1 {
-			return n, true
-		}
-	}
-	return 0, false
 }

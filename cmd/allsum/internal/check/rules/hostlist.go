@@ -10,63 +10,76 @@ import (
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
-// A hostList is the hosts of a job, by their numbers.
+// A hostList is the hosts of a job. Its methods take their indexes, and write words for findings.
 type hostList []report.Host
 
-func (r hostList) names(hosts []int) []string { return hostNames(r, hosts) }
+func (l hostList) names(hosts []int) []string { return hostNames(l, hosts) }
 
-func (r hostList) list(hosts []int) string { return lists.Names(r.names(hosts)) }
+func (l hostList) list(hosts []int) string { return lists.Names(l.names(hosts)) }
 
 // subject names hosts before a verb, as in "host c sends" and "hosts b, c send".
-func (r hostList) subject(hosts []int, singular, plural string) string {
+func (l hostList) subject(hosts []int, singular, plural string) string {
 	if len(hosts) == 1 {
-		return "host " + r[hosts[0]].Name + " " + singular
+		return "host " + l[hosts[0]].Name + " " + singular
 	}
-	return "hosts " + r.list(hosts) + " " + plural
+	return "hosts " + l.list(hosts) + " " + plural
 }
 
-func (r hostList) exclude(hosts []int) string { return exclusion(r.names(hosts)) }
+func (l hostList) exclude(hosts []int) string { return exclusion(l.names(hosts)) }
 
-// exclusion returns what keeps a job off some hosts.
+// exclusion returns a command that keeps a job off some hosts.
 func exclusion(names []string) string {
 	return "sbatch --exclude=" + strings.ReplaceAll(lists.Names(names), ", ", ",")
 }
 
-// describePaths says between whom some paths lie, as in "from a, b to c".
-func (r hostList) describePaths(c netFault) string {
+// describePaths says between which hosts a fault's paths lie, as in "from a, b to c".
+func (l hostList) describePaths(fault netFault) string {
 	var in, out []netprobe.Pair
-	for _, p := range c.paths {
-		if c.out && slices.Contains(c.hosts, p.From) {
+	for _, p := range fault.paths {
+		if fault.out && slices.Contains(fault.hosts, p.From) {
 			out = append(out, p)
 		} else {
 			in = append(in, p)
 		}
 	}
-	switch others := lists.Distinct(slices.Concat(senders(in), receivers(out))); {
-	case c.in && c.out:
-		return fmt.Sprintf("both ways between %s and %s", r.list(c.hosts), r.list(others))
-	case len(c.hosts) == 2 && len(c.paths) == 2 && !c.in && !c.out:
-		return fmt.Sprintf("both ways between %s and %s", r[c.hosts[0]].Name, r[c.hosts[1]].Name)
-	case len(c.hosts) == 0:
-		return fmt.Sprintf("on %d paths from %s to %s", len(c.paths), r.list(senders(c.paths)), r.list(receivers(c.paths)))
+	others := lists.Distinct(slices.Concat(senders(in), receivers(out)))
+	switch {
+	case fault.in && fault.out:
+		return fmt.Sprintf("both ways between %s and %s", l.list(fault.hosts), l.list(others))
+	case len(fault.hosts) == 2 && len(fault.paths) == 2 && !fault.hasSuspects():
+		return fmt.Sprintf("both ways between %s and %s", l[fault.hosts[0]].Name, l[fault.hosts[1]].Name)
+	case len(fault.hosts) == 0:
+		return fmt.Sprintf("on %d paths from %s to %s", len(fault.paths), l.list(senders(fault.paths)), l.list(receivers(fault.paths)))
 	}
-	return fmt.Sprintf("from %s to %s", r.list(senders(c.paths)), r.list(receivers(c.paths)))
+	return fmt.Sprintf("from %s to %s", l.list(senders(fault.paths)), l.list(receivers(fault.paths)))
 }
 
 // whyNoCulprit says why a fault has no single culprit.
-func (r hostList) whyNoCulprit(c netFault) string {
+func (l hostList) whyNoCulprit(fault netFault) string {
 	switch {
-	case c.in || c.out:
+	case fault.hasSuspects():
 		return ""
-	case len(r) == 2:
+	case len(l) == 2:
 		return "; with 2 hosts it cannot be told which is at fault"
-	case len(c.hosts) == 0:
+	case len(fault.hosts) == 0:
 		return "; no one host explains them"
 	}
 	return "; both do well with other hosts"
 }
 
-// joinNames lists interfaces once each.
-func joinNames(names []string) string {
-	return strings.Join(slices.DeleteFunc(lists.Distinct(names), func(name string) bool { return name == "" }), ",")
+// hostNames returns the names of some hosts, each once, in the report's order.
+func hostNames(hosts []report.Host, which []int) []string {
+	var names []string
+	for _, i := range lists.Distinct(which) {
+		names = append(names, hosts[i].Name)
+	}
+	return names
+}
+
+// shortHostList names hosts, or counts them if their names make no short list.
+func shortHostList(names []string) string {
+	if text := lists.Names(names); len(text) <= 40 || len(names) == 1 {
+		return text
+	}
+	return names[0] + " and " + report.Count(len(names)-1, "more host")
 }

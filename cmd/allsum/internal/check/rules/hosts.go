@@ -29,7 +29,7 @@ func Hosts(hosts []report.Host, gpus bool) []report.Finding {
 	return slices.Concat(findings, checkRDMAPorts(hosts), compareSettings(hosts), compareInterfaces(hosts))
 }
 
-// Alone judges a host on which nothing has run, with the worst finding first.
+// Alone judges one host by its facts alone, and returns the worst finding first.
 func Alone(h *hostinfo.Host) []report.Finding {
 	hosts := []report.Host{{Name: h.Name, Facts: h}}
 	findings := slices.Concat(unusableGPUs(hosts), Hosts(hosts, h.NVML != nil && h.NVML.Error == ""), Transport(hosts, nil, nil))
@@ -51,7 +51,7 @@ func compareGPUs(hosts []report.Host) []report.Finding {
 		}
 		return ""
 	})
-	if len(models.groups) < 2 {
+	if !models.exists() {
 		// Hosts whose GPUs NVML cannot list are compared among themselves.
 		models = differenceIn("the PCI bus has", hosts, func(h *hostinfo.Host) string {
 			return textIf(len(h.GPUs) == 0, "%s", report.Count(h.GPUsOnBus, "GPU"))
@@ -80,7 +80,7 @@ func compareGPUs(hosts []report.Host) []report.Finding {
 // Settings that name something of a host, or only say what to log, may differ.
 var (
 	localSetting = regexp.MustCompile(`^(NCCL|RCCL)_(HOSTID|HOME|ROOT|VERSION|RAS_ADDR)$|^TORCH_NCCL_TRACE|DEBUG|_LOG|_VISIBLE_DEVICES$|_(FILE|DIR|PATH|CERT)$|_TLS_PKEY$`)
-	// These may differ too. But if most hosts have one, the rest have likely lost it.
+	// These may differ too. But if most hosts set one, the rest likely should too.
 	deviceSetting = regexp.MustCompile(`_IFNAME$|^NCCL_IB_(HCA|GID_INDEX)$`)
 )
 
@@ -116,7 +116,7 @@ func compareSettings(hosts []report.Host) []report.Finding {
 			continue
 		}
 		if device {
-			example := hosts[d.groups[d.majority][0]].Facts.Settings[name]
+			example := d.typical(hosts).Settings[name]
 			d.values[d.majority] = `set, as to "` + example + `",`
 		}
 		differences = append(differences, d)
@@ -127,7 +127,7 @@ func compareSettings(hosts []report.Host) []report.Finding {
 	}.compare(hosts, differences...)
 }
 
-// shmPerGPU is what is asked of /dev/shm. NCCL's need varies with its version and
+// shmPerGPU is the free space that /dev/shm should have. NCCL's need varies with its version and
 // the topology. Docker's default of 64 MiB in all is known to be too little.
 const shmPerGPU = 64 << 20
 

@@ -9,14 +9,17 @@ import (
 )
 
 const (
-	// slowShare of the median is the least that a sound link carries.
+	// A link is slow if its rate is under slowShare of the median.
 	slowShare = 0.6
-	// deadGbit is the rate under which a link carries nothing, whatever the others do.
+	// A link is dead if its rate is under deadGbit, whatever the others carry.
 	deadGbit = 1e-6
-	// A link is slow only if it was the limit, and slow, in two tries.
+	// A link is blamed only if it was slow in triesToBlame conclusive tries.
 	triesToBlame, maxTries = 2, 4
-	// followUps is how many more partners a suspect of a sampled chart meets.
+	// followUps is how many more partners a suspect gets, if only a sample of the pairs is measured.
 	followUps = 3
+	// maxAllPairs is the most nodes of which every pair is measured. With more, a report
+	// of the links over TCP and NCCL would come near the size that can be opened again.
+	maxAllPairs = 512
 )
 
 // A Chart decides which links between some hosts or GPUs to measure, and keeps
@@ -30,80 +33,98 @@ type Chart struct {
 }
 
 type link struct {
-	gbit              float64 // the best
-	rtt               time.Duration
-	cpuBound          bool // in the best try
-	tries, conclusive int  // all, and those in which the link was the limit
+	gbit       float64       // the best rate
+	rtt        time.Duration // the shortest
+	cpuBound   bool          // in the best try
+	tries      int
+	conclusive int // the tries in which the link limited the rate, and no CPU did
 }
 
-// maxAllPairs is the most ends of which every pair is measured. A report with the
-// links of more, over TCP and NCCL, would come near the size that can be opened again.
-const maxAllPairs = 512
-
-// NewChart returns a chart of n ends. A link under floor Gbit/s is tried again,
-// as a slow one is.
+// NewChart returns an empty matrix for n nodes. A link under floor Gbit/s is tried
+// again, as a slow one is.
 func NewChart(n int, all bool, floor float64) *Chart {
-	return &Chart{n: n, floor: floor, planned: netprobe.Rounds(n, all && n <= maxAllPairs), links: map[netprobe.Pair]*link{}}
+	planned := netprobe.Rounds(n, all && n <= maxAllPairs)
+	return &Chart{n: n, floor: floor, planned: planned, links: map[netprobe.Pair]*link{}}
 }
 
-// Next returns some rounds to measure, and whether they are retests. Their
-// samples are due before the next call. No rounds means that the chart is done.
+// Next returns some rounds to measure, and whether they are retests. The caller adds
+// their samples before it calls Next again. No rounds means that all is measured.
 func (c *Chart) Next() (rounds [][]netprobe.Pair, retest bool) {
 	const batch = 16
 	if n := min(len(c.planned), batch); n > 0 {
-		rounds, c.planned = c.planned[:n], c.planned[n:]
+		rounds = c.planned[:n]
+		c.planned = c.planned[n:]
 		return rounds, false
 	}
-	if c.passes++; c.passes > maxTries {
+	c.passes++
+	if c.passes > maxTries {
 		return nil, true
 	}
+	return c.retests(), true
+}
+
+// retests returns the rounds in which to try the slow links again.
+func (c *Chart) retests() (rounds [][]netprobe.Pair) {
 	limit := max(slowShare*c.reference(true), c.floor, deadGbit)
-	var again []netprobe.Pair
-	suspected := map[int]bool{}
+	isBad := map[netprobe.Pair]bool{}
+	var slow, again []netprobe.Pair
 	for _, p := range c.pairs() {
-		if l := c.links[p]; l.gbit < limit {
-			suspected[p.From], suspected[p.To] = true, true
-			if l.conclusive < triesToBlame && l.tries < maxTries {
-				again = append(again, p)
-			}
+		l := c.links[p]
+		isBad[p] = l.gbit < limit
+		if !isBad[p] {
+			continue
+		}
+		slow = append(slow, p)
+		if l.conclusive < triesToBlame && l.tries < maxTries {
+			again = append(again, p)
 		}
 	}
-	// Links that no host explains may only have shared an uplink, so a few are tried alone.
-	const mostAlone = 16
-	isBad := map[netprobe.Pair]bool{}
-	for p, l := range c.links {
-		isBad[p] = l.gbit < limit
+	// Links that no host explains may have been slow only because they shared an uplink
+	// in their round. If they are few, each gets a round to itself.
+	const maxAlone = 16
+	_, alone := blame(isBad)
+	if len(alone) > maxAlone {
+		alone = nil
 	}
-	if _, left := blame(isBad); len(left) <= mostAlone {
-		for _, p := range left {
-			if slices.Contains(again, p) {
-				rounds = append(rounds, []netprobe.Pair{p})
-			}
+	var together []netprobe.Pair
+	for _, p := range again {
+		if slices.Contains(alone, p) {
+			rounds = append(rounds, []netprobe.Pair{p})
+		} else {
+			together = append(together, p)
 		}
 	}
 	if c.passes == 1 {
-		again = append(again, c.followUp(again, suspected)...)
+		together = append(together, c.followUp(again, nodesOf(slow))...)
 	}
-	alone := slices.Concat(rounds...)
-	return append(rounds, netprobe.Pack(slices.DeleteFunc(again, func(p netprobe.Pair) bool { return slices.Contains(alone, p) }))...), true
+	return append(rounds, netprobe.Pack(together)...)
 }
 
-// followUp pairs each end of the slow links with ends that are not suspected.
-func (c *Chart) followUp(slow []netprobe.Pair, suspected map[int]bool) (pairs []netprobe.Pair) {
-	done, other := map[side]bool{}, 0
+// followUp gives each side of the slow links some new partners that are not suspected,
+// so that blame can tell which side is slow. Suspected is sorted.
+func (c *Chart) followUp(slow []netprobe.Pair, suspected []int) (pairs []netprobe.Pair) {
+	other := 0 // goes round the nodes, to spread the new links over them
+	addPartners := func(s side) {
+		added := 0
+		for looked := 0; added < followUps && looked < c.n; looked++ {
+			other = (other + 1) % c.n
+			p := netprobe.Pair{From: other, To: s.node}
+			if s.sends {
+				p = p.Reversed()
+			}
+			if _, isSuspect := slices.BinarySearch(suspected, other); !isSuspect && c.links[p] == nil {
+				pairs = append(pairs, p)
+				added++
+			}
+		}
+	}
+	done := map[side]bool{}
 	for _, p := range slow {
 		for _, s := range sidesOf(p) {
-			for left, looked := followUps, 0; !done[s] && left > 0 && looked < c.n; looked++ {
-				other = (other + 1) % c.n
-				next := netprobe.Pair{From: other, To: s.node}
-				if s.sends {
-					next = netprobe.Pair{From: s.node, To: other}
-				}
-				if !suspected[other] && c.links[next] == nil {
-					pairs, left = append(pairs, next), left-1
-				}
+			if !done[s] {
+				done[s] = true
+				addPartners(s)
 			}
-			done[s] = true
 		}
 	}
 	return pairs
@@ -117,53 +138,58 @@ func (c *Chart) Add(p netprobe.Pair, s netprobe.Sample) {
 		c.links[p] = l
 	}
 	if s.Gbit > l.gbit {
-		l.gbit, l.cpuBound = s.Gbit, s.CPUBound
+		l.gbit = s.Gbit
+		l.cpuBound = s.CPUBound
 	}
 	if l.rtt == 0 || s.RTT > 0 && s.RTT < l.rtt {
 		l.rtt = s.RTT
 	}
-	if l.tries++; !s.CPUBound {
+	l.tries++
+	if !s.CPUBound {
 		l.conclusive++
 	}
 }
 
 func (c *Chart) pairs() []netprobe.Pair { return slices.SortedFunc(maps.Keys(c.links), comparePairs) }
 
-// slowLinks tells for each link whether it is under a limit. One that seems so,
-// but was not seen to be the limit, is left out.
-func (c *Chart) slowLinks(limit float64) map[netprobe.Pair]bool {
+// rates returns the best rate of each of some links.
+func (c *Chart) rates(pairs []netprobe.Pair) []float64 {
+	return mapped(pairs, func(p netprobe.Pair) float64 { return c.links[p].gbit })
+}
+
+// slowLinks tells for each link whether it is under a limit. It leaves out a link
+// that is under it, but has had fewer conclusive tries than needed.
+func (c *Chart) slowLinks(limit float64, needed int) map[netprobe.Pair]bool {
 	isBad := map[netprobe.Pair]bool{}
 	for p, l := range c.links {
-		if l.gbit >= limit || l.conclusive >= triesToBlame {
+		if l.gbit >= limit || l.conclusive >= needed {
 			isBad[p] = l.gbit < limit
 		}
 	}
 	return isBad
 }
 
-// reference returns the rate that links are held to: their median. But where most
-// links have a slow end, the median is slow too. Then it is the median of the
-// rest, if a minority of the ends explains the slow links: all of them, or, to
-// choose retests, any.
+// reference returns the rate that links are compared with, which is usually their median.
+//
+// But a minority of slow nodes can make most links slow, and the median too. So it is
+// the median of the fast links if such a minority explains all the slow ones. For
+// choosing retests, it is enough that it explains some.
 func (c *Chart) reference(forRetests bool) float64 {
-	rates := slices.Sorted(slices.Values(mapped(c.pairs(), func(p netprobe.Pair) float64 { return c.links[p].gbit })))
+	rates := c.rates(c.pairs())
 	if len(rates) == 0 {
 		return 0
 	}
+	slices.Sort(rates)
 	median, best := rates[len(rates)/2], rates[len(rates)-1]
 	if median >= slowShare*best {
 		return median
 	}
-	cut, _ := slices.BinarySearch(rates, slowShare*best)
-	upper := rates[(cut+len(rates))/2]
-	isBad := map[netprobe.Pair]bool{}
-	for p, l := range c.links {
-		if bad := l.gbit < slowShare*upper; !bad || l.conclusive > 0 {
-			isBad[p] = bad
-		}
-	}
-	if suspects, left := blame(isBad); len(suspects) > 0 && 2*len(suspects) < c.n && (forRetests || len(left) == 0) {
-		return upper
+	firstFast, _ := slices.BinarySearch(rates, slowShare*best)
+	fastMedian := rates[(firstFast+len(rates))/2]
+	suspects, unexplained := blame(c.slowLinks(slowShare*fastMedian, 1))
+	isMinority := len(suspects) > 0 && 2*len(suspects) < c.n
+	if isMinority && (forRetests || len(unexplained) == 0) {
+		return fastMedian
 	}
 	return median
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/netprobe"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	"github.com/allsum-go/allsum/internal/job/fault"
-	"github.com/allsum-go/allsum/internal/lists"
 )
 
 const (
@@ -24,41 +23,44 @@ const (
 	linkUnfinished = "link.unfinished"
 )
 
-// Measured is a finished chart, and what its ends are.
+// Measured is a finished link matrix, and what its nodes are.
 type Measured struct {
 	*Chart
 	Hosts []report.Host
 	Over  string // "tcp" or "nccl"
 
-	// Between hosts, the ends are the hosts. By returns the interface that a pair's packets leave by, or "".
+	// Between hosts, the nodes are the hosts. This returns the interface that a pair's
+	// packets leave by, or "".
 	By func(netprobe.Pair) string
-	// Within a host, the ends are its GPUs.
+	// Within a host, the nodes are its GPUs.
 	Host int
 	GPUs []int
 }
 
-// A Judgement is what a chart shows.
+// A Judgement is what the measurements show.
 type Judgement struct {
 	Findings []report.Finding
 	Links    []report.Link
 	Unjudged int // links that seemed slow only while a host was busy
 }
 
+// gbit writes a rate with three significant digits, and at most three decimals.
 func gbit(rate float64) string {
-	return strconv.FormatFloat(rate, 'f', min(max(2-int(math.Floor(math.Log10(max(rate, 1e-9)))), 0), 3), 64)
+	decimals := 2 - int(math.Floor(math.Log10(max(rate, 1e-9))))
+	return strconv.FormatFloat(rate, 'f', min(max(decimals, 0), 3), 64)
 }
 
 // rateRange writes the rates of some links, as in "23.1-23.6".
 func (m Measured) rateRange(pairs []netprobe.Pair) string {
-	rates := mapped(pairs, func(p netprobe.Pair) float64 { return m.links[p].gbit })
+	rates := m.rates(pairs)
 	return strings.Join(slices.Compact([]string{gbit(slices.Min(rates)), gbit(slices.Max(rates))}), "-")
 }
 
-// Links judges a chart.
+// Links judges the measurements.
 func Links(m Measured) (j Judgement) {
 	reference := m.reference(false)
-	isBad := m.slowLinks(max(slowShare*reference, deadGbit))
-	var sound []netprobe.Pair
+	isBad := m.slowLinks(max(slowShare*reference, deadGbit), triesToBlame)
+	var healthy []netprobe.Pair
 	for _, p := range m.pairs() {
 		l := m.links[p]
 		entry := report.Link{
@@ -66,31 +68,35 @@ func Links(m Measured) (j Judgement) {
 			Tries: l.tries, Slow: isBad[p], CPUBound: l.cpuBound,
 		}
 		if m.GPUs != nil {
-			entry.From, entry.To, entry.GPUs = m.Hosts[m.Host].Name, m.Hosts[m.Host].Name, []int{m.GPUs[p.From], m.GPUs[p.To]}
+			entry.From = m.Hosts[m.Host].Name
+			entry.To = entry.From
+			entry.GPUs = []int{m.GPUs[p.From], m.GPUs[p.To]}
 		} else {
-			entry.From, entry.To, entry.Interface = m.Hosts[p.From].Name, m.Hosts[p.To].Name, m.By(p)
+			entry.From = m.Hosts[p.From].Name
+			entry.To = m.Hosts[p.To].Name
+			entry.Interface = m.By(p)
 		}
 		j.Links = append(j.Links, entry)
 		if bad, judged := isBad[p]; !judged {
 			j.Unjudged++
 		} else if !bad {
-			sound = append(sound, p)
+			healthy = append(healthy, p)
 		}
 	}
-	if len(sound) == 0 || reference < deadGbit {
+	if len(healthy) == 0 || reference < deadGbit {
 		j.Findings = slices.Concat(m.dead(isBad), m.underFloor(isBad))
 		return j
 	}
-	rest := fmt.Sprintf("; sound links carry %s; the same on a retest", m.rateRange(sound))
+	rest := fmt.Sprintf("; healthy links carry %s; the same on a retest", m.rateRange(healthy))
 	if m.GPUs != nil {
 		j.Findings = m.slowGPUs(isBad, rest)
 		return j
 	}
-	j.Findings = slices.Concat(m.slowHosts(isBad, reference, rest), m.uneven(sound), m.underFloor(isBad), m.underRated(sound))
+	j.Findings = slices.Concat(m.slowHosts(isBad, reference, rest), m.uneven(healthy), m.underFloor(isBad), m.underRated(healthy))
 	return j
 }
 
-// dead reports the links that carry nothing, where there is no sound rate to hold them to.
+// dead reports the links that carry nothing, when there is no healthy rate to compare them with.
 func (m Measured) dead(isBad map[netprobe.Pair]bool) []report.Finding {
 	dead := slices.DeleteFunc(m.pairs(), func(p netprobe.Pair) bool { return !isBad[p] })
 	if len(dead) == 0 {
@@ -112,14 +118,15 @@ func (m Measured) through() string {
 
 func (m Measured) slowHosts(isBad map[netprobe.Pair]bool, reference float64, rest string) (findings []report.Finding) {
 	r := hostList(m.Hosts)
-	for _, c := range explainPaths(isBad, func(netprobe.Pair) string { return "" }) {
-		f := report.Finding{ID: linkSlowHost, Severity: report.Error, Hosts: r.names(c.hosts)}
-		f.Message = fmt.Sprintf("%s Gbit/s%s %s%s%s", m.rateRange(c.paths), m.through(), r.describePaths(c), rest, r.whyNoCulprit(c))
+	for _, cause := range explainPaths(isBad, func(netprobe.Pair) string { return "" }) {
+		f := report.Finding{ID: linkSlowHost, Severity: report.Error, Hosts: r.names(cause.hosts)}
+		f.Message = fmt.Sprintf("%s Gbit/s%s %s%s%s", m.rateRange(cause.paths), m.through(), r.describePaths(cause), rest, r.whyNoCulprit(cause))
 		var names []string
 		rate := 0.0
-		for _, p := range c.paths {
-			if rate += m.links[p].gbit / float64(len(c.paths)); !slices.Contains(c.hosts, p.From) {
-				p = netprobe.Pair{From: p.To, To: p.From}
+		for _, p := range cause.paths {
+			rate += m.links[p].gbit / float64(len(cause.paths))
+			if !slices.Contains(cause.hosts, p.From) { // name the culprit's interface
+				p = p.Reversed()
 			}
 			names = append(names, m.By(p))
 		}
@@ -129,25 +136,28 @@ func (m Measured) slowHosts(isBad map[netprobe.Pair]bool, reference float64, res
 			look = "`allsum doctor`"
 		}
 		share := fmt.Sprintf(" at %.0f%% of the others' rate", 100*rate/reference)
-		f.Fix = fmt.Sprintf("on %s, read %s, and check the cable and switch port; until then, %s", r.list(c.hosts), look, r.exclude(c.hosts))
-		if (c.in || c.out) && anyHealthyAmong(isBad, c.hosts) {
-			f.Fix = "they are fast with each other, so check the switch uplink that they share; until then, " + r.exclude(c.hosts)
+		f.Fix = fmt.Sprintf("on %s, read %s, and check the cable and switch port; until then, %s", r.list(cause.hosts), look, r.exclude(cause.hosts))
+		if cause.hasSuspects() && anyHealthyAmong(isBad, cause.hosts) {
+			f.Fix = "they are fast with each other, so check the switch uplink that they share; until then, " + r.exclude(cause.hosts)
 		}
 		switch {
-		case c.in && c.out:
-			f.Summary = r.subject(c.hosts, "sends and receives", "send and receive") + share
-		case c.out:
-			f.Summary = r.subject(c.hosts, "sends", "send") + share
-		case c.in:
-			f.Summary = r.subject(c.hosts, "receives", "receive") + share
+		case cause.in && cause.out:
+			f.Summary = r.subject(cause.hosts, "sends and receives", "send and receive") + share
+		case cause.out:
+			f.Summary = r.subject(cause.hosts, "sends", "send") + share
+		case cause.in:
+			f.Summary = r.subject(cause.hosts, "receives", "receive") + share
 		case len(r) == 2:
-			f.ID, f.Summary = linkSlowPair, "the link "+r.describePaths(c)+" is slow"
+			f.ID = linkSlowPair
+			f.Summary = "the link " + r.describePaths(cause) + " is slow"
 			f.Fix = fmt.Sprintf("check again with a third host, and on both read %s", look)
-		case len(c.hosts) == 2:
-			f.ID, f.Summary = linkSlowPair, "the link "+r.describePaths(c)+" is slow"
-			f.Fix = "check the switches between them, and each member of any bond; until then, keep one of them out, as by " + r.exclude(c.hosts[:1])
+		case len(cause.hosts) == 2:
+			f.ID = linkSlowPair
+			f.Summary = "the link " + r.describePaths(cause) + " is slow"
+			f.Fix = "check the switches between them, and each member of any bond; until then, keep one of them out, as by " + r.exclude(cause.hosts[:1])
 		default:
-			f.ID, f.Summary = linkSlowPair, fmt.Sprintf("%d links are slow, and no one host explains them", len(c.paths))
+			f.ID = linkSlowPair
+			f.Summary = fmt.Sprintf("%d links are slow, and no one host explains them", len(cause.paths))
 			f.Fix = "look for a switch or an uplink that they share; --out links.html shows them as a map"
 		}
 		findings = append(findings, f)
@@ -155,10 +165,10 @@ func (m Measured) slowHosts(isBad map[netprobe.Pair]bool, reference float64, res
 	return findings
 }
 
-// anyHealthyAmong reports whether a link among some ends is sound.
-func anyHealthyAmong(isBad map[netprobe.Pair]bool, ends []int) bool {
+// anyHealthyAmong reports whether any link among some nodes is healthy.
+func anyHealthyAmong(isBad map[netprobe.Pair]bool, nodes []int) bool {
 	for p, bad := range isBad {
-		if !bad && slices.Contains(ends, p.From) && slices.Contains(ends, p.To) {
+		if !bad && slices.Contains(nodes, p.From) && slices.Contains(nodes, p.To) {
 			return true
 		}
 	}
@@ -167,53 +177,56 @@ func anyHealthyAmong(isBad map[netprobe.Pair]bool, ends []int) bool {
 
 func (m Measured) slowGPUs(isBad map[netprobe.Pair]bool, rest string) (findings []report.Finding) {
 	r := hostList(m.Hosts)
-	numbers := func(ends []int) string {
-		return strings.Join(mapped(ends, func(end int) string { return strconv.Itoa(m.GPUs[end]) }), ",")
+	numbers := func(nodes []int) string {
+		return strings.Join(mapped(nodes, func(end int) string { return strconv.Itoa(m.GPUs[end]) }), ",")
 	}
-	for _, c := range explainPaths(isBad, func(netprobe.Pair) string { return "" }) {
+	for _, cause := range explainPaths(isBad, func(netprobe.Pair) string { return "" }) {
 		what := "links between the GPUs"
-		if c.in || c.out {
-			what = "the links of GPU " + numbers(c.hosts)
+		if cause.hasSuspects() {
+			what = "the links of GPU " + numbers(cause.hosts)
 		}
 		findings = append(findings, report.Finding{
 			ID: linkSlowGPU, Severity: report.Error, Hosts: r.names([]int{m.Host}), Summary: fmt.Sprintf("%s on %s are slow", what, r[m.Host].Name),
-			Message: fmt.Sprintf("%s Gbit/s from GPU %s to GPU %s%s", m.rateRange(c.paths), numbers(senders(c.paths)), numbers(receivers(c.paths)), rest),
+			Message: fmt.Sprintf("%s Gbit/s from GPU %s to GPU %s%s", m.rateRange(cause.paths), numbers(senders(cause.paths)), numbers(receivers(cause.paths)), rest),
 			Fix:     fmt.Sprintf("on %s, read `nvidia-smi topo -m` and `nvidia-smi nvlink -s`; until then, %s", r[m.Host].Name, r.exclude([]int{m.Host})),
 		})
 	}
 	return findings
 }
 
-// unevenShare of the fastest links' rate is the least that the median should be.
+// A link is far slower than the best if its rate is under unevenShare of that one's.
 const unevenShare = 1.0 / 3
 
-// uneven warns if so many links are slow that they are the measure, and some are
-// far faster. That is a slow uplink, or many slow hosts, or only near neighbours.
-func (m Measured) uneven(sound []netprobe.Pair) []report.Finding {
-	best := slices.Max(mapped(sound, func(p netprobe.Pair) float64 { return m.links[p].gbit }))
+// uneven warns if most links are slow, so that none of them is an outlier, and some are
+// far faster. The cause may be a slow uplink or many slow hosts. But the fast links may
+// also just be those between neighbors on one switch.
+func (m Measured) uneven(healthy []netprobe.Pair) []report.Finding {
+	best := slices.Max(m.rates(healthy))
 	var slow, fast []netprobe.Pair
-	for _, p := range sound {
+	for _, p := range healthy {
 		if l := m.links[p]; l.gbit >= slowShare*best {
 			fast = append(fast, p)
 		} else if l.gbit < unevenShare*best && !l.cpuBound {
 			slow = append(slow, p)
 		}
 	}
-	if 2*len(slow) < len(sound) || len(fast) < 2 {
+	if 2*len(slow) < len(healthy) || len(fast) < 2 {
 		return nil
 	}
 	return []report.Finding{{
 		ID: linkUneven, Severity: report.Warning, Summary: "most links are far slower than the best",
 		Message: fmt.Sprintf("%d links carry %s Gbit/s%s, and %d among %s carry %s",
-			len(slow), m.rateRange(slow), m.through(), len(fast), hostList(m.Hosts).list(lists.Distinct(slices.Concat(senders(fast), receivers(fast)))), m.rateRange(fast)),
+			len(slow), m.rateRange(slow), m.through(), len(fast), hostList(m.Hosts).list(nodesOf(fast)), m.rateRange(fast)),
 		Fix: "unless the network was built so, look for a slow uplink or many slow hosts: --out links.html shows a map, and --min-gbit names the hosts",
 	}}
 }
 
-// underFloor reports the links that miss --min-gbit and are no outliers. It holds
-// against a busy host too, since the rate was asked for and not shown.
+// underFloor reports the links that miss --min-gbit and are no outliers. A link
+// counts even if a busy host was the limit, since the user asked to see that rate.
 func (m Measured) underFloor(outlier map[netprobe.Pair]bool) []report.Finding {
-	r, isBad, busy := hostList(m.Hosts), map[netprobe.Pair]bool{}, 0
+	r := hostList(m.Hosts)
+	isBad := map[netprobe.Pair]bool{}
+	busy := 0
 	var under []netprobe.Pair
 	for _, p := range m.pairs() {
 		switch l := m.links[p]; {
@@ -221,9 +234,11 @@ func (m Measured) underFloor(outlier map[netprobe.Pair]bool) []report.Finding {
 		case l.gbit >= m.floor:
 			isBad[p] = false
 		case l.conclusive < triesToBlame:
-			under, busy = append(under, p), busy+1
+			under = append(under, p)
+			busy++
 		default:
-			under, isBad[p] = append(under, p), true
+			under = append(under, p)
+			isBad[p] = true
 		}
 	}
 	if len(under) == 0 {
@@ -251,7 +266,7 @@ const maxTCPGbit = 25.0
 
 // underRated warns if most links, though alike, carry under half of what their
 // interfaces are rated for.
-func (m Measured) underRated(sound []netprobe.Pair) []report.Finding {
+func (m Measured) underRated(healthy []netprobe.Pair) []report.Finding {
 	rated := func(p netprobe.Pair) (gbit float64) {
 		if f := m.Hosts[p.From].Facts; f != nil {
 			for _, in := range f.Interfaces {
@@ -262,9 +277,9 @@ func (m Measured) underRated(sound []netprobe.Pair) []report.Finding {
 		}
 		return gbit
 	}
-	low := slices.DeleteFunc(slices.Clone(sound), func(p netprobe.Pair) bool {
+	low := slices.DeleteFunc(slices.Clone(healthy), func(p netprobe.Pair) bool {
 		l := m.links[p]
-		return l.cpuBound || l.gbit >= min(rated(p), rated(netprobe.Pair{From: p.To, To: p.From}), maxTCPGbit)/2
+		return l.cpuBound || l.gbit >= min(rated(p), rated(p.Reversed()), maxTCPGbit)/2
 	})
 	if 2*len(low) <= len(m.links) {
 		return nil
@@ -292,11 +307,13 @@ func Summary(j Judgement, possible int) string {
 	var rates []float64
 	slow := 0
 	for _, l := range j.Links {
-		if rates = append(rates, l.GbitPerS); l.Slow {
+		rates = append(rates, l.GbitPerS)
+		if l.Slow {
 			slow++
 		}
 	}
-	if slices.Sort(rates); len(rates) == 0 {
+	slices.Sort(rates)
+	if len(rates) == 0 {
 		return "none measured"
 	}
 	text := strconv.Itoa(len(rates))
@@ -308,7 +325,7 @@ func Summary(j Judgement, possible int) string {
 		text += fmt.Sprintf(", %d slow", slow)
 	}
 	if j.Unjudged > 0 {
-		text += fmt.Sprintf(", %d not judged for busy CPUs", j.Unjudged)
+		text += fmt.Sprintf(", %d not judged because a CPU was the limit", j.Unjudged)
 	}
 	return text
 }

@@ -8,10 +8,11 @@ import (
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/netprobe"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
-	"github.com/allsum-go/allsum/internal/job/fault"
+	"github.com/allsum-go/allsum/internal/lists"
 )
 
-// A Survey is what hosts saw of each other. Its slices go by host.
+// A Survey is what the hosts found when they probed each other. Its slices have an
+// element for each host.
 type Survey struct {
 	Hosts    []report.Host // with their facts
 	Stations []netprobe.Station
@@ -20,13 +21,17 @@ type Survey struct {
 	Ports    string // and the ports
 }
 
-// A probedPath is a path and who tried it.
+// A probedPath is a path, and the host that tried it.
 type probedPath struct {
 	from int
 	netprobe.Path
 }
 
 func (s probedPath) pair() netprobe.Pair { return netprobe.Pair{From: s.from, To: s.To} }
+
+func (s probedPath) connects() bool {
+	return s.Outcome == netprobe.Passes || s.Outcome == netprobe.Narrow
+}
 
 // address returns a host's own entry for one of its addresses.
 func (s *Survey) address(host int, addr netip.Addr) (a netprobe.Address) {
@@ -37,38 +42,38 @@ func (s *Survey) address(host int, addr netip.Addr) (a netprobe.Address) {
 	return a
 }
 
-// Network judges a survey. Blocked says that allsum's own data cannot pass.
+// Network judges the probe's results. Blocked says that allsum's own data cannot pass.
 func Network(s *Survey) (findings []report.Finding, blocked bool) {
-	var taken, others []probedPath
-	for from, visits := range s.Visits {
-		for _, v := range visits {
-			main := v.Taken()
-			if main == nil || main.Outcome == netprobe.Untried {
+	var dataPaths, others []probedPath
+	for from, results := range s.Visits {
+		for _, v := range results {
+			dataPath := v.Taken()
+			if dataPath == nil || dataPath.Outcome == netprobe.Untried {
 				continue
 			}
-			taken = append(taken, probedPath{from, *main})
+			dataPaths = append(dataPaths, probedPath{from, *dataPath})
 			for _, p := range v.Paths {
-				if main.Outcome == netprobe.Passes && p.Outcome != netprobe.Own && p.Outcome != netprobe.Untried {
+				if dataPath.Outcome == netprobe.Passes && p.Outcome != netprobe.Own && p.Outcome != netprobe.Untried {
 					others = append(others, probedPath{from, p})
 				}
 			}
 		}
 	}
-	if findings = s.unreachable(taken, report.Error); len(findings) > 0 {
-		return findings, true // what else fails may only follow from this
+	if findings = s.unreachable(dataPaths, report.Error); len(findings) > 0 {
+		return findings, true // what else fails may only be a result of this
 	}
-	_, networks := fault.Camps(others, func(i int) string { return s.network(others[i]) })
+	_, networks := lists.GroupBy(others, s.network)
 	for _, network := range networks {
-		// One in which nothing passes, such as the hosts' container bridges, was never meant to connect them.
-		if slices.ContainsFunc(network, func(p probedPath) bool { return p.Outcome == netprobe.Passes || p.Outcome == netprobe.Narrow }) {
+		// A network in which nothing passes, such as the hosts' container bridges, was never meant to connect them.
+		if slices.ContainsFunc(network, probedPath.connects) {
 			findings = append(findings, s.unreachable(network, report.Warning)...)
 		}
 	}
 	return slices.Concat(findings, s.predictions(), s.wrongInterfaces()), false
 }
 
-// network names the one that a path is in: a subnet that both ends share, or
-// else all that is routed to interfaces of one name.
+// network names the network that a path is in. That is the subnet, if both hosts are
+// on it. Routed paths count as one network if they lead to interfaces of the same name.
 func (s *Survey) network(p probedPath) string {
 	target := s.address(p.To, p.Addr)
 	if slices.ContainsFunc(s.Stations[p.from].Addrs, func(a netprobe.Address) bool { return a.Prefix.Contains(p.Addr) }) {
@@ -77,13 +82,14 @@ func (s *Survey) network(p probedPath) string {
 	return cmp.Or(target.Interface, p.Addr.String())
 }
 
-// Coverage says what a survey tried.
+// Coverage says how many paths were tried.
 func (s *Survey) Coverage() string {
 	pairs, failed := 0, 0
-	for _, visits := range s.Visits {
-		for _, v := range visits {
+	for _, results := range s.Visits {
+		for _, v := range results {
 			if p := v.Taken(); p != nil && p.Outcome != netprobe.Untried {
-				if pairs++; p.Outcome != netprobe.Passes {
+				pairs++
+				if p.Outcome != netprobe.Passes {
 					failed++
 				}
 			}
@@ -101,7 +107,7 @@ func (s *Survey) Coverage() string {
 	return text
 }
 
-// dataPath returns the path that data takes between two hosts, or nil if they did not meet.
+// dataPath returns the path that data takes between two hosts, or nil if that pair was not probed.
 func (s *Survey) dataPath(p netprobe.Pair) *netprobe.Path {
 	for _, v := range s.Visits[p.From] {
 		if v.To == p.To {
@@ -111,8 +117,8 @@ func (s *Survey) dataPath(p netprobe.Pair) *netprobe.Path {
 	return nil
 }
 
-// Reach returns where one host reaches another's server. For two that did not meet, it
-// is where a third did.
+// Reach returns where one host reaches another's server. If that pair was not
+// probed, it is where a third host reached it.
 func (s *Survey) Reach(p netprobe.Pair) netip.AddrPort {
 	path := s.dataPath(p)
 	for _, partner := range s.Visits[p.To] {
@@ -126,8 +132,8 @@ func (s *Survey) Reach(p netprobe.Pair) netip.AddrPort {
 	return netip.AddrPortFrom(path.Addr, s.Stations[p.To].Port)
 }
 
-// LeavesBy returns the interface by which one host sends to another. For two that
-// did not meet, it is that by which it sent to a third.
+// LeavesBy returns the interface by which one host sends to another. If that pair
+// was not probed, it is the interface by which it sent to a third host.
 func (s *Survey) LeavesBy(p netprobe.Pair) string {
 	if path := s.dataPath(p); path != nil {
 		return path.Interface

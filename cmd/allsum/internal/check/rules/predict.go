@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -9,7 +10,6 @@ import (
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/netprobe"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
-	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
@@ -23,7 +23,7 @@ const (
 // A library chooses its address by its own rules.
 type library struct {
 	id, name, setting string
-	chosen            func(netprobe.Station) netprobe.Choice
+	chosen            func(netprobe.Station) netprobe.Choice // under the host's own settings
 	choose            func(addrs []netprobe.Address, settings map[string]string) netprobe.Choice
 }
 
@@ -37,7 +37,7 @@ var libraries = []library{
 	},
 }
 
-// predictions warns of what allsum got around, and other programs will not.
+// predictions warns of addresses that allsum did not need, and that will fail NCCL, Gloo or torchrun.
 func (s *Survey) predictions() (findings []report.Finding) {
 	for _, lib := range libraries {
 		findings = append(findings, s.predict(lib)...)
@@ -45,31 +45,36 @@ func (s *Survey) predictions() (findings []report.Finding) {
 	return append(findings, s.torchrun()...)
 }
 
-// blameFailures blames the visits for which trouble has words, and returns the first
-// such. Trouble returns false if it does not know.
-func (s *Survey) blameFailures(trouble func(*netprobe.Visit) (string, bool)) (culprits []int, example netprobe.Pair, words string) {
-	isBad, said := map[netprobe.Pair]bool{}, map[netprobe.Pair]string{}
-	for from, visits := range s.Visits {
-		for i, v := range visits {
-			if text, known := trouble(&visits[i]); known {
+// blameFailures asks problem about the result of each pair of hosts: it returns what is
+// wrong, or "", and whether that is known. The result is the culprits, and one failed
+// pair with its problem. A failure that no host explains is blamed on its receiver,
+// whose address it was.
+func (s *Survey) blameFailures(problem func(*netprobe.Visit) (string, bool)) (culprits []int, example netprobe.Pair, text string) {
+	isBad := map[netprobe.Pair]bool{}
+	problems := map[netprobe.Pair]string{}
+	for from, results := range s.Visits {
+		for i, v := range results {
+			if text, known := problem(&results[i]); known {
 				p := netprobe.Pair{From: from, To: v.To}
-				isBad[p], said[p] = text != "", text
+				isBad[p] = text != ""
+				problems[p] = text
 			}
 		}
 	}
-	suspects, left := blame(isBad)
-	culprits = receivers(left)
-	for _, x := range suspects {
-		culprits, left = append(culprits, x.node), append(left, x.paths()...)
+	suspects, failed := blame(isBad)
+	culprits = receivers(failed)
+	for _, suspect := range suspects {
+		culprits = append(culprits, suspect.node)
+		failed = append(failed, suspect.paths()...)
 	}
-	if len(left) == 0 {
+	if len(failed) == 0 {
 		return nil, example, ""
 	}
-	return lists.Distinct(culprits), left[0], said[left[0]]
+	return lists.Distinct(culprits), failed[0], problems[failed[0]]
 }
 
 // pathProblem says what is wrong with a path, or "".
-func pathProblem(p *netprobe.Path) (words string, known bool) {
+func pathProblem(p *netprobe.Path) (text string, known bool) {
 	switch {
 	case p == nil || p.Outcome == netprobe.Untried:
 		return "", false
@@ -87,7 +92,7 @@ func pathProblem(p *netprobe.Path) (words string, known bool) {
 
 func (s *Survey) predict(lib library) []report.Finding {
 	r := hostList(s.Hosts)
-	culprits, example, words := s.blameFailures(func(v *netprobe.Visit) (string, bool) {
+	culprits, example, problem := s.blameFailures(func(v *netprobe.Visit) (string, bool) {
 		if c := lib.chosen(s.Stations[v.To]); !c.Addr.IsValid() {
 			return "-", !c.Unknown
 		}
@@ -102,55 +107,61 @@ func (s *Survey) predict(lib library) []report.Finding {
 		Message: fmt.Sprintf("on %s, %s will choose %v", r[example.To].Name, lib.name, c), Fix: s.workingSetting(lib),
 	}
 	if c.Addr.IsValid() {
-		f.Message += fmt.Sprintf(". That is an address which %s %s", r[example.From].Name, words)
+		f.Message += fmt.Sprintf(". That is an address which %s %s", r[example.From].Name, problem)
 	}
 	return []report.Finding{f}
 }
 
-// reachedAddrs returns each host's addresses that all its visitors reached, the most
-// taken by allsum first.
+// reachedAddrs returns, for each host, the addresses that were reached by all hosts that
+// probed it. Those that allsum's data took most often come first.
 func (s *Survey) reachedAddrs() [][]netip.Addr {
-	type tally struct{ visits, taken int }
-	visitors, passed := make([]int, len(s.Hosts)), make([]map[netip.Addr]tally, len(s.Hosts))
-	for host := range passed {
-		passed[host] = map[netip.Addr]tally{}
+	type hostAddr struct {
+		host int
+		addr netip.Addr
 	}
-	for _, visits := range s.Visits {
-		for _, v := range visits {
-			visitors[v.To]++
-			for _, p := range v.Paths {
-				if t := passed[v.To][p.Addr]; p.Outcome == netprobe.Passes {
-					if t.visits++; v.Taken() != nil && v.Taken().Addr == p.Addr {
-						t.taken++
-					}
-					passed[v.To][p.Addr] = t
-				}
+	probers := make([]int, len(s.Hosts))
+	passed := map[hostAddr]int{}
+	taken := map[hostAddr]int{}
+	for _, v := range slices.Concat(s.Visits...) {
+		probers[v.To]++
+		for _, p := range v.Paths {
+			if p.Outcome == netprobe.Passes {
+				passed[hostAddr{v.To, p.Addr}]++
 			}
 		}
+		if p := v.Taken(); p != nil && p.Outcome == netprobe.Passes {
+			taken[hostAddr{v.To, p.Addr}]++
+		}
 	}
-	proven := make([][]netip.Addr, len(s.Hosts))
-	for host, all := range passed {
-		maps.DeleteFunc(all, func(_ netip.Addr, t tally) bool { return t.visits < visitors[host] })
-		proven[host] = slices.SortedFunc(maps.Keys(all), netip.Addr.Compare)
-		slices.SortStableFunc(proven[host], func(a, b netip.Addr) int { return all[b].taken - all[a].taken })
+	reached := make([][]netip.Addr, len(s.Hosts))
+	for at, count := range passed {
+		if count >= probers[at.host] {
+			reached[at.host] = append(reached[at.host], at.addr)
+		}
 	}
-	return proven
+	for host, addrs := range reached {
+		slices.SortFunc(addrs, func(a, b netip.Addr) int {
+			return cmp.Or(taken[hostAddr{host, b}]-taken[hostAddr{host, a}], a.Compare(b))
+		})
+	}
+	return reached
 }
 
-// workingSetting returns a setting under which, by the library's rules, every host
-// chooses an address that was reached.
+// workingSetting returns a fix: a setting under which, by the library's rules, every
+// host chooses an address that was reached.
 func (s *Survey) workingSetting(lib library) string {
-	proven, r := s.reachedAddrs(), hostList(s.Hosts)
+	reached := s.reachedAddrs()
+	r := hostList(s.Hosts)
 	works := func(host int, value string) bool {
 		settings := map[string]string{}
 		maps.Copy(settings, s.Hosts[host].Facts.Settings)
 		settings[lib.setting] = value
-		return slices.Contains(proven[host], lib.choose(s.Stations[host].Addrs, settings).Addr)
+		return slices.Contains(reached[host], lib.choose(s.Stations[host].Addrs, settings).Addr)
 	}
-	hosts, values := make([]int, len(s.Hosts)), make([]string, len(s.Hosts))
+	hosts := lists.UpTo(len(s.Hosts))
+	values := make([]string, len(s.Hosts))
 	for host := range hosts {
-		hosts[host] = host
-		for _, addr := range slices.Backward(proven[host]) {
+		for _, addr := range slices.Backward(reached[host]) { // so that the first that works is kept
 			if name := s.address(host, addr).Interface; works(host, name) {
 				values[host] = name
 			} else if works(host, "="+name) { // NCCL takes a name as a prefix
@@ -171,36 +182,38 @@ func (s *Survey) workingSetting(lib library) string {
 			return fmt.Sprintf("on all hosts, export %s=%s%s", lib.setting, value, tested)
 		}
 	}
-	_, camps := fault.Camps(hosts, func(host int) string { return values[host] })
-	return strings.Join(mapped(camps, func(alike []int) string {
+	_, groups := lists.GroupBy(hosts, func(host int) string { return values[host] })
+	return strings.Join(mapped(groups, func(alike []int) string {
 		return fmt.Sprintf("on %s, export %s=%s", r.list(alike), lib.setting, values[alike[0]])
 	}), " ; ") + tested
 }
 
 func (s *Survey) torchrun() []report.Finding {
 	r := hostList(s.Hosts)
-	culprits, example, words := s.blameFailures(func(v *netprobe.Visit) (words string, known bool) {
-		words, known = "cannot resolve", s.Stations[v.To].FullName != "" && !v.Name.Unknown
+	culprits, example, problem := s.blameFailures(func(v *netprobe.Visit) (problem string, known bool) {
+		problem = "cannot resolve"
+		known = s.Stations[v.To].FullName != "" && !v.Name.Unknown
 		for _, addr := range v.Name.Addrs { // PyTorch tries each
-			if words, known = pathProblem(v.Path(addr)); words == "" {
+			problem, known = pathProblem(v.Path(addr))
+			if problem == "" {
 				break
 			}
-			words = fmt.Sprintf("resolves to %v and %s", addr, words)
+			problem = fmt.Sprintf("resolves to %v and %s", addr, problem)
 		}
-		return words, known
+		return problem, known
 	})
 	if len(culprits) == 0 {
 		return nil
 	}
 	fix := "make each host's name resolve on all others"
-	if proven := s.reachedAddrs()[example.To]; len(proven) > 0 {
-		fix = fmt.Sprintf("give torchrun each host's address, on %s --local-addr %v (tested), or %s", r[example.To].Name, proven[0], fix)
+	if reached := s.reachedAddrs()[example.To]; len(reached) > 0 {
+		fix = fmt.Sprintf("give torchrun each host's address, on %s --local-addr %v (tested), or %s", r[example.To].Name, reached[0], fix)
 	}
 	return []report.Finding{{
 		ID: torchrunAddress, Severity: report.Warning, Hosts: r.names(culprits), Fix: fix,
 		Summary: "torchrun's c10d rendezvous may hand out a name that does not work",
 		Message: fmt.Sprintf("if %s becomes node 0, MASTER_ADDR will be %q, which %s %s",
-			r[example.To].Name, s.Stations[example.To].FullName, r[example.From].Name, words),
+			r[example.To].Name, s.Stations[example.To].FullName, r[example.From].Name, problem),
 	}}
 }
 
@@ -224,14 +237,18 @@ func (s *Survey) wrongInterfaces() []report.Finding {
 	f := report.Finding{ID: netWrongInterface, Severity: report.Warning}
 	r := hostList(s.Hosts)
 	for _, u := range uses {
-		for from, visits := range s.Visits {
+		for from, results := range s.Visits {
 			wanted := s.address(from, u.addrOf(s.Stations[from]))
-			for _, v := range visits {
+			for _, v := range results {
 				p := v.Path(u.addrOf(s.Stations[v.To]))
-				if p == nil || p.Outcome != netprobe.Passes || p.Interface == "" || p.Interface == wanted.Interface || !wanted.Prefix.Contains(p.Addr) {
+				if p == nil || p.Outcome != netprobe.Passes || !wanted.Prefix.Contains(p.Addr) {
 					continue
 				}
-				if culprits = append(culprits, from); f.Message == "" {
+				if p.Interface == "" || p.Interface == wanted.Interface {
+					continue
+				}
+				culprits = append(culprits, from)
+				if f.Message == "" {
 					f.Message = fmt.Sprintf("on %s, %s asks for %s, but packets to %s at %v leave by %s, whose route to %v comes first",
 						r[from].Name, u.who, wanted.Interface, r[v.To].Name, p.Addr, p.Interface, wanted.Prefix.Masked())
 					f.Fix = fmt.Sprintf("give each interface a subnet of its own; until then, on %s, `ip route del %[2]v dev %[3]s; ip route prepend %[2]v dev %[3]s src %[4]v`",
@@ -240,9 +257,11 @@ func (s *Survey) wrongInterfaces() []report.Finding {
 			}
 		}
 	}
-	if culprits = lists.Distinct(culprits); len(culprits) == 0 {
+	culprits = lists.Distinct(culprits)
+	if len(culprits) == 0 {
 		return nil
 	}
-	f.Hosts, f.Summary = r.names(culprits), r.subject(culprits, "sends", "send")+" by another interface than the one chosen"
+	f.Hosts = r.names(culprits)
+	f.Summary = r.subject(culprits, "sends", "send") + " by another interface than the one chosen"
 	return []report.Finding{f}
 }

@@ -24,7 +24,7 @@ func activePorts(h *hostinfo.Host) []hostinfo.Port {
 
 func portKind(p hostinfo.Port) string { return fmt.Sprint(p.Gbit, " Gbit/s ", p.Layer) }
 
-// portsKnown reports whether a host that lists no ports has none.
+// portsKnown reports whether the host's RDMA ports could be read.
 func portsKnown(h *hostinfo.Host) bool {
 	return !slices.ContainsFunc(h.NotChecked, func(what string) bool { return strings.HasPrefix(what, "RDMA") })
 }
@@ -54,23 +54,24 @@ func compareRDMAPorts(hosts []report.Host) []report.Finding {
 		}
 		return textIf(portsKnown(h), "%s", cmp.Or(countEach(kinds), "none"))
 	})
-	a := rule{id: hostsRDMA, summary: "RDMA ports are down or slower", fix: portFix}
+	r := rule{id: hostsRDMA, summary: "RDMA ports are down or slower", fix: portFix}
 	if len(d.minority) == 0 {
-		a.summary = "the RDMA ports differ"
-		return a.compare(hosts, d)
+		r.summary = "the RDMA ports differ"
+		return r.compare(hosts, d)
 	}
-	usual := hosts[d.groups[d.majority][0]].Facts
+	usual := d.typical(hosts)
 	total := func(h *hostinfo.Host) (gbit float64) {
 		for _, p := range activePorts(h) {
 			gbit += p.Gbit
 		}
 		return gbit
 	}
-	d.minority = slices.DeleteFunc(d.minority, func(host int) bool { return total(hosts[host].Facts) >= total(usual) }) // to have more is no fault
+	// To have more than the others is no fault.
+	d.minority = slices.DeleteFunc(d.minority, func(host int) bool { return total(hosts[host].Facts) >= total(usual) })
 	if len(d.minority) == 0 {
 		return nil
 	}
-	findings := a.compare(hosts, d)
+	findings := r.compare(hosts, d)
 	first := hosts[d.minority[0]]
 	which := describeEach(activePorts(usual), func(want hostinfo.Port) string {
 		i := slices.IndexFunc(first.Facts.RDMA, func(p hostinfo.Port) bool { return p.Name() == want.Name() })
@@ -85,12 +86,12 @@ func compareRDMAPorts(hosts []report.Host) []report.Finding {
 }
 
 func narrowPorts(hosts []report.Host) []report.Finding {
-	like := func(p hostinfo.Port) string { return fmt.Sprint(portKind(p), p.PCIe.Of) }
-	polls := map[string]histogram{}
+	kind := func(p hostinfo.Port) string { return fmt.Sprint(portKind(p), p.PCIe.Of) }
+	usual := usualLanes{}
 	for _, h := range hosts {
 		if h.Facts != nil {
 			for _, p := range activePorts(h.Facts) {
-				polls[like(p)], polls[like(p)+p.Name()] = polls[like(p)].add(p.PCIe.Up), polls[like(p)+p.Name()].add(p.PCIe.Up)
+				usual.add(kind(p), p.Name(), p.PCIe.Up)
 			}
 		}
 	}
@@ -98,11 +99,8 @@ func narrowPorts(hosts []report.Host) []report.Finding {
 		id: rdmaPCIe, summary: "an RDMA device's PCIe link is narrow", fix: "compare LnkSta with LnkCap in `sudo lspci -vv`, and reseat the card",
 	}.check(hosts, func(h *hostinfo.Host) string {
 		return describeEach(activePorts(h), func(p hostinfo.Port) string {
-			usual, _ := polls[like(p)].majority()
-			if there, ok := polls[like(p)+p.Name()].majority(); ok {
-				usual = there
-			}
-			return textIf(p.PCIe.Up < usual, "%s has %d PCIe lanes up where others of its kind have %d", p.Name(), p.PCIe.Up, usual)
+			want := usual.of(kind(p), p.Name())
+			return textIf(p.PCIe.Up < want, "%s has %d PCIe lanes up where others of its kind have %d", p.Name(), p.PCIe.Up, want)
 		})
 	})
 }

@@ -17,33 +17,42 @@ const (
 )
 
 // unreachable blames the paths of one network that fail.
-func (s *Survey) unreachable(tried []probedPath, severity report.Severity) (findings []report.Finding) {
-	for _, narrow := range []bool{false, true} {
-		isBad, seen := map[netprobe.Pair]bool{}, map[netprobe.Pair]probedPath{}
-		for _, p := range tried {
-			// A path that does not connect says nothing of large packets.
-			if connects := p.Outcome == netprobe.Passes || p.Outcome == netprobe.Narrow; (connects || !narrow) && !isBad[p.pair()] {
-				isBad[p.pair()], seen[p.pair()] = !connects || narrow && p.Outcome == netprobe.Narrow, p
-			}
+func (s *Survey) unreachable(tried []probedPath, severity report.Severity) []report.Finding {
+	// A path that does not connect says nothing of large packets.
+	connected := slices.DeleteFunc(slices.Clone(tried), func(p probedPath) bool { return !p.connects() })
+	return slices.Concat(
+		s.judgePaths(tried, severity, func(p probedPath) bool { return !p.connects() }, s.describeUnreachable),
+		s.judgePaths(connected, severity, func(p probedPath) bool { return p.Outcome == netprobe.Narrow }, s.describeMTUFault),
+	)
+}
+
+// judgePaths makes a finding for each fault that explains some failed paths. A pair of
+// hosts counts as failed if any path between them does.
+func (s *Survey) judgePaths(
+	tried []probedPath, severity report.Severity, failed func(probedPath) bool, describe func(*report.Finding, netFault, []probedPath),
+) (findings []report.Finding) {
+	isBad := map[netprobe.Pair]bool{}
+	pathOf := map[netprobe.Pair]probedPath{}
+	for _, p := range tried {
+		if !isBad[p.pair()] {
+			isBad[p.pair()] = failed(p)
+			pathOf[p.pair()] = p
 		}
-		for _, c := range explainPaths(isBad, func(p netprobe.Pair) string { return fmt.Sprint(seen[p].Outcome, seen[p].Fits) }) {
-			paths := mapped(c.paths, func(p netprobe.Pair) probedPath { return seen[p] })
-			f := report.Finding{Severity: severity, Hosts: hostList(s.Hosts).names(c.hosts), Interface: s.interfaces(c.hosts, paths)}
-			if narrow {
-				s.describeMTUFault(&f, c, paths)
-			} else {
-				s.describeUnreachable(&f, c, paths)
-			}
-			if severity == report.Warning {
-				f.Message += "; allsum's own data took another network"
-			}
-			findings = append(findings, f)
+	}
+	symptom := func(p netprobe.Pair) string { return fmt.Sprint(pathOf[p].Outcome, pathOf[p].Fits) }
+	for _, fault := range explainPaths(isBad, symptom) {
+		paths := mapped(fault.paths, func(p netprobe.Pair) probedPath { return pathOf[p] })
+		f := report.Finding{Severity: severity, Hosts: hostNames(s.Hosts, fault.hosts), Interface: s.interfaces(fault.hosts, paths)}
+		describe(&f, fault, paths)
+		if severity == report.Warning {
+			f.Message += "; allsum's own data took another network"
 		}
+		findings = append(findings, f)
 	}
 	return findings
 }
 
-// interfaces names those of the culprits that the paths use.
+// interfaces names the culprits' interfaces that the paths use.
 func (s *Survey) interfaces(culprits []int, paths []probedPath) string {
 	var names []string
 	for _, p := range paths {
@@ -62,26 +71,29 @@ var outcomeWords = map[netprobe.Outcome]string{
 	netprobe.Stranger: "answered by another host or program", netprobe.Own: "impossible, as both hosts have that address",
 }
 
-func (s *Survey) describeUnreachable(f *report.Finding, c netFault, paths []probedPath) {
-	r, on := hostList(s.Hosts), "all hosts"
-	if len(c.hosts) > 0 {
-		on = r.list(c.hosts)
+func (s *Survey) describeUnreachable(f *report.Finding, fault netFault, paths []probedPath) {
+	hosts := hostList(s.Hosts)
+	on := "all hosts"
+	if len(fault.hosts) > 0 {
+		on = hosts.list(fault.hosts)
 	}
-	switch f.ID = netUnreachable; {
-	case c.in && c.out:
-		f.Summary = r.subject(c.hosts, "is", "are") + " cut off"
-	case c.in:
-		f.Summary = r.subject(c.hosts, "cannot", "cannot") + " be reached"
-	case c.out:
-		f.Summary = r.subject(c.hosts, "cannot", "cannot") + " reach the others"
-	case len(c.hosts) == 2:
-		f.Summary = "no connection " + r.describePaths(c)
+	f.ID = netUnreachable
+	switch {
+	case fault.in && fault.out:
+		f.Summary = hosts.subject(fault.hosts, "is", "are") + " cut off"
+	case fault.in:
+		f.Summary = hosts.subject(fault.hosts, "cannot", "cannot") + " be reached"
+	case fault.out:
+		f.Summary = hosts.subject(fault.hosts, "cannot", "cannot") + " reach the others"
+	case len(fault.hosts) == 2:
+		f.Summary = "no connection " + hosts.describePaths(fault)
 	default:
 		f.Summary = "the hosts cannot reach each other"
 	}
 	words := lists.Distinct(mapped(paths, func(p probedPath) string { return outcomeWords[p.Outcome] }))
 	f.Message = fmt.Sprintf("connections %s are %s, such as to %v port %d%s",
-		r.describePaths(c), strings.Join(words, " or "), paths[0].Addr, s.Stations[paths[0].To].Port, r.whyNoCulprit(c))
+		hosts.describePaths(fault), strings.Join(words, " or "), paths[0].Addr, s.Stations[paths[0].To].Port, hosts.whyNoCulprit(fault))
+	// Suggest a range with room for the ranks of the fullest host, and their GPU children.
 	ranks := len(slices.MaxFunc(s.Hosts, func(a, b report.Host) int { return len(a.Ranks) - len(b.Ranks) }).Ranks)
 	const firstPort = 29600
 	ports := cmp.Or(s.Ports, fmt.Sprintf("%d-%d", firstPort, firstPort+max(2*ranks, 99)))
@@ -97,23 +109,25 @@ func (s *Survey) describeUnreachable(f *report.Finding, c netFault, paths []prob
 	}
 }
 
-func (s *Survey) describeMTUFault(f *report.Finding, c netFault, paths []probedPath) {
-	r := hostList(s.Hosts)
+func (s *Survey) describeMTUFault(f *report.Finding, fault netFault, paths []probedPath) {
+	hosts := hostList(s.Hosts)
 	worst := slices.MinFunc(paths, func(a, b probedPath) int { return a.Fits - b.Fits })
-	f.ID, f.Summary = netLargeLost, "large packets vanish "+r.describePaths(c)
+	f.ID = netLargeLost
+	f.Summary = "large packets vanish " + hosts.describePaths(fault)
 	place := "the switches and routers between these hosts"
-	if c.in || c.out {
-		f.Summary, place = r.subject(c.hosts, "loses", "lose")+" large packets", "the switch port of "+r.list(c.hosts)
-	} else if len(c.hosts) == 0 {
+	if fault.hasSuspects() {
+		f.Summary = hosts.subject(fault.hosts, "loses", "lose") + " large packets"
+		place = "the switch port of " + hosts.list(fault.hosts)
+	} else if len(fault.hosts) == 0 {
 		f.Summary = "large packets vanish between the hosts"
 	}
-	f.Message = fmt.Sprintf("%s, small packets pass and large ones do not: %d bytes fit, and the hosts send %d%s", r.describePaths(c), worst.Fits, worst.MTU, r.whyNoCulprit(c))
+	f.Message = fmt.Sprintf("%s, small packets pass and large ones do not: %d bytes fit, and the hosts send %d%s", hosts.describePaths(fault), worst.Fits, worst.MTU, hosts.whyNoCulprit(fault))
 	name := joinNames(mapped(paths, func(p probedPath) string { return p.Interface }))
 	if name == "" || strings.Contains(name, ",") {
 		name = "INTERFACE"
 	}
 	f.Fix = fmt.Sprintf("raise the MTU of %s to %d; until then, on the hosts, `ip link set %s mtu %d`", place, worst.MTU, name, worst.Fits)
-	if c.in || c.out {
-		f.Fix += ", or " + r.exclude(c.hosts)
+	if fault.hasSuspects() {
+		f.Fix += ", or " + hosts.exclude(fault.hosts)
 	}
 }

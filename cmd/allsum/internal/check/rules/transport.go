@@ -21,16 +21,17 @@ const (
 	limitLocked     = "limit.locked-memory"
 )
 
-// minLockedMemory is what is asked of the limit on locked memory. NCCL's manual says
+// minLockedMemory is the lowest acceptable limit on locked memory. NCCL's manual says
 // to lift it; the defaults that break RDMA are from 64 KiB to 64 MiB.
 const minLockedMemory = 256 << 20
 
-// Transport holds the transports that were used against the RDMA ports that the
-// hosts have, and names what keeps NCCL from them. That is an error if required
-// has "rdma". It needs no transport to have been used.
+// Transport compares the transports that NCCL used with the RDMA ports that the
+// hosts have, and names what keeps NCCL from using those. That is an error if
+// required has "rdma". Used may be empty.
 func Transport(hosts []report.Host, used, required []string) []report.Finding {
-	sockets, verbs := slices.Contains(used, "nccl/socket"), slices.Contains(used, "nccl/ib")
-	// A plug-in, as for EFA, takes the ports its own way.
+	sockets := slices.Contains(used, "nccl/socket")
+	verbs := slices.Contains(used, "nccl/ib")
+	// A plug-in, as for EFA, uses the ports in its own way.
 	plugin := slices.ContainsFunc(used, func(name string) bool {
 		kind, nccl := strings.CutPrefix(name, "nccl/")
 		return nccl && !slices.Contains([]string{"p2p", "shm", "nvls", "collnet", "socket", "ib"}, kind)
@@ -53,15 +54,15 @@ func lacksPorts(h report.Host) bool { return h.Facts == nil || len(activePorts(h
 
 // socketFallbackCauses names what makes NCCL fall back to sockets, which it does silently.
 func socketFallbackCauses(hosts []report.Host, sockets, needed bool) []report.Finding {
-	// piece judges the hosts that have active ports, and have not turned them off.
-	piece := func(a rule, lack func(h *hostinfo.Host) string) []report.Finding {
-		a.fatal = needed
-		return a.check(hosts, func(h *hostinfo.Host) string {
+	// cause judges the hosts that have active ports, and have not turned them off.
+	cause := func(r rule, symptom func(h *hostinfo.Host) string) []report.Finding {
+		r.fatal = needed
+		return r.check(hosts, func(h *hostinfo.Host) string {
 			active := activePorts(h)
-			if len(active) == 0 || a.id != rdmaTurnedOff && turnedOff(h) != "" {
+			if len(active) == 0 || r.id != rdmaTurnedOff && turnedOff(h) != "" {
 				return ""
 			}
-			text := lack(h)
+			text := symptom(h)
 			return textIf(text != "", "%s is active%s, but %s, so NCCL takes sockets",
 				active[0].Name(), textIf(len(active) > 1, " with %s", report.Count(len(active)-1, "more port")), text)
 		})
@@ -74,11 +75,11 @@ func socketFallbackCauses(hosts []report.Host, sockets, needed bool) []report.Fi
 		})
 	}
 	return slices.Concat(findings,
-		piece(rule{
+		cause(rule{
 			id: rdmaTurnedOff, summary: "a setting turns RDMA off",
 			fix: "unset it, or correct it; it may come from /etc/nccl.conf or ~/.nccl.conf",
 		}, func(h *hostinfo.Host) string { return textIf(sockets || needed || len(h.GPUs) > 0, "%s", turnedOff(h)) }),
-		piece(rule{
+		cause(rule{
 			id: rdmaNoNode, summary: "RDMA's device node is not usable",
 			fix: "in a container, `docker run --device /dev/infiniband`, or request the pod's RDMA resource; on a host, `modprobe ib_uverbs` and `chmod a+rw /dev/infiniband/uverbs*`",
 		}, func(h *hostinfo.Host) string {
@@ -89,7 +90,7 @@ func socketFallbackCauses(hosts []report.Host, sockets, needed bool) []report.Fi
 			p := chosenPorts(h)[0]
 			return p.NodePath() + " is " + p.Trouble
 		}),
-		piece(rule{
+		cause(rule{
 			id: rdmaNoLibrary, summary: "libibverbs is not usable",
 			fix: "`apt install libibverbs1 ibverbs-providers`, or `dnf install libibverbs`, in the container if there is one",
 		}, func(h *hostinfo.Host) string {
@@ -101,8 +102,9 @@ func socketFallbackCauses(hosts []report.Host, sockets, needed bool) []report.Fi
 	)
 }
 
-// rdmaObstacles names what makes RDMA fail or crawl once NCCL has chosen it.
+// rdmaObstacles names what makes RDMA fail or run slowly once NCCL has chosen it.
 func rdmaObstacles(hosts []report.Host, used bool) []report.Finding {
+	// ready limits a symptom to the hosts on which NCCL would choose RDMA.
 	ready := func(symptom func(*hostinfo.Host) string) func(*hostinfo.Host) string {
 		return func(h *hostinfo.Host) string {
 			if len(usablePorts(h)) == 0 || turnedOff(h) != "" {
