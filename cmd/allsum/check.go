@@ -61,7 +61,7 @@ Exit codes: 0 passed, 1 failed, 2 no usable GPU, 3 wrong data, 64 a bad flag or 
 	return cmd
 }
 
-// runRank is this process's part in a check that others, or a launcher, started.
+// runRank runs this process as one rank of a check.
 func (f *checkFlags) runRank(cmd *cobra.Command, cfg allsum.Config, opts check.Options) error {
 	if cfg.Rank == 0 {
 		if err := f.CheckFiles(); err != nil {
@@ -69,7 +69,7 @@ func (f *checkFlags) runRank(cmd *cobra.Command, cfg allsum.Config, opts check.O
 		}
 	}
 	ctx := selflaunch.UntilSignal(cmd.Context())
-	if selflaunch.StartedBy() != "" {
+	if selflaunch.StartedBy() != "" { // another allsum check started this rank, and prints the report
 		result, err := check.RunForLauncher(ctx, cfg, opts, cmd.OutOrStdout())
 		switch {
 		case errors.Is(err, allsum.ErrConfig):
@@ -89,13 +89,13 @@ func (f *checkFlags) runRank(cmd *cobra.Command, cfg allsum.Config, opts check.O
 	switch {
 	case err != nil:
 		return cli.UsageErrorf("%w", err)
-	case cfg.Rank == 0 || cfg.LocalRank == 0 || result.Alone: // one voice on each host will do
-		return f.conclude(cmd, result, cfg.Rank == 0)
+	case cfg.Rank == 0 || cfg.LocalRank == 0 || result.Alone: // one rank on each host prints
+		return f.printResult(cmd, result, cfg.Rank == 0)
 	}
 	return exitCode(result.Report.ExitCode())
 }
 
-// launch starts the ranks of a check, and prints the report that they hand back.
+// launch starts the ranks of a check, and prints the report that they send back.
 func (f *checkFlags) launch(cmd *cobra.Command, opts check.Options) error {
 	ctx := cmd.Context()
 	job, err := f.Job(selflaunch.DefaultProcs(opts.Backend != check.CPU), f.shared, "check")
@@ -112,23 +112,30 @@ func (f *checkFlags) launch(cmd *cobra.Command, opts check.Options) error {
 	f.NoteJob(job)
 	progress := terminal.NewProgress(cmd.ErrOrStderr())
 	progress.Set("starting the ranks")
-	opts.StartedBy, opts.Progress = f.StartedBy(), progress.Set
+	opts.StartedBy = f.StartedBy()
+	opts.Progress = progress.Set
 	log := &selflaunch.Log{Stderr: progress, Command: cmd.CommandPath(), Repeats: opts.Verbose}
 	ended := check.Start(ctx, job, opts, log)
 	progress.Stop()
 
 	if ended.ExitCode() == exitUsage {
-		if !selflaunch.HadRank(ended.Outcome, ended.Failure.Exit.Rank) { // or else its words have been shown
+		if !selflaunch.HadRank(ended.Outcome, ended.Failure.Exit.Rank) { // a rank on this node has printed the error itself
 			log.Say(ended.Summary())
 		}
 		return exitCode(exitUsage)
 	}
-	first := job.NodeRank == 0 || selflaunch.HadRank(ended.Outcome, 0) || ended.Size == 0 && len(f.Files) > 0 && job.MayBeFirst(ctx)
-	return f.conclude(cmd, ended.Result(opts), first)
+	first := job.NodeRank == 0 || selflaunch.HadRank(ended.Outcome, 0)
+	if !first && ended.Size == 0 && len(f.Files) > 0 {
+		// The nodes never met, so none has a rank. The one that would have been first saves the report.
+		first = job.MayBeFirst(ctx)
+	}
+	return f.printResult(cmd, ended.Result(opts), first)
 }
 
-// conclude prints a result, or refers to rank 0. The first rank or node also saves it.
-func (f *checkFlags) conclude(cmd *cobra.Command, result check.Result, first bool) error {
+// printResult prints the report, and returns the exit code. First says that this is rank 0
+// or its launcher, which also saves the report. The others print one line, unless
+// rank 0 may not have their result.
+func (f *checkFlags) printResult(cmd *cobra.Command, result check.Result, first bool) error {
 	r := result.Report
 	code := r.ExitCode()
 	r.Ended = time.Now().UTC().Truncate(time.Second)
@@ -139,7 +146,12 @@ func (f *checkFlags) conclude(cmd *cobra.Command, result check.Result, first boo
 		cmd.PrintErrf("%s (rank 0 has the report)\n", r.Headline())
 		return exitCode(code)
 	}
-	if kept := !first || f.Save(cmd, r.Forms()); !f.Print(cmd, r) || !kept {
+	saved := true
+	if first {
+		saved = f.Save(cmd, r.Forms())
+	}
+	printed := f.Print(cmd, r)
+	if !saved || !printed {
 		code = max(code, 1)
 	}
 	return exitCode(code)
@@ -164,7 +176,7 @@ func addCheckFlags(flags *pflag.FlagSet) *checkFlags {
 	flags.String("require-hosts", "", "fail unless the job has at least this `number` of hosts")
 	flags.String("require-gpus", "", "fail unless the job uses at least this `number` of GPUs")
 	flags.String("require-transport", "", "fail unless the data took these `transports`: "+strings.Join(check.Transports, ", "))
-	// The empty quotes keep the help from showing a value after a space.
+	// The empty back quotes keep the help from showing `--links string`, which would not parse.
 	flags.String("links", "", "``also measure the links: every pair of up to 32 hosts, or with --links=all of 512; else a sample")
 	flags.Lookup("links").NoOptDefVal = "true"
 	flags.String("min-gbit", "", "measure the links, and fail if one between hosts is under this `rate` in Gbit/s")
@@ -190,25 +202,27 @@ func readBackend(r *cli.Reader) string {
 
 // links reads --links and --min-gbit.
 func (f *checkFlags) links() (l check.Links) {
-	s, floor := f.Flag("links"), f.Flag("min-gbit")
-	if l.All = strings.EqualFold(s.Value, "all"); s.Given() && !l.All {
-		var err error
+	var err error
+	switch s := f.Flag("links"); {
+	case strings.EqualFold(s.Value, "all"):
+		l = check.Links{Measure: true, All: true}
+	case s.Given():
 		if l.Measure, err = strconv.ParseBool(s.Value); err != nil {
 			f.Reject(s, "want --links or --links=all")
 		}
 	}
-	if floor.Given() {
-		var err error
-		if l.MinGbit, err = strconv.ParseFloat(floor.Value, 64); err != nil || !(l.MinGbit > 0) || math.IsInf(l.MinGbit, 0) {
-			f.Reject(floor, "want a number of Gbit/s above 0")
+	if s := f.Flag("min-gbit"); s.Given() {
+		l.Measure = true
+		l.MinGbit, err = strconv.ParseFloat(s.Value, 64)
+		if err != nil || l.MinGbit <= 0 || math.IsNaN(l.MinGbit) || math.IsInf(l.MinGbit, 0) {
+			f.Reject(s, "want a number of Gbit/s above 0")
 		}
 	}
-	l.Measure = l.Measure || l.All || floor.Given()
 	return l
 }
 
 // bytesPerElement is how much memory a rank needs for each of --tensor-elements:
-// two buffers of float32, what they should hold, and the same in an Array.
+// two buffers of float32, their expected contents, and the same again in an Array.
 const bytesPerElement = 32
 
 // options reads the flags that say what to check. Any error is a UsageError.
@@ -233,7 +247,8 @@ func (f *checkFlags) options() (check.Options, error) {
 	}
 	if s := f.Flag("require-transport"); s.Given() {
 		for name := range strings.SplitSeq(strings.ToLower(s.Value), ",") {
-			if name = strings.TrimSpace(name); !slices.Contains(check.Transports, name) {
+			name = strings.TrimSpace(name)
+			if !slices.Contains(check.Transports, name) {
 				f.Reject(s, "want any of %s", strings.Join(check.Transports, ", "))
 			}
 			opts.Require.Transports = append(opts.Require.Transports, name)
