@@ -30,7 +30,7 @@ func TestCheckWithNoFlags(t *testing.T) {
 	}
 }
 
-func TestCheckFindsItsPlace(t *testing.T) {
+func TestCheckFindsItsRankAndJob(t *testing.T) {
 	t.Parallel()
 	const flags = "--json" + quick
 	outer := []string{"RANK=5", "WORLD_SIZE=9", "LOCAL_WORLD_SIZE=9"} // of a surrounding job
@@ -77,7 +77,7 @@ func TestCheckAcrossNodes(t *testing.T) {
 			t.Parallel()
 			hosts, dir := netns.New(t, 2).Hosts, t.TempDir()
 			flags := "--json --nnodes 2 --interface eth --require-hosts 2 --require-transport shm,tcp " + meet
-			// Only the first node minds whether it can write the file.
+			// Only the first node needs to be able to write the file.
 			second := check(t, hosts[1], fmt.Sprintf(flags, 1)+" --nproc 1 --out /absent/r.json")
 			first := check(t, hosts[0], fmt.Sprintf(flags, 0)+" --nproc 2 --out "+dir+"/r.json")
 			first.exits(0).verdict().passes("--nnodes", "a[0 1] b[2]").used("shm", "tcp")
@@ -102,13 +102,14 @@ func TestCheckTakesEveryFlagInBothSpellings(t *testing.T) {
 		"--require-hosts 1 --require-transport tcp --standalone --nproc-per-node 3 --bind-to none --rdzv-conf timeout=170"
 	for _, flags := range []string{all, regexp.MustCompile(`\b-\b`).ReplaceAllString(all, "_")} {
 		v := check(t, nil, flags, "ALLSUM_TRANSPORT=tcp").exits(0).verdict().passes("--standalone", here(t, 3))
-		if v.used("tcp"); v.TensorElements != 77 || v.Backend != "cpu" || v.WorldSize != 3 {
+		v.used("tcp")
+		if v.TensorElements != 77 || v.Backend != "cpu" || v.WorldSize != 3 {
 			t.Errorf("got %+v", v.Report)
 		}
 	}
 }
 
-// refusals are command lines, with variables first, and what the error quotes.
+// refusals are bad command lines, with any variables first, and what the error quotes of each.
 var refusals = map[string]string{
 	"--tensor-elements 0":                     `--tensor-elements "0"`,
 	"--tensor_elements 1e6":                   `--tensor-elements "1e6"`,
@@ -166,10 +167,12 @@ func TestCheckRefusesBeforeItUsesTheNetwork(t *testing.T) {
 	h := netns.New(t, 1).Hosts[0]
 	h.Run("nft", "add table inet t; add chain inet t out { type filter hook output priority 0; }; add rule inet t out meta l4proto { tcp, udp } counter")
 	silent := func() bool { return strings.Contains(h.Run("nft", "list ruleset"), "packets 0 ") }
-	if refuseAll(t, h); !silent() {
+	refuseAll(t, h)
+	if !silent() {
 		t.Error("packets were sent")
 	}
-	if check(t, h, quick).exits(0).leftNothing(h); silent() {
+	check(t, h, quick).exits(0).leftNothing(h)
+	if silent() {
 		t.Error("the counter misses a real check's packets")
 	}
 }
@@ -229,7 +232,7 @@ func TestGPUWithoutADriverIsNoPass(t *testing.T) {
 	t.Parallel()
 	hosts := netns.New(t, 2).Hosts
 	hosts[1].Run("sh", "-ec", `mount -t tmpfs none /sys/bus; d=/sys/bus/pci/devices/0; mkdir -p $d; echo 0x10de >$d/vendor; echo 0x030200 >$d/class`)
-	const shown = "CUDA_VISIBLE_DEVICES=99" // hides no hardware, and names no device
+	const shown = "CUDA_VISIBLE_DEVICES=99" // does not hide the hardware as an empty value does, but names no device
 	allExit(2, byHand(t, hosts, quick, shown))
 	allExit(0, byHand(t, hosts, "--backend cpu"+quick, shown))
 }

@@ -13,11 +13,12 @@ import (
 	"github.com/allsum-go/allsum/internal/testenv/netns"
 )
 
-// corrupting returns a rule that changes one byte in about a quarter of all large
-// TCP packets, as a bad NIC might: virtual links verify no checksum. It spares
-// text, and bytes near a zero such as every header has, so what it hits is always
-// test data. A long call takes hundreds of packets, so none escapes.
-func corrupting() string {
+// corruptionRule returns a rule that changes one byte in about a quarter of all large
+// TCP packets, as a bad NIC might. Virtual links verify no checksum, so the packets
+// still arrive. The rule skips text, and bytes near a zero, which every message
+// header has. So it only ever changes test data. A large call takes hundreds of
+// packets, so each such call is hit.
+func corruptionRule() string {
 	const at = 8 * 128 // bits into the segment
 	rule := fmt.Sprintf("meta l4proto tcp meta length > 1000 @th,%d,8 >= 128 @th,%d,8 >= 128", at, at+64)
 	for bit := at - 8*32; bit < at+8*32; bit += 16 {
@@ -46,11 +47,11 @@ func TestCorruptLinkIsWrongData(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			hosts := jobtest.Spread(t, c.placement...)
-			rule := corrupting()
+			rule := corruptionRule()
 			for _, h := range hosts {
 				h.Run("ip", "link", "set", "eth0", "gso_max_segs", "1") // packets of one MTU, as on a wire
 				if h.Name == c.from {
-					rule = "ip saddr " + h.IP + " " + corrupting()
+					rule = "ip saddr " + h.IP + " " + corruptionRule()
 				}
 			}
 			for _, host := range c.at {
@@ -79,8 +80,8 @@ func TestCheckNamesARankThatIsLost(t *testing.T) {
 		id     string
 		env    string
 	}{{syscall.SIGKILL, "rank.died", "ALLSUM_SILENCE=0"}, {syscall.SIGSTOP, "rank.silent", "ALLSUM_SILENCE=5"}} {
-		for _, victim := range []int{0, 2} {
-			t.Run(fmt.Sprintf("%s %d", c.id, victim), func(t *testing.T) {
+		for _, lost := range []int{0, 2} {
+			t.Run(fmt.Sprintf("%s %d", c.id, lost), func(t *testing.T) {
 				t.Parallel()
 				h, tcp := stalling(t)
 				other, _ := stalling(t)
@@ -91,21 +92,21 @@ func TestCheckNamesARankThatIsLost(t *testing.T) {
 					p.inData(rank)
 					launcher.inData(rank)
 				}
-				ranks[victim].signal(c.signal)
-				if err := syscall.Kill(launcher.inData(victim), c.signal); err != nil {
+				ranks[lost].signal(c.signal)
+				if err := syscall.Kill(launcher.inData(lost), c.signal); err != nil {
 					t.Fatal(err)
 				}
 
-				if f := launcher.exits(1).verdict().fails(c.id, victim); !slices.Equal(f.Hosts, []string{"a"}) {
+				if f := launcher.exits(1).verdict().fails(c.id, lost); !slices.Equal(f.Hosts, []string{"a"}) {
 					t.Errorf("the hosts at fault are %q", f.Hosts)
 				}
-				parseVerdict(t, read(t, dir+"/r.json")).fails(c.id, victim)
+				parseVerdict(t, read(t, dir+"/r.json")).fails(c.id, lost)
 				launcher.leftNothing(h)
 				for rank, p := range ranks {
 					switch {
-					case rank == victim:
-					case rank == 0 || victim == 0:
-						p.exits(1).verdict().fails(c.id, victim)
+					case rank == lost:
+					case rank == 0 || lost == 0:
+						p.exits(1).verdict().fails(c.id, lost)
 					default:
 						p.exits(1, "FAIL  rank 2").prints()
 					}

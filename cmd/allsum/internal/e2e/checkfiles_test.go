@@ -28,7 +28,7 @@ func outFlags(dir string) string {
 func TestCheckSavesEveryForm(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	// Whoever has the old file open never sees a part of the new one.
+	// The new file must replace the old one, and not be written into it. The link keeps the old one.
 	if err := os.Link(write(t, dir+"/r.json", "old"), dir+"/old"); err != nil {
 		t.Fatal(err)
 	}

@@ -11,8 +11,8 @@ import (
 	"github.com/allsum-go/allsum/internal/testenv/netns"
 )
 
-// checkEach runs a check with a rank on each host, which has that rank's variables
-// too, and returns the report once all have exited with code.
+// checkEach runs a check with one rank on each host, and returns the report once all
+// have exited with code. Env has more variables for each of the first ranks.
 func checkEach(t *testing.T, hosts []*netns.Host, code int, flags string, env ...[]string) verdict {
 	t.Helper()
 	ranks := make([]*process, len(hosts))
@@ -76,7 +76,7 @@ func TestCheckWarnsOfOddSettings(t *testing.T) {
 	}
 }
 
-// The doubles cannot run kernels, so the check ends with "no usable GPU". It
+// The fake GPU libraries cannot run kernels, so the check ends with "no usable GPU". It
 // compares the hosts all the same.
 func TestCheckNamesOddGPUHosts(t *testing.T) {
 	t.Parallel()
@@ -101,14 +101,15 @@ func TestCheckNamesWhatRDMALacks(t *testing.T) {
 	hosts := netns.New(t, 3).Hosts
 	for _, h := range hosts {
 		tree := hosttest.Tree{}
-		if tree.Port(0, 0, "InfiniBand", "200 Gb/sec (4X HDR)"); h.Name == "b" {
+		tree.Port(0, 0, "InfiniBand", "200 Gb/sec (4X HDR)")
+		if h.Name == "b" {
 			tree.Remove("dev")
 		}
 		equip(t, h, tree)
 	}
-	whole, spoiled := hosttest.Libraries(t, 22809), hosttest.Libraries(t, 22809)
-	hosttest.Spoil(t, spoiled, "libibverbs.so.1")
-	with, without := []string{"LD_LIBRARY_PATH=" + whole}, []string{"LD_LIBRARY_PATH=" + spoiled}
+	complete, broken := hosttest.Libraries(t, 22809), hosttest.Libraries(t, 22809)
+	hosttest.Spoil(t, broken, "libibverbs.so.1")
+	with, without := []string{"LD_LIBRARY_PATH=" + complete}, []string{"LD_LIBRARY_PATH=" + broken}
 
 	checkEach(t, hosts, 0, "", with, with, without).
 		tells("warning rdma.no-device-node [b]", "mlx5_0:1 is active, but /dev/infiniband/uverbs0 is missing").

@@ -28,8 +28,8 @@ func TestCheckUnderTorchrun(t *testing.T) {
 func TestCheckUnderTorchrunThroughRestarts(t *testing.T) {
 	t.Parallel()
 	torchrun, dir := need.Peer(t, "torch", "torchrun"), t.TempDir()
-	// The agent's store keeps the keys of a check that passed, and of one that never
-	// formed. In the last attempt, rank 1 meets them before rank 0 has started.
+	// The store of torchrun's agent keeps the keys of a check that passed, and of one
+	// that never formed. In the last attempt, rank 1 sees them before rank 0 has started.
 	script := write(t, dir+"/attempts", `#!/bin/sh
 case $TORCHELASTIC_RESTART_COUNT.$RANK in
 0.0) "$@" >$0.first; exit 1;;
@@ -66,7 +66,7 @@ func TestCheckUnderMPI(t *testing.T) {
 			start(t, c.login, slices.Concat([]string{noGPU, launcher}, strings.Fields(mpi.local+" -n 3"), []string{allsum, "check", "--backend=nccl"})...).
 				exits(2).shows("FAIL no usable GPU", "Started by "+name)
 
-			write(t, c.bashrc, "") // MPI would pass the greeting on
+			write(t, c.bashrc, "") // MPI would pass on what the login script prints
 			ssh := write(t, t.TempDir()+"/ssh", "#!/bin/sh\nexec "+strings.TrimPrefix(c.ssh, "ALLSUM_SSH=")+` "$@"`)
 			under(t, c.login, launcher, "-n 3 "+strings.Replace(mpi.remote, "SSH", ssh, 1)).exits(0).verdict().passes(name, "b[0 1] c[2]")
 		})

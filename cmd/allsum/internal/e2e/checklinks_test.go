@@ -3,15 +3,58 @@ package e2e
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	"github.com/allsum-go/allsum/internal/testenv/netns"
 )
 
-// fullRate, in Mbit/s, is so low that the shapers are the limit on any machine.
+// The rates depend on the machine's load, so this test checks only what does not.
+// Package check tests the judging of rates, on simulated measurements.
+func TestLinksAreMeasured(t *testing.T) {
+	t.Parallel()
+	hosts := netns.New(t, 3).Hosts
+	// No link reaches this rate. Some may also be slow beside the others, which gives the same exit code.
+	v := diagnose(t, slices.Concat(hosts, hosts[:1]), 1, "--links=all --min-gbit 100000")
+	if !slices.ContainsFunc(v.Findings, func(f report.Finding) bool { return f.ID == "link.min-gbit" }) {
+		t.Errorf("got %+v", v.Findings)
+	}
+	var measured []string
+	for _, l := range v.Links {
+		measured = append(measured, l.From+l.To)
+		if l.GbitPerS <= 0 || l.RTTMicro <= 0 || l.Over != "tcp" || l.Interface != "eth0" || l.Tries < 2 {
+			t.Errorf("got %+v", l)
+		}
+	}
+	slices.Sort(measured)
+	if fmt.Sprint(measured) != "[ab ac ba bc ca cb]" || slices.Contains(v.NotTested, "the speed of links") {
+		t.Errorf("got %+v", v.Report)
+	}
+}
+
+func TestLinksOnOneHost(t *testing.T) {
+	t.Parallel()
+	check(t, nil, "--json --links"+quick).exits(0).shows("none to measure on one host", "the speed of links")
+	check(t, nil, "--json --min-gbit 1"+quick).exits(1).verdict().fails("require.hosts")
+}
+
+func TestBadLinkFlagsAreRefused(t *testing.T) {
+	t.Parallel()
+	for _, flag := range []string{"--links=some", "--min-gbit=0", "--min-gbit=NaN", "--min-gbit=fast"} {
+		name, _, _ := strings.Cut(flag, "=")
+		check(t, nil, flag).exits(64, name)
+	}
+}
+
+// The tests below assert on real throughput. So they are part of the network
+// campaign, and no other test runs beside them.
+
+// fullRate, in Mbit/s, is so low that the traffic shapers are the limit on any machine.
 const fullRate = 100
 
-func shaped(t *testing.T, n int) []*netns.Host {
+// shapedHosts returns hosts that each send at fullRate.
+func shapedHosts(t *testing.T, n int) []*netns.Host {
 	t.Helper()
 	hosts := netns.New(t, n).Hosts
 	for _, h := range hosts {
@@ -28,12 +71,12 @@ func slowPath(from, to *netns.Host, mbit int) {
 		tc filter add dev eth0 parent 1: protocol ip u32 match ip dst %s flowid 1:2`, fullRate, mbit, to.IP))
 }
 
-func TestSlowLinks(t *testing.T) {
-	t.Parallel()
+func TestNetworkCampaignSlowLinks(t *testing.T) {
+	onlyInCampaign(t)
 	const slow = fullRate / 4
 	for name, c := range map[string]struct {
 		size            int
-		harm            func(h []*netns.Host)
+		inject          func(h []*netns.Host)
 		id, hosts, says string
 		links           int // that are slow
 	}{
@@ -45,11 +88,11 @@ func TestSlowLinks(t *testing.T) {
 		"one of only two": {2, func(h []*netns.Host) { h[1].Shape(slow) }, "link.slow-pair", "a b", "with 2 hosts it cannot be told", 1},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			hosts := shaped(t, c.size)
-			c.harm(hosts)
+			hosts := shapedHosts(t, c.size)
+			c.inject(hosts)
 			v := diagnose(t, slices.Concat(hosts, hosts[:1]), 1, "--links")
-			f, found := v.finds(c.id, c.hosts, c.says, "retest"), 0
+			f := v.finds(c.id, c.hosts, c.says, "retest")
+			found := 0
 			for _, l := range v.Links {
 				if l.Slow && l.Tries > 1 {
 					found++
@@ -62,11 +105,12 @@ func TestSlowLinks(t *testing.T) {
 	}
 }
 
-func TestLinksThatAreAlike(t *testing.T) {
-	t.Parallel()
-	hosts := shaped(t, 3)
+func TestNetworkCampaignLinksThatAreAlike(t *testing.T) {
+	onlyInCampaign(t)
+	hosts := shapedHosts(t, 3)
 	v := diagnose(t, hosts, 0, "--links=all --min-gbit 0.01")
-	if v.findsNothing(); len(v.Links) != 6 || slices.Contains(v.NotTested, "the speed of links") {
+	v.findsNothing()
+	if len(v.Links) != 6 || slices.Contains(v.NotTested, "the speed of links") {
 		t.Errorf("got %+v", v.Report)
 	}
 	for _, l := range v.Links {
@@ -76,25 +120,20 @@ func TestLinksThatAreAlike(t *testing.T) {
 		}
 	}
 	diagnose(t, hosts, 1, "--min-gbit 1").finds("link.min-gbit", "", "6 of 6 links are under 1 Gbit/s")
-	check(t, nil, "--json --links"+quick).exits(0).shows("none to measure on one host", "the speed of links")
-	check(t, nil, "--json --min-gbit 1"+quick).exits(1).verdict().fails("require.hosts")
-	for _, flag := range []string{"--links=some", "--min-gbit=0", "--min-gbit=NaN", "--min-gbit=fast"} {
-		check(t, nil, flag).exits(64, flag[:7])
-	}
 }
 
-func TestLinksFarBelowTheirRatedSpeed(t *testing.T) {
-	t.Parallel()
-	hosts := shaped(t, 3)
+func TestNetworkCampaignLinksFarBelowTheirRatedSpeed(t *testing.T) {
+	onlyInCampaign(t)
+	hosts := shapedHosts(t, 3)
 	for _, h := range hosts { // as a NIC of 10 Gbit/s shows
 		h.Run("sh", "-ec", `mount -t tmpfs tmpfs /sys/class/net; cd /sys/class/net; mkdir -p eth0/device; echo 10000 >eth0/speed`)
 	}
 	diagnose(t, hosts, 0, "--links").finds("link.below-rated", "", "eth0 is rated for 10")
 }
 
-// The links are as fast as the cores, and one host's rank gets little of those.
-func TestBusyHostIsNoSlowLink(t *testing.T) {
-	t.Parallel()
+// The links are not shaped, so the CPU limits them. One host's rank gets little CPU time.
+func TestNetworkCampaignBusyHostIsNoSlowLink(t *testing.T) {
+	onlyInCampaign(t)
 	hosts := netns.New(t, 4).Hosts
 	var ranks []*process
 	for rank, h := range hosts {

@@ -43,13 +43,15 @@ func (v verdict) findsNothing() {
 	}
 }
 
-// firewall has a host pass only connections to some ports, and do action with the rest.
+// firewall makes a host accept connections only to some ports. The nftables action
+// applies to the others.
 func firewall(h *netns.Host, ports, action string) {
 	nft(h, fmt.Sprintf("iifname eth0 tcp flags & (syn|ack) == syn tcp dport != { %s } %s", ports, action))
 }
 
-// egress does action with the connections that a host opens, but those to the master.
-func egress(h *netns.Host, match, action string) {
+// outboundFirewall applies an nftables action to the matching connections that a host
+// opens, except those to the master port.
+func outboundFirewall(h *netns.Host, match, action string) {
 	h.Run("nft", "add table inet t; add chain inet t out { type filter hook output priority 0; }; add rule inet t out "+
 		"oifname eth0 tcp flags & (syn|ack) == syn tcp dport != 29500 "+match+" "+action)
 }
@@ -75,17 +77,17 @@ func TestHealthyClusterHasNoFindings(t *testing.T) {
 func TestFirewall(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
-		harm        func(hosts []*netns.Host)
+		inject      func(hosts []*netns.Host)
 		hosts, says string
 	}{
 		"drops":       {func(h []*netns.Host) { firewall(h[2], "29500", "drop") }, "c", "from a, b, d to c are dropped"},
 		"refuses":     {func(h []*netns.Host) { firewall(h[2], "29500", "reject with tcp reset") }, "c", "to c are refused"},
 		"rejects":     {func(h []*netns.Host) { firewall(h[2], "29500", "reject with icmpx admin-prohibited") }, "c", "to c are rejected"},
 		"the master":  {func(h []*netns.Host) { firewall(h[0], "29500", "drop") }, "a", "host a cannot be reached"},
-		"outward":     {func(h []*netns.Host) { egress(h[1], "", "drop") }, "b", "host b cannot reach the others"},
-		"both ways":   {func(h []*netns.Host) { egress(h[3], "", "drop"); firewall(h[3], "29500", "drop") }, "d", "host d is cut off"},
+		"outward":     {func(h []*netns.Host) { outboundFirewall(h[1], "", "drop") }, "b", "host b cannot reach the others"},
+		"both ways":   {func(h []*netns.Host) { outboundFirewall(h[3], "", "drop"); firewall(h[3], "29500", "drop") }, "d", "host d is cut off"},
 		"two hosts":   {func(h []*netns.Host) { firewall(h[1], "29500", "drop"); firewall(h[3], "29500", "drop") }, "b d", "hosts b, d cannot be reached"},
-		"of one pair": {func(h []*netns.Host) { egress(h[1], "ip daddr "+h[2].IP, "drop") }, "b c", "both do well with other hosts"},
+		"of one pair": {func(h []*netns.Host) { outboundFirewall(h[1], "ip daddr "+h[2].IP, "drop") }, "b c", "both do well with other hosts"},
 		"everywhere": {func(hosts []*netns.Host) {
 			for _, h := range hosts {
 				firewall(h, "29500", "drop")
@@ -95,7 +97,7 @@ func TestFirewall(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			hosts := netns.New(t, 4).Hosts
-			c.harm(hosts)
+			c.inject(hosts)
 			ranks := byHand(t, slices.Concat(hosts, hosts[2:3]), "--json"+quick)
 			allExit(1, ranks)
 			f := ranks[0].verdict().finds("net.unreachable", c.hosts, c.says, "ALLSUM_PORTS=")
@@ -105,24 +107,26 @@ func TestFirewall(t *testing.T) {
 	}
 }
 
-// The refusals end the group at once, and the drops take seconds to show.
+// The refused connections end the group at once. The dropped ones take seconds to
+// show, and must still be reported.
 func TestFirewallsOfTwoKinds(t *testing.T) {
 	t.Parallel()
 	hosts := netns.New(t, 5).Hosts
 	firewall(hosts[1], "29500", "reject with tcp reset")
 	firewall(hosts[3], "29500", "drop")
 	v := diagnose(t, hosts, 1, "")
-	if v.fails("net.unreachable", 1); len(v.Findings) != 2 || !slices.Equal(v.Findings[1].Hosts, []string{"d"}) {
+	v.fails("net.unreachable", 1)
+	if len(v.Findings) != 2 || !slices.Equal(v.Findings[1].Hosts, []string{"d"}) {
 		t.Errorf("got %+v", v.Findings)
 	}
 }
 
-func TestRankThatFreezesDuringTheSurvey(t *testing.T) {
+func TestRankThatFreezesDuringTheProbe(t *testing.T) {
 	t.Parallel()
 	hosts := netns.New(t, 3).Hosts
 	for i, h := range hosts {
 		h.Plug("eth1", fmt.Sprintf("10.78.0.%d/24", i+1))
-		nft(h, "ip daddr 10.78.0.0/24 drop") // so that it lasts seconds
+		nft(h, "ip daddr 10.78.0.0/24 drop") // so that the probe takes seconds
 	}
 	ranks := byHand(t, hosts, "-v --json"+quick, "ALLSUM_SILENCE=5")
 	ranks[1].says("net: begins")
@@ -130,7 +134,7 @@ func TestRankThatFreezesDuringTheSurvey(t *testing.T) {
 	ranks[0].exits(1).verdict().finds("rank.silent", "b")
 }
 
-func TestNoPortLeftForTheSurvey(t *testing.T) {
+func TestNoPortLeftForTheProbe(t *testing.T) {
 	t.Parallel()
 	hosts := netns.New(t, 2).Hosts
 	ranks := byHand(t, append(hosts, hosts[1]), "--json"+quick, "ALLSUM_PORTS=4000-4001")
@@ -176,7 +180,7 @@ func TestSwitchPortWithASmallMTU(t *testing.T) {
 	}
 }
 
-// The sender's kernel learns of these losses at once, and so counts no repeats.
+// The sender's kernel learns of these losses at once, and so counts no retransmissions.
 func TestLargePacketsDroppedAtTheSender(t *testing.T) {
 	t.Parallel()
 	hosts := netns.New(t, 3).Hosts
@@ -197,18 +201,20 @@ func TestSecondNetworkThatFailsOnOneHost(t *testing.T) {
 	}
 }
 
-// bridge gives a host an interface that leads nowhere, at a place in the kernel's list.
+// bridge gives a host an interface that leads nowhere, with an index that
+// decides its place in the kernel's list.
 func bridge(h *netns.Host, name, address string, index int) {
 	h.Run("sh", "-ec", fmt.Sprintf(`ip link add %[1]s index %[3]d up type bridge; ip address add %[2]s dev %[1]s
 		ip link add v%[3]d index 1%[3]d up master %[1]s type veth peer name w%[3]d index 2%[3]d; ip link set w%[3]d up
 		until [ "$(cat /sys/class/net/%[1]s/operstate)" = up ]; do sleep 0.05; done`, name, address, index))
 }
 
-var exported = regexp.MustCompile(`on all hosts, export (\S+) \(tested`)
+var testedExport = regexp.MustCompile(`on all hosts, export (\S+) \(tested`)
 
-func setting(t *testing.T, f report.Finding) string {
+// testedSetting returns the NAME=value that a finding's fix has tested.
+func testedSetting(t *testing.T, f report.Finding) string {
 	t.Helper()
-	match := exported.FindStringSubmatch(f.Fix)
+	match := testedExport.FindStringSubmatch(f.Fix)
 	if match == nil {
 		t.Fatalf("no tested setting in %q", f.Fix)
 	}
@@ -224,25 +230,26 @@ func TestBridgeThatNCCLWouldChoose(t *testing.T) {
 		h.Plug("eth0", h.IP+"/24")
 	}
 	f := diagnose(t, l.Hosts, 0, "").finds("net.nccl-address", "a b c", "172.18.0.1 on br-1f2e", "has that address itself", "NCCL_SOCKET_IFNAME=eth0 ")
-	diagnose(t, l.Hosts, 0, "", setting(t, f)).findsNothing()
+	diagnose(t, l.Hosts, 0, "", testedSetting(t, f)).findsNothing()
 	diagnose(t, l.Hosts, 1, "--strict", "NCCL_SOCKET_IFNAME=ib0").finds("net.nccl-address", "a b c", "no address, by NCCL_SOCKET_IFNAME=ib0")
 }
 
-func rename(h *netns.Host, from, to string) {
+// editEtcHosts replaces a line of a host's /etc/hosts.
+func editEtcHosts(h *netns.Host, from, to string) {
 	h.Run("sh", "-ec", fmt.Sprintf(`text=$(sed 's/^%s$/%s/' /etc/hosts); echo "$text" >/etc/hosts`, from, to))
 }
 
 const glooSum = `import datetime, torch, torch.distributed as d
-d.init_process_group("gloo", timeout=datetime.timedelta(seconds=int(__import__("os").environ["PATIENCE"])))
+d.init_process_group("gloo", timeout=datetime.timedelta(seconds=int(__import__("os").environ["TIMEOUT"])))
 x = torch.ones(1); d.all_reduce(x); print(x.item()); d.destroy_process_group()`
 
 func TestNameOnLoopbackBreaksGloo(t *testing.T) {
 	t.Parallel()
 	hosts := netns.New(t, 2).Hosts
 	for _, h := range hosts {
-		rename(h, h.IP+" "+h.Name, "127.0.1.1 "+h.Name)
+		editEtcHosts(h, h.IP+" "+h.Name, "127.0.1.1 "+h.Name)
 	}
-	fix := setting(t, diagnose(t, hosts, 0, "").finds("net.gloo-address", "a b", "127.0.1.1", "GLOO_SOCKET_IFNAME=eth0 "))
+	fix := testedSetting(t, diagnose(t, hosts, 0, "").finds("net.gloo-address", "a b", "127.0.1.1", "GLOO_SOCKET_IFNAME=eth0 "))
 	diagnose(t, hosts, 0, "", fix).findsNothing()
 
 	python := need.Peer(t, "torch", "python")
@@ -254,7 +261,7 @@ func TestNameOnLoopbackBreaksGloo(t *testing.T) {
 		return ranks
 	}
 	// One of the two connects, and fails. The other would wait for it.
-	broken := gloo("PATIENCE=150")
+	broken := gloo("TIMEOUT=150")
 	eventually(t, "Gloo's failure", func() bool {
 		return slices.ContainsFunc(broken, func(p *process) bool { return strings.Contains(p.stderr.String(), "[127.0.1.1]") })
 	})
@@ -263,7 +270,7 @@ func TestNameOnLoopbackBreaksGloo(t *testing.T) {
 		<-p.exited
 		p.prints()
 	}
-	for _, p := range gloo("PATIENCE=150", fix) {
+	for _, p := range gloo("TIMEOUT=150", fix) {
 		p.exits(0).shows("2.0")
 	}
 }
@@ -271,7 +278,7 @@ func TestNameOnLoopbackBreaksGloo(t *testing.T) {
 func TestNameThatOthersCannotResolveBreaksTorchrun(t *testing.T) {
 	t.Parallel()
 	hosts := netns.New(t, 3).Hosts
-	rename(hosts[1], hosts[1].IP+" b", hosts[1].IP+" b.rack.invalid b")
+	editEtcHosts(hosts[1], hosts[1].IP+" b", hosts[1].IP+" b.rack.invalid b")
 	diagnose(t, hosts, 0, "").finds("net.torchrun-address", "b", `"b.rack.invalid"`, "cannot resolve", "--local-addr "+hosts[1].IP)
 }
 

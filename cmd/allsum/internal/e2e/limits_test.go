@@ -16,8 +16,8 @@ import (
 	"github.com/allsum-go/allsum/store"
 )
 
-// capped starts allsum with 256 MiB of memory and 5 s of processor time. Past
-// either, it dies with another exit code than a refusal has.
+// capped starts allsum with 256 MiB of memory and 5 s of processor time. If it
+// exceeds either, it dies, and so does not exit with the code of a refusal.
 func capped(t *testing.T, env []string, args ...string) *process {
 	t.Helper()
 	if runtime.GOOS != "linux" {
@@ -72,7 +72,8 @@ func TestEndlessSettingsAreCutUnderACap(t *testing.T) {
 		exits(0).matches("settings past the first 1 MiB of /dev/zero")
 }
 
-// Together the lengths are many times the cap.
+// Clients announce long values, and never send them. Together the lengths are many
+// times the memory that the process may have.
 func TestLengthsAloneCostTheStoreNoMemory(t *testing.T) {
 	t.Parallel()
 	addr := jobtest.FreeAddr(t)

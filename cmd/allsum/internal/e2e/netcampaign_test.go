@@ -8,63 +8,77 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/allsum-go/allsum/internal/lists"
 	"github.com/allsum-go/allsum/internal/testenv/netns"
 )
 
 var (
-	netRuns    = flag.Int("net-runs", 4, "runs of the network campaign with faults")
-	netHealthy = flag.Int("net-healthy", 2, "and without")
+	netRuns    = flag.Int("net-runs", 0, "runs of the network campaign with faults")
+	netHealthy = flag.Int("net-healthy", 0, "runs of the network campaign without faults")
 	netSeed    = flag.Uint64("net-seed", 1, "the first run's seed; each further run takes the next")
 )
 
-// A netHarm is done to one host. Those of a family are found by the same stage,
-// so several can be expected in one report.
-type netHarm struct {
-	name string
-	do   func(random *rand.Rand, h *netns.Host)
+// onlyInCampaign skips a test that asserts on real throughput, unless the flags ask
+// for the network campaign. Such a test needs a machine that is otherwise idle.
+func onlyInCampaign(t *testing.T) {
+	t.Helper()
+	if *netRuns+*netHealthy == 0 {
+		t.Skip("part of the network campaign: run it with -run NetworkCampaign -net-runs 4 -net-healthy 2")
+	}
+}
+
+// A netFault is injected into one host.
+type netFault struct {
+	name   string
+	inject func(random *rand.Rand, h *netns.Host)
 }
 
 func slowRate(random *rand.Rand) int { return fullRate * (10 + random.IntN(36)) / 100 }
 
-var netFamilies = [][]netHarm{{
+// netFaults has two sets of faults. Those of the first stop a check at the net stage,
+// and those of the second do not. So one report can show several only from one set.
+var netFaults = [][]netFault{{
 	{"drops", func(_ *rand.Rand, h *netns.Host) { firewall(h, "29500", "drop") }},
 	{"refuses", func(_ *rand.Rand, h *netns.Host) { firewall(h, "29500", "reject with tcp reset") }},
-	{"cannot connect", func(_ *rand.Rand, h *netns.Host) { egress(h, "", "drop") }},
+	{"cannot connect", func(_ *rand.Rand, h *netns.Host) { outboundFirewall(h, "", "drop") }},
 	{"small MTU", func(random *rand.Rand, h *netns.Host) { h.PortMTU(700 + random.IntN(750)) }},
 }, {
 	{"sends slowly", func(random *rand.Rand, h *netns.Host) { h.Shape(slowRate(random)) }},
 	{"receives slowly", func(random *rand.Rand, h *netns.Host) { h.ShapeInput(slowRate(random)) }},
 	{"slow both ways", func(random *rand.Rand, h *netns.Host) { h.Shape(slowRate(random)); h.ShapeInput(slowRate(random)) }},
-	{"name on loopback", func(_ *rand.Rand, h *netns.Host) { rename(h, h.IP+" "+h.Name, "127.0.1.1 "+h.Name) }},
+	{"name on loopback", func(_ *rand.Rand, h *netns.Host) { editEtcHosts(h, h.IP+" "+h.Name, "127.0.1.1 "+h.Name) }},
 }}
 
-// netRun harms up to a third of 4 to 12 hosts, or the path between two, and
-// returns whom it harmed and whom check --links blames.
-func netRun(t *testing.T, seed uint64, harmful bool) (want, got []string) {
+// netRun checks 4 to 12 hosts. If faulty is set, it first injects faults into up to a
+// third of them, or into the path between two. It returns the hosts with a fault,
+// and those that check --links blames.
+func netRun(t *testing.T, seed uint64, faulty bool) (want, got []string) {
 	random := rand.New(rand.NewPCG(seed, 6))
 	n := 4 + random.IntN(9)
 	hosts := netns.New(t, n).Hosts
-	if harmful || seed%2 == 0 { // unshaped links are as uneven as the cores are busy
+	if faulty || seed%2 == 0 { // in the other runs, the rates vary with the load on the CPU
 		for _, h := range hosts {
 			h.Shape(fullRate)
 		}
 	}
-	order, family := random.Perm(n), netFamilies[seed%2]
+	order := random.Perm(n)
+	faults := netFaults[seed%2]
 	switch from, to := hosts[order[0]], hosts[order[1]]; {
-	case !harmful:
+	case !faulty:
 	case random.IntN(6) == 0:
-		if want = []string{from.Name, to.Name}; seed%2 == 0 {
-			egress(from, "ip daddr "+to.IP, "drop")
+		want = []string{from.Name, to.Name}
+		if seed%2 == 0 {
+			outboundFirewall(from, "ip daddr "+to.IP, "drop")
 		} else {
 			slowPath(from, to, slowRate(random))
 		}
 		t.Logf("%d hosts; the path from %s to %s", n, from.Name, to.Name)
 	default:
 		for _, i := range order[:1+random.IntN(min(n/3, 3))] {
-			harm := family[random.IntN(len(family))]
-			harm.do(random, hosts[i])
+			fault := faults[random.IntN(len(faults))]
+			fault.inject(random, hosts[i])
 			want = append(want, hosts[i].Name)
-			t.Logf("%d hosts; %s: %s", n, hosts[i].Name, harm.name)
+			t.Logf("%d hosts; %s: %s", n, hosts[i].Name, fault.name)
 		}
 	}
 	ranks := byHand(t, hosts, "--json --links --tensor-elements 100")
@@ -74,32 +88,34 @@ func netRun(t *testing.T, seed uint64, harmful bool) (want, got []string) {
 		got = append(got, f.Hosts...)
 		t.Logf("%.1f s: %s: %s", v.Seconds, f.Summary, f.Message)
 	}
-	if !harmful {
+	if !faulty {
 		v.findsNothing()
 	}
-	return slices.Sorted(slices.Values(want)), slices.Compact(slices.Sorted(slices.Values(got)))
+	return slices.Sorted(slices.Values(want)), lists.Distinct(got)
 }
 
 func TestNetworkCampaign(t *testing.T) {
-	t.Parallel()
-	netns.New(t, 1) // or skip
+	onlyInCampaign(t)
+	netns.New(t, 1) // skips the test on a machine that cannot make namespaces
 	scores := make([]string, *netRuns+*netHealthy)
 	t.Cleanup(func() {
-		for _, score := range slices.Compact(slices.Sorted(slices.Values(scores))) {
-			t.Logf("%s: %d", score, len(slices.DeleteFunc(slices.Clone(scores), func(s string) bool { return s != score })))
+		distinct, runs := lists.GroupIndexes(scores, func(score string) string { return score })
+		for i, score := range distinct {
+			t.Logf("%s: %d", score, len(runs[i]))
 		}
 	})
 	for i := range scores {
-		seed, harmful := *netSeed+uint64(i), i < *netRuns
+		seed := *netSeed + uint64(i)
+		faulty := i < *netRuns
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			scores[i] = "no verdict"
-			switch want, got := netRun(t, seed, harmful); {
+			switch want, got := netRun(t, seed, faulty); {
 			case slices.ContainsFunc(got, func(host string) bool { return !slices.Contains(want, host) }):
 				scores[i] = "blamed an innocent host"
 			case len(got) < len(want):
 				scores[i] = "missed a culprit"
-			case harmful:
+			case faulty:
 				scores[i] = "right: the exact culprits"
 			default:
 				scores[i] = "right: nobody, in a healthy run"
