@@ -1,7 +1,8 @@
-// Package fence has the one memory ordering that sync/atomic lacks.
+// Package fence has a store with release ordering, which sync/atomic lacks, and a
+// spin lock that is built on it.
 package fence
 
-// Release stores a word after everything written before it, for a reader that
-// loads it atomically. Unlike an atomic store it does not hold up later loads,
-// which costs a trip to another core whenever that is reading the same line.
+// Release stores a word after everything that was written before it, for a reader
+// that loads the word atomically. An atomic store would also hold up later loads,
+// which costs a trip to another core whenever that core reads the same cache line.
 func Release(word *uint32, value uint32) { release(word, value) }

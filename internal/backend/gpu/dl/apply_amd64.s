@@ -1,4 +1,4 @@
-//go:build linux && !nogpu && !purego
+//go:build !go1.27 && !purego && linux && !nogpu
 
 #include "textflag.h"
 #include "go_asm.h"

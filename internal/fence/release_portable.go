@@ -1,4 +1,4 @@
-//go:build !amd64 || race
+//go:build go1.27 || purego || race || !amd64
 
 package fence
 
