@@ -1,5 +1,9 @@
 // Package cpu is the backend for host memory: shared memory within a host, TCP
-// between hosts. It runs the schedules of package plan on the caller's goroutine.
+// between hosts. It runs the schedules of package schedule on the caller's goroutine.
+//
+// A collective goes from collective.go to executor.go, which pipelines its segments,
+// and on to message.go and socket.go, which move single messages. Sends and receives are
+// in p2p.go. None of these waits: the progress loop in wait.go polls them all.
 package cpu
 
 import (
@@ -14,16 +18,16 @@ import (
 	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
 
-// A Config describes one rank's place in a group.
+// A Config describes one rank and its group.
 type Config struct {
 	Rank    int
-	Group   uint64 // tells this group's connections from others'
+	Group   uint64 // distinguishes this group's connections from those of other groups
 	Members []int  // each rank's number in the job
 	Hosts   []int  // each rank's host, numbered from 0
 
-	// Sharing is equal for ranks that share memory, and numbered from 0 in
-	// order of first appearance. If this rank shares with others, they have
-	// reserved Region in Heap, of shm.RegionSize bytes.
+	// Sharing has a number for each rank, which is equal for ranks that share memory.
+	// The numbers count from 0, in order of first appearance. If this rank has
+	// local peers, they have reserved Region in Heap, of shm.RegionSize bytes.
 	Sharing []int
 	Heap    shm.Heap
 	Region  uint64
@@ -33,63 +37,64 @@ type Config struct {
 	Mesh *mesh.Endpoint
 	// Oversubscribed, equal on all ranks, says that they outnumber the cores of their one host.
 	Oversubscribed bool
-	// Goroutines says that some other ranks are in this process.
+	// Goroutines says that some other ranks are goroutines of this process.
 	Goroutines bool
 }
 
 // A Backend implements coll.Backend.
 type Backend struct {
 	Config
-	topology *schedule.Topology
-	port     *shm.Port // nil if this rank shares memory with none
-	net      *tcp.Net
-	peers    []*peer // by rank; nil until needed
-	mates    []int   // the ranks that share memory with this one, itself among them
-	ranksOn  []int   // by host
-	closed   bool
+	topology   *schedule.Topology
+	shm        *shm.Endpoint // nil if this rank has no local peers
+	tcp        *tcp.Endpoint
+	peers      []*peer // by rank; nil until needed
+	localRanks []int   // this rank and its local peers, ascending
+	hostSizes  []int   // how many ranks each host has
+	closed     bool
 
 	executor
-	pairs
+	p2p
 	waiter
-	moving
+	sharedGPU
 }
 
-// A peer is what leads to one other rank.
+// A peer holds the links to one other rank.
 type peer struct {
-	shm     *shm.Peer               // nil on another host
-	sockets [maxStripes]*tcp.Socket // for collectives; nil until needed
-	stripes int                     // how many of them a message may use
-	pair    *pair                   // for sends and receives; nil until needed
-	owes    bool                    // it is among the executor's borrowers
+	shm        *shm.Peer               // nil unless it shares memory with this rank
+	sockets    [maxStripes]*tcp.Socket // for collectives; nil until needed
+	stripes    int                     // how many of them a message may use
+	p2p        *p2pLink                // for sends and receives; nil until needed
+	unconsumed bool                    // it is in the executor's list of that name
 }
 
 // New returns the backend of one rank.
 func New(cfg Config) (*Backend, error) {
 	b := &Backend{
-		Config:   cfg,
-		topology: schedule.NewTopology(cfg.Rank, cfg.Sharing, cfg.Oversubscribed),
-		net:      tcp.New(cfg.Mesh),
-		peers:    make([]*peer, len(cfg.Members)),
-		ranksOn:  make([]int, slices.Max(cfg.Hosts)+1),
-		waiter:   waiter{epoch: time.Now()},
+		Config:    cfg,
+		topology:  schedule.NewTopology(cfg.Rank, cfg.Sharing, cfg.Oversubscribed),
+		tcp:       tcp.New(cfg.Mesh),
+		peers:     make([]*peer, len(cfg.Members)),
+		hostSizes: make([]int, slices.Max(cfg.Hosts)+1),
+		waiter:    newWaiter(&cfg),
 	}
-	b.yieldFor, b.longestNap = pace(&cfg)
 	for _, host := range cfg.Hosts {
-		b.ranksOn[host]++
+		b.hostSizes[host]++
 	}
-	if b.mates = b.topology.Mates(cfg.Rank); len(b.mates) == 1 {
+	b.localRanks = b.topology.LocalRanks(cfg.Rank)
+	if len(b.localRanks) == 1 {
 		return b, nil
 	}
 	var err error
-	if b.port, err = shm.Open(cfg.Heap, cfg.Region, slices.Index(b.mates, cfg.Rank), len(b.mates)); err != nil {
-		b.net.Close()
+	b.shm, err = shm.Open(cfg.Heap, cfg.Region, slices.Index(b.localRanks, cfg.Rank), len(b.localRanks))
+	if err != nil {
+		b.tcp.Close()
 		return nil, err
 	}
 	return b, nil
 }
 
-// peer returns what leads to a rank. It is made on first need, since a rank of a
-// large group deals with few others.
+// peer returns the links to a rank. They are made on first need, since a rank of a
+// large group talks to few others.
 func (b *Backend) peer(rank int) *peer {
 	if p := b.peers[rank]; p != nil {
 		return p
@@ -98,9 +103,9 @@ func (b *Backend) peer(rank int) *peer {
 }
 
 func (b *Backend) newPeer(rank int) *peer {
-	p := &peer{stripes: stripeLimit(b.Hosts, b.ranksOn, b.Rank, rank)}
-	if member, ok := slices.BinarySearch(b.mates, rank); ok && b.port != nil {
-		p.shm = b.port.Peer(member)
+	p := &peer{stripes: b.stripeLimit(rank)}
+	if member, ok := slices.BinarySearch(b.localRanks, rank); ok && b.shm != nil {
+		p.shm = b.shm.Peer(member)
 	}
 	b.peers[rank] = p
 	return p
@@ -109,20 +114,23 @@ func (b *Backend) newPeer(rank int) *peer {
 // Run implements coll.Backend. For a call on a GPU it only compares signatures,
 // unless it has a mover.
 func (b *Backend) Run(w coll.Watchdog, calls []coll.Call) error {
-	b.watch = w
+	b.watchdog = w
 	err := b.run(calls)
-	if err == nil || b.port == nil {
+	if err == nil || b.shm == nil {
 		return err
 	}
-	b.port.Fail()
-	return cause(w, err)
+	b.shm.Fail()
+	return preferVerdict(w, err)
 }
 
-// cause waits, after a loan was recalled, for the verdict on why the lender
-// failed. A complaint from here could be judged before the lender has made its own.
-func cause(w coll.Watchdog, err error) error {
-	const pause, patience = time.Millisecond, 2 * time.Second
-	for waited := time.Duration(0); errors.Is(err, errRecalled) && waited < patience; waited += pause {
+// preferVerdict replaces errSenderFailed by the verdict on why the sender failed, if that
+// comes soon. If this rank reported its error at once, that could be judged before the cause.
+func preferVerdict(w coll.Watchdog, err error) error {
+	if !errors.Is(err, errSenderFailed) {
+		return err
+	}
+	const pause, timeout = time.Millisecond, 2 * time.Second
+	for range timeout / pause {
 		if verdict := w.Err(); verdict != nil {
 			return verdict
 		}
@@ -132,7 +140,7 @@ func cause(w coll.Watchdog, err error) error {
 }
 
 func (b *Backend) run(calls []coll.Call) error {
-	b.beginPairs(calls)
+	b.startTransfers(calls)
 	first := true
 	for i := range calls {
 		c := &calls[i]
@@ -140,7 +148,7 @@ func (b *Backend) run(calls []coll.Call) error {
 			continue
 		}
 		if !first {
-			b.watch.Next(c.Digest)
+			b.watchdog.Next(c.Digest)
 		}
 		first = false
 		if err := b.collective(c); err != nil {
@@ -150,16 +158,16 @@ func (b *Backend) run(calls []coll.Call) error {
 	if len(b.transfers) == 0 {
 		return nil
 	}
-	return b.until(func() (done, moved bool, err error) { return len(b.transfers) == 0, false, nil })
+	return b.progressUntil(func() (done, moved bool, err error) { return len(b.transfers) == 0, false, nil })
 }
 
 // Transports implements coll.Backend.
 func (b *Backend) Transports() []string {
 	var names []string
-	if b.port != nil { // a group's first call is a barrier
+	if b.shm != nil { // it has been used, since a group's first call is a barrier
 		names = append(names, "shm")
 	}
-	if b.net.Used() {
+	if b.tcp.Used() {
 		names = append(names, "tcp")
 	}
 	return names
@@ -167,9 +175,11 @@ func (b *Backend) Transports() []string {
 
 // Close implements coll.Backend.
 func (b *Backend) Close(w coll.Watchdog) error {
-	b.watch = w
-	b.awaitAcks()
-	err := b.until(func() (done, moved bool, err error) { return len(b.transfers) == 0 && b.net.Flushed(), false, nil })
+	b.watchdog = w
+	b.expectAcks()
+	err := b.progressUntil(func() (done, moved bool, err error) {
+		return len(b.transfers) == 0 && b.tcp.Flushed(), false, nil
+	})
 	if err == nil {
 		b.Abort()
 	}
@@ -182,13 +192,14 @@ func (b *Backend) Abort() {
 		return
 	}
 	b.closed = true
-	b.net.Close()
-	if b.port != nil {
-		_ = b.port.Close() // it fails only on memory that is not mapped
+	b.tcp.Close()
+	if b.shm != nil {
+		_ = b.shm.Close() // it fails only on memory that is not mapped
 	}
-	b.executor, b.pairs = executor{}, pairs{}
+	b.executor = executor{}
+	b.p2p = p2p{}
 }
 
-func (b *Backend) route(rank int, lane mesh.Channel) mesh.Route {
-	return mesh.Route{Peer: b.Members[rank], Channel: lane, Group: b.Group}
+func (b *Backend) route(rank int, channel mesh.Channel) mesh.Route {
+	return mesh.Route{Peer: b.Members[rank], Channel: channel, Group: b.Group}
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/allsum-go/allsum/internal/coll"
 )
 
-// A lateVerdict is a watch whose verdict, io.EOF, comes at a time.
+// A lateVerdict is a watchdog whose verdict, io.EOF, comes at a given time.
 type lateVerdict struct {
 	coll.Watchdog
 	at time.Time
@@ -23,18 +23,18 @@ func (w lateVerdict) Err() error {
 	return io.EOF
 }
 
-func TestRecalledLoanYieldsToTheLendersVerdict(t *testing.T) {
+func TestFailedSenderIsReportedByItsOwnVerdict(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		for _, c := range []struct {
 			err   error
 			after time.Duration
 			want  error
 		}{
-			{blame(1, errRecalled), time.Second, io.EOF},
-			{blame(1, errRecalled), time.Hour, errRecalled},
-			{blame(1, coll.ErrMismatch), time.Second, coll.ErrMismatch},
+			{withPeer(1, errSenderFailed), time.Second, io.EOF},
+			{withPeer(1, errSenderFailed), time.Hour, errSenderFailed},
+			{withPeer(1, coll.ErrMismatch), time.Second, coll.ErrMismatch},
 		} {
-			if got := cause(lateVerdict{at: time.Now().Add(c.after)}, c.err); !errors.Is(got, c.want) {
+			if got := preferVerdict(lateVerdict{at: time.Now().Add(c.after)}, c.err); !errors.Is(got, c.want) {
 				t.Errorf("%+v: got %v", c, got)
 			}
 		}

@@ -2,7 +2,7 @@ package cpu
 
 import "math/bits"
 
-// CountCores returns how many cores are in any of some results of Cores.
+// CountCores returns the number of cores in the union of some results of Cores.
 func CountCores(sets [][]byte) int {
 	var union []byte
 	for _, set := range sets {
@@ -21,7 +21,7 @@ func CountCores(sets [][]byte) int {
 // Cores returns the cores on which this process may run, one bit for each.
 func Cores() []byte {
 	var set []byte
-	for core := range allowedCores {
+	for _, core := range allowedCores() {
 		set = append(set, make([]byte, core/8+1-len(set))...)
 		set[core/8] |= 1 << (core % 8)
 	}

@@ -11,64 +11,66 @@ import (
 )
 
 // An executor runs the schedules of one call as a pipeline. At tick t it does
-// step 0 of slice t, step 1 of slice t-1, and so on, so that one slice travels
-// while another is reduced. One cursor walks the sends in that order and one
-// the other operations, and neither gets more than a tick ahead of the other.
+// step 0 of segment t, step 1 of segment t-1, and so on, so that one segment travels
+// while another is reduced. One cursor walks the sends in that order, and one the
+// other operations. Neither gets more than one tick ahead of the other.
 type executor struct {
-	call       *coll.Call
-	plan       schedule.Plan
-	slots      []slot // the slices in flight
-	built      int    // slices that have had a slot
-	send, work cursor
-	stream     bool // Dst is too large for the caches
+	call        *coll.Call
+	plan        schedule.Plan
+	segments    []segment // those in flight, by their numbers modulo plan.Steps+1
+	started     int       // how many segments have a schedule so far
+	sends, ops  cursor
+	nonTemporal bool // the buffers are too large for the caches
 
-	inputs    []unsafe.Pointer // of the next Combine
-	held      []int            // the ranks whose letters are among them
-	landing   []byte           // where those from other hosts are put
-	landed    int
-	staged    bool  // the last send's bytes are in shared memory
-	borrowers []int // ranks that may still be reading this call's buffers
+	inputs      []unsafe.Pointer // of the next reduction
+	inputsFrom  []int            // the local peers whose messages are among them, not yet released
+	recvBuf     []byte           // holds the inputs that came over TCP
+	recvBufUsed int
+	inRing      bool  // the last send's bytes are in shared memory
+	unconsumed  []int // the local peers that may still be reading this call's zero-copy sends
 
-	recent        [8]prepared // so that a repeated small call needs no planning
-	latest, evict uint
-	wire          wire
-	inner         coll.Call // one of the calls that another is made of
-	lengths       []int
+	cache                [8]cachedSchedule // so that a repeated small call needs no planning
+	lastHit, lastEvicted uint              // indexes in cache
+	headers              headers
+	inner                coll.Call // the phase in progress
+	lengths              []int     // scratch for BroadcastBytes and AllGatherBytes
 }
 
-type slot struct {
-	schedule *schedule.Schedule // &own, or a prepared one
+// A segment is the state of one segment in flight.
+type segment struct {
+	schedule *schedule.Schedule // &own, or a cached one
 	own      schedule.Schedule
 	tmp      []byte
-	spill    []byte // a copy of the span spilled, which is in the caches
-	spilled  schedule.Span
+	sendBuf  []byte        // a copy of a result in Dst, which is sent from here; see reduce
+	buffered schedule.Span // that result
 }
 
-// A prepared is the schedule of a call of one slice.
-type prepared struct {
+// A cachedSchedule is the schedule of a call that has one segment.
+type cachedSchedule struct {
 	signature coll.Signature
 	inPlace   bool
 	plan      schedule.Plan
 	schedule  schedule.Schedule
 }
 
+// A cursor walks one of the schedules' two lists.
 type cursor struct {
-	place
-	progress // of the message there, on sockets
+	position
+	transferred // of the message at that position, if it goes over TCP
 }
 
-type place struct {
+type position struct {
 	tick, step int
-	pos        int   // tick*steps + step, or finished
-	slot       *slot // nil until the step is entered
-	i, end     int   // in the schedule's list
+	order      int      // tick*steps + step, or finished
+	segment    *segment // nil until the step is entered
+	i, end     int      // in the schedule's list
 }
 
 const finished = math.MaxInt / 2
 
-// streamFrom is the size of all the buffers on a host from which they cannot
+// minNonTemporal is the size of all the buffers on a host from which they cannot
 // stay in its caches, so that stores may as well bypass those.
-const streamFrom = 32 << 20
+const minNonTemporal = 32 << 20
 
 // execute runs one call on host memory to its end.
 func (b *Backend) execute(c *coll.Call) error {
@@ -79,207 +81,229 @@ func (b *Backend) execute(c *coll.Call) error {
 		return nil
 	}
 	b.begin(c)
-	if b.plan.Steps == 1 && b.built == b.plan.Slices && len(b.transfers) == 0 && b.port != nil {
-		if done, err := b.sprint(); done || err != nil {
+	oneStep := b.plan.Steps == 1 && b.started == b.plan.Segments
+	if oneStep && len(b.transfers) == 0 && b.shm != nil {
+		if done, err := b.fastPath(); done || err != nil {
 			return err
 		}
 	}
-	return b.until(b.pump)
+	return b.progressUntil(b.progress)
 }
 
-// sprint runs a schedule of one step and one slice straight through, which saves
-// a small call a fifth of its time. Where it would have to wait for long, it
-// leaves the cursors for pump to go on from.
-func (b *Backend) sprint() (done bool, err error) {
-	s := &b.slots[0]
+// fastPath runs a schedule of one step and one segment straight through, which saves
+// a small call a fifth of its time. If it would have to wait for long, it
+// returns, and leaves the cursors where progress can continue.
+func (b *Backend) fastPath() (done bool, err error) {
+	s := &b.segments[0]
 	sends, ops := s.schedule.Sends, s.schedule.Ops
-	c := &b.send
-	for c.slot, c.end = s, len(sends); c.i < len(sends); c.i++ {
-		if ok, err := b.post(&sends[c.i], c); !ok {
-			return false, blame(sends[c.i].To, err)
+	c := &b.sends
+	c.segment, c.end = s, len(sends)
+	for ; c.i < len(sends); c.i++ {
+		if ok, err := b.trySend(&sends[c.i], c); !ok {
+			return false, withPeer(sends[c.i].To, err)
 		}
 	}
-	c.slot, c.pos = nil, finished
-	c = &b.work
-	for c.slot, c.end = s, len(ops); c.i < len(ops); c.i++ {
+	c.segment, c.order = nil, finished
+
+	c = &b.ops
+	c.segment, c.end = s, len(ops)
+	for ; c.i < len(ops); c.i++ {
 		op := &ops[c.i]
-		if op.Verb <= schedule.Take && !b.wanted {
+		if op.Receives() && !b.coreContended {
 			if from := b.peer(op.From).shm; from != nil {
 				from.Spin()
 			}
 		}
-		if ok, err := b.do(op, c); !ok {
+		if ok, err := b.tryOp(op, c); !ok {
 			return false, err
 		}
 	}
-	return b.repaid(), nil
+	return b.tryFinish(), nil
 }
 
+// begin plans a call. If that has one segment, it takes the schedule from the cache, or adds it.
 func (b *Backend) begin(c *coll.Call) {
-	b.call, b.built, b.send.place, b.work.place = c, 0, place{}, place{}
-	b.stream = (c.Dst.Size()+c.Src.Size())*len(b.mates) >= streamFrom
-	for i := range uint(len(b.recent)) {
-		i = (b.latest + i) % uint(len(b.recent))
-		if p := &b.recent[i]; p.signature == c.Signature && p.inPlace == c.InPlace {
-			b.latest, b.plan = i, p.plan
-			b.fill(&b.slots[0], &p.schedule)
+	b.call = c
+	b.started = 0
+	b.sends.position, b.ops.position = position{}, position{}
+	b.nonTemporal = (c.Dst.Size()+c.Src.Size())*len(b.localRanks) >= minNonTemporal
+	for n := range uint(len(b.cache)) {
+		i := (b.lastHit + n) % uint(len(b.cache))
+		if cached := &b.cache[i]; cached.signature == c.Signature && cached.inPlace == c.InPlace {
+			b.lastHit = i
+			b.plan = cached.plan
+			b.startSegment(&b.segments[0], &cached.schedule)
 			return
 		}
 	}
 	b.plan = b.topology.Choose(c)
-	if more := b.plan.Steps + 1 - len(b.slots); more > 0 {
-		b.slots = append(b.slots, make([]slot, more)...)
+	if more := b.plan.Steps + 1 - len(b.segments); more > 0 {
+		b.segments = append(b.segments, make([]segment, more)...)
 	}
-	if b.plan.Slices == 1 && c.Kind != coll.AllToAllV { // whose signature leaves out its counts
-		b.evict = (b.evict + 1) % uint(len(b.recent))
-		p := &b.recent[b.evict]
-		p.signature, p.inPlace, p.plan = c.Signature, c.InPlace, b.plan
-		b.build(&b.slots[0], &p.schedule)
+	if b.plan.Segments == 1 && c.Kind != coll.AllToAllV { // its signature lacks its counts
+		b.lastEvicted = (b.lastEvicted + 1) % uint(len(b.cache))
+		cached := &b.cache[b.lastEvicted]
+		cached.signature = c.Signature
+		cached.inPlace = c.InPlace
+		cached.plan = b.plan
+		b.buildSegment(&b.segments[0], &cached.schedule)
 	}
 }
 
-// build plans the next slice, and starts on all the connections that it needs.
-func (b *Backend) build(s *slot, schedule *schedule.Schedule) {
-	b.topology.Build(schedule, b.call, &b.plan, b.built)
-	if b.built == 0 {
-		b.connect(schedule)
+// buildSegment writes the next segment's schedule, and starts the segment.
+func (b *Backend) buildSegment(s *segment, into *schedule.Schedule) {
+	b.topology.Build(into, b.call, &b.plan, b.started)
+	if b.started == 0 {
+		b.connect(into)
 	}
-	b.fill(s, schedule)
+	b.startSegment(s, into)
 }
 
-func (b *Backend) fill(s *slot, schedule *schedule.Schedule) {
-	s.schedule, s.spilled.Len = schedule, 0
-	if len(s.tmp) < schedule.Tmp {
-		s.tmp = shm.AlignedBytes(schedule.Tmp)
+func (b *Backend) startSegment(s *segment, with *schedule.Schedule) {
+	s.schedule = with
+	s.buffered.Len = 0
+	if len(s.tmp) < with.Tmp {
+		s.tmp = shm.AlignedBytes(with.Tmp)
 	}
-	b.built++
+	b.started++
 }
 
-// enter starts the cursor's step, unless that is too far ahead of the other's.
-func (b *Backend) enter(c, other *cursor) bool {
-	if c.pos == finished || other.pos < c.pos-b.plan.Steps {
+// enterStep starts the cursor's step, unless that is too far ahead of the other cursor.
+func (b *Backend) enterStep(c, other *cursor) bool {
+	if c.order == finished || other.order < c.order-b.plan.Steps {
 		return false
 	}
-	slice := c.tick - c.step
-	c.slot = &b.slots[0]
-	if slice > 0 {
-		c.slot = &b.slots[slice%(b.plan.Steps+1)]
+	n := c.tick - c.step
+	c.segment = &b.segments[0]
+	if n > 0 { // this spares a short call the division
+		c.segment = &b.segments[n%(b.plan.Steps+1)]
 	}
-	if slice == b.built {
-		b.build(c.slot, &c.slot.own)
+	if n == b.started {
+		b.buildSegment(c.segment, &c.segment.own)
 	}
 	return true
 }
 
-func (b *Backend) leave(c *cursor) {
-	steps, slices := b.plan.Steps, b.plan.Slices
-	if c.slot, c.step = nil, c.step+1; c.step == steps || c.step > c.tick {
+// leaveStep moves the cursor to the next step of this tick, or to the first of the next tick.
+func (b *Backend) leaveStep(c *cursor) {
+	steps := b.plan.Steps
+	c.segment = nil
+	c.step++
+	if c.step == steps || c.step > c.tick {
 		c.tick++
-		c.step = max(0, c.tick-slices+1)
+		c.step = max(0, c.tick-b.plan.Segments+1)
 	}
-	if c.pos = c.tick*steps + c.step; c.step == steps {
-		c.pos = finished
+	c.order = c.tick*steps + c.step
+	if c.step == steps {
+		c.order = finished
 	}
 }
 
-// pump does what can be done without waiting, up to one step of each cursor.
-func (b *Backend) pump() (done, moved bool, err error) {
-	sent, err := b.pumpSends()
+// progress sends all that can be sent without waiting, and does up to one step of operations.
+func (b *Backend) progress() (done, moved bool, err error) {
+	sent, err := b.progressSends()
 	if err != nil {
 		return false, false, err
 	}
-	worked, err := b.pumpWork()
-	return err == nil && b.send.pos == finished && b.work.pos == finished && b.repaid(), sent || worked, err
+	worked, err := b.progressOps()
+	if err == nil && b.sends.order == finished && b.ops.order == finished {
+		done = b.tryFinish()
+	}
+	return done, sent || worked, err
 }
 
-func (b *Backend) pumpSends() (moved bool, err error) {
-	c := &b.send
+func (b *Backend) progressSends() (moved bool, err error) {
+	c := &b.sends
 	for {
-		if c.slot == nil {
-			if !b.enter(c, &b.work) {
+		if c.segment == nil {
+			if !b.enterStep(c, &b.ops) {
 				return moved, nil
 			}
-			marks := c.slot.schedule.Marks
-			c.i, c.end = marks[c.step].Send, marks[c.step+1].Send
+			starts := c.segment.schedule.Starts
+			c.i, c.end = starts[c.step].Send, starts[c.step+1].Send
 		}
 		for ; c.i < c.end; c.i++ {
-			s, before := &c.slot.schedule.Sends[c.i], c.moved
-			if ok, err := b.post(s, c); !ok {
-				return moved || c.moved != before, blame(s.To, err)
+			s := &c.segment.schedule.Sends[c.i]
+			before := c.total
+			if ok, err := b.trySend(s, c); !ok {
+				return moved || c.total != before, withPeer(s.To, err)
 			}
 			moved = true
 		}
-		b.leave(c)
+		b.leaveStep(c)
 		moved = true
 	}
 }
 
-func (b *Backend) pumpWork() (moved bool, err error) {
-	c := &b.work
-	if c.slot == nil {
-		if !b.enter(c, &b.send) {
+func (b *Backend) progressOps() (moved bool, err error) {
+	c := &b.ops
+	if c.segment == nil {
+		if !b.enterStep(c, &b.sends) {
 			return false, nil
 		}
-		marks := c.slot.schedule.Marks
-		c.i, c.end = marks[c.step].Op, marks[c.step+1].Op
+		starts := c.segment.schedule.Starts
+		c.i, c.end = starts[c.step].Op, starts[c.step+1].Op
 	}
 	for ; c.i < c.end; c.i++ {
-		op, before := &c.slot.schedule.Ops[c.i], c.moved
-		if ok, err := b.do(op, c); !ok {
-			return moved || c.moved != before, err
+		before := c.total
+		if ok, err := b.tryOp(&c.segment.schedule.Ops[c.i], c); !ok {
+			return moved || c.total != before, err
 		}
 		moved = true
 	}
-	b.leave(c)
+	b.leaveStep(c)
 	return true, nil
 }
 
-// do tries one operation, and reports whether it is complete.
-func (b *Backend) do(op *schedule.Op, c *cursor) (bool, error) {
-	switch op.Verb {
+// tryOp works on one operation, and reports whether it is complete.
+func (b *Backend) tryOp(op *schedule.Op, c *cursor) (bool, error) {
+	switch op.Code {
 	case schedule.Recv:
-		ok, err := b.recv(op, c)
-		return ok, blame(op.From, err)
-	case schedule.Take:
-		ok, err := b.take(op, c)
-		return ok, blame(op.From, err)
-	case schedule.Use:
-		b.setInput(op.Input, b.at(op.Span, c.slot))
-	case schedule.Combine:
+		ok, err := b.tryRecv(op, c)
+		return ok, withPeer(op.From, err)
+	case schedule.RecvInput:
+		ok, err := b.tryRecvInput(op, c)
+		return ok, withPeer(op.From, err)
+	case schedule.LocalInput:
+		b.setInput(op.Input, b.pointer(op.Span, c.segment))
+	case schedule.Reduce:
 		if op.Len > 0 {
-			b.combine(op, c.slot)
+			b.reduce(op, c.segment)
 		}
 		err := b.releaseInputs()
 		return err == nil, err
 	case schedule.Copy:
-		elem.Copy(b.at(op.Span, c.slot), unsafe.Add(b.call.Src.Ptr, op.Input), op.Len, b.stream)
+		elem.Copy(b.pointer(op.Span, c.segment), unsafe.Add(b.call.Src.Ptr, op.SrcOff), op.Len, b.nonTemporal)
 	case schedule.Zero:
-		clear(b.bytes(op.Span, c.slot))
-	case schedule.Fence:
-		return b.send.pos > c.pos, nil
+		clear(b.bytes(op.Span, c.segment))
+	case schedule.WaitSends:
+		return b.sends.order > c.order, nil
 	}
 	return true, nil
 }
 
-func (b *Backend) combine(op *schedule.Op, s *slot) {
-	r := elem.Reduction{Op: b.call.Op, In: op.In, Out: op.Out, Stream: b.stream && op.Area == schedule.Dst && !op.Sent}
-	if !b.call.Kind.Reduces() {
+func (b *Backend) reduce(op *schedule.Op, s *segment) {
+	bypassCaches := b.nonTemporal && op.Area == schedule.Dst
+	r := elem.Reduction{Op: b.call.Op, In: op.In, Out: op.Out, Stream: bypassCaches && !op.Sent}
+	if !b.call.Kind.Reduces() { // an all-gather that is built on an all-reduce
 		r.Op = elem.Sum
 	} else if op.Final && r.Op == elem.Avg {
 		r.Divisor = len(b.peers)
 	}
-	dst, n := b.at(op.Span, s), op.Len>>op.Out.Shift()
-	if !b.stream || !op.Sent || op.Area != schedule.Dst || b.call.InPlace || b.lends(&b.call.Dst) {
+	dst := b.pointer(op.Span, s)
+	n := op.Len >> op.Out.Shift()
+	if !bypassCaches || !op.Sent || b.call.InPlace || b.inSharedHeap(&b.call.Dst) {
 		r.Run(dst, b.inputs[:op.Input], n)
 		return
 	}
-	// To send from Dst would mean to fetch its lines first, only to overwrite them.
-	if len(s.spill) < op.Len {
-		s.spill = shm.AlignedBytes(op.Len)
+	// The result is read again to be sent, so it should stay in the caches. But ordinary
+	// stores to Dst would first fetch its old lines from memory. So it goes to a small buffer.
+	if len(s.sendBuf) < op.Len {
+		s.sendBuf = shm.AlignedBytes(op.Len)
 	}
-	s.spilled = op.Span
-	r.Run(unsafe.Pointer(&s.spill[0]), b.inputs[:op.Input], n)
-	elem.Copy(dst, unsafe.Pointer(&s.spill[0]), op.Len, true)
+	s.buffered = op.Span
+	r.Run(unsafe.Pointer(&s.sendBuf[0]), b.inputs[:op.Input], n)
+	elem.Copy(dst, unsafe.Pointer(&s.sendBuf[0]), op.Len, true)
 }
 
 func (b *Backend) setInput(i int, p unsafe.Pointer) {
@@ -289,8 +313,8 @@ func (b *Backend) setInput(i int, p unsafe.Pointer) {
 	b.inputs[i] = p
 }
 
-// at returns the start of a span, or nil if it is empty.
-func (b *Backend) at(span schedule.Span, s *slot) unsafe.Pointer {
+// pointer returns the start of a span, or nil if it is empty.
+func (b *Backend) pointer(span schedule.Span, s *segment) unsafe.Pointer {
 	switch {
 	case span.Len == 0:
 		return nil
@@ -302,6 +326,6 @@ func (b *Backend) at(span schedule.Span, s *slot) unsafe.Pointer {
 	return unsafe.Pointer(&s.tmp[span.Off])
 }
 
-func (b *Backend) bytes(span schedule.Span, s *slot) []byte {
-	return unsafe.Slice((*byte)(b.at(span, s)), span.Len)
+func (b *Backend) bytes(span schedule.Span, s *segment) []byte {
+	return unsafe.Slice((*byte)(b.pointer(span, s)), span.Len)
 }

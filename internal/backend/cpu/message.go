@@ -11,164 +11,169 @@ import (
 	"github.com/allsum-go/allsum/internal/elem"
 )
 
-// This file moves the messages of a schedule, on whichever link leads to the
-// peer. Each has a tag and a length, which are checked before its bytes are used.
+// This file moves the messages of a schedule, through shared memory or TCP. Each has a
+// digest and a length, which are checked before its bytes are used. No function here waits.
 
-// lendFrom is the size from which reading in place beats a copy, given that the
-// sender must then wait for the reader.
-const lendFrom = 2 << 10
+// minZeroCopy is the size from which reading in place is faster than a copy, although
+// the sender must then wait for the receiver.
+const minZeroCopy = 2 << 10
 
-// blame names the peer in an error that may be the peer's fault.
-func blame(peer int, err error) error {
+var errSenderFailed = fmt.Errorf("%w: it failed while its data was being read", coll.ErrPeerLost)
+
+// withPeer names the peer in an error that may be the peer's fault. It is small enough to be inlined.
+func withPeer(peer int, err error) error {
 	if err == nil {
 		return nil
 	}
-	return blameSlow(peer, err)
+	return withPeerSlow(peer, err)
 }
 
-func blameSlow(peer int, err error) error {
+func withPeerSlow(peer int, err error) error {
 	if errors.Is(err, coll.ErrPeerLost) || errors.Is(err, coll.ErrMismatch) {
 		return &coll.PeerError{Peer: peer, Err: err}
 	}
 	return err
 }
 
-// post tries to send a message, and reports whether all of it has left.
-func (b *Backend) post(s *schedule.Send, c *cursor) (bool, error) {
-	tag, body, to := b.call.Digest^s.Salt, b.bytes(s.Span, c.slot), b.peer(s.To)
-	if s.Len > 0 && s.Span == c.slot.spilled {
-		body = c.slot.spill[:s.Len]
+// trySend works on a send, and reports whether all of the message has left.
+func (b *Backend) trySend(s *schedule.Send, c *cursor) (bool, error) {
+	digest := b.call.Digest ^ s.Count
+	body := b.bytes(s.Span, c.segment)
+	to := b.peer(s.To)
+	if s.Len > 0 && s.Span == c.segment.buffered {
+		body = c.segment.sendBuf[:s.Len]
 	}
-	b.staged = b.staged && s.Again
+	b.inRing = b.inRing && s.SameSpan
 	if to.shm == nil {
-		return b.write(s.To, tag, body, c)
+		return b.writeSockets(s.To, digest, body, c)
 	}
-	if loan, ok := b.loan(s); ok {
-		if !to.shm.Lend(tag, loan, s.Len) {
-			return false, nil
+	if ref, ok := b.zeroCopyRef(s); ok {
+		sent := to.shm.SendZeroCopy(digest, ref, s.Len)
+		if sent && !to.unconsumed {
+			to.unconsumed = true
+			b.unconsumed = append(b.unconsumed, s.To)
 		}
-		if !to.owes {
-			to.owes, b.borrowers = true, append(b.borrowers, s.To)
-		}
-		return true, nil
+		return sent, nil
 	}
-	if !to.shm.Post(tag, body, b.staged) {
+	if !to.shm.Send(digest, body, b.inRing) {
 		return false, nil
 	}
-	b.staged = true
+	b.inRing = true
 	return true, nil
 }
 
-// loan says where a peer can read a message in place, if it can.
-func (b *Backend) loan(s *schedule.Send) (shm.Loan, bool) {
-	if s.Len < lendFrom || !s.Lend {
-		return shm.Loan{}, false
+// zeroCopyRef says where a local peer can read a message in place, if it should.
+func (b *Backend) zeroCopyRef(s *schedule.Send) (shm.BlockRef, bool) {
+	if s.Len < minZeroCopy || !s.ZeroCopy {
+		return shm.BlockRef{}, false
 	}
 	buf := &b.call.Src
 	if s.Area == schedule.Dst {
 		buf = &b.call.Dst
 	}
-	if !b.lends(buf) {
-		return shm.Loan{}, false
+	if !b.inSharedHeap(buf) {
+		return shm.BlockRef{}, false
 	}
-	return shm.Loan{Base: buf.Block.Base, BlockSize: buf.Block.Size, Off: buf.Off + s.Off}, true
+	return shm.BlockRef{Base: buf.Block.Base, BlockSize: buf.Block.Size, Off: buf.Off + s.Off}, true
 }
 
-// lends reports whether the ranks on this host can read a buffer in place.
-func (b *Backend) lends(buf *coll.Buf) bool {
-	return buf.Block != nil && b.port != nil && buf.Block.Heap == b.Heap.ID()
+// inSharedHeap reports whether the local peers can read a buffer in place.
+func (b *Backend) inSharedHeap(buf *coll.Buf) bool {
+	return buf.Block != nil && b.shm != nil && buf.Block.Heap == b.Heap.ID()
 }
 
-// repaid reports whether no peer is still reading this call's buffers.
-func (b *Backend) repaid() bool {
-	for n := len(b.borrowers); n > 0; n-- {
-		p := b.peer(b.borrowers[n-1])
-		if !p.shm.Repaid() {
+// tryFinish ends a call whose schedules are done. It reports false while a peer
+// has yet to consume a zero-copy send, and so may be reading the call's buffers.
+func (b *Backend) tryFinish() bool {
+	for n := len(b.unconsumed); n > 0; n-- {
+		p := b.peer(b.unconsumed[n-1])
+		if !p.shm.Consumed() {
 			return false
 		}
-		p.owes, b.borrowers = false, b.borrowers[:n-1]
+		p.unconsumed = false
+		b.unconsumed = b.unconsumed[:n-1]
 	}
-	if b.port != nil {
-		b.port.Tidy()
+	if b.shm != nil {
+		b.shm.TrimMappings()
 	}
 	return true
 }
 
-// verify compares a message that came with the one expected.
-func (b *Backend) verify(op *schedule.Op, tag, length uint64) error {
-	if tag == b.call.Digest^op.Salt && length == uint64(op.Len) {
+// checkHeader compares a message that came with the one that op expects.
+func (b *Backend) checkHeader(op *schedule.Op, digest, length uint64) error {
+	if digest == b.call.Digest^op.Count && length == uint64(op.Len) {
 		return nil
 	}
-	// With the right tag, what is left is the salt: the sender's count.
-	if sent := tag ^ b.call.Digest; b.call.Kind == coll.AllToAllV && sent < 1<<40 {
-		return fmt.Errorf("%w: it sends %d elements where %d are expected", coll.ErrMismatch, sent, op.Salt)
+	// If the message is of this call, the XOR leaves the sender's count. Otherwise it leaves 64 random bits.
+	if count := digest ^ b.call.Digest; b.call.Kind == coll.AllToAllV && count < 1<<40 {
+		return fmt.Errorf("%w: it sends %d elements where %d are expected", coll.ErrMismatch, count, op.Count)
 	}
 	return fmt.Errorf("%w: its message is damaged, or of another call", coll.ErrMismatch)
 }
 
-// letter returns the body of the message that op expects, if it has come.
-func (b *Backend) letter(from *shm.Peer, op *schedule.Op) (body unsafe.Pointer, ok bool, err error) {
+// peek returns the body of the message that op expects from a local peer, if it has come.
+func (b *Backend) peek(from *shm.Peer, op *schedule.Op) (body unsafe.Pointer, ok bool, err error) {
 	if !from.Ready() {
 		return nil, false, nil
 	}
-	tag, bytes, err := from.Peek()
+	digest, bytes, err := from.Peek()
 	if err == nil {
-		err = b.verify(op, tag, uint64(len(bytes)))
+		err = b.checkHeader(op, digest, uint64(len(bytes)))
 	}
 	return unsafe.Pointer(unsafe.SliceData(bytes)), err == nil, err
 }
 
-var errRecalled = fmt.Errorf("%w: it failed while its data was being read", coll.ErrPeerLost)
-
-// recv tries to receive a message, and reports whether all of it has come.
-func (b *Backend) recv(op *schedule.Op, c *cursor) (bool, error) {
+// tryRecv works on a Recv, and reports whether all of the message has come.
+func (b *Backend) tryRecv(op *schedule.Op, c *cursor) (bool, error) {
 	from := b.peer(op.From).shm
 	if from == nil {
-		return b.read(op, b.bytes(op.Span, c.slot), c)
+		return b.readSockets(op, b.bytes(op.Span, c.segment), c)
 	}
-	body, ok, err := b.letter(from, op)
+	body, ok, err := b.peek(from, op)
 	if !ok {
 		return false, err
 	}
-	if b.call.Kind.Rooted() {
-		from.LookAhead()
+	if b.call.Kind.Rooted() { // only in such calls can a sender run ahead
+		from.Prefetch()
 	}
-	elem.Copy(b.at(op.Span, c.slot), body, op.Len, b.stream)
-	if !from.Release() {
-		return false, errRecalled
+	elem.Copy(b.pointer(op.Span, c.segment), body, op.Len, b.nonTemporal)
+	if intact := from.Release(); !intact {
+		return false, errSenderFailed
 	}
 	return true, nil
 }
 
-// take tries to make a message an input, and reports whether all of it has come.
-func (b *Backend) take(op *schedule.Op, c *cursor) (bool, error) {
+// tryRecvInput works on a RecvInput, and reports whether all of the message has come.
+// A message in shared memory is not copied: the reduction reads it there.
+func (b *Backend) tryRecvInput(op *schedule.Op, c *cursor) (bool, error) {
 	if from := b.peer(op.From).shm; from != nil {
-		body, ok, err := b.letter(from, op)
+		body, ok, err := b.peek(from, op)
 		if ok {
 			b.setInput(op.Input, body)
-			b.held = append(b.held, op.From)
+			b.inputsFrom = append(b.inputsFrom, op.From)
 		}
 		return ok, err
 	}
-	if b.landed+op.Len > len(b.landing) { // earlier inputs keep the old one alive
-		b.landing = shm.AlignedBytes((b.landed+op.Len)*5/4 + 64)
+	if b.recvBufUsed+op.Len > len(b.recvBuf) { // earlier inputs keep the old buffer alive
+		b.recvBuf = shm.AlignedBytes((b.recvBufUsed+op.Len)*5/4 + 64)
 	}
-	dst := b.landing[b.landed:][:op.Len]
-	ok, err := b.read(op, dst, c)
+	dst := b.recvBuf[b.recvBufUsed:][:op.Len]
+	ok, err := b.readSockets(op, dst, c)
 	if ok {
 		b.setInput(op.Input, unsafe.Pointer(unsafe.SliceData(dst)))
-		b.landed += (op.Len + 63) &^ 63
+		b.recvBufUsed += (op.Len + 63) &^ 63
 	}
 	return ok, err
 }
 
 func (b *Backend) releaseInputs() error {
-	held := b.held
-	b.held, b.landed = held[:0], 0
+	ranks := b.inputsFrom
+	b.inputsFrom = ranks[:0]
+	b.recvBufUsed = 0
 	clear(b.inputs)
-	for _, rank := range held {
-		if !b.peer(rank).shm.Release() {
-			return blame(rank, errRecalled)
+	for _, rank := range ranks {
+		if intact := b.peer(rank).shm.Release(); !intact {
+			return withPeer(rank, errSenderFailed)
 		}
 	}
 	return nil

@@ -5,17 +5,14 @@ import "golang.org/x/sys/unix"
 // Yield lets another thread have this core.
 func Yield() { _, _ = unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }
 
-// allowedCores yields the numbers of this process's cores, in ascending order.
-func allowedCores(yield func(int) bool) {
+// allowedCores returns the numbers of this process's cores in ascending order, or none if unknown.
+func allowedCores() (cores []int) {
 	var set unix.CPUSet
-	if unix.SchedGetaffinity(0, &set) != nil {
-		return
-	}
-	for core, left := 0, set.Count(); left > 0; core++ {
+	_ = unix.SchedGetaffinity(0, &set) // if it fails, the set stays empty
+	for core := 0; len(cores) < set.Count(); core++ {
 		if set.IsSet(core) {
-			if left--; !yield(core) {
-				return
-			}
+			cores = append(cores, core)
 		}
 	}
+	return cores
 }

@@ -2,12 +2,13 @@
 
 package cpu
 
-import "runtime"
+import (
+	"runtime"
+
+	"github.com/allsum-go/allsum/internal/lists"
+)
 
 // Yield lets another goroutine have this core.
 func Yield() { runtime.Gosched() }
 
-func allowedCores(yield func(int) bool) {
-	for core := 0; core < runtime.NumCPU() && yield(core); core++ {
-	}
-}
+func allowedCores() []int { return lists.UpTo(runtime.NumCPU()) }

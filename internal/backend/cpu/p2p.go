@@ -8,7 +8,11 @@ import (
 	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
 
-// A pipe is a stream of bytes to a peer and one from it. Nothing on it waits.
+// This file has the point-to-point calls, Send and Recv. They use no schedules. Between two
+// ranks, the n-th Recv gets the n-th Send. On the pipe, a message is its MessageDigest and
+// then its body. The receiver compares the digest, and acknowledges each message that it accepts.
+
+// A pipe is a stream of bytes to a peer and one from it. None of its methods waits.
 type pipe interface {
 	Write(head, body []byte) (int, error)
 	Read(dst []byte) (int, error)
@@ -16,75 +20,79 @@ type pipe interface {
 	Acked() (uint32, error)
 }
 
-// sendWindow is the most messages that a rank sends ahead of their receiver.
+// sendWindow is the most messages to one peer that are sent but not acknowledged.
 const sendWindow = 256
 
-// On a pipe, a message starts with its PairTag.
-const tagSize = 8
+const digestSize = 8
 
-// A pair is the sends and receives between this rank and one other. Each way
-// has its own numbers, and messages take turns in that order.
-type pair struct {
+// A p2pLink carries the sends and receives between this rank and one other.
+type p2pLink struct {
 	pipe
 	rank    int
-	out, in struct {
-		issued, done uint32
-		moved        int // bytes of the message whose turn it is
-		tag          [tagSize]byte
-		offer        coll.Locations // the body of one on a shared GPU
-	}
-	acked uint32
+	out, in direction
+	acked   uint32 // how many of our messages the peer is known to have accepted
 }
 
-// pairs is the sends and receives in progress.
-type pairs struct {
-	transfers    []transfer
-	sends, recvs []int // scratch for Watch.Blocked
+// A direction numbers its messages from 0, and moves one at a time, in that order.
+type direction struct {
+	issued, done uint32
+	// The rest is about the message in progress, whose number is done.
+	moved     int // bytes, with the digest
+	digest    [digestSize]byte
+	locations coll.Locations // its body, on a shared GPU
 }
 
-// A transfer is a Send or a Recv. Without a call it only waits until all sends
-// before its turn are accepted.
+// p2p holds the sends and receives in progress.
+type p2p struct {
+	transfers                  []transfer
+	blockedSends, blockedRecvs []int // scratch for Watchdog.Blocked
+}
+
+// A transfer is a Send or a Recv, with its message's number. If it has no call,
+// it only waits until the peer has accepted all messages before that number.
 type transfer struct {
 	call *coll.Call
-	pair *pair
-	turn uint32
+	link *p2pLink
+	seq  uint32
 }
 
 func (t *transfer) isRecv() bool { return t.call != nil && t.call.Kind == coll.Recv }
 
-func (b *Backend) pair(rank int) *pair {
+func (b *Backend) p2pLink(rank int) *p2pLink {
 	p := b.peer(rank)
-	if p.pair == nil {
-		p.pair = &pair{rank: rank}
+	if p.p2p == nil {
+		p.p2p = &p2pLink{rank: rank}
 		if p.shm != nil {
-			p.pair.pipe = p.shm.Pipe()
+			p.p2p.pipe = p.shm.Pipe()
 		} else {
-			p.pair.pipe = b.net.Pipe(b.route(rank, mesh.PointToPoint))
+			p.p2p.pipe = b.tcp.Pipe(b.route(rank, mesh.PointToPoint))
 		}
 	}
-	return p.pair
+	return p.p2p
 }
 
-func (b *Backend) beginPairs(calls []coll.Call) {
-	ownRecv := 0
+// startTransfers adds a transfer for each Send and Recv. It copies a Send to this rank itself at once.
+func (b *Backend) startTransfers(calls []coll.Call) {
+	selfRecv := 0
 	for i := range calls {
 		c := &calls[i]
 		switch {
 		case !c.Kind.PointToPoint():
 		case c.Root != b.Rank && c.Kind == coll.Recv:
-			p := b.pair(c.Root)
-			b.transfers = append(b.transfers, transfer{c, p, p.in.issued})
-			p.in.issued++
+			l := b.p2pLink(c.Root)
+			b.transfers = append(b.transfers, transfer{c, l, l.in.issued})
+			l.in.issued++
 		case c.Root != b.Rank:
-			p := b.pair(c.Root)
-			b.transfers = append(b.transfers, transfer{c, p, p.out.issued})
-			if p.out.issued++; c.OnGPU { // the device must not be left waiting for a rank that disagrees
-				b.transfers = append(b.transfers, transfer{nil, p, p.out.issued})
+			l := b.p2pLink(c.Root)
+			b.transfers = append(b.transfers, transfer{c, l, l.out.issued})
+			l.out.issued++
+			if c.OnGPU { // wait for the ack, or the device could wait forever for a rank that disagrees
+				b.transfers = append(b.transfers, transfer{nil, l, l.out.issued})
 			}
 		case c.Kind == coll.Send:
-			ownRecv = coll.NextRecv(calls, ownRecv, b.Rank)
-			copy(hostBytes(&calls[ownRecv].Dst), hostBytes(&c.Src))
-			ownRecv++
+			selfRecv = coll.NextRecv(calls, selfRecv, b.Rank)
+			copy(hostBytes(&calls[selfRecv].Dst), hostBytes(&c.Src))
+			selfRecv++
 		}
 	}
 }
@@ -96,36 +104,33 @@ func hostBytes(buf *coll.Buf) []byte {
 	return buf.Bytes()
 }
 
-// awaitAcks adds a transfer for each peer that has not accepted all it was sent.
-func (b *Backend) awaitAcks() {
-	for _, peer := range b.peers {
-		if peer == nil {
-			continue
-		}
-		if p := peer.pair; p != nil && p.acked != p.out.issued {
-			b.transfers = append(b.transfers, transfer{nil, p, p.out.issued})
+// expectAcks adds a transfer for each peer that has not accepted all that it was sent.
+func (b *Backend) expectAcks() {
+	for _, p := range b.peers {
+		if p != nil && p.p2p != nil && p.p2p.acked != p.p2p.out.issued {
+			b.transfers = append(b.transfers, transfer{nil, p.p2p, p.p2p.out.issued})
 		}
 	}
 }
 
-// pumpPairs does what can be done without waiting, and drops finished transfers.
-func (b *Backend) pumpPairs() (moved bool, err error) {
+// progressTransfers does what can be done without waiting, and drops finished transfers.
+func (b *Backend) progressTransfers() (moved bool, err error) {
 	pending := b.transfers[:0]
 	for _, t := range b.transfers {
 		var done bool
-		before := t.pair.in.moved + t.pair.out.moved
+		before := t.link.in.moved + t.link.out.moved
 		switch {
 		case t.call == nil:
-			done, err = t.pair.accepted(t.turn)
+			done, err = t.link.accepted(t.seq)
 		case t.isRecv():
-			done, err = t.pair.recv(b, t.call, t.turn)
+			done, err = t.link.tryRecv(b, t.call, t.seq)
 		default:
-			done, err = t.pair.send(b, t.call, t.turn)
+			done, err = t.link.trySend(b, t.call, t.seq)
 		}
 		if err != nil {
-			return false, blame(t.pair.rank, err)
+			return false, withPeer(t.link.rank, err)
 		}
-		moved = moved || done || t.pair.in.moved+t.pair.out.moved != before
+		moved = moved || done || t.link.in.moved+t.link.out.moved != before
 		if !done {
 			pending = append(pending, t)
 		}
@@ -134,29 +139,30 @@ func (b *Backend) pumpPairs() (moved bool, err error) {
 	return moved, nil
 }
 
-// accepted reports whether the peer has accepted the first n messages.
-func (p *pair) accepted(n uint32) (ok bool, err error) {
-	if int32(p.acked-n) < 0 && p.acked != p.out.done {
-		p.acked, err = p.Acked()
+// accepted reports whether the peer has accepted the first n messages. The counts wrap around.
+func (l *p2pLink) accepted(n uint32) (ok bool, err error) {
+	if int32(l.acked-n) < 0 && l.acked != l.out.done {
+		l.acked, err = l.Acked()
 	}
-	return int32(p.acked-n) >= 0, err
+	return int32(l.acked-n) >= 0, err
 }
 
-func (p *pair) send(b *Backend, c *coll.Call, turn uint32) (bool, error) {
-	out := &p.out
-	if turn != out.done {
+func (l *p2pLink) trySend(b *Backend, c *coll.Call, seq uint32) (done bool, err error) {
+	out := &l.out
+	if seq != out.done {
 		return false, nil
 	}
-	if ok, err := p.accepted(turn + 1 - sendWindow); !ok {
+	if ok, err := l.accepted(seq + 1 - sendWindow); !ok {
 		return false, err
 	}
-	binary.LittleEndian.PutUint64(out.tag[:], c.MessageDigest())
+	binary.LittleEndian.PutUint64(out.digest[:], c.MessageDigest())
 	body := hostBytes(&c.Src)
 	if c.OnGPU {
-		body = b.sendBody(p, c)
+		body = b.gpuSendBody(l, c)
 	}
-	n, err := p.Write(out.tag[min(out.moved, tagSize):], body[max(out.moved-tagSize, 0):])
-	if out.moved += n; out.moved < tagSize+len(body) {
+	n, err := l.Write(out.digest[min(out.moved, digestSize):], body[max(out.moved-digestSize, 0):])
+	out.moved += n
+	if out.moved < digestSize+len(body) {
 		return false, err
 	}
 	out.moved = 0
@@ -164,47 +170,49 @@ func (p *pair) send(b *Backend, c *coll.Call, turn uint32) (bool, error) {
 	return true, nil
 }
 
-func (p *pair) recv(b *Backend, c *coll.Call, turn uint32) (bool, error) {
-	in := &p.in
-	if turn != in.done {
+func (l *p2pLink) tryRecv(b *Backend, c *coll.Call, seq uint32) (done bool, err error) {
+	in := &l.in
+	if seq != in.done {
 		return false, nil
 	}
-	if in.moved < tagSize {
-		n, err := p.Read(in.tag[in.moved:])
-		if in.moved += n; in.moved < tagSize {
+	if in.moved < digestSize {
+		n, err := l.Read(in.digest[in.moved:])
+		in.moved += n
+		if in.moved < digestSize {
 			return false, err
 		}
-		if tag := binary.LittleEndian.Uint64(in.tag[:]); tag != c.MessageDigest() {
-			sent, wanted := coll.SendOf(tag, b.Rank), coll.SendOf(c.MessageDigest(), b.Rank)
+		if digest := binary.LittleEndian.Uint64(in.digest[:]); digest != c.MessageDigest() {
+			sent, wanted := coll.SendOf(digest, b.Rank), coll.SendOf(c.MessageDigest(), b.Rank)
 			return false, fmt.Errorf("%w: the %s differs in message %d: its %v meets %v",
-				coll.ErrMismatch, sent.Differs(wanted), turn+1, sent, c.Signature)
+				coll.ErrMismatch, sent.Differs(wanted), seq+1, sent, c.Signature)
 		}
 	}
 	if c.OnGPU {
-		if done, err := b.fetch(p, c); !done {
+		if done, err := b.tryGPURecv(l, c); !done {
 			return false, err
 		}
-	} else if rest := hostBytes(&c.Dst)[in.moved-tagSize:]; len(rest) > 0 {
-		n, err := p.Read(rest)
-		if in.moved += n; n < len(rest) {
+	} else if rest := hostBytes(&c.Dst)[in.moved-digestSize:]; len(rest) > 0 {
+		n, err := l.Read(rest)
+		in.moved += n
+		if n < len(rest) {
 			return false, err
 		}
 	}
-	p.Ack()
+	l.Ack()
 	in.moved = 0
 	in.done++
 	return true, nil
 }
 
-// reportBlocked tells the watch which peers the transfers wait for.
+// reportBlocked tells the watchdog which peers the transfers wait for.
 func (b *Backend) reportBlocked() {
-	b.sends, b.recvs = b.sends[:0], b.recvs[:0]
+	b.blockedSends, b.blockedRecvs = b.blockedSends[:0], b.blockedRecvs[:0]
 	for _, t := range b.transfers {
 		if t.isRecv() {
-			b.recvs = append(b.recvs, t.pair.rank)
+			b.blockedRecvs = append(b.blockedRecvs, t.link.rank)
 		} else {
-			b.sends = append(b.sends, t.pair.rank)
+			b.blockedSends = append(b.blockedSends, t.link.rank)
 		}
 	}
-	b.watch.Blocked(b.sends, b.recvs)
+	b.watchdog.Blocked(b.blockedSends, b.blockedRecvs)
 }

@@ -9,51 +9,52 @@ import (
 	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
 
-// This file puts a schedule's messages on sockets. A message starts with its tag
-// and its length. A long one is cut into stripes, which travel side by side on
-// connections of their own, since many networks limit what one can carry.
+// This file moves a schedule's messages over TCP. A message starts with a header: its
+// digest and its length. A long one is cut into stripes, which travel side by side on
+// separate connections, since many networks limit the rate of one connection.
 
 const (
-	headerSize  = 16
-	maxStripes  = 4 // connections between two hosts that are enough
-	leastStripe = 64 << 10
+	headerSize = 16
+	maxStripes = 4 // so many connections between two hosts are enough
+	minStripe  = 64 << 10
 )
 
-// wire holds headers on their way. The start of a body is read along with its
-// header, which saves small messages a system call.
-type wire struct {
+// headers holds the header being sent and the one being received. The start of a body
+// is read together with its header, which saves a small message one system call.
+type headers struct {
 	out [headerSize]byte
 	in  [headerSize + 8<<10]byte
 }
 
-// stripeLimit returns the most stripes between two ranks. Hosts with several
+// stripeLimit returns the most stripes between this rank and another. Hosts with several
 // ranks have several connections anyway, and loopback needs only one.
-func stripeLimit(hosts, ranksOn []int, a, b int) int {
-	if hosts[a] == hosts[b] {
+func (b *Backend) stripeLimit(rank int) int {
+	here, there := b.Hosts[b.Rank], b.Hosts[rank]
+	if here == there {
 		return 1
 	}
-	ranks := min(ranksOn[hosts[a]], ranksOn[hosts[b]])
+	ranks := min(b.hostSizes[here], b.hostSizes[there])
 	return (maxStripes + ranks - 1) / ranks
 }
 
-func (b *Backend) stripes(rank, size int) int {
-	return max(1, min(b.peer(rank).stripes, size/leastStripe))
+func (b *Backend) countStripes(rank, size int) int {
+	return max(1, min(b.peer(rank).stripes, size/minStripe))
 }
 
-func stripe(body []byte, i, n int) []byte { return body[i*len(body)/n : (i+1)*len(body)/n] }
-
-// connect starts to make the connections that a schedule needs, all at once.
+// connect starts to make all the connections that a schedule needs, so that they are made in parallel.
 func (b *Backend) connect(s *schedule.Schedule) {
 	open := func(rank, size int) {
-		for i := 0; b.peer(rank).shm == nil && i < b.stripes(rank, size); i++ {
-			b.socket(rank, i)
+		if b.peer(rank).shm == nil {
+			for stripe := range b.countStripes(rank, size) {
+				b.socket(rank, stripe)
+			}
 		}
 	}
 	for i := range s.Sends {
 		open(s.Sends[i].To, s.Sends[i].Len)
 	}
 	for i := range s.Ops {
-		if op := &s.Ops[i]; op.Verb == schedule.Recv || op.Verb == schedule.Take {
+		if op := &s.Ops[i]; op.Receives() {
 			open(op.From, op.Len)
 		}
 	}
@@ -64,73 +65,82 @@ func (b *Backend) socket(rank, stripe int) *tcp.Socket {
 	if *socket == nil {
 		route := b.route(rank, mesh.Collective)
 		route.Group = coll.Mix(route.Group, uint64(stripe))
-		*socket = b.net.Open(route, b.Rank < rank)
+		*socket = b.tcp.Open(route, b.Rank < rank)
 	}
 	return *socket
 }
 
-// progress counts the bytes of a message that have crossed, header and all.
-type progress struct {
-	moved   int
-	striped [maxStripes]int // the first stripe's count starts at its header
+// transferred counts the bytes of one message that were written or read, with its header.
+type transferred struct {
+	total    int
+	byStripe [maxStripes]int // the header is part of stripe 0
 }
 
-func (p *progress) add(stripe, n int) { p.moved, p.striped[stripe] = p.moved+n, p.striped[stripe]+n }
+func (t *transferred) add(stripe, n int) {
+	t.total += n
+	t.byStripe[stripe] += n
+}
 
-// rest returns what is still to cross of a stripe's body.
-func (p *progress) rest(body []byte, i, n int) []byte {
-	done := p.striped[i]
+// remaining returns what is left of the i-th of a body's n stripes.
+func (t *transferred) remaining(body []byte, i, n int) []byte {
+	done := t.byStripe[i]
 	if i == 0 {
 		done = max(done-headerSize, 0)
 	}
-	return stripe(body, i, n)[done:]
+	return body[i*len(body)/n+done : (i+1)*len(body)/n]
 }
 
-// finish reports whether a whole message has crossed, and if so starts afresh.
-func (p *progress) finish(body []byte) bool {
-	if p.moved < headerSize+len(body) {
+// resetIfComplete prepares for the next message if this one is complete, and reports whether it is.
+func (t *transferred) resetIfComplete(body []byte) bool {
+	if t.total < headerSize+len(body) {
 		return false
 	}
-	*p = progress{}
+	*t = transferred{}
 	return true
 }
 
-func (b *Backend) write(to int, tag uint64, body []byte, c *cursor) (bool, error) {
-	binary.LittleEndian.PutUint64(b.wire.out[:], tag)
-	binary.LittleEndian.PutUint64(b.wire.out[8:], uint64(len(body)))
-	head, stripes := b.wire.out[min(c.striped[0], headerSize):], b.stripes(to, len(body))
+// writeSockets writes as much of a message as fits, and reports whether all of it has left.
+func (b *Backend) writeSockets(to int, digest uint64, body []byte, c *cursor) (bool, error) {
+	binary.LittleEndian.PutUint64(b.headers.out[:], digest)
+	binary.LittleEndian.PutUint64(b.headers.out[8:], uint64(len(body)))
+	header := b.headers.out[min(c.byStripe[0], headerSize):]
+	stripes := b.countStripes(to, len(body))
 	for i := range stripes {
-		if rest := c.rest(body, i, stripes); len(head)+len(rest) > 0 {
-			n, err := b.socket(to, i).Write(head, rest)
-			if c.add(i, n); err != nil {
+		if rest := c.remaining(body, i, stripes); len(header)+len(rest) > 0 {
+			n, err := b.socket(to, i).Write(header, rest)
+			if err != nil {
 				return false, err
 			}
+			c.add(i, n)
 		}
-		head = nil
+		header = nil
 	}
-	return c.finish(body), nil
+	return c.resetIfComplete(body), nil
 }
 
-func (b *Backend) read(op *schedule.Op, dst []byte, c *cursor) (bool, error) {
-	if c.moved < headerSize {
-		first := b.wire.in[:min(headerSize+len(dst), len(b.wire.in))]
-		n, err := b.socket(op.From, 0).Read(first[c.moved:])
-		if c.add(0, n); c.moved < headerSize {
+// readSockets reads as much of a message as has come, and reports whether that is all of it.
+func (b *Backend) readSockets(op *schedule.Op, dst []byte, c *cursor) (bool, error) {
+	if c.total < headerSize {
+		start := b.headers.in[:min(headerSize+len(dst), len(b.headers.in))]
+		n, err := b.socket(op.From, 0).Read(start[c.total:])
+		c.add(0, n)
+		if c.total < headerSize {
 			return false, err
 		}
-		if err := b.verify(op, binary.LittleEndian.Uint64(first), binary.LittleEndian.Uint64(first[8:])); err != nil {
+		if err := b.checkHeader(op, binary.LittleEndian.Uint64(start), binary.LittleEndian.Uint64(start[8:])); err != nil {
 			return false, err
 		}
-		copy(dst, first[headerSize:c.moved])
+		copy(dst, start[headerSize:c.total])
 	}
-	stripes := b.stripes(op.From, len(dst))
+	stripes := b.countStripes(op.From, len(dst))
 	for i := range stripes {
-		if rest := c.rest(dst, i, stripes); len(rest) > 0 {
+		if rest := c.remaining(dst, i, stripes); len(rest) > 0 {
 			n, err := b.socket(op.From, i).Read(rest)
-			if c.add(i, n); err != nil {
+			if err != nil {
 				return false, err
 			}
+			c.add(i, n)
 		}
 	}
-	return c.finish(dst), nil
+	return c.resetIfComplete(dst), nil
 }

@@ -14,11 +14,11 @@ import (
 	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
 
-type contextWatch struct{ ctx context.Context }
+type contextWatchdog struct{ ctx context.Context }
 
-func (w contextWatch) Err() error       { return w.ctx.Err() }
-func (contextWatch) Blocked(_, _ []int) {}
-func (contextWatch) Next(uint64)        {}
+func (w contextWatchdog) Err() error       { return w.ctx.Err() }
+func (contextWatchdog) Blocked(_, _ []int) {}
+func (contextWatchdog) Next(uint64)        {}
 
 // Whatever rank 0 puts on the wire before it hangs up, rank 1 gets either exactly the
 // message that it expects, or an error that names rank 0.
@@ -37,31 +37,35 @@ func FuzzWire(f *testing.F) {
 			return []netip.AddrPort{netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), ends[peer].Port())}
 		})
 	}
-	const tag, body = 77, "hello"
+	const digest, body = 77, "hello"
 	words := func(values ...uint64) (out []byte) {
 		for _, v := range values {
 			out = binary.LittleEndian.AppendUint64(out, v)
 		}
 		return out
 	}
-	heads := map[bool][]byte{false: words(tag, uint64(len(body))), true: words(uint64(len(body))<<8 | uint64(elem.Uint8)<<1)}
-	for pairwise, head := range heads {
-		f.Add(pairwise, append(head, body...))
-		f.Add(pairwise, append(head, body[:2]...))
-		f.Add(pairwise, words(tag, 1<<62, 0))
-		f.Add(pairwise, words(1<<64-1, 0, 0))
+	headers := map[bool][]byte{
+		false: words(digest, uint64(len(body))),
+		true:  words(uint64(len(body))<<8 | uint64(elem.Uint8)<<1),
+	}
+	for p2p, header := range headers {
+		f.Add(p2p, append(header, body...))
+		f.Add(p2p, append(header, body[:2]...))
+		f.Add(p2p, words(digest, 1<<62, 0))
+		f.Add(p2p, words(1<<64-1, 0, 0))
 	}
 	var group uint64
-	f.Fuzz(func(t *testing.T, pairwise bool, sent []byte) {
+	f.Fuzz(func(t *testing.T, p2p bool, sent []byte) {
 		group++
 		got := make([]byte, len(body))
-		call := coll.Call{Signature: coll.Signature{Kind: coll.Broadcast}, Dst: coll.BufOf(got, elem.Uint8), Digest: tag}
+		call := coll.Call{Signature: coll.Signature{Kind: coll.Broadcast}, Dst: coll.BufOf(got, elem.Uint8), Digest: digest}
 		route := mesh.Route{Peer: 1, Channel: mesh.Collective, Group: coll.Mix(group, 0)}
-		if pairwise {
-			call.Kind, route.Channel, route.Group = coll.Recv, mesh.PointToPoint, group
+		if p2p {
+			call.Kind = coll.Recv
+			route = mesh.Route{Peer: 1, Channel: mesh.PointToPoint, Group: group}
 		}
 		b, err := New(Config{Rank: 1, Group: group, Members: []int{0, 1}, Hosts: []int{0, 1}, Sharing: []int{0, 1}, Mesh: ends[1]})
-		if err = errors.Join(err, call.Prepare(1, 2)); err != nil {
+		if err := errors.Join(err, call.Prepare(1, 2)); err != nil {
 			t.Fatal(err)
 		}
 		defer b.Abort()
@@ -70,12 +74,12 @@ func FuzzWire(f *testing.F) {
 			t.Fatal(err)
 		}
 		_, err = conn.Write(sent[:min(len(sent), 1024)])
-		if err = errors.Join(err, conn.Close()); err != nil {
+		if err := errors.Join(err, conn.Close()); err != nil {
 			t.Fatal(err)
 		}
-		err = b.Run(contextWatch{t.Context()}, []coll.Call{call})
-		rest, headed := bytes.CutPrefix(sent, heads[pairwise])
-		if headed && len(rest) >= len(got) {
+		err = b.Run(contextWatchdog{t.Context()}, []coll.Call{call})
+		rest, hasHeader := bytes.CutPrefix(sent, headers[p2p])
+		if hasHeader && len(rest) >= len(got) {
 			if err != nil || !bytes.HasPrefix(rest, got) {
 				t.Fatalf("got %q (%v) of %q", got, err, rest)
 			}

@@ -8,79 +8,84 @@ import (
 )
 
 // A rank that cannot go on first spins, since a peer on another core answers
-// within a microsecond; then yields, since the peer may need this core; and
-// then sleeps.
+// within a microsecond. Then it yields, since the peer may need this core. Then it sleeps.
 const (
-	spinRounds  = 256                   // of polling shared memory
-	socketRound = 32                    // a round with a system call counts as so many
-	yieldFor    = time.Millisecond      // then sleep
-	armFor      = 5 * time.Microsecond  // see shm.Port.Arm
-	longestNap  = 20 * time.Millisecond // between two looks at the watch
-	// A yield that takes this long let another thread run, so the core is wanted.
-	wantedYield = 5 * time.Microsecond
+	maxSpins       = 256                   // rounds of polling shared memory
+	socketSpins    = 32                    // a round with a system call counts as so many more
+	usualYieldTime = time.Millisecond      // how long it yields before it sleeps
+	usualMaxSleep  = 20 * time.Millisecond // between two checks of the watchdog
+	armTime        = 5 * time.Microsecond  // see shm.Endpoint.Arm
+	// A yield that takes this long has let another thread run, so the core is contended.
+	contendedYield = 5 * time.Microsecond
 )
 
-// throng is the most ranks on a crowded host for which those times hold. With
-// more, one turn of all takes longer than yieldFor, and their naps alone would
-// keep the cores busy; so both grow with their number.
-const throng = 16
+// maxUsualRanks is the most oversubscribed ranks for which the usual times hold. With more,
+// it takes longer than usualYieldTime until each has had a core, and their waking up
+// alone would keep the cores busy. So both times grow with the number of ranks.
+const maxUsualRanks = 16
 
-// pace returns how long to yield, and the longest nap.
-func pace(cfg *Config) (yield, nap time.Duration) {
-	ranks := time.Duration(len(cfg.Members))
-	if !cfg.Oversubscribed || ranks <= throng {
-		return yieldFor, longestNap
-	}
-	nap = min(longestNap*ranks/throng, 500*time.Millisecond)
-	if cfg.Goroutines { // which would take their turns from the rosters
-		return 0, nap
-	}
-	return nap, nap
-}
-
+// A waiter is the state of the progress loop.
 type waiter struct {
-	yieldFor, longestNap time.Duration // see pace
+	yieldTime, maxSleep time.Duration
 
-	watch  coll.Watchdog
-	epoch  time.Time
-	wanted bool // another thread wants this core, so spinning may delay the peer
-	rounds uint // in all; it paces the looks at the watch
+	watchdog      coll.Watchdog
+	epoch         time.Time
+	coreContended bool // another thread wants this core, so spinning may delay the peer
+	rounds        uint // counts up, for what is done only now and then
 
-	spins   int
-	since   time.Duration // when spinning ended; 0 before
-	armedAt time.Duration // 0 while peers need not ring
-	blocked bool          // the watch holds a list of peers
+	// The rest is about the wait in progress.
+	spins    int
+	spunAt   time.Duration // when spinning ended; 0 before that
+	armedAt  time.Duration // when local peers were asked to wake this rank; 0 before that
+	reported bool          // the watchdog has a list of the blocked transfers
 }
 
+func newWaiter(cfg *Config) waiter {
+	w := waiter{yieldTime: usualYieldTime, maxSleep: usualMaxSleep, epoch: time.Now()}
+	if ranks := len(cfg.Members); cfg.Oversubscribed && ranks > maxUsualRanks {
+		w.maxSleep = min(usualMaxSleep*time.Duration(ranks)/maxUsualRanks, 500*time.Millisecond)
+		w.yieldTime = w.maxSleep
+		if cfg.Goroutines { // yielding ranks would starve the monitors' goroutines
+			w.yieldTime = 0
+		}
+	}
+	return w
+}
+
+// now is never 0.
 func (w *waiter) now() time.Duration { return time.Since(w.epoch) + 1 }
 
-// until repeats a step that never waits until it is done, and keeps sends and
-// receives moving meanwhile.
-func (b *Backend) until(step func() (done, moved bool, err error)) error {
+// progressUntil is the progress loop. In each round it moves the sends and receives, and
+// calls poll, which must not wait. It returns once poll reports that it is done.
+func (b *Backend) progressUntil(poll func() (done, moved bool, err error)) error {
 	for {
-		if b.net.Forget(); b.port != nil {
-			b.port.Forget()
+		b.tcp.NewRound()
+		if b.shm != nil {
+			b.shm.NewRound()
 		}
-		var pairsMoved bool
+		var transfersMoved bool
 		var err error
 		if len(b.transfers) > 0 {
-			if pairsMoved, err = b.pumpPairs(); err != nil {
+			transfersMoved, err = b.progressTransfers()
+			if err != nil {
 				return err
 			}
 		}
-		done, moved, err := step()
+		done, moved, err := poll()
 		if err != nil {
 			return err
 		}
-		if done || moved || pairsMoved {
-			if b.spins = 0; b.since != 0 {
-				b.wakeUp()
+		if done || moved || transfersMoved {
+			b.spins = 0
+			if b.spunAt != 0 {
+				b.endWait()
 			}
 			if done {
 				return nil
 			}
-			if b.rounds++; b.rounds%64 == 0 {
-				err = b.watch.Err()
+			b.rounds++
+			if b.rounds%64 == 0 {
+				err = b.watchdog.Err()
 			}
 		} else {
 			err = b.idle()
@@ -91,82 +96,87 @@ func (b *Backend) until(step func() (done, moved bool, err error)) error {
 	}
 }
 
-func (b *Backend) wakeUp() {
+func (b *Backend) endWait() {
+	b.spunAt = 0
 	if b.armedAt != 0 {
-		b.port.Disarm()
+		b.shm.Disarm()
+		b.armedAt = 0
 	}
-	if b.blocked {
-		b.watch.Blocked(nil, nil)
+	if b.reported {
+		b.watchdog.Blocked(nil, nil)
+		b.reported = false
 	}
-	b.since, b.armedAt, b.blocked = 0, 0, false
 }
 
-// idle passes some time after a round in which nothing moved.
+// idle spins, yields or sleeps, after a round in which nothing moved.
 func (b *Backend) idle() error {
-	sockets, connecting := b.net.Stuck()
-	restless := b.Mesh != nil && !connecting
-	if restless && !b.wanted && b.spins < spinRounds {
-		if b.spins++; sockets {
-			b.spins += socketRound
+	onSockets, connecting := b.tcp.Blocked()
+	mayBusyWait := b.Mesh != nil && !connecting // under synctest, that would stop the clock
+	if mayBusyWait && !b.coreContended && b.spins < maxSpins {
+		b.spins++
+		if onSockets {
+			b.spins += socketSpins
 		}
 		return nil
 	}
 	now := b.now()
-	if b.since == 0 {
-		b.since = now
+	if b.spunAt == 0 {
+		b.spunAt = now
 	}
-	waited := now - b.since
-	if restless && waited < b.yieldFor {
-		if b.yield(now); waited >= yieldFor {
-			return b.watch.Err()
+	waited := now - b.spunAt
+	if mayBusyWait && waited < b.yieldTime {
+		b.yield(now)
+		if waited >= usualYieldTime {
+			return b.watchdog.Err()
 		}
 		return nil
 	}
-	shared := b.port != nil && b.port.Stuck()
-	if shared {
-		if b.armedAt == 0 || !b.port.Armed() {
-			b.port.Arm()
+	onShm := b.shm != nil && b.shm.Blocked()
+	if onShm {
+		if b.armedAt == 0 || !b.shm.Armed() {
+			b.shm.Arm()
 			b.armedAt = now
 			return nil
 		}
-		if restless && now-b.armedAt < armFor {
+		if mayBusyWait && now-b.armedAt < armTime {
 			return nil
 		}
 	}
-	return b.sleep(waited, shared, sockets, connecting)
+	return b.sleep(waited, onShm, onSockets, connecting)
 }
 
 func (b *Backend) yield(now time.Duration) {
 	// Gosched wakes another of the runtime's threads, so it is used sparingly
 	// unless the peer is a goroutine.
-	if b.rounds++; b.Goroutines || b.rounds%1024 == 0 {
+	b.rounds++
+	if b.Goroutines || b.rounds%1024 == 0 {
 		runtime.Gosched()
 	}
 	Yield()
-	b.wanted = b.Oversubscribed || b.now()-now > wantedYield
+	b.coreContended = b.Oversubscribed || b.now()-now > contendedYield
 }
 
-func (b *Backend) sleep(waited time.Duration, shared, sockets, connecting bool) error {
+func (b *Backend) sleep(waited time.Duration, onShm, onSockets, connecting bool) error {
 	if len(b.transfers) > 0 {
 		b.reportBlocked()
-		b.blocked = true
+		b.reported = true
 	}
-	if err := b.watch.Err(); err != nil {
+	if err := b.watchdog.Err(); err != nil {
 		return err
 	}
-	// Only one kind of event can end a sleep. If several are awaited, naps grow
-	// with the wait, so that they add a fraction to it.
-	nap := b.longestNap
-	if connecting || sockets == shared {
-		nap = min(waited/8+20*time.Microsecond, longestNap)
+	// A futex or a socket can end a sleep, but not both, and a new connection cannot. For any
+	// other wait, the sleeps grow with the time waited, so that they add only a fraction to it.
+	timeout := b.maxSleep
+	if connecting || onSockets == onShm {
+		timeout = min(waited/8+20*time.Microsecond, usualMaxSleep)
 	}
 	switch {
-	case connecting || !sockets && !shared:
-		time.Sleep(nap)
-	case sockets:
-		b.net.Sleep(int64(nap))
+	case connecting || !onSockets && !onShm:
+		time.Sleep(timeout)
+	case onSockets:
+		b.tcp.Sleep(timeout)
 	default:
-		b.port.Sleep(int64(nap))
+		b.shm.Sleep(timeout)
 	}
 	return nil
 }

@@ -7,90 +7,91 @@ import (
 	"github.com/allsum-go/allsum/internal/coll"
 )
 
-// An Algo is a family of algorithms.
-type Algo uint8
+// An algorithm is a pattern of messages. Several collectives can use the same one.
+type algorithm uint8
 
-// The algorithms.
 const (
-	Direct   Algo = iota // each part straight to where it is needed
-	Tree                 // up and down the ladder, in one lane
-	Exchange             // a Tree whose top team swaps whole vectors in one step
-	Lanes                // up and down the ladder, in as many lanes as there are
+	direct        algorithm = iota // linear or pairwise: each part goes straight to its receiver
+	tree                           // k-ary tree: the hierarchy, with one leader in each tier group
+	oneShot                        // a tree whose top group exchanges whole vectors in one step
+	scatterGather                  // (reduce-)scatter + (all-)gather: the hierarchy, with many leaders
 )
 
-// MaxShared is the most bytes that a rank sends through shared memory in one
-// step and that may wait there for each other.
-const MaxShared = 1 << 20
+// maxShared is the most bytes that a rank sends through shared memory in one step of
+// a reduction. A receiver holds them until all inputs have come, so they must fit in the ring.
+const maxShared = 1 << 20
 
 // maxPartials is the most bytes of partial results that a rank keeps.
 const maxPartials = 5 << 20
 
 const (
-	kib     = 1 << 10
-	anySize = math.MaxInt
+	kib = 1 << 10
+	inf = math.MaxInt
 )
 
 type kindSet uint32
 
 const (
-	allReduces kindSet = 1<<coll.AllReduce | 1<<coll.Barrier
-	reduces    kindSet = 1 << coll.Reduce
-	broadcasts kindSet = 1 << coll.Broadcast
-	allGathers kindSet = 1<<coll.AllGather | 1<<coll.AllGatherV
-	scatterSum kindSet = 1 << coll.ReduceScatter
-	everyKind  kindSet = math.MaxUint32
+	allReduces     kindSet = 1<<coll.AllReduce | 1<<coll.Barrier
+	reductions     kindSet = allReduces | 1<<coll.Reduce
+	broadcasts     kindSet = 1 << coll.Broadcast
+	allGathers     kindSet = 1<<coll.AllGather | 1<<coll.AllGatherV
+	reduceScatters kindSet = 1 << coll.ReduceScatter
+	everyKind      kindSet = math.MaxUint32
 )
+
+func (s kindSet) has(kind coll.Kind) bool { return s>>kind&1 != 0 }
 
 // A rule applies to a call of one of its kinds that is within all its limits.
 type rule struct {
 	kinds               kindSet
-	hosts, ranks, bytes int  // bytes of the larger buffer
-	crowded             bool // it applies only to a crowded group
-	algo                Algo
-	// A slice is piece bytes for each lane or part, but at most slice in all.
-	piece, slice int
+	hosts, ranks, bytes int  // the limits; bytes are those of the larger buffer
+	oversubscribed      bool // the rule applies only to such a group
+	algorithm           algorithm
+	// A segment has message bytes for each shard or part, but at most segment bytes in all.
+	message, segment int
 }
 
 // rules is the whole choice of algorithm: the first that applies wins. It uses
-// only what all ranks know, so they choose alike. The sizes for one host are from
-// bench/peers; those for several rest on loopback alone.
+// only what all ranks know, so they all choose the same. The sizes for one host were
+// measured with bench/peers, and those for several hosts only over loopback.
 var rules = []rule{
-	// kinds, hosts, ranks, bytes, crowded, algo, piece, slice
-	{allReduces, 1, 2, 16 * kib, false, Exchange, 16 * kib, anySize},
-	{allReduces, 1, anySize, 1 * kib, false, Exchange, 1 * kib, anySize},
-	{allReduces | reduces, 1, anySize, 8 * kib, false, Tree, 8 * kib, anySize},
-	{allReduces | reduces, 1, anySize, anySize, false, Lanes, 128 * kib, MaxShared},
-	{allReduces, 2, anySize, 32 * kib, false, Exchange, 32 * kib, anySize},
-	{allReduces | reduces, anySize, anySize, 32 * kib, false, Tree, 32 * kib, anySize},
-	{allReduces | reduces, anySize, anySize, anySize, true, Tree, 256 * kib, anySize},
-	{allReduces | reduces, anySize, anySize, anySize, false, Lanes, 256 * kib, 512 * kib},
+	// kinds, hosts, ranks, bytes, oversubscribed, algorithm, message, segment
+	{allReduces, 1, 2, 16 * kib, false, oneShot, 16 * kib, inf},
+	{allReduces, 1, inf, 1 * kib, false, oneShot, 1 * kib, inf},
+	{reductions, 1, inf, 8 * kib, false, tree, 8 * kib, inf},
+	{reductions, 1, inf, inf, false, scatterGather, 128 * kib, maxShared},
+	{allReduces, 2, inf, 32 * kib, false, oneShot, 32 * kib, inf},
+	{reductions, inf, inf, 32 * kib, false, tree, 32 * kib, inf},
+	{reductions, inf, inf, inf, true, tree, 256 * kib, inf},
+	{reductions, inf, inf, inf, false, scatterGather, 256 * kib, 512 * kib},
 
-	{broadcasts, 1, anySize, anySize, true, Tree, 256 * kib, anySize},
-	{broadcasts, 1, anySize, anySize, false, Tree, 128 * kib, anySize},
-	{broadcasts, anySize, anySize, 32 * kib, false, Tree, 32 * kib, anySize},
-	{broadcasts, anySize, anySize, anySize, false, Lanes, 256 * kib, 512 * kib},
+	{broadcasts, 1, inf, inf, true, tree, 256 * kib, inf},
+	{broadcasts, 1, inf, inf, false, tree, 128 * kib, inf},
+	{broadcasts, inf, inf, 32 * kib, false, tree, 32 * kib, inf},
+	{broadcasts, inf, inf, inf, false, scatterGather, 256 * kib, 512 * kib},
 
-	{allGathers, 4, 32, anySize, false, Direct, 128 * kib, anySize},
-	{allGathers, anySize, anySize, 32 * kib, false, Tree, 32 * kib, anySize},
-	{scatterSum, 1, anySize, anySize, false, Direct, 128 * kib, MaxShared},
-	{scatterSum, anySize, anySize, anySize, false, Direct, 256 * kib, 512 * kib},
-	{everyKind, 1, 2, anySize, false, Direct, 128 * kib, anySize},
-	{everyKind, anySize, anySize, anySize, false, Direct, 256 * kib, anySize},
+	{allGathers, 4, 32, inf, false, direct, 128 * kib, inf},
+	{allGathers, inf, inf, 32 * kib, false, tree, 32 * kib, inf},
+	{reduceScatters, 1, inf, inf, false, direct, 128 * kib, maxShared},
+	{reduceScatters, inf, inf, inf, false, direct, 256 * kib, 512 * kib},
+	{everyKind, 1, 2, inf, false, direct, 128 * kib, inf},
+	{everyKind, inf, inf, inf, false, direct, 256 * kib, inf},
 }
 
 // A Plan is how one call will run.
 type Plan struct {
-	Slices int // at least 1
-	Steps  int // in each slice
+	Segments int // at least 1
+	Steps    int // in each segment
 
-	algo  Algo
-	elems int // in a slice of the vector, or of each part
+	algorithm algorithm
+	elems     int // in a segment of the vector, or of each part
 }
 
 // Choose plans a prepared collective on host memory in a group of two or more.
 func (t *Topology) Choose(c *coll.Call) Plan {
-	size, longest := c.Type.Size(), c.Count
-	bytes := c.Count * size
+	size := c.Type.Size()
+	bytes, longest := c.Count*size, c.Count
 	switch c.Kind {
 	case coll.AllGather, coll.Gather, coll.Scatter, coll.ReduceScatter, coll.AllToAll:
 		bytes *= len(t.all)
@@ -100,83 +101,40 @@ func (t *Topology) Choose(c *coll.Call) Plan {
 		longest = max(slices.Max(c.Counts), slices.Max(c.SrcCounts))
 	}
 	r := &rules[slices.IndexFunc(rules, func(r rule) bool {
-		return r.kinds>>c.Kind&1 != 0 && len(t.hosts) <= r.hosts && len(t.all) <= r.ranks && bytes <= r.bytes &&
-			(t.crowded || !r.crowded)
+		withinLimits := len(t.hosts) <= r.hosts && len(t.all) <= r.ranks && bytes <= r.bytes
+		return r.kinds.has(c.Kind) && withinLimits && (t.oversubscribed || !r.oversubscribed)
 	})]
+	p := Plan{Segments: 1, Steps: t.countSteps(c.Kind, r.algorithm), algorithm: r.algorithm}
 
-	p := Plan{Slices: 1, Steps: 2 * t.height, algo: r.algo}
-	slice, lanes := r.piece, 1
-	switch r.algo {
-	case Lanes:
-		slice, lanes = min(r.piece*t.lanes, r.slice), t.lanes
-	case Direct:
-		slice, p.Steps = min(r.piece, r.slice/len(t.all)), 1
-		if !t.flat() && (allGathers|scatterSum)>>c.Kind&1 != 0 {
-			p.Steps = 2
-		}
-	case Tree, Exchange:
-		if allGathers>>c.Kind&1 != 0 {
-			p.Steps++
-		}
+	segment, shards := r.message, 1
+	switch r.algorithm {
+	case scatterGather:
+		shards = t.tiers[0].leaders
+		segment = min(r.message*shards, r.segment)
+	case direct:
+		segment = min(r.message, r.segment/len(t.all))
 	}
-	if (allReduces|reduces)>>c.Kind&1 != 0 && t.height > 1 {
-		// Each slice in flight keeps a lane's partial result, twice as wide, at each level.
-		slice = min(slice, maxPartials*lanes/((p.Steps+1)*2*t.height))
+	if reductions.has(c.Kind) && t.height > 1 {
+		// Each segment in flight keeps a shard's partial result, twice as wide, at each tier.
+		segment = min(segment, maxPartials*shards/((p.Steps+1)*2*t.height))
 	}
-	// A lone team that swaps, or hears from the root, needs no way down.
-	if t.height == 1 && (r.algo == Exchange || c.Kind == coll.Broadcast && r.algo == Tree) {
-		p.Steps = 1
-	}
-	p.elems = max(1, slice/max(1, size))
+	p.elems = max(1, segment/max(1, size))
 	if size > 0 && longest > 0 {
-		p.Slices = (longest + p.elems - 1) / p.elems
+		p.Segments = (longest + p.elems - 1) / p.elems
 	}
 	return p
 }
 
-// A builder writes the schedule of one slice.
-type builder struct {
-	*Schedule
-	*Topology
-	call     *coll.Call
-	algo     Algo
-	steps    int
-	from, to int // the slice's elements, of the vector or of each part
-}
-
-func (b *builder) slice(v vec) vec { return v.cut(b.from, b.to) }
-
-// Build makes s the schedule of one slice of a call. It reuses the memory of s.
-func (t *Topology) Build(s *Schedule, c *coll.Call, p *Plan, slice int) {
-	s.reset()
-	s.offsets = s.offsets[:0]
-	b := builder{s, t, c, p.algo, p.Steps, slice * p.elems, (slice + 1) * p.elems}
-	src, dst := vec{Src, c.Type, 0, c.Count}, vec{Dst, c.Type, 0, c.Count}
-	b.step(0)
-	switch c.Kind {
-	case coll.Barrier, coll.AllReduce:
-		b.allReduce(0, b.slice(src), b.slice(dst))
-	case coll.Reduce:
-		b.reduce(0, b.slice(src), b.slice(dst), c.Root)
-	case coll.Broadcast:
-		b.broadcast(0, b.slice(src), b.slice(dst), c.Root)
-		if t.rank == c.Root {
-			b.keep(dst, src)
-		}
-	case coll.AllGather, coll.AllGatherV:
-		if p.algo == Tree {
-			b.allGatherTree()
-		} else {
-			b.allGather()
-		}
-	case coll.ReduceScatter:
-		b.reduceScatter()
-	case coll.AllToAll, coll.AllToAllV:
-		b.allToAll()
-	case coll.Gather, coll.GatherV:
-		b.gather()
-	case coll.Scatter, coll.ScatterV:
-		b.scatter()
+func (t *Topology) countSteps(kind coll.Kind, a algorithm) int {
+	switch {
+	case a == direct && (allGathers | reduceScatters).has(kind) && !t.flat():
+		return 2
+	case a == direct:
+		return 1
+	case t.height == 1 && (a == oneShot || a == tree && kind == coll.Broadcast):
+		return 1 // all ranks have the result without a way down
+	case allGathers.has(kind):
+		return 1 + 2*t.height
 	}
-	b.step(p.Steps)
+	return 2 * t.height
 }

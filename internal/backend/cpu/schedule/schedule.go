@@ -1,19 +1,22 @@
-// Package schedule holds the CPU algorithms, as pure functions from a call to a
-// schedule. It never sees memory, a socket or a clock.
+// Package schedule holds the CPU backend's collective algorithms, as pure functions
+// from a call to a schedule. It never sees memory, a socket or a clock.
 //
-// A call is cut into slices, and each slice has a schedule of numbered steps.
-// A message is sent and received in the same step, and may use whatever the
-// steps before it produced. Within a step, all ranks list their messages in an
-// order that one order of all the step's messages explains. So a schedule
-// cannot deadlock, however little a link buffers.
+// A call is cut into segments, which the executor pipelines. Each segment has a
+// schedule of numbered steps. A message is sent and received in the same step, and
+// may use whatever the earlier steps produced. The messages of a step have one global
+// order, and every rank lists its own in that order. So a schedule cannot deadlock,
+// even on links that buffer nothing.
+//
+// Each algorithm's comment gives its cost, for p ranks and n bytes in the larger
+// buffer. The hierarchy (see [Topology]) has h tiers, and k members in a tier group.
 package schedule
 
 import "github.com/allsum-go/allsum/internal/elem"
 
-// An Area is one of the three pieces of memory that a schedule uses.
+// An Area is one of the three buffers that a schedule uses.
 type Area uint8
 
-// The areas. Tmp belongs to one slice.
+// The areas. Each segment has its own Tmp.
 const (
 	Src Area = iota
 	Dst
@@ -30,93 +33,111 @@ type Span struct {
 type Send struct {
 	To int
 	Span
-	Salt  uint64 // XORed into the message's tag; the receiver knows it too
-	Again bool   // the span is that of the Send before
-	Lend  bool   // the span stays as it is until the receiver has read it
+	Count    uint64 // as in Op
+	SameSpan bool   // the previous Send has the same span, so one copy can serve both
+	ZeroCopy bool   // the span stays unchanged until the receiver has read it
 }
 
-// A Verb says what an Op does.
-type Verb uint8
+// An Opcode says what an Op does.
+type Opcode uint8
 
-// The verbs.
+// The opcodes. A reduction is some RecvInput and LocalInput, and then one Reduce.
 const (
-	Recv    Verb = iota // copy the next message From a rank into the span
-	Take                // make that message, of the span's length, an Input
-	Use                 // make the span an Input
-	Combine             // reduce the first Input inputs into the span, and let go of them
-	Copy                // copy to the span from Input bytes into Src
-	Zero                // clear the span
-	Fence               // wait until this step's sends have left
+	Recv       Opcode = iota // copy the next message from rank From into the span
+	RecvInput                // make that message, of the span's length, input number Input
+	LocalInput               // make the span input number Input
+	Reduce                   // reduce the first Input inputs into the span, and release them
+	Copy                     // copy into the span from offset SrcOff of Src
+	Zero                     // clear the span
+	WaitSends                // wait until this step's sends have left
 )
 
 // An Op is anything that a rank does other than to send.
 type Op struct {
-	Verb    Verb
-	In, Out elem.Type // for Combine
-	Final   bool      // for Combine: no partial result, so an average is divided now
-	Sent    bool      // for Combine: the span is sent in a later step
+	Code    Opcode
+	In, Out elem.Type // for Reduce
+	Final   bool      // for Reduce: the result is not a partial one, so an average is divided
+	Sent    bool      // for Reduce: the span is sent in a later step
 	From    int
 	Input   int
+	SrcOff  int
 	Span
-	Salt uint64
+	// Count is the elements in the whole part for an all-to-all, and 0 otherwise. It is
+	// XORed into the message's digest, because in AllToAllV only the two ends can compare it.
+	Count uint64
 }
 
-// A Mark is where a step starts in a schedule's two lists.
-type Mark struct{ Send, Op int }
+// Receives reports whether the operation needs a message from rank From.
+func (op *Op) Receives() bool { return op.Code == Recv || op.Code == RecvInput }
 
-// A Schedule is one rank's work on one slice. Its two lists advance side by
+// A StepStart is where a step starts in a schedule's two lists.
+type StepStart struct{ Send, Op int }
+
+// A Schedule is one rank's work on one segment. Its two lists advance side by
 // side, each in order.
 type Schedule struct {
-	Sends []Send
-	Ops   []Op
-	Marks []Mark // one for each step, and one for the end
-	Tmp   int    // bytes of Tmp in use
+	Sends  []Send
+	Ops    []Op
+	Starts []StepStart // one for each step, and one for the end
+	Tmp    int         // bytes of Tmp in use
 
-	offsets []int // scratch for the builders
+	offsets []int // scratch for the builder
 }
 
 func (s *Schedule) reset() {
-	s.Sends, s.Ops, s.Marks, s.Tmp = s.Sends[:0], s.Ops[:0], s.Marks[:0], 0
+	*s = Schedule{Sends: s.Sends[:0], Ops: s.Ops[:0], Starts: s.Starts[:0], offsets: s.offsets[:0]}
 }
 
-// step starts step n. Any steps passed over are empty.
+// step starts step n. Any steps that it skips are empty.
 func (s *Schedule) step(n int) {
-	for len(s.Marks) <= n {
-		s.Marks = append(s.Marks, Mark{len(s.Sends), len(s.Ops)})
+	for len(s.Starts) <= n {
+		s.Starts = append(s.Starts, StepStart{len(s.Sends), len(s.Ops)})
 	}
 }
 
 func (s *Schedule) send(to int, v vec) *Send {
 	span, n := v.span(), len(s.Sends)
-	again := n > s.Marks[len(s.Marks)-1].Send && s.Sends[n-1].Span == span
-	s.Sends = append(s.Sends, Send{To: to, Span: span, Again: again, Lend: v.area != Tmp})
+	sameSpan := n > s.Starts[len(s.Starts)-1].Send && s.Sends[n-1].Span == span
+	s.Sends = append(s.Sends, Send{To: to, Span: span, SameSpan: sameSpan, ZeroCopy: v.area != Tmp})
 	return &s.Sends[n]
 }
 
 func (s *Schedule) recv(from int, v vec) *Op {
-	s.Ops = append(s.Ops, Op{Verb: Recv, From: from, Span: v.span()})
+	s.Ops = append(s.Ops, Op{Code: Recv, From: from, Span: v.span()})
 	return &s.Ops[len(s.Ops)-1]
 }
 
-func (s *Schedule) copyFromSrc(dst, src vec) {
-	if dst.n > 0 {
-		s.Ops = append(s.Ops, Op{Verb: Copy, Span: dst.span(), Input: src.off})
+// recvInputs makes the vectors of some ranks, mine among them, the inputs of the next
+// reduction. Their order is that of ranks, which fixes how sums round. It receives from
+// the nearest rank before this one first, as each rank sends to the nearest after it first.
+func (s *Schedule) recvInputs(ranks []int, me int, mine vec) {
+	s.Ops = append(s.Ops, Op{Code: LocalInput, Input: me, Span: mine.span()})
+	for d := 1; d < len(ranks); d++ {
+		i := before(me, d, len(ranks))
+		s.Ops = append(s.Ops, Op{Code: RecvInput, From: ranks[i], Input: i, Span: mine.span()})
 	}
 }
 
-// collect lines up the vectors of a team, mine among them, as inputs in the
-// team's order, which fixes how sums round. It takes from the nearest member
-// below first, as each member sends to the nearest above first.
-func (s *Schedule) collect(team []int, me int, mine vec) {
-	s.Ops = append(s.Ops, Op{Verb: Use, Input: me, Span: mine.span()})
-	for d := 1; d < len(team); d++ {
-		i := below(me, d, len(team))
-		s.Ops = append(s.Ops, Op{Verb: Take, From: team[i], Input: i, Span: mine.span()})
-	}
+func (s *Schedule) reduceInputs(out vec, inputs int, in elem.Type, final bool) {
+	s.Ops = append(s.Ops, Op{Code: Reduce, In: in, Out: out.typ, Final: final, Input: inputs, Span: out.span()})
 }
 
-func (s *Schedule) combine(out vec, inputs int, in elem.Type, final bool) {
-	s.Ops = append(s.Ops, Op{Verb: Combine, In: in, Out: out.typ, Final: final, Input: inputs, Span: out.span()})
+// reducePartial reduces the vectors of some ranks, and returns the result. That is in
+// the wide type, so that half floats are rounded only once, at the end.
+func (s *Schedule) reducePartial(ranks []int, me int, mine vec) vec {
+	if len(ranks) == 1 && mine.typ == mine.typ.Wide() {
+		return mine
+	}
+	partial := s.tmp(mine.n, mine.typ.Wide())
+	s.recvInputs(ranks, me, mine)
+	s.reduceInputs(partial, len(ranks), mine.typ, false)
+	return partial
+}
+
+// reduceFinal reduces the vectors of some ranks into out.
+func (s *Schedule) reduceFinal(ranks []int, me int, mine, out vec) {
+	s.recvInputs(ranks, me, mine)
+	s.reduceInputs(out, len(ranks), mine.typ, true)
 }
 
 // tmp returns room for n elements, aligned to a cache line.
@@ -126,15 +147,16 @@ func (s *Schedule) tmp(n int, typ elem.Type) vec {
 	return v
 }
 
-// above and below step d places around a circle of n, for d up to n.
-func above(i, d, n int) int {
+// after returns (i+d) mod n, for d up to n.
+func after(i, d, n int) int {
 	if i+d >= n {
 		return i + d - n
 	}
 	return i + d
 }
 
-func below(i, d, n int) int { return above(i, n-d, n) }
+// before returns (i-d) mod n, for d up to n.
+func before(i, d, n int) int { return after(i, n-d, n) }
 
 // A vec is n elements that start off bytes into an area.
 type vec struct {
@@ -152,8 +174,8 @@ func (v vec) cut(from, to int) vec {
 	return vec{v.area, v.typ, v.off + from*v.typ.Size(), to - from}
 }
 
-// part returns the i-th of k parts, which start at multiples of 16 elements.
-func (v vec) part(i, k int) vec {
+// shard returns the i-th of k nearly equal pieces, which start at multiples of 16 elements.
+func (v vec) shard(i, k int) vec {
 	each := ((v.n+k-1)/k + 15) &^ 15
 	return v.cut(i*each, (i+1)*each)
 }

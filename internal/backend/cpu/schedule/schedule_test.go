@@ -11,8 +11,8 @@ import (
 	"github.com/allsum-go/allsum/internal/elem"
 )
 
-// A player runs one rank's schedules on links that buffer nothing.
-type player struct {
+// A simRank runs one rank's schedules on links that buffer nothing.
+type simRank struct {
 	*Topology
 	call     coll.Call
 	plan     Plan
@@ -22,46 +22,48 @@ type player struct {
 	inputs   map[int][]byte
 }
 
-func (p *player) bytes(s Span) []byte { return p.areas[s.Area][s.Off:][:s.Len] }
+func (p *simRank) bytes(s Span) []byte { return p.areas[s.Area][s.Off:][:s.Len] }
 
 // work does the next operation of a step if it can, and reports whether it did.
-func (p *player) work(all []*player, step int) (bool, error) {
+func (p *simRank) work(all []*simRank, step int) (bool, error) {
 	op := p.schedule.Ops[p.op]
-	switch op.Verb {
-	case Recv, Take:
+	switch op.Code {
+	case Recv, RecvInput:
 		from := all[op.From]
-		if from.send == from.schedule.Marks[step+1].Send || from.schedule.Sends[from.send].To != p.rank {
+		if from.send == from.schedule.Starts[step+1].Send || from.schedule.Sends[from.send].To != p.rank {
 			return false, nil
 		}
 		sent := from.schedule.Sends[from.send]
-		if from.send++; sent.Len != op.Len || sent.Salt != op.Salt {
+		from.send++
+		if sent.Len != op.Len || sent.Count != op.Count {
 			return false, fmt.Errorf("rank %d sends %+v, and rank %d expects %+v", op.From, sent, p.rank, op)
 		}
-		if op.Verb == Take {
+		if op.Code == RecvInput {
 			p.inputs[op.Input] = slices.Clone(from.bytes(sent.Span))
 		} else {
 			copy(p.bytes(op.Span), from.bytes(sent.Span))
 		}
-	case Use:
+	case LocalInput:
 		p.inputs[op.Input] = p.bytes(op.Span)
-	case Combine:
+	case Reduce:
 		var srcs []unsafe.Pointer
 		for i := range len(p.inputs) {
 			srcs = append(srcs, unsafe.Pointer(unsafe.SliceData(p.inputs[i])))
 		}
 		if len(srcs) != op.Input {
-			return false, fmt.Errorf("rank %d combines %d inputs of %d", p.rank, op.Input, len(srcs))
+			return false, fmt.Errorf("rank %d reduces %d inputs of %d", p.rank, op.Input, len(srcs))
 		}
 		if op.Len > 0 {
-			elem.Reduction{Op: elem.Sum, In: op.In, Out: op.Out}.Run(unsafe.Pointer(&p.bytes(op.Span)[0]), srcs, op.Len/op.Out.Size())
+			sum := elem.Reduction{Op: elem.Sum, In: op.In, Out: op.Out}
+			sum.Run(unsafe.Pointer(&p.bytes(op.Span)[0]), srcs, op.Len/op.Out.Size())
 		}
 		clear(p.inputs)
 	case Copy:
-		copy(p.bytes(op.Span), p.areas[Src][op.Input:])
+		copy(p.bytes(op.Span), p.areas[Src][op.SrcOff:])
 	case Zero:
 		clear(p.bytes(op.Span))
-	case Fence:
-		if p.send < p.schedule.Marks[step+1].Send {
+	case WaitSends:
+		if p.send < p.schedule.Starts[step+1].Send {
 			return false, nil
 		}
 	}
@@ -69,31 +71,37 @@ func (p *player) work(all []*player, step int) (bool, error) {
 	return true, nil
 }
 
-func play(all []*player) error {
+// simulate runs one call on all ranks, step by step.
+func simulate(all []*simRank) error {
 	plan := all[0].plan
-	for slice := range plan.Slices {
+	for segment := range plan.Segments {
 		for _, p := range all {
 			if p.plan != plan {
 				return fmt.Errorf("rank %d chose %+v, and rank 0 %+v", p.rank, p.plan, plan)
 			}
-			p.Build(&p.schedule, &p.call, &plan, slice)
-			p.areas[Tmp], p.send, p.op = make([]byte, p.schedule.Tmp), 0, 0
+			p.Build(&p.schedule, &p.call, &plan, segment)
+			p.areas[Tmp] = make([]byte, p.schedule.Tmp)
+			p.send, p.op = 0, 0
 		}
 		for step := range plan.Steps {
 			for moved := true; moved; {
 				moved = false
 				for _, p := range all {
-					for did := true; did && p.op < p.schedule.Marks[step+1].Op; moved = moved || did {
-						var err error
-						if did, err = p.work(all, step); err != nil {
+					for p.op < p.schedule.Starts[step+1].Op {
+						did, err := p.work(all, step)
+						if err != nil {
 							return err
 						}
+						if !did {
+							break
+						}
+						moved = true
 					}
 				}
 			}
 			for _, p := range all {
-				if (Mark{p.send, p.op}) != p.schedule.Marks[step+1] {
-					return fmt.Errorf("deadlock in step %d of slice %d, at rank %d", step, slice, p.rank)
+				if (StepStart{p.send, p.op}) != p.schedule.Starts[step+1] {
+					return fmt.Errorf("deadlock in step %d of segment %d, at rank %d", step, segment, p.rank)
 				}
 			}
 		}
@@ -117,7 +125,7 @@ func randomHosts(rng *rand.Rand, size int) []int {
 	return hostOf
 }
 
-var topological = []coll.Kind{coll.AllReduce, coll.Reduce, coll.Broadcast, coll.AllGather, coll.ReduceScatter, coll.AllToAll}
+var testedKinds = []coll.Kind{coll.AllReduce, coll.Reduce, coll.Broadcast, coll.AllGather, coll.ReduceScatter, coll.AllToAll}
 
 func halves(mem []byte) []uint16 {
 	return unsafe.Slice((*uint16)(unsafe.Pointer(unsafe.SliceData(mem))), len(mem)/2)
@@ -130,29 +138,36 @@ func TestRandomGroupsFinishWithoutBuffersAndRoundOnce(t *testing.T) {
 	value := func(rank, i int) float32 { return float32((rank*7 + i) % 251) }
 	for round := range 300 {
 		size := 2 + rng.IntN([]int{8, 40, 150}[round%3])
-		hostOf, kind, root, crowded := randomHosts(rng, size), topological[rng.IntN(len(topological))], rng.IntN(size), rng.IntN(2) == 0
+		hostOf := randomHosts(rng, size)
+		kind := testedKinds[rng.IntN(len(testedKinds))]
+		root := rng.IntN(size)
+		oversubscribed := rng.IntN(2) == 0
 		n := rng.IntN([]int{3, 5000, 600_000 / size}[rng.IntN(3)])
 		srcParts, dstParts := 1, 1
 		switch kind {
 		case coll.AllGather:
-			n, dstParts = n/size+n%2, size
+			dstParts = size
 		case coll.ReduceScatter:
-			n, srcParts = n/size+n%2, size
+			srcParts = size
 		case coll.AllToAll:
-			n, srcParts, dstParts = n/size+n%2, size, size
+			srcParts, dstParts = size, size
 		}
-		all := make([]*player, size)
+		if srcParts > 1 || dstParts > 1 {
+			n = n/size + n%2
+		}
+		all := make([]*simRank, size)
 		for rank := range all {
-			p := &player{Topology: NewTopology(rank, hostOf, crowded), inputs: map[int][]byte{}}
+			p := &simRank{Topology: NewTopology(rank, hostOf, oversubscribed), inputs: map[int][]byte{}}
 			p.call.Signature = coll.Signature{Kind: kind, Type: elem.BFloat16, Root: root, Count: n}
 			p.areas[Src], p.areas[Dst] = make([]byte, 2*n*srcParts), make([]byte, 2*n*dstParts)
 			for i := range n * srcParts {
 				halves(p.areas[Src])[i] = elem.ToBFloat16(value(rank, i))
 			}
-			p.plan, all[rank] = p.Choose(&p.call), p
+			p.plan = p.Choose(&p.call)
+			all[rank] = p
 		}
-		what := fmt.Sprintf("%v on hosts %v, crowded %v", all[0].call.Signature, hostOf, crowded)
-		if err := play(all); err != nil {
+		what := fmt.Sprintf("%v on hosts %v, oversubscribed %v", all[0].call.Signature, hostOf, oversubscribed)
+		if err := simulate(all); err != nil {
 			t.Fatalf("%s: %v", what, err)
 		}
 		var sums [251]float32
@@ -183,32 +198,34 @@ func TestRandomGroupsFinishWithoutBuffersAndRoundOnce(t *testing.T) {
 }
 
 // scratch returns the most memory that an executor needs for a schedule, and the
-// most that one of its steps leaves waiting in shared memory for a Combine.
+// most that one of its steps leaves waiting in shared memory for a Reduce.
 func scratch(t *Topology, s *Schedule, p Plan) (private, shared int) {
-	landed, landing, spill := 0, 0, 0
+	var received, recvBuf, sendBuf int
 	for _, op := range s.Ops {
 		switch {
-		case op.Verb == Take && t.hostOf[op.From] != t.hostOf[t.rank]:
-			landed += op.Len + 63
-		case op.Verb == Combine:
-			if landed, landing = 0, max(landing, landed); op.Sent {
-				spill = op.Len
+		case op.Code == RecvInput && t.hostOf[op.From] != t.hostOf[t.rank]:
+			received += op.Len + 63
+		case op.Code == Reduce:
+			recvBuf = max(recvBuf, received)
+			received = 0
+			if op.Sent {
+				sendBuf = op.Len
 			}
 		}
 	}
 	for step := range p.Steps {
 		total := 0
-		for _, send := range s.Sends[s.Marks[step].Send:s.Marks[step+1].Send] {
-			if !send.Again && t.hostOf[send.To] == t.hostOf[t.rank] {
+		for _, send := range s.Sends[s.Starts[step].Send:s.Starts[step+1].Send] {
+			if !send.SameSpan && t.hostOf[send.To] == t.hostOf[t.rank] {
 				total += send.Len
 			}
 		}
 		shared = max(shared, total)
 	}
-	return (p.Steps+1)*(s.Tmp+spill) + landing*5/4, shared
+	return (p.Steps+1)*(s.Tmp+sendBuf) + recvBuf*5/4, shared
 }
 
-// A rank's home in shared memory takes up to 7.1 of its 16 MiB.
+// A rank's section of shared memory takes up to 7.1 of its 16 MiB.
 func TestScratchIsBounded(t *testing.T) {
 	rng := rand.New(rand.NewPCG(3, 4))
 	var s Schedule
@@ -216,11 +233,11 @@ func TestScratchIsBounded(t *testing.T) {
 		size := 2 + rng.IntN([]int{8, 40, 2048}[round%3])
 		hostOf := randomHosts(rng, size)
 		top := NewTopology([]int{0, rng.IntN(size)}[rng.IntN(2)], hostOf, rng.IntN(2) == 0)
-		for _, kind := range topological {
+		for _, kind := range testedKinds {
 			c := coll.Call{Signature: coll.Signature{Kind: kind, Type: elem.Float16, Root: top.rank, Count: 1 << rng.IntN(34)}}
 			p := top.Choose(&c)
 			top.Build(&s, &c, &p, 0)
-			if private, shared := scratch(top, &s, p); private > 8<<20 || kind.Reduces() && shared > MaxShared {
+			if private, shared := scratch(top, &s, p); private > 8<<20 || kind.Reduces() && shared > maxShared {
 				t.Fatalf("%v, rank %d of %d on %d hosts: %d bytes of scratch, %d waiting in shared memory",
 					c.Signature, top.rank, size, len(top.hosts), private, shared)
 			}

@@ -1,138 +1,131 @@
 package schedule
 
-import "slices"
+import "github.com/allsum-go/allsum/internal/lists"
 
-// The most members in a team. One host's ranks read each other's memory, which
-// is cheap; over the network each member costs a system call per message.
+// The most members in a tier group. One host's ranks read each other's memory, which
+// is cheap. Over the network, each member costs a system call per message.
 const (
 	sharedRadix  = 16
 	networkRadix = 8
 )
 
-// A Topology is a group as one rank sees it.
+// A Topology is a group as one rank sees it: its hosts, and a hierarchy of tiers.
+//
+// In the lowest tier, the ranks are divided into tier groups. The first few members of
+// each tier group are its leaders. The i-th leaders, one from each tier group, are divided
+// into the tier groups of the next tier. Tier groups span hosts only once no host has two
+// members left. The top tier is a single tier group.
 type Topology struct {
-	rank    int
-	crowded bool
-	hostOf  []int   // by rank
-	hosts   [][]int // each host's ranks, ascending
-	all     []int   // 0, 1, 2, ...
-
-	// The ladder. At the lowest level the ranks form teams. Each of a team's
-	// first few members heads a lane, and the heads of one lane, one from each
-	// team, form the teams of the next level. Teams span hosts only once no
-	// host has two members left. The top level is a single team.
-	levels []level // those that this rank reaches
-	height int
-	lanes  int // at the lowest level
+	rank           int
+	oversubscribed bool
+	hostOf         []int   // by rank
+	hosts          [][]int // each host's ranks, ascending
+	all            []int   // 0, 1, 2, ...
+	tiers          []tier  // those that this rank is in, from the lowest up
+	height         int     // the number of all tiers
 }
 
-// A level is one rank's team at one level of the ladder.
-type level struct {
-	team   []int // ranks
-	me     int   // index in team
-	lanes  int   // the size of the level's smallest team
-	shared bool  // each team is within a host
-	top    bool
+// A tier is one level of the hierarchy, as one of its members sees it.
+type tier struct {
+	leaders int  // the most leaders in a tier group: the size of the smallest one
+	shared  bool // each tier group is within a host
+	top     bool
 
-	// The members of a level have places: their ranks at the lowest level, and
-	// above it the number of their team one level down. All lanes agree on them.
-	seats []seat // by place
-	mine  int    // the number of this rank's team
+	// A member's position is its rank in the lowest tier. In a higher tier, it is the
+	// number of its tier group one tier down, so the leaders of all shards agree on it.
+	members []member // by position
+
+	group int   // the number of this rank's tier group
+	ranks []int // the members of that
+	me    int   // this rank's index in ranks
 }
 
-type seat struct{ team, index int }
+// A member is a tier group's number, and an index in that tier group.
+type member struct{ group, index int }
 
 // NewTopology describes a group in which the ranks with equal numbers in
 // hostOf share memory. Hosts are numbered from 0, in order of first appearance.
-// A crowded group takes turns on the cores of one machine, so what counts is the
-// work of all ranks together, and not the longest path through it.
-func NewTopology(rank int, hostOf []int, crowded bool) *Topology {
-	t := &Topology{rank: rank, crowded: crowded, hostOf: hostOf, hosts: byHost(hostOf), all: make([]int, len(hostOf))}
-	for r := range t.all {
-		t.all[r] = r
-	}
-	ranks, place, climbing := t.all, rank, true
+// Oversubscribed ranks take turns on the cores of one machine, so what counts for
+// them is the work of all ranks together, and not the critical path.
+func NewTopology(rank int, hostOf []int, oversubscribed bool) *Topology {
+	t := &Topology{rank: rank, oversubscribed: oversubscribed, hostOf: hostOf}
+	t.hosts = byHost(hostOf)
+	t.all = lists.UpTo(len(hostOf))
+
+	// In this loop, hostOf and rankAt are by position in the tier.
+	rankAt, position := t.all, rank
+	inTier := true
 	for len(hostOf) > 1 {
-		teams, shared := formTeams(hostOf)
-		lv := level{lanes: len(hostOf), shared: shared, top: len(teams) == 1, seats: make([]seat, len(hostOf))}
-		nextHosts := make([]int, len(teams))
-		for n, team := range teams {
-			lv.lanes = min(lv.lanes, len(team))
-			nextHosts[n] = hostOf[team[0]]
-			for i, p := range team {
-				lv.seats[p] = seat{n, i}
-			}
-		}
-		if t.height++; t.height == 1 {
-			t.lanes = lv.lanes
-		}
-		hostOf = nextHosts
-		if !climbing {
+		next, groups := newTier(hostOf)
+		t.height++
+		hostOf = pick(hostOf, groups, 0)
+		if !inTier {
 			continue
 		}
-		lv.mine, lv.me = lv.seats[place].team, lv.seats[place].index
-		for _, p := range teams[lv.mine] {
-			lv.team = append(lv.team, ranks[p])
+		next.group = next.members[position].group
+		next.me = next.members[position].index
+		for _, p := range groups[next.group] {
+			next.ranks = append(next.ranks, rankAt[p])
 		}
-		t.levels = append(t.levels, lv)
-		if climbing = lv.me < lv.lanes; climbing {
-			heads := make([]int, len(teams))
-			for n, team := range teams {
-				heads[n] = ranks[team[lv.me]]
-			}
-			ranks, place = heads, lv.mine
+		t.tiers = append(t.tiers, next)
+		inTier = next.me < next.leaders
+		if inTier {
+			rankAt = pick(rankAt, groups, next.me)
+			position = next.group
 		}
 	}
 	return t
 }
 
-// byHost lists the places on each host, in the order in which hosts first appear.
+// byHost lists the positions on each host, in the order in which hosts first appear.
 func byHost(hostOf []int) [][]int {
-	var hosts [][]int
-	counts, index := make([]int, slices.Max(hostOf)+1), make([]int, slices.Max(hostOf)+1)
-	for _, host := range hostOf {
-		counts[host]++
-	}
-	for place, host := range hostOf {
-		if counts[host] > 0 { // its first place
-			index[host], hosts, counts[host] = len(hosts), append(hosts, make([]int, 0, counts[host])), 0
-		}
-		hosts[index[host]] = append(hosts[index[host]], place)
-	}
+	_, hosts := lists.GroupIndexes(hostOf, func(host int) int { return host })
 	return hosts
 }
 
-// formTeams divides the places of a level into teams.
-func formTeams(hostOf []int) (teams [][]int, shared bool) {
+// pick returns the value at the i-th position of each tier group.
+func pick(values []int, groups [][]int, i int) []int {
+	picked := make([]int, len(groups))
+	for n, group := range groups {
+		picked[n] = values[group[i]]
+	}
+	return picked
+}
+
+// newTier divides positions into tier groups. It fills in what all members agree on.
+func newTier(hostOf []int) (t tier, groups [][]int) {
 	pools, radix := byHost(hostOf), sharedRadix
-	if shared = len(pools) < len(hostOf); !shared {
-		everyone := make([]int, len(hostOf))
-		for i := range everyone {
-			everyone[i] = i
-		}
-		pools, radix = [][]int{everyone}, networkRadix
+	t = tier{leaders: len(hostOf), shared: len(pools) < len(hostOf), members: make([]member, len(hostOf))}
+	if !t.shared {
+		pools, radix = [][]int{lists.UpTo(len(hostOf))}, networkRadix
 	}
 	for _, pool := range pools {
 		n := (len(pool) + radix - 1) / radix
 		for i := range n {
-			teams = append(teams, pool[i*len(pool)/n:(i+1)*len(pool)/n])
+			group := pool[i*len(pool)/n : (i+1)*len(pool)/n]
+			for index, position := range group {
+				t.members[position] = member{len(groups), index}
+			}
+			t.leaders = min(t.leaders, len(group))
+			groups = append(groups, group)
 		}
 	}
-	return teams, shared
+	t.top = len(groups) == 1
+	return t, groups
 }
 
 // flat reports whether all links are of one kind, so that no rank relays for another.
 func (t *Topology) flat() bool { return len(t.hosts) == 1 || len(t.hosts) == len(t.all) }
 
-// Mates returns the ranks on the host of a rank.
-func (t *Topology) Mates(rank int) []int { return t.hosts[t.hostOf[rank]] }
+// LocalRanks returns the ranks that share memory with a rank, including that rank.
+func (t *Topology) LocalRanks(rank int) []int { return t.hosts[t.hostOf[rank]] }
 
-// proxy returns the rank that deals with rank r for the host of rank near:
-// r itself if it is there.
-func (t *Topology) proxy(r, near int) int {
-	if t.hostOf[r] == t.hostOf[near] {
-		return r
+// relay returns the rank that handles the part of owner on the host of rank near. That
+// is the owner itself if it is on that host.
+func (t *Topology) relay(owner, near int) int {
+	if t.hostOf[owner] == t.hostOf[near] {
+		return owner
 	}
-	mates := t.Mates(near)
-	return mates[r%len(mates)]
+	local := t.LocalRanks(near)
+	return local[owner%len(local)]
 }

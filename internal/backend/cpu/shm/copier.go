@@ -7,48 +7,50 @@ import (
 	"github.com/allsum-go/allsum/internal/elem"
 )
 
-// A copier puts bodies into the ring, through the caches or past them.
+// A copier copies bodies into the ring, with ordinary or with non-temporal stores.
 //
-// Through them is about twice as fast if the reader's core shares a cache with
-// this one. If it does not, each line must first be taken back from that core,
-// and then past them is twice as fast. In a virtual machine that changes from
-// second to second, and nothing tells; so the copier times both ways.
+// Ordinary stores are about twice as fast if the receiver's core shares a cache with
+// this one. If it does not, each line must first be taken back from that core, and
+// non-temporal stores are twice as fast. In a virtual machine that changes from
+// second to second, without notice. So the copier times both ways.
 type copier struct {
-	epoch  time.Time
-	copies uint
-	cost   [2]float64 // nanoseconds for a byte: through the caches, and past them
+	epoch                 time.Time
+	copies                uint
+	ordinary, nonTemporal float64 // nanoseconds for a byte; 0 until measured
 }
 
 const (
-	leastTimed = 16 << 10
-	timeEvery  = 4  // of the copies, the way in use is timed so often
-	tryEvery   = 64 // and the other is tried so often
-	// Going past the caches also costs the reader, which the sender cannot time.
-	handicap = 1.4
+	minTimed  = 16 << 10 // shorter copies always use ordinary stores
+	timeEvery = 4        // one copy in so many is timed
+	tryEvery  = 64       // one copy in so many is timed with the way that seems slower
+	// Non-temporal stores also slow the receiver down, which the sender cannot time.
+	nonTemporalPenalty = 1.4
 )
 
 func (c *copier) copy(dst, src []byte) {
-	if len(src) < leastTimed {
+	if len(src) < minTimed {
 		copy(dst, src)
 		return
 	}
 	c.copies++
-	past := c.cost[1] > 0 && c.cost[0] > handicap*c.cost[1]
+	nonTemporal := c.nonTemporal > 0 && c.ordinary > nonTemporalPenalty*c.nonTemporal
 	if c.copies%timeEvery != 0 {
-		elem.Copy(unsafe.Pointer(&dst[0]), unsafe.Pointer(&src[0]), len(src), past)
+		elem.Copy(unsafe.Pointer(&dst[0]), unsafe.Pointer(&src[0]), len(src), nonTemporal)
 		return
 	}
-	past = past != (c.copies%tryEvery == 0)
+	if c.copies%tryEvery == 0 {
+		nonTemporal = !nonTemporal
+	}
 	began := time.Since(c.epoch)
-	elem.Copy(unsafe.Pointer(&dst[0]), unsafe.Pointer(&src[0]), len(src), past)
-	sample, cost := float64(time.Since(c.epoch)-began)/float64(len(src)), &c.cost[0]
-	if past {
-		cost = &c.cost[1]
+	elem.Copy(unsafe.Pointer(&dst[0]), unsafe.Pointer(&src[0]), len(src), nonTemporal)
+	sample := float64(time.Since(c.epoch)-began) / float64(len(src))
+	cost := &c.ordinary
+	if nonTemporal {
+		cost = &c.nonTemporal
 	}
-	// An interruption can only make a copy slower, so a cost falls at once and rises by steps.
-	if *cost == 0 || sample < 1.25**cost {
-		*cost = sample
-	} else {
-		*cost *= 1.25
+	// An interruption can only make a copy slower, so a cost falls at once and rises slowly.
+	if *cost > 0 {
+		sample = min(sample, *cost*1.25)
 	}
+	*cost = sample
 }

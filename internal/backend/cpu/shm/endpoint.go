@@ -1,199 +1,156 @@
 package shm
 
 import (
-	"math/bits"
 	"sync/atomic"
 	"time"
 	"unsafe"
 )
 
-// RingSize is the bytes in which one rank's outgoing messages wait.
-const RingSize = 2 << 20
-
-// A group's region has a first page, then one home for each member:
+// An Endpoint is one member's view of a group's region. One goroutine at a time uses it.
 //
-//	door                   the member's state
-//	one desk per sender    counters
-//	one mailbox per sender a queue of letters
-//	one pipe per sender    the bytes of Send and Recv
-//	ring                   the bodies of the letters that this member sends
-//
-// Mailboxes and pipes shrink as the members grow in number, so a home stays
-// near 7 MiB; and a page costs nothing until it is touched.
-type layout struct {
-	letters, pipe                       int // in one mailbox; bytes in one pipe
-	desks, mailboxes, pipes, ring, home int // offsets in a home, and its size
+// Nothing but Sleep waits. The caller works in rounds: it calls NewRound, tries what it
+// has to do, and then learns from Blocked whether any of that needs a peer to act first.
+type Endpoint struct {
+	heap     Heap
+	base     uint64
+	region   []byte
+	state    *state
+	futex    Futex
+	layout   layout
+	peers    []*Peer // by member; nil until needed
+	member   int
+	id       uint32
+	awaits   uint32 // the id of the peer that blocked this round, or anyPeer, or 0
+	ring     ring
+	mappings mappings
 }
 
-const pageSize = 4096
+// In a state word, 0 is no member, anyPeer is any member, and the members' ids follow.
+const anyPeer = 1
 
-func layoutFor(members int) layout {
-	share := func(total, least, most int) int { return min(max(total>>bits.Len(uint(members-1)), least), most) }
-	pages := func(size int) int { return (size + pageSize - 1) &^ (pageSize - 1) }
-	l := layout{letters: share(2048, 2, 128), pipe: share(4<<20, 256, 256<<10), desks: int(unsafe.Sizeof(door{}))}
-	l.mailboxes = l.desks + members*int(unsafe.Sizeof(desk{}))
-	l.pipes = pages(l.mailboxes + members*l.letters*int(unsafe.Sizeof(letter{})))
-	l.ring = pages(l.pipes + members*l.pipe)
-	l.home = l.ring + RingSize
-	return l
-}
-
-// RegionSize returns the bytes that a group with so many members on a host reserves.
-func RegionSize(members int) int { return pageSize + members*layoutFor(members).home }
-
-// apart pads a word to two cache lines, which processors fetch in pairs.
-type apart [124]byte
-
-// A door shows its owner's state. Peers read it often, and it seldom changes.
-type door struct {
-	// The owner sets asleep before it sleeps, to the name of the member that it
-	// waits for, or to anyone. That member clears it, and rings.
-	asleep uint32
-	failed uint32 // the owner sets it before it takes back what it lent
-	_      [120]byte
-}
-
-// A desk holds the counters between one sender and the home's owner.
-type desk struct {
-	read uint32 // by the owner: letters that it is done with, bodies and loans too
-	_    apart
-
-	drained uint32 // by the owner: bytes taken from the pipe
-	acked   uint32 // by the owner: messages accepted from the pipe
-	_       [120]byte
-
-	filled uint32 // by the sender: publishes the bytes put in the pipe
-	_      apart
-}
-
-// A Port is one member's end of a region. One goroutine at a time uses it.
-type Port struct {
-	heap    Heap
-	base    uint64
-	region  []byte
-	door    *door
-	bell    Bell
-	layout  layout
-	peers   []*Peer // by member; nil until needed
-	member  int
-	name    uint32
-	awaited uint32 // the name of the peer that held this round up
-	outbox  outbox
-	loans   loans
-}
+func idOf(member int) uint32 { return anyPeer + 1 + uint32(member) }
 
 // A Peer is the link to another member.
 type Peer struct {
-	port *Port
-	name uint32
-	door *door
-	bell Bell
+	local *Endpoint
+	id    uint32
+	state *state
+	futex Futex
 
-	out, in         []letter // the mailbox in the peer's home, and in ours
-	outDesk, inDesk *desk
-	ring            []byte // the peer's
-	taken           uint32
-	posted          uint64
-	readSeen        uint64 // outDesk.read when last loaded
-	lastLoan        uint64 // posted, as of the last loan
-	borrowed        bool   // the letter in hand is a loan
+	out, in                 []slot // the queue in the peer's section, and the one in ours
+	outCounters, inCounters *counters
+	ring                    []byte // the peer's
+
+	received     uint32 // messages from the peer that were released
+	sent         uint64 // messages to the peer
+	consumed     uint64 // outCounters.consumed when it was last loaded, without the wrap
+	lastZeroCopy uint64 // the number of the last zero-copy send
+	readsInPlace bool   // the message that Peek returned is a zero-copy send
 
 	pipe Pipe
 }
 
 // Open maps the region at base, of RegionSize(members) bytes, as one member.
-func Open(heap Heap, base uint64, member, members int) (*Port, error) {
+func Open(heap Heap, base uint64, member, members int) (*Endpoint, error) {
 	region, err := heap.Map(base, RegionSize(members))
 	if err != nil {
 		return nil, err
 	}
-	p := &Port{
-		heap: heap, base: base, region: region, layout: layoutFor(members), member: member, peers: make([]*Peer, members),
-		name: uint32(member + 2), loans: loans{blocks: map[uint64]*borrowed{}},
+	e := &Endpoint{
+		heap: heap, base: base, region: region, layout: layoutFor(members),
+		member: member, id: idOf(member), peers: make([]*Peer, members),
+		mappings: mappings{blocks: map[uint64]*mapping{}},
 	}
-	p.door = p.doorOf(member)
-	p.bell = heap.Bell(&p.door.asleep)
-	p.outbox.ring, p.outbox.copier.epoch = p.home(member)[p.layout.ring:], time.Now()
-	return p, nil
+	e.state = e.stateOf(member)
+	e.futex = heap.Futex(&e.state.awaits)
+	e.ring.mem = e.section(member)[e.layout.ring:]
+	e.ring.copier.epoch = time.Now()
+	return e, nil
 }
 
-func (p *Port) home(m int) []byte  { return p.region[pageSize+m*p.layout.home:][:p.layout.home] }
-func (p *Port) doorOf(m int) *door { return (*door)(unsafe.Pointer(&p.home(m)[0])) }
+func (e *Endpoint) section(member int) []byte {
+	return e.region[pageSize+member*e.layout.section:][:e.layout.section]
+}
+
+func (e *Endpoint) stateOf(member int) *state { return (*state)(unsafe.Pointer(&e.section(member)[0])) }
+
+// link returns the shared memory for what one member sends to another.
+func (e *Endpoint) link(from, to int) (c *counters, queue []slot, pipe []byte) {
+	l, section := &e.layout, e.section(to)
+	c = (*counters)(unsafe.Pointer(&section[stateSize+from*countersSize]))
+	first := (*slot)(unsafe.Pointer(&section[l.queues+from*l.queueLen*slotSize]))
+	return c, unsafe.Slice(first, l.queueLen), section[l.pipes+from*l.pipeSize:][:l.pipeSize]
+}
 
 // Peer returns the link to a member.
-func (p *Port) Peer(m int) *Peer {
-	if p.peers[m] != nil {
-		return p.peers[m]
+func (e *Endpoint) Peer(member int) *Peer {
+	if p := e.peers[member]; p != nil {
+		return p
 	}
-	l, me := p.layout, p.member
-	deskOf := func(from, to int) *desk {
-		return (*desk)(unsafe.Pointer(&p.home(to)[l.desks+from*int(unsafe.Sizeof(desk{}))]))
-	}
-	mailbox := func(from, to int) []letter {
-		return unsafe.Slice((*letter)(unsafe.Pointer(&p.home(to)[l.mailboxes+from*l.letters*int(unsafe.Sizeof(letter{}))])), l.letters)
-	}
-	pipe := func(from, to int) []byte { return p.home(to)[l.pipes+from*l.pipe:][:l.pipe] }
-	peer := &Peer{
-		port: p, name: uint32(m + 2), door: p.doorOf(m), bell: p.heap.Bell(&p.doorOf(m).asleep), ring: p.home(m)[l.ring:],
-		out: mailbox(me, m), in: mailbox(m, me), outDesk: deskOf(me, m), inDesk: deskOf(m, me),
-	}
-	peer.pipe = Pipe{peer: peer, out: pipe(me, m), in: pipe(m, me)}
-	p.peers[m] = peer
-	return peer
+	p := &Peer{local: e, id: idOf(member), state: e.stateOf(member), ring: e.section(member)[e.layout.ring:]}
+	p.futex = e.heap.Futex(&p.state.awaits)
+	p.outCounters, p.out, p.pipe.out = e.link(e.member, member)
+	p.inCounters, p.in, p.pipe.in = e.link(member, e.member)
+	p.pipe.peer = p
+	e.peers[member] = p
+	return p
 }
 
-// A member's name on a door is its number plus 2.
-const anyone = 1
+// NewRound forgets which peers blocked the last round.
+func (e *Endpoint) NewRound() { e.awaits = 0 }
 
-// Forget starts a new round of attempts.
-func (p *Port) Forget() { p.awaited = 0 }
+// Blocked reports whether a peer blocked this round.
+func (e *Endpoint) Blocked() bool { return e.awaits != 0 }
 
-// Stuck reports whether a peer held this round up.
-func (p *Port) Stuck() bool { return p.awaited != 0 }
-
-// holdsUp notes that this round waits for the peer. It returns false.
-func (e *Peer) holdsUp() bool {
-	if p := e.port; p.awaited == 0 {
-		p.awaited = e.name
-	} else if p.awaited != e.name {
-		p.awaited = anyone
+// markAwaited notes that the peer blocked this round.
+func (p *Peer) markAwaited() {
+	if e := p.local; e.awaits == 0 {
+		e.awaits = p.id
+	} else if e.awaits != p.id {
+		e.awaits = anyPeer
 	}
-	return false
 }
 
-// Arm asks the peers that held this round up to ring from now on. They look for
-// the request without a fence, so the caller keeps polling for some microseconds
-// before it sleeps.
-func (p *Port) Arm() { atomic.StoreUint32(&p.door.asleep, p.awaited) }
+// Arm asks the peers that blocked this round to wake this member. A peer has no fence
+// between its store and its look at that request, so both could miss the other's store.
+// The caller therefore keeps polling for some microseconds before it sleeps.
+func (e *Endpoint) Arm() { atomic.StoreUint32(&e.state.awaits, e.awaits) }
 
-// Armed reports whether that request stands, and is for this round's peers.
-func (p *Port) Armed() bool { return atomic.LoadUint32(&p.door.asleep) == p.awaited }
+// Armed reports whether that request still stands, and is for this round's peers.
+func (e *Endpoint) Armed() bool { return atomic.LoadUint32(&e.state.awaits) == e.awaits }
 
 // Disarm undoes Arm.
-func (p *Port) Disarm() { atomic.StoreUint32(&p.door.asleep, 0) }
+func (e *Endpoint) Disarm() { atomic.StoreUint32(&e.state.awaits, 0) }
 
-// Sleep waits until a peer has rung since Arm, for at most the nanoseconds given.
-func (p *Port) Sleep(nanos int64) { p.bell.Sleep(p.awaited, nanos) }
+// Sleep waits until a peer has answered Arm, or until the timeout.
+func (e *Endpoint) Sleep(timeout time.Duration) { e.futex.Wait(e.awaits, timeout) }
 
-func (e *Peer) wake() {
-	if awaited := atomic.LoadUint32(&e.door.asleep); awaited != 0 {
-		e.ringBell(awaited)
+// wake wakes the peer if it waits for this member.
+func (p *Peer) wake() {
+	if awaits := atomic.LoadUint32(&p.state.awaits); awaits != 0 {
+		p.wakeSlow(awaits)
 	}
 }
 
-func (e *Peer) ringBell(awaited uint32) {
-	if (awaited == anyone || awaited == e.port.name) && atomic.CompareAndSwapUint32(&e.door.asleep, awaited, 0) {
-		e.bell.Ring()
+func (p *Peer) wakeSlow(awaits uint32) {
+	if awaits != anyPeer && awaits != p.local.id {
+		return
+	}
+	if atomic.CompareAndSwapUint32(&p.state.awaits, awaits, 0) {
+		p.futex.Wake()
 	}
 }
 
-// Fail tells the peers that what this member lent can no longer be trusted.
-func (p *Port) Fail() { atomic.StoreUint32(&p.door.failed, 1) }
+// Fail tells the peers that the bodies of this member's zero-copy sends may change.
+func (e *Endpoint) Fail() { atomic.StoreUint32(&e.state.failed, 1) }
+
+// Failed reports whether the peer has called Fail.
+func (p *Peer) Failed() bool { return atomic.LoadUint32(&p.state.failed) != 0 }
 
 // Close unmaps the region. Peers can still read what was sent to them: the
 // last member to close frees the memory.
-func (p *Port) Close() error {
-	p.loans.sweep(p.heap, true)
-	closed := atomic.AddUint32((*uint32)(unsafe.Pointer(&p.region[0])), 1)
-	return p.heap.Unmap(p.base, p.region, int(closed) == len(p.peers))
+func (e *Endpoint) Close() error {
+	e.mappings.unmapAll(e.heap)
+	closed := atomic.AddUint32((*uint32)(unsafe.Pointer(&e.region[0])), 1)
+	return e.heap.Unmap(e.base, e.region, int(closed) == len(e.peers))
 }

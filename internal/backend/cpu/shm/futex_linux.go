@@ -1,21 +1,22 @@
 package shm
 
 import (
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
+// A futex is the kernel's. It ignores errors: whatever ends a wait, the caller polls again.
 type futex struct{ word *uint32 }
 
 const futexWait, futexWake = 0, 1
 
-// Whatever ends a futex wait, the caller looks again, so errors do not matter.
-func (f futex) Sleep(value uint32, nanos int64) {
-	timeout := unix.NsecToTimespec(nanos)
-	waitSyscall(f.word, value, &timeout)
+func (f futex) Wait(value uint32, timeout time.Duration) {
+	spec := unix.NsecToTimespec(int64(timeout))
+	waitSyscall(f.word, value, &spec)
 }
 
-func (f futex) Ring() {
+func (f futex) Wake() {
 	_, _, _ = unix.RawSyscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(f.word)), futexWake, 1)
 }

@@ -11,13 +11,13 @@ func TestFutexWaitsOnlyForItsValueAndUntilItsTimeout(t *testing.T) {
 	const short, long = 20 * time.Millisecond, time.Minute
 	f := futex{new(uint32)}
 	began := time.Now()
-	f.Sleep(1, int64(long))
+	f.Wait(1, long)
 	if waited := time.Since(began); waited >= long {
 		t.Errorf("with another value in the word, it waited %v", waited)
 	}
 	waits := 0
 	for began := time.Now(); time.Since(began) < short; waits++ {
-		f.Sleep(0, int64(short))
+		f.Wait(0, short)
 	}
 	if waits > 10 { // a signal can end a wait early
 		t.Errorf("it took %d waits of %v to pass that time", waits, short)
@@ -35,7 +35,7 @@ func TestFutexWaitLetsGarbageBeCollectedAndEndsOnWake(t *testing.T) {
 		close(started)
 		waits := 0
 		for atomic.LoadUint32(f.word) == 0 {
-			f.Sleep(0, int64(timeout))
+			f.Wait(0, timeout)
 			waits++
 		}
 		result <- waits
@@ -46,7 +46,7 @@ func TestFutexWaitLetsGarbageBeCollectedAndEndsOnWake(t *testing.T) {
 		runtime.GC()
 	}
 	atomic.StoreUint32(f.word, 1)
-	f.Ring()
+	f.Wake()
 	if waits := <-result; waits > collections/2 {
 		t.Errorf("%d collections ended %d waits", collections, waits)
 	}

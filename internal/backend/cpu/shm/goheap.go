@@ -1,22 +1,109 @@
 package shm
 
-import "time"
+import (
+	"sync"
+	"time"
+	"unsafe"
+)
 
-// A chanBell keeps a ring that nobody waited for, and so needs no word.
-type chanBell chan struct{}
+// A GoHeap is a Heap for ranks within one process. It is made of Go memory
+// and channels, so the race detector and testing/synctest can see into it.
+type GoHeap struct {
+	mu      sync.Mutex
+	blocks  map[uint64][]byte
+	futexes map[*uint32]chanFutex
+	last    uint64
+	common  func() (uint64, error)
+}
 
-func (b chanBell) Sleep(_ uint32, nanos int64) {
-	timer := time.NewTimer(time.Duration(nanos))
-	defer timer.Stop()
+// NewGoHeap returns an empty heap.
+func NewGoHeap() *GoHeap {
+	return &GoHeap{blocks: map[uint64][]byte{}, futexes: map[*uint32]chanFutex{}}
+}
+
+// ID implements Heap.
+func (h *GoHeap) ID() uint64 { return uint64(uintptr(unsafe.Pointer(h))) }
+
+// Reserve implements Heap.
+func (h *GoHeap) Reserve(size int) (uint64, error) {
+	mem := AlignedBytes(size)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.last++
+	h.blocks[h.last] = mem
+	return h.last, nil
+}
+
+// Common implements Heap.
+func (h *GoHeap) Common(size int) (uint64, error) {
+	h.mu.Lock()
+	if h.common == nil {
+		h.common = sync.OnceValues(func() (uint64, error) { return h.Reserve(size) })
+	}
+	common := h.common
+	h.mu.Unlock()
+	return common()
+}
+
+// Map implements Heap.
+func (h *GoHeap) Map(base uint64, size int) ([]byte, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if mem, ok := h.blocks[base]; ok {
+		return mem, nil
+	}
+	return AlignedBytes(size), nil // like a discarded range of a file, it reads as zeros
+}
+
+// Unmap implements Heap.
+func (h *GoHeap) Unmap(base uint64, mem []byte, discard bool) error {
+	if !discard {
+		return nil
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.blocks, base)
+	for word := range h.futexes {
+		if offset := uintptr(unsafe.Pointer(word)) - uintptr(unsafe.Pointer(&mem[0])); offset < uintptr(len(mem)) {
+			delete(h.futexes, word)
+		}
+	}
+	return nil
+}
+
+// Vacant implements Heap.
+func (h *GoHeap) Vacant(base uint64, _ int) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.blocks[base] == nil
+}
+
+// Futex implements Heap.
+func (h *GoHeap) Futex(word *uint32) Futex {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.futexes[word] == nil {
+		h.futexes[word] = make(chanFutex, 1)
+	}
+	return h.futexes[word]
+}
+
+// Close implements Heap.
+func (h *GoHeap) Close() error { return nil }
+
+// A chanFutex remembers a Wake that nobody waited for, so it need not look at a word.
+type chanFutex chan struct{}
+
+func (f chanFutex) Wait(_ uint32, timeout time.Duration) {
 	select {
-	case <-b:
-	case <-timer.C:
+	case <-f:
+	case <-time.After(timeout):
 	}
 }
 
-func (b chanBell) Ring() {
+func (f chanFutex) Wake() {
 	select {
-	case b <- struct{}{}:
+	case f <- struct{}{}:
 	default:
 	}
 }

@@ -5,7 +5,6 @@ package shm
 import (
 	"context"
 	"errors"
-	"net"
 
 	"github.com/allsum-go/allsum/internal/wire/auth"
 )
@@ -17,6 +16,3 @@ func HostHeap(context.Context, auth.Key) (heap Heap, stop func(), err error) {
 
 // HostMemory returns a bound on the bytes of memory that the machine has.
 func HostMemory() uint64 { return 1 << 42 }
-
-// SameUser cannot tell on this system.
-func SameUser(*net.UnixConn) error { return errors.ErrUnsupported }

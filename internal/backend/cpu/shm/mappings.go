@@ -1,73 +1,81 @@
 package shm
 
-// loans keeps peers' blocks mapped, so that reading one again costs nothing. Nobody
-// says when a block is freed, so from time to time it looks, and it also drops
-// those that fall out of use.
-type loans struct {
-	blocks      map[uint64]*borrowed // by base
-	kept, added int                  // the weight of those from before the last sweep, and since
-	looked      int                  // how many blocks were left after the last look
+// mappings caches the peers' blocks that zero-copy sends came from, so that reading one
+// again costs no system call. A peer does not say when it frees a block. So from time
+// to time, a scan unmaps the freed blocks, and a sweep unmaps those that are out of use.
+type mappings struct {
+	blocks      map[uint64]*mapping // by base
+	kept, added int                 // the weight of the blocks that the last sweep kept, and of newer ones
+	scanned     int                 // how many blocks the last scan left
 }
 
-type borrowed struct {
+type mapping struct {
 	mem  []byte
 	used bool // since the last sweep
 }
 
-// sweepAfter is the least weight of new mappings between two sweeps.
-const sweepAfter = 256 << 20
+const (
+	sweepAfter = 256 << 20 // the least weight of new mappings between two sweeps
+	scanAfter  = 16        // the least number of new mappings between two scans
+)
 
-// lookAfter is the least number of new mappings between two looks for freed blocks.
-const lookAfter = 16
+// weight is a block's size. A small one counts as more, since the number of mappings is limited too.
+func (b *mapping) weight() int { return max(len(b.mem), 256<<10) }
 
-// weight also counts a small block, since a process can have only so many mappings.
-func (b *borrowed) weight() int { return max(len(b.mem), 256<<10) }
-
-func (l *loans) borrow(heap Heap, base uint64, size int) ([]byte, error) {
-	b := l.blocks[base]
+func (m *mappings) get(heap Heap, base uint64, size int) ([]byte, error) {
+	b := m.blocks[base]
 	if b == nil {
 		mem, err := heap.Map(base, size)
 		if err != nil {
 			return nil, err
 		}
-		b = &borrowed{mem: mem}
-		l.blocks[base], l.added = b, l.added+b.weight()
+		b = &mapping{mem: mem}
+		m.blocks[base] = b
+		m.added += b.weight()
 	}
 	b.used = true
 	return b.mem, nil
 }
 
-// Tidy unmaps the peers' blocks that are freed or out of use. No letter may be in hand.
-func (p *Port) Tidy() {
-	if l := &p.loans; l.added > max(sweepAfter, l.kept/2) {
-		l.sweep(p.heap, false)
-	} else if len(l.blocks) > l.looked+max(lookAfter, l.looked/2) {
-		l.look(p.heap)
+// TrimMappings unmaps the peers' blocks that are freed or out of use. It must not be
+// called between a Peek and its Release.
+func (e *Endpoint) TrimMappings() {
+	if m := &e.mappings; m.added > max(sweepAfter, m.kept/2) {
+		m.sweep(e.heap)
+	} else if len(m.blocks) > m.scanned+max(scanAfter, m.scanned/2) {
+		m.scan(e.heap)
 	}
 }
 
-func (l *loans) look(heap Heap) {
-	for base, b := range l.blocks {
+func (m *mappings) scan(heap Heap) {
+	for base, b := range m.blocks {
 		if heap.Vacant(base, len(b.mem)) {
-			l.drop(heap, base)
+			m.unmap(heap, base)
 		}
 	}
-	l.looked = len(l.blocks)
+	m.scanned = len(m.blocks)
 }
 
-func (l *loans) drop(heap Heap, base uint64) {
-	_ = heap.Unmap(base, l.blocks[base].mem, false) // it fails only on memory that is not mapped
-	delete(l.blocks, base)
-}
-
-func (l *loans) sweep(heap Heap, all bool) {
-	l.kept, l.added = 0, 0
-	for base, b := range l.blocks {
-		if b.used && !all {
-			b.used, l.kept = false, l.kept+b.weight()
-			continue
+func (m *mappings) sweep(heap Heap) {
+	m.kept, m.added = 0, 0
+	for base, b := range m.blocks {
+		if b.used {
+			b.used = false
+			m.kept += b.weight()
+		} else {
+			m.unmap(heap, base)
 		}
-		l.drop(heap, base)
 	}
-	l.looked = min(l.looked, len(l.blocks))
+	m.scanned = min(m.scanned, len(m.blocks))
+}
+
+func (m *mappings) unmapAll(heap Heap) {
+	for base := range m.blocks {
+		m.unmap(heap, base)
+	}
+}
+
+func (m *mappings) unmap(heap Heap, base uint64) {
+	_ = heap.Unmap(base, m.blocks[base].mem, false) // it fails only on memory that is not mapped
+	delete(m.blocks, base)
 }

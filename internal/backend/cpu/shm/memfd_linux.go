@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A fileHeap is one sparse memfd. It has no name, so it is not bound by the
+// A fileHeap is one sparse memfd. It has no name, so it is not limited by the
 // size of /dev/shm, and nothing of it is left once its last user has ended.
 type fileHeap struct {
 	fd   int
@@ -22,8 +22,8 @@ type fileHeap struct {
 // header is the file's first page. Any rank changes next and common, atomically.
 type header struct {
 	id     uint64
-	next   atomic.Uint64 // the first place not yet handed out
-	common atomic.Uint64
+	next   atomic.Uint64 // the first offset not yet handed out
+	common atomic.Uint64 // what Common returns; 0 before its first call
 }
 
 // granule is a multiple of every page size.
@@ -51,11 +51,12 @@ func newFileHeap() (*fileHeap, error) {
 // openFileHeap takes over a descriptor.
 func openFileHeap(fd int) (*fileHeap, error) {
 	h := &fileHeap{fd: fd}
-	var err error
-	if h.page, err = h.Map(0, granule); err != nil {
+	page, err := h.Map(0, granule)
+	if err != nil {
 		unix.Close(fd)
 		return nil, err
 	}
+	h.page = page
 	h.id = h.header().id
 	return h, nil
 }
@@ -65,8 +66,8 @@ func (h *fileHeap) header() *header { return (*header)(unsafe.Pointer(&h.page[0]
 func (h *fileHeap) ID() uint64 { return h.id }
 
 func (h *fileHeap) Reserve(size int) (uint64, error) {
-	room := uint64(size+granule-1) &^ (granule - 1)
-	base := h.header().next.Add(room) - room
+	rounded := uint64(size+granule-1) &^ (granule - 1)
+	base := h.header().next.Add(rounded) - rounded
 	// Unlike ftruncate, fallocate never shrinks the file under another rank.
 	for {
 		err := unix.Fallocate(h.fd, 0, int64(base)+int64(size)-1, 1)
@@ -101,7 +102,7 @@ func (h *fileHeap) Map(base uint64, size int) ([]byte, error) {
 
 func (h *fileHeap) Unmap(_ uint64, mem []byte, discard bool) error {
 	if discard {
-		// Where the kernel refuses, the memory goes with the file.
+		// Where the kernel refuses, the memory is freed with the file.
 		_ = unix.Madvise(mem, unix.MADV_REMOVE)
 	}
 	return os.NewSyscallError("munmap", unix.Munmap(mem))
@@ -112,7 +113,7 @@ func (h *fileHeap) Vacant(base uint64, size int) bool {
 	return errors.Is(err, unix.ENXIO) || err == nil && data >= int64(base)+int64(size)
 }
 
-func (h *fileHeap) Bell(word *uint32) Bell { return futex{word} }
+func (h *fileHeap) Futex(word *uint32) Futex { return futex{word} }
 
 func (h *fileHeap) Close() error { return errors.Join(unix.Munmap(h.page), unix.Close(h.fd)) }
 
@@ -120,9 +121,7 @@ func (h *fileHeap) Close() error { return errors.Join(unix.Munmap(h.page), unix.
 func HostMemory() uint64 {
 	var info unix.Sysinfo_t
 	if unix.Sysinfo(&info) != nil {
-		return unknownMemory
+		return 1 << 42 // unknown, so set no real limit
 	}
 	return (info.Totalram + info.Totalswap) * uint64(info.Unit)
 }
-
-const unknownMemory = 1 << 42

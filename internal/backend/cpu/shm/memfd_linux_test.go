@@ -3,9 +3,7 @@ package shm
 import (
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"net"
-	"os"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -19,26 +17,28 @@ func TestFreedBlocksAreUnmappedSoon(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer heap.Close()
-	p := &Port{heap: heap, loans: loans{blocks: map[uint64]*borrowed{}}}
-	defer p.loans.sweep(heap, true)
+	e := &Endpoint{heap: heap, mappings: mappings{blocks: map[uint64]*mapping{}}}
+	defer e.mappings.unmapAll(heap)
 	var live uint64
-	for i := range 10 * lookAfter {
+	for i := range 10 * scanAfter {
 		base, _ := heap.Reserve(granule)
 		mem, err := heap.Map(base, granule)
-		if _, lendErr := p.loans.borrow(heap, base, granule); err != nil || lendErr != nil {
-			t.Fatal(err, lendErr)
+		if _, peerErr := e.mappings.get(heap, base, granule); err != nil || peerErr != nil {
+			t.Fatal(err, peerErr)
 		}
-		if mem[0] = 1; i == 0 {
+		mem[0] = 1
+		if i == 0 {
 			live = base
 		}
 		_ = heap.Unmap(base, mem, i > 0)
-		if p.Tidy(); len(p.loans.blocks) > lookAfter+1 || p.loans.blocks[live] == nil {
-			t.Fatalf("after %d blocks, %d are mapped, and the live one is %v", i, len(p.loans.blocks), p.loans.blocks[live])
+		e.TrimMappings()
+		if len(e.mappings.blocks) > scanAfter+1 || e.mappings.blocks[live] == nil {
+			t.Fatalf("after %d blocks, %d are mapped, and the live one is %v", i, len(e.mappings.blocks), e.mappings.blocks[live])
 		}
 	}
 }
 
-// The socket's name is there for all to see, in /proc/net/unix.
+// The socket's name is visible to every user, in /proc/net/unix.
 func TestMemoryGoesOnlyToHoldersOfTheKey(t *testing.T) {
 	key := auth.FromToken(rand.Text())
 	first, stop, err := HostHeap(t.Context(), key)
@@ -47,9 +47,9 @@ func TestMemoryGoesOnlyToHoldersOfTheKey(t *testing.T) {
 	}
 	defer first.Close()
 	defer stop()
-	addr := &net.UnixAddr{Net: "unix", Name: fmt.Sprintf("@allsum-%d-%x", os.Geteuid(), key.ID())}
-	if _, err := fetch(t.Context(), addr, auth.FromToken("")); !errors.Is(err, auth.ErrWrongKey) {
-		t.Errorf("with another key, fetch = %v", err)
+	addr := heapAddr(key.Derive(keyPurpose))
+	if _, err := fetchHeap(t.Context(), addr, auth.FromToken("")); !errors.Is(err, auth.ErrWrongKey) {
+		t.Errorf("with another key, fetchHeap = %v", err)
 	}
 
 	conn, err := net.DialUnix("unix", nil, addr)
@@ -57,14 +57,16 @@ func TestMemoryGoesOnlyToHoldersOfTheKey(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer conn.Close()
-	second, _, err := HostHeap(t.Context(), key) // while that one says nothing
+	second, _, err := HostHeap(t.Context(), key) // while conn is silent
 	if err != nil || second.ID() != first.ID() {
-		t.Fatalf("Meet = %v, %v", second, err)
+		t.Fatalf("HostHeap = %v, %v", second, err)
 	}
 	second.Close()
-	_, err = conn.Write(make([]byte, auth.AnswerSize))
-	for control := 0; err == nil; {
-		if _, control, _, _, err = conn.ReadMsgUnix(make([]byte, 64), make([]byte, unix.CmsgSpace(4))); control > 0 {
+	_, err = conn.Write(make([]byte, 32)) // a challenge and a wrong proof
+	for err == nil {
+		var control int
+		_, control, _, _, err = conn.ReadMsgUnix(make([]byte, 64), make([]byte, unix.CmsgSpace(4)))
+		if control > 0 {
 			t.Fatal("a wrong proof got the descriptor")
 		}
 	}

@@ -3,7 +3,7 @@
 package shm
 
 //go:noescape
-func prefetchToWrite(l *letter)
+func prefetchToWrite(s *slot)
 
 //go:noescape
-func prefetchToRead(l *letter)
+func prefetchToRead(s *slot)

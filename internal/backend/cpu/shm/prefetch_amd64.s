@@ -2,14 +2,14 @@
 
 #include "textflag.h"
 
-// func prefetchToWrite(l *letter)
+// func prefetchToWrite(s *slot)
 TEXT ·prefetchToWrite(SB), NOSPLIT, $0-8
-	MOVQ l+0(FP), AX
+	MOVQ s+0(FP), AX
 	BYTE $0x0f; BYTE $0x0d; BYTE $0x08 // PREFETCHW (AX), which the assembler lacks
 	RET
 
-// func prefetchToRead(l *letter)
+// func prefetchToRead(s *slot)
 TEXT ·prefetchToRead(SB), NOSPLIT, $0-8
-	MOVQ       l+0(FP), AX
+	MOVQ       s+0(FP), AX
 	PREFETCHT0 (AX)
 	RET

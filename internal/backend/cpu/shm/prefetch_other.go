@@ -2,6 +2,6 @@
 
 package shm
 
-func prefetchToWrite(*letter) {}
+func prefetchToWrite(*slot) {}
 
-func prefetchToRead(*letter) {}
+func prefetchToRead(*slot) {}

@@ -8,152 +8,167 @@ import (
 	"github.com/allsum-go/allsum/internal/fence"
 )
 
-// A letter is one cache line: the flag, the tag, and a small body or the place
-// of a larger one. The sender writes it, and stamp last.
-type letter struct {
-	stamp uint32 // the letter's number between this pair, from 1; publishes the rest
-	size  uint32 // of the body, plus lent
-	tag   uint64
+// A slot holds one message of a collective, in one cache line. Only the sender writes it.
+type slot struct {
+	// seq numbers the messages of the queue, from 1. The sender stores it last, with
+	// fence.Release, so it publishes the other fields and the body, wherever that is.
+	seq    uint32
+	size   uint32 // of the body, plus zeroCopyFlag
+	digest uint64
 	// A body that fits is here. Otherwise word 0 is its offset in the sender's
-	// ring, or words 0 to 2 are a Loan.
-	body [inline / 8]uint64
+	// ring, or, with zeroCopyFlag, words 0 to 2 are a BlockRef.
+	body [maxInline / 8]uint64
 }
 
 const (
-	inline = 48
-	lent   = 1 << 31
+	maxInline    = 48
+	zeroCopyFlag = 1 << 31
 )
 
-func (l *letter) bytes() *[inline]byte { return (*[inline]byte)(unsafe.Pointer(&l.body)) }
+func (s *slot) inline() *[maxInline]byte { return (*[maxInline]byte)(unsafe.Pointer(&s.body)) }
 
-// at returns the place of a mailbox's n-th letter. Triangular numbers visit every
-// place, in an order that no prefetcher follows: a reader's core that fetched the
-// next line early would make the writer's fetch it back.
-func at(box []letter, n uint32) *letter {
-	mask := uint32(len(box) - 1)
+// slotAt returns the slot of a queue's n-th message. Triangular numbers visit every
+// slot, in an order that no prefetcher follows. If the receiver's core fetched the
+// next slot early, the sender's core would have to fetch it back.
+func slotAt(queue []slot, n uint32) *slot {
+	mask := uint32(len(queue) - 1)
 	n &= mask
-	return &box[n*(n+1)/2&mask]
+	return &queue[n*(n+1)/2&mask]
 }
 
-// A Loan is a body that the receiver reads where it lies, in a block of the heap.
-type Loan struct {
+// A BlockRef says where the body of a zero-copy send is: in a block of the heap.
+type BlockRef struct {
 	Base      uint64 // of the block
 	BlockSize int
 	Off       int
 }
 
-// next returns the letter to write next, or nil while the mailbox is full.
-func (e *Peer) next() *letter {
-	if depth := uint64(len(e.out)); e.posted-e.readSeen == depth && !e.hasRead(e.posted-depth+1) {
+// nextSlot returns the slot to write next, or nil while the queue is full.
+func (p *Peer) nextSlot() *slot {
+	if depth := uint64(len(p.out)); p.sent-p.consumed == depth && !p.hasConsumed(p.sent-depth+1) {
 		return nil
 	}
-	return at(e.out, uint32(e.posted))
+	return slotAt(p.out, uint32(p.sent))
 }
 
-// hasRead reports whether the peer is done with the letter of that number.
-func (e *Peer) hasRead(number uint64) bool {
-	if e.readSeen < number {
-		unread := uint32(e.posted) - atomic.LoadUint32(&e.outDesk.read) // the shared counter wraps
-		e.readSeen = e.posted - uint64(unread)
-	}
-	return e.readSeen >= number || e.holdsUp()
-}
-
-func (e *Peer) seal(l *letter, tag uint64, size uint32) {
-	l.size, l.tag = size, tag
-	e.posted++
-	fence.Release(&l.stamp, uint32(e.posted))
-	prefetchToWrite(at(e.out, uint32(e.posted)))
-	e.wake()
-}
-
-// Post sends a copy of body, and reports whether there was room. With again,
-// the body is that of this port's last Post, whose copy then serves both.
-func (e *Peer) Post(tag uint64, body []byte, again bool) bool {
-	l := e.next()
-	if l == nil {
-		return false
-	}
-	if len(body) <= inline {
-		copy(l.bytes()[:], body)
-	} else {
-		box := &e.port.outbox
-		if !box.canClaim() || !again && !box.put(body) {
+// hasConsumed reports whether the peer is done with the message of that number.
+func (p *Peer) hasConsumed(seq uint64) bool {
+	if p.consumed < seq {
+		pending := uint32(p.sent) - atomic.LoadUint32(&p.outCounters.consumed)
+		p.consumed = p.sent - uint64(pending)
+		if p.consumed < seq {
+			p.markAwaited()
 			return false
 		}
-		l.body[0] = box.claim(e, e.posted+1)
 	}
-	e.seal(l, tag, uint32(len(body)))
 	return true
 }
 
-// Lend sends size bytes without a copy, and reports whether there was room.
-// They must stay as they are until Repaid.
-func (e *Peer) Lend(tag uint64, loan Loan, size int) bool {
-	l := e.next()
-	if l == nil {
+func (p *Peer) publish(s *slot, digest uint64, size uint32) {
+	s.size = size
+	s.digest = digest
+	p.sent++
+	fence.Release(&s.seq, uint32(p.sent))
+	prefetchToWrite(slotAt(p.out, uint32(p.sent)))
+	p.wake()
+}
+
+// Send sends a copy of body, and reports whether there was room. With sameBody,
+// the body is that of the endpoint's last Send, whose copy then serves both.
+func (p *Peer) Send(digest uint64, body []byte, sameBody bool) bool {
+	s := p.nextSlot()
+	if s == nil {
 		return false
 	}
-	l.body[0], l.body[1], l.body[2] = loan.Base, uint64(loan.BlockSize), uint64(loan.Off)
-	e.seal(l, tag, uint32(size)|lent)
-	e.lastLoan = e.posted
+	if len(body) <= maxInline {
+		copy(s.inline()[:], body)
+	} else {
+		ring := &p.local.ring
+		if ring.refsFull() && !ring.dropOldestRef() {
+			return false
+		}
+		if !sameBody && !ring.put(body) {
+			return false
+		}
+		s.body[0] = ring.addRef(p, p.sent+1)
+	}
+	p.publish(s, digest, uint32(len(body)))
 	return true
 }
 
-// Repaid reports whether the peer is done with the last loan, and so with all.
-func (e *Peer) Repaid() bool { return e.hasRead(e.lastLoan) }
-
-// Ready reports whether a letter has come.
-func (e *Peer) Ready() bool {
-	return atomic.LoadUint32(&at(e.in, e.taken).stamp) == e.taken+1 || e.holdsUp()
+// SendZeroCopy sends size bytes that the peer reads in place, and reports whether there
+// was room. They must stay unchanged until Consumed.
+func (p *Peer) SendZeroCopy(digest uint64, ref BlockRef, size int) bool {
+	s := p.nextSlot()
+	if s == nil {
+		return false
+	}
+	s.body[0] = ref.Base
+	s.body[1] = uint64(ref.BlockSize)
+	s.body[2] = uint64(ref.Off)
+	p.publish(s, digest, uint32(size)|zeroCopyFlag)
+	p.lastZeroCopy = p.sent
+	return true
 }
 
-// Spin waits for a letter for about a microsecond.
-func (e *Peer) Spin() {
-	stamp, want := &at(e.in, e.taken).stamp, e.taken+1
+// Consumed reports whether the peer is done with all zero-copy sends.
+func (p *Peer) Consumed() bool { return p.hasConsumed(p.lastZeroCopy) }
+
+// Ready reports whether a message has come.
+func (p *Peer) Ready() bool {
+	if atomic.LoadUint32(&slotAt(p.in, p.received).seq) == p.received+1 {
+		return true
+	}
+	p.markAwaited()
+	return false
+}
+
+// Spin waits for a message for about a microsecond.
+func (p *Peer) Spin() {
+	seq, want := &slotAt(p.in, p.received).seq, p.received+1
 	for range 2000 {
-		if atomic.LoadUint32(stamp) == want {
+		if atomic.LoadUint32(seq) == want {
 			return
 		}
 	}
 }
 
-// LookAhead starts to fetch later letters, for when the peer may have run ahead.
-func (e *Peer) LookAhead() { prefetchToRead(at(e.in, e.taken+2)) }
+// Prefetch starts to fetch a later slot. That helps if the peer has run ahead.
+func (p *Peer) Prefetch() { prefetchToRead(slotAt(p.in, p.received+2)) }
 
-// Peek returns the letter that is Ready. Its body is valid until Release.
-func (e *Peer) Peek() (tag uint64, body []byte, err error) {
-	l := at(e.in, e.taken)
-	size := uint64(l.size &^ lent)
-	from, off := e.ring, l.body[0]
-	switch e.borrowed = l.size&lent != 0; {
-	case e.borrowed:
-		if from, err = e.port.loans.borrow(e.port.heap, l.body[0], int(l.body[1])); err != nil {
+// Peek returns the message that is Ready. Its body is valid until Release.
+func (p *Peer) Peek() (digest uint64, body []byte, err error) {
+	s := slotAt(p.in, p.received)
+	size := uint64(s.size &^ zeroCopyFlag)
+	mem, off := p.ring, s.body[0]
+	p.readsInPlace = s.size&zeroCopyFlag != 0
+	switch {
+	case p.readsInPlace:
+		mem, err = p.local.mappings.get(p.local.heap, s.body[0], int(s.body[1]))
+		if err != nil {
 			return 0, nil, err
 		}
-		off = l.body[2]
-	case size <= inline:
-		return l.tag, l.bytes()[:size], nil
+		off = s.body[2]
+	case size <= maxInline:
+		return s.digest, s.inline()[:size], nil
 	}
-	if off > uint64(len(from)) || size > uint64(len(from))-off {
+	if off > uint64(len(mem)) || size > uint64(len(mem))-off {
 		return 0, nil, errors.New("a message in shared memory is damaged")
 	}
-	return l.tag, from[off : off+size], nil
+	return s.digest, mem[off : off+size], nil
 }
 
-// Failed reports whether the peer has taken back all that it lent.
-func (e *Peer) Failed() bool { return atomic.LoadUint32(&e.door.failed) != 0 }
-
-// Release lets go of the letter in hand. It reports false if the body was a
-// loan that the peer, having failed, may have changed while it was read.
-func (e *Peer) Release() bool {
-	e.taken++
-	intact := true
-	if e.borrowed {
-		atomic.StoreUint32(&e.inDesk.read, e.taken-1) // no news, but orders the load after those of the body
-		intact = atomic.LoadUint32(&e.door.failed) == 0
+// Release consumes the message that Peek returned. It reports false if that was a
+// zero-copy send of a peer that has failed, and so may have changed it while it was read.
+func (p *Peer) Release() (intact bool) {
+	p.received++
+	intact = true
+	if p.readsInPlace {
+		// This store changes nothing. It is a barrier between the loads of the body and that of failed.
+		atomic.StoreUint32(&p.inCounters.consumed, p.received-1)
+		intact = !p.Failed()
 	}
-	fence.Release(&e.inDesk.read, e.taken)
-	e.wake()
+	fence.Release(&p.inCounters.consumed, p.received)
+	p.wake()
 	return intact
 }

@@ -1,59 +1,59 @@
 package shm
 
-// An outbox hands out a member's ring, oldest space first. Places count bytes
-// without end, and wrap onto the ring.
-type outbox struct {
-	ring   []byte
+// A ring allocates a member's ring buffer to the bodies that it sends, and frees them in
+// the same order. Positions count bytes without end, and are taken modulo RingSize.
+type ring struct {
+	mem    []byte
 	copier copier
-	head   uint64 // where the next body goes
-	last   uint64 // where the last one went
-	claims [1024]claim
-	oldest uint32 // claims[oldest:newest], modulo its length, are in force
+	head   uint64 // the position for the next body
+	last   uint64 // the position of the last one
+	refs   [1024]ringRef
+	oldest uint32 // refs[oldest:newest], modulo its length, are in use
 	newest uint32
 }
 
-// A claim keeps the ring, from a place on, until a peer has read a letter.
-type claim struct {
-	place  uint64
-	peer   *Peer
-	letter uint64
+// A ringRef keeps the ring, from a position on, until a peer has consumed a message.
+type ringRef struct {
+	position uint64
+	peer     *Peer
+	seq      uint64
 }
 
 // put copies a body into the ring, and reports whether there was room.
-func (o *outbox) put(body []byte) bool {
+func (r *ring) put(body []byte) bool {
 	size := uint64(len(body)+127) &^ 127
-	place := o.head
-	if place%RingSize+size > RingSize {
-		place += RingSize - place%RingSize
+	position := r.head
+	if position%RingSize+size > RingSize { // a body does not wrap around
+		position += RingSize - position%RingSize
 	}
-	for o.oldest != o.newest && place+size-o.at(o.oldest).place > RingSize {
-		if !o.retire() {
+	for r.oldest != r.newest && position+size-r.ref(r.oldest).position > RingSize {
+		if !r.dropOldestRef() {
 			return false
 		}
 	}
-	o.copier.copy(o.ring[place%RingSize:], body)
-	o.head, o.last = place+size, place
+	r.copier.copy(r.mem[position%RingSize:], body)
+	r.head = position + size
+	r.last = position
 	return true
 }
 
-func (o *outbox) at(i uint32) *claim { return &o.claims[i%uint32(len(o.claims))] }
+func (r *ring) ref(i uint32) *ringRef { return &r.refs[i%uint32(len(r.refs))] }
 
-// retire drops the oldest claim if its letter has been read.
-func (o *outbox) retire() bool {
-	c := o.at(o.oldest)
-	if !c.peer.hasRead(c.letter) {
+func (r *ring) refsFull() bool { return r.newest-r.oldest == uint32(len(r.refs)) }
+
+// dropOldestRef does so if its message has been consumed, and reports whether it did.
+func (r *ring) dropOldestRef() bool {
+	ref := r.ref(r.oldest)
+	if !ref.peer.hasConsumed(ref.seq) {
 		return false
 	}
-	o.oldest++
+	r.oldest++
 	return true
 }
 
-// canClaim reports whether there is room for another claim.
-func (o *outbox) canClaim() bool { return o.newest-o.oldest < uint32(len(o.claims)) || o.retire() }
-
-// claim keeps the last body for one more letter, and returns its offset.
-func (o *outbox) claim(peer *Peer, letter uint64) uint64 {
-	*o.at(o.newest) = claim{o.last, peer, letter}
-	o.newest++
-	return o.last % RingSize
+// addRef keeps the last body for one more message, and returns its offset.
+func (r *ring) addRef(peer *Peer, seq uint64) uint64 {
+	*r.ref(r.newest) = ringRef{r.last, peer, seq}
+	r.newest++
+	return r.last % RingSize
 }

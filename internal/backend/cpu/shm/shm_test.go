@@ -6,36 +6,38 @@ import (
 	"testing"
 )
 
-func ports(t *testing.T, members int) (*GoHeap, []*Port) {
-	heap, all := NewGoHeap(), make([]*Port, members)
+func endpoints(t *testing.T, members int) (*GoHeap, []*Endpoint) {
+	heap, all := NewGoHeap(), make([]*Endpoint, members)
 	base, _ := heap.Reserve(RegionSize(members))
 	for m := range all {
-		var err error
-		if all[m], err = Open(heap, base, m, members); err != nil {
+		e, err := Open(heap, base, m, members)
+		if err != nil {
 			t.Fatal(err)
 		}
+		all[m] = e
 	}
 	return heap, all
 }
 
-func TestHomeIsBounded(t *testing.T) {
+func TestSectionIsBounded(t *testing.T) {
 	for members := 2; members <= 2048; members++ {
-		if home := layoutFor(members).home; home > 7200<<10 {
-			t.Fatalf("with %d members, a home has %d bytes", members, home)
+		if section := layoutFor(members).section; section > 7200<<10 {
+			t.Fatalf("with %d members, a section has %d bytes", members, section)
 		}
 	}
 }
 
 // Readers lag by different amounts, so the ring fills and wraps under them. The
 // counters start just short of wrapping.
-func TestBodiesSurviveUntilAllHaveRead(t *testing.T) {
-	_, all := ports(t, 3)
+func TestBodiesSurviveUntilAllHaveConsumedThem(t *testing.T) {
+	_, all := endpoints(t, 3)
 	const start = 1<<32 - 100
 	for m := 1; m < 3; m++ {
 		out, in := all[0].Peer(m), all[m].Peer(0)
-		out.posted, out.readSeen, out.outDesk.read, in.taken = start, start, start, start
+		out.sent, out.consumed = start, start
+		out.outCounters.consumed, in.received = start, start
 		for i := range in.in {
-			in.in[i].stamp = start
+			in.in[i].seq = start
 		}
 	}
 	rng := rand.New(rand.NewPCG(5, 6))
@@ -43,12 +45,12 @@ func TestBodiesSurviveUntilAllHaveRead(t *testing.T) {
 	var read [3]int
 	readOne := func(m int) {
 		in := all[m].Peer(0)
-		if ready := in.Ready(); !ready {
+		if !in.Ready() {
 			return
 		}
-		tag, body, err := in.Peek()
-		if err != nil || int(tag) != read[m] || !bytes.Equal(body, bodies[read[m]]) {
-			t.Fatalf("member %d, letter %d: got letter %d of %d bytes, %v", m, read[m], tag, len(body), err)
+		digest, body, err := in.Peek()
+		if err != nil || int(digest) != read[m] || !bytes.Equal(body, bodies[read[m]]) {
+			t.Fatalf("member %d, message %d: got message %d of %d bytes, %v", m, read[m], digest, len(body), err)
 		}
 		read[m]++
 		in.Release()
@@ -57,7 +59,7 @@ func TestBodiesSurviveUntilAllHaveRead(t *testing.T) {
 	for n := range 3000 {
 		bodies = append(bodies, bytes.Repeat([]byte{byte(n)}, rng.IntN([]int{100, 5000, 200_000}[n/100%3])))
 		for m := 1; m < 3; m++ {
-			for !all[0].Peer(m).Post(uint64(n), bodies[n], m == 2) {
+			for !all[0].Peer(m).Send(uint64(n), bodies[n], m == 2) {
 				full++
 				readOne(1 + rng.IntN(2))
 			}
@@ -69,75 +71,78 @@ func TestBodiesSurviveUntilAllHaveRead(t *testing.T) {
 		readOne(2)
 	}
 	if read != [3]int{0, 3000, 3000} || full == 0 {
-		t.Errorf("read %v letters; the sender had to wait %d times", read, full)
+		t.Errorf("read %v messages; the sender had to wait %d times", read, full)
 	}
 }
 
-func TestLoanOfFailedPeerIsNotTrusted(t *testing.T) {
-	heap, all := ports(t, 2)
+func TestZeroCopySendOfFailedPeerIsNotTrusted(t *testing.T) {
+	heap, all := endpoints(t, 2)
 	base, _ := heap.Reserve(64)
 	block, _ := heap.Map(base, 64)
-	copy(block[8:], "lent")
+	copy(block[8:], "body")
 	out, in := all[0].Peer(1), all[1].Peer(0)
 	for _, failed := range []bool{false, true} {
-		out.Lend(1, Loan{base, 64, 8}, 4)
-		if _, body, err := in.Peek(); string(body) != "lent" || err != nil || out.Repaid() {
-			t.Fatalf("Peek = %q, %v; repaid %v", body, err, out.Repaid())
+		out.SendZeroCopy(1, BlockRef{base, 64, 8}, 4)
+		if _, body, err := in.Peek(); string(body) != "body" || err != nil || out.Consumed() {
+			t.Fatalf("Peek = %q, %v; consumed %v", body, err, out.Consumed())
 		}
 		if failed {
 			all[0].Fail()
 		}
-		if intact := in.Release(); intact == failed || !out.Repaid() {
-			t.Errorf("failed %v: intact %v, repaid %v", failed, intact, out.Repaid())
+		if intact := in.Release(); intact == failed || !out.Consumed() {
+			t.Errorf("failed %v: intact %v, consumed %v", failed, intact, out.Consumed())
 		}
 	}
-	out.Lend(1, Loan{base, 64, 62}, 4)
+	out.SendZeroCopy(1, BlockRef{base, 64, 62}, 4)
 	if _, _, err := in.Peek(); err == nil {
-		t.Error("a loan that ends beyond its block was accepted")
+		t.Error("a body that ends beyond its block was accepted")
 	}
 }
 
-func TestOnlyTheAwaitedPeerRings(t *testing.T) {
-	_, all := ports(t, 3)
+func TestOnlyTheAwaitedPeerWakes(t *testing.T) {
+	_, all := endpoints(t, 3)
 	all[0].Peer(2).Ready()
 	all[0].Arm()
 	for m, want := range map[int]bool{1: true, 2: false} {
 		all[0].Arm()
-		if all[m].Peer(0).Post(0, nil, false); all[0].Armed() != want {
-			t.Errorf("after a letter from member %d, still asleep: %v", m, !want)
+		all[m].Peer(0).Send(0, nil, false)
+		if all[0].Armed() != want {
+			t.Errorf("after a message from member %d, still asleep: %v", m, !want)
 		}
 	}
 }
 
-// sizedHeap maps without memory behind it, and counts.
-type sizedHeap struct {
+// A countingHeap counts its mappings, which all use the same memory.
+type countingHeap struct {
 	Heap
 	mem          []byte
 	mapped, maps int
 }
 
-func (h *sizedHeap) Map(_ uint64, size int) ([]byte, error) {
-	h.mapped, h.maps = h.mapped+size, h.maps+1
+func (h *countingHeap) Map(_ uint64, size int) ([]byte, error) {
+	h.mapped += size
+	h.maps++
 	return h.mem[:size], nil
 }
 
-func (*sizedHeap) Vacant(uint64, int) bool { return false }
+func (*countingHeap) Vacant(uint64, int) bool { return false }
 
-func (h *sizedHeap) Unmap(_ uint64, mem []byte, _ bool) error {
+func (h *countingHeap) Unmap(_ uint64, mem []byte, _ bool) error {
 	h.mapped -= len(mem)
 	return nil
 }
 
 func TestBlocksOutOfUseAreUnmapped(t *testing.T) {
-	_, all := ports(t, 2)
-	heap := &sizedHeap{mem: make([]byte, 32<<20)}
-	p := all[0]
-	p.heap = heap
+	_, all := endpoints(t, 2)
+	heap := &countingHeap{mem: make([]byte, 32<<20)}
+	e := all[0]
+	e.heap = heap
 	const rounds, steady = 1000, 1 << 40
 	for base := range uint64(rounds) {
-		_, _ = p.loans.borrow(heap, base, len(heap.mem))
-		_, _ = p.loans.borrow(heap, steady, len(heap.mem))
-		if p.Tidy(); heap.mapped > 3*sweepAfter {
+		_, _ = e.mappings.get(heap, base, len(heap.mem))
+		_, _ = e.mappings.get(heap, steady, len(heap.mem))
+		e.TrimMappings()
+		if heap.mapped > 3*sweepAfter {
 			t.Fatalf("%d bytes are mapped after %d blocks", heap.mapped, base)
 		}
 	}

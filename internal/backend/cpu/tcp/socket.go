@@ -1,6 +1,6 @@
-// Package tcp carries bytes between hosts on sockets that are polled directly:
-// no goroutine, and no trip through the runtime's poller, stands between a
-// packet and the rank that waits for it.
+// Package tcp carries bytes between hosts on sockets that are polled directly.
+// So a rank that waits for a packet needs neither another goroutine nor the
+// runtime's poller.
 package tcp
 
 import (
@@ -10,6 +10,7 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -17,8 +18,11 @@ import (
 	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
 
-// A Net owns the sockets of one group. One goroutine at a time uses it.
-type Net struct {
+// An Endpoint owns one rank's sockets in one group. One goroutine at a time uses it.
+//
+// Nothing but Sleep and Close waits. The caller works in rounds: it calls NewRound, tries
+// its reads and writes, and then learns from Blocked which of them could not go on.
+type Endpoint struct {
 	mesh    *mesh.Endpoint
 	ctx     context.Context // ends with Close
 	cancel  context.CancelFunc
@@ -26,53 +30,53 @@ type Net struct {
 	sockets []*Socket
 	used    atomic.Bool
 
-	// What could not go on, since Forget.
+	// What blocked this round.
 	polls      []unix.PollFd
 	connecting bool
 }
 
-// New returns a Net without connections.
-func New(m *mesh.Endpoint) *Net {
-	n := &Net{mesh: m}
-	n.ctx, n.cancel = context.WithCancel(context.Background())
-	return n
+// New returns an Endpoint without connections.
+func New(m *mesh.Endpoint) *Endpoint {
+	e := &Endpoint{mesh: m}
+	e.ctx, e.cancel = context.WithCancel(context.Background())
+	return e
 }
 
 // Used reports whether any connection was made. It is safe from any goroutine.
-func (n *Net) Used() bool { return n.used.Load() }
+func (e *Endpoint) Used() bool { return e.used.Load() }
 
 // A Socket is one connection. None of its methods waits.
 type Socket struct {
-	net    *Net
+	local  *Endpoint
 	fd     int // -1 until connected
 	route  mesh.Route
-	dialed chan dialed // nil if the peer dials
+	dialed chan dialResult // nil if the peer dials
 }
 
-type dialed struct {
+type dialResult struct {
 	conn net.Conn
 	err  error
 }
 
-// Open starts to dial a route, or to expect the peer to.
-func (n *Net) Open(route mesh.Route, dial bool) *Socket {
-	s := &Socket{net: n, fd: -1, route: route}
+// Open starts to dial a route. Without dial, it expects the peer to do that.
+func (e *Endpoint) Open(route mesh.Route, dial bool) *Socket {
+	s := &Socket{local: e, fd: -1, route: route}
 	if dial {
-		s.dialed = make(chan dialed, 1)
-		n.dialing.Go(func() {
-			conn, err := n.mesh.Dial(n.ctx, route)
-			s.dialed <- dialed{conn, err}
+		s.dialed = make(chan dialResult, 1)
+		e.dialing.Go(func() {
+			conn, err := e.mesh.Dial(e.ctx, route)
+			s.dialed <- dialResult{conn, err}
 		})
 	}
-	n.sockets = append(n.sockets, s)
+	e.sockets = append(e.sockets, s)
 	return s
 }
 
 // connect takes over the connection if it has been made.
 func (s *Socket) connect() error {
-	var d dialed
+	var d dialResult
 	if s.dialed == nil {
-		d.conn = s.net.mesh.Take(s.route)
+		d.conn = s.local.mesh.Take(s.route)
 	} else if len(s.dialed) > 0 {
 		d = <-s.dialed
 	}
@@ -82,10 +86,10 @@ func (s *Socket) connect() error {
 	case d.err != nil:
 		return fmt.Errorf("%w: cannot connect: %w", coll.ErrPeerLost, d.err)
 	case d.conn == nil:
-		s.net.connecting = true
+		s.local.connecting = true
 		return nil
 	}
-	defer d.conn.Close() // which takes it out of the runtime's poller
+	defer d.conn.Close() // that takes it out of the runtime's poller
 	raw, err := d.conn.(*net.TCPConn).SyscallConn()
 	if err != nil {
 		return err
@@ -93,17 +97,18 @@ func (s *Socket) connect() error {
 	var dupErr error
 	err = raw.Control(func(fd uintptr) { s.fd, dupErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
 	if err := errors.Join(err, dupErr); err != nil {
-		if s.fd = -1; errors.Is(err, unix.EMFILE) {
-			return s.net.mesh.DescriptorError()
+		s.fd = -1
+		if errors.Is(err, unix.EMFILE) {
+			return s.local.mesh.DescriptorError()
 		}
 		return fmt.Errorf("keeping a connection: %w", err)
 	}
-	s.net.used.Store(true)
+	s.local.used.Store(true)
 	return nil
 }
 
-// burst bounds one system call, during which the runtime cannot stop the thread.
-const burst = 512 << 10
+// maxBurst limits the bytes of one system call, during which the runtime cannot stop the thread.
+const maxBurst = 512 << 10
 
 // Write sends as much as fits of head and then body, and returns how much.
 func (s *Socket) Write(head, body []byte) (int, error) {
@@ -112,9 +117,9 @@ func (s *Socket) Write(head, body []byte) (int, error) {
 			return 0, err
 		}
 	}
-	n, err := send(s.fd, head, body[:min(len(body), burst)])
+	n, err := send(s.fd, head, body[:min(len(body), maxBurst)])
 	if err != nil {
-		return 0, s.trouble(err, unix.POLLOUT)
+		return 0, s.handleError(err, unix.POLLOUT)
 	}
 	return n, nil
 }
@@ -126,10 +131,10 @@ func (s *Socket) Read(dst []byte) (int, error) {
 			return 0, err
 		}
 	}
-	n, err := recv(s.fd, dst[:min(len(dst), burst)])
+	n, err := recv(s.fd, dst[:min(len(dst), maxBurst)])
 	switch {
 	case err != nil:
-		return 0, s.trouble(err, unix.POLLIN)
+		return 0, s.handleError(err, unix.POLLIN)
 	case n == 0:
 		return 0, errClosed
 	}
@@ -138,29 +143,32 @@ func (s *Socket) Read(dst []byte) (int, error) {
 
 var errClosed = fmt.Errorf("%w: the connection was closed", coll.ErrPeerLost)
 
-func (s *Socket) trouble(err error, event int16) error {
+// handleError notes that the socket blocked this round, or else reports that the peer is lost.
+func (s *Socket) handleError(err error, event int16) error {
 	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) {
-		s.net.polls = append(s.net.polls, unix.PollFd{Fd: int32(s.fd), Events: event})
+		s.local.polls = append(s.local.polls, unix.PollFd{Fd: int32(s.fd), Events: event})
 		return nil
 	}
 	return fmt.Errorf("%w: %w", coll.ErrPeerLost, err)
 }
 
-// Forget starts a new round of attempts.
-func (n *Net) Forget() { n.polls, n.connecting = n.polls[:0], false }
+// NewRound forgets which sockets blocked the last round.
+func (e *Endpoint) NewRound() {
+	e.polls = e.polls[:0]
+	e.connecting = false
+}
 
-// Stuck tells what held this round up: open sockets, or ones not yet connected.
-func (n *Net) Stuck() (sockets, connecting bool) { return len(n.polls) > 0, n.connecting }
+// Blocked reports what blocked this round: open sockets, or ones not yet connected.
+func (e *Endpoint) Blocked() (sockets, connecting bool) { return len(e.polls) > 0, e.connecting }
 
-// Sleep waits until a socket that held this round up is ready, for at most the
-// nanoseconds given.
-func (n *Net) Sleep(nanos int64) { poll(n.polls, nanos) }
+// Sleep waits until a socket that blocked this round is ready, or until the timeout.
+func (e *Endpoint) Sleep(timeout time.Duration) { poll(e.polls, timeout) }
 
-// Flushed reports whether all that was written has left this host. A container
-// that ends takes with it whatever has not.
-func (n *Net) Flushed() bool {
-	for _, s := range n.sockets {
-		if s.fd >= 0 && unsent(s.fd) {
+// Flushed reports whether all that was written has left this host. When a
+// container ends, whatever has not is lost.
+func (e *Endpoint) Flushed() bool {
+	for _, s := range e.sockets {
+		if s.fd >= 0 && hasUnsent(s.fd) {
 			return false
 		}
 	}
@@ -168,16 +176,16 @@ func (n *Net) Flushed() bool {
 }
 
 // Close ends all connections, and all attempts to make one.
-func (n *Net) Close() {
-	n.cancel()
-	n.dialing.Wait()
-	for _, s := range n.sockets {
+func (e *Endpoint) Close() {
+	e.cancel()
+	e.dialing.Wait()
+	for _, s := range e.sockets {
 		if s.fd < 0 {
-			_ = s.connect() // only so that it is closed
+			_ = s.connect() // take over a connection that has been made, to close it
 		}
 		if s.fd >= 0 {
 			unix.Close(s.fd)
 		}
 	}
-	n.sockets = nil
+	e.sockets = nil
 }

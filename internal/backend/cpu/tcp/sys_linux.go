@@ -1,6 +1,7 @@
 package tcp
 
 import (
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -27,13 +28,13 @@ func result(n, _ uintptr, errno unix.Errno) (int, error) {
 	return int(n), nil
 }
 
-func poll(fds []unix.PollFd, nanos int64) {
-	timeout := unix.NsecToTimespec(nanos)
-	_, _ = unix.Ppoll(fds, &timeout, nil) // whatever ends it, the caller looks again
+func poll(fds []unix.PollFd, timeout time.Duration) {
+	spec := unix.NsecToTimespec(int64(timeout))
+	_, _ = unix.Ppoll(fds, &spec, nil) // whatever ends it, the caller tries again
 }
 
-// unsent reports whether a live connection still has bytes to put on the wire.
-func unsent(fd int) bool {
+// hasUnsent reports whether a live connection still has bytes to put on the wire.
+func hasUnsent(fd int) bool {
 	if n, err := unix.IoctlGetInt(fd, unix.SIOCOUTQNSD); err != nil || n == 0 {
 		return false
 	}

@@ -2,15 +2,19 @@
 
 package tcp
 
-import "golang.org/x/sys/unix"
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+)
 
 func send(fd int, head, body []byte) (int, error) { return unix.Writev(fd, [][]byte{head, body}) }
 
 func recv(fd int, dst []byte) (int, error) { return unix.Read(fd, dst) }
 
-func poll(fds []unix.PollFd, nanos int64) {
-	_, _ = unix.Poll(fds, int((nanos+999_999)/1_000_000)) // whatever ends it, the caller looks again
+func poll(fds []unix.PollFd, timeout time.Duration) {
+	_, _ = unix.Poll(fds, int((timeout+time.Millisecond-1)/time.Millisecond)) // whatever ends it, the caller tries again
 }
 
-// unsent leaves it to the kernel, which outlives the process here.
-func unsent(int) bool { return false }
+// hasUnsent need not look: without containers, the kernel sends the rest after the process has ended.
+func hasUnsent(int) bool { return false }

@@ -1,0 +1,75 @@
+package shm
+
+import (
+	"math/bits"
+	"unsafe"
+)
+
+// RingSize is the bytes of the ring in which one rank's outgoing messages wait.
+const RingSize = 2 << 20
+
+const pageSize = 4096
+
+// A group's region starts with a page whose first word counts the members that have
+// closed it. Then it has one section for each member, the section's owner:
+//
+//	state                    whether the owner sleeps or has failed
+//	counters for each sender how far the owner and the sender have got
+//	a queue for each sender  the slots of collectives' messages
+//	a pipe for each sender   the bytes of Send and Recv
+//	ring                     the longer bodies of the messages that the owner sends
+//
+// Queues and pipes shrink as the members grow in number, so a section stays
+// near 7 MiB. A page costs nothing until it is touched.
+type layout struct {
+	queueLen, pipeSize  int // slots in one queue, and bytes in one pipe; powers of two
+	queues, pipes, ring int // offsets in a section
+	section             int // its size
+}
+
+const (
+	stateSize    = int(unsafe.Sizeof(state{}))
+	countersSize = int(unsafe.Sizeof(counters{}))
+	slotSize     = int(unsafe.Sizeof(slot{}))
+)
+
+func layoutFor(members int) (l layout) {
+	share := func(total, least, most int) int { return min(max(total>>bits.Len(uint(members-1)), least), most) }
+	wholePages := func(size int) int { return (size + pageSize - 1) &^ (pageSize - 1) }
+	l.queueLen = share(2048, 2, 128)
+	l.pipeSize = share(4<<20, 256, 256<<10)
+	l.queues = stateSize + members*countersSize
+	l.pipes = wholePages(l.queues + members*l.queueLen*slotSize)
+	l.ring = wholePages(l.pipes + members*l.pipeSize)
+	l.section = l.ring + RingSize
+	return l
+}
+
+// RegionSize returns the bytes that a group with so many members on a host reserves.
+func RegionSize(members int) int { return pageSize + members*layoutFor(members).section }
+
+// A state has a member's state words. Peers read them often, and they seldom change.
+// Here and in counters, the padding is to two cache lines, which processors fetch in pairs.
+type state struct {
+	// awaits is the owner's futex word. Before the owner sleeps, it stores the id of the
+	// member that it waits for, or anyPeer. That member clears the word, and wakes the owner.
+	awaits uint32
+	// The owner sets failed before it returns from a failed call, after which the
+	// bodies of its zero-copy sends may change. A receiver loads it after such a body.
+	failed uint32
+	_      [120]byte
+}
+
+// counters are shared between one sender and the section's owner. Each has one writer,
+// which stores it with fence.Release. The other end loads it atomically. They wrap around.
+type counters struct {
+	consumed uint32 // by the owner: messages that it is done with; frees their slots and bodies
+	_        [124]byte
+
+	pipeRead  uint32 // by the owner: bytes read from the pipe; frees their room
+	pipeAcked uint32 // by the owner: messages accepted from the pipe
+	_         [120]byte
+
+	pipeWritten uint32 // by the sender: bytes written to the pipe; publishes them
+	_           [124]byte
+}
