@@ -32,7 +32,8 @@ func allCases() []benchCase {
 	}
 	for _, name := range []string{"broadcast", "all-gather", "reduce-scatter", "all-to-all"} {
 		for _, ranks := range []int{2, 8} {
-			cases = append(cases, benchCase{title: fmt.Sprintf("%s, %d ranks", name, ranks), op: strings.ReplaceAll(name, "-", ""), ranks: ranks})
+			title := fmt.Sprintf("%s, %d ranks", name, ranks)
+			cases = append(cases, benchCase{title: title, op: strings.ReplaceAll(name, "-", ""), ranks: ranks})
 		}
 	}
 	for i := range cases {
@@ -51,14 +52,15 @@ type contender struct {
 	env, command []string
 }
 
-// contenders returns allsum, with its default settings, and then the peers, with
-// the best known. All are bound to cores if their ranks fit.
+// contenders returns allsum, with its default settings, and then the other libraries, with
+// the best settings that we know. Ranks are bound to cores if there are enough cores.
 func (t *tools) contenders(c benchCase) []contender {
-	n, fits := strconv.Itoa(c.ranks), c.ranks <= runtime.NumCPU()
+	n := strconv.Itoa(c.ranks)
+	oversubscribed := c.ranks > runtime.NumCPU()
 	words := strings.Fields
-	binding := "none"
-	if fits {
-		binding = "core"
+	binding := "core"
+	if oversubscribed {
+		binding = "none"
 	}
 	launcher := []string{t.built("allsum"), "run", "--standalone", "--nproc-per-node", n, "--bind-to", binding}
 	ours := contender{name: "allsum", command: slices.Concat(launcher, []string{
@@ -72,16 +74,18 @@ func (t *tools) contenders(c benchCase) []contender {
 		}}
 	}
 
-	ompi := append([]string{t.peer("ompi", "mpirun"), "-n", n, "--bind-to", binding}, words("--allow-run-as-root --mca pml ob1")...)
-	mpich := contender{"MPICH", slices.Clone(keepMemory), []string{t.peer("mpich", "mpiexec"), "-n", n, "-iface", "lo", "-bind-to", binding, t.built("mpich")}}
-	if !fits {
+	ompi := []string{t.peer("ompi", "mpirun"), "-n", n, "--bind-to", binding, "--allow-run-as-root", "--mca", "pml", "ob1"}
+	mpich := contender{"MPICH", slices.Clone(keepMemory), []string{
+		t.peer("mpich", "mpiexec"), "-n", n, "-iface", "lo", "-bind-to", binding, t.built("mpich"),
+	}}
+	if oversubscribed {
 		ompi = append(ompi, words("--oversubscribe --mca mpi_yield_when_idle 1")...)
-		mpich.env = append(mpich.env, words("MPIR_CVAR_CH4_PROGRESS_THROTTLE=1 MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT=0")...)
+		mpich.env = append(mpich.env, "MPIR_CVAR_CH4_PROGRESS_THROTTLE=1", "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT=0")
 	}
 	if c.tcp {
 		ours.env = words("ALLSUM_TRANSPORT=tcp")
 		ompi = append(ompi, words("--mca btl tcp,self --mca btl_tcp_if_include lo")...)
-		mpich.env = append(mpich.env, words("MPIR_CVAR_NOLOCAL=1 MPIR_CVAR_CH4_NETMOD=ofi FI_PROVIDER=tcp FI_TCP_IFACE=lo")...)
+		mpich.env = append(mpich.env, "MPIR_CVAR_NOLOCAL=1", "MPIR_CVAR_CH4_NETMOD=ofi", "FI_PROVIDER=tcp", "FI_TCP_IFACE=lo")
 	} else {
 		ompi = append(ompi, words("--mca btl sm,self")...)
 	}
@@ -90,7 +94,8 @@ func (t *tools) contenders(c benchCase) []contender {
 	}
 	all := []contender{ours, openMPI("Open MPI", ""), mpich}
 	if c.op == "allreduce" && c.ranks == 2 {
-		all = append(all, openMPI("Open MPI, ring", "--mca smsc ^cma --mca coll_tuned_use_dynamic_rules 1 --mca coll_tuned_allreduce_algorithm 4"))
+		const ring = "--mca smsc ^cma --mca coll_tuned_use_dynamic_rules 1 --mca coll_tuned_allreduce_algorithm 4"
+		all = append(all, openMPI("Open MPI, ring", ring))
 	}
 	return all
 }

@@ -45,11 +45,12 @@ func compare(rounds int, only, chart string) error {
 	if rounds < 1 || len(cases) == 0 {
 		return fmt.Errorf("-rounds %d and -only %q leave nothing to run", rounds, only)
 	}
-	var t tools
-	if t.dir, err = os.MkdirTemp("", "allsum-peers-"); err != nil {
+	dir, err := os.MkdirTemp("", "allsum-peers-")
+	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(t.dir)
+	defer os.RemoveAll(dir)
+	t := tools{dir: dir, peers: os.Getenv("ALLSUM_TEST_PEERS")}
 	if err := t.prepare(); err != nil {
 		return err
 	}
@@ -58,7 +59,7 @@ func compare(rounds int, only, chart string) error {
 	for _, c := range cases {
 		fmt.Fprintln(os.Stderr, c.title)
 		memory.sample()
-		r, err := t.race(c, rounds)
+		r, err := t.measure(c, rounds)
 		if err != nil {
 			return err
 		}
@@ -72,7 +73,7 @@ func compare(rounds int, only, chart string) error {
 	return os.WriteFile(chart, drawChart(results), 0o666)
 }
 
-// tools are the programs in the comparison.
+// tools finds the programs in the comparison: those built in dir, and those installed in peers.
 type tools struct{ dir, peers string }
 
 func (t *tools) built(name string) string     { return filepath.Join(t.dir, name) }
@@ -82,8 +83,9 @@ var packages = map[string][]string{
 	"ompi": {"openmpi=5.0.11"}, "mpich": {"mpich=5.0.2"}, "torch": {"pytorch-cpu=2.13.0", "python=3.12"},
 }
 
+// prepare installs and builds the programs.
 func (t *tools) prepare() error {
-	if t.peers = os.Getenv("ALLSUM_TEST_PEERS"); t.peers == "" {
+	if t.peers == "" {
 		cache, err := os.UserCacheDir()
 		if err != nil {
 			return err
@@ -94,7 +96,8 @@ func (t *tools) prepare() error {
 	for env, specs := range packages {
 		prefix := filepath.Join(t.peers, env)
 		if _, err := os.Stat(filepath.Join(prefix, "bin")); err != nil {
-			steps = append(steps, append([]string{"micromamba", "create", "-y", "-p", prefix, "-c", "conda-forge", "--override-channels"}, specs...))
+			create := []string{"micromamba", "create", "-y", "-p", prefix, "-c", "conda-forge", "--override-channels"}
+			steps = append(steps, append(create, specs...))
 		}
 		if env != "torch" {
 			steps = append(steps, []string{
@@ -118,7 +121,8 @@ func (t *tools) run(env, command []string) (string, error) {
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) } // so that a launcher ends its ranks
 	var stderr bytes.Buffer
-	cmd.Env, cmd.Stderr = slices.Concat(os.Environ(), env, []string{"TMPDIR=" + t.dir}), &stderr
+	cmd.Stderr = &stderr
+	cmd.Env = slices.Concat(os.Environ(), env, []string{"TMPDIR=" + t.dir})
 	out, err := cmd.Output()
 	if err != nil {
 		return "", fmt.Errorf("%s: %w\n%s", strings.Join(command, " "), err, &stderr)
@@ -126,8 +130,8 @@ func (t *tools) run(env, command []string) (string, error) {
 	return string(out), nil
 }
 
-// race launches each contender in turn, round after round.
-func (t *tools) race(c benchCase, rounds int) (result, error) {
+// measure launches each contender in turn, round after round.
+func (t *tools) measure(c benchCase, rounds int) (result, error) {
 	contenders := t.contenders(c)
 	r := result{benchCase: c, times: make([][][]float64, len(contenders))}
 	args := []string{c.op}
@@ -135,10 +139,11 @@ func (t *tools) race(c benchCase, rounds int) (result, error) {
 		args = append(args, strconv.Itoa(size))
 	}
 	for i, who := range contenders {
-		r.names, r.times[i] = append(r.names, who.name), make([][]float64, len(c.sizes))
+		r.names = append(r.names, who.name)
+		r.times[i] = make([][]float64, len(c.sizes))
 	}
 	for turn := range rounds * len(contenders) {
-		i := (turn + turn/len(contenders)) % len(contenders)
+		i := (turn + turn/len(contenders)) % len(contenders) // each round starts with another one
 		out, err := t.run(contenders[i].env, slices.Concat(contenders[i].command, args))
 		if err != nil {
 			return r, err

@@ -35,7 +35,7 @@ func (r *result) best(size int) int {
 }
 
 // speedup returns the geometric mean, over the sizes, of how many times faster
-// allsum is than the best peer, taking one figure from each one's rounds.
+// allsum is than the best peer, where pick reduces the times of all rounds to one.
 func (r *result) speedup(pick func(rounds []float64) float64) float64 {
 	logs := 0.0
 	for size := range r.sizes {
@@ -58,8 +58,8 @@ func digits(x float64) string {
 	return strconv.FormatFloat(x, 'f', max(0, 2-int(math.Floor(math.Log10(x)))), 64)
 }
 
-// printTables writes one table of ratios and one of times. A case with one size
-// of its own has it in the last column.
+// printTables writes one table of ratios and one of times. The sizes of a case
+// that has fewer than usual go in the last columns.
 func printTables(w io.Writer, results []result) {
 	const sizes = "8 B | 4 KiB | 64 KiB | 1 MiB | 4 MiB | 64 MiB |"
 	cells := func(r *result, cell func(size int) string) string {
@@ -72,15 +72,17 @@ func printTables(w io.Writer, results []result) {
 	fmt.Fprintf(w, "| Times faster | Mean | Spread | %s\n|---|%s\n", sizes, strings.Repeat("--:|", len(usualSizes)+2))
 	for _, r := range results {
 		least, most := r.spread()
-		fmt.Fprintf(w, "| %s | **%.2f** | %.1f–%.1f |%s\n", r.title, r.speedup(median), least, most, cells(&r, func(size int) string {
+		ratios := cells(&r, func(size int) string {
 			return fmt.Sprintf("%.2f", median(r.times[r.best(size)][size])/median(r.times[0][size]))
-		}))
+		})
+		fmt.Fprintf(w, "| %s | **%.2f** | %.1f–%.1f |%s\n", r.title, r.speedup(median), least, most, ratios)
 	}
 	fmt.Fprintf(w, "\n| µs: allsum / best peer | %s\n|---|%s\n", sizes, strings.Repeat("--:|", len(usualSizes)))
 	for _, r := range results {
 		fmt.Fprintf(w, "| %s |%s\n", r.title, cells(&r, func(size int) string {
 			best := r.best(size)
-			return fmt.Sprintf("%s / %s %c", digits(median(r.times[0][size])), digits(median(r.times[best][size])), r.names[best][0])
+			ours, theirs := median(r.times[0][size]), median(r.times[best][size])
+			return fmt.Sprintf("%s / %s %c", digits(ours), digits(theirs), r.names[best][0])
 		}))
 	}
 }
@@ -101,7 +103,8 @@ func drawChart(results []result) []byte {
 			x(tick), top, bottom, bottom+18, tick)
 	}
 	for i, r := range results {
-		y, ratio := top+row*i+row/2, r.speedup(median)
+		y := top + row*i + row/2
+		ratio := r.speedup(median)
 		least, most := r.spread()
 		fmt.Fprintf(&b, `<text x="%d" y="%d" text-anchor="end">%s</text>`, left-8, y+4, r.title)
 		fmt.Fprintf(&b, `<path d="M%.0f %dH%.0f" stroke="#6cb0f0" stroke-width="14"/>`, x(1), y, x(ratio))

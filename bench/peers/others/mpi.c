@@ -67,7 +67,10 @@ static double measure(void) {
     batch(1);
     long calls = 1;
     double each = batch(1), times[BATCHES];
-    while (each * calls < BATCH_TIME / 8) each = batch(calls *= 4);
+    while (each * calls < BATCH_TIME / 8) {
+        calls *= 4;
+        each = batch(calls);
+    }
     calls = BATCH_TIME / each;
     for (int i = 0; i < BATCHES; i++) times[i] = batch(calls > 1 ? calls : 1);
     for (long i = 0; i < dst_len; i++) {

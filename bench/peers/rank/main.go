@@ -8,7 +8,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -28,7 +27,7 @@ var (
 
 func main() {
 	flag.Parse()
-	ctx, cancel := context.WithCancel(context.Background()) // as real programs have
+	ctx, cancel := context.WithCancel(context.Background()) // real programs pay for a context that can end
 	cfg, err := allsum.FromEnv()
 	must(err)
 	g, err := allsum.Join(ctx, cfg)
@@ -75,17 +74,22 @@ func measure[T allsum.Elem](ctx context.Context, g *allsum.Group, op string, n i
 	var want func(i int) int
 	switch op {
 	case "allreduce":
-		srcLen, dstLen, want = n, n, sum
+		srcLen, dstLen = n, n
+		want = sum
 	case "broadcast": // in place, as MPI has no other
-		dstLen, want = n, func(i int) int { return value(0, i) }
+		dstLen = n
+		want = func(i int) int { return value(0, i) }
 	case "allgather":
-		srcLen, dstLen, want = part, part*p, func(i int) int { return value(i/part, i%part) }
+		srcLen, dstLen = part, part*p
+		want = func(i int) int { return value(i/part, i%part) }
 	case "reducescatter":
-		srcLen, dstLen, want = part*p, part, func(i int) int { return sum(me*part + i) }
+		srcLen, dstLen = part*p, part
+		want = func(i int) int { return sum(me*part + i) }
 	case "alltoall":
-		srcLen, dstLen, want = part*p, part*p, func(i int) int { return value(i/part, me*part+i%part) }
+		srcLen, dstLen = part*p, part*p
+		want = func(i int) int { return value(i/part, me*part+i%part) }
 	default:
-		must(fmt.Errorf("there is no collective %q", op))
+		log.Fatalf("there is no collective %q", op)
 	}
 	src, rawSrc, freeSrc := buffer[T](g, srcLen)
 	dst, rawDst, freeDst := buffer[T](g, dstLen)
@@ -106,10 +110,12 @@ func measure[T allsum.Elem](ctx context.Context, g *allsum.Group, op string, n i
 		must(g.Do(ctx, allsum.AllReduce(seconds, allsum.Max)))
 		return seconds[0] / float64(calls)
 	}
-	batch(1)
-	calls, each := 1, batch(1)
-	for ; each*float64(calls) < batchTime.Seconds()/8; each = batch(calls) {
+	batch(1) // to warm up
+	calls := 1
+	each := batch(calls)
+	for each*float64(calls) < batchTime.Seconds()/8 {
 		calls *= 4
+		each = batch(calls)
 	}
 	times := make([]float64, batches)
 	for i := range times {
@@ -117,7 +123,7 @@ func measure[T allsum.Elem](ctx context.Context, g *allsum.Group, op string, n i
 	}
 	for i := range dst {
 		if dst[i] != elem(float32(want(i))) {
-			must(errors.New("wrong result at element " + strconv.Itoa(i)))
+			log.Fatalf("wrong result at element %d", i)
 		}
 	}
 	slices.Sort(times)

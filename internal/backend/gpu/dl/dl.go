@@ -4,7 +4,10 @@ package dl
 
 import (
 	"fmt"
+	"slices"
 	"unsafe"
+
+	"golang.org/x/sys/unix"
 )
 
 // A Lib is a loaded shared library.
@@ -16,31 +19,24 @@ type Func uintptr
 // Args are the arguments of Apply. A function ignores those beyond its own.
 type Args [8]uintptr
 
-// Bind looks up each named function and stores it. It fails on one that l lacks.
+// Bind looks up each named function and stores it. It fails if l lacks one.
 func (l Lib) Bind(funcs map[string]*Func) error {
-	missing := ""
+	var missing []string
 	for name, f := range funcs {
-		if *f = l.Lookup(name); *f == 0 && (missing == "" || name < missing) {
-			missing = name
+		*f = l.Lookup(name)
+		if *f == 0 {
+			missing = append(missing, name)
 		}
 	}
-	if missing != "" {
-		return fmt.Errorf("it has no function %s", missing)
+	if len(missing) > 0 {
+		return fmt.Errorf("it has no function %s", slices.Min(missing))
 	}
 	return nil
 }
 
 // String copies the C string at addr, which may be 0.
 func String(addr uintptr) string {
-	if addr == 0 {
-		return ""
-	}
-	start := *(*unsafe.Pointer)(unsafe.Pointer(&addr)) // C's memory, which no collector moves
-	n := 0
-	for *(*byte)(unsafe.Add(start, n)) != 0 {
-		n++
-	}
-	return string(unsafe.Slice((*byte)(start), n))
+	return unix.BytePtrToString(*(**byte)(unsafe.Pointer(&addr))) // C's memory, which Go never moves
 }
 
 // CString returns s with a final zero byte.

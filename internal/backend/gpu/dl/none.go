@@ -21,8 +21,8 @@ func (Lib) Lookup(string) Func { return 0 }
 // Call cannot be reached in this build.
 func (Func) Call(...uintptr) uintptr { panic(Supported()) }
 
-// File knows no file in this build.
+// File returns "" in this build.
 func (Func) File() string { return "" }
 
-// Setenv has no C library to tell in this build.
+// Setenv does nothing in this build, which loads no C library.
 func Setenv(string, string) {}

@@ -12,15 +12,15 @@ import (
 // Supported returns nil if this build can load libraries.
 func Supported() error { return nil }
 
-// Open loads a library. A name without a slash is sought on the loader's path.
+// Open loads a library. A name without a slash is looked for on the loader's path.
 func Open(name string) (Lib, error) {
-	runtime.LockOSThread() // dlerror tells only the thread that failed
+	runtime.LockOSThread() // dlerror has the reason only on the thread that failed
 	defer runtime.UnlockOSThread()
 	handle, err := purego.Dlopen(name, purego.RTLD_NOW|purego.RTLD_LOCAL)
 	return Lib(handle), err
 }
 
-// Close unloads a library that has not been put to work.
+// Close unloads a library that has not been used yet.
 func (l Lib) Close() { _ = purego.Dlclose(uintptr(l)) }
 
 // Lookup returns the named function, or 0.

@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// Search loads the first library that has one of the names and that accept takes.
+// Search loads the first library that has one of the names and that accept returns nil for.
 // It tries each directory in turn, where "" stands for the loader's path. Its error
 // says where it looked, and what was wrong with each file that it found.
 func Search(names, dirs []string, accept func(Lib) error) error {
@@ -25,7 +25,9 @@ func Search(names, dirs []string, accept func(Lib) error) error {
 			if err == nil {
 				return nil
 			}
-			if absent := dir == "" && strings.HasPrefix(err.Error(), "cannot open shared object file: No such"); !absent {
+			// dlerror gives only text, and no code.
+			absent := dir == "" && strings.HasPrefix(err.Error(), "cannot open shared object file: No such")
+			if !absent {
 				refused = append(refused, fmt.Sprintf("%s: %v", path, err))
 			}
 		}
@@ -37,7 +39,7 @@ func Search(names, dirs []string, accept func(Lib) error) error {
 	return fmt.Errorf("%s was not found (%s)", names[len(names)-1], looked)
 }
 
-// Load loads one library, and unloads it again unless accept takes it.
+// Load loads one library, and unloads it again if accept returns an error.
 // Its error does not repeat the path.
 func Load(path string, accept func(Lib) error) error {
 	lib, err := Open(path)
