@@ -1,40 +1,33 @@
 package hostinfo
 
 import (
-	"bufio"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"os"
-	"os/exec"
 	"slices"
 	"time"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/subproc"
 	"github.com/allsum-go/allsum/internal/backend/gpu/dl"
+	"github.com/allsum-go/allsum/internal/wire"
 )
 
-// Libraries are loaded in a child, since one that talks to a sick driver can
-// crash or hang. Before each step the child reports all that it has, and what it
-// does next, so the parent knows which library to name if no more comes.
+// loader is the helper process that loads libraries, since one that talks to a faulty
+// driver can crash or hang. Before each step it sends all that it has, and names the
+// step. So the parent knows which library to blame if nothing more arrives.
+var loader = &subproc.Helper[loadRequest, libraries]{Name: "hostinfo"}
 
-const childVariable = "ALLSUM_FACTS_CHILD"
+// maxResponse is in bytes. A GPU takes about 400.
+const maxResponse = 1 << 20
 
-// longestReport is in bytes, of which a GPU takes some 400.
-const longestReport = 1 << 20
-
-// canBeChild says that this program calls Child. Another would start over as itself.
-var canBeChild bool
-
-// An order says which libraries to load.
-type order struct {
+// A loadRequest says which libraries to load.
+type loadRequest struct {
 	Verbs   bool
 	GPUs    bool   // NVML, then NCCL
 	Library string // NCCL's file
 }
 
-// The child's steps.
+// The loader's steps.
 const (
 	stepVerbs = "libibverbs"
 	stepNVML  = "NVML"
@@ -42,17 +35,23 @@ const (
 	stepDone  = "done"
 )
 
-// libraries is how far a child has got.
+// libraries is what the loader has learned so far.
 type libraries struct {
-	Next              string // the step that it has begun
+	Step              string // the one that it has just begun
 	Verbs, NVML, NCCL *Library
 	Driver, CUDA      string
 	GPUs              []GPU
 	NotChecked        []string
 }
 
+func (l *libraries) skip(what, why string) { l.NotChecked = append(l.NotChecked, what+": "+why) }
+
 func (l libraries) addTo(h *Host) {
-	h.Verbs, h.NVML, h.NCCL, h.CUDA, h.GPUs = l.Verbs, l.NVML, l.NCCL, l.CUDA, l.GPUs
+	h.Verbs = l.Verbs
+	h.NVML = l.NVML
+	h.NCCL = l.NCCL
+	h.CUDA = l.CUDA
+	h.GPUs = l.GPUs
 	h.NotChecked = slices.Concat(h.NotChecked, l.NotChecked)
 	if l.Driver != "" {
 		h.Driver = l.Driver
@@ -61,122 +60,81 @@ func (l libraries) addTo(h *Host) {
 
 // Child returns at once, unless Collect started this process to load libraries:
 // then it does that, and exits. Call it first in main.
-func Child() {
-	if canBeChild = true; os.Getenv(childVariable) == "" {
-		return
+func Child() { loader.Serve(loadLibraries) }
+
+func loadLibraries(parent *subproc.Parent[loadRequest, libraries]) error {
+	request, err := parent.Receive()
+	if err != nil {
+		return err
 	}
-	var o order
-	if json.Unmarshal([]byte(os.Getenv(childVariable)), &o) != nil {
-		os.Exit(1)
-	}
-	go func() {
-		_, _ = io.Copy(io.Discard, os.Stdin)
-		os.Exit(1) // the parent is gone
-	}()
-	reports := json.NewEncoder(os.NewFile(3, "reports"))
 	var l libraries
 	begin := func(step string) {
-		l.Next = step
-		_ = reports.Encode(l) // only the parent could be told
+		l.Step = step
+		_ = parent.Send(l) // it fails only if the parent has gone, which ends this process
 	}
-	if o.Verbs {
+	if request.Verbs {
 		begin(stepVerbs)
 		l.Verbs = loadVerbs()
 	}
-	if o.GPUs {
+	if request.GPUs {
 		begin(stepNVML)
-		if cuda := l.askNVML(); cuda > 0 {
+		if cuda := l.queryNVML(); cuda > 0 {
 			begin(stepNCCL)
-			l.NCCL = loadNCCL(o.Library, cuda)
+			l.NCCL = loadNCCL(request.Library, cuda)
 		} else {
-			l.NotChecked = append(l.NotChecked, "NCCL: the driver's CUDA version is not known")
+			l.skip("NCCL", "the driver's CUDA version is not known")
 		}
 	}
 	begin(stepDone)
-	os.Exit(0)
+	return nil
 }
 
-func loadInChild(ctx context.Context, o order) libraries {
-	unchecked := func(why string) libraries { return libraries{NotChecked: []string{"libraries: " + why}} }
-	if err := dl.Supported(); err != nil {
-		return unchecked(err.Error())
+// loadInChild runs the loader until it is done, or fails, or ctx ends.
+func loadInChild(ctx context.Context, request loadRequest) (l libraries) {
+	var child *subproc.Child[loadRequest, libraries]
+	err := dl.Supported()
+	if err == nil {
+		child, err = loader.Start(subproc.Options{MaxResponse: maxResponse})
 	}
-	if !canBeChild {
-		return unchecked("this program cannot load them")
-	}
-	cmd, reports, err := startChild(o)
 	if err != nil {
-		return unchecked(err.Error())
+		l.skip("libraries", err.Error())
+		return l
 	}
-	defer reports.Close()
+	defer child.Kill(time.Second)
 	began := time.Now()
-	defer context.AfterFunc(ctx, func() { reports.Close() })() // ends the read
-	var l libraries
-	lines := bufio.NewScanner(reports)
-	for lines.Buffer(nil, longestReport); l.Next != stepDone && lines.Scan(); {
+	child.Send(request)
+	for l.Step != stepDone && err == nil {
 		var next libraries
-		if json.Unmarshal(lines.Bytes(), &next) != nil {
-			break
+		if next, err = child.Receive(ctx); err == nil {
+			l = next
 		}
-		l = next
 	}
-	endChild(cmd)
-
-	broken := &Library{Error: "it crashed"}
-	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		broken.Error = fmt.Sprintf("its answer is longer than the limit of %d MiB", longestReport>>20)
-	} else if ctx.Err() != nil {
-		broken.Error = fmt.Sprintf("it gave no answer within %v", time.Since(began).Round(100*time.Millisecond))
-	}
-	switch l.Next {
-	case stepDone:
-	case stepVerbs:
-		if l.Verbs = broken; o.GPUs {
-			l.NotChecked = append(l.NotChecked, "GPUs: libibverbs failed first")
-		}
-	case stepNVML:
-		l.NVML, l.NotChecked = broken, append(l.NotChecked, "NCCL: NVML failed first")
-	case stepNCCL:
-		l.NCCL = broken
+	switch {
+	case err == nil:
+	case errors.Is(err, wire.ErrTooLong):
+		l.failStep(request, fmt.Sprintf("its answer is longer than the limit of %d MiB", maxResponse>>20))
+	case ctx.Err() != nil:
+		l.failStep(request, fmt.Sprintf("it gave no answer within %v", time.Since(began).Round(100*time.Millisecond)))
 	default:
-		return unchecked("the process that loads them did not start")
+		l.failStep(request, "it crashed")
 	}
 	return l
 }
 
-func startChild(o order) (*exec.Cmd, *os.File, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return nil, nil, err
-	}
-	text, err := json.Marshal(o)
-	if err != nil {
-		return nil, nil, err
-	}
-	read, write, err := os.Pipe()
-	if err != nil {
-		return nil, nil, err
-	}
-	defer write.Close()
-	cmd := exec.Command(self)
-	cmd.Env, cmd.ExtraFiles = append(os.Environ(), childVariable+"="+string(text)), []*os.File{write}
-	if _, err = cmd.StdinPipe(); err == nil { // its lifeline, which Wait closes
-		err = cmd.Start()
-	}
-	if err != nil {
-		read.Close()
-		return nil, nil, err
-	}
-	return cmd, read, nil
-}
-
-// endChild kills the child. One that is stuck in the driver may outlast even that.
-func endChild(cmd *exec.Cmd) {
-	_ = cmd.Process.Kill() // it may have ended
-	ended := make(chan error, 1)
-	go func() { ended <- cmd.Wait() }()
-	select {
-	case <-ended:
-	case <-time.After(time.Second):
+// failStep blames the library of the step that did not end, and skips the later steps.
+func (l *libraries) failStep(request loadRequest, why string) {
+	switch l.Step {
+	case stepVerbs:
+		l.Verbs = &Library{Error: why}
+		if request.GPUs {
+			l.skip(partGPUs, "libibverbs failed first")
+		}
+	case stepNVML:
+		l.NVML = &Library{Error: why}
+		l.skip("NCCL", "NVML failed first")
+	case stepNCCL:
+		l.NCCL = &Library{Error: why}
+	default:
+		l.skip("libraries", "the process that loads them did not start")
 	}
 }

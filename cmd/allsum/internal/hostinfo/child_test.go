@@ -26,7 +26,7 @@ func ask(ctx context.Context, t *testing.T, dir, fault string) libraries {
 	t.Setenv("NCCL_HOME", "")
 	t.Setenv("DOUBLE_GPUS", "2")
 	t.Setenv("DOUBLE_FAULT", fault)
-	return loadInChild(ctx, order{Verbs: true, GPUs: true})
+	return loadInChild(ctx, loadRequest{Verbs: true, GPUs: true})
 }
 
 func TestLibraries(t *testing.T) {
@@ -35,14 +35,14 @@ func TestLibraries(t *testing.T) {
 		t.Fatal(err)
 	}
 	same(t, ask(t.Context(), t, dir, ""), libraries{
-		Next: stepDone, Driver: "580.65.06", CUDA: "13.0", GPUs: []GPU{healthy(0, "0000:13:00.0"), healthy(1, "0000:23:00.0")},
+		Step: stepDone, Driver: "580.65.06", CUDA: "13.0", GPUs: []GPU{healthy(0, "0000:13:00.0"), healthy(1, "0000:23:00.0")},
 		Verbs: &Library{Path: dir + "/libibverbs.so.1.14.50.0", Version: "1.14.50.0"},
 		NVML:  &Library{Path: dir + "/libnvidia-ml.so.1"},
 		NCCL:  &Library{Path: dir + "/libnccl.so.2", Version: "2.28.9"},
 	})
 
 	hosttest.Spoil(t, dir, "libibverbs.so.1")
-	l := loadInChild(t.Context(), order{Verbs: true, GPUs: true, Library: dir + "/absent.so"})
+	l := loadInChild(t.Context(), loadRequest{Verbs: true, GPUs: true, Library: dir + "/absent.so"})
 	if !strings.Contains(l.Verbs.Error, "libibverbs.so.1: ") || !strings.Contains(l.NCCL.Error, "absent.so") || len(l.GPUs) != 2 {
 		t.Errorf("got %+v and %+v, and %d GPUs", l.Verbs, l.NCCL, len(l.GPUs))
 	}

@@ -78,7 +78,7 @@ type machine struct {
 	interfaces func() ([]Interface, error)
 	limits     func() Limits
 	access     func(path string) error // may this process read and write the file?
-	load       func(context.Context, order) libraries
+	load       func(context.Context, loadRequest) libraries
 }
 
 func thisMachine() machine {
@@ -101,11 +101,11 @@ func (m machine) begin(ctx context.Context) Draft {
 	h.gather(ctx, "settings", m.settings)
 	h.gather(ctx, "limits", func(h *Host) { h.Limits = m.effectiveLimits() })
 	h.gather(ctx, "rated speeds", m.speeds)
-	h.gather(ctx, "RDMA ports", func(h *Host) { h.RDMA = m.ports() })
+	h.gather(ctx, partRDMA, func(h *Host) { h.RDMA = m.ports() })
 	h.gather(ctx, "error counters", func(h *Host) { h.Counters = m.counters() })
 	gpus, ok := within(ctx, func() gpubackend.Hardware { return gpubackend.FindHardware(m.root) })
 	if h.GPUsOnBus = gpus.NVIDIA + gpus.AMD; !ok {
-		h.skip("GPUs", noAnswer)
+		h.skip(partGPUs, noAnswer)
 	}
 	if h.GPUsOnBus > 0 {
 		h.gather(ctx, "the GPUs' driver", m.driver)
@@ -115,28 +115,34 @@ func (m machine) begin(ctx context.Context) Draft {
 
 func (m machine) finish(ctx context.Context, d Draft, opts Options) Host {
 	h, gpus := d.host, d.gpus
-	o := order{Verbs: slices.ContainsFunc(h.RDMA, Port.Active), Library: opts.Library}
+	request := loadRequest{Verbs: slices.ContainsFunc(h.RDMA, Port.Active), Library: opts.Library}
 	switch visible, detail := gpus.Visible(m.lookupEnv); {
 	case h.GPUsOnBus == 0 && opts.Library != "":
 		h.skip("NCCL", "this host has no GPU")
 	case h.GPUsOnBus == 0:
 	case opts.NoGPUs:
-		h.skip("GPUs", "not asked for")
+		h.skip(partGPUs, "not asked for")
 	case !visible:
-		h.skip("GPUs", detail)
+		h.skip(partGPUs, detail)
 	case gpus.NVIDIA == 0:
-		h.skip("GPUs", "only NVIDIA's can be asked for their health")
+		h.skip(partGPUs, "only NVIDIA's can be asked for their health")
 	default:
-		o.GPUs = true
+		request.GPUs = true
 	}
-	if o.Verbs || o.GPUs {
-		m.load(ctx, o).addTo(&h)
+	if request.Verbs || request.GPUs {
+		m.load(ctx, request).addTo(&h)
 	}
 	if len(h.GPUs) > 0 {
 		h.gather(ctx, "the GPUs' nearest NICs", m.nearestNICs)
 	}
 	return h
 }
+
+// Parts of the facts, as [Host.NotChecked] names them before a colon.
+const (
+	partGPUs = "GPUs"
+	partRDMA = "RDMA ports"
+)
 
 const noAnswer = "no answer in time"
 

@@ -55,13 +55,13 @@ func machineOf(tree hosttest.Tree, interfaces ...Interface) machine {
 			}
 			return err
 		},
-		load: func(_ context.Context, o order) (l libraries) {
-			if o.Verbs {
+		load: func(_ context.Context, request loadRequest) (l libraries) {
+			if request.Verbs {
 				l.Verbs = &Library{Path: "/usr/lib/libibverbs.so.1"}
 			}
 			buses, _ := fs.Glob(root, "sys/bus/pci/devices/0000:?3:00.0")
 			for i, bus := range buses {
-				if o.GPUs {
+				if request.GPUs {
 					l.GPUs = append(l.GPUs, GPU{
 						Index: i, Model: "NVIDIA H100 80GB HBM3", Bus: strings.TrimPrefix(bus, "sys/bus/pci/devices/"),
 						Celsius: 35, PCIe: Lanes{16, 16}, NVLinks: Lanes{18, 18}, ECC: new(ECC),
@@ -177,7 +177,7 @@ func TestLibrariesAreLoadedOnlyForHardware(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := machineOf(c.tree)
-			m.env, m.load = c.env, func(context.Context, order) libraries { t.Error("a child was started"); return libraries{} }
+			m.env, m.load = c.env, func(context.Context, loadRequest) libraries { t.Error("a child was started"); return libraries{} }
 			h := m.collect(t.Context(), c.opts)
 			same(t, topic(h, "gpu"), []string{c.gpu})
 			same(t, topic(h, "not checked"), c.notChecked)

@@ -63,8 +63,8 @@ func (n nvml) explain(result int32) string {
 	return fmt.Sprint("error ", result)
 }
 
-// askNVML loads NVML, adds what it tells, and returns the driver's CUDA version or 0.
-func (l *libraries) askNVML() driver.Version {
+// queryNVML loads NVML, adds what it tells, and returns the driver's CUDA version or 0.
+func (l *libraries) queryNVML() driver.Version {
 	var n nvml
 	l.NVML = new(Library)
 	err := dl.Search([]string{"libnvidia-ml.so.1"}, nvmlDirs, func(lib dl.Lib) error {
