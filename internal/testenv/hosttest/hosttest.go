@@ -1,5 +1,5 @@
-// Package hosttest gives tests the files and libraries of hosts with GPUs and
-// RDMA devices.
+// Package hosttest simulates hosts with GPUs and RDMA devices for tests: their files
+// in /sys, /proc and /dev, and test doubles of their libraries.
 package hosttest
 
 import (
@@ -86,7 +86,7 @@ var double string
 
 // Libraries builds doubles of NVML and libibverbs, and of an NCCL with a version
 // such as 22809. It returns their directory, for LD_LIBRARY_PATH. The variables
-// and compiler flags that steer them are in testdata/double.c.
+// and compiler flags that control them are in testdata/double.c.
 func Libraries(t testing.TB, ncclVersion int, flags ...string) string {
 	t.Helper()
 	if err := dl.Supported(); err != nil {
@@ -111,7 +111,8 @@ func Libraries(t testing.TB, ncclVersion int, flags ...string) string {
 	return dir
 }
 
-// Spoil empties a library in dir, so that it hides any that the machine has.
+// Spoil empties a library in dir, so that it fails to load. Unlike a missing file,
+// it also hides any real one that the machine has.
 func Spoil(t testing.TB, dir, name string) {
 	t.Helper()
 	if err := os.Truncate(filepath.Join(dir, name), 0); err != nil {

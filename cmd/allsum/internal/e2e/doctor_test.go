@@ -102,7 +102,7 @@ func TestDoctorOnAGPUHost(t *testing.T) {
 	examine(t, h, "--strict", libraries).exits(0).shows("PASS no fault", "GPU driver 580.65.06, for CUDA up to 13.0", "NCCL 2.28.9 from",
 		"7: NVIDIA H100 80GB HBM3, 0000:83:00.0, 35 C, PCIe x16, 18 of 18 NVLinks up, no ECC errors, nearest mlx5_7:1 (one PCIe switch)",
 		"mlx5_7:1: active, InfiniBand, 400 Gbit/s, PCIe x16, uverbs7")
-	examine(t, h, "", libraries, "DOUBLE_FAULT=sick").exits(1).shows("FAIL a GPU's memory has failed on a", "gpu.throttled", "gpu.pcie-width", "gpu.nvlink")
+	examine(t, h, "", libraries, "DOUBLE_FAULT=faulty").exits(1).shows("FAIL a GPU's memory has failed on a", "gpu.throttled", "gpu.pcie-width", "gpu.nvlink")
 	examine(t, h, "--nccl-lib /absent.so", libraries).exits(2).shows("FAIL no usable NCCL on a", "/absent.so")
 	examine(t, h, "", libraries, "DOUBLE_FAULT=crash").exits(2).shows("FAIL no usable GPU on a", "NVML: it crashed", "8 on the PCI bus")
 	hung := examine(t, h, "--timeout-seconds 5", libraries, "DOUBLE_FAULT=hang")

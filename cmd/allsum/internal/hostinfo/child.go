@@ -127,7 +127,7 @@ func (l *libraries) failStep(request loadRequest, why string) {
 	case stepVerbs:
 		l.Verbs = &Library{Error: why}
 		if request.GPUs {
-			l.skip(partGPUs, "libibverbs failed first")
+			l.skip(PartGPUs, "libibverbs failed first")
 		}
 	case stepNVML:
 		l.NVML = &Library{Error: why}

@@ -20,8 +20,8 @@ func healthy(index int, bus string) GPU {
 	return GPU{Index: index, Model: "NVIDIA H100 80GB HBM3", Bus: bus, Celsius: 35, PCIe: Lanes{16, 16}, NVLinks: Lanes{18, 18}, ECC: new(ECC)}
 }
 
-// ask loads the doubles in dir, with two GPUs.
-func ask(ctx context.Context, t *testing.T, dir, fault string) libraries {
+// loadDoubles loads the doubles in dir, with two GPUs.
+func loadDoubles(ctx context.Context, t *testing.T, dir, fault string) libraries {
 	t.Setenv("LD_LIBRARY_PATH", dir)
 	t.Setenv("NCCL_HOME", "")
 	t.Setenv("DOUBLE_GPUS", "2")
@@ -34,7 +34,7 @@ func TestLibraries(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	same(t, ask(t.Context(), t, dir, ""), libraries{
+	same(t, loadDoubles(t.Context(), t, dir, ""), libraries{
 		Step: stepDone, Driver: "580.65.06", CUDA: "13.0", GPUs: []GPU{healthy(0, "0000:13:00.0"), healthy(1, "0000:23:00.0")},
 		Verbs: &Library{Path: dir + "/libibverbs.so.1.14.50.0", Version: "1.14.50.0"},
 		NVML:  &Library{Path: dir + "/libnvidia-ml.so.1"},
@@ -48,50 +48,53 @@ func TestLibraries(t *testing.T) {
 	}
 }
 
-func TestSickGPU(t *testing.T) {
+func TestFaultyGPU(t *testing.T) {
 	dir, old := hosttest.Libraries(t, 22809), hosttest.Libraries(t, 22809, "-DOLD")
-	sick := func(g *GPU) {
-		g.Celsius, g.PCIe.Up, g.NVLinks.Up, g.Throttled = 91, 4, 16, []Throttle{PowerCap, Slowdown, Overheating}
+	faulty := func(g *GPU) {
+		g.Celsius = 91
+		g.PCIe.Up = 4
+		g.NVLinks.Up = 16
+		g.Throttled = []Throttle{PowerCap, Slowdown, Overheating}
 		g.ECC = &ECC{Corrected: 5000000000, Uncorrected: 2, RepairPending: true}
 	}
 	for _, c := range []struct {
 		dir, fault string
 		change     func(*GPU)
 	}{
-		{dir, "sick", sick},
-		{old, "sick", sick},
-		{dir, "worn", func(g *GPU) { g.ECC.RepairFailed = true }},
+		{dir, "faulty", faulty},
+		{old, "faulty", faulty},
+		{dir, "remap_failed", func(g *GPU) { g.ECC.RepairFailed = true }},
 		{dir, "mig", func(g *GPU) { g.MIG = true }},
 		{dir, "consumer", func(g *GPU) { g.ECC, g.NVLinks = nil, Lanes{} }},
-		{dir, "falls", func(g *GPU) { g.Trouble, g.Celsius = "GPU is lost", 0 }},
+		{dir, "lost_later", func(g *GPU) { g.Trouble, g.Celsius = "GPU is lost", 0 }},
 		{dir, "lost", func(g *GPU) { *g = GPU{Index: 1, Trouble: "GPU is lost"} }},
 	} {
 		t.Run(c.fault, func(t *testing.T) {
 			want := healthy(1, "0000:23:00.0")
 			c.change(&want)
-			same(t, ask(t.Context(), t, c.dir, c.fault).GPUs[1:], []GPU{want})
+			same(t, loadDoubles(t.Context(), t, c.dir, c.fault).GPUs[1:], []GPU{want})
 		})
 	}
-	same(t, ask(t.Context(), t, dir, "withheld").GPUs, []GPU{healthy(0, "0000:13:00.0")})
+	same(t, loadDoubles(t.Context(), t, dir, "denied").GPUs, []GPU{healthy(0, "0000:13:00.0")})
 }
 
-func TestSickDriver(t *testing.T) {
+func TestFaultyDriver(t *testing.T) {
 	dir := hosttest.Libraries(t, 22809)
 	for fault, want := range map[string]string{
-		"mismatch": "Driver/library version mismatch", "crash": "it crashed", "hang": "it gave no answer within", "babble": "its answer is longer than the limit of 1 MiB",
+		"mismatch": "Driver/library version mismatch", "crash": "it crashed", "hang": "it gave no answer within", "flood": "its answer is longer than the limit of 1 MiB",
 	} {
 		t.Run(fault, func(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
 			mark := filepath.Join(t.TempDir(), "hangs")
 			t.Setenv("DOUBLE_MARK", mark)
-			go func() { // patience ends once the child hangs
+			go func() { // time out as soon as the child hangs
 				for _, err := os.Stat(mark); err != nil && ctx.Err() == nil; _, err = os.Stat(mark) {
 					time.Sleep(10 * time.Millisecond)
 				}
 				cancel()
 			}()
-			l := ask(ctx, t, dir, fault)
+			l := loadDoubles(ctx, t, dir, fault)
 			if l.NVML == nil || !strings.HasPrefix(l.NVML.Error, want) || l.Verbs.Error != "" || l.NCCL != nil || len(l.NotChecked) != 1 {
 				t.Errorf("got %+v with %+v", l, l.NVML)
 			}
@@ -99,7 +102,7 @@ func TestSickDriver(t *testing.T) {
 	}
 }
 
-// The CUDA driver is a second witness to what NVML tells.
+// The CUDA driver must agree with what NVML reports.
 func TestRealNVML(t *testing.T) {
 	if gpubackend.FindHardware(os.DirFS("/")).NVIDIA == 0 {
 		need.MissingGPU(t, errors.New("this host has none of NVIDIA's"))

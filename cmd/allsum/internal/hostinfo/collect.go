@@ -23,29 +23,29 @@ type Options struct {
 	Timeout time.Duration
 }
 
-// filePatience bounds the reading of sysfs, where a sick device can block a reader.
-const filePatience = 5 * time.Second
+// readTimeout bounds each stage of reading sysfs, where a faulty device can block its reader.
+const readTimeout = 5 * time.Second
 
-// Collect returns this host's facts. It sends no packet. It returns when ctx
-// ends, or at half the time to ctx's deadline, with what it has by then.
+// Collect returns this host's facts. It sends no packet. If ctx ends, or half
+// of the time until its deadline passes, Collect returns what it has by then.
 //
 // Libraries are loaded only on a host with GPUs or RDMA ports, and only in a
 // program that calls [Child].
 func Collect(ctx context.Context, opts Options) Host {
-	ctx, cancel := opts.limit(ctx)
+	ctx, cancel := opts.withTimeout(ctx)
 	defer cancel()
 	return thisMachine().collect(ctx, opts)
 }
 
-func (o Options) limit(ctx context.Context) (context.Context, context.CancelFunc) {
-	patience := cmp.Or(o.Timeout, 40*time.Second)
+func (o Options) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	timeout := cmp.Or(o.Timeout, 40*time.Second)
 	if deadline, ok := ctx.Deadline(); ok {
-		patience = min(patience, time.Until(deadline)/2)
+		timeout = min(timeout, time.Until(deadline)/2)
 	}
-	return context.WithTimeout(ctx, patience)
+	return context.WithTimeout(ctx, timeout)
 }
 
-// A Draft is the facts that need no library, and so come quickly.
+// A Draft holds the facts that need no library, and so are quick to collect.
 type Draft struct {
 	host Host
 	gpus gpubackend.Hardware
@@ -65,12 +65,12 @@ func (d Draft) Host() Host {
 
 // Finish is the second half of [Collect].
 func (d Draft) Finish(ctx context.Context, opts Options) Host {
-	ctx, cancel := opts.limit(ctx)
+	ctx, cancel := opts.withTimeout(ctx)
 	defer cancel()
 	return thisMachine().finish(ctx, d, opts)
 }
 
-// A machine is the sources of a host's facts.
+// A machine is where a host's facts come from. Tests replace its parts.
 type machine struct {
 	root       fs.FS
 	name       string
@@ -82,7 +82,10 @@ type machine struct {
 }
 
 func thisMachine() machine {
-	m := machine{root: os.DirFS("/"), env: map[string]string{}, interfaces: kernelInterfaces, limits: processLimits, access: access, load: loadInChild}
+	m := machine{
+		root: os.DirFS("/"), env: map[string]string{},
+		interfaces: kernelInterfaces, limits: processLimits, access: access, load: loadInChild,
+	}
 	m.name, _ = os.Hostname() // a host may have none
 	for _, entry := range os.Environ() {
 		name, value, _ := strings.Cut(entry, "=")
@@ -96,17 +99,19 @@ func (m machine) collect(ctx context.Context, opts Options) Host {
 }
 
 func (m machine) begin(ctx context.Context) Draft {
-	h := Host{Name: m.name, System: strings.TrimSpace(runtime.GOOS + "/" + runtime.GOARCH + " " + m.text("proc/sys/kernel/osrelease"))}
+	system := runtime.GOOS + "/" + runtime.GOARCH + " " + m.text("proc/sys/kernel/osrelease")
+	h := Host{Name: m.name, System: strings.TrimSpace(system)}
 	h.gather(ctx, "interfaces", m.network)
 	h.gather(ctx, "settings", m.settings)
 	h.gather(ctx, "limits", func(h *Host) { h.Limits = m.effectiveLimits() })
 	h.gather(ctx, "rated speeds", m.speeds)
-	h.gather(ctx, partRDMA, func(h *Host) { h.RDMA = m.ports() })
+	h.gather(ctx, PartRDMA, func(h *Host) { h.RDMA = m.ports() })
 	h.gather(ctx, "error counters", func(h *Host) { h.Counters = m.counters() })
 	gpus, ok := within(ctx, func() gpubackend.Hardware { return gpubackend.FindHardware(m.root) })
-	if h.GPUsOnBus = gpus.NVIDIA + gpus.AMD; !ok {
-		h.skip(partGPUs, noAnswer)
+	if !ok {
+		h.skip(PartGPUs, noAnswer)
 	}
+	h.GPUsOnBus = gpus.NVIDIA + gpus.AMD
 	if h.GPUsOnBus > 0 {
 		h.gather(ctx, "the GPUs' driver", m.driver)
 	}
@@ -114,18 +119,18 @@ func (m machine) begin(ctx context.Context) Draft {
 }
 
 func (m machine) finish(ctx context.Context, d Draft, opts Options) Host {
-	h, gpus := d.host, d.gpus
+	h := d.host
 	request := loadRequest{Verbs: slices.ContainsFunc(h.RDMA, Port.Active), Library: opts.Library}
-	switch visible, detail := gpus.Visible(m.lookupEnv); {
+	switch visible, detail := d.gpus.Visible(m.lookupEnv); {
 	case h.GPUsOnBus == 0 && opts.Library != "":
 		h.skip("NCCL", "this host has no GPU")
 	case h.GPUsOnBus == 0:
 	case opts.NoGPUs:
-		h.skip(partGPUs, "not asked for")
+		h.skip(PartGPUs, "not asked for")
 	case !visible:
-		h.skip(partGPUs, detail)
-	case gpus.NVIDIA == 0:
-		h.skip(partGPUs, "only NVIDIA's can be asked for their health")
+		h.skip(PartGPUs, detail)
+	case d.gpus.NVIDIA == 0:
+		h.skip(PartGPUs, "only NVIDIA's can be asked for their health")
 	default:
 		request.GPUs = true
 	}
@@ -140,30 +145,39 @@ func (m machine) finish(ctx context.Context, d Draft, opts Options) Host {
 
 // Parts of the facts, as [Host.NotChecked] names them before a colon.
 const (
-	partGPUs = "GPUs"
-	partRDMA = "RDMA ports"
+	PartGPUs = "GPUs"
+	PartRDMA = "RDMA ports"
 )
 
 const noAnswer = "no answer in time"
 
-// gather runs a collector on a copy of h, and keeps that if it comes in time. The
-// collector must not write to what h already refers to.
+// gather runs a collector on a copy of h, and keeps the copy if it ends in time. A late
+// collector goes on running, so none may write to a slice or map that h already has.
 func (h *Host) gather(ctx context.Context, what string, collector func(*Host)) {
-	draft := *h
-	if done, ok := within(ctx, func() Host { collector(&draft); return draft }); ok {
+	clone := *h
+	done, ok := within(ctx, func() Host {
+		collector(&clone)
+		return clone
+	})
+	if ok {
 		*h = done
 	} else {
 		h.skip(what, noAnswer)
 	}
 }
 
-// skip writes to no list that a copy of h may share.
+// skip notes what was not checked. It copies the list, which a copy of h may share.
 func (h *Host) skip(what, why string) {
 	h.NotChecked = append(slices.Clip(h.NotChecked), what+": "+why)
 }
 
-// within returns what read does, unless ctx or filePatience ends first. A read
-// that blocks in the kernel cannot be interrupted, so it is left behind.
+// Skipped reports whether a part of the facts, such as [PartRDMA], was not checked.
+func (h *Host) Skipped(part string) bool {
+	return slices.ContainsFunc(h.NotChecked, func(entry string) bool { return strings.HasPrefix(entry, part+":") })
+}
+
+// within returns the result of read, unless ctx ends or readTimeout passes first. A
+// read that blocks in the kernel cannot be interrupted, so its goroutine is left behind.
 func within[T any](ctx context.Context, read func() T) (result T, ok bool) {
 	if ctx.Err() != nil {
 		return result, false
@@ -174,7 +188,7 @@ func within[T any](ctx context.Context, read func() T) (result T, ok bool) {
 	case result = <-done:
 		return result, true
 	case <-ctx.Done():
-	case <-time.After(filePatience):
+	case <-time.After(readTimeout):
 	}
 	return result, false
 }

@@ -39,7 +39,7 @@ func up(name string, mtu int, addrs ...string) Interface {
 	return in
 }
 
-// machineOf has a tree's files, and libraries that list a GPU for each on its bus.
+// machineOf returns a machine with a tree's files. Its NVML lists each GPU on the tree's PCI bus.
 func machineOf(tree hosttest.Tree, interfaces ...Interface) machine {
 	root := fstest.MapFS(tree.Put("proc/net", "route", "Iface\tDestination"))
 	return machine{
@@ -146,7 +146,7 @@ func TestGPUDirect(t *testing.T) {
 }
 
 func TestDeviceNodesOfAContainer(t *testing.T) {
-	troubles := func(tree hosttest.Tree) (all []string) {
+	nodeErrors := func(tree hosttest.Tree) (all []string) {
 		for _, p := range machineOf(tree).collect(t.Context(), Options{}).RDMA {
 			all = append(all, p.NodePath()+" "+p.Trouble)
 		}
@@ -154,9 +154,9 @@ func TestDeviceNodesOfAContainer(t *testing.T) {
 	}
 	tree := hosttest.InfiniBand(3).Remove("dev/infiniband/uverbs0")
 	tree["dev/infiniband/uverbs1"].Mode = 0o600
-	same(t, troubles(tree), []string{"/dev/infiniband/uverbs0 missing", "/dev/infiniband/uverbs1 not permitted", "/dev/infiniband/uverbs2 "})
-	same(t, troubles(hosttest.InfiniBand(1).Remove("sys/class/infiniband_verbs")), []string{"/dev/infiniband/uverbs* "})
-	same(t, troubles(hosttest.InfiniBand(1).Remove("sys/class/infiniband_verbs").Remove("dev")), []string{"/dev/infiniband/uverbs* missing"})
+	same(t, nodeErrors(tree), []string{"/dev/infiniband/uverbs0 missing", "/dev/infiniband/uverbs1 not permitted", "/dev/infiniband/uverbs2 "})
+	same(t, nodeErrors(hosttest.InfiniBand(1).Remove("sys/class/infiniband_verbs")), []string{"/dev/infiniband/uverbs* "})
+	same(t, nodeErrors(hosttest.InfiniBand(1).Remove("sys/class/infiniband_verbs").Remove("dev")), []string{"/dev/infiniband/uverbs* missing"})
 }
 
 func TestLibrariesAreLoadedOnlyForHardware(t *testing.T) {
@@ -177,7 +177,11 @@ func TestLibrariesAreLoadedOnlyForHardware(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := machineOf(c.tree)
-			m.env, m.load = c.env, func(context.Context, loadRequest) libraries { t.Error("a child was started"); return libraries{} }
+			m.env = c.env
+			m.load = func(context.Context, loadRequest) libraries {
+				t.Error("a child was started")
+				return libraries{}
+			}
 			h := m.collect(t.Context(), c.opts)
 			same(t, topic(h, "gpu"), []string{c.gpu})
 			same(t, topic(h, "not checked"), c.notChecked)
@@ -239,7 +243,8 @@ func TestSettings(t *testing.T) {
 
 func TestEndlessSettingsAreCut(t *testing.T) {
 	m := machineOf(hosttest.Tree{})
-	m.root, m.env = os.DirFS("/"), map[string]string{"NCCL_CONF_FILE": "/dev/zero"}
+	m.root = os.DirFS("/")
+	m.env = map[string]string{"NCCL_CONF_FILE": "/dev/zero"}
 	for i := range mostSettings + 1 {
 		m.env[fmt.Sprint("NCCL_X", i)] = "1"
 	}
@@ -252,16 +257,17 @@ func TestEndlessSettingsAreCut(t *testing.T) {
 
 func TestLongFileIsCutAtALine(t *testing.T) {
 	m := machineOf(hosttest.Tree{}.Put("", "f", "ab\ncd"))
-	for most, want := range map[int]string{2: " true", 5: "ab\n true", 6: "ab\ncd\n false"} {
-		text, cut := m.lines("f", most)
+	for limit, want := range map[int]string{2: " true", 5: "ab\n true", 6: "ab\ncd\n false"} {
+		text, cut := m.readFile("f", limit)
 		same(t, fmt.Sprint(text, " ", cut), want)
 	}
 }
 
-func TestDraftStaysAsItIs(t *testing.T) {
+func TestFinishLeavesThePartialFactsUnchanged(t *testing.T) {
 	m := machineOf(hosttest.InfiniBand(1), up("eth0", 1500, "10.0.0.1/24"))
 	d := m.begin(t.Context())
-	early, whole := d.Host(), m.finish(t.Context(), d, Options{NoGPUs: true})
+	early := d.Host()
+	whole := m.finish(t.Context(), d, Options{NoGPUs: true})
 	same(t, early.NotChecked, []string{"libraries: the check ended first"})
 	same(t, whole.NotChecked, []string{"GPUs: not asked for"})
 	same(t, early.Interfaces, whole.Interfaces)
@@ -277,14 +283,14 @@ func TestCapabilityLiftsTheLimitOnLockedMemory(t *testing.T) {
 	}
 }
 
-// A stuckFS blocks whoever opens a file with a prefix.
-type stuckFS struct {
+// A blockingFS blocks whoever opens a file with a prefix.
+type blockingFS struct {
 	fs.FS
 	prefix  string
 	release chan struct{}
 }
 
-func (s stuckFS) Open(name string) (fs.File, error) {
+func (s blockingFS) Open(name string) (fs.File, error) {
 	if strings.HasPrefix(name, s.prefix) {
 		<-s.release
 	}
@@ -294,9 +300,9 @@ func (s stuckFS) Open(name string) (fs.File, error) {
 func TestDeviceThatBlocksItsReader(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := machineOf(hosttest.InfiniBand(2), up("eth0", 1500, "10.0.0.1/24"))
-		stuck := stuckFS{m.root, "sys/class/infiniband/mlx5_1/ports/1", make(chan struct{})}
-		defer close(stuck.release)
-		m.root = stuck
+		blocking := blockingFS{m.root, "sys/class/infiniband/mlx5_1/ports/1", make(chan struct{})}
+		defer close(blocking.release)
+		m.root = blocking
 		h := m.collect(t.Context(), Options{})
 		same(t, h.NotChecked, []string{"RDMA ports: no answer in time", "error counters: no answer in time"})
 		if len(h.Interfaces) != 1 || len(h.GPUs) != 2 || topic(h, "rdma") != nil {

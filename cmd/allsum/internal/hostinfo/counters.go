@@ -26,20 +26,22 @@ func ReadCounters() Counters {
 	return counters
 }
 
-// counters reads the interfaces that are devices, and the RDMA ports. A veth has
-// no cable, and a bond repeats the counts of its members.
+// counters reads the RDMA ports, and the interfaces that have a device. Others are left
+// out, since a veth has no cable, and a bond repeats the counts of its members.
 func (m machine) counters() Counters {
 	all := Counters{}
 	read := func(device, dir string, files []string) {
-		counts, answered := map[string]uint64{}, false
 		for _, file := range files {
-			n, err := strconv.ParseUint(m.text(dir+file), 10, 64) // or "N/A (no PMA)"
-			if answered = answered || err == nil; err == nil && n > 0 {
-				counts[path.Base(file)] = n
+			n, err := strconv.ParseUint(m.text(dir+file), 10, 64)
+			if err != nil { // the file is absent, or says "N/A (no PMA)"
+				continue
 			}
-		}
-		if answered {
-			all[device] = counts
+			if all[device] == nil {
+				all[device] = map[string]uint64{}
+			}
+			if n > 0 {
+				all[device][path.Base(file)] = n
+			}
 		}
 	}
 	for _, name := range m.list("sys/class/net") {

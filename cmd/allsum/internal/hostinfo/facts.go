@@ -1,4 +1,5 @@
-// Package hostinfo collects what a host says of itself, without root. It judges
+// Package hostinfo collects the facts of this host: its network interfaces, routes,
+// GPUs, RDMA ports, libraries, settings and limits. It needs no root, and judges
 // nothing. Its types are part of the report's JSON form.
 package hostinfo
 
@@ -18,7 +19,7 @@ type Host struct {
 	Limits   Limits   `json:"limits,omitzero"`
 	Counters Counters `json:"error_counters,omitempty"`
 
-	// GPUsOnBus counts GPUs whether or not a driver runs them, or a container has them.
+	// GPUsOnBus counts the GPUs on the PCI bus, also those without a driver, or outside this container.
 	GPUsOnBus int    `json:"gpus_on_bus,omitempty"`
 	GPUs      []GPU  `json:"gpus,omitempty"`                      // those that NVML lists
 	Driver    string `json:"driver_version,omitempty" redact:"-"` // of the GPUs' kernel module
@@ -32,7 +33,7 @@ type Host struct {
 	NCCL  *Library `json:"nccl,omitempty"`
 	Verbs *Library `json:"libibverbs,omitempty"`
 
-	// NotChecked says what the host may have, and was not looked at, and why.
+	// NotChecked lists what was not looked at, each as "what: why".
 	NotChecked []string `json:"not_checked,omitempty"`
 }
 
@@ -42,7 +43,7 @@ type Interface struct {
 	Up    bool           `json:"up"` // and it has a carrier
 	Addrs []netip.Prefix `json:"addresses"`
 	MTU   int            `json:"mtu"`
-	Mbit  int            `json:"rated_mbit_per_s"` // 0 if unknown, or made up as a veth's is
+	Mbit  int            `json:"rated_mbit_per_s"` // 0 if unknown, or if the device is virtual
 }
 
 // A Route says by which interface packets leave for some addresses.
@@ -63,7 +64,7 @@ type Limits struct {
 // A Limit is an amount, or Unlimited.
 type Limit int64
 
-// Unlimited is the Limit that does not bind.
+// Unlimited means that there is no limit.
 const Unlimited Limit = -1
 
 // Under reports whether a limit is known, and less than n.
@@ -73,14 +74,14 @@ func (l *Limit) Under(n int64) bool { return l != nil && *l != Unlimited && int6
 // by the kernel's names. Those that are zero are left out.
 type Counters map[string]map[string]uint64
 
-// A Library is what came of loading one.
+// A Library is the result of loading a shared library.
 type Library struct {
 	Path    string `json:"path,omitempty"`
 	Version string `json:"version,omitempty" redact:"-"`
 	Error   string `json:"trouble,omitempty"` // why it cannot be used; empty if it can
 }
 
-// A GPU is one of NVIDIA's. What it does not tell is left zero.
+// A GPU is what NVML says about one NVIDIA GPU. A field that it does not report is zero.
 type GPU struct {
 	Index     int        `json:"index"` // as in nvidia-smi
 	Model     string     `json:"model,omitempty"`
@@ -93,7 +94,7 @@ type GPU struct {
 	NVLinks   Lanes      `json:"nvlinks,omitzero"`
 	ECC       *ECC       `json:"ecc,omitempty"`
 	NIC       string     `json:"nic,omitempty"`                // the nearest active RDMA port, or else interface
-	NICVia    string     `json:"nic_via,omitempty" redact:"-"` // what lies between: "switch", "bridge", "node" or "system"
+	NICVia    string     `json:"nic_via,omitempty" redact:"-"` // the closest thing that both share: "switch", "bridge", "node" or "system"
 }
 
 // Lanes says how many of a device's lanes or links are up.
@@ -113,7 +114,7 @@ type ECC struct {
 // A Throttle is a reason for which a GPU's clocks are held down.
 type Throttle string
 
-// The throttles. Idleness and the user's own clock settings are none.
+// The reasons. Being idle, and the user's own clock settings, do not count.
 const (
 	PowerCap    Throttle = "power cap"
 	Slowdown    Throttle = "hardware slowdown" // also seen while the clocks change
@@ -148,11 +149,11 @@ type GID struct {
 	Addr  netip.Addr `json:"address,omitzero"` // zero if it is link-local
 }
 
-// GPUDirect is the means by which an RDMA device can reach NVIDIA GPUs' memory.
+// GPUDirect is the way in which an RDMA device can reach NVIDIA GPUs' memory.
 // It is empty if that is not known.
 type GPUDirect string
 
-// The means.
+// The kinds of GPUDirect.
 const (
 	PeerMemory  GPUDirect = "peermem"
 	DMABuf      GPUDirect = "dma-buf" // the kernel and the driver allow it

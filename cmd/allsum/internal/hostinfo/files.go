@@ -8,27 +8,32 @@ import (
 	"strings"
 )
 
-// The most bytes that are read of a file, and of a table of routes.
-const mostText, mostTable = 1 << 20, 16 << 20
+// How much of a file is read.
+const (
+	maxFileBytes       = 1 << 20
+	maxRouteTableBytes = 16 << 20
+)
 
-// lines returns a file's content, or "". Of a longer one than most, it returns the
-// whole lines that fit.
-func (m machine) lines(path string, most int) (text string, cut bool) {
+// readFile returns a file's content, or "" if it cannot be read. If the file has more
+// than limit bytes, it returns the whole lines that fit.
+func (m machine) readFile(path string, limit int) (text string, truncated bool) {
 	file, err := m.root.Open(path)
 	if err != nil {
 		return "", false
 	}
 	defer file.Close()
-	data, _ := io.ReadAll(io.LimitReader(file, int64(most)+1)) // a device may refuse, as a link that is down does its speed
-	if text = string(data); len(text) > most {
-		return text[:strings.LastIndexByte(text[:most], '\n')+1], true
+	// Errors are normal here: reading the speed of a link that is down fails, for example.
+	data, _ := io.ReadAll(io.LimitReader(file, int64(limit)+1))
+	text = string(data)
+	if len(text) > limit {
+		return text[:strings.LastIndexByte(text[:limit], '\n')+1], true
 	}
 	return text, false
 }
 
 // text returns a file's content without the space around it, or "".
 func (m machine) text(path string) string {
-	text, _ := m.lines(path, mostText)
+	text, _ := m.readFile(path, maxFileBytes)
 	return strings.TrimSpace(text)
 }
 

@@ -35,14 +35,15 @@ func limitOf(n uint64) *Limit {
 	return new(Limit(n))
 }
 
-// effectiveLimits knows that CAP_IPC_LOCK lifts the limit on locked memory, though
-// not in a user namespace, such as a rootless container's.
+// effectiveLimits returns the limits that really apply. CAP_IPC_LOCK lifts the one on
+// locked memory, though not in a user namespace, such as a rootless container's.
 func (m machine) effectiveLimits() Limits {
 	const capIPCLock = 1 << 14
 	limits := m.limits()
 	capabilities, _ := strconv.ParseUint(m.field("proc/self/status", "CapEff:"), 16, 64)
-	users := m.text("proc/self/uid_map") // absent if the kernel has no user namespaces
-	if capabilities&capIPCLock != 0 && (users == "" || strings.HasSuffix(users, " 4294967295")) {
+	uidMap := m.text("proc/self/uid_map") // absent if the kernel has no user namespaces
+	initialNamespace := uidMap == "" || strings.HasSuffix(uidMap, " 4294967295")
+	if capabilities&capIPCLock != 0 && initialNamespace {
 		limits.Locked = new(Unlimited)
 	}
 	return limits

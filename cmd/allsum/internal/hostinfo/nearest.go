@@ -6,24 +6,25 @@ import (
 	"strings"
 )
 
-// A slot is a device's place on the PCI bus.
-type slot struct {
+// A pciDevice is a device's place on the PCI bus.
+type pciDevice struct {
 	name string
 	path []string // the host bridge, each bridge below it, and the device
 	numa string
 }
 
-func (m machine) slot(name, bus string) (slot, bool) {
+func (m machine) pciDevice(name, bus string) (pciDevice, bool) {
 	dir := "sys/bus/pci/devices/" + bus
 	target, _ := fs.ReadLink(m.root, dir)
 	_, path, found := strings.Cut(target, "/devices/")
 	parts := strings.Split(path, "/")
 	bridge := slices.IndexFunc(parts, func(part string) bool { return strings.HasPrefix(part, "pci") })
-	return slot{name, parts[max(bridge, 0):], m.text(dir + "/numa_node")}, found && bridge >= 0
+	return pciDevice{name, parts[max(bridge, 0):], m.text(dir + "/numa_node")}, found && bridge >= 0
 }
 
-// nearness grows with each bridge that two devices share.
-func (s slot) nearness(to slot) (score int, via string) {
+// nearness returns a score that grows with each bridge that two devices share, and
+// the value for [GPU.NICVia].
+func (s pciDevice) nearness(to pciDevice) (score int, via string) {
 	shared := 0
 	for shared < min(len(s.path), len(to.path)) && s.path[shared] == to.path[shared] {
 		shared++
@@ -39,11 +40,12 @@ func (s slot) nearness(to slot) (score int, via string) {
 	return 0, "system"
 }
 
-// nearestNICs gives each GPU its nearest NIC; of several as near, the least taken.
+// nearestNICs gives each GPU its nearest NIC. Of several that are equally near, it
+// takes the one that the fewest GPUs have so far.
 func (m machine) nearestNICs(h *Host) {
-	var nics []slot
+	var nics []pciDevice
 	add := func(name, dir string) {
-		if s, ok := m.slot(name, m.field(dir+"/device/uevent", "PCI_SLOT_NAME=")); ok {
+		if s, ok := m.pciDevice(name, m.field(dir+"/device/uevent", "PCI_SLOT_NAME=")); ok {
 			nics = append(nics, s)
 		}
 	}
@@ -62,14 +64,17 @@ func (m machine) nearestNICs(h *Host) {
 	h.GPUs = slices.Clone(h.GPUs)
 	taken := map[string]int{}
 	for i := range h.GPUs {
-		g, best := &h.GPUs[i], -1
-		own, ok := m.slot("", g.Bus)
+		g := &h.GPUs[i]
+		own, ok := m.pciDevice("", g.Bus)
 		if !ok {
 			continue
 		}
+		best := -1
 		for _, nic := range nics {
-			if score, via := own.nearness(nic); score > best || score == best && taken[nic.name] < taken[g.NIC] {
-				best, g.NIC, g.NICVia = score, nic.name, via
+			score, via := own.nearness(nic)
+			if score > best || score == best && taken[nic.name] < taken[g.NIC] {
+				best = score
+				g.NIC, g.NICVia = nic.name, via
 			}
 		}
 		taken[g.NIC]++

@@ -9,11 +9,11 @@ import (
 )
 
 // A Kubernetes node has an interface for each pod, an address for each service,
-// and a route for each other node. A report of many such nodes needs a bound.
+// and a route for each other node. These limits keep a report of many such nodes small.
 const (
-	mostIdle   = 16 // interfaces without an address that reaches beyond their link
-	mostAddrs  = 32 // of one interface
-	mostRoutes = 128
+	maxUnaddressed = 16 // interfaces without an address that reaches beyond their link
+	maxAddrs       = 32 // of one interface
+	maxRoutes      = 128
 )
 
 // kernelInterfaces lists the interfaces. Each one's addresses are in the order of
@@ -34,9 +34,9 @@ func kernelInterfaces() ([]Interface, error) {
 	return interfaces, err
 }
 
-// addressed reports whether the interface has an address, apart from the
+// hasAddress reports whether the interface has an address, apart from the
 // link-local one that IPv6 gives to all.
-func (in Interface) addressed() bool {
+func (in Interface) hasAddress() bool {
 	return slices.ContainsFunc(in.Addrs, func(p netip.Prefix) bool { return !linkLocal6(p.Addr()) })
 }
 
@@ -47,35 +47,24 @@ func (m machine) network(h *Host) {
 	if err != nil {
 		h.skip("interfaces", err.Error())
 	}
-	idle := 0
+	unaddressed := 0
 	for _, in := range all {
-		if len(in.Addrs) > mostAddrs {
-			h.skip(fmt.Sprintf("%d more addresses of %s", len(in.Addrs)-mostAddrs, in.Name), "too many")
-			in.Addrs = in.Addrs[:mostAddrs]
+		if len(in.Addrs) > maxAddrs {
+			h.skip(fmt.Sprintf("%d more addresses of %s", len(in.Addrs)-maxAddrs, in.Name), "too many")
+			in.Addrs = in.Addrs[:maxAddrs]
 		}
-		if !in.addressed() {
-			if idle++; idle > mostIdle {
+		if !in.hasAddress() {
+			unaddressed++
+			if unaddressed > maxUnaddressed {
 				continue
 			}
 		}
 		h.Interfaces = append(h.Interfaces, in)
 	}
-	if idle > mostIdle {
-		h.skip(fmt.Sprintf("%d more interfaces without an address", idle-mostIdle), "too many")
+	if unaddressed > maxUnaddressed {
+		h.skip(fmt.Sprintf("%d more interfaces without an address", unaddressed-maxUnaddressed), "too many")
 	}
-
-	if !m.exists("proc/net/route") {
-		h.skip("routes", "there is no /proc/net/route")
-	}
-	v4, cut4 := m.lines("proc/net/route", mostTable)
-	v6, cut6 := m.lines("proc/net/ipv6_route", mostTable)
-	if cut4 || cut6 {
-		h.skip(fmt.Sprintf("routes past the first %d MiB of their table", mostTable>>20), "too many")
-	}
-	routes := append(parseRoutes4(v4), parseRoutes6(v6)...)
-	if h.Routes = widest(routes, mostRoutes); len(routes) > mostRoutes {
-		h.skip(fmt.Sprintf("%d narrower routes", len(routes)-mostRoutes), "too many")
-	}
+	m.routes(h)
 }
 
 func (m machine) speeds(h *Host) {
@@ -87,7 +76,8 @@ func (m machine) speeds(h *Host) {
 	}
 }
 
-// virtualNICs are the drivers whose speed says nothing of what a hypervisor allows.
+// virtualNICs are the drivers of virtual machines. The speed that they report is not
+// what the hypervisor allows.
 var virtualNICs = []string{"virtio_net", "vmxnet3", "hv_netvsc", "mana", "vif", "gve", "ena", "e1000", "iavf", "ixgbevf"}
 
 // ratedSpeed returns what one connection could get, in Mbit/s. For a bond or a

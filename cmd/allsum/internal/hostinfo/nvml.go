@@ -24,8 +24,8 @@ const (
 	nvmlCorrected, nvmlUncorrected = 0, 1 // kinds of memory error
 	nvmlVolatile                   = 0    // counted since the driver was loaded
 	nvmlDieSensor                  = 0
-	nvmlMostLinks                  = 36
-	nvmlLongestText                = 96
+	nvmlMaxLinks                   = 36
+	nvmlMaxText                    = 96
 )
 
 var nvmlThrottles = []struct {
@@ -63,7 +63,7 @@ func (n nvml) explain(result int32) string {
 	return fmt.Sprint("error ", result)
 }
 
-// queryNVML loads NVML, adds what it tells, and returns the driver's CUDA version or 0.
+// queryNVML loads NVML, adds what it reports, and returns the driver's CUDA version or 0.
 func (l *libraries) queryNVML() driver.Version {
 	var n nvml
 	l.NVML = new(Library)
@@ -90,11 +90,11 @@ func (l *libraries) queryNVML() driver.Version {
 		l.NVML.Error = n.explain(result)
 		return 0
 	}
-	var release [nvmlLongestText]byte
-	n.call("nvmlSystemGetDriverVersion", uintptr(unsafe.Pointer(&release)), nvmlLongestText)
+	var release [nvmlMaxText]byte
+	n.call("nvmlSystemGetDriverVersion", uintptr(unsafe.Pointer(&release)), nvmlMaxText)
 	l.Driver = unix.ByteSliceToString(release[:])
 	for index := range int(count) {
-		if g, ours := n.gpu(index); ours {
+		if g, permitted := n.gpu(index); permitted {
 			l.GPUs = append(l.GPUs, g)
 		}
 	}
@@ -106,75 +106,107 @@ func (l *libraries) queryNVML() driver.Version {
 	return driver.Version(cuda)
 }
 
-// gpu asks one GPU, unless it is kept for another job.
-func (n nvml) gpu(index int) (g GPU, ours bool) {
+// An nvmlDevice is a GPU that is being queried.
+type nvmlDevice struct {
+	nvml
+	handle uintptr
+	lost   string // the error, once a query has said that the GPU is lost or needs a reset
+}
+
+// query calls a function with the device's handle, and reports whether it succeeded.
+// A Go pointer must be converted within the argument list.
+//
+//go:uintptrescapes
+func (d *nvmlDevice) query(name string, args ...uintptr) bool {
+	result := d.call(name, append([]uintptr{d.handle}, args...)...)
+	if result == nvmlGPUIsLost || result == nvmlResetRequired {
+		d.lost = d.explain(result)
+	}
+	return result == nvmlSuccess
+}
+
+// number returns the result of a query for one unsigned int, or 0 if it fails.
+func (d *nvmlDevice) number(name string) int {
+	var value uint32
+	if !d.query(name, uintptr(unsafe.Pointer(&value))) {
+		return 0
+	}
+	return int(value)
+}
+
+// gpu queries one GPU. It reports false for one that this process may not use, as when
+// it is kept for another job.
+func (n nvml) gpu(index int) (g GPU, permitted bool) {
 	g.Index = index
-	var device uintptr
-	if result := n.call("nvmlDeviceGetHandleByIndex_v2", uintptr(index), uintptr(unsafe.Pointer(&device))); result != nvmlSuccess {
+	d := &nvmlDevice{nvml: n}
+	result := n.call("nvmlDeviceGetHandleByIndex_v2", uintptr(index), uintptr(unsafe.Pointer(&d.handle)))
+	if result != nvmlSuccess {
 		g.Trouble = n.explain(result)
 		return g, result != nvmlNoPermission
 	}
-	ok := func(result int32) bool {
-		if result == nvmlGPUIsLost || result == nvmlResetRequired {
-			g.Trouble = n.explain(result)
-		}
-		return result == nvmlSuccess
-	}
-	number := func(name string) int {
-		var value uint32
-		if !ok(n.call(name, device, uintptr(unsafe.Pointer(&value)))) {
-			return 0
-		}
-		return int(value)
-	}
-
-	var name [nvmlLongestText]byte
-	if ok(n.call("nvmlDeviceGetName", device, uintptr(unsafe.Pointer(&name)), nvmlLongestText)) {
+	var name [nvmlMaxText]byte
+	if d.query("nvmlDeviceGetName", uintptr(unsafe.Pointer(&name)), nvmlMaxText) {
 		g.Model = unix.ByteSliceToString(name[:])
 	}
 	var pci nvmlPCIInfo
-	if ok(n.call("nvmlDeviceGetPciInfo_v3", device, uintptr(unsafe.Pointer(&pci)))) {
+	if d.query("nvmlDeviceGetPciInfo_v3", uintptr(unsafe.Pointer(&pci))) {
 		g.Bus = fmt.Sprintf("%04x:%02x:%02x.0", pci.domain, pci.bus, pci.device)
 	}
-	var mig, nextMIG, celsius uint32
-	g.MIG = ok(n.call("nvmlDeviceGetMigMode", device, uintptr(unsafe.Pointer(&mig)), uintptr(unsafe.Pointer(&nextMIG)))) && mig != 0
-	if ok(n.call("nvmlDeviceGetTemperature", device, nvmlDieSensor, uintptr(unsafe.Pointer(&celsius)))) {
+	var mig, pendingMIG, celsius uint32
+	if d.query("nvmlDeviceGetMigMode", uintptr(unsafe.Pointer(&mig)), uintptr(unsafe.Pointer(&pendingMIG))) {
+		g.MIG = mig != 0
+	}
+	if d.query("nvmlDeviceGetTemperature", nvmlDieSensor, uintptr(unsafe.Pointer(&celsius))) {
 		g.Celsius = int(celsius)
 	}
-	var reasons uint64
-	if ok(n.call("nvmlDeviceGetCurrentClocksEventReasons", device, uintptr(unsafe.Pointer(&reasons)))) ||
-		ok(n.call("nvmlDeviceGetCurrentClocksThrottleReasons", device, uintptr(unsafe.Pointer(&reasons)))) { // its older name
-		for _, t := range nvmlThrottles {
-			if reasons&t.bit != 0 {
-				g.Throttled = append(g.Throttled, t.Throttle)
-			}
-		}
-	}
-	if lanes := (Lanes{number("nvmlDeviceGetCurrPcieLinkWidth"), number("nvmlDeviceGetMaxPcieLinkWidth")}); lanes.Up > 0 && lanes.Of > 0 {
+	g.Throttled = d.throttles()
+	lanes := Lanes{Up: d.number("nvmlDeviceGetCurrPcieLinkWidth"), Of: d.number("nvmlDeviceGetMaxPcieLinkWidth")}
+	if lanes.Up > 0 && lanes.Of > 0 {
 		g.PCIe = lanes
 	}
-	for link := range uintptr(nvmlMostLinks) {
+	for link := range uintptr(nvmlMaxLinks) {
 		var active uint32
-		if ok(n.call("nvmlDeviceGetNvLinkState", device, link, uintptr(unsafe.Pointer(&active)))) {
-			g.NVLinks.Up, g.NVLinks.Of = g.NVLinks.Up+int(min(active, 1)), g.NVLinks.Of+1
+		if d.query("nvmlDeviceGetNvLinkState", link, uintptr(unsafe.Pointer(&active))) {
+			g.NVLinks.Up += int(min(active, 1))
+			g.NVLinks.Of++
 		}
 	}
+	g.ECC = d.ecc()
+	g.Trouble = d.lost
+	return g, true
+}
 
+func (d *nvmlDevice) throttles() (all []Throttle) {
+	var reasons uint64
+	known := d.query("nvmlDeviceGetCurrentClocksEventReasons", uintptr(unsafe.Pointer(&reasons))) ||
+		d.query("nvmlDeviceGetCurrentClocksThrottleReasons", uintptr(unsafe.Pointer(&reasons))) // its older name
+	for _, t := range nvmlThrottles {
+		if known && reasons&t.bit != 0 {
+			all = append(all, t.Throttle)
+		}
+	}
+	return all
+}
+
+// ecc returns nil for a GPU that reports nothing about its memory.
+func (d *nvmlDevice) ecc() *ECC {
 	var ecc ECC
-	var rows struct{ corrected, uncorrected, pending, failed uint32 }
-	counted := ok(n.call("nvmlDeviceGetTotalEccErrors", device, nvmlUncorrected, nvmlVolatile, uintptr(unsafe.Pointer(&ecc.Uncorrected)))) &&
-		ok(n.call("nvmlDeviceGetTotalEccErrors", device, nvmlCorrected, nvmlVolatile, uintptr(unsafe.Pointer(&ecc.Corrected))))
+	counted := d.query("nvmlDeviceGetTotalEccErrors", nvmlUncorrected, nvmlVolatile, uintptr(unsafe.Pointer(&ecc.Uncorrected))) &&
+		d.query("nvmlDeviceGetTotalEccErrors", nvmlCorrected, nvmlVolatile, uintptr(unsafe.Pointer(&ecc.Corrected)))
 	if !counted {
 		ecc = ECC{}
 	}
-	if ok(n.call("nvmlDeviceGetRemappedRows", device, uintptr(unsafe.Pointer(&rows.corrected)), uintptr(unsafe.Pointer(&rows.uncorrected)),
-		uintptr(unsafe.Pointer(&rows.pending)), uintptr(unsafe.Pointer(&rows.failed)))) {
-		ecc.RepairPending, ecc.RepairFailed = rows.pending != 0, rows.failed != 0
-	} else { // before Ampere
-		ecc.RepairPending = number("nvmlDeviceGetRetiredPagesPendingStatus") != 0
+	var corrected, uncorrected, pending, failed uint32
+	remaps := d.query("nvmlDeviceGetRemappedRows", uintptr(unsafe.Pointer(&corrected)), uintptr(unsafe.Pointer(&uncorrected)),
+		uintptr(unsafe.Pointer(&pending)), uintptr(unsafe.Pointer(&failed)))
+	if remaps {
+		ecc.RepairPending = pending != 0
+		ecc.RepairFailed = failed != 0
+	} else { // GPUs before Ampere retire pages instead
+		ecc.RepairPending = d.number("nvmlDeviceGetRetiredPagesPendingStatus") != 0
 	}
-	if counted || ecc != (ECC{}) {
-		g.ECC = &ecc
+	if !counted && ecc == (ECC{}) {
+		return nil
 	}
-	return g, true
+	return &ecc
 }

@@ -42,7 +42,7 @@ func FuzzRoutes(f *testing.F) {
 	})
 }
 
-// Whatever a file holds, the facts must survive the way to another host.
+// Whatever a file holds, the facts must survive being sent to another host as JSON.
 func FuzzFiles(f *testing.F) {
 	for _, seed := range []string{"", "4: ACTIVE", "NaN Gb/sec", "+Inf", "-1", "255", "::ffff:0.0.0.0", "fe80::1%x", "::1%\xff", "NCCL_X=\xff", "NVRM version: 1234.5"} {
 		f.Add(seed, uint16(0xffff))

@@ -25,13 +25,16 @@ func (m machine) ports() []Port {
 	var ports []Port
 	m.eachPort(func(p Port, dir string) {
 		pci := rdmaClass + p.Device + "/device/"
-		p.State, p.Layer, p.Gbit = parseState(m.text(dir+"state")), m.text(dir+"link_layer"), parseRate(m.text(dir+"rate"))
+		p.State = parseState(m.text(dir + "state"))
+		p.Layer = m.text(dir + "link_layer")
+		p.Gbit = parseRate(m.text(dir + "rate"))
 		// A virtual function has no lanes of its own, and shows 0 or 255.
-		if lanes := (Lanes{m.number(pci + "current_link_width"), m.number(pci + "max_link_width")}); lanes.Up > 0 && lanes.Up <= lanes.Of && lanes.Of <= 32 {
+		lanes := Lanes{Up: m.number(pci + "current_link_width"), Of: m.number(pci + "max_link_width")}
+		if lanes.Up > 0 && lanes.Up <= lanes.Of && lanes.Of <= 32 {
 			p.PCIe = lanes
 		}
 		p.Node = nodes[p.Device]
-		p.Trouble = m.nodeTrouble(p.Node, len(nodes) > 0)
+		p.Trouble = m.nodeError(p.Node, len(nodes) > 0)
 		if p.Active() && p.Layer == "Ethernet" {
 			p.GIDs = m.gids(dir)
 		}
@@ -51,13 +54,13 @@ func (m machine) eachPort(visit func(p Port, dir string)) {
 	}
 }
 
-// nodeTrouble says why a device's node cannot be used. If sysfs names no nodes
+// nodeError says why a device's node cannot be used. If sysfs names no nodes
 // at all, any node will do.
-func (m machine) nodeTrouble(node string, named bool) string {
+func (m machine) nodeError(node string, sysfsHasNodes bool) string {
 	if node == "" {
 		nodes := m.list(strings.Trim(NodeDir, "/"))
 		i := slices.IndexFunc(nodes, func(name string) bool { return strings.HasPrefix(name, "uverbs") })
-		if named || i < 0 {
+		if sysfsHasNodes || i < 0 {
 			return "missing"
 		}
 		node = nodes[i]
@@ -90,14 +93,14 @@ func parseRate(text string) float64 {
 	return 0
 }
 
-// gids reads the slots in use. A container sees only its own, so there are gaps.
+// gids reads the entries in use of a port's GID table. A container sees only its own, so there are gaps.
 func (m machine) gids(dir string) []GID {
 	var gids []GID
-	for _, slot := range m.list(dir + "gids") {
-		index, err := strconv.Atoi(slot)
-		addr, used := parseGID(m.text(dir + "gids/" + slot))
+	for _, entry := range m.list(dir + "gids") {
+		index, err := strconv.Atoi(entry)
+		addr, used := parseGID(m.text(dir + "gids/" + entry))
 		if err == nil && used {
-			version := map[string]int{"IB/RoCE v1": 1, "RoCE v2": 2}[m.text(dir+"gid_attrs/types/"+slot)]
+			version := map[string]int{"IB/RoCE v1": 1, "RoCE v2": 2}[m.text(dir+"gid_attrs/types/"+entry)]
 			gids = append(gids, GID{Index: index, RoCE: version, Addr: addr})
 		}
 	}
@@ -107,7 +110,7 @@ func (m machine) gids(dir string) []GID {
 func parseGID(text string) (addr netip.Addr, used bool) {
 	addr, err := netip.ParseAddr(text)
 	switch {
-	case err != nil || addr.IsUnspecified() || addr == netip.MustParseAddr("fe80::"): // as older kernels show a free slot
+	case err != nil || addr.IsUnspecified() || addr == netip.MustParseAddr("fe80::"): // as older kernels show a free entry
 		return netip.Addr{}, false
 	case linkLocal6(addr.Unmap()):
 		return netip.Addr{}, true

@@ -3,6 +3,7 @@ package hostinfo
 import (
 	"encoding/binary"
 	"encoding/hex"
+	"fmt"
 	"math/bits"
 	"net/netip"
 	"slices"
@@ -19,24 +20,40 @@ const (
 	routeLocal   = 0x80000000
 )
 
-// hexWords reads a line's hexadecimal fields. It keeps the first error.
-type hexWords struct{ bad bool }
+func (m machine) routes(h *Host) {
+	if !m.exists("proc/net/route") {
+		h.skip("routes", "there is no /proc/net/route")
+	}
+	v4, truncated4 := m.readFile("proc/net/route", maxRouteTableBytes)
+	v6, truncated6 := m.readFile("proc/net/ipv6_route", maxRouteTableBytes)
+	if truncated4 || truncated6 {
+		h.skip(fmt.Sprintf("routes past the first %d MiB of their table", maxRouteTableBytes>>20), "too many")
+	}
+	routes := append(parseRoutes4(v4), parseRoutes6(v6)...)
+	h.Routes = widest(routes, maxRoutes)
+	if len(routes) > maxRoutes {
+		h.skip(fmt.Sprintf("%d narrower routes", len(routes)-maxRoutes), "too many")
+	}
+}
 
-func (w *hexWords) number(text string) uint32 {
+// hexParser reads a line's hexadecimal fields, and remembers whether any was malformed.
+type hexParser struct{ bad bool }
+
+func (p *hexParser) number(text string) uint32 {
 	n, err := strconv.ParseUint(text, 16, 32)
-	w.bad = w.bad || err != nil
+	p.bad = p.bad || err != nil
 	return uint32(n)
 }
 
-// addr4 reads an address that the kernel has printed as a number in memory.
-func (w *hexWords) addr4(text string) netip.Addr {
-	return netip.AddrFrom4([4]byte(binary.NativeEndian.AppendUint32(nil, w.number(text))))
+// addr4 reads an address that the kernel has printed as a number in this host's byte order.
+func (p *hexParser) addr4(text string) netip.Addr {
+	return netip.AddrFrom4([4]byte(binary.NativeEndian.AppendUint32(nil, p.number(text))))
 }
 
-func (w *hexWords) addr6(text string) netip.Addr {
+func (p *hexParser) addr6(text string) netip.Addr {
 	raw, err := hex.DecodeString(text)
 	if err != nil || len(raw) != 16 {
-		w.bad = true
+		p.bad = true
 		return netip.Addr{}
 	}
 	return netip.AddrFrom16([16]byte(raw))
@@ -50,11 +67,12 @@ func parseRoutes4(text string) []Route {
 		if len(f) < 8 || f[0] == "*" {
 			continue
 		}
-		var w hexWords
-		r := Route{To: netip.PrefixFrom(w.addr4(f[1]), bits.OnesCount32(w.number(f[7]))), Via: w.addr4(f[2]), Interface: f[0]}
-		metric, _ := strconv.ParseInt(f[6], 10, 64)
-		r.Metric = int(uint32(metric)) // some kernels print it as signed
-		if flags := w.number(f[3]); !w.bad {
+		var p hexParser
+		to := netip.PrefixFrom(p.addr4(f[1]), bits.OnesCount32(p.number(f[7])))
+		metric, _ := strconv.ParseInt(f[6], 10, 64) // some kernels print it as signed
+		r := Route{To: to, Via: p.addr4(f[2]), Interface: f[0], Metric: int(uint32(metric))}
+		flags := p.number(f[3])
+		if !p.bad {
 			routes = addRoute(routes, r, flags)
 		}
 	}
@@ -69,16 +87,18 @@ func parseRoutes6(text string) []Route {
 		if len(f) < 10 {
 			continue
 		}
-		var w hexWords
-		r := Route{To: netip.PrefixFrom(w.addr6(f[0]), int(w.number(f[1]))), Via: w.addr6(f[4]), Metric: int(w.number(f[5])), Interface: f[9]}
-		if flags := w.number(f[8]); !w.bad && !linkLocal6(r.To.Addr()) && !r.To.Addr().IsMulticast() {
+		var p hexParser
+		to := netip.PrefixFrom(p.addr6(f[0]), int(p.number(f[1])))
+		r := Route{To: to, Via: p.addr6(f[4]), Interface: f[9], Metric: int(p.number(f[5]))}
+		flags := p.number(f[8])
+		if !p.bad && !linkLocal6(to.Addr()) && !to.Addr().IsMulticast() {
 			routes = addRoute(routes, r, flags)
 		}
 	}
 	return routes
 }
 
-// addRoute adds a route if packets leave by it.
+// addRoute adds a route, unless it is down, rejects packets, or leads to this host itself.
 func addRoute(routes []Route, r Route, flags uint32) []Route {
 	if flags&(routeUp|routeReject|routeAnycast|routeCached|routeLocal) != routeUp || !r.To.IsValid() {
 		return routes
@@ -98,8 +118,9 @@ func widest(routes []Route, n int) []Route {
 	for i := range order {
 		order[i] = i
 	}
-	share := func(i int) int { return routes[i].To.Bits() * 128 / routes[i].To.Addr().BitLen() }
-	slices.SortStableFunc(order, func(i, j int) int { return share(i) - share(j) })
+	// IPv4 prefixes are scaled to the length of IPv6's, so that the two can be compared.
+	length := func(i int) int { return routes[i].To.Bits() * 128 / routes[i].To.Addr().BitLen() }
+	slices.SortStableFunc(order, func(i, j int) int { return length(i) - length(j) })
 	kept := make([]Route, n)
 	for to, from := range slices.Sorted(slices.Values(order[:n])) {
 		kept[to] = routes[from]

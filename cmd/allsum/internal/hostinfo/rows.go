@@ -8,12 +8,12 @@ import (
 	"strings"
 )
 
-// A Row is one line of a host's facts, in words. Its text is the host's own, and
-// must be escaped for where it is shown.
+// A Row is one line of a host's facts, in words. Its text may come from another
+// host, so it must be escaped where it is shown.
 type Row struct{ Topic, Text string }
 
-// mostRouteRows keeps the routes from filling a screen. The JSON has all.
-const mostRouteRows = 12
+// maxRouteRows keeps the routes from filling a screen. The JSON has all.
+const maxRouteRows = 12
 
 // Rows returns the facts for display. Those of one topic are together.
 func (h *Host) Rows() []Row {
@@ -25,12 +25,12 @@ func (h *Host) Rows() []Row {
 	}
 	add("system", h.System)
 	for _, in := range h.Interfaces {
-		if in.addressed() || in.Mbit > 0 {
+		if in.hasAddress() || in.Mbit > 0 {
 			add("interface", in.String())
 		}
 	}
 	for i, r := range h.Routes {
-		if i == mostRouteRows {
+		if i == maxRouteRows {
 			add("route", fmt.Sprintf("and %d more", len(h.Routes)-i))
 			break
 		}
@@ -39,16 +39,16 @@ func (h *Host) Rows() []Row {
 	for _, g := range h.GPUs {
 		add("gpu", g.String())
 	}
-	switch unchecked := slices.ContainsFunc(h.NotChecked, func(s string) bool { return strings.HasPrefix(s, "GPUs:") }); {
+	switch {
 	case h.GPUsOnBus > len(h.GPUs):
 		add("gpu", fmt.Sprintf("%d on the PCI bus", h.GPUsOnBus))
-	case len(h.GPUs) == 0 && !unchecked:
+	case len(h.GPUs) == 0 && !h.Skipped(PartGPUs):
 		add("gpu", "none")
 	}
 	for _, p := range h.RDMA {
 		add("rdma", p.String())
 	}
-	if len(h.RDMA) == 0 && !slices.Contains(h.NotChecked, "RDMA ports: "+noAnswer) {
+	if len(h.RDMA) == 0 && !h.Skipped(PartRDMA) {
 		add("rdma", "none")
 	}
 	add("rdma", when(h.GPUDirect != "", "GPUDirect: "+string(h.GPUDirect)))
@@ -83,6 +83,7 @@ func commas(parts ...string) string {
 	return strings.Join(slices.DeleteFunc(slices.Clone(parts), func(part string) bool { return part == "" }), ", ")
 }
 
+// when returns the text if the condition holds, and otherwise "".
 func when(condition bool, text string) string {
 	if condition {
 		return text
@@ -95,7 +96,8 @@ func (in Interface) String() string {
 	for _, prefix := range in.Addrs {
 		parts = append(parts, when(!linkLocal6(prefix.Addr()), prefix.String()))
 	}
-	return in.Name + ": " + commas(append(parts, fmt.Sprint("MTU ", in.MTU), when(in.Mbit > 0, fmt.Sprint(float64(in.Mbit)/1000, " Gbit/s")))...)
+	parts = append(parts, fmt.Sprint("MTU ", in.MTU), when(in.Mbit > 0, fmt.Sprint(float64(in.Mbit)/1000, " Gbit/s")))
+	return in.Name + ": " + commas(parts...)
 }
 
 func (r Route) String() string {
@@ -103,7 +105,10 @@ func (r Route) String() string {
 		" on " + r.Interface + when(r.Metric != 0, fmt.Sprint(", metric ", r.Metric))
 }
 
-var nicPaths = map[string]string{"switch": "one PCIe switch", "bridge": "one host bridge", "node": "one NUMA node", "system": "another NUMA node"}
+// nicPaths has the words for each value of [GPU.NICVia].
+var nicPaths = map[string]string{
+	"switch": "one PCIe switch", "bridge": "one host bridge", "node": "one NUMA node", "system": "another NUMA node",
+}
 
 func (g GPU) String() string {
 	parts := []string{
@@ -113,7 +118,8 @@ func (g GPU) String() string {
 	for _, t := range g.Throttled {
 		parts = append(parts, "throttled by "+string(t))
 	}
-	return fmt.Sprint(g.Index, ": ", commas(append(parts, when(g.NIC != "", "nearest "+g.NIC+" ("+nicPaths[g.NICVia]+")"))...))
+	parts = append(parts, when(g.NIC != "", "nearest "+g.NIC+" ("+nicPaths[g.NICVia]+")"))
+	return fmt.Sprint(g.Index, ": ", commas(parts...))
 }
 
 func (l Lanes) pcie() string {
@@ -127,7 +133,8 @@ func (e *ECC) String() string {
 	return cmp.Or(commas(
 		when(e.Uncorrected > 0, fmt.Sprint("uncorrected ECC errors: ", e.Uncorrected)),
 		when(e.Corrected > 0, fmt.Sprint("corrected ECC errors: ", e.Corrected)),
-		when(e.RepairPending, "a repair of its memory awaits a reset"), when(e.RepairFailed, "a row of its memory could not be remapped"),
+		when(e.RepairPending, "a repair of its memory awaits a reset"),
+		when(e.RepairFailed, "a row of its memory could not be remapped"),
 	), "no ECC errors")
 }
 
@@ -168,9 +175,10 @@ func (l *Limit) Bytes() string {
 	if l == nil || *l == Unlimited {
 		return l.count()
 	}
-	n, unit := float64(*l)/1024, 0
-	for ; n >= 1024 && unit < 3; unit++ {
-		n /= 1024
+	n := float64(*l) / 1024
+	units := []string{"KiB", "MiB", "GiB", "TiB"}
+	for ; n >= 1024 && len(units) > 1; n /= 1024 {
+		units = units[1:]
 	}
-	return strings.TrimSuffix(fmt.Sprintf("%.1f", n), ".0") + " " + "KMGT"[unit:unit+1] + "iB"
+	return strings.TrimSuffix(fmt.Sprintf("%.1f", n), ".0") + " " + units[0]
 }
