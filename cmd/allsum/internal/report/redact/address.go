@@ -32,7 +32,8 @@ func (r *Redactor) address(a netip.Addr) netip.Addr {
 		}
 		return netip.AddrFrom4(out)
 	}
-	b, out := a.As16(), [16]byte{0xfe, 0x80}
+	b := a.As16()
+	out := [16]byte{0xfe, 0x80}
 	if !a.IsLinkLocalUnicast() {
 		binary.BigEndian.PutUint64(out[:], 0x20010db8<<32|uint64(r.number("/64", string(b[:8])))<<16)
 	}
@@ -55,7 +56,8 @@ var (
 func (r *Redactor) matchIPv4(before, text string) (int, string) {
 	found := ipv4.FindString(text)
 	a, err := netip.ParseAddr(found)
-	if err != nil || strings.HasSuffix(before, ".so.") || dottedNumber.MatchString(text[len(found):]) { // or else it is a version
+	isVersion := strings.HasSuffix(before, ".so.") || dottedNumber.MatchString(text[len(found):])
+	if err != nil || isVersion {
 		return 0, ""
 	}
 	return len(found), r.address(a).String()
@@ -68,7 +70,7 @@ func (r *Redactor) matchIPv6(before, text string) (int, string) {
 	found := ipv6.FindString(text)
 	a, err := netip.ParseAddr(found)
 	if err != nil {
-		found = strings.TrimSuffix(found, ":") // the sentence's
+		found = strings.TrimSuffix(found, ":") // the colon may belong to the sentence
 		a, err = netip.ParseAddr(found)
 	}
 	if err != nil || beginsWord(text[len(found):]) || len(hardwareID.FindString(text)) > len(found) {
@@ -84,7 +86,7 @@ func (r *Redactor) matchHardwareID(_, text string) (int, string) {
 		return 0, ""
 	}
 	out := []byte(strings.ToLower(found))
-	kept := strings.IndexByte(string(out), 'x') + 1
+	kept := strings.IndexByte(string(out), 'x') + 1 // the length of a prefix such as 0x or enx
 	if strings.HasPrefix(string(out), "gpu-") || strings.HasPrefix(string(out), "mig-") {
 		kept = copy(out, found[:4])
 	}
@@ -92,7 +94,8 @@ func (r *Redactor) matchHardwareID(_, text string) (int, string) {
 	n := r.number("id", digits)
 	for i := len(out) - 1; i >= kept; i-- {
 		if out[i] != ':' && out[i] != '-' {
-			out[i], n = "0123456789abcdef"[n&15], n>>4
+			out[i] = "0123456789abcdef"[n&15]
+			n >>= 4
 		}
 	}
 	return len(found), string(out)

@@ -7,30 +7,38 @@ import (
 	"unicode"
 )
 
+// A host can have a name that is also an English word, such as a, gpu or master. This
+// file tells the name from the word, by the words around it.
+
 var (
 	determiners = strings.Fields("the a an each every any no its this their another")
-	// followers come after a name, and never after the article.
-	followers = strings.Fields("and or but nor to from on in at by as over with than via through for if when while then too alone only " +
+	// afterNames are words that can follow a name, and never follow the article "a".
+	afterNames = strings.Fields("and or but nor to from on in at by as over with than via through for if when while then too alone only " +
 		"also still itself never both did do can cannot could will would may must had have are were fell got gave left lost sent took saw " +
 		"died failed chose differ send receive reach use share get until")
 	nextWord = regexp.MustCompile(`^ ([\pL\d]+|[-/"` + "`" + `])`)
 )
 
-// commonWord reports whether what stands where a name might is only more of the sentence.
-func commonWord(word string) bool {
+// isCommonWord reports whether a word, in a place where a host's name could be, is
+// only a number or an ordinary part of the sentence.
+func isCommonWord(word string) bool {
 	others := []string{"host", "hosts", "all", "both", "one", "other", "which", "who", "whose", "so", "not", "last", "alive", "GPU"}
-	return word != "a" && (strings.Trim(word, "0123456789.") == "" || slices.Contains(slices.Concat(determiners, followers, others), word))
+	isNumber := strings.Trim(word, "0123456789.") == ""
+	return word != "a" && (isNumber || slices.Contains(slices.Concat(determiners, afterNames, others), word))
 }
 
-// isName reports whether a known name, between two texts, stands for its owner.
-// One made of letters alone may also be a word: hosts are called a, gpu and master.
+// isName reports whether a known name, with this text before and after it, means that
+// host or user.
 func isName(before, name, after string) bool {
 	if beginsWord(after) {
 		return false
 	}
-	if !wordlike(name) {
-		return strings.Trim(name, "0123456789") != "" || before == "" && after == "" || strings.HasSuffix(before, "host ")
+	if !onlyLetters(name) {
+		// A name that is only digits counts if it is the whole text, or follows "host".
+		isNumber := strings.Trim(name, "0123456789") == ""
+		return !isNumber || before == "" && after == "" || strings.HasSuffix(before, "host ")
 	}
+	// The name may be a later part of a longer token, such as --master-addr.
 	token := before[strings.LastIndexFunc(before, func(c rune) bool { return !inWord(c) && c != '-' && c != '_' })+1:]
 	joined := token != "" || len(after) > 1 && strings.ContainsRune("-_", rune(after[0]))
 	previous := ""
@@ -58,10 +66,10 @@ func endsInDigit(word string) bool { return word != "" && unicode.IsDigit(rune(w
 // but not in "a and b" or "a sends".
 func isArticle(after string) bool {
 	m := nextWord.FindStringSubmatch(after)
-	if m == nil || slices.Contains(followers, m[1]) {
+	if m == nil || slices.Contains(afterNames, m[1]) {
 		return false
 	}
 	word := m[1]
-	verb := strings.HasSuffix(word, "s") && !strings.HasSuffix(word, "ss") && !strings.HasSuffix(word, "us")
-	return !verb
+	isVerb := strings.HasSuffix(word, "s") && !strings.HasSuffix(word, "ss") && !strings.HasSuffix(word, "us")
+	return !isVerb
 }

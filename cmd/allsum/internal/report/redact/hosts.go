@@ -10,27 +10,38 @@ import (
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
-// mentions are the ways in which messages name a host. A job that did not form
-// has no list of hosts, so they are all there is to go by.
+// mentions are the phrases in which messages name a host. The report of a job that did
+// not form has no list of hosts, so their names can be learned only from these.
 var mentions = sync.OnceValue(func() (all []*regexp.Regexp) {
-	const name, list = `([\pL\d][\pL\d_.-]*[\pL\d]|\pL)`, `([\pL\d][\pL\d_.,\[\]-]*[\pL\d\]]|\pL)`
+	const name = `([\pL\d][\pL\d_.-]*[\pL\d]|\pL)`
+	const list = `([\pL\d][\pL\d_.,\[\]-]*[\pL\d\]]|\pL)`
 	for _, phrase := range []string{
-		`\b(?:pid \d+|port \d+|launcher|cannot start|master port) on NAME`, `NAME \((?:pid|local rank) \d`, `\blost node \d+ \(NAME\)`,
-		`\b(?:at|tcp|to|in|store) NAME:\d{2,5}\b`, `(?:^|=|//)NAME:\d{4,5}\b`, `\blookup NAME(?::| on )`, `\w@NAME`,
-		`\bthe master NAME (?:has|differ) `, `\b(?:resolve hostname|connect to host) NAME`, `(?:--exclude|--nodelist|--hosts)=LIST`,
-		`_ADDR will be "NAME"`, `\brank \d+ on NAME`, `\branks [\d,-]+ on NAME(?:, NAME)?(?:, NAME)?(?:, NAME)?`, `\breached port \d+ on \S+ \(([^()]+)\)`,
+		`\b(?:pid \d+|port \d+|launcher|cannot start|master port) on NAME`,
+		`NAME \((?:pid|local rank) \d`,
+		`\blost node \d+ \(NAME\)`,
+		`\b(?:at|tcp|to|in|store) NAME:\d{2,5}\b`,
+		`(?:^|=|//)NAME:\d{4,5}\b`,
+		`\blookup NAME(?::| on )`,
+		`\w@NAME`,
+		`\bthe master NAME (?:has|differ) `,
+		`\b(?:resolve hostname|connect to host) NAME`,
+		`(?:--exclude|--nodelist|--hosts)=LIST`,
+		`_ADDR will be "NAME"`,
+		`\brank \d+ on NAME`,
+		`\branks [\d,-]+ on NAME(?:, NAME)?(?:, NAME)?(?:, NAME)?`,
+		`\breached port \d+ on \S+ \(([^()]+)\)`,
 	} {
 		all = append(all, regexp.MustCompile(strings.NewReplacer("NAME", name, "LIST", list).Replace(phrase)))
 	}
 	return all
 })
 
-// discover learns the hosts that a text mentions.
-func (r *Redactor) discover(text string) {
+// learnMentioned learns the hosts that a text mentions.
+func (r *Redactor) learnMentioned(text string) {
 	for _, mention := range mentions() {
 		for _, m := range mention.FindAllStringSubmatch(text, -1) {
 			for name := range strings.SplitSeq(strings.Join(m[1:], ", "), ", ") {
-				if commonWord(name) {
+				if isCommonWord(name) {
 					break
 				}
 				r.learnList(name)
@@ -42,18 +53,19 @@ func (r *Redactor) discover(text string) {
 // A few bytes of a list can stand for a million hosts. Past these limits, lists are
 // replaced whole.
 const (
-	mostHosts    = 1 << 17
-	mostExpanded = 1 << 22 // names in all lists together
+	maxHosts    = 1 << 17
+	maxExpanded = 1 << 22 // names in all lists together
 )
 
 // expand returns the names in a list, or none if it is no list. It reports false
 // past the limits.
 func (r *Redactor) expand(list string) (names []string, ok bool) {
-	if r.expanded > mostExpanded {
+	if r.expanded > maxExpanded {
 		return nil, false
 	}
 	names, _ = env.ExpandHosts(list)
-	if r.expanded += len(names); r.count+len(names) > mostHosts {
+	r.expanded += len(names)
+	if r.hostCount+len(names) > maxHosts {
 		return nil, false
 	}
 	return names, true
@@ -78,15 +90,17 @@ var (
 	port       = regexp.MustCompile(`^:\d{2,5}\b`)
 )
 
-// matchList replaces a folded list, such as gpu[01-08], with one of the stand-ins.
+// matchList replaces a folded list, such as gpu[01-08], with a folded list of placeholders.
 func (r *Redactor) matchList(_, text string) (int, string) {
 	if !strings.Contains(head(text), "[") {
 		return 0, ""
 	}
 	found := foldedList.FindString(text)
 	names, ok := r.expand(found)
+	// A known stem may have characters that Slurm's lists do not allow, as in pod#[1-3].
+	// Then only the numbers are expanded.
 	for stem := range r.stems.prefixes(text) {
-		if numbers := brackets.FindString(text[len(stem):]); numbers != "" && len(names) == 0 { // a stem that Slurm would refuse
+		if numbers := brackets.FindString(text[len(stem):]); numbers != "" && len(names) == 0 {
 			found = stem + numbers
 			names, ok = r.expand("x" + numbers)
 			for i := range names {
@@ -97,17 +111,17 @@ func (r *Redactor) matchList(_, text string) (int, string) {
 	if !ok && found != "" {
 		return len(found), r.secret(found)
 	}
-	if !slices.ContainsFunc(names, r.inFamily) { // as with dst[10] and mlx5_[0-3]
+	if !slices.ContainsFunc(names, r.isHostOrSibling) { // as with dst[10] and mlx5_[0-3]
 		return 0, ""
 	}
 	for i, name := range names {
-		names[i] = r.standIn(r.learn(name))
+		names[i] = r.placeholder(r.learn(name))
 	}
 	return len(found), strings.ReplaceAll(lists.Names(names), ", ", ",")
 }
 
-// inFamily reports whether a name is a host's, or differs from one only in its number.
-func (r *Redactor) inFamily(name string) bool {
+// isHostOrSibling reports whether a name is a host's, or differs from one only in its number.
+func (r *Redactor) isHostOrSibling(name string) bool {
 	if _, known := r.hosts.get(name); known {
 		return true
 	}
@@ -116,7 +130,7 @@ func (r *Redactor) inFamily(name string) bool {
 	return ok && len(name)-len(stem) >= digits
 }
 
-// matchDomain replaces a dotted name, unless it is more like that of a file or a setting.
+// matchDomain replaces a name with dots, unless it looks more like a file or a sysctl.
 func (r *Redactor) matchDomain(_, text string) (int, string) {
 	found := dotted.FindString(head(text))
 	if found == "" {
@@ -124,7 +138,7 @@ func (r *Redactor) matchDomain(_, text string) (int, string) {
 	}
 	for known := range r.hosts.prefixes(text) {
 		if len(known) >= len(found) {
-			return 0, "" // it is for matchHost
+			return 0, "" // matchHost replaces it
 		}
 	}
 	short, domain, _ := strings.Cut(found, ".")
@@ -138,7 +152,7 @@ func (r *Redactor) matchDomain(_, text string) (int, string) {
 		return 0, ""
 	}
 	if n := r.learn(found); n > 0 {
-		return len(found), r.standIn(n)
+		return len(found), r.placeholder(n)
 	}
 	return 0, ""
 }
@@ -146,19 +160,18 @@ func (r *Redactor) matchDomain(_, text string) (int, string) {
 func (r *Redactor) matchHost(before, text string) (int, string) {
 	for name, n := range r.hosts.prefixes(text) {
 		if isName(before, name, text[len(name):]) {
-			return len(name), r.standIn(n)
+			return len(name), r.placeholder(n)
 		}
 	}
-	word := head(text)
-	word = word[:len(word)-len(strings.TrimLeftFunc(word, func(c rune) bool { return inWord(c) || c == '-' }))]
-	if len(word) > 3 && endsInDigit(word) && r.inFamily(word) { // a host that is not in the job
-		return len(word), r.standIn(r.learn(word))
+	word := leading(head(text), func(c rune) bool { return inWord(c) || c == '-' })
+	if len(word) > 3 && endsInDigit(word) && r.isHostOrSibling(word) { // a host that is not in the job
+		return len(word), r.placeholder(r.learn(word))
 	}
 	return 0, ""
 }
 
-const longestName = 256
+const maxNameBytes = 256
 
 // head and tail return as much of a text as one name can take.
-func head(text string) string { return text[:min(len(text), longestName)] }
-func tail(text string) string { return text[max(len(text)-longestName, 0):] }
+func head(text string) string { return text[:min(len(text), maxNameBytes)] }
+func tail(text string) string { return text[max(len(text)-maxNameBytes, 0):] }

@@ -7,45 +7,46 @@ import (
 	"unicode"
 )
 
-// A lexicon maps names to numbers, and finds them in text.
-type lexicon struct {
+// A nameTable maps names to numbers, and finds the names with which a text begins.
+type nameTable struct {
 	numbers map[string]int
 	lengths []int // of the names, ascending
 }
 
-// wordlike reports whether a name could be a word of a sentence.
-func wordlike(name string) bool {
+// onlyLetters reports whether a name has only letters, and so could be an ordinary word.
+func onlyLetters(name string) bool {
 	return !strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsLetter(r) })
 }
 
-// key ignores case as DNS does, except where a host gpu would then be every GPU.
-func key(name string) string {
-	if len(name) <= 4 && wordlike(name) {
+// foldCase ignores case as DNS does, except in short words: a host called gpu must
+// not match the word GPU.
+func foldCase(name string) string {
+	if len(name) <= 4 && onlyLetters(name) {
 		return name
 	}
 	return strings.ToLower(name)
 }
 
-func (l *lexicon) add(name string, n int) {
+func (l *nameTable) add(name string, n int) {
 	if name == "" {
 		return
 	}
 	if l.numbers == nil {
 		l.numbers = map[string]int{}
 	}
-	l.numbers[key(name)] = n
+	l.numbers[foldCase(name)] = n
 	if i, found := slices.BinarySearch(l.lengths, len(name)); !found {
 		l.lengths = slices.Insert(l.lengths, i, len(name))
 	}
 }
 
-func (l *lexicon) get(name string) (int, bool) {
-	n, ok := l.numbers[key(name)]
+func (l *nameTable) get(name string) (int, bool) {
+	n, ok := l.numbers[foldCase(name)]
 	return n, ok
 }
 
 // prefixes yields the names with which text begins, the longest first.
-func (l *lexicon) prefixes(text string) iter.Seq2[string, int] {
+func (l *nameTable) prefixes(text string) iter.Seq2[string, int] {
 	return func(yield func(string, int) bool) {
 		for _, length := range slices.Backward(l.lengths) {
 			if length > len(text) {

@@ -1,6 +1,6 @@
 // Package redact replaces what identifies a site, so that a report can be shown
 // in public: host and user names, addresses, hardware ids and private paths.
-// Equal things get equal stand-ins, so the report still makes sense.
+// Equal things get equal placeholders, so the report still makes sense.
 package redact
 
 import (
@@ -11,19 +11,19 @@ import (
 	"strings"
 )
 
-// A Redactor remembers the stand-ins that it has given out. It is not safe for
+// A Redactor remembers the placeholders that it has given out. It is not safe for
 // concurrent use.
 type Redactor struct {
-	hosts  lexicon // to each host's number
-	stems  lexicon // of numbered hosts, to the count of their digits
-	users  lexicon
-	count  int // of hosts
-	digits int // in a host's stand-in; 0 until one has been written
+	hosts nameTable // each host's number
+	stems nameTable // for the stem "gpu" of the host gpu07, its number of digits: 2
+	users nameTable // each user's number
 
-	expanded int // names that folded lists have stood for
+	hostCount int
+	digits    int // in a host's placeholder; 0 until one has been written
+	expanded  int // names in all the folded lists that have been expanded
 
 	hints   []string
-	numbers map[string]map[string]int // for each kind of thing, in order of appearance
+	numbers map[string]map[string]int // see [Redactor.number]
 }
 
 // New returns a Redactor. Hints are host names, or lists such as gpu[01-08], that
@@ -42,7 +42,7 @@ func Here(hints ...string) *Redactor {
 	return r
 }
 
-// number counts the distinct things of a kind, from 1.
+// number numbers the distinct things of a kind from 1, in the order of their appearance.
 func (r *Redactor) number(kind, thing string) int {
 	seen := r.numbers[kind]
 	if seen == nil {
@@ -55,7 +55,7 @@ func (r *Redactor) number(kind, thing string) int {
 	return seen[thing]
 }
 
-// user returns a user's stand-in.
+// user returns a user's placeholder.
 func (r *Redactor) user(name string) string {
 	if name == "" || name == "root" {
 		return name
@@ -65,28 +65,29 @@ func (r *Redactor) user(name string) string {
 	return "user" + strconv.Itoa(n)
 }
 
-// learn notes that name is a host's, and returns its number. Names that everyone
-// has, addresses and logins get 0.
+// learn notes that name is a host's, and returns its number. It returns 0 for
+// localhost, for an address, and for user@host, whose host it learns.
 func (r *Redactor) learn(name string) int {
 	if n, ok := r.hosts.get(name); ok {
 		return n
 	}
-	if _, host, isLogin := strings.Cut(name, "@"); isLogin && login.MatchString(name) { // as ssh takes it
+	if _, host, isLogin := strings.Cut(name, "@"); isLogin && login.MatchString(name) {
 		r.learn(host)
 		return 0
 	}
 	if name == "" || strings.EqualFold(name, "localhost") || isAddress(name) {
 		return 0
 	}
-	// A short name stands for the first host that has it.
+	// n1 and n1.east are one host, if east is the first domain seen for n1. Then n1.west is another.
 	short, domain, _ := strings.Cut(name, ".")
+	domainNumber := func() int { return r.number("domain of "+strings.ToLower(short), strings.ToLower(domain)) }
 	n, known := r.hosts.get(short)
-	if !known || r.number("domain of "+strings.ToLower(short), strings.ToLower(domain)) > 1 {
-		r.count++
-		n = r.count
+	if !known || domainNumber() > 1 {
+		r.hostCount++
+		n = r.hostCount
 	}
 	if !known && domain != "" {
-		r.number("domain of "+strings.ToLower(short), strings.ToLower(domain))
+		domainNumber() // makes it the first
 		r.hosts.add(short, n)
 	}
 	r.hosts.add(name, n)
@@ -101,11 +102,11 @@ func (r *Redactor) learn(name string) int {
 	return n
 }
 
-// standIn returns the name of host n. All have the same length if the hosts were
-// learned first, so that they sort and fold.
-func (r *Redactor) standIn(n int) string {
+// placeholder returns the name of host n. All have the same length if the hosts were
+// learned first, so that they sort, and fold into lists such as anon[01-08].
+func (r *Redactor) placeholder(n int) string {
 	if r.digits == 0 {
-		r.digits = len(strconv.Itoa(r.count))
+		r.digits = len(strconv.Itoa(r.hostCount))
 	}
 	return fmt.Sprintf("anon%0*d", r.digits, n)
 }

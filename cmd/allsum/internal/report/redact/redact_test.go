@@ -99,13 +99,13 @@ func FuzzText(f *testing.F) {
 	})
 }
 
-func TestVastListsAreReplacedUnlearned(t *testing.T) {
+func TestHugeListIsReplacedWhole(t *testing.T) {
 	r := New()
 	got := Value(r, note{[]string{"kestrel17"}, "sbatch --exclude=kestrel[0-199999] and kestrel[17-19]"}).Text
-	if got != "sbatch --exclude=secret1 and anon[1,3,4]" || r.count > 4 {
-		t.Errorf("got %q, with %d hosts learned", got, r.count)
+	if got != "sbatch --exclude=secret1 and anon[1,3,4]" || r.hostCount > 4 {
+		t.Errorf("got %q, with %d hosts learned", got, r.hostCount)
 	}
-	r.expanded = mostExpanded + 1
+	r.expanded = maxExpanded + 1
 	if got := Value(r, note{nil, "on kestrel[20-22]"}).Text; got != "on secret2" {
 		t.Errorf("once all lists together are too long, got %q", got)
 	}

@@ -11,6 +11,11 @@ import (
 
 func inWord(c rune) bool { return unicode.IsLetter(c) || unicode.IsDigit(c) }
 
+// leading returns the longest start of a text in which all runes match.
+func leading(text string, matches func(rune) bool) string {
+	return text[:len(text)-len(strings.TrimLeftFunc(text, matches))]
+}
+
 func beginsWord(text string) bool {
 	c, _ := utf8.DecodeRuneInString(text)
 	return inWord(c)
@@ -25,22 +30,25 @@ func endsWord(text string) bool {
 // with what, or 0.
 type matcher func(before, text string) (int, string)
 
-// text goes through a text once, so that no stand-in is replaced in its turn.
+// text redacts a text in a single pass, so that no placeholder is itself replaced.
+// At each position, the first matcher that matches wins.
 func (r *Redactor) text(text string) string {
-	matchers := []matcher{r.matchIPv4, r.matchIPv6, r.matchHardwareID, r.matchPath, r.matchLogin, r.matchList, r.matchDomain, r.matchHost, r.matchUser}
+	matchers := []matcher{
+		r.matchIPv4, r.matchIPv6, r.matchHardwareID, r.matchPath, r.matchLogin,
+		r.matchList, r.matchDomain, r.matchHost, r.matchUser,
+	}
 	var b strings.Builder
 	for at := 0; at < len(text); {
-		length, standIn := 0, ""
+		length, placeholder := 0, ""
 		for i := 0; i < len(matchers) && length == 0 && text[at] != ' '; i++ {
-			length, standIn = matchers[i](tail(text[:at]), text[at:])
+			length, placeholder = matchers[i](tail(text[:at]), text[at:])
 		}
-		if length == 0 {
-			if length = len(text[at:]) - len(strings.TrimLeftFunc(text[at:], inWord)); length == 0 {
-				_, length = utf8.DecodeRuneInString(text[at:])
-			}
-			standIn = text[at : at+length]
+		if length == 0 { // keep the whole word, or else one rune
+			_, runeBytes := utf8.DecodeRuneInString(text[at:])
+			length = max(len(leading(text[at:], inWord)), runeBytes)
+			placeholder = text[at : at+length]
 		}
-		b.WriteString(standIn)
+		b.WriteString(placeholder)
 		at += length
 	}
 	return b.String()
@@ -53,14 +61,15 @@ var (
 	login        = regexp.MustCompile(`^(\w[\w.-]{0,63})@[\w\[]`)
 )
 
-// matchPath replaces any path but the system's, since users and projects can be
-// at any depth. The file's name stays if it is that of a library such as NCCL.
+// matchPath replaces any path but the system's, since the names of users and projects
+// can be at any depth. The file's name stays if it is that of a library such as NCCL.
 func (r *Redactor) matchPath(before, text string) (int, string) {
 	if endsWord(before) || strings.HasSuffix(before, ":/") || strings.HasSuffix(before, "]") { // as in Gbit/s and tcp://a
 		return 0, ""
 	}
 	pathIn := func(text string) string { return strings.TrimRight(absolutePath.FindString(text), ".") }
-	if start := pathIn(head(text)); start == "" || systemPath.MatchString(start) { // not all of it, which is looked at again
+	// A path that stays is matched again at each later position, so only its start is read.
+	if start := pathIn(head(text)); start == "" || systemPath.MatchString(start) {
 		return 0, ""
 	}
 	found := pathIn(text)

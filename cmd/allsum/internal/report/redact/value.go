@@ -3,6 +3,7 @@ package redact
 import (
 	"net/netip"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -18,30 +19,31 @@ import (
 // Without a tag, a field's name decides: Host, Hosts, Hostname and FQDN hold host
 // names, as does the Name of a Host, and a Serial is a secret.
 func Value[T any](r *Redactor, v T) T {
+	// First learn all hosts, so that each is replaced also where it appears earlier.
 	value := reflect.ValueOf(&v).Elem()
-	survey := func(wanted role, do func(string)) {
+	scan := func(wanted role, do func(string)) {
 		walker{text: func(text string, as role) string {
 			if as == wanted {
 				do(text)
 			}
 			return text
-		}}.copy(value, prose)
+		}}.copy(value, freeText)
 	}
-	survey(hostName, func(name string) { r.learn(name) })
-	survey(hostSetting, func(name string) { r.learn(name) }) // after the job's own, whose numbers stay a run
+	scan(hostName, func(name string) { r.learn(name) })
+	scan(hostSetting, func(name string) { r.learn(name) }) // later, so that the job's own hosts get consecutive numbers
 	for _, hint := range r.hints {
 		r.learnList(hint)
 	}
 	r.hints = nil
-	surveyed := map[string]bool{}
-	survey(prose, func(text string) {
-		if !surveyed[text] {
-			surveyed[text] = true
-			r.discover(text)
+	scanned := map[string]bool{}
+	scan(freeText, func(text string) {
+		if !scanned[text] {
+			scanned[text] = true
+			r.learnMentioned(text)
 		}
 	})
 
-	done := map[string]string{} // most hosts say the same
+	done := map[string]string{} // a cache, since most hosts have the same texts
 	replace := func(text string, as role) string {
 		switch {
 		case text == "":
@@ -50,7 +52,7 @@ func Value[T any](r *Redactor, v T) T {
 			return r.secret(text)
 		case as == hostName, as == hostSetting:
 			if n := r.learn(text); n > 0 {
-				return r.standIn(n)
+				return r.placeholder(n)
 			}
 		}
 		if _, ok := done[text]; !ok {
@@ -59,15 +61,15 @@ func Value[T any](r *Redactor, v T) T {
 		return done[text]
 	}
 	var out T
-	reflect.ValueOf(&out).Elem().Set(walker{replace, r.address}.copy(value, prose))
+	reflect.ValueOf(&out).Elem().Set(walker{replace, r.address}.copy(value, freeText))
 	return out
 }
 
-// A role is what a string is to a report.
+// A role says how a string is redacted.
 type role string
 
 const (
-	prose       role = ""
+	freeText    role = ""
 	hostName    role = "host"
 	hostSetting role = "a variable that names a host"
 	secret      role = "secret"
@@ -78,12 +80,13 @@ func roleOf(owner reflect.Type, field reflect.StructField) role {
 	switch tag, tagged := field.Tag.Lookup("redact"); {
 	case tagged:
 		return role(tag)
-	case slices.Contains([]string{"Host", "Hosts", "Hostname", "FQDN"}, field.Name), owner.Name() == "Host" && field.Name == "Name":
+	case slices.Contains([]string{"Host", "Hosts", "Hostname", "FQDN"}, field.Name),
+		owner.Name() == "Host" && field.Name == "Name":
 		return hostName
 	case strings.HasPrefix(field.Name, "Serial"):
 		return secret
 	}
-	return prose
+	return freeText
 }
 
 // A walker copies values, and passes their strings and addresses through functions.
@@ -124,13 +127,17 @@ func (w walker) copy(v reflect.Value, as role) reflect.Value {
 	return v
 }
 
-// copyMap goes in the order of the keys, so that the stand-ins are the same each time.
+// hostVariable matches the variables whose value is a host's name.
+var hostVariable = regexp.MustCompile(`(_ADDR|HOSTNAME|_HOSTID)$`)
+
+// copyMap goes in the order of the keys, so that the placeholders are the same each time.
 func (w walker) copyMap(v reflect.Value, as role) reflect.Value {
-	out, keys := reflect.MakeMap(v.Type()), v.MapKeys()
+	out := reflect.MakeMap(v.Type())
+	keys := v.MapKeys()
 	slices.SortFunc(keys, func(a, b reflect.Value) int { return strings.Compare(a.String(), b.String()) })
 	for _, k := range keys {
 		valueAs := as
-		if name := k.String(); strings.HasSuffix(name, "_ADDR") || strings.HasSuffix(name, "HOSTNAME") || strings.HasSuffix(name, "_HOSTID") {
+		if hostVariable.MatchString(k.String()) {
 			valueAs = hostSetting
 		}
 		out.SetMapIndex(w.copy(k, as), w.copy(v.MapIndex(k), valueAs))
