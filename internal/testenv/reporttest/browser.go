@@ -17,7 +17,7 @@ import (
 	"github.com/allsum-go/allsum/internal/testenv/netns"
 )
 
-// A Browser is Chromium on a host of its own, from which no network can be reached.
+// A Browser is Chromium in a network namespace of its own, from which no network can be reached.
 // It is driven over a pipe, in the DevTools protocol.
 type Browser struct {
 	t        *testing.T
@@ -41,19 +41,21 @@ func NewBrowser(t *testing.T) *Browser {
 	chromium, host := need.Program(t, "chromium"), netns.New(t, 1).Hosts[0]
 	b := &Browser{t: t, dir: t.TempDir()}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), 5*time.Minute)
-	// On a lab's host everyone is root, for whom Chromium has no sandbox.
+	// On a host of the test network everyone is root, for whom Chromium has no sandbox.
 	cmd := host.Command(ctx, chromium, append(strings.Fields("--headless --no-sandbox --disable-gpu --disable-quic --no-first-run --hide-scrollbars "+
 		"--disable-background-networking --disable-component-update --disable-sync --disable-dev-shm-usage --disable-crash-reporter --remote-debugging-pipe"),
 		"--user-data-dir="+filepath.Join(b.dir, "profile"), "about:blank")...)
-	itsCommands, commands, err := os.Pipe()
+	childCommands, commands, err := os.Pipe()
 	b.must(err)
-	replies, itsReplies, err := os.Pipe()
+	replies, childReplies, err := os.Pipe()
 	b.must(err)
-	b.commands, b.replies, cmd.ExtraFiles = commands, bufio.NewReader(replies), []*os.File{itsCommands, itsReplies}
+	b.commands = commands
+	b.replies = bufio.NewReader(replies)
+	cmd.ExtraFiles = []*os.File{childCommands, childReplies}
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + b.dir}
 	b.must(cmd.Start())
-	itsCommands.Close()
-	itsReplies.Close()
+	childCommands.Close()
+	childReplies.Close()
 	t.Cleanup(func() {
 		commands.Close() // which ends it
 		_ = cmd.Wait()
@@ -128,7 +130,7 @@ func (b *Browser) call(method string, params object, result any) {
 	}
 }
 
-// Open shows a page in a window so many pixels wide. It checks that the page loads
+// Open shows a page in a window of a given width in pixels. It checks that the page loads
 // nothing, runs nothing and fits, and that no label of a chart is cut off or covered
 // by another.
 func (b *Browser) Open(html string, width int) {
@@ -136,8 +138,10 @@ func (b *Browser) Open(html string, width int) {
 	path := filepath.Join(b.dir, "report.html")
 	b.must(os.WriteFile(path, []byte(html), 0o600))
 	b.call("Emulation.setDeviceMetricsOverride", object{"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": false}, nil)
-	b.loaded, b.requests = false, nil
-	for b.call("Page.navigate", object{"url": "file://" + path}, nil); !b.loaded; {
+	b.loaded = false
+	b.requests = nil
+	b.call("Page.navigate", object{"url": "file://" + path}, nil)
+	for !b.loaded {
 		b.next()
 	}
 	for _, flaw := range Eval[[]string](b, flaws) {
@@ -148,8 +152,10 @@ func (b *Browser) Open(html string, width int) {
 	}
 }
 
+// flaws is a script that returns what is wrong with the layout of a page.
 const flaws = `(() => {
-	const flaws = [...document.querySelectorAll('script, i, iframe, img')].map(e => 'there is ' + e.outerHTML)
+	// flaws is a script that returns what is wrong with the layout of a page.
+const flaws = [...document.querySelectorAll('script, i, iframe, img')].map(e => 'there is ' + e.outerHTML)
 	if (document.documentElement.scrollWidth > innerWidth) flaws.push('the page is wider than the window')
 	for (const svg of document.querySelectorAll('svg')) {
 		const frame = svg.getBoundingClientRect(), slack = 2, seen = []
@@ -198,7 +204,7 @@ func (b *Browser) Screenshot(name string) image.Image {
 	var shot struct{ Data []byte }
 	b.call("Page.captureScreenshot", object{"captureBeyondViewport": true, "clip": clip}, &shot)
 	b.must(os.WriteFile(filepath.Join(b.t.ArtifactDir(), name+".png"), shot.Data, 0o600))
-	picture, err := png.Decode(bytes.NewReader(shot.Data))
+	screenshot, err := png.Decode(bytes.NewReader(shot.Data))
 	b.must(err)
-	return picture
+	return screenshot
 }

@@ -1,4 +1,5 @@
-// Package reporttest judges the forms of reports with the programs that read them.
+// Package reporttest checks reports with the programs that read them: Chromium,
+// promtool and an XML parser.
 package reporttest
 
 import (
@@ -12,11 +13,12 @@ import (
 	"github.com/allsum-go/allsum/internal/testenv/need"
 )
 
-// Foreign is text that would be markup, or would steer a terminal, if it were not escaped.
+// Foreign is text that would be markup, or would control a terminal, if it were not escaped.
 const Foreign = "</title></text><i>]]>\"\\\x1b[2J\u202e\xff\nforged"
 
-// Renders writes every form of a report, and checks that none could steer a
-// terminal and that the XML is sound. It returns them by ending, and the "text".
+// Renders writes every form of a report, and checks that none has control
+// characters and that the XML is well formed. It returns them by file extension, and
+// the text form under "text".
 func Renders(t *testing.T, forms map[string]func(io.Writer) error, text func(io.Writer) error) map[string]string {
 	t.Helper()
 	forms["text"] = text
@@ -26,7 +28,8 @@ func Renders(t *testing.T, forms map[string]func(io.Writer) error, text func(io.
 		if err := write(&b); err != nil {
 			t.Fatalf("%s: %v", form, err)
 		}
-		if all[form] = b.String(); strings.ContainsAny(all[form], "\x1b\r") {
+		all[form] = b.String()
+		if strings.ContainsAny(all[form], "\x1b\r") {
 			t.Errorf("%s has a control character: %q", form, all[form])
 		}
 	}
@@ -42,8 +45,8 @@ func StaysText(t *testing.T, forms map[string]func(io.Writer) error, text func(i
 	}
 	for form, got := range Renders(t, forms, text) {
 		for _, bad := range append(markup[form], "\nforged") {
-			// To HTML, the end of a line is a space.
-			if strings.Contains(got, bad) && (form != ".html" || bad[0] != '\n') || !strings.Contains(got, "forged") {
+			harmless := form == ".html" && bad[0] == '\n' // to HTML, the end of a line is a space
+			if strings.Contains(got, bad) && !harmless || !strings.Contains(got, "forged") {
 				t.Errorf("%s has %q, or lost the text:\n%s", form, bad, got)
 			}
 		}
@@ -52,10 +55,13 @@ func StaysText(t *testing.T, forms map[string]func(io.Writer) error, text func(i
 
 func wellFormed(t *testing.T, text string) {
 	t.Helper()
-	for d := xml.NewDecoder(strings.NewReader(text)); ; {
-		if _, err := d.Token(); errors.Is(err, io.EOF) {
+	d := xml.NewDecoder(strings.NewReader(text))
+	for {
+		_, err := d.Token()
+		if errors.Is(err, io.EOF) {
 			return
-		} else if err != nil {
+		}
+		if err != nil {
 			t.Fatalf("%v in\n%s", err, text)
 		}
 	}

@@ -14,7 +14,13 @@ import (
 func slowSender(n int) int      { return max(n*5/8, 3) }
 func slowPair(n int) (int, int) { return n / 4, n/4 + 1 }
 
-// cluster returns a report of n invented hosts, each with links to so many others.
+func slowDown(l *Link, factor float64) {
+	l.GbitPerS /= factor
+	l.Slow = true
+	l.Tries = 3
+}
+
+// cluster returns a report of n invented hosts, each with links to the given number of peers.
 // One sends slowly, one pair is slow, and the last host has an old driver.
 func cluster(n, peers int) *Report {
 	random := rand.New(rand.NewPCG(1, 2))
@@ -38,7 +44,8 @@ func cluster(n, peers int) *Report {
 		}
 		r.Hosts = append(r.Hosts, h)
 	}
-	r.Hosts[n-1].Facts.Driver, r.Hosts[n-1].Facts.GPUs[3].PCIe.Up = "535.104.05", 8
+	r.Hosts[n-1].Facts.Driver = "535.104.05"
+	r.Hosts[n-1].Facts.GPUs[3].PCIe.Up = 8
 
 	a, b := slowPair(n)
 	for i, step := range append([]int{0}, random.Perm(n - 2)[:peers-1]...) {
@@ -46,9 +53,9 @@ func cluster(n, peers int) *Report {
 			to := (from + 1 + min(i, 1)*(1+step)) % n
 			l := Link{From: r.Hosts[from].Name, To: r.Hosts[to].Name, Over: "tcp", Interface: "eth2", GbitPerS: 23 + random.Float64(), RTTMicro: 40 + 5*random.Float64(), Tries: 1}
 			if from == slowSender(n) {
-				l.GbitPerS, l.Slow, l.Tries = l.GbitPerS/4, true, 3
+				slowDown(&l, 4)
 			} else if from == a && to == b {
-				l.GbitPerS, l.Slow, l.Tries = l.GbitPerS/2, true, 3
+				slowDown(&l, 2)
 			}
 			r.Links = append(r.Links, l)
 		}
@@ -57,7 +64,7 @@ func cluster(n, peers int) *Report {
 	r.Summary = "host " + slow.Name + " sends at 25% of the others' rate"
 	r.Findings = []Finding{{
 		ID: "link.slow-host", Severity: Error, Hosts: []string{slow.Name}, Ranks: slow.Ranks, Interface: "eth2", Summary: r.Summary,
-		Message: "5.8-6.0 Gbit/s from " + slow.Name + "; sound links carry 23.0-24.0; the same on a retest",
+		Message: "5.8-6.0 Gbit/s from " + slow.Name + "; healthy links carry 23.0-24.0; the same on a retest",
 		Fix:     "on " + slow.Name + ", read `ethtool -S eth2`, and check the cable and switch port; until then, sbatch --exclude=" + slow.Name,
 	}, {
 		ID: "link.slow-pair", Severity: Error, Hosts: []string{r.Hosts[a].Name, r.Hosts[b].Name}, Summary: "one link is slow",
@@ -78,7 +85,8 @@ func withGPUs(r *Report) *Report {
 	for i, h := range r.Hosts {
 		for pair := range 64 {
 			l := Link{From: h.Name, To: h.Name, Over: "nccl", GPUs: []int{pair / 8, pair % 8}, GbitPerS: float64(2900 + pair), RTTMicro: 18, Tries: 1}
-			if l.Slow = i == 0 && pair%8 == 5; l.Slow {
+			l.Slow = i == 0 && pair%8 == 5
+			if l.Slow {
 				l.GbitPerS /= 7
 			}
 			if pair/8 != pair%8 {
@@ -89,8 +97,8 @@ func withGPUs(r *Report) *Report {
 	return r
 }
 
-// foreign returns a report in which every text is hostile to some form.
-func foreign() *Report {
+// unescaped returns a report in which every text needs escaping in some form.
+func unescaped() *Report {
 	const odd = reporttest.Foreign
 	return &Report{
 		Schema: Schema, Status: Failed, Summary: odd, Backend: odd, StartedBy: odd, Transports: []string{odd}, NotTested: []string{odd},

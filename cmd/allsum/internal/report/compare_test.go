@@ -8,7 +8,9 @@ import (
 
 func healthy() *Report {
 	r := cluster(8, 7)
-	r.Status, r.Findings, r.Stages[4].Status = Passed, nil, Passed
+	r.Status = Passed
+	r.Findings = nil
+	r.Stages[4].Status = Passed
 	for i := range r.Links {
 		r.Links[i].GbitPerS, r.Links[i].Slow = 20, false
 	}
@@ -25,7 +27,8 @@ func TestCompare(t *testing.T) {
 	}
 	blame := func(severity Severity, hosts ...string) func(*Report) {
 		return func(r *Report) {
-			if r.Findings = []Finding{{ID: "x.y", Severity: severity, Hosts: hosts, Message: "seen"}}; severity == Error {
+			r.Findings = []Finding{{ID: "x.y", Severity: severity, Hosts: hosts, Message: "seen"}}
+			if severity == Error {
 				r.Status, r.Summary = Failed, "why"
 			}
 		}
@@ -36,23 +39,23 @@ func TestCompare(t *testing.T) {
 		before, after func(*Report)
 		want          []string // the start of each change
 	}{
-		"nothing":         {same, same, nil},
-		"noise":           {same, scale(0.85, false), nil},
-		"all slower":      {same, scale(0.75, false), []string{"worse TCP between hosts: the median is 15.0 Gbit/s, was 20.0"}},
-		"all faster":      {same, scale(1.5, false), []string{"better TCP between hosts: the median is 30.0"}},
-		"busy hosts":      {same, scale(0.3, true), []string{"changed TCP between hosts: the median is 6.00 Gbit/s, was 20.0, but busy"}},
-		"one link slower": {same, func(r *Report) { r.Links[0].GbitPerS = 11 }, []string{"worse TCP between hosts: 1 of 56 slower; kestrel0000 to kestrel0001 11.0 Gbit/s, was 20.0"}},
-		"one link mended": {func(r *Report) { r.Links[0].GbitPerS = 11 }, same, []string{"better TCP between hosts: 1 of 56 faster; kestrel0000 to kestrel0001 20.0 Gbit/s, was 11.0"}},
-		"a lucky link":    {func(r *Report) { r.Links[0].GbitPerS = 90 }, same, nil},
-		"other samples":   {func(r *Report) { r.Links = r.Links[:20] }, func(r *Report) { r.Links = r.Links[20:] }, nil},
-		"no links":        {same, func(r *Report) { r.Links = nil }, []string{"changed TCP between hosts was not measured again"}},
+		"nothing":           {same, same, nil},
+		"noise":             {same, scale(0.85, false), nil},
+		"all slower":        {same, scale(0.75, false), []string{"worse TCP between hosts: the median is 15.0 Gbit/s, was 20.0"}},
+		"all faster":        {same, scale(1.5, false), []string{"better TCP between hosts: the median is 30.0"}},
+		"busy hosts":        {same, scale(0.3, true), []string{"changed TCP between hosts: the median is 6.00 Gbit/s, was 20.0, but busy"}},
+		"one link slower":   {same, func(r *Report) { r.Links[0].GbitPerS = 11 }, []string{"worse TCP between hosts: 1 of 56 slower; kestrel0000 to kestrel0001 11.0 Gbit/s, was 20.0"}},
+		"one link repaired": {func(r *Report) { r.Links[0].GbitPerS = 11 }, same, []string{"better TCP between hosts: 1 of 56 faster; kestrel0000 to kestrel0001 20.0 Gbit/s, was 11.0"}},
+		"a lucky link":      {func(r *Report) { r.Links[0].GbitPerS = 90 }, same, nil},
+		"other samples":     {func(r *Report) { r.Links = r.Links[:20] }, func(r *Report) { r.Links = r.Links[20:] }, nil},
+		"no links":          {same, func(r *Report) { r.Links = nil }, []string{"changed TCP between hosts was not measured again"}},
 
 		"a first error":     {same, blame(Error, "a"), []string{"worse now fails: why", "worse new error x.y on a: seen"}},
 		"the same error":    {blame(Error, "a"), blame(Error, "a"), nil},
 		"the error spreads": {blame(Error, "a"), blame(Error, "a", "b"), []string{"worse new error x.y on b: seen"}},
 		"a warning":         {same, blame(Warning), []string{"changed new warning x.y: seen"}},
 		"a warning worsens": {blame(Warning, "a"), blame(Error, "a"), []string{"worse now fails", "worse new error x.y on a"}},
-		"mended":            {blame(Error, "a"), same, []string{"better now passes", "better gone: error x.y on a"}},
+		"repaired":          {blame(Error, "a"), same, []string{"better now passes", "better gone: error x.y on a"}},
 
 		"RDMA lost":   {use("nccl/ib", "nccl/p2p"), use("nccl/socket", "nccl/p2p"), []string{"worse no longer uses NCCL over RDMA", "changed now uses NCCL over sockets"}},
 		"RDMA gained": {use("nccl/socket"), use("nccl/ib"), []string{"changed no longer uses NCCL over sockets", "changed now uses NCCL over RDMA"}},
@@ -62,7 +65,9 @@ func TestCompare(t *testing.T) {
 		"another MTU": {same, func(r *Report) { r.Hosts[1].Facts.Interfaces[0].MTU = 1500 },
 			[]string{"changed on kestrel0001, eth2: 10.93.0.2/16, MTU 1500, 25 Gbit/s; was eth2: 10.93.0.2/16, MTU 9000"}},
 		"a new driver": {same, func(r *Report) {
-			r.Hosts[1].Facts.Driver, r.Hosts[2].Facts.Driver, r.Hosts[3].Facts.GPUs[0].Celsius = "560.1", "560.1", 70
+			r.Hosts[1].Facts.Driver = "560.1"
+			r.Hosts[2].Facts.Driver = "560.1"
+			r.Hosts[3].Facts.GPUs[0].Celsius = 70
 		}, []string{"changed on kestrel[0001,0002], GPU driver 560.1; was GPU driver 550.54.15"}},
 	} {
 		before, after := healthy(), healthy()

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report/page"
+	"github.com/allsum-go/allsum/internal/lists"
 )
 
 // A Direction says what a change means.
@@ -35,6 +36,7 @@ type Comparison struct {
 
 // Add notes a change.
 func (c *Comparison) Add(d Direction, topic, format string, args ...any) {
+	// It goes after all changes of its own direction, and so before the first of the next.
 	order := func(d Direction) int { return slices.Index([]Direction{Worse, Better, Changed}, d) }
 	at, _ := slices.BinarySearchFunc(c.changes, order(d)+1, func(c Change, next int) int { return order(c.Direction) - next })
 	c.changes = slices.Insert(c.changes, at, Change{d, topic, fmt.Sprintf(format, args...)})
@@ -60,33 +62,56 @@ func (c *Comparison) Verdicts(before, after Status, why string) {
 	}
 }
 
-// ladders has the transports that can stand in for each other, the slowest first.
-var ladders = [][]string{{"tcp", "shm"}, {"nccl/socket", "nccl/ib"}, {"nccl/socket", "nccl/shm", "nccl/p2p"}}
+// Hosts notes those that have left a job, or joined it.
+func (c *Comparison) Hosts(before, after []string) {
+	if gone := without(before, after); len(gone) > 0 {
+		c.Add(Changed, "hosts", "without %s", lists.Names(gone))
+	}
+	if added := without(after, before); len(added) > 0 {
+		c.Add(Changed, "hosts", "new: %s", lists.Names(added))
+	}
+}
 
-// Transports compares those used. To lose one is worse, unless a faster one has
-// taken its place: one that is new, or any if the lost one was the last resort.
+// Transports compares those used. Losing one is a regression, unless a faster one has
+// replaced it.
 func (c *Comparison) Transports(before, after []string) {
-	name := func(transport string) string { return cmp.Or(transportNames[transport], transport) }
 	for _, lost := range without(before, after) {
 		direction := Worse
-		for _, ladder := range ladders {
-			if at := slices.Index(ladder, lost); at >= 0 && slices.ContainsFunc(ladder[at+1:], func(faster string) bool {
-				return slices.Contains(after, faster) && (at == 0 || !slices.Contains(before, faster))
-			}) {
-				direction = Changed
-			}
+		if replacedByFaster(lost, before, after) {
+			direction = Changed
 		}
-		c.Add(direction, "transport", "no longer uses %s", name(lost))
+		c.Add(direction, "transport", "no longer uses %s", transportName(lost))
 	}
 	for _, gained := range without(after, before) {
-		c.Add(Changed, "transport", "now uses %s", name(gained))
+		c.Add(Changed, "transport", "now uses %s", transportName(gained))
 	}
+}
+
+// alternatives lists the sets of transports that can replace each other, the slowest first.
+var alternatives = [][]string{{"tcp", "shm"}, {"nccl/socket", "nccl/ib"}, {"nccl/socket", "nccl/shm", "nccl/p2p"}}
+
+// replacedByFaster reports whether a faster transport has taken a lost one's place. The
+// faster one must be newly in use, except that the slowest of a set may go if any other stays.
+func replacedByFaster(lost string, before, after []string) bool {
+	for _, set := range alternatives {
+		at := slices.Index(set, lost)
+		replaces := func(faster string) bool {
+			return slices.Contains(after, faster) && (at == 0 || !slices.Contains(before, faster))
+		}
+		if at >= 0 && slices.ContainsFunc(set[at+1:], replaces) {
+			return true
+		}
+	}
+	return false
 }
 
 // without returns the names that are not among others.
 func without(names, others []string) []string {
-	other := setOf(others)
-	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return other[name] })
+	isOther := map[string]bool{}
+	for _, name := range others {
+		isOther[name] = true
+	}
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return isOther[name] })
 }
 
 // Status returns Failed if there is a regression.
@@ -98,7 +123,7 @@ func (c *Comparison) Status() Status {
 }
 
 func (c *Comparison) summary() string {
-	worse := len(slices.DeleteFunc(slices.Clone(c.changes), func(c Change) bool { return c.Direction != Worse }))
+	worse := count(c.changes, func(c Change) bool { return c.Direction == Worse })
 	switch {
 	case worse > 0:
 		return Count(worse, "regression")
@@ -115,16 +140,16 @@ func (c *Comparison) Forms() Forms {
 
 // WriteText writes as many changes as fit one screen.
 func (c *Comparison) WriteText(w io.Writer) error {
-	const most = height/2 - 2
+	const maxShown = height/2 - 2
 	var b strings.Builder
 	b.WriteString(c.Status().Verdict() + "  " + c.summary() + "\n")
-	for i, change := range c.changes[:min(len(c.changes), most)] {
+	for i, change := range c.changes[:min(len(c.changes), maxShown)] {
 		if i == 0 {
 			b.WriteString("\n")
 		}
 		wrap(&b, fmt.Sprintf("%-7s  %-9s  ", change.Direction, change.Topic), change.Text, 2)
 	}
-	if more := len(c.changes) - most; more > 0 {
+	if more := len(c.changes) - maxShown; more > 0 {
 		fmt.Fprintf(&b, "and %s, in --json and --out\n", Count(more, "more change"))
 	}
 	_, err := io.WriteString(w, b.String())
@@ -141,14 +166,16 @@ type savedComparison struct {
 
 // WriteJSON writes the comparison as one object.
 func (c *Comparison) WriteJSON(w io.Writer) error {
-	return json.NewEncoder(w).Encode(savedComparison{Schema, c.Status(), c.summary(), list(c.changes)})
+	return json.NewEncoder(w).Encode(savedComparison{Schema, c.Status(), c.summary(), nonNil(c.changes)})
 }
 
 func (c *Comparison) writeHTML(w io.Writer) error {
 	const body = `<h2>Changes</h2><table>
 {{range .}}<tr><td class="tight"><span class="tag {{.Direction}}">{{.Direction}}</span><th class="tight">{{.Topic}}<td>{{.Text}}
 {{else}}<tr><td>None{{end}}</table>`
-	return page.Page[[]Change]{Command: "report", Verdict: c.Status().Verdict(), Summary: c.summary(), Template: body, Data: c.changes}.Write(w)
+	return page.Page[[]Change]{
+		Command: "report", Verdict: c.Status().Verdict(), Summary: c.summary(), Template: body, Data: c.changes,
+	}.Write(w)
 }
 
 func (c *Comparison) writeJUnit(w io.Writer) error {
@@ -156,5 +183,6 @@ func (c *Comparison) writeJUnit(w io.Writer) error {
 	for _, change := range c.changes {
 		fmt.Fprintf(&text, "%s  %s  %s\n", change.Direction, change.Topic, Plain(change.Text))
 	}
-	return Suite{Command: "report", Cases: []Case{{Name: "no regression", Status: c.Status(), Message: c.summary(), Text: text.String()}}}.Write(w)
+	only := Case{Name: "no regression", Status: c.Status(), Message: c.summary(), Text: text.String()}
+	return Suite{Command: "report", Cases: []Case{only}}.Write(w)
 }

@@ -14,7 +14,7 @@ import (
 	"strings"
 )
 
-// Forms are the ways to write one report, by the ending of a file's name.
+// Forms are the ways to write one report, by the extension of a file's name.
 type Forms map[string]func(io.Writer) error
 
 // Forms returns the ways to save the report.
@@ -22,44 +22,52 @@ func (r *Report) Forms() Forms {
 	return Forms{".json": r.WriteJSON, ".html": r.WriteHTML, ".xml": r.WriteJUnit, ".prom": r.WritePrometheus}
 }
 
-func ending(path string) string { return strings.ToLower(filepath.Ext(path)) }
+func extension(path string) string { return strings.ToLower(filepath.Ext(path)) }
 
 // CheckName returns an error unless a file's name says which form to write.
 func (f Forms) CheckName(path string) error {
-	if f[ending(path)] != nil {
+	if f[extension(path)] != nil {
 		return nil
 	}
-	endings := slices.Sorted(maps.Keys(f))
-	last := len(endings) - 1
-	return fmt.Errorf("want a name that ends in %s or %s", strings.Join(endings[:last], ", "), endings[last])
+	extensions := slices.Sorted(maps.Keys(f))
+	last := len(extensions) - 1
+	return fmt.Errorf("want a name that ends in %s or %s", strings.Join(extensions[:last], ", "), extensions[last])
 }
 
 // Save writes a file whose name passed CheckName. Nobody sees it half written.
 func (f Forms) Save(path string) error {
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		return save(target, f[ending(path)], os.Rename)
-	}
-	return save(path, f[ending(path)], os.Rename)
+	return save(followLinks(path), f[extension(path)], os.Rename)
 }
 
-// SaveNew is like Save, but replaces nothing: if the name is taken, the first of
-// .0, .1 and so on that is free goes after it.
+// followLinks returns the file that a path leads to, or the path if there is none yet.
+func followLinks(path string) string {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		return target
+	}
+	return path
+}
+
+// SaveNew is like Save, but replaces nothing: if the name is taken, it adds the
+// first suffix that is free, of .0, .1 and so on.
 func SaveNew(path string, write func(io.Writer) error) error {
 	return save(path, write, func(tmp, path string) error {
-		for n, name := 0, path; ; n, name = n+1, fmt.Sprintf("%s.%d", path, n) {
+		name := path
+		for n := 0; ; n++ {
 			err := os.Link(tmp, name)
-			if _, absent := os.Lstat(name); err != nil && absent != nil {
-				return os.Rename(tmp, name) // some file systems have no links
+			if _, statErr := os.Lstat(name); err != nil && statErr != nil {
+				return os.Rename(tmp, name) // the name is free, but the file system has no hard links
 			}
 			if !errors.Is(err, fs.ErrExist) {
 				return err
 			}
+			name = fmt.Sprintf("%s.%d", path, n)
 		}
 	})
 }
 
+// save writes a temporary file, and then has publish give it its name.
 func save(path string, write func(io.Writer) error, publish func(tmp, path string) error) error {
-	tmp, err := beside(path)
+	tmp, err := createTempBeside(path)
 	if err != nil {
 		return err
 	}
@@ -77,9 +85,11 @@ func save(path string, write func(io.Writer) error, publish func(tmp, path strin
 	return publish(tmp.Name(), path)
 }
 
-// beside creates a file that can be renamed to path.
-func beside(path string) (*os.File, error) {
-	return os.OpenFile(filepath.Join(filepath.Dir(path), ".allsum-"+rand.Text()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+// createTempBeside creates a file that can be renamed to path. Unlike os.CreateTemp,
+// it leaves the mode to the umask.
+func createTempBeside(path string) (*os.File, error) {
+	name := filepath.Join(filepath.Dir(path), ".allsum-"+rand.Text())
+	return os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 }
 
 // CheckWritable returns what would keep Save from writing a file. It leaves a
@@ -88,10 +98,7 @@ func CheckWritable(path string) error {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return errors.New("it is not a regular file")
 	}
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
-	}
-	tmp, err := beside(path)
+	tmp, err := createTempBeside(followLinks(path))
 	if err != nil {
 		return withoutPath(err)
 	}

@@ -31,6 +31,7 @@ func (g *Gauges) Add(name, help string, labels ...string) Gauge {
 
 var labelEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
 
+// series writes the labels of a series, such as {host="a",over="tcp"}.
 func (g Gauge) series(values []string) string {
 	if len(g.labels) == 0 {
 		return ""
@@ -42,17 +43,18 @@ func (g Gauge) series(values []string) string {
 	return "{" + strings.Join(pairs, ",") + "}"
 }
 
-// Set takes a value, and one for each label. It replaces any that they had.
+// Set sets the value of a series, given a text for each of the gauge's labels.
 func (g Gauge) Set(value float64, labels ...string) { g.samples[g.series(labels)] = value }
 
-// SetIf sets 1 or 0.
+// SetIf sets a series to 1 if the condition holds, and otherwise to 0.
 func (g Gauge) SetIf(condition bool, labels ...string) {
-	if g.Set(0, labels...); condition {
-		g.increase(labels...)
+	value := 0.0
+	if condition {
+		value = 1
 	}
+	g.Set(value, labels...)
 }
 
-// increase adds 1.
 func (g Gauge) increase(labels ...string) { g.samples[g.series(labels)]++ }
 
 // Write writes all the gauges.

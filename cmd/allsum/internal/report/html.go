@@ -3,7 +3,6 @@ package report
 import (
 	_ "embed" // for the page
 	"io"
-	"slices"
 	"strings"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report/page"
@@ -17,7 +16,7 @@ type checkView struct {
 	First, Rest []Finding
 	Stages      []Stage
 	NotTested   string
-	Fabrics     []fabricView
+	LinkGroups  []linkGroupView
 	Topics      []topic
 	Hosts       []hostView
 }
@@ -29,25 +28,24 @@ type hostView struct {
 
 // WriteHTML writes one page that needs no other file.
 func (r *Report) WriteHTML(w io.Writer) error {
-	const unfolded = 8
-	first := min(len(r.Findings), unfolded)
+	const maxExpanded = 8 // findings; the others are behind a click
+	first := min(len(r.Findings), maxExpanded)
 	v := checkView{
-		First: r.Findings[:first], Rest: r.Findings[first:], Stages: r.Stages, NotTested: strings.Join(r.NotTested, ", "), Topics: topics(r.Hosts),
+		First: r.Findings[:first], Rest: r.Findings[first:], Stages: r.Stages,
+		NotTested: strings.Join(r.NotTested, ", "), Topics: topics(r.Hosts),
 	}
-	for _, f := range r.fabrics() {
-		v.Fabrics = append(v.Fabrics, r.view(f))
+	for _, g := range r.linkGroups() {
+		v.LinkGroups = append(v.LinkGroups, r.view(g))
 	}
-	blamed := r.blamed()
+	byHost := r.findingsByHost()
 	for _, h := range r.Hosts {
-		var ids []string
-		for _, f := range blamed[h.Name] {
-			ids = append(ids, f.ID)
-		}
-		v.Hosts = append(v.Hosts, hostView{h, strings.Join(h.addresses(), ", "), strings.Join(ids, ", ")})
+		v.Hosts = append(v.Hosts, hostView{h, strings.Join(h.addresses(), ", "), findingIDs(byHost[h.Name])})
 	}
-	notes := slices.DeleteFunc(r.Coverage(), func(line string) bool { return strings.HasPrefix(line, "Not tested") })
+	footer := *r
+	footer.NotTested = nil // the page has that under the stages
 	return page.Page[checkView]{
-		Command: "check", Verdict: r.Verdict(), Summary: brief(r.Summary), Scope: r.Scope(), Ended: r.Ended, Notes: notes, Template: checkTemplate, Data: v,
+		Command: "check", Verdict: r.Verdict(), Summary: shortenLists(r.Summary), Scope: r.Scope(), Ended: r.Ended,
+		Notes: footer.Coverage(), Template: checkTemplate, Data: v,
 	}.Write(w)
 }
 

@@ -12,11 +12,11 @@ import (
 )
 
 // darkest returns the least brightness near a point, of 255, as seen without colour.
-func darkest(picture image.Image, x, y float64, radius int) int {
+func darkest(screenshot image.Image, x, y float64, radius int) int {
 	least := 255
 	for dx := -radius; dx <= radius; dx++ {
 		for dy := -radius; dy <= radius; dy++ {
-			least = min(least, int(color.GrayModel.Convert(picture.At(int(x)+dx, int(y)+dy)).(color.Gray).Y))
+			least = min(least, int(color.GrayModel.Convert(screenshot.At(int(x)+dx, int(y)+dy)).(color.Gray).Y))
 		}
 	}
 	return least
@@ -41,12 +41,12 @@ func TestPageInChromium(t *testing.T) {
 			t.Errorf("%s: to be typed are %q", name, typed)
 		}
 
-		picture := b.Screenshot(name)
+		screenshot := b.Screenshot(name)
 		frame := reporttest.Eval[struct{ X, Y, Width float64 }](b, "document.querySelector('.map .axis').getBoundingClientRect().toJSON()")
 		cell := (frame.Width - 1) / float64(c.hosts)
 		// A cell's corner has no digits, and a frame may lie some pixels out.
 		corner := func(from, to int, radius int) int {
-			return darkest(picture, frame.X+1+(float64(to)+.15)*cell, frame.Y+1+(float64(from)+.15)*cell, radius)
+			return darkest(screenshot, frame.X+1+(float64(to)+.15)*cell, frame.Y+1+(float64(from)+.15)*cell, radius)
 		}
 		from, to := slowPair(c.hosts)
 		sender := slowSender(c.hosts)
@@ -61,13 +61,13 @@ func TestPageInChromium(t *testing.T) {
 			t.Errorf("%s: the slow link has no frame: %d", name, got)
 		}
 		if got := corner(c.hosts/8, c.hosts/8+1, min(int(2/cell), 1)); got < 180 || got > 235 {
-			t.Errorf("%s: a sound link has a brightness of %d", name, got)
+			t.Errorf("%s: a healthy link has a brightness of %d", name, got)
 		}
 	}
 
-	b.Open(render(t, foreign().WriteHTML), 1200)
+	b.Open(render(t, unescaped().WriteHTML), 1200)
 	b.Shows(`FAIL </title></text><i>]]>"\`)
-	b.Open(render(t, Compare(sample(), foreign()).Forms()[".html"]), 1200)
+	b.Open(render(t, Compare(sample(), unescaped()).Forms()[".html"]), 1200)
 	b.Shows("regression", "<i>")
 }
 

@@ -4,6 +4,7 @@ import (
 	"encoding/xml"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 )
 
@@ -53,13 +54,16 @@ func (s Suite) Write(w io.Writer) error {
 	suite := junitSuite{Name: "allsum " + s.Command, Tests: len(s.Cases), Time: fmt.Sprintf("%.3f", s.Seconds)}
 	for _, c := range s.Cases {
 		out := junitCase{Name: Plain(c.Name), Class: "allsum." + s.Command, Time: fmt.Sprintf("%.3f", c.Seconds)}
-		switch note := (&junitNote{Plain(c.Message), c.Text}); c.Status {
+		note := &junitNote{Plain(c.Message), c.Text}
+		switch c.Status {
 		case Passed:
 			out.Output = strings.TrimSpace(note.Message + "\n" + note.Text)
 		case Skipped:
-			out.Skipped, suite.Skipped = note, suite.Skipped+1
+			out.Skipped = note
+			suite.Skipped++
 		default:
-			out.Failure, suite.Failures = note, suite.Failures+1
+			out.Failure = note
+			suite.Failures++
 		}
 		suite.Cases = append(suite.Cases, out)
 	}
@@ -77,34 +81,20 @@ func (r *Report) WriteJUnit(w io.Writer) error {
 	for _, s := range r.Stages {
 		suite.Cases = append(suite.Cases, Case{Name: s.Name, Status: s.Status, Seconds: s.Seconds, Message: s.Detail})
 	}
-	blamed := r.blamed()
+	byHost := r.findingsByHost()
 	for _, h := range r.Hosts {
-		c := Case{Name: "host " + h.Name, Status: Passed}
-		var ids []string
-		for _, f := range blamed[h.Name] {
-			if ids = append(ids, f.ID); f.Severity != Warning {
-				c.Status = Failed
-			}
+		c := Case{Name: "host " + h.Name, Status: Passed, Message: findingIDs(byHost[h.Name])}
+		if slices.ContainsFunc(byHost[h.Name], func(f *Finding) bool { return f.Severity != Warning }) {
+			c.Status = Failed
 		}
-		c.Message = strings.Join(ids, ", ")
 		suite.Cases = append(suite.Cases, c)
 	}
 	var text strings.Builder
 	for _, f := range r.Findings {
-		fmt.Fprintf(&text, "%s  %s  %s\n  seen  %s\n  fix   %s\n\n", Plain(string(f.Severity)), Plain(f.ID), Plain(f.Culprits()), Plain(f.Message), Plain(f.Fix))
+		fmt.Fprintf(&text, "%s  %s  %s\n  seen  %s\n  fix   %s\n\n",
+			Plain(string(f.Severity)), Plain(f.ID), Plain(f.Culprits()), Plain(f.Message), Plain(f.Fix))
 	}
 	text.WriteString(Plain(strings.Join(r.Coverage(), " ")))
 	suite.Cases = append(suite.Cases, Case{Name: "verdict", Status: r.Status, Message: r.Summary, Text: text.String()})
 	return suite.Write(w)
-}
-
-// blamed returns the findings that name each host.
-func (r *Report) blamed() map[string][]*Finding {
-	byHost := map[string][]*Finding{}
-	for i, f := range r.Findings {
-		for _, host := range f.Hosts {
-			byHost[host] = append(byHost[host], &r.Findings[i])
-		}
-	}
-	return byHost
 }

@@ -49,7 +49,7 @@ func (r *Report) checkLimits() error {
 			checkLength("name", maxNameBytes, f.Hosts...),
 			checkCount("culprits in a finding", max(len(f.Hosts), len(f.Ranks)), maxHosts))
 	}
-	kinds := map[fabricKind]bool{}
+	kinds := map[linkKind]bool{}
 	for i := 0; i < len(r.Links) && err == nil; i++ {
 		kinds[kindOf(r.Links[i])] = true
 		err = cmp.Or(checkLength("word", maxLabelBytes, r.Links[i].Over), checkCount("kinds of link or more", len(kinds), maxLinkKinds))

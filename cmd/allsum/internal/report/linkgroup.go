@@ -5,58 +5,60 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/allsum-go/allsum/internal/lists"
 )
 
-// A fabric is the links of a report that ought to be alike.
-type fabric struct {
-	fabricKind
+// A linkGroup is the links of one kind, which should all have about the same rate.
+type linkGroup struct {
+	linkKind
 	links  []Link  // the slowest first; at least one
 	median float64 // in Gbit/s
 }
 
-type fabricKind struct {
+// A linkKind is a transport, either between hosts or between the GPUs of one host.
+type linkKind struct {
 	over   string
 	inHost bool
 }
 
-func kindOf(l Link) fabricKind { return fabricKind{cmp.Or(l.Over, "tcp"), len(l.GPUs) == 2} }
+func kindOf(l Link) linkKind { return linkKind{cmp.Or(l.Over, "tcp"), len(l.GPUs) == 2} }
 
-// fabrics returns those between hosts first, and TCP before NCCL.
-func (r *Report) fabrics() []fabric {
-	byKind := map[fabricKind][]Link{}
-	for _, l := range r.Links {
-		l.GbitPerS = max(l.GbitPerS, 0)
-		byKind[kindOf(l)] = append(byKind[kindOf(l)], l)
-	}
-	var all []fabric
-	for kind, links := range byKind {
+// linkGroups returns the groups between hosts first, and TCP before NCCL.
+func (r *Report) linkGroups() []linkGroup {
+	var all []linkGroup
+	kinds, groups := lists.GroupBy(r.Links, kindOf)
+	for i, links := range groups {
+		for j := range links {
+			links[j].GbitPerS = max(links[j].GbitPerS, 0)
+		}
 		slices.SortStableFunc(links, func(a, b Link) int { return cmp.Compare(a.GbitPerS, b.GbitPerS) })
-		all = append(all, fabric{kind, links, links[len(links)/2].GbitPerS})
+		all = append(all, linkGroup{kinds[i], links, links[len(links)/2].GbitPerS})
 	}
-	slices.SortFunc(all, func(a, b fabric) int {
+	slices.SortFunc(all, func(a, b linkGroup) int {
 		return cmp.Or(strings.Compare(b.between(), a.between()), strings.Compare(b.over, a.over))
 	})
 	return all
 }
 
-func (k fabricKind) between() string {
+func (k linkKind) between() string {
 	if k.inHost {
 		return "gpus"
 	}
 	return "hosts"
 }
 
-func (k fabricKind) String() string {
+func (k linkKind) String() string {
 	if k.inHost {
 		return strings.ToUpper(k.over) + " between the GPUs of a host"
 	}
 	return strings.ToUpper(k.over) + " between hosts"
 }
 
-func (k fabricKind) sender(l Link) string   { return k.end(l.From, l.GPUs, 0) }
-func (k fabricKind) receiver(l Link) string { return k.end(l.To, l.GPUs, 1) }
+func (k linkKind) sender(l Link) string   { return k.end(l.From, l.GPUs, 0) }
+func (k linkKind) receiver(l Link) string { return k.end(l.To, l.GPUs, 1) }
 
-func (k fabricKind) end(host string, gpus []int, i int) string {
+func (k linkKind) end(host string, gpus []int, i int) string {
 	if k.inHost {
 		return fmt.Sprint("GPU ", gpus[i])
 	}
@@ -64,7 +66,7 @@ func (k fabricKind) end(host string, gpus []int, i int) string {
 }
 
 // path names a link, as in "a to b" or "a, GPU 0 to GPU 1".
-func (k fabricKind) path(l Link) string {
+func (k linkKind) path(l Link) string {
 	path := k.sender(l) + " to " + k.receiver(l)
 	if k.inHost {
 		return l.From + ", " + path
@@ -72,24 +74,28 @@ func (k fabricKind) path(l Link) string {
 	return path
 }
 
-func (f fabric) slow() (n int) {
-	for _, l := range f.links {
-		if l.Slow {
+func (g linkGroup) slow() int { return count(g.links, func(l Link) bool { return l.Slow }) }
+
+// cpuBound reports whether the hosts' CPUs limited the rate of most links.
+func (g linkGroup) cpuBound() bool {
+	return 2*count(g.links, func(l Link) bool { return l.CPUBound }) > len(g.links)
+}
+
+func count[T any](items []T, matches func(T) bool) (n int) {
+	for _, item := range items {
+		if matches(item) {
 			n++
 		}
 	}
 	return n
 }
 
-// mediansBy returns the median rate of the links that share an end.
-func (f fabric) mediansBy(end func(Link) string) map[string]float64 {
-	rates := map[string][]float64{}
-	for _, l := range f.links {
-		rates[end(l)] = append(rates[end(l)], l.GbitPerS)
-	}
+// mediansBy returns, for each sender or each receiver, the median rate of its links.
+func (g linkGroup) mediansBy(end func(Link) string) map[string]float64 {
 	medians := map[string]float64{}
-	for name, sorted := range rates {
-		medians[name] = sorted[len(sorted)/2]
+	names, groups := lists.GroupBy(g.links, end)
+	for i, sorted := range groups {
+		medians[names[i]] = sorted[len(sorted)/2].GbitPerS
 	}
 	return medians
 }

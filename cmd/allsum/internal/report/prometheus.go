@@ -5,9 +5,9 @@ import (
 	"strconv"
 )
 
-// mostLinkSeries is the number of links between 32 hosts, over TCP and NCCL. With
+// maxLinkSeries is the number of links between 32 hosts, over TCP and NCCL. With
 // more than that, only slow links get series of their own.
-const mostLinkSeries = 2 * 32 * 31
+const maxLinkSeries = 2 * 32 * 31
 
 const bytesPerGbit = 1e9 / 8
 
@@ -47,28 +47,29 @@ func (r *Report) WritePrometheus(w io.Writer) error {
 func (r *Report) linkGauges(g *Gauges) {
 	ends := []string{"from", "to", "over", "gpus"}
 	measured := g.Add("links", "Links that were measured.", "over", "between")
-	slow := g.Add("slow_links", "Links on which a finding rests.", "over", "between")
+	slow := g.Add("slow_links", "Links that a finding calls slow.", "over", "between")
 	typical := g.Add("median_bytes_per_second", "The median rate of the links.", "over", "between")
 	hosts := g.Add("host_bytes_per_second", "The median rate of a host's links to other hosts.", "host", "over", "direction")
 	rate := g.Add("link_bytes_per_second", "The rate of a link.", ends...)
 	rtt := g.Add("link_rtt_seconds", "The round trip of a link.", ends...)
-	for _, f := range r.fabrics() {
-		measured.Set(float64(len(f.links)), f.over, f.between())
-		slow.Set(float64(f.slow()), f.over, f.between())
-		typical.Set(f.median*bytesPerGbit, f.over, f.between())
-		if !f.inHost {
-			for direction, end := range map[string]func(Link) string{"send": f.sender, "receive": f.receiver} {
-				for host, gbit := range f.mediansBy(end) {
-					hosts.Set(gbit*bytesPerGbit, host, f.over, direction)
-				}
+	for _, group := range r.linkGroups() {
+		measured.Set(float64(len(group.links)), group.over, group.between())
+		slow.Set(float64(group.slow()), group.over, group.between())
+		typical.Set(group.median*bytesPerGbit, group.over, group.between())
+		if !group.inHost {
+			for host, gbit := range group.mediansBy(group.sender) {
+				hosts.Set(gbit*bytesPerGbit, host, group.over, "send")
+			}
+			for host, gbit := range group.mediansBy(group.receiver) {
+				hosts.Set(gbit*bytesPerGbit, host, group.over, "receive")
 			}
 		}
-		for _, l := range f.links {
-			if len(r.Links) > mostLinkSeries && !l.Slow {
+		for _, l := range group.links {
+			if len(r.Links) > maxLinkSeries && !l.Slow {
 				continue
 			}
 			labels := []string{l.From, l.To, l.Over, ""}
-			if f.inHost {
+			if group.inHost {
 				labels[3] = strconv.Itoa(l.GPUs[0]) + ">" + strconv.Itoa(l.GPUs[1])
 			}
 			rate.Set(l.GbitPerS*bytesPerGbit, labels...)

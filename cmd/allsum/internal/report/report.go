@@ -1,11 +1,12 @@
-// Package report holds the outcome of a check as a value, writes it in each of
-// its forms, reads it back and compares two. Other commands' reports share its
-// ways of doing so.
+// Package report defines the report of allsum check. It writes one in each form (text,
+// JSON, HTML, JUnit and Prometheus), reads a saved one, and compares two. The reports
+// of other commands use its writers too.
 package report
 
 import (
 	"encoding/json"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
@@ -64,7 +65,7 @@ type Report struct {
 	Redacted       bool      `json:"redacted,omitempty"`
 }
 
-// A Host is the ranks that can share memory.
+// A Host is a set of ranks that can share memory.
 type Host struct {
 	Name  string         `json:"name"` // unique in a report
 	Ranks []int          `json:"ranks"`
@@ -86,7 +87,7 @@ type Finding struct {
 	Ranks     []int    `json:"ranks"`
 	Hosts     []string `json:"hosts"`
 	Interface string   `json:"interface,omitempty"` // of the culprits, if the fault is on one
-	Summary   string   `json:"summary"`             // a few words, fit for the top of the report
+	Summary   string   `json:"summary"`             // a few words, for the report's first line
 	Message   string   `json:"message"`
 	Fix       string   `json:"fix"`
 }
@@ -97,13 +98,13 @@ type Link struct {
 	From      string  `json:"from" redact:"host"`
 	To        string  `json:"to" redact:"host"`
 	Over      string  `json:"over" redact:"-"`     // "tcp" or "nccl"
-	Interface string  `json:"interface,omitempty"` // by which TCP left
+	Interface string  `json:"interface,omitempty"` // the sender's, for TCP
 	GPUs      []int   `json:"gpus,omitempty"`      // within a host: the sender's and the receiver's number
 	GbitPerS  float64 `json:"gbit_per_s"`
 	RTTMicro  float64 `json:"rtt_us"`
 	Tries     int     `json:"tries"`
-	Slow      bool    `json:"slow,omitempty"`      // a finding rests on it
-	CPUBound  bool    `json:"cpu_bound,omitempty"` // a host held it back, so the link may carry more
+	Slow      bool    `json:"slow,omitempty"`      // it is evidence for a finding
+	CPUBound  bool    `json:"cpu_bound,omitempty"` // a host's CPU limited the rate, so the link may be faster
 }
 
 // A GPU is one combination of hardware and software, and the ranks that used it.
@@ -141,9 +142,28 @@ func (r *Report) ExitCode() int {
 	return code
 }
 
+// findingsByHost returns the findings that name each host.
+func (r *Report) findingsByHost() map[string][]*Finding {
+	byHost := map[string][]*Finding{}
+	for i, f := range r.Findings {
+		for _, host := range f.Hosts {
+			byHost[host] = append(byHost[host], &r.Findings[i])
+		}
+	}
+	return byHost
+}
+
+func findingIDs(findings []*Finding) string {
+	var ids []string
+	for _, f := range findings {
+		ids = append(ids, f.ID)
+	}
+	return strings.Join(ids, ", ")
+}
+
 // Redact returns a copy without the site's names and addresses.
-func (r *Report) Redact(with *redact.Redactor) *Report {
-	out := redact.Value(with, r)
+func (r *Report) Redact(redactor *redact.Redactor) *Report {
+	out := redact.Value(redactor, r)
 	out.Redacted = true
 	return out
 }
@@ -151,13 +171,20 @@ func (r *Report) Redact(with *redact.Redactor) *Report {
 // WriteJSON writes the report as one object. An empty list is [], never null.
 func (r *Report) WriteJSON(w io.Writer) error {
 	out := *r
-	out.Transports, out.Hosts, out.Stages, out.Findings = list(r.Transports), list(r.Hosts), list(r.Stages), list(r.Findings)
-	out.Links, out.GPUs, out.Kernels, out.NotTested = list(r.Links), list(r.GPUs), list(r.Kernels), list(r.NotTested)
+	out.Transports = nonNil(r.Transports)
+	out.Hosts = nonNil(r.Hosts)
+	out.Stages = nonNil(r.Stages)
+	out.Findings = nonNil(r.Findings)
+	out.Links = nonNil(r.Links)
+	out.GPUs = nonNil(r.GPUs)
+	out.Kernels = nonNil(r.Kernels)
+	out.NotTested = nonNil(r.NotTested)
 	for i := range out.Findings {
 		f := &out.Findings[i]
-		f.Ranks, f.Hosts = list(f.Ranks), list(f.Hosts)
+		f.Ranks, f.Hosts = nonNil(f.Ranks), nonNil(f.Hosts)
 	}
 	return json.NewEncoder(w).Encode(out)
 }
 
-func list[T any](s []T) []T { return append([]T{}, s...) }
+// nonNil returns a copy that is not nil, even if it is empty.
+func nonNil[T any](s []T) []T { return append([]T{}, s...) }

@@ -63,12 +63,17 @@ func TestTextOfAThousandRanksFitsOneScreen(t *testing.T) {
 	var names, numbers []string
 	var odd []int
 	r := sample()
-	r.WorldSize, r.Findings, r.Hosts = 1000, nil, nil
+	r.WorldSize = 1000
+	r.Findings = nil
+	r.Hosts = nil
 	for rank := range r.WorldSize {
 		name := fmt.Sprintf("pod-%x-é", rank*7919)
-		r.Hosts, r.GPUs = append(r.Hosts, Host{Name: name, Ranks: []int{rank}}), append(r.GPUs, GPU{Ranks: []int{rank}, Model: name})
+		r.Hosts = append(r.Hosts, Host{Name: name, Ranks: []int{rank}})
+		r.GPUs = append(r.GPUs, GPU{Ranks: []int{rank}, Model: name})
 		if rank%2 == 1 {
-			names, odd, numbers = append(names, name), append(odd, rank), append(numbers, fmt.Sprint(rank))
+			names = append(names, name)
+			odd = append(odd, rank)
+			numbers = append(numbers, fmt.Sprint(rank))
 		}
 	}
 	r.Summary = "ranks " + strings.Join(numbers, ",") + " died"
@@ -120,7 +125,8 @@ func TestTextKeepsAFixPasteable(t *testing.T) {
 func TestTextFoldsRuns(t *testing.T) {
 	var f Finding
 	for rank := range 1000 {
-		if f.Ranks = append(f.Ranks, rank); rank%8 == 0 {
+		f.Ranks = append(f.Ranks, rank)
+		if rank%8 == 0 {
 			f.Hosts = append(f.Hosts, fmt.Sprintf("gpu%03d", rank/8))
 		}
 	}
@@ -154,7 +160,8 @@ func TestJUnit(t *testing.T) {
 
 func TestPrometheus(t *testing.T) {
 	r := sample()
-	r.Transports, r.Links = []string{"tcp"}, []Link{{From: "c", To: "a", Over: "tcp", GbitPerS: 8, RTTMicro: 40, Slow: true}}
+	r.Transports = []string{"tcp"}
+	r.Links = []Link{{From: "c", To: "a", Over: "tcp", GbitPerS: 8, RTTMicro: 40, Slow: true}}
 	var got []string
 	for line := range strings.Lines(render(t, r.WritePrometheus)) {
 		if sample, ok := strings.CutPrefix(line, "allsum_check_"); ok {
@@ -175,19 +182,19 @@ func TestPrometheus(t *testing.T) {
 
 func TestPrometheusNamesOnlySlowLinksOfALargeJob(t *testing.T) {
 	r := cluster(256, 255)
-	if got, want := strings.Count(render(t, r.WritePrometheus), "\nallsum_check_link_bytes"), r.fabrics()[0].slow(); got != want || want == 0 {
+	if got, want := strings.Count(render(t, r.WritePrometheus), "\nallsum_check_link_bytes"), r.linkGroups()[0].slow(); got != want || want == 0 {
 		t.Errorf("%d links have a series, want %d", got, want)
 	}
 }
 
 func TestPrometheusAcceptsTheGauges(t *testing.T) {
-	for _, r := range []*Report{{}, withGPUs(cluster(4, 3)), foreign()} {
+	for _, r := range []*Report{{}, withGPUs(cluster(4, 3)), unescaped()} {
 		reporttest.Promtool(t, render(t, r.WritePrometheus))
 	}
 }
 
-func TestForeignTextStaysText(t *testing.T) {
-	r := foreign()
+func TestEveryFormEscapesText(t *testing.T) {
+	r := unescaped()
 	for _, d := range []interface {
 		Forms() Forms
 		WriteText(io.Writer) error

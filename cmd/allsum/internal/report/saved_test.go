@@ -114,7 +114,7 @@ func FuzzSaved(f *testing.F) {
 	for i := range small.Hosts {
 		small.Hosts[i].Facts.GPUs = nil
 	}
-	for _, r := range []*Report{small, foreign()} {
+	for _, r := range []*Report{small, unescaped()} {
 		var b bytes.Buffer
 		if err := r.WriteJSON(&b); err != nil {
 			f.Fatal(err)

@@ -7,37 +7,38 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
-// The text form fits one screen, whatever the job's size. The other forms have all.
+// The text form fits one screen, whatever the job's size. The other forms leave nothing out.
 const (
-	width        = 100
-	height       = 44
-	mostFindings = 5
-	messageLines = 12 // for all findings together
-	leastLines   = 3  // for each
-	mostGPUs     = 2
+	width            = 100
+	height           = 44
+	maxShownFindings = 5
+	messageLines     = 12 // for all findings together
+	minMessageLines  = 3  // for each finding
+	maxShownGPUs     = 2
 )
 
 // WriteText writes the report for a person at a terminal. It shows fewer findings
 // rather than cut a fix, and only a very long first fix overflows the screen.
 func (r *Report) WriteText(w io.Writer) error {
 	var text string
-	for shown := mostFindings; shown > 0; shown-- {
+	for shown := maxShownFindings; shown > 0; shown-- {
 		findings := min(shown, len(r.Findings))
-		if text = r.text(findings, max(messageLines/max(findings, 1), leastLines)); rows(text) <= height {
+		text = r.text(findings, max(messageLines/max(findings, 1), minMessageLines))
+		if rows(text) <= height {
 			break
 		}
 	}
 	if rows(text) > height {
-		text = r.text(min(len(r.Findings), 1), leastLines)
+		text = r.text(min(len(r.Findings), 1), minMessageLines)
 	}
 	_, err := io.WriteString(w, text)
 	return err
 }
 
+// text writes the first findings, with at most linesEach lines of each one's message.
 func (r *Report) text(findings, linesEach int) string {
 	var b strings.Builder
 	scope := r.Scope()
@@ -49,7 +50,7 @@ func (r *Report) text(findings, linesEach int) string {
 		WrapWhole(&b, "  fix    ", f.Fix)
 	}
 	if rest := r.Findings[findings:]; len(rest) > 0 {
-		ids, _ := fault.Camps(rest, func(i int) string { return rest[i].ID })
+		ids, _ := lists.GroupBy(rest, func(f Finding) string { return f.ID })
 		b.WriteString("\n")
 		wrap(&b, "", fmt.Sprintf("and %s, in --json and --out: %s", Count(len(rest), "more finding"), strings.Join(ids, ", ")), 2)
 	}
@@ -58,14 +59,14 @@ func (r *Report) text(findings, linesEach int) string {
 		wrap(&b, fmt.Sprintf("%-4s  %-5s  ", s.Mark(), Plain(s.Name)), s.Detail, 2)
 	}
 	b.WriteString("\n")
-	for _, line := range r.coverage(mostGPUs) {
+	for _, line := range r.coverage(maxShownGPUs) {
 		wrap(&b, "", line, 2)
 	}
 	return b.String()
 }
 
 // Headline returns the verdict and the summary, for a terminal.
-func (r *Report) Headline() string { return r.Verdict() + "  " + brief(r.Summary) }
+func (r *Report) Headline() string { return r.Verdict() + "  " + shortenLists(r.Summary) }
 
 // Verdict returns PASS or FAIL.
 func (r *Report) Verdict() string { return r.Status.Verdict() }
@@ -93,7 +94,7 @@ func (r *Report) Scope() string {
 	return strings.Join(append(parts, fmt.Sprintf("%.1f s", r.Seconds)), ", ")
 }
 
-// Count writes a number of things.
+// Count writes a number of things, as in "1 host" or "2 hosts".
 func Count(n int, thing string) string {
 	if n == 1 {
 		return "1 " + thing
@@ -101,7 +102,7 @@ func Count(n int, thing string) string {
 	return fmt.Sprintf("%d %ss", n, thing)
 }
 
-// Mark returns the word that stands before a stage.
+// Mark returns the word for a stage's status: ok, FAIL or skip.
 func (s Stage) Mark() string {
 	return map[Status]string{Passed: "ok", Failed: "FAIL", Skipped: "skip"}[s.Status]
 }
@@ -127,14 +128,16 @@ var transportNames = map[string]string{
 	"nccl/socket": "NCCL over sockets", "nccl/ib": "NCCL over RDMA", "cuda-ipc": "CUDA IPC",
 }
 
-// Used names transports in a sentence, if there are any.
+func transportName(id string) string { return cmp.Or(transportNames[id], id) }
+
+// Used returns a sentence such as "Used shared memory, TCP.", or "" for no transports.
 func Used(transports []string) string {
 	if len(transports) == 0 {
 		return ""
 	}
 	var names []string
 	for _, name := range transports {
-		names = append(names, cmp.Or(transportNames[name], name))
+		names = append(names, transportName(name))
 	}
 	return "Used " + strings.Join(names, ", ") + "."
 }
@@ -142,10 +145,10 @@ func Used(transports []string) string {
 // Coverage says in sentences what was used, and what was not tested.
 func (r *Report) Coverage() []string { return r.coverage(len(r.GPUs)) }
 
-func (r *Report) coverage(mostGPUs int) []string {
+func (r *Report) coverage(maxGPUs int) []string {
 	lines := []string{strings.TrimSpace("Started by " + r.StartedBy + ". " + Used(r.Transports))}
 	for i, g := range r.GPUs {
-		if i == mostGPUs {
+		if i == maxGPUs {
 			lines = append(lines, "And "+Count(len(r.GPUs)-i, "more set-up")+".")
 			break
 		}
@@ -162,9 +165,10 @@ func (r *Report) coverage(mostGPUs int) []string {
 }
 
 // RedactedNote tells the reader of a redacted report not to take it literally.
-const RedactedNote = "Names, addresses and paths are stand-ins."
+const RedactedNote = "Names, addresses and paths are placeholders."
 
-// Plain keeps text from other hosts from steering the terminal.
+// Plain replaces control characters, so that text from other hosts cannot send
+// commands to the terminal. The result is one line.
 func Plain(text string) string {
 	return strings.Map(func(r rune) rune {
 		switch {

@@ -9,8 +9,8 @@ import (
 // longList matches a folded list of numbers with more than six items.
 var longList = regexp.MustCompile(`\b((?:\d+(?:-\d+)?,){5})(?:\d+(?:-\d+)?,)+`)
 
-// brief returns plain text, without the middle of long lists of numbers.
-func brief(text string) string { return longList.ReplaceAllString(Plain(text), "$1...,") }
+// shortenLists returns [Plain] text in which long lists of numbers lack their middle.
+func shortenLists(text string) string { return longList.ReplaceAllString(Plain(text), "$1...,") }
 
 // rows returns how many rows of the screen a text takes.
 func rows(text string) (n int) {
@@ -22,40 +22,43 @@ func rows(text string) (n int) {
 
 func roomAfter(label string) int { return max(width-utf8.RuneCountInString(label), 20) }
 
-// wrap writes text after a label, in at most so many lines that stay under it.
-func wrap(b *strings.Builder, label, text string, most int) {
+// wrap writes a label and then text, whose further lines are indented to its start.
+// What does not fit in maxLines is cut off.
+func wrap(b *strings.Builder, label, text string, maxLines int) {
 	const more = " ..."
 	room := roomAfter(label)
-	rest := []rune(strings.Join(strings.Fields(brief(text)), " "))
-	for ; len(rest) > room; most-- {
+	rest := []rune(strings.Join(strings.Fields(shortenLists(text)), " "))
+	for ; len(rest) > room; maxLines-- {
 		end := room
-		if most == 1 {
+		if maxLines == 1 {
 			end -= len(more)
 		}
 		line := string(rest[:end+1])
 		if space := strings.LastIndexByte(line, ' '); space > 0 {
 			end = utf8.RuneCountInString(line[:space])
 		}
-		if most == 1 {
+		if maxLines == 1 {
 			rest = []rune(string(rest[:end]) + more)
 			break
 		}
 		b.WriteString(label + string(rest[:end]) + "\n")
-		label, rest = strings.Repeat(" ", len(label)), []rune(strings.TrimPrefix(string(rest[end:]), " "))
+		label = strings.Repeat(" ", len(label))
+		rest = []rune(strings.TrimPrefix(string(rest[end:]), " "))
 	}
 	b.WriteString(strings.TrimRight(label+string(rest), " ") + "\n")
 }
 
-// unbroken matches what is pasted in one piece: a command in backquotes, or a word
+// unbreakable matches what a reader copies in one piece: a command in backquotes, or a word
 // with the settings after it, as in --exclude=c, --port 80 and NAME=value.
-var unbroken = regexp.MustCompile("(?:[^ `]*`[^`]*`)+[^ ]*|[^ ]+(?: +[^ =`]+=[^ `]*| +--[a-z-]+ +[^ `]+)*")
+var unbreakable = regexp.MustCompile("(?:[^ `]*`[^`]*`)+[^ ]*|[^ ]+(?: +[^ =`]+=[^ `]*| +--[a-z-]+ +[^ `]+)*")
 
-// WrapWhole writes text after a label, in lines that stay under it, and cuts nothing.
-// A command that does not fit is left for the terminal to fold, so that it can be copied.
+// WrapWhole writes a label and then text, whose further lines are indented, and cuts nothing.
+// A command that does not fit is left for the terminal to wrap, so that it can be copied.
 func WrapWhole(b *strings.Builder, label, text string) {
 	b.WriteString(label)
-	room, used := roomAfter(label), 0
-	for _, piece := range unbroken.FindAllString(Plain(text), -1) {
+	room := roomAfter(label)
+	used := 0
+	for _, piece := range unbreakable.FindAllString(Plain(text), -1) {
 		length := utf8.RuneCountInString(piece)
 		switch {
 		case used == 0:

@@ -10,8 +10,8 @@ import (
 	"unicode/utf8"
 )
 
-// A canvas is an SVG image being drawn. Its methods escape all text, and classes
-// are constants.
+// A canvas is an SVG image being drawn. Its methods escape all text, except for CSS
+// classes, which must be constants.
 type canvas struct{ b strings.Builder }
 
 // px writes a coordinate.
@@ -21,9 +21,10 @@ func (c *canvas) text(x, y float64, class, text string) {
 	fmt.Fprintf(&c.b, `<text x="%s" y="%s" class="%s">%s</text>`, px(x), px(y), class, html.EscapeString(text))
 }
 
-// upright writes text that reads upwards from x, y.
-func (c *canvas) upright(x, y float64, class, text string) {
-	fmt.Fprintf(&c.b, `<text transform="translate(%s %s) rotate(-90)" class="%s">%s</text>`, px(x), px(y), class, html.EscapeString(text))
+// verticalText writes text that reads upwards from x, y.
+func (c *canvas) verticalText(x, y float64, class, text string) {
+	fmt.Fprintf(&c.b, `<text transform="translate(%s %s) rotate(-90)" class="%s">%s</text>`,
+		px(x), px(y), class, html.EscapeString(text))
 }
 
 func (c *canvas) line(x1, y1, x2, y2 float64, class string) {
@@ -41,8 +42,8 @@ func box(x, y, w, h float64) string {
 	return "M" + px(x) + " " + px(y) + "h" + px(w) + "v" + px(h) + "h" + px(-w) + "z"
 }
 
-// titled draws something with a text that shows when the pointer rests on it.
-func (c *canvas) titled(title string, draw func()) {
+// withTooltip draws something with a text that shows when the pointer rests on it.
+func (c *canvas) withTooltip(title string, draw func()) {
 	c.b.WriteString("<g><title>" + html.EscapeString(title) + "</title>")
 	draw()
 	c.b.WriteString("</g>")
@@ -53,11 +54,11 @@ func (c *canvas) svg(class, description string, w, h float64) template.HTML {
 		class, html.EscapeString(description), px(w), px(h), c.b.String()))
 }
 
-// textWidth is enough for a label in any common font.
+// textWidth returns enough pixels for a label in any common font.
 func textWidth(text string) float64 { return 7.6 * float64(utf8.RuneCountInString(text)) }
 
-// evenTicks returns round numbers from 0 to the first that is not under most.
-func evenTicks(most float64) []float64 {
+// linearTicks returns round numbers from 0 to the first that is at least most.
+func linearTicks(most float64) []float64 {
 	if !(most > 1e-300 && most < 1e300) {
 		return []float64{0, 1}
 	}

@@ -14,8 +14,8 @@ type Curves struct {
 	Series         []Series
 }
 
-// A Series is one curve, with its points in the order of their sizes. Those of no
-// size or no value are left out.
+// A Series is one curve, with its points in the order of their sizes. Points whose
+// size or value is 0 are left out.
 type Series struct {
 	Name   string
 	Points []Point
@@ -27,14 +27,14 @@ type Point struct {
 	Value float64
 }
 
-// pens tell curves apart by their dashes and marks, as well as by colour.
-var pens = []struct{ colour, dashes, mark string }{
+// lineStyles tell curves apart by their dashes and marks, as well as by colour.
+var lineStyles = []struct{ colour, dashes, mark string }{
 	{"#0b5cad", "none", "m-3 0a3 3 0 1 0 6 0a3 3 0 1 0-6 0"},
 	{"#c25400", "6 4", "m0-4l4 7h-8z"},
 	{"#1b2129", "2 3", "m-3-3h6v6h-6z"},
 }
 
-const mostMarks = 64
+const maxMarkedPoints = 64
 
 // SVG draws the curves, or nothing if they have no points.
 func (cs Curves) SVG() template.HTML {
@@ -44,23 +44,27 @@ func (cs Curves) SVG() template.HTML {
 		top, bottom   = 34, height - 40
 	)
 	drawn := func(p Point) bool { return p.Bytes > 0 && p.Value > 0 }
-	first, last, least, most := math.Inf(1), 0.0, math.Inf(1), 0.0
+	first, last := math.Inf(1), 0.0 // the range of the sizes, as powers of two
+	least, most := math.Inf(1), 0.0 // the range of the values
 	for _, s := range cs.Series {
 		for _, p := range s.Points {
-			if size := math.Log2(float64(p.Bytes)); drawn(p) {
-				first, last, least, most = min(first, size), max(last, size), min(least, p.Value), max(most, p.Value)
+			if drawn(p) {
+				size := math.Log2(float64(p.Bytes))
+				first, last = min(first, size), max(last, size)
+				least, most = min(least, p.Value), max(most, p.Value)
 			}
 		}
 	}
 	if most == 0 {
 		return ""
 	}
-	if first, last = math.Floor(first), math.Ceil(last); first == last {
+	first, last = math.Floor(first), math.Ceil(last)
+	if first == last {
 		first, last = max(first-1, 0), last+1
 	}
-	ticks, scale := evenTicks(most), func(v float64) float64 { return v }
+	ticks, scale := linearTicks(most), func(v float64) float64 { return v }
 	if cs.Logarithmic {
-		ticks, scale = decades(least, most), math.Log10
+		ticks, scale = logTicks(least, most), math.Log10
 	}
 	low, high := scale(ticks[0]), scale(ticks[len(ticks)-1])
 	x := func(log2 float64) float64 { return left + (right-left)*(log2-first)/(last-first) }
@@ -71,46 +75,51 @@ func (cs Curves) SVG() template.HTML {
 		c.line(left, y(tick), right, y(tick), "grid")
 		c.text(left-6, y(tick)+4, "end", tickLabel(tick))
 	}
-	for size, step := last, math.Ceil((last-first)/6); size >= first; size -= step {
+	step := math.Ceil((last - first) / 6)
+	for size := last; size >= first; size -= step {
 		c.line(x(size), bottom, x(size), bottom+4, "axis")
 		c.text(x(size), bottom+17, "mid", Bytes(math.Exp2(size)))
 	}
 	c.line(left, bottom, right, bottom, "axis")
 	c.text((left+right)/2, height-4, "mid", "size")
 	c.text(0, 14, "strong", cs.Quantity+", "+cs.Unit)
-	key := 220.0
+	legendX := 220.0
 	for i, s := range cs.Series {
-		pen := pens[i%len(pens)]
+		style := lineStyles[i%len(lineStyles)]
 		stroke := func(d string) {
-			fmt.Fprintf(&c.b, `<path class="curve" fill="none" stroke="%s" stroke-width="2" stroke-dasharray="%s" d="%s"/>`, pen.colour, pen.dashes, d)
+			fmt.Fprintf(&c.b, `<path class="curve" fill="none" stroke="%s" stroke-width="2" stroke-dasharray="%s" d="%s"/>`,
+				style.colour, style.dashes, d)
 		}
-		mark := func(at string) { fmt.Fprintf(&c.b, `<path fill="%s" d="M%s%s"/>`, pen.colour, at, pen.mark) }
+		mark := func(at string) { fmt.Fprintf(&c.b, `<path fill="%s" d="M%s%s"/>`, style.colour, at, style.mark) }
 		var through []string
 		for _, p := range s.Points {
 			if !drawn(p) {
 				continue
 			}
 			at := px(x(math.Log2(float64(p.Bytes)))) + " " + px(y(p.Value))
-			if through = append(through, at); len(s.Points) <= mostMarks {
-				c.titled(fmt.Sprintf("%s, %s: %s %s", s.Name, Bytes(float64(p.Bytes)), Number(p.Value), cs.Unit), func() { mark(at) })
+			through = append(through, at)
+			if len(s.Points) <= maxMarkedPoints {
+				tooltip := fmt.Sprintf("%s, %s: %s %s", s.Name, Bytes(float64(p.Bytes)), Number(p.Value), cs.Unit)
+				c.withTooltip(tooltip, func() { mark(at) })
 			}
 		}
 		if len(through) > 0 {
 			stroke("M" + strings.Join(through, "L"))
-			stroke("M" + px(key) + " 10h30")
-			mark(px(key+15) + " 10")
-			c.text(key+36, 14, "ink", s.Name)
-			key += 44 + textWidth(s.Name)
+			stroke("M" + px(legendX) + " 10h30")
+			mark(px(legendX+15) + " 10")
+			c.text(legendX+36, 14, "ink", s.Name)
+			legendX += 44 + textWidth(s.Name)
 		}
 	}
 	return c.svg("curves", cs.Quantity+" by size", width, height)
 }
 
-// decades returns powers of ten around a range.
-func decades(least, most float64) []float64 {
+// logTicks returns powers of ten around a range.
+func logTicks(least, most float64) []float64 {
 	from := max(math.Floor(math.Log10(least)), -9)
+	to := max(min(math.Ceil(math.Log10(most)), 12), from+1)
 	var ticks []float64
-	for power := from; power <= from+1 || power <= min(math.Ceil(math.Log10(most)), 12); power++ {
+	for power := from; power <= to; power++ {
 		ticks = append(ticks, math.Pow(10, power))
 	}
 	return ticks

@@ -10,8 +10,8 @@ import (
 	"strings"
 )
 
-// A Heatmap shows the rate from each end, a row, to each other, a column. Slower
-// is darker, and slow links are framed, so that it reads without colour.
+// A Heatmap shows the rates of links, with a row for each sender and a column for each
+// receiver. Slower is darker, and slow links are framed, so that it can be read without colour.
 type Heatmap struct {
 	Ends   []End
 	Cells  map[Pair]Cell
@@ -27,7 +27,7 @@ type End struct {
 // A Side is the links of an End in one direction.
 type Side struct {
 	Median float64
-	Blamed bool // for some that are slow
+	Blamed bool // an error names it, and explains one of these links that is slow
 }
 
 // A Pair indexes Ends.
@@ -37,13 +37,14 @@ type Pair struct{ From, To int }
 type Cell struct {
 	Rate  float64
 	Slow  bool
-	Title string // shown under the pointer, in a map of up to MostTitled ends
+	Title string // the tooltip, in a map of up to MaxDetailedEnds ends
 }
 
-// MostTitled is the number of ends up to which each cell is drawn by itself.
-const MostTitled = 32
+// MaxDetailedEnds is the number of ends up to which each cell is drawn separately,
+// with a tooltip.
+const MaxDetailedEnds = 32
 
-// shades has the least share of the median for each shade, from light to dark.
+// shades has the lowest fraction of the median for each shade, from light to dark.
 var shades = []struct {
 	least float64
 	words string
@@ -62,7 +63,8 @@ func (h Heatmap) shade(rate float64) int {
 type grid struct {
 	Heatmap
 	canvas
-	left, top, cell, side float64
+	left, top  float64 // where the cells begin
+	cell, side float64 // the width of one cell, and of all
 }
 
 const (
@@ -72,23 +74,27 @@ const (
 
 // SVG draws the map.
 func (h Heatmap) SVG() template.HTML {
-	g, longest := &grid{Heatmap: h}, 0.0
+	g := &grid{Heatmap: h}
+	longest := 0.0
 	for _, end := range h.Ends {
 		longest = max(longest, textWidth(shorten(end.Name)))
 	}
 	n := float64(len(h.Ends))
-	g.left, g.top, g.cell = max(longest+44, 64), longest+44, min(52, 768/n)
+	g.left = max(longest+44, 64)
+	g.top = longest + 44
+	g.cell = min(52, 768/n)
 	if g.cell >= 2 {
 		g.cell = math.Floor(g.cell)
 	}
-	level := longest+8 < g.cell // the names fit above their columns
-	if g.side = n * g.cell; level {
+	g.side = n * g.cell
+	horizontal := longest+8 < g.cell // the names fit above their columns
+	if horizontal {
 		g.top = 44
 	}
 	g.text(g.left+g.side/2, 12, "mid", "receiver")
-	g.upright(12, g.top+g.side/2, "mid", "sender")
+	g.verticalText(12, g.top+g.side/2, "mid", "sender")
 	pairs := slices.SortedFunc(maps.Keys(h.Cells), func(a, b Pair) int { return cmp.Or(a.From-b.From, a.To-b.To) })
-	if len(h.Ends) <= MostTitled {
+	if len(h.Ends) <= MaxDetailedEnds {
 		g.eachCell(pairs)
 	} else {
 		g.mergedCells(pairs)
@@ -99,14 +105,15 @@ func (h Heatmap) SVG() template.HTML {
 		g.text(g.left-7, g.top+at+4, "end "+class, name+arrow)
 	})
 	g.labels(func(e End) Side { return e.Receives }, func(at float64, class, name, arrow string) {
-		if level {
+		if horizontal {
 			g.text(g.left+at, g.top-9, "mid "+class, name)
 		} else {
-			g.upright(g.left+at+4, g.top-7, class, strings.Replace(arrow, " ▸", "◂ ", 1)+name)
+			g.verticalText(g.left+at+4, g.top-7, class, strings.Replace(arrow, " ▸", "◂ ", 1)+name)
 		}
 	})
 	g.bars()
-	return g.svg("map", fmt.Sprintf("The rates of %d links, by sender and receiver", len(h.Cells)), g.left+g.side+barRoom+16, g.top+g.side+barRoom+12)
+	description := fmt.Sprintf("The rates of %d links, by sender and receiver", len(h.Cells))
+	return g.svg("map", description, g.left+g.side+barRoom+16, g.top+g.side+barRoom+12)
 }
 
 // shorten keeps both ends of a long name, since either may tell it from the others.
@@ -119,14 +126,24 @@ func shorten(name string) string {
 
 // area returns the path of a block of cells, grown on each side.
 func (g *grid) area(b block, grow float64) string {
-	return box(g.left+float64(b.To)*g.cell-grow, g.top+float64(b.From)*g.cell-grow, float64(b.columns)*g.cell+2*grow, float64(b.rows)*g.cell+2*grow)
+	x, y := g.left+float64(b.To)*g.cell, g.top+float64(b.From)*g.cell
+	return box(x-grow, y-grow, float64(b.columns)*g.cell+2*grow, float64(b.rows)*g.cell+2*grow)
+}
+
+// areas returns the path of some cells, merged into blocks.
+func (g *grid) areas(pairs []Pair, grow float64) string {
+	var d strings.Builder
+	for _, b := range blocks(pairs) {
+		d.WriteString(g.area(b, grow))
+	}
+	return d.String()
 }
 
 func (g *grid) eachCell(pairs []Pair) {
 	for _, p := range pairs {
 		c := g.Cells[p]
 		shade := g.shade(c.Rate)
-		g.titled(c.Title, func() {
+		g.withTooltip(c.Title, func() {
 			g.path(fmt.Sprint("shade", shade), g.area(block{p, 1, 1}, -.5))
 			rate := Number(c.Rate)
 			if textWidth(rate) > g.cell {
@@ -141,8 +158,8 @@ func (g *grid) eachCell(pairs []Pair) {
 	}
 }
 
-// mergedCells draws all cells of a shade as one path, the darkest last and large
-// enough to see.
+// mergedCells draws all cells of a shade as one path, the darkest last. Tiny cells are
+// enlarged, so that they can be seen.
 func (g *grid) mergedCells(pairs []Pair) {
 	byShade := make([][]Pair, len(shades))
 	for _, p := range pairs {
@@ -151,11 +168,8 @@ func (g *grid) mergedCells(pairs []Pair) {
 	}
 	g.b.WriteString(`<g shape-rendering="crispEdges">`)
 	for shade, pairs := range byShade {
-		var d strings.Builder
-		for _, b := range blocks(pairs) {
-			d.WriteString(g.area(b, max(0, (float64(min(shade, 1)+2)-g.cell)/2)))
-		}
-		g.path(fmt.Sprint("shade", shade), d.String())
+		minSize := float64(2 + min(shade, 1)) // in pixels
+		g.path(fmt.Sprint("shade", shade), g.areas(pairs, max(0, (minSize-g.cell)/2)))
 	}
 	g.b.WriteString("</g>")
 }
@@ -163,14 +177,11 @@ func (g *grid) mergedCells(pairs []Pair) {
 // frames draws a line around slow links, which stays large when cells are small.
 func (g *grid) frames(slow []Pair) {
 	grow := max(0, (10-g.cell)/2)
-	var d strings.Builder
-	for _, b := range blocks(slow) {
-		d.WriteString(g.area(b, grow))
-	}
+	d := g.areas(slow, grow)
 	if grow == 0 {
-		g.path("halo", d.String())
+		g.path("halo", d)
 	}
-	g.path("slow", d.String())
+	g.path("slow", d)
 }
 
 // A block is a rectangle of cells, from its top left.
@@ -179,7 +190,7 @@ type block struct {
 	rows, columns int
 }
 
-// blocks covers pairs, which are in the order of reading, with few rectangles.
+// blocks covers pairs, which are sorted by row and then column, with few rectangles.
 func blocks(pairs []Pair) []block {
 	var all []block
 	above := map[block]int{} // an index into all, by the row that would extend it
@@ -192,7 +203,8 @@ func blocks(pairs []Pair) []block {
 		if ok {
 			all[at].rows++
 		} else {
-			at, all = len(all), append(all, run)
+			at = len(all)
+			all = append(all, run)
 		}
 		run.From++
 		above[run] = at
@@ -202,14 +214,14 @@ func blocks(pairs []Pair) []block {
 
 // labels names as many ends as there is room for, the blamed ones first.
 func (g *grid) labels(side func(End) Side, draw func(at float64, class, name, arrow string)) {
-	apart := int(math.Ceil(labelPitch / g.cell))
-	crowded := make([]bool, len(g.Ends))
+	spacing := int(math.Ceil(labelPitch / g.cell))
+	taken := make([]bool, len(g.Ends))
 	label := func(i int) {
-		if crowded[i] {
+		if taken[i] {
 			return
 		}
-		for near := max(i-apart+1, 0); near < min(i+apart, len(crowded)); near++ {
-			crowded[near] = true
+		for near := max(i-spacing+1, 0); near < min(i+spacing, len(taken)); near++ {
+			taken[near] = true
 		}
 		class, arrow := "", ""
 		if side(g.Ends[i]).Blamed {
@@ -223,7 +235,7 @@ func (g *grid) labels(side func(End) Side, draw func(at float64, class, name, ar
 		}
 	}
 	step := 1
-	for apart > 1 && step < apart {
+	for spacing > 1 && step < spacing {
 		step *= 2
 	}
 	for i := 0; i < len(g.Ends); i += step {
@@ -235,25 +247,29 @@ func (g *grid) labels(side func(End) Side, draw func(at float64, class, name, ar
 func (g *grid) bars() {
 	const full = (barRoom - 12) / 1.25
 	right, bottom := g.left+g.side+8, g.top+g.side+8
-	var paths [2]strings.Builder // sound and low
+	var normal, low strings.Builder
 	for i, end := range g.Ends {
 		for direction, rate := range []float64{end.Sends.Median, end.Receives.Median} {
 			if !(rate > 0 && g.Median > 0) {
 				continue
 			}
-			length, thick, d := max(full*min(rate/g.Median, 1.25), 2), min(g.cell, max(g.cell*.6, 4)), &paths[0]
+			length := max(full*min(rate/g.Median, 1.25), 2)
+			thick := min(g.cell, max(g.cell*.6, 4))
+			d := &normal
 			if g.shade(rate) >= 3 {
-				thick, d = max(thick, 3), &paths[1]
+				thick = max(thick, 3)
+				d = &low
 			}
-			if at := (float64(i)+.5)*g.cell - thick/2; direction == 0 {
+			at := (float64(i)+.5)*g.cell - thick/2
+			if direction == 0 {
 				d.WriteString(box(right, g.top+at, length, thick))
 			} else {
 				d.WriteString(box(g.left+at, bottom, thick, length))
 			}
 		}
 	}
-	g.path("bar", paths[0].String())
-	g.path("bar low", paths[1].String())
+	g.path("bar", normal.String())
+	g.path("bar low", low.String())
 	g.line(right+full, g.top, right+full, g.top+g.side, "dashed")
 	g.line(g.left, bottom+full, g.left+g.side, bottom+full, "dashed")
 	g.text(right, g.top-9, "small", "sends")

@@ -1,5 +1,5 @@
-// Package page is the frame and the charts of a report in HTML. A page is one file
-// with no script, and loads nothing.
+// Package page writes the HTML that all reports share: the layout, and charts in SVG.
+// A page is one file, which has no script and loads nothing.
 package page
 
 import (
@@ -29,7 +29,7 @@ type Page[T any] struct {
 	Summary string
 	Scope   string
 	Ended   time.Time
-	Notes   []string // for the foot
+	Notes   []string // for the footer
 
 	Template string // can call number, fold and code
 	Data     T
@@ -49,7 +49,8 @@ func (p Page[T]) Write(w io.Writer) error {
 	return err
 }
 
-// A visibleWriter takes whole runes, as a template writes them.
+// A visibleWriter passes text through visible. Each write must be whole runes, as those
+// of a template are.
 type visibleWriter struct{ w io.Writer }
 
 func (v visibleWriter) Write(text []byte) (int, error) {
@@ -57,7 +58,8 @@ func (v visibleWriter) Write(text []byte) (int, error) {
 	return len(text), err
 }
 
-// visible keeps text from other hosts from hiding, or from turning the page's around.
+// visible replaces control characters. With those, text from other hosts could hide
+// itself, or reverse the direction of the text around it.
 func visible(r rune) rune {
 	if r == '\n' || unicode.IsGraphic(r) {
 		return r
@@ -65,10 +67,11 @@ func visible(r rune) rune {
 	return unicode.ReplacementChar
 }
 
-// Number writes three significant digits, or all that come before the point.
+// Number writes three significant digits, or all digits before the decimal point.
 func Number(x float64) string {
 	if size := math.Abs(x); size > 0 && size < 100 {
-		return strconv.FormatFloat(x, 'f', min(2-int(math.Floor(math.Log10(size))), 5), 64)
+		decimals := 2 - int(math.Floor(math.Log10(size)))
+		return strconv.FormatFloat(x, 'f', min(decimals, 5), 64)
 	}
 	return strconv.FormatFloat(x, 'f', 0, 64)
 }
