@@ -26,7 +26,8 @@ func presentContract(t *testing.T) contract.Record {
 	if err != nil {
 		t.Fatal(err)
 	}
-	r, re := contract.Record{}, regexp.MustCompile
+	r := contract.Record{}
+	re := regexp.MustCompile
 	r.AddCommands(newRootCommand())
 	for short, full := range cli.Abbreviations {
 		r["abbreviation --"+short] = "--" + full

@@ -48,7 +48,7 @@ func newRootCommand() *cobra.Command {
 Begin with allsum check, which tests this host, or with --hosts a cluster. Flags
 take - or _. Every command exits with 64 for a bad flag or variable, and quotes it.
 
-Give all processes of a job the same secret in ALLSUM_TOKEN, to keep strangers out.`,
+Give all processes of a job the same secret in ALLSUM_TOKEN, so that no other process can join.`,
 		Example: `  allsum check --hosts 'node[1-8]' --links
   allsum run --nproc-per-node 8 train.py
   allsum bench all_reduce -b 8 -e 64M -f 2`,
@@ -77,13 +77,13 @@ func refuseUnknownTopics(root *cobra.Command) {
 				return err
 			}
 		case "completion":
-			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() } // so that its Args count
+			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() } // Cobra checks Args only if a command can run
 		}
 	}
 }
 
-// unquoteUsage removes the marks around the name of a flag's value, which the help
-// understands, and completions would show.
+// unquoteUsage removes the backquotes around the name of a flag's value. The help
+// needs them, but shell completions would print them.
 func unquoteUsage(root *cobra.Command) {
 	for _, cmd := range root.Commands() {
 		cmd.Flags().VisitAll(func(f *pflag.Flag) { _, f.Usage = pflag.UnquoteUsage(f) })
@@ -92,8 +92,8 @@ func unquoteUsage(root *cobra.Command) {
 
 const exitUsage = selflaunch.ExitUsage
 
-// An exitCode, returned by a command, is the process's. The command has said
-// all there is to say.
+// An exitCode is the error by which a command sets the exit code of the process.
+// Nothing is printed for it: the command has already written its output.
 type exitCode int
 
 func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
@@ -115,9 +115,10 @@ func warn(cmd *cobra.Command, warnings []string) {
 // execute runs the command line and returns the exit code. An error from a
 // command's RunE that is no exitCode and no UsageError is printed, and gives 1.
 func execute(ctx context.Context, root *cobra.Command) int {
-	accepted := false // cobra's own errors are all about the command line
+	accepted := false // an error before Cobra has accepted the command line is a usage error
 	root.PersistentPreRun = func(cmd *cobra.Command, _ []string) {
-		if accepted = true; cmd.Name() == cobra.ShellCompRequestCmd {
+		accepted = true
+		if cmd.Name() == cobra.ShellCompRequestCmd {
 			unquoteUsage(root)
 		}
 	}

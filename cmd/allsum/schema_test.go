@@ -9,9 +9,8 @@ import (
 	"testing"
 )
 
-// The files in testdata/schema1 are what allsum saved of five ranks on four lab
-// hosts, of which c sent slowly. They stand for reports that users have kept, so
-// they are never written anew.
+// The files in testdata/schema1 are what allsum saved of five ranks on four hosts of
+// a test network, of which c sent slowly. They stand for reports that users have kept, so they are never regenerated.
 func TestSchema1OpensWhole(t *testing.T) {
 	for name, phrases := range map[string][]string{
 		"check": {"FAIL  host c sends at 24% of the others' rate", "link.slow-host", "sbatch --exclude=c", "4 hosts, 5 ranks"},

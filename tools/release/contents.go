@@ -17,11 +17,11 @@ import (
 // A file is one that is installed.
 type file struct {
 	name string // under a prefix such as /usr
-	from string
+	from string // where it is now
 	mode fs.FileMode
 }
 
-// zshCompletion is where all but Debian's zsh look under /usr.
+// zshCompletion is where zsh looks under /usr, except on Debian.
 const zshCompletion = "share/zsh/site-functions/_allsum"
 
 // sharedFiles makes, in dir, the files that are the same for every target.
@@ -46,7 +46,8 @@ func (s source) sharedFiles(dir string) ([]file, error) {
 	}
 	var files []file
 	for _, name := range slices.Sorted(maps.Keys(texts)) {
-		data, f := []byte(texts[name]), file{name, filepath.Join(dir, strings.ReplaceAll(name, "/", "_")), 0o644}
+		data := []byte(texts[name])
+		f := file{name, filepath.Join(dir, strings.ReplaceAll(name, "/", "_")), 0o644}
 		if strings.HasSuffix(name, ".gz") {
 			if data, err = compress(data); err != nil {
 				return nil, err

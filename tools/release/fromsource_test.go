@@ -15,7 +15,7 @@ const module = "github.com/allsum-go/allsum"
 // offline returns variables under which go starts from an empty module cache, and
 // has this machine's for its only proxy.
 func offline(t *testing.T) []string {
-	cache := strings.TrimSpace(do(t, ".", "go", "env", "GOMODCACHE"))
+	cache := strings.TrimSpace(runIn(t, ".", "go", "env", "GOMODCACHE"))
 	return []string{"GOMODCACHE=" + t.TempDir(), "GOFLAGS=-modcacherw", "GOPROXY=file://" + cache + "/cache/download", "GOSUMDB=off", "GOWORK=off"}
 }
 
@@ -55,14 +55,14 @@ func main() {
 func TestImporterIsStaticWithNoCCompiler(t *testing.T) {
 	repository, dir, onlyGo := snapshot(t), publicDir(t), t.TempDir()
 	must(t, os.WriteFile(dir+"/main.go", []byte(importer), 0o644))
-	goProgram := filepath.Join(strings.TrimSpace(do(t, ".", "go", "env", "GOROOT")), "bin/go")
+	goProgram := filepath.Join(strings.TrimSpace(runIn(t, ".", "go", "env", "GOROOT")), "bin/go")
 	env := append(offline(t), "PATH="+onlyGo, "CC=", "CGO_ENABLED=")
 	for _, args := range []string{
 		"mod init importer", "mod edit -require " + module + "@v0.0.0 -replace " + module + "=" + repository, "mod tidy", "build -trimpath",
 	} {
 		output(t, command(t, dir, env, append([]string{goProgram}, strings.Fields(args)...)...))
 	}
-	if requires := do(t, dir, "cat", "go.mod"); strings.Count(requires, "// indirect") != 1 || !strings.Contains(requires, "golang.org/x/sys") {
+	if requires := runIn(t, dir, "cat", "go.mod"); strings.Count(requires, "// indirect") != 1 || !strings.Contains(requires, "golang.org/x/sys") {
 		t.Errorf("want only x/sys besides allsum:\n%s", requires)
 	}
 	launcher := dir + "/allsum"

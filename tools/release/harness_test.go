@@ -19,11 +19,11 @@ import (
 	"github.com/allsum-go/allsum/internal/testenv/need"
 )
 
-// tag is the version of the snapshot from which all is installed.
+// tag is the version of the snapshot from which everything is installed.
 const tag = "v0.1.0-rc.1"
 
-// ownGit keeps git from the user's settings, and from the network.
-var ownGit = []string{
+// isolatedGit keeps git from the user's settings, and from the network.
+var isolatedGit = []string{
 	"GIT_CONFIG_GLOBAL=/dev/null", "GIT_CONFIG_NOSYSTEM=1", "GIT_ALLOW_PROTOCOL=file",
 	"GIT_AUTHOR_NAME=test", "GIT_AUTHOR_EMAIL=", "GIT_COMMITTER_NAME=test", "GIT_COMMITTER_EMAIL=",
 }
@@ -32,7 +32,8 @@ func command(t *testing.T, dir string, env []string, args ...string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(t.Context(), 15*time.Minute) // decides only how long a broken test takes
 	t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
-	cmd.Dir, cmd.Env = dir, slices.Concat(os.Environ(), ownGit, env)
+	cmd.Dir = dir
+	cmd.Env = slices.Concat(os.Environ(), isolatedGit, env)
 	return cmd
 }
 
@@ -48,7 +49,7 @@ func output(t *testing.T, cmd *exec.Cmd) string {
 	return string(out)
 }
 
-func do(t *testing.T, dir string, args ...string) string {
+func runIn(t *testing.T, dir string, args ...string) string {
 	t.Helper()
 	return output(t, command(t, dir, nil, args...))
 }
@@ -104,7 +105,7 @@ func snapshot(t *testing.T) string {
 		}
 		return os.WriteFile(filepath.Join(dir, path), data, 0o644)
 	}))
-	do(t, dir, "sh", "-ec", "git init -q; git add -A; git commit -qm snapshot; git tag "+tag)
+	runIn(t, dir, "sh", "-ec", "git init -q; git add -A; git commit -qm snapshot; git tag "+tag)
 	// Building and testing leave out some modules. All that follows is offline.
 	if out, err := command(t, dir, nil, "go", "mod", "download").CombinedOutput(); err != nil {
 		need.Missing(t, "the modules that `go mod download` fetches: %s", out)
@@ -127,7 +128,8 @@ func asUser(t *testing.T, args ...string) *exec.Cmd {
 func works(t *testing.T, program string, static bool) {
 	t.Helper()
 	line := output(t, asUser(t, program, "--version"))
-	if contains(t, line, "allsum "+tag+" ("); strings.Contains(line, "CPU only") != (static || runtime.GOOS != "linux") {
+	contains(t, line, "allsum "+tag+" (")
+	if strings.Contains(line, "CPU only") != (static || runtime.GOOS != "linux") {
 		t.Errorf("static is %v, and the version is %s", static, line)
 	}
 	passed(t, output(t, asUser(t, program, "check", "--json", "--backend=cpu", "--nproc-per-node=2", "--tensor-elements=1000")))

@@ -26,7 +26,8 @@ func main() {
 	version := flag.String("version", "", "the `version`, such as v1.2.3 (default: from git)")
 	only := flag.String("only", "", "build only these `targets`, such as linux-amd64,darwin-arm64")
 	out := flag.String("out", "build/release", "the `directory` to write to, from the repository's root")
-	if flag.Parse(); flag.NArg() > 0 {
+	flag.Parse()
+	if flag.NArg() > 0 {
 		log.Fatalf("unexpected argument %q", flag.Arg(0))
 	}
 	if err := run(*version, *only, *out); err != nil {
@@ -92,12 +93,13 @@ func (s source) release(targets []target, out string) error {
 	return os.WriteFile(filepath.Join(out, sumsFile), []byte(sums.String()), 0o644)
 }
 
-// removeRelease removes the files that a directory's checksums name, and those.
+// removeRelease removes a directory's checksum file, and the files that it lists.
 func removeRelease(dir string) error {
 	sums, _ := os.ReadFile(filepath.Join(dir, sumsFile)) // there may be none
 	for line := range strings.Lines(string(sums) + "  " + sumsFile) {
 		_, name, _ := strings.Cut(line, "  ")
-		if name = strings.TrimSpace(name); name == sumsFile || strings.HasPrefix(name, "allsum-") {
+		name = strings.TrimSpace(name)
+		if name == sumsFile || strings.HasPrefix(name, "allsum-") {
 			if err := os.Remove(filepath.Join(dir, filepath.Base(name))); err != nil && !errors.Is(err, os.ErrNotExist) {
 				return err
 			}

@@ -16,12 +16,12 @@ var (
 	entry = regexp.MustCompile(`(?m)^ +(\S.*?)  +(\S.*)$`)
 )
 
-// A help is a command's, by heading. What comes before the first is under "".
+// A help is the sections of a command's --help, by heading. What comes before the first is under "".
 type help map[string]string
 
 func parseHelp(text string) help {
-	h, parts := help{}, heading.Split(text, -1)
-	h[""] = strings.TrimSpace(parts[0])
+	parts := heading.Split(text, -1)
+	h := help{"": strings.TrimSpace(parts[0])}
 	for i, match := range heading.FindAllStringSubmatch(text, -1) {
 		h[match[1]], _, _ = strings.Cut(parts[i+1], "\n\n")
 	}
@@ -34,7 +34,8 @@ func (s source) manPages(program string) (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	root, pages := parseHelp(text), map[string]string{}
+	root := parseHelp(text)
+	pages := map[string]string{}
 	var others []string
 	for _, command := range entry.FindAllStringSubmatch(root["Available Commands"], -1) {
 		if command[1] == "help" || command[1] == "completion" {
@@ -70,7 +71,7 @@ func (s source) manPage(name, summary string, h help, seeAlso string) string {
 	return b.String()
 }
 
-// roff returns a line that prints as text does, also in a command that is pasted.
+// roff escapes a line, so that it prints unchanged and a command in it can be pasted.
 func roff(text string) string {
 	text = strings.NewReplacer(`\`, `\e`, "-", `\-`, "'", `\(aq`, "`", `\(ga`).Replace(strings.TrimSpace(text))
 	if strings.HasPrefix(text, ".") {

@@ -16,26 +16,26 @@ import (
 	"github.com/allsum-go/allsum/internal/testenv/need"
 )
 
-// A built is the directory of a whole release.
-type built string
+// A releaseDir is the directory of a whole release.
+type releaseDir string
 
-func (b built) path(target, format string) string {
+func (b releaseDir) path(target, format string) string {
 	return filepath.Join(string(b), "allsum-"+tag[1:]+"-"+target+"."+format)
 }
 
 // unpack returns a prefix into which an archive is installed, as the manual says.
-func (b built) unpack(t *testing.T, target string) string {
+func (b releaseDir) unpack(t *testing.T, target string) string {
 	t.Helper()
 	prefix := publicDir(t)
-	do(t, prefix, need.Program(t, "tar"), "-xzf", b.path(target, "tar.gz"), "--strip-components=1")
+	runIn(t, prefix, need.Program(t, "tar"), "-xzf", b.path(target, "tar.gz"), "--strip-components=1")
 	return prefix
 }
 
 // buildRelease gives the arguments to go run.
-func buildRelease(t *testing.T, repository string, args ...string) built {
+func buildRelease(t *testing.T, repository string, args ...string) releaseDir {
 	t.Helper()
 	output(t, command(t, repository, []string{"GOPROXY=off"}, append([]string{"go", "run", "-C", "tools"}, args...)...))
-	return built(filepath.Join(repository, "build/release"))
+	return releaseDir(filepath.Join(repository, "build/release"))
 }
 
 const native = "linux-" + runtime.GOARCH
@@ -55,24 +55,24 @@ func TestRelease(t *testing.T) {
 	t.Run("arm64", b.emulated)
 	t.Run("the same bytes from another clone", func(t *testing.T) {
 		clone := t.TempDir()
-		do(t, clone, "git", "clone", "-q", "--depth=1", "file://"+repository, ".")
+		runIn(t, clone, "git", "clone", "-q", "--depth=1", "file://"+repository, ".")
 		buildRelease(t, clone, "./release", "-only", native+"-static") // which the next must replace
 		again := buildRelease(t, clone, "-exec=env TZ=Asia/Tokyo GOAMD64=v2 GOFLAGS=-tags=purego", "./release", "-only", native)
-		contains(t, do(t, string(b), "cat", sumsFile), do(t, string(again), "cat", sumsFile))
+		contains(t, runIn(t, string(b), "cat", sumsFile), runIn(t, string(again), "cat", sumsFile))
 		if names, _ := os.ReadDir(string(again)); len(names) != 4 {
 			t.Errorf("got %v", names)
 		}
 	})
 }
 
-func (b built) checksums(t *testing.T) {
+func (b releaseDir) checksums(t *testing.T) {
 	names, _ := os.ReadDir(string(b))
-	if checked := do(t, string(b), need.Program(t, "sha256sum"), "--check", "--strict", sumsFile); len(names) != 10 || strings.Count(checked, "\n") != 9 {
+	if checked := runIn(t, string(b), need.Program(t, "sha256sum"), "--check", "--strict", sumsFile); len(names) != 10 || strings.Count(checked, "\n") != 9 {
 		t.Errorf("of %v, it checked:\n%s", names, checked)
 	}
 }
 
-func (b built) archives(t *testing.T) {
+func (b releaseDir) archives(t *testing.T) {
 	for arch, want := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
 		for _, to := range []target{{"linux", arch, false}, {"linux", arch, true}} {
 			program := b.unpack(t, to.String()) + "/bin/allsum"
@@ -91,7 +91,8 @@ func (b built) archives(t *testing.T) {
 	if mac.Cpu != macho.CpuArm64 {
 		t.Errorf("the macOS build is for %v", mac.Cpu)
 	}
-	contains(t, do(t, prefix, "cat", "share/doc/allsum/copyright"), "The allsum authors", "spf13/cobra", "ebitengine/purego", "The Go Authors")
+	contains(t, runIn(t, prefix, "cat", "share/doc/allsum/copyright"), "The allsum authors", "spf13/cobra", "ebitengine/purego",
+		"golang.org/x/text", "The Go Authors")
 }
 
 // installed checks what a package has put under a root.
@@ -104,12 +105,12 @@ func installed(t *testing.T, root, zsh string) {
 
 func removed(t *testing.T, root string) {
 	t.Helper()
-	if left := do(t, root, "find", ".", "-path", "./usr/*", "-type", "f"); left != "" {
+	if left := runIn(t, root, "find", ".", "-path", "./usr/*", "-type", "f"); left != "" {
 		t.Errorf("removing it left:\n%s", left)
 	}
 }
 
-func (b built) deb(t *testing.T) {
+func (b releaseDir) deb(t *testing.T) {
 	root := publicDir(t)
 	dpkg := func(args ...string) string {
 		env := []string{"PATH=" + os.Getenv("PATH") + ":/usr/sbin:/sbin"}
@@ -125,10 +126,10 @@ func (b built) deb(t *testing.T) {
 	contains(t, dpkg("--field", b.path("linux-arm64", "deb"), "Architecture"), "arm64")
 }
 
-func (b built) rpm(t *testing.T) {
+func (b releaseDir) rpm(t *testing.T) {
 	root := publicDir(t)
 	rpm := func(args ...string) string {
-		return do(t, root, append([]string{need.Program(t, "rpm"), "--dbpath", root + "/db"}, args...)...)
+		return runIn(t, root, append([]string{need.Program(t, "rpm"), "--dbpath", root + "/db"}, args...)...)
 	}
 	contains(t, rpm("--checksig", b.path(native, "rpm")), "digests OK")
 	contains(t, rpm("-qp", "--requires", b.path(native, "rpm")), "glibc")
@@ -141,17 +142,17 @@ func (b built) rpm(t *testing.T) {
 	removed(t, root)
 }
 
-func (b built) manPages(t *testing.T) {
+func (b releaseDir) manPages(t *testing.T) {
 	mandoc, prefix := need.Program(t, "mandoc"), b.unpack(t, native)
 	pages, _ := filepath.Glob(prefix + "/share/man/man1/*")
 	if len(pages) < 8 {
 		t.Errorf("got only %q", pages)
 	}
 	for _, page := range pages {
-		do(t, prefix, mandoc, "-T", "lint", "-W", "warning", page)
-		text := regexp.MustCompile(".\b").ReplaceAllString(do(t, prefix, mandoc, "-T", "ascii", "-O", "width=900", page), "")
+		runIn(t, prefix, mandoc, "-T", "lint", "-W", "warning", page)
+		text := regexp.MustCompile(".\b").ReplaceAllString(runIn(t, prefix, mandoc, "-T", "ascii", "-O", "width=900", page), "")
 		words := strings.Split(strings.TrimSuffix(filepath.Base(page), ".1.gz"), "-")
-		for line := range strings.Lines(do(t, prefix, slices.Concat([]string{prefix + "/bin/allsum"}, words[1:], []string{"--help"})...)) {
+		for line := range strings.Lines(runIn(t, prefix, slices.Concat([]string{prefix + "/bin/allsum"}, words[1:], []string{"--help"})...)) {
 			if !heading.MatchString(line) && !strings.HasPrefix(line, `Use "`) {
 				contains(t, strings.Join(strings.Fields(text), " "), strings.Join(strings.Fields(line), " "))
 			}
@@ -159,7 +160,7 @@ func (b built) manPages(t *testing.T) {
 	}
 }
 
-func (b built) completion(t *testing.T) {
+func (b releaseDir) completion(t *testing.T) {
 	const library = "/usr/share/bash-completion/bash_completion"
 	if _, err := os.Stat(library); err != nil {
 		need.Missing(t, "bash-completion")
@@ -174,7 +175,7 @@ func (b built) completion(t *testing.T) {
 }
 
 // The ranks are started by hand, since an emulated program cannot start itself.
-func (b built) emulated(t *testing.T) {
+func (b releaseDir) emulated(t *testing.T) {
 	const glibc = "/usr/aarch64-linux-gnu"
 	qemu := need.Program(t, "qemu-aarch64")
 	if _, err := os.Stat(glibc + "/lib/libc.so.6"); err != nil {

@@ -22,14 +22,14 @@ type source struct {
 
 var semanticVersion = regexp.MustCompile(`^v\d+\.\d+\.\d+(-[0-9A-Za-z.]+)?(\+[0-9A-Za-z.]+)?$`)
 
-// describe names the tree in dir. Unless a version is given, it is the commit's
+// describe finds the version of the tree in dir. Unless one is given, it is the commit's
 // tag, or else one that sorts after the last tag, as v1.2.3+20260102030405.gabcdef1
 // does. Uncommitted changes add ".dirty".
 func describe(dir, version string) (source, error) {
 	s := source{dir: dir, version: "v0.0.0+unknown", time: time.Now()}
 	// Unpacked source may lie within some other repository.
 	if _, err := os.Stat(filepath.Join(dir, ".git")); err == nil {
-		if err := s.askGit(); err != nil {
+		if err := s.readGit(); err != nil {
 			return s, err
 		}
 	}
@@ -40,14 +40,15 @@ func describe(dir, version string) (source, error) {
 		}
 		s.time = time.Unix(int64(seconds), 0)
 	}
-	s.version, s.time = cmp.Or(version, s.version), s.time.UTC().Truncate(time.Second)
+	s.version = cmp.Or(version, s.version)
+	s.time = s.time.UTC().Truncate(time.Second)
 	if !semanticVersion.MatchString(s.version) {
 		return s, fmt.Errorf("the version is %q: want one like v1.2.3 or v1.2.3-rc.1", s.version)
 	}
 	return s, nil
 }
 
-func (s *source) askGit() error {
+func (s *source) readGit() error {
 	git := func(args ...string) (string, error) {
 		out, err := s.output(nil, "git", args...)
 		return strings.TrimSpace(out), err
@@ -68,7 +69,8 @@ func (s *source) askGit() error {
 	// These fail where there is no such tag, as in a shallow clone.
 	exact, _ := git("describe", "--tags", "--match=v[0-9]*", "--exact-match")
 	last, _ := git("describe", "--tags", "--match=v[0-9]*", "--abbrev=0")
-	if s.version = exact; exact == "" || changes != "" {
+	s.version = exact
+	if exact == "" || changes != "" {
 		s.version = fmt.Sprintf("%s+%s.g%.7s", cmp.Or(last, "v0.0.0"), s.time.Format("20060102150405"), s.commit)
 	}
 	if changes != "" {
@@ -81,7 +83,9 @@ func (s *source) askGit() error {
 func (s source) output(env []string, program string, args ...string) (string, error) {
 	var stderr bytes.Buffer
 	cmd := exec.Command(program, args...)
-	cmd.Dir, cmd.Env, cmd.Stderr = s.dir, append(os.Environ(), env...), &stderr
+	cmd.Dir = s.dir
+	cmd.Env = append(os.Environ(), env...)
+	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {
 		return "", fmt.Errorf("%s: %w\n%s", cmd, err, &stderr)

@@ -20,7 +20,7 @@ func TestVersions(t *testing.T) {
 		{"echo 2 >b", "", `v1\.2\.3\+20260102030405\.g\w{7}\.dirty`},
 		{commit, "", `v1\.2\.3\+20260102030405\.g\w{7}`},
 	} {
-		do(t, dir, "sh", "-ec", step.script)
+		runIn(t, dir, "sh", "-ec", step.script)
 		if s, err := describe(dir, step.given); err != nil || !regexp.MustCompile("^"+step.want+"$").MatchString(s.version) {
 			t.Errorf("after %q: got %q and %v, want %s", step.script, s.version, err, step.want)
 		}

@@ -17,7 +17,7 @@ import (
 	"github.com/allsum-go/allsum/internal/testenv/netns"
 )
 
-// equip replaces a lab host's /sys and /dev/infiniband with those of a tree.
+// equip replaces a test host's /sys and /dev/infiniband with those of a tree.
 func equip(t *testing.T, h *netns.Host, tree hosttest.Tree) {
 	t.Helper()
 	dir := t.TempDir()

@@ -88,7 +88,7 @@ func TestRedactHidesTheSite(t *testing.T) {
 		t.Helper()
 		text := strings.Join(texts, "\n")
 		if leak := secrets.FindString(text); leak != "" || !strings.Contains(text, "anon") {
-			t.Errorf("%s leaks %q, or has no stand-in:\n%.2000s", what, leak, text)
+			t.Errorf("%s leaks %q, or has no placeholder:\n%.2000s", what, leak, text)
 		}
 	}
 	files := func(dir string) string {
