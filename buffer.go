@@ -27,12 +27,18 @@ func RawOf[T Elem](s []T) Raw {
 	return Raw(coll.Hide(coll.SliceRef(unsafe.Pointer(unsafe.SliceData(s)), len(s), typeOf(reflect.TypeFor[T]()))))
 }
 
-var typesByKind = [32]elem.Type{
-	reflect.Int8: elem.Int8, reflect.Uint8: elem.Uint8, reflect.Int32: elem.Int32, reflect.Uint32: elem.Uint32,
-	reflect.Int64: elem.Int64, reflect.Uint64: elem.Uint64, reflect.Int: elem.Int64,
-	reflect.Float32: elem.Float32, reflect.Float64: elem.Float64, reflect.Struct: elem.BFloat16,
-}
+// typesByKind gives the element type for the kind of an Elem. Both half floats
+// are structs, so typeOf must tell them apart.
+var typesByKind = func() (byKind [32]elem.Type) {
+	for _, t := range elem.Types {
+		byKind[t.Info().Kind] = t
+	}
+	byKind[reflect.Int] = elem.Int64
+	byKind[reflect.Struct] = elem.BFloat16
+	return byKind
+}()
 
+// typeOf returns the element type for an Elem.
 func typeOf(t reflect.Type) elem.Type {
 	typ := typesByKind[t.Kind()]
 	if typ == elem.BFloat16 && t == reflect.TypeFor[Float16]() {
@@ -41,7 +47,7 @@ func typeOf(t reflect.Type) elem.Type {
 	return typ
 }
 
-// erase forgets a Buffer's type. It tells a slice, a Raw and a pointer to an
+// erase turns a Buffer into an untyped reference. It tells a slice, a Raw and a pointer to an
 // Array apart by their sizes, which the compiler knows.
 func erase[B Buffer](b B) coll.Ref {
 	switch unsafe.Sizeof(b) {

@@ -46,7 +46,7 @@ func (h Float16) Bits() uint16 { return h.bits }
 func (h Float16) String() string { return strconv.FormatFloat(float64(h.Float32()), 'g', -1, 32) }
 
 // A BFloat16 is the upper half of a float32.
-type BFloat16 struct{ upper uint16 } // named apart, so that it cannot be converted to a Float16
+type BFloat16 struct{ upper uint16 } // the field's name differs from Float16's, so that Go refuses a conversion
 
 // ToBFloat16 rounds to the nearest BFloat16, and a tie to the even one.
 func ToBFloat16(f float32) BFloat16 { return BFloat16{elem.ToBFloat16(f)} }

@@ -6,42 +6,89 @@ package elem
 
 import "unsafe"
 
-// avx2 calls the kernel for r's types.
-func (r *Reduction) avx2(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int, stream bool) {
-	op := r.Op
-	if op == Avg {
-		op = Sum
+// avx2 calls the kernel for r's types and operator, and reports whether there is one.
+func (r *Reduction) avx2(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int, stream bool) bool {
+	op := r.Op.Step()
+	switch op {
+	case Sum, Prod, Min, Max:
+	default:
+		return false
 	}
-	switch r.In<<4 | r.Out {
-	case Int8<<4 | Int8:
-		avx2Int8(dst, srcs, from, to, r.Divisor, op, stream)
-	case Uint8<<4 | Uint8:
-		avx2Uint8(dst, srcs, from, to, r.Divisor, op, stream)
-	case Int32<<4 | Int32:
-		avx2Int32(dst, srcs, from, to, r.Divisor, op, stream)
-	case Uint32<<4 | Uint32:
-		avx2Uint32(dst, srcs, from, to, r.Divisor, op, stream)
-	case Int64<<4 | Int64:
-		avx2Int64(dst, srcs, from, to, r.Divisor, op, stream)
-	case Uint64<<4 | Uint64:
-		avx2Uint64(dst, srcs, from, to, r.Divisor, op, stream)
-	case Float16<<4 | Float16:
-		avx2Float16(dst, srcs, from, to, r.Divisor, op, stream)
-	case Float16<<4 | Float32:
-		avx2Float16ToFloat32(dst, srcs, from, to, r.Divisor, op, stream)
-	case Float32<<4 | Float16:
-		avx2Float32ToFloat16(dst, srcs, from, to, r.Divisor, op, stream)
-	case BFloat16<<4 | BFloat16:
-		avx2BFloat16(dst, srcs, from, to, r.Divisor, op, stream)
-	case BFloat16<<4 | Float32:
-		avx2BFloat16ToFloat32(dst, srcs, from, to, r.Divisor, op, stream)
-	case Float32<<4 | BFloat16:
-		avx2Float32ToBFloat16(dst, srcs, from, to, r.Divisor, op, stream)
-	case Float32<<4 | Float32:
-		avx2Float32(dst, srcs, from, to, r.Divisor, op, stream)
-	case Float64<<4 | Float64:
-		avx2Float64(dst, srcs, from, to, r.Divisor, op, stream)
+	switch r.In {
+	case Int8:
+		switch r.Out {
+		case Int8:
+			avx2Int8(dst, srcs, from, to, r.Divisor, op, stream)
+			return true
+		}
+	case Uint8:
+		switch r.Out {
+		case Uint8:
+			avx2Uint8(dst, srcs, from, to, r.Divisor, op, stream)
+			return true
+		}
+	case Int32:
+		switch r.Out {
+		case Int32:
+			avx2Int32(dst, srcs, from, to, r.Divisor, op, stream)
+			return true
+		}
+	case Uint32:
+		switch r.Out {
+		case Uint32:
+			avx2Uint32(dst, srcs, from, to, r.Divisor, op, stream)
+			return true
+		}
+	case Int64:
+		switch r.Out {
+		case Int64:
+			avx2Int64(dst, srcs, from, to, r.Divisor, op, stream)
+			return true
+		}
+	case Uint64:
+		switch r.Out {
+		case Uint64:
+			avx2Uint64(dst, srcs, from, to, r.Divisor, op, stream)
+			return true
+		}
+	case Float16:
+		switch r.Out {
+		case Float16:
+			avx2Float16(dst, srcs, from, to, r.Divisor, op, stream)
+			return true
+		case Float32:
+			avx2Float16ToFloat32(dst, srcs, from, to, r.Divisor, op, stream)
+			return true
+		}
+	case BFloat16:
+		switch r.Out {
+		case BFloat16:
+			avx2BFloat16(dst, srcs, from, to, r.Divisor, op, stream)
+			return true
+		case Float32:
+			avx2BFloat16ToFloat32(dst, srcs, from, to, r.Divisor, op, stream)
+			return true
+		}
+	case Float32:
+		switch r.Out {
+		case Float16:
+			avx2Float32ToFloat16(dst, srcs, from, to, r.Divisor, op, stream)
+			return true
+		case BFloat16:
+			avx2Float32ToBFloat16(dst, srcs, from, to, r.Divisor, op, stream)
+			return true
+		case Float32:
+			avx2Float32(dst, srcs, from, to, r.Divisor, op, stream)
+			return true
+		}
+	case Float64:
+		switch r.Out {
+		case Float64:
+			avx2Float64(dst, srcs, from, to, r.Divisor, op, stream)
+			return true
+		}
 	}
+	return false
 }
 
 //go:noescape

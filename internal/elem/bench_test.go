@@ -10,12 +10,12 @@ func benchRun(b *testing.B, set kernelSet, r Reduction, count, n int) {
 	const period = 13
 	srcs := make([][]byte, count)
 	for k := range srcs {
-		srcs[k] = placed(n*r.In.Size(), 0)
+		srcs[k] = unaligned(n*r.In.Size(), 0)
 		for i := range n {
 			put(r.In, srcs[k], i, encode(r.In, float64((i+k)%period)))
 		}
 	}
-	dst, args := placed(n*r.Out.Size(), 0), pointers(srcs)
+	dst, args := unaligned(n*r.Out.Size(), 0), pointers(srcs)
 	clear(dst) // maps its pages
 	b.SetBytes(int64(len(srcs[0])))
 	for b.Loop() {
@@ -37,30 +37,30 @@ func benchRun(b *testing.B, set kernelSet, r Reduction, count, n int) {
 }
 
 func BenchmarkRun(b *testing.B) {
-	type shape struct {
+	type benchCase struct {
 		r            Reduction
 		count, bytes int
 	}
-	var shapes []shape
-	for _, r := range forms() {
+	var cases []benchCase
+	for _, r := range typePairs() {
 		r.Op, r.Divisor = Sum, 1
-		shapes = append(shapes, shape{r, 2, 8 << 10})
+		cases = append(cases, benchCase{r, 2, 8 << 10})
 	}
 	sum := Reduction{Op: Sum, In: Float32, Out: Float32, Divisor: 1}
 	streamed := sum
 	streamed.Stream = true
-	shapes = append(shapes,
-		shape{sum, 2, 8}, shape{sum, 2, 12}, shape{sum, 2, 64}, shape{sum, 2, 1 << 10}, shape{sum, 8, 4 << 10},
-		shape{sum, 2, 64 << 20}, shape{streamed, 2, 64 << 20},
-		shape{Reduction{Op: Sum, In: BFloat16, Out: BFloat16, Divisor: 1}, 2, 8},
-		shape{Reduction{Op: Max, In: Float64, Out: Float64, Divisor: 1}, 2, 8},
-		shape{Reduction{Op: Sum, In: Int64, Out: Int64, Divisor: 1}, 2, 8},
-		shape{Reduction{Op: Max, In: Float32, Out: Float32, Divisor: 1}, 2, 8 << 10},
-		shape{Reduction{Op: Avg, In: Float32, Out: Float32, Divisor: 2}, 2, 8 << 10},
-		shape{Reduction{Op: Avg, In: Float32, Out: Float32, Divisor: 3}, 3, 8 << 10},
-		shape{Reduction{Op: Avg, In: Int32, Out: Int32, Divisor: 2}, 2, 8 << 10},
+	cases = append(cases,
+		benchCase{sum, 2, 8}, benchCase{sum, 2, 12}, benchCase{sum, 2, 64}, benchCase{sum, 2, 1 << 10}, benchCase{sum, 8, 4 << 10},
+		benchCase{sum, 2, 64 << 20}, benchCase{streamed, 2, 64 << 20},
+		benchCase{Reduction{Op: Sum, In: BFloat16, Out: BFloat16, Divisor: 1}, 2, 8},
+		benchCase{Reduction{Op: Max, In: Float64, Out: Float64, Divisor: 1}, 2, 8},
+		benchCase{Reduction{Op: Sum, In: Int64, Out: Int64, Divisor: 1}, 2, 8},
+		benchCase{Reduction{Op: Max, In: Float32, Out: Float32, Divisor: 1}, 2, 8 << 10},
+		benchCase{Reduction{Op: Avg, In: Float32, Out: Float32, Divisor: 2}, 2, 8 << 10},
+		benchCase{Reduction{Op: Avg, In: Float32, Out: Float32, Divisor: 3}, 3, 8 << 10},
+		benchCase{Reduction{Op: Avg, In: Int32, Out: Int32, Divisor: 2}, 2, 8 << 10},
 	)
-	for _, s := range shapes {
+	for _, s := range cases {
 		name := fmt.Sprintf("%v-%v-%v-%dx%dB", s.r.Op, s.r.In, s.r.Out, s.count, s.bytes)
 		if s.r.Stream {
 			name += "-stream"
@@ -75,7 +75,7 @@ func BenchmarkCopy(b *testing.B) {
 	for _, size := range []int{8, 64 << 10, 64 << 20} {
 		for _, stream := range []bool{false, true} {
 			b.Run(fmt.Sprintf("%dB-stream=%t", size, stream), func(b *testing.B) {
-				dst, src := placed(size, 0), placed(size, 0)
+				dst, src := unaligned(size, 0), unaligned(size, 0)
 				for i := range src {
 					dst[i], src[i] = 0, byte(i%251+1)
 				}

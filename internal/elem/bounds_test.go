@@ -53,9 +53,9 @@ func TestNothingBeyondTheVectorsIsTouched(t *testing.T) {
 		},
 	}
 	eachSet(t, func(t *testing.T, set kernelSet) {
-		for _, r := range forms() {
+		for _, r := range typePairs() {
 			r.Stream = true
-			for _, r.Op = range Ops {
+			for _, r.Op = range r.In.Ops() {
 				for _, n := range lengths {
 					for edge, place := range edges {
 						to, from := place(dst, n*r.Out.Size()), place(src, n*r.In.Size())

@@ -11,22 +11,22 @@ func (s kernelSet) copy(dst, src unsafe.Pointer, size int, stream bool) {
 		move(dst, src, size)
 		return
 	}
-	const step = pieceBytes / 2
+	const step = chunkBytes / 2
 	from := 0
 	if stream {
-		from = toLine(dst)
+		from = toCacheLine(dst)
 		move(dst, src, from)
 	}
 	for ; from < size; from += step {
-		s.copyPiece(unsafe.Add(dst, from), unsafe.Add(src, from), min(step, size-from), stream)
+		s.copyChunk(unsafe.Add(dst, from), unsafe.Add(src, from), min(step, size-from), stream)
 	}
 }
 
-// copyPiece copies size bytes. To stream, dst must start a line.
+// copyChunk copies size bytes. To stream, dst must be at the start of a cache line.
 // The stack check on its entry is where the runtime preempts a long copy.
 //
 //go:noinline
-func (s kernelSet) copyPiece(dst, src unsafe.Pointer, size int, stream bool) {
+func (s kernelSet) copyChunk(dst, src unsafe.Pointer, size int, stream bool) {
 	done := 0
 	if stream {
 		done = s.stream(dst, src, size)

@@ -2,8 +2,8 @@ package elem
 
 import "math"
 
-// The one NaN of each type that arithmetic and narrowing produce. Processors
-// disagree on the sign and the payload of a NaN result; ranks must not.
+// The canonical NaN of each type, which is the only one that arithmetic and narrowing produce.
+// Processors differ in the sign and the payload of a NaN result, but all ranks must get the same bits.
 const (
 	nanFloat16  = 0x7e00
 	nanBFloat16 = 0x7fc0
@@ -23,7 +23,8 @@ const (
 // with ties to even. Subnormals are kept, and a NaN becomes the quiet NaN 0x7e00.
 func ToFloat16(f float32) uint16 {
 	bits := math.Float32bits(f)
-	sign, abs := uint16(bits>>16)&0x8000, bits&^(1<<31)
+	sign := uint16(bits>>16) & 0x8000
+	abs := bits &^ (1 << 31)
 	switch {
 	case abs > infinity:
 		return nanFloat16
@@ -34,7 +35,8 @@ func ToFloat16(f float32) uint16 {
 		// the addition rounds, and leaves the result in the low bits.
 		return sign | uint16(math.Float32bits(math.Float32frombits(abs)+0.5))
 	}
-	return sign | uint16((abs-float16Rebias+0xfff+abs>>13&1)>>13)
+	odd := abs >> 13 & 1 // a tie rounds up only from an odd result
+	return sign | uint16((abs-float16Rebias+0xfff+odd)>>13)
 }
 
 // FromFloat16 returns the value of the binary16 number with the bits h. It is exact.
@@ -56,7 +58,8 @@ func ToBFloat16(f float32) uint16 {
 	if bits&^(1<<31) > infinity {
 		return nanBFloat16
 	}
-	return uint16((bits + 0x7fff + bits>>16&1) >> 16)
+	odd := bits >> 16 & 1 // a tie rounds up only from an odd result
+	return uint16((bits + 0x7fff + odd) >> 16)
 }
 
 // FromBFloat16 returns the value of the bfloat16 number with the bits h. It is exact.

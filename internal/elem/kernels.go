@@ -1,13 +1,15 @@
 package elem
 
-//go:generate go run -C ../../tools ./elemgen ../internal/elem
+// The tag leaves out the assembly, so that the generator can import this package whatever state that is in.
+//go:generate go run -C ../../tools -tags purego ./elemgen ..
 
 // A kernelSet is the kernels for one family of instructions.
 //
 // Each architecture has a file that says which sets the processor supports, and
-// enters them through two methods. Reduction.kernel reduces a prefix of the
-// elements [from, to) and returns where it stopped. kernelSet.stream copies a
-// prefix with non-temporal stores and returns its size. Go does the rest.
+// calls the assembly through two methods. Reduction.kernel reduces a prefix of the
+// elements [from, to) and returns where it stopped, which is at from if the set has no
+// kernel for the reduction. kernelSet.stream copies a prefix with non-temporal
+// stores and returns its size. Plain Go does the rest.
 type kernelSet uint8
 
 const (

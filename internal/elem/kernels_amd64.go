@@ -22,12 +22,14 @@ func supported() []kernelSet {
 func (r *Reduction) kernel(set kernelSet, dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int, stream bool) int {
 	switch set {
 	case setAVX512:
-		r.avx512(dst, srcs, from, to, stream)
-		return to
+		if r.avx512(dst, srcs, from, to, stream) {
+			return to
+		}
 	case setAVX2:
-		r.avx2(dst, srcs, from, to, stream)
-		size := r.In.Wide().Size()
-		return to - (to-from)*size%32/size // whole vectors only
+		if r.avx2(dst, srcs, from, to, stream) {
+			lanes := 32 >> r.In.Wide().Shift()
+			return to - (to-from)&(lanes-1) // it does whole vectors only
+		}
 	}
 	return from
 }

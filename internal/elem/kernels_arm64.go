@@ -8,12 +8,11 @@ import "unsafe"
 func supported() []kernelSet { return []kernelSet{setGo, setNEON} }
 
 func (r *Reduction) kernel(set kernelSet, dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int, stream bool) int {
-	if set == setGo {
-		return from
+	if set == setNEON && r.neon(dst, srcs, from, to, stream) {
+		lanes := 16 >> r.In.Wide().Shift()
+		return to - (to-from)&(lanes-1) // it does whole vectors only
 	}
-	r.neon(dst, srcs, from, to, stream)
-	size := r.In.Wide().Size()
-	return to - (to-from)*size%16/size // whole vectors only
+	return from
 }
 
 // Arm's cores notice long runs of stores and bypass the cache by themselves.

@@ -8,35 +8,35 @@ import (
 	"unsafe"
 )
 
-// A fenced buffer has known bytes on both sides.
-type fenced struct{ whole, data []byte }
+// A padded buffer has known bytes, the canaries, on both sides.
+type padded struct{ whole, data []byte }
 
-const fenceBytes = 4 * lineBytes
+const canaryBytes = 4 * cacheLine
 
-var fence = bytes.Repeat([]byte{0xa5}, fenceBytes)
+var canary = bytes.Repeat([]byte{0xa5}, canaryBytes)
 
-func newFenced(size, offset int) fenced {
-	whole := placed(size+2*fenceBytes, offset)
-	copy(whole, fence)
-	copy(whole[fenceBytes+size:], fence)
-	return fenced{whole, whole[fenceBytes:][:size]}
+func newPadded(size, offset int) padded {
+	whole := unaligned(size+2*canaryBytes, offset)
+	copy(whole, canary)
+	copy(whole[canaryBytes+size:], canary)
+	return padded{whole, whole[canaryBytes:][:size]}
 }
 
-func (f fenced) intact() bool {
-	return bytes.HasPrefix(f.whole, fence) && bytes.HasSuffix(f.whole, fence)
+func (f padded) intact() bool {
+	return bytes.HasPrefix(f.whole, canary) && bytes.HasSuffix(f.whole, canary)
 }
 
-// matchTwin runs r on count windows of pool, placed at random, and compares
-// every kernel set with one uncut run of the twin.
-func matchTwin(t *testing.T, rng *rand.Rand, r Reduction, pool []byte, count, n int) {
+// compareWithTwin runs r on count windows of pool, at random alignments, and compares
+// every kernel set with one run of the twin over all elements.
+func compareWithTwin(t *testing.T, rng *rand.Rand, r Reduction, pool []byte, count, n int) {
 	t.Helper()
 	in, out := r.In.Size(), r.Out.Size()
 	offset := func(size int) int {
-		return []int{0, rng.IntN(lineBytes), rng.IntN(lineBytes) &^ (size - 1)}[rng.IntN(3)]
+		return []int{0, rng.IntN(cacheLine), rng.IntN(cacheLine) &^ (size - 1)}[rng.IntN(3)]
 	}
 	srcs := make([][]byte, count)
 	for k := range srcs {
-		srcs[k] = placed(n*in, offset(in))
+		srcs[k] = unaligned(n*in, offset(in))
 		copy(srcs[k], pool[rng.IntN(len(pool)/in-n)*in:])
 	}
 	want := make([]byte, n*out)
@@ -53,31 +53,31 @@ func matchTwin(t *testing.T, rng *rand.Rand, r Reduction, pool []byte, count, n 
 		alias = rng.IntN(count)
 	}
 	for _, set := range sets {
-		dst, args := newFenced(n*out, dstOffset), pointers(srcs)
+		dst, args := newPadded(n*out, dstOffset), pointers(srcs)
 		if alias >= 0 {
 			copy(dst.data, srcs[alias])
 			args[alias] = pointer(dst.data)
 		}
 		r.run(set, pointer(dst.data), args, n)
 		if d := difference(r.Out, dst.data, want); d != "" || !dst.intact() {
-			t.Fatalf("%v: %+v of %d x %d into offset %d, alias %d: fences intact: %t; %s",
+			t.Fatalf("%v: %+v of %d x %d into offset %d, alias %d: canaries intact: %t; %s",
 				set, r, count, n, dstOffset, alias, dst.intact(), d)
 		}
 	}
 }
 
 func TestKernelsMatchTwin(t *testing.T) {
-	for _, r := range forms() {
+	for _, r := range typePairs() {
 		t.Run(r.In.String()+"-"+r.Out.String(), func(t *testing.T) {
 			rng := rand.New(rand.NewPCG(uint64(r.In), uint64(r.Out)))
-			long := pieceBytes / (r.In.Size() + r.Out.Size()) // more than a piece
-			pool := awkward(rng, r.In, 2*long)
+			long := chunkBytes / (r.In.Size() + r.Out.Size()) // more than a chunk
+			pool := trickyValues(rng, r.In, 2*long)
 			counts, divisors := []int{1, 2, 2, 2, 3, 4, 7, 16}, []int{-1, 0, 0, 1, 2, 3, 8, 1000, 1<<24 + 1}
 			try := func(count, n int) {
 				r.Divisor = divisors[rng.IntN(len(divisors))]
-				matchTwin(t, rng, r, pool, count, n)
+				compareWithTwin(t, rng, r, pool, count, n)
 			}
-			for _, r.Op = range Ops {
+			for _, r.Op = range r.In.Ops() {
 				for n := range 2*256/r.In.Wide().Size() + 2 { // past two of the widest blocks
 					try(counts[rng.IntN(len(counts))], n)
 				}
@@ -89,9 +89,9 @@ func TestKernelsMatchTwin(t *testing.T) {
 			}
 			r.Op, r.Divisor = Sum, 0
 			for range 500 {
-				matchTwin(t, rng, r, pool, 2+rng.IntN(3), 1+rng.IntN(tinyCount))
+				compareWithTwin(t, rng, r, pool, 2+rng.IntN(3), 1+rng.IntN(tinyCount))
 			}
-			try(5000, 70) // so many sources that a piece is at its shortest
+			try(5000, 70) // so many sources that a chunk is at its shortest
 		})
 	}
 }
@@ -101,7 +101,7 @@ func TestKernelsConvertHalves(t *testing.T) {
 	for h := range halves {
 		halves[h] = uint16(h)
 	}
-	for _, r := range forms() {
+	for _, r := range typePairs() {
 		if r.In == r.Out {
 			continue
 		}
@@ -126,16 +126,16 @@ func TestKernelsConvertHalves(t *testing.T) {
 }
 
 func TestCopy(t *testing.T) {
-	pool := awkward(rand.New(rand.NewPCG(3, 3)), Uint8, pieceBytes+1000)
-	sizes := []int{0, 1, 255, alignBytes - 1, alignBytes, alignBytes + 319, pieceBytes / 2, pieceBytes/2 + 70, pieceBytes + 777}
+	pool := trickyValues(rand.New(rand.NewPCG(3, 3)), Uint8, chunkBytes+1000)
+	sizes := []int{0, 1, 255, alignBytes - 1, alignBytes, alignBytes + 319, chunkBytes / 2, chunkBytes/2 + 70, chunkBytes + 777}
 	eachSet(t, func(t *testing.T, set kernelSet) {
 		for _, size := range sizes {
 			for _, offset := range []int{0, 1, 32, 63} {
 				for _, stream := range []bool{false, true} {
-					dst, src := newFenced(size, offset), pool[offset/2:][:size]
+					dst, src := newPadded(size, offset), pool[offset/2:][:size]
 					set.copy(pointer(dst.data), pointer(src), size, stream)
 					if !slices.Equal(dst.data, src) || !dst.intact() {
-						t.Errorf("%d bytes to offset %d, stream %t: fences intact: %t; %s",
+						t.Errorf("%d bytes to offset %d, stream %t: canaries intact: %t; %s",
 							size, offset, stream, dst.intact(), difference(Uint8, dst.data, src))
 					}
 				}

@@ -9,11 +9,11 @@ import (
 // A Reduction combines vectors.
 //
 // Half floats accumulate in float32 across all sources and are rounded once.
-// Integers wrap. Min and Max follow Go's built-ins: NaN wins, and -0 < +0.
+// Integers wrap. Min and Max follow Go's built-ins: any NaN gives a NaN, and -0 < +0.
 // The result has the same bits on every processor; to that end every NaN is
 // stored as the positive quiet NaN without a payload.
 type Reduction struct {
-	// Op is the operator. Avg sums, and leaves the division to Divisor.
+	// Op is the operator, which must fit In. Avg sums, and leaves the division to Divisor.
 	Op Op
 	// In and Out are the types of the sources and of the result. They are
 	// equal, or one is a half float and the other Float32.
@@ -27,11 +27,11 @@ type Reduction struct {
 }
 
 const (
-	// pieceBytes bounds what one call of assembly reads and writes. The runtime
+	// chunkBytes bounds what one call of assembly reads and writes. The runtime
 	// cannot preempt it, and this much takes 50 µs at 5 GB/s.
-	pieceBytes = 256 << 10
-	// lineBytes is the alignment that suits every vector store.
-	lineBytes = 64
+	chunkBytes = 256 << 10
+	// cacheLine is the bytes in a cache line, an alignment that suits every vector store.
+	cacheLine = 64
 	// alignBytes is the least output for which it pays to align the stores.
 	alignBytes = 8 << 10
 	// tinyCount is the most elements for which a scalar sum beats a kernel.
@@ -44,7 +44,7 @@ const (
 // There must be at least one source. The pointers need no alignment, and may be
 // nil if n is 0. If In equals Out, dst may equal any of srcs; no other overlap
 // with dst is allowed. One source with nothing to convert or divide is copied
-// as it is, NaNs included.
+// as it is, NaNs included. Otherwise Run panics if the operator does not fit the type.
 func (r Reduction) Run(dst unsafe.Pointer, srcs []unsafe.Pointer, n int) {
 	r.run(best, dst, srcs, n)
 }
@@ -56,7 +56,7 @@ func (r *Reduction) run(set kernelSet, dst unsafe.Pointer, srcs []unsafe.Pointer
 			set.copy(dst, srcs[0], n*r.Out.Size(), r.Stream)
 		}
 	case n <= tinyCount && r.Op == Sum && r.In == r.Out && r.Divisor <= 1:
-		// A counter or a loss: entering a kernel would cost more than the sum.
+		// Programs often sum one counter or one loss. Calling a kernel would cost more than that.
 		switch r.In {
 		case Float32:
 			sumFloats(dst, srcs, n, math.Float32frombits(nanFloat32))
@@ -67,12 +67,12 @@ func (r *Reduction) run(set kernelSet, dst unsafe.Pointer, srcs []unsafe.Pointer
 		case Int64, Uint64:
 			sumIntegers[uint64](dst, srcs, n)
 		default:
-			r.piece(set, dst, srcs, 0, n, false)
+			r.chunk(set, dst, srcs, 0, n, false)
 		}
-	case n*r.Out.Size() < alignBytes && n*r.traffic(srcs) <= pieceBytes:
-		r.piece(set, dst, srcs, 0, n, false)
+	case n*r.Out.Size() < alignBytes && n*r.bytesPerElement(srcs) <= chunkBytes:
+		r.chunk(set, dst, srcs, 0, n, false)
 	default:
-		r.pieces(set, dst, srcs, n)
+		r.chunks(set, dst, srcs, n)
 	}
 }
 
@@ -102,31 +102,35 @@ func sumIntegers[T integer](dst unsafe.Pointer, srcs []unsafe.Pointer, n int) {
 	}
 }
 
-// traffic returns the bytes read and written for each element.
-func (r *Reduction) traffic(srcs []unsafe.Pointer) int { return len(srcs)*r.In.Size() + r.Out.Size() }
+// bytesPerElement returns the bytes read and written for each element.
+func (r *Reduction) bytesPerElement(srcs []unsafe.Pointer) int {
+	return len(srcs)*r.In.Size() + r.Out.Size()
+}
 
 func (r *Reduction) dividesIntegers() bool { return r.Divisor > 1 && !r.Out.IsFloat() }
 
-// pieces reduces up to dst's first line boundary, and from there in whole lines.
-func (r *Reduction) pieces(set kernelSet, dst unsafe.Pointer, srcs []unsafe.Pointer, n int) {
-	size, gap := r.Out.Size(), toLine(dst)
-	// Bypassing the cache only costs if the output is in it anyway, or is about to be divided.
+// chunks reduces the elements before the first cache line that starts in dst, and then the
+// rest in chunks of whole cache lines.
+func (r *Reduction) chunks(set kernelSet, dst unsafe.Pointer, srcs []unsafe.Pointer, n int) {
+	size := r.Out.Size()
+	gap := toCacheLine(dst)
+	// Bypassing the cache is a loss if dst is read as a source, or is read again to be divided.
 	stream := r.Stream && gap%size == 0 && !slices.Contains(srcs, dst) && !r.dividesIntegers()
 	from := min(gap/size, n)
 	if from > 0 {
-		r.piece(set, dst, srcs, 0, from, false)
+		r.chunk(set, dst, srcs, 0, from, false)
 	}
-	step := max(pieceBytes/r.traffic(srcs)&^(lineBytes-1), lineBytes)
+	step := max(chunkBytes/r.bytesPerElement(srcs)&^(cacheLine-1), cacheLine)
 	for ; from < n; from += step {
-		r.piece(set, dst, srcs, from, min(from+step, n), stream)
+		r.chunk(set, dst, srcs, from, min(from+step, n), stream)
 	}
 }
 
-// piece reduces the elements [from, to). To stream, the first must start a line of dst.
+// chunk reduces the elements [from, to). To stream, the first must be at the start of a cache line in dst.
 // The stack check on its entry is where the runtime preempts a long reduction.
 //
 //go:noinline
-func (r *Reduction) piece(set kernelSet, dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int, stream bool) {
+func (r *Reduction) chunk(set kernelSet, dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int, stream bool) {
 	if done := r.kernel(set, dst, srcs, from, to, stream); done < to {
 		r.twin(dst, srcs, done, to)
 	}
@@ -135,5 +139,5 @@ func (r *Reduction) piece(set kernelSet, dst unsafe.Pointer, srcs []unsafe.Point
 	}
 }
 
-// toLine returns the bytes from p to the next multiple of lineBytes.
-func toLine(p unsafe.Pointer) int { return int(-uintptr(p) % lineBytes) }
+// toCacheLine returns the bytes from p to the next multiple of cacheLine.
+func toCacheLine(p unsafe.Pointer) int { return int(-uintptr(p) % cacheLine) }

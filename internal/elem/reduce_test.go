@@ -42,8 +42,8 @@ func TestKnownAnswers(t *testing.T) {
 		{"min of zeros", floats, Min, 0, []float64{0, minusZero, 0}, minusZero},
 		{"max of zeros", floats, Max, 0, []float64{minusZero, 0, minusZero}, 0},
 		{"max of -0", floats, Max, 0, []float64{minusZero, minusZero}, minusZero},
-		{"NaN wins min", floats, Min, 0, []float64{1, nan, -inf}, nan},
-		{"NaN wins max", floats, Max, 0, []float64{1, nan, inf}, nan},
+		{"min with a NaN", floats, Min, 0, []float64{1, nan, -inf}, nan},
+		{"max with a NaN", floats, Max, 0, []float64{1, nan, inf}, nan},
 	}
 	for i := range 8 {
 		srcs := slices.Repeat([]float64{1}, 8)
@@ -89,8 +89,10 @@ func expectFloat(r Reduction, srcs [][]byte, i int) uint64 {
 			acc = math.Max(acc, x)
 		case r.Op == Prod:
 			acc = round(acc * x)
-		default:
+		case r.Op.Step() == Sum:
 			acc = round(acc + x)
+		default:
+			acc = round(r.Op.Info().Float(acc, x))
 		}
 	}
 	return encode(r.Out, acc/float64(r.Divisor))
@@ -101,7 +103,7 @@ func expectInteger(r Reduction, srcs [][]byte, i int) uint64 {
 	modulus := new(big.Int).Lsh(big.NewInt(1), uint(8*r.In.Size()))
 	wrap := func(x *big.Int) *big.Int {
 		x.Mod(x, modulus)
-		if (r.In == Int8 || r.In == Int32 || r.In == Int64) && x.BitLen() == 8*r.In.Size() {
+		if r.In.Info().Class == Signed && x.BitLen() == 8*r.In.Size() {
 			x.Sub(x, modulus)
 		}
 		return x
@@ -116,6 +118,11 @@ func expectInteger(r Reduction, srcs [][]byte, i int) uint64 {
 			acc.Mul(acc, x)
 		case r.Op == Min && x.Cmp(acc) < 0, r.Op == Max && x.Cmp(acc) > 0:
 			acc = x
+		case r.Op == Min, r.Op == Max:
+		case r.In.Info().Class == Signed:
+			acc.SetInt64(r.Op.Info().Signed(acc.Int64(), x.Int64()))
+		default:
+			acc.SetUint64(r.Op.Info().Unsigned(acc.Uint64(), x.Uint64()))
 		}
 	}
 	acc.Quo(wrap(acc), big.NewInt(int64(r.Divisor)))
@@ -125,16 +132,16 @@ func expectInteger(r Reduction, srcs [][]byte, i int) uint64 {
 func TestTwinMatchesWideArithmetic(t *testing.T) {
 	const n = 500
 	rng := rand.New(rand.NewPCG(2, 2))
-	for _, r := range forms() {
+	for _, r := range typePairs() {
 		expect := expectInteger
 		if r.In.IsFloat() {
 			expect = expectFloat
 		}
-		for _, r.Op = range Ops {
+		for _, r.Op = range r.In.Ops() {
 			for _, r.Divisor = range []int{1, 2, 7} {
 				srcs := make([][]byte, 2+rng.IntN(4))
 				for k := range srcs {
-					srcs[k] = awkward(rng, r.In, n)
+					srcs[k] = trickyValues(rng, r.In, n)
 				}
 				got, want := make([]byte, n*r.Out.Size()), make([]byte, n*r.Out.Size())
 				for i := range n {

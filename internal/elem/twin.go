@@ -1,15 +1,18 @@
 package elem
 
 import (
+	"fmt"
 	"math"
+	"reflect"
 	"unsafe"
 )
 
-// This file is the plain Go twin of the kernels: it defines the bits that they
-// must produce, and does the work wherever they do not.
+// This file is the plain Go twin of the assembly kernels. It defines the bits that
+// they must produce, and does the work wherever they do not: for the last few
+// elements, on other processors, and for a type or an operator without a kernel.
 
 type integer interface {
-	int8 | uint8 | int32 | uint32 | int64 | uint64
+	int8 | uint8 | int16 | uint16 | int32 | uint32 | int64 | uint64
 }
 
 type float interface{ float32 | float64 }
@@ -17,28 +20,41 @@ type float interface{ float32 | float64 }
 // twin reduces the elements [from, to). Like the kernels, it leaves the
 // division of integers to divideIntegers.
 func (r *Reduction) twin(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int) {
-	switch r.In {
-	case Int8:
-		reduceIntegers[int8](r.Op, dst, srcs, from, to)
-	case Uint8:
-		reduceIntegers[uint8](r.Op, dst, srcs, from, to)
-	case Int32:
-		reduceIntegers[int32](r.Op, dst, srcs, from, to)
-	case Uint32:
-		reduceIntegers[uint32](r.Op, dst, srcs, from, to)
-	case Int64:
-		reduceIntegers[int64](r.Op, dst, srcs, from, to)
-	case Uint64:
-		reduceIntegers[uint64](r.Op, dst, srcs, from, to)
-	case Float64:
-		reduceFloats(r, dst, srcs, from, to, math.Float64frombits(nanFloat64))
-	case Float16, BFloat16, Float32:
+	if !r.Op.Fits(r.In) {
+		panic(r.unsupported())
+	}
+	op := r.Op.Step()
+	switch types[r.Out].Kind {
+	case reflect.Int8:
+		reduceIntegers[int8](op, dst, srcs, from, to)
+	case reflect.Uint8:
+		reduceIntegers[uint8](op, dst, srcs, from, to)
+	case reflect.Int16:
+		reduceIntegers[int16](op, dst, srcs, from, to)
+	case reflect.Uint16:
+		reduceIntegers[uint16](op, dst, srcs, from, to)
+	case reflect.Int32:
+		reduceIntegers[int32](op, dst, srcs, from, to)
+	case reflect.Uint32:
+		reduceIntegers[uint32](op, dst, srcs, from, to)
+	case reflect.Int64:
+		reduceIntegers[int64](op, dst, srcs, from, to)
+	case reflect.Uint64:
+		reduceIntegers[uint64](op, dst, srcs, from, to)
+	case reflect.Float64:
+		reduceFloats(op, r.Divisor, dst, srcs, from, to, math.Float64frombits(nanFloat64))
+	default:
 		if r.In == Float32 && r.Out == Float32 {
-			reduceFloats(r, dst, srcs, from, to, math.Float32frombits(nanFloat32))
+			reduceFloats(op, r.Divisor, dst, srcs, from, to, math.Float32frombits(nanFloat32))
 		} else {
-			reduceHalves(r, dst, srcs, from, to)
+			r.reduceHalves(op, dst, srcs, from, to)
 		}
 	}
+}
+
+// unsupported returns the text of the panic for a Reduction that its caller should have refused.
+func (r *Reduction) unsupported() string {
+	return fmt.Sprintf("elem: cannot reduce %v to %v with %v", r.In, r.Out, r.Op)
 }
 
 // at returns the address of element i of the vector at p.
@@ -47,34 +63,52 @@ func at[T any](p unsafe.Pointer, i int) *T {
 	return (*T)(unsafe.Add(p, i*int(unsafe.Sizeof(x))))
 }
 
-func combine[T integer | float](op Op, a, b T) T {
-	switch op {
-	case Prod:
-		return a * b
-	case Min:
-		return min(a, b)
-	case Max:
-		return max(a, b)
-	}
-	return a + b
-}
-
+// reduceIntegers does the common operators inline, and calls the table's functions for any other.
 func reduceIntegers[T integer](op Op, dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int) {
+	signed := ^T(0) < 0
 	for i := from; i < to; i++ {
 		acc := *at[T](srcs[0], i)
 		for _, src := range srcs[1:] {
-			acc = combine(op, acc, *at[T](src, i))
+			x := *at[T](src, i)
+			switch {
+			case op == Sum:
+				acc += x
+			case op == Prod:
+				acc *= x
+			case op == Min:
+				acc = min(acc, x)
+			case op == Max:
+				acc = max(acc, x)
+			case signed:
+				acc = T(ops[op].Signed(int64(acc), int64(x)))
+			default:
+				acc = T(ops[op].Unsigned(uint64(acc), uint64(x)))
+			}
 		}
 		*at[T](dst, i) = acc
 	}
 }
 
-func reduceFloats[T float](r *Reduction, dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int, nan T) {
-	op, divisor := r.Op, r.Divisor
+// combineFloats must stay small enough to be inlined, so it cannot call the table's function.
+func combineFloats[T float](op Op, a, b T) T {
+	switch {
+	case op == Sum:
+		return a + b
+	case op == Prod:
+		return a * b
+	case op == Min:
+		return min(a, b)
+	case op == Max:
+		return max(a, b)
+	}
+	panic("elem: combineFloats lacks an operator")
+}
+
+func reduceFloats[T float](op Op, divisor int, dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int, nan T) {
 	for i := from; i < to; i++ {
 		acc := *at[T](srcs[0], i)
 		for _, src := range srcs[1:] {
-			acc = combine(op, acc, *at[T](src, i))
+			acc = combineFloats(op, acc, *at[T](src, i))
 		}
 		if divisor > 1 {
 			acc /= T(divisor)
@@ -86,8 +120,8 @@ func reduceFloats[T float](r *Reduction, dst unsafe.Pointer, srcs []unsafe.Point
 	}
 }
 
-// reduceHalves handles the forms that read or write a half float.
-func reduceHalves(r *Reduction, dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int) {
+// reduceHalves does the reductions that read or write a half float.
+func (r *Reduction) reduceHalves(op Op, dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int) {
 	for i := from; i < to; i++ {
 		var acc float32
 		for k, src := range srcs {
@@ -97,11 +131,13 @@ func reduceHalves(r *Reduction, dst unsafe.Pointer, srcs []unsafe.Pointer, from,
 				x = FromFloat16(*at[uint16](src, i))
 			case BFloat16:
 				x = FromBFloat16(*at[uint16](src, i))
-			default:
+			case Float32:
 				x = *at[float32](src, i)
+			default:
+				panic(r.unsupported())
 			}
 			if k > 0 {
-				x = combine(r.Op, acc, x)
+				x = combineFloats(op, acc, x)
 			}
 			acc = x
 		}
@@ -113,6 +149,8 @@ func reduceHalves(r *Reduction, dst unsafe.Pointer, srcs []unsafe.Pointer, from,
 			*at[uint16](dst, i) = ToFloat16(acc)
 		case r.Out == BFloat16:
 			*at[uint16](dst, i) = ToBFloat16(acc)
+		case r.Out != Float32:
+			panic(r.unsupported())
 		case acc != acc:
 			*at[uint32](dst, i) = nanFloat32
 		default:
@@ -123,19 +161,25 @@ func reduceHalves(r *Reduction, dst unsafe.Pointer, srcs []unsafe.Pointer, from,
 
 // divideIntegers divides the elements [from, to) of dst by r.Divisor.
 func (r *Reduction) divideIntegers(dst unsafe.Pointer, from, to int) {
-	switch r.Out {
-	case Int8:
+	switch types[r.Out].Kind {
+	case reflect.Int8:
 		divide[int8](dst, from, to, int64(r.Divisor))
-	case Uint8:
+	case reflect.Uint8:
 		divide[uint8](dst, from, to, int64(r.Divisor))
-	case Int32:
+	case reflect.Int16:
+		divide[int16](dst, from, to, int64(r.Divisor))
+	case reflect.Uint16:
+		divide[uint16](dst, from, to, int64(r.Divisor))
+	case reflect.Int32:
 		divide[int32](dst, from, to, int64(r.Divisor))
-	case Uint32:
+	case reflect.Uint32:
 		divide[uint32](dst, from, to, int64(r.Divisor))
-	case Int64:
+	case reflect.Int64:
 		divide[int64](dst, from, to, int64(r.Divisor))
-	case Uint64:
+	case reflect.Uint64:
 		divide[uint64](dst, from, to, uint64(r.Divisor))
+	default:
+		panic(r.unsupported())
 	}
 }
 

@@ -1,94 +1,143 @@
-// Package elem knows the element types and the operators, and combines
-// vectors of them with the fastest instructions that the processor has.
+// Package elem defines the element types and the reduction operators, and reduces
+// vectors with the fastest instructions that the processor has.
+//
+// All that allsum knows of a type or an operator is in one row of table.go.
 package elem
 
 import (
 	"math/bits"
+	"reflect"
 	"strconv"
 )
 
 // A Type is an element type. The zero Type is no type.
 type Type uint8
 
-// The element types.
+// A Class is a kind of number. Classes are bits, so that several make a set.
+type Class uint8
+
+// The classes.
 const (
-	Int8 Type = iota + 1
-	Uint8
-	Int32
-	Uint32
-	Int64
-	Uint64
-	Float16
-	BFloat16
-	Float32
-	Float64
-	// Only allsum bench has these, and only NCCL reduces them.
-	Float8E4M3
-	Float8E5M2
+	Signed Class = 1 << iota
+	Unsigned
+	Float
 )
 
-// Types lists every element type that the library has.
-var Types = []Type{Int8, Uint8, Int32, Uint32, Int64, Uint64, Float16, BFloat16, Float32, Float64}
-
-var typeNames = [...]string{
-	Int8: "int8", Uint8: "uint8", Int32: "int32", Uint32: "uint32", Int64: "int64", Uint64: "uint64",
-	Float16: "float16", BFloat16: "bfloat16", Float32: "float32", Float64: "float64",
-	Float8E4M3: "f8e4m3", Float8E5M2: "f8e5m2",
+// A TypeInfo is a row of the table of types.
+type TypeInfo struct {
+	Name      string
+	Size      int // in bytes
+	Class     Class
+	Precision uint8        // the bits in a float's significand, with the implicit one
+	Wide      Type         // the accumulator's type, if that is another one
+	OnlyNCCL  bool         // only allsum bench offers the type, and only NCCL reduces it
+	Kind      reflect.Kind // that of Go's built-in type, if there is one
+	NCCL      *int         // its ncclDataType_t; nil if NCCL lacks the type
+	Alias     string       // its name in nccl-tests, if that is not Name
+	CUDA      string       // the struct in move.cu that has its arithmetic; empty if the GPU kernels lack it
 }
 
-var typeSizes = [16]uint8{
-	Int8: 1, Uint8: 1, Int32: 4, Uint32: 4, Int64: 8, Uint64: 8,
-	Float16: 2, BFloat16: 2, Float32: 4, Float64: 8, Float8E4M3: 1, Float8E5M2: 1,
+// AllTypes lists every type in the table, and Types those that the library offers.
+var AllTypes, Types = listTypes()
+
+func listTypes() (all, offered []Type) {
+	for t := Type(1); types[t].Name != ""; t++ {
+		all = append(all, t)
+		if !types[t].OnlyNCCL {
+			offered = append(offered, t)
+		}
+	}
+	return all, offered
 }
 
-// Size returns the bytes in one element, and 0 for the zero Type.
-func (t Type) Size() int { return int(typeSizes[t&15]) }
+// Info returns t's row, which must not be changed. The row of an unknown type is empty.
+func (t Type) Info() *TypeInfo { return &types[t] }
+
+// Size returns the bytes in one element, and 0 for an unknown type.
+func (t Type) Size() int { return types[t].Size }
 
 // Shift returns the binary logarithm of Size.
-func (t Type) Shift() int { return bits.Len8(typeSizes[t&15] >> 1) }
+func (t Type) Shift() int { return bits.Len32(uint32(types[t].Size) >> 1) }
 
 // IsFloat reports whether t is a floating-point type.
-func (t Type) IsFloat() bool { return t >= Float16 }
+func (t Type) IsFloat() bool { return types[t].Class == Float }
 
-// Wide returns the type in which partial results over t are kept:
-// Float32 for the half floats, and otherwise t.
+// Wide returns the type of the accumulator, in which partial results over t are
+// kept. It is Float32 for the half floats, and otherwise t.
 func (t Type) Wide() Type {
-	if t == Float16 || t == BFloat16 {
-		return Float32
+	if wide := types[t].Wide; wide != 0 {
+		return wide
 	}
 	return t
 }
 
 func (t Type) String() string {
-	if t < Int8 || t > Float8E5M2 {
+	if types[t].Name == "" {
 		return "type(" + strconv.Itoa(int(t)) + ")"
 	}
-	return typeNames[t]
+	return types[t].Name
 }
 
 // An Op is a reduction operator. The zero Op is no operator.
 type Op uint8
 
-// The operators.
-const (
-	Sum Op = iota + 1
-	Prod
-	Min
-	Max
-	Avg
-)
+// An OpInfo is a row of the table of operators.
+type OpInfo struct {
+	Name    string
+	Classes Class // the classes of the types that it fits
+
+	// These define the operator on each of those classes. The conformance suite computes
+	// its reference with them. Integers are reduced with them where no faster code
+	// has the operator; an operator for floats also needs a case in combineFloats.
+	Signed   func(a, b int64) int64
+	Unsigned func(a, b uint64) uint64
+	Float    func(a, b float64) float64
+
+	NCCL *int   // its ncclRedOp_t; nil if NCCL lacks the operator
+	CUDA string // the method of the structs in move.cu that does it; empty if the GPU kernels lack it
+}
 
 // Ops lists every operator.
-var Ops = []Op{Sum, Prod, Min, Max, Avg}
+var Ops = listOps()
 
-var opNames = [...]string{Sum: "sum", Prod: "prod", Min: "min", Max: "max", Avg: "avg"}
+func listOps() (all []Op) {
+	for o := Op(1); o.Valid(); o++ {
+		all = append(all, o)
+	}
+	return all
+}
+
+// Ops returns the operators that fit t.
+func (t Type) Ops() (fitting []Op) {
+	for _, o := range Ops {
+		if o.Fits(t) {
+			fitting = append(fitting, o)
+		}
+	}
+	return fitting
+}
+
+// Info returns o's row, which must not be changed. The row of an unknown operator is empty.
+func (o Op) Info() *OpInfo { return &ops[o] }
 
 // Valid reports whether o is one of Ops.
-func (o Op) Valid() bool { return o >= Sum && o <= Avg }
+func (o Op) Valid() bool { return ops[o].Classes != 0 }
+
+// Fits reports whether o can reduce elements of type t. It is false if either is unknown.
+func (o Op) Fits(t Type) bool { return ops[o].Classes&types[t].Class != 0 }
+
+// Step returns the operator that combines two elements in a reduction with o.
+// That is o itself, except that Avg sums, and divides at the end.
+func (o Op) Step() Op {
+	if o == Avg {
+		return Sum
+	}
+	return o
+}
 
 func (o Op) String() string {
 	if !o.Valid() {
 		return "op(" + strconv.Itoa(int(o)) + ")"
 	}
-	return opNames[o]
+	return ops[o].Name
 }

@@ -21,13 +21,13 @@ func eachSet(t *testing.T, test func(t *testing.T, set kernelSet)) {
 	}
 }
 
-// forms returns a Reduction for every pair of types that Run takes.
-func forms() []Reduction {
+// typePairs returns a Reduction for every pair of types that Run takes.
+func typePairs() []Reduction {
 	var all []Reduction
 	for _, t := range Types {
 		all = append(all, Reduction{In: t, Out: t})
-		if t.Wide() != t {
-			all = append(all, Reduction{In: t, Out: Float32}, Reduction{In: Float32, Out: t})
+		if wide := t.Wide(); wide != t {
+			all = append(all, Reduction{In: t, Out: wide}, Reduction{In: wide, Out: t})
 		}
 	}
 	return all
@@ -43,10 +43,10 @@ func pointers(vectors [][]byte) []unsafe.Pointer {
 	return all
 }
 
-// placed returns size bytes that start offset bytes into a line.
-func placed(size, offset int) []byte {
-	b := make([]byte, size+offset+lineBytes)
-	return b[toLine(pointer(b))+offset:][:size]
+// unaligned returns size bytes that start offset bytes into a cache line.
+func unaligned(size, offset int) []byte {
+	b := make([]byte, size+offset+cacheLine)
+	return b[toCacheLine(pointer(b))+offset:][:size]
 }
 
 func put(t Type, vector []byte, i int, bits uint64) {
@@ -95,9 +95,9 @@ func decode(t Type, bits uint64) float64 {
 	return math.Float64frombits(bits)
 }
 
-// awkward returns n elements: ordinary numbers, arbitrary bits, and the values
+// trickyValues returns n elements: ordinary numbers, arbitrary bits, and the values
 // at the edges of t, such as zeros, subnormals, infinities and unusual NaNs.
-func awkward(rng *rand.Rand, t Type, n int) []byte {
+func trickyValues(rng *rand.Rand, t Type, n int) []byte {
 	sign := uint64(1) << (8*t.Size() - 1)
 	edges := []uint64{0, 0, 0, 1, 2, sign - 1}
 	if t.IsFloat() {

@@ -4,6 +4,9 @@ import (
 	"bytes"
 	"fmt"
 	"go/format"
+	"strings"
+
+	"github.com/allsum-go/allsum/internal/elem"
 )
 
 // The parameters of the reduction kernels, and of the streaming copies.
@@ -31,27 +34,40 @@ var (
 )
 
 // declare returns a Go file that declares a set's kernels, and a method that
-// picks among them. It switches, because a call through a table of functions
-// would make the arguments escape.
+// picks among them. The method uses a switch, because a call through a table of
+// functions would make the arguments escape to the heap.
 func declare(set string, streams bool) ([]byte, error) {
+	var ops []string
+	for _, op := range kernelOps {
+		ops = append(ops, identifier(op.String()))
+	}
 	var b bytes.Buffer
 	fmt.Fprintf(&b, `package elem
 
 import "unsafe"
 
-// %[1]s calls the kernel for r's types.
-func (r *Reduction) %[1]s(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int, stream bool) {
-	op := r.Op
-	if op == Avg {
-		op = Sum
+// %[1]s calls the kernel for r's types and operator, and reports whether there is one.
+func (r *Reduction) %[1]s(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int, stream bool) bool {
+	op := r.Op.Step()
+	switch op {
+	case %[2]s:
+	default:
+		return false
 	}
-	switch r.In<<4 | r.Out {
-`, set)
-	for _, f := range forms {
-		fmt.Fprintf(&b, "case %s<<4 | %s:\n%s(dst, srcs, from, to, r.Divisor, op, stream)\n", f.in.name, f.out.name, f.kernel(set))
+	switch r.In {
+`, set, strings.Join(ops, ", "))
+	for _, in := range elem.Types {
+		fmt.Fprintf(&b, "case %s:\nswitch r.Out {\n", identifier(in.String()))
+		for _, f := range forms() {
+			if f.in == in {
+				fmt.Fprintf(&b, "case %s:\n", identifier(f.out.String()))
+				fmt.Fprintf(&b, "%s(dst, srcs, from, to, r.Divisor, op, stream)\nreturn true\n", f.kernel(set))
+			}
+		}
+		b.WriteString("}\n")
 	}
-	b.WriteString("}\n}\n")
-	for _, f := range forms {
+	b.WriteString("}\nreturn false\n}\n")
+	for _, f := range forms() {
 		fmt.Fprintf(&b, "\n//go:noescape\nfunc %s%s\n", f.kernel(set), kernelParams)
 	}
 	if streams {

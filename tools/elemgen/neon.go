@@ -3,7 +3,8 @@ package main
 import (
 	"bytes"
 	"fmt"
-	"math/bits"
+
+	"github.com/allsum-go/allsum/internal/elem"
 )
 
 // The general registers of a NEON kernel.
@@ -25,7 +26,7 @@ func neonDeclarations() ([]byte, error) { return declare("neon", false) }
 
 func neonAssembly() ([]byte, error) {
 	b := bytes.NewBufferString("#include \"textflag.h\"\n")
-	for _, f := range forms {
+	for _, f := range forms() {
 		neonKernel{b, f}.emit()
 	}
 	return b.Bytes(), nil
@@ -38,7 +39,7 @@ type neonKernel struct {
 	form
 }
 
-func (k neonKernel) lanes() int { return 16 / k.acc.size }
+func (k neonKernel) lanes() int { return 16 / k.acc.Size() }
 
 func (k neonKernel) line(format string, args ...any) {
 	fmt.Fprintf(k.text, "\t"+format+"\n", args...)
@@ -58,7 +59,7 @@ func (k neonKernel) emit() {
 	load("MOVBU", paramOp, rOp)
 	k.line("ADD %s<<3, %s, %[1]s", rSrcsEnd, rSrcs)
 	k.line("SUB %s, %s", rIndex, rLeft)
-	if k.acc.kind == float {
+	if k.acc.IsFloat() {
 		load("MOVD", paramDivisor, rDivisor)
 		k.constants()
 	}
@@ -78,14 +79,14 @@ func (k neonKernel) loop(name string, n int, exit string) {
 			emit(v)
 		}
 	}
-	locate := func(base string, t typ) {
-		k.line("ADD %s<<%d, %s, %s", rIndex, bits.TrailingZeros(uint(t.size)), base, rAddr)
+	locate := func(base string, t elem.Type) {
+		k.line("ADD %s<<%d, %s, %s", rIndex, t.Shift(), base, rAddr)
 	}
 	nextSource := func() {
 		k.line("MOVD.P 8(%s), %s", rNext, rAddr)
 		locate(rAddr, k.in)
 	}
-	fold := func(o op) {
+	fold := func(o elem.Op) {
 		label(o.String())
 		nextSource()
 		each(func(v int) {
@@ -105,11 +106,11 @@ func (k neonKernel) loop(name string, n int, exit string) {
 	each(func(v int) { k.load(v, v) })
 	k.line("CMP %s, %s", rSrcsEnd, rNext)
 	jump("BEQ", "folded")
-	k.line("CMP $%d, %s", opSum, rOp)
+	k.line("CMP $%d, %s", elem.Sum, rOp)
 	jump("BNE", "other")
-	fold(opSum)
+	fold(elem.Sum)
 	label("folded")
-	if k.acc.kind == float {
+	if k.acc.IsFloat() {
 		k.line("CMP $1, %s", rDivisor)
 		jump("BGT", "divide")
 		label("round")
@@ -124,14 +125,14 @@ func (k neonKernel) loop(name string, n int, exit string) {
 	k.line("B %s", exit)
 
 	label("other")
-	k.line("CMP $%d, %s", opMin, rOp)
+	k.line("CMP $%d, %s", elem.Min, rOp)
 	jump("BEQ", "min")
 	jump("BGT", "max")
-	for _, o := range []op{opProd, opMin, opMax} {
+	for _, o := range kernelOps[1:] {
 		fold(o)
 		jump("B", "folded")
 	}
-	if k.acc.kind == float {
+	if k.acc.IsFloat() {
 		label("divide")
 		each(k.divide)
 		jump("B", "round")

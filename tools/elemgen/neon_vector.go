@@ -2,13 +2,14 @@ package main
 
 import (
 	"fmt"
-	"math/bits"
+
+	"github.com/allsum-go/allsum/internal/elem"
 )
 
 // This file has the vector instructions of a neonKernel.
 
 // neonOpcodes holds the instructions that are emitted as words, because Go's
-// assembler lacks them or their kin, with the size and register fields zero.
+// assembler lacks them or related ones, with the size and register fields zero.
 var neonOpcodes = map[string]uint32{
 	"add": 0x4e208400, "mul": 0x4e209c00, "cmgt": 0x4e203400, "cmhi": 0x6e203400,
 	"smin": 0x4e206c00, "smax": 0x4e206400, "umin": 0x6e206c00, "umax": 0x6e206400,
@@ -18,22 +19,26 @@ var neonOpcodes = map[string]uint32{
 }
 
 // neonOps names each operator's instruction. FMIN and FMAX already agree with Go's built-ins.
-var neonOps = map[kind][opMax + 1]string{
-	signed:   {opSum: "add", opProd: "mul", opMin: "smin", opMax: "smax"},
-	unsigned: {opSum: "add", opProd: "mul", opMin: "umin", opMax: "umax"},
-	float:    {opSum: "fadd", opProd: "fmul", opMin: "fmin", opMax: "fmax"},
+var neonOps = map[elem.Class]map[elem.Op]string{
+	elem.Signed:   {elem.Sum: "add", elem.Prod: "mul", elem.Min: "smin", elem.Max: "smax"},
+	elem.Unsigned: {elem.Sum: "add", elem.Prod: "mul", elem.Min: "umin", elem.Max: "umax"},
+	elem.Float:    {elem.Sum: "fadd", elem.Prod: "fmul", elem.Min: "fmin", elem.Max: "fmax"},
 }
 
 // word emits an instruction with its size field and registers, and its operands in Arm's notation.
 func (k neonKernel) word(name string, size, d, n, m int, operands string) {
-	k.line("WORD $%#08x // %s %s", neonOpcodes[name]|uint32(size<<22|m<<16|n<<5|d), name, operands)
+	opcode, ok := neonOpcodes[name]
+	if !ok {
+		panic(fmt.Sprintf("neon has no opcode %q, for %s", name, operands))
+	}
+	k.line("WORD $%#08x // %s %s", opcode|uint32(size<<22|m<<16|n<<5|d), name, operands)
 }
 
 // lanewise emits d = n name m, on lanes of the accumulator's type.
 func (k neonKernel) lanewise(name string, d, n, m int) {
-	size := bits.TrailingZeros(uint(k.acc.size))
+	size := k.acc.Shift()
 	shape := [...]string{"16b", "8h", "4s", "2d"}[size]
-	if k.acc.kind == float {
+	if k.acc.IsFloat() {
 		size -= 2
 	}
 	k.word(name, size, d, n, m, fmt.Sprintf("v%[2]d.%[1]s, v%[3]d.%[1]s, v%[4]d.%[1]s", shape, d, n, m))
@@ -58,7 +63,7 @@ func (k neonKernel) constants() {
 }
 
 // move returns the instruction that loads or stores one vector's worth of t.
-func (k neonKernel) move(t typ) string {
+func (k neonKernel) move(t elem.Type) string {
 	if t != k.acc {
 		return "FMOVD"
 	}
@@ -67,7 +72,7 @@ func (k neonKernel) move(t typ) string {
 
 // load reads vector v of the block at rAddr into register to, in the accumulator's type.
 func (k neonKernel) load(v, to int) {
-	k.line("%s %d(%s), F%d", k.move(k.in), v*k.lanes()*k.in.size, rAddr, to)
+	k.line("%s %d(%s), F%d", k.move(k.in), v*k.lanes()*k.in.Size(), rAddr, to)
 	switch k.in {
 	case f16:
 		k.word("fcvtl", 0, to, to, 0, fmt.Sprintf("v%d.4s, v%[1]d.4h", to))
@@ -77,24 +82,26 @@ func (k neonKernel) load(v, to int) {
 }
 
 // combine folds vSource into accumulator v.
-func (k neonKernel) combine(o op, v int) {
+func (k neonKernel) combine(o elem.Op, v int) {
 	switch {
-	case k.acc.kind == float || k.acc.size < 8 || o == opSum:
-		k.lanewise(neonOps[k.acc.kind][o], v, v, vSource)
-	case o == opProd: // NEON cannot multiply 64-bit lanes
+	case k.acc.IsFloat() || k.acc.Size() < 8 || o == elem.Sum:
+		k.lanewise(neonOps[k.acc.Info().Class][o], v, v, vSource)
+	case o == elem.Prod: // NEON cannot multiply 64-bit lanes
 		for lane := range 2 {
 			k.line("VMOV V%d.D[%d], %s", v, lane, rTemp)
 			k.line("VMOV V%d.D[%d], %s", vSource, lane, rTemp2)
 			k.line("MUL %s, %s", rTemp2, rTemp)
 			k.line("VMOV %s, V%d.D[%d]", rTemp, v, lane)
 		}
-	default: // nor take their minimum or maximum
+	case o == elem.Min || o == elem.Max: // nor can it take their minimum or maximum
 		a, b := v, vSource
-		if o == opMax {
+		if o == elem.Max {
 			a, b = b, a
 		}
-		k.lanewise(map[kind]string{signed: "cmgt", unsigned: "cmhi"}[k.acc.kind], vTemp, a, b)
+		k.lanewise(map[elem.Class]string{elem.Signed: "cmgt", elem.Unsigned: "cmhi"}[k.acc.Info().Class], vTemp, a, b)
 		k.line("VBIT V%d.B16, V%d.B16, V%d.B16", vTemp, vSource, v)
+	default:
+		panic(fmt.Sprintf("neon has no instructions for the %v of %v", o, k.acc))
 	}
 }
 
@@ -117,5 +124,5 @@ func (k neonKernel) round(v int) {
 
 // store writes accumulator v to its place in the block at rAddr.
 func (k neonKernel) store(v int) {
-	k.line("%s F%d, %d(%s)", k.move(k.out), v, v*k.lanes()*k.out.size, rAddr)
+	k.line("%s F%d, %d(%s)", k.move(k.out), v, v*k.lanes()*k.out.Size(), rAddr)
 }

@@ -12,6 +12,8 @@ import (
 	"github.com/mmcloughlin/avo/pass"
 	"github.com/mmcloughlin/avo/printer"
 	"github.com/mmcloughlin/avo/reg"
+
+	"github.com/allsum-go/allsum/internal/elem"
 )
 
 // An x86Set is a set of kernels for amd64.
@@ -30,7 +32,7 @@ func (s x86Set) declarations() ([]byte, error) { return declare(s.name, true) }
 
 func (s x86Set) assembly() ([]byte, error) {
 	c := build.NewContext()
-	for _, f := range forms {
+	for _, f := range forms() {
 		(&x86Kernel{Context: c, x86Set: s, form: f}).emit()
 	}
 	s.streamCopy(c)
@@ -105,7 +107,7 @@ type x86Kernel struct {
 	i, left            reg.Register // the next element, and how many remain
 	op, stream         reg.Register
 	divisor            reg.Register
-	oddBits            reg.Register // zero if the divisor is a power of two
+	oddBits            reg.Register // divisor & (divisor-1), which is zero for a power of two
 	mask               reg.Register // the lanes in use; nil while all are
 
 	// While paired, a whole vector of bfloat16s goes to two accumulators, the even
@@ -113,7 +115,7 @@ type x86Kernel struct {
 	paired bool
 }
 
-func (k *x86Kernel) lanes() int { return k.width / k.acc.size }
+func (k *x86Kernel) lanes() int { return k.width / k.acc.Size() }
 
 func (k *x86Kernel) emit() {
 	function(k.Context, k.kernel(k.name), kernelParams)
@@ -146,16 +148,21 @@ func (k *x86Kernel) prologue() {
 		k.MOVBLZX(p.mem(), r)
 		return r.As8()
 	}
-	k.dst, k.srcs, k.srcsEnd = word(paramDst), word(paramSrcs), word(paramSrcsLen)
-	k.i, k.left = word(paramFrom), word(paramTo)
-	k.op, k.stream = octet(paramOp), octet(paramStream)
+	k.dst = word(paramDst)
+	k.srcs = word(paramSrcs)
+	k.srcsEnd = word(paramSrcsLen)
+	k.i = word(paramFrom)
+	k.left = word(paramTo)
+	k.op = octet(paramOp)
+	k.stream = octet(paramStream)
 	k.LEAQ(operand.Mem{Base: k.srcs, Index: k.srcsEnd, Scale: 8}, k.srcsEnd)
 	k.SUBQ(k.i, k.left)
 	k.constants()
-	if k.acc.kind != float {
+	if !k.acc.IsFloat() {
 		return
 	}
-	k.divisor, k.oddBits = word(paramDivisor), k.GP64()
+	k.divisor = word(paramDivisor)
+	k.oddBits = k.GP64()
 	k.LEAQ(operand.Mem{Base: k.divisor, Disp: -1}, k.oddBits)
 	k.ANDQ(k.divisor, k.oddBits)
 	k.CMPQ(k.divisor, operand.U8(1))
@@ -165,7 +172,7 @@ func (k *x86Kernel) prologue() {
 }
 
 // loop emits a loop over n vectors at a time, which leaves by a jump to exit.
-// The plain sum runs straight through; everything else is a detour.
+// A plain sum takes no branch. The code for all other cases lies after the loop.
 func (k *x86Kernel) loop(name string, n int, exit operand.LabelRef) {
 	label := func(step string) { k.Label(name + "_" + step) }
 	to := func(step string) operand.LabelRef { return operand.LabelRef(name + "_" + step) }
@@ -174,12 +181,13 @@ func (k *x86Kernel) loop(name string, n int, exit operand.LabelRef) {
 			emit(v)
 		}
 	}
-	step, least := operand.U32(n*k.lanes()), operand.U32(n*k.lanes())
+	step := operand.U32(n * k.lanes())
+	least := step // the elements that must be left for another iteration
 	if k.mask != nil {
 		least = 1
 	}
 	src, next := k.GP64(), k.GP64()
-	fold := func(o op) {
+	fold := func(o elem.Op) {
 		label(o.String())
 		k.MOVQ(operand.Mem{Base: next}, src)
 		each(func(v int) { k.combine(o, src, v) })
@@ -192,7 +200,8 @@ func (k *x86Kernel) loop(name string, n int, exit operand.LabelRef) {
 	k.JLT(exit)
 	label("load")
 	if k.mask != nil {
-		// BZHI reads only the low byte of its count: less than a block, 256 elements at most, is left.
+		// BZHI reads only the low byte of its count. That is enough, since less than a block,
+		// which has at most 256 elements, is left.
 		bits := k.GP64()
 		k.MOVQ(operand.I32(-1), bits)
 		k.BZHIQ(k.left, bits, bits)
@@ -203,11 +212,11 @@ func (k *x86Kernel) loop(name string, n int, exit operand.LabelRef) {
 	k.LEAQ(operand.Mem{Base: k.srcs, Disp: 8}, next)
 	k.CMPQ(next, k.srcsEnd)
 	k.JEQ(to("folded"))
-	k.CMPB(k.op, operand.U8(opSum))
+	k.CMPB(k.op, operand.U8(elem.Sum))
 	k.JNE(to("other"))
-	fold(opSum)
+	fold(elem.Sum)
 	label("folded")
-	if k.acc.kind == float {
+	if k.acc.IsFloat() {
 		k.CMPQ(k.divisor, operand.U8(1))
 		k.JGT(to("scale"))
 		label("round")
@@ -226,14 +235,14 @@ func (k *x86Kernel) loop(name string, n int, exit operand.LabelRef) {
 	k.JMP(exit)
 
 	label("other")
-	k.CMPB(k.op, operand.U8(opMin))
+	k.CMPB(k.op, operand.U8(elem.Min))
 	k.JEQ(to("min"))
 	k.JHI(to("max"))
-	for _, o := range []op{opProd, opMin, opMax} {
+	for _, o := range kernelOps[1:] {
 		fold(o)
 		k.JMP(to("folded"))
 	}
-	if k.acc.kind == float {
+	if k.acc.IsFloat() {
 		label("scale")
 		k.TESTQ(k.oddBits, k.oddBits)
 		k.JNE(to("divide"))
@@ -251,9 +260,9 @@ func (k *x86Kernel) loop(name string, n int, exit operand.LabelRef) {
 }
 
 // element returns the address of vector v of the current block, in an array of t at base.
-func (k *x86Kernel) element(base reg.Register, t typ, v int) operand.Mem {
+func (k *x86Kernel) element(base reg.Register, t elem.Type, v int) operand.Mem {
 	if k.paired {
 		v &^= 1
 	}
-	return operand.Mem{Base: base, Index: k.i, Scale: uint8(t.size), Disp: v * k.lanes() * t.size}
+	return operand.Mem{Base: base, Index: k.i, Scale: uint8(t.Size()), Disp: v * k.lanes() * t.Size()}
 }

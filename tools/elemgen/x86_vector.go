@@ -1,8 +1,12 @@
 package main
 
 import (
+	"fmt"
+
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
+
+	"github.com/allsum-go/allsum/internal/elem"
 )
 
 // This file has the vector instructions of an x86Kernel.
@@ -41,15 +45,15 @@ func (k *x86Kernel) constants() {
 		k.VMOVQ(r, vector(v, 16))
 		k.VPBROADCASTQ(vector(v, 16), k.v(v))
 	}
-	const twice = 1<<32 | 1
+	const twice = 1<<32 | 1 // multiplying by it repeats 32 bits in both halves of 64
 	switch {
 	case k.acc == f32:
 		fill(vNaN, nan[f32]*twice)
 	case k.acc == f64:
 		fill(vNaN, nan[f64])
-	case k.acc.size == 1:
+	case k.acc.Size() == 1:
 		fill(vLowBytes, 0x00ff_00ff*twice)
-	case k.acc == u64 && !k.masks:
+	case k.acc == elem.Uint64 && !k.masks:
 		fill(vSign, 1<<63)
 	}
 	if k.out == bf16 {
@@ -68,7 +72,8 @@ func (k *x86Kernel) loadScale() {
 	if k.acc == f64 {
 		convert = k.VCVTSI2SDQ
 	}
-	scale, one, r := vector(vScale, 16), vector(vTemp, 16), k.GP64()
+	scale, one := vector(vScale, 16), vector(vTemp, 16)
+	r := k.GP64()
 	convert(k.divisor, vector(vNaN, 16), scale)
 	k.TESTQ(k.oddBits, k.oddBits)
 	k.JNE(operand.LabelRef("broadcast"))
@@ -95,9 +100,11 @@ func (k *x86Kernel) load(src reg.Register, v, to int) {
 		whole, masked = k.VCVTPH2PS, k.VCVTPH2PS_Z
 	case k.in == bf16 && !k.paired:
 		whole, masked = k.VPMOVZXWD, k.VPMOVZXWD_Z
-	case k.in.size == 4:
+	case k.in.Size() == 2 && !k.in.IsFloat():
+		masked = k.VMOVDQU16_Z
+	case k.in.Size() == 4:
 		masked = k.VMOVDQU32_Z
-	case k.in.size == 8:
+	case k.in.Size() == 8:
 		masked = k.VMOVDQU64_Z
 	}
 	if k.mask != nil {
@@ -111,65 +118,76 @@ func (k *x86Kernel) load(src reg.Register, v, to int) {
 }
 
 // direct returns the one instruction that does o, or nil if there is none.
-func (k *x86Kernel) direct(o op) instruction {
-	if k.acc.size == 8 && k.acc.kind != float && o != opSum && !k.masks {
+func (k *x86Kernel) direct(o elem.Op) instruction {
+	if k.acc.Size() == 8 && !k.acc.IsFloat() && o != elem.Sum && !k.masks {
 		return nil
 	}
-	return map[typ][opMax + 1]instruction{
-		i8:  {opSum: k.VPADDB, opMin: k.VPMINSB, opMax: k.VPMAXSB},
-		u8:  {opSum: k.VPADDB, opMin: k.VPMINUB, opMax: k.VPMAXUB},
-		i32: {opSum: k.VPADDD, opProd: k.VPMULLD, opMin: k.VPMINSD, opMax: k.VPMAXSD},
-		u32: {opSum: k.VPADDD, opProd: k.VPMULLD, opMin: k.VPMINUD, opMax: k.VPMAXUD},
-		i64: {opSum: k.VPADDQ, opProd: k.VPMULLQ, opMin: k.VPMINSQ, opMax: k.VPMAXSQ},
-		u64: {opSum: k.VPADDQ, opProd: k.VPMULLQ, opMin: k.VPMINUQ, opMax: k.VPMAXUQ},
-		f32: {opSum: k.VADDPS, opProd: k.VMULPS},
-		f64: {opSum: k.VADDPD, opProd: k.VMULPD},
-	}[k.acc][o]
+	type lane struct {
+		class elem.Class
+		size  int
+	}
+	return map[lane]map[elem.Op]instruction{
+		{elem.Signed, 1}:   {elem.Sum: k.VPADDB, elem.Min: k.VPMINSB, elem.Max: k.VPMAXSB},
+		{elem.Unsigned, 1}: {elem.Sum: k.VPADDB, elem.Min: k.VPMINUB, elem.Max: k.VPMAXUB},
+		{elem.Signed, 2}:   {elem.Sum: k.VPADDW, elem.Prod: k.VPMULLW, elem.Min: k.VPMINSW, elem.Max: k.VPMAXSW},
+		{elem.Unsigned, 2}: {elem.Sum: k.VPADDW, elem.Prod: k.VPMULLW, elem.Min: k.VPMINUW, elem.Max: k.VPMAXUW},
+		{elem.Signed, 4}:   {elem.Sum: k.VPADDD, elem.Prod: k.VPMULLD, elem.Min: k.VPMINSD, elem.Max: k.VPMAXSD},
+		{elem.Unsigned, 4}: {elem.Sum: k.VPADDD, elem.Prod: k.VPMULLD, elem.Min: k.VPMINUD, elem.Max: k.VPMAXUD},
+		{elem.Signed, 8}:   {elem.Sum: k.VPADDQ, elem.Prod: k.VPMULLQ, elem.Min: k.VPMINSQ, elem.Max: k.VPMAXSQ},
+		{elem.Unsigned, 8}: {elem.Sum: k.VPADDQ, elem.Prod: k.VPMULLQ, elem.Min: k.VPMINUQ, elem.Max: k.VPMAXUQ},
+		{elem.Float, 4}:    {elem.Sum: k.VADDPS, elem.Prod: k.VMULPS},
+		{elem.Float, 8}:    {elem.Sum: k.VADDPD, elem.Prod: k.VMULPD},
+	}[lane{k.acc.Info().Class, k.acc.Size()}][o]
 }
 
 // combine folds vector v of the block at src into accumulator v.
-func (k *x86Kernel) combine(o op, src reg.Register, v int) {
-	acc, x, direct := k.v(v), k.v(vSource), k.direct(o)
+func (k *x86Kernel) combine(o elem.Op, src reg.Register, v int) {
+	acc, x := k.v(v), k.v(vSource)
+	direct := k.direct(o)
 	if direct != nil && k.in == k.acc && k.mask == nil {
 		direct(k.element(src, k.in, v), acc, acc)
 		return
 	}
 	k.load(src, v, vSource)
+	isMinMax := o == elem.Min || o == elem.Max
 	switch {
 	case direct != nil:
 		direct(x, acc, acc)
-	case k.acc.kind == float:
+	case isMinMax && k.acc.IsFloat():
 		k.floatMinMax(o, acc, x)
-	case k.acc.size == 1:
+	case isMinMax && k.acc.Size() == 8:
+		k.minMax64(o, acc, x)
+	case o == elem.Prod && k.acc.Size() == 1:
 		k.multiply8(acc, x)
-	case o == opProd:
+	case o == elem.Prod && k.acc.Size() == 8:
 		k.multiply64(acc, x)
 	default:
-		k.minMax64(o, acc, x)
+		panic(fmt.Sprintf("%s has no instructions for the %v of %v", k.name, o, k.acc))
 	}
 }
 
-// floatMinMax lets NaN win and orders the zeros. The instructions return their
-// second operand in both cases, so they run both ways round: the OR of the two
-// results is a NaN if either is, and -0 if either is.
-func (k *x86Kernel) floatMinMax(o op, acc, x reg.Register) {
-	t, choose := k.v(vTemp), k.pick(k.VMINPS, k.VMINPD)
-	if o == opMax {
+// floatMinMax gives a NaN if either operand is one, and takes -0 to be less than +0.
+// In both cases the instructions just return their second operand, so they run with the
+// operands in both orders. The OR of the two results is a NaN if either is, and -0 if either is.
+func (k *x86Kernel) floatMinMax(o elem.Op, acc, x reg.Register) {
+	t := k.v(vTemp)
+	choose := k.pick(k.VMINPS, k.VMINPD)
+	if o == elem.Max {
 		choose = k.pick(k.VMAXPS, k.VMAXPD)
 	}
 	choose(x, acc, t)
 	choose(acc, x, acc)
-	if o == opMin {
+	if o == elem.Min {
 		k.VORPS(t, acc, acc)
 		return
 	}
-	// The XOR is +0 unless the results differ; for unlike zeros, -0 - -0 = +0.
+	// The XOR is +0 unless the results differ; for zeros of opposite signs, -0 - -0 = +0.
 	k.VXORPS(t, acc, x)
 	k.VORPS(t, acc, acc)
 	k.pick(k.VSUBPS, k.VSUBPD)(x, acc, acc)
 }
 
-// multiply8 multiplies the odd and the even bytes apart, as 16-bit words.
+// multiply8 multiplies the odd and the even bytes separately, as 16-bit words.
 func (k *x86Kernel) multiply8(acc, x reg.Register) {
 	even, low := k.v(vTemp), k.v(vLowBytes)
 	k.VPMULLW(x, acc, even)
@@ -194,14 +212,15 @@ func (k *x86Kernel) multiply64(acc, x reg.Register) {
 }
 
 // minMax64 compares and blends. The comparison is signed, so unsigned numbers have their top bits flipped for it.
-func (k *x86Kernel) minMax64(o op, acc, x reg.Register) {
-	a, b, take := acc, x, k.v(vTemp)
-	if k.acc.kind == unsigned {
+func (k *x86Kernel) minMax64(o elem.Op, acc, x reg.Register) {
+	a, b := acc, x
+	take := k.v(vTemp)
+	if k.acc.Info().Class == elem.Unsigned {
 		a, b = k.v(vTemp), k.v(vTemp2)
 		k.VXORPS(k.v(vSign), acc, a)
 		k.VXORPS(k.v(vSign), x, b)
 	}
-	if o == opMax {
+	if o == elem.Max {
 		a, b = b, a
 	}
 	k.VPCMPGTQ(b, a, take)
@@ -257,7 +276,7 @@ func (k *x86Kernel) packHighHalves(v int) {
 }
 
 // result returns the part of accumulator v that is stored.
-func (k *x86Kernel) result(v int) reg.Register { return vector(v, k.lanes()*k.out.size) }
+func (k *x86Kernel) result(v int) reg.Register { return vector(v, k.lanes()*k.out.Size()) }
 
 // store writes the first n accumulators to dst, with move unless they are masked.
 func (k *x86Kernel) store(n int, move instruction) {
@@ -265,7 +284,7 @@ func (k *x86Kernel) store(n int, move instruction) {
 		to := k.element(k.dst, k.out, v)
 		switch {
 		case k.mask != nil:
-			masked := map[int]instruction{1: k.VMOVDQU8, 2: k.VMOVDQU16, 4: k.VMOVDQU32, 8: k.VMOVDQU64}[k.out.size]
+			masked := map[int]instruction{1: k.VMOVDQU8, 2: k.VMOVDQU16, 4: k.VMOVDQU32, 8: k.VMOVDQU64}[k.out.Size()]
 			masked(k.result(v), k.mask, to)
 		case !k.paired:
 			move(k.result(v), to)

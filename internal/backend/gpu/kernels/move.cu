@@ -3,6 +3,8 @@
 // No thread waits for another, so tests can also compile this as plain C++ and
 // run the threads one after another.
 
+#include "elem.cuh"
+
 typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
@@ -10,13 +12,11 @@ typedef unsigned long long u64;
 
 // A Table holds tasks of one shape, end to end: a length in bytes, the addresses
 // of the sources, and those of the destinations. Row y of the grid does task y.
-// Its twin is in table.go.
+// The struct in table.go has the same layout.
 struct Table {
 	u32 srcs, dsts, op, divisor;
 	u64 words[254];
 };
-
-enum { Sum = 1, Prod, Min, Max }; // as in package elem
 
 template <class T, int N> struct alignas(sizeof(T) * N) Vector { T at[N]; };
 
@@ -30,7 +30,7 @@ struct Task {
 	__device__ u64 src(u32 i) const { return table.words[first + 1 + i]; }
 	__device__ u64 dst(u32 i) const { return src(table.srcs + i); }
 
-	// skew has a bit set for each of the low four in which the addresses differ.
+	// skew returns those of the four lowest bits in which the task's addresses differ.
 	__device__ u32 skew() const {
 		u32 bits = 0;
 #pragma unroll 1
@@ -51,7 +51,7 @@ INLINE u64 threads() { return u64(gridDim.x) * blockDim.x; }
 
 template <class T> INLINE T &global(u64 addr) { return *(T *)__cvta_global_to_generic(addr); }
 
-// Loads that a thread issues before it uses the first, which hides their latency.
+// Ahead is how many loads a thread issues before it uses the first. That hides their latency.
 const int Ahead = 4;
 
 template <class T> INLINE void copyUnits(const Task &task, u64 from, u64 to) {
@@ -85,12 +85,14 @@ extern "C" __global__ void copy(const __grid_constant__ Table table) {
 	for (int end = 0; end < 2; end++) copyUnits<u8>(task, end ? to : 0, end ? task.bytes() : from);
 }
 
-// An element type says how its values are stored, and in what they accumulate.
-// Package elem defines the bits that must come out.
+// Each of these structs says how the values of an element type are stored, in what they
+// accumulate, and how each operator combines them. The tables of package elem name the
+// structs and their methods, and that package defines the bits that must come out.
 
 template <class S, class A, class Unsigned> struct Integer {
 	typedef S Stored;
 	typedef A Wide;
+	static const bool isFloat = false;
 	INLINE A widen(S x) { return x; }
 	INLINE A sum(A a, A b) { return A(Unsigned(a) + Unsigned(b)); }
 	INLINE A prod(A a, A b) { return A(Unsigned(a) * Unsigned(b)); }
@@ -107,6 +109,7 @@ template <class To, class From> INLINE To cast(From from) {
 
 template <class F, class Bits> struct Float {
 	typedef F Wide;
+	static const bool isFloat = true;
 	INLINE F sum(F a, F b) { return a + b; }
 	INLINE F prod(F a, F b) { return a * b; }
 	// NaN wins, and -0 is less than +0.
@@ -150,15 +153,24 @@ struct Float16 : Float<float, u32> {
 
 #define EACH(i, N) _Pragma("unroll") for (int i = 0; i < N; i++)
 
+#ifdef __CUDA_ARCH__
+#define TRAP __trap
+#else
+#define TRAP __builtin_trap
+#endif
+
+template <class E> INLINE bool hasOp(u32 op) {
+#define OR_IS(code, method) || op == code
+	return E::isFloat ? false FLOAT_OPS(OR_IS) : false INTEGER_OPS(OR_IS);
+}
+
+// combine needs an operator that hasOp accepts.
 template <class E, int N> INLINE void combine(u32 op, typename E::Wide (&acc)[N], const Vector<typename E::Stored, N> &in) {
-	if (op == Sum) {
-		EACH(i, N) acc[i] = E::sum(acc[i], E::widen(in.at[i]));
-	} else if (op == Prod) {
-		EACH(i, N) acc[i] = E::prod(acc[i], E::widen(in.at[i]));
-	} else if (op == Min) {
-		EACH(i, N) acc[i] = E::least(acc[i], E::widen(in.at[i]));
+#define CASE(code, method) if (op == code) { EACH(i, N) acc[i] = E::method(acc[i], E::widen(in.at[i])); } else
+	if constexpr (E::isFloat) {
+		FLOAT_OPS(CASE) __builtin_unreachable();
 	} else {
-		EACH(i, N) acc[i] = E::most(acc[i], E::widen(in.at[i]));
+		INTEGER_OPS(CASE) __builtin_unreachable();
 	}
 }
 
@@ -191,6 +203,7 @@ template <class E, int N, int Loads> INLINE void reduceUnits(const Task &task, u
 }
 
 template <class E> INLINE void reduce(const Table &table) {
+	if (!hasOp<E>(table.op)) TRAP();
 	const Task task(table);
 	u64 from = 0, to = 0;
 	if (task.skew() == 0) {
@@ -204,13 +217,4 @@ template <class E> INLINE void reduce(const Table &table) {
 #define REDUCE(name, ...) \
 	extern "C" __global__ void reduce_##name(const __grid_constant__ Table table) { reduce<__VA_ARGS__>(table); }
 
-REDUCE(int8, Integer<signed char, int, u32>)
-REDUCE(uint8, Integer<u8, u32, u32>)
-REDUCE(int32, Integer<int, int, u32>)
-REDUCE(uint32, Integer<u32, u32, u32>)
-REDUCE(int64, Integer<long long, long long, u64>)
-REDUCE(uint64, Integer<u64, u64, u64>)
-REDUCE(float16, Float16)
-REDUCE(bfloat16, BFloat16)
-REDUCE(float32, Float32)
-REDUCE(float64, Float64)
+ELEMENT_TYPES(REDUCE)

@@ -1,7 +1,11 @@
 package kernels
 
 import (
+	"cmp"
 	_ "embed" // the PTX
+	"errors"
+	"fmt"
+	"slices"
 	"unsafe"
 
 	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
@@ -11,7 +15,7 @@ import (
 //go:embed move.ptx
 var movePTX string
 
-// A table is the twin of Table in move.cu.
+// A table is the parameter of a launch. It has the layout of Table in move.cu.
 type table struct {
 	shape
 	words [254]uintptr
@@ -23,44 +27,71 @@ type shape struct{ srcs, dsts, op, divisor uint32 }
 // MaxRanks is the most sources, and the most destinations, of a task.
 const MaxRanks = (len(table{}.words) - 1) / 2
 
-// Movers are the kernels that copy and reduce. The first copies, and the others
-// are at the element type that they reduce.
+// Movers are the kernels that copy and reduce. The index of one that reduces is
+// its element type, and that of the one that copies is copyKernel.
 type Movers []driver.Kernel
+
+const copyKernel elem.Type = 0
 
 // LoadMovers loads the kernels.
 func LoadMovers(gpu driver.GPU) (Movers, error) {
 	names := []string{"copy"}
+	indexes := []elem.Type{copyKernel}
 	for _, t := range elem.Types {
-		names = append(names, "reduce_"+t.String())
+		if t.Info().CUDA != "" {
+			names = append(names, "reduce_"+t.String())
+			indexes = append(indexes, t)
+		}
 	}
-	return gpu.Load(movePTX, names...)
+	loaded, err := gpu.Load(movePTX, names...)
+	if err != nil {
+		return nil, err
+	}
+	movers := make(Movers, slices.Max(indexes)+1)
+	for i, kernel := range loaded {
+		movers[indexes[i]] = kernel
+	}
+	return movers, nil
 }
 
-// A Batch puts tasks on a stream, in few launches. No task may write what another
-// uses, until Flush.
+// CanReduce reports whether there is a kernel for a type and an operator.
+func CanReduce(t elem.Type, op elem.Op) bool {
+	return op.Fits(t) && t.Info().CUDA != "" && op.Step().Info().CUDA != ""
+}
+
+// A Batch puts tasks on a stream, in few launches. Until Flush, no task may
+// write to memory that another task reads or writes.
 type Batch struct {
 	GPU    driver.GPU
 	Movers Movers
 	Stream driver.Stream
 
-	table         table
-	kernel        elem.Type
-	used, longest int // words, and a task's bytes
-	launched      bool
-	err           error
+	// The tasks that wait for the next launch.
+	table   table
+	kernel  elem.Type // an index in Movers
+	used    int       // words of the table
+	longest int       // bytes in the longest task
+
+	launched bool
+	err      error
 }
 
 // Copy copies size bytes from src to each of dsts, none of which overlaps it.
 func (b *Batch) Copy(dsts []uintptr, src uintptr, size int) {
-	b.add(0, shape{}, dsts, []uintptr{src}, size)
+	b.add(copyKernel, shape{}, dsts, []uintptr{src}, size)
 }
 
 // Reduce combines n elements of srcs into each of dsts, to the same bits as
-// elem.Reduction. A destination may equal a source.
+// elem.Reduction. A destination may equal a source. If there is no kernel for
+// the type and the operator, Flush returns an error that matches errors.ErrUnsupported.
 func (b *Batch) Reduce(dsts, srcs []uintptr, n int, t elem.Type, op elem.Op) {
-	s := shape{op: uint32(op)}
+	if !CanReduce(t, op) {
+		b.err = cmp.Or(b.err, fmt.Errorf("%w: allsum has no GPU kernel for the %v of %v", errors.ErrUnsupported, op, t))
+		return
+	}
+	s := shape{op: uint32(op.Step())}
 	if op == elem.Avg {
-		s.op, s.divisor = uint32(elem.Sum), uint32(len(srcs))
+		s.divisor = uint32(len(srcs))
 	}
 	b.add(t, s, dsts, srcs, n*t.Size())
 }
@@ -70,9 +101,11 @@ func (b *Batch) add(kernel elem.Type, s shape, dsts, srcs []uintptr, size int) {
 		return
 	}
 	s.srcs, s.dsts = uint32(len(srcs)), uint32(len(dsts))
-	if kernel != b.kernel || s != b.table.shape || b.used+1+len(srcs)+len(dsts) > len(b.table.words) {
+	full := b.used+1+len(srcs)+len(dsts) > len(b.table.words)
+	if full || kernel != b.kernel || s != b.table.shape {
 		b.launch()
-		b.kernel, b.table.shape = kernel, s
+		b.kernel = kernel
+		b.table.shape = s
 	}
 	b.table.words[b.used] = uintptr(size)
 	b.used++
@@ -81,16 +114,22 @@ func (b *Batch) add(kernel elem.Type, s shape, dsts, srcs []uintptr, size int) {
 	b.longest = max(b.longest, size)
 }
 
+const (
+	loadsAhead = 4       // Ahead in move.cu
+	maxBlocks  = 1 << 20 // for one task; the threads loop over what the grid does not cover
+)
+
 func (b *Batch) launch() {
-	const ahead, mostBlocks = 4, 1 << 20 // the first as in move.cu; threads loop over what the grid does not cover
 	if b.used > 0 && b.err == nil {
 		perBlock := threads * unitBytes
-		if b.kernel == 0 {
-			perBlock *= ahead
+		if b.kernel == copyKernel {
+			perBlock *= loadsAhead
 		}
+		blocks := uint32(min(ceilDiv(b.longest, perBlock), maxBlocks))
 		tasks := uint32(b.used) / (1 + b.table.srcs + b.table.dsts)
-		grid := driver.Grid{Blocks: [3]uint32{uint32(min(ceilDiv(b.longest, perBlock), mostBlocks)), tasks, 1}, Threads: [3]uint32{threads, 1, 1}}
-		b.err = b.GPU.Launch(b.Movers[b.kernel], grid, unsafe.Slice((*byte)(unsafe.Pointer(&b.table)), unsafe.Sizeof(b.table)), b.Stream)
+		grid := driver.Grid{Blocks: [3]uint32{blocks, tasks, 1}, Threads: [3]uint32{threads, 1, 1}}
+		params := unsafe.Slice((*byte)(unsafe.Pointer(&b.table)), unsafe.Sizeof(b.table))
+		b.err = b.GPU.Launch(b.Movers[b.kernel], grid, params, b.Stream)
 		b.launched = true
 	}
 	b.used, b.longest = 0, 0

@@ -2,6 +2,8 @@ package nccl
 
 import (
 	"encoding/binary"
+	"errors"
+	"fmt"
 	"runtime"
 	"slices"
 	"sync"
@@ -19,17 +21,19 @@ var funcNames = [...]string{
 	ReduceScatter: "ncclReduceScatter", Send: "ncclSend", Recv: "ncclRecv",
 }
 
-var typeCodes = [...]uintptr{
-	elem.Int8: 0, elem.Uint8: 1, elem.Int32: 2, elem.Uint32: 3, elem.Int64: 4, elem.Uint64: 5,
-	elem.Float16: 6, elem.Float32: 7, elem.Float64: 8, elem.BFloat16: 9, elem.Float8E4M3: 10, elem.Float8E5M2: 11,
+// int8Code is ncclInt8, the type of plain bytes.
+const int8Code = 0
+
+// CanReduce reports whether NCCL has a type and an operator, and the operator fits the type.
+func CanReduce(t elem.Type, op elem.Op) bool {
+	return op.Fits(t) && t.Info().NCCL != nil && op.Info().NCCL != nil
 }
 
-var opCodes = [...]uintptr{elem.Sum: 0, elem.Prod: 1, elem.Max: 2, elem.Min: 3, elem.Avg: 4}
-
+// A comm implements Comm.
 type comm struct {
 	lib    *library
 	handle uintptr
-	args   dl.Args // of enqueue
+	args   dl.Args // kept here, so that enqueue allocates nothing
 
 	mu         sync.Mutex
 	transports []string // sorted
@@ -61,8 +65,8 @@ func (c *comm) initRank(id *ID, rank, size int) uintptr {
 		w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9], w[10], w[11], w[12], w[13], w[14], w[15])
 }
 
-// observe credits c with the connections that the log shows while step runs.
-// The log does not say which communicator a connection is for.
+// observe runs step, and records the transports of the connections that NCCL logs meanwhile
+// as those of c. The log itself does not say which communicator a connection is for.
 func (c *comm) observe(step func() error) error {
 	before := c.lib.log.connections()
 	if err := step(); err != nil {
@@ -98,7 +102,7 @@ func (c *comm) Launch(ops []Op, s driver.Stream) error {
 	}
 	for i := range ops {
 		if err := c.enqueue(&ops[i], s); err != nil {
-			l.groupEnd.Call() // drops the group, and leaves the thread clean
+			l.groupEnd.Call() // discards the group, so that the thread can start another
 			return err
 		}
 	}
@@ -106,8 +110,19 @@ func (c *comm) Launch(ops []Op, s driver.Stream) error {
 }
 
 func (c *comm) enqueue(o *Op, s driver.Stream) error {
-	count, typ, op, peer := uintptr(o.Count), typeCodes[o.Type], opCodes[o.Op], uintptr(o.Peer)
-	comm, stream := c.handle, uintptr(s)
+	var count, typ, op uintptr
+	if code := o.Type.Info().NCCL; code != nil {
+		count, typ = uintptr(o.Count), uintptr(*code)
+	} else { // a type that NCCL lacks can still be moved, as bytes
+		count, typ = uintptr(o.Count*o.Type.Size()), int8Code
+	}
+	if o.Func == AllReduce || o.Func == Reduce || o.Func == ReduceScatter {
+		if !CanReduce(o.Type, o.Op) {
+			return fmt.Errorf("%w: NCCL cannot compute the %v of %v", errors.ErrUnsupported, o.Op, o.Type)
+		}
+		op = uintptr(*o.Op.Info().NCCL)
+	}
+	peer, comm, stream := uintptr(o.Peer), c.handle, uintptr(s)
 	switch o.Func {
 	case AllReduce, ReduceScatter:
 		c.args = dl.Args{o.Src, o.Dst, count, typ, op, comm, stream}
@@ -130,7 +145,8 @@ func (c *comm) enqueue(o *Op, s driver.Stream) error {
 
 func (c *comm) Err() error {
 	var state int32
-	if err := c.lib.check("ncclCommGetAsyncError", c.lib.commAsyncError.Call(c.handle, uintptr(unsafe.Pointer(&state)))); err != nil {
+	result := c.lib.commAsyncError.Call(c.handle, uintptr(unsafe.Pointer(&state)))
+	if err := c.lib.check("ncclCommGetAsyncError", result); err != nil {
 		return err
 	}
 	return c.lib.check("NCCL", uintptr(state))

@@ -17,13 +17,14 @@ import (
 // oldest is the first version with bfloat16 and the average.
 const oldest Version = 21000
 
-// loaded is the process's one library. Two would share the environment, and
-// so fight over the log.
+// loaded is the process's one library. There cannot be two, because both would read
+// the same environment variables, and so write to the same log.
 var loaded struct {
 	sync.Mutex
 	*library
 }
 
+// A library implements Library.
 type library struct {
 	info Info
 	log  log
@@ -38,47 +39,49 @@ type library struct {
 	ops                                                  [Recv + 1]dl.Func
 }
 
-// A Wish says which library to load.
+// LoadOptions say which library to load.
 type Wish struct {
-	Path       string // if it is empty, the first in the usual places that works with the driver
+	Path       string // if empty, Load searches the usual places for one that works with the driver
 	Vendor     driver.Vendor
 	Driver     driver.Version
 	DriverFile string
-	Wheel      bool // Python's wheel comes first, as it does for PyTorch
+	Wheel      bool // prefer the library in Python's wheel, as PyTorch does
 }
 
-// Load returns the process's library, which the first call to succeed chooses.
-func Load(wish Wish) (Library, error) {
+// Load returns the process's library, which is the one that the first successful call loaded.
+func Load(opts Wish) (Library, error) {
 	loaded.Lock()
 	defer loaded.Unlock()
 	if l := loaded.library; l != nil {
-		if wish.Path != "" && !sameFile(wish.Path, l.info.Path) {
-			return nil, fmt.Errorf("NCCL library %q: this process has already loaded %s", wish.Path, l.info.Path)
+		if opts.Path != "" && !sameFile(opts.Path, l.info.Path) {
+			return nil, fmt.Errorf("NCCL library %q: this process has already loaded %s", opts.Path, l.info.Path)
 		}
 		return l, nil
 	}
 	l := new(library)
-	if err := l.load(wish); err != nil {
+	if err := l.load(opts); err != nil {
 		return nil, err
 	}
 	loaded.library = l
 	return l, nil
 }
 
-func (l *library) load(wish Wish) error {
-	accept := func(lib dl.Lib) error { return l.bind(lib, wish) }
+func (l *library) load(opts Wish) error {
+	accept := func(lib dl.Lib) error { return l.bind(lib, opts) }
 	switch {
-	case wish.Path != "":
-		if err := loadFile(wish.Path, accept); err != nil {
-			return fmt.Errorf("NCCL library %q: %w", wish.Path, err)
+	case opts.Path != "":
+		if err := loadFile(opts.Path, accept); err != nil {
+			return fmt.Errorf("NCCL library %q: %w", opts.Path, err)
 		}
-	case wish.Vendor == driver.AMD: // one from another ROCm would bring a second runtime
-		if err := dl.Search([]string{"librccl.so.1", "librccl.so"}, []string{filepath.Dir(wish.DriverFile), ""}, accept); err != nil {
+	case opts.Vendor == driver.AMD:
+		// Look beside the driver first: RCCL from another ROCm would load a second HIP runtime.
+		dirs := []string{filepath.Dir(opts.DriverFile), ""}
+		if err := dl.Search([]string{"librccl.so.1", "librccl.so"}, dirs, accept); err != nil {
 			return fmt.Errorf("no RCCL: %w; install the package rccl", err)
 		}
 	default:
-		if err := dl.Search([]string{"libnccl.so.2"}, searchDirs(os.Getenv, wish.Wheel), accept); err != nil {
-			return fmt.Errorf("no NCCL: %w; install the package libnccl2, or `pip install nvidia-nccl-cu%d`", err, wish.Driver.Major())
+		if err := dl.Search([]string{"libnccl.so.2"}, searchDirs(os.Getenv, opts.Wheel), accept); err != nil {
+			return fmt.Errorf("no NCCL: %w; install the package libnccl2, or `pip install nvidia-nccl-cu%d`", err, opts.Driver.Major())
 		}
 	}
 	return nil
@@ -101,7 +104,7 @@ func sameFile(a, b string) bool {
 
 // bind finds the library's functions, and refuses one that cannot work. It
 // calls nothing that would make NCCL read its settings.
-func (l *library) bind(lib dl.Lib, wish Wish) error {
+func (l *library) bind(lib dl.Lib, opts Wish) error {
 	funcs := map[string]*dl.Func{
 		"ncclGetVersion":        &l.getVersion,
 		"ncclGetErrorString":    &l.getErrorString,
@@ -119,8 +122,10 @@ func (l *library) bind(lib dl.Lib, wish Wish) error {
 	if err := lib.Bind(funcs); err != nil {
 		return err
 	}
-	l.memAlloc, l.memFree = lib.Lookup("ncclMemAlloc"), lib.Lookup("ncclMemFree")
-	l.register, l.deregister = lib.Lookup("ncclCommRegister"), lib.Lookup("ncclCommDeregister")
+	l.memAlloc = lib.Lookup("ncclMemAlloc")
+	l.memFree = lib.Lookup("ncclMemFree")
+	l.register = lib.Lookup("ncclCommRegister")
+	l.deregister = lib.Lookup("ncclCommDeregister")
 	var version int32
 	l.getVersion.Call(uintptr(unsafe.Pointer(&version)))
 	if version < 10000 { // up to 2.8, the major version counted in thousands
@@ -133,10 +138,11 @@ func (l *library) bind(lib dl.Lib, wish Wish) error {
 	if l.info.Version < oldest {
 		return fmt.Errorf("it is NCCL %v, and the oldest supported is %v", l.info.Version, oldest)
 	}
-	if wish.Vendor == driver.AMD {
+	if opts.Vendor == driver.AMD {
 		l.info.Name = "rccl"
-	} else if built := builtFor(l.info.Path); built > wish.Driver.Major() {
-		return fmt.Errorf("the driver is too old for it: NCCL %v is built for CUDA %d, and the driver stops at CUDA %v", l.info.Version, built, wish.Driver)
+	} else if built := builtFor(l.info.Path); built > opts.Driver.Major() {
+		return fmt.Errorf("the driver is too old for it: NCCL %v is built for CUDA %d, and the driver stops at CUDA %v",
+			l.info.Version, built, opts.Driver)
 	}
 	return nil
 }
@@ -144,7 +150,7 @@ func (l *library) bind(lib dl.Lib, wish Wish) error {
 var banner = regexp.MustCompile(`\+cuda(\d\d)\.\d`)
 
 // builtFor returns the major CUDA version in a library's banner, such as
-// "2.28.9+cuda13.0", or 0. No function of NCCL tells.
+// "2.28.9+cuda13.0", or 0. NCCL has no function that returns it.
 func builtFor(path string) int {
 	file, err := elf.Open(path)
 	if err != nil {

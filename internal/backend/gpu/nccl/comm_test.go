@@ -1,0 +1,20 @@
+package nccl
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/allsum-go/allsum/internal/elem"
+)
+
+func TestReductionThatNCCLLacksIsRefused(t *testing.T) {
+	for _, o := range []Op{
+		{Func: AllReduce, Type: elem.Float32, Op: 99},
+		{Func: Reduce, Type: elem.Float32},
+		{Func: ReduceScatter, Type: 99, Op: elem.Sum},
+	} {
+		if err := new(comm).enqueue(&o, 0); !errors.Is(err, errors.ErrUnsupported) {
+			t.Errorf("%+v gave %v", o, err)
+		}
+	}
+}

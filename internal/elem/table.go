@@ -1,0 +1,68 @@
+package elem
+
+import "reflect"
+
+// This file is the one list of element types and the one list of operators. To add
+// either, add a constant and its row at the end, and run go generate here and in
+// internal/backend/gpu/kernels. Then offer it in the public package.
+//
+// The constants' values travel between ranks and are saved in reports, so they never change.
+
+// The element types. There is room for 127, since the digest of a message has 7 bits for its type.
+const (
+	Int8 Type = iota + 1
+	Uint8
+	Int32
+	Uint32
+	Int64
+	Uint64
+	Float16
+	BFloat16
+	Float32
+	Float64
+	Float8E4M3
+	Float8E5M2
+)
+
+// types has a row for every value of a Type, so that a lookup needs no bounds check.
+var types = [256]TypeInfo{
+	Int8:   {Name: "int8", Size: 1, Class: Signed, Kind: reflect.Int8, NCCL: new(0), CUDA: "Integer<signed char, int, u32>"},
+	Uint8:  {Name: "uint8", Size: 1, Class: Unsigned, Kind: reflect.Uint8, NCCL: new(1), CUDA: "Integer<u8, u32, u32>"},
+	Int32:  {Name: "int32", Size: 4, Class: Signed, Kind: reflect.Int32, NCCL: new(2), CUDA: "Integer<int, int, u32>"},
+	Uint32: {Name: "uint32", Size: 4, Class: Unsigned, Kind: reflect.Uint32, NCCL: new(3), CUDA: "Integer<u32, u32, u32>"},
+	Int64:  {Name: "int64", Size: 8, Class: Signed, Kind: reflect.Int64, NCCL: new(4), CUDA: "Integer<long long, long long, u64>"},
+	Uint64: {Name: "uint64", Size: 8, Class: Unsigned, Kind: reflect.Uint64, NCCL: new(5), CUDA: "Integer<u64, u64, u64>"},
+
+	Float16:  {Name: "float16", Size: 2, Class: Float, Precision: 11, Wide: Float32, NCCL: new(6), Alias: "half", CUDA: "Float16"},
+	BFloat16: {Name: "bfloat16", Size: 2, Class: Float, Precision: 8, Wide: Float32, NCCL: new(9), CUDA: "BFloat16"},
+	Float32:  {Name: "float32", Size: 4, Class: Float, Precision: 24, Kind: reflect.Float32, NCCL: new(7), Alias: "float", CUDA: "Float32"},
+	Float64:  {Name: "float64", Size: 8, Class: Float, Precision: 53, Kind: reflect.Float64, NCCL: new(8), Alias: "double", CUDA: "Float64"},
+
+	Float8E4M3: {Name: "f8e4m3", Size: 1, Class: Float, Precision: 4, NCCL: new(10), OnlyNCCL: true},
+	Float8E5M2: {Name: "f8e5m2", Size: 1, Class: Float, Precision: 3, NCCL: new(11), OnlyNCCL: true},
+}
+
+// The operators.
+const (
+	Sum Op = iota + 1
+	Prod
+	Min
+	Max
+	Avg
+)
+
+// ops has a row for every value of an Op, so that a lookup needs no bounds check.
+var ops = [256]OpInfo{
+	Sum:  {Name: "sum", Classes: numbers, Signed: add[int64], Unsigned: add[uint64], Float: add[float64], NCCL: new(0), CUDA: "sum"},
+	Prod: {Name: "prod", Classes: numbers, Signed: mul[int64], Unsigned: mul[uint64], Float: mul[float64], NCCL: new(1), CUDA: "prod"},
+	Min:  {Name: "min", Classes: numbers, Signed: least[int64], Unsigned: least[uint64], Float: least[float64], NCCL: new(3), CUDA: "least"},
+	Max:  {Name: "max", Classes: numbers, Signed: most[int64], Unsigned: most[uint64], Float: most[float64], NCCL: new(2), CUDA: "most"},
+	Avg:  {Name: "avg", Classes: numbers, NCCL: new(4)}, // the rest is in the row of its Step, which is Sum
+}
+
+const numbers = Signed | Unsigned | Float
+
+func add[T integer | float](a, b T) T   { return a + b }
+func mul[T integer | float](a, b T) T   { return a * b }
+func least[T integer | float](a, b T) T { return min(a, b) }
+func most[T integer | float](a, b T) T  { return max(a, b) }
