@@ -1,5 +1,5 @@
 // Package conformance verifies a group's collectives against a plain sequential
-// reference. It uses the public API, so one suite judges every backend, in the
+// reference. It makes its calls through the public API, so one suite tests every backend, in the
 // tests and in allsum check.
 package conformance
 
@@ -17,11 +17,11 @@ type Case struct {
 	Type elem.Type
 	Op   elem.Op
 	Root int
-	// N is the elements in the vector, or in each part. Where parts differ, it
-	// is the most.
+	// N is the number of elements in the vector, or in each rank's part. Where
+	// the parts differ in length, it is the longest.
 	N       int
 	InPlace bool
-	Skew    int // elements by which the buffers miss a cache line's start
+	Unalign int // elements from the start of a cache line to that of each buffer
 }
 
 func (c Case) String() string {
@@ -40,94 +40,112 @@ var kinds = []coll.Kind{
 	coll.Scatter, coll.AllGatherV, coll.GatherV, coll.ScatterV, coll.AllToAllV, coll.Send,
 }
 
+// hasRoot reports whether a Case of this kind uses its Root.
+func hasRoot(k coll.Kind) bool { return k.Rooted() || k == coll.Send }
+
+// hasParts reports whether one of the buffers has a part for each rank.
 func hasParts(k coll.Kind) bool {
 	return k != coll.AllReduce && k != coll.Reduce && k != coll.Broadcast && k != coll.Send
 }
 
-// A list collects cases, and varies from one to the next what it is not told.
+// A list collects cases. It varies their alignment, their root and whether they
+// work in place, pseudo-randomly and in the same way on all ranks.
 type list struct {
-	size  int
+	size  int // ranks in the group
 	cases []Case
 }
 
 func (l *list) add(kind coll.Kind, typ elem.Type, op elem.Op, n int) {
-	choice := coll.Mix(1, uint64(len(l.cases))) >> 8
-	c := Case{Kind: kind, Type: typ, N: n, Skew: int(choice % 4)}
-	c.InPlace = choice>>2&1 == 1 && kind != coll.AllToAll && kind != coll.AllToAllV && kind != coll.Send
+	random := coll.Mix(1, uint64(len(l.cases))) >> 8
+	c := Case{Kind: kind, Type: typ, N: n, Unalign: int(random % 4)}
+	if kind != coll.AllToAll && kind != coll.AllToAllV && kind != coll.Send {
+		c.InPlace = random>>2&1 == 1
+	}
 	if kind.Reduces() {
 		c.Op = op
 	}
-	if kind.Rooted() || kind == coll.Send {
-		c.Root = int(choice>>3) % l.size
+	if hasRoot(kind) {
+		c.Root = int(random>>3) % l.size
 	}
 	l.cases = append(l.cases, c)
 }
 
-// long adds a case with about so many elements in its larger buffer.
-func (l *list) long(kind coll.Kind, typ elem.Type, op elem.Op, elements int) {
+// addLong adds a case with about so many elements in its larger buffer.
+func (l *list) addLong(kind coll.Kind, typ elem.Type, op elem.Op, elements int) {
 	if hasParts(kind) {
 		elements = (elements + l.size - 1) / l.size
 	}
 	l.add(kind, typ, op, elements)
 }
 
-// awkward returns the short lengths at which algorithms go wrong.
-func awkward(size int) []int { return []int{0, 1, max(size-1, 2), 37} }
+// edgeLengths returns the short lengths at which algorithms tend to go wrong.
+func edgeLengths(size int) []int { return []int{0, 1, max(size-1, 2), 37} }
 
-// Quick returns what a health check runs: every collective at every awkward
-// length, every type with every collective and operator, and long calls of
-// about so many elements. It thins out the calls that cost a large group most.
+// Quick returns what a health check runs: every collective at every edge length,
+// every type with every collective and operator, and long calls of about so many
+// elements. A large group gets fewer of the calls whose cost grows with its size.
 func Quick(size, elements int) []Case {
-	l, lengths := list{size: size}, awkward(size)
+	l := list{size: size}
+	lengths := edgeLengths(size)
 	for t, typ := range elem.Types {
+		ops := typ.Ops()
 		for k, kind := range kinds {
-			op, turn := elem.Ops[(t+k)%len(elem.Ops)], (t+k)%len(elem.Types)
+			op := ops[(t+k)%len(ops)]
+			turn := (t + k) % len(elem.Types)
 			if size <= 16 || !hasParts(kind) {
 				l.add(kind, typ, op, lengths[turn%len(lengths)])
 			} else if turn < 3 {
 				l.add(kind, typ, op, turn*turn)
 			}
 		}
-		for _, op := range elem.Ops {
+		for _, op := range ops {
 			l.add(coll.AllReduce, typ, op, 131)
 		}
 		switch typ {
 		case elem.Float32:
 			for _, kind := range kinds {
-				l.long(kind, typ, elem.Sum, elements)
+				l.addLong(kind, typ, elem.Sum, elements)
 			}
 		case elem.BFloat16:
-			l.long(coll.AllReduce, typ, elem.Sum, elements)
+			l.addLong(coll.AllReduce, typ, elem.Sum, elements)
 		}
 	}
 	return l.cases
 }
 
-// Full returns every collective with every type, operator and awkward length;
-// every root; and calls long enough for many slices.
+// Full returns every collective with every type, operator and edge length; every
+// root; and calls that are long enough to be pipelined in many slices.
 func Full(size int) []Case {
 	l := list{size: size}
 	for t, typ := range elem.Types {
 		for k, kind := range kinds {
-			for _, n := range append(awkward(size), 1031) {
-				for _, op := range elem.Ops {
-					if kind.Reduces() || op == elem.Sum {
-						l.add(kind, typ, op, n)
-					}
+			ops := typ.Ops()
+			if !kind.Reduces() {
+				ops = ops[:1]
+			}
+			for _, n := range append(edgeLengths(size), 1031) {
+				for _, op := range ops {
+					l.add(kind, typ, op, n)
 				}
 			}
 			// Sizes on both sides of where the algorithm changes.
-			l.long(kind, typ, elem.Ops[(t+k)%len(elem.Ops)], (3001<<((t+k)%8))/typ.Size())
+			l.addLong(kind, typ, ops[(t+k)%len(ops)], (3001<<((t+k)%8))/typ.Size())
 			if typ == elem.Float32 || typ == elem.BFloat16 && kind.Reduces() {
-				l.long(kind, typ, elem.Sum, (5<<20)/typ.Size()+3)
+				l.addLong(kind, typ, elem.Sum, (5<<20)/typ.Size()+3)
 			}
-			for root := 0; typ == elem.Int32 && root < size && (kind.Rooted() || kind == coll.Send); root++ {
-				for _, n := range []int{size + 1, 40_003} {
-					l.long(kind, typ, elem.Sum, n)
-					l.cases[len(l.cases)-1].Root = root
-				}
+			if typ == elem.Int32 && hasRoot(kind) {
+				l.addEachRoot(kind, typ)
 			}
 		}
 	}
 	return l.cases
+}
+
+func (l *list) addEachRoot(kind coll.Kind, typ elem.Type) {
+	for root := range l.size {
+		for _, n := range []int{l.size + 1, 40_003} {
+			l.addLong(kind, typ, elem.Sum, n)
+			l.cases[len(l.cases)-1].Root = root
+		}
+	}
 }

@@ -36,7 +36,7 @@ func verify(ctx context.Context, g *allsum.Group, cases []conformance.Case, memo
 	return nil
 }
 
-// onHost runs the suite, and then holds the transports of the whole group against args[0].
+// onHost runs the suite, and then compares the transports of the whole group with args[0].
 func onHost(ctx context.Context, g *allsum.Group, args []string) error {
 	if err := verify(ctx, g, conformance.Full(g.Size()), conformance.Slices, conformance.Arrays); err != nil {
 		return err
@@ -72,7 +72,7 @@ func onGPU(ctx context.Context, cfg allsum.Config, args []string) error {
 	}
 	err = jobtest.Joined(func(ctx context.Context, g *allsum.Group, _ []string) error {
 		// The last is long enough to be written and verified by kernels.
-		long := conformance.Case{Kind: coll.AllGather, Type: elem.Float16, N: 4<<20 + 1, InPlace: true, Skew: 1}
+		long := conformance.Case{Kind: coll.AllGather, Type: elem.Float16, N: 4<<20 + 1, InPlace: true, Unalign: 1}
 		if err := verify(ctx, g, append(conformance.Full(g.Size()), long), conformance.Arrays); err != nil {
 			return err
 		}
@@ -84,13 +84,15 @@ func onGPU(ctx context.Context, cfg allsum.Config, args []string) error {
 	return cmp.Or(err, gpu.Close(cfg.Device))
 }
 
-// crowd reaches the levels and algorithms that only large groups have.
-func crowd(ctx context.Context, g *allsum.Group, _ []string) error {
+// largeGroup reaches the levels and algorithms that only large groups have.
+func largeGroup(ctx context.Context, g *allsum.Group, _ []string) error {
 	return verify(ctx, g, conformance.Quick(g.Size(), 300_000), conformance.Slices)
 }
 
 func TestMain(m *testing.M) {
-	jobtest.Serve(map[string]jobtest.Program{"host": jobtest.Joined(onHost), "crowd": jobtest.Joined(crowd), "gpu": onGPU, "spoiled": spoiled})
+	jobtest.Serve(map[string]jobtest.Program{
+		"host": jobtest.Joined(onHost), "largeGroup": jobtest.Joined(largeGroup), "gpu": onGPU, "corrupted": corrupted,
+	})
 	os.Exit(m.Run())
 }
 
@@ -120,7 +122,7 @@ func TestSharedMemory(t *testing.T) {
 	eachSize(t, func(t *testing.T, size int) {
 		(&jobtest.Job{Program: "host", Size: size, Args: transportOf(size, "shm")}).Run(t)
 	})
-	t.Run("35", func(t *testing.T) { (&jobtest.Job{Program: "crowd", Size: 35}).Run(t) })
+	t.Run("35", func(t *testing.T) { (&jobtest.Job{Program: "largeGroup", Size: 35}).Run(t) })
 }
 
 func TestTCP(t *testing.T) {
@@ -128,7 +130,7 @@ func TestTCP(t *testing.T) {
 	eachSize(t, func(t *testing.T, size int) {
 		(&jobtest.Job{Program: "host", Size: size, Args: transportOf(size, "tcp"), Env: env}).Run(t)
 	})
-	t.Run("19", func(t *testing.T) { (&jobtest.Job{Program: "crowd", Size: 19, Env: env}).Run(t) })
+	t.Run("19", func(t *testing.T) { (&jobtest.Job{Program: "largeGroup", Size: 19, Env: env}).Run(t) })
 }
 
 func TestMixedHosts(t *testing.T) {
@@ -166,11 +168,13 @@ func TestNCCL(t *testing.T) {
 }
 
 func TestSharedGPU(t *testing.T) {
-	env, sizes := gputest.Any(t), sizes[1:]
+	env := gputest.Any(t)
+	sizes := sizes[1:]
 	if env != nil { // the double is slow
-		if sizes = []int{3}; testing.Short() {
+		if testing.Short() {
 			t.Skip("-short leaves out the double")
 		}
+		sizes = []int{3}
 	}
 	for _, size := range sizes {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
@@ -179,22 +183,22 @@ func TestSharedGPU(t *testing.T) {
 	}
 }
 
-// spoiled runs one case that is long enough to be verified by kernels.
-func spoiled(ctx context.Context, cfg allsum.Config, _ []string) (err error) {
+// corrupted runs one case that is long enough to be verified by kernels.
+func corrupted(ctx context.Context, cfg allsum.Config, _ []string) (err error) {
 	if cfg.Device, err = gpu.Open(0, gpu.WithOnlyNCCL()); err != nil {
 		return err
 	}
 	return jobtest.Joined(func(ctx context.Context, g *allsum.Group, _ []string) error {
-		return verify(ctx, g, []conformance.Case{{Kind: coll.AllReduce, Type: elem.Int32, Op: elem.Sum, N: 1 << 20, Skew: 1}}, conformance.Arrays)
+		return verify(ctx, g, []conformance.Case{{Kind: coll.AllReduce, Type: elem.Int32, Op: elem.Sum, N: 1 << 20, Unalign: 1}}, conformance.Arrays)
 	})(ctx, cfg, nil)
 }
 
 func TestKernelsFindOneWrongBit(t *testing.T) {
-	for _, index := range []int{0, 777_777, 1 << 20} { // the last is beside the buffer
-		job := &jobtest.Job{Program: "spoiled", Size: 2, Env: append(gputest.Double(t), fmt.Sprint(gputest.Spoil, "=", 4*index))}
+	for _, index := range []int{0, 777_777, 1 << 20} { // the last is just past the buffer
+		job := &jobtest.Job{Program: "corrupted", Size: 2, Env: append(gputest.Double(t), fmt.Sprint(gputest.Spoil, "=", 4*index))}
 		ranks := job.StartAll(t)
 		if text := ranks[0].Wait().Text; !strings.Contains(text, fmt.Sprintf("dst[%d] is ", index)) || !strings.Contains(text, "(1 wrong)") {
-			t.Errorf("with element %d spoiled: %q", index, text)
+			t.Errorf("with element %d corrupted: %q", index, text)
 		}
 	}
 }

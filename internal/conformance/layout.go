@@ -5,93 +5,72 @@ import (
 	"github.com/allsum-go/allsum/internal/coll"
 )
 
-// A stretch is elements [off, off+n) of an arena or a buffer.
-type stretch struct{ off, n int }
+// A span is the elements [off, off+n) of an arena or a buffer.
+type span struct{ off, n int }
 
-func (s stretch) has(i int) bool { return i >= s.off && i < s.off+s.n }
+func (s span) has(i int) bool { return i >= s.off && i < s.off+s.n }
 
-// A piece is a stretch of dst, and what belongs there: the elements of one
-// rank's src, or their reduction, from a position on.
-type piece struct {
-	stretch
+// A segment is a span of dst, and where its data comes from: one rank's src, or
+// the reduction of all ranks' src, from a position on.
+type segment struct {
+	span
 	rank, pos int
 }
 
-const everyone = -1 // as a piece's rank
+// allRanks is the rank of a segment that holds a reduction.
+const allRanks = -1
 
-// A layout is one rank's side of a case: the reference says here what each
-// collective means.
+// A layout is one rank's side of a case: the lengths of its buffers, and what dst
+// must hold after the call. This is where the suite defines what each collective means.
 type layout struct {
 	data
 	rank              int
-	dst, src          stretch // in the arena, once placed
-	pieces            []piece
-	shift             int // from dst to src, in place
+	dst, src          span // their offsets are in the arena, once they are placed
+	segments          []segment
+	shift             int // elements from the start of dst to that of src, when in place
 	counts, srcCounts []int
-}
-
-// count returns the elements that one rank has for another, where they differ.
-func (d *data) count(from, to int) int {
-	if d.uneven != nil {
-		return d.uneven(from, to)
-	}
-	return [...]int{d.N, 0, d.N / 2, min(d.N, 1), d.N}[(from+2*to+int(d.salt%5))%5]
 }
 
 func newLayout(d data, rank int) *layout {
 	l := &layout{data: d, rank: rank}
-	isRoot := rank == d.Root || !d.Kind.Rooted()
-	expect := func(n, from, pos int) {
-		l.pieces = append(l.pieces, piece{stretch{l.dst.n, n}, from, pos})
-		l.dst.n += n
-	}
-	// part returns the length of a rank's part, and how much comes before it.
-	part := func(rank int) (n, before int) {
-		if l.counts == nil {
-			return d.N, rank * d.N
-		}
-		for _, n := range l.counts[:rank] {
-			before += n
-		}
-		return l.counts[rank], before
-	}
 	if d.Kind == coll.AllGatherV || d.Kind == coll.GatherV || d.Kind == coll.ScatterV {
 		for r := range d.size {
 			l.counts = append(l.counts, d.count(r, 0))
 		}
 	}
-	mine, before := part(rank)
-	last, beforeLast := part(d.size - 1)
+	isRoot := rank == d.Root || !d.Kind.Rooted()
+	mine, before := l.partLength(rank), l.partOffset(rank)
 
 	switch d.Kind {
 	case coll.AllReduce, coll.Reduce:
-		if l.src.n = d.N; isRoot {
-			expect(d.N, everyone, 0)
+		l.src.n = d.N
+		if isRoot {
+			l.expect(d.N, allRanks, 0)
 		}
 	case coll.Broadcast:
-		if expect(d.N, d.Root, 0); isRoot {
+		l.expect(d.N, d.Root, 0)
+		if isRoot {
 			l.src.n = d.N
 		}
 	case coll.AllGather, coll.AllGatherV, coll.Gather, coll.GatherV:
 		l.src.n, l.shift = mine, before
-		for r := 0; r < d.size && isRoot; r++ {
-			if l.counts == nil {
-				expect(d.N, r, 0)
-			} else {
-				expect(l.counts[r], r, 0)
+		if isRoot {
+			for r := range d.size {
+				l.expect(l.partLength(r), r, 0)
 			}
 		}
 	case coll.ReduceScatter:
-		l.src.n, l.shift = beforeLast+last, -before
-		expect(mine, everyone, before)
+		l.expect(mine, allRanks, before)
+		l.src.n, l.shift = l.partOffset(d.size), -before
 	case coll.Scatter, coll.ScatterV:
-		if expect(mine, d.Root, before); isRoot {
-			l.src.n, l.shift = beforeLast+last, -before
+		l.expect(mine, d.Root, before)
+		if isRoot {
+			l.src.n, l.shift = l.partOffset(d.size), -before
 		}
 	case coll.AllToAll:
 		l.src.n = d.N * d.size
 		for r := range d.size {
-			expect(d.N, r, before)
+			l.expect(d.N, r, before)
 		}
 	case coll.AllToAllV:
 		for r := range d.size {
@@ -99,23 +78,46 @@ func newLayout(d data, rank int) *layout {
 			for to := range rank {
 				pos += d.count(r, to)
 			}
-			expect(d.count(r, rank), r, pos)
-			l.counts, l.srcCounts = append(l.counts, d.count(r, rank)), append(l.srcCounts, d.count(rank, r))
+			l.expect(d.count(r, rank), r, pos)
+			l.counts = append(l.counts, d.count(r, rank))
+			l.srcCounts = append(l.srcCounts, d.count(rank, r))
 			l.src.n += d.count(rank, r)
 		}
 	case coll.Send:
 		l.src.n = d.N
-		expect(d.N, (rank+2*d.size-d.Root-1)%d.size, 0)
+		l.expect(d.N, (rank+2*d.size-d.Root-1)%d.size, 0)
 	}
 	return l
 }
 
-// guard is the elements left around each buffer, which must stay as they are.
+// expect appends to dst n elements of a rank's src, from a position on.
+func (l *layout) expect(n, rank, pos int) {
+	l.segments = append(l.segments, segment{span{l.dst.n, n}, rank, pos})
+	l.dst.n += n
+}
+
+// partLength returns the elements in a rank's part of the larger buffer.
+func (l *layout) partLength(rank int) int {
+	if l.counts == nil {
+		return l.N
+	}
+	return l.counts[rank]
+}
+
+// partOffset returns the elements in the parts of all ranks before the given one.
+func (l *layout) partOffset(rank int) (n int) {
+	for r := range rank {
+		n += l.partLength(r)
+	}
+	return n
+}
+
+// guard is the number of elements around each buffer that must stay as they are.
 const guard = 64
 
 // place puts the buffers into an arena from an offset on, and returns their end.
 func (l *layout) place(from int) int {
-	next := func(from int) int { return (from+guard-1)/guard*guard + guard + l.Skew }
+	next := func(from int) int { return (from+guard-1)/guard*guard + guard + l.Unalign }
 	l.dst.off = next(from)
 	l.src.off = next(l.dst.off + l.dst.n)
 	if l.InPlace && l.dst.n > 0 && l.src.n > 0 {
@@ -128,8 +130,9 @@ func (l *layout) place(from int) int {
 func (l *layout) end() int { return max(l.dst.off+l.dst.n, l.src.off+l.src.n) + guard }
 
 // calls returns the case as calls on an arena.
-func (l *layout) calls(view func(stretch) allsum.Raw) []allsum.Call {
-	dst, src, op := view(l.dst), view(l.src), allsum.Op(l.Op)
+func (l *layout) calls(arena Arena) []allsum.Call {
+	dst, src := arena.View(l.dst.off, l.dst.n), arena.View(l.src.off, l.src.n)
+	op := allsum.Op(l.Op)
 	var c allsum.Call
 	switch l.Kind {
 	case coll.AllReduce:
@@ -157,7 +160,7 @@ func (l *layout) calls(view func(stretch) allsum.Raw) []allsum.Call {
 	case coll.AllToAllV:
 		c = allsum.AllToAllV(dst, src, l.counts, l.srcCounts)
 	case coll.Send:
-		return []allsum.Call{allsum.Send(src, (l.rank+l.Root+1)%l.size), allsum.Recv(dst, l.pieces[0].rank)}
+		return []allsum.Call{allsum.Send(src, (l.rank+l.Root+1)%l.size), allsum.Recv(dst, l.segments[0].rank)}
 	}
 	return []allsum.Call{c}
 }

@@ -4,50 +4,50 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/elem"
 )
 
-// A stroke is a stretch of an arena, and what it holds: elements from a position on.
-type stroke struct {
-	stretch
+// A pattern says what a span of an arena holds: element(pos), element(pos+1), and so on.
+type pattern struct {
+	span
 	pos     int
 	element func(pos int) uint64
 }
 
-// stroke returns where a piece of dst lies, and what belongs there.
-func (l *layout) stroke(p piece) stroke {
-	s := stroke{stretch{l.dst.off + p.off, p.n}, p.pos, l.reduced}
-	if p.rank != everyone {
-		s.element = func(pos int) uint64 { return l.element(p.rank, pos) }
+// dstPattern returns where a segment of dst lies in the arena, and what the call must write there.
+func (l *layout) dstPattern(s segment) pattern {
+	p := pattern{span{l.dst.off + s.off, s.n}, s.pos, l.reduced}
+	if s.rank != allRanks {
+		p.element = func(pos int) uint64 { return l.element(s.rank, pos) }
 	}
-	return s
+	return p
 }
 
-func (l *layout) srcStroke() stroke {
-	return stroke{l.src, 0, func(pos int) uint64 { return l.element(l.rank, pos) }}
+// srcPattern returns where src lies in the arena, and this rank's data for it.
+func (l *layout) srcPattern() pattern {
+	return pattern{l.src, 0, func(pos int) uint64 { return l.element(l.rank, pos) }}
 }
 
-// paint applies strokes to host memory, in order.
-func paint(mem []byte, t elem.Type, strokes []stroke) {
-	for _, s := range strokes {
-		fill(mem[s.off*t.Size():][:s.n*t.Size()], t, s.pos, s.element)
+// fillOnHost writes patterns to host memory, in order.
+func fillOnHost(mem []byte, t elem.Type, patterns []pattern) {
+	for _, p := range patterns {
+		fill(mem[p.off*t.Size():][:p.n*t.Size()], t, p.pos, p.element)
 	}
 }
 
-// visible returns the parts of strokes that no later one covers.
-func visible(strokes []stroke) (parts []stroke) {
+// visible returns the parts of patterns that no later one overwrites.
+func visible(patterns []pattern) (parts []pattern) {
 	var cuts []int
-	for _, s := range strokes {
-		cuts = append(cuts, s.off, s.off+s.n)
+	for _, p := range patterns {
+		cuts = append(cuts, p.off, p.off+p.n)
 	}
 	slices.Sort(cuts)
 	cuts = slices.Compact(cuts)
 	for i, from := range cuts[:len(cuts)-1] {
-		for _, s := range slices.Backward(strokes) {
-			if s.has(from) {
-				parts = append(parts, stroke{stretch{from, cuts[i+1] - from}, s.pos + from - s.off, s.element})
+		for _, p := range slices.Backward(patterns) {
+			if p.has(from) {
+				parts = append(parts, pattern{span{from, cuts[i+1] - from}, p.pos + from - p.off, p.element})
 				break
 			}
 		}
@@ -55,38 +55,43 @@ func visible(strokes []stroke) (parts []stroke) {
 	return parts
 }
 
-// strokeBytes is the mean length from which strokes are better applied by kernels
-// than copied: each costs a launch, which takes a millisecond on a shared GPU.
-const strokeBytes = 1 << 20
+// minKernelBytes is the mean length of patterns from which it is faster to have GPU kernels write
+// and verify them than to copy them. Each costs a launch, which takes a millisecond on a shared GPU.
+const minKernelBytes = 1 << 20
 
-// onDevice calls f for each stroke, with its memory and one period of its data,
-// until f reports false. It reports false if the arena is not on a GPU with kernels.
-func onDevice(view func(stretch) allsum.Raw, strokes []stroke, f func(d coll.Device, addr uintptr, size int, pattern []byte) (bool, error)) (bool, error) {
-	for _, s := range strokes {
-		buf := coll.Opaque[coll.Ref](view(s.stretch)).Value().Buf()
+// A patternKernel works on memory of a GPU, with one period of the data that belongs there.
+type patternKernel func(d coll.Device, addr uintptr, size int, data []byte) (ok bool, err error)
+
+// runOnGPU calls kernel for each pattern, and reports whether all calls reported true.
+// It also reports false if the arena is not on a GPU that can run allsum's kernels.
+func runOnGPU(arena Arena, patterns []pattern, kernel patternKernel) (bool, error) {
+	for _, p := range patterns {
+		buf := bufOf(arena.View(p.off, p.n))
 		if !buf.OnGPU() {
 			return false, nil
 		}
-		pattern := make([]byte, min(s.n, period)*buf.Type.Size())
-		fill(pattern, buf.Type, s.pos, s.element)
-		if ok, err := f(buf.Block.Device, buf.Addr(), buf.Size(), pattern); errors.Is(err, errors.ErrUnsupported) {
+		data := make([]byte, min(p.n, period)*buf.Type.Size())
+		fill(data, buf.Type, p.pos, p.element)
+		ok, err := kernel(buf.Block.Device, buf.Addr(), buf.Size(), data)
+		if errors.Is(err, errors.ErrUnsupported) {
 			return false, nil
-		} else if !ok || err != nil {
+		}
+		if !ok || err != nil {
 			return false, err
 		}
 	}
 	return true, nil
 }
 
-// paintDevice reports whether it could apply strokes with the GPU's kernels.
-func paintDevice(view func(stretch) allsum.Raw, strokes []stroke) (bool, error) {
-	return onDevice(view, strokes, func(d coll.Device, addr uintptr, size int, pattern []byte) (bool, error) {
-		return true, d.Fill(addr, size, pattern)
+// fillOnGPU writes patterns with the GPU's kernels, and reports whether it could.
+func fillOnGPU(arena Arena, patterns []pattern) (bool, error) {
+	return runOnGPU(arena, patterns, func(d coll.Device, addr uintptr, size int, data []byte) (bool, error) {
+		return true, d.Fill(addr, size, data)
 	})
 }
 
-// rightOnDevice reports whether the GPU's kernels find all strokes as they should be.
-// If not, it is for the host to count and describe what differs, if anything does.
-func rightOnDevice(view func(stretch) allsum.Raw, strokes []stroke) (bool, error) {
-	return onDevice(view, strokes, coll.Device.Holds)
+// verifyOnGPU reports whether the GPU's kernels find that the arena holds all patterns.
+// If not, the host must count and describe the differences, if there are any.
+func verifyOnGPU(arena Arena, patterns []pattern) (bool, error) {
+	return runOnGPU(arena, patterns, coll.Device.Holds)
 }

@@ -27,51 +27,44 @@ func (m Memory) String() string { return [...]string{"slices", "Arrays"}[m] }
 // A Result is what one rank saw.
 type Result struct {
 	Cases    int
-	Elements int     // that were wrong
-	Wrong    []Wrong // the first few cases with any
-	// Senders are the ranks from which wrong data came straight to this one,
-	// passing no third rank.
+	Elements int     // how many were wrong
+	Wrong    []Wrong // the first few cases with wrong elements
+	// Senders are the ranks that sent wrong data directly to this one,
+	// with no third rank in between.
 	Senders []int
 }
 
-// mostWrong is how many wrong cases a Result describes.
-const mostWrong = 3
+// maxWrong is how many wrong cases a Result describes.
+const maxWrong = 3
 
 // A Wrong is the first wrong element of a case on one rank.
 type Wrong struct {
-	Case      int // its place among the cases
+	Case      int // its index among the cases
 	Call      string
 	Buffer    string // "dst", or "src", which must not change
-	Index     int    // out of the buffer's range for a write beside it
+	Index     int    // it is out of range if the call wrote outside the buffer
 	Want, Got string
-	Elements  int // that were wrong in the case
+	Elements  int // how many were wrong in the case
 }
 
 func (w Wrong) String() string {
 	return fmt.Sprintf("%s: %s[%d] is %s, expected %s (%d wrong)", w.Call, w.Buffer, w.Index, w.Got, w.Want, w.Elements)
 }
 
-// A batch of cases shares one buffer and one Do, since a GPU that ranks share
-// is slow to launch. All ranks cut batches alike: by their cases alone.
+// The cases of a batch share one arena and one Do, since launches are slow on a GPU that
+// ranks share. Where a batch ends depends only on the cases, so all ranks agree on it.
 const (
 	batchBytes = 16 << 20
 	batchCases = 256
 )
 
 // Run verifies cases on all ranks of a group together, and then the calls that
-// have no element type. It adds what it sees to res. An error is the group's.
+// have no element type. It adds what it sees to res. It returns an error only if a call fails.
 func (res *Result) Run(ctx context.Context, g *allsum.Group, memory Memory, cases []Case) error {
 	r := runner{Result: res, ctx: ctx, g: g, memory: memory}
 	for len(cases) > 0 {
-		n, total := 0, 0
-		for n < min(len(cases), batchCases) && cases[n].Type == cases[0].Type && total < batchBytes {
-			size := 2 * cases[n].N * cases[n].Type.Size()
-			if hasParts(cases[n].Kind) {
-				size *= g.Size()
-			}
-			n, total = n+1, total+size
-		}
-		if err := r.batch(cases[:n]); err != nil {
+		n := batchLength(cases, g.Size())
+		if err := r.runBatch(cases[:n]); err != nil {
 			return err
 		}
 		cases = cases[n:]
@@ -79,112 +72,139 @@ func (res *Result) Run(ctx context.Context, g *allsum.Group, memory Memory, case
 	return r.untyped()
 }
 
+// batchLength returns how many of the first cases make a batch. They have one type.
+func batchLength(cases []Case, ranks int) int {
+	total := 0
+	for n, c := range cases {
+		if n == batchCases || total >= batchBytes || c.Type != cases[0].Type {
+			return n
+		}
+		size := 2 * c.N * c.Type.Size()
+		if hasParts(c.Kind) {
+			size *= ranks
+		}
+		total += size
+	}
+	return len(cases)
+}
+
+// A runner is one rank's state during Run.
 type runner struct {
 	*Result
 	ctx       context.Context
 	g         *allsum.Group
 	memory    Memory
-	got, want []uint64 // the memory of each batch's two images
+	got, want []uint64 // the memory of hostCopies, which all batches reuse
 }
 
-func image(words *[]uint64, size int) []byte {
+// A batch is cases of one type in one arena.
+type batch struct {
+	typ     elem.Type
+	n       int // elements in the arena
+	layouts []*layout
+	before  []pattern // what the arena holds before the calls
+	after   []pattern // what the calls must write over that
+}
+
+func (b *batch) bytes() int { return b.n * b.typ.Size() }
+
+func (r *runner) newBatch(cases []Case) *batch {
+	b := &batch{typ: cases[0].Type}
+	var sources []pattern
+	for i, c := range cases {
+		seed := coll.Mix(0, uint64(r.Cases+i)) >> 1
+		l := newLayout(data{Case: c, size: r.g.Size(), seed: seed}, r.g.Rank())
+		b.n = l.place(b.n)
+		b.layouts = append(b.layouts, l)
+		sources = append(sources, l.srcPattern())
+		for _, s := range l.segments {
+			b.after = append(b.after, l.dstPattern(s))
+		}
+	}
+	background := pattern{span{0, b.n}, 0, func(pos int) uint64 { return coll.Mix(7, uint64(pos)) }}
+	b.before = append([]pattern{background}, sources...)
+	return b
+}
+
+func (r *runner) runBatch(cases []Case) error {
+	b := r.newBatch(cases)
+	got, want, onGPU, err := r.execute(b)
+	if err != nil {
+		return err
+	}
+	size := b.typ.Size()
+	from := 0
+	for _, l := range b.layouts {
+		to := l.end()
+		if got != nil && !bytes.Equal(got[from*size:to*size], want[from*size:to*size]) {
+			r.compare(l, span{from, to - from}, got, want, onGPU)
+		}
+		r.Cases++
+		from = to
+	}
+	return nil
+}
+
+// hostCopies returns the arena as it is before the calls, and as it should be after them.
+func (r *runner) hostCopies(b *batch) (got, want []byte) {
+	got, want = reuse(&r.got, b.bytes()), reuse(&r.want, b.bytes())
+	fillOnHost(got, b.typ, b.before)
+	copy(want, got)
+	fillOnHost(want, b.typ, b.after)
+	return got, want
+}
+
+// reuse returns size bytes of words, which it first replaces if they are too few.
+func reuse(words *[]uint64, size int) []byte {
 	if len(*words)*8 <= size {
 		*words = make([]uint64, size/8+size/32+1)
 	}
 	return unsafe.Slice((*byte)(unsafe.Pointer(&(*words)[0])), size)
 }
 
-// A batch is cases in one arena.
-type batch struct {
-	typ           elem.Type
-	n             int // elements in the arena
-	layouts       []*layout
-	before, after []stroke // what the arena holds, and what the calls then write
-}
-
-func (r *runner) batch(cases []Case) error {
-	b := &batch{typ: cases[0].Type, before: make([]stroke, 1)}
-	for i, c := range cases {
-		l := newLayout(data{Case: c, size: r.g.Size(), salt: coll.Mix(0, uint64(r.Cases+i)) >> 1}, r.g.Rank())
-		b.n, b.layouts = l.place(b.n), append(b.layouts, l)
-		b.before = append(b.before, l.srcStroke())
-		for _, p := range l.pieces {
-			b.after = append(b.after, l.stroke(p))
-		}
-	}
-	b.before[0] = stroke{stretch{0, b.n}, 0, func(pos int) uint64 { return coll.Mix(7, uint64(pos)) }}
-
-	got, want, onGPU, err := executors[b.typ](r, b)
-	if err != nil {
-		return err
-	}
-	from, size := 0, b.typ.Size()
-	for _, l := range b.layouts {
-		if got != nil && !bytes.Equal(got[from*size:l.end()*size], want[from*size:l.end()*size]) {
-			r.compare(l, stretch{from, l.end() - from}, got, want, onGPU)
-		}
-		r.Cases, from = r.Cases+1, l.end()
-	}
-	return nil
-}
-
-// images returns the arena as it is before the calls, and as it should be after.
-func (r *runner) images(b *batch) (got, want []byte) {
-	got, want = image(&r.got, b.n*b.typ.Size()), image(&r.want, b.n*b.typ.Size())
-	paint(got, b.typ, b.before)
-	copy(want, got)
-	paint(want, b.typ, b.after)
-	return got, want
-}
-
-var executors = map[elem.Type]func(*runner, *batch) (got, want []byte, onGPU bool, err error){
-	elem.Int8: execute[int8], elem.Uint8: execute[uint8], elem.Int32: execute[int32], elem.Uint32: execute[uint32],
-	elem.Int64: execute[int64], elem.Uint64: execute[uint64], elem.Float16: execute[allsum.Float16],
-	elem.BFloat16: execute[allsum.BFloat16], elem.Float32: execute[float32], elem.Float64: execute[float64],
-}
-
-// execute runs a batch, and returns what its arena then holds and should hold. It
-// returns neither if the GPU has found them equal.
-func execute[T allsum.Elem](r *runner, b *batch) (got, want []byte, onGPU bool, err error) {
-	arena := func() []T { return unsafe.Slice((*T)(unsafe.Pointer(&got[0])), b.n) }
-	do := func(view func(stretch) allsum.Raw) error {
-		var calls []allsum.Call
-		for _, l := range b.layouts {
-			calls = append(calls, l.calls(view)...)
-		}
-		return r.g.Do(r.ctx, calls...)
-	}
+// execute makes the calls of a batch, and returns what its arena then holds and what it
+// should hold. Both are nil if the GPU's kernels have already found them equal.
+func (r *runner) execute(b *batch) (got, want []byte, onGPU bool, err error) {
 	if r.memory == Slices {
-		got, want = r.images(b)
-		return got, want, false, do(func(s stretch) allsum.Raw { return allsum.RawOf(arena()[s.off:][:s.n]) })
+		got, want = r.hostCopies(b)
+		return got, want, false, r.call(b, SliceArena(b.typ, got))
 	}
-	array, err := allsum.Alloc[T](r.g, b.n)
+	array, err := allsum.Alloc[byte](r.g, b.bytes())
 	if err != nil {
 		return nil, nil, false, err
 	}
-	defer func() { err = cmp.Or(err, array.Free()) }()
-	view := func(s stretch) allsum.Raw { return array.Slice(s.off, s.off+s.n).Raw() }
-	var painted bool
-	if b.n*b.typ.Size() >= strokeBytes*(len(b.before)+len(b.after)) {
-		painted, err = paintDevice(view, b.before)
+	arena := ArrayArena(b.typ, array)
+	defer func() { err = cmp.Or(err, arena.Free()) }()
+	byKernels := false
+	if b.bytes() >= minKernelBytes*(len(b.before)+len(b.after)) {
+		byKernels, err = fillOnGPU(arena, b.before)
 	}
-	if !painted && err == nil {
-		got, want = r.images(b)
-		err = array.CopyFrom(arena())
+	if !byKernels && err == nil {
+		got, want = r.hostCopies(b)
+		err = arena.Write(0, got)
 	}
 	if err == nil {
-		err = do(view)
+		err = r.call(b, arena)
 	}
 	if err != nil {
 		return nil, nil, false, err
 	}
-	if painted {
-		if right, err := rightOnDevice(view, visible(slices.Concat(b.before, b.after))); right || err != nil {
+	if byKernels {
+		if right, err := verifyOnGPU(arena, visible(slices.Concat(b.before, b.after))); right || err != nil {
 			return nil, nil, true, err
 		}
-		got, want = r.images(b)
+		got, want = r.hostCopies(b)
 	}
-	return got, want, array.Host() == nil, array.CopyTo(arena())
+	return got, want, arena.OnGPU(), arena.Read(got, 0)
+}
+
+// call makes all calls of a batch in one Do.
+func (r *runner) call(b *batch, arena Arena) error {
+	var calls []allsum.Call
+	for _, l := range b.layouts {
+		calls = append(calls, l.calls(arena)...)
+	}
+	return r.g.Do(r.ctx, calls...)
 }
 
 // untyped verifies Barrier and the calls that carry messages of unknown length.
@@ -195,7 +215,8 @@ func (r *runner) untyped() error {
 		return mem
 	}
 	root := min(1, r.g.Size()-1)
-	one, all := message(r.g.Rank()), [][]byte(nil)
+	one := message(r.g.Rank())
+	var all [][]byte
 	err := r.g.Do(r.ctx, allsum.Barrier(), allsum.AllGatherBytes(&all, message(r.g.Rank())), allsum.BroadcastBytes(&one, root))
 	if err != nil {
 		return err

@@ -3,7 +3,6 @@ package bench
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -11,7 +10,7 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report/page"
 )
 
-// A time has grown beyond noise if it has by both of these.
+// A time counts as slower only if it has grown both by this factor and by this many microseconds.
 const (
 	slowerFactor = 1.25
 	slowerMicros = 1.0
@@ -33,10 +32,11 @@ func Compare(before, after *Report) (*report.Comparison, error) {
 	if before.Status() == report.Failed && before.Ending.FailedChecks == 0 && after.Ending.FailedChecks > 0 {
 		c.Add(report.Worse, "data", "%s", why)
 	}
-	if before.Ending.Error == "" && after.Ending.Error == "" { // or else they are not known
+	if before.Ending.Error == "" && after.Ending.Error == "" { // a run that broke off does not record its transports
 		c.Transports(before.Ending.Transports, after.Ending.Transports)
 	}
-	if shared := compareSizes(c, before.curves(), after.curves()); shared == 0 && before.Status() == report.Passed && after.Status() == report.Passed {
+	shared := compareSizes(c, before.curves(), after.curves())
+	if shared == 0 && before.Status() == report.Passed && after.Status() == report.Passed {
 		return nil, errors.New("they have no size, type and operator in common")
 	}
 	if was > 0 && is > 0 {
@@ -50,21 +50,21 @@ func Compare(before, after *Report) (*report.Comparison, error) {
 	return c, nil
 }
 
-// compareSizes returns how many rows both runs have.
+// compareSizes adds the times that changed to c, and returns how many rows both runs have.
 func compareSizes(c *report.Comparison, before, after []curve) (shared int) {
-	type place struct {
+	type key struct {
 		variant
 		size int
 	}
-	old := map[place]Row{}
+	old := map[key]Row{}
 	for _, curve := range before {
 		for _, row := range curve.Rows {
-			old[place{curve.variant, row.Size}] = row
+			old[key{curve.variant, row.Size}] = row
 		}
 	}
 	for _, curve := range after {
 		for _, row := range curve.Rows {
-			was, ok := old[place{curve.variant, row.Size}]
+			was, ok := old[key{curve.variant, row.Size}]
 			if !ok {
 				continue
 			}
@@ -86,16 +86,18 @@ func compareSizes(c *report.Comparison, before, after []curve) (shared int) {
 	return shared
 }
 
-// slower reports whether a row is slower than another in every way that they were
-// timed: both placements, by the mean and by the median. One stall moves only one.
+// slower reports whether a row is slower than another in every way that both were timed: out of
+// place and in place, by the mean and by the median. A single stall changes only one of those.
 func slower(row, than Row) bool {
-	beyond := func(a, b float64) bool { return a > slowerFactor*b && a > b+slowerMicros }
-	var votes []bool
+	beyondNoise := func(a, b float64) bool { return a > slowerFactor*b && a > b+slowerMicros }
 	for i, m := range row.measures() {
 		other := than.measures()[i]
-		if votes = append(votes, beyond(m.Micros, other.Micros)); m.Samples != nil && other.Samples != nil {
-			votes = append(votes, beyond(m.P50, other.P50))
+		if !beyondNoise(m.Micros, other.Micros) {
+			return false
+		}
+		if m.Samples != nil && other.Samples != nil && !beyondNoise(m.P50, other.P50) {
+			return false
 		}
 	}
-	return !slices.Contains(votes, false)
+	return true
 }

@@ -15,16 +15,16 @@ import (
 type Display struct {
 	Table    Table
 	Stdout   io.Writer
-	Progress *terminal.Progress // until the table takes over; logs go through it
+	Progress *terminal.Progress // shown until the table starts; logs go through it
 	JSON     bool               // print one object at the end, and no table
-	Keep     bool               // the rows are wanted afterwards; or else a run without end needs no memory
+	Keep     bool               // keep the rows for the Report; if not, an endless run takes constant memory
 	Names    *redact.Redactor   // nil: nothing is redacted
 
-	lost error // the first from writing to Stdout
+	writeErr error // the first error from writing to Stdout
 }
 
-// Logger tells for whom a rank waits. It leaves out the time, so that a launcher
-// can tell when all ranks say the same.
+// Logger returns the logger for warnings, such as which ranks this one waits for. It leaves
+// out the time, so that a launcher can see when all ranks log the same line.
 func (d *Display) Logger() *slog.Logger {
 	return slog.New(slog.NewTextHandler(d.Progress, &slog.HandlerOptions{
 		Level: slog.LevelWarn,
@@ -37,12 +37,13 @@ func (d *Display) Logger() *slog.Logger {
 	}))
 }
 
-// Take shows a Setup or a Row.
-func (d *Display) Take(e Event) {
+// Show shows a Setup or a Row.
+func (d *Display) Show(e Event) {
 	t := d.Table
 	if e.Setup != nil {
-		if t.Setup = *e.Setup; !d.JSON {
-			d.write(d.shown().Head())
+		t.Setup = *e.Setup
+		if !d.JSON {
+			d.write(d.redacted().Head())
 		}
 		d.Progress.Set(t.Plan.Program + ": warming up")
 	}
@@ -59,26 +60,27 @@ func (d *Display) Take(e Event) {
 	}
 }
 
-// End returns the whole report, as it may be shown.
+// End records how the run ended, and returns the whole report, redacted if that was asked for.
 func (d *Display) End(ending Ending) *Report {
 	d.Progress.Stop()
 	d.Table.Ending, d.Table.Ended = ending, time.Now()
-	return d.shown().Report
+	return d.redacted().Report
 }
 
-// Finish prints the JSON, or the table's foot, which a run that broke off never
-// gets. It comes after End, and its error is the first of all writes.
+// Finish prints the JSON, or else the table's footer unless the run broke off.
+// Call it after End. It returns the first error of any write to Stdout.
 func (d *Display) Finish() error {
-	switch t := d.shown(); {
+	switch t := d.redacted(); {
 	case d.JSON:
 		return t.WriteJSON(d.Stdout)
 	case t.Ending.Error == "":
 		d.write(t.Foot())
 	}
-	return d.lost
+	return d.writeErr
 }
 
-func (d *Display) shown() Table {
+// redacted returns the table as it may be shown.
+func (d *Display) redacted() Table {
 	t := d.Table
 	if d.Names != nil {
 		t.Report = t.Redact(d.Names)
@@ -89,5 +91,5 @@ func (d *Display) shown() Table {
 func (d *Display) write(text string) {
 	d.Progress.Stop()
 	_, err := io.WriteString(d.Stdout, text)
-	d.lost = cmp.Or(d.lost, err)
+	d.writeErr = cmp.Or(d.writeErr, err)
 }

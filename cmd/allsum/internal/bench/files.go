@@ -15,7 +15,7 @@ func (r *Report) Forms() report.Forms {
 	return report.Forms{".json": r.WriteJSON, ".csv": r.writeCSV, ".html": r.writeHTML, ".xml": r.writeJUnit, ".prom": r.writePrometheus}
 }
 
-// writeCSV writes a line for each size and placement.
+// writeCSV writes two lines for each size: out of place, and in place.
 func (r *Report) writeCSV(w io.Writer) error {
 	number := func(f float64) string { return strconv.FormatFloat(f, 'g', 6, 64) }
 	lines := [][]string{strings.Fields("collective ranks size count type redop root in_place time_us alg_bw bus_bw wrong p50_us p99_us slowest_rank")}
@@ -38,8 +38,8 @@ func (r *Report) writeCSV(w io.Writer) error {
 	return csv.NewWriter(w).WriteAll(lines)
 }
 
-// SaveAsNCCLTests writes the file of nccl-tests' -J. If that exists, the first
-// of .0, .1 and so on that is free goes after its name.
+// SaveAsNCCLTests writes the file of nccl-tests' -J. If the file exists, it appends
+// .0, .1 and so on to the name, until that is a new one.
 func (r *Report) SaveAsNCCLTests(path string) error {
 	return report.SaveNew(path, func(w io.Writer) error { return json.NewEncoder(w).Encode(r.ncclFile()) })
 }

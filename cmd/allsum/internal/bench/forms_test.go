@@ -11,8 +11,8 @@ import (
 	"github.com/allsum-go/allsum/internal/testenv/reporttest"
 )
 
-// invented returns a sweep over a link of 20 us and 40 GB/s.
-func invented() *Report {
+// exampleReport returns a made-up sweep over a link of 20 us and 40 GB/s.
+func exampleReport() *Report {
 	began := time.Date(2026, 3, 9, 14, 5, 0, 0, time.UTC)
 	r := &Report{
 		Plan:    Plan{Program: "all_reduce", MinBytes: 8, MaxBytes: 128 << 20, StepFactor: 4, Iters: 20, AggIters: 1, Checks: 1, MinBW: -1},
@@ -48,8 +48,8 @@ func load(data []byte) (*Report, error) {
 	return Load(file)
 }
 
-func TestSavedRunRendersAlike(t *testing.T) {
-	want := renders(t, invented())
+func TestSavedRunRendersTheSame(t *testing.T) {
+	want := renders(t, exampleReport())
 	r, err := load([]byte(want[".json"]))
 	if err != nil {
 		t.Fatal(err)
@@ -61,8 +61,8 @@ func TestSavedRunRendersAlike(t *testing.T) {
 	}
 }
 
-func TestGraphsAndRegisteredBuffersAreOnRecord(t *testing.T) {
-	r := invented()
+func TestGraphsAndRegisteredBuffersAreSaved(t *testing.T) {
+	r := exampleReport()
 	r.Plan.Graphs, r.Plan.Register = 3, true
 	r, err := load([]byte(renders(t, r)[".json"]))
 	if err != nil {
@@ -74,10 +74,11 @@ func TestGraphsAndRegisteredBuffersAreOnRecord(t *testing.T) {
 }
 
 func TestFormsShowWrongData(t *testing.T) {
-	r := invented()
+	r := exampleReport()
 	again := r.Rows[2] // a slower run, which must not be hidden by the faster one
 	again.InPlace.Micros, again.InPlace.Wrong = 99, new(7)
-	r.Rows, r.Ending.FailedChecks, r.Ending.Code = append(r.Rows, again), 1, 3
+	r.Rows = append(r.Rows, again)
+	r.Ending.FailedChecks, r.Ending.Code = 1, 3
 	forms := renders(t, r)
 	for form, wants := range map[string][]string{
 		".html": {"all_reduce gave wrong data in 1 check", ">7 wrong<"},
@@ -95,15 +96,17 @@ func TestFormsShowWrongData(t *testing.T) {
 
 func TestForeignTextStaysText(t *testing.T) {
 	const odd = reporttest.Foreign
-	r := invented()
+	r := exampleReport()
 	r.Setup.Devices[0], r.Setup.StartedBy = Device{Host: odd, Bus: odd, Model: odd}, odd
-	r.Rows[0].Type, r.Rows[0].Op, r.Ending = odd, odd, Ending{Code: 1, Error: odd, Transports: []string{odd}}
+	r.Rows[0].Type, r.Rows[0].Op = odd, odd
+	r.Ending = Ending{Code: 1, Error: odd, Transports: []string{odd}}
 	reporttest.StaysText(t, r.Forms(), r.WriteText)
 }
 
 func TestRedactedRunLeaksNothing(t *testing.T) {
-	r := invented()
-	r.Args, r.Ending.Error = []string{"/home/maria/allsum", "--hosts", "kestrel[1-2]"}, "rank 1 on kestrel2 is lost: 10.93.0.2:4000"
+	r := exampleReport()
+	r.Args = []string{"/home/maria/allsum", "--hosts", "kestrel[1-2]"}
+	r.Ending.Error = "rank 1 on kestrel2 is lost: 10.93.0.2:4000"
 	r = r.Redact(redact.New())
 	forms := renders(t, r)
 	forms["-J"] = strings.Join(r.ncclFile().Args, " ")
@@ -141,10 +144,10 @@ func TestCompare(t *testing.T) {
 		"fewer ranks":   {func(r *Report) { r.Setup.Devices = r.Setup.Devices[:1] }, "one had 2 ranks, and the other 1"},
 		"other sizes":   {func(r *Report) { r.Rows = []Row{{Size: 3}} }, "they have no size"},
 	} {
-		after := invented()
+		after := exampleReport()
 		c.change(after)
 		var text strings.Builder
-		if comparison, err := Compare(invented(), after); err != nil {
+		if comparison, err := Compare(exampleReport(), after); err != nil {
 			text.WriteString(err.Error())
 		} else if err := comparison.WriteText(&text); err != nil {
 			t.Fatal(err)
@@ -156,7 +159,7 @@ func TestCompare(t *testing.T) {
 }
 
 func TestPageInChromium(t *testing.T) {
-	b, r := reporttest.NewBrowser(t), invented()
+	b, r := reporttest.NewBrowser(t), exampleReport()
 	html := renders(t, r)[".html"]
 	b.Open(html, 400)
 	b.Open(html, 1200)
@@ -176,7 +179,7 @@ func TestPageInChromium(t *testing.T) {
 }
 
 func FuzzSaved(f *testing.F) {
-	small := invented()
+	small := exampleReport()
 	small.Rows = small.Rows[:2]
 	var b strings.Builder
 	if err := small.WriteJSON(&b); err != nil {

@@ -17,14 +17,16 @@ var benchTemplate string
 
 // A benchView is what the template shows.
 type benchView struct {
-	Ending           Ending
-	Culprits         string
-	Peak, Least      float64 // the highest bus bandwidth, and the least time
-	LeastAt          string
-	Checked          bool
-	Curves           []curveView
-	Devices          []deviceView
-	Repeated, Folded bool // some sizes ran more than once; the tables are long
+	Ending   Ending
+	Culprits string
+	Peak     float64 // the highest bus bandwidth
+	Least    float64 // the least time
+	LeastAt  string  // the size that took it
+	Checked  bool
+	Curves   []curveView
+	Devices  []deviceView
+	Repeated bool // some sizes ran more than once
+	Folded   bool // the tables are long, and so start collapsed
 }
 
 type curveView struct {
@@ -49,7 +51,8 @@ func (r *Report) writeHTML(w io.Writer) error {
 	v.Peak, _ = r.peak()
 	rows := 0
 	for _, c := range r.curves() {
-		v.Curves, rows = append(v.Curves, c.view()), rows+len(c.Rows)
+		v.Curves = append(v.Curves, c.view())
+		rows += len(c.Rows)
 		for _, row := range c.Rows {
 			v.Checked = v.Checked || row.OutOfPlace.Wrong != nil
 			if least := min(row.OutOfPlace.Micros, row.InPlace.Micros); row.Size > 0 && (v.Least == 0 || least < v.Least) {
@@ -57,8 +60,11 @@ func (r *Report) writeHTML(w io.Writer) error {
 			}
 		}
 	}
-	v.Repeated, v.Folded = rows < len(r.Rows), rows > 40
-	p := page.Page[benchView]{Command: "bench", Verdict: r.Status().Verdict(), Summary: r.summary(), Ended: r.Ended, Template: benchTemplate, Data: v}
+	v.Repeated = rows < len(r.Rows)
+	v.Folded = rows > 40
+	p := page.Page[benchView]{
+		Command: "bench", Verdict: r.Status().Verdict(), Summary: r.summary(), Ended: r.Ended, Template: benchTemplate, Data: v,
+	}
 	if s := &r.Setup; len(s.Devices) > 0 {
 		p.Scope = fmt.Sprintf("%s, %s, %.1f s", report.Count(len(r.hosts()), "host"), report.Count(len(s.Devices), "rank"), r.seconds())
 		p.Notes = []string{
@@ -75,7 +81,9 @@ func (r *Report) writeHTML(w io.Writer) error {
 
 func (c curve) view() curveView {
 	v := curveView{
-		Name: c.String(), Bandwidth: page.Curves{Quantity: "Bus bandwidth", Unit: "GB/s"}, Time: page.Curves{Quantity: "Time", Unit: "µs", Logarithmic: true},
+		Name:      c.String(),
+		Bandwidth: page.Curves{Quantity: "Bus bandwidth", Unit: "GB/s"},
+		Time:      page.Curves{Quantity: "Time", Unit: "µs", Logarithmic: true},
 	}
 	for i, placement := range []string{"out of place", "in place"} {
 		bandwidth, time := page.Series{Name: placement}, page.Series{Name: placement}
@@ -84,26 +92,26 @@ func (c curve) view() curveView {
 			bandwidth.Points = append(bandwidth.Points, page.Point{Bytes: row.Size, Value: m.BusBW})
 			time.Points = append(time.Points, page.Point{Bytes: row.Size, Value: m.Micros})
 		}
-		v.Bandwidth.Series, v.Time.Series = append(v.Bandwidth.Series, bandwidth), append(v.Time.Series, time)
+		v.Bandwidth.Series = append(v.Bandwidth.Series, bandwidth)
+		v.Time.Series = append(v.Time.Series, time)
 	}
 	for _, row := range c.Rows {
-		v.Rows = append(v.Rows, rowView{sizeName(row.Size), row.measures(), row.OutOfPlace.wrong() + row.InPlace.wrong()})
+		v.Rows = append(v.Rows, rowView{sizeName(row.Size), row.measures(), row.wrong()})
 	}
 	return v
 }
 
-// devices folds the ranks that ran on the same model.
+// devices lists the hosts and ranks for each model of device.
 func (r *Report) devices() (views []deviceView) {
-	var models []string
-	hosts, ranks := map[string][]string{}, map[string][]int{}
-	for _, d := range r.Setup.Devices {
-		if ranks[d.Model] == nil {
-			models = append(models, d.Model)
+	models, groups := lists.GroupBy(r.Setup.Devices, func(d Device) string { return d.Model })
+	for i, group := range groups {
+		var hosts []string
+		var ranks []int
+		for _, d := range group {
+			hosts = append(hosts, d.Host)
+			ranks = append(ranks, d.Rank)
 		}
-		hosts[d.Model], ranks[d.Model] = append(hosts[d.Model], d.Host), append(ranks[d.Model], d.Rank)
-	}
-	for _, model := range models {
-		views = append(views, deviceView{strings.TrimSpace(model), lists.Names(slices.Compact(hosts[model])), lists.Fold(ranks[model])})
+		views = append(views, deviceView{strings.TrimSpace(models[i]), lists.Names(slices.Compact(hosts)), lists.Fold(ranks)})
 	}
 	return views
 }

@@ -9,15 +9,15 @@ import (
 	"github.com/allsum-go/allsum/gpu"
 )
 
-// A loop is iterations whose calls were made beforehand, so that running them
-// adds only an index to each Do.
+// A loop runs iterations whose calls were prepared beforehand, so that the time
+// measured is only that of Do, and of advancing an index.
 type loop struct {
 	group    *allsum.Group
-	stream   *gpu.Stream     // if not nil, it takes the calls
-	graph    *gpu.Graph      // if not nil, an iteration is a launch of it
-	ring     [][]allsum.Call // the argument of each Do, gone through again and again
-	perIter  int             // how many of those make an iteration
-	at       int
+	stream   *gpu.Stream     // if not nil, the calls go to it
+	graph    *gpu.Graph      // if not nil, an iteration is one launch of it
+	steps    [][]allsum.Call // the arguments of each Do; after the last comes the first again
+	perIter  int             // how many steps make an iteration
+	next     int             // the index of the next step
 	blocking Blocking
 	barrier  func(context.Context) error
 }
@@ -30,48 +30,61 @@ func (l *loop) run(ctx context.Context, iters int) error {
 		}
 		return l.stream.Sync(ctx)
 	}
-	g, ring, at := l.group, l.ring, l.at
 	for range iters * l.perIter {
-		if err := g.Do(ctx, ring[at]...); err != nil {
+		if err := l.group.Do(ctx, l.nextStep()...); err != nil {
 			return err
 		}
-		if at++; at == len(ring) {
-			at = 0
-		}
 	}
-	l.at = at
 	return nil
 }
 
-func (l *loop) enqueue(iters int) (err error) {
-	for ; l.graph != nil && err == nil && iters > 0; iters-- {
-		err = l.graph.Launch()
+func (l *loop) nextStep() []allsum.Call {
+	step := l.steps[l.next]
+	l.next++
+	if l.next == len(l.steps) {
+		l.next = 0
 	}
-	for i := 0; err == nil && i < iters*l.perIter; i++ {
-		err = l.stream.Enqueue(l.ring[l.at]...)
-		if l.at++; l.at == len(l.ring) {
-			l.at = 0
-		}
-	}
-	return err
+	return step
 }
 
-// inGraph runs f while one iteration stands for so many, captured in a graph.
+// enqueue puts iterations on the stream.
+func (l *loop) enqueue(iters int) error {
+	if l.graph != nil {
+		for range iters {
+			if err := l.graph.Launch(); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	for range iters * l.perIter {
+		if err := l.stream.Enqueue(l.nextStep()...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// inGraph captures iters iterations in a graph, and calls f. While f runs, one
+// iteration of the loop is one launch of that graph.
 func (l *loop) inGraph(iters int, f func() error) (err error) {
-	if l.graph, err = l.stream.Capture(func() error { return l.enqueue(iters) }); err != nil {
+	l.graph, err = l.stream.Capture(func() error { return l.enqueue(iters) })
+	if err != nil {
 		return err
 	}
 	return cmp.Or(f(), l.graph.Close())
 }
 
-// time returns how long iterations take, once all ranks are ready. Unless there
-// are barriers or samples to fill, it reads the clock only twice.
+// time returns how long iterations take, once all ranks are ready. If samples is not nil, it
+// gets the time of each. Without samples, and with nothing to do between iterations,
+// the clock is read only twice.
 func (l *loop) time(ctx context.Context, iters int, samples []float64) (time.Duration, error) {
 	if err := l.barrier(ctx); err != nil {
 		return 0, err
 	}
+	backToBack := l.blocking == BackToBack || l.blocking == Wait && l.stream == nil
 	began := time.Now()
-	if samples == nil && (l.blocking == BackToBack || l.blocking == Wait && l.stream == nil) {
+	if samples == nil && backToBack {
 		err := l.run(ctx, iters)
 		return time.Since(began), err
 	}
@@ -82,10 +95,12 @@ func (l *loop) time(ctx context.Context, iters int, samples []float64) (time.Dur
 			err = l.barrier(ctx)
 		}
 		to := time.Since(began)
-		if total += to - from; samples != nil {
+		total += to - from
+		if samples != nil {
 			samples[i] = micros(to - from)
 		}
-		if from = to; err == nil && l.blocking == UntimedBarrier {
+		from = to
+		if err == nil && l.blocking == UntimedBarrier {
 			err = l.barrier(ctx)
 			from = time.Since(began)
 		}

@@ -22,7 +22,7 @@ func (r *Report) writeJUnit(w io.Writer) error {
 				Seconds: (out.Micros + in.Micros) / 1e6 * float64(r.Plan.Iters*r.Plan.AggIters),
 				Message: fmt.Sprintf("bus bandwidth %s GB/s out of place, %s in place", page.Number(out.BusBW), page.Number(in.BusBW)),
 			}
-			if wrong := out.wrong() + in.wrong(); wrong > 0 {
+			if wrong := row.wrong(); wrong > 0 {
 				test.Status, test.Message = report.Failed, report.Count(wrong, "wrong element")
 			}
 			suite.Cases = append(suite.Cases, test)
@@ -32,11 +32,12 @@ func (r *Report) writeJUnit(w io.Writer) error {
 	return suite.Write(w)
 }
 
-// writePrometheus labels every gauge with the collective, so that the files of
-// several can lie side by side.
+// writePrometheus labels every gauge with the collective, so that Prometheus can
+// read the files of several collectives together.
 func (r *Report) writePrometheus(w io.Writer) error {
 	const giga, micro = 1e9, 1e-6
-	g, name := report.Gauges{Prefix: "allsum_bench_"}, r.Plan.Program
+	g := report.Gauges{Prefix: "allsum_bench_"}
+	name := r.Plan.Program
 	g.Add("passed", "Whether the run passed.", "collective").SetIf(r.Status() == report.Passed, name)
 	g.Add("ranks", "Ranks in the job.", "collective").Set(float64(len(r.Setup.Devices)), name)
 	g.Add("failed_checks", "Verified runs that gave wrong data.", "collective").Set(float64(r.Ending.FailedChecks), name)

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// An ncclFile is version 3 of nccl-tests' JSON, less the environment, which
-// holds secrets. Its booleans are strings.
+// An ncclFile is version 3 of nccl-tests' JSON, without the environment, which
+// may hold secrets. Its booleans are strings.
 type ncclFile struct {
 	Version     int          `json:"version"`
 	NCCLVersion int          `json:"nccl_version"`
@@ -82,8 +82,8 @@ func (r *Report) ncclFile() *ncclFile {
 		StartTime: r.Began.Format(time.DateTime), EndTime: r.Ended.Format(time.DateTime),
 		Config: ncclConfig{
 			Threads: r.Threads, GPUs: r.GPUs, MinBytes: p.MinBytes, MaxBytes: p.MaxBytes, StepBytes: &p.StepBytes,
-			Warmups: p.Warmups, Iters: p.Iters, AggIters: p.AggIters, Validation: p.Checks, Graph: p.Graphs, Blocking: p.Blocking != BackToBack,
-			PerIter: p.PerIter, Skip: p.Skip, ParallelInit: true, Devices: append([]Device{}, r.Setup.Devices...),
+			Warmups: p.Warmups, Iters: p.Iters, AggIters: p.AggIters, Validation: p.Checks, Graph: p.Graphs,
+			Blocking: p.Blocking != BackToBack, PerIter: p.PerIter, Skip: p.Skip, ParallelInit: true, Devices: append([]Device{}, r.Setup.Devices...),
 		},
 	}
 	if p.StepFactor > 1 {
@@ -103,8 +103,11 @@ func (r *Report) ncclFile() *ncclFile {
 		f.Results = append(f.Results, result)
 	}
 	finished := r.Ending.Error == ""
-	f.OutOfBounds.Count, f.OutOfBounds.Okay = r.Ending.FailedChecks, finished && r.Ending.FailedChecks == 0
-	if f.Average.Bandwidth, f.Average.Okay = r.Ending.BusBW, "unchecked"; p.MinBW >= 0 {
+	f.OutOfBounds.Count = r.Ending.FailedChecks
+	f.OutOfBounds.Okay = finished && r.Ending.FailedChecks == 0
+	f.Average.Bandwidth = r.Ending.BusBW
+	f.Average.Okay = "unchecked"
+	if p.MinBW >= 0 {
 		f.Average.Okay = strconv.FormatBool(finished && !r.Ending.TooSlow)
 	}
 	return f

@@ -1,11 +1,11 @@
 // Package bench times collectives as nccl-tests does, on any backend, and
-// writes its table and its JSON. Ranks measure, through the public API, and
-// give out Events; a Report collects those, and the writers render it.
+// writes its table and its JSON. The ranks measure through the public API, and
+// emit Events. A Display shows those as they come, and collects them in a Report,
+// which can be written in several forms.
 package bench
 
 import (
 	"iter"
-	"slices"
 
 	"github.com/allsum-go/allsum/internal/elem"
 )
@@ -24,9 +24,9 @@ const (
 type Options struct {
 	Plan
 	Library   string // NCCL's file
-	Device    int    // the GPU's index; if negative, the local rank chooses
-	Sample    bool   // time each iteration too, in a pass of its own; one rank's wish is enough
-	StartedBy string
+	Device    int    // the GPU's index; if negative, it follows from the local rank
+	Sample    bool   // time each iteration too, in a pass of its own; all ranks do so if any is told to
+	StartedBy string // what started the rank, for the report
 }
 
 // A Plan is the options on which all ranks must agree.
@@ -36,10 +36,10 @@ type Plan struct {
 	Buffers string // empty: Array on a GPU, and otherwise Slice
 
 	MinBytes, MaxBytes    int
-	StepBytes, StepFactor int // a factor above 1 counts
+	StepBytes, StepFactor int // a factor above 1 replaces StepBytes
 	Types                 []elem.Type
 	Ops                   []elem.Op
-	Root                  int // or EachRoot
+	Root                  int // a rank, or EachRoot
 
 	Iters    int
 	AggIters int // operations in each iteration, issued together
@@ -56,17 +56,17 @@ type Plan struct {
 
 	Split  Split
 	Spread float64 // how uneven alltoallv is, from 0 to 1
-	MinBW  float64 // if negative, there is no such check
+	MinBW  float64 // the least mean bus bandwidth that passes, in GB/s; if negative, any does
 }
 
-// NeedsNCCL names what, if anything, in the plan only NCCL can do.
-func (p *Plan) NeedsNCCL() string {
+// needsNCCL names what, if anything, in the plan only NCCL can do.
+func (p *Plan) needsNCCL() string {
 	switch {
 	case p.Graphs > 0:
 		return "graphs"
 	case p.Register:
 		return "registered buffers"
-	case slices.Contains(float8Types, p.Types[0]):
+	case p.Types[0].Info().OnlyNCCL:
 		return "the fp8 types"
 	}
 	return ""
@@ -78,7 +78,7 @@ const EachRoot = -1
 // Blocking says what follows each iteration. The numbers are those of -z.
 type Blocking int
 
-// The ways to block. As Do waits, the first and the third differ only on a stream.
+// The ways to block. Since Do always waits, BackToBack and Wait differ only on a stream.
 const (
 	BackToBack Blocking = iota
 	TimedBarrier
@@ -91,10 +91,10 @@ type Average int
 
 // The ways to combine times.
 const (
-	OfRank0 Average = iota
-	Mean
-	Least
-	Most
+	AverageRank0 Average = iota
+	AverageMean
+	AverageMin
+	AverageMax
 )
 
 // sizes yields the sizes of a sweep, in bytes.

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -12,27 +13,28 @@ import (
 	"github.com/allsum-go/allsum/internal/elem"
 )
 
-// MaxSize bounds a size in bytes.
-const MaxSize = 1 << 50
+// maxSize bounds a size in bytes.
+const maxSize = 1 << 50
 
 var sizeSyntax = regexp.MustCompile(`^(\d+\.?\d*|\.\d+)(e\d+)? *(?:([kmg])(?:i?b)?)?$`)
 
-// ParseSize reads bytes as nccl-tests does: a decimal number, and perhaps K, M
+// parseSize reads bytes as nccl-tests does: a decimal number, and perhaps K, M
 // or G for a power of 1024.
-func ParseSize(text string) (int, error) {
+func parseSize(text string) (int, error) {
 	match := sizeSyntax.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
 	if match == nil {
 		return 0, errors.New("want a number of bytes, perhaps with K, M or G")
 	}
 	n, _ := strconv.ParseFloat(match[1]+match[2], 64) // one that is too large is infinite
-	if n = math.Ldexp(n, map[string]int{"k": 10, "m": 20, "g": 30}[match[3]]); n > MaxSize {
-		return 0, fmt.Errorf("want at most %dG", MaxSize>>30)
+	n = math.Ldexp(n, map[string]int{"k": 10, "m": 20, "g": 30}[match[3]])
+	if n > maxSize {
+		return 0, fmt.Errorf("want at most %dG", maxSize>>30)
 	}
 	return int(n), nil
 }
 
-// A Split says into which groups, that run side by side, the ranks are divided.
-// The zero Split is one group.
+// A Split divides the ranks into groups that run at the same time: ranks for which
+// "rank Op Value" is equal form a group. The zero Split makes one group.
 type Split struct {
 	Op    byte // &, |, % or /
 	Value int
@@ -40,14 +42,15 @@ type Split struct {
 
 var splitWords = strings.NewReplacer("AND", "&", "OR", "|", "MOD", "%", "DIV", "/")
 
-// ParseSplit reads NCCL_TESTS_SPLIT: an operator, as a word or a sign, and a
+// parseSplit reads NCCL_TESTS_SPLIT: an operator, as a word or a sign, and a
 // number that is decimal, or begins with 0x or 0b.
-func ParseSplit(text string) (Split, error) {
+func parseSplit(text string) (Split, error) {
 	text = splitWords.Replace(strings.ToUpper(strings.TrimSpace(text)))
 	if text == "" || !strings.Contains("&|%/", text[:1]) {
 		return Split{}, errors.New("want AND, OR, MOD or DIV, and a number")
 	}
-	digits, base := strings.TrimSpace(text[1:]), 10
+	digits := strings.TrimSpace(text[1:])
+	base := 10
 	if strings.HasPrefix(digits, "0X") || strings.HasPrefix(digits, "0B") {
 		base = 0
 	}
@@ -61,8 +64,8 @@ func ParseSplit(text string) (Split, error) {
 	return Split{text[0], int(n)}, nil
 }
 
-// ParseMask reads NCCL_TESTS_SPLIT_MASK, which is hexadecimal.
-func ParseMask(text string) (Split, error) {
+// parseMask reads NCCL_TESTS_SPLIT_MASK, which is hexadecimal.
+func parseMask(text string) (Split, error) {
 	n, err := strconv.ParseUint(strings.TrimPrefix(strings.ToLower(strings.TrimSpace(text)), "0x"), 16, 32)
 	if err != nil {
 		return Split{}, errors.New("want a hexadecimal number of up to 32 bits")
@@ -84,50 +87,47 @@ func (s Split) color(rank int) int {
 	return 0
 }
 
-// The types and operators, in the order in which "all" runs them.
-var (
-	allTypes = []elem.Type{
-		elem.Int8, elem.Uint8, elem.Int32, elem.Uint32, elem.Int64, elem.Uint64, elem.Float16, elem.Float32, elem.Float64, elem.BFloat16,
-	}
-	allOps = []elem.Op{elem.Sum, elem.Prod, elem.Max, elem.Min, elem.Avg}
-	// Only some GPUs have these, so they run only by name.
-	float8Types = []elem.Type{elem.Float8E4M3, elem.Float8E5M2}
-)
+// inNCCLOrder returns those of the types or operators that NCCL has, in the order of
+// its codes. These are what nccl-tests runs for "all".
+func inNCCLOrder[T elem.Type | elem.Op](all []T, code func(T) *int) []T {
+	known := slices.DeleteFunc(slices.Clone(all), func(v T) bool { return code(v) == nil })
+	slices.SortFunc(known, func(a, b T) int { return cmp.Compare(*code(a), *code(b)) })
+	return known
+}
 
 // typeName returns nccl-tests' name for a type.
-func typeName(t elem.Type) string {
-	switch t {
-	case elem.Float16:
-		return "half"
-	case elem.Float32:
-		return "float"
-	case elem.Float64:
-		return "double"
-	}
-	return t.String()
-}
+func typeName(t elem.Type) string { return cmp.Or(t.Info().Alias, t.String()) }
 
-// ParseTypes reads a type by nccl-tests' name or by Go's, or "all".
-func ParseTypes(text string) ([]elem.Type, error) {
+// parseTypes reads a type by nccl-tests' name or by Go's, or "all". That leaves out
+// the fp8 types, since only some GPUs have them.
+func parseTypes(text string) ([]elem.Type, error) {
 	if text == "all" {
-		return slices.Clone(allTypes), nil
+		return inNCCLOrder(elem.Types, func(t elem.Type) *int { return t.Info().NCCL }), nil
 	}
-	return choose(text, slices.Concat(allTypes, float8Types), typeName)
+	return choose(text, elem.AllTypes, typeName)
 }
 
-// ParseOps reads an operator, or "all".
-func ParseOps(text string) ([]elem.Op, error) { return choose(text, allOps, elem.Op.String) }
+// parseOps reads an operator, or "all".
+func parseOps(text string) ([]elem.Op, error) {
+	if text == "all" {
+		return inNCCLOrder(elem.Ops, func(op elem.Op) *int { return op.Info().NCCL }), nil
+	}
+	return choose(text, elem.Ops, elem.Op.String)
+}
 
 func choose[T fmt.Stringer](text string, all []T, name func(T) string) ([]T, error) {
-	if text == "all" {
-		return slices.Clone(all), nil
-	}
-	var names []string
 	for _, v := range all {
 		if text == name(v) || text == v.String() {
 			return []T{v}, nil
 		}
+	}
+	return nil, fmt.Errorf("allsum has only %s; or give all", joinNames(all, name))
+}
+
+func joinNames[T any](all []T, name func(T) string) string {
+	var names []string
+	for _, v := range all {
 		names = append(names, name(v))
 	}
-	return nil, fmt.Errorf("allsum has only %s; or give all", strings.Join(names, ", "))
+	return strings.Join(names, ", ")
 }

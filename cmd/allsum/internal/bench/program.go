@@ -9,31 +9,33 @@ import (
 
 // A program is one of nccl-tests' programs.
 type program struct {
-	name  string
-	kind  coll.Kind // whose results it has
-	parts bool      // its size is that of all ranks' shares together
-	apart bool      // it cannot work in place
-	// bus is the bus bandwidth over the algorithm's, on n ranks.
+	name      string
+	kind      coll.Kind // the collective whose results it must give
+	parts     bool      // its size is that of all ranks' parts together
+	noInPlace bool      // it cannot work in place
+	// bus returns the ratio of bus bandwidth to algorithm bandwidth, on n ranks.
 	bus func(n float64) float64
 }
 
-func whole(float64) float64    { return 1 }
-func others(n float64) float64 { return (n - 1) / n }
+func one(float64) float64 { return 1 }
+
+// othersFraction returns the fraction of n equal parts that belongs to the other ranks.
+func othersFraction(n float64) float64 { return (n - 1) / n }
 
 const hypercube = "hypercube"
 
 var programs = []program{
-	{name: "all_reduce", kind: coll.AllReduce, bus: func(n float64) float64 { return 2 * others(n) }},
-	{name: "broadcast", kind: coll.Broadcast, bus: whole},
-	{name: "reduce", kind: coll.Reduce, bus: whole},
-	{name: "all_gather", kind: coll.AllGather, parts: true, bus: others},
-	{name: "reduce_scatter", kind: coll.ReduceScatter, parts: true, bus: others},
-	{name: "gather", kind: coll.Gather, parts: true, bus: others},
-	{name: "scatter", kind: coll.Scatter, parts: true, bus: others},
-	{name: "alltoall", kind: coll.AllToAll, parts: true, apart: true, bus: others},
-	{name: "alltoallv", kind: coll.AllToAllV, parts: true, apart: true, bus: others},
-	{name: "sendrecv", kind: coll.Send, apart: true, bus: whole},
-	{name: hypercube, kind: coll.AllGather, parts: true, bus: whole},
+	{name: "all_reduce", kind: coll.AllReduce, bus: func(n float64) float64 { return 2 * othersFraction(n) }},
+	{name: "broadcast", kind: coll.Broadcast, bus: one},
+	{name: "reduce", kind: coll.Reduce, bus: one},
+	{name: "all_gather", kind: coll.AllGather, parts: true, bus: othersFraction},
+	{name: "reduce_scatter", kind: coll.ReduceScatter, parts: true, bus: othersFraction},
+	{name: "gather", kind: coll.Gather, parts: true, bus: othersFraction},
+	{name: "scatter", kind: coll.Scatter, parts: true, bus: othersFraction},
+	{name: "alltoall", kind: coll.AllToAll, parts: true, noInPlace: true, bus: othersFraction},
+	{name: "alltoallv", kind: coll.AllToAllV, parts: true, noInPlace: true, bus: othersFraction},
+	{name: "sendrecv", kind: coll.Send, noInPlace: true, bus: one},
+	{name: hypercube, kind: coll.AllGather, parts: true, bus: one},
 }
 
 // Programs returns the names of what can be timed.
@@ -70,28 +72,29 @@ func find(name string) *program {
 // pairwise reports whether the program is made of sends and receives.
 func (p *program) pairwise() bool { return p.kind == coll.Send || p.name == hypercube }
 
-// A shape is what a requested size comes to.
+// A shape is the lengths of the buffers for a requested size.
 type shape struct {
 	ranks int
-	count int // elements in the buffer, or in one rank's share
+	count int // elements in the buffer, or in one rank's part
 	total int // elements in the larger buffer
 	// uneven has alltoallv's counts, by how many places ahead the receiver is.
 	uneven []int
 }
 
-// shareBytes is what a rank's share is a multiple of.
-const shareBytes = 16
+// The bytes in a rank's part are a multiple of partAlign.
+const partAlign = 16
 
 func (p *program) shape(bytes int, typ elem.Type, ranks int, spread float64) shape {
 	s := shape{ranks: ranks, count: bytes / typ.Size()}
-	if s.total = s.count; !p.parts {
+	s.total = s.count
+	if !p.parts {
 		return s
 	}
-	unit := shareBytes / typ.Size()
+	unit := partAlign / typ.Size()
 	s.count = s.count / ranks / unit * unit
 	s.total = s.count * ranks
 	if p.kind == coll.AllToAllV {
-		// What a near rank lacks goes to one as far, so that all totals stay equal.
+		// The rank k places ahead gets less, and the one k places behind gets as much more, so all totals stay equal.
 		s.uneven = make([]int, ranks)
 		s.uneven[0] = s.count
 		for near, far := 1, ranks-1; near <= far; near, far = near+1, far-1 {
@@ -102,15 +105,17 @@ func (p *program) shape(bytes int, typ elem.Type, ranks int, spread float64) sha
 	return s
 }
 
+// between returns the elements that one rank sends to another in alltoallv.
 func (s *shape) between(from, to int) int { return s.uneven[(to-from+s.ranks)%s.ranks] }
 
-// bandwidths returns the algorithm's and the bus's, in GB/s.
+// bandwidths returns the algorithm bandwidth and the bus bandwidth, in GB/s.
 func (p *program) bandwidths(bytes, ranks int, micros float64) (alg, bus float64) {
 	if micros <= 0 {
 		return 0, 0
 	}
-	if alg = float64(bytes) / micros / 1e3; p.name == hypercube {
-		alg *= others(float64(ranks))
+	alg = float64(bytes) / micros / 1e3
+	if p.name == hypercube {
+		alg *= othersFraction(float64(ranks))
 	}
 	return alg, alg * p.bus(float64(ranks))
 }

@@ -2,21 +2,21 @@ package bench
 
 import "time"
 
-// An Event is one piece of news from a rank. One of its fields is set.
+// An Event is something that a rank reports. Exactly one of its fields is set.
 type Event struct {
 	Setup  *Setup  `json:",omitempty"`
 	Row    *Row    `json:",omitempty"`
 	Ending *Ending `json:",omitempty"`
 }
 
-// A Setup is what the ranks have settled on.
+// A Setup is what the ranks have agreed on.
 type Setup struct {
 	Program   string   `json:"collective" redact:"-"`
 	Backend   string   `json:"backend" redact:"-"`
 	Buffers   string   `json:"buffers" redact:"-"`
 	Library   string   `json:"nccl_version,omitempty"`
 	StartedBy string   `json:"started_by"`
-	MaxBytes  int      `json:"max_bytes"` // as memory allows
+	MaxBytes  int      `json:"max_bytes"` // the largest size for which there is memory
 	Devices   []Device `json:"devices"`
 }
 
@@ -44,7 +44,7 @@ type Row struct {
 
 func (r *Row) measures() [2]*Measure { return [2]*Measure{&r.OutOfPlace, &r.InPlace} }
 
-// A Measure is half of a Row. Times are for one operation.
+// A Measure is the results of a Row either out of place or in place. Times are for one operation.
 type Measure struct {
 	Micros        float64 `json:"time_us"`
 	AlgBW         float64 `json:"alg_bw"`
@@ -88,7 +88,7 @@ type Ending struct {
 	Transports   []string `json:"transports,omitempty" redact:"-"`
 }
 
-// A Report is all that is known of a run, where it is shown.
+// A Report is all that the process which shows the results knows of a run.
 type Report struct {
 	Plan          Plan
 	Threads, GPUs int      // the values of -t and -g, which the header repeats

@@ -26,7 +26,7 @@ type saved struct {
 	Results  []Row      `json:"results"`
 }
 
-// savedSweep is the rest of what the table says of the flags.
+// savedSweep holds the other flags that the table's header repeats.
 type savedSweep struct {
 	Threads    int     `json:"nthreads"`
 	GPUs       int     `json:"ngpus"`
@@ -59,14 +59,20 @@ func (r *Report) WriteJSON(w io.Writer) error {
 	p := &r.Plan
 	out := saved{
 		Schema: report.Schema, Status: r.Status(), WorldSize: len(r.Setup.Devices), Iters: p.Iters, AggIters: p.AggIters,
-		Setup: r.Setup, Ending: r.Ending, Began: r.Began.UTC(), Ended: r.Ended.UTC(), Redacted: r.Redacted, Results: append([]Row{}, r.Rows...),
-		Sweep: savedSweep{r.Threads, r.GPUs, p.MinBytes, p.MaxBytes, p.StepBytes, p.StepFactor, p.Warmups, p.Checks, p.Unalign, p.PerIter, p.MinBW, p.Graphs, p.Register},
+		Setup: r.Setup, Ending: r.Ending, Began: r.Began.UTC(), Ended: r.Ended.UTC(), Redacted: r.Redacted,
+		Sweep: savedSweep{
+			r.Threads, r.GPUs, p.MinBytes, p.MaxBytes, p.StepBytes, p.StepFactor,
+			p.Warmups, p.Checks, p.Unalign, p.PerIter, p.MinBW, p.Graphs, p.Register,
+		},
 	}
-	out.Program, out.Devices = p.Program, append([]Device{}, out.Devices...)
+	out.Program = p.Program
+	// An empty list must be written as [], and not as null.
+	out.Devices = append([]Device{}, out.Devices...)
+	out.Results = append([]Row{}, r.Rows...)
 	return json.NewEncoder(w).Encode(out)
 }
 
-// Load returns the Report that wrote a file, as far as its forms show it.
+// Load reads a saved Report. Of its Plan, it restores only what the report's forms show.
 func Load(file report.Saved) (*Report, error) {
 	in := saved{Sweep: savedSweep{MinBW: -1}}
 	if err := report.Decode(file, &in); err != nil {
@@ -83,7 +89,8 @@ func Load(file report.Saved) (*Report, error) {
 			StepFactor: s.StepFactor, Warmups: s.Warmups, Checks: s.Checks, Unalign: s.Unalign, PerIter: s.PerIter, MinBW: s.MinBW,
 			Graphs: s.Graphs, Register: s.Register,
 		},
-		Threads: s.Threads, GPUs: s.GPUs, Began: in.Began, Ended: in.Ended, Redacted: in.Redacted, Setup: in.Setup, Rows: in.Results, Ending: in.Ending,
+		Threads: s.Threads, GPUs: s.GPUs, Began: in.Began, Ended: in.Ended, Redacted: in.Redacted,
+		Setup: in.Setup, Rows: in.Results, Ending: in.Ending,
 	}, nil
 }
 

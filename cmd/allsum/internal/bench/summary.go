@@ -9,6 +9,7 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report/page"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report/redact"
+	"github.com/allsum-go/allsum/internal/lists"
 )
 
 // A variant is what rows of one curve have in common.
@@ -28,34 +29,28 @@ func (v variant) String() string {
 	return name
 }
 
-// A curve is a row for each size, in their order. Of a size that ran more than once
-// it has each placement's fastest run, and the most wrong elements of any.
+// A curve has one row for each size, in ascending order. For a size that ran more than once, it has
+// the fastest run out of place and the fastest in place, each with the most wrong elements of any run.
 type curve struct {
 	variant
 	Rows []Row
 }
 
 func (r *Report) curves() []curve {
-	var all []curve
-	index := map[variant]int{}
-	for _, row := range r.Rows {
-		v := variant{row.Type, row.Op, row.Root}
-		if _, ok := index[v]; !ok {
-			index[v], all = len(all), append(all, curve{variant: v})
-		}
-		all[index[v]].Rows = append(all[index[v]].Rows, row)
-	}
-	for i, c := range all {
-		slices.SortStableFunc(c.Rows, func(a, b Row) int { return cmp.Compare(a.Size, b.Size) })
-		rows := c.Rows[:1]
-		for _, row := range c.Rows[1:] {
+	variants, groups := lists.GroupBy(r.Rows, func(row Row) variant { return variant{row.Type, row.Op, row.Root} })
+	all := make([]curve, len(variants))
+	for i, group := range groups {
+		slices.SortStableFunc(group, func(a, b Row) int { return cmp.Compare(a.Size, b.Size) })
+		rows := group[:1]
+		for _, row := range group[1:] {
 			if last := &rows[len(rows)-1]; last.Size == row.Size {
-				last.OutOfPlace, last.InPlace = merge(last.OutOfPlace, row.OutOfPlace), merge(last.InPlace, row.InPlace)
+				last.OutOfPlace = merge(last.OutOfPlace, row.OutOfPlace)
+				last.InPlace = merge(last.InPlace, row.InPlace)
 			} else {
 				rows = append(rows, row)
 			}
 		}
-		all[i].Rows = rows
+		all[i] = curve{variants[i], rows}
 	}
 	return all
 }
@@ -77,6 +72,8 @@ func (m Measure) wrong() int {
 	return *m.Wrong
 }
 
+func (r *Row) wrong() int { return r.OutOfPlace.wrong() + r.InPlace.wrong() }
+
 func sizeName(bytes int) string { return page.Bytes(float64(bytes)) }
 
 // peak returns the highest bus bandwidth, and its size.
@@ -92,7 +89,7 @@ func (r *Report) peak() (busBW float64, size int) {
 // summary says how the run went, in a few words.
 func (r *Report) summary() string {
 	e, name := &r.Ending, r.Plan.Program
-	switch busBW, size := r.peak(); {
+	switch {
 	case e.FailedChecks > 0:
 		return fmt.Sprintf("%s gave wrong data in %s", name, report.Count(e.FailedChecks, "check"))
 	case e.Error != "":
@@ -101,22 +98,16 @@ func (r *Report) summary() string {
 		return fmt.Sprintf("%s averages %s GB/s, under the %v of NCCL_TESTS_MIN_BW", name, page.Number(e.BusBW), r.Plan.MinBW)
 	case e.Skipped != "":
 		return e.Skipped
-	default:
-		return fmt.Sprintf("%s reaches %s GB/s, at %s", name, page.Number(busBW), sizeName(size))
 	}
+	busBW, size := r.peak()
+	return fmt.Sprintf("%s reaches %s GB/s, at %s", name, page.Number(busBW), sizeName(size))
 }
 
 func (r *Report) seconds() float64 { return r.Ended.Sub(r.Began).Seconds() }
 
-// hosts returns their names in the order of the ranks.
+// hosts returns the hosts' names, in the order of their first ranks.
 func (r *Report) hosts() []string {
-	var names []string
-	seen := map[string]bool{}
-	for _, d := range r.Setup.Devices {
-		if !seen[d.Host] {
-			seen[d.Host], names = true, append(names, d.Host)
-		}
-	}
+	names, _ := lists.GroupBy(r.Setup.Devices, func(d Device) string { return d.Host })
 	return names
 }
 
@@ -125,7 +116,9 @@ func (s *Setup) backend() string { return strings.TrimSpace(s.Backend + " " + s.
 // Redact returns a copy without the site's names and addresses.
 func (r *Report) Redact(with *redact.Redactor) *Report {
 	out := *r
-	out.Setup, out.Ending, out.Args = redact.Value(with, r.Setup), redact.Value(with, r.Ending), redact.Value(with, r.Args)
+	out.Setup = redact.Value(with, r.Setup)
+	out.Ending = redact.Value(with, r.Ending)
+	out.Args = redact.Value(with, r.Args)
 	out.Redacted = true
 	return &out
 }

@@ -21,7 +21,8 @@ type Table struct {
 func (t Table) Head() string {
 	var b strings.Builder
 	p, s := &t.Plan, &t.Setup
-	fmt.Fprintf(&b, "# %s\n", report.Plain(fmt.Sprintf("allsum bench: backend %s, %s buffers, started by %s", s.backend(), s.Buffers, s.StartedBy)))
+	title := fmt.Sprintf("allsum bench: backend %s, %s buffers, started by %s", s.backend(), s.Buffers, s.StartedBy)
+	fmt.Fprintf(&b, "# %s\n", report.Plain(title))
 	fmt.Fprintf(&b, "# Collective test starting: %s_perf\n", p.Program)
 	step := fmt.Sprintf("%d(bytes)", p.StepBytes)
 	if p.StepFactor > 1 {
@@ -40,14 +41,16 @@ func (t Table) Head() string {
 
 	var names, units string // of the columns that were asked for
 	if p.PerIter {
-		names, units = "    i_min    i_max    i_p99    i_cv%", "     (us)     (us)     (us)      (%)"
+		names = "    i_min    i_max    i_p99    i_cv%"
+		units = "     (us)     (us)     (us)      (%)"
 	}
 	if t.Percentiles {
-		names, units = names+"      p50      p99  slowest", units+"     (us)     (us)   (rank)"
+		names += "      p50      p99  slowest"
+		units += "     (us)     (us)   (rank)"
 	}
 	fmt.Fprintf(&b, "#\n#%74s%*s%31s%10s\n", "out-of-place", len(names), "", "in-place", "")
-	names, units = "     time   algbw   busbw  #wrong"+names, "     (us)  (GB/s)  (GB/s)        "+units
-	names, units = names+names+" ", units+units+" "
+	names = strings.Repeat("     time   algbw   busbw  #wrong"+names, 2) + " "
+	units = strings.Repeat("     (us)  (GB/s)  (GB/s)        "+units, 2) + " "
 	if t.Timestamps {
 		names += fmt.Sprintf("%20s", "timestamp")
 	}

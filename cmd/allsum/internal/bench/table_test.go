@@ -8,7 +8,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-// Scripts depend on these lines, to the space.
+// Scripts depend on every character of these lines.
 func TestTableIsThatOfNCCLTests(t *testing.T) {
 	table := Table{Report: &Report{
 		Plan: Plan{

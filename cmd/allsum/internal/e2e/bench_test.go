@@ -78,7 +78,7 @@ func parseBench(t *testing.T, text string) (r benchResult) {
 
 func TestBenchArithmetic(t *testing.T) {
 	t.Parallel()
-	// 1000 bytes of floats on 4 ranks: 250 elements, or shares of 60.
+	// 1000 bytes of floats on 4 ranks: 250 elements, or parts of 60.
 	for name, want := range map[string]struct {
 		size, count, root int
 		redop             string
@@ -109,7 +109,8 @@ func TestBenchArithmetic(t *testing.T) {
 		if !near(m.Alg, want.alg*float64(row.Size)/m.Time/1e3) || !near(m.Bus, want.bus*m.Alg) || m.P50 <= 0 || m.P99 < m.P50 || m.Slowest < m.Time {
 			t.Errorf("%s: %+v", name, m)
 		}
-		if apart := strings.HasPrefix(name, "alltoall") || name == "sendrecv"; m.Wrong == nil || (row.In.Wrong == nil) != apart {
+		noInPlace := strings.HasPrefix(name, "alltoall") || name == "sendrecv"
+		if m.Wrong == nil || (row.In.Wrong == nil) != noInPlace {
 			t.Errorf("%s: checked out of place: %v, in place: %v", name, m.Wrong != nil, row.In.Wrong != nil)
 		}
 	}
@@ -177,7 +178,8 @@ func TestBenchFilesAndColumns(t *testing.T) {
 func TestBenchVariables(t *testing.T) {
 	t.Parallel()
 	p := bench(t, nil, "gather -g 5 -b 960 -e 960 -r all", "NCCL_TESTS_SPLIT=MOD 2", "NCCL_TESTS_MIN_BW=0").exits(0)
-	if p.matches(`Rank  3 Group  1 `, `^ +960 +80 +float +none +1 `, `^# Avg bus bandwidth .* OK$`); len(p.rows()) != 2 {
+	p.matches(`Rank  3 Group  1 `, `^ +960 +80 +float +none +1 `, `^# Avg bus bandwidth .* OK$`)
+	if len(p.rows()) != 2 {
 		t.Errorf("%d rows, for groups of 3 and 2", len(p.rows()))
 	}
 	bench(t, nil, "all_reduce -g 2 -b 8 -e 8", "NCCL_TESTS_MIN_BW=1e6").exits(1).matches(`^# Avg bus bandwidth .* FAILED$`)
