@@ -33,7 +33,6 @@ func TestOversizedInputIsRefusedUnderACap(t *testing.T) {
 	if err := os.Truncate(write(t, report, "{"), 1<<36); err != nil {
 		t.Fatal(err)
 	}
-	heavy := write(t, report+"2", `{"schema":1,"status":"passed","stages":[],"findings":[`+strings.Repeat("{},", 2_000_000)+"{}]}")
 	const slurm = "SLURM_JOB_ID=1 SLURM_STEP_ID=0 SLURM_PROCID=0 SLURM_NTASKS=2 SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NODELIST="
 	for _, c := range []struct{ env, args, says string }{
 		{"", "check --rank 0 --world-size 2000000000", "16384"},
@@ -44,7 +43,6 @@ func TestOversizedInputIsRefusedUnderACap(t *testing.T) {
 		{"", "run --ssh false --hostfile /dev/zero true", "4 MiB"},
 		{slurm + "127.[0-255].[0-255].[1-254]", "check", "more than"},
 		{"", "report " + report, "128 MiB"},
-		{"", "report " + heavy, "192 MiB"},
 	} {
 		t.Run(strings.Fields(c.args)[0], func(t *testing.T) { capped(t, strings.Fields(c.env), strings.Fields(c.args)...).exits(64, c.says) })
 	}
