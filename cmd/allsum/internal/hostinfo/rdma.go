@@ -1,6 +1,7 @@
 package hostinfo
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"net/netip"
@@ -78,10 +79,7 @@ func (m machine) nodeError(node string, sysfsHasNodes bool) string {
 // parseState reads "4: ACTIVE".
 func parseState(text string) string {
 	_, name, _ := strings.Cut(text, ":")
-	if name = strings.ToLower(strings.TrimSpace(name)); name == "" {
-		return "unknown"
-	}
-	return name
+	return cmp.Or(strings.ToLower(strings.TrimSpace(name)), "unknown")
 }
 
 // parseRate reads "400 Gb/sec (4X NDR)" or "2.5 Gb/sec (1X)".

@@ -196,9 +196,10 @@ func blocks(pairs []Pair) []block {
 	above := map[block]int{} // an index into all, by the row that would extend it
 	for i := 0; i < len(pairs); {
 		run := block{pairs[i], 1, 1}
-		for i++; i < len(pairs) && pairs[i] == (Pair{run.From, run.To + run.columns}); i++ {
+		for i+run.columns < len(pairs) && pairs[i+run.columns] == (Pair{run.From, run.To + run.columns}) {
 			run.columns++
 		}
+		i += run.columns
 		at, ok := above[run]
 		if ok {
 			all[at].rows++
