@@ -50,21 +50,14 @@ func (r *Redactor) learnMentioned(text string) {
 	}
 }
 
-// A few bytes of a list can stand for a million hosts. Past these limits, lists are
-// replaced whole.
-const (
-	maxHosts    = 1 << 17
-	maxExpanded = 1 << 22 // names in all lists together
-)
+// A few bytes of a list can stand for a million hosts. A list that would bring their
+// number past this limit is replaced whole.
+const maxHosts = 1 << 17
 
 // expand returns the names in a list, or none if it is no list. It reports false
-// past the limits.
+// past the limit.
 func (r *Redactor) expand(list string) (names []string, ok bool) {
-	if r.expanded > maxExpanded {
-		return nil, false
-	}
 	names, _ = env.ExpandHosts(list)
-	r.expanded += len(names)
 	if r.hostCount+len(names) > maxHosts {
 		return nil, false
 	}

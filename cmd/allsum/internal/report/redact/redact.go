@@ -20,7 +20,6 @@ type Redactor struct {
 
 	hostCount int
 	digits    int // in a host's placeholder; 0 until one has been written
-	expanded  int // names in all the folded lists that have been expanded
 
 	hints   []string
 	numbers map[string]map[string]int // see [Redactor.number]

@@ -105,8 +105,4 @@ func TestHugeListIsReplacedWhole(t *testing.T) {
 	if got != "sbatch --exclude=secret1 and anon[1,3,4]" || r.hostCount > 4 {
 		t.Errorf("got %q, with %d hosts learned", got, r.hostCount)
 	}
-	r.expanded = maxExpanded + 1
-	if got := Value(r, note{nil, "on kestrel[20-22]"}).Text; got != "on secret2" {
-		t.Errorf("once all lists together are too long, got %q", got)
-	}
 }
