@@ -5,12 +5,12 @@ import (
 	"github.com/allsum-go/allsum/internal/elem"
 )
 
-// compareLater has the host's backend compare calls that are already on a stream.
+// compareLaunched has the host's backend compare calls that are already on a stream.
 //
 // To compare each would cost a round trip, more than a short call takes the GPU.
 // But a tag covers all collectives before it. So the ranks find the latest that all
 // have issued, and compare its tag.
-func compareLater(w coll.Watchdog, host coll.Backend, calls []coll.Call) (err error) {
+func compareLaunched(w coll.Watchdog, host coll.Backend, calls []coll.Call) (err error) {
 	// The tag of an AllToAllV cannot cover counts that differ from pair to pair.
 	apart := func(c *coll.Call) bool { return c.Kind.PointToPoint() || !c.OnGPU || c.Kind == coll.AllToAllV }
 	for n := 0; err == nil && len(calls) > 0; calls = calls[n:] {
@@ -23,7 +23,7 @@ func compareLater(w coll.Watchdog, host coll.Backend, calls []coll.Call) (err er
 		if n = leading(calls, apart); n == 0 {
 			n, err = 1, host.Run(w, calls[:1])
 		} else {
-			n, err = compareRun(w, host, calls[:n])
+			n, err = compareCommon(w, host, calls[:n])
 		}
 	}
 	return err
@@ -39,8 +39,8 @@ func leading(calls []coll.Call, ends func(*coll.Call) bool) int {
 	return len(calls)
 }
 
-// compareRun compares the first n calls, which is as many as all ranks have.
-func compareRun(w coll.Watchdog, host coll.Backend, calls []coll.Call) (n int, err error) {
+// compareCommon compares the first n calls, which is as many as all ranks have.
+func compareCommon(w coll.Watchdog, host coll.Backend, calls []coll.Call) (n int, err error) {
 	least := func(tag uint64, values ...int) ([]int, error) {
 		buf := coll.BufOf(values, elem.Int64)
 		return values, host.Run(w, []coll.Call{{

@@ -20,37 +20,37 @@ const loopback = "=lo"
 // processID tells this process from every other.
 var processID = sync.OnceValue(rand.Text)
 
-// A card is how a rank introduces itself before NCCL starts.
-type card struct {
-	GPU      string // its UUID
-	Process  string
-	Hostname string
-	HostID   string // NCCL_HOSTID, if it has one
-	Fixed    bool   // NCCL has started in the process, and takes no new host id
-	Library  string
-	Version  nccl.Version
-	OnlyNCCL bool
+// A rankInfo is how a rank introduces itself before NCCL starts.
+type rankInfo struct {
+	GPU             string // its UUID
+	Process         string
+	Hostname        string
+	HostID          string // NCCL_HOSTID, if it has one
+	SettingsApplied bool   // NCCL has started in the process, and takes no new host id
+	Library         string
+	Version         nccl.Version
+	OnlyNCCL        bool
 }
 
 // Connect returns the team's backend: one that shares memory if all ranks are on
 // one GPU and can, and otherwise one with a communicator.
-func (d *Device) Connect(w coll.Watchdog, team coll.GroupInfo) (coll.Backend, error) {
-	if team.ShareNCCLID != nil {
-		return d.connectTorch(w, &team)
+func (d *Device) Connect(w coll.Watchdog, group coll.GroupInfo) (coll.Backend, error) {
+	if group.ShareNCCLID != nil {
+		return d.connectTorch(w, &group)
 	}
-	cards, err := d.introduce(&team)
+	ranks, err := d.exchangeRankInfo(&group)
 	if err != nil {
 		return nil, err
 	}
-	if mayShare(&team, cards) {
-		if s, err := d.connectShared(w, &team, cards); err != nil {
+	if mayUseIPC(&group, ranks) {
+		if s, err := d.connectIPC(w, &group, ranks); err != nil {
 			return nil, err
 		} else if s != nil {
 			return s, nil
 		}
 	}
-	b := new(backend)
-	if err := b.connect(w, d, &team, cards, nil); err != nil {
+	b := new(ncclBackend)
+	if err := b.connect(w, d, &group, ranks, nil); err != nil {
 		return nil, err
 	}
 	return b, nil
@@ -64,13 +64,13 @@ func (d *Device) addGroups(n int) {
 
 // connect makes a communicator for the team, which works on a given stream or,
 // for nil, a new one.
-func (b *backend) connect(w coll.Watchdog, d *Device, team *coll.GroupInfo, cards []card, s *driver.Stream) error {
-	if err := d.checkForNCCL(team, cards); err != nil {
+func (b *ncclBackend) connect(w coll.Watchdog, d *Device, group *coll.GroupInfo, ranks []rankInfo, s *driver.Stream) error {
+	if err := d.checkForNCCL(group, ranks); err != nil {
 		return err
 	}
-	return b.open(w, d, team, s, func(mine []byte) ([]byte, error) {
+	return b.open(w, d, group, s, func(mine []byte) ([]byte, error) {
 		// This also proves every rank alive just before the step that cannot be interrupted.
-		ids, err := team.AllGather(mine)
+		ids, err := group.AllGather(mine)
 		if err != nil {
 			return nil, err
 		}
@@ -80,30 +80,30 @@ func (b *backend) connect(w coll.Watchdog, d *Device, team *coll.GroupInfo, card
 
 // open starts NCCL. Publish takes the id from rank 0, and nil from the others, and
 // returns it to all.
-func (b *backend) open(w coll.Watchdog, d *Device, team *coll.GroupInfo, s *driver.Stream, publish func([]byte) ([]byte, error)) error {
-	b.host, b.plan = team.Host, plan{rank: team.Rank, size: team.Size}
-	if err := b.begin(d, s); err != nil {
+func (b *ncclBackend) open(w coll.Watchdog, d *Device, group *coll.GroupInfo, s *driver.Stream, publish func([]byte) ([]byte, error)) error {
+	b.host, b.plan = group.Host, plan{rank: group.Rank, size: group.Size}
+	if err := b.attach(d, s); err != nil {
 		return err
 	}
-	if err := b.init(w, publish); err != nil {
+	if err := b.initComm(w, publish); err != nil {
 		b.abortGPU()
 		return err
 	}
 	info := d.Lib.Info()
-	team.Logger.Debug("NCCL is connected", "gpu", d.GPU.Info().BusID, "library", info.Path, "version", info.Version)
+	group.Logger.Debug("NCCL is connected", "gpu", d.GPU.Info().BusID, "library", info.Path, "version", info.Version)
 	return nil
 }
 
-func (b *backend) init(w coll.Watchdog, publish func([]byte) ([]byte, error)) error {
+func (b *ncclBackend) initComm(w coll.Watchdog, publish func([]byte) ([]byte, error)) error {
 	lib, rank, size := b.dev.Lib, b.plan.rank, b.plan.size
 	var id nccl.ID
 	var mine []byte
 	if rank == 0 {
-		b.start(func() (err error) {
+		b.startTask(func() (err error) {
 			id, err = lib.NewID()
 			return err
 		})
-		if err := b.await(w); err != nil {
+		if err := b.awaitTask(w); err != nil {
 			return err
 		}
 		mine = id[:]
@@ -115,23 +115,23 @@ func (b *backend) init(w coll.Watchdog, publish func([]byte) ([]byte, error)) er
 	if copy(id[:], published); len(published) != len(id) {
 		return fmt.Errorf("what rank 0 published as NCCL's id has %d bytes, not %d", len(published), len(id))
 	}
-	b.start(func() error {
+	b.startTask(func() error {
 		comm, err := lib.Init(id, rank, size)
-		if err == nil && !b.adopt(comm) {
+		if err == nil && !b.setComm(comm) {
 			comm.Abort()
 		}
 		return err
 	})
-	return b.await(w)
+	return b.awaitTask(w)
 }
 
 // exchange gives every rank each rank's value.
-func exchange[T card | sample](team *coll.GroupInfo, mine T) ([]T, error) {
+func exchange[T rankInfo | ipcSample](group *coll.GroupInfo, mine T) ([]T, error) {
 	text, err := json.Marshal(mine)
 	if err != nil {
 		return nil, err
 	}
-	messages, err := team.AllGather(text)
+	messages, err := group.AllGather(text)
 	if err != nil {
 		return nil, err
 	}
@@ -144,81 +144,81 @@ func exchange[T card | sample](team *coll.GroupInfo, mine T) ([]T, error) {
 	return all, nil
 }
 
-// introduce exchanges cards, and chooses NCCL's settings. It does that for a team
+// exchangeRankInfo exchanges cards, and chooses NCCL's settings. It does that for a team
 // that needs no NCCL too, since a group split from it may.
-func (d *Device) introduce(team *coll.GroupInfo) ([]card, error) {
+func (d *Device) exchangeRankInfo(group *coll.GroupInfo) ([]rankInfo, error) {
 	settings, fixed := d.Lib.Settings()
 	hostname, _ := os.Hostname()
 	info := d.Lib.Info()
-	cards, err := exchange(team, card{d.GPU.Info().UUID, processID(), hostname, settings.HostID, fixed, info.Name, info.Version, d.OnlyNCCL})
+	ranks, err := exchange(group, rankInfo{d.GPU.Info().UUID, processID(), hostname, settings.HostID, fixed, info.Name, info.Version, d.OnlyNCCL})
 	if err != nil {
 		return nil, err
 	}
-	assignHostIDs(cards)
-	settings.HostID = cards[team.Rank].HostID
+	assignHostIDs(ranks)
+	settings.HostID = ranks[group.Rank].HostID
 	switch {
-	case team.Interface != "":
-		settings.Interface = team.Interface
-	case team.Loopback && settings.Interface == "":
+	case group.Interface != "":
+		settings.Interface = group.Interface
+	case group.Loopback && settings.Interface == "":
 		settings.Interface = loopback
 	}
-	d.Lib.Fix(settings)
-	return cards, nil
+	d.Lib.Apply(settings)
+	return ranks, nil
 }
 
 // checkForNCCL fails on the ranks that would keep NCCL from starting. The others
 // learn that from the verdict.
-func (d *Device) checkForNCCL(team *coll.GroupInfo, cards []card) error {
-	if mine, usual := cards[team.Rank].library(), usualLibrary(cards); mine != usual {
+func (d *Device) checkForNCCL(group *coll.GroupInfo, ranks []rankInfo) error {
+	if mine, usual := ranks[group.Rank].library(), majorityLibrary(ranks); mine != usual {
 		return fmt.Errorf("%w: this rank has %s, from %s, and others have %s; all need the same", coll.ErrConfig, mine, d.Lib.Info().Path, usual)
 	}
-	if err := checkSharing(cards, team.Rank); err != nil {
+	if err := checkSharing(ranks, group.Rank); err != nil {
 		return err
 	}
 	inForce, _ := d.Lib.Settings()
-	if inForce.Interface == loopback && !team.Loopback && team.Interface == "" && slices.Max(team.Hosts) > 0 {
+	if inForce.Interface == loopback && !group.Loopback && group.Interface == "" && slices.Max(group.Hosts) > 0 {
 		return fmt.Errorf("%w: NCCL keeps to the loopback interface for the life of this process, and this group spans hosts; set NCCL_SOCKET_IFNAME", coll.ErrConfig)
 	}
-	if team.Interface != "" && inForce.Interface != team.Interface {
-		team.Logger.Warn("NCCL keeps the interface of this process's first group", "asked", team.Interface, "kept", inForce.Interface)
+	if group.Interface != "" && inForce.Interface != group.Interface {
+		group.Logger.Warn("NCCL keeps the interface of this process's first group", "asked", group.Interface, "kept", inForce.Interface)
 	}
 	return nil
 }
 
-func (c card) library() string { return strings.ToUpper(c.Library) + " " + c.Version.String() }
+func (c rankInfo) library() string { return strings.ToUpper(c.Library) + " " + c.Version.String() }
 
-// usualLibrary returns the one that most ranks have, or the lowest rank's among equals.
-func usualLibrary(cards []card) string {
+// majorityLibrary returns the one that most ranks have, or the lowest rank's among equals.
+func majorityLibrary(ranks []rankInfo) string {
 	votes := map[string]int{}
-	for _, c := range cards {
+	for _, c := range ranks {
 		votes[c.library()]++
 	}
-	return slices.MaxFunc(cards, func(a, b card) int { return votes[a.library()] - votes[b.library()] }).library()
+	return slices.MaxFunc(ranks, func(a, b rankInfo) int { return votes[a.library()] - votes[b.library()] }).library()
 }
 
 // assignHostIDs gives a host id to each process that shares a GPU and can take
 // one. NCCL refuses two ranks on one GPU of one host, but not if they seem to
 // be on different hosts.
-func assignHostIDs(cards []card) {
+func assignHostIDs(ranks []rankInfo) {
 	users := map[string]int{}
-	for _, c := range cards {
+	for _, c := range ranks {
 		users[c.GPU]++
 	}
 	shares := map[string]bool{}
-	for _, c := range cards {
+	for _, c := range ranks {
 		shares[c.Process] = shares[c.Process] || users[c.GPU] > 1
 	}
-	for i := range cards {
-		if c := &cards[i]; shares[c.Process] && c.HostID == "" && !c.Fixed {
+	for i := range ranks {
+		if c := &ranks[i]; shares[c.Process] && c.HostID == "" && !c.SettingsApplied {
 			c.HostID = "allsum-" + c.Process
 		}
 	}
 }
 
 // checkSharing fails if NCCL would see rank on the GPU of a lower rank.
-func checkSharing(cards []card, rank int) error {
-	me := cards[rank]
-	for r, c := range cards[:rank] {
+func checkSharing(ranks []rankInfo, rank int) error {
+	me := ranks[rank]
+	for r, c := range ranks[:rank] {
 		var why string
 		switch {
 		case c.GPU != me.GPU:

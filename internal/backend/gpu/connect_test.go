@@ -9,41 +9,41 @@ import (
 func TestHostIDs(t *testing.T) {
 	for _, test := range []struct {
 		name    string
-		cards   []card
+		ranks   []rankInfo
 		want    []string
 		refusal string // of the last rank
 	}{
-		{"a GPU each", []card{{GPU: "x", Process: "a"}, {GPU: "y", Process: "b"}}, []string{"", ""}, ""},
-		{"a GPU each, in one process", []card{{GPU: "x", Process: "a"}, {GPU: "y", Process: "a"}}, []string{"", ""}, ""},
+		{"a GPU each", []rankInfo{{GPU: "x", Process: "a"}, {GPU: "y", Process: "b"}}, []string{"", ""}, ""},
+		{"a GPU each, in one process", []rankInfo{{GPU: "x", Process: "a"}, {GPU: "y", Process: "a"}}, []string{"", ""}, ""},
 		{
 			"only the sharers",
-			[]card{{GPU: "x", Process: "a"}, {GPU: "y", Process: "b"}, {GPU: "x", Process: "c"}},
+			[]rankInfo{{GPU: "x", Process: "a"}, {GPU: "y", Process: "b"}, {GPU: "x", Process: "c"}},
 			[]string{"allsum-a", "", "allsum-c"}, "",
 		},
 		{
 			"a process has one id",
-			[]card{{GPU: "y", Process: "a"}, {GPU: "x", Process: "a"}, {GPU: "x", Process: "b"}},
+			[]rankInfo{{GPU: "y", Process: "a"}, {GPU: "x", Process: "a"}, {GPU: "x", Process: "b"}},
 			[]string{"allsum-a", "allsum-a", "allsum-b"}, "",
 		},
 		{
 			"the user's, or an earlier group's, stays",
-			[]card{{GPU: "x", Process: "a", HostID: "mine"}, {GPU: "x", Process: "b", Fixed: true}, {GPU: "x", Process: "c"}},
+			[]rankInfo{{GPU: "x", Process: "a", HostID: "mine"}, {GPU: "x", Process: "b", SettingsApplied: true}, {GPU: "x", Process: "c"}},
 			[]string{"mine", "", "allsum-c"}, "",
 		},
-		{"one process", []card{{GPU: "x", Process: "a"}, {GPU: "x", Process: "a"}}, []string{"allsum-a", "allsum-a"}, "one process"},
+		{"one process", []rankInfo{{GPU: "x", Process: "a"}, {GPU: "x", Process: "a"}}, []string{"allsum-a", "allsum-a"}, "one process"},
 		{
 			"the user's are equal",
-			[]card{{GPU: "x", Process: "a", HostID: "h"}, {GPU: "x", Process: "b", HostID: "h"}},
+			[]rankInfo{{GPU: "x", Process: "a", HostID: "h"}, {GPU: "x", Process: "b", HostID: "h"}},
 			[]string{"h", "h"}, "NCCL_HOSTID=h",
 		},
-		{"too late", []card{{GPU: "x", Process: "a", Fixed: true}, {GPU: "x", Process: "b", Fixed: true}}, []string{"", ""}, "earlier groups"},
+		{"too late", []rankInfo{{GPU: "x", Process: "a", SettingsApplied: true}, {GPU: "x", Process: "b", SettingsApplied: true}}, []string{"", ""}, "earlier groups"},
 	} {
-		assignHostIDs(test.cards)
+		assignHostIDs(test.ranks)
 		var got []string
-		for rank, c := range test.cards {
+		for rank, c := range test.ranks {
 			got = append(got, c.HostID)
-			err := checkSharing(test.cards, rank)
-			if refused := test.refusal != "" && rank == len(test.cards)-1; refused != (err != nil) || refused && !strings.Contains(err.Error(), test.refusal) {
+			err := checkSharing(test.ranks, rank)
+			if refused := test.refusal != "" && rank == len(test.ranks)-1; refused != (err != nil) || refused && !strings.Contains(err.Error(), test.refusal) {
 				t.Errorf("%s: rank %d: checkSharing = %v", test.name, rank, err)
 			}
 		}

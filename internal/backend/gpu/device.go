@@ -23,8 +23,8 @@ import (
 	"github.com/allsum-go/allsum/internal/coll"
 )
 
-// closeGrace is how long Close waits for aborted communicators to let go.
-const closeGrace = 10 * time.Second
+// closeTimeout is how long Close waits for aborted communicators to let go.
+const closeTimeout = 10 * time.Second
 
 var errDeviceClosed = fmt.Errorf("%w: the device is closed", coll.ErrArgument)
 
@@ -38,27 +38,27 @@ type Device struct {
 
 	stream   driver.Stream // the default one
 	launches atomic.Uint64 // kernels put on it; nothing else stays there after returning
-	gate     *gate
+	freeLock *freeLock
 
-	// life is read-locked by every use, and write-locked to close.
-	life   sync.RWMutex
-	closed bool
+	// closeMu is read-locked by every use, and write-locked to close.
+	closeMu sync.RWMutex
+	closed  bool
 
-	mu      sync.Mutex
-	groups  int                   // connected, or connecting
-	blocks  map[uintptr]allocator // allocated, and not yet given back
-	unfreed []retired             // those of them that the user has freed
-	kernels []driver.Kernel
-	streams []driver.Stream // those of NewStream
-	events  []driver.Event
+	mu           sync.Mutex
+	groups       int                   // connected, or connecting
+	blocks       map[uintptr]allocator // allocated, and not yet given back
+	pendingFrees []freedBlock          // those of them that the user has freed
+	kernels      []driver.Kernel
+	streams      []driver.Stream // those of NewStream
+	events       []driver.Event
 
-	lender   atomic.Pointer[ipc.Lender] // nil until a group shares the GPU
-	borrower *ipc.Borrower              // set before lender
+	exporter atomic.Pointer[ipc.Exporter] // nil until a group shares the GPU
+	importer *ipc.Importer                // set before lender
 
-	own       sync.Mutex // for allsum's own kernels, which are loaded on first need; taken before life
-	movers    kernels.Movers
-	painter   *kernels.Painter
-	noPainter error
+	builtinMu   sync.Mutex // for allsum's own kernels, which are loaded on first need; taken before life
+	movers      kernels.Movers
+	patterns    *kernels.PatternKernels
+	patternsErr error
 }
 
 // Of returns the Device that a public one seals, or nil.
@@ -77,9 +77,9 @@ func Open(drv driver.Driver, index int, lib nccl.Library) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	common, _ := gates.LoadOrStore(gpu.Info().UUID, new(gate))
-	d := &Device{Driver: drv, GPU: gpu, Lib: lib, gate: common.(*gate), blocks: map[uintptr]allocator{}}
-	err = d.bound(func() (err error) {
+	common, _ := freeLocks.LoadOrStore(gpu.Info().UUID, new(freeLock))
+	d := &Device{Driver: drv, GPU: gpu, Lib: lib, freeLock: common.(*freeLock), blocks: map[uintptr]allocator{}}
+	err = d.runBound(func() (err error) {
 		d.stream, err = gpu.NewStream()
 		return err
 	})
@@ -89,8 +89,8 @@ func Open(drv driver.Driver, index int, lib nccl.Library) (*Device, error) {
 	return d, nil
 }
 
-// bound runs f on a thread that is bound to the GPU.
-func (d *Device) bound(f func() error) error {
+// runBound runs f on a thread that is bound to the GPU.
+func (d *Device) runBound(f func() error) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	if err := d.GPU.Bind(); err != nil {
@@ -99,26 +99,26 @@ func (d *Device) bound(f func() error) error {
 	return f()
 }
 
-// use is bound for a device that may have been closed.
-func (d *Device) use(f func() error) error {
-	d.life.RLock()
-	defer d.life.RUnlock()
+// runIfOpen is bound for a device that may have been closed.
+func (d *Device) runIfOpen(f func() error) error {
+	d.closeMu.RLock()
+	defer d.closeMu.RUnlock()
 	if d.closed {
 		return errDeviceClosed
 	}
-	return d.bound(f)
+	return d.runBound(f)
 }
 
 // Sync waits for the kernels launched so far.
 func (d *Device) Sync() error {
-	return d.use(func() error { return d.GPU.Sync(d.stream) })
+	return d.runIfOpen(func() error { return d.GPU.Sync(d.stream) })
 }
 
 // Close frees the device's memory and kernels, and lets go of the GPU.
 // Its groups must have ended. It can be repeated.
 func (d *Device) Close() error {
-	d.life.Lock()
-	defer d.life.Unlock()
+	d.closeMu.Lock()
+	defer d.closeMu.Unlock()
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	switch {
@@ -127,14 +127,14 @@ func (d *Device) Close() error {
 	case d.groups > 0:
 		return fmt.Errorf("%w: the device still has %d open groups", coll.ErrArgument, d.groups)
 	}
-	if d.borrower != nil {
-		d.borrower.Stop()
-		if err := d.whenAlone(func() error { d.borrower.Close(); return nil }); err != nil {
+	if d.importer != nil {
+		d.importer.Stop()
+		if err := d.whenIdle(func() error { d.importer.Close(); return nil }); err != nil {
 			return err
 		}
-		d.recallAll()
+		d.revokeAll()
 	}
-	err := d.whenAlone(func() error {
+	err := d.whenIdle(func() error {
 		d.closed = true
 		return d.freeAll()
 	})
@@ -144,9 +144,9 @@ func (d *Device) Close() error {
 	return errors.Join(err, d.GPU.Close())
 }
 
-// whenAlone runs f on a bound thread, once no kernel of a collective is running.
-func (d *Device) whenAlone(f func() error) (err error) {
-	for deadline := time.Now().Add(closeGrace); !d.gate.alone(func() { err = d.bound(f) }); time.Sleep(time.Millisecond) {
+// whenIdle runs f on a bound thread, once no kernel of a collective is running.
+func (d *Device) whenIdle(f func() error) (err error) {
+	for deadline := time.Now().Add(closeTimeout); !d.freeLock.tryExclusive(func() { err = d.runBound(f) }); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			return errors.New("NCCL is still busy on the GPU, which stays open until the process exits")
 		}
@@ -168,8 +168,8 @@ func (d *Device) freeAll() error {
 	if d.movers != nil {
 		errs = append(errs, d.GPU.Unload(d.movers[0]))
 	}
-	if d.painter != nil {
-		errs = append(errs, d.painter.Close())
+	if d.patterns != nil {
+		errs = append(errs, d.patterns.Close())
 	}
 	for _, e := range d.events {
 		errs = append(errs, d.GPU.DestroyEvent(e))

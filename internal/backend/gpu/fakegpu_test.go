@@ -142,7 +142,7 @@ func (g *fakeGPU) DestroyStream(s driver.Stream) error {
 	return nil
 }
 
-func (g *fakeGPU) Follow(s, lead driver.Stream) error {
+func (g *fakeGPU) AwaitStream(s, lead driver.Stream) error {
 	event := g.tail(lead)
 	return g.queue(s, func() { <-event })
 }

@@ -51,7 +51,7 @@ func (l *fakeNCCL) Info() nccl.Info                 { return nccl.Info{Name: "nc
 func (l *fakeNCCL) Settings() (nccl.Settings, bool) { return l.settings, l.fixed }
 func (l *fakeNCCL) Flush()                          {}
 
-func (l *fakeNCCL) Fix(s nccl.Settings) {
+func (l *fakeNCCL) Apply(s nccl.Settings) {
 	if !l.fixed {
 		l.settings, l.fixed = s, true
 	}

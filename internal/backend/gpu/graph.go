@@ -11,23 +11,23 @@ import (
 
 // A Graph is work that a Stream has captured.
 type Graph struct {
-	exec    driver.Graph
-	compare []coll.LaunchedCall // at each launch
-	held    []*coll.Block
+	exec     driver.Graph
+	compare  []coll.LaunchedCall // at each launch
+	retained []*coll.Block
 }
 
 func (g *Graph) add(calls []coll.Call, compare []coll.LaunchedCall) {
 	g.compare = append(g.compare, compare...)
 	for i := range calls {
-		g.hold(calls[i].Dst.Block)
-		g.hold(calls[i].Src.Block)
+		g.retain(calls[i].Dst.Block)
+		g.retain(calls[i].Src.Block)
 	}
 }
 
-// hold keeps a block, if there is one, from being freed. The caller holds it already.
-func (g *Graph) hold(b *coll.Block) {
+// retain keeps a block, if there is one, from being freed. The caller holds it already.
+func (g *Graph) retain(b *coll.Block) {
 	if b != nil && b.Retain() {
-		g.held = append(g.held, b)
+		g.retained = append(g.retained, b)
 	}
 }
 
@@ -47,7 +47,7 @@ func (s *Stream) Capture(record func() error) (g *Graph, err error) {
 		return nil, err
 	}
 	g = new(Graph)
-	err = s.put(func() error {
+	err = s.enqueue(func() error {
 		err := s.dev.GPU.BeginCapture(s.stream)
 		if err == nil {
 			s.capture = g
@@ -61,12 +61,12 @@ func (s *Stream) Capture(record func() error) (g *Graph, err error) {
 		s.busy.Lock()
 		defer s.busy.Unlock()
 		s.capture, s.graphs = nil, append(s.graphs, g)
-		ended := s.dev.bound(func() (err error) {
+		ended := s.dev.runBound(func() (err error) {
 			g.exec, err = s.dev.GPU.EndCapture(s.stream)
 			return err
 		})
 		if err = cmp.Or(err, s.usable(), ended); err != nil {
-			_ = s.dropGraph(g) // the first error tells more
+			_ = s.destroyGraph(g) // the first error tells more
 			g = nil
 		}
 	}()
@@ -93,27 +93,27 @@ func (s *Stream) Replay(g *Graph, start func() error) error {
 func (s *Stream) CloseGraph(g *Graph) error {
 	s.busy.Lock()
 	defer s.busy.Unlock()
-	return s.dropGraph(g)
+	return s.destroyGraph(g)
 }
 
-func (s *Stream) dropGraph(g *Graph) error {
+func (s *Stream) destroyGraph(g *Graph) error {
 	i := slices.Index(s.graphs, g)
 	if i < 0 {
 		return nil
 	}
 	s.graphs = slices.Delete(s.graphs, i, i+1)
-	for _, b := range g.held {
+	for _, b := range g.retained {
 		b.Release()
 	}
 	if g.exec == 0 {
 		return nil
 	}
-	return s.dev.bound(func() error { return s.dev.GPU.DestroyGraph(g.exec) })
+	return s.dev.runBound(func() error { return s.dev.GPU.DestroyGraph(g.exec) })
 }
 
-// dropGraphs precedes the end of the communicator, which waits for that.
-func (s *Stream) dropGraphs() {
+// destroyGraphs precedes the end of the communicator, which waits for that.
+func (s *Stream) destroyGraphs() {
 	for len(s.graphs) > 0 {
-		_ = s.dropGraph(s.graphs[0]) // it fails in a broken context, as does what follows
+		_ = s.destroyGraph(s.graphs[0]) // it fails in a broken context, as does what follows
 	}
 }

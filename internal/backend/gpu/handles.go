@@ -12,7 +12,7 @@ import (
 
 // NewStream returns a stream that lasts until DestroyStream or Close.
 func (d *Device) NewStream() (s driver.Stream, err error) {
-	err = d.use(func() error {
+	err = d.runIfOpen(func() error {
 		if s, err = d.GPU.NewStream(); err == nil {
 			d.mu.Lock()
 			defer d.mu.Unlock()
@@ -25,7 +25,7 @@ func (d *Device) NewStream() (s driver.Stream, err error) {
 
 // DestroyStream undoes NewStream.
 func (d *Device) DestroyStream(s driver.Stream) error {
-	err := d.use(func() error {
+	err := d.runIfOpen(func() error {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		d.streams = slices.DeleteFunc(d.streams, func(o driver.Stream) bool { return o == s })
@@ -39,7 +39,7 @@ func (d *Device) DestroyStream(s driver.Stream) error {
 
 // NewEvent returns an event, which lasts until Close.
 func (d *Device) NewEvent() (e driver.Event, err error) {
-	err = d.use(func() error {
+	err = d.runIfOpen(func() error {
 		if e, err = d.GPU.NewEvent(); err == nil {
 			d.mu.Lock()
 			defer d.mu.Unlock()
@@ -52,7 +52,7 @@ func (d *Device) NewEvent() (e driver.Event, err error) {
 
 // Reached reports whether the work before an event is done.
 func (d *Device) Reached(e driver.Event) (reached bool, err error) {
-	err = d.use(func() error {
+	err = d.runIfOpen(func() error {
 		reached, err = d.GPU.Reached(e)
 		return err
 	})
@@ -61,7 +61,7 @@ func (d *Device) Reached(e driver.Event) (reached bool, err error) {
 
 // Elapsed returns the time between two events that have been reached.
 func (d *Device) Elapsed(from, to driver.Event) (elapsed time.Duration, err error) {
-	err = d.use(func() error {
+	err = d.runIfOpen(func() error {
 		elapsed, err = d.GPU.Elapsed(from, to)
 		return err
 	})

@@ -17,7 +17,7 @@ type Arg struct {
 
 // Load compiles a module and returns one of its kernels, which lasts until Close.
 func (d *Device) Load(source, name string) (k driver.Kernel, err error) {
-	err = d.use(func() error {
+	err = d.runIfOpen(func() error {
 		loaded, err := d.GPU.Load(source, name)
 		if err != nil {
 			return err
@@ -34,7 +34,7 @@ func (d *Device) Load(source, name string) (k driver.Kernel, err error) {
 // Launch puts a kernel on the default stream.
 func (d *Device) Launch(k driver.Kernel, grid driver.Grid, args []Arg) error {
 	return d.withParams(k, args, func(params []byte) error {
-		return d.use(func() error {
+		return d.runIfOpen(func() error {
 			defer d.launches.Add(1)
 			return d.GPU.Launch(k, grid, params, d.stream)
 		})

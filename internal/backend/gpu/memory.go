@@ -12,8 +12,8 @@ import (
 
 // How long Free and Close wait for other ranks to unmap memory.
 const (
-	freeGrace   = 100 * time.Millisecond
-	recallGrace = time.Second
+	unmapTimeoutFree  = 100 * time.Millisecond
+	unmapTimeoutClose = time.Second
 )
 
 // An allocator is the driver, or NCCL.
@@ -22,23 +22,23 @@ type allocator interface {
 	Free(addr uintptr) error
 }
 
-// A retired is a block that the user has freed.
-type retired struct {
-	addr uintptr
-	back <-chan struct{} // closed once no other rank maps it; nil if none ever could
+// A freedBlock is a block that the user has freed.
+type freedBlock struct {
+	addr     uintptr
+	unmapped <-chan struct{} // closed once no other rank maps it; nil if none ever could
 }
 
-// await reports whether the block is back, at the latest at a deadline.
-func (r retired) await(deadline time.Time) bool {
-	if r.back == nil {
+// awaitUnmapped reports whether the block is back, at the latest at a deadline.
+func (r freedBlock) awaitUnmapped(deadline time.Time) bool {
+	if r.unmapped == nil {
 		return true
 	}
 	select {
-	case <-r.back:
+	case <-r.unmapped:
 	case <-time.After(time.Until(deadline)):
 	}
 	select {
-	case <-r.back:
+	case <-r.unmapped:
 		return true
 	default:
 		return false
@@ -49,7 +49,7 @@ func (r retired) await(deadline time.Time) bool {
 func (d *Device) Alloc(size int) (uintptr, error) { return d.alloc(d.GPU, size) }
 
 func (d *Device) alloc(from allocator, size int) (addr uintptr, err error) {
-	err = d.use(func() error {
+	err = d.runIfOpen(func() error {
 		if size == 0 {
 			return nil
 		}
@@ -57,24 +57,24 @@ func (d *Device) alloc(from allocator, size int) (addr uintptr, err error) {
 			return err
 		}
 		if addr, err = from.Alloc(size); err != nil {
-			return fmt.Errorf("allocating %d bytes on GPU %s: %w%s", size, d.GPU.Info().BusID, err, d.heldBack())
+			return fmt.Errorf("allocating %d bytes on GPU %s: %w%s", size, d.GPU.Info().BusID, err, d.explainPendingFrees())
 		}
 		d.mu.Lock()
 		d.blocks[addr] = from
 		d.mu.Unlock()
-		return d.finish(d.GPU.Zero(addr, size, d.stream))
+		return d.syncAfter(d.GPU.Zero(addr, size, d.stream))
 	})
 	return addr, err
 }
 
-// heldBack explains, if it does, why memory that the user has freed is still taken.
-func (d *Device) heldBack() string {
+// explainPendingFrees explains, if it does, why memory that the user has freed is still taken.
+func (d *Device) explainPendingFrees() string {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if len(d.unfreed) == 0 {
+	if len(d.pendingFrees) == 0 {
 		return ""
 	}
-	return fmt.Sprintf("; freed Arrays (%d) keep their memory until calls have ended and Streams have been synced", len(d.unfreed))
+	return fmt.Sprintf("; freed Arrays (%d) keep their memory until calls have ended and Streams have been synced", len(d.pendingFrees))
 }
 
 // Free releases what Alloc returned. It never waits for a collective, nor long for
@@ -83,14 +83,14 @@ func (d *Device) Free(addr uintptr) error {
 	if addr == 0 {
 		return nil
 	}
-	err := d.use(func() error {
-		block := retired{addr: addr}
-		if lender := d.lender.Load(); lender != nil {
-			block.back = lender.Recall(addr)
-			block.await(time.Now().Add(freeGrace))
+	err := d.runIfOpen(func() error {
+		block := freedBlock{addr: addr}
+		if lender := d.exporter.Load(); lender != nil {
+			block.unmapped = lender.Revoke(addr)
+			block.awaitUnmapped(time.Now().Add(unmapTimeoutFree))
 		}
 		d.mu.Lock()
-		d.unfreed = append(d.unfreed, block)
+		d.pendingFrees = append(d.pendingFrees, block)
 		d.mu.Unlock()
 		return d.reclaim()
 	})
@@ -103,8 +103,8 @@ func (d *Device) Free(addr uintptr) error {
 // reclaim gives freed memory back to the driver, unless a collective is running.
 func (d *Device) reclaim() error {
 	d.mu.Lock()
-	unfreed := d.unfreed
-	d.unfreed = nil
+	unfreed := d.pendingFrees
+	d.pendingFrees = nil
 	d.mu.Unlock()
 	if len(unfreed) == 0 {
 		return nil
@@ -117,9 +117,9 @@ func (d *Device) reclaim() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	var errs []error
-	d.gate.alone(func() {
-		unfreed = slices.DeleteFunc(unfreed, func(block retired) bool {
-			back := block.await(time.Time{})
+	d.freeLock.tryExclusive(func() {
+		unfreed = slices.DeleteFunc(unfreed, func(block freedBlock) bool {
+			back := block.awaitUnmapped(time.Time{})
 			if back {
 				errs = append(errs, d.blocks[block.addr].Free(block.addr))
 				delete(d.blocks, block.addr)
@@ -127,31 +127,31 @@ func (d *Device) reclaim() error {
 			return back
 		})
 	})
-	d.unfreed = append(d.unfreed, unfreed...)
+	d.pendingFrees = append(d.pendingFrees, unfreed...)
 	return errors.Join(errs...)
 }
 
-// recallAll ends the lending. A block that a frozen rank still maps is left to the
+// revokeAll ends the lending. A block that a frozen rank still maps is left to the
 // driver, which takes it back with the context.
-func (d *Device) recallAll() {
-	lender := d.lender.Load()
+func (d *Device) revokeAll() {
+	lender := d.exporter.Load()
 	for addr := range d.blocks {
-		d.unfreed = append(d.unfreed, retired{addr, lender.Recall(addr)})
+		d.pendingFrees = append(d.pendingFrees, freedBlock{addr, lender.Revoke(addr)})
 	}
-	deadline := time.Now().Add(recallGrace)
-	for _, block := range d.unfreed {
-		if !block.await(deadline) {
+	deadline := time.Now().Add(unmapTimeoutClose)
+	for _, block := range d.pendingFrees {
+		if !block.awaitUnmapped(deadline) {
 			delete(d.blocks, block.addr)
 		}
 	}
-	d.unfreed = nil
+	d.pendingFrees = nil
 	lender.Close()
 }
 
 // Wrap checks that size bytes of another library's are a GPU's memory.
 func (d *Device) Wrap(addr uintptr, size int) (*coll.Block, error) {
-	err := d.use(func() error {
-		if size > 0 && (!d.GPU.Knows(addr) || !d.GPU.Knows(addr+uintptr(size-1))) {
+	err := d.runIfOpen(func() error {
+		if size > 0 && (!d.GPU.IsDeviceMemory(addr) || !d.GPU.IsDeviceMemory(addr+uintptr(size-1))) {
 			return fmt.Errorf("%w: the %d bytes at %#x are not all in a GPU's memory", coll.ErrArgument, size, addr)
 		}
 		return nil
@@ -165,7 +165,7 @@ func (d *Device) Upload(dst uintptr, src []byte) error {
 		return nil
 	}
 	defer runtime.KeepAlive(src)
-	return d.use(func() error { return d.finish(d.GPU.Upload(dst, src, d.stream)) })
+	return d.runIfOpen(func() error { return d.syncAfter(d.GPU.Upload(dst, src, d.stream)) })
 }
 
 // Download copies to the host, after the kernels launched so far.
@@ -174,11 +174,11 @@ func (d *Device) Download(dst []byte, src uintptr) error {
 		return nil
 	}
 	defer runtime.KeepAlive(dst)
-	return d.use(func() error { return d.finish(d.GPU.Download(dst, src, d.stream)) })
+	return d.runIfOpen(func() error { return d.syncAfter(d.GPU.Download(dst, src, d.stream)) })
 }
 
-// finish waits for work just put on the default stream, unless that failed.
-func (d *Device) finish(queued error) error {
+// syncAfter waits for work just put on the default stream, unless that failed.
+func (d *Device) syncAfter(queued error) error {
 	if queued != nil {
 		return queued
 	}

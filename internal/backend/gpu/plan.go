@@ -30,8 +30,8 @@ func (p *plan) reset() {
 	p.ops, p.copies, p.launches = p.ops[:0], p.copies[:0], p.launches[:0]
 }
 
-// cut makes a launch of all that was added since the last one.
-func (p *plan) cut() {
+// endLaunch makes a launch of all that was added since the last one.
+func (p *plan) endLaunch() {
 	var last launch
 	if len(p.launches) > 0 {
 		last = p.launches[len(p.launches)-1]
@@ -47,8 +47,8 @@ func (p *plan) cut() {
 	p.launches = append(p.launches, next)
 }
 
-// addPairs adds the sends and receives on the GPU among calls.
-func (p *plan) addPairs(calls []coll.Call) {
+// addP2P adds the sends and receives on the GPU among calls.
+func (p *plan) addP2P(calls []coll.Call) {
 	ownRecv := -1
 	for i := range calls {
 		switch c := &calls[i]; {

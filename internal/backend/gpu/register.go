@@ -19,7 +19,7 @@ func (s *Stream) Alloc(size int) (*coll.Block, error) {
 	var r registration
 	var err error
 	if r.addr, err = s.dev.alloc(s.dev.Lib, size); err == nil && size > 0 {
-		err = s.dev.bound(func() (err error) {
+		err = s.dev.runBound(func() (err error) {
 			r.handle, err = s.comm.Register(r.addr, size)
 			return err
 		})
@@ -39,21 +39,21 @@ func (s *Stream) free(r registration) error {
 		return nil
 	}
 	defer s.busy.Unlock()
-	if s.gated && !s.ended {
+	if s.blocksFrees && !s.ended {
 		return nil
 	}
-	return s.sweep()
+	return s.releaseFreed()
 }
 
-// sweep gives back what the user has freed.
-func (s *Stream) sweep() (err error) {
+// releaseFreed gives back what the user has freed.
+func (s *Stream) releaseFreed() (err error) {
 	s.freedMu.Lock()
 	freed := s.freed
 	s.freed = nil
 	s.freedMu.Unlock()
 	for _, r := range freed {
 		if s.usable() == nil && r.handle != 0 {
-			err = errors.Join(err, s.dev.bound(func() error { return s.comm.Deregister(r.handle) }))
+			err = errors.Join(err, s.dev.runBound(func() error { return s.comm.Deregister(r.handle) }))
 		}
 		err = errors.Join(err, s.dev.Free(r.addr))
 	}

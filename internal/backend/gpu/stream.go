@@ -16,10 +16,10 @@ import (
 // It holds the device's gate from a launch to the next wait. So memory that is
 // freed meanwhile stays, and a launch need not keep track of its buffers.
 type Stream struct {
-	backend
-	verdict func() error
-	ending  sync.Once
-	stop    chan struct{} // ends guard
+	ncclBackend
+	verdict   func() error
+	abortOnce sync.Once
+	stop      chan struct{} // ends guard
 
 	// From Plan to Launch.
 	compare  []coll.LaunchedCall
@@ -37,23 +37,23 @@ type Stream struct {
 }
 
 // ConnectStream is Connect for calls on a given stream, which always use NCCL.
-func (d *Device) ConnectStream(w coll.Watchdog, team coll.GroupInfo, on driver.Stream) (*Stream, error) {
-	cards, err := d.introduce(&team)
+func (d *Device) ConnectStream(w coll.Watchdog, group coll.GroupInfo, on driver.Stream) (*Stream, error) {
+	ranks, err := d.exchangeRankInfo(&group)
 	if err != nil {
 		return nil, err
 	}
-	s := &Stream{verdict: team.Verdict, stop: make(chan struct{})}
-	if err := s.connect(w, d, &team, cards, &on); err != nil {
+	s := &Stream{verdict: group.Verdict, stop: make(chan struct{})}
+	if err := s.connect(w, d, &group, ranks, &on); err != nil {
 		return nil, err
 	}
-	go s.guard(team.Fail)
+	go s.watch(group.Fail)
 	return s, nil
 }
 
-// guard frees the stream after a failure, since its owner may be waiting for it in
+// watch frees the stream after a failure, since its owner may be waiting for it in
 // the driver, where no verdict reaches.
-func (s *Stream) guard(complain func(error)) {
-	tick := time.NewTicker(5 * watchEvery)
+func (s *Stream) watch(complain func(error)) {
+	tick := time.NewTicker(5 * pollInterval)
 	defer tick.Stop()
 	for s.verdict() == nil {
 		select {
@@ -61,11 +61,11 @@ func (s *Stream) guard(complain func(error)) {
 			return
 		case <-tick.C:
 		}
-		if err := s.dev.bound(s.commErr); err != nil {
+		if err := s.dev.runBound(s.commErr); err != nil {
 			complain(err)
 		}
 	}
-	s.interrupt()
+	s.abortComm()
 }
 
 // Plan makes one launch of the sends and receives, and one of the collectives.
@@ -84,8 +84,8 @@ func (s *Stream) Plan(calls []coll.Call) (compare []coll.LaunchedCall, first boo
 	}
 	pairs := len(s.compare)
 	if pairs > 0 {
-		s.plan.addPairs(calls)
-		s.plan.cut()
+		s.plan.addP2P(calls)
+		s.plan.endLaunch()
 	}
 	if err := s.planCollectives(calls, len(calls)-pairs); err != nil {
 		return nil, false, err
@@ -94,16 +94,16 @@ func (s *Stream) Plan(calls []coll.Call) (compare []coll.LaunchedCall, first boo
 		s.capture.add(calls, s.compare)
 	}
 	// As in execute, collectives that may connect wait until all ranks have come.
-	s.connects = !s.seen.hasAll(&s.plan)
+	s.connects = !s.connected.hasAll(&s.plan)
 	return s.compare, s.connects && pairs == 0, nil
 }
 
-// maxFused bounds the search for overlaps.
-const maxFused = 1024
+// maxFusedOnStream bounds the search for overlaps.
+const maxFusedOnStream = 1024
 
 func (s *Stream) planCollectives(calls []coll.Call, n int) error {
-	if n > maxFused {
-		return fmt.Errorf("%d collectives are over the limit of %d for one launch", n, maxFused)
+	if n > maxFusedOnStream {
+		return fmt.Errorf("%d collectives are over the limit of %d for one launch", n, maxFusedOnStream)
 	}
 	for i := range calls {
 		c := &calls[i]
@@ -125,14 +125,14 @@ func (s *Stream) planCollectives(calls []coll.Call, n int) error {
 			last.Counts = &[2][]int{slices.Clone(c.Counts), slices.Clone(c.SrcCounts)}
 		}
 	}
-	s.plan.cut()
+	s.plan.endLaunch()
 	return nil
 }
 
 // Launch carries out the last Plan.
 func (s *Stream) Launch(w coll.Watchdog) error {
-	defer s.leave()
-	switch err := s.enter(); {
+	defer s.unlock()
+	switch err := s.lock(); {
 	case err != nil:
 		return err
 	case s.replay != nil:
@@ -140,37 +140,37 @@ func (s *Stream) Launch(w coll.Watchdog) error {
 	case !s.connects:
 		return s.launch(s.comm.Launch)
 	}
-	s.start(func() error { return s.launch(s.comm.Connect) })
-	err := s.await(w)
+	s.startTask(func() error { return s.launch(s.comm.Connect) })
+	err := s.awaitTask(w)
 	if err == nil {
-		s.seen.add(&s.plan)
+		s.connected.add(&s.plan)
 	}
 	return err
 }
 
-// enter lets this thread add to the stream. Leave follows it, also if it fails.
-func (s *Stream) enter() error {
+// lock lets this thread add to the stream. Leave follows it, also if it fails.
+func (s *Stream) lock() error {
 	s.busy.Lock()
 	runtime.LockOSThread()
 	if err := s.usable(); err != nil {
 		return err
 	}
-	s.holdGate()
+	s.blockFrees()
 	if err := s.dev.GPU.Bind(); err != nil || s.capture != nil { // a graph cannot wait for what is outside it
 		return err
 	}
-	return s.followKernels()
+	return s.orderAfterKernels()
 }
 
-func (s *Stream) leave() {
+func (s *Stream) unlock() {
 	runtime.UnlockOSThread()
 	s.busy.Unlock()
 }
 
-// put runs f, which adds to the stream.
-func (s *Stream) put(f func() error) error {
-	defer s.leave()
-	if err := s.enter(); err != nil {
+// enqueue runs f, which adds to the stream.
+func (s *Stream) enqueue(f func() error) error {
+	defer s.unlock()
+	if err := s.lock(); err != nil {
 		return err
 	}
 	return f()
@@ -189,9 +189,9 @@ func (s *Stream) usable() error {
 // LaunchKernel is Device.Launch on this stream.
 func (s *Stream) LaunchKernel(k driver.Kernel, grid driver.Grid, args []Arg) error {
 	return s.dev.withParams(k, args, func(params []byte) error {
-		return s.put(func() error {
+		return s.enqueue(func() error {
 			for i := 0; s.capture != nil && i < len(args); i++ {
-				s.capture.hold(args[i].Buf.Block)
+				s.capture.retain(args[i].Buf.Block)
 			}
 			return s.dev.GPU.Launch(k, grid, params, s.stream)
 		})
@@ -200,18 +200,18 @@ func (s *Stream) LaunchKernel(k driver.Kernel, grid driver.Grid, args []Arg) err
 
 // Record puts an event on the stream.
 func (s *Stream) Record(e driver.Event) error {
-	return s.put(func() error { return s.dev.GPU.Record(e, s.stream) })
+	return s.enqueue(func() error { return s.dev.GPU.Record(e, s.stream) })
 }
 
 // Await makes the stream wait for an event.
 func (s *Stream) Await(e driver.Event) error {
-	return s.put(func() error { return s.dev.GPU.Await(s.stream, e) })
+	return s.enqueue(func() error { return s.dev.GPU.Await(s.stream, e) })
 }
 
 // Run compares calls with the peers' or, given none, waits for the stream.
 func (s *Stream) Run(w coll.Watchdog, calls []coll.Call) error {
 	if len(calls) > 0 {
-		return compareLater(w, s.host, calls)
+		return compareLaunched(w, s.host, calls)
 	}
 	s.busy.Lock()
 	defer s.busy.Unlock()
@@ -222,11 +222,11 @@ func (s *Stream) wait(w coll.Watchdog) error {
 	if err := s.usable(); err != nil {
 		return err
 	}
-	if err := s.drain(w, s.commErr); err != nil {
+	if err := s.awaitStream(w, s.commErr); err != nil {
 		return err
 	}
-	s.releaseGate()
-	return s.sweep()
+	s.allowFrees()
+	return s.releaseFreed()
 }
 
 // Close waits for the stream, and frees the communicator.
@@ -239,35 +239,35 @@ func (s *Stream) Close(w coll.Watchdog) error {
 	if err := s.wait(w); err != nil {
 		return err
 	}
-	s.dropGraphs()
+	s.destroyGraphs()
 	if err := s.closeGPU(w); err != nil {
 		return err
 	}
 	close(s.stop)
-	return s.sweep()
+	return s.releaseFreed()
 }
 
 // Abort ends the communicator's kernels, and frees it.
 func (s *Stream) Abort() {
 	s.host.Abort()
-	s.interrupt()
+	s.abortComm()
 }
 
-func (s *Stream) interrupt() {
-	s.ending.Do(func() {
+func (s *Stream) abortComm() {
+	s.abortOnce.Do(func() {
 		// A launch blocks while the stream is full, and only an abort empties that.
 		// Such a launch holds the gate.
-		force := time.AfterFunc(verdictLead+jobGrace, func() {
-			if comm := s.spend(); comm != nil {
+		force := time.AfterFunc(abortDelay+taskTimeout, func() {
+			if comm := s.takeComm(); comm != nil {
 				s.aborted.Store(true)
-				_ = s.dev.bound(func() error { comm.Abort(); return nil }) // the group already has its verdict
+				_ = s.dev.runBound(func() error { comm.Abort(); return nil }) // the group already has its verdict
 			}
 		})
 		s.busy.Lock()
 		defer s.busy.Unlock()
 		force.Stop()
-		s.dropGraphs()
+		s.destroyGraphs()
 		s.abortGPU()
-		_ = s.sweep()
+		_ = s.releaseFreed()
 	})
 }

@@ -10,10 +10,10 @@ import (
 	"github.com/allsum-go/allsum/internal/elem"
 )
 
-// A torchPeer is a rank among PyTorch's. It makes just the calls to NCCL that
+// A torchBackend is a rank among PyTorch's. It makes just the calls to NCCL that
 // theirs do, one by one, and has nobody to compare them with.
-type torchPeer struct {
-	backend
+type torchBackend struct {
+	ncclBackend
 	barrier [1]coll.Call
 }
 
@@ -33,49 +33,49 @@ func ranksPerRoot() int {
 	return 128
 }
 
-func (d *Device) connectTorch(w coll.Watchdog, team *coll.GroupInfo) (coll.Backend, error) {
-	if team.Size > ranksPerRoot() {
+func (d *Device) connectTorch(w coll.Watchdog, group *coll.GroupInfo) (coll.Backend, error) {
+	if group.Size > ranksPerRoot() {
 		return nil, fmt.Errorf("%w: PyTorch starts more than %d ranks in a way that allsum cannot join; set TORCH_NCCL_RANKS_PER_ROOT=%d on all",
-			coll.ErrConfig, ranksPerRoot(), team.Size)
+			coll.ErrConfig, ranksPerRoot(), group.Size)
 	}
 	// Only what the user asked for: PyTorch's ranks would not follow a choice of ours.
 	settings, _ := d.Lib.Settings()
-	if team.Interface != "" {
-		settings.Interface = team.Interface
+	if group.Interface != "" {
+		settings.Interface = group.Interface
 	}
-	d.Lib.Fix(settings)
+	d.Lib.Apply(settings)
 
 	addr, err := d.Alloc(elem.Float32.Size())
 	if err != nil {
 		return nil, err
 	}
 	one := coll.Buf{Len: 1, Type: elem.Float32, Block: &coll.Block{Device: d, Addr: addr}}
-	t := &torchPeer{barrier: [1]coll.Call{{
+	t := &torchBackend{barrier: [1]coll.Call{{
 		Signature: coll.Signature{Kind: coll.AllReduce, Type: elem.Float32, Op: elem.Sum, OnGPU: true, Count: 1}, Dst: one, Src: one,
 	}}}
-	team.Host = noHost{}
-	if err := t.open(w, d, team, nil, team.ShareNCCLID); err != nil {
+	group.Host = noHost{}
+	if err := t.open(w, d, group, nil, group.ShareNCCLID); err != nil {
 		return nil, errors.Join(err, d.Free(addr))
 	}
 	return t, nil
 }
 
-func (t *torchPeer) Run(w coll.Watchdog, calls []coll.Call) error {
+func (t *torchBackend) Run(w coll.Watchdog, calls []coll.Call) error {
 	for i := range calls {
 		w.Next(calls[i].Digest)
 		call := calls[i : i+1]
 		if call[0].Kind == coll.Barrier {
 			call = t.barrier[:]
 		}
-		if err := t.backend.Run(w, call); err != nil {
+		if err := t.ncclBackend.Run(w, call); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (t *torchPeer) Close(w coll.Watchdog) error {
-	if err := t.backend.Close(w); err != nil {
+func (t *torchBackend) Close(w coll.Watchdog) error {
+	if err := t.ncclBackend.Close(w); err != nil {
 		return err
 	}
 	return t.dev.Free(t.barrier[0].Dst.Addr())

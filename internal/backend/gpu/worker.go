@@ -15,10 +15,10 @@ const (
 	// A wait for the stream spins, then yields, then sleeps.
 	spinFor  = 100 * time.Microsecond
 	yieldFor = 2 * time.Millisecond
-	// watchEvery is how often a long wait looks for a reason to end.
-	watchEvery = 10 * time.Millisecond
-	// abortGrace is how long Abort waits for kernels to end.
-	abortGrace = 2 * time.Second
+	// pollInterval is how often a long wait looks for a reason to end.
+	pollInterval = 10 * time.Millisecond
+	// abortTimeout is how long Abort waits for kernels to end.
+	abortTimeout = 2 * time.Second
 )
 
 // A worker is a group's stream, and the ways to wait for it.
@@ -26,21 +26,21 @@ const (
 // The caller's thread calls only what returns promptly. Whatever can wait for
 // a peer runs as a job, which the caller can abandon.
 type worker struct {
-	dev      *Device
-	stream   driver.Stream
-	borrowed bool   // the stream outlives the worker
-	launches uint64 // the device's kernels that the stream has followed
+	dev        *Device
+	stream     driver.Stream
+	userStream bool   // the stream outlives the worker
+	launches   uint64 // the device's kernels that the stream has followed
 
-	job     chan error  // the outcome of the job not yet awaited; nil if there is none
-	gated   bool        // it holds the device's gate
-	aborted atomic.Bool // tells a job to stop
+	task        chan error  // the outcome of the job not yet awaited; nil if there is none
+	blocksFrees bool        // it holds the device's gate
+	aborted     atomic.Bool // tells a job to stop
 }
 
-// begin counts a group on the device, which works on a given stream or, for nil, a new one.
-func (k *worker) begin(d *Device, s *driver.Stream) error {
-	k.dev, k.borrowed = d, s != nil
-	return d.use(func() (err error) {
-		if k.borrowed {
+// attach counts a group on the device, which works on a given stream or, for nil, a new one.
+func (k *worker) attach(d *Device, s *driver.Stream) error {
+	k.dev, k.userStream = d, s != nil
+	return d.runIfOpen(func() (err error) {
+		if k.userStream {
 			k.stream = *s
 		} else {
 			k.stream, err = d.GPU.NewStream()
@@ -52,78 +52,78 @@ func (k *worker) begin(d *Device, s *driver.Stream) error {
 	})
 }
 
-// retire undoes begin, once the stream is done.
-func (k *worker) retire() error {
+// detach undoes begin, once the stream is done.
+func (k *worker) detach() error {
 	defer k.dev.addGroups(-1)
-	return k.dropStream()
+	return k.destroyStream()
 }
 
-func (k *worker) dropStream() error {
-	if k.borrowed {
+func (k *worker) destroyStream() error {
+	if k.userStream {
 		return nil
 	}
-	return k.dev.bound(func() error { return k.dev.GPU.DestroyStream(k.stream) })
+	return k.dev.runBound(func() error { return k.dev.GPU.DestroyStream(k.stream) })
 }
 
-// abandon undoes begin after a failure. It waits only until tearDown closes quiet,
+// detachAfterFailure undoes begin after a failure. It waits only until tearDown closes quiet,
 // and at most abortGrace. The rest goes on behind the gate: the verdict is not held
 // up, and the process is free to exit.
-func (k *worker) abandon(tearDown func(quiet chan<- struct{})) {
+func (k *worker) detachAfterFailure(tearDown func(quiet chan<- struct{})) {
 	k.aborted.Store(true)
-	k.holdGate()
+	k.blockFrees()
 	defer k.dev.addGroups(-1)
 	quiet := make(chan struct{})
 	go func() {
-		defer k.dev.gate.RUnlock()
+		defer k.dev.freeLock.RUnlock()
 		tearDown(quiet)
-		_ = k.dropStream() // the group already has its verdict
+		_ = k.destroyStream() // the group already has its verdict
 	}()
 	select {
 	case <-quiet:
-	case <-time.After(abortGrace):
+	case <-time.After(abortTimeout):
 	}
 }
 
-func (k *worker) holdGate() {
-	if !k.gated {
-		k.dev.gate.RLock()
-		k.gated = true
+func (k *worker) blockFrees() {
+	if !k.blocksFrees {
+		k.dev.freeLock.RLock()
+		k.blocksFrees = true
 	}
 }
 
-func (k *worker) releaseGate() {
-	if k.gated {
-		k.gated = false
-		k.dev.gate.RUnlock()
+func (k *worker) allowFrees() {
+	if k.blocksFrees {
+		k.blocksFrees = false
+		k.dev.freeLock.RUnlock()
 	}
 }
 
-// followKernels orders the stream after the kernels launched since it last was.
-func (k *worker) followKernels() error {
+// orderAfterKernels orders the stream after the kernels launched since it last was.
+func (k *worker) orderAfterKernels() error {
 	launches := k.dev.launches.Load()
 	if launches == k.launches {
 		return nil
 	}
 	k.launches = launches
-	return k.dev.GPU.Follow(k.stream, k.dev.stream)
+	return k.dev.GPU.AwaitStream(k.stream, k.dev.stream)
 }
 
-// start runs f as the job, on a thread of its own that is bound to the GPU.
-func (k *worker) start(f func() error) {
+// startTask runs f as the job, on a thread of its own that is bound to the GPU.
+func (k *worker) startTask(f func() error) {
 	job := make(chan error, 1)
-	k.job = job
-	go func() { job <- k.dev.bound(f) }()
+	k.task = job
+	go func() { job <- k.dev.runBound(f) }()
 }
 
-// await returns the job's outcome. If w, or any of the checks, fails first,
+// awaitTask returns the job's outcome. If w, or any of the checks, fails first,
 // it returns that and leaves the job to Abort.
-func (k *worker) await(w coll.Watchdog, checks ...func() error) error {
-	tick := time.NewTicker(watchEvery)
+func (k *worker) awaitTask(w coll.Watchdog, checks ...func() error) error {
+	tick := time.NewTicker(pollInterval)
 	defer tick.Stop()
 	for {
 		select {
-		case err := <-k.job:
-			k.job = nil
+		case err := <-k.task:
+			k.task = nil
 			return err
 		case <-tick.C:
 		}
@@ -134,11 +134,11 @@ func (k *worker) await(w coll.Watchdog, checks ...func() error) error {
 	}
 }
 
-// drain waits until the stream is done, or w or one of the checks fails.
-func (k *worker) drain(w coll.Watchdog, checks ...func() error) error {
+// awaitStream waits until the stream is done, or w or one of the checks fails.
+func (k *worker) awaitStream(w coll.Watchdog, checks ...func() error) error {
 	var done bool
 	began := time.Now()
-	err := k.dev.bound(func() (err error) {
+	err := k.dev.runBound(func() (err error) {
 		for {
 			if done, err = k.dev.GPU.Done(k.stream); done || err != nil {
 				return err
@@ -153,8 +153,8 @@ func (k *worker) drain(w coll.Watchdog, checks ...func() error) error {
 	if err == nil && !done {
 		// Even a query can block, on a lock that the driver holds for another
 		// thread until this very stream is done. So a long wait is a job too.
-		k.start(func() error { return k.sleepUntilDone(began, k.aborted.Load) })
-		err = k.await(w, checks...)
+		k.startTask(func() error { return k.sleepUntilDone(began, k.aborted.Load) })
+		err = k.awaitTask(w, checks...)
 	}
 	if err != nil {
 		return err

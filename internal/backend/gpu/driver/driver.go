@@ -49,8 +49,8 @@ type GPU interface {
 	Alloc(size int) (uintptr, error)
 	// Free may wait for all work on the device, on any stream.
 	Free(addr uintptr) error
-	// Knows reports whether an address is in memory that the driver has handed out.
-	Knows(addr uintptr) bool
+	// IsDeviceMemory reports whether an address is in memory that the driver has handed out.
+	IsDeviceMemory(addr uintptr) bool
 	Zero(dst uintptr, size int, s Stream) error
 	Copy(dst, src uintptr, size int, s Stream) error
 	// Upload and Download may use the slice until the stream is done.
@@ -67,8 +67,8 @@ type GPU interface {
 	// NewStream returns a stream that is ordered with no other.
 	NewStream() (Stream, error)
 	DestroyStream(s Stream) error
-	// Follow makes later work on s wait for all that is on lead now.
-	Follow(s, lead Stream) error
+	// AwaitStream makes later work on s wait for all that is on lead now.
+	AwaitStream(s, lead Stream) error
 	// Done reports whether a stream has finished its work, and Sync waits for that.
 	Done(s Stream) (bool, error)
 	Sync(s Stream) error

@@ -36,7 +36,7 @@ func (a *api) describe(function string, code int32) error {
 	return errors.New(message)
 }
 
-// lacks is the error for a feature that this driver has no functions for.
-func (a *api) lacks(feature string) error {
+// unsupported is the error for a feature that this driver has no functions for.
+func (a *api) unsupported(feature string) error {
 	return fmt.Errorf("%w: %s, with %s %v", errors.ErrUnsupported, feature, a.vendor.Interface(), a.version)
 }

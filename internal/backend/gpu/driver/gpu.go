@@ -76,7 +76,7 @@ func (g *gpu) Alloc(size int) (uintptr, error) {
 
 func (g *gpu) Free(addr uintptr) error { return g.check(&g.memFree, g.memFree.Call(addr)) }
 
-func (g *gpu) Knows(addr uintptr) bool {
+func (g *gpu) IsDeviceMemory(addr uintptr) bool {
 	var base, size uintptr
 	return int32(g.memGetRange.Call(uintptr(unsafe.Pointer(&base)), uintptr(unsafe.Pointer(&size)), addr)) == 0
 }

@@ -4,7 +4,7 @@ import "unsafe"
 
 func (g *gpu) BeginCapture(s Stream) error {
 	if g.graphInstantiate.Func == 0 {
-		return g.lacks("graphs")
+		return g.unsupported("graphs")
 	}
 	const relaxed = 2 // the other modes tie a capture to one thread
 	return g.check(&g.beginCapture, g.beginCapture.Call(uintptr(s), relaxed))

@@ -8,7 +8,7 @@ import (
 
 func (g *gpu) Export(addr uintptr) (h Handle, err error) {
 	if g.ipcGet.Func == 0 {
-		return h, g.lacks("sharing memory between processes")
+		return h, g.unsupported("sharing memory between processes")
 	}
 	err = g.check(&g.ipcGet, g.ipcGet.Call(uintptr(unsafe.Pointer(&h)), addr))
 	return h, err
@@ -18,7 +18,7 @@ func (g *gpu) Export(addr uintptr) (h Handle, err error) {
 // by a pointer to a copy, and on amd64 on the stack, past the six registers.
 func (g *gpu) Import(h Handle) (addr uintptr, err error) {
 	if g.ipcOpen.Func == 0 {
-		return 0, g.lacks("sharing memory between processes")
+		return 0, g.unsupported("sharing memory between processes")
 	}
 	const lazyPeerAccess = 1
 	var result uintptr

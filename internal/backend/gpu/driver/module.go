@@ -13,7 +13,7 @@ import (
 
 func (g *gpu) Load(ptx string, names ...string) ([]Kernel, error) {
 	if g.moduleLoad.Func == 0 {
-		return nil, g.lacks("PTX")
+		return nil, g.unsupported("PTX")
 	}
 	const errorLog, errorLogSize = 5, 6
 	log := make([]byte, 4096)

@@ -16,7 +16,7 @@ func (g *gpu) DestroyStream(s Stream) error {
 	return g.check(&g.streamDestroy, g.streamDestroy.Call(uintptr(s)))
 }
 
-func (g *gpu) Follow(s, lead Stream) error {
+func (g *gpu) AwaitStream(s, lead Stream) error {
 	const noTiming = 2
 	e, err := g.newEvent(noTiming)
 	if err != nil {

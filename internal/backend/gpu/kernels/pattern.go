@@ -13,45 +13,47 @@ import (
 //go:embed pattern.ptx
 var patternPTX string
 
-// A stretch is the twin of Stretch in pattern.cu.
-type stretch struct{ begin, end, tile, differs, tileUnits uintptr }
+// A patternArgs is the twin of Stretch in pattern.cu.
+type patternArgs struct{ begin, end, tile, differs, tileUnits uintptr }
 
 // maxTile bounds the least common multiple of a pattern's length and unitBytes.
 const maxTile = 128 << 10
 
-// A Painter fills memory with a pattern that repeats, and verifies that. Its methods
+// A PatternKernels fills memory with a pattern that repeats, and verifies that. Its methods
 // return when the stream is done. One thread at a time uses it.
-type Painter struct {
+type PatternKernels struct {
 	gpu           driver.GPU
 	stream        driver.Stream
 	fill, compare driver.Kernel
 	scratch       uintptr // a unit for the outcome, and then the tile
-	image         []byte  // of the scratch
+	staging       []byte  // of the scratch
 }
 
-// NewPainter loads the kernels.
-func NewPainter(gpu driver.GPU, s driver.Stream) (*Painter, error) {
+// LoadPatternKernels loads the kernels.
+func LoadPatternKernels(gpu driver.GPU, s driver.Stream) (*PatternKernels, error) {
 	loaded, err := gpu.Load(patternPTX, "fill", "compare")
 	if err != nil {
 		return nil, err
 	}
-	p := &Painter{gpu: gpu, stream: s, fill: loaded[0], compare: loaded[1], image: make([]byte, unitBytes+maxTile)}
-	if p.scratch, err = gpu.Alloc(len(p.image)); err != nil {
+	p := &PatternKernels{gpu: gpu, stream: s, fill: loaded[0], compare: loaded[1], staging: make([]byte, unitBytes+maxTile)}
+	if p.scratch, err = gpu.Alloc(len(p.staging)); err != nil {
 		return nil, errors.Join(err, gpu.Unload(p.fill))
 	}
 	return p, nil
 }
 
 // Close unloads the kernels.
-func (p *Painter) Close() error { return errors.Join(p.gpu.Free(p.scratch), p.gpu.Unload(p.fill)) }
+func (p *PatternKernels) Close() error {
+	return errors.Join(p.gpu.Free(p.scratch), p.gpu.Unload(p.fill))
+}
 
 // Fill repeats a pattern over size bytes.
-func (p *Painter) Fill(dst uintptr, size int, pattern []byte) error {
+func (p *PatternKernels) Fill(dst uintptr, size int, pattern []byte) error {
 	return errors.Join(p.launch(p.fill, dst, size, pattern), p.gpu.Sync(p.stream))
 }
 
 // Holds reports whether size bytes are what Fill would make them.
-func (p *Painter) Holds(src uintptr, size int, pattern []byte) (bool, error) {
+func (p *PatternKernels) Holds(src uintptr, size int, pattern []byte) (bool, error) {
 	differs := make([]byte, 1)
 	defer runtime.KeepAlive(differs)
 	err := p.launch(p.compare, src, size, pattern)
@@ -62,7 +64,7 @@ func (p *Painter) Holds(src uintptr, size int, pattern []byte) (bool, error) {
 	return err == nil && differs[0] == 0, err
 }
 
-func (p *Painter) launch(k driver.Kernel, addr uintptr, size int, pattern []byte) error {
+func (p *PatternKernels) launch(k driver.Kernel, addr uintptr, size int, pattern []byte) error {
 	if size == 0 {
 		return nil
 	}
@@ -74,17 +76,17 @@ func (p *Painter) launch(k driver.Kernel, addr uintptr, size int, pattern []byte
 		return fmt.Errorf("a pattern of %d bytes does not fit a tile", len(pattern))
 	}
 	lead := int(addr % unitBytes)
-	tile := p.image[unitBytes:][:tileBytes]
+	tile := p.staging[unitBytes:][:tileBytes]
 	for done, from := 0, (tileBytes-lead)%len(pattern); done < len(tile); from = 0 {
 		done += copy(tile[done:], pattern[from:])
 	}
-	if err := p.gpu.Upload(p.scratch, p.image[:unitBytes+tileBytes], p.stream); err != nil {
+	if err := p.gpu.Upload(p.scratch, p.staging[:unitBytes+tileBytes], p.stream); err != nil {
 		return err
 	}
 	const enoughBlocks = 4096 // to fill any GPU
 	units := tileBytes / unitBytes
 	blocks := min(ceilDiv(enoughBlocks, units)*units, ceilDiv(lead+size, threads*unitBytes))
-	s := &stretch{addr, addr + uintptr(size), p.scratch + unitBytes, p.scratch, uintptr(units)}
+	s := &patternArgs{addr, addr + uintptr(size), p.scratch + unitBytes, p.scratch, uintptr(units)}
 	grid := driver.Grid{Blocks: [3]uint32{uint32(blocks), 1, 1}, Threads: [3]uint32{threads, 1, 1}}
 	return p.gpu.Launch(k, grid, unsafe.Slice((*byte)(unsafe.Pointer(s)), unsafe.Sizeof(*s)), p.stream)
 }

@@ -46,8 +46,8 @@ func TestBindings(t *testing.T) {
 	t.Setenv("NCCL_DEBUG", "INFO")
 	t.Setenv("NCCL_DEBUG_FILE", logPath)
 	t.Setenv("NCCL_HOSTID", "")
-	l.Fix(Settings{HostID: "first", Interface: "=lo"})
-	l.Fix(Settings{HostID: "second"})
+	l.Apply(Settings{HostID: "first", Interface: "=lo"})
+	l.Apply(Settings{HostID: "second"})
 	if leaked := os.Getenv("NCCL_HOSTID"); leaked != "" {
 		t.Errorf("child processes would inherit NCCL_HOSTID=%s", leaked)
 	}

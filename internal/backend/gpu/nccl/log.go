@@ -113,7 +113,7 @@ func (l *log) read() {
 			break
 		}
 		for text := range strings.Lines(string(l.buffer[:whole])) {
-			l.take(text)
+			l.handleLine(text)
 		}
 		l.offset += int64(whole)
 	}
@@ -122,7 +122,7 @@ func (l *log) read() {
 	}
 }
 
-func (l *log) take(text string) {
+func (l *log) handleLine(text string) {
 	line := parseLine(text)
 	if line.transport != "" {
 		l.connected[line.transport]++

@@ -15,9 +15,9 @@ type Library interface {
 	// Settings returns those in force. Until they are fixed, it returns what
 	// the user has chosen in the environment or in NCCL's own files.
 	Settings() (s Settings, fixed bool)
-	// Fix puts settings in force for the life of the process, since NCCL reads
+	// Apply puts settings in force for the life of the process, since NCCL reads
 	// them once. Only the first call counts, and it must precede NewID and Init.
-	Fix(s Settings)
+	Apply(s Settings)
 	// NewID starts listening for the ranks of a new communicator.
 	NewID() (ID, error)
 	// Init joins a communicator with the calling thread's GPU. It blocks until

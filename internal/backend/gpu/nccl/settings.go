@@ -16,7 +16,7 @@ func (l *library) Settings() (s Settings, applied bool) {
 	return Settings{HostID: user("NCCL_HOSTID"), Interface: user("NCCL_SOCKET_IFNAME")}, false
 }
 
-func (l *library) Fix(s Settings) {
+func (l *library) Apply(s Settings) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.settings != nil {

@@ -14,9 +14,9 @@ import (
 	"github.com/allsum-go/allsum/internal/coll"
 )
 
-// A Borrower keeps other ranks' blocks mapped until they are recalled, or their
+// A Importer keeps other ranks' blocks mapped until they are recalled, or their
 // lender is gone. It is safe from any goroutine.
-type Borrower struct {
+type Importer struct {
 	gpu     driver.GPU
 	idle    func(f func()) bool
 	ctx     context.Context
@@ -24,13 +24,13 @@ type Borrower struct {
 	running sync.WaitGroup
 
 	mu     sync.Mutex
-	owners map[string]*Owner
+	owners map[string]*Remote
 }
 
-// An Owner is a lender, as its borrower sees it.
-type Owner struct {
+// An Remote is a lender, as its borrower sees it.
+type Remote struct {
 	wire
-	borrower *Borrower
+	borrower *Importer
 	pass     string
 	local    bool
 	gone     chan struct{}
@@ -49,17 +49,17 @@ type mapping struct {
 	imports []uintptr
 }
 
-// Borrow returns a borrower for a GPU. Idle must either run f, on a bound thread
+// NewImporter returns a borrower for a GPU. Idle must either run f, on a bound thread
 // and while nothing uses a borrowed address, or else report false at once.
-func Borrow(gpu driver.GPU, idle func(f func()) bool) *Borrower {
-	b := &Borrower{gpu: gpu, idle: idle, owners: map[string]*Owner{}}
+func NewImporter(gpu driver.GPU, idle func(f func()) bool) *Importer {
+	b := &Importer{gpu: gpu, idle: idle, owners: map[string]*Remote{}}
 	b.ctx, b.stop = context.WithCancel(context.Background())
 	return b
 }
 
-// Owner connects to the lender with a name, unless that has been done. Local says
+// Connect connects to the lender with a name, unless that has been done. Local says
 // that it is in this process.
-func (b *Borrower) Owner(name string, local bool) (*Owner, error) {
+func (b *Importer) Connect(name string, local bool) (*Remote, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if o := b.owners[name]; o != nil {
@@ -73,7 +73,7 @@ func (b *Borrower) Owner(name string, local bool) (*Owner, error) {
 	if err := shm.SameUser(conn); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
-	o := &Owner{
+	o := &Remote{
 		wire: wire{conn: conn}, borrower: b, pass: pass, local: local, gone: make(chan struct{}),
 		pending: map[uint64]chan message{}, mapped: map[uint64]*mapping{},
 	}
@@ -92,7 +92,7 @@ func (b *Borrower) Owner(name string, local bool) (*Owner, error) {
 }
 
 // whenIdle runs f once it can, unless the borrower is closed first.
-func (b *Borrower) whenIdle(f func()) bool {
+func (b *Importer) whenIdle(f func()) bool {
 	for pause := 50 * time.Microsecond; b.ctx.Err() == nil; pause = min(pause+pause/8, 10*time.Millisecond) {
 		if b.idle(f) {
 			return true
@@ -102,7 +102,7 @@ func (b *Borrower) whenIdle(f func()) bool {
 	return false
 }
 
-func (o *Owner) take(m message) {
+func (o *Remote) take(m message) {
 	if m.Number == 0 { // the call that delays this may be waiting for an answer behind it
 		o.borrower.running.Go(func() {
 			if o.borrower.whenIdle(func() { o.unmap(m.Block) }) {
@@ -119,13 +119,13 @@ func (o *Owner) take(m message) {
 	}
 }
 
-func (o *Owner) unmap(block uint64) {
+func (o *Remote) unmap(block uint64) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.drop(block)
 }
 
-func (o *Owner) unmapAll() {
+func (o *Remote) unmapAll() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for block := range o.mapped {
@@ -133,7 +133,7 @@ func (o *Owner) unmapAll() {
 	}
 }
 
-func (o *Owner) drop(block uint64) {
+func (o *Remote) drop(block uint64) {
 	if m := o.mapped[block]; m != nil {
 		for _, addr := range m.imports {
 			_ = o.borrower.gpu.Unmap(addr) // it fails in a broken context, which runs no more kernels
@@ -144,7 +144,7 @@ func (o *Owner) drop(block uint64) {
 
 // Address returns where size bytes of the owner's are in this process. The thread
 // must be bound, and idle must be held off for as long as the address is used.
-func (o *Owner) Address(w coll.Watchdog, p coll.Location, size int) (uintptr, error) {
+func (o *Remote) Address(w coll.Watchdog, p coll.Location, size int) (uintptr, error) {
 	o.mu.Lock()
 	m := o.mapped[p.Block]
 	o.mu.Unlock()
@@ -160,7 +160,7 @@ func (o *Owner) Address(w coll.Watchdog, p coll.Location, size int) (uintptr, er
 	return m.addr + uintptr(p.Offset), nil
 }
 
-func (o *Owner) borrow(w coll.Watchdog, block uint64) (*mapping, error) {
+func (o *Remote) borrow(w coll.Watchdog, block uint64) (*mapping, error) {
 	answer, err := o.ask(w, block)
 	switch {
 	case err != nil:
@@ -184,7 +184,7 @@ func (o *Owner) borrow(w coll.Watchdog, block uint64) (*mapping, error) {
 	return m, nil
 }
 
-func (o *Owner) ask(w coll.Watchdog, block uint64) (message, error) {
+func (o *Remote) ask(w coll.Watchdog, block uint64) (message, error) {
 	answer := make(chan message, 1)
 	o.mu.Lock()
 	o.asked++
@@ -209,7 +209,7 @@ func (o *Owner) ask(w coll.Watchdog, block uint64) (message, error) {
 }
 
 // Stop ends the borrower's goroutines, after which idle is not called again.
-func (b *Borrower) Stop() {
+func (b *Importer) Stop() {
 	b.stop()
 	b.mu.Lock()
 	for _, o := range b.owners {
@@ -220,7 +220,7 @@ func (b *Borrower) Stop() {
 }
 
 // Close unmaps everything, and so gives it back. It follows Stop, on a bound thread.
-func (b *Borrower) Close() {
+func (b *Importer) Close() {
 	for name, o := range b.owners {
 		o.unmapAll()
 		o.conn.Close()

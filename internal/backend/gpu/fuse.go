@@ -17,14 +17,14 @@ import (
 // does that call's comparison of signatures. A rank that offers 1 knows the
 // outcome, and launches without waiting for it.
 
-// maxMerge bounds the calls in a launch, and so the search for overlaps.
-const maxMerge = 256
+// maxFusedInRun bounds the calls in a launch, and so the search for overlaps.
+const maxFusedInRun = 256
 
-// mergeable returns how many of the first calls could share a launch:
+// fusable returns how many of the first calls could share a launch:
 // collectives on the GPU, of which none writes what another uses.
 // Calls holds no sends or receives.
-func mergeable(calls []coll.Call) int {
-	calls = calls[:min(len(calls), maxMerge)]
+func fusable(calls []coll.Call) int {
+	calls = calls[:min(len(calls), maxFusedInRun)]
 	for n := range calls {
 		c := &calls[n]
 		if !c.OnGPU {
@@ -44,9 +44,9 @@ func conflict(a, b *coll.Call) bool {
 	return a.Dst.Overlaps(&b.Dst) || a.Dst.Overlaps(&b.Src) || a.Src.Overlaps(&b.Dst)
 }
 
-// appendVote appends the host's part of a collective that begins a launch.
+// appendFuseAgreement appends the host's part of a collective that begins a launch.
 // It replaces *offer with the least of all ranks' offers.
-func appendVote(host []coll.Call, c *coll.Call, offer *int32) []coll.Call {
+func appendFuseAgreement(host []coll.Call, c *coll.Call, offer *int32) []coll.Call {
 	ballot := coll.Buf{Ptr: unsafe.Pointer(offer), Len: 1, Type: elem.Int32}
 	host = append(host, coll.Call{
 		Signature: coll.Signature{Kind: coll.AllReduce, Type: elem.Int32, Op: elem.Min, Count: 1},

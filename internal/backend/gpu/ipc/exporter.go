@@ -12,8 +12,8 @@ import (
 	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
 )
 
-// A Lender lets other ranks map a device's blocks. It is safe from any goroutine.
-type Lender struct {
+// A Exporter lets other ranks map a device's blocks. It is safe from any goroutine.
+type Exporter struct {
 	// Name is that of its socket, which anyone can see, a space, and a password.
 	// Only the ranks learn it, so the job's token guards this memory too.
 	Name string
@@ -40,10 +40,10 @@ type loan struct {
 	back    chan struct{} // nil until it is recalled
 }
 
-// Lend starts to answer borrowers. It calls export from its own goroutines.
-func Lend(export func(addr uintptr) (driver.Handle, error)) (*Lender, error) {
+// NewExporter starts to answer borrowers. It calls export from its own goroutines.
+func NewExporter(export func(addr uintptr) (driver.Handle, error)) (*Exporter, error) {
 	socket, pass := "@allsum-gpu-"+rand.Text(), rand.Text()
-	l := &Lender{
+	l := &Exporter{
 		Name: socket + " " + pass, pass: pass, export: export,
 		offered: map[uintptr]*loan{}, loans: map[uint64]*loan{}, wires: map[*wire]bool{},
 	}
@@ -55,8 +55,8 @@ func Lend(export func(addr uintptr) (driver.Handle, error)) (*Lender, error) {
 	return l, nil
 }
 
-// Offer returns the number by which a block can be borrowed, until it is recalled.
-func (l *Lender) Offer(addr uintptr, size int) uint64 {
+// Export returns the number by which a block can be borrowed, until it is recalled.
+func (l *Exporter) Export(addr uintptr, size int) uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	o := l.offered[addr]
@@ -68,9 +68,9 @@ func (l *Lender) Offer(addr uintptr, size int) uint64 {
 	return o.number
 }
 
-// Recall withdraws a block. It returns a channel that is closed once no borrower
+// Revoke withdraws a block. It returns a channel that is closed once no borrower
 // maps it, or nil if it was never offered.
-func (l *Lender) Recall(addr uintptr) <-chan struct{} {
+func (l *Exporter) Revoke(addr uintptr) <-chan struct{} {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	o := l.offered[addr]
@@ -87,14 +87,14 @@ func (l *Lender) Recall(addr uintptr) <-chan struct{} {
 }
 
 // release strikes a holder off a loan.
-func (l *Lender) release(o *loan, w *wire) {
+func (l *Exporter) release(o *loan, w *wire) {
 	if delete(o.holders, w); o.back != nil && len(o.holders) == 0 {
 		delete(l.loans, o.number)
 		close(o.back)
 	}
 }
 
-func (l *Lender) accept() {
+func (l *Exporter) accept() {
 	for {
 		conn, err := l.listener.AcceptUnix()
 		if errors.Is(err, net.ErrClosed) {
@@ -117,7 +117,7 @@ func (l *Lender) accept() {
 }
 
 // serve answers one borrower. One that hangs up has ended, or unmapped everything.
-func (l *Lender) serve(w *wire) {
+func (l *Exporter) serve(w *wire) {
 	defer w.conn.Close()
 	w.receive(func(m message) {
 		if m.Number != 0 {
@@ -141,7 +141,7 @@ func (l *Lender) serve(w *wire) {
 	}
 }
 
-func (l *Lender) answer(w *wire, m message) message {
+func (l *Exporter) answer(w *wire, m message) message {
 	if subtle.ConstantTimeCompare([]byte(m.Pass), []byte(l.pass)) == 0 {
 		m.Trouble = "the password is wrong"
 		return m
@@ -165,7 +165,7 @@ func (l *Lender) answer(w *wire, m message) message {
 }
 
 // Close hangs up on the borrowers, which then unmap what they still have.
-func (l *Lender) Close() {
+func (l *Exporter) Close() {
 	l.listener.Close()
 	l.mu.Lock()
 	for w := range l.wires {

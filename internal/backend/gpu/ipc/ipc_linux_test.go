@@ -28,13 +28,13 @@ type watch struct {
 func (w watch) Err() error { return w.ctx.Err() }
 
 func TestLoan(t *testing.T) {
-	lender, err := Lend(func(uintptr) (driver.Handle, error) { return driver.Handle{}, nil })
+	lender, err := NewExporter(func(uintptr) (driver.Handle, error) { return driver.Handle{}, nil })
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer lender.Close()
 	gpu, idle, asked := new(mapper), new(atomic.Bool), make(chan struct{}, 1)
-	borrower := Borrow(gpu, func(f func()) bool {
+	borrower := NewImporter(gpu, func(f func()) bool {
 		if idle.Load() {
 			f()
 			return true
@@ -49,7 +49,7 @@ func TestLoan(t *testing.T) {
 	defer borrower.Stop()
 	expect := func(name string, p coll.Location, size int, want uintptr, trouble string) {
 		t.Helper()
-		owner, err := borrower.Owner(name, false)
+		owner, err := borrower.Connect(name, false)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -58,12 +58,12 @@ func TestLoan(t *testing.T) {
 			t.Errorf("%d bytes at %+v are at %d (%v); want %d (%s)", size, p, got, err, want, trouble)
 		}
 	}
-	first := lender.Offer(64, 10)
+	first := lender.Export(64, 10)
 	expect(lender.Name+"x", coll.Location{Block: first}, 1, 0, "password")
 	expect(lender.Name, coll.Location{Block: first, Offset: 4}, 6, 1004, "")
 	expect(lender.Name, coll.Location{Block: first, Offset: 4}, 7, 0, "outside")
 
-	back := lender.Recall(64)
+	back := lender.Revoke(64)
 	select {
 	case <-back:
 		t.Error("the block came back while it was in use")
@@ -73,13 +73,13 @@ func TestLoan(t *testing.T) {
 	if <-back; gpu.mapped.Load() != 0 {
 		t.Error("the block came back, and is still mapped")
 	}
-	second := lender.Offer(64, 10) // a new block at the same address
+	second := lender.Export(64, 10) // a new block at the same address
 	expect(lender.Name, coll.Location{Block: first}, 1, 0, "freed")
 	expect(lender.Name, coll.Location{Block: second}, 1, 1000, "")
 }
 
 func TestLenderHangsUpOnAnEndlessMessage(t *testing.T) {
-	lender, err := Lend(nil)
+	lender, err := NewExporter(nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -13,7 +13,7 @@ type Leader struct {
 	Address func(rank int, p coll.Location, size int) (uintptr, error)
 
 	call       *coll.Call
-	offers     []coll.Locations
+	locations  []coll.Locations
 	err        error
 	dsts, srcs []uintptr
 	filled     []int
@@ -21,9 +21,9 @@ type Leader struct {
 
 // Launch puts a collective on the stream, and reports whether that took any work.
 // For AllToAllV, counts has all ranks' SrcCounts, end to end.
-func (l *Leader) Launch(c *coll.Call, offers []coll.Locations, counts []int) (launched bool, err error) {
-	l.call, l.offers, l.err = c, offers, nil
-	size, at := len(offers), 0
+func (l *Leader) Launch(c *coll.Call, locations []coll.Locations, counts []int) (launched bool, err error) {
+	l.call, l.locations, l.err = c, locations, nil
+	size, at := len(locations), 0
 	switch c.Kind {
 	case coll.AllReduce:
 		l.reduce(0, size, 0)
@@ -60,7 +60,7 @@ func (l *Leader) Launch(c *coll.Call, offers []coll.Locations, counts []int) (la
 }
 
 func (l *Leader) allToAll(counts []int) {
-	size := len(l.offers)
+	size := len(l.locations)
 	l.filled = append(l.filled[:0], make([]int, size)...)
 	for from := range size {
 		at := 0
@@ -75,8 +75,8 @@ func (l *Leader) allToAll(counts []int) {
 	}
 }
 
-// find returns the address of n elements of a buffer, from element at on.
-func (l *Leader) find(rank int, p coll.Location, at, n int) (addr uintptr) {
+// address returns the address of n elements of a buffer, from element at on.
+func (l *Leader) address(rank int, p coll.Location, at, n int) (addr uintptr) {
 	if l.err == nil {
 		p.Offset += uint64(at * l.call.Type.Size())
 		addr, l.err = l.Address(rank, p, n*l.call.Type.Size())
@@ -91,9 +91,9 @@ func (l *Leader) reduce(first, end, at int) {
 		return
 	}
 	l.dsts, l.srcs = l.dsts[:0], l.srcs[:0]
-	for r, offer := range l.offers {
-		if l.srcs = append(l.srcs, l.find(r, offer.Src, at, c.Count)); r >= first && r < end {
-			l.dsts = append(l.dsts, l.find(r, offer.Dst, 0, c.Count))
+	for r, offer := range l.locations {
+		if l.srcs = append(l.srcs, l.address(r, offer.Src, at, c.Count)); r >= first && r < end {
+			l.dsts = append(l.dsts, l.address(r, offer.Dst, 0, c.Count))
 		}
 	}
 	if l.err == nil {
@@ -106,10 +106,10 @@ func (l *Leader) copy(first, end, dstAt, from, srcAt, n int) {
 	if n == 0 {
 		return
 	}
-	src := l.find(from, l.offers[from].Src, srcAt, n)
+	src := l.address(from, l.locations[from].Src, srcAt, n)
 	l.dsts = l.dsts[:0]
 	for r := first; r < end; r++ {
-		if dst := l.find(r, l.offers[r].Dst, dstAt, n); dst != src {
+		if dst := l.address(r, l.locations[r].Dst, dstAt, n); dst != src {
 			l.dsts = append(l.dsts, dst)
 		}
 	}
