@@ -11,12 +11,12 @@ const (
 	// abortDelay lets the verdict reach the peers before the wrong data of an
 	// aborted kernel can.
 	abortDelay = 50 * time.Millisecond
-	// taskTimeout is how long an abort waits for the job to leave NCCL by itself.
-	// A job still there is blocked on a peer, and only ncclCommAbort frees it.
+	// taskTimeout is how long an abort waits for the task to return from NCCL by itself.
+	// After that the task is blocked on a peer, and only ncclCommAbort can unblock it.
 	taskTimeout = 200 * time.Millisecond
 )
 
-// setComm takes a new communicator, unless the backend has stopped waiting for it.
+// setComm stores a new communicator. It reports false if the backend has been aborted.
 func (b *ncclBackend) setComm(comm nccl.Comm) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -26,7 +26,8 @@ func (b *ncclBackend) setComm(comm nccl.Comm) bool {
 	return !b.commTaken
 }
 
-// takeComm returns the communicator, if any, to the first who wants to end it.
+// takeComm returns the communicator, if there is one, to its first caller, who must
+// destroy or abort it. Later callers get nil.
 func (b *ncclBackend) takeComm() nccl.Comm {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -37,7 +38,7 @@ func (b *ncclBackend) takeComm() nccl.Comm {
 	return b.comm
 }
 
-// commErr returns what has struck the communicator, while there is one.
+// commErr returns the communicator's asynchronous error, until it is taken.
 func (b *ncclBackend) commErr() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -63,7 +64,6 @@ func (b *ncclBackend) closeGPU(w coll.Watchdog) error {
 	if err := b.awaitTask(w); err != nil {
 		return err
 	}
-	b.ended = true
 	return b.detach()
 }
 
@@ -75,40 +75,39 @@ func (b *ncclBackend) Abort() {
 // abortGPU returns once the communicator's kernels have ended. NCCL takes up
 // to a second more to free it, and may never finish.
 func (b *ncclBackend) abortGPU() {
-	if !b.ended {
-		b.ended = true
+	if !b.detached {
 		b.detachAfterFailure(b.tearDown)
 		b.dev.Lib.Flush()
 	}
 }
 
-// tearDown frees the communicator. It closes quiet as soon as the stream is done.
-func (b *ncclBackend) tearDown(quiet chan<- struct{}) {
+// tearDown aborts the communicator. It closes streamDone as soon as the stream is done.
+// It drops errors, since the job already has its verdict.
+func (b *ncclBackend) tearDown(streamDone chan<- struct{}) {
 	began := time.Now()
 	time.Sleep(abortDelay)
-	job := b.task
-	if job != nil {
+	task := b.task
+	if task != nil {
 		select {
-		case <-job:
-			job = nil
+		case <-task:
+			task = nil
 		case <-time.After(taskTimeout):
 		}
 	}
-	// Errors have nowhere to go from here: the group already has its verdict.
 	comm := b.takeComm()
 	aborted := make(chan struct{})
 	go func() {
 		defer close(aborted)
 		if comm != nil {
-			_ = b.dev.runBound(func() error { comm.Abort(); return nil })
+			_ = b.dev.doBound(comm.Abort)
 		}
 	}()
-	// The owner of a borrowed stream may destroy it once Abort has returned.
+	// The user may destroy a stream of their own once Abort has returned.
 	stop := func() bool { return b.userStream && time.Since(began) > abortTimeout/2 }
 	_ = b.dev.runBound(func() error { return b.sleepUntilDone(time.Now(), stop) })
-	close(quiet)
+	close(streamDone)
 	<-aborted
-	if job != nil {
-		<-job
+	if task != nil {
+		<-task
 	}
 }

@@ -2,7 +2,6 @@ package gpu
 
 import (
 	"crypto/rand"
-	"encoding/json"
 	"fmt"
 	"os"
 	"slices"
@@ -12,6 +11,8 @@ import (
 	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
 	"github.com/allsum-go/allsum/internal/backend/gpu/nccl"
 	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/lists"
+	"github.com/allsum-go/allsum/internal/wire"
 )
 
 // loopback is NCCL_SOCKET_IFNAME for a job on one host.
@@ -20,20 +21,19 @@ const loopback = "=lo"
 // processID tells this process from every other.
 var processID = sync.OnceValue(rand.Text)
 
-// A rankInfo is how a rank introduces itself before NCCL starts.
+// A rankInfo is what a rank tells the others before NCCL starts.
 type rankInfo struct {
 	GPU             string // its UUID
-	Process         string
+	Process         string // its processID
 	Hostname        string
 	HostID          string // NCCL_HOSTID, if it has one
 	SettingsApplied bool   // NCCL has started in the process, and takes no new host id
-	Library         string
-	Version         nccl.Version
+	Library         string // such as "NCCL 2.28.9"
 	OnlyNCCL        bool
 }
 
-// Connect returns the team's backend: one that shares memory if all ranks are on
-// one GPU and can, and otherwise one with a communicator.
+// Connect returns the group's backend: one with CUDA IPC if all ranks are on one GPU
+// and can map each other's memory, and otherwise one with NCCL.
 func (d *Device) Connect(w coll.Watchdog, group coll.GroupInfo) (coll.Backend, error) {
 	if group.ShareNCCLID != nil {
 		return d.connectTorch(w, &group)
@@ -43,10 +43,12 @@ func (d *Device) Connect(w coll.Watchdog, group coll.GroupInfo) (coll.Backend, e
 		return nil, err
 	}
 	if mayUseIPC(&group, ranks) {
-		if s, err := d.connectIPC(w, &group, ranks); err != nil {
+		b, err := d.connectIPC(w, &group, ranks)
+		if err != nil {
 			return nil, err
-		} else if s != nil {
-			return s, nil
+		}
+		if b != nil {
+			return b, nil
 		}
 	}
 	b := new(ncclBackend)
@@ -56,20 +58,14 @@ func (d *Device) Connect(w coll.Watchdog, group coll.GroupInfo) (coll.Backend, e
 	return b, nil
 }
 
-func (d *Device) addGroups(n int) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.groups += n
-}
-
-// connect makes a communicator for the team, which works on a given stream or,
+// connect makes a communicator for the group, which works on a given stream or,
 // for nil, a new one.
 func (b *ncclBackend) connect(w coll.Watchdog, d *Device, group *coll.GroupInfo, ranks []rankInfo, s *driver.Stream) error {
 	if err := d.checkForNCCL(group, ranks); err != nil {
 		return err
 	}
 	return b.open(w, d, group, s, func(mine []byte) ([]byte, error) {
-		// This also proves every rank alive just before the step that cannot be interrupted.
+		// This also proves that every rank is alive, just before the step that cannot be interrupted.
 		ids, err := group.AllGather(mine)
 		if err != nil {
 			return nil, err
@@ -81,7 +77,8 @@ func (b *ncclBackend) connect(w coll.Watchdog, d *Device, group *coll.GroupInfo,
 // open starts NCCL. Publish takes the id from rank 0, and nil from the others, and
 // returns it to all.
 func (b *ncclBackend) open(w coll.Watchdog, d *Device, group *coll.GroupInfo, s *driver.Stream, publish func([]byte) ([]byte, error)) error {
-	b.host, b.plan = group.Host, plan{rank: group.Rank, size: group.Size}
+	b.host = group.Host
+	b.plan = plan{rank: group.Rank, size: group.Size}
 	if err := b.attach(d, s); err != nil {
 		return err
 	}
@@ -95,10 +92,10 @@ func (b *ncclBackend) open(w coll.Watchdog, d *Device, group *coll.GroupInfo, s 
 }
 
 func (b *ncclBackend) initComm(w coll.Watchdog, publish func([]byte) ([]byte, error)) error {
-	lib, rank, size := b.dev.Lib, b.plan.rank, b.plan.size
+	lib := b.dev.Lib
 	var id nccl.ID
 	var mine []byte
-	if rank == 0 {
+	if b.plan.rank == 0 {
 		b.startTask(func() (err error) {
 			id, err = lib.NewID()
 			return err
@@ -112,11 +109,12 @@ func (b *ncclBackend) initComm(w coll.Watchdog, publish func([]byte) ([]byte, er
 	if err != nil {
 		return err
 	}
-	if copy(id[:], published); len(published) != len(id) {
+	if len(published) != len(id) {
 		return fmt.Errorf("what rank 0 published as NCCL's id has %d bytes, not %d", len(published), len(id))
 	}
+	id = nccl.ID(published)
 	b.startTask(func() error {
-		comm, err := lib.Init(id, rank, size)
+		comm, err := lib.Init(id, b.plan.rank, b.plan.size)
 		if err == nil && !b.setComm(comm) {
 			comm.Abort()
 		}
@@ -125,32 +123,17 @@ func (b *ncclBackend) initComm(w coll.Watchdog, publish func([]byte) ([]byte, er
 	return b.awaitTask(w)
 }
 
-// exchange gives every rank each rank's value.
-func exchange[T rankInfo | ipcSample](group *coll.GroupInfo, mine T) ([]T, error) {
-	text, err := json.Marshal(mine)
-	if err != nil {
-		return nil, err
-	}
-	messages, err := group.AllGather(text)
-	if err != nil {
-		return nil, err
-	}
-	all := make([]T, len(messages))
-	for r, message := range messages {
-		if err := json.Unmarshal(message, &all[r]); err != nil {
-			return nil, fmt.Errorf("rank %d's description of its GPU: %w", r, err)
-		}
-	}
-	return all, nil
-}
-
-// exchangeRankInfo exchanges cards, and chooses NCCL's settings. It does that for a team
-// that needs no NCCL too, since a group split from it may.
+// exchangeRankInfo gathers every rank's info, and applies NCCL's settings. It does that
+// also for a group that needs no NCCL, since a group split from it may.
 func (d *Device) exchangeRankInfo(group *coll.GroupInfo) ([]rankInfo, error) {
-	settings, fixed := d.Lib.Settings()
+	settings, applied := d.Lib.Settings()
 	hostname, _ := os.Hostname()
-	info := d.Lib.Info()
-	ranks, err := exchange(group, rankInfo{d.GPU.Info().UUID, processID(), hostname, settings.HostID, fixed, info.Name, info.Version, d.OnlyNCCL})
+	lib := d.Lib.Info()
+	ranks, err := wire.AllGather(group.AllGather, rankInfo{
+		GPU: d.GPU.Info().UUID, Process: processID(), Hostname: hostname,
+		HostID: settings.HostID, SettingsApplied: applied,
+		Library: strings.ToUpper(lib.Name) + " " + lib.Version.String(), OnlyNCCL: d.OnlyNCCL,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -169,31 +152,28 @@ func (d *Device) exchangeRankInfo(group *coll.GroupInfo) ([]rankInfo, error) {
 // checkForNCCL fails on the ranks that would keep NCCL from starting. The others
 // learn that from the verdict.
 func (d *Device) checkForNCCL(group *coll.GroupInfo, ranks []rankInfo) error {
-	if mine, usual := ranks[group.Rank].library(), majorityLibrary(ranks); mine != usual {
+	if mine, usual := ranks[group.Rank].Library, majorityLibrary(ranks); mine != usual {
 		return fmt.Errorf("%w: this rank has %s, from %s, and others have %s; all need the same", coll.ErrConfig, mine, d.Lib.Info().Path, usual)
 	}
 	if err := checkSharing(ranks, group.Rank); err != nil {
 		return err
 	}
-	inForce, _ := d.Lib.Settings()
-	if inForce.Interface == loopback && !group.Loopback && group.Interface == "" && slices.Max(group.Hosts) > 0 {
+	applied, _ := d.Lib.Settings()
+	spansHosts := !group.Loopback && slices.Max(group.Hosts) > 0
+	if spansHosts && applied.Interface == loopback && group.Interface == "" {
 		return fmt.Errorf("%w: NCCL keeps to the loopback interface for the life of this process, and this group spans hosts; set NCCL_SOCKET_IFNAME", coll.ErrConfig)
 	}
-	if group.Interface != "" && inForce.Interface != group.Interface {
-		group.Logger.Warn("NCCL keeps the interface of this process's first group", "asked", group.Interface, "kept", inForce.Interface)
+	if group.Interface != "" && applied.Interface != group.Interface {
+		group.Logger.Warn("NCCL keeps the interface of this process's first group", "asked", group.Interface, "kept", applied.Interface)
 	}
 	return nil
 }
 
-func (c rankInfo) library() string { return strings.ToUpper(c.Library) + " " + c.Version.String() }
-
-// majorityLibrary returns the one that most ranks have, or the lowest rank's among equals.
+// majorityLibrary returns the library that most ranks have. In a tie it is the lowest rank's.
 func majorityLibrary(ranks []rankInfo) string {
-	votes := map[string]int{}
-	for _, c := range ranks {
-		votes[c.library()]++
-	}
-	return slices.MaxFunc(ranks, func(a, b rankInfo) int { return votes[a.library()] - votes[b.library()] }).library()
+	libraries, users := lists.GroupIndexes(ranks, func(r rankInfo) string { return r.Library })
+	_, largest := lists.Minority(users)
+	return libraries[largest]
 }
 
 // assignHostIDs gives a host id to each process that shares a GPU and can take
@@ -201,35 +181,36 @@ func majorityLibrary(ranks []rankInfo) string {
 // be on different hosts.
 func assignHostIDs(ranks []rankInfo) {
 	users := map[string]int{}
-	for _, c := range ranks {
-		users[c.GPU]++
+	for _, r := range ranks {
+		users[r.GPU]++
 	}
 	shares := map[string]bool{}
-	for _, c := range ranks {
-		shares[c.Process] = shares[c.Process] || users[c.GPU] > 1
+	for _, r := range ranks {
+		shares[r.Process] = shares[r.Process] || users[r.GPU] > 1
 	}
 	for i := range ranks {
-		if c := &ranks[i]; shares[c.Process] && c.HostID == "" && !c.SettingsApplied {
-			c.HostID = "allsum-" + c.Process
+		r := &ranks[i]
+		if shares[r.Process] && r.HostID == "" && !r.SettingsApplied {
+			r.HostID = "allsum-" + r.Process
 		}
 	}
 }
 
-// checkSharing fails if NCCL would see rank on the GPU of a lower rank.
+// checkSharing fails if NCCL would see that rank shares a GPU with a lower rank.
 func checkSharing(ranks []rankInfo, rank int) error {
 	me := ranks[rank]
-	for r, c := range ranks[:rank] {
+	for r, other := range ranks[:rank] {
 		var why string
 		switch {
-		case c.GPU != me.GPU:
+		case other.GPU != me.GPU:
 			continue
-		case c.Process == me.Process:
+		case other.Process == me.Process:
 			why = "are in one process; NCCL needs a process for each"
-		case c.HostID != me.HostID:
+		case other.HostID != me.HostID:
 			continue
 		case me.HostID != "":
 			why = fmt.Sprintf("both have NCCL_HOSTID=%s; unset it, or give each its own", me.HostID)
-		case c.Hostname == me.Hostname:
+		case other.Hostname == me.Hostname:
 			why = "had started NCCL for earlier groups; give each process its own NCCL_HOSTID"
 		default:
 			continue

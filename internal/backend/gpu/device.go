@@ -1,6 +1,10 @@
-// Package gpu is the GPU backend: a device's memory and kernels through its
-// driver, and collectives through NCCL or, for ranks that share a GPU, through
-// kernels of our own.
+// Package gpu is the GPU backend. A [Device] manages a GPU's memory and kernels through
+// its driver, and gives each group a backend for collectives:
+//
+//   - ncclBackend launches them with NCCL, while the CPU backend compares the calls.
+//   - ipcBackend serves ranks that are all on one GPU, with CUDA IPC and allsum's kernels.
+//   - torchBackend makes the same NCCL calls as the PyTorch ranks of its job.
+//   - [Stream] launches them with NCCL without waiting, and compares the calls later.
 //
 // Copies and kernels go on the device's default stream. Each group has a
 // stream of its own, which waits for the default one, and a call returns only
@@ -23,7 +27,7 @@ import (
 	"github.com/allsum-go/allsum/internal/coll"
 )
 
-// closeTimeout is how long Close waits for aborted communicators to let go.
+// closeTimeout is how long Close waits for the kernels of aborted communicators to end.
 const closeTimeout = 10 * time.Second
 
 var errDeviceClosed = fmt.Errorf("%w: the device is closed", coll.ErrArgument)
@@ -33,37 +37,39 @@ type Device struct {
 	Driver driver.Driver
 	GPU    driver.GPU
 	Lib    nccl.Library
-	// OnlyNCCL keeps ranks that share the GPU from doing without it.
+	// OnlyNCCL makes ranks that share the GPU use NCCL, and not CUDA IPC.
 	OnlyNCCL bool
 
-	stream   driver.Stream // the default one
-	launches atomic.Uint64 // kernels put on it; nothing else stays there after returning
+	stream   driver.Stream // the default stream
+	launches atomic.Uint64 // kernels put on it; all other work there is done when its method returns
 	freeLock *freeLock
 
-	// closeMu is read-locked by every use, and write-locked to close.
+	// closeMu is read-locked by every use of the device, and write-locked by Close.
 	closeMu sync.RWMutex
 	closed  bool
 
 	mu           sync.Mutex
 	groups       int                   // connected, or connecting
-	blocks       map[uintptr]allocator // allocated, and not yet given back
-	pendingFrees []freedBlock          // those of them that the user has freed
+	blocks       map[uintptr]allocator // allocated, and not yet returned to the allocator
+	pendingFrees []freedBlock          // the blocks among those that the user has freed
 	kernels      []driver.Kernel
 	streams      []driver.Stream // those of NewStream
 	events       []driver.Event
 
 	exporter atomic.Pointer[ipc.Exporter] // nil until a group shares the GPU
-	importer *ipc.Importer                // set before lender
+	importer *ipc.Importer                // set before exporter
 
-	builtinMu   sync.Mutex // for allsum's own kernels, which are loaded on first need; taken before life
+	// builtinMu guards allsum's own kernels, which are loaded on first need.
+	// It is taken before closeMu.
+	builtinMu   sync.Mutex
 	movers      kernels.Movers
 	patterns    *kernels.PatternKernels
-	patternsErr error
+	patternsErr error // why patterns could not be loaded
 }
 
-// Of returns the Device that a public one seals, or nil.
-func Of(sealed coll.Opaque[*coll.DeviceRef]) *Device {
-	ref := sealed.Value()
+// Of returns the Device inside a public allsum.Device, or nil.
+func Of(public coll.Opaque[*coll.DeviceRef]) *Device {
+	ref := public.Value()
 	if ref == nil {
 		return nil
 	}
@@ -77,8 +83,8 @@ func Open(drv driver.Driver, index int, lib nccl.Library) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	common, _ := freeLocks.LoadOrStore(gpu.Info().UUID, new(freeLock))
-	d := &Device{Driver: drv, GPU: gpu, Lib: lib, freeLock: common.(*freeLock), blocks: map[uintptr]allocator{}}
+	lock, _ := freeLocks.LoadOrStore(gpu.Info().UUID, new(freeLock))
+	d := &Device{Driver: drv, GPU: gpu, Lib: lib, freeLock: lock.(*freeLock), blocks: map[uintptr]allocator{}}
 	err = d.runBound(func() (err error) {
 		d.stream, err = gpu.NewStream()
 		return err
@@ -99,7 +105,15 @@ func (d *Device) runBound(f func() error) error {
 	return f()
 }
 
-// runIfOpen is bound for a device that may have been closed.
+// doBound is runBound for a function that cannot fail.
+func (d *Device) doBound(f func()) error {
+	return d.runBound(func() error {
+		f()
+		return nil
+	})
+}
+
+// runIfOpen is runBound for a device that may have been closed.
 func (d *Device) runIfOpen(f func() error) error {
 	d.closeMu.RLock()
 	defer d.closeMu.RUnlock()
@@ -109,12 +123,18 @@ func (d *Device) runIfOpen(f func() error) error {
 	return d.runBound(f)
 }
 
+func (d *Device) addGroups(n int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.groups += n
+}
+
 // Sync waits for the kernels launched so far.
 func (d *Device) Sync() error {
 	return d.runIfOpen(func() error { return d.GPU.Sync(d.stream) })
 }
 
-// Close frees the device's memory and kernels, and lets go of the GPU.
+// Close frees the device's memory and kernels, and releases the GPU.
 // Its groups must have ended. It can be repeated.
 func (d *Device) Close() error {
 	d.closeMu.Lock()
@@ -129,34 +149,38 @@ func (d *Device) Close() error {
 	}
 	if d.importer != nil {
 		d.importer.Stop()
-		if err := d.whenIdle(func() error { d.importer.Close(); return nil }); err != nil {
+		if err := d.whenIdle(d.importer.Close); err != nil {
 			return err
 		}
 		d.revokeAll()
 	}
-	err := d.whenIdle(func() error {
+	var freeErr error
+	err := d.whenIdle(func() {
 		d.closed = true
-		return d.freeAll()
+		freeErr = d.freeAll()
 	})
-	if !d.closed {
+	if err != nil {
 		return err
 	}
-	return errors.Join(err, d.GPU.Close())
+	return errors.Join(freeErr, d.GPU.Close())
 }
 
 // whenIdle runs f on a bound thread, once no kernel of a collective is running.
-func (d *Device) whenIdle(f func() error) (err error) {
-	for deadline := time.Now().Add(closeTimeout); !d.freeLock.tryExclusive(func() { err = d.runBound(f) }); time.Sleep(time.Millisecond) {
+func (d *Device) whenIdle(f func()) (err error) {
+	deadline := time.Now().Add(closeTimeout)
+	run := func() { err = d.doBound(f) }
+	for !d.freeLock.tryExclusive(run) {
 		if time.Now().After(deadline) {
 			return errors.New("NCCL is still busy on the GPU, which stays open until the process exits")
 		}
+		time.Sleep(time.Millisecond)
 	}
 	return err
 }
 
 func (d *Device) freeAll() error {
 	if err := d.GPU.Sync(d.stream); err != nil {
-		return err // the context is broken, and so would be every step below
+		return err // the context is broken, so every step below would fail too
 	}
 	var errs []error
 	for addr, from := range d.blocks {

@@ -1,21 +1,16 @@
 package gpu
 
-import (
-	"unsafe"
+import "github.com/allsum-go/allsum/internal/coll"
 
-	"github.com/allsum-go/allsum/internal/coll"
-	"github.com/allsum-go/allsum/internal/elem"
-)
-
-// Collectives that share an NCCL group cost one launch. But nothing in a group
-// is ordered, and NCCL hangs or mixes up data unless all ranks group alike,
-// while only a rank itself knows which of its buffers overlap and which calls
-// it was given together. So the ranks vote on every launch: each offers how
-// many calls it could merge, and the least offer wins.
+// Collectives that are fused into one NCCL group cost only one launch. But nothing in
+// a group is ordered, and NCCL hangs or mixes up data unless all ranks make the same
+// groups. Only a rank itself knows which of its buffers overlap, and which calls it
+// was given together. So the ranks agree on every launch: each proposes how many calls
+// it could fuse, and all take the minimum.
 //
-// The vote is an all-reduce on the host under the first call's tag, so it also
-// does that call's comparison of signatures. A rank that offers 1 knows the
-// outcome, and launches without waiting for it.
+// The agreement is an all-reduce in the CPU backend with the first call's digest, so
+// it also compares that call. A rank that proposes 1 knows the result, and launches
+// without waiting for it.
 
 // maxFusedInRun bounds the calls in a launch, and so the search for overlaps.
 const maxFusedInRun = 256
@@ -44,19 +39,12 @@ func conflict(a, b *coll.Call) bool {
 	return a.Dst.Overlaps(&b.Dst) || a.Dst.Overlaps(&b.Src) || a.Src.Overlaps(&b.Dst)
 }
 
-// appendFuseAgreement appends the host's part of a collective that begins a launch.
-// It replaces *offer with the least of all ranks' offers.
-func appendFuseAgreement(host []coll.Call, c *coll.Call, offer *int32) []coll.Call {
-	ballot := coll.Buf{Ptr: unsafe.Pointer(offer), Len: 1, Type: elem.Int32}
-	host = append(host, coll.Call{
-		Signature: coll.Signature{Kind: coll.AllReduce, Type: elem.Int32, Op: elem.Min, Count: 1},
-		Dst:       ballot,
-		Src:       ballot,
-		InPlace:   true,
-		Digest:    c.Digest,
-	})
-	if c.Kind == coll.AllToAllV { // the tag cannot cover counts that differ from pair to pair
-		host = append(host, *c)
+// proposeFusing adds to hostCalls the agreement on a launch that begins with c, in
+// which this rank could fuse n calls. After runHost, fuseCount holds the result.
+func (b *ncclBackend) proposeFusing(c *coll.Call, n int) {
+	b.fuseCount[0] = n
+	b.hostCalls = append(b.hostCalls, allReduceMin(b.fuseCount[:], c.Digest))
+	if c.Kind == coll.AllToAllV { // the digest cannot cover counts that differ from rank to rank
+		b.hostCalls = append(b.hostCalls, *c)
 	}
-	return host
 }

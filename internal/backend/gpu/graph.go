@@ -12,8 +12,8 @@ import (
 // A Graph is work that a Stream has captured.
 type Graph struct {
 	exec     driver.Graph
-	compare  []coll.LaunchedCall // at each launch
-	retained []*coll.Block
+	compare  []coll.LaunchedCall // the calls to compare at each launch
+	retained []*coll.Block       // the memory that it uses
 }
 
 func (g *Graph) add(calls []coll.Call, compare []coll.LaunchedCall) {
@@ -24,7 +24,7 @@ func (g *Graph) add(calls []coll.Call, compare []coll.LaunchedCall) {
 	}
 }
 
-// retain keeps a block, if there is one, from being freed. The caller holds it already.
+// retain keeps a block, if there is one, from being freed. The caller has retained it already.
 func (g *Graph) retain(b *coll.Block) {
 	if b != nil && b.Retain() {
 		g.retained = append(g.retained, b)
@@ -35,7 +35,7 @@ var errCapturing = fmt.Errorf("%w: the stream is being captured", coll.ErrArgume
 
 // Idle fails while the stream is being captured, and so cannot be waited for.
 func (s *Stream) Idle() error {
-	if s.capture != nil { // only the issuer changes it
+	if s.capture != nil { // only the user's goroutine changes it
 		return errCapturing
 	}
 	return nil
@@ -60,12 +60,14 @@ func (s *Stream) Capture(record func() error) (g *Graph, err error) {
 	defer func() { // also after a panic, or the stream could never be closed
 		s.busy.Lock()
 		defer s.busy.Unlock()
-		s.capture, s.graphs = nil, append(s.graphs, g)
-		ended := s.dev.runBound(func() (err error) {
+		s.capture = nil
+		s.graphs = append(s.graphs, g)
+		endErr := s.dev.runBound(func() (err error) {
 			g.exec, err = s.dev.GPU.EndCapture(s.stream)
 			return err
 		})
-		if err = cmp.Or(err, s.usable(), ended); err != nil {
+		err = cmp.Or(err, s.usable(), endErr)
+		if err != nil {
 			_ = s.destroyGraph(g) // the first error tells more
 			g = nil
 		}
@@ -73,7 +75,8 @@ func (s *Stream) Capture(record func() error) (g *Graph, err error) {
 	return g, record()
 }
 
-// Replay has start, which issues no calls, launch a graph instead.
+// Replay calls start, which must Plan and Launch an empty list of calls. Those two
+// then launch the graph.
 func (s *Stream) Replay(g *Graph, start func() error) error {
 	if err := s.Idle(); err != nil {
 		return err
@@ -111,7 +114,8 @@ func (s *Stream) destroyGraph(g *Graph) error {
 	return s.dev.runBound(func() error { return s.dev.GPU.DestroyGraph(g.exec) })
 }
 
-// destroyGraphs precedes the end of the communicator, which waits for that.
+// destroyGraphs must precede the end of the communicator, since NCCL waits there
+// until its graphs are destroyed.
 func (s *Stream) destroyGraphs() {
 	for len(s.graphs) > 0 {
 		_ = s.destroyGraph(s.graphs[0]) // it fails in a broken context, as does what follows

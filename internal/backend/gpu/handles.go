@@ -10,18 +10,22 @@ import (
 
 // This file makes the streams and events that users hold, and that Close frees.
 
-// NewStream returns a stream that lasts until DestroyStream or Close.
-func (d *Device) NewStream() (s driver.Stream, err error) {
+// create calls the driver for a new handle, and adds that to one of the device's lists.
+func create[T driver.Stream | driver.Event | driver.Kernel](d *Device, list *[]T, newHandle func() (T, error)) (handle T, err error) {
 	err = d.runIfOpen(func() error {
-		if s, err = d.GPU.NewStream(); err == nil {
-			d.mu.Lock()
-			defer d.mu.Unlock()
-			d.streams = append(d.streams, s)
+		if handle, err = newHandle(); err != nil {
+			return err
 		}
-		return err
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		*list = append(*list, handle)
+		return nil
 	})
-	return s, err
+	return handle, err
 }
+
+// NewStream returns a stream that lasts until DestroyStream or Close.
+func (d *Device) NewStream() (driver.Stream, error) { return create(d, &d.streams, d.GPU.NewStream) }
 
 // DestroyStream undoes NewStream.
 func (d *Device) DestroyStream(s driver.Stream) error {
@@ -32,23 +36,13 @@ func (d *Device) DestroyStream(s driver.Stream) error {
 		return d.GPU.DestroyStream(s)
 	})
 	if errors.Is(err, errDeviceClosed) {
-		return nil
+		return nil // Close has destroyed it
 	}
 	return err
 }
 
 // NewEvent returns an event, which lasts until Close.
-func (d *Device) NewEvent() (e driver.Event, err error) {
-	err = d.runIfOpen(func() error {
-		if e, err = d.GPU.NewEvent(); err == nil {
-			d.mu.Lock()
-			defer d.mu.Unlock()
-			d.events = append(d.events, e)
-		}
-		return err
-	})
-	return e, err
-}
+func (d *Device) NewEvent() (driver.Event, error) { return create(d, &d.events, d.GPU.NewEvent) }
 
 // Reached reports whether the work before an event is done.
 func (d *Device) Reached(e driver.Event) (reached bool, err error) {

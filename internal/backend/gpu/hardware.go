@@ -15,7 +15,7 @@ type Hardware struct {
 	NVIDIA, AMD int
 }
 
-// FindHardware reads the host whose root directory is given. It loads no driver.
+// FindHardware counts the GPUs of the host whose root directory is given. It loads no driver.
 func FindHardware(root fs.FS) Hardware {
 	var h Hardware
 	devices, _ := fs.Glob(root, "sys/bus/pci/devices/*")
@@ -26,7 +26,7 @@ func FindHardware(root fs.FS) Hardware {
 		}
 		switch read("vendor") {
 		case "0x10de":
-			if strings.HasPrefix(read("class"), "0x03") { // not a switch or a sound card
+			if strings.HasPrefix(read("class"), "0x03") { // a display controller: not a switch or a sound card
 				h.NVIDIA++
 			}
 		case "0x1002":
@@ -45,8 +45,8 @@ func FindHardware(root fs.FS) Hardware {
 	return h
 }
 
-// LoadDriver loads the driver for the GPUs that there are. NVIDIA's is also tried
-// where none shows, and comes first where both kinds do.
+// LoadDriver loads the driver for the GPUs that there are. It also tries NVIDIA's if no GPU
+// was found, and tries that first if both vendors' were.
 func (h Hardware) LoadDriver() (driver.Driver, error) {
 	if h.AMD == 0 {
 		return driver.CUDA()
@@ -68,12 +68,15 @@ func (h Hardware) LoadDriver() (driver.Driver, error) {
 // isDiscreteAMD tells AMD's accelerators, and the cards for which the driver
 // reports memory of their own, from the graphics inside a processor.
 func isDiscreteAMD(class, device, memoryVendor string) bool {
-	if strings.HasPrefix(class, "0x12") {
+	if strings.HasPrefix(class, "0x12") { // a processing accelerator
 		return true
 	}
 	id, _ := strconv.ParseUint(device, 0, 16)
-	instinct := id>>4 == 0x66a || id >= 0x7380 && id <= 0x7390 || id >= 0x7408 && id <= 0x7410 // MI50, MI100, MI200
-	return strings.HasPrefix(class, "0x03") && (instinct || memoryVendor != "" && memoryVendor != "unknown")
+	mi50 := id>>4 == 0x66a
+	mi100 := id >= 0x7380 && id <= 0x7390
+	mi200 := id >= 0x7408 && id <= 0x7410
+	ownMemory := memoryVendor != "" && memoryVendor != "unknown"
+	return strings.HasPrefix(class, "0x03") && (mi50 || mi100 || mi200 || ownMemory)
 }
 
 // Visible reports whether there is a GPU that the user has not hidden, by an
@@ -98,7 +101,8 @@ func (h Hardware) Visible(lookupEnv func(string) (string, bool)) (visible bool, 
 		hidden := false
 		for _, name := range vendor.settings {
 			value, set := lookupEnv(name)
-			if hidden = set && (value == "" || value[0] == '-' || value == "NoDevFiles"); hidden { // the last is Slurm's
+			hidden = set && (value == "" || value[0] == '-' || value == "NoDevFiles") // the last is Slurm's
+			if hidden {
 				part += fmt.Sprintf(", hidden by %s=%q", name, value)
 				break
 			}

@@ -9,115 +9,119 @@ import (
 	"github.com/allsum-go/allsum/internal/coll"
 )
 
-// SharedTransport is what Transports calls the path of ranks that share a GPU.
+// SharedTransport is the name that Transports gives to CUDA IPC.
 const SharedTransport = "cuda-ipc"
 
-// A ipcBackend runs the calls of a group whose ranks are all on one GPU, without NCCL.
-// It is the mover of the host's backend: rank 0 maps everyone's buffers and does
-// the collectives, and the receiver of a message copies it.
+// An ipcBackend runs the calls of a group whose ranks are all on one GPU, without NCCL.
+// The CPU backend orders and compares the calls, and has this, its coll.Mover, move the
+// data: rank 0 maps everyone's buffers and does the collectives, and the receiver of a
+// message copies it.
 type ipcBackend struct {
 	worker
-	host     coll.Backend
+	host     coll.Backend // the CPU backend
 	rank     int
-	peers    []ipcPeer
+	peers    []ipcPeer // by rank
 	leader   ipc.Leader
 	watchdog coll.Watchdog // of the call in progress
-	used     atomic.Bool
-	ended    bool
+	used     atomic.Bool   // there has been a call on the GPU
 }
 
-// A ipcPeer is a rank of such a group.
 type ipcPeer struct {
-	exporter string
+	exporter ipc.Endpoint
 	local    bool        // it is in this process
 	remote   *ipc.Remote // nil until needed
 }
 
-func (s *ipcBackend) Run(w coll.Watchdog, calls []coll.Call) error {
+func (b *ipcBackend) Run(w coll.Watchdog, calls []coll.Call) error {
 	if slices.ContainsFunc(calls, onGPU) {
-		s.used.Store(true)
-		if err := s.finishLocalWork(w, calls); err != nil {
+		b.used.Store(true)
+		if err := b.finishLocalWork(w, calls); err != nil {
 			return err
 		}
 	}
-	return s.host.Run(w, calls)
+	return b.host.Run(w, calls)
 }
 
-// finishLocalWork waits for this rank's kernels, which no other process can, and delivers
-// its messages to itself.
-func (s *ipcBackend) finishLocalWork(w coll.Watchdog, calls []coll.Call) error {
-	own := func(c coll.Call) bool { return c.OnGPU && c.Kind == coll.Send && c.Root == s.rank }
-	if s.launches == s.dev.launches.Load() && !slices.ContainsFunc(calls, own) {
+// finishLocalWork waits for this rank's kernels, which no other process can wait for,
+// and copies the messages that this rank sends to itself.
+func (b *ipcBackend) finishLocalWork(w coll.Watchdog, calls []coll.Call) error {
+	toSelf := func(c coll.Call) bool { return c.OnGPU && c.Kind == coll.Send && c.Root == b.rank }
+	if b.launches == b.dev.launches.Load() && !slices.ContainsFunc(calls, toSelf) {
 		return nil
 	}
-	return s.launchAndWait(w, func() (bool, error) {
-		err, recv := s.orderAfterKernels(), -1
+	return b.launchAndWait(w, func() (bool, error) {
+		err := b.orderAfterKernels()
+		recv := -1
 		for i := 0; err == nil && i < len(calls); i++ {
-			if c := &calls[i]; c.Kind == coll.Send && c.Root == s.rank {
-				if recv = coll.NextRecv(calls, recv+1, s.rank); c.OnGPU && c.Count > 0 {
-					err = s.dev.GPU.Copy(calls[recv].Dst.Addr(), c.Src.Addr(), c.Src.Size(), s.stream)
-				}
+			c := &calls[i]
+			if c.Kind != coll.Send || c.Root != b.rank {
+				continue
+			}
+			recv = coll.NextRecv(calls, recv+1, b.rank)
+			if c.OnGPU && c.Count > 0 {
+				err = b.dev.GPU.Copy(calls[recv].Dst.Addr(), c.Src.Addr(), c.Src.Size(), b.stream)
 			}
 		}
 		return true, err
 	})
 }
 
-// launchAndWait waits for what launch puts on the stream. Nothing is unmapped meanwhile, nor,
-// after an error, until Abort has seen the stream end.
-func (s *ipcBackend) launchAndWait(w coll.Watchdog, launch func() (launched bool, err error)) error {
-	s.watchdog = w
-	s.blockFrees()
+// launchAndWait calls launch, and waits for what it puts on the stream. No memory is
+// unmapped meanwhile. After an error, that holds until Abort has seen the stream end.
+func (b *ipcBackend) launchAndWait(w coll.Watchdog, launch func() (launched bool, err error)) error {
+	b.watchdog = w
+	b.blockFrees()
 	var launched bool
-	err := s.dev.runBound(func() (err error) {
+	err := b.dev.runBound(func() (err error) {
 		launched, err = launch()
 		return err
 	})
 	if err == nil && launched {
-		err = s.awaitStream(w)
+		err = b.awaitStream(w)
 	}
 	if err == nil {
-		s.allowFrees()
+		b.allowFrees()
 	}
 	return err
 }
 
-func (s *ipcBackend) Locate(c *coll.Call) coll.Locations {
-	return coll.Locations{Dst: s.locate(&c.Dst), Src: s.locate(&c.Src)}
+func (b *ipcBackend) Locate(c *coll.Call) coll.Locations {
+	return coll.Locations{Dst: b.locate(&c.Dst), Src: b.locate(&c.Src)}
 }
 
-func (s *ipcBackend) locate(b *coll.Buf) coll.Location {
-	if b.Len == 0 {
+func (b *ipcBackend) locate(buf *coll.Buf) coll.Location {
+	if buf.Len == 0 {
 		return coll.Location{}
 	}
-	return coll.Location{Block: s.dev.exporter.Load().Export(b.Block.Addr, b.Block.Size), Offset: uint64(b.Off)}
+	block := b.dev.exporter.Load().Export(buf.Block.Addr, buf.Block.Size)
+	return coll.Location{Block: block, Offset: uint64(buf.Off)}
 }
 
-func (s *ipcBackend) Collective(w coll.Watchdog, c *coll.Call, locations []coll.Locations, counts []int) error {
-	return s.launchAndWait(w, func() (bool, error) { return s.leader.Launch(c, locations, counts) })
+func (b *ipcBackend) Collective(w coll.Watchdog, c *coll.Call, locations []coll.Locations, counts []int) error {
+	return b.launchAndWait(w, func() (bool, error) { return b.leader.Launch(c, locations, counts) })
 }
 
-func (s *ipcBackend) Receive(w coll.Watchdog, c *coll.Call, sent coll.Locations) error {
+func (b *ipcBackend) Receive(w coll.Watchdog, c *coll.Call, sent coll.Locations) error {
 	if c.Count == 0 {
 		return nil
 	}
-	return s.launchAndWait(w, func() (bool, error) {
-		src, err := s.address(c.Root, sent.Src, c.Dst.Size())
+	return b.launchAndWait(w, func() (bool, error) {
+		src, err := b.address(c.Root, sent.Src, c.Dst.Size())
 		if err != nil {
 			return false, err
 		}
-		return true, s.dev.GPU.Copy(c.Dst.Addr(), src, c.Dst.Size(), s.stream)
+		return true, b.dev.GPU.Copy(c.Dst.Addr(), src, c.Dst.Size(), b.stream)
 	})
 }
 
-// address returns where size bytes of a rank's are in this process.
-func (s *ipcBackend) address(rank int, place coll.Location, size int) (addr uintptr, err error) {
-	p := &s.peers[rank]
+// address returns where size bytes of a rank's memory are in this process.
+func (b *ipcBackend) address(rank int, at coll.Location, size int) (addr uintptr, err error) {
+	p := &b.peers[rank]
 	if p.remote == nil {
-		p.remote, err = s.dev.importer.Connect(p.exporter, p.local)
+		p.remote, err = b.dev.importer.Connect(p.exporter, p.local)
 	}
 	if err == nil {
-		addr, err = p.remote.Address(s.watchdog, place, size)
+		addr, err = p.remote.Address(b.watchdog, at, size)
 	}
 	if err != nil {
 		return 0, &coll.PeerError{Peer: rank, Err: err}
@@ -125,37 +129,36 @@ func (s *ipcBackend) address(rank int, place coll.Location, size int) (addr uint
 	return addr, nil
 }
 
-func (s *ipcBackend) Transports() []string {
-	if !s.used.Load() {
-		return s.host.Transports()
+func (b *ipcBackend) Transports() []string {
+	if !b.used.Load() {
+		return b.host.Transports()
 	}
-	return append(s.host.Transports(), SharedTransport)
+	return append(b.host.Transports(), SharedTransport)
 }
 
-func (s *ipcBackend) Close(w coll.Watchdog) error {
-	if err := s.host.Close(w); err != nil {
+func (b *ipcBackend) Close(w coll.Watchdog) error {
+	if err := b.host.Close(w); err != nil {
 		return err
 	}
-	s.ended = true
-	return s.detach()
+	return b.detach()
 }
 
-func (s *ipcBackend) Abort() {
-	s.host.Abort()
-	s.abortGPU()
+func (b *ipcBackend) Abort() {
+	b.host.Abort()
+	b.abortGPU()
 }
 
-// abortGPU waits for this rank's kernel, which waits for nobody, unless the GPU hangs.
-func (s *ipcBackend) abortGPU() {
-	if s.ended {
+// abortGPU waits for this rank's kernel. That depends on no peer, so it ends unless the
+// GPU hangs.
+func (b *ipcBackend) abortGPU() {
+	if b.detached {
 		return
 	}
-	s.ended = true
-	s.detachAfterFailure(func(quiet chan<- struct{}) {
-		if s.task != nil {
-			<-s.task
+	b.detachAfterFailure(func(streamDone chan<- struct{}) {
+		if b.task != nil {
+			<-b.task
 		}
-		_ = s.dev.runBound(func() error { return s.sleepUntilDone(time.Now(), func() bool { return false }) })
-		close(quiet)
+		_ = b.dev.runBound(func() error { return b.sleepUntilDone(time.Now(), func() bool { return false }) })
+		close(streamDone)
 	})
 }

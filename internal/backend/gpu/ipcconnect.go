@@ -6,74 +6,78 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
 	"github.com/allsum-go/allsum/internal/backend/gpu/ipc"
 	"github.com/allsum-go/allsum/internal/backend/gpu/kernels"
 	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/wire"
 )
 
-// mayUseIPC reports whether a team is to try the path of ranks that share a GPU.
+// mayUseIPC reports whether a group is to try CUDA IPC before NCCL.
 // All its ranks get the same answer.
 func mayUseIPC(group *coll.GroupInfo, ranks []rankInfo) bool {
-	apart := func(c rankInfo) bool { return c.GPU != ranks[0].GPU || c.OnlyNCCL }
-	return group.SetMover != nil && group.Size > 1 && group.Size <= kernels.MaxRanks && !slices.ContainsFunc(ranks, apart)
+	needsNCCL := func(r rankInfo) bool { return r.GPU != ranks[0].GPU || r.OnlyNCCL }
+	sizeFits := group.Size > 1 && group.Size <= kernels.MaxRanks
+	return group.SetMover != nil && sizeFits && !slices.ContainsFunc(ranks, needsNCCL)
 }
 
-// A ipcSample is a block that a rank offers, for the others to prove that they can read it.
+// An ipcSample is a block that a rank exports, for others to test that they can read it.
 type ipcSample struct {
-	Exporter string
+	Exporter ipc.Endpoint
 	Location coll.Location
 	Content  []byte
-	Error    string // why this rank cannot go on
+	Error    string // why this rank cannot use IPC
 }
 
-// connectIPC returns nil, on all ranks, if any finds that they cannot share memory.
+// connectIPC returns nil, on all ranks, if any rank finds that it cannot use IPC.
 func (d *Device) connectIPC(w coll.Watchdog, group *coll.GroupInfo, ranks []rankInfo) (*ipcBackend, error) {
-	s := &ipcBackend{host: group.Host, rank: group.Rank, peers: make([]ipcPeer, group.Size)}
-	if err := s.attach(d, nil); err != nil {
+	b := &ipcBackend{host: group.Host, rank: group.Rank, peers: make([]ipcPeer, group.Size)}
+	if err := b.attach(d, nil); err != nil {
 		return nil, err
 	}
-	trouble, err := s.testAccess(w, group, ranks)
-	if err != nil || trouble != "" {
-		if s.abortGPU(); err == nil && group.Rank == 0 {
-			group.Logger.Warn("the ranks share a GPU but cannot share its memory, so they use NCCL, which is slow for them", "why", trouble)
+	whyNot, err := b.testAccess(w, group, ranks)
+	if err != nil || whyNot != "" {
+		b.abortGPU()
+		if err == nil && group.Rank == 0 {
+			group.Logger.Warn("the ranks share a GPU but cannot share its memory, so they use NCCL, which is slow for them", "why", whyNot)
 		}
 		return nil, err
 	}
-	group.SetMover(s)
+	group.SetMover(b)
 	group.Logger.Debug("the ranks share a GPU and its memory", "gpu", d.GPU.Info().BusID)
-	return s, nil
+	return b, nil
 }
 
 // testAccess has rank 0 read every rank's memory, and every rank read that of rank 0.
-func (s *ipcBackend) testAccess(w coll.Watchdog, group *coll.GroupInfo, ranks []rankInfo) (trouble string, err error) {
+// If that fails on any rank, all get the same whyNot. An error is one of the group.
+func (b *ipcBackend) testAccess(w coll.Watchdog, group *coll.GroupInfo, ranks []rankInfo) (whyNot string, err error) {
 	mine := ipcSample{Content: []byte(rand.Text())}
-	addr, err := s.prepare(&mine)
-	defer func() { _ = s.dev.Free(addr) }() // a broken device shows at its next use
+	addr, err := b.prepare(&mine)
+	defer func() { _ = b.dev.Free(addr) }() // a broken device shows at its next use
 	if err != nil {
 		mine.Error = err.Error()
 	}
-	all, err := exchange(group, mine)
-	if trouble = firstSampleError(all); err != nil || trouble != "" {
-		return trouble, err
+	samples, err := wire.AllGather(group.AllGather, mine)
+	whyNot = firstSampleError(samples)
+	if err != nil || whyNot != "" {
+		return whyNot, err
 	}
-	for r := range all {
-		s.peers[r] = ipcPeer{exporter: all[r].Exporter, local: ranks[r].Process == processID()}
+	for r := range samples {
+		b.peers[r] = ipcPeer{exporter: samples[r].Exporter, local: ranks[r].Process == processID()}
 	}
-	if s.rank != 0 {
-		all = all[:1]
+	if b.rank != 0 {
+		samples = samples[:1]
 	}
-	if err := s.launchAndWait(w, func() (bool, error) { return false, s.readSamples(all) }); err != nil {
+	if err := b.launchAndWait(w, func() (bool, error) { return false, b.readSamples(samples) }); err != nil {
 		mine.Error = err.Error()
 	}
-	all, err = exchange(group, mine)
-	return firstSampleError(all), err
+	samples, err = wire.AllGather(group.AllGather, mine)
+	return firstSampleError(samples), err
 }
 
-func firstSampleError(all []ipcSample) string {
-	for r, s := range all {
+func firstSampleError(samples []ipcSample) string {
+	for r, s := range samples {
 		if s.Error != "" {
 			return fmt.Sprintf("rank %d: %s", r, s.Error)
 		}
@@ -81,49 +85,55 @@ func firstSampleError(all []ipcSample) string {
 	return ""
 }
 
-// prepare gets this rank ready, and offers a sample, whose address it returns.
-func (s *ipcBackend) prepare(mine *ipcSample) (addr uintptr, err error) {
-	d := s.dev
+// prepare gets this rank ready for IPC, and exports its sample, whose address it returns.
+func (b *ipcBackend) prepare(mine *ipcSample) (addr uintptr, err error) {
+	d := b.dev
 	if err := d.startIPC(); err != nil {
 		return 0, err
 	}
-	if s.rank == 0 {
-		s.leader = ipc.Leader{Batch: kernels.Batch{GPU: d.GPU, Stream: s.stream}, Address: s.address}
-		if s.leader.Movers, err = d.loadMovers(); err != nil {
+	if b.rank == 0 {
+		b.leader = ipc.Leader{Batch: kernels.Batch{GPU: d.GPU, Stream: b.stream}, Address: b.address}
+		if b.leader.Movers, err = d.loadMovers(); err != nil {
 			return 0, fmt.Errorf("loading the kernels: %w", err)
 		}
 	}
 	if addr, err = d.Alloc(len(mine.Content)); err != nil {
 		return addr, err
 	}
-	mine.Exporter, mine.Location.Block = d.exporter.Load().Name, d.exporter.Load().Export(addr, len(mine.Content))
+	exporter := d.exporter.Load()
+	mine.Exporter = exporter.Endpoint
+	mine.Location.Block = exporter.Export(addr, len(mine.Content))
 	return addr, d.Upload(addr, mine.Content)
 }
 
-func (s *ipcBackend) readSamples(samples []ipcSample) error {
-	for r, theirs := range samples {
-		got := make([]byte, len(theirs.Content))
-		addr, err := s.address(r, theirs.Location, len(got))
+func (b *ipcBackend) readSamples(samples []ipcSample) error {
+	for r, sample := range samples {
+		got := make([]byte, len(sample.Content))
+		addr, err := b.address(r, sample.Location, len(got))
 		if err == nil {
-			err = errors.Join(s.dev.GPU.Download(got, addr, s.stream), s.dev.GPU.Sync(s.stream))
+			err = errors.Join(b.dev.GPU.Download(got, addr, b.stream), b.dev.GPU.Sync(b.stream))
 		}
-		if err == nil && !bytes.Equal(got, theirs.Content) {
+		if err == nil && !bytes.Equal(got, sample.Content) {
 			err = errors.New("it reads as something else")
 		}
+		if unreachable, ok := errors.AsType[*ipc.UnreachableError](err); ok {
+			err = unreachable.Reason // the peer is not lost, since the group goes on with NCCL
+		}
 		if err != nil {
-			return fmt.Errorf("the memory of rank %d: %s", r, strings.TrimPrefix(err.Error(), coll.ErrPeerLost.Error()+": "))
+			return fmt.Errorf("the memory of rank %d: %w", r, err)
 		}
 	}
 	return nil
 }
 
+// startIPC gives the device an exporter and an importer, unless it has them.
 func (d *Device) startIPC() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.exporter.Load() != nil {
 		return nil
 	}
-	lender, err := ipc.NewExporter(func(addr uintptr) (h driver.Handle, err error) {
+	exporter, err := ipc.NewExporter(func(addr uintptr) (h driver.Handle, err error) {
 		err = d.runBound(func() error {
 			h, err = d.GPU.Export(addr)
 			return err
@@ -134,9 +144,9 @@ func (d *Device) startIPC() error {
 		return err
 	}
 	d.importer = ipc.NewImporter(d.GPU, func(f func()) bool {
-		return d.freeLock.tryExclusive(func() { _ = d.runBound(func() error { f(); return nil }) })
+		return d.freeLock.tryExclusive(func() { _ = d.doBound(f) }) // a broken context runs no more kernels
 	})
-	d.exporter.Store(lender)
+	d.exporter.Store(exporter)
 	return nil
 }
 

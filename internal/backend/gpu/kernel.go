@@ -10,25 +10,20 @@ import (
 
 // An Arg is one argument of a kernel: a scalar, or else the address of Buf.
 type Arg struct {
-	Size int // of the scalar, in bytes
+	Size int // of the scalar, in bytes; 0 for a Buf
 	Bits uint64
 	Buf  coll.Buf
 }
 
 // Load compiles a module and returns one of its kernels, which lasts until Close.
-func (d *Device) Load(source, name string) (k driver.Kernel, err error) {
-	err = d.runIfOpen(func() error {
+func (d *Device) Load(source, name string) (driver.Kernel, error) {
+	return create(d, &d.kernels, func() (driver.Kernel, error) {
 		loaded, err := d.GPU.Load(source, name)
 		if err != nil {
-			return err
+			return driver.Kernel{}, err
 		}
-		k = loaded[0]
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		d.kernels = append(d.kernels, k)
-		return nil
+		return loaded[0], nil
 	})
-	return k, err
 }
 
 // Launch puts a kernel on the default stream.
@@ -41,7 +36,8 @@ func (d *Device) Launch(k driver.Kernel, grid driver.Grid, args []Arg) error {
 	})
 }
 
-// withParams checks and packs a kernel's arguments, and holds them during launch.
+// withParams checks and packs a kernel's arguments, and keeps its Arrays from being
+// freed during launch.
 func (d *Device) withParams(k driver.Kernel, args []Arg, launch func(params []byte) error) error {
 	if k.Params != nil && len(k.Params) != len(args) {
 		return fmt.Errorf("%w: the kernel takes %d arguments, not %d", coll.ErrArgument, len(k.Params), len(args))
@@ -56,7 +52,7 @@ func (d *Device) withParams(k driver.Kernel, args []Arg, launch func(params []by
 				return fmt.Errorf("%w: argument %d has been freed", coll.ErrArgument, i)
 			}
 			defer arg.Buf.Block.Release() // once it is launched, Free waits for the kernel
-			arg.Size, arg.Bits = 8, uint64(arg.Buf.Addr())
+			arg = Arg{Size: 8, Bits: uint64(arg.Buf.Addr())}
 		}
 		if k.Params != nil && k.Params[i] != arg.Size {
 			return fmt.Errorf("%w: argument %d has %d bytes, and the kernel takes %d", coll.ErrArgument, i, arg.Size, k.Params[i])

@@ -22,23 +22,24 @@ type allocator interface {
 	Free(addr uintptr) error
 }
 
-// A freedBlock is a block that the user has freed.
+// A freedBlock is a block that the user has freed, and that the allocator has not yet got back.
 type freedBlock struct {
 	addr     uintptr
-	unmapped <-chan struct{} // closed once no other rank maps it; nil if none ever could
+	unmapped <-chan struct{} // closed once no other rank maps it; nil if it was never exported
 }
 
-// awaitUnmapped reports whether the block is back, at the latest at a deadline.
-func (r freedBlock) awaitUnmapped(deadline time.Time) bool {
-	if r.unmapped == nil {
+// awaitUnmapped waits until no other rank maps the block, or until a deadline, and
+// reports whether none does.
+func (b freedBlock) awaitUnmapped(deadline time.Time) bool {
+	if b.unmapped == nil {
 		return true
 	}
 	select {
-	case <-r.unmapped:
+	case <-b.unmapped:
 	case <-time.After(time.Until(deadline)):
 	}
 	select {
-	case <-r.unmapped:
+	case <-b.unmapped:
 		return true
 	default:
 		return false
@@ -67,7 +68,8 @@ func (d *Device) alloc(from allocator, size int) (addr uintptr, err error) {
 	return addr, err
 }
 
-// explainPendingFrees explains, if it does, why memory that the user has freed is still taken.
+// explainPendingFrees returns a note for an allocation's error, if memory that the
+// user has freed is still taken.
 func (d *Device) explainPendingFrees() string {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -77,16 +79,16 @@ func (d *Device) explainPendingFrees() string {
 	return fmt.Sprintf("; freed Arrays (%d) keep their memory until calls have ended and Streams have been synced", len(d.pendingFrees))
 }
 
-// Free releases what Alloc returned. It never waits for a collective, nor long for
-// a rank that maps the memory: that is then left for a later Alloc, Free or Close.
+// Free releases what Alloc returned. It never waits for a collective, and only briefly
+// for a rank that maps the memory. A later Alloc, Free or Close then frees the block.
 func (d *Device) Free(addr uintptr) error {
 	if addr == 0 {
 		return nil
 	}
 	err := d.runIfOpen(func() error {
 		block := freedBlock{addr: addr}
-		if lender := d.exporter.Load(); lender != nil {
-			block.unmapped = lender.Revoke(addr)
+		if exporter := d.exporter.Load(); exporter != nil {
+			block.unmapped = exporter.Revoke(addr)
 			block.awaitUnmapped(time.Now().Add(unmapTimeoutFree))
 		}
 		d.mu.Lock()
@@ -103,14 +105,14 @@ func (d *Device) Free(addr uintptr) error {
 // reclaim gives freed memory back to the driver, unless a collective is running.
 func (d *Device) reclaim() error {
 	d.mu.Lock()
-	unfreed := d.pendingFrees
+	pending := d.pendingFrees
 	d.pendingFrees = nil
 	d.mu.Unlock()
-	if len(unfreed) == 0 {
+	if len(pending) == 0 {
 		return nil
 	}
-	// Kernels may still use the memory. Waiting for them outside the gate keeps
-	// it from holding up a call.
+	// Kernels may still use the memory. Wait for them before taking the freeLock,
+	// so that no call has to wait with us.
 	if err := d.GPU.Sync(d.stream); err != nil {
 		return err
 	}
@@ -118,25 +120,25 @@ func (d *Device) reclaim() error {
 	defer d.mu.Unlock()
 	var errs []error
 	d.freeLock.tryExclusive(func() {
-		unfreed = slices.DeleteFunc(unfreed, func(block freedBlock) bool {
-			back := block.awaitUnmapped(time.Time{})
-			if back {
+		pending = slices.DeleteFunc(pending, func(block freedBlock) bool {
+			unmapped := block.awaitUnmapped(time.Time{})
+			if unmapped {
 				errs = append(errs, d.blocks[block.addr].Free(block.addr))
 				delete(d.blocks, block.addr)
 			}
-			return back
+			return unmapped
 		})
 	})
-	d.pendingFrees = append(d.pendingFrees, unfreed...)
+	d.pendingFrees = append(d.pendingFrees, pending...)
 	return errors.Join(errs...)
 }
 
-// revokeAll ends the lending. A block that a frozen rank still maps is left to the
-// driver, which takes it back with the context.
+// revokeAll revokes all exports, and closes the exporter. A block that a frozen rank
+// still maps is not freed: the driver frees it with the context.
 func (d *Device) revokeAll() {
-	lender := d.exporter.Load()
+	exporter := d.exporter.Load()
 	for addr := range d.blocks {
-		d.pendingFrees = append(d.pendingFrees, freedBlock{addr, lender.Revoke(addr)})
+		d.pendingFrees = append(d.pendingFrees, freedBlock{addr, exporter.Revoke(addr)})
 	}
 	deadline := time.Now().Add(unmapTimeoutClose)
 	for _, block := range d.pendingFrees {
@@ -145,16 +147,16 @@ func (d *Device) revokeAll() {
 		}
 	}
 	d.pendingFrees = nil
-	lender.Close()
+	exporter.Close()
 }
 
-// Wrap checks that size bytes of another library's are a GPU's memory.
+// Wrap returns a block for memory that another library has allocated on a GPU.
 func (d *Device) Wrap(addr uintptr, size int) (*coll.Block, error) {
 	err := d.runIfOpen(func() error {
-		if size > 0 && (!d.GPU.IsDeviceMemory(addr) || !d.GPU.IsDeviceMemory(addr+uintptr(size-1))) {
-			return fmt.Errorf("%w: the %d bytes at %#x are not all in a GPU's memory", coll.ErrArgument, size, addr)
+		if size == 0 || d.GPU.IsDeviceMemory(addr) && d.GPU.IsDeviceMemory(addr+uintptr(size-1)) {
+			return nil
 		}
-		return nil
+		return fmt.Errorf("%w: the %d bytes at %#x are not all in a GPU's memory", coll.ErrArgument, size, addr)
 	})
 	return &coll.Block{Size: size, Device: d, Addr: addr, ForStreams: true}, err
 }
@@ -177,10 +179,11 @@ func (d *Device) Download(dst []byte, src uintptr) error {
 	return d.runIfOpen(func() error { return d.syncAfter(d.GPU.Download(dst, src, d.stream)) })
 }
 
-// syncAfter waits for work just put on the default stream, unless that failed.
-func (d *Device) syncAfter(queued error) error {
-	if queued != nil {
-		return queued
+// syncAfter waits for work that was just put on the default stream, unless that failed
+// with launchErr.
+func (d *Device) syncAfter(launchErr error) error {
+	if launchErr != nil {
+		return launchErr
 	}
 	return d.GPU.Sync(d.stream)
 }

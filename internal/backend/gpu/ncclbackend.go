@@ -13,28 +13,27 @@ import (
 // one Run. NCCL's queue and the driver's hold many more, and block when full.
 const maxQueued = 128
 
-// A ncclBackend runs one group's calls: on the GPU through NCCL, and the rest,
-// with the comparison of all signatures, through the host's backend.
+// An ncclBackend runs one group's calls. Those on the GPU go through NCCL. The group's
+// CPU backend runs the others, and compares the signatures of all calls between ranks.
 type ncclBackend struct {
 	worker
-	host coll.Backend
+	host coll.Backend // the CPU backend
 
 	plan      plan
 	sorted    []coll.Call // a Run's sends and receives, and then its collectives
-	hostCalls []coll.Call
-	fuseCount int32
-	connected shapeSet
-	queued    int // operations since the stream was last done
-	ended     bool
+	hostCalls []coll.Call // what the next runHost runs
+	fuseCount [1]int      // see proposeFusing
+	connected shapeSet    // the launches for which NCCL has its connections
+	queued    int         // operations since the stream was last done
 
-	mu        sync.Mutex // for commErr, and for a job that outlives Connect
+	mu        sync.Mutex // guards the two fields below, which other goroutines use too
 	comm      nccl.Comm
 	commTaken bool // comm has been given to Destroy or Abort
 }
 
-func onGPU(c coll.Call) bool  { return c.OnGPU }
-func onHost(c coll.Call) bool { return !c.OnGPU }
-func isP2P(c coll.Call) bool  { return c.Kind.PointToPoint() }
+func onGPU(c coll.Call) bool         { return c.OnGPU }
+func isP2P(c *coll.Call) bool        { return c.Kind.PointToPoint() }
+func isCollective(c *coll.Call) bool { return !c.Kind.PointToPoint() }
 
 func (b *ncclBackend) Run(w coll.Watchdog, calls []coll.Call) error {
 	if !slices.ContainsFunc(calls, onGPU) {
@@ -57,48 +56,49 @@ func (b *ncclBackend) Run(w coll.Watchdog, calls []coll.Call) error {
 
 // issue launches calls, and compares them with the peers'.
 func (b *ncclBackend) issue(w coll.Watchdog, calls []coll.Call) error {
-	switch {
-	case !slices.ContainsFunc(calls, isP2P):
+	if countLeading(calls, isCollective) == len(calls) {
 		return b.issueFused(w, calls)
-	case slices.ContainsFunc(calls, onHost):
-		// A peer may finish a send or a receive only after any of the host's
-		// calls, so the host needs them all at once, and no vote can come first.
+	}
+	if slices.ContainsFunc(calls, func(c coll.Call) bool { return !c.OnGPU }) {
+		// A peer's send or receive may depend on any of the calls on host memory. So
+		// the CPU backend needs them all at once, with no agreement on fusing first.
 		return b.issueUnfused(w, calls)
 	}
-	b.sorted = b.sorted[:0]
-	defer func() { clear(b.sorted) }()
-	for i := range calls {
-		if isP2P(calls[i]) {
-			b.sorted = append(b.sorted, calls[i])
-		}
-	}
-	pairs := len(b.sorted)
-	for i := range calls {
-		if !isP2P(calls[i]) {
-			b.sorted = append(b.sorted, calls[i])
-		}
-	}
-	if err := b.issueUnfused(w, b.sorted[:pairs]); err != nil {
+	b.sorted = appendMatching(b.sorted[:0], calls, isP2P)
+	p2p := len(b.sorted)
+	b.sorted = appendMatching(b.sorted, calls, isCollective)
+	defer clear(b.sorted) // so as not to keep the caller's buffers alive
+	if err := b.issueUnfused(w, b.sorted[:p2p]); err != nil {
 		return err
 	}
-	return b.issueFused(w, b.sorted[pairs:])
+	return b.issueFused(w, b.sorted[p2p:])
+}
+
+func appendMatching(list, calls []coll.Call, match func(*coll.Call) bool) []coll.Call {
+	for i := range calls {
+		if match(&calls[i]) {
+			list = append(list, calls[i])
+		}
+	}
+	return list
 }
 
 // issueFused issues collectives in as few launches as the ranks agree on.
 func (b *ncclBackend) issueFused(w coll.Watchdog, calls []coll.Call) error {
-	for n := 0; len(calls) > 0; calls = calls[n:] {
-		if n = max(fusable(calls), 1); n == 1 {
+	for len(calls) > 0 {
+		n := fusable(calls)
+		if n <= 1 {
 			if err := b.issueUnfused(w, calls[:1]); err != nil {
 				return err
 			}
+			calls = calls[1:]
 			continue
 		}
-		b.fuseCount = int32(n)
-		b.hostCalls = appendFuseAgreement(b.hostCalls, &calls[0], &b.fuseCount)
+		b.proposeFusing(&calls[0], n)
 		if err := b.runHost(w); err != nil {
 			return err
 		}
-		n = int(b.fuseCount)
+		n = b.fuseCount[0]
 		b.hostCalls = append(b.hostCalls, calls[1:n]...)
 		b.plan.reset()
 		for i := range n {
@@ -108,6 +108,7 @@ func (b *ncclBackend) issueFused(w coll.Watchdog, calls []coll.Call) error {
 		if err := b.execute(w, false); err != nil {
 			return err
 		}
+		calls = calls[n:]
 	}
 	return nil
 }
@@ -118,23 +119,22 @@ func (b *ncclBackend) issueUnfused(w coll.Watchdog, calls []coll.Call) error {
 	b.plan.reset()
 	b.plan.addP2P(calls)
 	b.plan.endLaunch()
-	b.fuseCount = 1
 	hasP2P := false
 	for i := range calls {
 		c := &calls[i]
-		hasP2P = hasP2P || c.Kind.PointToPoint()
-		if !c.OnGPU || c.Kind.PointToPoint() {
+		hasP2P = hasP2P || isP2P(c)
+		if !c.OnGPU || isP2P(c) {
 			b.hostCalls = append(b.hostCalls, *c)
 			continue
 		}
-		b.hostCalls = appendFuseAgreement(b.hostCalls, c, &b.fuseCount)
+		b.proposeFusing(c, 1)
 		b.plan.addCollective(c)
 		b.plan.endLaunch()
 	}
 	return b.execute(w, hasP2P)
 }
 
-// execute launches the plan and runs the host's calls.
+// execute launches the plan and runs hostCalls.
 func (b *ncclBackend) execute(w coll.Watchdog, hasP2P bool) error {
 	b.queued += len(b.plan.ops) + len(b.plan.copies)
 	if b.queued <= maxQueued && b.connected.hasAll(&b.plan) {
@@ -143,9 +143,9 @@ func (b *ncclBackend) execute(w coll.Watchdog, hasP2P bool) error {
 		}
 		return b.runHost(w)
 	}
-	// NCCL may now block until peers connect, and is hard to get out of there.
-	// So collectives wait for the host to show that every rank has come, with
-	// the same call. A send cannot: a peer may need its data before it answers.
+	// NCCL may block until the peers connect, and is hard to interrupt there. So
+	// collectives are launched only once the CPU backend has shown that every rank made
+	// the same call. A send cannot wait for that: a peer may need its data to get there.
 	connect := func() error { return b.launch(b.comm.Connect) }
 	if hasP2P {
 		b.startTask(connect)
@@ -163,23 +163,23 @@ func (b *ncclBackend) execute(w coll.Watchdog, hasP2P bool) error {
 	return nil
 }
 
-// runHost runs the calls collected for the host, and forgets them.
+// runHost has the CPU backend run hostCalls, and empties that list.
 func (b *ncclBackend) runHost(w coll.Watchdog) error {
 	calls := b.hostCalls
 	if len(calls) == 0 {
 		return nil
 	}
 	b.hostCalls = calls[:0]
-	defer clear(calls) // so as not to keep the caller's slices alive
-	// This may be only a part of the Run.
-	if i := slices.IndexFunc(calls, func(c coll.Call) bool { return !isP2P(c) }); i >= 0 {
-		w.Next(calls[i].Digest)
+	defer clear(calls) // so as not to keep the caller's buffers alive
+	// These may not be the first calls of the Run, so the watchdog must be told.
+	if first := countLeading(calls, isP2P); first < len(calls) {
+		w.Next(calls[first].Digest)
 	}
 	return b.host.Run(w, calls)
 }
 
-// launch puts the plan on the stream, each NCCL group through the given method.
-func (b *ncclBackend) launch(group func([]nccl.Op, driver.Stream) error) error {
+// launch puts the plan on the stream. LaunchGroup is Comm.Launch or Comm.Connect.
+func (b *ncclBackend) launch(launchGroup func([]nccl.Op, driver.Stream) error) error {
 	var last launch
 	for _, l := range b.plan.launches {
 		for _, c := range b.plan.copies[last.copiesEnd:l.copiesEnd] {
@@ -191,7 +191,7 @@ func (b *ncclBackend) launch(group func([]nccl.Op, driver.Stream) error) error {
 			return coll.ErrAborted
 		}
 		if ops := b.plan.ops[last.opsEnd:l.opsEnd]; len(ops) > 0 {
-			if err := group(ops, b.stream); err != nil {
+			if err := launchGroup(ops, b.stream); err != nil {
 				return err
 			}
 		}

@@ -5,7 +5,7 @@ import (
 	"github.com/allsum-go/allsum/internal/coll"
 )
 
-// A plan is calls in the GPU's terms: launches that run one after another.
+// A plan is a list of calls, translated into launches that run one after another.
 type plan struct {
 	rank, size int
 
@@ -14,11 +14,11 @@ type plan struct {
 	launches []launch
 }
 
-// A launch is one NCCL group, and what this rank gives itself beside it.
-// It holds the plan's ops and copies from the end of the last launch to here.
+// A launch is one NCCL group, and the copies that stand for what this rank sends to
+// itself. It has the plan's ops and copies from the previous launch's ends to its own.
 type launch struct {
 	opsEnd, copiesEnd int
-	shape             uint64 // a digest of all that can decide which connections it needs
+	shape             uint64 // a hash of all that can decide which connections NCCL needs for it
 }
 
 type localCopy struct {
@@ -27,7 +27,9 @@ type localCopy struct {
 }
 
 func (p *plan) reset() {
-	p.ops, p.copies, p.launches = p.ops[:0], p.copies[:0], p.launches[:0]
+	p.ops = p.ops[:0]
+	p.copies = p.copies[:0]
+	p.launches = p.launches[:0]
 }
 
 // endLaunch makes a launch of all that was added since the last one.
@@ -53,7 +55,8 @@ func (p *plan) addP2P(calls []coll.Call) {
 	for i := range calls {
 		switch c := &calls[i]; {
 		case c.Kind == coll.Send && c.Root == p.rank:
-			if ownRecv = coll.NextRecv(calls, ownRecv+1, p.rank); c.OnGPU {
+			ownRecv = coll.NextRecv(calls, ownRecv+1, p.rank)
+			if c.OnGPU {
 				p.copy(calls[ownRecv].Dst, c.Src)
 			}
 		case !c.OnGPU:
@@ -65,8 +68,8 @@ func (p *plan) addP2P(calls []coll.Call) {
 	}
 }
 
-// addCollective adds a collective on the GPU. Those that NCCL lacks, or has
-// only lately, are made of sends and receives.
+// addCollective adds a collective on the GPU. Those that NCCL lacks, or has only in
+// recent versions, are made of sends and receives.
 func (p *plan) addCollective(c *coll.Call) {
 	switch c.Kind {
 	case coll.AllReduce:
@@ -92,7 +95,7 @@ func (p *plan) addCollective(c *coll.Call) {
 
 func (p *plan) native(f nccl.Func, c *coll.Call) {
 	dst, src := c.Dst.Addr(), c.Src.Addr()
-	// Off the root one buffer is absent. NCCL leaves it alone, but may check the pointer.
+	// Ranks other than the root lack one buffer. NCCL does not use it, but may check the pointer.
 	if dst == 0 {
 		dst = src
 	} else if src == 0 {
@@ -101,7 +104,7 @@ func (p *plan) native(f nccl.Func, c *coll.Call) {
 	p.add(nccl.Op{Func: f, Type: c.Type, Op: c.Op, Peer: c.Root, Count: c.Count, Dst: dst, Src: src})
 }
 
-// allGatherV broadcasts each part, so that a long one leaves its owner once.
+// allGatherV broadcasts each part, so that a long one is sent by its owner only once.
 func (p *plan) allGatherV(c *coll.Call) {
 	dst := parts{buf: c.Dst, counts: c.Counts}
 	for r := range p.size {
@@ -121,7 +124,8 @@ func (p *plan) gather(c *coll.Call) {
 	}
 	dst := parts{buf: c.Dst, counts: c.Counts, each: c.Count}
 	for r := range p.size {
-		if part := dst.next(r); r == p.rank {
+		part := dst.next(r)
+		if r == p.rank {
 			p.copy(part, c.Src)
 		} else {
 			p.recv(part, r)
@@ -136,7 +140,8 @@ func (p *plan) scatter(c *coll.Call) {
 	}
 	src := parts{buf: c.Src, counts: c.Counts, each: c.Count}
 	for r := range p.size {
-		if part := src.next(r); r == p.rank {
+		part := src.next(r)
+		if r == p.rank {
 			p.copy(c.Dst, part)
 		} else {
 			p.send(part, r)
@@ -148,7 +153,8 @@ func (p *plan) allToAll(c *coll.Call) {
 	dst := parts{buf: c.Dst, counts: c.Counts, each: c.Count}
 	src := parts{buf: c.Src, counts: c.SrcCounts, each: c.Count}
 	for r := range p.size {
-		if in, out := dst.next(r), src.next(r); r == p.rank {
+		in, out := dst.next(r), src.next(r)
+		if r == p.rank {
 			p.copy(in, out)
 		} else {
 			p.send(out, r)
@@ -168,7 +174,7 @@ func (p *plan) recv(dst coll.Buf, from int) {
 	}
 }
 
-// add drops an empty op, as does every other rank that has a part in it.
+// add drops an empty op, as does every other rank that takes part in it.
 func (p *plan) add(o nccl.Op) {
 	if o.Count > 0 {
 		p.ops = append(p.ops, o)
@@ -186,7 +192,7 @@ type parts struct {
 	buf    coll.Buf
 	counts []int
 	each   int // the length of every part, if there are no counts
-	at     int
+	offset int // of the next part, in elements
 }
 
 // next returns the part of rank r, which must be one more than the last time.
@@ -195,6 +201,6 @@ func (p *parts) next(r int) coll.Buf {
 	if p.counts != nil {
 		n = p.counts[r]
 	}
-	p.at += n
-	return p.buf.Slice(p.at-n, p.at)
+	p.offset += n
+	return p.buf.Slice(p.offset-n, p.offset)
 }

@@ -18,7 +18,8 @@ func (s *Stream) Alloc(size int) (*coll.Block, error) {
 	}
 	var r registration
 	var err error
-	if r.addr, err = s.dev.alloc(s.dev.Lib, size); err == nil && size > 0 {
+	r.addr, err = s.dev.alloc(s.dev.Lib, size)
+	if err == nil && size > 0 {
 		err = s.dev.runBound(func() (err error) {
 			r.handle, err = s.comm.Register(r.addr, size)
 			return err
@@ -27,10 +28,11 @@ func (s *Stream) Alloc(size int) (*coll.Block, error) {
 	if err != nil {
 		return nil, errors.Join(err, s.dev.Free(r.addr))
 	}
-	return &coll.Block{Size: size, Device: s.dev, Addr: r.addr, ForStreams: true, Free: func() error { return s.free(r) }}, nil
+	free := func() error { return s.free(r) }
+	return &coll.Block{Size: size, Device: s.dev, Addr: r.addr, ForStreams: true, Free: free}, nil
 }
 
-// free never waits: what the stream may still use is left for its next wait.
+// free never waits: memory that the stream may still use is freed at its next wait.
 func (s *Stream) free(r registration) error {
 	s.freedMu.Lock()
 	s.freed = append(s.freed, r)
@@ -39,13 +41,13 @@ func (s *Stream) free(r registration) error {
 		return nil
 	}
 	defer s.busy.Unlock()
-	if s.blocksFrees && !s.ended {
+	if s.blocksFrees && !s.detached {
 		return nil
 	}
 	return s.releaseFreed()
 }
 
-// releaseFreed gives back what the user has freed.
+// releaseFreed deregisters and frees the memory that the user has freed.
 func (s *Stream) releaseFreed() (err error) {
 	s.freedMu.Lock()
 	freed := s.freed

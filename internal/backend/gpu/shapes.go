@@ -1,12 +1,12 @@
 package gpu
 
-// maxShapes bounds the memory of launches seen before.
+// maxShapes bounds a shapeSet. A full one starts again from empty.
 const maxShapes = 4096
 
-// shapeSet holds those of the launches that need no new connection.
+// A shapeSet holds the shapes of the launches that need no new connection.
 type shapeSet struct {
 	all    map[uint64]struct{}
-	recent [16]uint64 // by their last bits, to spare a look into all; 0 is none
+	recent [16]uint64 // a cache of all, indexed by a shape's low bits; 0 is an empty entry
 }
 
 // add notes that a plan's launches have their connections.
@@ -21,12 +21,14 @@ func (s *shapeSet) add(p *plan) {
 
 func (s *shapeSet) hasAll(p *plan) bool {
 	for _, l := range p.launches {
-		if recent := &s.recent[l.shape%uint64(len(s.recent))]; *recent != l.shape || l.shape == 0 {
-			if _, seen := s.all[l.shape]; !seen {
-				return false
-			}
-			*recent = l.shape
+		recent := &s.recent[l.shape%uint64(len(s.recent))]
+		if *recent == l.shape && l.shape != 0 {
+			continue
 		}
+		if _, found := s.all[l.shape]; !found {
+			return false
+		}
+		*recent = l.shape
 	}
 	return true
 }

@@ -11,25 +11,25 @@ import (
 	"github.com/allsum-go/allsum/internal/coll"
 )
 
-// A Stream is a coll.Streamer: a communicator whose calls go straight onto a stream.
+// A Stream is a coll.StreamBackend: a communicator whose calls go straight onto a stream.
 //
-// It holds the device's gate from a launch to the next wait. So memory that is
-// freed meanwhile stays, and a launch need not keep track of its buffers.
+// It blocks frees on the device from a launch to the next wait. So memory that the
+// user frees meanwhile stays valid, and a launch need not keep track of its buffers.
 type Stream struct {
 	ncclBackend
 	verdict   func() error
 	abortOnce sync.Once
-	stop      chan struct{} // ends guard
+	stop      chan struct{} // ends watch
 
-	// From Plan to Launch.
+	// These hold from Plan to Launch.
 	compare  []coll.LaunchedCall
-	connects bool
-	replay   *Graph
+	connects bool   // the launch may need new connections
+	replay   *Graph // if not nil, it is launched, and not the plan
 
-	// busy is held by whoever uses the stream or the communicator: the issuer, or
-	// whoever ends them. The comparison of calls does not need it.
+	// busy is held to use the stream or the communicator, and to end them.
+	// The comparison of calls does not need it.
 	busy    sync.Mutex
-	capture *Graph
+	capture *Graph // the graph that is being captured, or nil
 	graphs  []*Graph
 
 	freedMu sync.Mutex
@@ -50,9 +50,9 @@ func (d *Device) ConnectStream(w coll.Watchdog, group coll.GroupInfo, on driver.
 	return s, nil
 }
 
-// watch frees the stream after a failure, since its owner may be waiting for it in
-// the driver, where no verdict reaches.
-func (s *Stream) watch(complain func(error)) {
+// watch reports NCCL's asynchronous errors, and aborts the communicator once there is a
+// verdict. The user may be waiting for the stream inside the driver, and not see either.
+func (s *Stream) watch(fail func(error)) {
 	tick := time.NewTicker(5 * pollInterval)
 	defer tick.Stop()
 	for s.verdict() == nil {
@@ -62,7 +62,7 @@ func (s *Stream) watch(complain func(error)) {
 		case <-tick.C:
 		}
 		if err := s.dev.runBound(s.commErr); err != nil {
-			complain(err)
+			fail(err)
 		}
 	}
 	s.abortComm()
@@ -76,38 +76,41 @@ func (s *Stream) Plan(calls []coll.Call) (compare []coll.LaunchedCall, first boo
 	s.plan.reset()
 	s.compare = s.compare[:0]
 	for i := range calls {
-		if c := &calls[i]; !c.OnGPU {
+		c := &calls[i]
+		if !c.OnGPU {
 			return nil, false, fmt.Errorf("%v is not on the GPU, and so cannot go on a stream", c.Signature)
-		} else if c.Kind.PointToPoint() {
+		}
+		if isP2P(c) {
 			s.compare = append(s.compare, coll.LaunchedCall{Signature: c.Signature})
 		}
 	}
-	pairs := len(s.compare)
-	if pairs > 0 {
+	p2p := len(s.compare)
+	if p2p > 0 {
 		s.plan.addP2P(calls)
 		s.plan.endLaunch()
 	}
-	if err := s.planCollectives(calls, len(calls)-pairs); err != nil {
+	if err := s.planCollectives(calls, len(calls)-p2p); err != nil {
 		return nil, false, err
 	}
 	if s.capture != nil {
 		s.capture.add(calls, s.compare)
 	}
-	// As in execute, collectives that may connect wait until all ranks have come.
+	// As in execute, collectives that may need connections are compared before their launch.
 	s.connects = !s.connected.hasAll(&s.plan)
-	return s.compare, s.connects && pairs == 0, nil
+	return s.compare, s.connects && p2p == 0, nil
 }
 
-// maxFusedOnStream bounds the search for overlaps.
+// maxFusedOnStream bounds the collectives in a launch, and so the search for overlaps.
 const maxFusedOnStream = 1024
 
+// planCollectives makes one launch of the n collectives among calls.
 func (s *Stream) planCollectives(calls []coll.Call, n int) error {
 	if n > maxFusedOnStream {
 		return fmt.Errorf("%d collectives are over the limit of %d for one launch", n, maxFusedOnStream)
 	}
 	for i := range calls {
 		c := &calls[i]
-		if c.Kind.PointToPoint() {
+		if isP2P(c) {
 			continue
 		}
 		for j := range i {
@@ -132,9 +135,10 @@ func (s *Stream) planCollectives(calls []coll.Call, n int) error {
 // Launch carries out the last Plan.
 func (s *Stream) Launch(w coll.Watchdog) error {
 	defer s.unlock()
-	switch err := s.lock(); {
-	case err != nil:
+	if err := s.lock(); err != nil {
 		return err
+	}
+	switch {
 	case s.replay != nil:
 		return s.dev.GPU.LaunchGraph(s.replay.exec, s.stream)
 	case !s.connects:
@@ -148,7 +152,7 @@ func (s *Stream) Launch(w coll.Watchdog) error {
 	return err
 }
 
-// lock lets this thread add to the stream. Leave follows it, also if it fails.
+// lock lets this thread add to the stream. The caller must unlock, also after an error.
 func (s *Stream) lock() error {
 	s.busy.Lock()
 	runtime.LockOSThread()
@@ -156,8 +160,11 @@ func (s *Stream) lock() error {
 		return err
 	}
 	s.blockFrees()
-	if err := s.dev.GPU.Bind(); err != nil || s.capture != nil { // a graph cannot wait for what is outside it
+	if err := s.dev.GPU.Bind(); err != nil {
 		return err
+	}
+	if s.capture != nil {
+		return nil // a graph cannot wait for work outside it
 	}
 	return s.orderAfterKernels()
 }
@@ -177,7 +184,7 @@ func (s *Stream) enqueue(f func() error) error {
 }
 
 func (s *Stream) usable() error {
-	if !s.ended && !s.aborted.Load() {
+	if !s.detached && !s.aborted.Load() {
 		return nil
 	}
 	if err := s.verdict(); err != nil {
@@ -190,8 +197,10 @@ func (s *Stream) usable() error {
 func (s *Stream) LaunchKernel(k driver.Kernel, grid driver.Grid, args []Arg) error {
 	return s.dev.withParams(k, args, func(params []byte) error {
 		return s.enqueue(func() error {
-			for i := 0; s.capture != nil && i < len(args); i++ {
-				s.capture.retain(args[i].Buf.Block)
+			if s.capture != nil {
+				for i := range args {
+					s.capture.retain(args[i].Buf.Block)
+				}
 			}
 			return s.dev.GPU.Launch(k, grid, params, s.stream)
 		})
@@ -255,12 +264,12 @@ func (s *Stream) Abort() {
 
 func (s *Stream) abortComm() {
 	s.abortOnce.Do(func() {
-		// A launch blocks while the stream is full, and only an abort empties that.
-		// Such a launch holds the gate.
+		// A launch blocks while the stream is full, and only an abort unblocks it. Such a
+		// launch holds busy, and keeps frees blocked.
 		force := time.AfterFunc(abortDelay+taskTimeout, func() {
 			if comm := s.takeComm(); comm != nil {
 				s.aborted.Store(true)
-				_ = s.dev.runBound(func() error { comm.Abort(); return nil }) // the group already has its verdict
+				_ = s.dev.doBound(comm.Abort) // the job already has its verdict
 			}
 		})
 		s.busy.Lock()

@@ -10,14 +10,14 @@ import (
 	"github.com/allsum-go/allsum/internal/elem"
 )
 
-// A torchBackend is a rank among PyTorch's. It makes just the calls to NCCL that
-// theirs do, one by one, and has nobody to compare them with.
+// A torchBackend serves a rank whose peers are PyTorch's. It makes just the calls to
+// NCCL that they make, one by one, and cannot compare calls with them.
 type torchBackend struct {
 	ncclBackend
-	barrier [1]coll.Call
+	barrier [1]coll.Call // PyTorch's barrier: an all-reduce of one float32
 }
 
-// noHost stands in for the host's backend.
+// noHost stands in for the CPU backend.
 type noHost struct{}
 
 func (noHost) Run(coll.Watchdog, []coll.Call) error { return nil }
@@ -38,7 +38,7 @@ func (d *Device) connectTorch(w coll.Watchdog, group *coll.GroupInfo) (coll.Back
 		return nil, fmt.Errorf("%w: PyTorch starts more than %d ranks in a way that allsum cannot join; set TORCH_NCCL_RANKS_PER_ROOT=%d on all",
 			coll.ErrConfig, ranksPerRoot(), group.Size)
 	}
-	// Only what the user asked for: PyTorch's ranks would not follow a choice of ours.
+	// Apply only the user's settings: PyTorch's ranks would not follow a choice of ours.
 	settings, _ := d.Lib.Settings()
 	if group.Interface != "" {
 		settings.Interface = group.Interface
@@ -51,7 +51,9 @@ func (d *Device) connectTorch(w coll.Watchdog, group *coll.GroupInfo) (coll.Back
 	}
 	one := coll.Buf{Len: 1, Type: elem.Float32, Block: &coll.Block{Device: d, Addr: addr}}
 	t := &torchBackend{barrier: [1]coll.Call{{
-		Signature: coll.Signature{Kind: coll.AllReduce, Type: elem.Float32, Op: elem.Sum, OnGPU: true, Count: 1}, Dst: one, Src: one,
+		Signature: coll.Signature{Kind: coll.AllReduce, Type: elem.Float32, Op: elem.Sum, OnGPU: true, Count: 1},
+		Dst:       one,
+		Src:       one,
 	}}}
 	group.Host = noHost{}
 	if err := t.open(w, d, group, nil, group.ShareNCCLID); err != nil {

@@ -15,30 +15,34 @@ const (
 	// A wait for the stream spins, then yields, then sleeps.
 	spinFor  = 100 * time.Microsecond
 	yieldFor = 2 * time.Millisecond
-	// pollInterval is how often a long wait looks for a reason to end.
+	// pollInterval is how often a long wait checks for errors.
 	pollInterval = 10 * time.Millisecond
 	// abortTimeout is how long Abort waits for kernels to end.
 	abortTimeout = 2 * time.Second
 )
 
-// A worker is a group's stream, and the ways to wait for it.
+// A worker is what all GPU backends have in common: a group's stream, and the ways to
+// wait for it.
 //
-// The caller's thread calls only what returns promptly. Whatever can wait for
-// a peer runs as a job, which the caller can abandon.
+// The caller's thread calls only functions that return promptly. Whatever can wait for
+// a peer runs as a task on another thread, so that the caller can stop waiting for it.
+// There is at most one task at a time.
 type worker struct {
 	dev        *Device
 	stream     driver.Stream
-	userStream bool   // the stream outlives the worker
-	launches   uint64 // the device's kernels that the stream has followed
+	userStream bool   // the stream is the caller's, and outlives the worker
+	launches   uint64 // how many of the device's kernels the stream is ordered after
 
-	task        chan error  // the outcome of the job not yet awaited; nil if there is none
-	blocksFrees bool        // it holds the device's gate
-	aborted     atomic.Bool // tells a job to stop
+	task        chan error  // the result of the task not yet awaited; nil if there is none
+	blocksFrees bool        // the worker holds the read lock of the device's freeLock
+	detached    bool        // the group has been closed or aborted
+	aborted     atomic.Bool // tells the task to stop
 }
 
 // attach counts a group on the device, which works on a given stream or, for nil, a new one.
 func (k *worker) attach(d *Device, s *driver.Stream) error {
-	k.dev, k.userStream = d, s != nil
+	k.dev = d
+	k.userStream = s != nil
 	return d.runIfOpen(func() (err error) {
 		if k.userStream {
 			k.stream = *s
@@ -52,8 +56,9 @@ func (k *worker) attach(d *Device, s *driver.Stream) error {
 	})
 }
 
-// detach undoes begin, once the stream is done.
+// detach undoes attach, once the stream is done.
 func (k *worker) detach() error {
+	k.detached = true
 	defer k.dev.addGroups(-1)
 	return k.destroyStream()
 }
@@ -65,25 +70,27 @@ func (k *worker) destroyStream() error {
 	return k.dev.runBound(func() error { return k.dev.GPU.DestroyStream(k.stream) })
 }
 
-// detachAfterFailure undoes begin after a failure. It waits only until tearDown closes quiet,
-// and at most abortGrace. The rest goes on behind the gate: the verdict is not held
-// up, and the process is free to exit.
-func (k *worker) detachAfterFailure(tearDown func(quiet chan<- struct{})) {
+// detachAfterFailure undoes attach while work may still be on the stream. It waits only
+// until tearDown closes streamDone, and at most abortTimeout. The rest goes on in the
+// background, with frees blocked. So the verdict is not delayed, and the process can exit.
+func (k *worker) detachAfterFailure(tearDown func(streamDone chan<- struct{})) {
+	k.detached = true
 	k.aborted.Store(true)
 	k.blockFrees()
 	defer k.dev.addGroups(-1)
-	quiet := make(chan struct{})
+	streamDone := make(chan struct{})
 	go func() {
 		defer k.dev.freeLock.RUnlock()
-		tearDown(quiet)
-		_ = k.destroyStream() // the group already has its verdict
+		tearDown(streamDone)
+		_ = k.destroyStream() // the job already has its verdict
 	}()
 	select {
-	case <-quiet:
+	case <-streamDone:
 	case <-time.After(abortTimeout):
 	}
 }
 
+// blockFrees keeps the GPU's memory from being freed or unmapped, until allowFrees.
 func (k *worker) blockFrees() {
 	if !k.blocksFrees {
 		k.dev.freeLock.RLock()
@@ -98,7 +105,7 @@ func (k *worker) allowFrees() {
 	}
 }
 
-// orderAfterKernels orders the stream after the kernels launched since it last was.
+// orderAfterKernels makes the stream wait for the kernels on the device's default stream.
 func (k *worker) orderAfterKernels() error {
 	launches := k.dev.launches.Load()
 	if launches == k.launches {
@@ -108,15 +115,15 @@ func (k *worker) orderAfterKernels() error {
 	return k.dev.GPU.AwaitStream(k.stream, k.dev.stream)
 }
 
-// startTask runs f as the job, on a thread of its own that is bound to the GPU.
+// startTask runs f as the task, on a thread of its own that is bound to the GPU.
 func (k *worker) startTask(f func() error) {
-	job := make(chan error, 1)
-	k.task = job
-	go func() { job <- k.dev.runBound(f) }()
+	task := make(chan error, 1)
+	k.task = task
+	go func() { task <- k.dev.runBound(f) }()
 }
 
-// awaitTask returns the job's outcome. If w, or any of the checks, fails first,
-// it returns that and leaves the job to Abort.
+// awaitTask returns the task's result. If w, or any of the checks, fails first,
+// it returns that error, and Abort deals with the task.
 func (k *worker) awaitTask(w coll.Watchdog, checks ...func() error) error {
 	tick := time.NewTicker(pollInterval)
 	defer tick.Stop()
@@ -140,19 +147,21 @@ func (k *worker) awaitStream(w coll.Watchdog, checks ...func() error) error {
 	began := time.Now()
 	err := k.dev.runBound(func() (err error) {
 		for {
-			if done, err = k.dev.GPU.Done(k.stream); done || err != nil {
+			done, err = k.dev.GPU.Done(k.stream)
+			if done || err != nil {
 				return err
 			}
-			if waited := time.Since(began); waited > yieldFor {
+			switch waited := time.Since(began); {
+			case waited > yieldFor:
 				return nil
-			} else if waited > spinFor {
+			case waited > spinFor:
 				cpu.Yield()
 			}
 		}
 	})
 	if err == nil && !done {
 		// Even a query can block, on a lock that the driver holds for another
-		// thread until this very stream is done. So a long wait is a job too.
+		// thread until this very stream is done. So a long wait is a task too.
 		k.startTask(func() error { return k.sleepUntilDone(began, k.aborted.Load) })
 		err = k.awaitTask(w, checks...)
 	}
@@ -160,7 +169,7 @@ func (k *worker) awaitStream(w coll.Watchdog, checks ...func() error) error {
 		return err
 	}
 	// An aborted kernel runs to its end, and feeds wrong data to its peers' kernels.
-	// So the stream's word counts only if nobody has had a reason to abort.
+	// So a finished stream means success only if no rank has had a reason to abort.
 	return firstError(w, checks)
 }
 
@@ -172,16 +181,16 @@ func firstError(w coll.Watchdog, checks []func() error) error {
 	return err
 }
 
-// sleepUntilDone polls the stream until it is done or stop says so. It adds
-// little to the time since began, and wakes at most every millisecond in the end.
+// sleepUntilDone polls the stream until it is done or stop returns true. Between polls
+// it sleeps for 1/64 of the time since began, and for at most a millisecond.
 func (k *worker) sleepUntilDone(began time.Time, stop func() bool) error {
 	for !stop() {
 		if done, err := k.dev.GPU.Done(k.stream); done || err != nil {
 			return err
 		}
 		// time.Sleep would round this up to a millisecond.
-		nap := unix.NsecToTimeval(int64(min(time.Since(began)/64, time.Millisecond)))
-		_, _ = unix.Select(0, nil, nil, nil, &nap)
+		pause := unix.NsecToTimeval(int64(min(time.Since(began)/64, time.Millisecond)))
+		_, _ = unix.Select(0, nil, nil, nil, &pause)
 	}
 	return coll.ErrAborted
 }

@@ -17,7 +17,7 @@ const (
 	notReady     = 600
 )
 
-// A function is one of a driver's. It is 0 if the driver lacks it.
+// A function is an entry point of a driver. Its Func is 0 if the driver lacks it.
 type function struct {
 	dl.Func
 	name string
@@ -47,8 +47,8 @@ type api struct {
 	funcGetParamInfo, ipcGet, ipcOpen, ipcClose                 function
 }
 
-// A symbol names a function in CUDA, where the name without a _v2 is an obsolete
-// form, and in HIP. An empty name says that allsum does without it there.
+// A symbol names a function in CUDA and in HIP. Where CUDA's name ends in _v2, the name
+// without that is an obsolete form. An empty name says that allsum does not use it there.
 type symbol struct {
 	f         *function
 	cuda, hip string
@@ -115,7 +115,8 @@ func (a *api) bind(lib dl.Lib) error {
 		if s.f.name == "" {
 			continue
 		}
-		if s.f.Func = lib.Lookup(s.f.name); s.f.Func == 0 && i < len(needed) {
+		s.f.Func = lib.Lookup(s.f.name)
+		if s.f.Func == 0 && i < len(needed) {
 			return fmt.Errorf("it has no function %s", s.f.name)
 		}
 	}
@@ -124,7 +125,7 @@ func (a *api) bind(lib dl.Lib) error {
 }
 
 // start initialises the driver, and fails unless that sees a GPU. Its error quotes
-// those of the variables that are set.
+// the given environment variables, if they are set.
 func (a *api) start(variables ...string) error {
 	var count int32
 	err := a.check(&a.init, a.init.Call(0))
@@ -135,7 +136,8 @@ func (a *api) start(variables ...string) error {
 		}
 		err = a.check(&a.deviceGetCount, result)
 	}
-	if a.count = int(count); err == nil {
+	a.count = int(count)
+	if err == nil {
 		return nil
 	}
 	for _, name := range variables {

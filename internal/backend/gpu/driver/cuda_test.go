@@ -11,8 +11,8 @@ import (
 	"github.com/allsum-go/allsum/internal/testenv/need"
 )
 
-// answering returns a directory with a driver of one GPU, whose functions all give one result.
-func answering(t *testing.T, result string) string {
+// buildDriver returns a directory with a driver of one GPU, whose functions all give one result.
+func buildDriver(t *testing.T, result string) string {
 	needed, _ := new(api).symbols()
 	source := "int cuDeviceGetCount(int *n) { *n = 1; return " + result + "; }\n"
 	for _, s := range needed {
@@ -29,17 +29,17 @@ func answering(t *testing.T, result string) string {
 	return dir
 }
 
-func TestStubIsPassedOverAndRemembered(t *testing.T) {
+func TestStubIsSkippedAndRemembered(t *testing.T) {
 	if err := dl.Supported(); err != nil {
 		t.Skip(err)
 	}
 	defer func(dirs []string) { cudaDirs = dirs }(cudaDirs)
-	cudaDirs = []string{answering(t, "34"), answering(t, "0")}
+	cudaDirs = []string{buildDriver(t, "34"), buildDriver(t, "0")}
 	d, err := CUDA()
 	if err != nil {
 		t.Fatal(err)
 	}
 	if filepath.Dir(d.Stub()) != cudaDirs[0] || filepath.Dir(d.File()) != cudaDirs[1] {
-		t.Errorf("passed over %q for %q", d.Stub(), d.File())
+		t.Errorf("skipped %q for %q", d.Stub(), d.File())
 	}
 }

@@ -1,5 +1,5 @@
-// Package driver says what allsum needs from a GPU's driver, and binds CUDA's
-// and HIP's.
+// Package driver loads CUDA's driver or HIP's runtime, and gives both one interface:
+// the few functions that allsum needs of a GPU.
 package driver
 
 import (
@@ -24,7 +24,7 @@ type Driver interface {
 	Vendor() Vendor
 	// File is the library that was loaded.
 	File() string
-	// Stub is the toolkit's stub, if that came first and was passed over for File.
+	// Stub is the CUDA toolkit's stub library, if that was found before File and skipped.
 	Stub() string
 	// Version is that of the programming interface, and Release is the
 	// driver's own version, if it can be told.
@@ -49,7 +49,7 @@ type GPU interface {
 	Alloc(size int) (uintptr, error)
 	// Free may wait for all work on the device, on any stream.
 	Free(addr uintptr) error
-	// IsDeviceMemory reports whether an address is in memory that the driver has handed out.
+	// IsDeviceMemory reports whether an address is in memory that the driver has allocated.
 	IsDeviceMemory(addr uintptr) bool
 	Zero(dst uintptr, size int, s Stream) error
 	Copy(dst, src uintptr, size int, s Stream) error
@@ -67,8 +67,8 @@ type GPU interface {
 	// NewStream returns a stream that is ordered with no other.
 	NewStream() (Stream, error)
 	DestroyStream(s Stream) error
-	// AwaitStream makes later work on s wait for all that is on lead now.
-	AwaitStream(s, lead Stream) error
+	// AwaitStream makes later work on s wait for all the work that is on other now.
+	AwaitStream(s, other Stream) error
 	// Done reports whether a stream has finished its work, and Sync waits for that.
 	Done(s Stream) (bool, error)
 	Sync(s Stream) error
@@ -82,7 +82,7 @@ type GPU interface {
 	Reached(e Event) (bool, error)
 	Elapsed(from, to Event) (time.Duration, error)
 
-	// BeginCapture makes a stream keep its work, and not do it, until EndCapture.
+	// BeginCapture makes a stream record its work, and not run it, until EndCapture.
 	BeginCapture(s Stream) error
 	EndCapture(s Stream) (Graph, error)
 	LaunchGraph(g Graph, s Stream) error

@@ -21,7 +21,9 @@ func (a *api) describe(function string, code int32) error {
 	var name, text uintptr
 	advice := cudaAdvice[code]
 	if a.vendor == AMD {
-		name, text, advice = a.getErrorName.Call(uintptr(code)), a.getErrorString.Call(uintptr(code)), hipAdvice[code]
+		advice = hipAdvice[code]
+		name = a.getErrorName.Call(uintptr(code))
+		text = a.getErrorString.Call(uintptr(code))
 	} else {
 		a.getErrorName.Call(uintptr(code), uintptr(unsafe.Pointer(&name)))
 		a.getErrorString.Call(uintptr(code), uintptr(unsafe.Pointer(&text)))

@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"encoding/hex"
 	"fmt"
 	"os"
@@ -28,13 +29,12 @@ func (a *api) Open(index int) (GPU, error) {
 	g := &gpu{api: a, device: uintptr(device), context: dl.Args{uintptr(index)}}
 	var model, busID [256]byte
 	var uuid [16]byte
-	if err := a.check(&a.deviceGetName, a.deviceGetName.Call(uintptr(unsafe.Pointer(&model)), uintptr(len(model)), g.device)); err != nil {
-		return nil, err
-	}
-	if err := a.check(&a.deviceGetPCIBusID, a.deviceGetPCIBusID.Call(uintptr(unsafe.Pointer(&busID)), uintptr(len(busID)), g.device)); err != nil {
-		return nil, err
-	}
-	if err := a.check(&a.deviceGetUUID, a.deviceGetUUID.Call(uintptr(unsafe.Pointer(&uuid)), g.device)); err != nil {
+	err := cmp.Or(
+		a.check(&a.deviceGetName, a.deviceGetName.Call(uintptr(unsafe.Pointer(&model)), uintptr(len(model)), g.device)),
+		a.check(&a.deviceGetPCIBusID, a.deviceGetPCIBusID.Call(uintptr(unsafe.Pointer(&busID)), uintptr(len(busID)), g.device)),
+		a.check(&a.deviceGetUUID, a.deviceGetUUID.Call(uintptr(unsafe.Pointer(&uuid)), g.device)),
+	)
+	if err != nil {
 		return nil, err
 	}
 	g.info = Info{
@@ -68,7 +68,10 @@ func (g *gpu) Alloc(size int) (uintptr, error) {
 	var addr, free, total uintptr
 	result := g.memAlloc.Call(uintptr(unsafe.Pointer(&addr)), uintptr(size))
 	err := g.check(&g.memAlloc, result)
-	if int32(result) == outOfMemory && int32(g.memGetInfo.Call(uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total)))) == 0 {
+	if int32(result) != outOfMemory {
+		return addr, err
+	}
+	if int32(g.memGetInfo.Call(uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total)))) == 0 {
 		err = fmt.Errorf("%d of its %d MiB are free: %w", free>>20, total>>20, err)
 	}
 	return addr, err

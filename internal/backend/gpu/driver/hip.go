@@ -11,7 +11,7 @@ import (
 	"github.com/allsum-go/allsum/internal/backend/gpu/dl"
 )
 
-// hipNames are the runtime's, newest first. PyTorch's wheels use the last.
+// hipNames are the runtime's file names, newest first. PyTorch's wheels use the last.
 var hipNames = []string{"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so"}
 
 const noAMDDevice = "HIP sees no GPU; the user must be able to open /dev/kfd and /dev/dri, " +

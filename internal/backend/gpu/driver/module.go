@@ -15,7 +15,7 @@ func (g *gpu) Load(ptx string, names ...string) ([]Kernel, error) {
 	if g.moduleLoad.Func == 0 {
 		return nil, g.unsupported("PTX")
 	}
-	const errorLog, errorLogSize = 5, 6
+	const errorLog, errorLogSize = 5, 6 // CU_JIT_ERROR_LOG_BUFFER and its _SIZE_BYTES
 	log := make([]byte, 4096)
 	var pinner runtime.Pinner
 	pinner.Pin(&log[0])
@@ -27,8 +27,8 @@ func (g *gpu) Load(ptx string, names ...string) ([]Kernel, error) {
 	result := g.moduleLoad.Call(uintptr(unsafe.Pointer(&module)), uintptr(dl.CString(ptx)),
 		uintptr(len(options)), uintptr(unsafe.Pointer(&options)), uintptr(unsafe.Pointer(&values)))
 	if err := g.check(&g.moduleLoad, result); err != nil {
-		if complaint := strings.TrimSpace(unix.ByteSliceToString(log)); complaint != "" {
-			err = fmt.Errorf("%w: %s", err, complaint)
+		if messages := strings.TrimSpace(unix.ByteSliceToString(log)); messages != "" {
+			err = fmt.Errorf("%w: %s", err, messages)
 		}
 		return nil, err
 	}
@@ -71,8 +71,8 @@ func (g *gpu) Unload(k Kernel) error {
 }
 
 func (g *gpu) Launch(k Kernel, grid Grid, params []byte, s Stream) error {
-	const bufferPointer, bufferSize = 1, 2
-	var extra [5]uintptr // pairs of a key and a value, and a final 0
+	const bufferPointer, bufferSize = 1, 2 // CU_LAUNCH_PARAM_BUFFER_POINTER and _SIZE
+	var extra [5]uintptr                   // pairs of a key and a value, and a final 0
 	if len(params) > 0 {
 		size := new(len(params))
 		var pinner runtime.Pinner

@@ -16,14 +16,14 @@ func (g *gpu) DestroyStream(s Stream) error {
 	return g.check(&g.streamDestroy, g.streamDestroy.Call(uintptr(s)))
 }
 
-func (g *gpu) AwaitStream(s, lead Stream) error {
+func (g *gpu) AwaitStream(s, other Stream) error {
 	const noTiming = 2
 	e, err := g.newEvent(noTiming)
 	if err != nil {
 		return err
 	}
 	defer g.eventDestroy.Call(uintptr(e)) // the driver keeps it until it has fired
-	if err := g.Record(e, lead); err != nil {
+	if err := g.Record(e, other); err != nil {
 		return err
 	}
 	return g.Await(s, e)

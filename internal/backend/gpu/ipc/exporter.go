@@ -1,177 +1,172 @@
 package ipc
 
 import (
+	"context"
 	"crypto/rand"
-	"crypto/subtle"
-	"errors"
 	"net"
 	"sync"
-	"time"
 
-	"github.com/allsum-go/allsum/internal/backend/cpu/shm"
 	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
+	"github.com/allsum-go/allsum/internal/wire"
+	"github.com/allsum-go/allsum/internal/wire/auth"
 )
 
-// A Exporter lets other ranks map a device's blocks. It is safe from any goroutine.
+// An Exporter lets other ranks map a device's blocks. It is safe from any goroutine.
 type Exporter struct {
-	// Name is that of its socket, which anyone can see, a space, and a password.
-	// Only the ranks learn it, so the job's token guards this memory too.
-	Name string
+	Endpoint Endpoint
 
-	pass     string
-	export   func(addr uintptr) (driver.Handle, error)
-	listener *net.UnixListener
-	running  sync.WaitGroup
+	handleOf func(addr uintptr) (driver.Handle, error)
+	server   *wire.Server
+	revoking sync.WaitGroup // the goroutines that send Revoke
 
-	mu      sync.Mutex
-	last    uint64
-	offered map[uintptr]*loan
-	loans   map[uint64]*loan // those offered, and those recalled but not yet back
-	wires   map[*wire]bool   // nil once closed
+	mu        sync.Mutex
+	lastBlock uint64
+	byAddr    map[uintptr]*export // those not revoked
+	byBlock   map[uint64]*export  // also those revoked, but still mapped
 }
 
-// A loan is a block that has been offered. Its number is never used again, so a
-// rank that is late for a failed call cannot reach what now has that address.
-type loan struct {
-	number  uint64
-	addr    uintptr
-	size    int
-	holders map[*wire]bool
-	back    chan struct{} // nil until it is recalled
+// An export is a block that other ranks may map. Its number is never used again, so a
+// rank that is late for a failed call cannot reach a new block at the same address.
+type export struct {
+	block     uint64
+	addr      uintptr
+	size      int
+	importers map[client]bool // those that may have it mapped
+	unmapped  chan struct{}   // nil until it is revoked
 }
 
-// NewExporter starts to answer borrowers. It calls export from its own goroutines.
-func NewExporter(export func(addr uintptr) (driver.Handle, error)) (*Exporter, error) {
-	socket, pass := "@allsum-gpu-"+rand.Text(), rand.Text()
-	l := &Exporter{
-		Name: socket + " " + pass, pass: pass, export: export,
-		offered: map[uintptr]*loan{}, loans: map[uint64]*loan{}, wires: map[*wire]bool{},
+// A client is an importer, as its exporter sees it.
+type client = *wire.Writer[response]
+
+// NewExporter starts to serve importers. It calls handleOf from its own goroutines.
+func NewExporter(handleOf func(addr uintptr) (driver.Handle, error)) (*Exporter, error) {
+	e := &Exporter{
+		Endpoint: Endpoint{Socket: "@allsum-gpu-" + rand.Text(), Token: rand.Text()},
+		handleOf: handleOf,
+		byAddr:   map[uintptr]*export{},
+		byBlock:  map[uint64]*export{},
 	}
-	var err error
-	if l.listener, err = net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: socket}); err != nil {
+	listener, err := net.Listen("unix", e.Endpoint.Socket)
+	if err != nil {
 		return nil, err
 	}
-	l.running.Go(l.accept)
-	return l, nil
+	e.server = wire.Serve(listener, e.serve)
+	return e, nil
 }
 
-// Export returns the number by which a block can be borrowed, until it is recalled.
-func (l *Exporter) Export(addr uintptr, size int) uint64 {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	o := l.offered[addr]
-	if o == nil {
-		l.last++
-		o = &loan{number: l.last, addr: addr, size: size, holders: map[*wire]bool{}}
-		l.offered[addr], l.loans[o.number] = o, o
+// Export returns the number by which a block can be imported, until it is revoked.
+func (e *Exporter) Export(addr uintptr, size int) uint64 {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	x := e.byAddr[addr]
+	if x == nil {
+		e.lastBlock++
+		x = &export{block: e.lastBlock, addr: addr, size: size, importers: map[client]bool{}}
+		e.byAddr[addr] = x
+		e.byBlock[x.block] = x
 	}
-	return o.number
+	return x.block
 }
 
-// Revoke withdraws a block. It returns a channel that is closed once no borrower
-// maps it, or nil if it was never offered.
-func (l *Exporter) Revoke(addr uintptr) <-chan struct{} {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	o := l.offered[addr]
-	if o == nil {
+// Revoke withdraws a block. It returns a channel that is closed once no importer
+// maps the block, or nil if it was never exported.
+func (e *Exporter) Revoke(addr uintptr) <-chan struct{} {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	x := e.byAddr[addr]
+	if x == nil {
 		return nil
 	}
-	delete(l.offered, addr)
-	o.back = make(chan struct{})
-	for w := range o.holders {
-		l.running.Go(func() { w.send(message{Block: o.number}) }) // a frozen borrower reads nothing
+	delete(e.byAddr, addr)
+	x.unmapped = make(chan struct{})
+	for c := range x.importers {
+		// The write can block, since a frozen importer reads nothing. If it fails, so does serve's read.
+		e.revoking.Go(func() { _ = c.Write(response{Revoke: x.block}) })
 	}
-	l.release(o, nil)
-	return o.back
+	e.dropIfUnmapped(x)
+	return x.unmapped
 }
 
-// release strikes a holder off a loan.
-func (l *Exporter) release(o *loan, w *wire) {
-	if delete(o.holders, w); o.back != nil && len(o.holders) == 0 {
-		delete(l.loans, o.number)
-		close(o.back)
-	}
-}
-
-func (l *Exporter) accept() {
-	for {
-		conn, err := l.listener.AcceptUnix()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		}
-		if err != nil {
-			time.Sleep(10 * time.Millisecond) // out of descriptors, for now
-			continue
-		}
-		w := &wire{conn: conn}
-		l.mu.Lock()
-		if l.wires != nil && shm.SameUser(conn) == nil {
-			l.wires[w] = true
-			l.running.Go(func() { l.serve(w) })
-		} else {
-			conn.Close()
-		}
-		l.mu.Unlock()
+// dropIfUnmapped ends an export that is revoked and that nobody maps. The caller holds mu.
+func (e *Exporter) dropIfUnmapped(x *export) {
+	if x.unmapped != nil && len(x.importers) == 0 {
+		delete(e.byBlock, x.block)
+		close(x.unmapped)
 	}
 }
 
-// serve answers one borrower. One that hangs up has ended, or unmapped everything.
-func (l *Exporter) serve(w *wire) {
-	defer w.conn.Close()
-	w.receive(func(m message) {
-		if m.Number != 0 {
-			w.send(l.answer(w, m))
-			return
-		}
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		if o := l.loans[m.Block]; o != nil {
-			l.release(o, w)
-		}
-	})
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.wires == nil { // it was this end that hung up
+// serve answers one importer.
+func (e *Exporter) serve(ctx context.Context, conn net.Conn, keep func() bool) {
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	// An importer does not dial again. So its connection is kept as soon as the kernel
+	// has named its user, however slow it then is with the handshake.
+	if auth.SameUser(conn.(*net.UnixConn)) != nil || !keep() {
 		return
 	}
-	delete(l.wires, w)
-	for _, o := range l.loans {
-		l.release(o, w)
+	if auth.FromToken(e.Endpoint.Token).Accept(conn, nil) != nil {
+		return
 	}
-}
-
-func (l *Exporter) answer(w *wire, m message) message {
-	if subtle.ConstantTimeCompare([]byte(m.Pass), []byte(l.pass)) == 0 {
-		m.Trouble = "the password is wrong"
-		return m
-	}
-	l.mu.Lock()
-	o := l.loans[m.Block]
-	if o == nil || o.back != nil {
-		l.mu.Unlock()
-		m.Trouble = "it has been freed"
-		return m
-	}
-	o.holders[w] = true
-	l.mu.Unlock()
-	if m.Addr, m.Size = o.addr, o.size; !m.Local {
-		var err error
-		if m.Handle, err = l.export(o.addr); err != nil {
-			m.Trouble = err.Error()
+	c := wire.NewWriter[response](conn)
+	requests := wire.NewReader[request](conn, maxMessage)
+	for {
+		req, err := requests.Read()
+		if err != nil {
+			break
+		}
+		if req.Unmapped {
+			e.unmapped(c, req.Block)
+		} else {
+			_ = c.Write(e.respond(c, req)) // if it fails, so does the next read
 		}
 	}
-	return m
+	// An importer that hangs up has ended, or has unmapped everything.
+	// That does not follow if it was Close that ended the connection.
+	if ctx.Err() == nil {
+		e.unmappedAll(c)
+	}
 }
 
-// Close hangs up on the borrowers, which then unmap what they still have.
-func (l *Exporter) Close() {
-	l.listener.Close()
-	l.mu.Lock()
-	for w := range l.wires {
-		w.conn.Close()
+func (e *Exporter) respond(c client, req request) response {
+	e.mu.Lock()
+	x := e.byBlock[req.Block]
+	if x == nil || x.unmapped != nil {
+		e.mu.Unlock()
+		return response{ID: req.ID, Error: "it has been freed"}
 	}
-	l.wires = nil
-	l.mu.Unlock()
-	l.running.Wait()
+	x.importers[c] = true
+	e.mu.Unlock()
+
+	resp := response{ID: req.ID, Addr: x.addr, Size: x.size}
+	if !req.Local {
+		var err error
+		if resp.Handle, err = e.handleOf(x.addr); err != nil {
+			resp.Error = err.Error()
+		}
+	}
+	return resp
+}
+
+func (e *Exporter) unmapped(c client, block uint64) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if x := e.byBlock[block]; x != nil {
+		delete(x.importers, c)
+		e.dropIfUnmapped(x)
+	}
+}
+
+func (e *Exporter) unmappedAll(c client) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, x := range e.byBlock {
+		delete(x.importers, c)
+		e.dropIfUnmapped(x)
+	}
+}
+
+// Close hangs up on the importers, which then unmap what they still have.
+func (e *Exporter) Close() {
+	e.server.Close()
+	e.revoking.Wait()
 }

@@ -1,44 +1,50 @@
 package ipc
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net"
-	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/allsum-go/allsum/internal/backend/cpu/shm"
 	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
 	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/wire"
+	"github.com/allsum-go/allsum/internal/wire/auth"
 )
 
-// A Importer keeps other ranks' blocks mapped until they are recalled, or their
-// lender is gone. It is safe from any goroutine.
+// An Importer keeps other ranks' blocks mapped until they are revoked, or their
+// exporter is gone. It is safe from any goroutine.
 type Importer struct {
 	gpu     driver.GPU
-	idle    func(f func()) bool
-	ctx     context.Context
-	stop    context.CancelFunc
+	tryIdle func(f func()) bool
+	stopped atomic.Bool
 	running sync.WaitGroup
 
-	mu     sync.Mutex
-	owners map[string]*Remote
+	mu      sync.Mutex
+	remotes map[Endpoint]*Remote
 }
 
-// An Remote is a lender, as its borrower sees it.
+// A Remote is an exporter, as its importer sees it.
 type Remote struct {
-	wire
-	borrower *Importer
-	pass     string
+	importer *Importer
+	conn     net.Conn
+	requests *wire.Writer[request]
 	local    bool
-	gone     chan struct{}
+	ready    chan struct{} // closed once the handshake has succeeded
+	gone     chan struct{} // closed once the connection has ended
+	err      error         // why it has; set before gone is closed
 
 	mu      sync.Mutex
-	asked   uint64
-	pending map[uint64]chan message
-	mapped  map[uint64]*mapping
+	lastID  uint64
+	pending map[uint64]*pendingRequest // by ID
+	mapped  map[uint64]*mapping        // by block
+}
+
+type pendingRequest struct {
+	done chan struct{} // closed once response is set
+	response
 }
 
 // A mapping is a block in this process. Each Import needs an Unmap, also if it
@@ -49,181 +55,211 @@ type mapping struct {
 	imports []uintptr
 }
 
-// NewImporter returns a borrower for a GPU. Idle must either run f, on a bound thread
-// and while nothing uses a borrowed address, or else report false at once.
-func NewImporter(gpu driver.GPU, idle func(f func()) bool) *Importer {
-	b := &Importer{gpu: gpu, idle: idle, owners: map[string]*Remote{}}
-	b.ctx, b.stop = context.WithCancel(context.Background())
-	return b
+// NewImporter returns an importer for a GPU. TryIdle must either run f, on a bound thread
+// and while nothing uses an imported address, or else report false at once.
+func NewImporter(gpu driver.GPU, tryIdle func(f func()) bool) *Importer {
+	return &Importer{gpu: gpu, tryIdle: tryIdle, remotes: map[Endpoint]*Remote{}}
 }
 
-// Connect connects to the lender with a name, unless that has been done. Local says
-// that it is in this process.
-func (b *Importer) Connect(name string, local bool) (*Remote, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if o := b.owners[name]; o != nil {
-		return o, nil
+// Connect connects to an exporter, unless that has been done. Local says that it is
+// in this process. The handshake goes on in the background, since the exporter's
+// process may be frozen.
+func (im *Importer) Connect(to Endpoint, local bool) (*Remote, error) {
+	im.mu.Lock()
+	defer im.mu.Unlock()
+	if r := im.remotes[to]; r != nil {
+		return r, nil
 	}
-	socket, pass, _ := strings.Cut(name, " ")
-	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: socket})
+	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: to.Socket})
 	if err != nil {
-		return nil, fmt.Errorf("%w: reaching its GPU memory: %w", coll.ErrPeerLost, err)
+		return nil, unreachable("reaching its GPU memory: %w", err)
 	}
-	if err := shm.SameUser(conn); err != nil {
+	if err := auth.SameUser(conn); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
-	o := &Remote{
-		wire: wire{conn: conn}, borrower: b, pass: pass, local: local, gone: make(chan struct{}),
-		pending: map[uint64]chan message{}, mapped: map[uint64]*mapping{},
+	r := &Remote{
+		importer: im, conn: conn, requests: wire.NewWriter[request](conn), local: local,
+		ready: make(chan struct{}), gone: make(chan struct{}),
+		pending: map[uint64]*pendingRequest{}, mapped: map[uint64]*mapping{},
 	}
-	b.owners[name] = o
-	b.running.Go(func() {
-		o.receive(o.take)
-		close(o.gone)
-		if b.whenIdle(o.unmapAll) {
+	im.remotes[to] = r
+	im.running.Go(func() {
+		r.err = r.receive(auth.FromToken(to.Token))
+		close(r.gone)
+		if im.whenIdle(r.unmapAll) {
 			conn.Close()
-			b.mu.Lock()
-			defer b.mu.Unlock()
-			delete(b.owners, name)
+			im.mu.Lock()
+			defer im.mu.Unlock()
+			delete(im.remotes, to)
 		}
 	})
-	return o, nil
+	return r, nil
 }
 
-// whenIdle runs f once it can, unless the borrower is closed first.
-func (b *Importer) whenIdle(f func()) bool {
-	for pause := 50 * time.Microsecond; b.ctx.Err() == nil; pause = min(pause+pause/8, 10*time.Millisecond) {
-		if b.idle(f) {
+// whenIdle runs f as soon as tryIdle allows. It reports false if Stop comes first.
+func (im *Importer) whenIdle(f func()) bool {
+	pause := 50 * time.Microsecond
+	for !im.stopped.Load() {
+		if im.tryIdle(f) {
 			return true
 		}
 		time.Sleep(pause)
+		pause = min(pause+pause/8, 10*time.Millisecond)
 	}
 	return false
 }
 
-func (o *Remote) take(m message) {
-	if m.Number == 0 { // the call that delays this may be waiting for an answer behind it
-		o.borrower.running.Go(func() {
-			if o.borrower.whenIdle(func() { o.unmap(m.Block) }) {
-				o.send(message{Block: m.Block})
-			}
-		})
-		return
+// Stop ends the importer's goroutines, after which tryIdle is not called again.
+func (im *Importer) Stop() {
+	im.stopped.Store(true)
+	im.mu.Lock()
+	for _, r := range im.remotes {
+		_ = r.conn.SetDeadline(time.Now()) // to hang up would tell the exporter that nothing is mapped
 	}
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if answer := o.pending[m.Number]; answer != nil {
-		delete(o.pending, m.Number)
-		answer <- m
-	}
+	im.mu.Unlock()
+	im.running.Wait()
 }
 
-func (o *Remote) unmap(block uint64) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.drop(block)
-}
-
-func (o *Remote) unmapAll() {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	for block := range o.mapped {
-		o.drop(block)
+// Close unmaps everything, and hangs up. It follows Stop, on a bound thread.
+func (im *Importer) Close() {
+	for _, r := range im.remotes {
+		r.unmapAll()
+		r.conn.Close()
 	}
+	clear(im.remotes)
 }
 
-func (o *Remote) drop(block uint64) {
-	if m := o.mapped[block]; m != nil {
-		for _, addr := range m.imports {
-			_ = o.borrower.gpu.Unmap(addr) // it fails in a broken context, which runs no more kernels
+// receive makes the handshake, and handles responses until the connection ends.
+func (r *Remote) receive(key auth.Key) error {
+	if err := key.Connect(r.conn, nil); err != nil {
+		return unreachable("reaching its GPU memory: %w", err)
+	}
+	close(r.ready)
+	responses := wire.NewReader[response](r.conn, maxMessage)
+	for {
+		resp, err := responses.Read()
+		switch {
+		case err != nil:
+			return unreachable("its GPU memory is gone")
+		case resp.Revoke != 0:
+			// It waits for the running call, which may itself wait for a later response.
+			r.importer.running.Go(func() { r.revoke(resp.Revoke) })
+		default:
+			r.deliver(resp)
 		}
 	}
-	delete(o.mapped, block)
 }
 
-// Address returns where size bytes of the owner's are in this process. The thread
-// must be bound, and idle must be held off for as long as the address is used.
-func (o *Remote) Address(w coll.Watchdog, p coll.Location, size int) (uintptr, error) {
-	o.mu.Lock()
-	m := o.mapped[p.Block]
-	o.mu.Unlock()
+func (r *Remote) deliver(resp response) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if p := r.pending[resp.ID]; p != nil {
+		delete(r.pending, resp.ID)
+		p.response = resp
+		close(p.done)
+	}
+}
+
+// revoke unmaps a block once nothing uses it, and tells the exporter.
+func (r *Remote) revoke(block uint64) {
+	unmap := func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.unmapLocked(block)
+	}
+	if r.importer.whenIdle(unmap) {
+		_ = r.requests.Write(request{Block: block, Unmapped: true}) // if it fails, so does receive
+	}
+}
+
+func (r *Remote) unmapAll() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for block := range r.mapped {
+		r.unmapLocked(block)
+	}
+}
+
+func (r *Remote) unmapLocked(block uint64) {
+	if m := r.mapped[block]; m != nil {
+		for _, addr := range m.imports {
+			_ = r.importer.gpu.Unmap(addr) // it fails in a broken context, which runs no more kernels
+		}
+	}
+	delete(r.mapped, block)
+}
+
+// Address returns where size bytes of the exporter's memory are in this process. The
+// thread must be bound, and tryIdle must report false for as long as the address is used.
+func (r *Remote) Address(w coll.Watchdog, at coll.Location, size int) (uintptr, error) {
+	r.mu.Lock()
+	m := r.mapped[at.Block]
+	r.mu.Unlock()
 	if m == nil {
 		var err error
-		if m, err = o.borrow(w, p.Block); err != nil {
+		if m, err = r.mapBlock(w, at.Block); err != nil {
 			return 0, err
 		}
 	}
-	if p.Offset > uint64(m.size) || size > m.size-int(p.Offset) {
-		return 0, fmt.Errorf("%w: %d bytes from byte %d are outside its Array of %d", coll.ErrMismatch, size, p.Offset, m.size)
+	if at.Offset > uint64(m.size) || size > m.size-int(at.Offset) {
+		return 0, fmt.Errorf("%w: %d bytes from byte %d are outside its Array of %d", coll.ErrMismatch, size, at.Offset, m.size)
 	}
-	return m.addr + uintptr(p.Offset), nil
+	return m.addr + uintptr(at.Offset), nil
 }
 
-func (o *Remote) borrow(w coll.Watchdog, block uint64) (*mapping, error) {
-	answer, err := o.ask(w, block)
-	switch {
-	case err != nil:
+func (r *Remote) mapBlock(w coll.Watchdog, block uint64) (*mapping, error) {
+	if err := r.await(w, r.ready); err != nil {
 		return nil, err
-	case answer.Trouble != "":
-		return nil, fmt.Errorf("%w: it cannot lend its Array: %s", coll.ErrPeerLost, answer.Trouble)
 	}
-	m := &mapping{addr: answer.Addr, size: answer.Size}
-	if !o.local {
-		if m.addr, err = o.borrower.gpu.Import(answer.Handle); err != nil {
-			return nil, fmt.Errorf("%w: mapping its Array: %w", coll.ErrPeerLost, err) // as when it has just died
+	resp := r.sendRequest(block)
+	if err := r.await(w, resp.done); err != nil {
+		return nil, err
+	}
+	if resp.Error != "" {
+		return nil, unreachable("it cannot export its Array: %s", resp.Error)
+	}
+	m := &mapping{addr: resp.Addr, size: resp.Size}
+	if !r.local {
+		var err error
+		if m.addr, err = r.importer.gpu.Import(resp.Handle); err != nil {
+			return nil, unreachable("mapping its Array: %w", err)
 		}
 		m.imports = []uintptr{m.addr}
 	}
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if other := o.mapped[block]; other != nil { // for another group, meanwhile
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if other := r.mapped[block]; other != nil { // another group has mapped it meanwhile
 		m.imports = append(m.imports, other.imports...)
 	}
-	o.mapped[block] = m
+	r.mapped[block] = m
 	return m, nil
 }
 
-func (o *Remote) ask(w coll.Watchdog, block uint64) (message, error) {
-	answer := make(chan message, 1)
-	o.mu.Lock()
-	o.asked++
-	request := message{Number: o.asked, Block: block, Pass: o.pass, Local: o.local}
-	o.pending[o.asked] = answer
-	o.mu.Unlock()
-	o.send(request)
+func (r *Remote) sendRequest(block uint64) *pendingRequest {
+	p := &pendingRequest{done: make(chan struct{})}
+	r.mu.Lock()
+	r.lastID++
+	id := r.lastID
+	r.pending[id] = p
+	r.mu.Unlock()
+	_ = r.requests.Write(request{ID: id, Block: block, Local: r.local}) // if it fails, so does receive
+	return p
+}
+
+// await waits until done is closed, the connection ends, or w fails.
+func (r *Remote) await(w coll.Watchdog, done <-chan struct{}) error {
 	tick := time.NewTicker(10 * time.Millisecond)
 	defer tick.Stop()
 	for {
 		select {
-		case m := <-answer:
-			return m, nil
-		case <-o.gone:
-			return message{}, fmt.Errorf("%w: its GPU memory is gone", coll.ErrPeerLost)
+		case <-done:
+			return nil
+		case <-r.gone:
+			return r.err
 		case <-tick.C:
 			if err := w.Err(); err != nil {
-				return message{}, err
+				return err
 			}
 		}
-	}
-}
-
-// Stop ends the borrower's goroutines, after which idle is not called again.
-func (b *Importer) Stop() {
-	b.stop()
-	b.mu.Lock()
-	for _, o := range b.owners {
-		_ = o.conn.SetDeadline(time.Now()) // to hang up would tell the lender that nothing is mapped
-	}
-	b.mu.Unlock()
-	b.running.Wait()
-}
-
-// Close unmaps everything, and so gives it back. It follows Stop, on a bound thread.
-func (b *Importer) Close() {
-	for name, o := range b.owners {
-		o.unmapAll()
-		o.conn.Close()
-		delete(b.owners, name)
 	}
 }

@@ -1,56 +1,59 @@
-// Package ipc lets ranks that share a GPU reach each other's memory, and
-// turns their collectives into tasks for one kernel.
+// Package ipc lets ranks that share a GPU use each other's memory through CUDA IPC.
+// An [Exporter] hands out handles to a device's blocks, an [Importer] maps them, and a
+// [Leader] turns a collective on that memory into tasks for one kernel.
 //
-// Memory is lent and recalled on Unix sockets, beside the groups' traffic and by
-// goroutines of this package. So a rank can free a block at any time, in a call
-// or not, and never frees one that another process still maps.
+// Exporters and importers talk on Unix sockets of their own, apart from the groups'
+// traffic, and on their own goroutines. So a rank can free a block at any time, in a
+// call or not, and the driver gets it only when no other process maps it.
 package ipc
 
 import (
-	"bufio"
-	"encoding/json"
-	"net"
-	"sync"
+	"fmt"
 
 	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
+	"github.com/allsum-go/allsum/internal/coll"
 )
 
-// A message is a borrower's request or a lender's answer, if it has a number.
-// Without one it is a lender's recall, or a borrower's word that it has complied.
-type message struct {
-	Number uint64
-	Block  uint64
-	Pass   string // in a request
+// maxMessage is the limit on a request or a response, in bytes.
+const maxMessage = 64 << 10
 
-	// In an answer:
-	Trouble string
-	Addr    uintptr // in the lender's process
-	Size    int
-	Handle  driver.Handle
-	Local   bool // in a request too: both ends are in one process, and need no handle
+// An Endpoint says how to reach an Exporter.
+type Endpoint struct {
+	Socket string // anyone on the host can see it
+	// Token is the secret of the handshake. Only the job's ranks learn it, so the
+	// job's own token protects this memory too.
+	Token string
 }
 
-// A wire is one end of the connection between a borrower and a lender.
-type wire struct {
-	conn *net.UnixConn
-	mu   sync.Mutex
+// A request goes from an importer to an exporter, and asks how to map a block.
+type request struct {
+	ID    uint64
+	Block uint64
+	Local bool // both ends are in one process, and need no handle
+
+	// Unmapped asks for nothing, but confirms that a revoked block is unmapped.
+	Unmapped bool
 }
 
-// send drops a message that cannot leave: whoever reads the wire sees it break.
-func (w *wire) send(m message) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	_ = json.NewEncoder(w.conn).Encode(m)
+// A response goes from an exporter to an importer, and answers the request with its ID.
+type response struct {
+	ID     uint64
+	Error  string
+	Addr   uintptr // in the exporter's process
+	Size   int
+	Handle driver.Handle
+
+	// Revoke, if not 0, answers nothing, but names a block that is to be unmapped.
+	Revoke uint64
 }
 
-// receive calls f for each message, until the wire breaks, or brings a line that is
-// no message or is longer than bufio.MaxScanTokenSize.
-func (w *wire) receive(f func(message)) {
-	for lines := bufio.NewScanner(w.conn); lines.Scan(); {
-		var m message
-		if json.Unmarshal(lines.Bytes(), &m) != nil {
-			return
-		}
-		f(m)
-	}
+// An UnreachableError says that another rank's memory cannot be mapped. It wraps
+// coll.ErrPeerLost, since the usual cause is that the rank has died.
+type UnreachableError struct{ Reason error }
+
+func (e *UnreachableError) Error() string   { return coll.ErrPeerLost.Error() + ": " + e.Reason.Error() }
+func (e *UnreachableError) Unwrap() []error { return []error{coll.ErrPeerLost, e.Reason} }
+
+func unreachable(format string, args ...any) error {
+	return &UnreachableError{fmt.Errorf(format, args...)}
 }

@@ -1,6 +1,8 @@
 package ipc
 
 import (
+	"cmp"
+
 	"github.com/allsum-go/allsum/internal/backend/gpu/kernels"
 	"github.com/allsum-go/allsum/internal/coll"
 )
@@ -9,21 +11,24 @@ import (
 // turns on a GPU, so one kernel in one process beats a kernel in each.
 type Leader struct {
 	kernels.Batch
-	// Address returns where size bytes of a rank's are in this process.
-	Address func(rank int, p coll.Location, size int) (uintptr, error)
+	// Address returns where size bytes of a rank's memory are in this process.
+	Address func(rank int, loc coll.Location, size int) (uintptr, error)
 
+	// These hold during one Launch.
 	call       *coll.Call
 	locations  []coll.Locations
 	err        error
 	dsts, srcs []uintptr
-	filled     []int
+	received   []int // the elements that each rank has got so far, in an all-to-all
 }
 
 // Launch puts a collective on the stream, and reports whether that took any work.
 // For AllToAllV, counts has all ranks' SrcCounts, end to end.
 func (l *Leader) Launch(c *coll.Call, locations []coll.Locations, counts []int) (launched bool, err error) {
-	l.call, l.locations, l.err = c, locations, nil
-	size, at := len(locations), 0
+	l.call = c
+	l.locations = locations
+	l.err = nil
+	size := len(locations)
 	switch c.Kind {
 	case coll.AllReduce:
 		l.reduce(0, size, 0)
@@ -33,7 +38,8 @@ func (l *Leader) Launch(c *coll.Call, locations []coll.Locations, counts []int) 
 		l.copy(0, size, 0, c.Root, 0, c.Count)
 	case coll.AllToAll, coll.AllToAllV:
 		l.allToAll(counts)
-	default:
+	default: // the kinds with a part for each rank
+		at := 0
 		for r := range size {
 			n := c.Count
 			if c.Counts != nil {
@@ -53,15 +59,13 @@ func (l *Leader) Launch(c *coll.Call, locations []coll.Locations, counts []int) 
 		}
 	}
 	l.call = nil
-	if launched, err = l.Flush(); l.err != nil {
-		err = l.err
-	}
-	return launched, err
+	launched, err = l.Flush()
+	return launched, cmp.Or(l.err, err)
 }
 
 func (l *Leader) allToAll(counts []int) {
 	size := len(l.locations)
-	l.filled = append(l.filled[:0], make([]int, size)...)
+	l.received = append(l.received[:0], make([]int, size)...)
 	for from := range size {
 		at := 0
 		for to := range size {
@@ -69,31 +73,35 @@ func (l *Leader) allToAll(counts []int) {
 			if counts != nil {
 				n = counts[from*size+to]
 			}
-			l.copy(to, to+1, l.filled[to], from, at, n)
-			at, l.filled[to] = at+n, l.filled[to]+n
+			l.copy(to, to+1, l.received[to], from, at, n)
+			at += n
+			l.received[to] += n
 		}
 	}
 }
 
 // address returns the address of n elements of a buffer, from element at on.
-func (l *Leader) address(rank int, p coll.Location, at, n int) (addr uintptr) {
+// After an error, which it leaves in l.err, it does nothing.
+func (l *Leader) address(rank int, loc coll.Location, at, n int) (addr uintptr) {
 	if l.err == nil {
-		p.Offset += uint64(at * l.call.Type.Size())
-		addr, l.err = l.Address(rank, p, n*l.call.Type.Size())
+		loc.Offset += uint64(at * l.call.Type.Size())
+		addr, l.err = l.Address(rank, loc, n*l.call.Type.Size())
 	}
 	return addr
 }
 
-// reduce combines all ranks' src, from an element on, into the dst of the ranks [first, end).
+// reduce combines all ranks' src, from element at on, into the dst of the ranks [first, end).
 func (l *Leader) reduce(first, end, at int) {
 	c := l.call
 	if c.Count == 0 {
 		return
 	}
-	l.dsts, l.srcs = l.dsts[:0], l.srcs[:0]
-	for r, offer := range l.locations {
-		if l.srcs = append(l.srcs, l.address(r, offer.Src, at, c.Count)); r >= first && r < end {
-			l.dsts = append(l.dsts, l.address(r, offer.Dst, 0, c.Count))
+	l.dsts = l.dsts[:0]
+	l.srcs = l.srcs[:0]
+	for r, buffers := range l.locations {
+		l.srcs = append(l.srcs, l.address(r, buffers.Src, at, c.Count))
+		if r >= first && r < end {
+			l.dsts = append(l.dsts, l.address(r, buffers.Dst, 0, c.Count))
 		}
 	}
 	if l.err == nil {

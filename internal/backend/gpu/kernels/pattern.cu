@@ -1,4 +1,4 @@
-// The kernels that write test data, and verify it, where it lies.
+// The kernels that write test data into GPU memory, and verify it there.
 //
 // The data repeats a tile, which is a whole number of 16-byte units. The byte at
 // an address a is byte (a - origin) % tileBytes of the tile, where origin is the
@@ -13,17 +13,17 @@ typedef unsigned long long u64;
 
 struct alignas(16) Unit { u64 low, high; };
 
-// A Stretch is the kernels' argument. Its twin is in pattern.go.
-struct Stretch {
+// Args is the kernels' argument. It has the layout of patternArgs in pattern.go.
+struct Args {
 	u8 *begin, *end;
 	const Unit *tile;
 	u32 *differs; // compare sets it to 1
 	u64 tileUnits;
 };
 
-// visit calls whole for this thread's units that lie within the stretch, and part
+// visit calls whole for this thread's units that lie within the buffer, and part
 // for the bytes of those that lie across one of its ends.
-template <class Whole, class Part> static __device__ __forceinline__ void visit(const Stretch &s, Whole whole, Part part) {
+template <class Whole, class Part> static __device__ __forceinline__ void visit(const Args &s, Whole whole, Part part) {
 	const u32 thread = blockIdx.x * blockDim.x + threadIdx.x;
 	const u64 step = u64(gridDim.x) * blockDim.x * sizeof(Unit);
 	const Unit *mine = s.tile + thread % u32(s.tileUnits);
@@ -47,11 +47,11 @@ template <class Whole, class Part> static __device__ __forceinline__ void visit(
 	if (at < s.end) edge();
 }
 
-extern "C" __global__ void fill(const Stretch s) {
+extern "C" __global__ void fill(const Args s) {
 	visit(s, [](Unit &mem, Unit want) { mem = want; }, [](u8 &mem, u8 want) { mem = want; });
 }
 
-extern "C" __global__ void compare(const Stretch s) {
+extern "C" __global__ void compare(const Args s) {
 	u64 wrong = 0;
 	visit(s, [&](Unit mem, Unit want) { wrong |= (mem.low ^ want.low) | (mem.high ^ want.high); },
 		[&](u8 mem, u8 want) { wrong |= mem ^ want; });

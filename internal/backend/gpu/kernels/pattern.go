@@ -13,20 +13,21 @@ import (
 //go:embed pattern.ptx
 var patternPTX string
 
-// A patternArgs is the twin of Stretch in pattern.cu.
+// patternArgs has the layout of Args in pattern.cu.
 type patternArgs struct{ begin, end, tile, differs, tileUnits uintptr }
 
-// maxTile bounds the least common multiple of a pattern's length and unitBytes.
+// The kernels repeat a tile: the pattern, repeated up to a whole number of units.
+// So maxTile bounds the least common multiple of a pattern's length and unitBytes.
 const maxTile = 128 << 10
 
-// A PatternKernels fills memory with a pattern that repeats, and verifies that. Its methods
-// return when the stream is done. One thread at a time uses it.
+// PatternKernels fill memory with a pattern that repeats, and verify that. The methods
+// return when the stream is done. One thread at a time uses them.
 type PatternKernels struct {
 	gpu           driver.GPU
 	stream        driver.Stream
 	fill, compare driver.Kernel
-	scratch       uintptr // a unit for the outcome, and then the tile
-	staging       []byte  // of the scratch
+	scratch       uintptr // on the GPU: a unit for compare's result, and then the tile
+	staging       []byte  // on the host: what is uploaded to scratch
 }
 
 // LoadPatternKernels loads the kernels.
@@ -75,18 +76,20 @@ func (p *PatternKernels) launch(k driver.Kernel, addr uintptr, size int, pattern
 	if tileBytes == 0 || tileBytes > maxTile {
 		return fmt.Errorf("a pattern of %d bytes does not fit a tile", len(pattern))
 	}
-	lead := int(addr % unitBytes)
+	// The tile starts at the unit that holds addr, so the pattern is rotated by skew.
+	skew := int(addr % unitBytes)
 	tile := p.staging[unitBytes:][:tileBytes]
-	for done, from := 0, (tileBytes-lead)%len(pattern); done < len(tile); from = 0 {
-		done += copy(tile[done:], pattern[from:])
+	done := copy(tile, pattern[(tileBytes-skew)%len(pattern):])
+	for done < len(tile) {
+		done += copy(tile[done:], pattern)
 	}
 	if err := p.gpu.Upload(p.scratch, p.staging[:unitBytes+tileBytes], p.stream); err != nil {
 		return err
 	}
 	const enoughBlocks = 4096 // to fill any GPU
 	units := tileBytes / unitBytes
-	blocks := min(ceilDiv(enoughBlocks, units)*units, ceilDiv(lead+size, threads*unitBytes))
-	s := &patternArgs{addr, addr + uintptr(size), p.scratch + unitBytes, p.scratch, uintptr(units)}
+	blocks := min(ceilDiv(enoughBlocks, units)*units, ceilDiv(skew+size, threads*unitBytes))
+	args := &patternArgs{begin: addr, end: addr + uintptr(size), tile: p.scratch + unitBytes, differs: p.scratch, tileUnits: uintptr(units)}
 	grid := driver.Grid{Blocks: [3]uint32{uint32(blocks), 1, 1}, Threads: [3]uint32{threads, 1, 1}}
-	return p.gpu.Launch(k, grid, unsafe.Slice((*byte)(unsafe.Pointer(s)), unsafe.Sizeof(*s)), p.stream)
+	return p.gpu.Launch(k, grid, unsafe.Slice((*byte)(unsafe.Pointer(args)), unsafe.Sizeof(*args)), p.stream)
 }

@@ -17,7 +17,7 @@ const (
 	timeoutError  = 8
 )
 
-// A failure is a bad result, with what NCCL logged about it.
+// A failure is an error code of NCCL, with what NCCL logged about it.
 type failure struct {
 	function string
 	code     int32
@@ -31,7 +31,7 @@ func (l *library) check(function string, result uintptr) error {
 	if code == 0 {
 		return nil
 	}
-	// The rest of the text tells the user to turn on the log, which is quoted here.
+	// The rest of the text tells the user to turn on the log. This error quotes the log already.
 	text, _, _ := strings.Cut(dl.String(l.getErrorString.Call(uintptr(code))), " (run with")
 	return &failure{function, code, text, l.log.takeWarnings()}
 }
@@ -44,9 +44,9 @@ func (f *failure) Error() string {
 	return message
 }
 
-// Is matches coll.ErrPeerLost for the results that a broken connection takes,
-// depending on which of NCCL's threads meets it; and coll.ErrUnavailable if the
-// GPU keeps NCCL from starting.
+// Is matches coll.ErrPeerLost for every code that a broken connection can give; which
+// one depends on the thread of NCCL that notices it. It matches coll.ErrUnavailable if
+// the GPU keeps NCCL from starting.
 func (f *failure) Is(target error) bool {
 	switch f.code {
 	case cudaError:

@@ -136,7 +136,7 @@ func TestLoadRefuses(t *testing.T) {
 	}
 }
 
-func TestSearchPassesOverUnusableLibraries(t *testing.T) {
+func TestSearchSkipsUnusableLibraries(t *testing.T) {
 	old, good, empty := filepath.Dir(buildDouble(t, 2708)), filepath.Dir(buildDouble(t, 22809)), t.TempDir()
 	l := new(library)
 	accept := func(lib dl.Lib) error { return l.bind(lib, Wish{Driver: 13000}) }

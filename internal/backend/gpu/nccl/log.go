@@ -27,14 +27,14 @@ const (
 // Only a full log that the user sends to a file is written by NCCL directly,
 // so that it is complete even after a crash, and is read from that file.
 type log struct {
-	mu      sync.Mutex
-	file    *os.File // what NCCL writes to; nil if that cannot be read, or not yet
-	path    string   // of the user's file, if NCCL writes there
-	offset  int64
-	buffer  []byte
-	relay   io.Writer // where the user expects the log; nil if nowhere
-	verbose bool      // the user expects every line
-	warned  bool      // the user expects warnings
+	mu           sync.Mutex
+	file         *os.File // what NCCL writes to; nil if it is not open
+	path         string   // of the user's file, if NCCL writes there
+	offset       int64
+	buffer       []byte
+	relay        io.Writer // where the user expects the log; nil if nowhere
+	verbose      bool      // the user expects every line
+	showWarnings bool      // the user expects warnings
 
 	connected map[string]int // connections so far, by transport
 	warnings  []string
@@ -47,8 +47,9 @@ func (l *log) start(level, pattern string) map[string]string {
 	defer l.mu.Unlock()
 	level = strings.ToUpper(level)
 	l.verbose = level == "INFO" || level == "ABORT" || level == "TRACE"
-	l.warned = l.verbose || level == "WARN"
-	l.connected, l.buffer = map[string]int{}, make([]byte, maxLine)
+	l.showWarnings = l.verbose || level == "WARN"
+	l.connected = map[string]int{}
+	l.buffer = make([]byte, maxLine)
 	env := map[string]string{}
 
 	path := expandPath(pattern)
@@ -58,17 +59,18 @@ func (l *log) start(level, pattern string) map[string]string {
 	}
 	file, err := memoryFile("nccl-log")
 	if err != nil {
-		return env // NCCL logs as the user said, unobserved
+		return env // NCCL logs as the user said, and allsum does not read it
 	}
 	l.file = file
 	env["NCCL_DEBUG_FILE"] = fmt.Sprintf("/proc/self/fd/%d", file.Fd())
 	if !l.verbose {
-		env["NCCL_DEBUG"], env["NCCL_DEBUG_SUBSYS"] = "INFO", "INIT"
+		env["NCCL_DEBUG"] = "INFO"
+		env["NCCL_DEBUG_SUBSYS"] = "INIT"
 	}
-	if l.warned || level == "VERSION" {
+	if l.showWarnings || level == "VERSION" {
 		l.relay = os.Stdout
 	}
-	if l.warned && path != "" {
+	if l.showWarnings && path != "" {
 		if own, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666); err == nil {
 			l.relay = own
 		}
@@ -92,7 +94,7 @@ func isPlainFile(path string) bool {
 	return os.WriteFile(path, nil, 0o666) == nil
 }
 
-// read takes in the complete lines that are new.
+// read handles the complete lines that are new.
 func (l *log) read() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -130,12 +132,13 @@ func (l *log) handleLine(text string) {
 	if line.warning != "" && len(l.warnings) < maxWarnings && !slices.Contains(l.warnings, line.warning) {
 		l.warnings = append(l.warnings, line.warning)
 	}
-	if l.relay != nil && (l.verbose || line.banner || l.warned && line.warning != "") {
+	wanted := l.verbose || line.banner || l.showWarnings && line.warning != ""
+	if l.relay != nil && wanted {
 		_, _ = io.WriteString(l.relay, text) // like NCCL, carry on without a log
 	}
 }
 
-// relayNew is read for the hot path, where only a verbose log grows.
+// relayNew is a cheap form of read, for after a launch. Only a verbose log grows there.
 func (l *log) relayNew() {
 	if l.verbose && l.relay != nil { // neither changes after start
 		l.read()

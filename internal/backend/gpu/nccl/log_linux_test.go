@@ -51,9 +51,10 @@ func TestLogGivesUsersWhatTheyAskedFor(t *testing.T) {
 				t.Fatal(err)
 			}
 			defer stdout.Close()
-			stdout, os.Stdout = os.Stdout, stdout
-			l, nccl := startLog(t, test.level, test.pattern)
+			original := os.Stdout
 			os.Stdout = stdout
+			l, nccl := startLog(t, test.level, test.pattern)
+			os.Stdout = original
 
 			fmt.Fprint(nccl, all)
 			if got := l.connections(); !maps.Equal(got, map[string]int{"nccl/socket": 1}) {

@@ -12,10 +12,10 @@ import (
 // A Library is a loaded NCCL. It is safe from any goroutine.
 type Library interface {
 	Info() Info
-	// Settings returns those in force. Until they are fixed, it returns what
-	// the user has chosen in the environment or in NCCL's own files.
-	Settings() (s Settings, fixed bool)
-	// Apply puts settings in force for the life of the process, since NCCL reads
+	// Settings returns those that were applied. Before Apply, it returns what
+	// the user has set in the environment or in NCCL's configuration files.
+	Settings() (s Settings, applied bool)
+	// Apply exports settings to NCCL for the life of the process, since NCCL reads
 	// them once. Only the first call counts, and it must precede NewID and Init.
 	Apply(s Settings)
 	// NewID starts listening for the ranks of a new communicator.
@@ -25,12 +25,12 @@ type Library interface {
 	Init(id ID, rank, size int) (Comm, error)
 	// Flush passes on what NCCL has logged, if the user asked to see it.
 	Flush()
-	// Alloc returns memory on the calling thread's GPU that is fit to be registered.
+	// Alloc returns memory on the calling thread's GPU that can be registered.
 	Alloc(size int) (uintptr, error)
 	Free(addr uintptr) error
 }
 
-// A Comm is one rank's end of a communicator. One thread at a time uses it,
+// A Comm is one rank's communicator. One thread at a time uses it,
 // with its GPU bound, except as noted.
 //
 // An error that a peer's death could explain matches coll.ErrPeerLost.
@@ -45,7 +45,7 @@ type Comm interface {
 	// Register lets the communicator use memory from Alloc in place.
 	Register(addr uintptr, size int) (handle uintptr, err error)
 	Deregister(handle uintptr) error
-	// Err returns the error, if any, that has struck work already launched.
+	// Err returns the asynchronous error, if any, of work already launched.
 	Err() error
 	// Transports names what Connect has used so far. It is safe from any goroutine.
 	Transports() []string
@@ -69,7 +69,7 @@ type Settings struct {
 	Interface string // NCCL_SOCKET_IFNAME
 }
 
-// An ID says where the ranks of a new communicator meet.
+// An ID is an ncclUniqueId: it tells the ranks of a new communicator where to connect.
 type ID [128]byte
 
 // A Version is 10000 × major + 100 × minor + patch.

@@ -59,7 +59,7 @@ func sitePackages(getenv func(string) string) []string {
 }
 
 // pythonPrefixes returns where the first Python on PATH is installed: beside
-// the command, as in a virtual environment, or beside what that stands for.
+// the command, as in a virtual environment, or beside the target of its symbolic link.
 func pythonPrefixes(getenv func(string) string) []string {
 	for _, dir := range filepath.SplitList(getenv("PATH")) {
 		for _, name := range []string{"python3", "python"} {
