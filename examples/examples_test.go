@@ -50,15 +50,17 @@ func runOne(t *testing.T, env []string, program string, args ...string) outcome 
 	defer cancel()
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, filepath.Join(bin, program), args...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), env...), &stdout, &stderr
+	cmd.Env = append(os.Environ(), env...)
+	cmd.Stdout = &stdout
+	cmd.Stderr = &stderr
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		stderr.WriteString(err.Error())
 	}
 	return outcome{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
 }
 
-// together runs size ranks, which must all succeed quietly, and returns what each printed.
-func together(t *testing.T, size int, run func(rank int) outcome) []string {
+// runRanks runs size ranks, which must all succeed quietly, and returns what each printed.
+func runRanks(t *testing.T, size int, run func(rank int) outcome) []string {
 	t.Helper()
 	printed := make([]string, size)
 	var ranks sync.WaitGroup
@@ -83,7 +85,7 @@ func together(t *testing.T, size int, run func(rank int) outcome) []string {
 func launch(t *testing.T, size int, program string, args ...string) []string {
 	t.Helper()
 	host, port, _ := net.SplitHostPort(jobtest.FreeAddr(t))
-	return together(t, size, func(rank int) outcome {
+	return runRanks(t, size, func(rank int) outcome {
 		return runOne(t, []string{
 			fmt.Sprint("RANK=", rank), fmt.Sprint("LOCAL_RANK=", rank), fmt.Sprint("WORLD_SIZE=", size),
 			"MASTER_ADDR=" + host, "MASTER_PORT=" + port,
@@ -139,7 +141,7 @@ func TestTwoNode(t *testing.T) {
 	onEachBackend(t, func(t *testing.T, backend string) {
 		host, port, _ := net.SplitHostPort(jobtest.FreeAddr(t))
 		transport := map[string]string{"cpu": `(shm|tcp).*`, "nccl": `.*nccl/\w+.*`}[backend]
-		for rank, printed := range together(t, 2, func(rank int) outcome {
+		for rank, printed := range runRanks(t, 2, func(rank int) outcome {
 			return runOne(t, nil, "twonode", "--backend", backend, "--rank", strconv.Itoa(rank), "--master_addr", host, "--master_port", port, "--interface", "lo")
 		}) {
 			expect(t, printed, fmt.Sprintf(`rank %d of 2, master %s:%s, interface lo, backend %s\n`+
@@ -166,7 +168,8 @@ func TestBroadcast(t *testing.T) {
 	onEachBackend(t, func(t *testing.T, backend string) {
 		args, shape := []string{"--backend", backend, "--warmup", "1", "--iters", "3"}, `\[5476,4096\] \(~45MB\)`
 		if backend == "cpu" { // at full size, the ranks need 5 GB between them
-			args, shape = append(args, "--rows", "250"), `\[250,4096\] \(~2MB\)`
+			args = append(args, "--rows", "250")
+			shape = `\[250,4096\] \(~2MB\)`
 		}
 		expect(t, strings.Join(launch(t, 8, "broadcast", args...), ""), `world=8 owner=3 shape=`+shape+
 			` all_ranks_bitwise_ok=True padded_allgather=[\d.]+ms broadcast=[\d.]+ms allgatherv=[\d.]+ms speedup=[\d.]+x\n`)

@@ -47,8 +47,8 @@ func (s *Stream) Await(e *Event) error {
 	return s.explain(s.stream.Await(e.event))
 }
 
-// Reached reports whether the work before the event is over. That is so after a
-// failure too: only [Stream.Sync] tells that it succeeded.
+// Reached reports whether the work before the event has ended. It also ends after a
+// failure, so only [Stream.Sync] tells whether it succeeded.
 func (e *Event) Reached() (bool, error) { return e.device.Reached(e.event) }
 
 // Since returns the GPU's time from an earlier event to e. Both must have been

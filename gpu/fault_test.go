@@ -13,9 +13,9 @@ import (
 	"github.com/allsum-go/allsum/internal/testenv/gputest"
 )
 
-// outlive checks a survivor's verdict, and that its GPU still works, for memory
+// checkSurvivor checks a survivor's verdict, and that its GPU still works, for memory
 // and for a new communicator.
-func outlive(t *testing.T, g *allsum.Group, cfg allsum.Config, err, kind error, culprit int) {
+func checkSurvivor(t *testing.T, g *allsum.Group, cfg allsum.Config, err, kind error, culprit int) {
 	t.Helper()
 	if e, ok := errors.AsType[*allsum.Error](err); !ok || !errors.Is(err, kind) || !slices.Equal(e.Culprits, []int{culprit}) {
 		t.Errorf("got %v, want %v blamed on rank %d", err, kind, culprit)
@@ -30,8 +30,8 @@ func outlive(t *testing.T, g *allsum.Group, cfg allsum.Config, err, kind error, 
 	must(t, in.Free(), alone.Close(), gpu.Close(cfg.Device))
 }
 
-// long returns the bytes of a call that keeps the GPU busy for a while.
-func long() int {
+// longCallBytes returns the bytes of a call that keeps the GPU busy for a while.
+func longCallBytes() int {
 	if gputest.IsDouble() {
 		return 1 << 20
 	}
@@ -45,9 +45,9 @@ func signalSoon(signal syscall.Signal) {
 
 func TestLostRank(t *testing.T) {
 	for _, test := range []struct {
-		name   string
-		signal syscall.Signal
-		victim int
+		name    string
+		signal  syscall.Signal
+		culprit int
 	}{
 		{"killed", syscall.SIGKILL, 1},
 		{"root killed", syscall.SIGKILL, 0},
@@ -55,16 +55,16 @@ func TestLostRank(t *testing.T) {
 		{"root stopped", syscall.SIGSTOP, 0},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			job{size: 3, victims: []int{test.victim}}.onBothPaths(t, func(t *testing.T) {
+			job{size: 3, culprits: []int{test.culprit}}.runWithNCCLAndIPC(t, func(t *testing.T) {
 				cfg := config(t)
 				cfg.Silence = 2 * time.Second
 				g := join(t, cfg)
-				in := array(t, g, slices.Repeat([]int32{1}, long()/4)...)
+				in := array(t, g, slices.Repeat([]int32{1}, longCallBytes()/4)...)
 				out, err := allsum.Alloc[int32](g, in.Len())
 				must(t, err)
 				call := allsum.AllReduceInto(out, in, allsum.Sum)
 				must(t, g.Do(t.Context(), call))
-				if g.Rank() == test.victim {
+				if g.Rank() == test.culprit {
 					signalSoon(test.signal)
 				}
 				for {
@@ -73,7 +73,7 @@ func TestLostRank(t *testing.T) {
 					if err := g.Do(t.Context(), call); err != nil {
 						fmt.Printf("%v into the call: %v\n", time.Since(began).Round(time.Millisecond), err)
 						must(t, in.Free()) // which a root that is stopped still maps
-						outlive(t, g, cfg, err, allsum.ErrPeerLost, test.victim)
+						checkSurvivor(t, g, cfg, err, allsum.ErrPeerLost, test.culprit)
 						return
 					}
 					expect(t, out.Slice(out.Len()-1, out.Len()), 3)
@@ -86,19 +86,19 @@ func TestLostRank(t *testing.T) {
 // Two communicators are stuck on each GPU, and the survivors exit as soon as
 // they have the verdict, while NCCL is still cleaning up.
 func TestRankLostInTwoGroups(t *testing.T) {
-	job{size: 3, victims: []int{2}}.onBothPaths(t, func(t *testing.T) {
+	job{size: 3, culprits: []int{2}}.runWithNCCLAndIPC(t, func(t *testing.T) {
 		g := join(t, config(t))
-		twin, err := g.Split(t.Context(), 0, 0)
+		other, err := g.Split(t.Context(), 0, 0)
 		must(t, err)
 		first := allsum.AllReduce(array[int32](t, g, 1), allsum.Max)
 		second := allsum.AllReduce(array[int32](t, g, 1), allsum.Max)
-		must(t, g.Do(t.Context(), first), twin.Do(t.Context(), second))
+		must(t, g.Do(t.Context(), first), other.Do(t.Context(), second))
 		if g.Rank() == 2 {
 			signalSoon(syscall.SIGKILL)
 			time.Sleep(time.Hour)
 		}
 		began := time.Now()
-		for _, work := range []allsum.Work{g.Start(t.Context(), first), twin.Start(t.Context(), second)} {
+		for _, work := range []allsum.Work{g.Start(t.Context(), first), other.Start(t.Context(), second)} {
 			if e, ok := errors.AsType[*allsum.Error](work.Wait()); !ok || !slices.Equal(e.Culprits, []int{2}) {
 				t.Errorf("got %v, want rank 2 blamed", e)
 			}
@@ -109,7 +109,7 @@ func TestRankLostInTwoGroups(t *testing.T) {
 
 // A first send blocks inside NCCL until the receiver connects.
 func TestRankLostWhileConnecting(t *testing.T) {
-	job{size: 2, victims: []int{1}}.onBothPaths(t, func(t *testing.T) {
+	job{size: 2, culprits: []int{1}}.runWithNCCLAndIPC(t, func(t *testing.T) {
 		cfg := config(t)
 		cfg.Silence = 2 * time.Second
 		g := join(t, cfg)
@@ -119,14 +119,14 @@ func TestRankLostWhileConnecting(t *testing.T) {
 		}
 		err := g.Do(t.Context(), allsum.Send(array[int32](t, g, 1), 1))
 		fmt.Println(err)
-		outlive(t, g, cfg, err, allsum.ErrPeerLost, 1)
+		checkSurvivor(t, g, cfg, err, allsum.ErrPeerLost, 1)
 	})
 }
 
 func TestMismatch(t *testing.T) {
 	for _, name := range []string{"first call", "connected"} {
 		t.Run(name, func(t *testing.T) {
-			job{size: 3}.onBothPaths(t, func(t *testing.T) {
+			job{size: 3}.runWithNCCLAndIPC(t, func(t *testing.T) {
 				cfg := config(t)
 				g := join(t, cfg)
 				data := array(t, g, make([]float32, 1<<20)...)
@@ -136,7 +136,7 @@ func TestMismatch(t *testing.T) {
 				}
 				err := g.Do(t.Context(), calls[g.Rank()%2])
 				fmt.Println(err)
-				outlive(t, g, cfg, err, allsum.ErrMismatch, 1)
+				checkSurvivor(t, g, cfg, err, allsum.ErrMismatch, 1)
 			})
 		})
 	}

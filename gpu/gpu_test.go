@@ -110,7 +110,8 @@ func TestLibrary(t *testing.T) {
 		path, broken := wheel(t), t.TempDir()
 		// This hides any library on the loader's path.
 		must(t, os.WriteFile(filepath.Join(broken, "libnccl.so.2"), nil, 0o666))
-		job{hardware: true, size: 1, env: []string{"LD_LIBRARY_PATH=" + broken + ":" + os.Getenv("LD_LIBRARY_PATH"), "NCCL_HOME=", "CUDA_HOME=", "CONDA_PREFIX="}}.run(t, func(t *testing.T) {
+		env := []string{"LD_LIBRARY_PATH=" + broken + ":" + os.Getenv("LD_LIBRARY_PATH"), "NCCL_HOME=", "CUDA_HOME=", "CONDA_PREFIX="}
+		job{hardware: true, size: 1, env: env}.run(t, func(t *testing.T) {
 			if _, err := os.Stat("/usr/local/cuda/lib64/libnccl.so.2"); err == nil {
 				t.Skip("the toolkit's library comes first")
 			}
@@ -142,7 +143,7 @@ func TestErrorsQuoteNCCL(t *testing.T) {
 }
 
 func TestSplit(t *testing.T) {
-	job{size: 4}.onBothPaths(t, func(t *testing.T) {
+	job{size: 4}.runWithNCCLAndIPC(t, func(t *testing.T) {
 		cfg := config(t)
 		g := join(t, cfg)
 		row, err := g.Split(t.Context(), g.Rank()/2, 0)
@@ -165,7 +166,7 @@ func TestSplit(t *testing.T) {
 }
 
 func TestMoreThan2To31Elements(t *testing.T) {
-	job{hardware: true, size: 2}.onBothPaths(t, func(t *testing.T) {
+	job{hardware: true, size: 2}.runWithNCCLAndIPC(t, func(t *testing.T) {
 		g := join(t, config(t))
 		const n = 1<<31 + 5
 		data, err := allsum.Alloc[uint8](g, n)
@@ -230,7 +231,8 @@ func TestKernel(t *testing.T) {
 		if _, err := gpu.LoadKernel(cfg.Device, fillPTX, "spill"); err == nil || !strings.Contains(err.Error(), `no entry "spill"`) {
 			t.Errorf("with a wrong name, LoadKernel = %v", err)
 		}
-		if _, err := gpu.LoadKernel(cfg.Device, strings.Replace(fillPTX, "st.u64", "stow.u64", 1), "fill"); err == nil || !strings.Contains(err.Error(), "stow") {
+		badPTX := strings.Replace(fillPTX, "st.u64", "stow.u64", 1)
+		if _, err := gpu.LoadKernel(cfg.Device, badPTX, "fill"); err == nil || !strings.Contains(err.Error(), "stow") {
 			t.Errorf("with bad PTX, LoadKernel = %v", err)
 		}
 		if _, err := allsum.Alloc[uint8](g, 1<<44); err == nil || !strings.Contains(err.Error(), "out of memory") {
@@ -240,7 +242,7 @@ func TestKernel(t *testing.T) {
 	})
 }
 
-// BenchmarkDo times a call's way through allsum, with no peer to wait for.
+// BenchmarkDo times allsum's own cost of a call, with no peer to wait for.
 func BenchmarkDo(b *testing.B) {
 	dev, err := gpu.Open(0)
 	if err != nil {

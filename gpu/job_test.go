@@ -27,26 +27,26 @@ const testEnv = "ALLSUM_TEST_RANK_OF"
 
 // A job is a test's ranks, on GPU 0.
 type job struct {
-	size    int
-	env     []string
-	victims []int // ranks that do not finish
-	shared  bool  // the ranks may do without NCCL
+	size     int
+	env      []string
+	culprits []int // the ranks that are killed or stopped, and so do not finish
+	ipc      bool  // the ranks may use CUDA IPC, and not only NCCL
 
-	hardware bool // the double will not do
-	double   bool // only the double will
+	hardware bool // it needs a real GPU
+	double   bool // it needs the double
 
 	// adjust, if not nil, changes a rank's command before it starts.
 	adjust func(rank int, cmd *exec.Cmd)
 }
 
-// sharedEnv is set for the ranks of a job that is shared.
-const sharedEnv = "ALLSUM_TEST_SHARED"
+// ipcEnv is set for the ranks of a job that may use CUDA IPC.
+const ipcEnv = "ALLSUM_TEST_IPC"
 
-// onBothPaths runs a job through NCCL, and as ranks that share the GPU's memory.
-func (j job) onBothPaths(t *testing.T, body func(t *testing.T)) {
+// runWithNCCLAndIPC runs a job through NCCL, and again with CUDA IPC.
+func (j job) runWithNCCLAndIPC(t *testing.T, body func(t *testing.T)) {
 	t.Run("nccl", func(t *testing.T) { j.run(t, body) })
-	j.shared = true
-	t.Run("shared", func(t *testing.T) { j.run(t, body) })
+	j.ipc = true
+	t.Run("ipc", func(t *testing.T) { j.run(t, body) })
 }
 
 // gpuEnv returns the variables that give the ranks a GPU.
@@ -60,8 +60,8 @@ func (j job) gpuEnv(t *testing.T) (env []string) {
 	default:
 		env = gputest.Any(t)
 	}
-	if j.shared {
-		env = append(env, sharedEnv+"=1")
+	if j.ipc {
+		env = append(env, ipcEnv+"=1")
 	}
 	return env
 }
@@ -86,7 +86,8 @@ func (j job) run(t *testing.T, body func(t *testing.T)) []string {
 			testEnv + "=" + t.Name(), "RANK=" + strconv.Itoa(r), "WORLD_SIZE=" + strconv.Itoa(j.size),
 			"MASTER_ADDR=" + host, "MASTER_PORT=" + port,
 		})
-		cmd.Stdout, cmd.Stderr = &outputs[r], &outputs[r]
+		cmd.Stdout = &outputs[r]
+		cmd.Stderr = &outputs[r]
 		if j.adjust != nil {
 			j.adjust(r, cmd)
 		}
@@ -97,7 +98,7 @@ func (j job) run(t *testing.T, body func(t *testing.T)) []string {
 	}
 	printed := make([]string, j.size)
 	for r, cmd := range ranks {
-		if !slices.Contains(j.victims, r) {
+		if !slices.Contains(j.culprits, r) {
 			if err := cmd.Wait(); err != nil {
 				t.Errorf("rank %d: %v", r, err)
 			}
@@ -105,7 +106,7 @@ func (j job) run(t *testing.T, body func(t *testing.T)) []string {
 		}
 	}
 	cancel()
-	for _, r := range j.victims {
+	for _, r := range j.culprits {
 		_ = ranks[r].Wait()
 	}
 	for r, text := range printed {
@@ -123,12 +124,12 @@ func must(t *testing.T, errs ...error) {
 	}
 }
 
-// config returns this rank's place in its job, with the GPU open.
+// config returns this rank's configuration, with the GPU open.
 func config(t *testing.T, opts ...gpu.Option) allsum.Config {
 	t.Helper()
 	cfg, err := allsum.FromEnv()
 	must(t, err)
-	if os.Getenv(sharedEnv) == "" {
+	if os.Getenv(ipcEnv) == "" {
 		opts = append(opts, gpu.WithOnlyNCCL())
 	}
 	cfg.Device, err = gpu.Open(0, opts...)
@@ -159,8 +160,8 @@ func zeros[T allsum.Elem](t *testing.T, g *allsum.Group, n int) *allsum.Array[T]
 	return a
 }
 
-// refused fails the test unless err is an ErrArgument with some text in it.
-func refused(t *testing.T, err error, text string) {
+// wantArgumentError fails the test unless err is an ErrArgument with some text in it.
+func wantArgumentError(t *testing.T, err error, text string) {
 	t.Helper()
 	if !errors.Is(err, allsum.ErrArgument) || !strings.Contains(err.Error(), text) {
 		t.Errorf("got %v, want a bad argument with %q", err, text)

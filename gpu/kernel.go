@@ -50,12 +50,12 @@ func Cover(n int) Grid {
 
 func (g Grid) forDriver() (driver.Grid, error) {
 	valid := g.Blocks.X > 0 && g.Threads.X > 0
-	narrow := func(n int) uint32 {
+	toUint32 := func(n int) uint32 {
 		valid = valid && n >= 0 && n <= math.MaxInt32
 		return uint32(n)
 	}
-	extent := func(d Dim) [3]uint32 { return [3]uint32{narrow(d.X), max(narrow(d.Y), 1), max(narrow(d.Z), 1)} }
-	grid := driver.Grid{Blocks: extent(g.Blocks), Threads: extent(g.Threads), SharedBytes: narrow(g.SharedBytes)}
+	extent := func(d Dim) [3]uint32 { return [3]uint32{toUint32(d.X), max(toUint32(d.Y), 1), max(toUint32(d.Z), 1)} }
+	grid := driver.Grid{Blocks: extent(g.Blocks), Threads: extent(g.Threads), SharedBytes: toUint32(g.SharedBytes)}
 	if !valid {
 		return grid, fmt.Errorf("%w: the grid is %+v", allsum.ErrArgument, g)
 	}
@@ -83,14 +83,14 @@ func Scalar[T allsum.Elem](value T) Arg {
 // faults, they fail.
 func (k *Kernel) Launch(grid Grid, args ...Arg) error { return k.launch(k.device.Launch, grid, args) }
 
-func (k *Kernel) launch(put func(driver.Kernel, driver.Grid, []gpubackend.Arg) error, grid Grid, args []Arg) error {
+func (k *Kernel) launch(launch func(driver.Kernel, driver.Grid, []gpubackend.Arg) error, grid Grid, args []Arg) error {
 	plain := make([]gpubackend.Arg, len(args))
 	for i, a := range args {
 		plain[i] = a.arg
 	}
 	shape, err := grid.forDriver()
 	if err == nil {
-		err = put(k.kernel, shape, plain)
+		err = launch(k.kernel, shape, plain)
 	}
 	if err != nil {
 		return fmt.Errorf("launching kernel %s: %w", k.name, err)

@@ -11,16 +11,16 @@ import (
 
 func TestFillAndCompareKernels(t *testing.T) {
 	// Two ranks that share the GPU need no NCCL, which is too slow under compute-sanitizer.
-	job{size: 2, shared: true}.run(t, func(t *testing.T) {
+	job{size: 2, ipc: true}.run(t, func(t *testing.T) {
 		cfg := config(t)
 		g := join(t, cfg)
 		dev := coll.Opaque[*coll.DeviceRef](*cfg.Device).Value().Device
 		for _, c := range []struct{ offset, size, period int }{
 			{0, 1, 1}, {3, 5, 2}, {15, 2, 7}, {0, 4096, 16}, {9, 70_001, 4099}, {8, 100_000, 8 * 4099},
-			{5, 90_000_017, 4 * 4099}, // more than four turns of the largest grid
+			{5, 90_000_017, 4 * 4099}, // each thread of the largest grid loops more than four times
 		} {
 			const margin = 32
-			arena, pattern := zeros[uint8](t, g, c.offset+c.size+margin), awkward[uint8](c.size, c.period)
+			arena, pattern := zeros[uint8](t, g, c.offset+c.size+margin), edgeCases[uint8](c.size, c.period)
 			data := arena.Slice(c.offset, c.offset+c.size)
 			holds := func() bool {
 				holds, err := dev.Holds(gpu.Address(data), c.size, pattern)
@@ -30,8 +30,9 @@ func TestFillAndCompareKernels(t *testing.T) {
 			must(t, dev.Fill(gpu.Address(data), c.size, pattern))
 			got, want := make([]uint8, arena.Len()), make([]uint8, arena.Len())
 			copy(want[c.offset:][:c.size], bytes.Repeat(pattern, c.size/c.period+1))
-			if must(t, arena.CopyTo(got)); !bytes.Equal(got, want) || !holds() {
-				t.Fatalf("%+v: filled wrongly, or compared so", c)
+			must(t, arena.CopyTo(got))
+			if !bytes.Equal(got, want) || !holds() {
+				t.Fatalf("%+v: Fill wrote the wrong bytes, or Holds did not accept them", c)
 			}
 			for _, at := range []int{0, c.size / 3, c.size - c.size/9 - 1, c.size - 1} {
 				flip(t, data, at)
@@ -40,7 +41,8 @@ func TestFillAndCompareKernels(t *testing.T) {
 				}
 				flip(t, data, at)
 			}
-			if flip(t, arena, c.offset+c.size); !holds() {
+			flip(t, arena, c.offset+c.size)
+			if !holds() {
 				t.Errorf("%+v: the byte after the end counted", c)
 			}
 		}

@@ -23,9 +23,10 @@ func bytesOf[T allsum.Elem](s []T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(&s[0])), len(s)*int(unsafe.Sizeof(s[0])))
 }
 
-// awkward returns elements made of few kinds of byte, or of any. As floats, many are
-// zeros of either sign, subnormal, infinite or NaN, and the others need rounding.
-func awkward[T allsum.Elem](seed, n int) []T {
+// edgeCases returns elements of random bytes, alternating with special ones. As floats,
+// the special ones are often zeros of either sign, subnormal, infinite or NaN. The others
+// need rounding.
+func edgeCases[T allsum.Elem](seed, n int) []T {
 	random, values := rand.New(rand.NewPCG(uint64(seed), 1)), make([]T, n)
 	for i := range values {
 		element := bytesOf(values[i : i+1])
@@ -42,7 +43,7 @@ func awkward[T allsum.Elem](seed, n int) []T {
 
 func sameBitsAsOnTheCPU[T allsum.Elem](t *testing.T, g *allsum.Group) {
 	const n = 20_011
-	in, got, want := awkward[T](g.Rank(), n), make([]T, n), make([]T, n)
+	in, got, want := edgeCases[T](g.Rank(), n), make([]T, n), make([]T, n)
 	src, dst := zeros[T](t, g, n+8), zeros[T](t, g, n+8)
 	for _, op := range []allsum.Op{allsum.Sum, allsum.Prod, allsum.Min, allsum.Max, allsum.Avg} {
 		for _, skew := range []int{1, g.Rank()} { // with the first, whole vectors can be loaded
@@ -60,7 +61,7 @@ func sameBitsAsOnTheCPU[T allsum.Elem](t *testing.T, g *allsum.Group) {
 }
 
 func TestSharedGPUGivesTheCPUsBits(t *testing.T) {
-	job{size: 5, shared: true}.run(t, func(t *testing.T) {
+	job{size: 5, ipc: true}.run(t, func(t *testing.T) {
 		g := join(t, config(t))
 		for _, test := range []func(*testing.T, *allsum.Group){
 			sameBitsAsOnTheCPU[int8], sameBitsAsOnTheCPU[uint8], sameBitsAsOnTheCPU[int32], sameBitsAsOnTheCPU[uint32],
@@ -77,8 +78,8 @@ func TestSharedGPUGivesTheCPUsBits(t *testing.T) {
 }
 
 // Together the Arrays are more than any GPU holds, and rank 0 has mapped each.
-func TestLentMemoryComesBack(t *testing.T) {
-	job{size: 3, shared: true, env: []string{gputest.Memory + "=20000000"}}.run(t, func(t *testing.T) {
+func TestExportedMemoryIsFreed(t *testing.T) {
+	job{size: 3, ipc: true, env: []string{gputest.Memory + "=20000000"}}.run(t, func(t *testing.T) {
 		cfg := config(t)
 		g := join(t, cfg)
 		size := 1 << 30
@@ -98,7 +99,7 @@ func TestLentMemoryComesBack(t *testing.T) {
 
 // Under NCCL a Do's messages go first, and this would hang.
 func TestSharedMessagesProgressBesideCollectives(t *testing.T) {
-	job{size: 2, shared: true}.run(t, func(t *testing.T) {
+	job{size: 2, ipc: true}.run(t, func(t *testing.T) {
 		g := join(t, config(t))
 		message, sum := array(t, g, int32(7*g.Rank())), array[int32](t, g, 1)
 		if g.Rank() == 1 {
@@ -114,7 +115,7 @@ func TestSharedMessagesProgressBesideCollectives(t *testing.T) {
 }
 
 func TestRanksOfOneProcessShareAGPU(t *testing.T) {
-	job{size: 1, shared: true}.run(t, func(t *testing.T) {
+	job{size: 1, ipc: true}.run(t, func(t *testing.T) {
 		dev := config(t).Device
 		allsumtest.Run(t, 4, func(g *allsum.Group) error {
 			data := array(t, g, int32(g.Rank()))
@@ -127,7 +128,7 @@ func TestRanksOfOneProcessShareAGPU(t *testing.T) {
 }
 
 func TestSharedCallsWaitForEveryRanksKernels(t *testing.T) {
-	job{size: 3, shared: true, hardware: true}.run(t, func(t *testing.T) {
+	job{size: 3, ipc: true, hardware: true}.run(t, func(t *testing.T) {
 		cfg := config(t)
 		g := join(t, cfg)
 		fill, err := gpu.LoadKernel(cfg.Device, fillPTX, "fill")
@@ -142,10 +143,10 @@ func TestSharedCallsWaitForEveryRanksKernels(t *testing.T) {
 	})
 }
 
-func TestNCCLStandsInForSharedMemory(t *testing.T) {
+func TestFallsBackToNCCLWithoutIPC(t *testing.T) {
 	for _, function := range []string{"cuIpcGetMemHandle", "cuIpcOpenMemHandle", "cuModuleLoadDataEx"} {
 		t.Run(function, func(t *testing.T) {
-			job{size: 3, shared: true, double: true, env: []string{gputest.Fail + "=" + function + "_v2=801"}}.run(t, func(t *testing.T) {
+			job{size: 3, ipc: true, double: true, env: []string{gputest.Fail + "=" + function + "_v2=801"}}.run(t, func(t *testing.T) {
 				var log bytes.Buffer
 				cfg := config(t)
 				cfg.Logger = slog.New(slog.NewTextHandler(&log, nil))
@@ -164,7 +165,7 @@ func TestNCCLStandsInForSharedMemory(t *testing.T) {
 }
 
 // In containers of their own both ranks are process 1, and the driver refuses the handles.
-func TestNCCLStandsInBetweenContainers(t *testing.T) {
+func TestFallsBackToNCCLBetweenContainers(t *testing.T) {
 	contain := func(_ int, cmd *exec.Cmd) {
 		unshare := need.Program(t, "unshare")
 		flags := []string{unshare, "--pid", "--kill-child", "--mount-proc"}
@@ -173,7 +174,7 @@ func TestNCCLStandsInBetweenContainers(t *testing.T) {
 		}
 		cmd.Path, cmd.Args = unshare, append(flags, cmd.Args...)
 	}
-	job{size: 2, shared: true, hardware: true, adjust: contain}.run(t, func(t *testing.T) {
+	job{size: 2, ipc: true, hardware: true, adjust: contain}.run(t, func(t *testing.T) {
 		g := join(t, config(t))
 		data := array[int32](t, g, 1)
 		must(t, g.Do(t.Context(), allsum.AllReduce(data, allsum.Sum)))

@@ -16,8 +16,8 @@ import (
 	"github.com/allsum-go/allsum/internal/testenv/gputest"
 )
 
-// streamed joins a job, and returns a stream for its group.
-func streamed(t *testing.T) (allsum.Config, *allsum.Group, *gpu.Stream) {
+// joinWithStream joins a job, and returns a stream for its group.
+func joinWithStream(t *testing.T) (allsum.Config, *allsum.Group, *gpu.Stream) {
 	t.Helper()
 	cfg := config(t)
 	g := join(t, cfg)
@@ -34,10 +34,11 @@ func event(t *testing.T, dev *allsum.Device) *gpu.Event {
 }
 
 func TestStreamRunsCallsInOrder(t *testing.T) {
-	job{size: 3}.onBothPaths(t, func(t *testing.T) {
-		cfg, g, s := streamed(t)
+	job{size: 3}.runWithNCCLAndIPC(t, func(t *testing.T) {
+		cfg, g, s := joinWithStream(t)
 		me, ones := int32(g.Rank()), []int{1, 1, 1}
-		sum, all, swapped, passed, most := array(t, g, me), zeros[int32](t, g, 3), zeros[int32](t, g, 3), zeros[int32](t, g, 3), array(t, g, me)
+		sum, most := array(t, g, me), array(t, g, me)
+		all, swapped, passed := zeros[int32](t, g, 3), zeros[int32](t, g, 3), zeros[int32](t, g, 3)
 		for range 4 {
 			must(t, s.Enqueue(allsum.AllReduce(sum, allsum.Sum)))
 		}
@@ -57,14 +58,15 @@ func TestStreamRunsCallsInOrder(t *testing.T) {
 
 func TestEnqueueDoesNotWaitForPeers(t *testing.T) {
 	job{size: 2}.run(t, func(t *testing.T) {
-		cfg, g, s := streamed(t)
-		data, scrap, before, after := array[int32](t, g, 1), array[int32](t, g, 1), event(t, cfg.Device), event(t, cfg.Device)
+		cfg, g, s := joinWithStream(t)
+		data, scratch := array[int32](t, g, 1), array[int32](t, g, 1)
+		before, after := event(t, cfg.Device), event(t, cfg.Device)
 		sum := allsum.AllReduce(data, allsum.Sum)
 		must(t, s.Enqueue(sum), s.Sync(t.Context()))
 		if g.Rank() == 1 {
 			must(t, g.Do(t.Context(), allsum.Barrier()))
 		}
-		must(t, s.Record(before), s.Enqueue(sum), s.Enqueue(allsum.AllReduce(scrap, allsum.Sum)), s.Record(after), scrap.Free())
+		must(t, s.Record(before), s.Enqueue(sum), s.Enqueue(allsum.AllReduce(scratch, allsum.Sum)), s.Record(after), scratch.Free())
 		if g.Rank() == 0 {
 			time.Sleep(100 * time.Millisecond)
 			if reached, err := after.Reached(); reached || err != nil {
@@ -84,10 +86,11 @@ func TestEnqueueDoesNotWaitForPeers(t *testing.T) {
 // More calls than a rank may run ahead, in backlogs that differ from rank to rank.
 func TestLongBacklog(t *testing.T) {
 	job{size: 2}.run(t, func(t *testing.T) {
-		_, g, s := streamed(t)
+		_, g, s := joinWithStream(t)
 		nothing, data := zeros[int32](t, g, 0), array[int32](t, g, 1)
 		for i := range 5000 {
-			if must(t, s.Enqueue(allsum.Broadcast(nothing, i%2))); i%[]int{701, 2000}[g.Rank()] == 0 {
+			must(t, s.Enqueue(allsum.Broadcast(nothing, i%2)))
+			if i%[]int{701, 2000}[g.Rank()] == 0 {
 				time.Sleep(30 * time.Millisecond)
 			}
 		}
@@ -99,7 +102,7 @@ func TestLongBacklog(t *testing.T) {
 
 func TestEnqueueAllocatesNothing(t *testing.T) {
 	job{size: 1}.run(t, func(t *testing.T) {
-		_, g, s := streamed(t)
+		_, g, s := joinWithStream(t)
 		sum := allsum.AllReduce(array[int32](t, g, 1), allsum.Sum)
 		if allocs := testing.AllocsPerRun(5000, func() { _ = s.Enqueue(sum) }); allocs > 0 {
 			t.Errorf("%v allocations for each call", allocs)
@@ -110,7 +113,7 @@ func TestEnqueueAllocatesNothing(t *testing.T) {
 
 func TestAttachedStreamAndForeignMemory(t *testing.T) {
 	job{size: 2}.run(t, func(t *testing.T) {
-		cfg, g, owner := streamed(t)
+		cfg, g, owner := joinWithStream(t)
 		s, err := gpu.AttachStream(t.Context(), g, owner.Handle())
 		must(t, err)
 		data := array[float32](t, g, 1, 2, 3)
@@ -120,11 +123,11 @@ func TestAttachedStreamAndForeignMemory(t *testing.T) {
 		must(t, s.Enqueue(allsum.AllReduce(middle, allsum.Sum)), s.Record(done), owner.Await(done), owner.Sync(t.Context()))
 		expect(t, data, 1, 4, 3)
 
-		refused(t, g.Do(t.Context(), allsum.AllReduce(middle, allsum.Sum)), "only a gpu.Stream")
+		wantArgumentError(t, g.Do(t.Context(), allsum.AllReduce(middle, allsum.Sum)), "only a gpu.Stream")
 		_, err = gpu.Wrap[float32](cfg.Device, 4096, 1)
-		refused(t, err, "not all in a GPU's memory")
+		wantArgumentError(t, err, "not all in a GPU's memory")
 		_, err = gpu.Wrap[float32](cfg.Device, gpu.Address(data)+1, 1)
-		refused(t, err, "there cannot be")
+		wantArgumentError(t, err, "there cannot be")
 		must(t, s.Close(), owner.Enqueue(allsum.AllReduce(data, allsum.Sum)), owner.Close()) // the stream has outlived s
 		expect(t, data, 2, 8, 6)
 		must(t, g.Close())
@@ -133,11 +136,11 @@ func TestAttachedStreamAndForeignMemory(t *testing.T) {
 
 func TestGraph(t *testing.T) {
 	job{size: 2}.run(t, func(t *testing.T) {
-		cfg, g, s := streamed(t)
+		cfg, g, s := joinWithStream(t)
 		data := array[int32](t, g, 1)
 		sum := allsum.AllReduce(data, allsum.Sum)
 		twice := func() error {
-			refused(t, s.Sync(t.Context()), "being captured")
+			wantArgumentError(t, s.Sync(t.Context()), "being captured")
 			return errors.Join(s.Enqueue(sum), s.Enqueue(sum))
 		}
 		graph, err := s.Capture(twice)
@@ -145,9 +148,9 @@ func TestGraph(t *testing.T) {
 		expect(t, data, 1)
 		must(t, graph.Launch(), s.Enqueue(sum), graph.Launch(), s.Sync(t.Context()))
 		expect(t, data, 32)
-		refused(t, data.Free(), "still using")
+		wantArgumentError(t, data.Free(), "still using")
 		must(t, graph.Close(), graph.Close())
-		refused(t, graph.Launch(), "closed")
+		wantArgumentError(t, graph.Launch(), "closed")
 
 		if _, err := s.Capture(func() error { return errors.Join(twice(), context.Canceled) }); !errors.Is(err, context.Canceled) {
 			t.Errorf("Capture = %v, want record's error", err)
@@ -159,7 +162,7 @@ func TestGraph(t *testing.T) {
 
 func TestKernelsOnAStream(t *testing.T) {
 	job{size: 1, hardware: true}.run(t, func(t *testing.T) {
-		cfg, g, s := streamed(t)
+		cfg, g, s := joinWithStream(t)
 		fill, err := gpu.LoadKernel(cfg.Device, fillPTX, "fill")
 		must(t, err)
 		data, copied := zeros[int64](t, g, 1), zeros[int64](t, g, 2)
@@ -182,28 +185,28 @@ func TestKernelsOnAStream(t *testing.T) {
 }
 
 func TestRegisteredMemory(t *testing.T) {
-	job{size: 2, shared: true}.run(t, func(t *testing.T) {
-		cfg, g, s := streamed(t)
+	job{size: 2, ipc: true}.run(t, func(t *testing.T) {
+		cfg, g, s := joinWithStream(t)
 		var arrays [3]*allsum.Array[int32]
 		for i := range arrays {
 			var err error
 			arrays[i], err = gpu.AllocRegistered[int32](s, 2)
 			must(t, err, arrays[i].CopyFrom([]int32{1, 2}))
 		}
-		refused(t, g.Do(t.Context(), allsum.AllReduce(arrays[0], allsum.Sum)), "only a gpu.Stream")
+		wantArgumentError(t, g.Do(t.Context(), allsum.AllReduce(arrays[0], allsum.Sum)), "only a gpu.Stream")
 		must(t, s.Enqueue(allsum.AllReduceInto(arrays[1], arrays[0], allsum.Sum)), arrays[0].Free(), s.Close())
 		expect(t, arrays[1], 2, 4)
 		must(t, arrays[1].Free(), g.Close(), gpu.Close(cfg.Device))
 	})
 }
 
-func TestOutOfMemorySaysWhatAStreamHoldsBack(t *testing.T) {
+func TestOutOfMemoryMentionsPendingFrees(t *testing.T) {
 	job{size: 1, double: true, env: []string{gputest.Memory + "=3000000"}}.run(t, func(t *testing.T) {
-		_, g, s := streamed(t)
+		_, g, s := joinWithStream(t)
 		first := zeros[uint8](t, g, 2_000_000)
 		must(t, s.Enqueue(allsum.AllReduce(first, allsum.Sum)), first.Free())
 		if _, err := allsum.Alloc[uint8](g, 2_000_000); err == nil || !strings.Contains(err.Error(), "Streams have been synced") {
-			t.Errorf("Alloc = %v, want to hear of the freed Array", err)
+			t.Errorf("Alloc = %v, want a mention of the freed Array", err)
 		}
 		must(t, s.Sync(t.Context()))
 		must(t, zeros[uint8](t, g, 2_000_000).Free())
@@ -212,14 +215,14 @@ func TestOutOfMemorySaysWhatAStreamHoldsBack(t *testing.T) {
 
 func TestStreamRefuses(t *testing.T) {
 	_, err := gpu.NewStream(t.Context(), allsumtest.Groups(t, 1)[0])
-	refused(t, err, "no GPU")
+	wantArgumentError(t, err, "no GPU")
 	job{size: 1}.run(t, func(t *testing.T) {
-		_, g, s := streamed(t)
+		_, g, s := joinWithStream(t)
 		data := array[int32](t, g, 1)
-		refused(t, s.Enqueue(allsum.AllReduce([]int32{1}, allsum.Sum)), "not on the GPU")
-		refused(t, s.Enqueue(allsum.Barrier()), "not on the GPU")
-		refused(t, s.Enqueue(allsum.AllReduce(data, allsum.Sum), allsum.Broadcast(data, 0)), "share a launch")
-		refused(t, s.Record(nil), "event")
+		wantArgumentError(t, s.Enqueue(allsum.AllReduce([]int32{1}, allsum.Sum)), "not on the GPU")
+		wantArgumentError(t, s.Enqueue(allsum.Barrier()), "not on the GPU")
+		wantArgumentError(t, s.Enqueue(allsum.AllReduce(data, allsum.Sum), allsum.Broadcast(data, 0)), "share a launch")
+		wantArgumentError(t, s.Record(nil), "event")
 		must(t, data.Free(), s.Close())
 		if err := s.Enqueue(allsum.Barrier()); !errors.Is(err, allsum.ErrClosed) {
 			t.Errorf("after Close, Enqueue = %v", err)
@@ -228,10 +231,14 @@ func TestStreamRefuses(t *testing.T) {
 	})
 }
 
-// runsOut waits for a stream as a C program would, out of the verdict's reach.
-func runsOut(t *testing.T, e *gpu.Event) {
+// pollEvent waits for a stream as a C program would: in a way that no verdict interrupts.
+func pollEvent(t *testing.T, e *gpu.Event) {
 	t.Helper()
-	for reached, err := e.Reached(); !reached; reached, err = e.Reached() {
+	for {
+		reached, err := e.Reached()
+		if reached {
+			return
+		}
 		must(t, err)
 		time.Sleep(time.Millisecond)
 	}
@@ -241,7 +248,7 @@ func TestStreamMismatch(t *testing.T) {
 	for _, name := range []string{"count", "grouping"} {
 		t.Run(name, func(t *testing.T) {
 			job{size: 3}.run(t, func(t *testing.T) {
-				cfg, g, s := streamed(t)
+				cfg, g, s := joinWithStream(t)
 				data, end := zeros[float32](t, g, 300), event(t, cfg.Device)
 				usual, odd := allsum.AllReduce(data.Slice(0, 200), allsum.Sum), allsum.AllReduce(data.Slice(200, 300), allsum.Sum)
 				must(t, s.Enqueue(usual), s.Enqueue(odd), s.Enqueue(usual, odd), s.Sync(t.Context()), g.Do(t.Context(), allsum.Barrier()))
@@ -255,13 +262,13 @@ func TestStreamMismatch(t *testing.T) {
 					_ = s.Enqueue(together...) // the verdict may come at any time
 				}
 				_ = s.Record(end)
-				runsOut(t, end)
+				pollEvent(t, end)
 				err := s.Sync(t.Context())
 				fmt.Println(err)
 				if e, ok := errors.AsType[*allsum.Error](err); !ok || e.Seq != 7 {
 					t.Errorf("got %v, want an error in call 7", err)
 				}
-				outlive(t, g, cfg, err, allsum.ErrMismatch, 1)
+				checkSurvivor(t, g, cfg, err, allsum.ErrMismatch, 1)
 			})
 		})
 	}
@@ -270,8 +277,8 @@ func TestStreamMismatch(t *testing.T) {
 func TestStreamLosesARank(t *testing.T) {
 	for _, name := range []string{"calls", "graph", "full"} {
 		t.Run(name, func(t *testing.T) {
-			job{size: 3, victims: []int{1}}.run(t, func(t *testing.T) {
-				cfg, g, s := streamed(t)
+			job{size: 3, culprits: []int{1}}.run(t, func(t *testing.T) {
+				cfg, g, s := joinWithStream(t)
 				sum, end := allsum.AllReduce(array[int32](t, g, 0), allsum.Sum), event(t, cfg.Device)
 				launch := func() error { return s.Enqueue(sum) }
 				if name == "graph" {
@@ -289,10 +296,10 @@ func TestStreamLosesARank(t *testing.T) {
 				for more := name == "full"; more; { // until the driver or the backlog blocks it
 					more = launch() == nil && s.Record(end) == nil
 				}
-				runsOut(t, end)
+				pollEvent(t, end)
 				err := s.Sync(t.Context())
 				fmt.Printf("after %v: %v\n", time.Since(began).Round(time.Millisecond), err)
-				outlive(t, g, cfg, err, allsum.ErrPeerLost, 1)
+				checkSurvivor(t, g, cfg, err, allsum.ErrPeerLost, 1)
 			})
 		})
 	}
@@ -300,7 +307,7 @@ func TestStreamLosesARank(t *testing.T) {
 
 func TestSyncNamesALateRank(t *testing.T) {
 	job{size: 2}.run(t, func(t *testing.T) {
-		cfg, g, s := streamed(t)
+		cfg, g, s := joinWithStream(t)
 		sum := allsum.AllReduce(array[int32](t, g, 0), allsum.Sum)
 		must(t, s.Enqueue(sum), s.Sync(t.Context()))
 		if g.Rank() == 0 {
@@ -313,6 +320,6 @@ func TestSyncNamesALateRank(t *testing.T) {
 		for g.Err() == nil {
 			time.Sleep(time.Millisecond)
 		}
-		outlive(t, g, cfg, g.Err(), allsum.ErrTimeout, 1)
+		checkSurvivor(t, g, cfg, g.Err(), allsum.ErrTimeout, 1)
 	})
 }

@@ -49,17 +49,20 @@ func everyCall(t *testing.T) {
 	do := func(call allsum.Call, dst *allsum.Array[float32], want []float32) {
 		t.Helper()
 		got := make([]float32, dst.Len())
-		if must(t, g.Do(t.Context(), call), dst.CopyTo(got)); want != nil && !slices.Equal(got, want) {
+		must(t, g.Do(t.Context(), call), dst.CopyTo(got))
+		if want != nil && !slices.Equal(got, want) {
 			t.Errorf("got %v..., want %v...", got[:3], want[:3])
 		}
 	}
 	for _, n := range []int{3, 300_000} {
-		total, everyone, swapped := make([]float32, n*size), []float32(nil), []float32(nil)
+		total := make([]float32, n*size)
+		var everyone, swapped []float32
 		for r := range size {
 			for i, value := range of(r, n*size) {
 				total[i] += value
 			}
-			everyone, swapped = append(everyone, of(r, n)...), append(swapped, of(r, n*size)[rank*n:][:n]...)
+			everyone = append(everyone, of(r, n)...)
+			swapped = append(swapped, of(r, n*size)[rank*n:][:n]...)
 		}
 		short, long := array(t, g, of(rank, n)...), array(t, g, of(rank, n*size)...)
 		part, whole, integers := zeros[float32](t, g, n), zeros[float32](t, g, n*size), zeros[int64](t, g, n)
@@ -76,7 +79,12 @@ func everyCall(t *testing.T) {
 		do(allsum.AllToAll(whole, long), whole, swapped)
 		must(t, g.Do(t.Context(), allsum.Barrier()))
 		for root := range size {
-			onRoot := func(want []float32) []float32 { return map[bool][]float32{true: want}[rank == root] }
+			onRoot := func(want []float32) []float32 {
+				if rank != root {
+					return nil
+				}
+				return want
+			}
 			do(allsum.BroadcastInto(part, short, root), part, of(root, n))
 			do(allsum.ReduceInto(part, short, allsum.Sum, root), part, onRoot(total[:n]))
 			do(allsum.Gather(whole, short, root), whole, onRoot(everyone))
@@ -118,18 +126,20 @@ func TestWhatTorchPeersCannotDo(t *testing.T) {
 		cfg := config(t, gpu.WithTorchPeers())
 		g := join(t, cfg)
 		data := array[int32](t, g, 1)
-		refused(t, g.Do(t.Context(), allsum.AllReduce([]int32{1}, allsum.Sum)), "not slices")
-		refused(t, g.Do(t.Context(), allsum.Send(data, 1-g.Rank())), "allsum on every rank")
+		wantArgumentError(t, g.Do(t.Context(), allsum.AllReduce([]int32{1}, allsum.Sum)), "not slices")
+		wantArgumentError(t, g.Do(t.Context(), allsum.Send(data, 1-g.Rank())), "allsum on every rank")
 		_, err := g.Split(t.Context(), 0, 0)
-		refused(t, err, "allsum on every rank")
+		wantArgumentError(t, err, "allsum on every rank")
 
 		client, err := store.Dial(t.Context(), cfg.Addr)
 		must(t, err)
-		if keys, err := client.ListKeys(t.Context()); err != nil || slices.ContainsFunc(keys, func(key string) bool { return strings.Contains(key, "default_pg") }) {
+		keys, err := client.ListKeys(t.Context())
+		if err != nil || slices.ContainsFunc(keys, func(key string) bool { return strings.Contains(key, "default_pg") }) {
 			t.Errorf("a restart would find %q (%v)", keys, err)
 		}
 		defer client.Close()
-		if must(t, g.Do(t.Context(), allsum.Barrier())); g.Rank() == 0 {
+		must(t, g.Do(t.Context(), allsum.Barrier()))
+		if g.Rank() == 0 {
 			must(t, client.Wait(t.Context(), "given up"))
 			return
 		}

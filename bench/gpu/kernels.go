@@ -26,7 +26,9 @@ func timeKernels(_ context.Context, g *allsum.Group, device *allsum.Device) erro
 	if err != nil {
 		return err
 	}
-	src, dst, pattern := gpu.Address(arena), gpu.Address(arena)+size, make([]byte, 4*4099)
+	src := gpu.Address(arena)
+	dst := src + size
+	pattern := make([]byte, 4*4099)
 	rand.Read(pattern)
 	runtime.LockOSThread()
 	for _, c := range []struct {

@@ -1,4 +1,4 @@
-// Gpu takes those of the measurements of ./compare that allsum bench cannot.
+// Gpu takes the measurements for ./compare that allsum bench cannot take.
 //
 //	gpu kernels                                 fill and compare, beside a copy
 //	allsum run --nproc-per-node 8 gpu shared    ranks that share GPU 0

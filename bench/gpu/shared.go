@@ -12,8 +12,8 @@ import (
 	"github.com/allsum-go/allsum/gpu"
 )
 
-// touchPTX stands for a rank's own work. It takes no time, and so shows what it costs
-// that the GPU turns from process to process.
+// touchPTX stands for a rank's own work. It takes no time, and so shows the cost
+// of the GPU's switches between processes.
 const touchPTX = `
 .version 6.0
 .target sm_50
@@ -32,12 +32,12 @@ func timeShared(ctx context.Context, g *allsum.Group, dev *allsum.Device) error 
 	if err != nil {
 		return err
 	}
-	scrap, err := allsum.Alloc[uint32](g, 1)
+	scratch, err := allsum.Alloc[uint32](g, 1)
 	if err != nil {
 		return err
 	}
 	compute := func() error {
-		return touch.Launch(gpu.Grid{Blocks: gpu.Dim{X: 1}, Threads: gpu.Dim{X: 1}}, gpu.Pointer(scrap))
+		return touch.Launch(gpu.Grid{Blocks: gpu.Dim{X: 1}, Threads: gpu.Dim{X: 1}}, gpu.Pointer(scratch))
 	}
 	for _, c := range []struct {
 		name string

@@ -47,7 +47,7 @@ func run(ctx context.Context) error {
 	defer g.Close()
 
 	n := *rows * *cols
-	truth := normalValues(n)
+	matrix := normalValues(n)
 	mine, err1 := allsum.Alloc[allsum.BFloat16](g, n) // the matrix on its owner, and padding elsewhere
 	padded, err2 := allsum.Alloc[allsum.BFloat16](g, n*g.Size())
 	received, err3 := allsum.Alloc[allsum.BFloat16](g, n)
@@ -56,7 +56,7 @@ func run(ctx context.Context) error {
 		return err
 	}
 	if g.Rank() == *owner {
-		if err := mine.CopyFrom(truth); err != nil {
+		if err := mine.CopyFrom(matrix); err != nil {
 			return err
 		}
 	}
@@ -71,7 +71,8 @@ func run(ctx context.Context) error {
 		{allsum.BroadcastInto(received, mine, *owner), received},
 		{allsum.AllGatherV(gathered, mine.Slice(0, counts[g.Rank()]), counts), gathered},
 	}
-	ms, right := make([]float64, len(ways)), true
+	ms := make([]float64, len(ways))
+	right := true
 	for i, way := range ways {
 		if ms[i], err = milliseconds(ctx, g, way.call); err != nil {
 			return err
@@ -80,14 +81,18 @@ func run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		right = right && slices.Equal(got, truth) // a BFloat16 compares by its bits
+		right = right && slices.Equal(got, matrix) // a BFloat16 compares by its bits
 	}
 
 	err = demo.Finish(ctx, g, right)
 	if g.Rank() == 0 && (err == nil || errors.Is(err, demo.ErrWrongData)) {
+		bitwiseOK := "True"
+		if err != nil {
+			bitwiseOK = "False"
+		}
 		fmt.Printf("world=%d owner=%d shape=[%d,%d] (~%.0fMB) all_ranks_bitwise_ok=%s "+
 			"padded_allgather=%.3fms broadcast=%.3fms allgatherv=%.3fms speedup=%.2fx\n",
-			g.Size(), *owner, *rows, *cols, float64(2*n)/1e6, map[bool]string{true: "True", false: "False"}[err == nil],
+			g.Size(), *owner, *rows, *cols, float64(2*n)/1e6, bitwiseOK,
 			ms[0], ms[1], ms[2], ms[0]/ms[1])
 	}
 	return err

@@ -1,5 +1,5 @@
 // Scatter spreads the rows of two matrices over the ranks, has each compute
-// A + B × scalar where its rows lie, and gathers the result on rank 0.
+// A + B × scalar on its own rows, and gathers the result on rank 0.
 //
 //	allsum run --nproc-per-node 2 ./scatter
 package main

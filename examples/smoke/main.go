@@ -25,8 +25,8 @@ var (
 	required = flag.Int("require-world-size", 0, "fail unless there are exactly this many ranks")
 )
 
-// secret does not fit in 32 bits, nor in a float64.
-const secret = 0x0123_4567_89ab_cdef
+// magic does not fit in 32 bits, nor in a float64.
+const magic = 0x0123_4567_89ab_cdef
 
 type report struct {
 	Backend     string `json:"backend"`
@@ -58,7 +58,7 @@ func run(ctx context.Context) error {
 
 	message := []int64{0}
 	if g.Rank() == 0 {
-		message[0] = secret
+		message[0] = magic
 	}
 	sum, errSum := demo.Array(g, slices.Repeat([]float32{float32(g.Rank() + 1)}, *elements))
 	word, errWord := demo.Array(g, message)
@@ -75,7 +75,7 @@ func run(ctx context.Context) error {
 		return err
 	}
 	want := float32(g.Size() * (g.Size() + 1) / 2)
-	right := message[0] == secret && slices.Min(sums) == want && slices.Max(sums) == want
+	right := message[0] == magic && slices.Min(sums) == want && slices.Max(sums) == want
 	if err := demo.Finish(ctx, g, right); err != nil || g.Rank() != 0 {
 		return err
 	}

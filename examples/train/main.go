@@ -77,7 +77,8 @@ func train(ctx context.Context, g *allsum.Group, samples []sample) (*model, erro
 	if err := exchange(ctx, g, shared, m.weights, allsum.Broadcast(shared, 0)); err != nil {
 		return nil, err
 	}
-	grads, score := make([]float32, parameters), make([]float64, 2)
+	grads := make([]float32, parameters)
+	score := make([]float64, 2) // the loss, and the samples that the model gets right
 	for step := 1; step <= *steps; step++ {
 		score[0], score[1] = m.backward(grads, mine)
 		// Sum, not Avg: the shares may differ in size, and may be empty.
@@ -98,8 +99,8 @@ func train(ctx context.Context, g *allsum.Group, samples []sample) (*model, erro
 	return m, nil
 }
 
-// exchange runs a call on values by way of an Array, which on a GPU group is on the
-// GPU. A model that is computed there would keep them in it.
+// exchange copies values into an Array, runs a call on that, and copies them back. In a
+// GPU group the Array is on the GPU. A model that runs there would need no copies.
 func exchange(ctx context.Context, g *allsum.Group, a *allsum.Array[float32], values []float32, call allsum.Call) error {
 	if err := a.CopyFrom(values); err != nil {
 		return err

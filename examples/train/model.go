@@ -21,7 +21,8 @@ func spirals(n int) []sample {
 	random := rand.New(rand.NewPCG(1, 2))
 	samples := make([]sample, n)
 	for i := range samples {
-		label, radius := float64(random.IntN(2)), 0.3+1.7*random.Float64()
+		label := float64(random.IntN(2))
+		radius := 0.3 + 1.7*random.Float64()
 		sin, cos := math.Sincos(math.Pi*(radius+label) + 0.15*random.NormFloat64())
 		samples[i] = sample{radius * cos, radius * sin, label}
 	}
@@ -55,14 +56,15 @@ func (m *model) backward(grads []float32, samples []sample) (loss, right float64
 		if (logit > 0) == (s.label == 1) {
 			right++
 		}
-		miss := 1/(1+math.Exp(-logit)) - s.label
-		grads[parameters-1] += float32(miss)
+		residual := 1/(1+math.Exp(-logit)) - s.label
+		grads[parameters-1] += float32(residual)
 		for i, a := range active {
-			g, back := grads[4*i:], miss*float64(m.weights[4*i+3])*(1-a*a)
+			g := grads[4*i:]
+			back := residual * float64(m.weights[4*i+3]) * (1 - a*a)
 			g[0] += float32(back * s.x)
 			g[1] += float32(back * s.y)
 			g[2] += float32(back)
-			g[3] += float32(miss * a)
+			g[3] += float32(residual * a)
 		}
 	}
 	return loss, right

@@ -13,7 +13,7 @@ BATCHES, CALLS = 3, 2
 os.environ["NCCL_HOSTID"] = "rank-" + os.environ["RANK"]
 dist.init_process_group("nccl", device_id=torch.device("cuda:0"))
 gloo = dist.new_group(backend="gloo")
-scrap = torch.zeros(1, device="cuda")
+scratch = torch.zeros(1, device="cuda")
 
 
 def micros(call: Callable[[], object], compute: bool) -> float:
@@ -24,7 +24,7 @@ def micros(call: Callable[[], object], compute: bool) -> float:
         began = time.perf_counter()
         for _ in range(CALLS):
             if compute:
-                scrap.add_(1)
+                scratch.add_(1)
             call()
             torch.cuda.synchronize()
         times[batch] = (time.perf_counter() - began) / CALLS * 1e6

@@ -112,8 +112,8 @@ func Values[T allsum.Elem](a *allsum.Array[T]) ([]T, error) {
 	return values, a.CopyTo(values)
 }
 
-// Finish combines the ranks' opinions of their results, and closes the group.
-// If any rank's is wrong, it returns ErrWrongData on all.
+// Finish tells all ranks whether each one's result is right, and closes the group.
+// If any result is wrong, it returns ErrWrongData on all.
 func Finish(ctx context.Context, g *allsum.Group, right bool) error {
 	allRight := []int32{0}
 	if right {

@@ -22,7 +22,7 @@ import (
 	"github.com/allsum-go/allsum/internal/testenv/need"
 )
 
-// onAMD is a rank on a host whose survey has found AMD's GPUs.
+// onAMD is a rank on a host where AMD's GPUs have been found.
 func onAMD(ctx context.Context, cfg allsum.Config, _ []string) error {
 	drv, err := gpubackend.Hardware{AMD: 2}.LoadDriver()
 	if err != nil {

@@ -69,7 +69,8 @@ func run(ranks []*rank, body func(context.Context, *rank) error) []error {
 			if r.Group, errs[i] = allsum.Join(r.t.Context(), r.cfg); errs[i] != nil {
 				return
 			}
-			if errs[i] = body(r.t.Context(), r); errs[i] != nil {
+			errs[i] = body(r.t.Context(), r)
+			if errs[i] != nil {
 				r.Abort(errs[i])
 			}
 			if err := r.Close(); errs[i] == nil {
@@ -110,7 +111,8 @@ func (r *rank) expect(a *allsum.Array[int32], want ...int32) {
 func expectVerdict(t *testing.T, errs []error, kind error, culprits ...int) {
 	t.Helper()
 	for rank, err := range errs {
-		if e, ok := errors.AsType[*allsum.Error](err); !ok || kind != nil && !errors.Is(err, kind) || !slices.Equal(e.Culprits, culprits) {
+		e, ok := errors.AsType[*allsum.Error](err)
+		if !ok || kind != nil && !errors.Is(err, kind) || !slices.Equal(e.Culprits, culprits) {
 			t.Errorf("rank %d: got %v, want %v blamed on %v", rank, err, kind, culprits)
 		}
 	}
@@ -154,7 +156,7 @@ func TestIndependentCallsShareALaunch(t *testing.T) {
 	})
 }
 
-func TestOverlapOnOneRankCutsTheLaunchOnAll(t *testing.T) {
+func TestOverlapOnOneRankSplitsTheLaunchOnAll(t *testing.T) {
 	mustRun(t, 3, func(ctx context.Context, r *rank) error {
 		in, middle, out := r.array(1), r.array(0), r.array(0)
 		// Only the root uses the middle buffer.
@@ -189,7 +191,8 @@ func TestRanksMayBatchCollectivesDifferently(t *testing.T) {
 func TestSendsProgressTogether(t *testing.T) {
 	mustRun(t, 3, func(ctx context.Context, r *rank) error {
 		me, next, prev := r.Rank(), (r.Rank()+1)%3, (r.Rank()+2)%3
-		out, in, own, sum, hostIn := r.array(int32(me)), r.array(-1), r.array(-1), r.array(1), []int32{0}
+		out, in, own := r.array(int32(me)), r.array(-1), r.array(-1)
+		sum, hostIn := r.array(1), []int32{0}
 		err := r.Do(ctx,
 			allsum.Recv(in, prev), allsum.Recv(hostIn, me), allsum.AllReduce(sum, allsum.Sum), allsum.Send([]int32{9}, me),
 			allsum.Send(out, me), allsum.Recv(own, me), allsum.Send(out, next))
@@ -290,14 +293,14 @@ func TestMismatchAbortsTheCommunicator(t *testing.T) {
 	}
 }
 
-func TestStuckNCCLCanBeLeft(t *testing.T) {
-	for name, stick := range map[string]func(*fakeNCCL){
+func TestStuckNCCLCanBeAborted(t *testing.T) {
+	for name, makeStuck := range map[string]func(*fakeNCCL){
 		"connecting": func(l *fakeNCCL) { l.stuckConnect.Store(true) },
 		"running":    func(l *fakeNCCL) { l.stuckKernel.Store(true) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			errs := run(newRanks(t, 2), func(ctx context.Context, r *rank) error {
-				stick(r.lib)
+				makeStuck(r.lib)
 				data := r.array(1)
 				work := r.Start(ctx, allsum.AllReduce(data, allsum.Sum))
 				if r.Rank() == 1 {
@@ -336,7 +339,8 @@ func TestErrorAfterLaunchIsNoSuccess(t *testing.T) {
 
 func TestStuckInitTimesOut(t *testing.T) {
 	r := newRanks(t, 1)[0]
-	r.cfg.Timeout, r.lib.stuckInit = 300*time.Millisecond, make(chan struct{})
+	r.cfg.Timeout = 300 * time.Millisecond
+	r.lib.stuckInit = make(chan struct{})
 	if errs := run([]*rank{r}, nil); !errors.Is(errs[0], allsum.ErrTimeout) {
 		t.Errorf("Join = %v, want a timeout", errs[0])
 	}
@@ -346,7 +350,7 @@ func TestStuckInitTimesOut(t *testing.T) {
 	}
 }
 
-func TestOddVersionIsBlamed(t *testing.T) {
+func TestMinorityVersionIsBlamed(t *testing.T) {
 	ranks := newRanks(t, 3)
 	ranks[0].lib.version = 22105
 	errs := run(ranks, nil)
@@ -364,7 +368,8 @@ func TestInterfaceReachesNCCL(t *testing.T) {
 	} {
 		ranks := newRanks(t, 2)
 		for _, r := range ranks {
-			r.cfg.Interface, r.lib.settings.Interface = test.config, test.user
+			r.cfg.Interface = test.config
+			r.lib.settings.Interface = test.user
 		}
 		err := errors.Join(run(ranks, func(context.Context, *rank) error { return nil })...)
 		if got := ranks[1].lib.settings.Interface; err != nil || got != test.want {
@@ -398,8 +403,8 @@ func TestDeviceOutlivesItsGroups(t *testing.T) {
 	}
 }
 
-// The host sees such a Do in several runs, and an AllToAllV as two calls.
-func TestMismatchLateInADoIsPlaced(t *testing.T) {
+// The CPU backend sees such a Do in several runs, and an AllToAllV as two calls.
+func TestMismatchLateInADoNamesItsCall(t *testing.T) {
 	errs := run(newRanks(t, 3), func(ctx context.Context, r *rank) error {
 		a, b, ones := r.array(1, 2, 3), r.array(0, 0, 0), []int{1, 1, 1}
 		next, prev := (r.Rank()+1)%3, (r.Rank()+2)%3

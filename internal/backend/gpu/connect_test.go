@@ -16,7 +16,7 @@ func TestHostIDs(t *testing.T) {
 		{"a GPU each", []rankInfo{{GPU: "x", Process: "a"}, {GPU: "y", Process: "b"}}, []string{"", ""}, ""},
 		{"a GPU each, in one process", []rankInfo{{GPU: "x", Process: "a"}, {GPU: "y", Process: "a"}}, []string{"", ""}, ""},
 		{
-			"only the sharers",
+			"only those that share a GPU",
 			[]rankInfo{{GPU: "x", Process: "a"}, {GPU: "y", Process: "b"}, {GPU: "x", Process: "c"}},
 			[]string{"allsum-a", "", "allsum-c"}, "",
 		},
@@ -43,7 +43,8 @@ func TestHostIDs(t *testing.T) {
 		for rank, c := range test.ranks {
 			got = append(got, c.HostID)
 			err := checkSharing(test.ranks, rank)
-			if refused := test.refusal != "" && rank == len(test.ranks)-1; refused != (err != nil) || refused && !strings.Contains(err.Error(), test.refusal) {
+			refused := test.refusal != "" && rank == len(test.ranks)-1
+			if refused != (err != nil) || refused && !strings.Contains(err.Error(), test.refusal) {
 				t.Errorf("%s: rank %d: checkSharing = %v", test.name, rank, err)
 			}
 		}

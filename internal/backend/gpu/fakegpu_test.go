@@ -142,8 +142,8 @@ func (g *fakeGPU) DestroyStream(s driver.Stream) error {
 	return nil
 }
 
-func (g *fakeGPU) AwaitStream(s, lead driver.Stream) error {
-	event := g.tail(lead)
+func (g *fakeGPU) AwaitStream(s, other driver.Stream) error {
+	event := g.tail(other)
 	return g.queue(s, func() { <-event })
 }
 

@@ -14,7 +14,7 @@ import (
 	"github.com/allsum-go/allsum/internal/elem"
 )
 
-// A fakeNCCL is one rank's library. It holds its user to NCCL's rules: a group
+// A fakeNCCL is one rank's library. It enforces NCCL's rules: a group
 // reads all its inputs before it writes any output, ranks must group their
 // collectives alike, and only Connect may make connections.
 type fakeNCCL struct {
@@ -25,7 +25,7 @@ type fakeNCCL struct {
 	version nccl.Version
 
 	settings nccl.Settings
-	fixed    bool
+	applied  bool
 
 	// Faults that a test can set.
 	stuckInit    chan struct{} // Init blocks until this is closed
@@ -39,7 +39,7 @@ type fakeNCCL struct {
 type link struct {
 	comm     nccl.ID
 	from, to int
-	pairwise bool
+	p2p      bool
 }
 
 type message struct {
@@ -48,12 +48,13 @@ type message struct {
 }
 
 func (l *fakeNCCL) Info() nccl.Info                 { return nccl.Info{Name: "nccl", Version: l.version} }
-func (l *fakeNCCL) Settings() (nccl.Settings, bool) { return l.settings, l.fixed }
+func (l *fakeNCCL) Settings() (nccl.Settings, bool) { return l.settings, l.applied }
 func (l *fakeNCCL) Flush()                          {}
 
 func (l *fakeNCCL) Apply(s nccl.Settings) {
-	if !l.fixed {
-		l.settings, l.fixed = s, true
+	if !l.applied {
+		l.settings = s
+		l.applied = true
 	}
 }
 
@@ -83,7 +84,7 @@ func shapeOf(o nccl.Op) nccl.Op {
 	return o
 }
 
-func isPairwise(o nccl.Op) bool { return o.Func == nccl.Send || o.Func == nccl.Recv }
+func isP2P(o nccl.Op) bool { return o.Func == nccl.Send || o.Func == nccl.Recv }
 
 func (c *fakeComm) Connect(ops []nccl.Op, s driver.Stream) error {
 	c.connects.Add(1)
@@ -104,7 +105,7 @@ func (c *fakeComm) Launch(ops []nccl.Op, s driver.Stream) error {
 		if !c.connected[shapeOf(o)] {
 			c.gpu.t.Errorf("Launch of %+v could block on a new connection", o)
 		}
-		if !isPairwise(o) {
+		if !isP2P(o) {
 			collectives = append(collectives, shapeOf(o))
 		}
 	}
@@ -117,16 +118,16 @@ func (c *fakeComm) Launch(ops []nccl.Op, s driver.Stream) error {
 			return
 		}
 		for _, o := range ops {
-			c.post(o, group)
+			c.sendInput(o, group)
 		}
 		for _, o := range ops {
-			c.collect(o, group)
+			c.writeOutput(o, group)
 		}
 	})
 }
 
 func (c *fakeComm) link(from, to int, o nccl.Op) chan message {
-	key := link{c.id, from, to, isPairwise(o)}
+	key := link{c.id, from, to, isP2P(o)}
 	ch, ok := c.links.Load(key)
 	if !ok {
 		ch, _ = c.links.LoadOrStore(key, make(chan message, 4096))
@@ -135,14 +136,14 @@ func (c *fakeComm) link(from, to int, o nccl.Op) chan message {
 }
 
 func label(o nccl.Op, group string) string {
-	if isPairwise(o) {
+	if isP2P(o) {
 		return fmt.Sprint(o.Count, o.Type)
 	}
 	return group
 }
 
-// post sends an op's input to every rank that needs it.
-func (c *fakeComm) post(o nccl.Op, group string) {
+// sendInput sends an op's input to every rank that needs it.
+func (c *fakeComm) sendInput(o nccl.Op, group string) {
 	size := o.Count * o.Type.Size()
 	for to := range c.size {
 		src := o.Src
@@ -158,8 +159,8 @@ func (c *fakeComm) post(o nccl.Op, group string) {
 	}
 }
 
-// collect writes an op's output. Like a kernel, it hangs if the ranks disagree.
-func (c *fakeComm) collect(o nccl.Op, group string) {
+// writeOutput writes an op's output. Like a kernel, it hangs if the ranks disagree.
+func (c *fakeComm) writeOutput(o nccl.Op, group string) {
 	if o.Func == nccl.Send || o.Func == nccl.Reduce && c.rank != o.Peer {
 		return
 	}
@@ -175,7 +176,8 @@ func (c *fakeComm) collect(o nccl.Op, group string) {
 				<-c.aborted
 				return
 			}
-			inputs, pointers = append(inputs, m.data), append(pointers, unsafe.Pointer(&m.data[0]))
+			inputs = append(inputs, m.data)
+			pointers = append(pointers, unsafe.Pointer(&m.data[0]))
 		case <-c.aborted:
 			return
 		}

@@ -20,11 +20,11 @@ import (
 
 // The variables that the double reads.
 const (
-	dirVariable = "DOUBLE_DIR"     // where NCCL's ranks leave their messages
+	dirVariable = "DOUBLE_DIR"     // where NCCL's ranks write their messages
 	GPUs        = "DOUBLE_GPUS"    // how many the host has; 1 by default
 	Memory      = "DOUBLE_MEMORY"  // the bytes that a process can allocate
 	Fail        = "DOUBLE_FAIL"    // a function of CUDA's and its result, as in cuInit=802
-	Spoil       = "DOUBLE_SPOIL"   // a byte that NCCL gets wrong in a reduction; it may be the one after the last
+	Spoil       = "DOUBLE_CORRUPT" // a byte that NCCL gets wrong in a reduction; it may be the one after the last
 	Version     = "DOUBLE_VERSION" // NCCL's, as in 22809
 )
 

@@ -10,7 +10,7 @@ enum { InvalidValue = 1, OutOfMemory = 2, NoDevice = 100, InvalidContext = 201, 
 
 static long setting(const char *name, long fallback) { return getenv(name) ? atol(getenv(name)) : fallback; }
 
-static int planted(const char *function) {
+static int injected(const char *function) {
 	const char *fail = getenv("DOUBLE_FAIL");
 	return fail && !strncmp(fail, function, strlen(function)) ? atoi(strchr(fail, '=') + 1) : 0;
 }
@@ -24,7 +24,7 @@ static std::vector<long> visible;
 static thread_local long current;
 
 #define TRY(result) if (int failed = (result)) return failed
-#define ON(gpu) TRY(planted(__func__)); if (!current || (gpu) != current) return InvalidContext
+#define ON(gpu) TRY(injected(__func__)); if (!current || (gpu) != current) return InvalidContext
 
 struct Block { size_t size; int fd; long gpu; };
 static std::mutex blocksLock;
@@ -80,14 +80,14 @@ struct Stream {
 	bool done() { Lock lock(mutex); return queue.empty(); }
 };
 
-struct Moment { std::atomic<bool> reached{false}; Clock::time_point at; };
-struct Event { std::shared_ptr<Moment> last; };
+struct Timestamp { std::atomic<bool> reached{false}; Clock::time_point at; };
+struct Event { std::shared_ptr<Timestamp> last; };
 struct Handle { long pid, fd, size, unused[5]; };
 
 extern "C" {
 
 int cuInit(unsigned) {
-	TRY(planted(__func__));
+	TRY(injected(__func__));
 	const long count = setting("DOUBLE_GPUS", 1);
 	std::string all;
 	for (long i = 0; i < count; i++) all += std::to_string(i) + ",";
@@ -97,15 +97,15 @@ int cuInit(unsigned) {
 	return visible.empty() ? NoDevice : 0;
 }
 
-int cuDriverGetVersion(int *version) { *version = 13000; return planted(__func__); }
+int cuDriverGetVersion(int *version) { *version = 13000; return injected(__func__); }
 int cuGetErrorName(int, const char **name) { *name = "DOUBLE_ERROR"; return 0; }
-int cuGetErrorString(int code, const char **text) { *text = code == OutOfMemory ? "out of memory" : code == InvalidContext ? "wrong GPU" : "planted"; return 0; }
+int cuGetErrorString(int code, const char **text) { *text = code == OutOfMemory ? "out of memory" : code == InvalidContext ? "wrong GPU" : "injected"; return 0; }
 int cuDeviceGetCount(int *count) { *count = visible.size(); return 0; }
 int cuDeviceGet(int *device, int index) { *device = index; return 0; }
 int cuDeviceGetName(char *name, int size, int) { snprintf(name, size, "Double"); return 0; }
 int cuDeviceGetPCIBusId(char *id, int size, int device) { snprintf(id, size, "0000:%02lX:00.0", visible.at(device)); return 0; }
 int cuDeviceGetUuid(char *uuid, int device) { memset(uuid, visible.at(device), 16); return 0; }
-int cuDevicePrimaryCtxRetain(long *context, int device) { *context = visible.at(device); return planted(__func__); }
+int cuDevicePrimaryCtxRetain(long *context, int device) { *context = visible.at(device); return injected(__func__); }
 int cuDevicePrimaryCtxRelease_v2(int) { return 0; }
 int cuCtxSetCurrent(long context) { current = context; return 0; }
 
@@ -171,7 +171,7 @@ int cuEventQuery(Event *e) { return !e->last || e->last->reached ? 0 : NotReady;
 
 int cuEventRecord(Event *e, Stream *s) {
 	ON(s->gpu);
-	return s->put([m = e->last = std::make_shared<Moment>()] { m->at = Clock::now(), m->reached = true; });
+	return s->put([m = e->last = std::make_shared<Timestamp>()] { m->at = Clock::now(), m->reached = true; });
 }
 
 int cuStreamWaitEvent(Stream *s, Event *e, unsigned) {

@@ -1,4 +1,4 @@
-// NCCL, whose ranks leave each other files. Like the real one, it refuses two ranks on
+// NCCL, whose ranks exchange files. Like the real one, it refuses two ranks on
 // one GPU of one host, and its kernels wait for ever for a peer, until they are aborted.
 
 enum { CudaError = 1, InvalidUsage = 5 };
@@ -17,17 +17,17 @@ struct Comm {
 	std::atomic<bool> aborted{false};
 	std::map<std::string, long> numbers;
 
-	std::string next(const char *end, int from, int to, bool pairwise) {
-		std::string link = "-" + std::to_string(from) + (pairwise ? "p" : "c") + std::to_string(to) + "-";
+	std::string next(const char *end, int from, int to, bool p2p) {
+		std::string link = "-" + std::to_string(from) + (p2p ? "p" : "c") + std::to_string(to) + "-";
 		return prefix + link + std::to_string(numbers[end + link]++);
 	}
-	void send(int to, bool pairwise, const std::string &data) {
-		std::string name = next("out", rank, to, pairwise);
+	void send(int to, bool p2p, const std::string &data) {
+		std::string name = next("out", rank, to, p2p);
 		std::ofstream(name + "~") << data;
 		rename((name + "~").c_str(), name.c_str());
 	}
-	std::string receive(int from, bool pairwise) {
-		std::string name = next("in", from, rank, pairwise);
+	std::string receive(int from, bool p2p) {
+		std::string name = next("in", from, rank, p2p);
 		until([&] { return aborted || !access(name.c_str(), F_OK); });
 		std::ostringstream data;
 		data << std::ifstream(name).rdbuf();
@@ -35,7 +35,7 @@ struct Comm {
 		return data.str();
 	}
 
-	void post(const Op &o) {
+	void sendInput(const Op &o) {
 		const size_t bytes = o.count * typeSizes[o.type];
 		if (o.func == Recv || (o.func == Broadcast && rank != o.peer)) return;
 		for (int to = 0; to < size; to++)
@@ -43,7 +43,7 @@ struct Comm {
 				send(to, o.func == Send, std::string(o.src + (o.func == ReduceScatter ? to * bytes : 0), bytes));
 	}
 
-	void collect(const Op &o) {
+	void writeOutput(const Op &o) {
 		const size_t bytes = o.count * typeSizes[o.type];
 		if (o.func == Send || (o.func == Reduce && rank != o.peer)) return;
 		std::string all;
@@ -59,7 +59,7 @@ struct Comm {
 		for (int i = 0; i < size; i++) table.words[1 + i] = u64(&all[i * bytes]);
 		table.words[1 + size] = u64(o.dst);
 		kernels.at(std::string("reduce_") + typeNames[o.type]).run({1, 1}, 1, &table);
-		if (size_t at = setting("DOUBLE_SPOIL", -1); at <= bytes) o.dst[at] ^= 1;
+		if (size_t at = setting("DOUBLE_CORRUPT", -1); at <= bytes) o.dst[at] ^= 1;
 	}
 };
 
@@ -72,8 +72,8 @@ int ncclGroupStart() { group.open = true; return 0; }
 int ncclGroupEnd() {
 	if (!group.ops.empty())
 		group.stream->put([comm = group.comm, ops = group.ops] {
-			for (const Op &o : ops) comm->post(o);
-			for (const Op &o : ops) comm->collect(o);
+			for (const Op &o : ops) comm->sendInput(o);
+			for (const Op &o : ops) comm->writeOutput(o);
 		});
 	group = {};
 	return 0;
