@@ -77,9 +77,7 @@ func (b *ncclBackend) connect(w coll.Watchdog, d *Device, group *coll.GroupInfo,
 // open starts NCCL. Publish takes the id from rank 0, and nil from the others, and
 // returns it to all.
 func (b *ncclBackend) open(w coll.Watchdog, d *Device, group *coll.GroupInfo, s *driver.Stream, publish func([]byte) ([]byte, error)) error {
-	b.host = group.Host
-	b.plan = plan{rank: group.Rank, size: group.Size}
-	if err := b.attach(d, s); err != nil {
+	if err := b.attach(d, group, s); err != nil {
 		return err
 	}
 	if err := b.initComm(w, publish); err != nil {
@@ -161,7 +159,8 @@ func (d *Device) checkForNCCL(group *coll.GroupInfo, ranks []rankInfo) error {
 	applied, _ := d.Lib.Settings()
 	spansHosts := !group.Loopback && slices.Max(group.Hosts) > 0
 	if spansHosts && applied.Interface == loopback && group.Interface == "" {
-		return fmt.Errorf("%w: NCCL keeps to the loopback interface for the life of this process, and this group spans hosts; set NCCL_SOCKET_IFNAME", coll.ErrConfig)
+		return fmt.Errorf("%w: NCCL keeps to the loopback interface for the life of this process, "+
+			"and this group spans hosts; set NCCL_SOCKET_IFNAME", coll.ErrConfig)
 	}
 	if group.Interface != "" && applied.Interface != group.Interface {
 		group.Logger.Warn("NCCL keeps the interface of this process's first group", "asked", group.Interface, "kept", applied.Interface)

@@ -18,8 +18,6 @@ const SharedTransport = "cuda-ipc"
 // message copies it.
 type ipcBackend struct {
 	worker
-	host     coll.Backend // the CPU backend
-	rank     int
 	peers    []ipcPeer // by rank
 	leader   ipc.Leader
 	watchdog coll.Watchdog // of the call in progress
@@ -45,22 +43,15 @@ func (b *ipcBackend) Run(w coll.Watchdog, calls []coll.Call) error {
 // finishLocalWork waits for this rank's kernels, which no other process can wait for,
 // and copies the messages that this rank sends to itself.
 func (b *ipcBackend) finishLocalWork(w coll.Watchdog, calls []coll.Call) error {
-	toSelf := func(c coll.Call) bool { return c.OnGPU && c.Kind == coll.Send && c.Root == b.rank }
-	if b.launches == b.dev.launches.Load() && !slices.ContainsFunc(calls, toSelf) {
+	b.plan.reset()
+	b.plan.addP2P(calls)
+	if b.launches == b.dev.launches.Load() && len(b.plan.copies) == 0 {
 		return nil
 	}
 	return b.launchAndWait(w, func() (bool, error) {
 		err := b.orderAfterKernels()
-		recv := -1
-		for i := 0; err == nil && i < len(calls); i++ {
-			c := &calls[i]
-			if c.Kind != coll.Send || c.Root != b.rank {
-				continue
-			}
-			recv = coll.NextRecv(calls, recv+1, b.rank)
-			if c.OnGPU && c.Count > 0 {
-				err = b.dev.GPU.Copy(calls[recv].Dst.Addr(), c.Src.Addr(), c.Src.Size(), b.stream)
-			}
+		if err == nil {
+			err = b.launchCopies(b.plan.copies)
 		}
 		return true, err
 	})

@@ -32,8 +32,8 @@ type ipcSample struct {
 
 // connectIPC returns nil, on all ranks, if any rank finds that it cannot use IPC.
 func (d *Device) connectIPC(w coll.Watchdog, group *coll.GroupInfo, ranks []rankInfo) (*ipcBackend, error) {
-	b := &ipcBackend{host: group.Host, rank: group.Rank, peers: make([]ipcPeer, group.Size)}
-	if err := b.attach(d, nil); err != nil {
+	b := &ipcBackend{peers: make([]ipcPeer, group.Size)}
+	if err := b.attach(d, group, nil); err != nil {
 		return nil, err
 	}
 	whyNot, err := b.testAccess(w, group, ranks)
@@ -66,7 +66,7 @@ func (b *ipcBackend) testAccess(w coll.Watchdog, group *coll.GroupInfo, ranks []
 	for r := range samples {
 		b.peers[r] = ipcPeer{exporter: samples[r].Exporter, local: ranks[r].Process == processID()}
 	}
-	if b.rank != 0 {
+	if b.plan.rank != 0 {
 		samples = samples[:1]
 	}
 	if err := b.launchAndWait(w, func() (bool, error) { return false, b.readSamples(samples) }); err != nil {
@@ -91,7 +91,7 @@ func (b *ipcBackend) prepare(mine *ipcSample) (addr uintptr, err error) {
 	if err := d.startIPC(); err != nil {
 		return 0, err
 	}
-	if b.rank == 0 {
+	if b.plan.rank == 0 {
 		b.leader = ipc.Leader{Batch: kernels.Batch{GPU: d.GPU, Stream: b.stream}, Address: b.address}
 		if b.leader.Movers, err = d.loadMovers(); err != nil {
 			return 0, fmt.Errorf("loading the kernels: %w", err)

@@ -17,9 +17,7 @@ const maxQueued = 128
 // CPU backend runs the others, and compares the signatures of all calls between ranks.
 type ncclBackend struct {
 	worker
-	host coll.Backend // the CPU backend
 
-	plan      plan
 	sorted    []coll.Call // a Run's sends and receives, and then its collectives
 	hostCalls []coll.Call // what the next runHost runs
 	fuseCount [1]int      // see proposeFusing
@@ -182,8 +180,8 @@ func (b *ncclBackend) runHost(w coll.Watchdog) error {
 func (b *ncclBackend) launch(launchGroup func([]nccl.Op, driver.Stream) error) error {
 	var last launch
 	for _, l := range b.plan.launches {
-		for _, c := range b.plan.copies[last.copiesEnd:l.copiesEnd] {
-			if err := b.dev.GPU.Copy(c.dst, c.src, c.size, b.stream); err != nil {
+		if l.copiesEnd > last.copiesEnd {
+			if err := b.launchCopies(b.plan.copies[last.copiesEnd:l.copiesEnd]); err != nil {
 				return err
 			}
 		}

@@ -135,10 +135,9 @@ func (s *Stream) planCollectives(calls []coll.Call, n int) error {
 // Launch carries out the last Plan.
 func (s *Stream) Launch(w coll.Watchdog) error {
 	defer s.unlock()
-	if err := s.lock(); err != nil {
+	switch err := s.lock(); {
+	case err != nil:
 		return err
-	}
-	switch {
 	case s.replay != nil:
 		return s.dev.GPU.LaunchGraph(s.replay.exec, s.stream)
 	case !s.connects:

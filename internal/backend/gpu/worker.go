@@ -29,6 +29,8 @@ const (
 // There is at most one task at a time.
 type worker struct {
 	dev        *Device
+	host       coll.Backend // the group's CPU backend
+	plan       plan         // of the calls in progress
 	stream     driver.Stream
 	userStream bool   // the stream is the caller's, and outlives the worker
 	launches   uint64 // how many of the device's kernels the stream is ordered after
@@ -40,8 +42,10 @@ type worker struct {
 }
 
 // attach counts a group on the device, which works on a given stream or, for nil, a new one.
-func (k *worker) attach(d *Device, s *driver.Stream) error {
+func (k *worker) attach(d *Device, group *coll.GroupInfo, s *driver.Stream) error {
 	k.dev = d
+	k.host = group.Host
+	k.plan = plan{rank: group.Rank, size: group.Size}
 	k.userStream = s != nil
 	return d.runIfOpen(func() (err error) {
 		if k.userStream {
@@ -113,6 +117,15 @@ func (k *worker) orderAfterKernels() error {
 	}
 	k.launches = launches
 	return k.dev.GPU.AwaitStream(k.stream, k.dev.stream)
+}
+
+func (k *worker) launchCopies(copies []localCopy) error {
+	for _, c := range copies {
+		if err := k.dev.GPU.Copy(c.dst, c.src, c.size, k.stream); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // startTask runs f as the task, on a thread of its own that is bound to the GPU.

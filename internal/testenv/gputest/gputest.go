@@ -85,7 +85,8 @@ func build(t testing.TB, path string) {
 		}
 		return
 	}
-	cxx := exec.Command(need.Program(t, "g++"), "-std=c++17", "-O1", "-fno-strict-aliasing", "-shared", "-fPIC", "-pthread", "-o", path, "testdata/double.cc")
+	cxx := exec.Command(need.Program(t, "g++"),
+		"-std=c++17", "-O1", "-fno-strict-aliasing", "-shared", "-fPIC", "-pthread", "-o", path, "testdata/double.cc")
 	cxx.Dir = need.SourceFile(t, "internal/testenv/gputest")
 	out, err := cxx.CombinedOutput()
 	if err == nil {

@@ -122,8 +122,14 @@ func (e *Exporter) serve(ctx context.Context, conn net.Conn, keep func() bool) {
 	}
 	// An importer that hangs up has ended, or has unmapped everything.
 	// That does not follow if it was Close that ended the connection.
-	if ctx.Err() == nil {
-		e.unmappedAll(c)
+	if ctx.Err() != nil {
+		return
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, x := range e.byBlock {
+		delete(x.importers, c)
+		e.dropIfUnmapped(x)
 	}
 }
 
@@ -151,15 +157,6 @@ func (e *Exporter) unmapped(c client, block uint64) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if x := e.byBlock[block]; x != nil {
-		delete(x.importers, c)
-		e.dropIfUnmapped(x)
-	}
-}
-
-func (e *Exporter) unmappedAll(c client) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	for _, x := range e.byBlock {
 		delete(x.importers, c)
 		e.dropIfUnmapped(x)
 	}
