@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/internal/engine"
 	"github.com/allsum-go/allsum/internal/job/rendezvous"
 	"github.com/allsum-go/allsum/internal/lists"
 )
@@ -19,10 +19,10 @@ const stageJoin = "join"
 
 // runJoin forms the group. As soon as the rendezvous has told where the ranks are,
 // it starts the work that needs no group: probing the network, and collecting facts.
-func runJoin(ctx context.Context, c *checker) (detail string, err error) {
+func runJoin(ctx context.Context, c *checker) (string, error) {
 	joinCtx, cancelJoin := context.WithCancel(ctx)
 	defer cancelJoin()
-	c.group, err = join(joinCtx, c.cfg, func(job *rendezvous.Job) {
+	onRendezvous := func(job *rendezvous.Job) {
 		c.report.setHosts(job.Ranks)
 		if len(c.report.Hosts) > 1 {
 			c.probe = startNetworkProbe(c, job, cancelJoin)
@@ -30,18 +30,10 @@ func runJoin(ctx context.Context, c *checker) (detail string, err error) {
 		if c.isFirstOnHost() {
 			c.startCollectingFacts(ctx)
 		}
-	})
-	return fmt.Sprintf("%s in %.2f s", report.Count(c.cfg.Size, "rank"), time.Since(c.began).Seconds()), err
-}
-
-// join is allsum.Join, but calls onRendezvous before any rank connects to another.
-func join(ctx context.Context, cfg allsum.Config, onRendezvous func(*rendezvous.Job)) (*allsum.Group, error) {
-	g, err := allsum.Join(rendezvous.Invite(ctx, func(l rendezvous.Lodging) { onRendezvous(l.Job) }), cfg)
-	if err == nil && cfg.Size == 1 { // which needs no rendezvous
-		name, _ := os.Hostname()
-		onRendezvous(&rendezvous.Job{Ranks: []rendezvous.RankInfo{{HostInfo: &rendezvous.HostInfo{Name: name}}}})
 	}
-	return g, err
+	g, err := engine.Join(joinCtx, engine.Config(c.cfg), engine.Options{OnRendezvous: onRendezvous})
+	c.group = (*allsum.Group)(g)
+	return fmt.Sprintf("%s in %.2f s", report.Count(c.cfg.Size, "rank"), time.Since(c.began).Seconds()), err
 }
 
 // isFirstOnHost reports whether this is the lowest rank of its host. That rank does
