@@ -35,6 +35,15 @@ func (c Case) String() string {
 	return text
 }
 
+// needsCPU reports whether NCCL or allsum's GPU kernels lack the case's reduction.
+// Such a case always runs on slices, which work in every group.
+func (c Case) needsCPU() bool {
+	typ := c.Type.Info()
+	inNCCL := typ.NCCL != nil && c.Op.Info().NCCL != nil
+	inKernels := typ.CUDA != "" && c.Op.Step().Info().CUDA != ""
+	return c.Kind.Reduces() && (!inNCCL || !inKernels)
+}
+
 var kinds = []coll.Kind{
 	coll.AllReduce, coll.Reduce, coll.Broadcast, coll.AllGather, coll.ReduceScatter, coll.AllToAll, coll.Gather,
 	coll.Scatter, coll.AllGatherV, coll.GatherV, coll.ScatterV, coll.AllToAllV, coll.Send,

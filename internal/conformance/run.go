@@ -72,11 +72,12 @@ func (res *Result) Run(ctx context.Context, g *allsum.Group, memory Memory, case
 	return r.untyped()
 }
 
-// batchLength returns how many of the first cases make a batch. They have one type.
+// batchLength returns how many of the first cases make a batch. They have one type, and need one kind of memory.
 func batchLength(cases []Case, ranks int) int {
 	total := 0
 	for n, c := range cases {
-		if n == batchCases || total >= batchBytes || c.Type != cases[0].Type {
+		alike := c.Type == cases[0].Type && c.needsCPU() == cases[0].needsCPU()
+		if !alike || n == batchCases || total >= batchBytes {
 			return n
 		}
 		size := 2 * c.N * c.Type.Size()
@@ -165,7 +166,7 @@ func reuse(words *[]uint64, size int) []byte {
 // execute makes the calls of a batch, and returns what its arena then holds and what it
 // should hold. Both are nil if the GPU's kernels have already found them equal.
 func (r *runner) execute(b *batch) (got, want []byte, onGPU bool, err error) {
-	if r.memory == Slices {
+	if r.memory == Slices || b.layouts[0].needsCPU() {
 		got, want = r.hostCopies(b)
 		return got, want, false, r.call(b, SliceArena(b.typ, got))
 	}
