@@ -44,7 +44,7 @@ const (
 // There must be at least one source. The pointers need no alignment, and may be
 // nil if n is 0. If In equals Out, dst may equal any of srcs; no other overlap
 // with dst is allowed. One source with nothing to convert or divide is copied
-// as it is, NaNs included. Otherwise Run panics if the operator does not fit the type.
+// as it is, NaNs included. Run panics if it must apply an operator that does not fit the type.
 func (r Reduction) Run(dst unsafe.Pointer, srcs []unsafe.Pointer, n int) {
 	r.run(best, dst, srcs, n)
 }

@@ -1,7 +1,6 @@
 package elem
 
 import (
-	"fmt"
 	"math"
 	"reflect"
 	"unsafe"
@@ -20,11 +19,8 @@ type float interface{ float32 | float64 }
 // twin reduces the elements [from, to). Like the kernels, it leaves the
 // division of integers to divideIntegers.
 func (r *Reduction) twin(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int) {
-	if !r.Op.Fits(r.In) {
-		panic(r.unsupported())
-	}
 	op := r.Op.Step()
-	switch types[r.Out].Kind {
+	switch reflect.Kind(packed[r.Out].kind) {
 	case reflect.Int8:
 		reduceIntegers[int8](op, dst, srcs, from, to)
 	case reflect.Uint8:
@@ -52,10 +48,7 @@ func (r *Reduction) twin(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int
 	}
 }
 
-// unsupported returns the text of the panic for a Reduction that its caller should have refused.
-func (r *Reduction) unsupported() string {
-	return fmt.Sprintf("elem: cannot reduce %v to %v with %v", r.In, r.Out, r.Op)
-}
+const unknownType = "elem: no code reduces this type"
 
 // at returns the address of element i of the vector at p.
 func at[T any](p unsafe.Pointer, i int) *T {
@@ -63,52 +56,61 @@ func at[T any](p unsafe.Pointer, i int) *T {
 	return (*T)(unsafe.Add(p, i*int(unsafe.Sizeof(x))))
 }
 
-// reduceIntegers does the common operators inline, and calls the table's functions for any other.
+// combine has the operators that the kernels have. It must stay small enough to be
+// inlined, and so it cannot call the table's functions.
+func combine[T integer | float](op Op, a, b T) T {
+	switch {
+	case op == Sum:
+		return a + b
+	case op == Max:
+		return max(a, b)
+	case op == Min:
+		return min(a, b)
+	case op == Prod:
+		return a * b
+	}
+	panic("elem: combine lacks an operator")
+}
+
 func reduceIntegers[T integer](op Op, dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int) {
+	if op > Max {
+		reduceByTable[T](op, dst, srcs, from, to)
+		return
+	}
+	for i := from; i < to; i++ {
+		acc := *at[T](srcs[0], i)
+		for _, src := range srcs[1:] {
+			acc = combine(op, acc, *at[T](src, i))
+		}
+		*at[T](dst, i) = acc
+	}
+}
+
+// reduceByTable is reduceIntegers for an operator that only the table defines.
+func reduceByTable[T integer](op Op, dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int) {
+	row := op.Info()
 	signed := ^T(0) < 0
 	for i := from; i < to; i++ {
 		acc := *at[T](srcs[0], i)
 		for _, src := range srcs[1:] {
-			x := *at[T](src, i)
-			switch {
-			case op == Sum:
-				acc += x
-			case op == Prod:
-				acc *= x
-			case op == Min:
-				acc = min(acc, x)
-			case op == Max:
-				acc = max(acc, x)
-			case signed:
-				acc = T(ops[op].Signed(int64(acc), int64(x)))
+			switch x := *at[T](src, i); {
+			case signed && row.Signed != nil:
+				acc = T(row.Signed(int64(acc), int64(x)))
+			case !signed && row.Unsigned != nil:
+				acc = T(row.Unsigned(uint64(acc), uint64(x)))
 			default:
-				acc = T(ops[op].Unsigned(uint64(acc), uint64(x)))
+				panic("elem: the operator does not fit the type")
 			}
 		}
 		*at[T](dst, i) = acc
 	}
 }
 
-// combineFloats must stay small enough to be inlined, so it cannot call the table's function.
-func combineFloats[T float](op Op, a, b T) T {
-	switch {
-	case op == Sum:
-		return a + b
-	case op == Prod:
-		return a * b
-	case op == Min:
-		return min(a, b)
-	case op == Max:
-		return max(a, b)
-	}
-	panic("elem: combineFloats lacks an operator")
-}
-
 func reduceFloats[T float](op Op, divisor int, dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int, nan T) {
 	for i := from; i < to; i++ {
 		acc := *at[T](srcs[0], i)
 		for _, src := range srcs[1:] {
-			acc = combineFloats(op, acc, *at[T](src, i))
+			acc = combine(op, acc, *at[T](src, i))
 		}
 		if divisor > 1 {
 			acc /= T(divisor)
@@ -134,10 +136,10 @@ func (r *Reduction) reduceHalves(op Op, dst unsafe.Pointer, srcs []unsafe.Pointe
 			case Float32:
 				x = *at[float32](src, i)
 			default:
-				panic(r.unsupported())
+				panic(unknownType)
 			}
 			if k > 0 {
-				x = combineFloats(op, acc, x)
+				x = combine(op, acc, x)
 			}
 			acc = x
 		}
@@ -150,7 +152,7 @@ func (r *Reduction) reduceHalves(op Op, dst unsafe.Pointer, srcs []unsafe.Pointe
 		case r.Out == BFloat16:
 			*at[uint16](dst, i) = ToBFloat16(acc)
 		case r.Out != Float32:
-			panic(r.unsupported())
+			panic(unknownType)
 		case acc != acc:
 			*at[uint32](dst, i) = nanFloat32
 		default:
@@ -161,7 +163,7 @@ func (r *Reduction) reduceHalves(op Op, dst unsafe.Pointer, srcs []unsafe.Pointe
 
 // divideIntegers divides the elements [from, to) of dst by r.Divisor.
 func (r *Reduction) divideIntegers(dst unsafe.Pointer, from, to int) {
-	switch types[r.Out].Kind {
+	switch reflect.Kind(packed[r.Out].kind) {
 	case reflect.Int8:
 		divide[int8](dst, from, to, int64(r.Divisor))
 	case reflect.Uint8:
@@ -179,7 +181,7 @@ func (r *Reduction) divideIntegers(dst unsafe.Pointer, from, to int) {
 	case reflect.Uint64:
 		divide[uint64](dst, from, to, uint64(r.Divisor))
 	default:
-		panic(r.unsupported())
+		panic(unknownType)
 	}
 }
 

@@ -5,6 +5,7 @@
 package elem
 
 import (
+	"cmp"
 	"math/bits"
 	"reflect"
 	"strconv"
@@ -50,26 +51,38 @@ func listTypes() (all, offered []Type) {
 	return all, offered
 }
 
+// packed holds the columns of types that every call reads, in rows of 8 bytes,
+// so that one instruction finds and loads a value.
+var packed = func() (p [256]packedType) {
+	for i, row := range types {
+		shift := bits.Len(uint(row.Size) >> 1)
+		p[i] = packedType{size: uint8(row.Size), shift: uint8(shift), kind: uint8(row.Kind), class: row.Class, wide: cmp.Or(row.Wide, Type(i))}
+	}
+	return p
+}()
+
+type packedType struct {
+	size, shift, kind uint8
+	class             Class
+	wide              Type
+	_                 [3]byte
+}
+
 // Info returns t's row, which must not be changed. The row of an unknown type is empty.
 func (t Type) Info() *TypeInfo { return &types[t] }
 
 // Size returns the bytes in one element, and 0 for an unknown type.
-func (t Type) Size() int { return types[t].Size }
+func (t Type) Size() int { return int(packed[t].size) }
 
-// Shift returns the binary logarithm of Size.
-func (t Type) Shift() int { return bits.Len32(uint32(types[t].Size) >> 1) }
+// Shift returns the binary logarithm of Size. The mask spares a shift by it the check of its range.
+func (t Type) Shift() int { return int(packed[t].shift & 63) }
 
 // IsFloat reports whether t is a floating-point type.
-func (t Type) IsFloat() bool { return types[t].Class == Float }
+func (t Type) IsFloat() bool { return packed[t].class == Float }
 
 // Wide returns the type of the accumulator, in which partial results over t are
 // kept. It is Float32 for the half floats, and otherwise t.
-func (t Type) Wide() Type {
-	if wide := types[t].Wide; wide != 0 {
-		return wide
-	}
-	return t
-}
+func (t Type) Wide() Type { return packed[t].wide }
 
 func (t Type) String() string {
 	if types[t].Name == "" {
@@ -88,7 +101,7 @@ type OpInfo struct {
 
 	// These define the operator on each of those classes. The conformance suite computes
 	// its reference with them. Integers are reduced with them where no faster code
-	// has the operator; an operator for floats also needs a case in combineFloats.
+	// has the operator; an operator for floats also needs a case in combine, in twin.go.
 	Signed   func(a, b int64) int64
 	Unsigned func(a, b uint64) uint64
 	Float    func(a, b float64) float64
@@ -124,7 +137,7 @@ func (o Op) Info() *OpInfo { return &ops[o] }
 func (o Op) Valid() bool { return ops[o].Classes != 0 }
 
 // Fits reports whether o can reduce elements of type t. It is false if either is unknown.
-func (o Op) Fits(t Type) bool { return ops[o].Classes&types[t].Class != 0 }
+func (o Op) Fits(t Type) bool { return ops[o].Classes&packed[t].class != 0 }
 
 // Step returns the operator that combines two elements in a reduction with o.
 // That is o itself, except that Avg sums, and divides at the end.
