@@ -59,14 +59,14 @@ func at[T any](p unsafe.Pointer, i int) *T {
 // combine has the operators that the kernels have. It must stay small enough to be
 // inlined, and so it cannot call the table's functions.
 func combine[T integer | float](op Op, a, b T) T {
-	switch {
-	case op == Sum:
+	switch op {
+	case Sum:
 		return a + b
-	case op == Max:
+	case Max:
 		return max(a, b)
-	case op == Min:
+	case Min:
 		return min(a, b)
-	case op == Prod:
+	case Prod:
 		return a * b
 	}
 	panic("elem: combine lacks an operator")

@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"math/bits"
 	"reflect"
+	"slices"
 	"strconv"
 )
 
@@ -38,17 +39,17 @@ type TypeInfo struct {
 	CUDA      string       // the struct in move.cu that has its arithmetic; empty if the GPU kernels lack it
 }
 
-// AllTypes lists every type in the table, and Types those that the library offers.
-var AllTypes, Types = listTypes()
+// AllTypes lists every type in the table.
+var AllTypes = listTypes()
 
-func listTypes() (all, offered []Type) {
+// Types lists the types that the library offers.
+var Types = slices.DeleteFunc(listTypes(), func(t Type) bool { return types[t].OnlyNCCL })
+
+func listTypes() (all []Type) {
 	for t := Type(1); types[t].Name != ""; t++ {
 		all = append(all, t)
-		if !types[t].OnlyNCCL {
-			offered = append(offered, t)
-		}
 	}
-	return all, offered
+	return all
 }
 
 // packed holds the columns of types that every call reads, in rows of 8 bytes,
