@@ -70,7 +70,7 @@ Exit codes: 0 a job was found, 1 none was, 64 a bad flag or variable.`,
 			defer stop()
 			return observer.Watch(ctx, interval, show)
 		}
-		v := observer.Look(cmd.Context())
+		v := observer.Observe(cmd.Context())
 		if err := show(v); err != nil || len(v.Jobs) > 0 {
 			return err
 		}
@@ -79,11 +79,11 @@ Exit codes: 0 a job was found, 1 none was, 64 a bad flag or variable.`,
 	return cmd
 }
 
-// observerFor reads which job to look at. Where flags do not say, that is the one
+// observerFor reads which job to look at. Unless flags say otherwise, that is the job
 // that a rank would join if it were started here.
 func observerFor(f *cli.Reader) *status.Observer {
 	id := f.Flag("job-id")
-	o := &status.Observer{JobID: id.Value, Only: id.Given(), Patience: cmp.Or(f.Timeout(), 2*time.Second)}
+	o := &status.Observer{JobID: id.Value, Only: id.Given(), Timeout: cmp.Or(f.Timeout(), 2*time.Second)}
 	o.Token = os.Getenv(env.TokenVariable)
 	host, port := f.Master()
 	job, err := env.Read(func(name string) string {
@@ -98,7 +98,8 @@ func observerFor(f *cli.Reader) *status.Observer {
 	if err != nil && f.Err == nil {
 		f.Err = cli.UsageErrorf("%w", err)
 	}
-	if o.Addr = job.Addr; !o.Only {
+	o.Addr = job.Addr
+	if !o.Only {
 		o.JobID = job.ID
 	}
 	return o

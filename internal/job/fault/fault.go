@@ -16,7 +16,7 @@ import (
 // value never changes.
 type Reason string
 
-// Why a group does not form.
+// The reasons why a job does not form.
 const (
 	MissingRank     Reason = "join.missing-rank"
 	DuplicateRank   Reason = "join.duplicate-rank"
@@ -31,7 +31,7 @@ const (
 	Unresolved      Reason = "join.unresolved"
 )
 
-// Why a group ends.
+// The reasons why a job that has formed fails.
 const (
 	Died        Reason = "rank.died"
 	Silent      Reason = "rank.silent"
@@ -82,6 +82,9 @@ type Fault struct {
 	Fix      string   `json:",omitempty"` // what to do, if the usual advice for the Reason does not fit
 	Deadline bool     `json:",omitempty"` // a context's deadline, not the group's timeout, ended the wait
 
+	// Continues says that Text goes on from the name of the Kind without a colon, as
+	// in "timed out after 5s" and "aborted by rank 2".
+	Continues bool `json:",omitempty"`
 	// Alone says that this rank reached the verdict by itself, because it had no
 	// other rank to share it with.
 	Alone bool `json:"-"`
@@ -90,6 +93,17 @@ type Fault struct {
 }
 
 func (f *Fault) Error() string { return f.Text }
+
+// Sentence returns the kind of error with its details, as in "peer lost: rank 2 ...".
+func (f *Fault) Sentence() string { return f.SentenceFor(f.Kind()) }
+
+// SentenceFor is Sentence with another error in place of the fault's Kind.
+func (f *Fault) SentenceFor(kind error) string {
+	if f.Continues {
+		return kind.Error() + " " + f.Text
+	}
+	return kind.Error() + ": " + f.Text
+}
 
 // Kind returns the public error that stands for the fault.
 func (f *Fault) Kind() error {
@@ -110,7 +124,7 @@ func (f *Fault) Kind() error {
 	return coll.ErrAborted
 }
 
-// Unwrap returns all the errors that the fault is a case of.
+// Unwrap returns the errors that errors.Is finds in the fault: its kind, its cause, and a context's error.
 func (f *Fault) Unwrap() []error {
 	errs := []error{f.Kind(), f.Cause}
 	if f.Reason == Canceled {

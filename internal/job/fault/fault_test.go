@@ -3,20 +3,29 @@ package fault
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 	"testing"
 
 	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/wire"
 )
 
-func TestMinority(t *testing.T) {
-	for opinions, want := range map[string][]int{
-		"aaa": nil, "aab": {2}, "baa": {0}, "ab": nil, "abc": nil, "aabb": nil, "aabbc": nil, "cbaa": {0, 1}, "aabbccc": {0, 1, 2, 3},
+func TestCodeOf(t *testing.T) {
+	for _, c := range []struct {
+		err  error
+		want Code
+	}{
+		{nil, ""},
+		{io.EOF, ""},
+		{fmt.Errorf("reading: %w", wire.ErrDamaged), CodeDamaged},
+		{fmt.Errorf("%w: no port", coll.ErrConfig), CodeBadConfig},
+		{fmt.Errorf("in a call: %w", &Fault{Code: CodeDamaged}), CodeDamaged},
+		{&Fault{Cause: coll.ErrConfig}, CodeBadConfig},
 	} {
-		_, camps := Camps([]int{0, 1, 2, 3, 4, 5, 6}[:len(opinions)], func(i int) byte { return opinions[i] })
-		if got, _ := Minority(camps); !slices.Equal(got, want) {
-			t.Errorf("opinions %s: culprits %v, want %v", opinions, got, want)
+		if got := CodeOf(c.err); got != c.want {
+			t.Errorf("CodeOf(%v) = %q, want %q", c.err, got, c.want)
 		}
 	}
 }

@@ -1,93 +1,69 @@
 package monitor
 
 import (
-	"bufio"
 	"bytes"
-	"encoding/json"
 	"net"
 	"sync"
 	"time"
 
-	"github.com/allsum-go/allsum/internal/job/fault"
+	"github.com/allsum-go/allsum/internal/wire"
 )
 
-// A message is one line of JSON on a control link. An empty one is a heartbeat.
-type message struct {
-	Question *question    `json:",omitempty"`
-	Answer   *answer      `json:",omitempty"`
-	Result   *result      `json:",omitempty"`
-	Verdict  *fault.Fault `json:",omitempty"`
-	Goodbye  *goodbye     `json:",omitempty"`
-}
+// maxMessage bounds the bytes of a message, and those queued for a neighbor that does not read.
+const maxMessage = 64 << 20
 
-type goodbye struct {
-	Gone runs
-	Ends []End
-}
-
-// maxLine bounds a message, and what may queue for a neighbour that does not read.
-const maxLine = 64 << 20
-
-// A link is a control connection. One goroutine reads it and one writes it, so
-// that no neighbour can hold up the roster.
+// A link is a control connection to a neighbor. One goroutine reads it and another
+// writes it, so that a slow neighbor never holds up the event loop.
 type link struct {
 	peer  int
 	conn  net.Conn
-	ended chan struct{} // closed when the reader is done
+	ended chan struct{} // is closed when the reader has stopped
 
-	// The roster's goroutine alone uses these.
-	greeted bool // the peer's roster has this link, and so owes a goodbye on it
-	excused bool // it said goodbye
-	garbled bool // it sent something that is no message
-	heardAt time.Time
+	// Only the event loop uses these.
+	established bool // the peer's monitor has sent a message here, and so must say goodbye before it leaves
+	saidGoodbye bool
+	malformed   bool // the peer has sent something that is no message
+	heardAt     time.Time
 
 	mu      sync.Mutex
-	queue   []byte
-	flushes []chan struct{} // to close once the queue is written
-	wake    chan struct{}
+	queue   []byte        // lines that are yet to be written
+	flushed chan struct{} // if not nil, the writer closes it once the queue is written
+	wake    chan struct{} // tells the writer to look at those two
 }
 
 func newLink(peer int, conn net.Conn) *link {
 	return &link{peer: peer, conn: conn, ended: make(chan struct{}), wake: make(chan struct{}, 1), heardAt: time.Now()}
 }
 
-func (m *message) line() []byte { return append(encode(m), '\n') }
-
-func encode[T *message | *Status | *Snapshot](value T) []byte {
-	text, err := json.Marshal(value)
-	if err != nil {
-		panic(err) // these hold nothing that JSON cannot
-	}
-	return text
-}
-
+// send queues a line, or drops it if the queue is full. It never blocks.
 func (l *link) send(line []byte) {
 	l.mu.Lock()
-	if len(l.queue) < maxLine {
+	if len(l.queue) < maxMessage {
 		l.queue = append(l.queue, line...)
 	}
 	l.mu.Unlock()
-	l.nudge()
+	notify(l.wake)
 }
 
-// flushed returns a channel that is closed once all that was sent is written.
-func (l *link) flushed() <-chan struct{} {
-	done := make(chan struct{})
+// flush returns a channel that is closed once the queue is written. Call it only once.
+func (l *link) flush() <-chan struct{} {
+	flushed := make(chan struct{})
 	l.mu.Lock()
-	l.flushes = append(l.flushes, done)
+	l.flushed = flushed
 	l.mu.Unlock()
-	l.nudge()
-	return done
+	notify(l.wake)
+	return flushed
 }
 
-func (l *link) nudge() {
+// notify wakes the receiver of a channel that has room for one signal. It never blocks.
+func notify(signal chan<- struct{}) {
 	select {
-	case l.wake <- struct{}{}:
+	case signal <- struct{}{}:
 	default:
 	}
 }
 
-func (l *link) write() {
+func (l *link) writeLoop() {
 	for {
 		select {
 		case <-l.wake:
@@ -95,34 +71,44 @@ func (l *link) write() {
 			return
 		}
 		l.mu.Lock()
-		queue, flushes := l.queue, l.flushes
-		l.queue, l.flushes = nil, nil
+		queue, flushed := l.queue, l.flushed
+		l.queue, l.flushed = nil, nil
 		l.mu.Unlock()
 		if len(queue) > 0 {
-			// Only the reader judges the link: a goodbye may be waiting there.
+			// Only the reader decides that the link has failed: a goodbye may be waiting there.
 			_, _ = l.conn.Write(queue)
 		}
-		for _, done := range flushes {
-			close(done)
+		if flushed != nil {
+			close(flushed)
 		}
 	}
 }
 
-// read delivers whole lines, as many at a time as have come, until the link ends.
-// It leaves decoding to the roster, so that a link needs only a small stack.
-func (l *link) read(deliver func(lines []byte)) {
+// readLoop delivers lines until the link ends. It leaves the decoding to the event
+// loop, so that a link's goroutine needs only a small stack.
+func (l *link) readLoop(deliver func(line []byte)) {
 	defer close(l.ended)
-	in := bufio.NewScanner(l.conn)
-	in.Buffer(make([]byte, 512), maxLine)
-	in.Split(func(data []byte, _ bool) (int, []byte, error) {
-		if n := bytes.LastIndexByte(data, '\n') + 1; n > 0 {
-			return n, data[:n], nil
+	lines := wire.NewReader[message](l.conn, maxMessage)
+	for {
+		line, err := lines.ReadLine()
+		if err != nil {
+			return
 		}
-		return 0, nil, nil
-	})
-	for in.Scan() {
-		deliver(bytes.Clone(in.Bytes()))
+		deliver(bytes.Clone(line))
 	}
 }
 
-func (l *link) drop() { l.conn.Close() }
+func (l *link) close() { l.conn.Close() }
+
+// awaitLinks waits until each link has given a signal or has ended, or until the timeout.
+func awaitLinks(links []*link, timeout time.Duration, signal func(*link) <-chan struct{}) {
+	expired := time.After(timeout)
+	for _, l := range links {
+		select {
+		case <-signal(l):
+		case <-l.ended:
+		case <-expired:
+			return
+		}
+	}
+}

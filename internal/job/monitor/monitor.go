@@ -1,10 +1,19 @@
-// Package monitor watches over a job, off the data path. It times calls, notices
-// ranks that die or fall silent, and brings all ranks to one verdict.
+// Package monitor watches a job from each of its ranks, apart from the data path. It
+// keeps the flight recorders, enforces the timeout of calls, notices ranks that die or
+// go silent, and brings all ranks to the same verdict. Package blame does the judging.
 //
-// Each rank keeps control links to a few others, at [mesh.Distances] after it. A
-// rank with a complaint floods a question over them, judges the statuses that
-// come back, and floods the verdict. The same survey, harmless, looks into calls
-// that stall and confirms a rank's last calls before it leaves.
+// Each rank has control links to a few neighbors, which carry heartbeats. When a rank
+// has a symptom, it starts a status query:
+//
+//  1. That rank, the initiator, floods a request: each rank passes it on to its neighbors.
+//  2. Each rank's response, a [blame.Status], travels back along the request's path.
+//  3. The initiator judges the responses, and floods the verdict.
+//
+// Such a query is fatal. A routine query floods a result instead of a verdict. Routine
+// queries look into calls that have stalled, and confirm a rank's last calls at Close.
+//
+// One goroutine, the event loop, owns nearly all state. The methods of Monitor that are
+// not exported run on it, unless they say otherwise.
 package monitor
 
 import (
@@ -17,11 +26,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/allsum-go/allsum/internal/job/blame"
 	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
 
-// A Network makes control connections.
+// A Network makes the connections for control links.
 type Network interface {
 	DialControl(ctx context.Context, rank int) (net.Conn, error)
 	Accepted() <-chan mesh.Incoming
@@ -30,264 +40,195 @@ type Network interface {
 // A Config describes one rank of a job.
 type Config struct {
 	Rank        int
-	Hosts       []string      // each rank's host name, for messages and for slack
-	Network     Network       // nil for a job of one
-	TimeoutOnly bool          // the other ranks have no roster, and there is no Network
-	Timeout     time.Duration // for each call; 0 is none
-	Silence     time.Duration // after which a rank is lost; 0 is never
+	Hosts       []string      // each rank's host name
+	Network     Network       // nil for a job of one rank
+	TimeoutOnly bool          // the other ranks have no monitor, and there is no Network
+	Timeout     time.Duration // for each call; 0 means none
+	Silence     time.Duration // a neighbor that is not heard for so long is lost; 0 means never
 	Logger      *slog.Logger
 }
 
-// A Monitor is one rank's watch over its job, and over all the job's groups.
-// Its methods are safe from any goroutine.
+// A Symptom is one rank's reason to end the job.
+type Symptom = blame.Symptom
+
+// A Monitor is one rank's part in watching a job, with all of the job's groups.
+// Its exported methods are safe from any goroutine.
 type Monitor struct {
 	Config
 	size    int
-	slack   time.Duration // added to each wait for other ranks
-	epoch   time.Time
-	clock   atomic.Int64 // since epoch, as of the last tick
+	slack   time.Duration // is added to each wait for other ranks
+	started time.Time
+	clock   atomic.Int64 // the time since started, as of the last tick
 	ctx     context.Context
 	cancel  context.CancelFunc
 	events  chan func()
 	workers sync.WaitGroup
 
-	verdict atomic.Pointer[fault.Fault] // set just before decided is closed
-	decided chan struct{}
+	published atomic.Pointer[fault.Fault] // the verdict, once the neighbors have been sent it
+	decided   chan struct{}               // is closed just after published is set
 
-	// The goroutine of loop alone uses the rest.
-	overlay
-	inquiry
-	sampler
-	ledgers   []*Recorder
-	ends      []End
-	timer     *time.Timer
-	awakeAt   time.Time
-	pause     time.Duration // the last; see wake
-	resumedAt time.Time
+	// Only the event loop uses the rest.
+	timer     *time.Timer // for the next tick
+	pause     pauseDetector
+	peers     peers
+	query     query
+	recorders []*Recorder
+	closed    []blame.ClosedGroup // here or on ranks that are gone, the oldest first
+	suspects  blame.Suspects      // from the last routine query that this rank initiated
+	symptom   *Symptom            // this rank's first
+	verdict   *fault.Fault        // perhaps not yet published
+	leaving   bool                // this rank has said goodbye
+	sampler   waitSampler
 }
 
-// linkPatience bounds the wait for the first links. Where packets are dropped
-// one way, the links made the other way will do.
-const linkPatience = 2 * time.Second
+// firstLinksTimeout bounds the wait for the first links. Where packets are dropped in
+// one direction, the links that are dialed in the other direction are enough.
+const firstLinksTimeout = 2 * time.Second
 
 // Start begins to watch. It returns once the first links are up.
 func Start(ctx context.Context, cfg Config) *Monitor {
 	now := time.Now()
-	r := &Monitor{
-		Config: cfg, size: len(cfg.Hosts), slack: slackFor(cfg.Hosts), epoch: now, awakeAt: now,
-		events: make(chan func(), 64), decided: make(chan struct{}), timer: time.NewTimer(0),
-		overlay: newOverlay(len(cfg.Hosts)),
+	m := &Monitor{
+		Config: cfg, size: len(cfg.Hosts), slack: slackFor(cfg.Hosts), started: now,
+		events: make(chan func(), 64), decided: make(chan struct{}),
+		timer: time.NewTimer(0), pause: pauseDetector{lastRun: now}, peers: newPeers(len(cfg.Hosts)),
 	}
-	r.ctx, r.cancel = context.WithCancel(context.Background())
-	r.workers.Go(r.loop)
-	patience := time.NewTimer(linkPatience + r.slack)
-	defer patience.Stop()
+	m.ctx, m.cancel = context.WithCancel(context.Background())
+	m.workers.Go(m.loop)
 	select {
-	case <-r.linked:
-	case <-patience.C:
-	case <-r.decided:
+	case <-m.peers.ready:
+	case <-time.After(firstLinksTimeout + m.slack):
+	case <-m.decided:
 	case <-ctx.Done():
 	}
-	return r
+	return m
 }
 
-// slackFor allows for the ranks that may take turns on one host's cores, and
-// much less for the others, which only add to the answers that one rank reads.
+// slackFor returns the extra time that a job of this shape needs to respond. The ranks of
+// the fullest host count most, since they may have to share cores. Each other rank only
+// adds a response that the initiator must read.
 func slackFor(hosts []string) time.Duration {
-	const near, far = 4 * time.Millisecond, 250 * time.Microsecond
-	ranksOn, most := map[string]int{}, 0
+	const perLocalRank, perOtherRank = 4 * time.Millisecond, 250 * time.Microsecond
+	ranksOn := map[string]int{}
+	most := 0
 	for _, host := range hosts {
 		ranksOn[host]++
 		most = max(most, ranksOn[host])
 	}
-	return time.Duration(most)*near + time.Duration(len(hosts)-most)*far
-}
-
-func (r *Monitor) loop() {
-	var arrivals <-chan mesh.Incoming
-	if r.Network != nil {
-		arrivals = r.Network.Accepted()
-	}
-	defer r.timer.Stop()
-	for {
-		select {
-		case event := <-r.events:
-			r.wake()
-			event()
-		case a := <-arrivals:
-			r.wake()
-			r.arrive(a)
-		case <-r.timer.C:
-			r.wake()
-			r.tick()
-		case <-r.ctx.Done():
-			for _, l := range r.links {
-				l.drop()
-			}
-			return
-		}
-	}
-}
-
-// post has the loop run a function, unless the roster is closed.
-func (r *Monitor) post(event func()) {
-	select {
-	case r.events <- event:
-	case <-r.ctx.Done():
-	}
-}
-
-// call is like post, and waits.
-func (r *Monitor) call(event func()) {
-	done := make(chan struct{})
-	r.post(func() { event(); close(done) })
-	select {
-	case <-done:
-	case <-r.ctx.Done():
-	}
-}
-
-const (
-	fastTick   = 5 * time.Millisecond
-	askingTick = 4 * fastTick // at the origin of a survey
-)
-
-// slowTick is the longest time between two ticks. It grows with the slack, or the
-// ticks of thousands of ranks would keep their host's cores busy.
-func (r *Monitor) slowTick() time.Duration { return 100*time.Millisecond + r.slack/32 }
-
-// tick does whatever is due.
-func (r *Monitor) tick() {
-	now := time.Now()
-	r.clock.Store(int64(now.Sub(r.epoch)))
-	if r.ruling != nil {
-		return
-	}
-	next := r.slowTick()
-	if r.Timeout > 0 {
-		next = min(max(r.Timeout/8, fastTick), next)
-	}
-	r.repair()
-	r.beat(now)
-	r.sample(now)
-	next = min(next, r.watchCalls(now))
-	r.review(now)
-	if r.asking() {
-		next = min(next, askingTick)
-	}
-	r.timer.Reset(next)
-}
-
-// stallAfter is when a call that lasts is first looked into.
-const stallAfter = time.Second
-
-// watchCalls enforces the timeout and starts the surveys that waits call for.
-// It returns when it should look again.
-func (r *Monitor) watchCalls(now time.Time) time.Duration {
-	next := r.slowTick()
-	for _, l := range r.ledgers {
-		age, busy := l.age(now)
-		gap := min(max(age/4, stallAfter), 4*time.Second) + r.slack
-		switch {
-		case !busy:
-			continue
-		case r.Timeout > 0 && age >= r.Timeout:
-			r.complain(&Symptom{Reason: fault.Timeout, Group: l.id, Waited: age})
-		case r.TimeoutOnly:
-			continue
-		case l.unsettled():
-			gap = min(age/4+r.slack/16, gap)
-			next = min(next, max(gap, fastTick))
-		case age < stallAfter+r.slack:
-			continue
-		}
-		if len(r.hopeless) > 0 {
-			gap = min(gap, 2*r.slowTick())
-		}
-		if !r.fatal() && !r.open(now) && now.Sub(r.closedAt) >= gap {
-			r.ask(false)
-		}
-	}
-	return next
-}
-
-// NewRecorder starts the flight record of a group. All its ranks give the same
-// id and members, which are in the job's numbering; nil members means everyone.
-func (r *Monitor) NewRecorder(id uint64, members []int) *Recorder {
-	l := &Recorder{roster: r, id: id, members: members, folded: foldRuns(members), tag: id, settle: make(chan struct{}, 1), seenAt: time.Now()}
-	r.call(func() { r.ledgers = append(r.ledgers, l) })
-	return l
-}
-
-// keepEnds is how many closed groups are remembered. A rank that waits in one
-// that is forgotten is told at its timeout, not at once.
-const keepEnds = 32
-
-func (r *Monitor) noteEnds(ends []End) {
-	for _, end := range ends {
-		if i := slices.IndexFunc(r.ends, func(e End) bool { return e.Group == end.Group }); i >= 0 {
-			r.ends[i].Issued = max(r.ends[i].Issued, end.Issued)
-		} else {
-			r.ends = append(r.ends, end)
-		}
-	}
-	for len(r.ends) > keepEnds { // that of the joined group stays: it tells leaving from dying
-		i := slices.IndexFunc(r.ends, func(e End) bool { return e.Group != 0 })
-		r.ends = slices.Delete(r.ends, i, i+1)
-	}
+	return time.Duration(most)*perLocalRank + time.Duration(len(hosts)-most)*perOtherRank
 }
 
 // Verdict returns the verdict, or nil while there is none.
-func (r *Monitor) Verdict() *fault.Fault { return r.verdict.Load() }
+func (m *Monitor) Verdict() *fault.Fault { return m.published.Load() }
 
-// maxText is the most bytes of a complaint that the other ranks hear.
-const maxText = 4096
+// maxSymptomText is how many bytes of a symptom's text reach the other ranks.
+const maxSymptomText = 4096
 
-// Report ends the job and returns the verdict, which may rest on another
-// rank's complaint. It returns nil if the roster is closed first.
-func (r *Monitor) Report(c Symptom) *fault.Fault {
-	if len(c.Text) > maxText {
-		c.Text = strings.ToValidUTF8(c.Text[:maxText], "") + "..."
+// Report ends the job and returns the verdict, which may rest on another rank's
+// symptom. It returns nil if the monitor is closed first.
+func (m *Monitor) Report(s Symptom) *fault.Fault {
+	if len(s.Text) > maxSymptomText {
+		s.Text = strings.ToValidUTF8(s.Text[:maxSymptomText], "") + "..."
 	}
-	r.post(func() { r.complain(&c) })
+	m.post(func() { m.report(&s) })
 	select {
-	case <-r.decided:
-	case <-r.ctx.Done():
+	case <-m.decided:
+	case <-m.ctx.Done():
 	}
-	return r.Verdict()
+	return m.Verdict()
 }
 
-// goodbyePatience bounds the wait for neighbours to hear a goodbye.
-const goodbyePatience = time.Second
+// report takes note of this rank's first symptom, and makes sure that a fatal query hears of it.
+func (m *Monitor) report(s *Symptom) {
+	if m.finished() || m.symptom != nil {
+		return
+	}
+	s.Code = fault.CodeOf(s.Cause)
+	m.symptom = s
+	switch now := time.Now(); {
+	case m.TimeoutOnly:
+		m.adopt(blame.JudgeAlone(m.status(now)))
+	case m.query.Fatal && m.queryActive(now):
+		m.respond(now)
+	default:
+		m.initiate(fatal)
+	}
+}
 
-// Close leaves the job. If an inquiry is under way it sees that to its end, so
-// that leaving hides no fault.
-func (r *Monitor) Close() {
+// finished reports whether this rank has no more part in queries.
+func (m *Monitor) finished() bool { return m.verdict != nil || m.leaving }
+
+// flushTimeout bounds the wait for a verdict to be written to the neighbors.
+const flushTimeout = time.Second
+
+// adopt makes a verdict this rank's. It sends the verdict to the neighbors before it
+// publishes it here. Otherwise the program might exit first, and be blamed for dying.
+func (m *Monitor) adopt(verdict *fault.Fault) {
+	m.verdict = verdict
+	m.flood(&message{Verdict: verdict}, nil)
+	own := *verdict
+	if m.symptom != nil && slices.Contains(own.Culprits, m.Rank) {
+		own.Cause = m.symptom.Cause
+	}
+	links := slices.Clone(m.peers.links)
+	m.workers.Go(func() {
+		awaitLinks(links, flushTimeout+m.slack, (*link).flush)
+		m.published.Store(&own)
+		close(m.decided)
+	})
+}
+
+// goodbyeTimeout bounds the wait for the neighbors to hang up after a goodbye.
+const goodbyeTimeout = time.Second
+
+// Close leaves the job. If a fatal query is under way, it first waits for the verdict,
+// so that leaving hides no fault.
+func (m *Monitor) Close() {
 	var links []*link
-	fatal := false
-	r.call(func() {
-		if fatal = r.fatal() || r.ruling != nil; !fatal {
-			r.leaving, links = true, slices.Clone(r.links)
-			r.flood(&message{Goodbye: &goodbye{Gone: foldRuns(keys(r.gone)), Ends: r.ends}}, nil)
+	var failing bool
+	m.postAndWait(func() {
+		failing = m.query.Fatal || m.verdict != nil
+		if !failing {
+			m.leaving = true
+			links = slices.Clone(m.peers.links)
+			m.flood(&message{Goodbye: &goodbye{Gone: m.peers.gone.ranges(), Closed: m.closed}}, nil)
 		}
 	})
-	if fatal {
-		<-r.decided
+	if failing {
+		<-m.decided
 	}
-	awaitLinks(links, goodbyePatience, func(l *link) <-chan struct{} { return l.ended })
-	r.cancel()
-	r.workers.Wait()
+	awaitLinks(links, goodbyeTimeout, func(l *link) <-chan struct{} { return l.ended })
+	m.cancel()
+	m.workers.Wait()
 }
 
-func awaitLinks(links []*link, patience time.Duration, signal func(*link) <-chan struct{}) {
-	timer := time.NewTimer(patience)
-	defer timer.Stop()
-	for _, l := range links {
-		select {
-		case <-signal(l):
-		case <-l.ended:
-		case <-timer.C:
-			return
+// maxClosedGroups is how many closed groups are remembered. A rank that waits in a
+// group that has been forgotten gets its verdict at its timeout, not at once.
+const maxClosedGroups = 32
+
+func (m *Monitor) noteClosed(groups ...blame.ClosedGroup) {
+	for _, g := range groups {
+		if i := slices.IndexFunc(m.closed, func(c blame.ClosedGroup) bool { return c.Group == g.Group }); i >= 0 {
+			m.closed[i].Issued = max(m.closed[i].Issued, g.Issued)
+		} else {
+			m.closed = append(m.closed, g)
 		}
 	}
+	// The joined group is never forgotten: it shows that a rank has left, and not died.
+	for len(m.closed) > maxClosedGroups {
+		i := slices.IndexFunc(m.closed, func(c blame.ClosedGroup) bool { return c.Group != blame.JoinedGroup })
+		m.closed = slices.Delete(m.closed, i, i+1)
+	}
+}
+
+// status returns what this rank has to say about itself.
+func (m *Monitor) status(now time.Time) *blame.Status {
+	s := &blame.Status{
+		Rank: m.Rank, Symptom: m.symptom,
+		Dead: m.peers.dead.sorted(), Gone: m.peers.gone.ranges(), Closed: slices.Clone(m.closed),
+	}
+	for _, r := range m.recorders {
+		s.Groups = append(s.Groups, r.status(now))
+	}
+	return s
 }

@@ -14,59 +14,65 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/job/blame"
 	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
 
-// A node is a rank's place in a simulated network, on synctest's clock.
-type node struct {
+// A simRank is a rank in a simulated network, on synctest's clock.
+type simRank struct {
 	*Monitor
 	rank     int
-	all      []*node
-	arrivals chan mesh.Incoming
+	all      []*simRank
+	accepted chan mesh.Incoming
 
-	life, reach context.Context // reach ends with life, or when the node is cut off
-	kill, cut   context.CancelFunc
+	alive, connected context.Context // connected also ends with alive
+	kill, disconnect context.CancelFunc
 }
 
-// latency is what each write takes, so that a fault can come in the middle of a survey.
+// latency is what each write takes, so that a fault can come in the middle of a query.
 const latency = time.Millisecond
 
-type wire struct {
+// A simConn drops all that is sent once either of its ends is disconnected.
+type simConn struct {
 	net.Conn
-	from, to *node
+	from, to *simRank
 }
 
-func (w wire) Write(p []byte) (int, error) {
-	if time.Sleep(latency); w.from.reach.Err() != nil || w.to.reach.Err() != nil {
+func (c simConn) down() bool { return c.from.connected.Err() != nil || c.to.connected.Err() != nil }
+
+func (c simConn) Write(p []byte) (int, error) {
+	time.Sleep(latency)
+	if c.down() {
 		return len(p), nil
 	}
-	return w.Conn.Write(p)
+	return c.Conn.Write(p)
 }
 
-// Close is not seen across a cut.
-func (w wire) Close() error {
-	if w.from.reach.Err() != nil || w.to.reach.Err() != nil {
-		return w.SetDeadline(time.Now())
+// Close does not reach the other end if the connection is down.
+func (c simConn) Close() error {
+	if c.down() {
+		return c.SetDeadline(time.Now())
 	}
-	return w.Conn.Close()
+	return c.Conn.Close()
 }
 
-func (n *node) Accepted() <-chan mesh.Incoming { return n.arrivals }
+func (n *simRank) Accepted() <-chan mesh.Incoming { return n.accepted }
 
-func (n *node) DialControl(ctx context.Context, rank int) (net.Conn, error) {
+func (n *simRank) DialControl(ctx context.Context, rank int) (net.Conn, error) {
 	peer := n.all[rank]
 	time.Sleep(latency)
-	if n.reach.Err() == nil && peer.reach.Err() == nil {
+	if n.connected.Err() == nil && peer.connected.Err() == nil {
 		near, far := net.Pipe()
-		context.AfterFunc(n.life, func() { near.Close() })
-		context.AfterFunc(peer.life, func() { far.Close() })
+		context.AfterFunc(n.alive, func() { near.Close() })
+		context.AfterFunc(peer.alive, func() { far.Close() })
 		select {
-		case peer.arrivals <- mesh.Incoming{Peer: n.rank, Conn: wire{far, peer, n}}:
-			return wire{near, n, peer}, nil
+		case peer.accepted <- mesh.Incoming{Peer: n.rank, Conn: simConn{far, peer, n}}:
+			return simConn{near, n, peer}, nil
 		case <-ctx.Done():
 		}
-	} else if n.reach.Err() == nil && peer.life.Err() != nil {
+	} else if n.connected.Err() == nil && peer.alive.Err() != nil {
 		return nil, mesh.ErrGone
 	}
 	<-ctx.Done()
@@ -75,60 +81,60 @@ func (n *node) DialControl(ctx context.Context, rank int) (net.Conn, error) {
 
 const silence = 3 * time.Second
 
-func newNodes(t *testing.T, size int) []*node {
-	nodes := make([]*node, size)
-	for rank := range nodes {
-		n := &node{rank: rank, all: nodes, arrivals: make(chan mesh.Incoming)}
-		n.life, n.kill = context.WithCancel(t.Context())
-		n.reach, n.cut = context.WithCancel(n.life)
-		nodes[rank] = n
+func newRanks(t *testing.T, size int) []*simRank {
+	ranks := make([]*simRank, size)
+	for rank := range ranks {
+		n := &simRank{rank: rank, all: ranks, accepted: make(chan mesh.Incoming)}
+		n.alive, n.kill = context.WithCancel(t.Context())
+		n.connected, n.disconnect = context.WithCancel(n.alive)
+		ranks[rank] = n
 	}
-	return nodes
+	return ranks
 }
 
-func (n *node) start(t *testing.T) {
+func (n *simRank) start(t *testing.T) {
 	n.Monitor = Start(t.Context(), Config{Rank: n.rank, Hosts: make([]string, len(n.all)), Network: n, Silence: silence, Logger: slog.New(slog.DiscardHandler)})
 	t.Cleanup(n.Close)
 }
 
-func startNodes(t *testing.T, size int) []*node {
-	nodes := newNodes(t, size)
+func startRanks(t *testing.T, size int) []*simRank {
+	ranks := newRanks(t, size)
 	var starting sync.WaitGroup
-	for _, n := range nodes {
+	for _, n := range ranks {
 		starting.Go(func() { n.start(t) })
 	}
 	starting.Wait()
 	time.Sleep(10 * latency)
-	return nodes
+	return ranks
 }
 
 // Ranks abort, die and are cut off within moments of each other, so that the
-// one that leads the survey is often among them.
+// initiator of the query is often among them.
 func TestSurvivorsShareOneVerdict(t *testing.T) {
 	for seed := range uint64(40) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				random := rand.New(rand.NewPCG(seed, 0))
-				nodes := startNodes(t, 2+random.IntN([]int{16, 48}[seed%2]))
-				faulty := random.Perm(len(nodes))[:1+random.IntN(min(len(nodes)-1, 6))]
+				ranks := startRanks(t, 2+random.IntN([]int{16, 48}[seed%2]))
+				faulty := random.Perm(len(ranks))[:1+random.IntN(min(len(ranks)-1, 6))]
 				for _, rank := range faulty {
-					n := nodes[rank]
+					n := ranks[rank]
 					if random.IntN(2) == 0 {
 						go func() { _ = n.Report(Symptom{Reason: fault.Aborted}) }()
 					}
 					time.Sleep(time.Duration(random.IntN(4000)) * time.Microsecond)
-					[]func(){n.kill, n.cut}[random.IntN(2)]()
+					[]func(){n.kill, n.disconnect}[random.IntN(2)]()
 				}
 				time.Sleep(silence + 3*time.Second)
 
 				var first *fault.Fault
-				for _, n := range nodes {
+				for _, n := range ranks {
 					if slices.Contains(faulty, n.rank) {
 						continue
 					}
 					v := n.Verdict()
 					if v == nil || len(v.Culprits) == 0 || slices.ContainsFunc(v.Culprits, func(rank int) bool { return !slices.Contains(faulty, rank) }) {
-						t.Fatalf("rank %d of %d has %#v; the faulty are %v", n.rank, len(nodes), v, faulty)
+						t.Fatalf("rank %d of %d has %#v; the faulty are %v", n.rank, len(ranks), v, faulty)
 					}
 					if first == nil {
 						first = v
@@ -141,34 +147,35 @@ func TestSurvivorsShareOneVerdict(t *testing.T) {
 	}
 }
 
-func TestSurvivorsThatAreNoNeighboursFindEachOther(t *testing.T) {
+func TestSurvivorsThatAreNotNeighborsFindEachOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		nodes := startNodes(t, 9)
+		ranks := startRanks(t, 9)
 		for _, rank := range []int{1, 2, 4, 5, 6, 7, 8} {
-			nodes[rank].kill()
+			ranks[rank].kill()
 		}
 		time.Sleep(time.Second)
 		seen := []int{1, 2, 4, 5, 7, 8} // rank 6 had a link to neither
-		if a, b := nodes[0].Verdict(), nodes[3].Verdict(); a == nil || !slices.Equal(a.Culprits, seen) || !reflect.DeepEqual(a, b) {
+		if a, b := ranks[0].Verdict(), ranks[3].Verdict(); a == nil || !slices.Equal(a.Culprits, seen) || !reflect.DeepEqual(a, b) {
 			t.Errorf("rank 0 has %#v, and rank 3 %#v", a, b)
 		}
 	})
 }
 
-// An origin that gets no core for longer than its patience still hears the others out.
-func TestStarvedOriginDoesNotRuleAlone(t *testing.T) {
-	for range 10 { // its loop picks at random among what is due
+// An initiator that gets no core for longer than its timeout still waits for the responses.
+func TestStarvedInitiatorDoesNotJudgeAlone(t *testing.T) {
+	for range 10 { // the event loop picks at random among the events that are ready
 		synctest.Test(t, func(t *testing.T) {
-			nodes := startNodes(t, 5)
-			for _, n := range nodes[:2] {
+			ranks := startRanks(t, 5)
+			for _, n := range ranks[:2] {
 				n.post(func() {
-					if n.complain(&Symptom{Reason: fault.Aborted}); n.rank == 0 {
-						time.Sleep(shortestPause)
+					n.report(&Symptom{Reason: fault.Aborted})
+					if n.rank == 0 {
+						time.Sleep(minPause)
 					}
 				})
 			}
 			time.Sleep(time.Second)
-			for _, n := range nodes {
+			for _, n := range ranks {
 				if v := n.Verdict(); v == nil || !slices.Equal(v.Culprits, []int{0, 1}) {
 					t.Fatalf("rank %d has %#v", n.rank, v)
 				}
@@ -179,12 +186,12 @@ func TestStarvedOriginDoesNotRuleAlone(t *testing.T) {
 
 func TestAllOfADeadHalfAreNamed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		nodes := startNodes(t, 100)
-		for _, n := range nodes[50:] {
+		ranks := startRanks(t, 100)
+		for _, n := range ranks[50:] {
 			n.kill()
 		}
-		time.Sleep(roundTime)
-		for _, n := range nodes[:50] {
+		time.Sleep(roundTimeout)
+		for _, n := range ranks[:50] {
 			if v := n.Verdict(); v == nil || v.Reason != fault.Died || len(v.Culprits) != 50 || v.Culprits[0] != 50 {
 				t.Fatalf("rank %d has %#v", n.rank, v)
 			}
@@ -192,35 +199,53 @@ func TestAllOfADeadHalfAreNamed(t *testing.T) {
 	})
 }
 
-// Whatever a neighbour sends before it hangs up, the roster comes to a verdict.
+// Whatever a neighbor sends before it hangs up, the monitor comes to a verdict.
 func FuzzControlLink(f *testing.F) {
-	for _, c := range trials {
-		f.Add(c.survey.transcript(question{Fatal: true, Epoch: 1}))
+	waitsFor := func(peer int) []blame.GroupStatus {
+		return []blame.GroupStatus{{InCall: true, Age: time.Minute, Recvs: []int{peer}}}
+	}
+	calls := func(kind coll.Kind) []blame.GroupStatus {
+		return []blame.GroupStatus{{InCall: true, Issued: 1, Recent: []blame.Record{{Index: 1, Signature: coll.Signature{Kind: kind}}}}}
+	}
+	for _, statuses := range [][]blame.Status{
+		{{Rank: 1, Dead: []int{3}}, {Rank: 2, Gone: blame.RangesOf([]int{3})}},
+		{{Rank: 1, Groups: waitsFor(2), Symptom: &Symptom{Reason: fault.Timeout}}, {Rank: 2, Groups: waitsFor(1)}, {Rank: 3}},
+		{{Rank: 1, Groups: calls(coll.Barrier)}, {Rank: 2, Groups: calls(coll.Barrier)}, {Rank: 3, Groups: calls(coll.Gather)}},
+		{{Rank: 1, Symptom: &Symptom{Reason: fault.Mismatch, Peer: 2}}, {Rank: 9}},
+		{{Rank: 1, Symptom: &Symptom{Reason: fault.Silent, Peer: 2}, DownInterface: "eth0"}, {Rank: 2, Paused: time.Minute}},
+	} {
+		var lines []byte
+		for _, s := range statuses {
+			lines = append(lines, encode(&message{Response: &response{request{Fatal: true, Serial: 1}, encode(&s)}})...)
+		}
+		f.Add(lines)
 	}
 	for _, m := range []*message{
-		{Question: &question{true, 1<<64 - 1, 2}}, {Result: &result{Silent: []int{-1, 9}}},
-		{Goodbye: &goodbye{Gone: runs{{0, 2, 2}}, Ends: []End{{0, 1}}}}, {Goodbye: &goodbye{Gone: runs{{-1, 1 << 40, 1}}}},
+		{Request: &request{true, 1<<64 - 1, 2}},
+		{Result: &result{Silent: []int{-1, 9}}},
+		{Goodbye: &goodbye{Gone: blame.RangesOf([]int{0, 2}), Closed: []blame.ClosedGroup{{Issued: 1}}}},
+		{Goodbye: &goodbye{Gone: blame.Ranges{{First: -1, Count: 1 << 40, Step: 1}}}},
 		{Verdict: &fault.Fault{Culprits: []int{-1, 4}}},
 	} {
-		f.Add(m.line())
+		f.Add(encode(m))
 	}
 	f.Fuzz(func(t *testing.T, lines []byte) {
 		synctest.Test(t, func(t *testing.T) {
-			nodes := newNodes(t, len(judgeHosts))
-			for _, n := range nodes[1:] {
-				n.cut()
+			ranks := newRanks(t, 4)
+			for _, n := range ranks[1:] {
+				n.disconnect()
 			}
-			n := nodes[0]
+			n := ranks[0]
 			n.start(t)
 			near, far := net.Pipe()
-			n.arrivals <- mesh.Incoming{Peer: 1, Conn: far}
+			n.accepted <- mesh.Incoming{Peer: 1, Conn: far}
 			go io.Copy(io.Discard, near) //nolint:errcheck // it ends with the link
 			go func() { _ = n.Report(Symptom{Reason: fault.Timeout}) }()
 			synctest.Wait()
-			_, _ = near.Write(lines) // the roster may hang up first
+			_, _ = near.Write(lines) // the monitor may hang up first
 			near.Close()
 			time.Sleep(10 * time.Second)
-			if v := n.Verdict(); v == nil || slices.ContainsFunc(v.Culprits, func(rank int) bool { return rank < 0 || rank >= len(nodes) }) {
+			if v := n.Verdict(); v == nil || slices.ContainsFunc(v.Culprits, func(rank int) bool { return rank < 0 || rank >= len(ranks) }) {
 				t.Errorf("the verdict is %#v", v)
 			}
 		})

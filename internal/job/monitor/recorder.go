@@ -7,240 +7,243 @@ import (
 
 	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/fence"
+	"github.com/allsum-go/allsum/internal/job/blame"
 )
 
-// runAhead is the most collectives in a row that a rank finishes without
-// hearing from all the others.
-const runAhead = 128
+// maxRunAhead is the most collectives in a row that a rank finishes without hearing
+// from all other ranks.
+const maxRunAhead = 128
 
-// keepRecent is how many calls a status shows even if all ranks agreed on them.
-const keepRecent = 2
-
-// A Record is one collective in a flight record.
-type Record struct {
-	Index     uint64 // among the group's collectives, from 1
-	Seq       uint64 // as users count: allsum's own calls take no number of their own
-	Signature coll.Signature
-	Within    string        `json:",omitempty"` // the public method that issued it, if not Do
-	At        time.Duration // on the roster's clock; in a Status, how long ago
-	Site      string        `json:",omitempty"` // only in a Status: where the program made the call
-
-	tag uint64
-}
-
-func (r *Record) String() string {
-	if r.Within != "" {
-		return r.Within
-	}
-	return r.Signature.String()
-}
-
-// A Recorder is the flight record of one rank in one group. The goroutine that
-// runs the group's calls writes it, and the roster reads it.
+// A Recorder is the flight recorder of one rank in one group. The goroutine that runs
+// the group's calls writes it, through the exported methods. The event loop reads it.
+//
+// A batch is the calls from one Begin to its End.
 type Recorder struct {
-	roster  *Monitor
-	id      uint64
-	members []int         // nil: all ranks of the job
-	folded  runs          // the same
-	settle  chan struct{} // the roster's signal that settled has grown
+	monitor       *Monitor
+	id            uint64
+	members       []int         // nil means all ranks of the job
+	memberRanges  blame.Ranges  // the same
+	doneByAllGrew chan struct{} // a signal from the event loop
 
-	ended uint32 // begun, as of the last End
+	// lastEnded is the number of the last batch that has ended. End stores it without
+	// taking the lock, which would cost time. The next call of lock does the rest.
+	lastEnded uint32
 
-	mu            fence.Lock // taken by lock
-	begun, booked uint32     // count Begin, and the Ends that lock has seen
-	// Counts of collectives: those begun, those over, those known here to be
-	// accepted by all ranks, and those known to be over on all.
-	issued, done, confirmed, settled uint64
-	confirming                       uint64 // what confirmed becomes when the calls in progress end
-	seq, tag                         uint64
-	recent                           []Record
-	within                           string
-	turn                             uint64 // counts Begin and End, so it is odd during a call
-	closing, drained                 bool
-	sends, recvs                     []int
-	naps                             uint64
-	flight
+	mu           fence.Lock // guards the following; take it with lock
+	batchesBegun uint32
+	batchesEnded uint32 // lastEnded, as far as lock has dealt with it
+	progress     uint64 // grows whenever a call begins or ends
 
-	// The roster's goroutine alone uses these.
-	seenTurn    uint64
-	seenAt      time.Time
-	loggedAt    time.Time
-	sampledTurn uint64
+	// These count the group's collectives.
+	issued         uint64 // were passed to Begin
+	done           uint64 // have finished on this rank
+	confirmed      uint64 // are known to match those of all ranks
+	confirmedAtEnd uint64 // what confirmed will be when the batch ends
+	doneByAll      uint64 // have finished on all ranks, as a query has shown
+
+	seq, digest uint64                 // of the last collective
+	phase, site string                 // for the calls to come
+	collectives []callRecord           // the last ones, ending with number issued
+	p2p         [historyLen]callRecord // a ring of the last sends and receives
+	p2pIssued   uint64
+
+	sends, recvs     []int  // as in the last call of Blocked
+	retries          uint64 // counts the calls of Blocked
+	closing, drained bool
+
+	// Only the event loop uses these.
+	seenProgress    uint64
+	seenAt          time.Time // when it first saw that progress
+	loggedAt        time.Time
+	sampledProgress uint64
 }
 
-// SetPhase files the calls from now on under the name of a method, which takes
-// the next number if numbered. An empty name ends that.
-func (l *Recorder) SetPhase(name string, numbered bool) {
-	l.lock()
-	defer l.mu.Unlock()
-	if l.within = name; numbered {
-		l.seq++
+// A callRecord is one call, as the Recorder keeps it.
+type callRecord struct {
+	index, seq  uint64 // as in blame.Record
+	signature   coll.Signature
+	phase, site string
+	issuedAt    time.Duration // on the monitor's clock
+	digest      uint64        // of a collective
+	batch       uint32        // of a send or a receive
+}
+
+// NewRecorder starts the flight recorder of a group. All of its ranks give the same id
+// and members. Members are in the job's numbering, and nil means all ranks.
+func (m *Monitor) NewRecorder(id uint64, members []int) *Recorder {
+	r := &Recorder{
+		monitor: m, id: id, members: members, memberRanges: blame.RangesOf(members),
+		doneByAllGrew: make(chan struct{}, 1), digest: id, seenAt: time.Now(),
+	}
+	m.postAndWait(func() { m.recorders = append(m.recorders, r) })
+	return r
+}
+
+// lock takes mu, and completes an End that has happened since it was last held.
+func (r *Recorder) lock() {
+	r.mu.Lock()
+	if r.batchesEnded != r.batchesBegun && atomic.LoadUint32(&r.lastEnded) == r.batchesBegun {
+		r.batchesEnded = r.batchesBegun
+		r.progress++
+		r.done = r.issued
+		r.confirmed = r.confirmedAtEnd
 	}
 }
 
-// Begin enters prepared calls, and sets the Tag and Confirm of each collective.
-func (l *Recorder) Begin(calls []coll.Call) {
-	now := time.Duration(l.roster.clock.Load())
-	l.lock()
-	l.turn, l.begun = l.turn+1, l.begun+1
+// SetPhase records the calls from now on as parts of one operation, such as "split". If
+// numbered, that operation takes the next number as users count. An empty name ends the phase.
+func (r *Recorder) SetPhase(name string, numbered bool) {
+	r.lock()
+	defer r.mu.Unlock()
+	r.phase = name
+	if numbered {
+		r.seq++
+	}
+}
+
+// SetCallSite says where in the program the calls of the next batch were made.
+func (r *Recorder) SetCallSite(site string) {
+	r.lock()
+	defer r.mu.Unlock()
+	r.site = site
+}
+
+// Begin records a batch of prepared calls, and sets the Digest and Confirm of each collective.
+func (r *Recorder) Begin(calls []coll.Call) {
+	now := time.Duration(r.monitor.clock.Load())
+	r.lock()
+	r.batchesBegun++
+	r.progress++
 	for i := range calls {
 		c := &calls[i]
 		if c.Kind.PointToPoint() {
-			l.notePair(c, now)
+			rec := &r.p2p[r.p2pIssued%historyLen]
+			r.p2pIssued++
+			rec.index = r.issued
+			rec.signature = c.Signature
+			rec.site = r.site
+			rec.issuedAt = now
+			rec.batch = r.batchesBegun
 			continue
 		}
-		if l.issued++; l.within == "" {
-			l.seq++
+		if len(r.collectives) == cap(r.collectives) {
+			r.dropOldRecords()
 		}
-		l.tag = c.Chain(l.tag)
-		c.Digest = l.tag
+		r.issued++
+		if r.phase == "" {
+			r.seq++
+		}
+		r.digest = c.Chain(r.digest)
+		c.Digest = r.digest
 		if c.Confirms() {
-			l.confirming = l.issued
-		} else if l.issued-l.confirming == runAhead {
-			l.confirming, c.Confirm = l.issued, true
+			r.confirmedAtEnd = r.issued
+		} else if r.issued-r.confirmedAtEnd == maxRunAhead {
+			r.confirmedAtEnd = r.issued
+			c.Confirm = true
 		}
-		if len(l.recent) == cap(l.recent) {
-			l.recent = slices.Grow(append(l.recent[:0], l.kept()...), runAhead)
+		// The record is filled in place, which is faster than appending a copy.
+		r.collectives = r.collectives[:len(r.collectives)+1]
+		rec := &r.collectives[len(r.collectives)-1]
+		rec.index = r.issued
+		rec.seq = r.seq
+		rec.signature = c.Signature
+		rec.phase = r.phase
+		rec.site = r.site
+		rec.issuedAt = now
+		rec.digest = r.digest
+	}
+	r.mu.Unlock()
+}
+
+// dropOldRecords makes room for more collectives. In a steady state it allocates nothing.
+func (r *Recorder) dropOldRecords() {
+	r.collectives = slices.Grow(append(r.collectives[:0], r.needed()...), maxRunAhead)
+}
+
+// needed returns the records that a status or a history may yet show.
+func (r *Recorder) needed() []callRecord {
+	return r.lastCollectives(max(r.issued-r.confirmed+statusExtra, r.issued-r.done+historyLen))
+}
+
+// lastCollectives returns the last n records, or all if there are fewer.
+func (r *Recorder) lastCollectives(n uint64) []callRecord {
+	return r.collectives[max(0, len(r.collectives)-int(n)):]
+}
+
+// Next records that the batch has come to the collective with that digest, so that those
+// before it have finished. It implements part of coll.Watchdog.
+func (r *Recorder) Next(digest uint64) {
+	r.lock()
+	defer r.mu.Unlock()
+	unfinished := r.lastCollectives(r.issued - r.done)
+	next := slices.IndexFunc(unfinished, func(rec callRecord) bool { return rec.digest == digest })
+	for i := range max(next, 0) {
+		r.progress++
+		r.done++
+		if unfinished[i].signature.Confirms() {
+			r.confirmed = r.done
 		}
-		l.recent = l.recent[:len(l.recent)+1]
-		r := &l.recent[len(l.recent)-1]
-		r.Index, r.Seq, r.Within, r.At = l.issued, l.seq, l.within, now
-		r.Signature, r.tag = c.Signature, l.tag
-	}
-	l.mu.Unlock()
-}
-
-// open returns the records that another rank may yet dispute, and a few more.
-func (l *Recorder) open() []Record {
-	return l.recent[max(0, len(l.recent)-int(l.issued-l.confirmed)-keepRecent):]
-}
-
-// Next implements part of coll.Watch.
-func (l *Recorder) Next(tag uint64) {
-	l.lock()
-	defer l.mu.Unlock()
-	unfinished := l.recent[len(l.recent)-int(l.issued-l.done):]
-	for i := range slices.IndexFunc(unfinished, func(r Record) bool { return r.tag == tag }) {
-		l.turn, l.done, l.nexts = l.turn+2, l.done+1, l.nexts+1
-		if unfinished[i].Signature.Confirms() {
-			l.confirmed = l.done
-		}
 	}
 }
 
-// End notes that the calls of the last Begin succeeded.
-func (l *Recorder) End() { fence.Release(&l.ended, l.begun) }
-
-// lock takes mu, and books an End, which does not take the time to.
-func (l *Recorder) lock() {
-	l.mu.Lock()
-	if l.booked != l.begun && atomic.LoadUint32(&l.ended) == l.begun {
-		l.booked, l.turn = l.begun, l.turn+1
-		l.done, l.confirmed = l.issued, l.confirming
-	}
+// Blocked records the peers of the unfinished sends and receives, in the group's
+// numbering. It implements part of coll.Watchdog.
+func (r *Recorder) Blocked(sends, recvs []int) {
+	r.lock()
+	defer r.mu.Unlock()
+	r.retries++
+	r.sends = append(r.sends[:0], sends...)
+	r.recvs = append(r.recvs[:0], recvs...)
 }
 
-// Blocked implements part of coll.Watch.
-func (l *Recorder) Blocked(sends, recvs []int) {
-	l.lock()
-	defer l.mu.Unlock()
-	l.naps++
-	l.sends, l.recvs = append(l.sends[:0], sends...), append(l.recvs[:0], recvs...)
+// End records that the batch has succeeded.
+func (r *Recorder) End() { fence.Release(&r.lastEnded, r.batchesBegun) }
+
+// Closing records that this rank will issue no more calls. Closing counts as a call itself.
+func (r *Recorder) Closing() {
+	r.lock()
+	defer r.mu.Unlock()
+	r.closing = true
+	r.progress++
 }
 
-// Closing notes that this rank will issue no more calls.
-func (l *Recorder) Closing() {
-	l.lock()
-	defer l.mu.Unlock()
-	l.closing, l.turn = true, (l.turn+2)|1
-}
-
-// ConfirmLastCalls waits until all ranks have accepted this rank's collectives, or there
-// is a verdict. It follows Closing, once all that was sent has left.
-func (l *Recorder) ConfirmLastCalls() {
-	l.mu.Lock()
-	l.drained = true
-	l.mu.Unlock()
-	for l.unsettled() {
-		l.roster.post(l.roster.tick)
+// ConfirmLastCalls waits until all ranks have accepted this rank's collectives, or until
+// there is a verdict. Call it after Closing, once all that was sent has left this host.
+func (r *Recorder) ConfirmLastCalls() {
+	r.lock()
+	r.drained = true
+	r.mu.Unlock()
+	for r.confirming() {
+		r.monitor.post(r.monitor.tick) // which starts a query
 		select {
-		case <-l.settle:
-		case <-l.roster.decided:
+		case <-r.doneByAllGrew:
+		case <-r.monitor.decided:
 			return
 		}
 	}
 }
 
-func (l *Recorder) unsettled() bool {
-	l.lock()
-	defer l.mu.Unlock()
-	return l.drained && max(l.confirmed, l.settled) < l.issued
+// confirming reports whether ConfirmLastCalls is waiting.
+func (r *Recorder) confirming() bool {
+	r.lock()
+	defer r.mu.Unlock()
+	return r.drained && max(r.confirmed, r.doneByAll) < r.issued
 }
 
-func (l *Recorder) settleThrough(n uint64) {
-	l.lock()
-	defer l.mu.Unlock()
-	if n > l.settled {
-		l.settled = n
-		select {
-		case l.settle <- struct{}{}:
-		default:
-		}
+func (r *Recorder) noteDoneByAll(n uint64) {
+	r.lock()
+	defer r.mu.Unlock()
+	if n > r.doneByAll {
+		r.doneByAll = n
+		notify(r.doneByAllGrew)
 	}
 }
 
-// Close takes the ledger off the roster.
-func (l *Recorder) Close() {
-	r := l.roster
-	r.call(func() {
-		r.ledgers = slices.DeleteFunc(r.ledgers, func(o *Recorder) bool { return o == l })
-		r.noteEnds([]End{{l.id, l.issued}})
+// Close removes the recorder from the monitor, which then knows the group as closed.
+func (r *Recorder) Close() {
+	m := r.monitor
+	m.postAndWait(func() {
+		m.recorders = slices.DeleteFunc(m.recorders, func(other *Recorder) bool { return other == r })
+		m.noteClosed(blame.ClosedGroup{Group: r.id, Issued: r.issued})
 	})
-}
-
-// jobRank returns the job's number for a rank of this group.
-func (l *Recorder) jobRank(rank int) int {
-	if l.members == nil {
-		return rank
-	}
-	return l.members[rank]
-}
-
-// age returns how long the call in progress has lasted, to within a tick. The
-// roster times calls by looking, so that a call need not read a clock.
-func (l *Recorder) age(now time.Time) (age time.Duration, busy bool) {
-	l.lock()
-	turn := l.turn
-	l.mu.Unlock()
-	if turn != l.seenTurn {
-		l.seenTurn, l.seenAt = turn, now
-	}
-	return now.Sub(l.seenAt), turn%2 == 1
-}
-
-func (l *Recorder) status(now time.Time) GroupStatus {
-	age, _ := l.age(now)
-	unsettled := l.unsettled()
-	l.lock()
-	defer l.mu.Unlock()
-	// Of several collectives issued together, those not yet begun do not count.
-	begun, recent := min(l.issued, l.done+1), l.open()
-	s := GroupStatus{
-		ID: l.id, Members: l.folded, Issued: begun, Done: l.done, Recent: slices.Clone(recent[:len(recent)-int(l.issued-begun)]),
-		Turn: l.turn, Closing: l.closing, Drained: l.drained, Settling: unsettled, Naps: l.naps,
-	}
-	l.annotate(&s, now.Sub(l.roster.epoch))
-	if l.turn == l.seenTurn {
-		s.Age = age
-	}
-	for i := range s.Recent {
-		s.Recent[i].At = now.Sub(l.roster.epoch) - s.Recent[i].At
-	}
-	for _, rank := range l.sends {
-		s.Sends = append(s.Sends, l.jobRank(rank))
-	}
-	for _, rank := range l.recvs {
-		s.Recvs = append(s.Recvs, l.jobRank(rank))
-	}
-	return s
 }

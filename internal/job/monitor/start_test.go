@@ -2,6 +2,7 @@ package monitor
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
@@ -23,17 +24,31 @@ func TestDeathRightAfterTheStartIsKnownAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		near, far := net.Pipe()
 		go io.Copy(io.Discard, far) //nolint:errcheck // it ends with the pipe
-		// The peer's roster starts late.
+		// The peer's monitor starts late.
 		late := time.AfterFunc(300*time.Millisecond, func() { _, _ = far.Write(heartbeat) })
-		r := Start(t.Context(), Config{Hosts: []string{"a", "b"}, Network: oneLink{near}, Logger: slog.New(slog.DiscardHandler)})
-		defer r.Close()
+		m := Start(t.Context(), Config{Hosts: []string{"a", "b"}, Network: oneLink{near}, Logger: slog.New(slog.DiscardHandler)})
+		defer m.Close()
 		if late.Stop() {
-			t.Error("Start returned before the peer's roster had the link")
+			t.Error("Start returned before the peer's monitor had the link")
 		}
 		far.Close()
 		time.Sleep(500 * time.Millisecond)
-		if f := r.Verdict(); f == nil || f.Reason != fault.Died {
+		if f := m.Verdict(); f == nil || f.Reason != fault.Died {
 			t.Errorf("the verdict is %v", f)
 		}
 	})
+}
+
+func TestSlackFollowsTheRanksOfAHost(t *testing.T) {
+	spread := make([]string, 2048)
+	for rank := range spread {
+		spread[rank] = fmt.Sprint(rank / 8)
+	}
+	// If responses are lost with a rank that dies, it is named after one more round.
+	if slack := slackFor(spread); roundTimeout+slack > time.Second {
+		t.Errorf("256 hosts have a slack of %v", slack)
+	}
+	if slack := slackFor(make([]string, 256)); slack < time.Second {
+		t.Errorf("256 ranks on one host have a slack of %v", slack)
+	}
 }

@@ -1,97 +1,98 @@
 package monitor
 
 import (
+	"slices"
 	"time"
 
-	"github.com/allsum-go/allsum/internal/job/fault"
+	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/job/blame"
 )
 
-// A Status is what one rank says of itself when asked. All ranks in it are in
-// the job's numbering.
-type Status struct {
-	Rank      int
-	Serial    uint64   // grows with each status of that rank
-	Complaint *Symptom `json:",omitempty"`
-	Groups    []GroupStatus
-	Dead      []int `json:",omitempty"` // neighbours that ended without a goodbye
-	Gone      runs  `json:",omitempty"` // ranks that said goodbye, or no longer listen
-	Ends      []End `json:",omitempty"`
-
-	Paused    time.Duration `json:",omitempty"` // how long it was frozen, until just now
-	Unplugged string        `json:",omitempty"` // an interface of its own that has no link
+// age returns the time since a call last began or ended, to within a tick. The event
+// loop times calls by looking at the recorder, so that a call need not read a clock.
+func (r *Recorder) age(now time.Time) (age time.Duration, inCall bool) {
+	r.lock()
+	defer r.mu.Unlock()
+	return r.ageLocked(now)
 }
 
-// An End says after how many collectives some rank closed a group.
-type End struct{ Group, Issued uint64 }
-
-// A GroupStatus is a Ledger at one moment.
-type GroupStatus struct {
-	ID           uint64
-	Members      runs `json:",omitempty"`
-	Issued, Done uint64
-	Recent       []Record
-	Turn         uint64        // odd during a call
-	Age          time.Duration // of that turn
-	Pair         *Record       `json:",omitempty"` // the last Send or Recv, or one that is unfinished; Index counts the collectives before it
-	Sends, Recvs []int         `json:",omitempty"` // whom unfinished ones wait for
-	Naps         uint64        // grows each time the rank has tried those again
-	Closing      bool          `json:",omitempty"`
-	Settling     bool          `json:",omitempty"` // waits for the others to finish its collectives
-	Drained      bool          `json:",omitempty"` // it is closing, and all that it sent has left
+func (r *Recorder) ageLocked(now time.Time) (age time.Duration, inCall bool) {
+	if r.progress != r.seenProgress {
+		r.seenProgress = r.progress
+		r.seenAt = now
+	}
+	return now.Sub(r.seenAt), r.closing || r.batchesEnded != r.batchesBegun
 }
 
-func (s *Status) group(id uint64) *GroupStatus {
-	for i := range s.Groups {
-		if s.Groups[i].ID == id {
-			return &s.Groups[i]
+// statusExtra is how many collectives a status shows besides those that another rank
+// may yet disagree with.
+const statusExtra = 2
+
+// status returns the flight record in the form that package blame judges.
+func (r *Recorder) status(now time.Time) blame.GroupStatus {
+	confirming := r.confirming()
+	clock := now.Sub(r.monitor.started)
+	r.lock()
+	defer r.mu.Unlock()
+	s := blame.GroupStatus{
+		ID: r.id, Members: r.memberRanges,
+		Issued: min(r.issued, r.done+1), // those that are queued in the batch have not begun
+		Done:   r.done, Progress: r.progress,
+		Sends: r.jobRanks(r.sends), Recvs: r.jobRanks(r.recvs), Retries: r.retries,
+		Closing: r.closing, Drained: r.drained, Confirming: confirming,
+	}
+	s.Age, s.InCall = r.ageLocked(now)
+	for _, rec := range r.lastCollectives(r.issued - r.confirmed + statusExtra) {
+		if rec.index <= s.Issued {
+			s.Recent = append(s.Recent, *rec.export(clock))
 		}
 	}
-	return nil
+	p2p := r.lastP2P()
+	if slices.ContainsFunc(p2p, r.unfinished) {
+		p2p = slices.DeleteFunc(p2p, func(rec callRecord) bool { return !r.unfinished(rec) })
+	}
+	if len(p2p) > 0 {
+		s.P2P = p2p[len(p2p)-1].export(clock)
+	}
+	return s
 }
 
-func (g *GroupStatus) busy() bool { return g.Turn%2 == 1 }
-
-// spent reports whether a rank that closes has nothing more on its way to others,
-// unless they take it first.
-func (g *GroupStatus) spent() bool { return g.Drained || g.Closing && len(g.Sends) > 0 }
-
-// record returns the collective with that index, if it is still on record.
-func (g *GroupStatus) record(index uint64) *Record {
-	if back := g.Issued - index; back < uint64(len(g.Recent)) {
-		return &g.Recent[len(g.Recent)-1-int(back)]
+func (rec *callRecord) export(clock time.Duration) *blame.Record {
+	return &blame.Record{
+		Index: rec.index, Seq: rec.seq, Signature: rec.signature,
+		Phase: rec.phase, Age: clock - rec.issuedAt, Site: rec.site,
 	}
-	return nil
 }
 
-// current names the call in progress.
-func (g *GroupStatus) current() (seq uint64, call string) {
-	if r := g.record(g.Done + 1); r != nil {
-		return r.Seq, r.String()
+// jobRanks translates ranks of the group into the job's numbering.
+func (r *Recorder) jobRanks(ranks []int) []int {
+	ranks = slices.Clone(ranks)
+	if r.members != nil {
+		for i, rank := range ranks {
+			ranks[i] = r.members[rank]
+		}
 	}
-	if r := g.record(g.Issued); r != nil {
-		seq = r.Seq
-	}
-	if g.Closing {
-		return seq, "close"
-	}
-	if g.Pair == nil {
-		return seq, "the wait for the GPU's stream"
-	}
-	return seq, g.Pair.String()
+	return ranks
 }
 
-// A Symptom is one rank's reason to end the group. It is evidence, not yet a verdict.
-type Symptom struct {
-	// Reason is Aborted, Canceled, Failed or Unavailable if the rank blames
-	// itself; Mismatch, LinkBroken or Silent if it has trouble with Peer; Timeout
-	// if it waited too long; and Died or Left if that is in the ranks' statuses.
-	Reason   fault.Reason
-	Peer     int           `json:",omitempty"`
-	Group    uint64        `json:",omitempty"`
-	Text     string        `json:",omitempty"`
-	Deadline bool          `json:",omitempty"` // see fault.Fault
-	Waited   time.Duration `json:",omitempty"` // by a call that timed out; it may have ended since
+// lastP2P returns a copy of the last sends and receives, the oldest first.
+func (r *Recorder) lastP2P() []callRecord {
+	var records []callRecord
+	for i := r.p2pIssued - min(r.p2pIssued, historyLen); i < r.p2pIssued; i++ {
+		records = append(records, r.p2p[i%historyLen])
+	}
+	return records
+}
 
-	Cause error      `json:"-"`
-	Code  fault.Code `json:",omitempty"` // the monitor derives it from Cause
+// unfinished reports whether a send or a receive is in progress. Until the backend has
+// called Blocked, all that are in the current batch count as such.
+func (r *Recorder) unfinished(rec callRecord) bool {
+	if rec.batch != r.batchesBegun || rec.batch == r.batchesEnded || r.closing {
+		return false
+	}
+	blockedOn := r.recvs
+	if rec.signature.Kind == coll.Send {
+		blockedOn = r.sends
+	}
+	return len(r.sends)+len(r.recvs) == 0 || slices.Contains(blockedOn, rec.signature.Root)
 }

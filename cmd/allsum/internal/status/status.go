@@ -1,15 +1,15 @@
 // Package status shows a running job from outside. It finds the job in its
-// store, asks each rank for a snapshot, and folds the answers into a View.
+// store, asks each rank's monitor for a snapshot, and makes a View of them.
 // It writes nothing to the store, and takes no part in the job.
 package status
 
-import "github.com/allsum-go/allsum/internal/job/monitor"
+import "github.com/allsum-go/allsum/internal/job/blame"
 
 // A View is all jobs at one store, at one moment.
 type View struct {
 	Schema int    `json:"schema"`
 	Store  string `json:"store"`
-	Error  string `json:"error,omitempty"` // why the store was of no help
+	Error  string `json:"error,omitempty"` // why the store did not lead to a job
 	Jobs   []Job  `json:"jobs"`
 }
 
@@ -26,10 +26,10 @@ const (
 	Unreachable State = "unreachable" // no rank answers
 )
 
-// The states of a rank in a job that is joining, beside those of package roster.
+// The states of a rank in a job that is joining, besides those of package blame.
 const (
-	Joined  monitor.State = "joined"
-	Missing monitor.State = "missing"
+	Joined  blame.State = "joined"
+	Missing blame.State = "missing"
 )
 
 // A Job is one job in a View.
@@ -38,7 +38,8 @@ type Job struct {
 	State     State  `json:"state"`
 	Summary   string `json:"summary"`
 	WorldSize int    `json:"world_size"`
-	// Culprits are at the ends of the waits, missing, or named by the verdict.
+	// Culprits are the ranks that the others wait for, or that have not joined, or
+	// that the verdict names.
 	Culprits     []int  `json:"culprits"`
 	LastToArrive []int  `json:"last_to_arrive"`
 	Ranks        []Rank `json:"ranks"`
@@ -47,15 +48,15 @@ type Job struct {
 
 // A Rank is one process of a Job.
 type Rank struct {
-	Rank  int           `json:"rank"`
-	Host  string        `json:"host,omitempty"`
-	PID   int           `json:"pid,omitempty"`
-	State monitor.State `json:"state"`
-	Waits uint64        `json:"waits"` // calls in which a look found it
-	Calls []Call        `json:"calls,omitempty"`
+	Rank  int         `json:"rank"`
+	Host  string      `json:"host,omitempty"`
+	PID   int         `json:"pid,omitempty"`
+	State blame.State `json:"state"`
+	Waits uint64      `json:"waits"` // see monitor.Snapshot
+	Calls []Call      `json:"calls,omitempty"`
 }
 
-// A Call is an entry of a rank's flight record.
+// A Call is one of a rank's last calls.
 type Call struct {
 	Group   string  `json:"group,omitempty"` // empty for the joined group
 	Seq     uint64  `json:"seq,omitempty"`
@@ -65,14 +66,14 @@ type Call struct {
 	Seconds float64 `json:"seconds"`
 }
 
-// A Fold is ranks that are doing the same.
+// A Fold is a set of ranks that are doing the same thing, and so share one line of the text.
 type Fold struct {
-	Ranks []int         `json:"ranks"`
-	Hosts []string      `json:"hosts"`
-	State monitor.State `json:"state"`
-	// Call is the one in progress or else the last, with the longest time in
-	// this state. Of ranks that are running it is that of the lowest.
+	Ranks []int       `json:"ranks"`
+	Hosts []string    `json:"hosts"`
+	State blame.State `json:"state"`
+	// Call is the call in progress, or else the last one. Its Seconds are the longest that
+	// any of the ranks has been in this state. For running ranks it is the lowest rank's call.
 	Call       *Call  `json:"call,omitempty"`
 	WaitingFor []int  `json:"waiting_for,omitempty"`
-	Reason     string `json:"reason,omitempty"` // why silent ranks gave no answer
+	Reason     string `json:"reason,omitempty"` // why silent ranks did not respond
 }

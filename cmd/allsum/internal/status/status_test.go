@@ -23,26 +23,26 @@ import (
 
 func TestMain(m *testing.M) {
 	jobtest.Serve(map[string]jobtest.Program{
-		"late": jobtest.Joined(late), "slow": jobtest.Joined(slow), "cycle": jobtest.Joined(cycle), "odd": jobtest.Joined(odd),
+		"late": jobtest.Joined(late), "slow": jobtest.Joined(slow), "cycle": jobtest.Joined(cycle), "mismatch": jobtest.Joined(mismatch),
 	})
 	m.Run()
 }
 
-// site returns the site so many lines below its caller's.
+// site returns the call site that is so many lines below its caller.
 func site(below int) string {
 	_, _, line, _ := runtime.Caller(1)
 	return fmt.Sprint("status/status_test.go:", line+below)
 }
 
-func barrier(ctx context.Context, g *allsum.Group, say bool) error {
-	if say {
+func barrier(ctx context.Context, g *allsum.Group, notify bool) error {
+	if notify {
 		jobtest.Say("barrier " + site(2))
 	}
 	return g.Do(ctx, allsum.Barrier())
 }
 
-// late makes 600 calls from two lines in turn and a ring of sends, and then one
-// rank waits for a cue.
+// late makes 600 calls, from two lines in turn, and a ring of sends. Then one
+// rank waits until the test resumes it.
 func late(ctx context.Context, g *allsum.Group, args []string) error {
 	for i := range 300 {
 		if err := g.Do(ctx, allsum.Barrier()); err != nil {
@@ -64,14 +64,17 @@ func late(ctx context.Context, g *allsum.Group, args []string) error {
 	return g.Do(ctx, allsum.AllReduce(make([]float32, 4), allsum.Sum))
 }
 
-// slow makes calls, to which rank 2 comes last, until rank 2 hears a cue.
+// slow makes calls, to which rank 2 comes last, until the test resumes rank 2.
 func slow(ctx context.Context, g *allsum.Group, _ []string) error {
-	cue := make(chan struct{})
-	go func() { jobtest.Hear(); close(cue) }()
+	resumed := make(chan struct{})
+	go func() {
+		jobtest.Hear()
+		close(resumed)
+	}()
 	for stop := []int32{0}; stop[0] == 0; {
 		if g.Rank() == 2 {
 			select {
-			case <-cue:
+			case <-resumed:
 				stop[0] = 1
 			case <-time.After(100 * time.Millisecond):
 			}
@@ -95,8 +98,8 @@ func cycle(ctx context.Context, g *allsum.Group, _ []string) error {
 	return pair.Do(ctx, allsum.Recv([]int32{0}, 1-pair.Rank()))
 }
 
-// odd has rank 1 make another call, and stays until it hears a cue.
-func odd(ctx context.Context, g *allsum.Group, _ []string) error {
+// mismatch has rank 1 make another call, and stays until the test resumes it.
+func mismatch(ctx context.Context, g *allsum.Group, _ []string) error {
 	defer jobtest.Hear()
 	if g.Rank() == 1 {
 		jobtest.Say("call " + site(1))
@@ -107,14 +110,14 @@ func odd(ctx context.Context, g *allsum.Group, _ []string) error {
 }
 
 func observer(addr string) *status.Observer {
-	return &status.Observer{Addr: addr, Patience: time.Second}
+	return &status.Observer{Addr: addr, Timeout: time.Second}
 }
 
-// await looks until the text matches all patterns. A busy machine only delays that.
+// await observes until the text matches all patterns. A busy machine only delays that.
 func await(t *testing.T, o *status.Observer, patterns ...string) *status.View {
 	t.Helper()
 	for deadline := time.Now().Add(2 * time.Minute); ; time.Sleep(50 * time.Millisecond) {
-		v := o.Look(t.Context())
+		v := o.Observe(t.Context())
 		var text strings.Builder
 		if err := v.WriteText(&text, -1); err != nil {
 			t.Fatal(err)
@@ -159,9 +162,9 @@ func launcherStore(t *testing.T) (string, *store.Client) {
 }
 
 const (
-	external = "TORCHELASTIC_USE_AGENT_STORE=True"
-	patient  = "ALLSUM_SILENCE=-1"
-	located  = "ALLSUM_CALL_SITES=1"
+	agentStore     = "TORCHELASTIC_USE_AGENT_STORE=True"
+	noSilenceLimit = "ALLSUM_SILENCE=-1"
+	callSites      = "ALLSUM_CALL_SITES=1"
 )
 
 func TestLateRank(t *testing.T) {
@@ -169,7 +172,7 @@ func TestLateRank(t *testing.T) {
 	for _, transport := range []string{"auto", "tcp"} {
 		t.Run(transport, func(t *testing.T) {
 			t.Parallel()
-			job := jobtest.Job{Program: "late", Args: []string{"2"}, Size: 4, Env: []string{located, "ALLSUM_TRANSPORT=" + transport}}
+			job := jobtest.Job{Program: "late", Args: []string{"2"}, Size: 4, Env: []string{callSites, "ALLSUM_TRANSPORT=" + transport}}
 			ranks := job.StartAll(t)
 			barrier, ring, sum := ranks[0].Await("barrier "), ranks[0].Await("ring "), ranks[0].Await("sum ")
 			j := await(t, observer(job.Addr),
@@ -192,7 +195,7 @@ func TestLateRank(t *testing.T) {
 func TestStoppedRank0UnderALauncher(t *testing.T) {
 	t.Parallel()
 	addr, _ := launcherStore(t)
-	job := jobtest.Job{Program: "late", Args: []string{"0"}, Size: 3, Addr: addr, Env: []string{external, patient}}
+	job := jobtest.Job{Program: "late", Args: []string{"0"}, Size: 3, Addr: addr, Env: []string{agentStore, noSilenceLimit}}
 	ranks := job.StartAll(t)
 	await(t, observer(addr), `ranks 1,2 .* waiting .* for rank 0`)
 	ranks[0].Signal(syscall.SIGSTOP)
@@ -205,7 +208,7 @@ func TestStoppedRank0UnderALauncher(t *testing.T) {
 
 func TestFrozenStore(t *testing.T) {
 	t.Parallel()
-	job := jobtest.Job{Program: "late", Args: []string{"0"}, Size: 3, Env: []string{patient}}
+	job := jobtest.Job{Program: "late", Args: []string{"0"}, Size: 3, Env: []string{noSilenceLimit}}
 	ranks := job.StartAll(t)
 	watcher := observer(job.Addr)
 	await(t, watcher, `ranks 1,2 .* waiting .* for rank 0`)
@@ -226,14 +229,15 @@ func TestJobsThatShareAStore(t *testing.T) {
 	t.Parallel()
 	addr, client := launcherStore(t)
 	await(t, observer(addr), `knows of no allsum job`)
-	formed := jobtest.Job{Program: "late", Args: []string{"1"}, Size: 2, Addr: addr, Env: []string{external, "ALLSUM_JOB_ID=a/\x1b[2J"}}
-	joining := jobtest.Job{Program: "late", Args: []string{"none"}, Size: 3, Addr: addr, Env: []string{external, "ALLSUM_JOB_ID=b"}}
+	formed := jobtest.Job{Program: "late", Args: []string{"1"}, Size: 2, Addr: addr, Env: []string{agentStore, "ALLSUM_JOB_ID=a/\x1b[2J"}}
+	joining := jobtest.Job{Program: "late", Args: []string{"none"}, Size: 3, Addr: addr, Env: []string{agentStore, "ALLSUM_JOB_ID=b"}}
 	ranks := append(formed.StartAll(t), joining.Start(t, 0), joining.Start(t, 2))
 	v := await(t, observer(addr), `WAITING  for rank 1 .*\[job a/\x{fffd}\[2J, 2 ranks\]`,
 		`JOINING  waiting for rank 1: 2 of 3 ranks have joined  \[job b`, `ranks 0,2 .* joined`, `rank 1 .* missing`)
 	wantRanks(t, "missing", v.Jobs[1].Culprits, 1)
 	only := observer(addr)
-	only.JobID, only.Only = "b", true
+	only.JobID = "b"
+	only.Only = true
 	if v := await(t, only, `JOINING`); len(v.Jobs) != 1 {
 		t.Errorf("%d jobs with the id b", len(v.Jobs))
 	}
@@ -246,19 +250,19 @@ func TestJobsThatShareAStore(t *testing.T) {
 
 func TestStatusNeedsTheToken(t *testing.T) {
 	t.Parallel()
-	job := jobtest.Job{Program: "late", Args: []string{"1"}, Size: 2, Env: []string{"ALLSUM_TOKEN=hush"}}
-	stranger, owner := observer(""), observer("")
+	job := jobtest.Job{Program: "late", Args: []string{"1"}, Size: 2, Env: []string{"ALLSUM_TOKEN=secret"}}
 	first := job.Start(t, 0)
-	stranger.Addr, owner.Addr, owner.Token = job.Addr, job.Addr, "hush"
-	look := func(state string) {
-		await(t, owner, state)
-		if j := await(t, stranger, `UNREACHABLE .*ALLSUM_TOKEN`).Jobs[0]; len(j.Ranks) > 0 {
+	withoutToken, withToken := observer(job.Addr), observer(job.Addr)
+	withToken.Token = "secret"
+	expect := func(state string) {
+		await(t, withToken, state)
+		if j := await(t, withoutToken, `UNREACHABLE .*ALLSUM_TOKEN`).Jobs[0]; len(j.Ranks) > 0 {
 			t.Errorf("without the token, it shows %v", j.Ranks)
 		}
 	}
-	look(`JOINING`)
+	expect(`JOINING`)
 	second := job.Start(t, 1)
-	look(`WAITING  for rank 1`)
+	expect(`WAITING  for rank 1`)
 	second.Tell()
 	succeed(first, second)
 }
@@ -272,7 +276,7 @@ func TestCycleInASplitGroup(t *testing.T) {
 	wantRanks(t, "culprits", j.Culprits, 1, 2)
 }
 
-// The job must also end well, though several observers give it no rest.
+// The job must also end well, although several observers ask it all the time.
 func TestLastToArrive(t *testing.T) {
 	t.Parallel()
 	job := jobtest.Job{Program: "slow", Size: 4}
@@ -284,7 +288,7 @@ func TestLastToArrive(t *testing.T) {
 	for range 3 {
 		others.Go(func() {
 			for o := observer(job.Addr); ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
-				o.Look(ctx)
+				o.Observe(ctx)
 			}
 		})
 	}
@@ -296,7 +300,7 @@ func TestLastToArrive(t *testing.T) {
 
 func TestSitesInAMismatch(t *testing.T) {
 	t.Parallel()
-	job := jobtest.Job{Program: "odd", Size: 2, Env: []string{located}}
+	job := jobtest.Job{Program: "mismatch", Size: 2, Env: []string{callSites}}
 	ranks := job.StartAll(t)
 	want := fmt.Sprintf(`rank 1 .* called allreduce\(sum, 1 x int32\) at %s; rank 0 called allreduce\(sum, 1 x float32\) at %s`,
 		ranks[1].Await("call "), ranks[0].Await("call "))
@@ -311,7 +315,7 @@ func TestSitesInAMismatch(t *testing.T) {
 
 func TestSitesInATimeout(t *testing.T) {
 	t.Parallel()
-	job := jobtest.Job{Program: "late", Args: []string{"1"}, Size: 2, Env: []string{located, "ALLSUM_TIMEOUT=8"}}
+	job := jobtest.Job{Program: "late", Args: []string{"1"}, Size: 2, Env: []string{callSites, "ALLSUM_TIMEOUT=8"}}
 	ranks := job.StartAll(t)
 	ring, sum := ranks[0].Await("ring "), ranks[0].Await("sum ")
 	text := ranks[0].Wait().Text

@@ -8,15 +8,15 @@ import (
 	"text/tabwriter"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
-	"github.com/allsum-go/allsum/internal/job/monitor"
+	"github.com/allsum-go/allsum/internal/job/blame"
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
-// mostFolds is how many folds fit on a screen. JSON has all.
-const mostFolds = 12
+// maxFolds is how many folds fit on a screen. The JSON has all of them.
+const maxFolds = 12
 
-// WriteText writes the view for a person at a terminal, with the flight record
-// of one rank of each job. If rank is negative, that is a culprit's.
+// WriteText writes the view for a person at a terminal, with the last calls
+// of one rank of each job. If rank is negative, it takes the first culprit.
 func (v *View) WriteText(w io.Writer, rank int) error {
 	var b strings.Builder
 	if v.Error != "" {
@@ -42,36 +42,8 @@ func (j *Job) writeText(b *strings.Builder, rank int) {
 	}
 	fmt.Fprintf(b, "%s  %s  [%s]\n", strings.ToUpper(string(j.State)), report.Plain(j.Summary), scope)
 
-	blamed := func(f Fold) bool {
-		return slices.ContainsFunc(f.Ranks, func(rank int) bool { _, ok := slices.BinarySearch(j.Culprits, rank); return ok })
-	}
-	folds := slices.DeleteFunc(slices.Clone(j.Folds), func(f Fold) bool { return !blamed(f) })
-	folds = append(folds, slices.DeleteFunc(slices.Clone(j.Folds), blamed)...)
-	var rows [][]string
-	for _, f := range folds[:min(len(folds), mostFolds)] {
-		rows = append(rows, []string{brief(lists.Ranks(f.Ranks)), brief(lists.Names(f.Hosts)), string(f.State), f.doing()})
-	}
-	if len(rows) > 0 {
-		b.WriteString("\n")
-		writeTable(b, rows)
-	}
-	if len(folds) > mostFolds {
-		fmt.Fprintf(b, "  and %d more; --json has all\n", len(folds)-mostFolds)
-	}
-
-	if len(j.LastToArrive) > 0 {
-		var hosts []string
-		var most uint64
-		for _, rank := range j.LastToArrive {
-			hosts, most = append(hosts, j.Ranks[rank].Host), max(most, j.Ranks[rank].Waits)
-		}
-		waited := "seen waiting in at most " + report.Count(int(most), "call")
-		if most == 0 {
-			waited = "seen waiting in no call"
-		}
-		fmt.Fprintf(b, "\nLast to arrive most often: %s on %s, %s, and others in %d\n",
-			brief(lists.Ranks(j.LastToArrive)), report.Plain(brief(lists.Names(lists.Distinct(hosts)))), waited, usualWaits(j.Ranks))
-	}
+	j.writeFolds(b)
+	j.writeLastToArrive(b)
 
 	if rank < 0 && len(j.Culprits) > 0 {
 		rank = j.Culprits[0]
@@ -81,6 +53,49 @@ func (j *Job) writeText(b *strings.Builder, rank int) {
 	} else if i < 0 && rank >= 0 {
 		fmt.Fprintf(b, "\nNothing is known of a rank %d.\n", rank)
 	}
+}
+
+// writeFolds writes a line for each fold, those with a culprit first.
+func (j *Job) writeFolds(b *strings.Builder) {
+	isCulprit := func(rank int) bool {
+		_, found := slices.BinarySearch(j.Culprits, rank)
+		return found
+	}
+	var first, rest [][]string
+	for _, f := range j.Folds {
+		row := []string{shorten(lists.Ranks(f.Ranks)), shorten(lists.Names(f.Hosts)), string(f.State), f.describe()}
+		if slices.ContainsFunc(f.Ranks, isCulprit) {
+			first = append(first, row)
+		} else {
+			rest = append(rest, row)
+		}
+	}
+	rows := slices.Concat(first, rest)
+	if len(rows) > 0 {
+		b.WriteString("\n")
+		writeTable(b, rows[:min(len(rows), maxFolds)])
+	}
+	if len(rows) > maxFolds {
+		fmt.Fprintf(b, "  and %d more; --json has all\n", len(rows)-maxFolds)
+	}
+}
+
+func (j *Job) writeLastToArrive(b *strings.Builder) {
+	if len(j.LastToArrive) == 0 {
+		return
+	}
+	var hosts []string
+	var most uint64
+	for _, rank := range j.LastToArrive {
+		hosts = append(hosts, j.Ranks[rank].Host)
+		most = max(most, j.Ranks[rank].Waits)
+	}
+	waited := "seen waiting in at most " + report.Count(int(most), "call")
+	if most == 0 {
+		waited = "seen waiting in no call"
+	}
+	fmt.Fprintf(b, "\nLast to arrive most often: %s on %s, %s, and others in %d\n",
+		shorten(lists.Ranks(j.LastToArrive)), report.Plain(shorten(lists.Names(lists.Distinct(hosts)))), waited, usualWaits(j.Ranks))
 }
 
 func (r *Rank) writeText(b *strings.Builder) {
@@ -96,20 +111,20 @@ func (r *Rank) writeText(b *strings.Builder) {
 	writeTable(b, rows)
 }
 
-func (f *Fold) doing() string {
+func (f *Fold) describe() string {
 	switch {
-	case f.State == monitor.Gone:
+	case f.State == blame.Gone:
 		return "has closed its group, or died"
 	case f.Call == nil:
 		return f.Reason
-	case f.State == monitor.Running:
+	case f.State == blame.Running:
 		return "around " + f.Call.String()
-	case f.State == monitor.Outside:
+	case f.State == blame.Outside:
 		return fmt.Sprintf("%.1f s since %v", f.Call.Seconds, f.Call)
 	case len(f.WaitingFor) == 0:
 		return fmt.Sprintf("%.1f s in %v", f.Call.Seconds, f.Call)
 	}
-	return fmt.Sprintf("%.1f s for %s, in %v", f.Call.Seconds, brief(lists.Ranks(f.WaitingFor)), f.Call)
+	return fmt.Sprintf("%.1f s for %s, in %v", f.Call.Seconds, shorten(lists.Ranks(f.WaitingFor)), f.Call)
 }
 
 func (c *Call) String() string {
@@ -126,8 +141,8 @@ func (c *Call) String() string {
 	return text
 }
 
-// brief cuts a list that does not fold.
-func brief(list string) string {
+// shorten cuts a long list of ranks or hosts at a comma.
+func shorten(list string) string {
 	const longest = 40
 	if len(list) <= longest {
 		return list
@@ -147,7 +162,7 @@ func writeTable(b *strings.Builder, rows [][]string) {
 		}
 		fmt.Fprintln(table, "  "+strings.Join(row, "\t"))
 	}
-	_ = table.Flush() // a Builder takes everything
+	_ = table.Flush() // writing to a Builder cannot fail
 	for line := range strings.Lines(aligned.String()) {
 		b.WriteString(strings.TrimRight(line, " \n") + "\n")
 	}

@@ -1,0 +1,154 @@
+package blame
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/allsum-go/allsum/internal/lists"
+)
+
+// blockers are the ranks at the ends of chains of waits. A rank that only waits for
+// others is a victim, and is not among them.
+type blockers struct {
+	late   []int // alive, and in no call that has stalled
+	silent []int
+	left   []int
+	cycle  []int // ranks that wait for each other; only if there are no other blockers
+}
+
+func (b *blockers) all() []int {
+	return lists.Distinct(slices.Concat(b.late, b.silent, b.left, b.cycle))
+}
+
+// Awaited says in words which ranks hold up the calls that have stalled, or returns "".
+func (e *Evidence) Awaited() string { return e.describe(e.findBlockers(e.waiters(StallAfter))) }
+
+// findBlockers follows the waiters' waits to their ends, through all groups.
+func (e *Evidence) findBlockers(waiters []waiter) *blockers {
+	// The graph has a vertex for each waiting rank, and one with a negative number for
+	// each position. A rank's edge leads to its position, and from there to the lagging ranks.
+	edges := map[int][]int{}
+	vertexOf := map[position]int{}
+	var longest time.Duration
+	for _, w := range waiters {
+		edges[w.rank] = nil
+		longest = max(longest, w.group.Age)
+	}
+	// A rank that began its call much later than the waiters is late for their calls,
+	// whatever it waits for now. So only older calls are followed.
+	stalledCalls := map[int][]waiter{}
+	for _, w := range e.waiters(min(longest/4, StallAfter)) {
+		stalledCalls[w.rank] = append(stalledCalls[w.rank], w)
+	}
+
+	var late, silent, left []int
+	queue := slices.Clone(waiters)
+	follow := func(from int, group uint64, peers []int) {
+		for _, peer := range peers {
+			switch {
+			case e.Silent(peer):
+				silent = append(silent, peer)
+			case e.hasLeft(peer, group):
+				left = append(left, peer)
+			case stalledCalls[peer] == nil:
+				late = append(late, peer)
+			default:
+				edges[from] = append(edges[from], peer)
+				if _, visited := edges[peer]; !visited {
+					edges[peer] = nil
+					queue = append(queue, stalledCalls[peer]...)
+				}
+			}
+		}
+	}
+	for ; len(queue) > 0; queue = queue[1:] {
+		w := queue[0]
+		vertex, visited := vertexOf[w.position()]
+		if !visited {
+			vertex = -1 - len(vertexOf)
+			vertexOf[w.position()] = vertex
+			follow(vertex, w.group.ID, e.lagging(w))
+		}
+		edges[w.rank] = append(edges[w.rank], vertex)
+		follow(w.rank, w.group.ID, e.unmatched(w))
+	}
+	b := &blockers{late: lists.Distinct(late), silent: lists.Distinct(silent), left: lists.Distinct(left)}
+	if len(b.all()) == 0 {
+		b.cycle = slices.DeleteFunc(cycleVertices(edges), func(vertex int) bool { return vertex < 0 })
+	}
+	return b
+}
+
+// cycleVertices returns the vertices of a graph that lie on cycles, or between them. It
+// deletes those without incoming or without outgoing edges, until there are no more such.
+func cycleVertices(edges map[int][]int) []int {
+	for {
+		hasIncoming, hasOutgoing := map[int]bool{}, map[int]bool{}
+		for from, targets := range edges {
+			for _, to := range targets {
+				if _, remains := edges[to]; remains {
+					hasOutgoing[from] = true
+					hasIncoming[to] = true
+				}
+			}
+		}
+		before := len(edges)
+		maps.DeleteFunc(edges, func(vertex int, _ []int) bool { return !hasIncoming[vertex] || !hasOutgoing[vertex] })
+		if len(edges) == before {
+			return slices.Sorted(maps.Keys(edges))
+		}
+	}
+}
+
+// maxActivities is how many different activities of ranks a message describes.
+const maxActivities = 4
+
+// describe says who the blockers are and what they are doing, or returns "".
+func (e *Evidence) describe(b *blockers) string {
+	var parts []string
+	activities, groups := lists.GroupBy(slices.Concat(b.late, b.cycle), e.describeRank)
+	for i, ranks := range groups {
+		if i == maxActivities-1 && len(groups) > maxActivities {
+			parts = append(parts, e.name(slices.Concat(groups[i:]...)...))
+			break
+		}
+		parts = append(parts, fmt.Sprintf("%s (%s)", e.name(ranks...), activities[i]))
+	}
+	if len(b.silent) > 0 {
+		parts = append(parts, e.name(b.silent...)+" (frozen or unreachable)")
+	}
+	if len(b.left) > 0 {
+		parts = append(parts, e.name(b.left...)+" (left the group)")
+	}
+	if len(b.cycle) > 0 {
+		return "ranks that wait for each other in a cycle: " + strings.Join(parts, "; ")
+	}
+	return strings.Join(parts, "; ")
+}
+
+// describeRank says what a rank that responded is doing, by its flight record.
+func (e *Evidence) describeRank(rank int) string {
+	var last *Record
+	for _, g := range e.statuses[rank].Groups {
+		if g.InCall {
+			seq, call := g.Current()
+			if g.Issued == g.Done { // the call is no collective, and so has no number
+				return "in " + call + g.inProgress().atSite()
+			}
+			return fmt.Sprintf("in call %d, %s%s", seq, call, g.inProgress().atSite())
+		}
+		if r := g.lastCall(); r != nil && (last == nil || r.Age < last.Age) {
+			last = r
+		}
+	}
+	switch {
+	case last != nil && last.Signature.Kind.PointToPoint():
+		return fmt.Sprintf("alive but late; its last was %v%s, %v ago", last, last.atSite(), last.Age.Round(time.Second))
+	case last != nil && last.Seq != 0:
+		return fmt.Sprintf("alive but late; its last was call %d, %v%s, %v ago", last.Seq, last, last.atSite(), last.Age.Round(time.Second))
+	}
+	return "alive but late; it has made no collective call"
+}

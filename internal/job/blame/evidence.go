@@ -1,0 +1,205 @@
+package blame
+
+import (
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+
+	"github.com/allsum-go/allsum/internal/lists"
+)
+
+// Evidence is the statuses of a job's ranks, as far as they are known.
+type Evidence struct {
+	hosts       []string  // by rank
+	statuses    []*Status // by rank; nil for a rank that has not responded
+	responders  int       // how many statuses are not nil
+	dead, gone  map[int]bool
+	closedAfter map[uint64]uint64 // by group: the most collectives that a rank issued before closing it
+}
+
+// NewEvidence returns empty evidence for a job. It takes the host name of each
+// rank, or "" where that is not known.
+func NewEvidence(hosts []string) *Evidence {
+	return &Evidence{
+		hosts: hosts, statuses: make([]*Status, len(hosts)),
+		dead: map[int]bool{}, gone: map[int]bool{}, closedAfter: map[uint64]uint64{},
+	}
+}
+
+// Add takes a status in place of that rank's earlier one. It refuses a status that
+// mentions ranks which do not exist, and then returns false.
+func (e *Evidence) Add(s *Status) bool {
+	if !s.valid(len(e.hosts)) {
+		return false
+	}
+	switch old := e.statuses[s.Rank]; {
+	case old == nil:
+		e.responders++
+	case s.Serial < old.Serial: // a later status came first, on another path
+		return true
+	}
+	e.statuses[s.Rank] = s
+	for _, rank := range s.Dead {
+		e.dead[rank] = true
+	}
+	for _, rank := range s.Gone.Ranks() {
+		e.AddGone(rank)
+	}
+	for _, c := range s.Closed {
+		e.closedAfter[c.Group] = max(e.closedAfter[c.Group], c.Issued)
+	}
+	return true
+}
+
+func (s *Status) valid(size int) bool {
+	mentioned := append([]int{s.Rank}, s.Dead...)
+	if s.Symptom != nil {
+		mentioned = append(mentioned, s.Symptom.Peer)
+	}
+	for _, g := range s.Groups {
+		if !g.Members.Valid(size) {
+			return false
+		}
+		mentioned = append(mentioned, g.Sends...)
+		mentioned = append(mentioned, g.Recvs...)
+	}
+	return slices.Min(mentioned) >= 0 && slices.Max(mentioned) < size && s.Gone.Valid(size)
+}
+
+// AddGone notes that a rank has left the job, or no longer listens.
+func (e *Evidence) AddGone(rank int) { e.gone[rank] = true }
+
+// Responders returns how many ranks have given a status.
+func (e *Evidence) Responders() int { return e.responders }
+
+// NumGone returns how many ranks are known to be gone.
+func (e *Evidence) NumGone() int { return len(e.gone) }
+
+// Dead reports whether some rank saw this one end without a goodbye.
+func (e *Evidence) Dead(rank int) bool { return e.dead[rank] }
+
+// Silent reports whether a rank has given no status, although it is not known to be gone.
+func (e *Evidence) Silent(rank int) bool { return e.statuses[rank] == nil && !e.gone[rank] }
+
+// SilentRanks returns all ranks that are silent.
+func (e *Evidence) SilentRanks() []int { return e.ranksWhere(e.Silent) }
+
+// AllAbsentExcept reports whether every rank that is not in a set is dead or gone.
+func (e *Evidence) AllAbsentExcept(present map[int]bool) bool {
+	if len(present)+len(e.dead)+len(e.gone) < len(e.hosts) {
+		return false // the usual case, in constant time
+	}
+	for rank := range e.hosts {
+		if !present[rank] && !e.dead[rank] && !e.gone[rank] {
+			return false
+		}
+	}
+	return true
+}
+
+// DoneByAll returns, for each group, how many collectives all of its ranks have finished.
+func (e *Evidence) DoneByAll() map[uint64]uint64 {
+	counts := map[uint64]uint64{}
+	for g := range e.distinctGroups() {
+		done := g.Done
+		issued, closed := e.closedAfter[g.ID]
+		for _, rank := range e.members(g) {
+			switch member := e.group(rank, g.ID); {
+			case member != nil:
+				done = min(done, member.Done)
+			case e.Silent(rank):
+				done = 0
+			case closed:
+				done = min(done, issued)
+			}
+		}
+		counts[g.ID] = done
+	}
+	return counts
+}
+
+func (e *Evidence) ranksWhere(holds func(rank int) bool) []int {
+	var ranks []int
+	for rank := range e.hosts {
+		if holds(rank) {
+			ranks = append(ranks, rank)
+		}
+	}
+	return ranks
+}
+
+// diedUnseen reports whether a rank no longer listens, although no rank has closed the
+// joined group. So it died, before it had a link on which another rank could see that.
+func (e *Evidence) diedUnseen(rank int) bool {
+	_, closed := e.closedAfter[JoinedGroup]
+	return e.statuses[rank] == nil && e.gone[rank] && !closed
+}
+
+// group returns what a rank said about a group, or nil.
+func (e *Evidence) group(rank int, id uint64) *GroupStatus {
+	if s := e.statuses[rank]; s != nil {
+		for i := range s.Groups {
+			if s.Groups[i].ID == id {
+				return &s.Groups[i]
+			}
+		}
+	}
+	return nil
+}
+
+// allGroups yields each rank that responded with each of its groups, in the order of the ranks.
+func (e *Evidence) allGroups() iter.Seq2[int, *GroupStatus] {
+	return func(yield func(int, *GroupStatus) bool) {
+		for rank, s := range e.statuses {
+			for i := 0; s != nil && i < len(s.Groups); i++ {
+				if !yield(rank, &s.Groups[i]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// distinctGroups yields each group once, as the lowest of its ranks that responded sees it.
+func (e *Evidence) distinctGroups() iter.Seq[*GroupStatus] {
+	return func(yield func(*GroupStatus) bool) {
+		seen := map[uint64]bool{}
+		for _, g := range e.allGroups() {
+			if !seen[g.ID] && !yield(g) {
+				return
+			}
+			seen[g.ID] = true
+		}
+	}
+}
+
+func (e *Evidence) members(g *GroupStatus) []int {
+	if g.Members == nil {
+		return lists.UpTo(len(e.hosts))
+	}
+	return g.Members.Ranks()
+}
+
+// hostsOf returns the known names of the ranks' hosts, sorted and each once.
+func (e *Evidence) hostsOf(ranks []int) []string {
+	var hosts []string
+	for _, rank := range ranks {
+		if e.hosts[rank] != "" {
+			hosts = append(hosts, e.hosts[rank])
+		}
+	}
+	return lists.Distinct(hosts)
+}
+
+// name writes ranks with their hosts, as in "ranks 4-7 on b".
+func (e *Evidence) name(ranks ...int) string {
+	switch hosts := e.hostsOf(ranks); {
+	case len(hosts) == 0:
+		return lists.Ranks(ranks)
+	case len(hosts) > 4:
+		return fmt.Sprintf("%s on %d hosts", lists.Ranks(ranks), len(hosts))
+	default:
+		return lists.Ranks(ranks) + " on " + strings.Join(hosts, ", ")
+	}
+}

@@ -1,0 +1,278 @@
+package blame
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/allsum-go/allsum/internal/job/fault"
+	"github.com/allsum-go/allsum/internal/lists"
+)
+
+// Confidence says how later evidence could change a verdict.
+type Confidence int
+
+// The levels of confidence.
+const (
+	Certain        Confidence = iota // more statuses could only add culprits
+	RestsOnSilence                   // a status from a silent rank could overturn it
+	Likely                           // ranks that have yet to make the call could add culprits
+	Doubtful                         // those ranks could overturn it
+)
+
+// precision is what durations in messages are rounded to.
+const precision = 100 * time.Millisecond
+
+// Judge returns the verdict on a job in which something went wrong.
+func (e *Evidence) Judge() (*fault.Fault, Confidence) {
+	f, confidence := e.firstCause()
+	f.Hosts = e.hostsOf(f.Culprits)
+	return f, confidence
+}
+
+// firstCause tries the kinds of fault in turn, with causes before their effects. For
+// example, a death explains a broken link, and a mismatch explains a timeout.
+func (e *Evidence) firstCause() (*fault.Fault, Confidence) {
+	if f := e.death(); f != nil {
+		return e.withCall(f, nil), Certain
+	}
+	if f, confidence := e.collectiveMismatch(); f != nil {
+		return f, confidence
+	}
+	for _, reason := range []fault.Reason{fault.Unavailable, fault.Failed, fault.Aborted, fault.Canceled} {
+		if ranks := e.reporters(reason); len(ranks) > 0 {
+			return e.withCall(e.selfReported(ranks), ranks), Certain
+		}
+	}
+	if ranks := e.reporters(fault.Mismatch); len(ranks) > 0 {
+		f := e.withCall(e.pairMismatch(ranks), ranks)
+		if len(e.SilentRanks()) > 0 { // their records may yet show which rank differs
+			return f, Doubtful
+		}
+		return f, Likely
+	}
+	if f := e.interfaceDown(); f != nil {
+		return e.withCall(f, nil), RestsOnSilence
+	}
+	if ranks := e.reporters(fault.Silent, fault.LinkBroken); len(ranks) > 0 {
+		return e.withCall(e.lostContact(ranks), ranks), RestsOnSilence
+	}
+	ranks := e.reporters(fault.Timeout)
+	return e.withCall(e.timeout(ranks), ranks), RestsOnSilence
+}
+
+// reporters returns the ranks whose symptom has one of the reasons.
+func (e *Evidence) reporters(reasons ...fault.Reason) []int {
+	return e.ranksWhere(func(rank int) bool {
+		s := e.statuses[rank]
+		return s != nil && s.Symptom != nil && slices.Contains(reasons, s.Symptom.Reason)
+	})
+}
+
+// symptom returns that of a reporter.
+func (e *Evidence) symptom(rank int) *Symptom { return e.statuses[rank].Symptom }
+
+// withCall adds to a verdict the call in which the fault showed. That is the call of a
+// reporter, or else the call that has been in progress for longest.
+func (e *Evidence) withCall(f *fault.Fault, reporters []int) *fault.Fault {
+	var chosen *GroupStatus
+	for rank, g := range e.allGroups() {
+		if !g.InCall {
+			continue
+		}
+		if slices.Contains(reporters, rank) && e.symptom(rank).Group == g.ID {
+			chosen = g
+			break
+		}
+		if chosen == nil || g.Age > chosen.Age {
+			chosen = g
+		}
+	}
+	if chosen != nil {
+		f.Seq, f.Call = chosen.Current()
+		if at := chosen.inProgress().atSite(); at != "" {
+			f.Text += "; the call is" + at
+		}
+	}
+	return f
+}
+
+// death judges the links that ended without a goodbye. It returns nil if there are none.
+func (e *Evidence) death() *fault.Fault {
+	sawDie := func(rank, other int) bool {
+		return e.statuses[rank] != nil && slices.Contains(e.statuses[rank].Dead, other)
+	}
+	var dead, alive []int
+	for _, rank := range e.ranksWhere(e.Dead) {
+		// Two ranks that report each other as dead have only lost the link between them.
+		s := e.statuses[rank]
+		if s != nil && slices.ContainsFunc(s.Dead, func(other int) bool { return sawDie(other, rank) }) {
+			alive = append(alive, rank)
+		} else {
+			dead = append(dead, rank)
+		}
+	}
+	switch {
+	case len(dead) > 0:
+		return e.died(dead)
+	case len(alive) > 0:
+		return &fault.Fault{Reason: fault.LinkBroken, Text: "connections were reset between " + e.name(alive...) + ", which are alive"}
+	}
+	return nil
+}
+
+func (e *Evidence) died(ranks []int) *fault.Fault {
+	return &fault.Fault{Reason: fault.Died, Culprits: ranks, Text: e.name(ranks...) + " ended without closing the group"}
+}
+
+// selfReported judges ranks that have failed or given up, all for the same reason.
+func (e *Evidence) selfReported(ranks []int) *fault.Fault {
+	f := ownFault(ranks, e.name(ranks...), e.symptom(ranks[0]))
+	if f.Reason == fault.Canceled {
+		if awaited := e.Awaited(); awaited != "" {
+			f.Text += ", while waiting for " + awaited
+		}
+	}
+	return f
+}
+
+// ownFault returns the verdict on culprits, called who, that have reported a symptom of their own.
+func ownFault(culprits []int, who string, s *Symptom) *fault.Fault {
+	f := &fault.Fault{Reason: s.Reason, Code: s.Code, Culprits: culprits, Deadline: s.Deadline}
+	if s.Reason == fault.Failed || s.Reason == fault.Unavailable {
+		f.Text = who + " failed: " + s.Text
+	} else {
+		f.Text = "by " + who + ": " + s.Text
+		f.Continues = true
+	}
+	return f
+}
+
+// interfaceDown blames the ranks of a host whose own network interface is down, since
+// from there all other hosts would seem to be at fault. It returns nil if there is none.
+func (e *Evidence) interfaceDown() *fault.Fault {
+	reporter := slices.IndexFunc(e.statuses, func(s *Status) bool { return s != nil && s.DownInterface != "" })
+	silent := e.SilentRanks()
+	if reporter < 0 || len(silent) == 0 {
+		return nil
+	}
+	onHost := e.ranksWhere(func(rank int) bool { return e.statuses[rank] != nil && e.hosts[rank] == e.hosts[reporter] })
+	text := fmt.Sprintf("%s: cut off from %s, since %s has no link", e.name(onHost...), lists.Ranks(silent), e.statuses[reporter].DownInterface)
+	return &fault.Fault{Reason: fault.Silent, Culprits: onHost, Text: text}
+}
+
+// lostContact judges reports of missing heartbeats and of broken connections.
+func (e *Evidence) lostContact(reporters []int) *fault.Fault {
+	var left, resumed []int // resumed ranks were frozen, and run again
+	for _, rank := range reporters {
+		s := e.symptom(rank)
+		if s.Reason == fault.LinkBroken && e.hasLeft(s.Peer, s.Group) {
+			left = append(left, s.Peer)
+		}
+		if peer := e.statuses[s.Peer]; s.Reason == fault.Silent && peer != nil && peer.Paused > 0 {
+			resumed = append(resumed, s.Peer)
+		}
+	}
+	first := e.symptom(reporters[0])
+	f := &fault.Fault{Reason: fault.Silent, Code: first.Code}
+	switch silent := e.SilentRanks(); {
+	case len(left) > 0:
+		return e.leftEarly(lists.Distinct(left))
+	case len(silent) > 0:
+		f.Culprits = silent
+		f.Text = fmt.Sprintf("%s: frozen or unreachable (%s)", e.name(silent...), first.Text)
+	case len(resumed) > 0:
+		f.Culprits = lists.Distinct(resumed)
+		paused := e.statuses[f.Culprits[0]].Paused.Round(precision)
+		f.Text = fmt.Sprintf("%s: frozen for %v (%s)", e.name(f.Culprits...), paused, first.Text)
+	default:
+		f.Reason = fault.LinkBroken
+		f.Text = fmt.Sprintf("the link from %s to %s failed, though both are alive: %s", e.name(reporters[0]), e.name(first.Peer), first.Text)
+	}
+	return f
+}
+
+// leftEarly judges ranks that have left a group in which others still need them.
+func (e *Evidence) leftEarly(ranks []int) *fault.Fault {
+	if !e.diedUnseen(ranks[0]) {
+		return &fault.Fault{Reason: fault.Left, Culprits: ranks, Text: e.name(ranks...) + " left the group without making this call"}
+	}
+	if size := len(e.hosts); size > 2 && len(e.gone) == size-1 {
+		return &fault.Fault{Reason: fault.LinkBroken, Text: "all other ranks ended before this one had a link to any; their output says why"}
+	}
+	return e.died(ranks)
+}
+
+// timeout judges the reporters' calls, which waited too long. Without reporters it
+// judges all calls in progress, which may wait for a rank that has left.
+func (e *Evidence) timeout(reporters []int) *fault.Fault {
+	f := &fault.Fault{Reason: fault.Timeout}
+	var waiters []waiter
+	var waited time.Duration
+	for _, rank := range reporters {
+		s := e.symptom(rank)
+		if g := e.group(rank, s.Group); g != nil {
+			waiters = append(waiters, waiter{rank, g})
+			waited = max(waited, g.Age, s.Waited)
+			f.Deadline = f.Deadline || s.Deadline
+		}
+	}
+	if len(waiters) == 0 {
+		waiters = e.waiters(0)
+	}
+	b := e.findBlockers(waiters)
+	f.Culprits = b.all()
+	switch {
+	case len(b.left) > 0 && (len(reporters) == 0 || len(b.left) == len(f.Culprits)):
+		return e.leftEarly(b.left)
+	case len(reporters) == 0 && len(b.silent) > 0: // the rank that reported a symptom is now silent itself
+		return &fault.Fault{Reason: fault.Silent, Culprits: b.silent, Text: e.name(b.silent...) + ": frozen or unreachable"}
+	case len(reporters) == 0:
+		return &fault.Fault{Reason: fault.LinkBroken, Text: "a rank began to report a fault, and was not heard again"}
+	case len(b.cycle) > 0:
+		f.Reason = fault.Deadlock
+	}
+	f.Text = "soon"
+	if waited >= precision {
+		f.Text = "after " + waited.Round(precision).String()
+		f.Continues = true
+	}
+	if len(f.Culprits) > 0 {
+		f.Text += ", waiting for " + e.describe(b)
+	} else {
+		f.Text += ", though all ranks are alive and have made the call: a link is slow or drops packets, or the timeout is too short"
+	}
+	return f
+}
+
+// JudgeAlone returns the verdict of a rank whose peers do not run allsum, and so give
+// no status. It can blame only that rank itself. The status must have a symptom.
+func JudgeAlone(status *Status) *fault.Fault {
+	const unknown = "the other ranks do not run allsum, so it cannot tell which is at fault"
+	s := status.Symptom
+	var current *GroupStatus
+	waited := s.Waited
+	for i, g := range status.Groups {
+		if g.InCall {
+			current = &status.Groups[i]
+			waited = max(s.Waited, g.Age)
+		}
+	}
+	f := &fault.Fault{Reason: s.Reason, Code: s.Code, Deadline: s.Deadline}
+	switch {
+	case s.Reason == fault.Timeout && waited > 0:
+		f.Text = fmt.Sprintf("after %v, waiting for the other ranks; %s", waited.Round(precision), unknown)
+		f.Continues = true
+	case s.Reason == fault.Timeout:
+		f.Text = "waiting for the other ranks; " + unknown
+	case s.Reason == fault.LinkBroken:
+		f.Text = s.Text + "; " + unknown
+	default:
+		f = ownFault([]int{status.Rank}, fmt.Sprint("rank ", status.Rank), s)
+	}
+	f.Alone = true
+	if current != nil {
+		f.Seq, f.Call = current.Current()
+	}
+	return f
+}

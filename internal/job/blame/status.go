@@ -1,0 +1,150 @@
+// Package blame finds the ranks at fault in a job that has failed or hangs. Its
+// input is a [Status] from each rank that responds: the rank's flight record, and
+// what it has seen of other ranks. An [Evidence] collects these, and gives the
+// verdict or the wait graph.
+//
+// The package is pure: it uses no sockets, no clock and no goroutines. All ranks
+// are in the job's numbering.
+package blame
+
+import (
+	"time"
+
+	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/job/fault"
+)
+
+// A Status is what one rank says about itself at one moment.
+type Status struct {
+	Rank    int
+	Serial  uint64   // is higher in each later status of that rank
+	Symptom *Symptom `json:",omitempty"` // the first that it had
+	Groups  []GroupStatus
+
+	Dead   []int         `json:",omitempty"` // ranks whose link to it ended without a goodbye
+	Gone   Ranges        `json:",omitempty"` // ranks that said goodbye, or no longer listen
+	Closed []ClosedGroup `json:",omitempty"` // groups that it or a rank that is gone has closed
+
+	Paused        time.Duration `json:",omitempty"` // how long the process was frozen, if that has only just ended
+	DownInterface string        `json:",omitempty"` // a network interface that it uses, and that is down
+}
+
+// A ClosedGroup says that some rank closed a group after issuing so many collectives.
+type ClosedGroup struct{ Group, Issued uint64 }
+
+// JoinedGroup is the id of the group that has all ranks of the job.
+const JoinedGroup = 0
+
+// A Symptom is one rank's reason to end the job. It is evidence, not yet a verdict.
+type Symptom struct {
+	// Reason is one of:
+	//   - Aborted, Canceled, Failed or Unavailable, if the rank itself is at fault;
+	//   - Mismatch, LinkBroken or Silent, if it has a problem with Peer;
+	//   - Timeout, if it waited too long;
+	//   - Died or Left, if the ranks' statuses show that of some rank.
+	Reason   fault.Reason
+	Peer     int           `json:",omitempty"`
+	Group    uint64        `json:",omitempty"`
+	Text     string        `json:",omitempty"`
+	Deadline bool          `json:",omitempty"` // as in fault.Fault
+	Waited   time.Duration `json:",omitempty"` // by a call that timed out, which may have ended since
+
+	Cause error      `json:"-"`          // stays on its rank
+	Code  fault.Code `json:",omitempty"` // of Cause; the monitor sets it
+}
+
+// A GroupStatus is one rank's flight record in one group.
+type GroupStatus struct {
+	ID      uint64
+	Members Ranges `json:",omitempty"` // nil means all ranks of the job
+
+	Issued uint64   // how many collectives the rank has begun
+	Done   uint64   // how many of them it has finished
+	Recent []Record // the last of them, without gaps and ending with number Issued
+
+	InCall   bool          `json:",omitempty"` // it is in a call of any kind, or is closing the group
+	Age      time.Duration // since a call last began or ended
+	Progress uint64        // grows whenever a call begins or ends
+
+	P2P     *Record `json:",omitempty"` // an unfinished send or receive, or else the last one
+	Sends   []int   `json:",omitempty"` // the peers of unfinished sends
+	Recvs   []int   `json:",omitempty"` // the peers of unfinished receives
+	Retries uint64  // grows each time that the rank has tried those again
+
+	Closing    bool `json:",omitempty"` // it will make no more calls
+	Drained    bool `json:",omitempty"` // it is closing, and all that it sent has left its host
+	Confirming bool `json:",omitempty"` // it is drained, and waits for the others to finish its collectives
+}
+
+// A Record is one call in a flight record.
+type Record struct {
+	// Index counts the group's collectives from 1. For a send or a receive, it is
+	// the number of collectives that were issued before.
+	Index uint64
+	// Seq is the number that users see. It leaves out allsum's internal calls, and
+	// is 0 for a send or a receive.
+	Seq       uint64
+	Signature coll.Signature
+	Phase     string        `json:",omitempty"` // the operation that issued it internally, such as "split"
+	Age       time.Duration // since it was issued
+	Site      string        `json:",omitempty"` // where the program made the call
+}
+
+// String names the call as the user made it.
+func (r *Record) String() string {
+	if r.Phase != "" {
+		return r.Phase
+	}
+	return r.Signature.String()
+}
+
+// atSite returns " at file:line", or "" if there is no record or it has no site.
+func (r *Record) atSite() string {
+	if r == nil || r.Site == "" {
+		return ""
+	}
+	return " at " + r.Site
+}
+
+// collective returns the record with that index, or nil if it is not among the recent ones.
+func (g *GroupStatus) collective(index uint64) *Record {
+	fromEnd := g.Issued - index // very large if the call is yet to be issued
+	if fromEnd >= uint64(len(g.Recent)) {
+		return nil
+	}
+	return &g.Recent[len(g.Recent)-1-int(fromEnd)]
+}
+
+// inProgress returns the record of the call in progress. Close has none.
+func (g *GroupStatus) inProgress() *Record {
+	if r := g.collective(g.Done + 1); r != nil || g.Closing {
+		return r
+	}
+	return g.P2P
+}
+
+// lastCall returns the record of the last call of any kind, or nil.
+func (g *GroupStatus) lastCall() *Record {
+	if g.P2P != nil && g.P2P.Index == g.Issued {
+		return g.P2P
+	}
+	return g.collective(g.Issued)
+}
+
+// Current names the call in progress. If that is no collective, seq is the number
+// of the collective before it.
+func (g *GroupStatus) Current() (seq uint64, call string) {
+	if r := g.collective(g.Done + 1); r != nil {
+		return r.Seq, r.String()
+	}
+	if r := g.collective(g.Issued); r != nil {
+		seq = r.Seq
+	}
+	switch {
+	case g.Closing:
+		return seq, "close"
+	case g.P2P != nil:
+		return seq, g.P2P.String()
+	}
+	return seq, "the wait for the GPU's stream"
+}

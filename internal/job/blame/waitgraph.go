@@ -1,0 +1,99 @@
+package blame
+
+import (
+	"slices"
+	"time"
+
+	"github.com/allsum-go/allsum/internal/lists"
+)
+
+// A State is what a rank is doing, as an observer sees it.
+type State string
+
+// The states.
+const (
+	Running State = "running" // it has begun or ended a call within StallAfter
+	Waiting State = "waiting" // it has been in one call for longer
+	Outside State = "outside" // it has been outside any call for longer
+	Silent  State = "silent"  // it did not respond
+	Gone    State = "gone"    // it no longer listens
+)
+
+// A WaitGraph shows which ranks wait for which, at one moment.
+type WaitGraph struct {
+	Ranks    []Activity
+	Culprits []int  // the ranks at the ends of all waits
+	Awaited  string // the same in words, as in the verdict after a timeout
+}
+
+// An Activity is one rank in a WaitGraph.
+type Activity struct {
+	State    State
+	Age      time.Duration // how long it has been in that state
+	WaitsFor []int         // the ranks that it waits for directly; several ranks may share the slice
+
+	// The call in progress, or else the last one, as in a Record.
+	Group, Seq uint64
+	Call, Site string
+}
+
+// WaitGraph works out who waits for whom.
+func (e *Evidence) WaitGraph() WaitGraph {
+	ranks := make([]Activity, len(e.hosts))
+	for rank, s := range e.statuses {
+		switch {
+		case s != nil:
+			ranks[rank] = s.activity()
+		case e.gone[rank]:
+			ranks[rank].State = Gone
+		default:
+			ranks[rank].State = Silent
+		}
+	}
+	laggingAt := map[position][]int{}
+	waiters := e.waiters(StallAfter)
+	for _, w := range waiters {
+		peers, known := laggingAt[w.position()]
+		if !known {
+			peers = e.lagging(w)
+			laggingAt[w.position()] = peers
+		}
+		if more := slices.Concat(ranks[w.rank].WaitsFor, e.unmatched(w)); len(more) > 0 {
+			peers = lists.Distinct(append(more, peers...))
+		}
+		ranks[w.rank].WaitsFor = peers
+	}
+	b := e.findBlockers(waiters)
+	return WaitGraph{Ranks: ranks, Culprits: b.all(), Awaited: e.describe(b)}
+}
+
+// activity describes a rank by its longest call in progress, or else by the group that it used last.
+func (s *Status) activity() Activity {
+	if len(s.Groups) == 0 {
+		return Activity{State: Running}
+	}
+	g := &s.Groups[0]
+	for i, other := range s.Groups {
+		longerCall := other.InCall && (!g.InCall || other.Age > g.Age)
+		usedLater := !other.InCall && !g.InCall && other.Age < g.Age
+		if longerCall || usedLater {
+			g = &s.Groups[i]
+		}
+	}
+	a := Activity{State: Outside, Age: g.Age, Group: g.ID}
+	r := g.lastCall()
+	if g.InCall {
+		a.State = Waiting
+		a.Call = "close" // unless there is a record
+		r = g.inProgress()
+	}
+	if r != nil {
+		a.Seq = r.Seq
+		a.Call = r.String()
+		a.Site = r.Site
+	}
+	if g.Age < StallAfter {
+		a.State = Running
+	}
+	return a
+}

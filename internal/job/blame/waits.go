@@ -1,0 +1,143 @@
+package blame
+
+import (
+	"slices"
+	"time"
+)
+
+// StallAfter is how long a call must last to count as stalled.
+const StallAfter = time.Second
+
+// A waiter is a rank's call in progress in one group.
+type waiter struct {
+	rank  int
+	group *GroupStatus
+}
+
+// waiters returns the calls that have lasted at least so long.
+func (e *Evidence) waiters(age time.Duration) []waiter {
+	var waiters []waiter
+	for rank, g := range e.allGroups() {
+		if g.InCall && g.Age >= age {
+			waiters = append(waiters, waiter{rank, g})
+		}
+	}
+	return waiters
+}
+
+// A position is how far a waiter has come in its group's collectives. All waiters at one
+// position wait for the same ranks. Finding those once for each position keeps the work
+// linear when all ranks of a large job are waiting.
+type position struct {
+	group, issued, done uint64
+	confirming          bool
+}
+
+func (w waiter) position() position {
+	return position{w.group.ID, w.group.Issued, w.group.Done, w.group.Confirming}
+}
+
+// hasLeft reports whether a rank will make no more calls in a group.
+func (e *Evidence) hasLeft(rank int, group uint64) bool {
+	if g := e.group(rank, group); g != nil {
+		return g.Closing
+	}
+	return !e.Silent(rank)
+}
+
+// lagging returns the members that a waiter's collectives wait for. They include
+// those that are silent, or that left after an unknown number of calls.
+func (e *Evidence) lagging(w waiter) []int {
+	g := w.group
+	if g.Issued == g.Done && !g.Confirming {
+		return nil
+	}
+	var ranks []int
+	for _, rank := range e.members(g) {
+		var lags bool
+		if member := e.group(rank, g.ID); member != nil {
+			lags = member.Issued < g.Issued || g.Confirming && member.Done < g.Issued
+		} else {
+			lags = e.Silent(rank) || e.closedAfter[g.ID] < g.Issued
+		}
+		if lags {
+			ranks = append(ranks, rank)
+		}
+	}
+	return ranks
+}
+
+// unmatched returns the peers that have not issued the other half of a waiter's
+// sends and receives.
+func (e *Evidence) unmatched(w waiter) []int {
+	var ranks []int
+	for _, rank := range w.group.Sends {
+		if peer := e.group(rank, w.group.ID); peer == nil || !slices.Contains(peer.Recvs, w.rank) {
+			ranks = append(ranks, rank)
+		}
+	}
+	for _, rank := range w.group.Recvs {
+		if peer := e.group(rank, w.group.ID); peer == nil || !slices.Contains(peer.Sends, w.rank) {
+			ranks = append(ranks, rank)
+		}
+	}
+	return ranks
+}
+
+// Suspects are the sends and receives that seem to wait for a rank that has left. Each
+// has the count of its rank's retries at the time when it was first suspected.
+type Suspects map[p2pWait]uint64
+
+// A p2pWait is one call's wait for one peer.
+type p2pWait struct {
+	rank, peer      int
+	group, progress uint64
+}
+
+// WaitsInVain reports whether some call is proven to wait for a rank that has left, so
+// that there is no need to wait for its timeout.
+//
+// For a collective, the counts of calls prove that. But a peer may have served a send or a
+// receive just before it left. Such a call is only a suspect, until later evidence shows
+// that it has been tried again. So pass the suspects from one result to the next call.
+func (e *Evidence) WaitsInVain(earlier Suspects) (proven bool, suspects Suspects) {
+	suspects = Suspects{}
+	checked := map[position]bool{}
+	for _, w := range e.waiters(0) {
+		g := w.group
+		if !checked[w.position()] {
+			checked[w.position()] = true
+			proven = proven || e.lacksDepartedMember(w)
+		}
+		for _, peer := range e.unmatched(w) {
+			if !e.hasLeft(peer, g.ID) || e.mayStillDeliver(peer, g.ID) {
+				continue
+			}
+			wait := p2pWait{w.rank, peer, g.ID, g.Progress}
+			retries, ok := earlier[wait]
+			if !ok {
+				retries = g.Retries
+			}
+			suspects[wait] = retries
+			proven = proven || g.Retries >= retries+2 // the first retry may have begun before the peer left
+		}
+	}
+	return proven, suspects
+}
+
+// lacksDepartedMember reports whether a member is known to have left before a waiter's collective.
+func (e *Evidence) lacksDepartedMember(w waiter) bool {
+	id := w.group.ID
+	_, closed := e.closedAfter[id]
+	return slices.ContainsFunc(e.lagging(w), func(rank int) bool {
+		callsKnown := e.group(rank, id) != nil || closed || e.diedUnseen(rank)
+		return callsKnown && e.hasLeft(rank, id)
+	})
+}
+
+// mayStillDeliver reports whether a rank that is closing a group may have data on its way to
+// others. A rank with unfinished sends has none: it only waits for others to receive them.
+func (e *Evidence) mayStillDeliver(rank int, group uint64) bool {
+	g := e.group(rank, group)
+	return g != nil && !g.Drained && len(g.Sends) == 0
+}

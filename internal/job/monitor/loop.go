@@ -1,0 +1,119 @@
+package monitor
+
+import (
+	"time"
+
+	"github.com/allsum-go/allsum/internal/wire/mesh"
+)
+
+// loop is the event loop. It runs until the monitor is closed.
+func (m *Monitor) loop() {
+	var accepted <-chan mesh.Incoming
+	if m.Network != nil {
+		accepted = m.Network.Accepted()
+	}
+	defer m.timer.Stop()
+	for {
+		select {
+		case event := <-m.events:
+			m.detectPause()
+			event()
+		case incoming := <-accepted:
+			m.detectPause()
+			m.onAccepted(incoming)
+		case <-m.timer.C:
+			m.detectPause()
+			m.tick()
+		case <-m.ctx.Done():
+			for _, l := range m.peers.links {
+				l.close()
+			}
+			return
+		}
+	}
+}
+
+// post has the event loop run a function, unless the monitor is closed first. It is
+// for other goroutines.
+func (m *Monitor) post(event func()) {
+	select {
+	case m.events <- event:
+	case <-m.ctx.Done():
+	}
+}
+
+// postAndWait is post, and waits until the function has returned. It returns false if the
+// monitor is closed first. The function may then still be running.
+func (m *Monitor) postAndWait(event func()) bool {
+	done := make(chan struct{})
+	m.post(func() {
+		event()
+		close(done)
+	})
+	select {
+	case <-done:
+		return true
+	case <-m.ctx.Done():
+		return false
+	}
+}
+
+// The intervals between ticks.
+const (
+	minTick       = 5 * time.Millisecond
+	initiatorTick = 20 * time.Millisecond // while this rank waits for responses
+)
+
+// maxTick is the longest interval. It grows with the slack, or the ticks of thousands
+// of ranks would keep their host's cores busy.
+func (m *Monitor) maxTick() time.Duration { return 100*time.Millisecond + m.slack/32 }
+
+// tick does whatever is due, and sets the timer for the next tick.
+func (m *Monitor) tick() {
+	now := time.Now()
+	m.clock.Store(int64(now.Sub(m.started)))
+	if m.verdict != nil {
+		return
+	}
+	m.dialNeighbors()
+	m.sendHeartbeats(now)
+	m.checkHeartbeats(now)
+	m.sampleWaits(now)
+	next := m.watchCalls(now)
+	m.advanceQuery(now)
+	if m.initiating() {
+		next = min(next, initiatorTick)
+	}
+	m.timer.Reset(next)
+}
+
+// A pauseDetector notices when this process has been stopped, or has had no CPU time.
+// It hears nothing during such a pause. That is no evidence against the other ranks,
+// and they may have reached a verdict meanwhile.
+type pauseDetector struct {
+	lastRun time.Time     // of the event loop
+	length  time.Duration // of the last pause
+	endedAt time.Time
+}
+
+// minPause is the shortest delay of the event loop that counts as a pause.
+const minPause = 500 * time.Millisecond
+
+// detectPause runs before each event. After a pause, it extends all timeouts by its length.
+func (m *Monitor) detectPause() {
+	now := time.Now()
+	delay := now.Sub(m.pause.lastRun) - m.maxTick()
+	m.pause.lastRun = now
+	if delay <= minPause {
+		return
+	}
+	m.pause.length = delay
+	m.pause.endedAt = now
+	for _, l := range m.peers.links {
+		l.heardAt = l.heardAt.Add(delay)
+	}
+	for _, r := range m.recorders {
+		r.seenAt = r.seenAt.Add(delay)
+	}
+	m.query.requestedAt = m.query.requestedAt.Add(delay)
+}
