@@ -136,40 +136,6 @@ func (f *Fault) Unwrap() []error {
 	return slices.DeleteFunc(errs, func(err error) bool { return err == nil })
 }
 
-// Minority returns those who are not in the largest camp, and that camp's
-// index. If camps tie for the largest, nobody can be blamed.
-func Minority(camps [][]int) (culprits []int, largest int) {
-	tie := false
-	for i, camp := range camps {
-		if n := len(camps[largest]); len(camp) > n {
-			largest, tie = i, false
-		} else if len(camp) == n && i != largest {
-			tie = true
-		}
-	}
-	for i, camp := range camps {
-		if i != largest && !tie {
-			culprits = append(culprits, camp...)
-		}
-	}
-	slices.Sort(culprits)
-	return culprits, largest
-}
-
-// Camps sorts ranks, or other things, by the opinion that each holds, in order of first appearance.
-func Camps[R any, T comparable](ranks []R, opinion func(i int) T) (opinions []T, camps [][]R) {
-	index := map[T]int{}
-	for i, rank := range ranks {
-		o := opinion(i)
-		if _, ok := index[o]; !ok {
-			index[o] = len(camps)
-			opinions, camps = append(opinions, o), append(camps, nil)
-		}
-		camps[index[o]] = append(camps[index[o]], rank)
-	}
-	return opinions, camps
-}
-
 // Sentence puts a kind of error before its details, as in "peer lost: rank 2 ..."
 // and "timed out after 5s, ...".
 func Sentence(kind error, details string) string {
