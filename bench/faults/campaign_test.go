@@ -18,14 +18,14 @@ import (
 )
 
 var (
-	faultyRuns  = flag.Int("runs", 2*len(harms), "runs with a fault")
+	faultyRuns  = flag.Int("runs", 2*len(faultKinds), "runs with a fault")
 	healthyRuns = flag.Int("healthy", 4, "runs without one")
 	firstSeed   = flag.Uint64("seed", 1, "the first run's seed; each further run takes the next")
 	together    = flag.Int("together", 8, "runs at a time")
 	silence     = flag.Duration("silence", 4*time.Second, "every rank's Silence; its Timeout is twice that")
 )
 
-// hangAfter counts from the harm, or from the start of a healthy run.
+// hangAfter counts from the fault, or from the start of a healthy run.
 const hangAfter = time.Minute
 
 func TestCampaign(t *testing.T) { campaign(t, *faultyRuns, true) }
@@ -44,22 +44,23 @@ func TestHealthyUnderLoad(t *testing.T) {
 	campaign(t, *healthyRuns, false)
 }
 
-// campaign shares runs among workers, each with a lab of its own, and logs the score.
-func campaign(t *testing.T, runs int, harmful bool) {
+// campaign shares runs among workers, each with a test network of its own, and logs the score.
+func campaign(t *testing.T, runs int, faulty bool) {
 	netns.New(t, 1) // or skip
 	var next atomic.Int64
 	var workers sync.WaitGroup
 	board := newScoreboard()
 	for range min(*together, runs) {
 		workers.Go(func() {
-			t.Run("lab", func(t *testing.T) {
-				l := netns.New(t, labHosts)
+			t.Run("network", func(t *testing.T) {
+				network := netns.New(t, networkHosts)
 				for n := next.Add(1); n <= int64(runs); n = next.Add(1) {
-					p := newPlan(*firstSeed+uint64(n)-1, harmful)
-					r := carryOut(t, l, p)
-					flaws := r.flaws()
-					if board.add(p.kind, r.latency(), flaws); len(flaws) > 0 {
-						t.Errorf("%v\n%v\n%v", flaws, p, r)
+					p := newPlan(*firstSeed+uint64(n)-1, faulty)
+					r := execute(t, network, p)
+					violations := r.violations()
+					board.add(p.kind, r.latency(), violations)
+					if len(violations) > 0 {
+						t.Errorf("%v\n%v\n%v", violations, p, r)
 					}
 				}
 			})
@@ -69,44 +70,45 @@ func campaign(t *testing.T, runs int, harmful bool) {
 	t.Logf("\n%v", board)
 }
 
-// A run is what came of a plan.
+// A run is a plan with its results.
 type run struct {
 	*plan
-	harmedAt time.Time // the first time
-	outcomes []jobtest.Outcome
-	hung     bool
+	injectedAt time.Time // of the first fault
+	outcomes   []jobtest.Outcome
+	hung       bool
 }
 
-func carryOut(t *testing.T, l *netns.Lab, p *plan) *run {
+func execute(t *testing.T, network *netns.Lab, p *plan) *run {
 	job := &jobtest.Job{Program: "campaign", Size: len(p.placement), Args: []string{fmt.Sprint(p.seed), string(p.kind)}}
 	job.Env = []string{jobtest.Audit, fmt.Sprint("ALLSUM_SILENCE=", *silence), fmt.Sprint("ALLSUM_TIMEOUT=", 2**silence)}
 	if p.tcp {
 		job.Env = append(job.Env, "ALLSUM_TRANSPORT=tcp")
 	}
 	for _, host := range p.placement {
-		job.Hosts = append(job.Hosts, l.Hosts[host])
+		job.Hosts = append(job.Hosts, network.Hosts[host])
 	}
 	all := job.StartAll(t)
 	r := &run{plan: p}
-	var blows sync.WaitGroup
-	times := make([]time.Time, len(p.blows))
-	for i, b := range p.blows[min(1, len(p.blows)):] {
-		blows.Go(func() { times[i+1] = r.strike(b, all[b.rank], nil) })
+	var injecting sync.WaitGroup
+	times := make([]time.Time, len(p.injections))
+	for i, in := range p.injections[min(1, len(p.injections)):] {
+		injecting.Go(func() { times[i+1] = r.inject(in, all[in.rank], nil) })
 	}
-	if len(p.blows) > 0 { // on the test's goroutine, as a lab requires
-		b := p.blows[0]
-		times[0] = r.strike(b, all[b.rank], job.Hosts[b.rank])
+	if len(p.injections) > 0 { // on the test's goroutine, as a test network requires
+		in := p.injections[0]
+		times[0] = r.inject(in, all[in.rank], job.Hosts[in.rank])
 	}
-	blows.Wait()
+	injecting.Wait()
 	deadline := time.Now().Add(hangAfter)
-	if times = slices.DeleteFunc(times, time.Time.IsZero); len(times) > 0 {
-		r.harmedAt = slices.MinFunc(times, time.Time.Compare)
+	times = slices.DeleteFunc(times, time.Time.IsZero)
+	if len(times) > 0 {
+		r.injectedAt = slices.MinFunc(times, time.Time.Compare)
 	}
 
 	// A stopped rank is woken once the rest have ended, and must learn the verdict too.
 	for _, stopped := range []bool{false, true} {
 		for rank, process := range all {
-			if stopped != (p.harmTo(rank) == stop) {
+			if stopped != (p.faultOf(rank) == stop) {
 				continue
 			}
 			process.Signal(syscall.SIGCONT)
@@ -120,25 +122,25 @@ func carryOut(t *testing.T, l *netns.Lab, p *plan) *run {
 		r.outcomes = append(r.outcomes, process.Wait())
 	}
 	if p.kind == linkDown {
-		job.Hosts[p.blows[0].rank].LinkUp()
+		job.Hosts[p.injections[0].rank].LinkUp()
 	}
 	return r
 }
 
-// strike waits for a rank to reach its harm, does that if the rank does not, and
-// returns when. It returns the zero time if the rank ends first.
-func (r *run) strike(b blow, process *jobtest.Rank, host *netns.Host) time.Time {
-	text, ok := process.Said(harmWord)
+// inject waits until a rank reaches the step of its fault, and injects the fault if it is
+// external. It returns the time of the fault, or the zero time if the rank ends first.
+func (r *run) inject(in injection, process *jobtest.Rank, host *netns.Host) time.Time {
+	text, ok := process.Said(faultPrefix)
 	if !ok {
 		return time.Time{}
 	}
-	if !b.harm.external() {
+	if !in.kind.external() {
 		nanos, _ := strconv.ParseInt(text, 10, 64) // the rank printed a number
 		return time.Unix(0, nanos)
 	}
 	time.Sleep(r.delay)
 	now := time.Now()
-	switch b.harm {
+	switch in.kind {
 	case kill:
 		process.Signal(syscall.SIGKILL)
 	case stop:

@@ -14,7 +14,7 @@ import (
 	"github.com/allsum-go/allsum/internal/testenv/jobtest"
 )
 
-// elements of float32 make 64 KiB.
+// elements is the number of float32 values in 64 KiB.
 const elements = 16 << 10
 
 // sumUntilVerdict repeats an all-reduce, and says when that failed.
@@ -39,7 +39,7 @@ func BenchmarkKill(b *testing.B) {
 			b.Run(fmt.Sprintf("transport=%s/ranks=%d", transport, size), func(b *testing.B) {
 				var times []time.Duration
 				for b.Loop() {
-					job := &jobtest.Job{Program: "doomed", Size: size, Env: []string{"ALLSUM_TRANSPORT=" + transport}}
+					job := &jobtest.Job{Program: "kill", Size: size, Env: []string{"ALLSUM_TRANSPORT=" + transport}}
 					times = append(times, timeKill(b, job, len(times)%size))
 				}
 				slices.Sort(times)
@@ -51,17 +51,17 @@ func BenchmarkKill(b *testing.B) {
 	}
 }
 
-func timeKill(b *testing.B, job *jobtest.Job, victim int) (longest time.Duration) {
+func timeKill(b *testing.B, job *jobtest.Job, target int) (longest time.Duration) {
 	all := job.StartAll(b)
 	for _, r := range all {
 		r.Await("running")
 	}
 	killedAt := time.Now()
-	all[victim].Signal(syscall.SIGKILL)
-	for _, r := range slices.Delete(all, victim, victim+1) {
+	all[target].Signal(syscall.SIGKILL)
+	for _, r := range slices.Delete(all, target, target+1) {
 		nanos, err := strconv.ParseInt(r.Await("failed at "), 10, 64)
-		if o := r.Wait(); err != nil || o.Reason != fault.Died || !slices.Equal(o.Culprits, []int{victim}) {
-			b.Fatalf("after killing rank %d: %s (%v)", victim, o.Text, err)
+		if o := r.Wait(); err != nil || o.Reason != fault.Died || !slices.Equal(o.Culprits, []int{target}) {
+			b.Fatalf("after killing rank %d: %s (%v)", target, o.Text, err)
 		}
 		longest = max(longest, time.Unix(0, nanos).Sub(killedAt))
 	}

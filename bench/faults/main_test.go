@@ -10,8 +10,8 @@ import (
 func TestMain(m *testing.M) {
 	jobtest.Serve(map[string]jobtest.Program{
 		"campaign": jobtest.Joined(followPlan),
-		"doomed":   jobtest.Joined(sumUntilVerdict),
-		"watching": jobtest.Joined(timeWatching),
+		"kill":     jobtest.Joined(sumUntilVerdict),
+		"overhead": jobtest.Joined(timeOverhead),
 	})
 	os.Exit(m.Run())
 }

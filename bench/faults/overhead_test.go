@@ -22,17 +22,17 @@ import (
 	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
 
-// BenchmarkWatching compares a 64 KiB all-reduce of two processes through
+// BenchmarkMonitorOverhead compares a 64 KiB all-reduce of two processes through
 // Group.Do with the same on a bare backend, which checks no arguments, keeps no
 // flight record and looks at no context or verdict. Each iteration is a new job,
-// since where its pages lie shifts the times by more than the watching does.
-func BenchmarkWatching(b *testing.B) {
+// since the placement of its pages changes the times by more than the monitor does.
+func BenchmarkMonitorOverhead(b *testing.B) {
 	if runtime.GOOS != "linux" {
 		need.Missing(b, "Linux, for shared memory")
 	}
-	var watched, bare, costs []float64
+	var monitored, bare, costs []float64
 	for b.Loop() {
-		job := &jobtest.Job{Program: "watching", Size: 2, Addr: jobtest.FreeAddr(b)}
+		job := &jobtest.Job{Program: "overhead", Size: 2, Addr: jobtest.FreeAddr(b)}
 		job.Args = []string{job.Addr}
 		all := job.StartAll(b)
 		var times [2]float64
@@ -44,24 +44,26 @@ func BenchmarkWatching(b *testing.B) {
 		}
 		all[0].Succeeds()
 		all[1].Succeeds()
-		watched, bare, costs = append(watched, times[0]), append(bare, times[1]), append(costs, 100*(times[0]/times[1]-1))
+		monitored = append(monitored, times[0])
+		bare = append(bare, times[1])
+		costs = append(costs, 100*(times[0]/times[1]-1))
 	}
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(median(watched), "watched-ns")
+	b.ReportMetric(median(monitored), "monitored-ns")
 	b.ReportMetric(median(bare), "bare-ns")
 	b.ReportMetric(median(costs), "%-cost")
 }
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
-type noWatch struct{}
+type noWatchdog struct{}
 
-func (noWatch) Err() error         { return nil }
-func (noWatch) Blocked(_, _ []int) {}
-func (noWatch) Next(uint64)        {}
+func (noWatchdog) Err() error         { return nil }
+func (noWatchdog) Blocked(_, _ []int) {}
+func (noWatchdog) Next(uint64)        {}
 
-// timeWatching times the two ways in turns, and says the median of each.
-func timeWatching(ctx context.Context, g *allsum.Group, args []string) error {
+// timeOverhead times the two ways in turns, and reports the median of each.
+func timeOverhead(ctx context.Context, g *allsum.Group, args []string) error {
 	heap, stopOffering, err := shm.HostHeap(ctx, auth.FromToken(args[0]))
 	if err != nil {
 		return err
@@ -88,7 +90,7 @@ func timeWatching(ctx context.Context, g *allsum.Group, args []string) error {
 	call := allsum.AllReduceInto(dst, src, allsum.Sum)
 	ways := [2]func() error{
 		func() error { return g.Do(ctx, call) },
-		func() error { return backend.Run(noWatch{}, prepared) },
+		func() error { return backend.Run(noWatchdog{}, prepared) },
 	}
 
 	const turns, calls = 100, 200

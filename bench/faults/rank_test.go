@@ -18,26 +18,26 @@ import (
 
 // What a rank tells the campaign.
 const (
-	harmWord  = "harm at " // and the time, in nanoseconds
-	wrongData = "wrong data"
+	faultPrefix = "fault at " // and the time, in nanoseconds
+	wrongData   = "wrong data"
 )
 
-func announceHarm() { jobtest.Say(fmt.Sprint(harmWord, time.Now().UnixNano())) }
+func announceFault() { jobtest.Say(fmt.Sprint(faultPrefix, time.Now().UnixNano())) }
 
-// A stage is a group with the cases that it can run, and what they have shown.
-type stage struct {
+// A groupRunner is a group with the cases that it can run, and their results.
+type groupRunner struct {
 	*allsum.Group
 	cases  []conformance.Case
 	result conformance.Result
 }
 
-func newStage(g *allsum.Group) *stage {
+func newGroupRunner(g *allsum.Group) *groupRunner {
 	tooLong := func(c conformance.Case) bool { return c.N*c.Type.Size() > 512<<10 }
-	return &stage{Group: g, cases: slices.DeleteFunc(conformance.Full(g.Size()), tooLong)}
+	return &groupRunner{Group: g, cases: slices.DeleteFunc(conformance.Full(g.Size()), tooLong)}
 }
 
-// followPlan is a rank's program. With a harm in the plan it goes on until a
-// call fails, so that a harm which nobody notices shows as a hang.
+// followPlan is a rank's program. With a fault in the plan it goes on until a
+// call fails, so that a fault which nobody notices shows as a hang.
 func followPlan(ctx context.Context, g *allsum.Group, args []string) error {
 	seed, err := strconv.ParseUint(args[0], 10, 64)
 	if err != nil {
@@ -47,30 +47,31 @@ func followPlan(ctx context.Context, g *allsum.Group, args []string) error {
 	color := p.colors[g.Rank()]
 	split, err := g.Split(ctx, color, -g.Rank())
 	if err == nil {
-		err = g.Do(ctx, allsum.Barrier()) // all have their groups before any harm is done
+		err = g.Do(ctx, allsum.Barrier()) // all have their groups before any fault is injected
 	}
 	if err != nil {
 		return err
 	}
-	stages := map[bool]*stage{false: newStage(g), true: newStage(split)}
+	runners := map[bool]*groupRunner{false: newGroupRunner(g), true: newGroupRunner(split)}
 	ctx, cancelCalls := context.WithCancel(ctx)
 	defer cancelCalls()
 
 	for step := 0; p.kind != healthy || step < p.steps; step++ {
-		s := stages[p.inSplit(step)]
+		s := runners[p.inSplit(step)]
 		random := rand.New(rand.NewPCG(seed, uint64(step)<<8|uint64(s.Size())<<1))
 		memory, cases := conformance.Memory(random.IntN(2)), s.draw(random)
 		if p.kind == mismatch && step == p.steps {
 			usual, odd := s.disagreement(random)
-			if cases[0] = usual; p.harmTo(g.Rank()) == mismatch {
+			cases[0] = usual
+			if p.faultOf(g.Rank()) == mismatch {
 				cases[0] = odd
 			}
 		}
-		if h := p.harmTo(g.Rank()); step == p.steps && h == cancel {
-			time.AfterFunc(p.delay, func() { announceHarm(); cancelCalls() })
-		} else if step == p.steps && h != "" {
-			announceHarm()
-			switch h {
+		if kind := p.faultOf(g.Rank()); step == p.steps && kind == cancel {
+			time.AfterFunc(p.delay, func() { announceFault(); cancelCalls() })
+		} else if step == p.steps && kind != "" {
+			announceFault()
+			switch kind {
 			case sleep:
 				for g.Err() == nil {
 					time.Sleep(20 * time.Millisecond)
@@ -93,7 +94,7 @@ func followPlan(ctx context.Context, g *allsum.Group, args []string) error {
 }
 
 // draw returns a few cases, of which about one in five is long.
-func (s *stage) draw(random *rand.Rand) []conformance.Case {
+func (s *groupRunner) draw(random *rand.Rand) []conformance.Case {
 	cases := make([]conformance.Case, 1+random.IntN(5))
 	for i := range cases {
 		for long := random.IntN(5) == 0; cases[i].Kind == 0 || long != (cases[i].N > 2000); {
@@ -104,7 +105,7 @@ func (s *stage) draw(random *rand.Rand) []conformance.Case {
 }
 
 // disagreement returns two cases that differ in one field.
-func (s *stage) disagreement(random *rand.Rand) (usual, odd conformance.Case) {
+func (s *groupRunner) disagreement(random *rand.Rand) (usual, odd conformance.Case) {
 	kinds := []coll.Kind{coll.AllReduce, coll.Reduce, coll.Broadcast, coll.AllGather, coll.ReduceScatter, coll.AllToAll, coll.Gather, coll.Scatter}
 	for usual == odd || !slices.Contains(kinds, usual.Kind) {
 		usual = s.draw(random)[0]

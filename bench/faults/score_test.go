@@ -10,54 +10,54 @@ import (
 	"github.com/allsum-go/allsum/internal/testenv/jobtest"
 )
 
-// A flaw is a way in which a run breaks the library's promise.
-type flaw string
+// A violation is a way in which a run breaks the library's promise.
+type violation string
 
 const (
-	hang         flaw = "hang"
-	crash        flaw = "crash"
-	badData      flaw = "wrong data"
-	wrongVerdict flaw = "wrong culprit or reason"
-	splitVerdict flaw = "verdicts differ"
-	falseAlarm   flaw = "false alarm"
-	litter       flaw = "left something behind"
+	hang         violation = "hang"
+	crash        violation = "crash"
+	badData      violation = "wrong data"
+	wrongVerdict violation = "wrong culprit or reason"
+	splitVerdict violation = "verdicts differ"
+	falseAlarm   violation = "false alarm"
+	leak         violation = "left something behind"
 )
 
-var allFlaws = []flaw{hang, crash, badData, wrongVerdict, splitVerdict, falseAlarm, litter}
+var allViolations = []violation{hang, crash, badData, wrongVerdict, splitVerdict, falseAlarm, leak}
 
-// owed reports whether a rank must end with the verdict. One that is killed
+// needsVerdict reports whether a rank must end with the verdict. One that is killed
 // cannot, and one that closes early may be gone before there is any.
-func (r *run) owed(rank int) bool {
-	h, o := r.harmTo(rank), r.outcomes[rank]
-	return (h != kill || o.Reported) && (h != leave || o.Text != "")
+func (r *run) needsVerdict(rank int) bool {
+	kind, o := r.faultOf(rank), r.outcomes[rank]
+	return (kind != kill || o.Reported) && (kind != leave || o.Text != "")
 }
 
-// side is true for the ranks behind a link that is down, which cannot hear the others' verdict.
-func (r *run) side(rank int) bool { return r.kind == linkDown && slices.Contains(r.culprits(), rank) }
+// cutOff is true for the ranks behind a link that is down, which cannot hear the others' verdict.
+func (r *run) cutOff(rank int) bool { return r.kind == linkDown && slices.Contains(r.culprits(), rank) }
 
-func (r *run) flaws() []flaw {
-	found := map[flaw]bool{hang: r.hung}
-	note := func(f flaw, seen bool) { found[f] = found[f] || seen }
-	first := map[bool]string{}
+func (r *run) violations() []violation {
+	found := map[violation]bool{hang: r.hung}
+	note := func(f violation, seen bool) { found[f] = found[f] || seen }
+	first := map[bool]string{} // the first verdict on each side of a link that is down
 	for rank, o := range r.outcomes {
 		note(badData, strings.HasPrefix(o.Text, wrongData))
-		note(litter, len(o.Leftovers) > 0)
+		note(leak, len(o.Leftovers) > 0)
 		switch {
-		case !r.owed(rank):
+		case !r.needsVerdict(rank):
 		case !o.Reported:
 			note(crash, !r.hung)
 		case r.kind == healthy:
 			note(falseAlarm, o.Text != "")
 		default:
-			if _, ok := first[r.side(rank)]; !ok {
-				first[r.side(rank)] = o.Verdict
+			if _, ok := first[r.cutOff(rank)]; !ok {
+				first[r.cutOff(rank)] = o.Verdict
 			}
-			note(splitVerdict, o.Verdict != first[r.side(rank)])
-			note(falseAlarm, r.harmedAt.IsZero() || o.At.Before(r.harmedAt))
+			note(splitVerdict, o.Verdict != first[r.cutOff(rank)])
+			note(falseAlarm, r.injectedAt.IsZero() || o.At.Before(r.injectedAt))
 			note(wrongVerdict, !r.explains(o))
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(allFlaws), func(f flaw) bool { return !found[f] })
+	return slices.DeleteFunc(slices.Clone(allViolations), func(f violation) bool { return !found[f] })
 }
 
 // explains reports whether a verdict is right. Of two faults at once, it may
@@ -68,17 +68,17 @@ func (r *run) explains(o jobtest.Outcome) bool {
 		return slices.Equal(o.Culprits, culprits) && slices.Contains(reasons[r.kind], o.Reason)
 	}
 	innocent := func(rank int) bool { return !slices.Contains(culprits, rank) }
-	fits := func(rank int) bool { return slices.Contains(reasons[r.harmTo(rank)], o.Reason) }
+	fits := func(rank int) bool { return slices.Contains(reasons[r.faultOf(rank)], o.Reason) }
 	return !slices.ContainsFunc(o.Culprits, innocent) && slices.ContainsFunc(o.Culprits, fits)
 }
 
-// latency is the time from the harm until the last rank that was spared it has
-// the verdict, and has closed its group.
+// latency is the time from the fault until the last healthy rank has the verdict,
+// and has closed its group.
 func (r *run) latency() time.Duration {
 	var longest time.Duration
 	for rank, o := range r.outcomes {
-		if r.harmTo(rank) == "" && o.Reported && !r.harmedAt.IsZero() {
-			longest = max(longest, o.At.Sub(r.harmedAt))
+		if r.faultOf(rank) == "" && o.Reported && !r.injectedAt.IsZero() {
+			longest = max(longest, o.At.Sub(r.injectedAt))
 		}
 	}
 	return longest
@@ -86,24 +86,25 @@ func (r *run) latency() time.Duration {
 
 // A scoreboard adds up runs. It is safe from any goroutine.
 type scoreboard struct {
-	mu        sync.Mutex
-	latencies map[harm][]time.Duration
-	flawless  map[harm]int
-	flaws     map[flaw]int
+	mu         sync.Mutex
+	latencies  map[faultKind][]time.Duration
+	passed     map[faultKind]int
+	violations map[violation]int
 }
 
 func newScoreboard() *scoreboard {
-	return &scoreboard{latencies: map[harm][]time.Duration{}, flawless: map[harm]int{}, flaws: map[flaw]int{}}
+	return &scoreboard{latencies: map[faultKind][]time.Duration{}, passed: map[faultKind]int{}, violations: map[violation]int{}}
 }
 
-func (s *scoreboard) add(kind harm, latency time.Duration, flaws []flaw) {
+func (s *scoreboard) add(kind faultKind, latency time.Duration, violations []violation) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.latencies[kind] = append(s.latencies[kind], latency); len(flaws) == 0 {
-		s.flawless[kind]++
+	s.latencies[kind] = append(s.latencies[kind], latency)
+	if len(violations) == 0 {
+		s.passed[kind]++
 	}
-	for _, f := range flaws {
-		s.flaws[f]++
+	for _, f := range violations {
+		s.violations[f]++
 	}
 }
 
@@ -113,17 +114,17 @@ func (s *scoreboard) String() string {
 	defer s.mu.Unlock()
 	var b strings.Builder
 	if runs := len(s.latencies[healthy]); runs > 0 {
-		fmt.Fprintf(&b, "%d of %d healthy runs passed\n", s.flawless[healthy], runs)
+		fmt.Fprintf(&b, "%d of %d healthy runs passed\n", s.passed[healthy], runs)
 	} else {
 		b.WriteString("| Fault | Runs | Right | Median | Worst |\n|---|--:|--:|--:|--:|\n")
 	}
-	for _, kind := range harms {
+	for _, kind := range faultKinds {
 		if times := slices.Sorted(slices.Values(s.latencies[kind])); len(times) > 0 {
-			fmt.Fprintf(&b, "| %s | %d | %d | %.2f s | %.2f s |\n", kind, len(times), s.flawless[kind], times[len(times)/2].Seconds(), times[len(times)-1].Seconds())
+			fmt.Fprintf(&b, "| %s | %d | %d | %.2f s | %.2f s |\n", kind, len(times), s.passed[kind], times[len(times)/2].Seconds(), times[len(times)-1].Seconds())
 		}
 	}
-	for _, f := range allFlaws {
-		fmt.Fprintf(&b, "\n%s: %d", f, s.flaws[f])
+	for _, f := range allViolations {
+		fmt.Fprintf(&b, "\n%s: %d", f, s.violations[f])
 	}
 	return b.String()
 }

@@ -16,23 +16,23 @@ func scenarioJob(name string, size int, env ...string) *jobtest.Job {
 	return job
 }
 
-func playAll(t *testing.T, scenarios []scenario, env ...string) {
+func runScenarios(t *testing.T, scenarios []scenario, env ...string) {
 	eachTransport(t, func(t *testing.T, transport string) {
 		for _, s := range scenarios {
 			parallel(t, s.name, func(t *testing.T) {
 				outcomes := ends(t, scenarioJob(s.name, s.size, append(slices.Clone(env), transport)...).StartAll(t)...)
-				s.want.shared(t, except(outcomes, s.excused...)...)
+				s.want.shared(t, except(outcomes, s.mayLeave...)...)
 			})
 		}
 	})
 }
 
-func TestMismatch(t *testing.T)   { playAll(t, mismatches) }
-func TestEarlyClose(t *testing.T) { playAll(t, departures) }
-func TestGivingUp(t *testing.T)   { playAll(t, confessions) }
-func TestTimeout(t *testing.T)    { playAll(t, holdUps, shortTimeout) }
+func TestMismatch(t *testing.T)     { runScenarios(t, mismatches) }
+func TestEarlyClose(t *testing.T)   { runScenarios(t, earlyCloses) }
+func TestSelfReported(t *testing.T) { runScenarios(t, selfReported) }
+func TestTimeout(t *testing.T)      { runScenarios(t, timeouts, shortTimeout) }
 
-func TestLateRankIsLoggedAndNoFault(t *testing.T) {
+func TestLateRankIsLoggedAndIsNoFault(t *testing.T) {
 	eachTransport(t, func(t *testing.T, transport string) {
 		all := newJob("pause", 4, transport).StartAll(t)
 		for _, r := range except(all, 2) {
@@ -48,7 +48,7 @@ func TestLateRankIsLoggedAndNoFault(t *testing.T) {
 
 func TestRankZeroFinishesEarly(t *testing.T) {
 	eachTransport(t, func(t *testing.T, transport string) {
-		all := newJob("outlast", 5, transport).StartAll(t)
+		all := newJob("continueWithoutRankZero", 5, transport).StartAll(t)
 		succeed(t, all[0])
 		for _, r := range all[1:] {
 			r.Tell()
@@ -62,26 +62,26 @@ func TestRankZeroFinishesEarly(t *testing.T) {
 	})
 }
 
-// outlast has all ranks but 0 go on among themselves, once the test says so.
-func outlast(ctx context.Context, g *allsum.Group, _ []string) error {
+// continueWithoutRankZero has all ranks but 0 go on among themselves, once the test says so.
+func continueWithoutRankZero(ctx context.Context, g *allsum.Group, _ []string) error {
 	rest, err := g.Split(ctx, min(g.Rank(), 1)-1, 0)
 	if rest == nil {
 		return err
 	}
 	jobtest.Hear()
-	return inTurn(sumLong, ring, rooted(1))(ctx, rest)
+	return sequence(sumLong, ring, broadcastFrom(1))(ctx, rest)
 }
 
 // A rank may be closing while its last message is still on the wire.
-func TestSlowLinkIsNoDeparture(t *testing.T) {
+func TestSlowLinkIsNotAnEarlyClose(t *testing.T) {
 	t.Parallel()
-	job := newJob("trickle", 2)
+	job := newJob("sendThenBroadcast", 2)
 	job.Hosts = jobtest.Spread(t, 0, 1)
 	job.Hosts[0].Run("sh", "-c", "echo 4096 4194304 4194304 >/proc/sys/net/ipv4/tcp_wmem")
 	job.Hosts[0].Shape(4)
 	succeed(t, job.StartAll(t)...)
 }
 
-func trickle(ctx context.Context, g *allsum.Group, _ []string) error {
-	return inTurn(send(300_000, 1).but(recv(300_000, 0), 1), rooted(0))(ctx, g)
+func sendThenBroadcast(ctx context.Context, g *allsum.Group, _ []string) error {
+	return sequence(send(300_000, 1).but(recv(300_000, 0), 1), broadcastFrom(0))(ctx, g)
 }

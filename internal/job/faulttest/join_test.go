@@ -22,7 +22,8 @@ func launcherStore(t *testing.T, job *jobtest.Job) {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { server.Close() })
-	job.Addr, job.Env = server.Addr().String(), append(job.Env, "TORCHELASTIC_USE_AGENT_STORE=True")
+	job.Addr = server.Addr().String()
+	job.Env = append(job.Env, "TORCHELASTIC_USE_AGENT_STORE=True")
 }
 
 // eachStore runs a test on a store that rank 0 serves, and on a launcher's.
@@ -64,26 +65,26 @@ func TestRanksComeInAnyOrder(t *testing.T) {
 	})
 }
 
-func TestDoubledRank(t *testing.T) {
-	for _, doubled := range ranks(0, 1) {
+func TestDuplicateRank(t *testing.T) {
+	for _, duplicate := range ranks(0, 1) {
 		want := func(first, second string) want {
-			return verdict(fault.DuplicateRank, ranks(doubled), first, second, "nobody claims rank 2", "LOCAL_RANK")
+			return verdict(fault.DuplicateRank, ranks(duplicate), first, second, "nobody claims rank 2", "LOCAL_RANK")
 		}
-		t.Run(fmt.Sprintf("rank %d on one host", doubled), func(t *testing.T) {
+		t.Run(fmt.Sprintf("rank %d on one host", duplicate), func(t *testing.T) {
 			eachStore(t, 3, func(t *testing.T, job *jobtest.Job) {
-				all := start(t, job, 0, 1, doubled)
-				want(pid(all[doubled]), pid(all[2])).shared(t, ends(t, all...)...)
+				all := start(t, job, 0, 1, duplicate)
+				want(pid(all[duplicate]), pid(all[2])).shared(t, ends(t, all...)...)
 			})
 		})
-		parallel(t, fmt.Sprintf("rank %d on two hosts", doubled), func(t *testing.T) {
+		parallel(t, fmt.Sprintf("rank %d on two hosts", duplicate), func(t *testing.T) {
 			hosts := jobtest.Spread(t, 0, 0, 1, 1)
 			job := newJob("sum", 3)
 			job.Hosts = hosts[:2]
 			all := []*jobtest.Rank{job.Hold(t, 0), job.Hold(t, 1)}
 			job.Hosts = hosts[2:]
-			all = append(all, job.Hold(t, doubled))
+			all = append(all, job.Hold(t, duplicate))
 			jobtest.Release(all...)
-			want(pid(all[doubled])+"a", pid(all[2])+"b").shared(t, ends(t, all...)...)
+			want(pid(all[duplicate])+"a", pid(all[2])+"b").shared(t, ends(t, all...)...)
 		})
 	}
 }
@@ -94,7 +95,11 @@ func TestWorldSizeDiffers(t *testing.T) {
 			eachStore(t, 3, func(t *testing.T, job *jobtest.Job) {
 				var all []*jobtest.Rank
 				for rank := range 3 {
-					all = append(all, job.Hold(t, rank, fmt.Sprint("WORLD_SIZE=", map[bool]int{true: 8, false: 3}[rank == odd])))
+					size := "WORLD_SIZE=3"
+					if rank == odd {
+						size = "WORLD_SIZE=8"
+					}
+					all = append(all, job.Hold(t, rank, size))
 				}
 				jobtest.Release(all...)
 				verdict(fault.SizeMismatch, ranks(odd), fmt.Sprint("world size 8 on rank ", odd), "world size 3").shared(t, ends(t, all...)...)
@@ -103,7 +108,7 @@ func TestWorldSizeDiffers(t *testing.T) {
 	}
 }
 
-func TestLateArrivalHearsWhy(t *testing.T) {
+func TestLateRankLearnsTheVerdict(t *testing.T) {
 	eachStore(t, 4, func(t *testing.T, job *jobtest.Job) {
 		all := []*jobtest.Rank{job.Hold(t, 0), job.Hold(t, 1), job.Hold(t, 2, "WORLD_SIZE=8"), job.Hold(t, 3)}
 		jobtest.Release(all[:3]...)
@@ -135,8 +140,8 @@ func TestStoreOutOfReach(t *testing.T) {
 	t.Parallel()
 	const drop = "add table inet t; add chain inet t c { type filter hook input priority 0; policy drop; }"
 	for _, c := range []struct {
-		harm, heal []string // commands for the host of rank 1
-		want       want
+		inject, repair []string // commands for the host of rank 1
+		want           want
 	}{
 		{want: verdict(fault.Refused, ranks(0), "connection refused")},
 		{[]string{"nft", drop}, []string{"nft", "flush ruleset"}, verdict(fault.Dropped, nil, "packets are dropped")},
@@ -147,17 +152,18 @@ func TestStoreOutOfReach(t *testing.T) {
 	} {
 		parallel(t, string(c.want.reason), func(t *testing.T) {
 			job := newJob("sum", 2)
-			job.Hosts, job.Addr = jobtest.Spread(t, 0, 1), "a:29500"
-			if c.harm != nil {
-				job.Hosts[1].Run(c.harm...)
+			job.Hosts = jobtest.Spread(t, 0, 1)
+			job.Addr = "a:29500"
+			if c.inject != nil {
+				job.Hosts[1].Run(c.inject...)
 			}
-			patient := job.Start(t, 1)
+			waiting := job.Start(t, 1)
 			c.want.says = append(c.want.says, job.Addr)
 			c.want.each(t, ends(t, job.Start(t, 1, shortTimeout))...)
-			if c.heal != nil {
-				job.Hosts[1].Run(c.heal...)
+			if c.repair != nil {
+				job.Hosts[1].Run(c.repair...)
 			}
-			succeed(t, patient, job.Start(t, 0))
+			succeed(t, waiting, job.Start(t, 0))
 		})
 	}
 }
@@ -172,7 +178,7 @@ func TestKeysOfAKilledAttempt(t *testing.T) {
 		r.Signal(syscall.SIGKILL)
 		r.Wait()
 	}
-	// With the old cards, these would complete the roll, or double a rank.
+	// If the old join requests counted, these would complete the job, or be duplicates.
 	all := start(t, job, 1, 2, 3)
 	logs(t, all[0], "waiting for")
 	if log := all[0].Stderr(); !strings.Contains(log, "waiting for rank 0") {
@@ -223,15 +229,16 @@ func TestTwentyJobsAtOnce(t *testing.T) {
 	succeed(t, all...)
 }
 
-// A rank that has filed its card is in the job, whatever becomes of it.
-func TestHarmDuringRollCall(t *testing.T) {
+// A rank that has sent its join request is in the job, whatever happens to it later.
+func TestRankLostDuringRendezvous(t *testing.T) {
 	eachTransport(t, func(t *testing.T, transport string) {
 		for sig, reason := range map[syscall.Signal]fault.Reason{syscall.SIGKILL: fault.Died, syscall.SIGSTOP: fault.Silent} {
 			parallel(t, sig.String(), func(t *testing.T) {
 				job := newJob("sum", 4, transport, shortSilence)
 				all := start(t, job, 0, 1, 2)
 				logs(t, all[1], "waiting for rank 3")
-				if all[1].Signal(sig); sig == syscall.SIGKILL {
+				all[1].Signal(sig)
+				if sig == syscall.SIGKILL {
 					all[1].Wait()
 				}
 				verdict(reason, ranks(1)).shared(t, ends(t, all[0], all[2], job.Start(t, 3))...)
@@ -240,7 +247,7 @@ func TestHarmDuringRollCall(t *testing.T) {
 	})
 }
 
-func TestHarmToRankZeroDuringRollCall(t *testing.T) {
+func TestRankZeroLostDuringRendezvous(t *testing.T) {
 	t.Parallel()
 	for sig, reason := range map[syscall.Signal]fault.Reason{syscall.SIGKILL: fault.Refused, syscall.SIGSTOP: fault.Silent} {
 		parallel(t, sig.String(), func(t *testing.T) {

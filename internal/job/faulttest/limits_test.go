@@ -18,9 +18,10 @@ import (
 )
 
 // limitVariable holds the name and value of a limit that a rank sets on itself.
-const limitVariable = "TIGHT_LIMIT"
+const limitVariable = "RANK_LIMIT"
 
 // limited joins under a limit, and then needs connections to all ranks and a large Array.
+// With the argument "recv", rank 0 only receives and the others only send to it.
 func limited(ctx context.Context, cfg allsum.Config, args []string) error {
 	name, text, _ := strings.Cut(os.Getenv(limitVariable), " ")
 	value, _ := strconv.ParseUint(text, 10, 64)
@@ -32,7 +33,8 @@ func limited(ctx context.Context, cfg allsum.Config, args []string) error {
 		pages, _ := strconv.ParseUint(strings.Fields(string(statm))[0], 10, 64)
 		value += pages * uint64(os.Getpagesize())
 	}
-	if resource, ok := map[string]int{"files": syscall.RLIMIT_NOFILE, "memory": syscall.RLIMIT_AS, "size": syscall.RLIMIT_FSIZE}[name]; ok {
+	resources := map[string]int{"files": syscall.RLIMIT_NOFILE, "memory": syscall.RLIMIT_AS, "size": syscall.RLIMIT_FSIZE}
+	if resource, ok := resources[name]; ok {
 		if err := syscall.Setrlimit(resource, &syscall.Rlimit{Cur: value, Max: value}); err != nil {
 			return err
 		}
@@ -43,8 +45,8 @@ func limited(ctx context.Context, cfg allsum.Config, args []string) error {
 			if _, err := allsum.Alloc[uint8](g, 1<<30); err != nil {
 				g.Abort(err)
 			}
-		case "hoard":
-			defer hoard()()
+		case "leak":
+			defer leakDescriptors()()
 		}
 		var calls []allsum.Call
 		for rank := range g.Size() {
@@ -59,8 +61,8 @@ func limited(ctx context.Context, cfg allsum.Config, args []string) error {
 	})(ctx, cfg, args)
 }
 
-// hoard takes all free descriptors, as a program with a leak does.
-func hoard() (release func()) {
+// leakDescriptors takes all free descriptors, as a program with a leak does.
+func leakDescriptors() (release func()) {
 	_ = syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 200, Max: 200}) // without it, this only takes longer
 	var files []*os.File
 	for {
@@ -78,21 +80,21 @@ func hoard() (release func()) {
 }
 
 // underLimit starts a job in which some ranks have a limit.
-func underLimit(t *testing.T, job *jobtest.Job, pattern, limit string, tight ...int) []*jobtest.Rank {
+func underLimit(t *testing.T, job *jobtest.Job, pattern, limit string, limitedRanks ...int) []*jobtest.Rank {
 	t.Helper()
-	all := holdUnderLimit(t, job, pattern, limit, tight...)
+	all := pausedUnderLimit(t, job, pattern, limit, limitedRanks...)
 	jobtest.Release(all...)
 	return all
 }
 
-func holdUnderLimit(t *testing.T, job *jobtest.Job, pattern, limit string, tight ...int) []*jobtest.Rank {
+func pausedUnderLimit(t *testing.T, job *jobtest.Job, pattern, limit string, limitedRanks ...int) []*jobtest.Rank {
 	t.Helper()
 	if runtime.GOOS != "linux" {
 		need.Missing(t, "Linux")
 	}
 	job.Args = []string{pattern}
 	limits := map[int]string{}
-	for _, rank := range tight {
+	for _, rank := range limitedRanks {
 		limits[rank] = limit
 	}
 	var all []*jobtest.Rank
@@ -109,8 +111,8 @@ func TestFewDescriptors(t *testing.T) {
 		})
 		for _, rank := range ranks(0, 4) {
 			parallel(t, fmt.Sprint("too few on rank ", rank), func(t *testing.T) {
-				// It comes last, since it stays only for seconds to tell the others.
-				all := holdUnderLimit(t, newJob("limited", 6, transport), "all", "files 16", rank)
+				// That rank starts last, since it waits only a few seconds to tell the others.
+				all := pausedUnderLimit(t, newJob("limited", 6, transport), "all", "files 16", rank)
 				jobtest.Release(except(all, rank)...)
 				for _, r := range except(all, rank) {
 					logs(t, r, "waiting for")
@@ -126,7 +128,7 @@ func TestDescriptorsRunOut(t *testing.T) {
 	t.Parallel()
 	for _, pattern := range []string{"all", "recv"} { // the rank at fault dials, or only accepts
 		parallel(t, pattern, func(t *testing.T) {
-			all := underLimit(t, newJob("limited", 3, "ALLSUM_TRANSPORT=tcp"), pattern, "hoard", 0)
+			all := underLimit(t, newJob("limited", 3, "ALLSUM_TRANSPORT=tcp"), pattern, "leak", 0)
 			verdict(fault.Failed, ranks(0), "limit of 200", "ulimit -n").shared(t, ends(t, all...)...)
 		})
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/allsum-go/allsum/internal/testenv/jobtest"
 )
 
-// running starts a job of one of the casualties, and waits until it is under way.
+// running starts a job of one of the endlessJobs, and waits until it is under way.
 func running(t *testing.T, job *jobtest.Job) []*jobtest.Rank {
 	t.Helper()
 	all := job.StartAll(t)
@@ -28,7 +28,7 @@ func signal(all []*jobtest.Rank, sig syscall.Signal, numbers ...int) {
 
 func TestKill(t *testing.T) {
 	eachTransport(t, func(t *testing.T, transport string) {
-		for _, s := range casualties {
+		for _, s := range endlessJobs {
 			for _, dead := range ranks(0, 3) {
 				parallel(t, fmt.Sprintf("%s/rank %d", s.name, dead), func(t *testing.T) {
 					all := running(t, scenarioJob(s.name, 5, transport))
@@ -54,8 +54,8 @@ func TestKillSeveral(t *testing.T) {
 					}
 					verdict(fault.Died, named).check(t, o)
 				}
-				// Ranks 0 and 3 are no neighbours, and one may hear a verdict that dies on
-				// its way to the other. The roster's tests have them meet on a fake clock.
+				// Ranks 0 and 3 are not neighbors. One may get a verdict from a rank that dies before
+				// the other has it. The monitor's tests check on a fake clock that they find each other.
 				if len(outcomes) > 2 {
 					verdict(fault.Died, outcomes[0].Culprits).shared(t, outcomes...)
 				}

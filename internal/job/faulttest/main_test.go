@@ -16,12 +16,12 @@ import (
 
 func TestMain(m *testing.M) {
 	jobtest.Serve(map[string]jobtest.Program{
-		"sum":      jobtest.Joined(func(ctx context.Context, g *allsum.Group, _ []string) error { return sum(ctx, g, 100) }),
-		"scenario": jobtest.Joined(playScenario),
-		"pause":    jobtest.Joined(sumAfterPause),
-		"limited":  limited,
-		"outlast":  jobtest.Joined(outlast),
-		"trickle":  jobtest.Joined(trickle),
+		"sum":                     jobtest.Joined(func(ctx context.Context, g *allsum.Group, _ []string) error { return sum(ctx, g, 100) }),
+		"scenario":                jobtest.Joined(runScenario),
+		"pause":                   jobtest.Joined(sumAfterPause),
+		"limited":                 limited,
+		"continueWithoutRankZero": jobtest.Joined(continueWithoutRankZero),
+		"sendThenBroadcast":       jobtest.Joined(sendThenBroadcast),
 	})
 	if err := flag.Set("test.parallel", "12"); err != nil { // these tests mostly wait
 		panic(err)
@@ -29,7 +29,7 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// Settings for the tests that are about them. All others keep the defaults, so
+// Settings for the tests of timeouts and of silence. All other tests keep the defaults, so
 // that a verdict which comes only at the timeout counts as a hang.
 const (
 	shortTimeout = "ALLSUM_TIMEOUT=4"
@@ -63,7 +63,7 @@ func (w want) check(t *testing.T, o jobtest.Outcome) {
 	}
 }
 
-// shared checks that all outcomes are this verdict, to the letter the same.
+// shared checks that all outcomes are this verdict, with exactly the same text.
 func (w want) shared(t *testing.T, outcomes ...jobtest.Outcome) {
 	t.Helper()
 	t.Log(outcomes[0].Text)
@@ -83,7 +83,7 @@ func (w want) each(t *testing.T, outcomes ...jobtest.Outcome) {
 	}
 }
 
-// ends waits for ranks that must end by themselves, and tidily.
+// ends waits for ranks that must end by themselves, and without leaks.
 func ends(t *testing.T, processes ...*jobtest.Rank) []jobtest.Outcome {
 	t.Helper()
 	var outcomes []jobtest.Outcome
@@ -96,7 +96,7 @@ func ends(t *testing.T, processes ...*jobtest.Rank) []jobtest.Outcome {
 			t.Fatalf("a rank crashed:\n%s", r.Stderr())
 		}
 		if len(o.Leftovers) > 0 {
-			t.Errorf("left behind:\n%s", strings.Join(o.Leftovers, "\n"))
+			t.Errorf("leaked:\n%s", strings.Join(o.Leftovers, "\n"))
 		}
 		outcomes = append(outcomes, o)
 	}
@@ -145,7 +145,7 @@ func newJob(program string, size int, env ...string) *jobtest.Job {
 	return &jobtest.Job{Program: program, Size: size, Env: append(env, jobtest.Audit)}
 }
 
-// start begins some ranks of a job together. A rank may be given twice.
+// start starts some ranks of a job together. A rank may be given twice.
 func start(t *testing.T, job *jobtest.Job, numbers ...int) []*jobtest.Rank {
 	t.Helper()
 	var processes []*jobtest.Rank
@@ -156,11 +156,11 @@ func start(t *testing.T, job *jobtest.Job, numbers ...int) []*jobtest.Rank {
 	return processes
 }
 
-// except returns the elements at all places but those given.
-func except[T jobtest.Outcome | *jobtest.Rank](all []T, places ...int) []T {
+// except returns all elements but those at the given indexes.
+func except[T jobtest.Outcome | *jobtest.Rank](all []T, indexes ...int) []T {
 	var rest []T
 	for i, element := range all {
-		if !slices.Contains(places, i) {
+		if !slices.Contains(indexes, i) {
 			rest = append(rest, element)
 		}
 	}

@@ -55,12 +55,12 @@ func idle(_ context.Context, g *allsum.Group) error {
 // leave makes no call, so that the group is closed next.
 func leave(context.Context, *allsum.Group) error { return nil }
 
-// do runs the call that each rank makes of its number.
+// do returns a program of one call, which may depend on the rank.
 func do(call func(rank int) allsum.Call) program {
 	return func(ctx context.Context, g *allsum.Group) error { return g.Do(ctx, call(g.Rank())) }
 }
 
-func inTurn(programs ...program) program {
+func sequence(programs ...program) program {
 	return func(ctx context.Context, g *allsum.Group) error {
 		for _, p := range programs {
 			if err := p(ctx, g); err != nil {
@@ -71,11 +71,11 @@ func inTurn(programs ...program) program {
 	}
 }
 
-// but has some ranks run another program than the rest.
-func (p program) but(odd program, numbers ...int) program {
+// but returns a program in which the given ranks run other, and the rest run p.
+func (p program) but(other program, numbers ...int) program {
 	return func(ctx context.Context, g *allsum.Group) error {
 		if slices.Contains(numbers, g.Rank()) {
-			return odd(ctx, g)
+			return other(ctx, g)
 		}
 		return p(ctx, g)
 	}

@@ -22,8 +22,8 @@ import (
 
 // These tests run on a fake clock, so they can also say when a verdict comes.
 
-// play runs a program on all groups, closes them, and returns their errors.
-func play(t *testing.T, groups []*allsum.Group, p program) []error {
+// runOnAll runs a program on all groups, closes them, and returns their errors.
+func runOnAll(t *testing.T, groups []*allsum.Group, p program) []error {
 	errs := make([]error, len(groups))
 	var all sync.WaitGroup
 	for rank, g := range groups {
@@ -39,9 +39,9 @@ func TestVerdictsComeInTime(t *testing.T) {
 		scenarios []scenario
 		limit     time.Duration
 	}{
-		{confessions, time.Second},
-		{slices.Concat(mismatches, departures), 2 * time.Second},
-		{holdUps, timeout + time.Second},
+		{selfReported, time.Second},
+		{slices.Concat(mismatches, earlyCloses), 2 * time.Second},
+		{timeouts, timeout + time.Second},
 	} {
 		for _, s := range kind.scenarios {
 			t.Run(s.name, func(t *testing.T) {
@@ -49,10 +49,10 @@ func TestVerdictsComeInTime(t *testing.T) {
 					groups := allsumtest.Groups(t, s.size, func(cfg *allsum.Config) { cfg.Timeout = timeout })
 					began := time.Now()
 					var outcomes []jobtest.Outcome
-					for _, err := range play(t, groups, s.program) {
+					for _, err := range runOnAll(t, groups, s.program) {
 						outcomes = append(outcomes, jobtest.OutcomeOf(err))
 					}
-					s.want.shared(t, except(outcomes, s.excused...)...)
+					s.want.shared(t, except(outcomes, s.mayLeave...)...)
 					if took := time.Since(began); took > kind.limit {
 						t.Errorf("the verdict took %v, want at most %v", took, kind.limit)
 					}
@@ -62,7 +62,7 @@ func TestVerdictsComeInTime(t *testing.T) {
 	}
 }
 
-func nap(d time.Duration) program {
+func sleep(d time.Duration) program {
 	return func(context.Context, *allsum.Group) error {
 		time.Sleep(d)
 		return nil
@@ -84,7 +84,7 @@ func TestWaitIsLoggedWithinFiveSeconds(t *testing.T) {
 				logged[cfg.Rank] = logged[cfg.Rank] || strings.Contains(line, "waiting for rank 2")
 			}), nil))
 		})
-		if err := errors.Join(play(t, groups, inTurn(program(leave).but(nap(5*time.Second), 2), sumOnce))...); err != nil {
+		if err := errors.Join(runOnAll(t, groups, sequence(program(leave).but(sleep(5*time.Second), 2), sumOnce))...); err != nil {
 			t.Fatal(err)
 		}
 		if want := []bool{true, true, false, true}; !slices.Equal(logged, want) {
@@ -95,24 +95,27 @@ func TestWaitIsLoggedWithinFiveSeconds(t *testing.T) {
 
 func TestTimeoutIsForEachCall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		groups := allsumtest.Groups(t, 3, func(cfg *allsum.Config) { cfg.Timeout, cfg.Silence = 2*time.Second, time.Second })
-		slow := inTurn(program(leave).but(nap(1900*time.Millisecond), 1), sumOnce)
-		if err := errors.Join(play(t, groups, inTurn(slow, slow, nap(10*time.Second), slow))...); err != nil {
+		groups := allsumtest.Groups(t, 3, func(cfg *allsum.Config) {
+			cfg.Timeout = 2 * time.Second
+			cfg.Silence = time.Second
+		})
+		slow := sequence(program(leave).but(sleep(1900*time.Millisecond), 1), sumOnce)
+		if err := errors.Join(runOnAll(t, groups, sequence(slow, slow, sleep(10*time.Second), slow))...); err != nil {
 			t.Fatal(err)
 		}
 	})
 }
 
-// Ranks that leave take with them the paths on which the others confirm their last calls.
+// When a rank leaves, so do the links on which other ranks were confirming their last calls.
 func TestCloseAfterRootedCallIsPrompt(t *testing.T) {
 	for range 20 {
 		synctest.Test(t, func(t *testing.T) {
 			staggered := func(ctx context.Context, g *allsum.Group) error {
-				return nap(time.Duration(g.Rank()%3)*2*time.Millisecond)(ctx, g)
+				return sleep(time.Duration(g.Rank()%3)*2*time.Millisecond)(ctx, g)
 			}
 			groups := allsumtest.Groups(t, 17)
 			began := time.Now()
-			if err := errors.Join(play(t, groups, inTurn(rooted(0), staggered))...); err != nil {
+			if err := errors.Join(runOnAll(t, groups, sequence(broadcastFrom(0), staggered))...); err != nil {
 				t.Fatal(err)
 			}
 			if took := time.Since(began); took > 500*time.Millisecond {
@@ -125,7 +128,7 @@ func TestCloseAfterRootedCallIsPrompt(t *testing.T) {
 func TestCauseStaysWithItsRank(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		groups := allsumtest.Groups(t, 3)
-		for rank, err := range play(t, groups, program(sumOnce).but(abort, 1)) {
+		for rank, err := range runOnAll(t, groups, program(sumOnce).but(abort, 1)) {
 			if !errors.Is(err, allsum.ErrAborted) || errors.Is(err, errReason) != (rank == 1) {
 				t.Errorf("rank %d: %v; it wraps the cause: %t", rank, err, errors.Is(err, errReason))
 			}
@@ -150,7 +153,7 @@ func TestCodeOfTheCauseReachesAllRanks(t *testing.T) {
 				g.Abort(c.cause)
 				return g.Err()
 			}
-			for rank, err := range play(t, allsumtest.Groups(t, 3), program(sumOnce).but(abortWithCause, 1)) {
+			for rank, err := range runOnAll(t, allsumtest.Groups(t, 3), program(sumOnce).but(abortWithCause, 1)) {
 				if f, ok := errors.AsType[*fault.Fault](err); !ok || f.Code != c.want || fault.CodeOf(err) != c.want {
 					t.Errorf("rank %d has %#v, want the code %q", rank, f, c.want)
 				}

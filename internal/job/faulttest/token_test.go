@@ -12,19 +12,20 @@ import (
 )
 
 const (
-	token      = "ALLSUM_TOKEN=hush-right"
-	otherToken = "ALLSUM_TOKEN=hush-wrong"
+	token      = "ALLSUM_TOKEN=secret-right"
+	otherToken = "ALLSUM_TOKEN=secret-wrong"
 )
 
-func TestRankWithAnotherTokenTakesNoPlace(t *testing.T) {
+func TestRankWithAnotherTokenDoesNotJoin(t *testing.T) {
 	eachStore(t, 3, func(t *testing.T, job *jobtest.Job) {
 		job.Env = append(job.Env, token)
 		all := start(t, job, 0, 1)
 		logs(t, all[1], "waiting for rank 2")
-		// One claims a rank that is taken, and one the rank that is free. Both give up.
-		strangers := []*jobtest.Rank{job.Start(t, 1, "ALLSUM_TOKEN=", "WORLD_SIZE=5", shortTimeout), job.Start(t, 2, otherToken, shortTimeout)}
-		for _, o := range ends(t, strangers...) {
-			if verdict(fault.TokenMismatch, nil, "ALLSUM_TOKEN", job.Addr).check(t, o); strings.Contains(o.Text, "hush") {
+		// One asks for a rank that is taken, and one for the rank that is free. Both give up.
+		outsiders := []*jobtest.Rank{job.Start(t, 1, "ALLSUM_TOKEN=", "WORLD_SIZE=5", shortTimeout), job.Start(t, 2, otherToken, shortTimeout)}
+		for _, o := range ends(t, outsiders...) {
+			verdict(fault.TokenMismatch, nil, "ALLSUM_TOKEN", job.Addr).check(t, o)
+			if strings.Contains(o.Text, "secret") {
 				t.Errorf("a token is in %q", o.Text)
 			}
 		}
@@ -37,14 +38,14 @@ func TestJobsWithOneIDAndTwoTokensShareAStore(t *testing.T) {
 	t.Parallel()
 	job := newJob("sum", 2)
 	launcherStore(t, job)
-	chairs := []*jobtest.Rank{job.Start(t, 0, token), job.Start(t, 0, otherToken)}
-	for _, r := range chairs {
+	coordinators := []*jobtest.Rank{job.Start(t, 0, token), job.Start(t, 0, otherToken)}
+	for _, r := range coordinators {
 		logs(t, r, "waiting for")
 	}
-	succeed(t, append(chairs, job.Start(t, 1, token), job.Start(t, 1, otherToken))...)
+	succeed(t, append(coordinators, job.Start(t, 1, token), job.Start(t, 1, otherToken))...)
 }
 
-func TestUnsealedEntriesAreNotBelieved(t *testing.T) {
+func TestUnsignedEntriesAreIgnored(t *testing.T) {
 	eachStore(t, 3, func(t *testing.T, job *jobtest.Job) {
 		job.Env = append(job.Env, token)
 		all := start(t, job, 0, 1)
@@ -55,12 +56,12 @@ func TestUnsealedEntriesAreNotBelieved(t *testing.T) {
 		}
 		defer client.Close()
 		keys, err := client.ListKeys(t.Context())
-		seal := strings.Repeat("0", 32)
+		signature := strings.Repeat("0", 32)
 		for _, key := range keys {
 			if err == nil && strings.HasSuffix(key, "/log") {
-				err = client.Append(t.Context(), key, []byte(seal+`{"Card":{"ID":"x","Rank":2,"Size":3},"Quit":{}}`+"\nhalf a line"))
+				err = client.Append(t.Context(), key, []byte(signature+`{"Card":{"ID":"x","Rank":2,"Size":3},"Quit":{}}`+"\nhalf a line"))
 			} else if err == nil {
-				err = client.Set(t.Context(), key, []byte(seal+seal))
+				err = client.Set(t.Context(), key, []byte(signature+signature))
 			}
 		}
 		if err != nil || len(keys) == 0 {
@@ -70,8 +71,8 @@ func TestUnsealedEntriesAreNotBelieved(t *testing.T) {
 	})
 }
 
-// loiter opens connections that say nothing, too little, or the wrong thing, and leaves them open.
-func loiter(t *testing.T, addr string, n int) {
+// openIdleConns opens connections that say nothing, too little, or the wrong thing, and leaves them open.
+func openIdleConns(t *testing.T, addr string, n int) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), hangAfter)
 	defer cancel()
@@ -92,15 +93,15 @@ func loiter(t *testing.T, addr string, n int) {
 	}
 }
 
-// Rank 0 has fewer descriptors than there are strangers, at its store and at its own port.
-func TestSilentConnectionsUseUpNoDescriptors(t *testing.T) {
+// Rank 0 has fewer descriptors than there are idle connections, at its store and at its own port.
+func TestIdleConnectionsUseUpNoDescriptors(t *testing.T) {
 	t.Parallel()
 	_, port, _ := net.SplitHostPort(jobtest.FreeAddr(t))
 	job := newJob("limited", 2, "ALLSUM_TRANSPORT=tcp")
 	job.Args = []string{"all"}
 	first := job.Start(t, 0, limitVariable+"=files 64", "ALLSUM_PORTS="+port)
 	logs(t, first, "waiting for rank 1")
-	loiter(t, job.Addr, 80)
-	loiter(t, "127.0.0.1:"+port, 80)
+	openIdleConns(t, job.Addr, 80)
+	openIdleConns(t, "127.0.0.1:"+port, 80)
 	succeed(t, first, job.Start(t, 1))
 }
