@@ -38,10 +38,7 @@ func (c Case) String() string {
 // needsCPU reports whether NCCL or allsum's GPU kernels lack the case's reduction.
 // Such a case always runs on slices, which work in every group.
 func (c Case) needsCPU() bool {
-	typ := c.Type.Info()
-	inNCCL := typ.NCCL != nil && c.Op.Info().NCCL != nil
-	inKernels := typ.CUDA != "" && c.Op.Step().Info().CUDA != ""
-	return c.Kind.Reduces() && (!inNCCL || !inKernels)
+	return c.Kind.Reduces() && (!c.Op.InNCCL(c.Type) || !c.Op.InCUDA(c.Type))
 }
 
 var kinds = []coll.Kind{

@@ -140,6 +140,12 @@ func (o Op) Valid() bool { return ops[o].Classes != 0 }
 // Fits reports whether o can reduce elements of type t. It is false if either is unknown.
 func (o Op) Fits(t Type) bool { return ops[o].Classes&packed[t].class != 0 }
 
+// InNCCL reports whether NCCL can reduce elements of type t with o.
+func (o Op) InNCCL(t Type) bool { return o.Fits(t) && types[t].NCCL != nil && ops[o].NCCL != nil }
+
+// InCUDA reports whether allsum's own GPU kernels can.
+func (o Op) InCUDA(t Type) bool { return o.Fits(t) && types[t].CUDA != "" && ops[o.Step()].CUDA != "" }
+
 // Step returns the operator that combines two elements in a reduction with o.
 // That is o itself, except that Avg sums, and divides at the end.
 func (o Op) Step() Op {

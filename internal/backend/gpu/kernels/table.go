@@ -54,11 +54,6 @@ func LoadMovers(gpu driver.GPU) (Movers, error) {
 	return movers, nil
 }
 
-// CanReduce reports whether there is a kernel for a type and an operator.
-func CanReduce(t elem.Type, op elem.Op) bool {
-	return op.Fits(t) && t.Info().CUDA != "" && op.Step().Info().CUDA != ""
-}
-
 // A Batch puts tasks on a stream, in few launches. Until Flush, no task may
 // write to memory that another task reads or writes.
 type Batch struct {
@@ -85,7 +80,7 @@ func (b *Batch) Copy(dsts []uintptr, src uintptr, size int) {
 // elem.Reduction. A destination may equal a source. If there is no kernel for
 // the type and the operator, Flush returns an error that matches errors.ErrUnsupported.
 func (b *Batch) Reduce(dsts, srcs []uintptr, n int, t elem.Type, op elem.Op) {
-	if !CanReduce(t, op) {
+	if !op.InCUDA(t) {
 		b.err = cmp.Or(b.err, fmt.Errorf("%w: allsum has no GPU kernel for the %v of %v", errors.ErrUnsupported, op, t))
 		return
 	}

@@ -11,7 +11,6 @@ import (
 
 	"github.com/allsum-go/allsum/internal/backend/gpu/dl"
 	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
-	"github.com/allsum-go/allsum/internal/elem"
 )
 
 const initRankName = "ncclCommInitRank"
@@ -23,11 +22,6 @@ var funcNames = [...]string{
 
 // int8Code is ncclInt8, the type of plain bytes.
 const int8Code = 0
-
-// CanReduce reports whether NCCL has a type and an operator, and the operator fits the type.
-func CanReduce(t elem.Type, op elem.Op) bool {
-	return op.Fits(t) && t.Info().NCCL != nil && op.Info().NCCL != nil
-}
 
 // A comm implements Comm.
 type comm struct {
@@ -117,7 +111,7 @@ func (c *comm) enqueue(o *Op, s driver.Stream) error {
 		count, typ = uintptr(o.Count*o.Type.Size()), int8Code
 	}
 	if o.Func == AllReduce || o.Func == Reduce || o.Func == ReduceScatter {
-		if !CanReduce(o.Type, o.Op) {
+		if !o.Op.InNCCL(o.Type) {
 			return fmt.Errorf("%w: NCCL cannot compute the %v of %v", errors.ErrUnsupported, o.Op, o.Type)
 		}
 		op = uintptr(*o.Op.Info().NCCL)
