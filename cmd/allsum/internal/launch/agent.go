@@ -61,14 +61,14 @@ func serveLauncher(countGPUs func() (int, error)) error {
 	if err != nil {
 		return err
 	}
-	up := &uplink{
-		encoder: gob.NewEncoder(os.Stdout), reports: make(chan report, 16), flushed: make(chan struct{}),
+	up := &launcherConn{
+		encoder: gob.NewEncoder(os.Stdout), reports: make(chan event, 16), flushed: make(chan struct{}),
 		stops: make(chan *Failure, 4), kill: make(chan struct{}), gone: make(chan struct{}),
 	}
-	if err := up.encoder.Encode(report{Protocol: protocol}); err != nil {
+	if err := up.encoder.Encode(event{Protocol: protocol}); err != nil {
 		return err
 	}
-	orders := newControlReader[order](os.Stdin)
+	orders := newControlReader[request](os.Stdin)
 	first, err := orders.next()
 	if err != nil || first.Assign == nil {
 		return nil // the launcher gave up before the job began
@@ -92,7 +92,7 @@ func serveLauncher(countGPUs func() (int, error)) error {
 	go up.writeReports()
 
 	outcome := runNode(part, up, stdin, countGPUs)
-	up.send(report{Outcome: &outcome})
+	up.send(event{Outcome: &outcome})
 	select {
 	case <-up.flushed:
 	case <-up.gone:
@@ -108,10 +108,10 @@ func ranksStdin() (*os.File, error) {
 	return os.NewFile(3, "stdin"), nil
 }
 
-// An uplink is an agent's connection to its launcher.
-type uplink struct {
+// An launcherConn is an agent's connection to its launcher.
+type launcherConn struct {
 	encoder *gob.Encoder
-	reports chan report
+	reports chan event
 	flushed chan struct{} // closed once the outcome is written
 
 	stops chan *Failure // reasons to end the job
@@ -122,23 +122,23 @@ type uplink struct {
 }
 
 // send waits while the launcher is slow to read.
-func (u *uplink) send(r report) {
+func (u *launcherConn) send(r event) {
 	select {
 	case u.reports <- r:
 	case <-u.gone:
 	}
 }
 
-func (u *uplink) notice(text string) { u.send(report{Notice: text}) }
+func (u *launcherConn) notice(text string) { u.send(event{Notice: text}) }
 
-func (u *uplink) stop(f *Failure) {
+func (u *launcherConn) stop(f *Failure) {
 	select {
 	case u.stops <- f:
 	default: // it has reasons enough
 	}
 }
 
-func (u *uplink) writeReports() {
+func (u *launcherConn) writeReports() {
 	for r := range u.reports {
 		_ = u.encoder.Encode(r) // readOrders notices a dead launcher
 		if r.Outcome != nil {
@@ -148,7 +148,7 @@ func (u *uplink) writeReports() {
 	}
 }
 
-func (u *uplink) readOrders(orders *controlReader[order], part assignment) {
+func (u *launcherConn) readOrders(orders *controlReader[request], part assignment) {
 	kill := func() { u.killOnce.Do(func() { close(u.kill) }) }
 	lose := func(why string) {
 		u.goneOnce.Do(func() {

@@ -29,8 +29,8 @@ type agentConn struct {
 	stdout  *os.File
 	stderr  tail          // read only after exited is closed
 	exited  chan struct{} // closed once the child is reaped
-	reports *controlReader[report]
-	orders  chan order
+	reports *controlReader[event]
+	orders  chan request
 
 	closed    atomic.Bool
 	closeOnce sync.Once
@@ -64,7 +64,7 @@ func (a *agentConn) open(ctx context.Context, prelude func() (io.Reader, error))
 	if err != nil {
 		return nil, a.explain(err)
 	}
-	a.reports = newControlReader[report](stream)
+	a.reports = newControlReader[event](stream)
 	first, err := a.reports.next()
 	if err != nil {
 		return nil, a.explain(err)
@@ -109,17 +109,17 @@ func (a *agentConn) spawn() error {
 
 // assign sends the agent its part, and from then on its orders and heartbeats.
 func (a *agentConn) assign(part assignment) {
-	a.orders = make(chan order, 4)
+	a.orders = make(chan request, 4)
 	go func() {
-		beat := time.NewTicker(beatInterval(part.Job.Silence))
+		beat := time.NewTicker(heartbeatInterval(part.Job.Silence))
 		defer beat.Stop()
 		encoder := gob.NewEncoder(a.stdin)
-		for o := (order{Assign: &part}); ; {
+		for o := (request{Assign: &part}); ; {
 			_ = encoder.Encode(o) // the reader of reports notices a dead agent
 			select {
 			case o = <-a.orders:
 			case <-beat.C:
-				o = order{}
+				o = request{}
 			case <-a.exited:
 				return
 			}
@@ -128,7 +128,7 @@ func (a *agentConn) assign(part assignment) {
 }
 
 // tell sends an order, unless the agent has stopped reading them.
-func (a *agentConn) tell(o order) {
+func (a *agentConn) tell(o request) {
 	select {
 	case a.orders <- o:
 	default:

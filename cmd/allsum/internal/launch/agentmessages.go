@@ -14,8 +14,8 @@ const protocol = 1
 // are a line of output, and the last words of a node's every rank.
 const maxControl = 64 << 20
 
-// An order goes from a launcher to an agent. An empty one is a heartbeat.
-type order struct {
+// An request goes from a launcher to an agent. An empty one is a heartbeat.
+type request struct {
 	Assign *assignment // first, and once
 	Stop   *Failure    // end the job, for this reason
 	Kill   bool        // and do not wait for the ranks
@@ -32,15 +32,15 @@ type assignment struct {
 	Dir     string   // for Remote: the launcher's working directory
 }
 
-// A report goes from an agent to its launcher, with one field set.
-type report struct {
+// A event goes from an agent to its launcher, with one field set.
+type event struct {
 	Protocol  int        // first, and once
 	Listening *listening // from the master, once its port is open
 	Groups    []int      // the process groups that the agent now answers for
 	Output    *Output
 	Notice    string
 	Outcome   *Outcome // last
-	Approach  *approach
+	Approach  *dialStatus
 }
 
 type listening struct {
@@ -50,12 +50,12 @@ type listening struct {
 
 // A controlReader decodes messages of type M. They travel as gob because
 // arguments, variables and output need not be UTF-8.
-type controlReader[M order | report] struct {
+type controlReader[M request | event] struct {
 	limit   io.LimitedReader
 	decoder *gob.Decoder
 }
 
-func newControlReader[M order | report](r io.Reader) *controlReader[M] {
+func newControlReader[M request | event](r io.Reader) *controlReader[M] {
 	c := &controlReader[M]{limit: io.LimitedReader{R: r}}
 	c.decoder = gob.NewDecoder(&c.limit)
 	return c
@@ -71,8 +71,8 @@ func (c *controlReader[M]) next() (M, error) {
 	return m, err
 }
 
-// beatInterval is the time between heartbeats to a peer that tolerates this
+// heartbeatInterval is the time between heartbeats to a peer that tolerates this
 // much silence.
-func beatInterval(silence time.Duration) time.Duration {
+func heartbeatInterval(silence time.Duration) time.Duration {
 	return max(time.Millisecond, min(time.Second, silence/8))
 }

@@ -39,9 +39,9 @@ type message struct {
 	Verdict  *verdict  `json:",omitempty"`
 
 	// From an agent.
-	Hello  *hello   `json:",omitempty"`
-	Failed *Failure `json:",omitempty"`
-	Done   *done    `json:",omitempty"`
+	Hello  *joinRequest `json:",omitempty"`
+	Failed *Failure     `json:",omitempty"`
+	Done   *done        `json:",omitempty"`
 }
 
 // A greeting answers the knock, and lets an agent tell its own job's hub.
@@ -52,8 +52,8 @@ type greeting struct {
 	Challenge string
 }
 
-// A hello asks for a place in the job.
-type hello struct {
+// A joinRequest asks for a place in the job.
+type joinRequest struct {
 	Proof       []byte // of the token, for the greeting's challenge
 	Challenge   string // for the hub, in turn
 	Host        string
@@ -93,8 +93,8 @@ func prove(by, challenge string) []byte {
 	return auth.FromToken(os.Getenv(tokenVar)).Sign(by+challenge, nil)
 }
 
-// A link is a connection between an agent and the hub.
-type link struct {
+// A connection is a connection between an agent and the hub.
+type connection struct {
 	conn    net.Conn
 	lines   *bufio.Scanner
 	timeout time.Duration // for each read and write
@@ -103,14 +103,14 @@ type link struct {
 	closeOnce sync.Once
 }
 
-func newLink(conn net.Conn) *link {
-	l := &link{conn: conn, lines: bufio.NewScanner(conn), timeout: greetTimeout, closed: make(chan struct{})}
+func newConnection(conn net.Conn) *connection {
+	l := &connection{conn: conn, lines: bufio.NewScanner(conn), timeout: greetTimeout, closed: make(chan struct{})}
 	l.lines.Buffer(nil, maxMessage)
 	return l
 }
 
 // send is safe from any goroutine. The peer's reader notices if it fails.
-func (l *link) send(m message) {
+func (l *connection) send(m message) {
 	data, err := json.Marshal(m)
 	if err == nil {
 		_ = l.conn.SetWriteDeadline(time.Now().Add(l.timeout))
@@ -118,7 +118,7 @@ func (l *link) send(m message) {
 	}
 }
 
-func (l *link) receive() (m message, err error) {
+func (l *connection) receive() (m message, err error) {
 	line, err := l.line()
 	if err == nil {
 		err = json.Unmarshal(line, &m)
@@ -127,7 +127,7 @@ func (l *link) receive() (m message, err error) {
 }
 
 // line's errors are phrases about the peer.
-func (l *link) line() ([]byte, error) {
+func (l *connection) line() ([]byte, error) {
 	_ = l.conn.SetReadDeadline(time.Now().Add(l.timeout))
 	if l.lines.Scan() {
 		return l.lines.Bytes(), nil
@@ -143,10 +143,10 @@ func (l *link) line() ([]byte, error) {
 }
 
 // keepAlive sends heartbeats from now on, and expects them.
-func (l *link) keepAlive(silence time.Duration) {
+func (l *connection) keepAlive(silence time.Duration) {
 	l.timeout = silence
 	go func() {
-		beat := time.NewTicker(beatInterval(silence))
+		beat := time.NewTicker(heartbeatInterval(silence))
 		defer beat.Stop()
 		for {
 			select {
@@ -159,12 +159,12 @@ func (l *link) keepAlive(silence time.Duration) {
 	}()
 }
 
-func (l *link) knock() error {
+func (l *connection) knock() error {
 	_, err := io.WriteString(l.conn, knock)
 	return err
 }
 
-func (l *link) close() {
+func (l *connection) close() {
 	l.closeOnce.Do(func() {
 		close(l.closed)
 		l.conn.Close()

@@ -8,21 +8,21 @@ import (
 
 func TestNodeStartsOnlyForAHubWithItsToken(t *testing.T) {
 	t.Setenv(tokenVar, "hush")
-	for name, proof := range map[string]func(*hello) []byte{
-		"the hub's":         func(h *hello) []byte { return prove(byHub, h.Challenge) },
-		"no":                func(*hello) []byte { return nil },
-		"an agent's":        func(h *hello) []byte { return prove(byAgent, h.Challenge) },
-		"an earlier link's": func(*hello) []byte { return prove(byHub, "earlier") },
+	for name, proof := range map[string]func(*joinRequest) []byte{
+		"the hub's":         func(h *joinRequest) []byte { return prove(byHub, h.Challenge) },
+		"no":                func(*joinRequest) []byte { return nil },
+		"an agent's":        func(h *joinRequest) []byte { return prove(byAgent, h.Challenge) },
+		"an earlier link's": func(*joinRequest) []byte { return prove(byHub, "earlier") },
 	} {
 		near, far := net.Pipe()
 		go func() {
-			hub := newLink(far)
+			hub := newConnection(far)
 			defer hub.close()
 			if m, err := hub.receive(); err == nil {
 				hub.send(message{Start: &start{Proof: proof(m.Hello)}})
 			}
 		}()
-		n, s := new(node), &seat{link: newLink(near)}
+		n, s := new(node), &coordinatorConn{connection: newConnection(near)}
 		n.Job.Silence = time.Minute
 		n.sitDown(s, time.Minute, nil)
 		if m := <-s.inbox; (m.Start != nil) != (name == "the hub's") {
@@ -41,7 +41,7 @@ func FuzzLink(f *testing.F) {
 			_, _ = far.Write(data)
 			far.Close()
 		}()
-		l := newLink(near)
+		l := newConnection(near)
 		defer l.close()
 		for _, err := l.receive(); err == nil; _, err = l.receive() {
 			if n := len(l.lines.Bytes()); n > maxMessage {
@@ -55,15 +55,15 @@ func TestNodeThatNeverStartedDoesNotSucceed(t *testing.T) {
 	for _, m := range []message{{Verdict: &verdict{}}, {Verdict: &verdict{&Failure{}}}, {Stop: &Failure{Code: 256}}} {
 		near, far := net.Pipe()
 		go func() {
-			hub := newLink(far)
+			hub := newConnection(far)
 			defer hub.close()
 			if _, err := hub.receive(); err == nil {
 				hub.send(m)
 			}
 		}()
-		n := &node{up: new(uplink)}
+		n := &node{up: new(launcherConn)}
 		n.Job.Silence = time.Minute
-		n.sitDown(&seat{link: newLink(near)}, time.Minute, nil)
+		n.sitDown(&coordinatorConn{connection: newConnection(near)}, time.Minute, nil)
 		if n.follow(); n.outcome.ExitCode() != 1 {
 			t.Errorf("after %+v, the node exits with %d", m, n.outcome.ExitCode())
 		}
@@ -72,14 +72,14 @@ func TestNodeThatNeverStartedDoesNotSucceed(t *testing.T) {
 }
 
 // visit says hello to a hub for two nodes, and returns its answer.
-func visit(t *testing.T, port, node int, proof func(*seat) []byte) <-chan message {
+func visit(t *testing.T, port, node int, proof func(*coordinatorConn) []byte) <-chan message {
 	s, err := dialHub(t.Context(), loopback, port, "job")
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(s.close)
 	s.timeout = time.Minute
-	s.send(message{Hello: &hello{Proof: proof(s), Node: node, Nodes: 2, Procs: 1, Quiet: true}})
+	s.send(message{Hello: &joinRequest{Proof: proof(s), Node: node, Nodes: 2, Procs: 1, Quiet: true}})
 	answer := make(chan message, 1)
 	go func() {
 		var m message
@@ -93,20 +93,20 @@ func visit(t *testing.T, port, node int, proof func(*seat) []byte) <-chan messag
 
 func TestHubStartsOnlyNodesWithItsToken(t *testing.T) {
 	t.Setenv(tokenVar, "hush")
-	d, err := openDoor(loopback + ":0")
+	d, err := openMasterPort(loopback + ":0")
 	if err != nil {
 		t.Fatal(err)
 	}
-	h := startHub(d, Job{Layout: Layout{Nodes: 2, ID: "job"}}.withDefaults(), "a")
+	h := startCoordinator(d, Job{Layout: Layout{Nodes: 2, ID: "job"}}.withDefaults(), "a")
 	t.Cleanup(func() { <-h.stopped })
 	var used []byte
-	first := visit(t, d.port(), 0, func(s *seat) []byte { used = s.proof; return used })
+	first := visit(t, d.port(), 0, func(s *coordinatorConn) []byte { used = s.proof; return used })
 	for name, proof := range map[string][]byte{"no": nil, "another link's": used} {
-		if m := <-visit(t, d.port(), 1, func(*seat) []byte { return proof }); m.Verdict == nil || m.Verdict.Failure == nil {
+		if m := <-visit(t, d.port(), 1, func(*coordinatorConn) []byte { return proof }); m.Verdict == nil || m.Verdict.Failure == nil {
 			t.Errorf("with %s proof, a node gets %+v", name, m)
 		}
 	}
-	second := visit(t, d.port(), 1, func(s *seat) []byte { return s.proof })
+	second := visit(t, d.port(), 1, func(s *coordinatorConn) []byte { return s.proof })
 	if a, b := <-first, <-second; a.Start == nil || b.Start == nil {
 		t.Errorf("the true nodes get %+v and %+v", a, b)
 	}
@@ -115,14 +115,14 @@ func TestHubStartsOnlyNodesWithItsToken(t *testing.T) {
 func TestKnockingLeavesAConnectionAStranger(t *testing.T) {
 	near, far := net.Pipe()
 	go func() {
-		l := newLink(far)
+		l := newConnection(far)
 		defer l.close()
 		if l.knock() == nil {
 			_, _ = l.receive()
-			l.send(message{Hello: &hello{Proof: []byte("wrong")}})
+			l.send(message{Hello: &joinRequest{Proof: []byte("wrong")}})
 		}
 	}()
-	new(hub).greet(near, func() bool {
+	new(coordinator).greet(near, func() bool {
 		t.Error("a connection without the token gave up its seat among the strangers")
 		return false
 	})

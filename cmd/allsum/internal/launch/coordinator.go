@@ -16,17 +16,17 @@ import (
 // read it or to arrive.
 const linger = 2 * time.Second
 
-// A hub makes a job's decisions, so that all nodes share them. One goroutine,
+// A coordinator makes a job's decisions, so that all nodes share them. One goroutine,
 // in run, owns everything below events.
-type hub struct {
-	door    *door
+type coordinator struct {
+	door    *masterPort
 	job     Job
 	host    string
 	id      string
 	events  chan hubEvent
 	stopped chan struct{} // closed when run returns
 
-	members  []*member // in order of arrival, and once started in node order
+	members  []*participant // in order of arrival, and once started in node order
 	arrivals int
 	deadline time.Time // for all nodes to arrive
 	attempt  int       // -1 until the ranks start
@@ -35,24 +35,24 @@ type hub struct {
 	decided  bool      // the verdict is out
 }
 
-// A member is a node, as the hub sees it.
-type member struct {
-	*link
-	hello
+// A participant is a node, as the hub sees it.
+type participant struct {
+	*connection
+	joinRequest
 	done bool
 }
 
-func (m *member) String() string { return fmt.Sprintf("%s (pid %d)", m.Host, m.PID) }
+func (m *participant) String() string { return fmt.Sprintf("%s (pid %d)", m.Host, m.PID) }
 
 // A hubEvent is a member's message, or the end of its link.
 type hubEvent struct {
-	from *member
+	from *participant
 	message
 	err error
 }
 
-func startHub(d *door, job Job, host string) *hub {
-	h := &hub{
+func startCoordinator(d *masterPort, job Job, host string) *coordinator {
+	h := &coordinator{
 		door: d, job: job, host: host, id: randomID(), events: make(chan hubEvent), stopped: make(chan struct{}),
 		attempt: -1, deadline: time.Now().Add(job.JoinTimeout),
 	}
@@ -62,7 +62,7 @@ func startHub(d *door, job Job, host string) *hub {
 }
 
 // close waits for the hub to finish with the other nodes, unless hurried.
-func (h *hub) close(hurry <-chan struct{}) {
+func (h *coordinator) close(hurry <-chan struct{}) {
 	select {
 	case <-h.stopped:
 	case <-hurry:
@@ -72,8 +72,8 @@ func (h *hub) close(hurry <-chan struct{}) {
 }
 
 // greet serves one connection that the door took for an agent's.
-func (h *hub) greet(conn net.Conn, known func() bool) {
-	l := newLink(conn)
+func (h *coordinator) greet(conn net.Conn, known func() bool) {
+	l := newConnection(conn)
 	defer l.close()
 	challenge := randomID()
 	if line, err := l.line(); err != nil || string(line)+"\n" != knock {
@@ -84,7 +84,7 @@ func (h *hub) greet(conn net.Conn, known func() bool) {
 	if err != nil || m.Hello == nil {
 		return
 	}
-	from := &member{link: l, hello: *m.Hello}
+	from := &participant{connection: l, joinRequest: *m.Hello}
 	if !hmac.Equal(from.Proof, prove(byAgent, challenge)) {
 		l.send(refusal(from, "its %s differs from the master's", tokenVar))
 		return
@@ -108,11 +108,11 @@ func (h *hub) greet(conn net.Conn, known func() bool) {
 	}
 }
 
-func refusal(m *member, format string, args ...any) message {
+func refusal(m *participant, format string, args ...any) message {
 	return message{Verdict: &verdict{failf(NoJoin, m.Host, "the master turned %s away: %s", m.Host, fmt.Sprintf(format, args...))}}
 }
 
-func (h *hub) run() {
+func (h *coordinator) run() {
 	defer close(h.stopped)
 	remind := time.After(firstNotice)
 	for !h.over() {
@@ -139,22 +139,22 @@ func (h *hub) run() {
 	}
 }
 
-func (h *hub) gathering() bool { return h.attempt < 0 && !h.decided }
+func (h *coordinator) gathering() bool { return h.attempt < 0 && !h.decided }
 
 // over reports whether every node that can be expected has heard the verdict
 // and hung up.
-func (h *hub) over() bool {
+func (h *coordinator) over() bool {
 	return h.decided && len(h.members) == 0 && (h.arrivals >= h.job.Nodes || h.failure.Kind == Interrupted)
 }
 
-func (h *hub) handle(e hubEvent) {
+func (h *coordinator) handle(e hubEvent) {
 	m := e.from
 	switch {
 	case e.Hello != nil:
 		h.admit(m)
 	case !slices.Contains(h.members, m):
 	case e.err != nil:
-		h.members = slices.DeleteFunc(h.members, func(other *member) bool { return other == m })
+		h.members = slices.DeleteFunc(h.members, func(other *participant) bool { return other == m })
 		if h.gathering() {
 			h.arrivals-- // it may come back, as a pod does
 		} else if !m.done || h.failure != nil {
@@ -168,12 +168,12 @@ func (h *hub) handle(e hubEvent) {
 		m.done = true
 		h.failure.complete(e.Done.FirstExit)
 	}
-	if h.attempt >= 0 && !h.decided && !slices.ContainsFunc(h.members, func(m *member) bool { return !m.done }) {
+	if h.attempt >= 0 && !h.decided && !slices.ContainsFunc(h.members, func(m *participant) bool { return !m.done }) {
 		h.endAttempt()
 	}
 }
 
-func (h *hub) admit(m *member) {
+func (h *coordinator) admit(m *participant) {
 	switch {
 	case h.attempt >= 0:
 		m.send(refusal(m, "job %q is already running on its %d nodes", h.job.ID, h.job.Nodes))
@@ -200,7 +200,7 @@ func (h *hub) admit(m *member) {
 }
 
 // conflict compares a newcomer with the master, and with those who came before.
-func (h *hub) conflict(m *member) *Failure {
+func (h *coordinator) conflict(m *participant) *Failure {
 	differs := func(flag string, theirs, ours int) *Failure {
 		return failf(NoJoin, m.Host, "%s has %s %d, but the master %s has %d", m, flag, theirs, h.host, ours)
 	}
@@ -227,7 +227,7 @@ func (h *hub) conflict(m *member) *Failure {
 }
 
 // missing describes the nodes that have not arrived, and numbers them if it can.
-func (h *hub) missing() (string, []int) {
+func (h *coordinator) missing() (string, []int) {
 	const maxNamed = 8
 	present := map[int]bool{}
 	var hosts []string
@@ -258,21 +258,21 @@ func (h *hub) missing() (string, []int) {
 
 // number puts the members in node order. The master is node 0, so that
 // MASTER_ADDR is rank 0's host.
-func (h *hub) number() {
-	key := func(m *member) int {
+func (h *coordinator) number() {
+	key := func(m *participant) int {
 		if m.Master {
 			return OnArrival - 1
 		}
 		return m.Node
 	}
-	slices.SortStableFunc(h.members, func(a, b *member) int { return key(a) - key(b) })
+	slices.SortStableFunc(h.members, func(a, b *participant) int { return key(a) - key(b) })
 	for i, m := range h.members {
 		m.Node = i
 	}
 }
 
 // start begins an attempt on every node.
-func (h *hub) start() {
+func (h *coordinator) start() {
 	h.attempt++
 	h.failure = nil
 	size := 0
@@ -300,7 +300,7 @@ func (h *hub) start() {
 	}
 }
 
-func (h *hub) fail(f *Failure) {
+func (h *coordinator) fail(f *Failure) {
 	if h.decided {
 		return
 	}
@@ -316,7 +316,7 @@ func (h *hub) fail(f *Failure) {
 }
 
 // endAttempt restarts the job or ends it, now that no node has a process left.
-func (h *hub) endAttempt() {
+func (h *coordinator) endAttempt() {
 	if h.failure == nil || h.fatal || h.attempt >= h.job.MaxRestarts {
 		h.decide()
 		return
@@ -328,7 +328,7 @@ func (h *hub) endAttempt() {
 	h.start()
 }
 
-func (h *hub) decide() {
+func (h *coordinator) decide() {
 	h.decided = true
 	if h.attempt >= 0 {
 		h.door.close() // before any node can come back for its next job
@@ -337,7 +337,7 @@ func (h *hub) decide() {
 }
 
 // announce tells every launcher once.
-func (h *hub) announce(text string) {
+func (h *coordinator) announce(text string) {
 	for _, m := range h.members {
 		if !m.Quiet {
 			m.send(message{Notice: text})
@@ -345,7 +345,7 @@ func (h *hub) announce(text string) {
 	}
 }
 
-func (h *hub) broadcast(msg message) {
+func (h *coordinator) broadcast(msg message) {
 	for _, m := range h.members {
 		m.send(msg)
 	}

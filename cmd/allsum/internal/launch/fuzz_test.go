@@ -20,7 +20,7 @@ func (zeros) Read(p []byte) (int, error) {
 
 func TestOverlongControlMessageIsNamed(t *testing.T) {
 	const gibibyte = "\xfc\x40\x00\x00\x00" // as gob writes a length
-	_, err := newControlReader[report](io.MultiReader(strings.NewReader(gibibyte), zeros{})).next()
+	_, err := newControlReader[event](io.MultiReader(strings.NewReader(gibibyte), zeros{})).next()
 	if err == nil || !strings.Contains(err.Error(), "64 MiB") {
 		t.Errorf("got %v", err)
 	}
@@ -30,8 +30,8 @@ func TestOverlongControlMessageIsNamed(t *testing.T) {
 func FuzzControl(f *testing.F) {
 	var orders, reports bytes.Buffer
 	for _, err := range []error{
-		gob.NewEncoder(&orders).Encode(order{Assign: &assignment{Job: Job{Args: []string{"a"}}.withDefaults()}}),
-		gob.NewEncoder(&reports).Encode(report{Output: &Output{Text: []byte("a\n")}, Outcome: &Outcome{Failure: rankFailed(Exit{Code: 1})}}),
+		gob.NewEncoder(&orders).Encode(request{Assign: &assignment{Job: Job{Args: []string{"a"}}.withDefaults()}}),
+		gob.NewEncoder(&reports).Encode(event{Output: &Output{Text: []byte("a\n")}, Outcome: &Outcome{Failure: rankFailed(Exit{Code: 1})}}),
 	} {
 		if err != nil {
 			f.Fatal(err)
@@ -40,13 +40,13 @@ func FuzzControl(f *testing.F) {
 	f.Add(orders.Bytes())
 	f.Add(reports.Bytes())
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if n := max(count[order](data), count[report](data)); n > len(data) {
+		if n := max(count[request](data), count[event](data)); n > len(data) {
 			t.Errorf("%d messages came of %d bytes", n, len(data))
 		}
 	})
 }
 
-func count[M order | report](data []byte) (n int) {
+func count[M request | event](data []byte) (n int) {
 	for c := newControlReader[M](bytes.NewReader(data)); n <= len(data); n++ {
 		if _, err := c.next(); err != nil {
 			break
@@ -61,7 +61,7 @@ func FuzzPump(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte, step uint8) {
 		const prefix = "[0]:"
 		shown := func(prefix string, step int) (all []byte) {
-			p := &pump{prefix: prefix, show: func(text []byte) {
+			p := &outputReader{prefix: prefix, show: func(text []byte) {
 				if all = append(all, text...); !endsLine(text) {
 					t.Errorf("%q is no whole line", text)
 				}

@@ -26,9 +26,9 @@ const (
 	headStart = 250 * time.Millisecond
 )
 
-// A seat is an agent's connection to the hub of its own job.
-type seat struct {
-	*link
+// A coordinatorConn is an agent's connection to the hub of its own job.
+type coordinatorConn struct {
+	*connection
 	via     string // the address that answered
 	port    int
 	hubHost string
@@ -55,14 +55,14 @@ func (n *node) join(ctx context.Context, problem *Failure) *Failure {
 		if err == nil {
 			deadline, _ := ctx.Deadline()
 			if reason != nil {
-				n.up.send(report{Approach: &approach{}})
+				n.up.send(event{Approach: &dialStatus{}})
 			}
 			n.sitDown(s, time.Until(deadline), problem)
 			return nil
 		}
 		if deadline, _ := ctx.Deadline(); reason == nil || time.Now().Before(deadline) {
 			if ctx.Err() == nil || reason == nil && !time.Now().Before(deadline) { // not a try that was called off
-				n.up.send(report{Approach: &approach{err.Error()}})
+				n.up.send(event{Approach: &dialStatus{err.Error()}})
 			}
 			reason = err
 		}
@@ -84,7 +84,7 @@ func (n *node) openHubIfMaster(ctx context.Context) *Failure {
 		return nil
 	}
 	mustServe := job.NodeRank == 0 || job.Serve == Always
-	door, err := openDoor(net.JoinHostPort(n.listenHost(), strconv.Itoa(job.MasterPort)))
+	door, err := openMasterPort(net.JoinHostPort(n.listenHost(), strconv.Itoa(job.MasterPort)))
 	switch inUse := errors.Is(err, syscall.EADDRINUSE); {
 	case inUse && (!mustServe || n.hubOnPort(ctx)):
 		return nil // another node on this host was first
@@ -96,10 +96,10 @@ func (n *node) openHubIfMaster(ctx context.Context) *Failure {
 	case err != nil:
 		return failf(NoJoin, n.Host, "cannot open the master port on %s: %v", n.Host, err)
 	}
-	n.hub = startHub(door, job, n.Host)
+	n.hub = startCoordinator(door, job, n.Host)
 	n.Job.MasterPort = door.port()
 	if job.Nodes > 1 {
-		n.up.send(report{Listening: &listening{Addrs: ownAddrs(), Port: door.port()}})
+		n.up.send(event{Listening: &listening{Addrs: ownAddrs(), Port: door.port()}})
 	}
 	return nil
 }
@@ -120,7 +120,7 @@ func (n *node) hubOnPort(ctx context.Context) bool {
 }
 
 // findHub tries each address at which the master may be, once.
-func (n *node) findHub(ctx context.Context) (*seat, error) {
+func (n *node) findHub(ctx context.Context) (*coordinatorConn, error) {
 	hosts := n.Masters
 	switch {
 	case n.hub != nil:
@@ -130,7 +130,7 @@ func (n *node) findHub(ctx context.Context) (*seat, error) {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	seats, reasons := make([]*seat, len(hosts)), make([]string, len(hosts))
+	seats, reasons := make([]*coordinatorConn, len(hosts)), make([]string, len(hosts))
 	var dials sync.WaitGroup
 	for i, host := range hosts {
 		failed := make(chan struct{})
@@ -166,13 +166,13 @@ func (n *node) findHub(ctx context.Context) (*seat, error) {
 }
 
 // dialHub connects, and makes sure that it is the hub of job id that answers.
-func dialHub(ctx context.Context, host string, port int, id string) (*seat, error) {
+func dialHub(ctx context.Context, host string, port int, id string) (*coordinatorConn, error) {
 	addr := net.JoinHostPort(host, strconv.Itoa(port))
 	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", addr)
 	if err != nil {
 		return nil, explainDial(addr, err)
 	}
-	l := newLink(conn)
+	l := newConnection(conn)
 	spared := context.AfterFunc(ctx, l.close)
 	var m message
 	if err = l.knock(); err == nil {
@@ -186,7 +186,7 @@ func dialHub(ctx context.Context, host string, port int, id string) (*seat, erro
 	case g.ID != id:
 		err = fmt.Errorf("%s belongs to job %q, and this is job %q", addr, g.ID, id)
 	default:
-		return &seat{link: l, via: host, port: port, hubHost: g.Host, hubID: g.Hub, proof: prove(byAgent, g.Challenge)}, nil
+		return &coordinatorConn{connection: l, via: host, port: port, hubHost: g.Host, hubID: g.Hub, proof: prove(byAgent, g.Challenge)}, nil
 	}
 	l.close()
 	return nil, err
@@ -230,14 +230,14 @@ func (n *node) lookForRival(ctx context.Context) {
 	}
 }
 
-func (n *node) hello(s *seat) *hello {
-	return &hello{
+func (n *node) hello(s *coordinatorConn) *joinRequest {
+	return &joinRequest{
 		Proof: s.proof, Challenge: randomID(), Host: n.Host, PID: os.Getppid(), Quiet: n.Quiet, Via: s.via, Patience: n.Job.JoinTimeout,
 		Node: n.Job.NodeRank, Nodes: n.Job.Nodes, Procs: n.plan.procs, MaxRestarts: n.Job.MaxRestarts,
 	}
 }
 
-func (n *node) sitDown(s *seat, patience time.Duration, problem *Failure) {
+func (n *node) sitDown(s *coordinatorConn, patience time.Duration, problem *Failure) {
 	h := n.hello(s)
 	if h.Master = n.hub != nil; h.Master {
 		h.Via = cmp.Or(n.Job.MasterAddr, loopback)

@@ -32,7 +32,7 @@ const (
 // which then have job.StopTimeout to finish, and a second SIGINT kills them.
 // The end of ctx counts as SIGTERM.
 func Run(ctx context.Context, job Job, hooks Hooks) Outcome {
-	l := &launcher{job: job.withDefaults(), hooks: hooks, host: hostname(), signals: make(chan os.Signal, 4), approaches: map[int]approach{}}
+	l := &launcher{job: job.withDefaults(), hooks: hooks, host: hostname(), signals: make(chan os.Signal, 4), approaches: map[int]dialStatus{}}
 	notify(l.signals, l.job.Signals...)
 	defer signal.Stop(l.signals)
 
@@ -40,7 +40,7 @@ func Run(ctx context.Context, job Job, hooks Hooks) Outcome {
 	if len(hosts) == 0 {
 		hosts = []hostfile.Host{{Name: l.host}}
 	} else {
-		l.job.Env = append(travellingEnv(os.Environ()), l.job.Env...)
+		l.job.Env = append(forwardedEnv(os.Environ()), l.job.Env...)
 	}
 	failure := l.connect(ctx, hosts)
 	var outcome Outcome
@@ -72,8 +72,8 @@ type launcher struct {
 
 	masterPort int
 
-	mu         sync.Mutex       // held in the hooks too
-	approaches map[int]approach // by node
+	mu         sync.Mutex         // held in the hooks too
+	approaches map[int]dialStatus // by node
 }
 
 func (l *launcher) unreached(hosts []hostfile.Host) *Failure {
@@ -178,7 +178,7 @@ func (l *launcher) supervise(ctx context.Context) Outcome {
 		if cause == nil {
 			cause, stoppedAt = f, time.Now()
 			giveUp = time.After(l.job.Grace + l.job.StopTimeout + 2*procgroup.KillTimeout)
-			l.tell(pending, order{Stop: f})
+			l.tell(pending, request{Stop: f})
 		}
 	}
 	cancelled := ctx.Done()
@@ -189,7 +189,7 @@ func (l *launcher) supervise(ctx context.Context) Outcome {
 			stop(l.cancelled(ctx))
 		case sig := <-l.signals:
 			if cause != nil && sig == syscall.SIGINT && time.Since(stoppedAt) > repeatAfter {
-				l.tell(pending, order{Kill: true})
+				l.tell(pending, request{Kill: true})
 				giveUp = time.After(linger) // outcomes may be stuck behind a console that nobody reads
 			}
 			stop(interrupted(l.host, sig.(syscall.Signal)))
@@ -241,7 +241,7 @@ func (o *Outcome) add(node Outcome) {
 	slices.SortFunc(o.Ranks, func(a, b Exit) int { return a.Rank - b.Rank })
 }
 
-func (l *launcher) tell(nodes map[int]bool, o order) {
+func (l *launcher) tell(nodes map[int]bool, o request) {
 	for node := range nodes {
 		l.agents[node].tell(o)
 	}
@@ -302,7 +302,7 @@ func (l *launcher) listen(node int, events chan<- agentEvent) {
 	}
 }
 
-func (l *launcher) callHook(from *agentConn, r report) {
+func (l *launcher) callHook(from *agentConn, r event) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {

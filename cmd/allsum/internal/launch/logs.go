@@ -125,7 +125,7 @@ func (d logDir) file(attempt, localRank int, name string) (string, error) {
 	return filepath.Join(dir, name), os.MkdirAll(dir, 0o777)
 }
 
-func (d logDir) tidy() {
+func (d logDir) removeIfTemporary() {
 	if d.path != "" && !d.kept {
 		_ = os.RemoveAll(d.path)
 	}

@@ -12,16 +12,16 @@ import (
 	"github.com/allsum-go/allsum/store"
 )
 
-// A door is the master port. It is bound once and kept for the whole job, while
+// A masterPort is the master port. It is bound once and kept for the whole job, while
 // the store behind it is new for every attempt. Agents that knock are handed to
 // the hub, and all others to the store.
-type door struct {
+type masterPort struct {
 	listener net.Listener
-	room     atomic.Pointer[room]
+	room     atomic.Pointer[storeListener]
 }
 
-// A room is one attempt's store, and the listener through which the door feeds it.
-type room struct {
+// A storeListener is one attempt's store, and the listener through which the door feeds it.
+type storeListener struct {
 	store   *store.Server
 	addr    net.Addr
 	guests  chan net.Conn
@@ -29,9 +29,9 @@ type room struct {
 	closing sync.Once
 }
 
-func (r *room) Addr() net.Addr { return r.addr }
+func (r *storeListener) Addr() net.Addr { return r.addr }
 
-func (r *room) Accept() (net.Conn, error) {
+func (r *storeListener) Accept() (net.Conn, error) {
 	select {
 	case conn := <-r.guests:
 		return conn, nil
@@ -40,26 +40,26 @@ func (r *room) Accept() (net.Conn, error) {
 	}
 }
 
-func (r *room) Close() error {
+func (r *storeListener) Close() error {
 	r.closing.Do(func() { close(r.closed) })
 	return nil
 }
 
-func openDoor(addr string) (*door, error) {
+func openMasterPort(addr string) (*masterPort, error) {
 	listener, err := net.Listen("tcp", addr)
 	if err != nil {
 		return nil, err
 	}
-	d := &door{listener: listener}
+	d := &masterPort{listener: listener}
 	d.renewStore()
 	return d, nil
 }
 
-func (d *door) port() int { return d.listener.Addr().(*net.TCPAddr).Port }
+func (d *masterPort) port() int { return d.listener.Addr().(*net.TCPAddr).Port }
 
 // renewStore replaces the store with an empty one.
-func (d *door) renewStore() {
-	r := &room{addr: d.listener.Addr(), guests: make(chan net.Conn), closed: make(chan struct{})}
+func (d *masterPort) renewStore() {
+	r := &storeListener{addr: d.listener.Addr(), guests: make(chan net.Conn), closed: make(chan struct{})}
 	r.store = store.Serve(r)
 	if old := d.room.Swap(r); old != nil {
 		old.store.Close()
@@ -67,7 +67,7 @@ func (d *door) renewStore() {
 }
 
 // close frees the port. Agents that are in stay connected.
-func (d *door) close() {
+func (d *masterPort) close() {
 	d.listener.Close()
 	d.room.Load().store.Close()
 }
@@ -77,7 +77,7 @@ func (d *door) close() {
 type greeter func(conn net.Conn, known func() bool)
 
 // serve admits connections until close.
-func (d *door) serve(greet greeter) {
+func (d *masterPort) serve(greet greeter) {
 	for unknown := wire.New(); ; {
 		conn, err := d.listener.Accept()
 		switch {
@@ -91,7 +91,7 @@ func (d *door) serve(greet greeter) {
 	}
 }
 
-func (d *door) sort(conn *net.TCPConn, known func() bool, greet greeter) {
+func (d *masterPort) sort(conn *net.TCPConn, known func() bool, greet greeter) {
 	defer known()
 	first, ok := peek(conn)
 	switch r := d.room.Load(); {

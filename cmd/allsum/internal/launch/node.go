@@ -15,21 +15,21 @@ import (
 // hub what its ranks do.
 type node struct {
 	assignment
-	up    *uplink
+	up    *launcherConn
 	stdin *os.File
 	plan  plan
-	hub   *hub // nil unless this node is the master
-	seat  *seat
+	hub   *coordinator // nil unless this node is the master
+	seat  *coordinatorConn
 
 	outcome Outcome
 	cut     bool // the hub is out of reach
 }
 
-func runNode(part assignment, up *uplink, stdin *os.File, countGPUs func() (int, error)) Outcome {
+func runNode(part assignment, up *launcherConn, stdin *os.File, countGPUs func() (int, error)) Outcome {
 	n := &node{assignment: part, up: up, stdin: stdin}
 	var problem *Failure
 	n.plan, problem = makePlan(part, countGPUs)
-	defer n.plan.logs.tidy()
+	defer n.plan.logs.removeIfTemporary()
 	if problem != nil && n.Job.Nodes == 1 {
 		return Outcome{Failure: problem}
 	}
@@ -131,7 +131,7 @@ func (n *node) loseHub() {
 // attempt runs this node's ranks once, and returns when no process is left.
 func (n *node) attempt(s start) {
 	n.outcome = Outcome{Size: s.Size, Restarts: s.Attempt}
-	crew := procgroup.NewCrew(n.Job.StopTimeout)
+	crew := procgroup.NewSupervisor(n.Job.StopTimeout)
 	ranks, problem := n.startRanks(crew, s)
 	stop := func(f *Failure) {
 		switch f.Kind {
@@ -189,7 +189,7 @@ func (n *node) attempt(s start) {
 	for _, r := range ranks {
 		n.outcome.Ranks = append(n.outcome.Ranks, r.finish())
 	}
-	n.up.send(report{}) // no process groups any more
+	n.up.send(event{}) // no process groups any more
 	var d done
 	if first >= 0 {
 		d.FirstExit = &n.outcome.Ranks[first]

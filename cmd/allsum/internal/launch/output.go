@@ -17,8 +17,8 @@ const (
 	tailBytes   = 4096
 )
 
-// A pump reads one output stream of one rank.
-type pump struct {
+// A outputReader reads one output stream of one rank.
+type outputReader struct {
 	pipe   *os.File
 	log    *logFile     // nil: no log file
 	show   func([]byte) // keeps its argument; nil: not shown
@@ -32,7 +32,7 @@ type pump struct {
 }
 
 // run returns at the end of the pipe, or soon after finish.
-func (p *pump) run() {
+func (p *outputReader) run() {
 	defer p.pipe.Close()
 	if p.log != nil {
 		defer p.log.file.Close()
@@ -55,11 +55,11 @@ func (p *pump) run() {
 
 // finish makes run return once the pipe is empty, even if some process outside
 // the job still holds it open.
-func (p *pump) finish() {
+func (p *outputReader) finish() {
 	_ = p.pipe.SetReadDeadline(time.Now()) // fails only if run has returned
 }
 
-func (p *pump) drain(buf []byte) {
+func (p *outputReader) drain(buf []byte) {
 	raw, err := p.pipe.SyscallConn()
 	if err != nil {
 		return
@@ -76,7 +76,7 @@ func (p *pump) drain(buf []byte) {
 	})
 }
 
-func (p *pump) take(data []byte) {
+func (p *outputReader) take(data []byte) {
 	_, _ = p.tail.Write(data)
 	if p.log != nil && len(data) > 0 {
 		p.log.write(data)
@@ -95,7 +95,7 @@ func (p *pump) take(data []byte) {
 	p.held = append(p.held, data[end:]...)
 }
 
-func (p *pump) emit(text []byte) {
+func (p *outputReader) emit(text []byte) {
 	if p.prefix != "" {
 		text = p.prefixed(text)
 	}
@@ -105,7 +105,7 @@ func (p *pump) emit(text []byte) {
 
 // prefixed starts each line with the prefix. CR LF is one line end, even if it
 // comes in two reads.
-func (p *pump) prefixed(text []byte) []byte {
+func (p *outputReader) prefixed(text []byte) []byte {
 	out := make([]byte, 0, len(p.prefix)+len(text))
 	for _, b := range text {
 		if !p.midLine && (b != '\n' || !p.afterCR) {

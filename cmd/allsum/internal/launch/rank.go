@@ -16,19 +16,19 @@ import (
 type rank struct {
 	Exit
 	errorFile string
-	pumps     []*pump // stdout, then stderr
+	pumps     []*outputReader // stdout, then stderr
 	pumping   sync.WaitGroup
 }
 
 // startRanks starts this node's ranks, up to the first that cannot be.
-func (n *node) startRanks(crew *procgroup.Crew, s start) (ranks []*rank, problem *Failure) {
+func (n *node) startRanks(crew *procgroup.Supervisor, s start) (ranks []*rank, problem *Failure) {
 	var groups []int
 	for local := range n.plan.procs {
 		r := &rank{Exit: Exit{Rank: s.FirstRank + local, LocalRank: local, Host: n.Host}}
 		if err := n.startRank(crew, s, r); err != nil {
 			r.pump()
 			r.finish()
-			problem = cannotStart(n.Host, nameLimit(err, n.plan.procs))
+			problem = cannotStart(n.Host, explainLimit(err, n.plan.procs))
 			break
 		}
 		ranks, groups = append(ranks, r), append(groups, r.PID)
@@ -36,7 +36,7 @@ func (n *node) startRanks(crew *procgroup.Crew, s start) (ranks []*rank, problem
 	// The launcher learns whom to kill, should the agent die, before any output
 	// can clog the way. A slow console must not hold up the agent itself.
 	go func() {
-		n.up.send(report{Groups: groups})
+		n.up.send(event{Groups: groups})
 		for _, r := range ranks {
 			r.pump()
 		}
@@ -44,8 +44,8 @@ func (n *node) startRanks(crew *procgroup.Crew, s start) (ranks []*rank, problem
 	return ranks, problem
 }
 
-// nameLimit explains an error that comes from a limit on resources.
-func nameLimit(err error, procs int) error {
+// explainLimit explains an error that comes from a limit on resources.
+func explainLimit(err error, procs int) error {
 	// A rank takes two pipes and two log files, and each connection to the store
 	// takes three descriptors on the master.
 	const filesPerRank, spare = 8, 64
@@ -58,7 +58,7 @@ func nameLimit(err error, procs int) error {
 	return err
 }
 
-func (n *node) startRank(crew *procgroup.Crew, s start, r *rank) (err error) {
+func (n *node) startRank(crew *procgroup.Supervisor, s start, r *rank) (err error) {
 	if r.errorFile, err = n.plan.logs.file(s.Attempt, r.LocalRank, "error.json"); err != nil {
 		return err
 	}
@@ -90,12 +90,12 @@ func (n *node) addPump(s start, r *rank, stream Stream) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &pump{pipe: pipe, prefix: logs.prefix(n.Job.Role, r.Exit, stream), eager: s.Size == 1}
+	p := &outputReader{pipe: pipe, prefix: logs.prefix(n.Job.Role, r.Exit, stream), eager: s.Size == 1}
 	r.pumps = append(r.pumps, p)
 	r.pumping.Add(1)
 	if logs.shown(r.LocalRank, stream) {
 		number := r.Rank
-		p.show = func(text []byte) { n.up.send(report{Output: &Output{Rank: number, Stream: stream, Text: text}}) }
+		p.show = func(text []byte) { n.up.send(event{Output: &Output{Rank: number, Stream: stream, Text: text}}) }
 	}
 	if logs.logged(r.LocalRank, stream) && n.plan.logs.kept {
 		name := map[Stream]string{Stdout: "stdout.log", Stderr: "stderr.log"}[stream]

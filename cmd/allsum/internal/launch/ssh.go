@@ -131,9 +131,9 @@ func (a *agentConn) copyBinary(self binary) error {
 	return errors.Join(a.stdin.SetWriteDeadline(time.Time{}), a.stdout.SetReadDeadline(time.Now().Add(stepTimeout)))
 }
 
-// travellingEnv picks the variables that follow a job to its hosts: settings
+// forwardedEnv picks the variables that follow a job to its hosts: settings
 // of the libraries that ranks communicate with. It adds a token if none is set.
-func travellingEnv(environ []string) []string {
+func forwardedEnv(environ []string) []string {
 	prefixes := []string{"ALLSUM_", "NCCL_", "RCCL_", "GLOO_", "TORCH_", "OMP_NUM_THREADS=", "PYTHON_EXEC="}
 	env := []string{tokenVar + "=" + randomID()}
 	for _, entry := range environ {

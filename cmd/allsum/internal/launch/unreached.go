@@ -10,8 +10,8 @@ import (
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
-// An approach is how a node's last try to reach the master went.
-type approach struct {
+// An dialStatus is how a node's last try to reach the master went.
+type dialStatus struct {
 	Trouble string // empty: it has
 }
 
@@ -19,7 +19,7 @@ const noAnswer = "does not answer: the host is down, or a firewall drops packets
 
 // unreached says who is at fault if some of a launcher's hosts, of which the master is
 // the first, have not reached it. A node alone cannot tell. It returns nil if none has trouble.
-func unreached(hosts []string, approaches map[int]approach, port int) *Failure {
+func unreached(hosts []string, approaches map[int]dialStatus, port int) *Failure {
 	var stuck []string
 	var trouble string
 	for _, node := range slices.Sorted(maps.Keys(approaches)) {

@@ -9,7 +9,7 @@ import (
 // If that fails or is killed, Guard kills the processes that it leaves. Like a
 // Crew, it takes over the calling process.
 func Guard(cmd *exec.Cmd, signals <-chan os.Signal) error {
-	orphans := NewCrew(0)
+	orphans := NewSupervisor(0)
 	rename("allsum-guard")
 	if err := cmd.Start(); err != nil {
 		return err

@@ -55,9 +55,9 @@ type Exit struct {
 	Stopped bool           // the crew had signalled it
 }
 
-// A Crew is a set of processes that are started together and ended together.
+// A Supervisor is a set of processes that are started together and ended together.
 // Each leads a process group of its own.
-type Crew struct {
+type Supervisor struct {
 	stopTimeout time.Duration
 	groups      []int       // all that were started
 	running     map[int]int // pid to index
@@ -70,11 +70,11 @@ type Crew struct {
 	timer                    *time.Timer
 }
 
-// NewCrew returns an empty crew, whose processes get stopTimeout between the
+// NewSupervisor returns an empty crew, whose processes get stopTimeout between the
 // first signal and SIGKILL.
-func NewCrew(stopTimeout time.Duration) *Crew {
+func NewSupervisor(stopTimeout time.Duration) *Supervisor {
 	setUp()
-	c := &Crew{stopTimeout: stopTimeout, running: map[int]int{}, sent: map[syscall.Signal]bool{}, termed: map[int]bool{}}
+	c := &Supervisor{stopTimeout: stopTimeout, running: map[int]int{}, sent: map[syscall.Signal]bool{}, termed: map[int]bool{}}
 	c.timer = time.AfterFunc(pollInterval, func() {
 		select {
 		case wake <- syscall.SIGALRM:
@@ -85,7 +85,7 @@ func NewCrew(stopTimeout time.Duration) *Crew {
 }
 
 // Start adds a process, and returns its id.
-func (c *Crew) Start(p Process) (int, error) {
+func (c *Supervisor) Start(p Process) (int, error) {
 	attr := &syscall.ProcAttr{Env: p.Env, Sys: sysProcAttr()}
 	for _, f := range p.Files {
 		attr.Files = append(attr.Files, f.Fd())
@@ -102,7 +102,7 @@ func (c *Crew) Start(p Process) (int, error) {
 
 // Stop sends sig to every process's group, once, and SIGKILL in due course.
 // With a grace period it sends SIGTERM instead, after that time.
-func (c *Crew) Stop(sig syscall.Signal, grace time.Duration) {
+func (c *Supervisor) Stop(sig syscall.Signal, grace time.Duration) {
 	switch {
 	case grace == 0:
 		c.signal(sig)
@@ -112,19 +112,19 @@ func (c *Crew) Stop(sig syscall.Signal, grace time.Duration) {
 }
 
 // Kill makes the next Poll kill all processes and their descendants.
-func (c *Crew) Kill() {
+func (c *Supervisor) Kill() {
 	if !c.sent[syscall.SIGKILL] {
 		c.killAt = time.Now()
 	}
 }
 
 // Wake receives when Poll may have something to do.
-func (c *Crew) Wake() <-chan os.Signal { return wake }
+func (c *Supervisor) Wake() <-chan os.Signal { return wake }
 
 // Poll sends the signals that are due. It returns the processes that have ended
 // since the last call, and whether they and their descendants are all gone.
 // Call it after every other method, and whenever Wake receives.
-func (c *Crew) Poll() (ended []Exit, over bool) {
+func (c *Supervisor) Poll() (ended []Exit, over bool) {
 	ended = c.reap()
 	now := time.Now()
 	due := func(t time.Time) bool { return !t.IsZero() && !now.Before(t) }
@@ -162,7 +162,7 @@ func (c *Crew) Poll() (ended []Exit, over bool) {
 	return ended, false
 }
 
-func (c *Crew) reap() (ended []Exit) {
+func (c *Supervisor) reap() (ended []Exit) {
 	for {
 		var status syscall.WaitStatus
 		pid, _ := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
@@ -184,7 +184,7 @@ func (c *Crew) reap() (ended []Exit) {
 
 // signal reaches only the groups whose leader is not reaped yet, as the number
 // of any other may have been reused. stopStrays sees to the rest.
-func (c *Crew) signal(sig syscall.Signal) {
+func (c *Supervisor) signal(sig syscall.Signal) {
 	c.termAt = time.Time{}
 	if c.sent[sig] {
 		return
@@ -203,7 +203,7 @@ func (c *Crew) signal(sig syscall.Signal) {
 // stopStrays sends SIGTERM to the descendants that have not had it. Those that
 // have keep their full time: one may be saving its state behind a shell
 // script that died at once.
-func (c *Crew) stopStrays(now time.Time) {
+func (c *Supervisor) stopStrays(now time.Time) {
 	patient := false
 	for _, d := range descendants(c.groups) {
 		if c.termed[d.group] {
