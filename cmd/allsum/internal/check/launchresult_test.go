@@ -8,16 +8,17 @@ import (
 )
 
 func TestLauncherReportsTheCause(t *testing.T) {
-	// told is the result of a rank that had this verdict.
-	told := func(reason fault.Reason, culprit int) Result {
+	// failed is the result of a rank that had this verdict.
+	failed := func(reason fault.Reason, culprit int) Result {
 		b := judged(nil, 0, 1)
 		b.failure(&fault.Fault{Reason: reason, Culprits: []int{culprit}})
 		return Result{Report: b.finish(0)}
 	}
 	passed := Result{Report: judged(nil, 0, 1).finish(0)}
-	failure := func(kind launch.Kind) *launch.Failure {
-		return &launch.Failure{Kind: kind, Message: "why", Hosts: []string{"h"}, Exit: launch.Exit{Rank: 1}}
+	failure := func(reason fault.Reason, code fault.Code, culprits ...int) *launch.Failure {
+		return &launch.Failure{Fault: fault.Fault{Reason: reason, Code: code, Culprits: culprits, Text: "why", Hosts: []string{"h"}}}
 	}
+	died, interrupted := failure(fault.Died, "", 1), failure(fault.Canceled, "")
 	for name, c := range map[string]struct {
 		failure *launch.Failure
 		overdue bool
@@ -25,17 +26,17 @@ func TestLauncherReportsTheCause(t *testing.T) {
 		want    string
 	}{
 		"a pass":                     {nil, false, map[int]Result{0: passed, 1: passed}, ""},
-		"a pass, then Ctrl-C":        {failure(launch.Interrupted), false, map[int]Result{0: passed}, ""},
-		"a pass, then a crash":       {failure(launch.RankFailed), false, map[int]Result{0: passed}, "rank.died[1][h]"},
-		"no word":                    {nil, false, nil, "job.launch[][]"},
-		"a rank that was frozen":     {failure(launch.RankFailed), false, map[int]Result{0: told(fault.Died, 1), 1: told(fault.Silent, 0)}, "rank.silent[0][a]"},
-		"a rank that was slow":       {failure(launch.RankFailed), false, map[int]Result{0: told(fault.MissingRank, 1)}, "join.missing-rank[1][b]"},
-		"a death before joining":     {failure(launch.RankFailed), false, map[int]Result{0: told(fault.Canceled, 0)}, "rank.died[1][h]"},
-		"Ctrl-C":                     {failure(launch.Interrupted), false, map[int]Result{0: told(fault.Canceled, 0)}, "rank.canceled[][]"},
-		"Ctrl-C before any rank":     {failure(launch.Interrupted), false, nil, "rank.canceled[][]"},
-		"the launcher's own timeout": {failure(launch.Interrupted), true, map[int]Result{0: told(fault.Canceled, 0)}, "call.timeout[][]"},
-		"a lost node":                {failure(launch.NodeLost), false, nil, "job.launch[][h]"},
-		"nodes that never met":       {failure(launch.NoJoin), false, nil, "job.launch[][h]"},
+		"a pass, then Ctrl-C":        {interrupted, false, map[int]Result{0: passed}, ""},
+		"a pass, then a crash":       {died, false, map[int]Result{0: passed}, "rank.died[1][h]"},
+		"no result":                  {nil, false, nil, "job.launch[][]"},
+		"a rank that was frozen":     {died, false, map[int]Result{0: failed(fault.Died, 1), 1: failed(fault.Silent, 0)}, "rank.silent[0][a]"},
+		"a rank that was slow":       {died, false, map[int]Result{0: failed(fault.MissingRank, 1)}, "join.missing-rank[1][b]"},
+		"a death before joining":     {died, false, map[int]Result{0: failed(fault.Canceled, 0)}, "rank.died[1][h]"},
+		"Ctrl-C":                     {interrupted, false, map[int]Result{0: failed(fault.Canceled, 0)}, "rank.canceled[][]"},
+		"Ctrl-C before any rank":     {interrupted, false, nil, "rank.canceled[][]"},
+		"the launcher's own timeout": {interrupted, true, map[int]Result{0: failed(fault.Canceled, 0)}, "call.timeout[][]"},
+		"a lost node":                {failure(launch.Failed, launch.NodeLost), false, nil, "job.launch[][h]"},
+		"nodes that never met":       {failure(launch.Failed, launch.NoJoin), false, nil, "job.launch[][h]"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			outcome := launch.Outcome{Failure: c.failure, Size: 2, Ranks: []launch.Exit{{Stopped: c.failure != nil}, {Rank: 1}}}

@@ -16,8 +16,8 @@ func isLoopback(host string) bool {
 	return host == "localhost" || err == nil && ip.IsLoopback()
 }
 
-// listenHost is where the master listens: on loopback alone if the job is known
-// to stay on this host, and otherwise, given as "", on every address.
+// listenHost is where the master listens. That is loopback if the job is known to
+// stay on this host. Otherwise it is "", which means every address.
 func (a assignment) listenHost() string {
 	switch addr := a.Job.MasterAddr; {
 	case !a.OneHost:
@@ -56,7 +56,7 @@ func isThisHost(ctx context.Context, host string) bool {
 // starting with the one that ssh came in by. The name that the user gave is of
 // no use: it may be an alias that only their ssh knows.
 func ownAddrs() []string {
-	const most = 16
+	const maxAddrs = 16
 	ips := interfaceAddrs()
 	var viaSSH netip.Addr
 	if fields := strings.Fields(os.Getenv("SSH_CONNECTION")); len(fields) == 4 {
@@ -74,7 +74,7 @@ func ownAddrs() []string {
 	slices.SortStableFunc(ips, func(a, b netip.Addr) int { return order(a) - order(b) })
 	var addrs []string
 	for _, ip := range ips {
-		if ip.IsGlobalUnicast() && len(addrs) < most {
+		if ip.IsGlobalUnicast() && len(addrs) < maxAddrs {
 			addrs = append(addrs, ip.String())
 		}
 	}

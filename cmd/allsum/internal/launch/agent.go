@@ -1,83 +1,65 @@
 package launch
 
 import (
-	"encoding/gob"
 	"fmt"
 	"os"
-	"os/exec"
-	"os/signal"
 	"strings"
 	"sync"
 	"syscall"
 	"time"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/procgroup"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/subproc"
 )
 
-const (
-	agentArg = "__agent"
-	guardArg = "__guard" // also in bootstrap.sh
-	stdinArg = "stdin"   // descriptor 3 is the ranks' standard input
-)
-
-// Agent returns at once, unless [Run] started this process as an agent: then it
-// does that work, and exits. Call it first in main, or in TestMain.
+// Agent returns at once, unless [Run] started this process as an agent or as its
+// guard: then it does that work, and exits. Call it first in main, or in TestMain.
 // It calls countGPUs only if the job's Procs ask for GPUs.
 func Agent(countGPUs func() (int, error)) {
-	var err error
-	switch {
-	case len(os.Args) > 1 && os.Args[1] == agentArg:
-		err = serveLauncher(countGPUs)
-	case len(os.Args) > 1 && os.Args[1] == guardArg:
-		err = guardAgent()
-	default:
+	agentHelper.Serve(func(launcher *subproc.Parent[request, event]) error { return runAgent(launcher, countGPUs) })
+	if !subproc.StartedAs("guard") {
 		return
 	}
-	if err != nil {
+	if err := runGuard(); err != nil {
 		fmt.Fprintln(os.Stderr, "allsum agent:", err)
 		os.Exit(1)
 	}
 	os.Exit(0)
 }
 
-// guardAgent stands above an agent behind ssh, where no launcher could end what
-// the ranks leave if the agent is killed.
-func guardAgent() error {
-	self, err := os.Executable()
+// runGuard is what bootstrap.sh starts. It is the parent of an agent behind ssh. If
+// that agent is killed, no launcher is there to end its ranks, so the guard does.
+func runGuard() error {
+	if len(os.Args) < 3 { // a launcher of protocol 1 passes no "json", and could not read an event
+		return fmt.Errorf("this allsum speaks launch protocol %d, and the launcher 1", protocol)
+	}
+	agent, err := agentHelper.Relay()
 	if err != nil {
 		return err
 	}
-	agent := exec.Command(self, agentArg)
-	agent.Stdin, agent.Stdout, agent.Stderr = os.Stdin, os.Stdout, os.Stderr
 	signals := make(chan os.Signal, 4)
-	notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT)
+	notify(signals, defaultSignals...)
 	return procgroup.Guard(agent, signals)
 }
 
-func serveLauncher(countGPUs func() (int, error)) error {
-	// A write to a launcher that has died must fail, and not end the agent.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	stdin, err := ranksStdin()
-	if err != nil {
+func runAgent(parent *subproc.Parent[request, event], countGPUs func() (int, error)) error {
+	if err := parent.Send(event{Protocol: protocol}); err != nil {
 		return err
 	}
-	up := &launcherConn{
-		encoder: gob.NewEncoder(os.Stdout), reports: make(chan event, 16), flushed: make(chan struct{}),
-		stops: make(chan *Failure, 4), kill: make(chan struct{}), gone: make(chan struct{}),
-	}
-	if err := up.encoder.Encode(event{Protocol: protocol}); err != nil {
-		return err
-	}
-	orders := newControlReader[request](os.Stdin)
-	first, err := orders.next()
+	first, err := parent.Receive()
 	if err != nil || first.Assign == nil {
 		return nil // the launcher gave up before the job began
 	}
-	part := *first.Assign
-	if part.Remote {
-		_ = os.Chdir(part.Dir) // a host without that directory stays at home
+	n := &node{assignment: first.Assign.unquoted(), launcher: newLauncherConn(parent)}
+	if n.Stdin {
+		n.stdin = parent.File(0)
+	} else if n.stdin, err = os.Open(os.DevNull); err != nil {
+		return err
 	}
-	for _, entry := range part.Job.Env {
+	if n.Remote {
+		_ = os.Chdir(n.Dir) // on a host without that directory, ranks start at home
+	}
+	for _, entry := range n.Job.Env {
 		name, value, _ := strings.Cut(entry, "=")
 		if err := os.Setenv(name, value); err != nil {
 			return fmt.Errorf("variable %q: %w", name, err)
@@ -86,85 +68,91 @@ func serveLauncher(countGPUs func() (int, error)) error {
 	// A scheduler may signal every process of a job, or only this one.
 	signals := make(chan os.Signal, 1)
 	notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
-	notify(signals, part.Job.Signals...)
-	go func() { up.stop(interrupted(part.Host, (<-signals).(syscall.Signal))) }()
-	go up.readOrders(orders, part)
-	go up.writeReports()
+	notify(signals, n.Job.Signals...)
+	go func() {
+		sig := <-signals
+		n.launcher.stop(interrupted(n.Host, sig.(syscall.Signal)))
+	}()
+	go n.launcher.readRequests(n.assignment)
+	go n.launcher.writeEvents()
 
-	outcome := runNode(part, up, stdin, countGPUs)
-	up.send(event{Outcome: &outcome})
+	outcome := n.run(countGPUs)
+	n.launcher.send(event{Outcome: &outcome})
 	select {
-	case <-up.flushed:
-	case <-up.gone:
+	case <-n.launcher.flushed:
+	case <-n.launcher.gone:
 	}
 	return nil
 }
 
-func ranksStdin() (*os.File, error) {
-	if len(os.Args) < 3 || os.Args[2] != stdinArg {
-		return os.Open(os.DevNull)
-	}
-	syscall.CloseOnExec(3)
-	return os.NewFile(3, "stdin"), nil
-}
-
-// An launcherConn is an agent's connection to its launcher.
+// A launcherConn is an agent's connection to its launcher.
 type launcherConn struct {
-	encoder *gob.Encoder
-	reports chan event
+	parent  *subproc.Parent[request, event]
+	events  chan event
 	flushed chan struct{} // closed once the outcome is written
 
 	stops chan *Failure // reasons to end the job
 	kill  chan struct{} // closed when ranks are to be killed without waiting
-	gone  chan struct{} // closed when the launcher is; so is kill
+	gone  chan struct{} // closed, after kill, when the launcher has gone
 
 	killOnce, goneOnce sync.Once
 }
 
-// send waits while the launcher is slow to read.
-func (u *launcherConn) send(r event) {
-	select {
-	case u.reports <- r:
-	case <-u.gone:
+func newLauncherConn(parent *subproc.Parent[request, event]) *launcherConn {
+	return &launcherConn{
+		parent: parent, events: make(chan event, 16), flushed: make(chan struct{}),
+		stops: make(chan *Failure, 4), kill: make(chan struct{}), gone: make(chan struct{}),
 	}
 }
 
-func (u *launcherConn) notice(text string) { u.send(event{Notice: text}) }
-
-func (u *launcherConn) stop(f *Failure) {
+// send waits while the launcher is slow to read, but not once it has gone.
+func (l *launcherConn) send(e event) {
 	select {
-	case u.stops <- f:
-	default: // it has reasons enough
+	case l.events <- e:
+	case <-l.gone:
 	}
 }
 
-func (u *launcherConn) writeReports() {
-	for r := range u.reports {
-		_ = u.encoder.Encode(r) // readOrders notices a dead launcher
-		if r.Outcome != nil {
-			close(u.flushed)
+func (l *launcherConn) notice(text string) { l.send(event{Notice: []byte(text)}) }
+
+func (l *launcherConn) stop(f *Failure) {
+	select {
+	case l.stops <- f:
+	default: // earlier reasons are waiting
+	}
+}
+
+func (l *launcherConn) writeEvents() {
+	defer close(l.flushed)
+	for e := range l.events {
+		var data []byte
+		if e.Output != nil {
+			data = e.Output.Text
+		}
+		_ = l.parent.SendData(e, data) // readRequests notices a dead launcher
+		if e.Outcome != nil {
 			return
 		}
 	}
 }
 
-func (u *launcherConn) readOrders(orders *controlReader[request], part assignment) {
-	kill := func() { u.killOnce.Do(func() { close(u.kill) }) }
+func (l *launcherConn) readRequests(part assignment) {
+	kill := func() { l.killOnce.Do(func() { close(l.kill) }) }
 	lose := func(why string) {
-		u.goneOnce.Do(func() {
-			u.stop(nodeLost(max(0, part.Job.NodeRank), part.Host, why))
+		l.goneOnce.Do(func() {
+			l.stop(nodeLost(max(0, part.Job.NodeRank), part.Host, why))
 			kill()
-			close(u.gone)
+			close(l.gone)
 		})
 	}
-	// Behind ssh, a network that drops packets closes nothing.
+	// If the network drops packets, ssh stays open: only the silence shows it.
 	watchdog := time.AfterFunc(part.Job.Silence, func() {
 		if part.Remote {
 			lose(fmt.Sprintf("it heard nothing from its launcher for %v", part.Job.Silence))
 		}
 	})
 	for {
-		o, err := orders.next()
+		r, err := l.parent.Receive()
 		watchdog.Reset(part.Job.Silence)
 		switch {
 		case err != nil && part.Remote:
@@ -173,9 +161,9 @@ func (u *launcherConn) readOrders(orders *controlReader[request], part assignmen
 		case err != nil:
 			lose("its launcher was killed")
 			return
-		case o.Stop != nil:
-			u.stop(o.Stop)
-		case o.Kill:
+		case r.Stop != nil:
+			l.stop(r.Stop)
+		case r.Kill:
 			kill()
 		}
 	}

@@ -1,24 +1,45 @@
 package launch
 
 import (
-	"encoding/gob"
-	"fmt"
-	"io"
-	"time"
+	"slices"
+	"strconv"
+
+	"github.com/allsum-go/allsum/cmd/allsum/internal/subproc"
 )
 
-// protocol numbers the messages between launcher, agents and hub.
-const protocol = 1
+// protocol is the version of all messages between launcher, agents and coordinator.
+const protocol = 2
 
-// maxControl bounds one message between a launcher and an agent. The largest
-// are a line of output, and the last words of a node's every rank.
-const maxControl = 64 << 20
+// agentHelper is the agent, as a helper process. It has ranks to end once its
+// launcher has gone.
+var agentHelper = &subproc.Helper[request, event]{Name: "agent", CleansUp: true}
 
-// An request goes from a launcher to an agent. An empty one is a heartbeat.
+// maxEvent bounds an event, in bytes. The largest are a line of output, and an
+// outcome with the last lines of every rank of a node.
+const maxEvent = 64 << 20
+
+// A request goes from a launcher to an agent. An empty one is a heartbeat.
 type request struct {
-	Assign *assignment // first, and once
-	Stop   *Failure    // end the job, for this reason
-	Kill   bool        // and do not wait for the ranks
+	Assign *assignment `json:",omitempty"` // first, and once; see assignment.quoted
+	Stop   *Failure    `json:",omitempty"` // end the job, for this reason
+	Kill   bool        `json:",omitempty"` // do not wait for the ranks to end
+}
+
+// An event goes from an agent to its launcher, with one field set.
+type event struct {
+	Protocol  int         `json:",omitempty"` // first, and once
+	Listening *listening  `json:",omitempty"` // from the master, once its port is open
+	Dial      *dialStatus `json:",omitempty"` // whenever that changes
+	Groups    []int       `json:",omitzero"`  // the process groups to kill if the agent dies
+	Output    *Output     `json:",omitempty"` // its Text follows as raw data
+	Notice    []byte      `json:",omitempty"` // it may hold a path that is not UTF-8
+	Outcome   *Outcome    `json:",omitempty"` // last
+}
+
+// listening says where the other nodes can find the master port.
+type listening struct {
+	Addrs []string
+	Port  int
 }
 
 // An assignment is one node's part in a job.
@@ -26,53 +47,36 @@ type assignment struct {
 	Job     Job      // with defaults filled in, and this node's rank and count
 	Host    string   // the node's name in messages
 	Masters []string // where the master may be, likeliest first; nil: Job.MasterAddr
-	Quiet   bool     // the launcher hears the hub's notices through another node
+	Quiet   bool     // the launcher gets the coordinator's notices through another node
 	OneHost bool     // the job is known to stay on this host
-	Remote  bool     // the launcher is behind ssh, and sends heartbeats
+	Stdin   bool     // the agent was given a file, as its ranks' standard input
+	Remote  bool     // the launcher is at the other end of ssh
 	Dir     string   // for Remote: the launcher's working directory
 }
 
-// A event goes from an agent to its launcher, with one field set.
-type event struct {
-	Protocol  int        // first, and once
-	Listening *listening // from the master, once its port is open
-	Groups    []int      // the process groups that the agent now answers for
-	Output    *Output
-	Notice    string
-	Outcome   *Outcome // last
-	Approach  *dialStatus
+// quoted returns the assignment as it travels. Arguments, variables and paths need
+// not be UTF-8, which JSON requires, so they are written as Go string literals.
+func (a assignment) quoted() assignment { return a.mapStrings(strconv.Quote) }
+
+// unquoted undoes quoted.
+func (a assignment) unquoted() assignment {
+	return a.mapStrings(func(literal string) string {
+		text, _ := strconv.Unquote(literal) // the launcher's own quoting is valid
+		return text
+	})
 }
 
-type listening struct {
-	Addrs []string
-	Port  int
-}
-
-// A controlReader decodes messages of type M. They travel as gob because
-// arguments, variables and output need not be UTF-8.
-type controlReader[M request | event] struct {
-	limit   io.LimitedReader
-	decoder *gob.Decoder
-}
-
-func newControlReader[M request | event](r io.Reader) *controlReader[M] {
-	c := &controlReader[M]{limit: io.LimitedReader{R: r}}
-	c.decoder = gob.NewDecoder(&c.limit)
-	return c
-}
-
-func (c *controlReader[M]) next() (M, error) {
-	var m M
-	c.limit.N = maxControl
-	err := c.decoder.Decode(&m) // which takes memory as the bytes come, whatever length is announced
-	if err != nil && c.limit.N == 0 {
-		err = fmt.Errorf("it sent a message of more than %d MiB", maxControl>>20)
+// mapStrings converts every string that comes from the user and reaches the ranks.
+func (a assignment) mapStrings(convert func(string) string) assignment {
+	job := &a.Job
+	for _, s := range []*string{&a.Host, &a.Dir, &job.Program, &job.Role, &job.ID, &job.Logs.Dir, &job.Logs.Prefix} {
+		*s = convert(*s)
 	}
-	return m, err
-}
-
-// heartbeatInterval is the time between heartbeats to a peer that tolerates this
-// much silence.
-func heartbeatInterval(silence time.Duration) time.Duration {
-	return max(time.Millisecond, min(time.Second, silence/8))
+	for _, list := range []*[]string{&job.Args, &job.Env} {
+		*list = slices.Clone(*list)
+		for i, s := range *list {
+			(*list)[i] = convert(s)
+		}
+	}
+	return a
 }

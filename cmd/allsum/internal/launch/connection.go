@@ -1,8 +1,6 @@
 package launch
 
 import (
-	"bufio"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,90 +11,92 @@ import (
 	"time"
 
 	"github.com/allsum-go/allsum/internal/job/env"
+	"github.com/allsum-go/allsum/internal/wire"
 	"github.com/allsum-go/allsum/internal/wire/auth"
 )
 
-const (
-	// knock opens an agent's connection to the master port. No request to the
-	// store starts with its first byte.
-	knock = "allsum-launch\n"
-	// maxMessage bounds a message. The largest holds a rank's last words.
-	maxMessage = 64 << 10
-	// greetTimeout bounds each step before a node is admitted.
-	greetTimeout = 10 * time.Second
+// A connection between an agent and the coordinator begins like this:
+//
+//	agent:       magic
+//	coordinator: banner
+//	both:        the handshake of package auth, which proves the token each way
+//	agent:       join request
+//
+// The first two are the same in every version of the protocol, so that an agent can
+// name a coordinator of another version. Neither side sends ahead before the join request.
 
-	tokenVar = env.TokenVariable
+const (
+	// magic opens an agent's connection. No request to the store starts with its first byte.
+	magic = "allsum-launch\n"
+	// maxMessage bounds a message, in bytes. The largest holds a rank's last lines.
+	maxMessage = 64 << 10
+	// handshakeTimeout bounds each step up to the join request.
+	handshakeTimeout = 10 * time.Second
 )
 
-// A message travels between an agent and the hub, as a line of JSON with one
-// field set. An empty one is a heartbeat. None carries anything to execute.
+// A message travels between an agent and the coordinator, with one field set. An
+// empty one is a heartbeat. None carries anything to execute.
 type message struct {
-	// From the hub.
-	Greeting *greeting `json:",omitempty"`
-	Notice   string    `json:",omitempty"`
-	Start    *start    `json:",omitempty"`
-	Stop     *Failure  `json:",omitempty"`
-	Verdict  *verdict  `json:",omitempty"`
+	// From the coordinator.
+	Banner  *banner  `json:"Greeting,omitempty"`
+	Notice  string   `json:",omitempty"`
+	Start   *start   `json:",omitempty"`
+	Stop    *Failure `json:",omitempty"` // end this attempt's ranks
+	Verdict *verdict `json:",omitempty"`
 
 	// From an agent.
-	Hello  *joinRequest `json:",omitempty"`
+	Join   *joinRequest `json:",omitempty"`
 	Failed *Failure     `json:",omitempty"`
 	Done   *done        `json:",omitempty"`
 }
 
-// A greeting answers the knock, and lets an agent tell its own job's hub.
-type greeting struct {
-	Protocol  int
-	ID, Host  string
-	Hub       string // tells two hubs of one job apart
-	Challenge string
+// A banner lets an agent recognize the coordinator of its own job.
+type banner struct {
+	Protocol int
+	ID       string // the job's
+	Host     string
+	Instance string // random; tells two coordinators of one job apart
 }
 
 // A joinRequest asks for a place in the job.
 type joinRequest struct {
-	Proof       []byte // of the token, for the greeting's challenge
-	Challenge   string // for the hub, in turn
 	Host        string
-	PID         int
-	Master      bool   // the hub runs in this node's agent
-	Quiet       bool   // its launcher hears notices through the master
+	PID         int    // the launcher's
+	Master      bool   // the coordinator runs in this node's agent
+	Quiet       bool   // its launcher gets notices through the master
 	Via         string // the master's address, as this node knows it
 	Node, Nodes int
 	Procs       int
 	MaxRestarts int
-	Patience    time.Duration // what is left of the node's JoinTimeout
+	Timeout     time.Duration // what is left of the node's JoinTimeout
 	Problem     *Failure      // why the node cannot start
 }
 
 // A start tells a node to start its ranks.
 type start struct {
-	Proof           []byte // of the token, for the hello's challenge
 	Attempt, Node   int
 	FirstRank, Size int
 	MasterAddr      string
 }
 
 // A done says that a node has no process left of this attempt.
-type done struct{ FirstExit *Exit }
-
-// A verdict is the hub's last word to a node.
-type verdict struct{ Failure *Failure }
-
-// The two ends of a link. Each proves the token for the other's challenge.
-const (
-	byAgent = "launch agent "
-	byHub   = "launch hub "
-)
-
-// prove shows knowledge of ALLSUM_TOKEN, which may be unset on both sides.
-func prove(by, challenge string) []byte {
-	return auth.FromToken(os.Getenv(tokenVar)).Sign(by+challenge, nil)
+type done struct {
+	FirstExit *Exit // of the rank that failed first on this node, if any
 }
 
-// A connection is a connection between an agent and the hub.
+// A verdict is the coordinator's last message to a node.
+type verdict struct {
+	Failure *Failure // nil: the job has succeeded
+}
+
+// tokenKey returns the key of ALLSUM_TOKEN, which may be unset on both sides.
+func tokenKey() auth.Key { return auth.FromToken(os.Getenv(env.TokenVariable)).Derive("launch") }
+
+// A connection carries messages between an agent and the coordinator.
 type connection struct {
 	conn    net.Conn
-	lines   *bufio.Scanner
+	reader  *wire.Reader[message]
+	writer  *wire.Writer[message]
 	timeout time.Duration // for each read and write
 
 	closed    chan struct{}
@@ -104,69 +104,61 @@ type connection struct {
 }
 
 func newConnection(conn net.Conn) *connection {
-	l := &connection{conn: conn, lines: bufio.NewScanner(conn), timeout: greetTimeout, closed: make(chan struct{})}
-	l.lines.Buffer(nil, maxMessage)
-	return l
-}
-
-// send is safe from any goroutine. The peer's reader notices if it fails.
-func (l *connection) send(m message) {
-	data, err := json.Marshal(m)
-	if err == nil {
-		_ = l.conn.SetWriteDeadline(time.Now().Add(l.timeout))
-		_, _ = l.conn.Write(append(data, '\n'))
+	_ = conn.SetDeadline(time.Now().Add(handshakeTimeout))
+	return &connection{
+		conn: conn, reader: wire.NewReader[message](conn, maxMessage), writer: wire.NewWriter[message](conn),
+		timeout: handshakeTimeout, closed: make(chan struct{}),
 	}
 }
 
-func (l *connection) receive() (m message, err error) {
-	line, err := l.line()
-	if err == nil {
-		err = json.Unmarshal(line, &m)
-	}
-	return m, err
+// send is safe from any goroutine. If it fails, the peer's receive does too.
+func (c *connection) send(m message) {
+	_ = c.conn.SetWriteDeadline(time.Now().Add(c.timeout))
+	_ = c.writer.Write(m)
 }
 
-// line's errors are phrases about the peer.
-func (l *connection) line() ([]byte, error) {
-	_ = l.conn.SetReadDeadline(time.Now().Add(l.timeout))
-	if l.lines.Scan() {
-		return l.lines.Bytes(), nil
-	}
-	switch err := l.lines.Err(); {
-	case errors.Is(err, os.ErrDeadlineExceeded):
-		return nil, fmt.Errorf("it was silent for %v, so it is frozen or unreachable", l.timeout)
-	case err == nil || errors.Is(err, syscall.ECONNRESET):
-		return nil, errors.New("it closed the connection")
-	default:
-		return nil, err
+// receive returns the next message that is no heartbeat. In its errors, "it" is the peer.
+func (c *connection) receive() (message, error) {
+	for {
+		_ = c.conn.SetReadDeadline(time.Now().Add(c.timeout))
+		m, err := c.reader.Read()
+		switch {
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			return m, fmt.Errorf("it was silent for %v, so it is frozen or unreachable", c.timeout)
+		case errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET):
+			return m, errors.New("it closed the connection")
+		case err != nil || m != (message{}):
+			return m, err
+		}
 	}
 }
 
 // keepAlive sends heartbeats from now on, and expects them.
-func (l *connection) keepAlive(silence time.Duration) {
-	l.timeout = silence
+func (c *connection) keepAlive(silence time.Duration) {
+	c.timeout = silence
 	go func() {
-		beat := time.NewTicker(heartbeatInterval(silence))
-		defer beat.Stop()
+		heartbeats := time.NewTicker(heartbeatInterval(silence))
+		defer heartbeats.Stop()
 		for {
 			select {
-			case <-beat.C:
-				l.send(message{})
-			case <-l.closed:
+			case <-heartbeats.C:
+				c.send(message{})
+			case <-c.closed:
 				return
 			}
 		}
 	}()
 }
 
-func (l *connection) knock() error {
-	_, err := io.WriteString(l.conn, knock)
-	return err
+// heartbeatInterval is the time between heartbeats to a peer that tolerates this
+// much silence.
+func heartbeatInterval(silence time.Duration) time.Duration {
+	return max(time.Millisecond, min(time.Second, silence/8))
 }
 
-func (l *connection) close() {
-	l.closeOnce.Do(func() {
-		close(l.closed)
-		l.conn.Close()
+func (c *connection) close() {
+	c.closeOnce.Do(func() {
+		close(c.closed)
+		c.conn.Close()
 	})
 }

@@ -1,129 +1,168 @@
 package launch
 
 import (
+	"context"
+	"errors"
+	"io"
 	"net"
+	"strings"
 	"testing"
 	"time"
+
+	"github.com/allsum-go/allsum/internal/job/env"
+	"github.com/allsum-go/allsum/internal/wire"
+	"github.com/allsum-go/allsum/internal/wire/auth"
 )
 
-func TestNodeStartsOnlyForAHubWithItsToken(t *testing.T) {
-	t.Setenv(tokenVar, "hush")
-	for name, proof := range map[string]func(*joinRequest) []byte{
-		"the hub's":         func(h *joinRequest) []byte { return prove(byHub, h.Challenge) },
-		"no":                func(*joinRequest) []byte { return nil },
-		"an agent's":        func(h *joinRequest) []byte { return prove(byAgent, h.Challenge) },
-		"an earlier link's": func(*joinRequest) []byte { return prove(byHub, "earlier") },
-	} {
-		near, far := net.Pipe()
-		go func() {
-			hub := newConnection(far)
-			defer hub.close()
-			if m, err := hub.receive(); err == nil {
-				hub.send(message{Start: &start{Proof: proof(m.Hello)}})
-			}
-		}()
-		n, s := new(node), &coordinatorConn{connection: newConnection(near)}
-		n.Job.Silence = time.Minute
-		n.sitDown(s, time.Minute, nil)
-		if m := <-s.inbox; (m.Start != nil) != (name == "the hub's") {
-			t.Errorf("with %s proof, the node gets %+v", name, m)
+// fakeMaster listens on loopback, and returns a node that has it as its master. It
+// answers the magic line with reply, and then shakes hands with key.
+func fakeMaster(t *testing.T, reply string, key auth.Key) *node {
+	listener, err := net.Listen("tcp", loopback+":0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(wire.Serve(listener, func(_ context.Context, conn net.Conn, _ func() bool) {
+		defer conn.Close()
+		_, _ = io.ReadFull(conn, make([]byte, len(magic)))
+		_, _ = io.WriteString(conn, reply)
+		_ = key.Accept(conn, nil)
+	}).Close)
+	n := new(node)
+	n.Job.ID = "job"
+	n.Job.MasterPort = listener.Addr().(*net.TCPAddr).Port
+	return n
+}
+
+const ownBanner = `{"Greeting":{"Protocol":2,"ID":"job"}}` + "\n"
+
+func TestNodeJoinsOnlyACoordinatorWithItsToken(t *testing.T) {
+	noToken := tokenKey()
+	t.Setenv(env.TokenVariable, "secret")
+	conn, err := fakeMaster(t, ownBanner, tokenKey()).findCoordinator(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	conn.close()
+	for name, key := range map[string]auth.Key{"no token": noToken, "a key for another purpose": auth.FromToken("secret")} {
+		if _, err := fakeMaster(t, ownBanner, key).findCoordinator(t.Context()); !errors.Is(err, auth.ErrWrongKey) {
+			t.Errorf("from a coordinator with %s, the node gets %v", name, err)
 		}
-		s.close()
 	}
 }
 
-func FuzzLink(f *testing.F) {
-	f.Add([]byte(`{"Hello":{"Procs":1,"Problem":{"Hosts":["a"]}}}` + "\n{}\n" + `{"Verdict":{}}`))
+func TestWrongListenerIsNamed(t *testing.T) {
+	for reply, want := range map[string]string{
+		`{"Greeting":{"Protocol":1,"ID":"job","Hub":"x"}}`: "speaks launch protocol 1, and this one 2",
+		`{"Greeting":{"Protocol":2,"ID":"other"}}`:         `belongs to job "other"`,
+		"HTTP/1.1 400 Bad Request":                         "is not allsum's launcher",
+	} {
+		_, err := fakeMaster(t, reply+"\n", tokenKey()).findCoordinator(t.Context())
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("after %s: got %v, want %q", reply, err, want)
+		}
+	}
+}
+
+func FuzzConnection(f *testing.F) {
+	f.Add([]byte(`{"Join":{"Procs":1,"Problem":{"Hosts":["a"]}}}` + "\n{}\n" + `{"Verdict":{}}`))
 	f.Add(make([]byte, maxMessage+1))
+	f.Add([]byte(`{"Notice":"` + strings.Repeat("a", maxMessage+1) + "\"}\n"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		near, far := net.Pipe()
 		go func() {
 			_, _ = far.Write(data)
 			far.Close()
 		}()
-		l := newConnection(near)
-		defer l.close()
-		for _, err := l.receive(); err == nil; _, err = l.receive() {
-			if n := len(l.lines.Bytes()); n > maxMessage {
-				t.Errorf("a message of %d bytes was read", n)
+		conn := newConnection(near)
+		defer conn.close()
+		for {
+			m, err := conn.receive()
+			if err != nil {
+				return
+			}
+			if n := len([]rune(m.Notice)); n > maxMessage {
+				t.Errorf("a notice of %d characters was read", n)
 			}
 		}
 	})
 }
 
 func TestNodeThatNeverStartedDoesNotSucceed(t *testing.T) {
-	for _, m := range []message{{Verdict: &verdict{}}, {Verdict: &verdict{&Failure{}}}, {Stop: &Failure{Code: 256}}} {
+	for _, m := range []message{{Verdict: &verdict{}}, {Verdict: &verdict{&Failure{}}}, {Stop: &Failure{ExitCode: 256}}} {
 		near, far := net.Pipe()
 		go func() {
-			hub := newConnection(far)
-			defer hub.close()
-			if _, err := hub.receive(); err == nil {
-				hub.send(m)
+			master := newConnection(far)
+			defer master.close()
+			if _, err := master.receive(); err == nil {
+				master.send(m)
 			}
 		}()
-		n := &node{up: new(launcherConn)}
-		n.Job.Silence = time.Minute
-		n.sitDown(&coordinatorConn{connection: newConnection(near)}, time.Minute, nil)
-		if n.follow(); n.outcome.ExitCode() != 1 {
+		n := &node{launcher: new(launcherConn), conn: &coordinatorConn{connection: newConnection(near)}}
+		n.conn.join(new(joinRequest), time.Minute)
+		n.runAttempts()
+		if n.outcome.ExitCode() != 1 {
 			t.Errorf("after %+v, the node exits with %d", m, n.outcome.ExitCode())
 		}
-		n.seat.close()
+		n.conn.close()
 	}
 }
 
-// visit says hello to a hub for two nodes, and returns its answer.
-func visit(t *testing.T, port, node int, proof func(*coordinatorConn) []byte) <-chan message {
-	s, err := dialHub(t.Context(), loopback, port, "job")
+func TestCoordinatorStartsOnlyNodesWithItsToken(t *testing.T) {
+	t.Setenv(env.TokenVariable, "secret")
+	port, err := openMasterPort(loopback + ":0")
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(s.close)
-	s.timeout = time.Minute
-	s.send(message{Hello: &joinRequest{Proof: proof(s), Node: node, Nodes: 2, Procs: 1, Quiet: true}})
-	answer := make(chan message, 1)
-	go func() {
-		var m message
-		for err := error(nil); err == nil && m == (message{}); {
-			m, err = s.receive()
+	job := Job{Layout: Layout{Nodes: 2, ID: "job", MasterPort: port.number()}}.withDefaults()
+	c := startCoordinator(port, job, "a")
+	t.Cleanup(func() {
+		<-c.stopped
+		c.close(nil)
+	})
+	// join sends a join request, after what choose makes of the right proof.
+	join := func(node int, choose func(right []byte) []byte) <-chan message {
+		conn, err := dialCoordinator(t.Context(), loopback, job)
+		if err != nil {
+			t.Fatal(err)
 		}
-		answer <- m
-	}()
-	return answer
-}
-
-func TestHubStartsOnlyNodesWithItsToken(t *testing.T) {
-	t.Setenv(tokenVar, "hush")
-	d, err := openMasterPort(loopback + ":0")
-	if err != nil {
-		t.Fatal(err)
+		t.Cleanup(conn.close)
+		right, err := tokenKey().Start(conn.conn, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		_, _ = conn.conn.Write(choose(right))
+		conn.join(&joinRequest{Node: node, Nodes: 2, Procs: 1, Quiet: true}, time.Minute)
+		return conn.inbox
 	}
-	h := startCoordinator(d, Job{Layout: Layout{Nodes: 2, ID: "job"}}.withDefaults(), "a")
-	t.Cleanup(func() { <-h.stopped })
+
 	var used []byte
-	first := visit(t, d.port(), 0, func(s *coordinatorConn) []byte { used = s.proof; return used })
-	for name, proof := range map[string][]byte{"no": nil, "another link's": used} {
-		if m := <-visit(t, d.port(), 1, func(*coordinatorConn) []byte { return proof }); m.Verdict == nil || m.Verdict.Failure == nil {
+	first := join(0, func(right []byte) []byte {
+		used = right
+		return right
+	})
+	for name, proof := range map[string][]byte{"no": nil, "another connection's": used} {
+		if m, open := <-join(1, func([]byte) []byte { return proof }); open {
 			t.Errorf("with %s proof, a node gets %+v", name, m)
 		}
 	}
-	second := visit(t, d.port(), 1, func(s *coordinatorConn) []byte { return s.proof })
+	second := join(1, func(right []byte) []byte { return right })
 	if a, b := <-first, <-second; a.Start == nil || b.Start == nil {
-		t.Errorf("the true nodes get %+v and %+v", a, b)
+		t.Errorf("the nodes with the token get %+v and %+v", a, b)
 	}
 }
 
-func TestKnockingLeavesAConnectionAStranger(t *testing.T) {
+func TestConnectionWithoutTheTokenStaysPending(t *testing.T) {
 	near, far := net.Pipe()
 	go func() {
-		l := newConnection(far)
-		defer l.close()
-		if l.knock() == nil {
-			_, _ = l.receive()
-			l.send(message{Hello: &joinRequest{Proof: []byte("wrong")}})
-		}
+		conn := newConnection(far)
+		defer conn.close()
+		_, _ = io.WriteString(far, magic)
+		_, _ = conn.receive()
+		proof, _ := tokenKey().Start(far, nil)
+		_, _ = far.Write(make([]byte, len(proof)))
 	}()
-	new(coordinator).greet(near, func() bool {
-		t.Error("a connection without the token gave up its seat among the strangers")
+	new(coordinator).serveAgent(t.Context(), near, func() bool {
+		t.Error("a connection without the token was kept")
 		return false
 	})
 }

@@ -18,14 +18,20 @@ type Output struct {
 	Stream Stream
 	// Text is one or more whole lines, each ending in \n or \r. Only a line of
 	// more than 16 MiB, and the output of a job of one rank, arrive in pieces.
-	Text []byte
+	Text []byte `json:"-"` // between processes it travels as raw data
 }
 
 // A Console writes ranks' output so that no two ranks share a line.
 type Console struct {
 	Stdout, Stderr io.Writer
 
-	open [2]int // for each stream, 1 + the rank whose line is unfinished
+	stdout, stderr lastLine
+}
+
+// A lastLine describes the last line that was written to a stream.
+type lastLine struct {
+	rank       int // who wrote it
+	unfinished bool
 }
 
 // Write shows o. It suits Hooks.Output.
@@ -33,25 +39,23 @@ func (c *Console) Write(o Output) {
 	if len(o.Text) == 0 {
 		return
 	}
-	w, open := c.Stdout, &c.open[0]
+	w, last := c.Stdout, &c.stdout
 	if o.Stream == Stderr {
-		w, open = c.Stderr, &c.open[1]
+		w, last = c.Stderr, &c.stderr
 	}
 	// A console that fails is no reason to end a job; a closed pipe ends the
 	// launcher by SIGPIPE.
-	if *open != 0 && *open != o.Rank+1 {
+	if last.unfinished && last.rank != o.Rank {
 		_, _ = io.WriteString(w, "\n")
 	}
 	_, _ = w.Write(o.Text)
-	*open = 0
-	if !endsLine(o.Text) {
-		*open = o.Rank + 1
-	}
+	*last = lastLine{rank: o.Rank, unfinished: !endsLine(o.Text)}
 }
 
 // Message writes the launcher's own text to Stderr, starting on a fresh line.
 func (c *Console) Message(text string) {
-	c.Write(Output{Rank: -2, Stream: Stderr, Text: []byte(text)})
+	const noRank = -1
+	c.Write(Output{Rank: noRank, Stream: Stderr, Text: []byte(text)})
 }
 
 func endsLine(text []byte) bool {

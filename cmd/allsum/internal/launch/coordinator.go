@@ -2,351 +2,301 @@ package launch
 
 import (
 	"cmp"
-	"crypto/hmac"
+	"context"
 	"fmt"
+	"io"
 	"net"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/allsum-go/allsum/internal/lists"
+	"github.com/allsum-go/allsum/internal/job/fault"
+	"github.com/allsum-go/allsum/internal/wire"
 )
 
-// linger is how long a hub stays after its verdict, for nodes that have yet to
-// read it or to arrive.
+// linger is how long a coordinator stays after its verdict, for nodes that have yet
+// to read it or to arrive.
 const linger = 2 * time.Second
 
-// A coordinator makes a job's decisions, so that all nodes share them. One goroutine,
-// in run, owns everything below events.
-type coordinator struct {
-	door    *masterPort
-	job     Job
-	host    string
-	id      string
-	events  chan hubEvent
-	stopped chan struct{} // closed when run returns
+// A phase is the state of a coordinator. These are all the transitions:
+//
+//	joining -> running   all nodes have joined (onJoin)
+//	joining -> decided   a node cannot start or disagrees, or time is up (fail)
+//	running -> stopping  the attempt has its first failure (fail)
+//	running -> decided   all nodes are done (endAttempt)
+//	stopping -> running  all nodes are done, and restart (endAttempt)
+//	stopping -> decided  all nodes are done, and cannot restart (endAttempt)
+type phase int
 
-	members  []*participant // in order of arrival, and once started in node order
-	arrivals int
-	deadline time.Time // for all nodes to arrive
-	attempt  int       // -1 until the ranks start
-	failure  *Failure  // the first of this attempt
-	fatal    bool      // a restart would not help
-	decided  bool      // the verdict is out
+const (
+	joining  phase = iota // it waits for the nodes
+	running               // the nodes run their ranks
+	stopping              // the nodes end their ranks
+	decided               // the verdict is out
+)
+
+// A coordinator makes a job's decisions, so that all nodes share them. It runs in
+// the master's agent.
+type coordinator struct {
+	port     *masterPort
+	server   *wire.Server
+	job      Job
+	host     string
+	instance string
+	events   chan participantEvent
+	stopped  chan struct{} // closed when run returns
+
+	// Only the goroutine in run uses the rest.
+	phase        phase
+	participants []*participant // in order of arrival, and once started in node order
+	expected     int            // the nodes that may still arrive
+	deadline     time.Time      // for them to arrive
+	attempts     int            // started so far
+	failure      *Failure       // the first of this attempt
+	noRestart    bool           // a restart is impossible, or would not help
 }
 
-// A participant is a node, as the hub sees it.
+// A participant is a node, as the coordinator sees it.
 type participant struct {
 	*connection
 	joinRequest
-	done bool
+	done bool // it has no process left of this attempt
 }
 
-func (m *participant) String() string { return fmt.Sprintf("%s (pid %d)", m.Host, m.PID) }
+func (p *participant) String() string { return fmt.Sprintf("%s (pid %d)", p.Host, p.PID) }
 
-// A hubEvent is a member's message, or the end of its link.
-type hubEvent struct {
+// A participantEvent is a participant's message, or the end of its connection.
+type participantEvent struct {
 	from *participant
 	message
 	err error
 }
 
-func startCoordinator(d *masterPort, job Job, host string) *coordinator {
-	h := &coordinator{
-		door: d, job: job, host: host, id: randomID(), events: make(chan hubEvent), stopped: make(chan struct{}),
-		attempt: -1, deadline: time.Now().Add(job.JoinTimeout),
+func startCoordinator(port *masterPort, job Job, host string) *coordinator {
+	c := &coordinator{
+		port: port, job: job, host: host, instance: randomID(),
+		events: make(chan participantEvent), stopped: make(chan struct{}),
+		expected: job.Nodes, deadline: time.Now().Add(job.JoinTimeout),
 	}
-	go d.serve(h.greet)
-	go h.run()
-	return h
+	c.server = port.serve(c.serveAgent)
+	go c.run()
+	return c
 }
 
-// close waits for the hub to finish with the other nodes, unless hurried.
-func (h *coordinator) close(hurry <-chan struct{}) {
+// close gives the coordinator time to finish with the other nodes, unless hurry is
+// closed. Then it ends all connections.
+func (c *coordinator) close(hurry <-chan struct{}) {
 	select {
-	case <-h.stopped:
+	case <-c.stopped:
 	case <-hurry:
 	case <-time.After(linger):
 	}
-	h.door.close()
+	c.port.close()
+	c.server.Close()
 }
 
-// greet serves one connection that the door took for an agent's.
-func (h *coordinator) greet(conn net.Conn, known func() bool) {
-	l := newConnection(conn)
-	defer l.close()
-	challenge := randomID()
-	if line, err := l.line(); err != nil || string(line)+"\n" != knock {
+// serveAgent passes the messages of one connection to run, after the handshake.
+func (c *coordinator) serveAgent(ctx context.Context, netConn net.Conn, keep func() bool) {
+	conn := newConnection(netConn)
+	defer conn.close()
+	defer context.AfterFunc(ctx, conn.close)()
+	first := make([]byte, len(magic))
+	if _, err := io.ReadFull(netConn, first); err != nil || string(first) != magic {
 		return
 	}
-	l.send(message{Greeting: &greeting{Protocol: protocol, ID: h.job.ID, Host: h.host, Hub: h.id, Challenge: challenge}})
-	m, err := l.receive()
-	if err != nil || m.Hello == nil {
+	conn.send(message{Banner: &banner{Protocol: protocol, ID: c.job.ID, Host: c.host, Instance: c.instance}})
+	if tokenKey().Accept(netConn, nil) != nil || !keep() {
 		return
 	}
-	from := &participant{connection: l, joinRequest: *m.Hello}
-	if !hmac.Equal(from.Proof, prove(byAgent, challenge)) {
-		l.send(refusal(from, "its %s differs from the master's", tokenVar))
+	m, err := conn.receive()
+	if m.Join == nil {
 		return
 	}
-	if !known() {
-		return
-	}
-	l.keepAlive(h.job.Silence)
+	from := &participant{connection: conn, joinRequest: *m.Join}
+	conn.keepAlive(c.job.Silence)
 	for {
 		select {
-		case h.events <- hubEvent{from, m, err}:
-		case <-h.stopped:
+		case c.events <- participantEvent{from, m, err}:
+		case <-c.stopped:
 			return
 		}
 		if err != nil {
 			return
 		}
-		for m = (message{}); m == (message{}) && err == nil; m.Hello = nil {
-			m, err = l.receive() // skips heartbeats, and a second hello
+		m, err = conn.receive()
+		m.Join = nil // a node joins only once
+		if ctx.Err() != nil {
+			return // this side has closed the connection, so the node must not be blamed
 		}
 	}
 }
 
-func refusal(m *participant, format string, args ...any) message {
-	return message{Verdict: &verdict{failf(NoJoin, m.Host, "the master turned %s away: %s", m.Host, fmt.Sprintf(format, args...))}}
-}
-
-func (h *coordinator) run() {
-	defer close(h.stopped)
-	remind := time.After(firstNotice)
-	for !h.over() {
-		var timeout <-chan time.Time
-		if h.gathering() {
-			timeout = time.After(time.Until(h.deadline))
+func (c *coordinator) run() {
+	defer close(c.stopped)
+	reminder := time.NewTimer(firstNotice)
+	for !c.finished() {
+		var remind, timeout <-chan time.Time
+		if c.phase == joining {
+			remind = reminder.C
+			timeout = time.After(time.Until(c.deadline))
 		}
 		select {
-		case e := <-h.events:
-			h.handle(e)
+		case e := <-c.events:
+			c.onEvent(e)
 		case <-remind:
-			if h.gathering() {
-				remind = time.After(nextNotice)
-				who, _ := h.missing()
-				h.announce("waiting for " + who)
-			}
+			reminder.Reset(nextNotice)
+			who, _ := c.missing()
+			c.announce("waiting for " + who)
 		case <-timeout:
-			who, nodes := h.missing()
-			f := failf(NoJoin, "", "gave up waiting for %s", who)
-			f.Nodes = nodes
-			h.fail(f)
-			h.arrivals = h.job.Nodes // they have had their time
+			c.onJoinTimeout()
 		}
 	}
 }
 
-func (h *coordinator) gathering() bool { return h.attempt < 0 && !h.decided }
-
-// over reports whether every node that can be expected has heard the verdict
-// and hung up.
-func (h *coordinator) over() bool {
-	return h.decided && len(h.members) == 0 && (h.arrivals >= h.job.Nodes || h.failure.Kind == Interrupted)
+// finished reports whether every node that can be expected has got the verdict and
+// has disconnected.
+func (c *coordinator) finished() bool {
+	if c.phase != decided || len(c.participants) > 0 {
+		return false
+	}
+	return c.expected <= 0 || c.failure.Reason == fault.Canceled
 }
 
-func (h *coordinator) handle(e hubEvent) {
-	m := e.from
+func (c *coordinator) onEvent(e participantEvent) {
 	switch {
-	case e.Hello != nil:
-		h.admit(m)
-	case !slices.Contains(h.members, m):
+	case e.Join != nil:
+		c.onJoin(e.from)
+	case !slices.Contains(c.participants, e.from): // it was refused
 	case e.err != nil:
-		h.members = slices.DeleteFunc(h.members, func(other *participant) bool { return other == m })
-		if h.gathering() {
-			h.arrivals-- // it may come back, as a pod does
-		} else if !m.done || h.failure != nil {
-			h.fail(nodeLost(m.Node, m.Host, e.err.Error()))
-		} else {
-			h.fatal = true // its ranks succeeded, but cannot be restarted
-		}
+		c.onDisconnect(e.from, e.err)
 	case e.Failed != nil:
-		h.fail(e.Failed)
+		c.fail(e.Failed)
 	case e.Done != nil:
-		m.done = true
-		h.failure.complete(e.Done.FirstExit)
+		e.from.done = true
+		c.failure.completeExit(e.Done.FirstExit)
 	}
-	if h.attempt >= 0 && !h.decided && !slices.ContainsFunc(h.members, func(m *participant) bool { return !m.done }) {
-		h.endAttempt()
+	inAttempt := c.phase == running || c.phase == stopping
+	if inAttempt && !slices.ContainsFunc(c.participants, func(p *participant) bool { return !p.done }) {
+		c.endAttempt()
 	}
 }
 
-func (h *coordinator) admit(m *participant) {
-	switch {
-	case h.attempt >= 0:
-		m.send(refusal(m, "job %q is already running on its %d nodes", h.job.ID, h.job.Nodes))
-		return
-	case m.Problem == nil && (m.Procs < 1 || m.Procs > MaxRanksPerNode):
-		m.send(refusal(m, "a node has 1 to %d ranks, not %d", MaxRanksPerNode, m.Procs))
+func (c *coordinator) onJoin(p *participant) {
+	if f := c.refusal(p); f != nil {
+		p.send(message{Verdict: &verdict{f}})
 		return
 	}
-	problem := cmp.Or(m.Problem, h.conflict(m))
-	h.members = append(h.members, m)
-	h.arrivals++
-	if theirs := time.Now().Add(m.Patience); !m.Quiet && theirs.Before(h.deadline) {
-		h.deadline = theirs
+	problem := cmp.Or(p.Problem, c.conflict(p))
+	c.participants = append(c.participants, p)
+	c.expected--
+	if theirs := time.Now().Add(p.Timeout); !p.Quiet && theirs.Before(c.deadline) {
+		c.deadline = theirs
 	}
 	switch {
-	case h.decided:
-		m.send(message{Verdict: &verdict{h.failure}})
+	case c.phase == decided:
+		p.send(message{Verdict: &verdict{c.failure}})
 	case problem != nil:
-		h.fail(problem)
-	case len(h.members) == h.job.Nodes:
-		h.number()
-		h.start()
+		c.fail(problem)
+	case c.expected == 0:
+		c.numberNodes()
+		c.startAttempt()
 	}
 }
 
-// conflict compares a newcomer with the master, and with those who came before.
-func (h *coordinator) conflict(m *participant) *Failure {
-	differs := func(flag string, theirs, ours int) *Failure {
-		return failf(NoJoin, m.Host, "%s has %s %d, but the master %s has %d", m, flag, theirs, h.host, ours)
-	}
+func (c *coordinator) onJoinTimeout() {
+	who, nodes := c.missing()
+	f := failf(NoJoin, "", "gave up waiting for %s", who)
+	f.Nodes = nodes
+	c.expected = 0
+	c.fail(f)
+}
+
+func (c *coordinator) onDisconnect(p *participant, err error) {
+	c.participants = slices.DeleteFunc(c.participants, func(other *participant) bool { return other == p })
 	switch {
-	case m.Nodes != h.job.Nodes:
-		return differs("--nnodes", m.Nodes, h.job.Nodes)
-	case m.MaxRestarts != h.job.MaxRestarts:
-		return differs("--max-restarts", m.MaxRestarts, h.job.MaxRestarts)
-	case (m.Node == OnArrival) != (h.job.NodeRank == OnArrival):
-		return failf(NoJoin, m.Host, "%s and the master %s differ in --rdzv-backend", m, h.host)
-	case m.Node == OnArrival:
-		return nil
-	case m.Node < 0 || m.Node >= h.job.Nodes:
-		return failf(NoJoin, m.Host, "%s has --node-rank %d, of %d nodes", m, m.Node, h.job.Nodes)
-	}
-	for _, other := range h.members {
-		if other.Node == m.Node {
-			f := failf(NoJoin, m.Host, "%s and %s both have --node-rank %d", other, m, m.Node)
-			f.Hosts = append(f.Hosts, other.Host)
-			return f
-		}
-	}
-	return nil
-}
-
-// missing describes the nodes that have not arrived, and numbers them if it can.
-func (h *coordinator) missing() (string, []int) {
-	const maxNamed = 8
-	present := map[int]bool{}
-	var hosts []string
-	for _, m := range h.members {
-		present[m.Node] = true
-		if len(hosts) < maxNamed {
-			hosts = append(hosts, m.Host)
-		}
-	}
-	if len(h.members) > maxNamed {
-		hosts = append(hosts, "...")
-	}
-	tally := fmt.Sprintf("%d of %d have reached port %d on %s (%s)",
-		len(h.members), h.job.Nodes, h.door.port(), h.host, strings.Join(hosts, ", "))
-	if h.job.NodeRank == OnArrival {
-		return "more nodes: " + tally, nil
-	}
-	var nodes []int
-	for node := range h.job.Nodes {
-		if !present[node] {
-			nodes = append(nodes, node)
-		}
-	}
-	const maxListed = 1000 // keeps the message within its limit
-	nodes = nodes[:min(len(nodes), maxListed)]
-	return "node " + lists.Ranks(nodes) + ": " + tally, nodes
-}
-
-// number puts the members in node order. The master is node 0, so that
-// MASTER_ADDR is rank 0's host.
-func (h *coordinator) number() {
-	key := func(m *participant) int {
-		if m.Master {
-			return OnArrival - 1
-		}
-		return m.Node
-	}
-	slices.SortStableFunc(h.members, func(a, b *participant) int { return key(a) - key(b) })
-	for i, m := range h.members {
-		m.Node = i
+	case c.phase == joining:
+		c.expected++ // it may come back, as a pod does
+	case c.phase == running && p.done:
+		c.noRestart = true // its ranks have succeeded, but cannot be started again
+	default:
+		c.fail(nodeLost(p.Node, p.Host, err.Error()))
 	}
 }
 
-// start begins an attempt on every node.
-func (h *coordinator) start() {
-	h.attempt++
-	h.failure = nil
+// fail handles any failure. Only the first of an attempt is reported.
+func (c *coordinator) fail(f *Failure) {
+	if f.Reason != fault.Died {
+		c.noRestart = true
+	}
+	switch c.phase {
+	case joining:
+		c.failure = f
+		c.decide()
+	case running:
+		c.failure = f
+		c.phase = stopping
+		c.broadcast(message{Stop: f})
+	}
+}
+
+// startAttempt starts the ranks on every node.
+func (c *coordinator) startAttempt() {
 	size := 0
 	public := "" // the address at which another host reached this one
-	for _, m := range h.members {
-		size += m.Procs
-		if ip := m.conn.LocalAddr().(*net.TCPAddr).IP; !ip.IsLoopback() {
+	for _, p := range c.participants {
+		size += p.Procs
+		if ip := p.conn.LocalAddr().(*net.TCPAddr).IP; !ip.IsLoopback() {
 			public = cmp.Or(public, ip.String())
 		}
 	}
-	first := 0
-	for _, m := range h.members {
+	firstRank := 0
+	for _, p := range c.participants {
 		// Ranks find their own address by their route to the master, so in a
 		// job that spans hosts none may be given loopback.
-		addr := m.Via
+		addr := p.Via
 		if isLoopback(addr) {
 			addr = cmp.Or(public, addr)
 		}
-		m.done = false
-		m.send(message{Start: &start{
-			Proof:   prove(byHub, m.Challenge),
-			Attempt: h.attempt, Node: m.Node, FirstRank: first, Size: size, MasterAddr: cmp.Or(h.job.Advertise, addr),
+		p.done = false
+		p.send(message{Start: &start{
+			Attempt: c.attempts, Node: p.Node, FirstRank: firstRank, Size: size, MasterAddr: cmp.Or(c.job.Advertise, addr),
 		}})
-		first += m.Procs
+		firstRank += p.Procs
 	}
+	c.attempts++
+	c.failure = nil
+	c.phase = running
 }
 
-func (h *coordinator) fail(f *Failure) {
-	if h.decided {
-		return
-	}
-	first := h.failure == nil
-	h.failure = cmp.Or(h.failure, f)
-	h.fatal = h.fatal || f.Kind != RankFailed
-	switch {
-	case h.attempt < 0:
-		h.decide()
-	case first:
-		h.broadcast(message{Stop: f})
-	}
-}
-
-// endAttempt restarts the job or ends it, now that no node has a process left.
-func (h *coordinator) endAttempt() {
-	if h.failure == nil || h.fatal || h.attempt >= h.job.MaxRestarts {
-		h.decide()
+// endAttempt restarts the job or ends it, once no node has a process left.
+func (c *coordinator) endAttempt() {
+	if c.phase == running || c.noRestart || c.attempts > c.job.MaxRestarts {
+		c.port.close() // before any node can come back for its next job
+		c.decide()
 		return
 	}
 	// PyTorch's keys do not carry the attempt: its new ranks would read the
 	// addresses of the dead ones.
-	h.door.renewStore()
-	h.announce(fmt.Sprintf("%s; restart %d of %d", h.failure.Message, h.attempt+1, h.job.MaxRestarts))
-	h.start()
+	c.port.renewStore()
+	c.announce(fmt.Sprintf("%s; restart %d of %d", c.failure.Text, c.attempts, c.job.MaxRestarts))
+	c.startAttempt()
 }
 
-func (h *coordinator) decide() {
-	h.decided = true
-	if h.attempt >= 0 {
-		h.door.close() // before any node can come back for its next job
-	}
-	h.broadcast(message{Verdict: &verdict{h.failure}})
+func (c *coordinator) decide() {
+	c.phase = decided
+	c.broadcast(message{Verdict: &verdict{c.failure}})
 }
 
-// announce tells every launcher once.
-func (h *coordinator) announce(text string) {
-	for _, m := range h.members {
-		if !m.Quiet {
-			m.send(message{Notice: text})
+// announce sends a notice that every launcher shows once.
+func (c *coordinator) announce(text string) {
+	for _, p := range c.participants {
+		if !p.Quiet {
+			p.send(message{Notice: text})
 		}
 	}
 }
 
-func (h *coordinator) broadcast(msg message) {
-	for _, m := range h.members {
-		m.send(msg)
+func (c *coordinator) broadcast(m message) {
+	for _, p := range c.participants {
+		p.send(m)
 	}
 }

@@ -35,7 +35,7 @@ func (n *node) environ(s start, localRank int, errorFile string) []string {
 		"ROLE_RANK":                      rank,
 		"ROLE_WORLD_SIZE":                size,
 		"MASTER_ADDR":                    s.MasterAddr,
-		"MASTER_PORT":                    strconv.Itoa(n.seat.port),
+		"MASTER_PORT":                    strconv.Itoa(n.Job.MasterPort),
 		"TORCHELASTIC_USE_AGENT_STORE":   "True",
 		"TORCHELASTIC_RESTART_COUNT":     strconv.Itoa(s.Attempt),
 		"TORCHELASTIC_MAX_RESTARTS":      strconv.Itoa(n.Job.MaxRestarts),
@@ -45,7 +45,8 @@ func (n *node) environ(s start, localRank int, errorFile string) []string {
 		"ALLSUM_RUN":                     "1",
 	})
 	if n.Job.VirtualLocalRank {
-		env["LOCAL_RANK"], env["CUDA_VISIBLE_DEVICES"] = "0", n.plan.devices[localRank]
+		env["LOCAL_RANK"] = "0"
+		env["CUDA_VISIBLE_DEVICES"] = n.plan.devices[localRank]
 	}
 	entries := make([]string, 0, len(env))
 	for name, value := range env {
@@ -55,7 +56,7 @@ func (n *node) environ(s start, localRank int, errorFile string) []string {
 	return entries
 }
 
-// oneDeviceEach deals out the visible GPUs.
+// oneDeviceEach returns a value of CUDA_VISIBLE_DEVICES for each local rank.
 func oneDeviceEach(procs int) ([]string, error) {
 	var devices []string
 	visible, ok := os.LookupEnv("CUDA_VISIBLE_DEVICES")

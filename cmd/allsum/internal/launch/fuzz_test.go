@@ -2,74 +2,51 @@ package launch
 
 import (
 	"bytes"
-	"encoding/gob"
-	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf8"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/allsum-go/allsum/internal/wire"
 )
 
-type zeros struct{}
-
-func (zeros) Read(p []byte) (int, error) {
-	clear(p)
-	return len(p), nil
-}
-
-func TestOverlongControlMessageIsNamed(t *testing.T) {
-	const gibibyte = "\xfc\x40\x00\x00\x00" // as gob writes a length
-	_, err := newControlReader[event](io.MultiReader(strings.NewReader(gibibyte), zeros{})).next()
-	if err == nil || !strings.Contains(err.Error(), "64 MiB") {
-		t.Errorf("got %v", err)
-	}
-}
-
-// FuzzControl checks that a stream of any bytes comes to an end.
-func FuzzControl(f *testing.F) {
-	var orders, reports bytes.Buffer
-	for _, err := range []error{
-		gob.NewEncoder(&orders).Encode(request{Assign: &assignment{Job: Job{Args: []string{"a"}}.withDefaults()}}),
-		gob.NewEncoder(&reports).Encode(event{Output: &Output{Text: []byte("a\n")}, Outcome: &Outcome{Failure: rankFailed(Exit{Code: 1})}}),
-	} {
+// FuzzAssignment checks that any bytes from the user reach the agent unchanged.
+func FuzzAssignment(f *testing.F) {
+	f.Add("a \xff\"\\\n\ufffd")
+	f.Fuzz(func(t *testing.T, s string) {
+		job := Job{Program: s, Args: []string{s, ""}, Env: []string{s}, Role: s, Logs: Logs{Dir: s, Prefix: s}, Layout: Layout{ID: s}}
+		sent := assignment{Job: job, Host: s, Dir: s}
+		line, err := wire.EncodeLine(sent.quoted())
 		if err != nil {
-			f.Fatal(err)
+			t.Fatal(err)
 		}
-	}
-	f.Add(orders.Bytes())
-	f.Add(reports.Bytes())
-	f.Fuzz(func(t *testing.T, data []byte) {
-		if n := max(count[request](data), count[event](data)); n > len(data) {
-			t.Errorf("%d messages came of %d bytes", n, len(data))
+		received, err := wire.DecodeLine[assignment](line)
+		if diff := cmp.Diff(sent, received.unquoted()); err != nil || diff != "" {
+			t.Errorf("error %v; -sent +received:\n%s", err, diff)
 		}
 	})
 }
 
-func count[M request | event](data []byte) (n int) {
-	for c := newControlReader[M](bytes.NewReader(data)); n <= len(data); n++ {
-		if _, err := c.next(); err != nil {
-			break
-		}
-	}
-	return n
-}
-
-// FuzzPump checks that output is shown whole, and the same wherever reads cut it.
-func FuzzPump(f *testing.F) {
+// FuzzOutputReader checks that output is shown whole, and the same wherever reads cut it.
+func FuzzOutputReader(f *testing.F) {
 	f.Add([]byte("a\r\n10%\r99%\n\n\xffb"), uint8(1))
 	f.Fuzz(func(t *testing.T, data []byte, step uint8) {
 		const prefix = "[0]:"
 		shown := func(prefix string, step int) (all []byte) {
-			p := &outputReader{prefix: prefix, show: func(text []byte) {
-				if all = append(all, text...); !endsLine(text) {
+			reader := &outputReader{prefix: prefix, show: func(text []byte) {
+				all = append(all, text...)
+				if !endsLine(text) {
 					t.Errorf("%q is no whole line", text)
 				}
 			}}
-			for rest := append(bytes.Clone(data), '\n'); len(rest) > 0; rest = rest[min(step, len(rest)):] {
-				p.take(rest[:min(step, len(rest))])
+			for piece := range slices.Chunk(append(bytes.Clone(data), '\n'), step) {
+				reader.process(piece)
 			}
-			if lines := p.tail.lines(); len(lines) > tailLines || !utf8.ValidString(strings.Join(lines, "")) {
+			if lines := reader.tail.lines(); len(lines) > tailLines || !utf8.ValidString(strings.Join(lines, "")) {
 				t.Errorf("the last lines are %q", lines)
 			}
 			return all
@@ -103,7 +80,8 @@ func FuzzParseStreams(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		s, _ := ParseStreams(text)
 		for rank, stream := range s.PerRank {
-			if s.All |= stream; rank < 0 {
+			s.All |= stream
+			if rank < 0 {
 				t.Errorf("accepted rank %d", rank)
 			}
 		}

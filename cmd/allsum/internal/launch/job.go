@@ -2,13 +2,14 @@
 // or on others over ssh.
 //
 // The launcher is the caller of [Run]. It starts one agent per node, which is this
-// same binary (see [Agent]), and talks to it over the agent's standard input and
-// output. The agent starts the node's ranks and outlives the launcher just long
-// enough to end them. Behind ssh its parent is a guard, which outlives it in turn.
+// same binary as a helper process (see [Agent]). The agent starts the node's ranks.
+// If the launcher dies, the agent ends them. Behind ssh the agent's parent is a
+// guard process, which ends them if the agent dies.
 //
-// One agent also runs the hub, on the job's master port. Every agent connects
-// to it, and it decides when ranks start, which failure came first and whether
-// to restart. The same port serves the ranks' store.
+// The agent of node 0, the master, also runs the coordinator, on the job's master
+// port. Every agent connects to the coordinator, which decides when ranks start,
+// which failure came first and whether to restart. One start of all ranks is an
+// attempt. The same port serves the ranks' store.
 package launch
 
 import (
@@ -83,7 +84,7 @@ type Layout struct {
 	MasterAddr string // empty: loopback, or with Hosts an address of the first
 	MasterPort int    // zero: a free one, which needs one node or Hosts
 	Advertise  string // the ranks' MASTER_ADDR, if the master sets it for all
-	ID         string // equal on all nodes; empty: random, or "none" if that cannot work
+	ID         string // equal on all nodes; empty: random, or "none" where launchers could not agree on that
 
 	JoinTimeout time.Duration // for all nodes to arrive; zero: 10 minutes, with Hosts 20 seconds
 	Silence     time.Duration // after which a node is lost; zero: 20 seconds
@@ -118,7 +119,7 @@ type Procs struct {
 	GPUs    bool // one per GPU
 	CPUs    bool // one per CPU that the node may use
 	MaxCPUs int  // counts no more CPUs than this, unless zero
-	Min     int  // raises a smaller count of GPUs or CPUs
+	Min     int  // a smaller count of GPUs or CPUs is raised to this
 }
 
 // Hooks connect a running job to its launcher. Each may be nil. Output and
@@ -128,6 +129,8 @@ type Hooks struct {
 	Output func(Output) // what ranks write; see Console
 	Notice func(string) // progress, such as who is waited for and restarts
 }
+
+var defaultSignals = []syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT}
 
 func (j Job) withDefaults() Job {
 	j.Nodes = cmp.Or(len(j.Hosts), j.Nodes, 1)
@@ -146,7 +149,7 @@ func (j Job) withDefaults() Job {
 	}
 	j.ID = cmp.Or(j.ID, "none")
 	if j.Signals == nil {
-		j.Signals = []syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT}
+		j.Signals = defaultSignals
 	}
 	if j.SSH == nil {
 		j.SSH = []string{"ssh"}

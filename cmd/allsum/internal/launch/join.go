@@ -3,90 +3,129 @@ package launch
 import (
 	"cmp"
 	"context"
-	"crypto/hmac"
 	"errors"
 	"fmt"
 	"net"
 	"os"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
+	"github.com/allsum-go/allsum/internal/job/env"
 	"github.com/allsum-go/allsum/internal/job/fault"
+	"github.com/allsum-go/allsum/internal/wire"
+	"github.com/allsum-go/allsum/internal/wire/auth"
 )
 
 const (
 	firstNotice = 3 * time.Second  // of waiting, before anything is said
 	nextNotice  = 30 * time.Second // between reminders
-	dialTimeout = 3 * time.Second
 	maxRedial   = 250 * time.Millisecond
-	// headStart lets the likelier of the master's addresses answer first.
-	headStart = 250 * time.Millisecond
 )
 
-// A coordinatorConn is an agent's connection to the hub of its own job.
-type coordinatorConn struct {
-	*connection
-	via     string // the address that answered
-	port    int
-	hubHost string
-	hubID   string
-	proof   []byte
-
-	inbox chan message // closed when the link fails
-	why   string       // set before that
+// joinUnlessStopped sets n.conn, and on the master n.coordinator. A node that cannot
+// start still tries briefly, so that the others learn of its problem.
+func (n *node) joinUnlessStopped(problem *Failure) *Failure {
+	timeout := n.Job.JoinTimeout
+	if problem != nil {
+		timeout = min(timeout, 5*time.Second)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	result := make(chan *Failure, 1)
+	go func() { result <- n.join(ctx, problem) }()
+	select {
+	case failure := <-result:
+		return failure
+	case stop := <-n.launcher.stops:
+		cancel()
+		if failure := <-result; failure != nil {
+			return stop
+		}
+		n.fail(stop) // it has joined after all
+		return nil
+	}
 }
 
-// join opens the master port if that falls to this node, and says hello to the
-// hub, wherever it is. It keeps trying until ctx ends: names and hosts come up late.
+// join opens the master port if that falls to this node, and sends the coordinator a
+// join request. It keeps trying until ctx ends, since names and hosts come up late.
 func (n *node) join(ctx context.Context, problem *Failure) *Failure {
-	began := time.Now()
-	remind := firstNotice
-	var reason error
+	deadline, _ := ctx.Deadline()
+	remindAt := time.Now().Add(firstNotice)
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, maxRedial) {
-		if n.hub == nil {
-			if f := n.openHubIfMaster(ctx); f != nil {
-				return f
-			}
+		if f := n.coordinateIfMaster(ctx); f != nil {
+			return f
 		}
-		s, err := n.findHub(ctx)
-		if err == nil {
-			deadline, _ := ctx.Deadline()
-			if reason != nil {
-				n.up.send(event{Approach: &dialStatus{}})
+		conn, err := n.findCoordinator(ctx)
+		switch {
+		case err == nil:
+			n.setDialStatus(nil)
+			request := n.joinRequest(conn.via, time.Until(deadline))
+			request.Problem = problem
+			if n.coordinator != nil {
+				request.Master = true
+				request.Via = cmp.Or(n.Job.MasterAddr, loopback)
 			}
-			n.sitDown(s, time.Until(deadline), problem)
+			conn.join(request, n.Job.Silence)
+			n.conn = conn
 			return nil
+		case errors.Is(err, auth.ErrWrongKey):
+			n.setDialStatus(nil)
+			return n.wrongToken()
+		case errors.Is(ctx.Err(), context.Canceled): // the error says nothing about the master
+		case time.Now().Before(deadline) || n.dial.Error == "": // a try that the deadline cut short says little
+			n.setDialStatus(err)
 		}
-		if deadline, _ := ctx.Deadline(); reason == nil || time.Now().Before(deadline) {
-			if ctx.Err() == nil || reason == nil && !time.Now().Before(deadline) { // not a try that was called off
-				n.up.send(event{Approach: &dialStatus{err.Error()}})
-			}
-			reason = err
-		}
-		if time.Since(began) > remind {
-			remind += nextNotice
-			n.up.notice(fmt.Sprintf("%s is waiting for the master: %v", n.Host, reason))
+		if ctx.Err() == nil && time.Now().After(remindAt) {
+			remindAt = remindAt.Add(nextNotice)
+			n.launcher.notice(fmt.Sprintf("%s is waiting for the master: %s", n.Host, n.dial.Error))
 		}
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
-			return failf(NoJoin, "", "%s did not reach the master within %v: %v", n.Host, n.Job.JoinTimeout, reason)
+			return failf(NoJoin, "", "%s did not reach the master within %v: %s", n.Host, n.Job.JoinTimeout, n.dial.Error)
 		}
 	}
 }
 
-func (n *node) openHubIfMaster(ctx context.Context) *Failure {
+func (n *node) joinRequest(via string, timeout time.Duration) *joinRequest {
+	return &joinRequest{
+		Host: n.Host, PID: os.Getppid(), Quiet: n.Quiet, Via: via, Timeout: timeout,
+		Node: n.Job.NodeRank, Nodes: n.Job.Nodes, Procs: n.plan.procs, MaxRestarts: n.Job.MaxRestarts,
+	}
+}
+
+func (n *node) wrongToken() *Failure {
+	return refused(n.Host, "its "+env.TokenVariable+" differs from the master's")
+}
+
+// setDialStatus records how a try to reach the master went, and tells the launcher
+// of a change.
+func (n *node) setDialStatus(err error) {
+	var status dialStatus
+	if err != nil {
+		status.Error = strings.ReplaceAll(err.Error(), "\n", "; ") // errors.Join gives each address a line
+	}
+	if errors.Is(err, errNoAnswer) {
+		status.Reason = fault.Dropped
+	}
+	if status != n.dial {
+		n.dial = status
+		n.launcher.send(event{Dial: &status})
+	}
+}
+
+// coordinateIfMaster starts the coordinator if this node is the master, and has none yet.
+func (n *node) coordinateIfMaster(ctx context.Context) *Failure {
 	job := n.Job
-	if !job.MayBeFirst(ctx) {
+	if n.coordinator != nil || !job.MayBeFirst(ctx) {
 		return nil
 	}
 	mustServe := job.NodeRank == 0 || job.Serve == Always
-	door, err := openMasterPort(net.JoinHostPort(n.listenHost(), strconv.Itoa(job.MasterPort)))
+	port, err := openMasterPort(net.JoinHostPort(n.listenHost(), strconv.Itoa(job.MasterPort)))
 	switch inUse := errors.Is(err, syscall.EADDRINUSE); {
-	case inUse && (!mustServe || n.hubOnPort(ctx)):
+	case inUse && (!mustServe || n.hostHasCoordinator(ctx)):
 		return nil // another node on this host was first
 	case inUse:
 		f := failf(NoJoin, n.Host, "port %d on %s is in use, perhaps by an earlier job: "+
@@ -96,172 +135,80 @@ func (n *node) openHubIfMaster(ctx context.Context) *Failure {
 	case err != nil:
 		return failf(NoJoin, n.Host, "cannot open the master port on %s: %v", n.Host, err)
 	}
-	n.hub = startCoordinator(door, job, n.Host)
-	n.Job.MasterPort = door.port()
+	n.coordinator = startCoordinator(port, job, n.Host)
+	n.Job.MasterPort = port.number()
 	if job.Nodes > 1 {
-		n.up.send(event{Listening: &listening{Addrs: ownAddrs(), Port: door.port()}})
+		n.launcher.send(event{Listening: &listening{Addrs: ownAddrs(), Port: port.number()}})
 	}
 	return nil
 }
 
-// hubOnPort reports whether this job's hub already holds the master port here,
-// in which case it should hear that two nodes claim to be the first.
-func (n *node) hubOnPort(ctx context.Context) bool {
+// hostHasCoordinator reports whether a coordinator of this job holds the master port
+// on this host. If so, this node joins it, and it reports that two nodes claim to be first.
+func (n *node) hostHasCoordinator(ctx context.Context) bool {
 	if n.Job.Nodes == 1 {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	s, err := dialHub(ctx, loopback, n.Job.MasterPort, n.Job.ID)
+	conn, err := dialCoordinator(ctx, loopback, n.Job)
 	if err == nil {
-		s.close()
+		conn.close()
 	}
 	return err == nil
 }
 
-// findHub tries each address at which the master may be, once.
-func (n *node) findHub(ctx context.Context) (*coordinatorConn, error) {
+// findCoordinator tries each address at which the master may be, once. It returns an
+// authenticated connection.
+func (n *node) findCoordinator(ctx context.Context) (*coordinatorConn, error) {
 	hosts := n.Masters
 	switch {
-	case n.hub != nil:
+	case n.coordinator != nil:
 		hosts = []string{cmp.Or(n.listenHost(), loopback)}
 	case len(hosts) == 0:
 		hosts = []string{cmp.Or(n.Job.MasterAddr, loopback)}
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	seats, reasons := make([]*coordinatorConn, len(hosts)), make([]string, len(hosts))
-	var dials sync.WaitGroup
-	for i, host := range hosts {
-		failed := make(chan struct{})
-		dials.Go(func() {
-			var err error
-			if seats[i], err = dialHub(ctx, host, n.Job.MasterPort, n.Job.ID); err != nil {
-				reasons[i] = err.Error()
-				close(failed)
-				return
-			}
-			cancel()
-		})
-		select {
-		case <-failed:
-		case <-time.After(headStart):
-		case <-ctx.Done():
-		}
-		if ctx.Err() != nil {
-			break
-		}
+	dial := func(ctx context.Context, host string) (*coordinatorConn, error) {
+		return dialCoordinator(ctx, host, n.Job)
 	}
-	dials.Wait()
-	found := cmp.Or(seats...)
-	for _, s := range seats {
-		if s != nil && s != found {
-			s.close()
-		}
+	conn, ok, errs := wire.Race(ctx, hosts, dial, (*coordinatorConn).close)
+	if !ok {
+		return nil, errors.Join(errs...)
 	}
-	if found == nil {
-		return nil, errors.New(strings.TrimRight(strings.Join(reasons, "; "), "; "))
-	}
-	return found, nil
+	return conn, conn.authenticate(ctx)
 }
 
-// dialHub connects, and makes sure that it is the hub of job id that answers.
-func dialHub(ctx context.Context, host string, port int, id string) (*coordinatorConn, error) {
-	addr := net.JoinHostPort(host, strconv.Itoa(port))
-	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", addr)
-	if err != nil {
-		return nil, explainDial(addr, err)
-	}
-	l := newConnection(conn)
-	spared := context.AfterFunc(ctx, l.close)
-	var m message
-	if err = l.knock(); err == nil {
-		m, err = l.receive()
-	}
-	switch g := m.Greeting; {
-	case !spared() || err != nil || g == nil:
-		err = fmt.Errorf("what listens at %s is not allsum's launcher (every node must use it)", addr)
-	case g.Protocol != protocol:
-		err = fmt.Errorf("the allsum at %s speaks launch protocol %d, and this one %d", addr, g.Protocol, protocol)
-	case g.ID != id:
-		err = fmt.Errorf("%s belongs to job %q, and this is job %q", addr, g.ID, id)
-	default:
-		return &coordinatorConn{connection: l, via: host, port: port, hubHost: g.Host, hubID: g.Hub, proof: prove(byAgent, g.Challenge)}, nil
-	}
-	l.close()
-	return nil, err
-}
-
-func explainDial(addr string, err error) error {
-	if _, ok := errors.AsType[*net.DNSError](err); ok {
-		return fmt.Errorf("the name in %s does not resolve", addr)
-	}
-	if errors.Is(err, syscall.ECONNREFUSED) {
-		return fmt.Errorf("nothing listens at %s", addr)
-	}
-	if e, ok := errors.AsType[net.Error](err); ok && e.Timeout() {
-		return fmt.Errorf("%s %s", addr, noAnswer)
-	}
-	return err
-}
-
-// lookForRival watches, until ctx ends, for another master at the address that
-// this one was given: the mark of a node that was left with --node-rank 0.
-// It says hello to it, so that both can name the mistake.
-func (n *node) lookForRival(ctx context.Context) {
+// watchForOtherMaster runs on the master until ctx ends. If another coordinator of
+// this job answers at --master-addr, this node was left with --node-rank 0 by mistake.
+// It then joins that one too, so that both can name the mistake.
+func (n *node) watchForOtherMaster(ctx context.Context) {
 	for ctx.Err() == nil && !isThisHost(ctx, n.Job.MasterAddr) {
-		s, err := dialHub(ctx, n.Job.MasterAddr, n.Job.MasterPort, n.Job.ID)
+		other, err := dialCoordinator(ctx, n.Job.MasterAddr, n.Job)
 		if err != nil {
 			time.Sleep(maxRedial)
 			continue
 		}
-		defer s.close()
-		if s.hubID == n.seat.hubID {
-			return // the address leads here after all
-		}
-		s.send(message{Hello: n.hello(s)})
-		for m := (message{}); err == nil; m, err = s.receive() {
-			if m.Verdict != nil && m.Verdict.Failure != nil && ctx.Err() == nil {
-				n.up.stop(m.Verdict.Failure)
-				break
+		isOther := other.Instance != n.conn.Instance // the address may lead here after all
+		if isOther {
+			if f := n.verdictOf(ctx, other); f != nil && ctx.Err() == nil {
+				n.launcher.stop(f)
 			}
 		}
+		other.close()
 		return
 	}
 }
 
-func (n *node) hello(s *coordinatorConn) *joinRequest {
-	return &joinRequest{
-		Proof: s.proof, Challenge: randomID(), Host: n.Host, PID: os.Getppid(), Quiet: n.Quiet, Via: s.via, Patience: n.Job.JoinTimeout,
-		Node: n.Job.NodeRank, Nodes: n.Job.Nodes, Procs: n.plan.procs, MaxRestarts: n.Job.MaxRestarts,
+// verdictOf joins another master, and returns the failure that it answers with, if any.
+func (n *node) verdictOf(ctx context.Context, other *coordinatorConn) *Failure {
+	if err := other.authenticate(ctx); errors.Is(err, auth.ErrWrongKey) {
+		return n.wrongToken()
 	}
-}
-
-func (n *node) sitDown(s *coordinatorConn, patience time.Duration, problem *Failure) {
-	h := n.hello(s)
-	if h.Master = n.hub != nil; h.Master {
-		h.Via = cmp.Or(n.Job.MasterAddr, loopback)
-	}
-	h.Patience, h.Problem = patience, problem
-	s.send(message{Hello: h})
-	s.keepAlive(n.Job.Silence)
-	s.inbox = make(chan message, 16)
-	go func() {
-		defer close(s.inbox)
-		for {
-			m, err := s.receive()
-			if err != nil {
-				s.why = err.Error()
-				return
-			}
-			if m.Start != nil && !hmac.Equal(m.Start.Proof, prove(byHub, h.Challenge)) {
-				s.why = "it did not prove that it has this node's " + tokenVar
-				return
-			}
-			if m != (message{}) {
-				s.inbox <- m
-			}
+	other.join(n.joinRequest(other.via, n.Job.JoinTimeout), n.Job.Silence)
+	for m := range other.inbox { // which ends at once if the handshake has failed
+		if m.Verdict != nil {
+			return m.Verdict.Failure
 		}
-	}()
-	n.seat = s
+	}
+	return nil
 }

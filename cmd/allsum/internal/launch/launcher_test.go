@@ -22,6 +22,7 @@ import (
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/hostfile"
+	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/store"
 )
 
@@ -221,14 +222,15 @@ func TestOverlongLineLosesNothing(t *testing.T) {
 	total, longest := 0, 0
 	job := shell(ranks(2), fmt.Sprintf(`[ $RANK = 1 ] || head -c %d /dev/zero`, length))
 	launch.Run(t.Context(), job, launch.Hooks{Output: func(o launch.Output) {
-		total, longest = total+len(o.Text), max(longest, len(o.Text))
+		total += len(o.Text)
+		longest = max(longest, len(o.Text))
 	}})
 	if total != length+1 || longest > 17<<20 {
 		t.Errorf("%d bytes in pieces of up to %d, want %d in pieces of 16 MiB", total, longest, length+1)
 	}
 }
 
-func TestLoneRankCanPrompt(t *testing.T) {
+func TestSingleRankCanPrompt(t *testing.T) {
 	r, w, err := os.Pipe()
 	if err != nil {
 		t.Fatal(err)
@@ -239,7 +241,8 @@ func TestLoneRankCanPrompt(t *testing.T) {
 	defer cancel()
 	text := ""
 	launch.Run(ctx, shell(ranks(1), `printf '? '; read -r a; printf "$a"`), launch.Hooks{Stdin: r, Output: func(o launch.Output) {
-		if text += string(o.Text); text == "? " {
+		text += string(o.Text)
+		if text == "? " {
 			fmt.Fprintln(w, "yes")
 		}
 	}})
@@ -271,11 +274,12 @@ func TestLogs(t *testing.T) {
 
 func TestVirtualLocalRank(t *testing.T) {
 	job := shell(ranks(2), `echo $RANK $LOCAL_RANK $CUDA_VISIBLE_DEVICES`)
-	job.VirtualLocalRank, job.Env = true, []string{"CUDA_VISIBLE_DEVICES=5,3"}
+	job.VirtualLocalRank = true
+	job.Env = []string{"CUDA_VISIBLE_DEVICES=5,3"}
 	equal(t, succeed(t, job), []string{"0 0 5", "1 0 3"})
 	job.Procs.N = 3
 	outcome, _ := run(t, job)
-	equal(t, outcome.Failure.Kind, launch.NoStart)
+	equal(t, outcome.Failure.Code, launch.NoStart)
 }
 
 func TestProgramThatCannotRun(t *testing.T) {
@@ -299,40 +303,42 @@ func TestEndOfContextStopsTheJob(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	job := shell(twoNodes, `echo up; exec sleep 600`)
-	job.MaxRestarts, job.Grace = 3, time.Hour
+	job.MaxRestarts = 3
+	job.Grace = time.Hour
 	outcome := launch.Run(ctx, job, launch.Hooks{Output: func(launch.Output) { cancel() }})
-	equal(t, []int{int(outcome.Failure.Kind), outcome.Restarts, len(outcome.Ranks)}, []int{int(launch.Interrupted), 0, 3})
+	equal(t, outcome.Failure.Reason, fault.Canceled)
+	equal(t, []int{outcome.Restarts, len(outcome.Ranks)}, []int{0, 3})
 }
 
 func TestBusyPortIsNamed(t *testing.T) {
-	squatter, err := net.Listen("tcp", "127.0.0.1:0")
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer squatter.Close()
-	port := squatter.Addr().(*net.TCPAddr).Port
+	defer listener.Close()
+	port := listener.Addr().(*net.TCPAddr).Port
 	outcome, _ := run(t, shell(launch.Layout{MasterPort: port}, "true"))
 	if want := fmt.Sprintf("port %d on", port); outcome.ExitCode() != 1 || !strings.Contains(outcome.Summary(), want) {
 		t.Errorf("%s, want %q", outcome.Summary(), want)
 	}
 }
 
-func TestStrangersDoNotDisturbAJob(t *testing.T) {
+func TestOtherClientsDoNotDisturbAJob(t *testing.T) {
 	r, w, err := os.Pipe()
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer r.Close()
-	visits := []string{"", "GET / HTTP/1.1\r\n\r\n", "a", "allsum-launch\n{]\n", "allsum-launch\n{\"Failed\":{}}\n", strings.Repeat("a", 100<<10)}
+	inputs := []string{"", "GET / HTTP/1.1\r\n\r\n", "a", "allsum-launch\n{]\n", "allsum-launch\n{\"Failed\":{}}\n", strings.Repeat("a", 100<<10)}
 	var conns []net.Conn
 	job := shell(ranks(1), `echo $MASTER_ADDR:$MASTER_PORT; cat`)
 	outcome := launch.Run(t.Context(), job, launch.Hooks{Stdin: r, Output: func(o launch.Output) {
 		defer w.Close()
 		addr := strings.TrimSpace(string(o.Text))
-		for _, visit := range visits {
+		for _, input := range inputs {
 			if conn, err := net.Dial("tcp", addr); err == nil {
 				conns = append(conns, conn)
-				fmt.Fprint(conn, visit)
+				fmt.Fprint(conn, input)
 			}
 		}
 		c, err := store.Dial(t.Context(), addr)
@@ -345,7 +351,7 @@ func TestStrangersDoNotDisturbAJob(t *testing.T) {
 	for _, conn := range conns {
 		conn.Close()
 	}
-	equal(t, len(conns), len(visits))
+	equal(t, len(conns), len(inputs))
 	equal(t, outcome.Summary(), "")
 }
 

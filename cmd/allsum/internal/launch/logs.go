@@ -88,7 +88,7 @@ func (l Logs) prefix(role string, e Exit, s Stream) string {
 // A logDir holds one node's log and error files.
 type logDir struct {
 	path string // empty if there is nowhere to write, and no need to
-	kept bool
+	kept bool   // it outlasts the job
 }
 
 func (l Logs) makeDir(id string) (logDir, error) {
@@ -161,7 +161,11 @@ func (f *logFile) write(data []byte) {
 	}
 }
 
-const maxErrorFile, maxErrorMessage = 1 << 20, 1000 // bytes
+// Limits in bytes.
+const (
+	maxErrorFile    = 1 << 20
+	maxErrorMessage = 1000
+)
 
 // readErrorFile returns the message in a TORCHELASTIC_ERROR_FILE, if any.
 // PyTorch's @record nests it one level deeper than other writers do.
@@ -177,8 +181,9 @@ func readErrorFile(path string) string {
 		if json.Unmarshal(data, &outer) != nil {
 			break
 		}
+		data = outer.Message
 		var text string
-		if data = outer.Message; json.Unmarshal(data, &text) == nil {
+		if json.Unmarshal(data, &text) == nil {
 			return strings.ToValidUTF8(strings.TrimSpace(text[:min(len(text), maxErrorMessage)]), "")
 		}
 	}

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"context"
 	"errors"
 	"net"
 	"sync"
@@ -12,37 +13,11 @@ import (
 	"github.com/allsum-go/allsum/store"
 )
 
-// A masterPort is the master port. It is bound once and kept for the whole job, while
-// the store behind it is new for every attempt. Agents that knock are handed to
-// the hub, and all others to the store.
+// A masterPort is the port that the coordinator and the ranks' store share. It stays
+// bound for the whole job, while the store is new for every attempt.
 type masterPort struct {
 	listener net.Listener
-	room     atomic.Pointer[storeListener]
-}
-
-// A storeListener is one attempt's store, and the listener through which the door feeds it.
-type storeListener struct {
-	store   *store.Server
-	addr    net.Addr
-	guests  chan net.Conn
-	closed  chan struct{}
-	closing sync.Once
-}
-
-func (r *storeListener) Addr() net.Addr { return r.addr }
-
-func (r *storeListener) Accept() (net.Conn, error) {
-	select {
-	case conn := <-r.guests:
-		return conn, nil
-	case <-r.closed:
-		return nil, net.ErrClosed
-	}
-}
-
-func (r *storeListener) Close() error {
-	r.closing.Do(func() { close(r.closed) })
-	return nil
+	current  atomic.Pointer[storeListener]
 }
 
 func openMasterPort(addr string) (*masterPort, error) {
@@ -50,69 +25,51 @@ func openMasterPort(addr string) (*masterPort, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &masterPort{listener: listener}
-	d.renewStore()
-	return d, nil
+	p := &masterPort{listener: listener}
+	p.renewStore()
+	return p, nil
 }
 
-func (d *masterPort) port() int { return d.listener.Addr().(*net.TCPAddr).Port }
+func (p *masterPort) number() int { return p.listener.Addr().(*net.TCPAddr).Port }
 
 // renewStore replaces the store with an empty one.
-func (d *masterPort) renewStore() {
-	r := &storeListener{addr: d.listener.Addr(), guests: make(chan net.Conn), closed: make(chan struct{})}
-	r.store = store.Serve(r)
-	if old := d.room.Swap(r); old != nil {
+func (p *masterPort) renewStore() {
+	l := &storeListener{addr: p.listener.Addr(), conns: make(chan net.Conn), closed: make(chan struct{})}
+	l.store = store.Serve(l)
+	if old := p.current.Swap(l); old != nil {
 		old.store.Close()
 	}
 }
 
-// close frees the port. Agents that are in stay connected.
-func (d *masterPort) close() {
-	d.listener.Close()
-	d.room.Load().store.Close()
+// close frees the port and ends the store. Agents stay connected.
+func (p *masterPort) close() {
+	p.listener.Close()
+	p.current.Load().store.Close()
 }
 
-// A greeter serves a connection, and closes it. Until it calls known, which reports
-// whether the connection is still open, that counts as a stranger's.
-type greeter func(conn net.Conn, known func() bool)
-
-// serve admits connections until close.
-func (d *masterPort) serve(greet greeter) {
-	for unknown := wire.New(); ; {
-		conn, err := d.listener.Accept()
+// serve gives agents' connections to serveAgent, and all others to the store. The
+// first byte tells them apart.
+func (p *masterPort) serve(serveAgent wire.Handler) *wire.Server {
+	return wire.Serve(p.listener, func(ctx context.Context, conn net.Conn, keep func() bool) {
+		first, ok := peek(ctx, conn.(*net.TCPConn))
 		switch {
-		case errors.Is(err, net.ErrClosed):
-			return
-		case err != nil:
-			time.Sleep(20 * time.Millisecond) // out of descriptors, until a client leaves
+		case ok && first == magic[0]:
+			serveAgent(ctx, conn, keep)
+		case ok && keep():
+			p.current.Load().deliver(conn)
 		default:
-			go d.sort(conn.(*net.TCPConn), unknown.Enter(conn), greet)
-		}
-	}
-}
-
-func (d *masterPort) sort(conn *net.TCPConn, known func() bool, greet greeter) {
-	defer known()
-	first, ok := peek(conn)
-	switch r := d.room.Load(); {
-	case ok && first == knock[0]:
-		greet(conn, known)
-	case !known() || !ok:
-		conn.Close()
-	default:
-		select {
-		case r.guests <- conn:
-		case <-r.closed:
 			conn.Close()
 		}
-	}
+	})
 }
 
 // peek waits for a connection's first byte, and leaves it to be read.
-func peek(conn *net.TCPConn) (first byte, ok bool) {
-	const patience = 30 * time.Second
+func peek(ctx context.Context, conn *net.TCPConn) (first byte, ok bool) {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	raw, err := conn.SyscallConn()
-	if err != nil || conn.SetReadDeadline(time.Now().Add(patience)) != nil {
+	if err != nil {
 		return 0, false
 	}
 	var b [1]byte
@@ -121,5 +78,39 @@ func peek(conn *net.TCPConn) (first byte, ok bool) {
 		ok = n == 1
 		return !errors.Is(err, syscall.EAGAIN)
 	})
-	return b[0], ok && conn.SetReadDeadline(time.Time{}) == nil
+	return b[0], ok
+}
+
+// A storeListener is the net.Listener through which one attempt's store gets its
+// connections from the master port.
+type storeListener struct {
+	store     *store.Server
+	addr      net.Addr
+	conns     chan net.Conn
+	closed    chan struct{}
+	closeOnce sync.Once
+}
+
+func (l *storeListener) deliver(conn net.Conn) {
+	select {
+	case l.conns <- conn:
+	case <-l.closed:
+		conn.Close()
+	}
+}
+
+func (l *storeListener) Addr() net.Addr { return l.addr }
+
+func (l *storeListener) Accept() (net.Conn, error) {
+	select {
+	case conn := <-l.conns:
+		return conn, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (l *storeListener) Close() error {
+	l.closeOnce.Do(func() { close(l.closed) })
+	return nil
 }

@@ -1,12 +1,13 @@
 package launch
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
+	"strings"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/allsum-go/allsum/internal/job/fault"
+	"github.com/allsum-go/allsum/internal/lists"
 )
 
 // An Outcome is how a job ended.
@@ -24,13 +25,23 @@ type Outcome struct {
 // ExitCode is what a launcher exits with: the failed rank's code, 128 + n for
 // signal n, 127 or 126 for a program that is missing or cannot run, or else 1.
 func (o Outcome) ExitCode() int {
-	switch f := o.Failure; {
-	case f == nil:
+	f := o.Failure
+	if f == nil {
 		return 0
-	case f.Code < 1 || f.Code > 255: // it came over the network, and must not read as success
+	}
+	if f.ExitCode < 1 || f.ExitCode > 255 { // it came over the network, and must not read as success
 		return 1
 	}
-	return o.Failure.Code
+	return f.ExitCode
+}
+
+// add merges one node's outcome into the job's.
+func (o *Outcome) add(node Outcome) {
+	o.Failure = cmp.Or(o.Failure, node.Failure)
+	o.Size = max(o.Size, node.Size)
+	o.Restarts = max(o.Restarts, node.Restarts)
+	o.Ranks = append(o.Ranks, node.Ranks...)
+	slices.SortFunc(o.Ranks, func(a, b Exit) int { return a.Rank - b.Rank })
 }
 
 // An Exit is how one rank ended.
@@ -45,71 +56,52 @@ type Exit struct {
 	Message         string         // what it wrote to TORCHELASTIC_ERROR_FILE
 }
 
-// how completes a sentence about the rank.
-func (e Exit) how() string {
-	if e.Signal != 0 {
-		return "was killed by " + signalName(e.Signal)
+// Summary explains a failed job to a person, without a final newline. It is
+// empty for a job that succeeded.
+func (o Outcome) Summary() string {
+	f := o.Failure
+	if f == nil {
+		return ""
 	}
-	return fmt.Sprintf("exited with code %d", e.Code)
-}
-
-// A Failure is a reason to end a job.
-type Failure struct {
-	Kind    Kind
-	Message string   // a sentence that names the culprit
-	Code    int      // see Outcome.ExitCode
-	Hosts   []string // the culprits, where their names are known
-	Nodes   []int    // the culprits, for NodeLost and for nodes that never came
-
-	// For a check's finding, where the cause is one that it has an id or a fix for.
-	Reason fault.Reason
-	Advice string
-
-	Exit   Exit           // for RankFailed
-	Signal syscall.Signal // for Interrupted
-}
-
-// Kind tells failures apart.
-type Kind int
-
-// The kinds of failure.
-const (
-	RankFailed  Kind = iota + 1 // a rank exited with an error, or was killed
-	Interrupted                 // a launcher got a signal, or its context ended
-	NodeLost                    // a node's launcher, agent or network went away
-	NoJoin                      // the nodes did not meet, or disagree
-	NoStart                     // ssh failed, or the program cannot be started
-)
-
-func failf(kind Kind, host, format string, args ...any) *Failure {
-	f := &Failure{Kind: kind, Code: 1, Message: fmt.Sprintf(format, args...)}
-	if host != "" {
-		f.Hosts = []string{host}
+	var b strings.Builder
+	b.WriteString("the job failed")
+	switch {
+	case o.Restarts == 1:
+		b.WriteString(" after 1 restart")
+	case o.Restarts > 1:
+		fmt.Fprintf(&b, " after %d restarts", o.Restarts)
 	}
-	return f
-}
-
-func rankFailed(e Exit) *Failure {
-	f := failf(RankFailed, e.Host, "rank %d on %s (local rank %d, pid %d) %s", e.Rank, e.Host, e.LocalRank, e.PID, e.how())
-	f.Code, f.Exit = e.Code, e
-	return f
-}
-
-func interrupted(host string, sig syscall.Signal) *Failure {
-	f := failf(Interrupted, host, "the launcher on %s got %s", host, signalName(sig))
-	f.Code, f.Signal = 128+int(sig), sig
-	return f
-}
-
-func nodeLost(node int, host, why string) *Failure {
-	f := failf(NodeLost, host, "lost node %d (%s): %s", node, host, why)
-	f.Nodes = []int{node}
-	return f
-}
-
-func signalName(sig syscall.Signal) string {
-	if name := unix.SignalName(sig); name != "" {
-		return name
+	fmt.Fprintf(&b, ": %s\n", f.Text)
+	if f.Fix != "" {
+		fmt.Fprintf(&b, "  %s\n", f.Fix)
 	}
-	return fmt.Sprintf("signal %d", int(sig))
+	if f.Exit.Signal == syscall.SIGKILL {
+		fmt.Fprintf(&b, "  SIGKILL often means out of memory: see dmesg on %s\n", f.Exit.Host)
+	}
+	if f.Exit.Message != "" {
+		fmt.Fprintf(&b, "  it reported: %s\n", f.Exit.Message)
+	}
+	if len(f.Exit.Stderr) > 0 {
+		b.WriteString("  its last lines on stderr:\n")
+		for _, line := range f.Exit.Stderr {
+			fmt.Fprintf(&b, "    %s\n", line)
+		}
+	}
+	var failed, stopped []int
+	for _, e := range o.Ranks {
+		switch {
+		case slices.Contains(f.Culprits, e.Rank): // named above
+		case e.Stopped:
+			stopped = append(stopped, e.Rank)
+		case e.Code != 0:
+			failed = append(failed, e.Rank)
+		}
+	}
+	if len(failed) > 0 {
+		fmt.Fprintf(&b, "  also failed: %s\n", lists.Ranks(failed))
+	}
+	if len(stopped) > 0 {
+		fmt.Fprintf(&b, "  stopped by this launcher: %s\n", lists.Ranks(stopped))
+	}
+	return strings.TrimSuffix(b.String(), "\n")
 }

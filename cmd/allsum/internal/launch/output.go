@@ -11,19 +11,19 @@ import (
 )
 
 const (
-	maxLine     = 16 << 20 // a longer line is passed on in pieces
-	maxLeftover = 4 << 20  // read from a pipe after its rank has gone
+	maxLine     = 16 << 20 // bytes; a longer line is passed on in pieces
+	maxLeftover = 4 << 20  // bytes read from a pipe after its rank has gone
 	tailLines   = 10
 	tailBytes   = 4096
 )
 
-// A outputReader reads one output stream of one rank.
+// An outputReader reads one output stream of one rank.
 type outputReader struct {
-	pipe   *os.File
-	log    *logFile     // nil: no log file
-	show   func([]byte) // keeps its argument; nil: not shown
-	prefix string       // for every line shown
-	eager  bool         // there is no other rank, so show unfinished lines too
+	pipe    *os.File
+	log     *logFile     // nil: no log file
+	show    func([]byte) // owns its argument; nil: not shown
+	prefix  string       // for every line shown
+	partial bool         // there is no other rank, so show unfinished lines too
 
 	held    []byte // the unfinished line
 	midLine bool   // what was shown last did not end a line
@@ -32,35 +32,36 @@ type outputReader struct {
 }
 
 // run returns at the end of the pipe, or soon after finish.
-func (p *outputReader) run() {
-	defer p.pipe.Close()
-	if p.log != nil {
-		defer p.log.file.Close()
+func (o *outputReader) run() {
+	defer o.pipe.Close()
+	if o.log != nil {
+		defer o.log.file.Close()
 	}
 	buf := make([]byte, 32<<10)
 	for {
-		n, err := p.pipe.Read(buf)
-		p.take(buf[:n])
+		n, err := o.pipe.Read(buf)
+		o.process(buf[:n])
 		if errors.Is(err, os.ErrDeadlineExceeded) {
-			p.drain(buf)
+			o.drain(buf)
 		}
 		if err != nil {
 			break
 		}
 	}
-	if len(p.held) > 0 || p.midLine && !p.eager {
-		p.emit(append(p.held, '\n'))
+	if len(o.held) > 0 || o.midLine && !o.partial {
+		o.emit(append(o.held, '\n')) // end the last line
 	}
 }
 
 // finish makes run return once the pipe is empty, even if some process outside
 // the job still holds it open.
-func (p *outputReader) finish() {
-	_ = p.pipe.SetReadDeadline(time.Now()) // fails only if run has returned
+func (o *outputReader) finish() {
+	_ = o.pipe.SetReadDeadline(time.Now()) // fails only if run has returned
 }
 
-func (p *outputReader) drain(buf []byte) {
-	raw, err := p.pipe.SyscallConn()
+// drain reads what is in the pipe, without waiting for more.
+func (o *outputReader) drain(buf []byte) {
+	raw, err := o.pipe.SyscallConn()
 	if err != nil {
 		return
 	}
@@ -70,49 +71,51 @@ func (p *outputReader) drain(buf []byte) {
 			if n <= 0 {
 				return
 			}
-			p.take(buf[:n])
+			o.process(buf[:n])
 			total += n
 		}
 	})
 }
 
-func (p *outputReader) take(data []byte) {
-	_, _ = p.tail.Write(data)
-	if p.log != nil && len(data) > 0 {
-		p.log.write(data)
+func (o *outputReader) process(data []byte) {
+	_, _ = o.tail.Write(data)
+	if o.log != nil && len(data) > 0 {
+		o.log.write(data)
 	}
-	if p.show == nil {
+	if o.show == nil {
 		return
 	}
 	end := max(bytes.LastIndexByte(data, '\n'), bytes.LastIndexByte(data, '\r')) + 1
-	if p.eager || end == 0 && len(p.held)+len(data) > maxLine {
+	tooLong := end == 0 && len(o.held)+len(data) > maxLine
+	if o.partial || tooLong {
 		end = len(data)
 	}
 	if end > 0 {
-		p.emit(append(p.held, data[:end]...))
-		p.held = nil
+		o.emit(append(o.held, data[:end]...))
+		o.held = nil
 	}
-	p.held = append(p.held, data[end:]...)
+	o.held = append(o.held, data[end:]...)
 }
 
-func (p *outputReader) emit(text []byte) {
-	if p.prefix != "" {
-		text = p.prefixed(text)
+func (o *outputReader) emit(text []byte) {
+	if o.prefix != "" {
+		text = o.prefixed(text)
 	}
-	p.midLine = !endsLine(text)
-	p.show(text)
+	o.midLine = !endsLine(text)
+	o.show(text)
 }
 
 // prefixed starts each line with the prefix. CR LF is one line end, even if it
 // comes in two reads.
-func (p *outputReader) prefixed(text []byte) []byte {
-	out := make([]byte, 0, len(p.prefix)+len(text))
+func (o *outputReader) prefixed(text []byte) []byte {
+	out := make([]byte, 0, len(o.prefix)+len(text))
 	for _, b := range text {
-		if !p.midLine && (b != '\n' || !p.afterCR) {
-			out = append(out, p.prefix...)
+		if !o.midLine && (b != '\n' || !o.afterCR) {
+			out = append(out, o.prefix...)
 		}
 		out = append(out, b)
-		p.midLine, p.afterCR = b != '\n' && b != '\r', b == '\r'
+		o.midLine = b != '\n' && b != '\r'
+		o.afterCR = b == '\r'
 	}
 	return out
 }
@@ -132,7 +135,8 @@ func (t *tail) lines() []string {
 	var lines []string
 	for line := range strings.Lines(strings.ToValidUTF8(string(t.data), "?")) {
 		line = strings.TrimRight(line, " \t\r\n")
-		if line = line[strings.LastIndexByte(line, '\r')+1:]; line != "" {
+		line = line[strings.LastIndexByte(line, '\r')+1:]
+		if line != "" {
 			lines = append(lines, line)
 		}
 	}

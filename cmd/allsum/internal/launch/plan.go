@@ -62,9 +62,9 @@ func (e *programError) Unwrap() error { return e.err }
 func cannotStart(host string, err error) *Failure {
 	f := failf(NoStart, host, "cannot start on %s: %v", host, err)
 	if e, ok := errors.AsType[*programError](err); ok {
-		f.Code = 126
+		f.ExitCode = 126
 		if errors.Is(e.err, fs.ErrNotExist) || errors.Is(e.err, exec.ErrNotFound) {
-			f.Code = 127
+			f.ExitCode = 127
 		}
 	}
 	return f
@@ -80,7 +80,7 @@ func (p Procs) count(countGPUs func() (int, error)) (int, error) {
 		switch {
 		case err == nil && gpus > 0:
 			n = gpus
-		case p.CPUs:
+		case p.CPUs: // count those instead
 		case err != nil:
 			return 0, fmt.Errorf("one rank per GPU: %w", err)
 		default:
@@ -88,7 +88,8 @@ func (p Procs) count(countGPUs func() (int, error)) (int, error) {
 		}
 	}
 	if n == 0 {
-		if n = runtime.NumCPU(); p.MaxCPUs > 0 {
+		n = runtime.NumCPU()
+		if p.MaxCPUs > 0 {
 			n = min(n, p.MaxCPUs)
 		}
 	}
@@ -118,10 +119,11 @@ func (j Job) command() (path string, argv []string, err error) {
 
 func findProgram(name string) (string, error) {
 	path, err := exec.LookPath(name)
-	if err == nil || errors.Is(err, exec.ErrDot) { // the user's PATH asks for it
+	if err == nil || errors.Is(err, exec.ErrDot) { // ErrDot: the user's PATH includes this directory
 		return path, nil
 	}
-	if err = errors.Unwrap(err); !errors.Is(err, exec.ErrNotFound) {
+	err = errors.Unwrap(err) // drops the name, which programError adds
+	if !errors.Is(err, exec.ErrNotFound) {
 		return "", missingFile(name, err)
 	}
 	if _, statErr := os.Stat(name); statErr == nil {

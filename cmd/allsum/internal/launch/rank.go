@@ -16,29 +16,30 @@ import (
 type rank struct {
 	Exit
 	errorFile string
-	pumps     []*outputReader // stdout, then stderr
-	pumping   sync.WaitGroup
+	readers   []*outputReader // stdout, then stderr
+	reading   sync.WaitGroup
 }
 
-// startRanks starts this node's ranks, up to the first that cannot be.
-func (n *node) startRanks(crew *procgroup.Supervisor, s start) (ranks []*rank, problem *Failure) {
+// startRanks starts this node's ranks, and stops at the first that it cannot start.
+func (n *node) startRanks(supervisor *procgroup.Supervisor, s start) (ranks []*rank, problem *Failure) {
 	var groups []int
 	for local := range n.plan.procs {
 		r := &rank{Exit: Exit{Rank: s.FirstRank + local, LocalRank: local, Host: n.Host}}
-		if err := n.startRank(crew, s, r); err != nil {
-			r.pump()
+		if err := n.startRank(supervisor, s, r); err != nil {
+			r.startReading()
 			r.finish()
 			problem = cannotStart(n.Host, explainLimit(err, n.plan.procs))
 			break
 		}
-		ranks, groups = append(ranks, r), append(groups, r.PID)
+		ranks = append(ranks, r)
+		groups = append(groups, r.PID)
 	}
-	// The launcher learns whom to kill, should the agent die, before any output
-	// can clog the way. A slow console must not hold up the agent itself.
+	// The launcher must know the process groups in case the agent dies, so they are
+	// sent before any output. Sending waits for a slow console, and the agent must not.
 	go func() {
-		n.up.send(event{Groups: groups})
+		n.launcher.send(event{Groups: groups})
 		for _, r := range ranks {
-			r.pump()
+			r.startReading()
 		}
 	}()
 	return ranks, problem
@@ -58,7 +59,7 @@ func explainLimit(err error, procs int) error {
 	return err
 }
 
-func (n *node) startRank(crew *procgroup.Supervisor, s start, r *rank) (err error) {
+func (n *node) startRank(supervisor *procgroup.Supervisor, s start, r *rank) (err error) {
 	if r.errorFile, err = n.plan.logs.file(s.Attempt, r.LocalRank, "error.json"); err != nil {
 		return err
 	}
@@ -70,36 +71,35 @@ func (n *node) startRank(crew *procgroup.Supervisor, s start, r *rank) (err erro
 		process.CPUs = n.plan.cpus[r.LocalRank]
 	}
 	for _, stream := range []Stream{Stdout, Stderr} {
-		w, err := n.addPump(s, r, stream)
+		w, err := n.addReader(s, r, stream)
 		if err != nil {
 			return err
 		}
 		defer w.Close()
 		process.Files = append(process.Files, w)
 	}
-	if r.PID, err = crew.Start(process); err != nil {
+	if r.PID, err = supervisor.Start(process); err != nil {
 		return &programError{n.plan.argv[0], err}
 	}
 	return nil
 }
 
-// addPump prepares to read one of r's streams, and returns the end that r writes.
-func (n *node) addPump(s start, r *rank, stream Stream) (*os.File, error) {
+// addReader prepares to read one of r's streams, and returns the end that r writes.
+func (n *node) addReader(s start, r *rank, stream Stream) (*os.File, error) {
 	logs := n.Job.Logs
 	pipe, w, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
-	p := &outputReader{pipe: pipe, prefix: logs.prefix(n.Job.Role, r.Exit, stream), eager: s.Size == 1}
-	r.pumps = append(r.pumps, p)
-	r.pumping.Add(1)
+	reader := &outputReader{pipe: pipe, prefix: logs.prefix(n.Job.Role, r.Exit, stream), partial: s.Size == 1}
+	r.readers = append(r.readers, reader)
+	r.reading.Add(1)
 	if logs.shown(r.LocalRank, stream) {
-		number := r.Rank
-		p.show = func(text []byte) { n.up.send(event{Output: &Output{Rank: number, Stream: stream, Text: text}}) }
+		reader.show = func(text []byte) { n.launcher.send(event{Output: &Output{Rank: r.Rank, Stream: stream, Text: text}}) }
 	}
 	if logs.logged(r.LocalRank, stream) && n.plan.logs.kept {
 		name := map[Stream]string{Stdout: "stdout.log", Stderr: "stderr.log"}[stream]
-		if p.log, err = n.plan.logs.create(s.Attempt, r.LocalRank, name, n.up.notice); err != nil {
+		if reader.log, err = n.plan.logs.create(s.Attempt, r.LocalRank, name, n.launcher.notice); err != nil {
 			w.Close()
 			return nil, err
 		}
@@ -107,24 +107,24 @@ func (n *node) addPump(s start, r *rank, stream Stream) (*os.File, error) {
 	return w, nil
 }
 
-// pump starts reading the rank's output.
-func (r *rank) pump() {
-	for _, p := range r.pumps {
+func (r *rank) startReading() {
+	for _, reader := range r.readers {
 		go func() {
-			defer r.pumping.Done()
-			p.run()
+			defer r.reading.Done()
+			reader.run()
 		}()
 	}
 }
 
 // finish waits for the output of a rank that has ended, and returns its Exit.
 func (r *rank) finish() Exit {
-	for _, p := range r.pumps {
-		p.finish()
+	for _, reader := range r.readers {
+		reader.finish()
 	}
-	r.pumping.Wait()
+	r.reading.Wait()
 	if r.Code != 0 {
-		r.Stderr, r.Message = r.pumps[1].tail.lines(), readErrorFile(r.errorFile)
+		r.Stderr = r.readers[1].tail.lines()
+		r.Message = readErrorFile(r.errorFile)
 	}
 	return r.Exit
 }

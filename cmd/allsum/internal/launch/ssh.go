@@ -2,7 +2,6 @@ package launch
 
 import (
 	"bufio"
-	"context"
 	"crypto/sha256"
 	_ "embed" // for bootstrap
 	"errors"
@@ -16,19 +15,20 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/hostfile"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/subproc"
+	"github.com/allsum-go/allsum/internal/job/env"
 )
 
 //go:embed bootstrap.sh
 var bootstrap string
 
 const (
-	maxLoginNoise = 1 << 20     // printed by a remote shell's start-up files
-	stepTimeout   = time.Minute // for a login, and for each piece of the copy
+	maxLoginOutput = 1 << 20     // bytes that a remote shell's start-up files may print
+	stepTimeout    = time.Minute // for a login, and for each piece of the copy
 )
 
-// sshOptions follow the user's own, which therefore win. Nothing may prompt,
-// as many connections open at once and none has the terminal.
+// sshOptions come after the user's own, and ssh takes the first value of an option.
+// Nothing may prompt, as many connections open at once and none has the terminal.
 var sshOptions = []string{
 	"-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=20", "-o", "ServerAliveInterval=5", "-o", "ServerAliveCountMax=6",
 }
@@ -59,6 +59,12 @@ func describeSelf() (binary, error) {
 	return binary{path: path, sum: hash.Sum(nil), size: size, platform: platform}, err
 }
 
+// overSSH returns the way to an agent on another host, over one ssh connection.
+func (b binary) overSSH(ssh []string, host string) *subproc.Remote {
+	args := slices.Concat(ssh[1:], sshOptions, []string{"--", host, remoteCommand()})
+	return &subproc.Remote{Command: exec.Command(ssh[0], args...), Login: b.login}
+}
+
 // remoteCommand is the same for every job, so that no shell ever parses an
 // argument, a variable or a host name.
 func remoteCommand() string {
@@ -71,75 +77,77 @@ func remoteCommand() string {
 	return "exec sh -c '" + strings.Join(commands, " ") + "'"
 }
 
-// An sshError is a failure of ssh itself, and not of what it ran.
-type sshError struct{ error }
-
-// startRemote starts an agent on another host, over one ssh connection.
-func startRemote(ctx context.Context, host hostfile.Host, ssh []string, describe func() (binary, error)) (*agentConn, error) {
-	self, err := describe()
+// login is this side of bootstrap.sh. It returns the stream of the agent's events.
+func (b binary) login(stdin, stdout *os.File) (io.Reader, error) {
+	path, _, _ := strings.Cut(b.path, "\n")
+	if _, err := fmt.Fprintf(stdin, "%x %d %s\n%s\n", b.sum, b.size, b.platform, path); err != nil {
+		return nil, err
+	}
+	stream := bufio.NewReader(stdout)
+	_ = stdout.SetReadDeadline(time.Now().Add(stepTimeout))
+	needsCopy, err := awaitBootstrap(stream)
+	if err == nil && needsCopy {
+		err = b.copyTo(stdin)
+	}
 	if err != nil {
 		return nil, err
 	}
-	args := slices.Concat(ssh[1:], sshOptions, []string{"--", host.Name, remoteCommand()})
-	a := &agentConn{host: host, remote: true, cmd: exec.Command(ssh[0], args...)}
-	conn, err := a.open(ctx, func() (io.Reader, error) { return a.bootstrap(self) })
-	const sshFailed = 255
-	if err != nil && a.cmd.ProcessState != nil && a.cmd.ProcessState.ExitCode() == sshFailed {
-		err = sshError{err}
-	}
-	return conn, err
-}
-
-// bootstrap is this side of bootstrap.sh. It returns the agent's output.
-func (a *agentConn) bootstrap(self binary) (io.Reader, error) {
-	path, _, _ := strings.Cut(self.path, "\n")
-	if _, err := fmt.Fprintf(a.stdin, "%x %d %s\n%s\n", self.sum, self.size, self.platform, path); err != nil {
+	_ = stdout.SetReadDeadline(time.Now().Add(stepTimeout))
+	first, err := stream.Peek(1)
+	if err != nil {
 		return nil, err
 	}
-	_ = a.stdout.SetReadDeadline(time.Now().Add(stepTimeout))
-	stream := bufio.NewReader(a.stdout)
-	for noise := 0; noise < maxLoginNoise; {
+	if first[0] != '{' { // protocol 1 was not JSON
+		return nil, fmt.Errorf("its allsum speaks another launch protocol, and this one %d", protocol)
+	}
+	return stream, stdout.SetReadDeadline(time.Time{})
+}
+
+// awaitBootstrap skips what a login prints, up to the line of bootstrap.sh.
+func awaitBootstrap(stream *bufio.Reader) (needsCopy bool, err error) {
+	for skipped := 0; skipped < maxLoginOutput; {
 		line, err := stream.ReadSlice('\n')
 		switch {
 		case errors.Is(err, os.ErrDeadlineExceeded):
-			return nil, fmt.Errorf("no shell answered within %v", stepTimeout)
+			return false, fmt.Errorf("no shell answered within %v", stepTimeout)
 		case err != nil && !errors.Is(err, bufio.ErrBufferFull):
-			return nil, err
+			return false, err
 		case string(line) == "allsum-bootstrap ready\n":
-			return stream, nil
+			return false, nil
 		case string(line) == "allsum-bootstrap send\n":
-			return stream, a.copyBinary(self)
+			return true, nil
 		}
-		noise += len(line)
+		skipped += len(line)
 	}
-	return nil, fmt.Errorf("its login printed more than %d bytes", maxLoginNoise)
+	return false, fmt.Errorf("its login printed more than %d bytes", maxLoginOutput)
 }
 
-func (a *agentConn) copyBinary(self binary) error {
-	f, err := os.Open(self.path)
+func (b binary) copyTo(stdin *os.File) error {
+	f, err := os.Open(b.path)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
 	const piece = 256 << 10
-	for left := self.size; left > 0; left -= piece {
-		_ = a.stdin.SetWriteDeadline(time.Now().Add(stepTimeout))
-		if _, err := io.CopyN(a.stdin, f, min(left, piece)); err != nil {
+	for left := b.size; left > 0; left -= piece {
+		_ = stdin.SetWriteDeadline(time.Now().Add(stepTimeout))
+		if _, err := io.CopyN(stdin, f, min(left, piece)); err != nil {
 			return fmt.Errorf("copying allsum: %w", err)
 		}
 	}
-	return errors.Join(a.stdin.SetWriteDeadline(time.Time{}), a.stdout.SetReadDeadline(time.Now().Add(stepTimeout)))
+	return stdin.SetWriteDeadline(time.Time{})
 }
 
-// forwardedEnv picks the variables that follow a job to its hosts: settings
-// of the libraries that ranks communicate with. It adds a token if none is set.
+// forwardedEnv picks the variables that are sent to a job's hosts: the settings of
+// the libraries that ranks communicate with. It adds a token if none is set.
 func forwardedEnv(environ []string) []string {
+	const token = env.TokenVariable + "="
 	prefixes := []string{"ALLSUM_", "NCCL_", "RCCL_", "GLOO_", "TORCH_", "OMP_NUM_THREADS=", "PYTHON_EXEC="}
-	env := []string{tokenVar + "=" + randomID()}
+	forwarded := []string{token + randomID()} // a later entry replaces it
 	for _, entry := range environ {
-		if entry != tokenVar+"=" && slices.ContainsFunc(prefixes, func(p string) bool { return strings.HasPrefix(entry, p) }) {
-			env = append(env, entry)
+		if entry != token && slices.ContainsFunc(prefixes, func(p string) bool { return strings.HasPrefix(entry, p) }) {
+			forwarded = append(forwarded, entry)
 		}
 	}
-	return env
+	return forwarded
 }

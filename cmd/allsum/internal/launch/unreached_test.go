@@ -1,23 +1,49 @@
 package launch
 
 import (
+	"errors"
+	"fmt"
 	"slices"
 	"testing"
+
+	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/hostfile"
+	"github.com/allsum-go/allsum/internal/job/fault"
 )
 
 func TestWhoIsAtFaultForAnUnreachedMaster(t *testing.T) {
-	stuck := dialStatus{"x " + noAnswer}
+	hosts := []hostfile.Host{{Name: "m"}, {Name: "a"}, {Name: "b"}}
+	stuck := dialStatus{Error: "why", Reason: fault.Dropped}
 	for _, c := range []struct {
-		hosts, want []string
-		approaches  map[int]dialStatus
+		dials []dialStatus
+		want  []string
 	}{
-		{[]string{"m", "a", "b"}, []string{"m"}, map[int]dialStatus{1: stuck, 2: stuck}},
-		{[]string{"m", "a", "b"}, []string{"b"}, map[int]dialStatus{1: {}, 2: stuck}},
-		{[]string{"m", "a"}, []string{"m", "a"}, map[int]dialStatus{1: stuck}},
-		{[]string{"m", "a"}, nil, map[int]dialStatus{1: {}}},
+		{[]dialStatus{{}, stuck, stuck}, []string{"m"}},
+		{[]dialStatus{{}, {}, stuck}, []string{"b"}},
+		{[]dialStatus{{}, stuck}, []string{"m", "a"}},
+		{[]dialStatus{{}, {}}, nil},
 	} {
-		if f := unreached(c.hosts, c.approaches, 1); (f == nil) != (c.want == nil) || f != nil && !slices.Equal(f.Hosts, c.want) {
-			t.Errorf("%v: got %+v, want %q", c.approaches, f, c.want)
+		f := unreached(hosts[:len(c.dials)], c.dials, 1)
+		if (f == nil) != (c.want == nil) {
+			t.Errorf("%v: got %+v, want %q", c.dials, f, c.want)
+		} else if f != nil && (!slices.Equal(f.Hosts, c.want) || f.Reason != fault.Dropped) {
+			t.Errorf("%v: got %s on %q, want %q", c.dials, f.Reason, f.Hosts, c.want)
 		}
+	}
+}
+
+func TestDialStatusIsSentOncePerChange(t *testing.T) {
+	n := &node{launcher: newLauncherConn(nil)}
+	refused := errors.New("refused")
+	dropped := errors.Join(refused, fmt.Errorf("b %w", errNoAnswer))
+	for _, err := range []error{nil, refused, refused, dropped, dropped, nil, nil} {
+		n.setDialStatus(err)
+	}
+	close(n.launcher.events)
+	var got []dialStatus
+	for e := range n.launcher.events {
+		got = append(got, *e.Dial)
+	}
+	if want := []dialStatus{{"refused", ""}, {"refused; b " + errNoAnswer.Error(), fault.Dropped}, {}}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }

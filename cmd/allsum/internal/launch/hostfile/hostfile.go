@@ -3,18 +3,19 @@
 package hostfile
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"iter"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
-	"unicode/utf16"
+
+	textunicode "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/allsum-go/allsum/internal/job/env"
 )
@@ -25,8 +26,8 @@ const (
 	MaxSlots = 4096    // on one host
 	maxBytes = 4 << 20 // of a file
 	maxLine  = 1 << 20
-	// maxMentions counts a host each time it is named.
-	maxMentions = env.MaxSize
+	// maxEntries counts a host each time that it is named.
+	maxEntries = env.MaxSize
 )
 
 // A Host is a place to start ranks.
@@ -58,11 +59,17 @@ func Parse(r io.Reader) ([]Host, error) {
 	if len(data) > maxBytes {
 		return nil, fmt.Errorf("longer than %d MiB", maxBytes>>20)
 	}
+	// PowerShell writes UTF-16, with a byte-order mark.
+	text, _, err := transform.String(textunicode.BOMOverride(transform.Nop), string(data))
+	if err != nil {
+		return nil, err
+	}
 	var l list
 	number := 0
-	for line := range strings.Lines(tidy.Replace(decode(data))) {
+	for line := range strings.Lines(normalize.Replace(text)) {
 		number++
-		if line, _, _ = strings.Cut(line, "#"); len(line) > maxLine {
+		line, _, _ = strings.Cut(line, "#")
+		if len(line) > maxLine {
 			return nil, fmt.Errorf("line %d: longer than %d MiB", number, maxLine>>20)
 		}
 		if err := l.addLine(line); err != nil {
@@ -72,33 +79,15 @@ func Parse(r io.Reader) ([]Host, error) {
 	return l.result()
 }
 
-// tidy unifies line ends and drops what cannot be seen. Files that were joined
-// have byte-order marks in the middle.
-var tidy = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "", "\u200b", "", "\x1a", "")
+// normalize unifies line ends and drops invisible characters. Files that were
+// joined have byte-order marks in the middle.
+var normalize = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "", "\u200b", "", "\x1a", "")
 
-// decode turns UTF-16, which PowerShell writes, into UTF-8.
-func decode(data []byte) string {
-	var order binary.ByteOrder
-	switch {
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}):
-		order = binary.LittleEndian
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}):
-		order = binary.BigEndian
-	default:
-		return string(data)
-	}
-	units := make([]uint16, len(data)/2)
-	for i := range units {
-		units[i] = order.Uint16(data[2*i:])
-	}
-	return string(utf16.Decode(units))
-}
-
-// split is strings.FieldsFuncSeq outside brackets.
+// split is strings.FieldsFuncSeq, except that it does not split inside brackets.
 func split(text string, separator func(rune) bool) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		start, inside := 0, false
-		for i, r := range text + "," {
+		for i, r := range text + "," { // the added rune ends the last item
 			inside = r == '[' || inside && r != ']'
 			if i == len(text) || !inside && separator(r) {
 				if item := strings.TrimFunc(text[start:i], separator); item != "" && !yield(item) {
@@ -110,16 +99,19 @@ func split(text string, separator func(rune) bool) iter.Seq[string] {
 	}
 }
 
+// A list collects hosts, each once.
 type list struct {
-	hosts    []Host
-	index    map[string]int
-	mentions int
+	hosts   []Host
+	index   map[string]int // by name, into hosts
+	entries int
 }
 
+// looseSpaces matches the spaces that people put around "=" and ",", and after the colon of a count.
 var looseSpaces = regexp.MustCompile(`\s*([=,])\s*|([^:\s])\s*(:)\s+`)
 
 func (l *list) addLine(line string) error {
-	if line = strings.TrimSpace(line); strings.ContainsFunc(line, unicode.IsSpace) {
+	line = strings.TrimSpace(line)
+	if strings.ContainsFunc(line, unicode.IsSpace) {
 		line = looseSpaces.ReplaceAllString(line, "$1$2$3")
 	}
 	fields := strings.Fields(line)
@@ -128,15 +120,17 @@ func (l *list) addLine(line string) error {
 	}
 	slots, user := 0, ""
 	for _, field := range fields[1:] {
-		key, value, isSetting := strings.Cut(field, "=")
-		if !isSetting && unicode.IsDigit(rune(field[0])) {
-			key, value, isSetting = "slots", field, true
+		setting := field
+		if unicode.IsDigit(rune(field[0])) && !strings.Contains(field, "=") {
+			setting = "slots=" + field
 		}
+		key, value, isSetting := strings.Cut(setting, "=")
+		key = strings.ToLower(key)
 		var err error
-		switch key = strings.ToLower(key); {
+		switch {
 		case !isSetting:
 			err = fmt.Errorf("%s after the host: want one host on a line, then perhaps slots=N", quote(field))
-		case (key == "slots" || key == "slot" || key == "cpu" || key == "count") && slots == 0:
+		case slices.Contains([]string{"slots", "slot", "cpu", "count"}, key) && slots == 0:
 			slots, err = parseSlots(value)
 		case key == "max_slots" || key == "max-slots": // allsum never goes beyond slots
 		case key == "user" || key == "username":
@@ -167,9 +161,10 @@ func parseSlots(text string) (int, error) {
 // add takes one "name", "name:count" or "[IPv6]:count".
 func (l *list) add(item, user string, slots int) error {
 	if before, after, ok := strings.Cut(item, "@"); ok && user == "" {
-		user, item = before+"@", after
+		user = before + "@"
+		item = after
 	}
-	if user != "" && !plain(strings.TrimSuffix(user, "@")) {
+	if user != "" && !safeForSSH(strings.TrimSuffix(user, "@")) {
 		return fmt.Errorf("%s is not a user name", quote(strings.TrimSuffix(user, "@")))
 	}
 	if i := strings.LastIndexByte(item, ':'); i >= 0 && ipv6(item) == "" {
@@ -180,10 +175,11 @@ func (l *list) add(item, user string, slots int) error {
 		if slots != 0 && slots != count {
 			return fmt.Errorf("%s also has slots=%d", quote(item), slots)
 		}
-		item, slots = item[:i], count
+		item = item[:i]
+		slots = count
 	}
 	if ip := ipv6(item); ip != "" {
-		return l.mention(user+ip, slots)
+		return l.addEntry(user+ip, slots)
 	}
 	names, err := env.ExpandHosts(item)
 	if err != nil {
@@ -193,16 +189,16 @@ func (l *list) add(item, user string, slots int) error {
 		if !validName(name) {
 			return fmt.Errorf("%s is not a host name", quote(name))
 		}
-		if err := l.mention(user+name, slots); err != nil {
+		if err := l.addEntry(user+name, slots); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// plain reports whether text is safe as an argument of ssh, whose %h and %r may
+// safeForSSH reports whether text is safe as an argument of ssh, whose %h and %r may
 // pass it on to a shell: it is no option, and holds no shell syntax.
-func plain(text string) bool {
+func safeForSSH(text string) bool {
 	const maxName = 255
 	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
 	return text != "" && len(text) <= maxName && text[0] != '-' && text[0] != '.' && strings.Trim(text, allowed) == ""
@@ -213,7 +209,7 @@ func validName(name string) bool {
 		_, err := netip.ParseAddr(name)
 		return err == nil
 	}
-	return plain(name)
+	return safeForSSH(name)
 }
 
 // ipv6 returns the IPv6 address that text is, with or without brackets, or "".
@@ -221,19 +217,21 @@ func ipv6(text string) string {
 	if strings.HasPrefix(text, "[") && strings.HasSuffix(text, "]") {
 		text = text[1 : len(text)-1]
 	}
-	if ip, err := netip.ParseAddr(text); err != nil || !ip.Is6() || ip.Zone() != "" && !plain(ip.Zone()) {
+	if ip, err := netip.ParseAddr(text); err != nil || !ip.Is6() || ip.Zone() != "" && !safeForSSH(ip.Zone()) {
 		return ""
 	}
 	return text
 }
 
-func (l *list) mention(name string, slots int) error {
-	if l.mentions++; l.mentions > maxMentions {
-		return fmt.Errorf("more than %d entries", maxMentions)
+func (l *list) addEntry(name string, slots int) error {
+	l.entries++
+	if l.entries > maxEntries {
+		return fmt.Errorf("more than %d entries", maxEntries)
 	}
 	if i, ok := l.index[name]; ok {
 		h := &l.hosts[i]
-		if h.Slots = max(h.Slots, 1) + max(slots, 1); h.Slots > MaxSlots {
+		h.Slots = max(h.Slots, 1) + max(slots, 1)
+		if h.Slots > MaxSlots {
 			return fmt.Errorf("%s has more than %d ranks", name, MaxSlots)
 		}
 		return nil

@@ -86,7 +86,8 @@ func FuzzParse(f *testing.F) {
 				if h.Name[0] == '-' || strings.Contains(h.Name, "@-") || strings.ContainsAny(h.Name, " \t\r\n\x00'\"`$;&|<>(){}[]*?!\\") {
 					t.Fatalf("accepted %q", h.Name)
 				}
-				if file.WriteString("\n" + h.Name); h.Slots != 0 {
+				file.WriteString("\n" + h.Name)
+				if h.Slots != 0 {
 					fmt.Fprintf(&file, " slots=%d", h.Slots)
 				}
 			}

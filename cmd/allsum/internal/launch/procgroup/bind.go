@@ -7,9 +7,11 @@ import (
 	"path"
 	"strconv"
 	"strings"
+
+	"github.com/allsum-go/allsum/internal/lists"
 )
 
-// A Binding says which CPUs each process of a crew may use.
+// A Binding says which CPUs each process may use.
 type Binding int
 
 // The bindings. All stay within the CPUs that the caller may use.
@@ -41,16 +43,7 @@ func (b Binding) Place(n int) ([][]int, error) {
 }
 
 func (b Binding) place(n int, allowed []int, sysfs fs.FS) [][]int {
-	var domains [][]int
-	index := map[string]int{}
-	for _, cpu := range allowed {
-		name := b.domain(cpu, sysfs)
-		if _, ok := index[name]; !ok {
-			index[name] = len(domains)
-			domains = append(domains, nil)
-		}
-		domains[index[name]] = append(domains[index[name]], cpu)
-	}
+	_, domains := lists.GroupBy(allowed, func(cpu int) string { return b.domain(cpu, sysfs) })
 	placed := make([][]int, n)
 	for i := range placed {
 		if b == BindCore {

@@ -5,12 +5,12 @@ import (
 	"os/exec"
 )
 
-// Guard runs a program that keeps a crew of its own, and passes signals on to it.
+// Guard runs a program that has a Supervisor of its own, and passes signals on to it.
 // If that fails or is killed, Guard kills the processes that it leaves. Like a
-// Crew, it takes over the calling process.
+// Supervisor, it takes over the calling process.
 func Guard(cmd *exec.Cmd, signals <-chan os.Signal) error {
 	orphans := NewSupervisor(0)
-	rename("allsum-guard")
+	setProcessName("allsum-guard")
 	if err := cmd.Start(); err != nil {
 		return err
 	}
@@ -25,7 +25,7 @@ func Guard(cmd *exec.Cmd, signals <-chan os.Signal) error {
 	}
 	orphans.Kill()
 	for {
-		if _, over := orphans.Poll(); over {
+		if _, allGone := orphans.Poll(); allGone {
 			return err
 		}
 		<-orphans.Wake()

@@ -12,13 +12,13 @@ import (
 )
 
 func adoptOrphans() {
-	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) // refused in some sandboxes; process groups remain
+	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) // refused in some sandboxes; process groups still work
 }
 
-// rename lets this process survive `killall -9 allsum`, to tidy up.
-func rename(name string) { _ = os.WriteFile("/proc/self/comm", []byte(name), 0) }
+// setProcessName lets this process survive `killall -9 allsum`, to clean up.
+func setProcessName(name string) { _ = os.WriteFile("/proc/self/comm", []byte(name), 0) }
 
-// The workers stay in the keeper's session. Linux may schedule each session as a
+// The processes stay in the supervisor's session. Linux may schedule each session as a
 // group, and ranks that share a core could then not yield it to each other.
 func sysProcAttr() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
@@ -74,7 +74,7 @@ func allowedCPUs() ([]int, error) {
 	return cpus, nil
 }
 
-// onCPUs forks with this thread bound to cpus, so that the child is from its
+// onCPUs forks with this thread bound to cpus, so that the child is bound from its
 // first instruction.
 func onCPUs(cpus []int, fork func() (int, error)) (int, error) {
 	if cpus == nil {

@@ -11,7 +11,7 @@ import (
 // found.
 func adoptOrphans() {}
 
-func rename(string) {}
+func setProcessName(string) {}
 
 func sysProcAttr() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpgid: true} }
 

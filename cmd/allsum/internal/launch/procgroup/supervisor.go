@@ -1,4 +1,4 @@
-// Package procgroup starts processes, and sees to it that neither they nor their
+// Package procgroup starts processes, and makes sure that neither they nor their
 // descendants stay behind.
 //
 // It takes over the calling process: it reaps every child, and on Linux adopts
@@ -20,11 +20,11 @@ import (
 const KillTimeout = 10 * time.Second
 
 const (
-	// Descendants that outlive all of a crew, such as a tee, get settleTime to
-	// end by themselves, then SIGTERM, and SIGKILL after strayTimeout.
-	settleTime   = 100 * time.Millisecond
-	strayTimeout = 2 * time.Second
-	pollInterval = 10 * time.Millisecond // where no signal tells of a change
+	// Leftovers are descendants that outlive all started processes, such as a tee.
+	// They get settleTime to end by themselves, then SIGTERM, and SIGKILL after leftoverTimeout.
+	settleTime      = 100 * time.Millisecond
+	leftoverTimeout = 2 * time.Second
+	pollInterval    = 10 * time.Millisecond // where no signal tells of a change
 )
 
 // wake receives when a child has ended or a timer is due.
@@ -35,7 +35,7 @@ var setUp = sync.OnceFunc(func() {
 	runtime.LockOSThread()
 	signal.Notify(wake, syscall.SIGCHLD)
 	adoptOrphans()
-	rename("allsum-agent")
+	setProcessName("allsum-agent")
 })
 
 // A Process is something to start.
@@ -52,40 +52,40 @@ type Exit struct {
 	Index   int            // in the order of Start
 	Code    int            // 128 + n for signal n
 	Signal  syscall.Signal // zero if it exited
-	Stopped bool           // the crew had signalled it
+	Stopped bool           // the supervisor had signalled it
 }
 
-// A Supervisor is a set of processes that are started together and ended together.
-// Each leads a process group of its own.
+// A Supervisor starts a set of processes, and ends them together. Each of them
+// leads a process group of its own.
 type Supervisor struct {
 	stopTimeout time.Duration
-	groups      []int       // all that were started
+	groups      []int       // of all processes that were started
 	running     map[int]int // pid to index
 	sent        map[syscall.Signal]bool
-	termed      map[int]bool // the groups that were sent SIGTERM
+	gotTerm     map[int]bool // the groups that were sent SIGTERM
 
-	// What is due when; zero if it is not.
+	// When SIGTERM, stopLeftovers and SIGKILL are due; zero if they are not.
 	termAt, settleAt, killAt time.Time
-	settled                  bool
+	settled                  bool // stopLeftovers has run
 	timer                    *time.Timer
 }
 
-// NewSupervisor returns an empty crew, whose processes get stopTimeout between the
+// NewSupervisor returns a supervisor whose processes get stopTimeout between the
 // first signal and SIGKILL.
 func NewSupervisor(stopTimeout time.Duration) *Supervisor {
 	setUp()
-	c := &Supervisor{stopTimeout: stopTimeout, running: map[int]int{}, sent: map[syscall.Signal]bool{}, termed: map[int]bool{}}
-	c.timer = time.AfterFunc(pollInterval, func() {
+	s := &Supervisor{stopTimeout: stopTimeout, running: map[int]int{}, sent: map[syscall.Signal]bool{}, gotTerm: map[int]bool{}}
+	s.timer = time.AfterFunc(pollInterval, func() {
 		select {
 		case wake <- syscall.SIGALRM:
 		default:
 		}
 	})
-	return c
+	return s
 }
 
 // Start adds a process, and returns its id.
-func (c *Supervisor) Start(p Process) (int, error) {
+func (s *Supervisor) Start(p Process) (int, error) {
 	attr := &syscall.ProcAttr{Env: p.Env, Sys: sysProcAttr()}
 	for _, f := range p.Files {
 		attr.Files = append(attr.Files, f.Fd())
@@ -95,135 +95,137 @@ func (c *Supervisor) Start(p Process) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	c.running[pid] = len(c.groups)
-	c.groups = append(c.groups, pid)
+	s.running[pid] = len(s.groups)
+	s.groups = append(s.groups, pid)
 	return pid, nil
 }
 
 // Stop sends sig to every process's group, once, and SIGKILL in due course.
 // With a grace period it sends SIGTERM instead, after that time.
-func (c *Supervisor) Stop(sig syscall.Signal, grace time.Duration) {
+func (s *Supervisor) Stop(sig syscall.Signal, grace time.Duration) {
 	switch {
 	case grace == 0:
-		c.signal(sig)
-	case c.termAt.IsZero() && len(c.sent) == 0:
-		c.termAt = time.Now().Add(grace)
+		s.signal(sig)
+	case s.termAt.IsZero() && len(s.sent) == 0:
+		s.termAt = time.Now().Add(grace)
 	}
 }
 
 // Kill makes the next Poll kill all processes and their descendants.
-func (c *Supervisor) Kill() {
-	if !c.sent[syscall.SIGKILL] {
-		c.killAt = time.Now()
+func (s *Supervisor) Kill() {
+	if !s.sent[syscall.SIGKILL] {
+		s.killAt = time.Now()
 	}
 }
 
 // Wake receives when Poll may have something to do.
-func (c *Supervisor) Wake() <-chan os.Signal { return wake }
+func (s *Supervisor) Wake() <-chan os.Signal { return wake }
 
 // Poll sends the signals that are due. It returns the processes that have ended
 // since the last call, and whether they and their descendants are all gone.
 // Call it after every other method, and whenever Wake receives.
-func (c *Supervisor) Poll() (ended []Exit, over bool) {
-	ended = c.reap()
+func (s *Supervisor) Poll() (ended []Exit, allGone bool) {
+	ended = s.reap()
 	now := time.Now()
 	due := func(t time.Time) bool { return !t.IsZero() && !now.Before(t) }
-	if len(c.running) == 0 {
-		if !anyDescendant(c.groups) {
-			c.timer.Stop()
+	if len(s.running) == 0 {
+		if !anyDescendant(s.groups) {
+			s.timer.Stop()
 			return ended, true
 		}
-		if c.settleAt.IsZero() {
-			c.settleAt = now.Add(settleTime)
+		if s.settleAt.IsZero() {
+			s.settleAt = now.Add(settleTime)
 		}
 	}
-	if due(c.termAt) {
-		c.signal(syscall.SIGTERM)
+	if due(s.termAt) {
+		s.signal(syscall.SIGTERM)
 	}
-	if due(c.settleAt) && !c.settled {
-		c.settled = true
-		c.stopStrays(now)
+	if due(s.settleAt) && !s.settled {
+		s.settled = true
+		s.stopLeftovers(now)
 	}
-	if due(c.killAt) {
-		c.signal(syscall.SIGKILL)
-		for _, d := range descendants(c.groups) {
+	if due(s.killAt) {
+		s.signal(syscall.SIGKILL)
+		for _, d := range descendants(s.groups) {
 			_ = syscall.Kill(d.pid, syscall.SIGKILL)
 		}
-		if due(c.killAt.Add(KillTimeout)) {
-			for _, index := range c.running {
-				ended = append(ended, Exit{index, 128 + int(syscall.SIGKILL), syscall.SIGKILL, true})
+		if due(s.killAt.Add(KillTimeout)) {
+			for _, index := range s.running {
+				ended = append(ended, Exit{Index: index, Code: 128 + int(syscall.SIGKILL), Signal: syscall.SIGKILL, Stopped: true})
 			}
 			return ended, true
 		}
 	}
-	if !c.termAt.IsZero() || !c.settleAt.IsZero() || !c.killAt.IsZero() {
-		c.timer.Reset(pollInterval)
+	if !s.termAt.IsZero() || !s.settleAt.IsZero() || !s.killAt.IsZero() {
+		s.timer.Reset(pollInterval)
 	}
 	return ended, false
 }
 
-func (c *Supervisor) reap() (ended []Exit) {
+func (s *Supervisor) reap() (ended []Exit) {
 	for {
 		var status syscall.WaitStatus
 		pid, _ := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
 		if pid <= 0 {
 			return ended
 		}
-		index, ours := c.running[pid]
+		index, ours := s.running[pid]
 		if !ours {
 			continue // an adopted orphan
 		}
-		delete(c.running, pid)
-		e := Exit{Index: index, Code: status.ExitStatus(), Stopped: len(c.sent) > 0}
+		delete(s.running, pid)
+		e := Exit{Index: index, Code: status.ExitStatus(), Stopped: len(s.sent) > 0}
 		if status.Signaled() {
-			e.Code, e.Signal = 128+int(status.Signal()), status.Signal()
+			e.Signal = status.Signal()
+			e.Code = 128 + int(e.Signal)
 		}
 		ended = append(ended, e)
 	}
 }
 
 // signal reaches only the groups whose leader is not reaped yet, as the number
-// of any other may have been reused. stopStrays sees to the rest.
-func (c *Supervisor) signal(sig syscall.Signal) {
-	c.termAt = time.Time{}
-	if c.sent[sig] {
+// of any other may have been reused. stopLeftovers handles the rest.
+func (s *Supervisor) signal(sig syscall.Signal) {
+	s.termAt = time.Time{}
+	if s.sent[sig] {
 		return
 	}
-	c.sent[sig] = true
-	if c.killAt.IsZero() {
-		c.killAt = time.Now().Add(c.stopTimeout)
+	s.sent[sig] = true
+	if s.killAt.IsZero() {
+		s.killAt = time.Now().Add(s.stopTimeout)
 	}
-	for pid := range c.running {
-		c.termed[pid] = c.termed[pid] || sig == syscall.SIGTERM
+	for pid := range s.running {
+		s.gotTerm[pid] = s.gotTerm[pid] || sig == syscall.SIGTERM
 		_ = syscall.Kill(-pid, sig)
 		_ = syscall.Kill(-pid, syscall.SIGCONT) // a suspended process could not act on it
 	}
 }
 
-// stopStrays sends SIGTERM to the descendants that have not had it. Those that
+// stopLeftovers sends SIGTERM to the descendants that have not had it. Those that
 // have keep their full time: one may be saving its state behind a shell
 // script that died at once.
-func (c *Supervisor) stopStrays(now time.Time) {
-	patient := false
-	for _, d := range descendants(c.groups) {
-		if c.termed[d.group] {
-			patient = true
+func (s *Supervisor) stopLeftovers(now time.Time) {
+	someGotTerm := false
+	for _, d := range descendants(s.groups) {
+		if s.gotTerm[d.group] {
+			someGotTerm = true
 		} else {
 			_ = syscall.Kill(d.pid, syscall.SIGTERM)
 		}
 	}
-	if soon := now.Add(min(strayTimeout, c.stopTimeout)); c.killAt.IsZero() || !patient && soon.Before(c.killAt) {
-		c.killAt = soon
+	soon := now.Add(min(leftoverTimeout, s.stopTimeout))
+	if s.killAt.IsZero() || !someGotTerm && soon.Before(s.killAt) {
+		s.killAt = soon
 	}
 }
 
-// A descendant is a process that stems from the crew.
+// A descendant is a process that stems from those of a Supervisor.
 type descendant struct {
 	pid   int // as kill takes it
 	group int
 }
 
-// KillGroups kills process groups, for a caller whose keeper has died.
+// KillGroups kills process groups, for a caller whose supervising process has died.
 func KillGroups(groups []int) {
 	for _, group := range groups {
 		_ = syscall.Kill(-group, syscall.SIGKILL)

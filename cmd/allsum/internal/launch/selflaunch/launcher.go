@@ -1,38 +1,41 @@
-// Package selflaunch is what check and bench have in common when they start their
-// own ranks. Each rank hands its news to the launcher as lines of JSON on stdout,
-// and the launcher alone prints.
+// Package selflaunch lets check and bench start their own ranks. Each rank sends its
+// events to the launcher as lines of JSON on stdout, with a wire.Writer, and only the
+// launcher prints. A rank is no helper of package subproc: its parent is an agent,
+// perhaps on another host, which forwards only its output.
 package selflaunch
 
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"io"
 	"slices"
 	"time"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch"
+	"github.com/allsum-go/allsum/internal/wire"
 )
 
-// After one rank has ended in failure, the others have the same verdict within
-// grace, unless they are still waiting to join. Once told to stop, they need
-// stopTimeout to agree on that.
-const grace, stopTimeout = 2 * time.Second, 4 * time.Second
+const (
+	// grace is the time in which the other ranks reach the verdict of one that has
+	// failed, unless they are still waiting to join.
+	grace = 2 * time.Second
+	// stopTimeout is the time that ranks need to agree on a verdict after a signal.
+	stopTimeout = 4 * time.Second
+	// ShutdownTime is how long a job can go on after its first rank has failed.
+	ShutdownTime = grace + stopTimeout
+)
 
-// WindDown is how long a job can go on after its first rank has failed.
-const WindDown = grace + stopTimeout
-
-// DefaultProcs is the ranks of a node for which the user gave no number.
+// DefaultProcs is the number of ranks on a node, if the user gave none.
 func DefaultProcs(gpus bool) launch.Procs {
 	return launch.Procs{GPUs: gpus, CPUs: true, MaxCPUs: 8, Min: 2}
 }
 
-// Job describes ranks that run this binary with args, and get startedBy from [StartedBy].
+// Job describes ranks that run this binary with args. In them, [StartedBy] returns startedBy.
 func Job(layout launch.Layout, startedBy string, args []string) launch.Job {
 	return launch.Job{Layout: layout, Args: args, Env: []string{launchedVariable + "=" + startedBy}, Grace: grace, StopTimeout: stopTimeout}
 }
 
-// A Log shows the launcher's notices, and all that ranks write besides their news.
+// A Log shows the launcher's notices, and all that ranks write besides their events.
 type Log struct {
 	Stderr  io.Writer
 	Command string // begins each notice
@@ -50,19 +53,25 @@ func (l *Log) Say(text string) {
 }
 
 func (l *Log) show(rank int, text []byte) {
-	gist := text
-	if parts := bytes.SplitN(gist, []byte("] "), 3); len(parts) == 3 {
-		gist, _, _ = bytes.Cut(parts[2], []byte(" seq="))
+	// A rank logs "[time] [rank N] message seq=...", and only the message is compared.
+	message := text
+	if parts := bytes.SplitN(text, []byte("] "), 3); len(parts) == 3 {
+		message, _, _ = bytes.Cut(parts[2], []byte(" seq="))
 	}
-	if l.Repeats || !bytes.Equal(gist, l.last) || time.Since(l.lastAt) > 5*time.Second {
-		l.last, l.lastAt, l.console.Stderr = bytes.Clone(gist), time.Now(), l.Stderr
-		l.console.Write(launch.Output{Rank: rank, Stream: launch.Stderr, Text: text})
+	repeated := bytes.Equal(message, l.last) && time.Since(l.lastAt) <= 5*time.Second
+	if repeated && !l.Repeats {
+		return
 	}
+	l.last = bytes.Clone(message)
+	l.lastAt = time.Now()
+	l.console.Stderr = l.Stderr
+	l.console.Write(launch.Output{Rank: rank, Stream: launch.Stderr, Text: text})
 }
 
-// Run is launch.Run, and calls take with each piece of news, one at a time.
-func Run[News comparable](ctx context.Context, job launch.Job, log *Log, take func(rank int, news News)) launch.Outcome {
-	r := &reader[News]{log: log, take: take, unfinished: map[int][]byte{}}
+// Run is launch.Run, and calls handle with each of the ranks' events, one at a time.
+// A zero Event counts as a line of the log.
+func Run[Event comparable](ctx context.Context, job launch.Job, log *Log, handle func(rank int, event Event)) launch.Outcome {
+	r := &reader[Event]{log: log, handle: handle, unfinished: map[int][]byte{}}
 	return launch.Run(ctx, job, launch.Hooks{Output: r.read, Notice: log.Say})
 }
 
@@ -71,32 +80,32 @@ func HadRank(o launch.Outcome, rank int) bool {
 	return slices.ContainsFunc(o.Ranks, func(e launch.Exit) bool { return e.Rank == rank })
 }
 
-// maxNews bounds a line. The longest is a check's whole report.
-const maxNews = 512 << 20
+// maxEvent bounds a line, in bytes. The longest is a check's whole report.
+const maxEvent = 512 << 20
 
-// A reader tells ranks' news from their logs.
-type reader[News comparable] struct {
+// A reader separates ranks' events from their logs.
+type reader[Event comparable] struct {
 	log        *Log
-	take       func(rank int, news News)
-	unfinished map[int][]byte // a line that comes in pieces
+	handle     func(rank int, event Event)
+	unfinished map[int][]byte // by rank, the start of an event that comes in pieces
 }
 
-func (r *reader[News]) read(o launch.Output) {
+func (r *reader[Event]) read(o launch.Output) {
 	if o.Stream != launch.Stdout {
 		r.log.show(o.Rank, o.Text)
 		return
 	}
 	for piece := range bytes.Lines(o.Text) {
 		line := append(r.unfinished[o.Rank], piece...)
-		if piece[len(piece)-1] != '\n' && line[0] == '{' && len(line) < maxNews {
+		if piece[len(piece)-1] != '\n' && line[0] == '{' && len(line) < maxEvent {
 			r.unfinished[o.Rank] = line
 			continue
 		}
 		delete(r.unfinished, o.Rank)
-		var news, none News
-		if json.Unmarshal(line, &news) == nil && news != none {
-			r.take(o.Rank, news)
-		} else { // NCCL logs there, and so may a preloaded library
+		var zero Event
+		if event, err := wire.DecodeLine[Event](line); err == nil && event != zero {
+			r.handle(o.Rank, event)
+		} else { // NCCL logs to stdout, and so may a preloaded library
 			r.log.show(o.Rank, line)
 		}
 	}

@@ -10,32 +10,32 @@ import (
 
 type count struct{ N int }
 
-// heard returns the news and the log that come of pieces of stdout, from ranks 0 and 1 in turn.
-func heard(pieces ...string) (news, logged string) {
+// feed returns the events and the log that pieces of stdout yield, from ranks 0 and 1 in turn.
+func feed(pieces ...string) (events, logged string) {
 	var stderr strings.Builder
 	r := &reader[count]{log: &Log{Stderr: &stderr, Repeats: true}, unfinished: map[int][]byte{}}
-	r.take = func(rank int, c count) { news += fmt.Sprintf("%d:%d ", rank, c.N) }
+	r.handle = func(rank int, c count) { events += fmt.Sprintf("%d:%d ", rank, c.N) }
 	for i, piece := range pieces {
 		r.read(launch.Output{Rank: i % 2, Stream: launch.Stdout, Text: []byte(piece)})
 	}
-	return news, stderr.String()
+	return events, stderr.String()
 }
 
-func TestNewsSurvivesOtherOutput(t *testing.T) {
-	news, logged := heard("hello\n{\"N\":", "{\"N\":2}\n{\"level\":\"info\"}\n", "1}\nnull\n", "{]\n")
-	if news != "1:2 0:1 " || logged != "hello\n{\"level\":\"info\"}\nnull\n{]\n" {
-		t.Errorf("the news is %q, and the log %q", news, logged)
+func TestEventsSurviveOtherOutput(t *testing.T) {
+	events, logged := feed("hello\n{\"N\":", "{\"N\":2}\n{\"level\":\"info\"}\n", "1}\nnull\n", "{]\n")
+	if events != "1:2 0:1 " || logged != "hello\n{\"level\":\"info\"}\nnull\n{]\n" {
+		t.Errorf("the events are %q, and the log %q", events, logged)
 	}
 }
 
-// FuzzReader checks that news is heard after any lines, and wherever it is cut.
+// FuzzReader checks that an event arrives after any other lines, and wherever it is cut.
 func FuzzReader(f *testing.F) {
 	f.Add("[1] [rank 0] a seq=1\n{\"N\":1}\n{", uint8(3))
 	f.Fuzz(func(t *testing.T, before string, cut uint8) {
 		const line = "{\"N\":7}\n"
 		at := int(cut) % len(line)
-		if news, _ := heard(before+"\n"+line[:at], before, line[at:]); !strings.HasSuffix(news, "0:7 ") {
-			t.Errorf("the news is %q", news)
+		if events, _ := feed(before+"\n"+line[:at], before, line[at:]); !strings.HasSuffix(events, "0:7 ") {
+			t.Errorf("the events are %q", events)
 		}
 	})
 }

@@ -16,13 +16,13 @@ const ExitUsage = 64
 
 const launchedVariable = "ALLSUM_LAUNCHED_BY"
 
-// StartedBy returns what a rank of a [Job] reports as its way of starting. In any
+// StartedBy says, in a rank of a [Job], how the job was started, for its report. In any
 // other process it is empty.
 func StartedBy() string { return os.Getenv(launchedVariable) }
 
-// UntilSignal returns a context that INT, TERM or HUP ends. They stay caught,
-// since a launcher that sees one rank fail signals the one that has yet to print.
-// Only a second Ctrl-C ends the process.
+// UntilSignal returns a context that ends on SIGINT, SIGTERM or SIGHUP. The signals stay
+// caught: when one rank fails, a launcher signals all others, and one of them may still
+// have to print the result. Only a second Ctrl-C ends the process.
 func UntilSignal(ctx context.Context) context.Context {
 	ctx, cancel := context.WithCancelCause(ctx)
 	signals := make(chan os.Signal, 1)
@@ -31,8 +31,9 @@ func UntilSignal(ctx context.Context) context.Context {
 		signal.Notify(signals, syscall.SIGHUP)
 	}
 	go func() {
-		cancel(fmt.Errorf("got %s", unix.SignalName((<-signals).(syscall.Signal))))
-		time.Sleep(time.Second) // one Ctrl-C can come by two ways
+		sig := <-signals
+		cancel(fmt.Errorf("got %s", unix.SignalName(sig.(syscall.Signal))))
+		time.Sleep(time.Second) // one Ctrl-C can arrive twice: from the terminal, and from a launcher
 		signal.Reset(syscall.SIGINT)
 	}()
 	return ctx
