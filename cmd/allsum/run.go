@@ -46,18 +46,18 @@ Otherwise the code is that of the first rank to fail, or 128 + n for signal n.`,
 			return err
 		}
 		console := &launch.Console{Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr()}
-		say := func(text string) { console.Message("allsum run: " + text + "\n") }
+		notice := func(text string) { console.Message("allsum run: " + text + "\n") }
 		warn(cmd, flags.Warnings)
-		outcome := launch.Run(cmd.Context(), job, launch.Hooks{Stdin: os.Stdin, Output: console.Write, Notice: say})
+		outcome := launch.Run(cmd.Context(), job, launch.Hooks{Stdin: os.Stdin, Output: console.Write, Notice: notice})
 		if outcome.Failure != nil {
-			say(outcome.Summary())
+			notice(outcome.Summary())
 		}
 		return exitCode(outcome.ExitCode())
 	}
 	return cmd
 }
 
-// refusedFlags are torchrun's flags that allsum does not have, with what to do.
+// refusedFlags are torchrun's flags that allsum does not have, each with what to use instead.
 var refusedFlags = []struct{ name, instead string }{
 	{"numa-binding", "see --bind-to"},
 	{"logs-specs", "see --log-dir, --redirects and --tee"},
@@ -109,7 +109,8 @@ func (f *runFlags) job(args []string) (launch.Job, error) {
 			f.Reject(s, "not supported: %s", refused.instead)
 		}
 	}
-	// Neither matters: an exit is seen at once, and ranks are always new programs.
+	// These two are checked, but have no effect: an exit is seen at once, and ranks are
+	// always new programs.
 	f.Seconds(f.Get("monitor-interval"))
 	if s := f.Get("start-method"); s.Given() && !slices.Contains([]string{"spawn", "fork", "forkserver"}, s.Value) {
 		f.Reject(s, "want spawn, fork or forkserver")
@@ -130,9 +131,10 @@ func (f *runFlags) job(args []string) (launch.Job, error) {
 	if len(args) == 0 || args[0] == "" {
 		return job, cli.UsageErrorf("no PROGRAM to run")
 	}
-	job.Program, job.Args, job.Python = args[0], args[1:], f.python(args[0])
+	job.Program, job.Args = args[0], args[1:]
+	job.Python = f.python(job.Program)
 	if len(job.Hosts) > 0 && job.Python == launch.NoPython && isThisBinary(job.Program) {
-		job.Program = "" // the hosts may have only the copy
+		job.Program = "" // a host may have only the copy that the launcher sends
 	}
 	return job, f.Err
 }

@@ -34,15 +34,15 @@ func TestKubernetesAcceptsTheManifests(t *testing.T) {
 		"--bind-address=127.0.0.1", "--advertise-address="+host.IP, "--service-cluster-ip-range=10.77.1.0/24",
 		"--service-account-issuer=test", "--service-account-key-file="+keyFile, "--service-account-signing-key-file="+keyFile,
 		"--token-auth-file="+write(t, dir+"/tokens", "secret,admin,1,system:masters\n"))
-	ask := func(args ...string) *process {
+	control := func(args ...string) *process {
 		p := start(t, host, append([]string{kubectl, "--server=https://127.0.0.1:6443", "--certificate-authority=" + dir + "/apiserver.crt", "--token=secret"}, args...)...)
 		<-p.exited
 		return p
 	}
 	server.says("Serving securely")
-	server.await("the default namespace", func() bool { return ask("get", "namespace", "default").cmd.ProcessState.Success() })
+	server.await("the default namespace", func() bool { return control("get", "namespace", "default").cmd.ProcessState.Success() })
 	dryRun := func(path string) *process {
-		return ask("create", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "-o", "name", "-f", path)
+		return control("create", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "-o", "name", "-f", path)
 	}
 
 	path := absolute(t, "../../../../deploy/kubernetes.yaml")

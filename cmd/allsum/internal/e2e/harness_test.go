@@ -22,8 +22,8 @@ import (
 	"github.com/allsum-go/allsum/internal/testenv/netns"
 )
 
-// patience bounds every wait. It decides only how long a broken test takes.
-const patience = 3 * time.Minute
+// waitTimeout bounds every wait. It decides only how long a broken test takes.
+const waitTimeout = 3 * time.Minute
 
 var allsum string // the command, alone in its directory
 
@@ -46,6 +46,7 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
+// A buffer can be read while a process writes to it.
 type buffer struct {
 	mu   sync.Mutex
 	data bytes.Buffer
@@ -71,27 +72,30 @@ type process struct {
 	exited         chan struct{}
 }
 
-// start runs a command on a lab's host, or with a nil host on this machine.
+// start runs a command on a host of a test network, or with a nil host on this machine.
 // Leading arguments of the form NAME=value are variables.
 func start(t *testing.T, host *netns.Host, args ...string) *process {
 	t.Helper()
 	env := []string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir(), "TMPDIR=" + t.TempDir(), "LANG=C.UTF-8", "PYTHONDONTWRITEBYTECODE=1"}
 	for strings.Contains(args[0], "=") {
-		env, args = append(env, args[0]), args[1:]
+		env = append(env, args[0])
+		args = args[1:]
 	}
 	command := exec.CommandContext
 	if host != nil {
 		command = host.Command
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 	p := &process{t: t, cmd: command(ctx, args[0], args[1:]...), exited: make(chan struct{})}
-	p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr, p.cmd.WaitDelay = env, &p.stdout, &p.stderr, 5*time.Second
+	p.cmd.Env = env
+	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
+	p.cmd.WaitDelay = 5 * time.Second
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if err := p.cmd.Start(); err != nil {
 		t.Fatal(err)
 	}
 	go func() {
-		_ = p.cmd.Wait() // exits reads the state
+		_ = p.cmd.Wait() // the method exits reads the state
 		close(p.exited)
 	}()
 	t.Cleanup(func() {
@@ -182,7 +186,7 @@ func (p *process) await(what string, done func() bool) {
 
 func eventually(t *testing.T, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); !done(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("never happened: %s", what)
 		}

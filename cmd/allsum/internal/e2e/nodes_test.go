@@ -119,7 +119,7 @@ func TestTwoNodesClaimToBeFirst(t *testing.T) {
 	b.exits(1, "both have --node-rank 0")
 }
 
-func TestLatecomerIsTurnedAway(t *testing.T) {
+func TestLateNodeIsRefused(t *testing.T) {
 	t.Parallel()
 	h := netns.New(t, 2).Hosts
 	ps := nodes(t, h, "", idle)
@@ -142,7 +142,7 @@ func TestMasterOutOfReach(t *testing.T) {
 	}
 }
 
-func TestOneHostJobListensOnLoopbackAlone(t *testing.T) {
+func TestOneHostJobListensOnLoopbackOnly(t *testing.T) {
 	t.Parallel()
 	lines := run(t, netns.New(t, 1).Hosts[0], "", need.Program(t, "ss")+" -Hltn").exits(0).lines()
 	if all := strings.Join(lines, "\n"); len(lines) == 0 || strings.Count(all, " 127.0.0.1:") != len(lines) {

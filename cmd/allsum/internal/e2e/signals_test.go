@@ -13,19 +13,27 @@ import (
 	"github.com/allsum-go/allsum/internal/testenv/need"
 )
 
-// stubborn is a rank that ignores signals, with a child and, where there is
+// ignoresSignals is a rank that ignores signals, with a child and, where there is
 // setsid, an orphaned grandchild in a session of its own. It prints 3 pids.
-const stubborn = `trap '' INT TERM HUP
+const ignoresSignals = `trap '' INT TERM HUP
 	sleep 600 & echo pid $!
 	($(command -v setsid) sleep 600 & echo pid $!)
 	echo port $MASTER_PORT; echo agent $PPID; echo pid $$; wait`
+
+// outlivedByNone checks that the processes have ended, right after the launcher has.
+func (p *process) outlivedByNone(pids []int) {
+	p.t.Helper()
+	if slices.ContainsFunc(pids, alive) {
+		p.t.Errorf("one of %v outlived the launcher", pids)
+	}
+}
 
 func TestNothingSurvivesTheLauncher(t *testing.T) {
 	t.Parallel()
 	for _, sig := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGKILL} {
 		t.Run(sig.String(), func(t *testing.T) {
 			tmp := t.TempDir()
-			p := run(t, nil, "--nproc-per-node 2 --shutdown-timeout 0.2", stubborn, "TMPDIR="+tmp)
+			p := run(t, nil, "--nproc-per-node 2 --shutdown-timeout 0.2", ignoresSignals, "TMPDIR="+tmp)
 			pids := append(p.pids("pid", 6), p.pids("agent", 1)...)
 			addr := net.JoinHostPort("127.0.0.1", strconv.Itoa(p.pids("port", 1)[0]))
 			if err := syscall.Kill(-p.cmd.Process.Pid, sig); err != nil { // to its group, as a terminal does
@@ -33,8 +41,8 @@ func TestNothingSurvivesTheLauncher(t *testing.T) {
 			}
 			if sig == syscall.SIGKILL {
 				allEnd(t, pids)
-			} else if p.exits(128+int(sig), "stopped by this launcher: ranks 0,1"); slices.ContainsFunc(pids, alive) {
-				t.Errorf("one of %v outlived the launcher", pids)
+			} else {
+				p.exits(128+int(sig), "stopped by this launcher: ranks 0,1").outlivedByNone(pids)
 			}
 			emptied(t, tmp)
 			eventually(t, "a free port", func() bool {
@@ -58,10 +66,8 @@ func TestRanksDoNotSurviveTheirAgent(t *testing.T) {
 
 func TestDaemonsEndWithASuccessfulJob(t *testing.T) {
 	t.Parallel()
-	p := run(t, nil, "--shutdown-timeout 0.2", strings.TrimSuffix(stubborn, "wait")).exits(0)
-	if pids := p.pids("pid", 3); slices.ContainsFunc(pids, alive) {
-		t.Errorf("one of %v outlived the launcher", pids)
-	}
+	p := run(t, nil, "--shutdown-timeout 0.2", strings.TrimSuffix(ignoresSignals, "wait")).exits(0)
+	p.outlivedByNone(p.pids("pid", 3))
 }
 
 func TestRanksFinishAfterASignal(t *testing.T) {
@@ -85,7 +91,7 @@ func TestProgramBehindAScriptHasTimeToFinish(t *testing.T) {
 
 func TestSecondInterruptKills(t *testing.T) {
 	t.Parallel()
-	p := run(t, nil, "--shutdown-timeout 3600", stubborn)
+	p := run(t, nil, "--shutdown-timeout 3600", ignoresSignals)
 	pids := p.pids("pid", 3)
 	eventually(t, "the end of the ranks", func() bool {
 		_ = p.cmd.Process.Signal(syscall.SIGINT) // it may be gone already
@@ -95,7 +101,7 @@ func TestSecondInterruptKills(t *testing.T) {
 	p.exits(130)
 }
 
-func TestNohupHolds(t *testing.T) {
+func TestNohupStaysInForce(t *testing.T) {
 	t.Parallel()
 	p := start(t, nil, need.Program(t, "nohup"), allsum, "run", "sh", "-c", "echo pid $$; exec sleep 600")
 	p.pids("pid", 1)

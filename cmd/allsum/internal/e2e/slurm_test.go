@@ -12,7 +12,7 @@ import (
 )
 
 // slurmConf needs no cgroups, and keeps all state under each host's own /run.
-const slurmConf = `ClusterName=lab
+const slurmConf = `ClusterName=test
 SlurmctldHost=a
 SlurmUser=root
 AuthType=auth/munge

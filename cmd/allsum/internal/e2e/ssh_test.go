@@ -70,7 +70,7 @@ func TestHostsGetTheBinaryIfTheyNeedIt(t *testing.T) {
 	c.c.Run("cp", need.Program(t, "false"), allsum)
 	agents("b copy", "c copy")
 
-	// As the program, the binary stands for its copy.
+	// If the program is allsum itself, a host runs its copy.
 	start(t, c.login, c.ssh, allsum, "run", "--hosts", "b,c", allsum, "run", "hostname").exits(0).prints("b", "c")
 
 	c.b.Run("mount", "-t", "tmpfs", "-o", "noexec", "none", c.tmp)
@@ -128,18 +128,21 @@ func TestNoRemoteRankSurvives(t *testing.T) {
 	t.Parallel()
 	for name, fault := range map[string]func(*process, cluster){
 		"interrupt": func(p *process, _ cluster) {
-			_ = syscall.Kill(-p.cmd.Process.Pid, syscall.SIGINT) // exits would notice
+			_ = syscall.Kill(-p.cmd.Process.Pid, syscall.SIGINT) // if this fails, so does exits
 			p.exits(130, "stopped by this launcher: ranks 0,1")
 		},
-		"launcher killed":  func(p *process, _ cluster) { p.signal(syscall.SIGKILL) },
-		"login unplugged":  func(_ *process, c cluster) { c.login.LinkDown() },
-		"worker unplugged": func(p *process, c cluster) { c.c.LinkDown(); p.exits(1, "lost node 1 (c)") },
+		"launcher killed": func(p *process, _ cluster) { p.signal(syscall.SIGKILL) },
+		"login unplugged": func(_ *process, c cluster) { c.login.LinkDown() },
+		"worker unplugged": func(p *process, c cluster) {
+			c.c.LinkDown()
+			p.exits(1, "lost node 1 (c)")
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			c := newCluster(t)
 			lose(c.c)
-			p := run(t, c.login, "--hosts b,c --shutdown-timeout 0.2 --rdzv-conf keep_alive_interval=1,keep_alive_max_attempt=5", stubborn, c.ssh)
+			p := run(t, c.login, "--hosts b,c --shutdown-timeout 0.2 --rdzv-conf keep_alive_interval=1,keep_alive_max_attempt=5", ignoresSignals, c.ssh)
 			pids := append(p.pids("pid", 6), p.pids("agent", 2)...)
 			fault(p, c)
 			allEnd(t, pids)
@@ -150,7 +153,7 @@ func TestNoRemoteRankSurvives(t *testing.T) {
 
 func TestHostOfAnotherPlatform(t *testing.T) {
 	t.Parallel()
-	// This ssh runs the remote command here, where uname then tells a tale.
+	// This ssh runs the remote command here, with a uname that names another platform.
 	dir := t.TempDir()
 	write(t, dir+"/uname", "#!/bin/sh\necho Linux riscv128\n")
 	write(t, dir+"/sha256sum", "#!/bin/sh\necho different\n")
@@ -163,31 +166,37 @@ func TestHostOfAnotherPlatform(t *testing.T) {
 	run(t, nil, "--hosts far", "echo ran", env).exits(0).prints("ran")
 }
 
-// nearbySSH returns a variable with which every host is this machine, behind an
-// ssh that only runs its command.
-func nearbySSH(t *testing.T) string {
+// fakeSSH returns the variable for an ssh that runs its command on this machine,
+// whatever the host.
+func fakeSSH(t *testing.T) string {
 	if runtime.GOOS != "linux" {
 		need.Missing(t, "Linux")
 	}
 	return "ALLSUM_SSH=sh " + write(t, t.TempDir()+"/ssh", `for command; do :; done; sh -c "$command"`)
 }
 
+// A host of another platform runs its own allsum, which may be of another version.
+func TestRemoteAgentOfAnotherProtocolIsNamed(t *testing.T) {
+	t.Parallel()
+	ssh := write(t, t.TempDir()+"/ssh", `printf 'allsum-bootstrap ready\n\177'; cat >/dev/null`)
+	run(t, nil, "--hosts far", "echo ran", "ALLSUM_SSH=sh "+ssh).exits(1, "cannot start on far", "another launch protocol").prints()
+	start(t, nil, allsum, "__guard").exits(1, "and the launcher 1").prints() // as a launcher of protocol 1 starts it
+}
+
 func TestNothingSurvivesARemoteAgent(t *testing.T) {
 	t.Parallel()
-	p := run(t, nil, "--hosts far:2", stubborn, nearbySSH(t))
+	p := run(t, nil, "--hosts far:2", ignoresSignals, fakeSSH(t))
 	pids := p.pids("pid", 6)
 	if err := syscall.Kill(p.pids("agent", 1)[0], syscall.SIGKILL); err != nil {
 		t.Fatal(err)
 	}
-	if p.exits(1, "lost node 0 (far)", "signal: killed"); slices.ContainsFunc(pids, alive) {
-		t.Errorf("one of %v outlived the launcher", pids)
-	}
+	p.exits(1, "lost node 0 (far)", "signal: killed").outlivedByNone(pids)
 }
 
 func TestTokenIsInNoCommandLineOrOutput(t *testing.T) {
 	t.Parallel()
 	file := t.TempDir() + "/token"
-	p := run(t, nil, "--hosts far,further --master-addr 127.0.0.1", `echo $ALLSUM_TOKEN >`+file+`$RANK; echo pid $$; exec sleep 600`, nearbySSH(t))
+	p := run(t, nil, "--hosts far,further --master-addr 127.0.0.1", `echo $ALLSUM_TOKEN >`+file+`$RANK; echo pid $$; exec sleep 600`, fakeSSH(t))
 	pids := p.pids("pid", 2)
 	token, _ := os.ReadFile(file + "0")
 	if other, _ := os.ReadFile(file + "1"); len(token) < 26 || !bytes.Equal(token, other) {
@@ -208,7 +217,8 @@ func TestTokenIsInNoCommandLineOrOutput(t *testing.T) {
 		}
 	}
 	p.signal(syscall.SIGTERM)
-	if p.exits(143); strings.Contains(p.stdout.String()+p.stderr.String(), string(token)) {
+	p.exits(143)
+	if strings.Contains(p.stdout.String()+p.stderr.String(), string(token)) {
 		t.Error("the token was printed")
 	}
 }

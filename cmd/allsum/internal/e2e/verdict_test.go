@@ -16,7 +16,7 @@ import (
 	"github.com/allsum-go/allsum/internal/testenv/netns"
 )
 
-// This file has what the tests of allsum check share.
+// This file has the helpers that the tests of allsum check share.
 
 const (
 	noGPU = "CUDA_VISIBLE_DEVICES=" // so that outcomes are the same on a machine with one
@@ -58,7 +58,7 @@ func (p *process) shows(phrases ...string) *process {
 	return p
 }
 
-// A verdict is a report under test.
+// A verdict is the report of a check, under test.
 type verdict struct {
 	t *testing.T
 	report.Report
@@ -141,8 +141,8 @@ func nft(h *netns.Host, rule string) {
 	h.Run("nft", "add table inet t; add chain inet t in { type filter hook input priority 0; }; add rule inet t in "+rule)
 }
 
-// stalling returns a host on which a check over TCP joins, and then never gets
-// through its long calls. So a test need not race with it.
+// stalling returns a host on which a check over TCP joins, and then hangs in its
+// first large call. So a test has all the time that it needs to inject a fault.
 func stalling(t *testing.T) (h *netns.Host, env string) {
 	t.Helper()
 	h = netns.New(t, 1).Hosts[0]
