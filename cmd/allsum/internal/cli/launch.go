@@ -24,7 +24,8 @@ const (
 	c10dPort   = 29400
 )
 
-// Launch holds the flags that say where to start ranks. Every command that can has them.
+// Launch holds the flags that say where to start ranks. Every command that can
+// start ranks has them.
 type Launch struct {
 	Reader
 	starting []string // the flags that ask for ranks to be started
@@ -32,7 +33,7 @@ type Launch struct {
 	Warnings []string
 }
 
-// AddLaunch defines them.
+// AddLaunch defines the flags.
 func AddLaunch(flags *pflag.FlagSet) *Launch {
 	f := &Launch{Reader: Reader{Flags: flags}}
 	add := func(name, usage string) {
@@ -64,8 +65,8 @@ func (f *Launch) asked() bool {
 	return slices.ContainsFunc(f.starting, f.Flags.Changed)
 }
 
-// Layout reads the flags and the variables that stand in for them. A node has
-// fallback ranks if the user did not say. Any error is a UsageError.
+// Layout reads the flags and the variables that stand in for them. Fallback is the ranks
+// of each node if the user did not say. Any error is a UsageError.
 func (f *Launch) Layout(fallback launch.Procs) (launch.Layout, error) {
 	l := launch.Layout{Procs: f.procs(fallback), ID: f.Get("rdzv-id").Value}
 	if len(l.ID) > 200 {
@@ -158,7 +159,8 @@ func (f *Launch) readConf(l *launch.Layout) {
 		case "timeout", "join_timeout":
 			l.JoinTimeout = f.Seconds(s)
 		case "is_host":
-			if l.Serve = launch.Never; f.Boolean(s) {
+			l.Serve = launch.Never
+			if f.Boolean(s) {
 				l.Serve = launch.Always
 			}
 		case "keep_alive_interval":
@@ -215,14 +217,18 @@ func (r *Reader) master(host, port Setting) (string, int) {
 func (f *Launch) endpoint(l *launch.Layout, defaultPort int) {
 	host, port := f.Get("master-addr"), f.Get("master-port")
 	if l.Nodes > 1 {
-		host, port = cmp.Or(host, Variable("LWS_LEADER_ADDRESS", "MASTER_ADDR"), firstPod()), cmp.Or(port, Variable("MASTER_PORT"))
+		host = cmp.Or(host, Variable("LWS_LEADER_ADDRESS", "MASTER_ADDR"), firstPod())
+		port = cmp.Or(port, Variable("MASTER_PORT"))
 	}
 	endpoint := f.Get("rdzv-endpoint")
 	if endpoint.Value != "" {
 		host = endpoint
 	}
-	_, ownPort := f.master(host, Setting{})
-	if endpoint.Value != "" && (ownPort != 0 || defaultPort == c10dPort) || ownPort != 0 && !port.isFlag() {
+	// The separate port does not count beside an endpoint that has its own, or c10d's. A
+	// port in the master's address also wins over one from a variable.
+	_, hostsPort := f.master(host, Setting{})
+	endpointDecides := endpoint.Value != "" && (hostsPort != 0 || defaultPort == c10dPort)
+	if endpointDecides || hostsPort != 0 && !port.isFlag() {
 		port = Setting{}
 	}
 	l.MasterAddr, l.MasterPort = f.master(host, port)
@@ -241,7 +247,8 @@ func (f *Launch) static(l *launch.Layout) {
 	if l.Nodes > 1 { // otherwise the pods of an Indexed Job are separate jobs
 		rank = f.Get("node-rank", "LWS_WORKER_INDEX", "JOB_COMPLETION_INDEX")
 	}
-	if l.NodeRank = f.Number(rank, 0, launch.MaxNodes, 0); l.NodeRank >= l.Nodes {
+	l.NodeRank = f.Number(rank, 0, launch.MaxNodes, 0)
+	if l.NodeRank >= l.Nodes {
 		f.Reject(rank, "with %v, node ranks go from 0 to %d", cmp.Or(nodes, Setting{"--nnodes", "1"}), l.Nodes-1)
 	}
 	f.endpoint(l, staticPort)
@@ -249,9 +256,10 @@ func (f *Launch) static(l *launch.Layout) {
 }
 
 func (f *Launch) onArrival(l *launch.Layout) {
-	l.Nodes, l.NodeRank = f.nodes(f.Get("nnodes", "LWS_GROUP_SIZE")), launch.OnArrival
+	l.Nodes = f.nodes(f.Get("nnodes", "LWS_GROUP_SIZE"))
+	l.NodeRank = launch.OnArrival
 	f.endpoint(l, c10dPort)
-	if l.Nodes == 1 { // has nobody to meet, and must not collide with another job
+	if l.Nodes == 1 { // it needs no rendezvous, and must not collide with another job
 		l.MasterAddr, l.MasterPort = "", 0
 		return
 	}
@@ -285,7 +293,8 @@ func (f *Launch) overSSH(l *launch.Layout, hosts Setting) {
 	}
 	l.MasterAddr, l.MasterPort = f.Master()
 	if ssh := cmp.Or(f.Flag("ssh"), Variable("ALLSUM_SSH")); ssh.Given() {
-		if l.SSH = strings.Fields(ssh.Value); len(l.SSH) == 0 {
+		l.SSH = strings.Fields(ssh.Value)
+		if len(l.SSH) == 0 {
 			f.Reject(ssh, "want a command")
 		}
 	}

@@ -24,7 +24,7 @@ type Out struct {
 	hosts  []string // that the report may name, although the job did not form
 }
 
-// AddOut defines them.
+// AddOut defines the flags. Endings lists the file name endings, for the help.
 func AddOut(flags *pflag.FlagSet, endings string) *Out {
 	f := new(Out)
 	flags.BoolVar(&f.JSON, "json", false, "print the report as one JSON object")
@@ -33,7 +33,7 @@ func AddOut(flags *pflag.FlagSet, endings string) *Out {
 	return f
 }
 
-// CheckNames refuses a file whose name says none of the forms.
+// CheckNames refuses a file whose name has the ending of no form.
 func (f *Out) CheckNames(forms report.Forms) error {
 	for _, path := range f.Files {
 		if err := forms.CheckName(path); err != nil {

@@ -19,7 +19,7 @@ import (
 // Place holds the flags that tell a command to be a rank, or to start ranks.
 type Place struct{ *Launch }
 
-// AddPlace defines them.
+// AddPlace defines the flags.
 func AddPlace(flags *pflag.FlagSet) *Place {
 	flags.String("rank", "", "be the rank with this `number`, started by hand")
 	flags.String("world-size", "", "with --rank, the `number` of ranks (default 2)")

@@ -46,7 +46,7 @@ func UsageErrorf(format string, args ...any) error {
 }
 
 // A Setting is a value that the user gave, and the flag or variable that it
-// came by. The zero Setting is one that was not given.
+// came from. The zero Setting is one that was not given.
 type Setting struct{ Source, Value string }
 
 // Given reports whether the user gave it.
@@ -89,7 +89,7 @@ func (r *Reader) Flag(name string) Setting {
 
 // Get returns the flag, else its PET_ variable as in torchrun, else one of the
 // other variables. A flag that is empty, as an unset shell variable leaves it,
-// is given all the same.
+// still counts as given.
 func (r *Reader) Get(name string, variables ...string) Setting {
 	if s := r.Flag(name); s.Given() {
 		return s

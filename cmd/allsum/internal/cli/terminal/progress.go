@@ -64,7 +64,8 @@ func (p *Progress) Write(b []byte) (int, error) {
 func (p *Progress) Stop() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.erase(); p.tick != nil {
+	p.erase()
+	if p.tick != nil {
 		p.tick.Stop()
 		p.tick = nil
 	}

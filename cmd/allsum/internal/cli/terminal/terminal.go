@@ -4,9 +4,11 @@ package terminal
 
 import (
 	"cmp"
+	"fmt"
 	"io"
 	"os"
 	"regexp"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -38,4 +40,13 @@ func Print(w io.Writer, text string) error {
 	}
 	_, err := io.WriteString(w, text)
 	return err
+}
+
+// StartFrame clears a terminal, or elsewhere leaves a blank line, and writes the time.
+func StartFrame(w io.Writer) {
+	before := "\n"
+	if columns(w) > 0 {
+		before = "\x1b[H\x1b[2J"
+	}
+	fmt.Fprintf(w, "%s[%s]\n", before, time.Now().Format(time.TimeOnly))
 }
