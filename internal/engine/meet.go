@@ -62,7 +62,6 @@ func (j *job) meetAtStore(ctx context.Context, localAddrs []netip.Addr) (*rendez
 	heap.stopSharing()
 	j.heap = heap.Heap
 	j.mesh.Serve(met.Key, j.Rank, j.Size, func(rank int) []netip.AddrPort { return peerAddrs(met, j.Rank, rank) })
-	rendezvous.Show(ctx, met)
 	j.Logger.Debug("all ranks have joined", "size", j.Size, "store", j.Addr)
 	return met, nil
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
@@ -25,9 +24,7 @@ func activePorts(h *hostinfo.Host) []hostinfo.Port {
 func portKind(p hostinfo.Port) string { return fmt.Sprint(p.Gbit, " Gbit/s ", p.Layer) }
 
 // portsKnown reports whether the host's RDMA ports could be read.
-func portsKnown(h *hostinfo.Host) bool {
-	return !slices.ContainsFunc(h.NotChecked, func(what string) bool { return strings.HasPrefix(what, "RDMA") })
-}
+func portsKnown(h *hostinfo.Host) bool { return !h.Skipped(hostinfo.PartRDMA) }
 
 // checkRDMAPorts compares hosts by their ports' kinds, since names vary. A port that is
 // down on all hosts is a spare.
