@@ -8,69 +8,26 @@ import (
 	"slices"
 )
 
-// A handshake has each end of a connection answer the other's fresh challenge,
-// so that a recording of one is of no use for another:
+// In the handshake, each end of a connection answers a fresh challenge from the other.
+// So a recording of one handshake is of no use for another.
 //
-//	dialler:  hello, challenge
-//	listener: challenge, proof
-//	dialler:  proof
+//	client: hello, challenge
+//	server: challenge, proof
+//	client: proof
 //
-// Each proof covers its sender's role, the hello and both challenges. The hello
-// is the caller's, and says who is wanted and what for.
+// Each proof covers its sender's role, the hello and both challenges. The hello is
+// the caller's own message, and says whom the client wants and what for.
 
 const challengeSize = 16
 
-// AnswerSize is the bytes with which a listener answers.
+// AnswerSize is the bytes with which a server answers.
 const AnswerSize = challengeSize + ProofSize
+
+// The roles, as the proofs spell them.
+const client, server = "dialler", "listener"
 
 // ErrWrongKey says that the other end does not have the key.
 var ErrWrongKey = errors.New("the other end is not of this job")
-
-// A Knock is the dialler's side of one handshake.
-type Knock struct {
-	key     Key
-	opening []byte
-}
-
-// Knock begins a handshake.
-func (k Key) Knock(hello []byte) Knock { return Knock{k, slices.Concat(hello, challenge())} }
-
-// Opening returns what the dialler sends first.
-func (k Knock) Opening() []byte { return k.opening }
-
-// Finish checks the listener's answer, and returns what the dialler sends last.
-func (k Knock) Finish(answer [AnswerSize]byte) (proof []byte, err error) {
-	theirs := answer[:challengeSize]
-	if !hmac.Equal(answer[challengeSize:], k.key.prove("listener", k.opening, theirs)) {
-		return nil, ErrWrongKey
-	}
-	return k.key.prove("dialler", k.opening, theirs), nil
-}
-
-// Admit is the listener's side, once it has read a hello that it accepts.
-func (k Key) Admit(conn io.ReadWriter, hello []byte) error {
-	opening, mine := slices.Concat(hello, make([]byte, challengeSize)), challenge()
-	if _, err := io.ReadFull(conn, opening[len(hello):]); err != nil {
-		return err
-	}
-	if _, err := conn.Write(slices.Concat(mine, k.prove("listener", opening, mine))); err != nil {
-		return err
-	}
-	proof := make([]byte, ProofSize)
-	if _, err := io.ReadFull(conn, proof); err != nil {
-		return err
-	}
-	if !hmac.Equal(proof, k.prove("dialler", opening, mine)) {
-		return ErrWrongKey
-	}
-	return nil
-}
-
-func challenge() []byte {
-	b := make([]byte, challengeSize)
-	rand.Read(b)
-	return b
-}
 
 // Connect is the client's side of a handshake.
 func (k Key) Connect(conn io.ReadWriter, hello []byte) error {
@@ -85,17 +42,44 @@ func (k Key) Connect(conn io.ReadWriter, hello []byte) error {
 // the key, it returns the client's proof, for the caller to send. A client that
 // races several addresses sends it to the winner alone.
 func (k Key) Start(conn io.ReadWriter, hello []byte) (proof []byte, err error) {
-	knock := k.Knock(hello)
-	if _, err := conn.Write(knock.Opening()); err != nil {
+	opening := slices.Concat(hello, newChallenge())
+	answer, err := roundTrip(conn, opening, AnswerSize)
+	if err != nil {
 		return nil, err
 	}
-	var answer [AnswerSize]byte
-	if _, err := io.ReadFull(conn, answer[:]); err != nil {
-		return nil, err
+	challenge := answer[:challengeSize]
+	if !hmac.Equal(answer[challengeSize:], k.prove(server, opening, challenge)) {
+		return nil, ErrWrongKey
 	}
-	return knock.Finish(answer)
+	return k.prove(client, opening, challenge), nil
 }
 
 // Accept is the server's side of a handshake. The caller has already read the
 // hello from conn. A protocol with nothing to say there uses an empty one.
-func (k Key) Accept(conn io.ReadWriter, hello []byte) error { return k.Admit(conn, hello) }
+func (k Key) Accept(conn io.ReadWriter, hello []byte) error {
+	opening := slices.Concat(hello, make([]byte, challengeSize))
+	if _, err := io.ReadFull(conn, opening[len(hello):]); err != nil {
+		return err
+	}
+	challenge := newChallenge()
+	proof, err := roundTrip(conn, slices.Concat(challenge, k.prove(server, opening, challenge)), ProofSize)
+	if err == nil && !hmac.Equal(proof, k.prove(client, opening, challenge)) {
+		return ErrWrongKey
+	}
+	return err
+}
+
+func roundTrip(conn io.ReadWriter, message []byte, replySize int) ([]byte, error) {
+	if _, err := conn.Write(message); err != nil {
+		return nil, err
+	}
+	reply := make([]byte, replySize)
+	_, err := io.ReadFull(conn, reply)
+	return reply, err
+}
+
+func newChallenge() []byte {
+	b := make([]byte, challengeSize)
+	rand.Read(b)
+	return b
+}

@@ -1,8 +1,8 @@
 // Package auth proves that a message or a connection comes from someone who
-// has a job's token, with HMAC-SHA256. It hides nothing.
+// has a job's token, with HMAC-SHA256. It encrypts nothing.
 //
-// No token is the empty token, so a job without one runs the same code, under a
-// key that anyone can compute.
+// A job without a token uses the empty token. So it runs the same code, under a key
+// that anyone can compute.
 package auth
 
 import (
@@ -12,7 +12,7 @@ import (
 	"encoding/hex"
 )
 
-// A Key makes and checks proofs. Proofs of different keys say nothing of each other.
+// A Key makes and checks proofs. A proof by one key reveals nothing about another.
 type Key [sha256.Size]byte
 
 // FromToken returns the key from which all others of a job derive.
@@ -21,7 +21,7 @@ func FromToken(token string) Key { return sha256.Sum256([]byte("allsum token\x00
 // Derive returns the key for one purpose, such as one attempt of a job.
 func (k Key) Derive(purpose string) Key { return k.sum("derive", []byte(purpose)) }
 
-// ID returns a name that can be shown, and that only the key's holders can foresee.
+// ID returns a name that can be shown, and that only the key's holders can predict.
 func (k Key) ID() [ProofSize]byte { return [ProofSize]byte(k.prove("id")) }
 
 // String keeps the key out of logs.
@@ -45,24 +45,22 @@ func (k Key) prove(use string, parts ...[]byte) []byte {
 	return sum[:ProofSize]
 }
 
-// SignatureSize is the bytes that Seal puts before the data. They are hexadecimal
-// digits, so a line of text stays one.
+// SignatureSize is the bytes that Sign puts before the data. They are hexadecimal
+// digits, so a signed line of text is still one.
 const SignatureSize = 2 * ProofSize
 
-// Sign returns data with a proof that it was meant for a place, such as a key of
-// the store. It can be copied to no other.
-func (k Key) Sign(place string, data []byte) []byte {
-	return append(k.seal(place, data), data...)
-}
+// Sign returns data with a signature that is valid in one place, such as a key of the store.
+func (k Key) Sign(place string, data []byte) []byte { return append(k.signature(place, data), data...) }
 
-// Verify returns the data that was sealed for a place with this key.
-func (k Key) Verify(place string, sealed []byte) (data []byte, ok bool) {
-	if len(sealed) < SignatureSize || !hmac.Equal(sealed[:SignatureSize], k.seal(place, sealed[SignatureSize:])) {
+// Verify returns the data that was signed for a place with this key.
+func (k Key) Verify(place string, signed []byte) (data []byte, ok bool) {
+	if len(signed) < SignatureSize || !hmac.Equal(signed[:SignatureSize], k.signature(place, signed[SignatureSize:])) {
 		return nil, false
 	}
-	return sealed[SignatureSize:], true
+	return signed[SignatureSize:], true
 }
 
-func (k Key) seal(place string, data []byte) []byte {
-	return hex.AppendEncode(nil, k.prove("seal", []byte(place), data))
+func (k Key) signature(place string, data []byte) []byte {
+	const use = "seal" // all releases must agree on this, to tell each other their versions
+	return hex.AppendEncode(nil, k.prove(use, []byte(place), data))
 }
