@@ -34,7 +34,10 @@ func (e *Error) Error() string {
 	if e.detail == nil {
 		return text + fmt.Sprint(e.Err)
 	}
-	return text + fault.Sentence(e.Err, e.detail.Error())
+	if verdict, ok := errors.AsType[*fault.Fault](e.detail); ok {
+		return text + verdict.SentenceFor(e.Err)
+	}
+	return fmt.Sprintf("%s%v: %v", text, e.Err, e.detail)
 }
 
 // inCollective reports whether Seq is the number of Call. Sends, receives and Close

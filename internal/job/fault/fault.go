@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 
 	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/wire"
@@ -134,13 +133,4 @@ func (f *Fault) Unwrap() []error {
 		errs = append(errs, context.DeadlineExceeded)
 	}
 	return slices.DeleteFunc(errs, func(err error) bool { return err == nil })
-}
-
-// Sentence puts a kind of error before its details, as in "peer lost: rank 2 ..."
-// and "timed out after 5s, ...".
-func Sentence(kind error, details string) string {
-	if strings.HasPrefix(details, "after ") || strings.HasPrefix(details, "by ") {
-		return kind.Error() + " " + details
-	}
-	return kind.Error() + ": " + details
 }

@@ -271,6 +271,7 @@ func (p *participant) tokenMismatch() string {
 // fault's text says what the rank was waiting for.
 func (p *participant) giveUp(ctx context.Context, f *fault.Fault) *fault.Fault {
 	f.Alone = true
+	f.Continues = true
 	f.Call = "join"
 	f.Text = fmt.Sprintf("after %v, waiting for %s", time.Since(p.began).Round(100*time.Millisecond), f.Text)
 	if errors.Is(ctx.Err(), context.Canceled) {

@@ -202,7 +202,7 @@ func (s *joinState) afterQuit() *fault.Fault {
 	}
 	if s.quit.Canceled {
 		text = fmt.Sprintf("by rank %d %s", s.quit.Rank, text)
-		return &fault.Fault{Reason: fault.Canceled, Culprits: []int{s.quit.Rank}, Call: "join", Text: text}
+		return &fault.Fault{Reason: fault.Canceled, Culprits: []int{s.quit.Rank}, Call: "join", Text: text, Continues: true}
 	}
-	return &fault.Fault{Reason: fault.MissingRank, Culprits: missing, Call: "join", Text: text}
+	return &fault.Fault{Reason: fault.MissingRank, Culprits: missing, Call: "join", Text: text, Continues: true}
 }

@@ -103,8 +103,8 @@ func (b *reportBuilder) verdict(f *fault.Fault, prefix string) {
 		b.add(outOfTime.finding("time ran out on "+lists.Ranks(f.Culprits), prefix+message), f.Culprits...)
 	case errors.Is(f.Kind(), allsum.ErrMismatch) && f.Reason != fault.Mismatch:
 		// The ranks disagree before any call. "Could not join" says more than "ranks disagree".
-		b.addFault(f, prefix+fault.Sentence(errors.New("could not join"), f.Text))
+		b.addFault(f, prefix+f.SentenceFor(errors.New("could not join")))
 	default:
-		b.addFault(f, prefix+fault.Sentence(f.Kind(), f.Text))
+		b.addFault(f, prefix+f.Sentence())
 	}
 }

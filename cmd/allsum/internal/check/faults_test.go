@@ -39,7 +39,7 @@ func TestFailuresBecomeFindings(t *testing.T) {
 
 func TestMismatchWhileJoiningSaysCouldNotJoin(t *testing.T) {
 	b := newReportBuilder(Options{}, 2)
-	b.failure(&fault.Fault{Reason: fault.TokenMismatch, Text: "after 3s, waiting"})
+	b.failure(&fault.Fault{Reason: fault.TokenMismatch, Text: "after 3s, waiting", Continues: true})
 	if got := b.Findings[0].Message; got != "could not join after 3s, waiting" {
 		t.Errorf("got %q", got)
 	}
