@@ -44,6 +44,9 @@ func (c *Call) Prepare(rank, size int) error {
 	if err := c.keepBuffers(useDst, useSrc); err != nil {
 		return err
 	}
+	if c.Kind.Reduces() && !c.Op.Fits(c.Type) {
+		return fmt.Errorf("%v does not work on %v", c.Op, c.Type)
+	}
 	want, err := c.lengths(rank, size)
 	switch {
 	case err != nil:

@@ -28,8 +28,6 @@ struct Kernel {
 
 static const std::map<std::string, Kernel> kernels = {
 	{"copy", copy}, {"fill", pattern::fill}, {"compare", pattern::compare},
-	{"reduce_int8", reduce_int8}, {"reduce_uint8", reduce_uint8}, {"reduce_int32", reduce_int32},
-	{"reduce_uint32", reduce_uint32}, {"reduce_int64", reduce_int64}, {"reduce_uint64", reduce_uint64},
-	{"reduce_float16", reduce_float16}, {"reduce_bfloat16", reduce_bfloat16},
-	{"reduce_float32", reduce_float32}, {"reduce_float64", reduce_float64},
+#define REDUCE_ENTRY(name, ...) {"reduce_" #name, reduce_##name},
+	ELEMENT_TYPES(REDUCE_ENTRY)
 };
