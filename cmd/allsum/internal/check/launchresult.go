@@ -36,33 +36,37 @@ func (l Launch) Result(opts Options) Result {
 	*b.stage(stageJoin) = report.Stage{Name: stageJoin, Status: report.Failed, Seconds: seconds(l.Took), Detail: unfinished}
 	switch f := l.Failure; {
 	case f == nil:
-		b.find(string(launch.Failed), nil, "the ranks gave no report", "all ranks exited with 0, and none handed back a report")
+		b.add(launchFailed.finding("the ranks gave no report", "all ranks exited with 0, and none handed back a report"))
 	case l.Overdue:
-		b.find(string(fault.Timeout), nil, headline(fault.Timeout, nil), f.Text)
+		b.addFault(&fault.Fault{Reason: fault.Timeout}, f.Text)
 	default:
-		b.find(string(f.Reason), f.Culprits, launchHeadline(f), strings.ReplaceAll(f.Text, "\n  ", "; "))
-		finding := &b.Findings[0]
-		finding.Fix = cmp.Or(f.Fix, finding.Fix)
-		if f.Reason != fault.Canceled { // the host that got the signal is not at fault
-			finding.Hosts = f.Hosts
-		}
+		b.addLaunchFailure(f.Fault)
 	}
 	return Result{b.finish(l.Took), true}
 }
 
-// launchHeadline is headline for a launcher's verdict, which may know hosts but no ranks.
-func launchHeadline(f *launch.Failure) string {
-	switch {
-	case len(f.Culprits) > 0:
-		return headline(f.Reason, f.Culprits)
-	case f.Reason != launch.Failed:
-		return strings.Replace(headlines[f.Reason], "%", lists.Names(f.Hosts), 1)
-	case f.Code == launch.NodeLost:
-		return "lost " + lists.Names(f.Hosts)
-	case f.Code == launch.NoJoin:
-		return "the nodes did not meet"
+// launchFailed is the finding for [launch.Failed].
+var launchFailed = findingKind{id: "job.launch", fix: "remove the cause that the message gives"}
+
+// addLaunchFailure adds the finding for a launcher's verdict.
+func (b *reportBuilder) addLaunchFailure(f fault.Fault) {
+	if f.Reason == fault.Canceled {
+		f.Hosts = nil // the host that got the signal is not at fault
 	}
-	return "the ranks could not be started"
+	b.addFault(&f, strings.ReplaceAll(f.Text, "\n  ", "; "))
+	if f.Reason != launch.Failed {
+		return
+	}
+	finding := &b.Findings[len(b.Findings)-1]
+	finding.Fix = cmp.Or(f.Fix, launchFailed.fix)
+	switch f.Code {
+	case launch.NodeLost:
+		finding.Summary = "lost " + lists.Names(f.Hosts)
+	case launch.NoJoin:
+		finding.Summary = "the nodes did not meet"
+	default:
+		finding.Summary = "the ranks could not be started"
+	}
 }
 
 // best returns the result of a rank that ended by itself, if there is one. A rank that
