@@ -87,14 +87,14 @@ func expect(t *testing.T, child *Child[string, string], want, wantData string) {
 	}
 }
 
-func expectExit(t *testing.T, child *Child[string, string], code int) *ExitError {
+func expectExit(t *testing.T, child *Child[string, string], code int) (output string) {
 	t.Helper()
 	_, err := child.Receive(t.Context())
 	exit, ok := errors.AsType[*ExitError](err)
 	if !ok || exit.State.ExitCode() != code {
 		t.Fatalf("got %v, want exit code %d", err, code)
 	}
-	return exit
+	return exit.Output
 }
 
 func TestPrintsStayOutOfResponses(t *testing.T) {
@@ -102,10 +102,10 @@ func TestPrintsStayOutOfResponses(t *testing.T) {
 	child := start(t, worker, Options{Env: []string{"EXTRA=!"}, Output: &output}, "data", "print", "fail")
 	expect(t, child, "data", rawData)
 	expect(t, child, "printed!", "")
-	exit := expectExit(t, child, 1)
+	first := expectExit(t, child, 1)
 	const want = `{"Response":"from stdout"}` + "\nallsum worker: planned..."
-	if !strings.HasPrefix(exit.Output, want) || len(exit.Output) != 400 || output.Len() < 1000 {
-		t.Errorf("the error has %q, and the whole output is %q", exit.Output, &output)
+	if !strings.HasPrefix(first, want) || len(first) != 400 || output.Len() < 1000 {
+		t.Errorf("the error has %q, and the whole output is %q", first, &output)
 	}
 }
 
