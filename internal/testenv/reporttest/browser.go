@@ -154,8 +154,7 @@ func (b *Browser) Open(html string, width int) {
 
 // flaws is a script that returns what is wrong with the layout of a page.
 const flaws = `(() => {
-	// flaws is a script that returns what is wrong with the layout of a page.
-const flaws = [...document.querySelectorAll('script, i, iframe, img')].map(e => 'there is ' + e.outerHTML)
+	const flaws = [...document.querySelectorAll('script, i, iframe, img')].map(e => 'there is ' + e.outerHTML)
 	if (document.documentElement.scrollWidth > innerWidth) flaws.push('the page is wider than the window')
 	for (const svg of document.querySelectorAll('svg')) {
 		const frame = svg.getBoundingClientRect(), slack = 2, seen = []
