@@ -11,6 +11,26 @@ const MaxBytes = 128 << 20
 
 var errTooLarge = fmt.Errorf("it is larger than the limit of %d MiB", MaxBytes>>20)
 
+// maxListItems bounds the memory that a report takes to decode, since an item of two bytes
+// can become a struct of hundreds. A check of the largest job has under 1 million items,
+// and a bench that times 65,536 iterations of 32 sizes has 4.2 million.
+const maxListItems = 6_000_000
+
+// countListItems returns at least the number of items in all lists of valid JSON. Each
+// item and each key follows a comma or an opening bracket, so it counts those, less the
+// keys. Only a key can have a letter directly before `":`, so no string can lower the count.
+func countListItems(text []byte) (n int) {
+	for i, c := range text {
+		switch {
+		case c == ',' || c == '[' || c == '{':
+			n++
+		case c == ':' && i >= 2 && text[i-1] == '"' && 'a' <= text[i-2] && text[i-2] <= 'z':
+			n--
+		}
+	}
+	return n
+}
+
 // The output formats repeat a name, an id or a group of links for each host. These
 // limits, which no real check comes near, keep the output in proportion to the saved report.
 const (

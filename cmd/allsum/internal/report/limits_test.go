@@ -36,6 +36,32 @@ func TestReportOverALimitIsRefused(t *testing.T) {
 	}
 }
 
+func TestListItemsAreCounted(t *testing.T) {
+	for text, want := range map[string]int{
+		`{"a":1,"b":{"c":"d"}}`:          0,
+		`{"a":[0,null,"",{"b":[1,2]}]}`:  6,
+		`{"a" : [0,0]}`:                  3, // a doubtful key counts as an item
+		`{"a":[":",":","a\":a\":a\":"]}`: 3, // no string passes for a key
+	} {
+		if got := countListItems([]byte(text)); got != want {
+			t.Errorf("%s has %d items, want %d", text, got, want)
+		}
+	}
+}
+
+func TestTooManyListItemsAreRefusedUndecoded(t *testing.T) {
+	results := func(n int) []byte {
+		return []byte(`{"schema":1,"status":"passed","collective":"","results":[0` + strings.Repeat(",0", n-1) + "]}")
+	}
+	if _, err := Parse(results(maxListItems)); err != nil {
+		t.Errorf("at the limit, got %v", err)
+	}
+	const want = "it has 6000001 items in its lists, and the limit is 6000000"
+	if _, err := Parse(results(maxListItems + 1)); err == nil || err.Error() != want {
+		t.Errorf("got %v, want %s", err, want)
+	}
+}
+
 // The largest jobs have 16,384 ranks. A 64th of such a report must stay under a 64th
 // of the limit, with room to spare.
 func TestLargestJobIsWithinTheLimits(t *testing.T) {
@@ -45,8 +71,12 @@ func TestLargestJobIsWithinTheLimits(t *testing.T) {
 		single.Hosts[i].Facts.GPUs = single.Hosts[i].Facts.GPUs[:4] // as much JSON as one GPU with its port and more routes
 	}
 	for _, r := range []*Report{single, withGPUs(cluster(2048/parts, 2*11))} {
-		if size := parts * len(render(t, r.WriteJSON)); size > MaxBytes*3/4 {
+		saved := render(t, r.WriteJSON)
+		if size := parts * len(saved); size > MaxBytes*3/4 {
 			t.Errorf("%d hosts take %d MiB", parts*len(r.Hosts), size>>20)
+		}
+		if items := parts * countListItems([]byte(saved)); items > maxListItems/6 {
+			t.Errorf("%d hosts have %d list items", parts*len(r.Hosts), items)
 		}
 	}
 }

@@ -48,6 +48,9 @@ func read(file io.Reader) (Saved, error) {
 	if len(data) > MaxBytes {
 		return Saved{}, errTooLarge
 	}
+	if err := checkCount("items in its lists", countListItems(data), maxListItems); err != nil {
+		return Saved{}, err
+	}
 	s := Saved{data: data}
 	s.Bench, err = s.readHeader()
 	return s, err
