@@ -50,12 +50,12 @@ func (c Choice) String() string {
 	return fmt.Sprintf("%v on %s, %s", c.Addr, c.Interface, c.Why)
 }
 
-func firstMatch(addrs []Address, why string, fits func(Address) bool) (Choice, bool) {
-	i := slices.IndexFunc(addrs, fits)
-	if i < 0 {
-		return Choice{Why: why}, false
+// firstMatch chooses the first address that fits. If none does, the choice has no valid address.
+func firstMatch(addrs []Address, why string, fits func(Address) bool) Choice {
+	if i := slices.IndexFunc(addrs, fits); i >= 0 {
+		return Choice{Addr: addrs[i].Prefix.Addr(), Interface: addrs[i].Interface, Why: why}
 	}
-	return Choice{Addr: addrs[i].Prefix.Addr(), Interface: addrs[i].Interface, Why: why}, true
+	return Choice{Why: why}
 }
 
 // The variables that choose a library's interface.
@@ -75,8 +75,7 @@ func NCCL(addrs []Address, settings map[string]string) Choice {
 		return func(a Address) bool { return mesh.MatchInterface(filter, a.Interface) }
 	}
 	if filter := settings[NCCLSetting]; len(filter) > 1 {
-		c, _ := firstMatch(addrs, "by "+NCCLSetting+"="+filter, named(filter))
-		return c
+		return firstMatch(addrs, "by "+NCCLSetting+"="+filter, named(filter))
 	}
 	host, _, _ := net.SplitHostPort(settings["NCCL_COMM_ID"])
 	root, _ := netip.ParseAddr(host) // one that is not valid is in no subnet
@@ -91,7 +90,7 @@ func NCCL(addrs []Address, settings map[string]string) Choice {
 		{"as there is no better one", named("lo")},
 		{"as there is no better one", named("virbr")},
 	} {
-		if c, ok := firstMatch(addrs, class.why, class.fits); ok {
+		if c := firstMatch(addrs, class.why, class.fits); c.Addr.IsValid() {
 			return c
 		}
 	}
@@ -103,15 +102,14 @@ func NCCL(addrs []Address, settings map[string]string) Choice {
 func Gloo(addrs []Address, settings map[string]string, own Lookup) Choice {
 	if list := settings[GlooSetting]; len(list) > 1 {
 		name, _, _ := strings.Cut(list, ",")
-		c, _ := firstMatch(addrs, "by "+GlooSetting+"="+list, func(a Address) bool { return a.Interface == name })
-		return c
+		return firstMatch(addrs, "by "+GlooSetting+"="+list, func(a Address) bool { return a.Interface == name })
 	}
 	const why = "which the host's name resolves to"
 	for _, ip := range own.Addrs {
 		if ip.IsLoopback() {
 			return Choice{Addr: ip, Interface: "lo", Why: why}
 		}
-		if c, ok := firstMatch(addrs, why, func(a Address) bool { return a.Prefix.Addr() == ip.WithZone("") }); ok {
+		if c := firstMatch(addrs, why, func(a Address) bool { return a.Prefix.Addr() == ip.WithZone("") }); c.Addr.IsValid() {
 			return c
 		}
 	}

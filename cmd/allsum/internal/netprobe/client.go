@@ -4,9 +4,19 @@ import (
 	"context"
 	"errors"
 	"net"
+	"net/netip"
 	"os"
 	"time"
+
+	"github.com/allsum-go/allsum/internal/wire/auth"
 )
+
+// A Target is a host's server, at one of its addresses.
+type Target struct {
+	Job  auth.Key
+	Host int
+	Addr netip.AddrPort
+}
 
 var (
 	errWrongHost = errors.New("something else answers there")
@@ -95,4 +105,29 @@ func ping(conn *net.TCPConn, message []byte) error {
 	}
 	_, err := d.Read(make([]byte, 1))
 	return err
+}
+
+// A tcpInfo is what the kernel knows of a connection. Only Linux tells; elsewhere
+// all is zero.
+type tcpInfo struct {
+	mss         int // the payload of a full segment
+	timestamps  bool
+	inFlight    int // segments
+	unsent      bool
+	recovering  bool // from a loss
+	retransmits int
+	acked       uint64 // bytes
+}
+
+// headerSize returns the bytes of a packet's IP and TCP headers.
+func (info tcpInfo) headerSize(to netip.Addr) int {
+	const ipv4, ipv6, tcp, timestampOption = 20, 40, 20, 12
+	size := ipv4 + tcp
+	if to.Is6() {
+		size = ipv6 + tcp
+	}
+	if info.timestamps {
+		size += timestampOption
+	}
+	return size
 }

@@ -1,6 +1,7 @@
 package netprobe
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -89,14 +90,11 @@ func fullName(ctx context.Context, name string, l Lookup) string {
 	if ctx.Err() != nil {
 		return ""
 	}
-	for i, each := range names {
-		each = strings.TrimSuffix(each, ".")
-		if strings.Contains(each, ".") {
-			return each
-		}
-		if i == 0 {
-			name = each
+	for i := range names {
+		names[i] = strings.TrimSuffix(names[i], ".")
+		if strings.Contains(names[i], ".") {
+			return names[i]
 		}
 	}
-	return name
+	return cmp.Or(append(names, name)...)
 }

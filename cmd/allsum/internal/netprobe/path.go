@@ -15,13 +15,13 @@ type Outcome string
 // The outcomes.
 const (
 	Passes   Outcome = ""
-	Narrow   Outcome = "narrow" // small packets pass, and large ones are lost
+	Narrow   Outcome = "loses large packets" // small packets pass, and large ones are lost
 	Refused  Outcome = "refused"
 	Dropped  Outcome = "dropped"
-	NoRoute  Outcome = "no route" // also a firewall that answers by ICMP
-	Stranger Outcome = "stranger" // another host or program answers
-	Own      Outcome = "own"      // the probing host has that address itself
-	Untried  Outcome = "untried"  // the probe failed because of a host, not of the network
+	NoRoute  Outcome = "no route"    // also a firewall that answers by ICMP
+	Stranger Outcome = "wrong host"  // another host or program answers
+	Own      Outcome = "own address" // the probing host has that address itself
+	Untried  Outcome = "untried"     // the probe failed because of a host, not of the network
 )
 
 // A Path is one direction from a host to one address of another.
@@ -33,6 +33,9 @@ type Path struct {
 	MTU       int     `json:",omitempty"` // if large packets are lost: the largest packet that the two hosts agree on
 	Fits      int     `json:",omitempty"` // and the largest that passes
 }
+
+// Connects reports whether at least small packets pass.
+func (p Path) Connects() bool { return p.Outcome == Passes || p.Outcome == Narrow }
 
 // try fills in a path's outcome, and its packet sizes if large packets are lost. It
 // calls connected once small packets pass.

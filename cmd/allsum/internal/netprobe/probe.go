@@ -50,7 +50,7 @@ func (v *Visit) Taken() *Path {
 	for _, addr := range v.Tries {
 		switch p := v.Path(addr); {
 		case p == nil:
-		case p.Outcome == Passes || p.Outcome == Narrow:
+		case p.Connects():
 			return p
 		case failed == nil || failed.Outcome == Own:
 			failed = p
@@ -164,8 +164,7 @@ func routed(h *hostinfo.Host, addr netip.Addr) bool {
 }
 
 func interfaceOf(addrs []Address, ip netip.Addr) string {
-	c, _ := firstMatch(addrs, "", func(a Address) bool { return a.Prefix.Addr() == ip })
-	return c.Interface
+	return firstMatch(addrs, "", func(a Address) bool { return a.Prefix.Addr() == ip }).Interface
 }
 
 // sourceAddr asks the kernel from which address it would send. No packet leaves.

@@ -97,10 +97,7 @@ func roundTrip(ctx context.Context, t Target) (time.Duration, error) {
 	const minPings, maxPings = 3, 20
 	began := time.Now()
 	shortest := time.Hour
-	for i := range maxPings {
-		if i >= minPings && time.Since(began) >= warmUp {
-			break
-		}
+	for i := 0; i < minPings || i < maxPings && time.Since(began) < warmUp; i++ {
 		sent := time.Now()
 		if err := ping(conn, []byte{0, 0}); err != nil {
 			return 0, err

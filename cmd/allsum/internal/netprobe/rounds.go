@@ -47,13 +47,9 @@ func Partners(host, n int, all bool) []int {
 // Rounds returns all partners as pairs, with a round for each direction. In a round,
 // each host is in at most one pair, so the pairs can be measured at the same time.
 func Rounds(n int, all bool) [][]Pair {
-	var rounds [][]Pair
+	rounds := make([][]Pair, 2*len(Partners(0, n, all)))
 	for host := range n {
-		partners := Partners(host, n, all)
-		if rounds == nil {
-			rounds = make([][]Pair, 2*len(partners))
-		}
-		for i, other := range partners {
+		for i, other := range Partners(host, n, all) {
 			if host < other {
 				rounds[2*i] = append(rounds[2*i], Pair{host, other})
 				rounds[2*i+1] = append(rounds[2*i+1], Pair{other, host})

@@ -9,19 +9,11 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
-	"net/netip"
 	"time"
 
 	"github.com/allsum-go/allsum/internal/wire"
 	"github.com/allsum-go/allsum/internal/wire/auth"
 )
-
-// A Target is a host's server, at one of its addresses.
-type Target struct {
-	Job  auth.Key
-	Host int
-	Addr netip.AddrPort
-}
 
 // A mode says what a connection carries. It is the last byte of the hello.
 type mode byte
@@ -50,12 +42,10 @@ func Serve(ln net.Listener, job auth.Key, host int) *Server {
 	return s
 }
 
-const maxConnLifetime = time.Minute
-
 func (s *Server) answer(ctx context.Context, conn net.Conn, keep func() bool) {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	_ = conn.SetDeadline(time.Now().Add(maxConnLifetime)) // if it is closed, the read fails
+	_ = conn.SetDeadline(time.Now().Add(time.Minute)) // no probe takes that long; if conn is closed, the read fails
 	got := make([]byte, len(s.hello)+1)
 	if _, err := io.ReadFull(conn, got); err != nil || !keep() {
 		return

@@ -26,7 +26,7 @@ type side struct {
 	sends bool
 }
 
-func sidesOf(p netprobe.Pair) [2]side { return [2]side{{p.From, true}, {p.To, false}} }
+func sidesOf(p netprobe.Pair) []side { return []side{{p.From, true}, {p.To, false}} }
 
 func countSides(paths []netprobe.Pair) map[side]int {
 	counts := map[side]int{}
@@ -63,8 +63,7 @@ func blame(isBad map[netprobe.Pair]bool) (suspects []suspect, unexplained []netp
 		guilty := guiltySides(unexplained, func(s side) bool { return suspicious(bad[s], good[s]) })
 		var rest []netprobe.Pair
 		for _, p := range unexplained {
-			sides := sidesOf(p)
-			sender, receiver := guilty[sides[0]], guilty[sides[1]]
+			sender, receiver := guilty[side{p.From, true}], guilty[side{p.To, false}]
 			if sender {
 				found[p.From] = suspect{p.From, append(found[p.From].out, p), found[p.From].in}
 			}
@@ -124,12 +123,9 @@ func explainPaths(isBad map[netprobe.Pair]bool, symptom func(netprobe.Pair) stri
 	return append(faults, pairFaults(unexplained)...)
 }
 
-// maxPairFaults is how many pairs can each have a fault of their own. If more fail,
-// they have a common cause, such as a switch.
-const maxPairFaults = 3
-
 // pairFaults blames both ends of each pair, unless the pairs are many or share ends.
 func pairFaults(paths []netprobe.Pair) (faults []netFault) {
+	const maxPairFaults = 3 // if more pairs fail, they have a common cause, such as a switch
 	ends, pairs := lists.GroupBy(paths, func(p netprobe.Pair) [2]int { return [2]int{min(p.From, p.To), max(p.From, p.To)} })
 	if len(pairs) > maxPairFaults || len(nodesOf(paths)) < 2*len(pairs) {
 		return []netFault{{paths: paths}}

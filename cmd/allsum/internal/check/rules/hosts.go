@@ -2,20 +2,13 @@ package rules
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
-)
-
-const (
-	hostsDriver   = "hosts.driver-version"
-	hostsNCCL     = "hosts.nccl-version"
-	hostsGPUs     = "hosts.gpus"
-	hostsSettings = "hosts.settings"
-	limitShm      = "limit.shm"
 )
 
 // Hosts judges each host's own facts, and names the hosts that differ from the
@@ -37,7 +30,7 @@ func Alone(h *hostinfo.Host) []report.Finding {
 	return findings
 }
 
-func compareGPUs(hosts []report.Host) []report.Finding {
+func compareGPUs(hosts hostList) []report.Finding {
 	models := differenceIn("the GPUs are", hosts, func(h *hostinfo.Host) string {
 		var models []string
 		for _, g := range h.GPUs {
@@ -59,20 +52,15 @@ func compareGPUs(hosts []report.Host) []report.Finding {
 	}
 	return slices.Concat(
 		rule{
-			id: hostsNCCL, fatal: true, summary: "NCCL's version differs",
+			id: "hosts.nccl-version", fatal: true, summary: "NCCL's version differs",
 			fix: "install one version on all hosts, or name the same file everywhere with --nccl-lib; `allsum doctor` shows which file a host loads",
-		}.compare(hosts, differenceIn("NCCL is", hosts, func(h *hostinfo.Host) string {
-			if h.NCCL == nil {
-				return ""
-			}
-			return h.NCCL.Version
-		})),
+		}.compare(hosts, differenceIn("NCCL is", hosts, func(h *hostinfo.Host) string { return loaded(h.NCCL).Version })),
 		rule{
-			id: hostsGPUs, summary: "the GPUs differ",
+			id: "hosts.gpus", summary: "the GPUs differ",
 			fix: "compare `nvidia-smi -L` with `lspci -d 10de:`; if a GPU is gone, look for Xid 79 with `dmesg -T`, and power the host off and on",
 		}.compare(hosts, models),
 		rule{
-			id: hostsDriver, summary: "the GPU driver differs", fix: "install one driver on all hosts, and reboot those that change",
+			id: "hosts.driver-version", summary: "the GPU driver differs", fix: "install one driver on all hosts, and reboot those that change",
 		}.compare(hosts, differenceIn("the driver is", hosts, func(h *hostinfo.Host) string { return h.Driver })),
 	)
 }
@@ -84,15 +72,11 @@ var (
 	deviceSetting = regexp.MustCompile(`_IFNAME$|^NCCL_IB_(HCA|GID_INDEX)$`)
 )
 
-func compareSettings(hosts []report.Host) []report.Finding {
+func compareSettings(hosts hostList) []report.Finding {
 	const unset = "unset"
-	names := map[string]bool{}
-	for _, h := range hosts {
-		if h.Facts != nil {
-			for name := range h.Facts.Settings {
-				names[name] = true
-			}
-		}
+	names := map[string]string{}
+	for _, h := range hosts.facts() {
+		maps.Copy(names, h.Settings)
 	}
 	var differences []difference
 	for _, name := range slices.Sorted(maps.Keys(names)) {
@@ -122,7 +106,7 @@ func compareSettings(hosts []report.Host) []report.Finding {
 		differences = append(differences, d)
 	}
 	return rule{
-		id: hostsSettings, summary: "the settings differ",
+		id: "hosts.settings", summary: "the settings differ",
 		fix: "export the same values on all hosts (mpirun needs -x NAME), and compare their /etc/nccl.conf and ~/.nccl.conf",
 	}.compare(hosts, differences...)
 }
@@ -131,13 +115,55 @@ func compareSettings(hosts []report.Host) []report.Finding {
 // the topology. Docker's default of 64 MiB in all is known to be too little.
 const shmPerGPU = 64 << 20
 
-func smallShm(hosts []report.Host) []report.Finding {
+func smallShm(hosts hostList) []report.Finding {
 	return rule{
-		id: limitShm, summary: "/dev/shm is small for NCCL",
+		id: "limit.shm", summary: "/dev/shm is small for NCCL",
 		fix: "`docker run --shm-size=1g`; in Kubernetes, mount an emptyDir with `medium: Memory` at /dev/shm; if it is full, remove old /dev/shm/nccl-* files",
 	}.check(hosts, func(h *hostinfo.Host) string {
 		want := hostinfo.Limit(len(h.GPUs)) * shmPerGPU
 		return textIf(len(h.GPUs) > 1 && h.Limits.ShmFree.Under(int64(want)),
 			"/dev/shm has %s free, and %d GPUs should have %s", h.Limits.ShmFree.Bytes(), len(h.GPUs), want.Bytes())
+	})
+}
+
+// physicalCounters are those that point at a host's own port or cable. Discards
+// and retransmissions also grow on a healthy host, from congestion or a bad peer.
+var physicalCounters = []string{
+	"rx_crc_errors", "rx_errors", "tx_errors", "carrier_down_count",
+	"symbol_error", "link_downed", "link_error_recovery", "port_rcv_errors", "local_link_integrity_errors", "excessive_buffer_overrun_errors",
+}
+
+// Counters names the hosts whose error counters have grown since their facts were
+// collected. after has the present counters of each host, or nil. One host alone
+// is not judged: it has sent nothing over a cable.
+func Counters(hosts []report.Host, after []hostinfo.Counters) []report.Finding {
+	if len(hosts) < 2 {
+		return nil
+	}
+	now := map[*hostinfo.Host]hostinfo.Counters{}
+	for i, h := range hosts[:min(len(hosts), len(after))] {
+		now[h.Facts] = after[i]
+	}
+	return rule{
+		id: "link.errors", summary: "a link counted errors",
+		fix: "watch `ethtool -S` or `perfquery` on that port; reseat or replace its cable and transceivers",
+	}.check(hosts, func(h *hostinfo.Host) string {
+		var grown []string
+		for _, device := range slices.Sorted(maps.Keys(h.Counters)) {
+			old, present := h.Counters[device], now[h][device]
+			growth := func(name string) uint64 { return max(present[name], old[name]) - old[name] } // it may have been reset
+			for _, name := range physicalCounters {
+				n := growth(name)
+				// rx_errors is a sum. It includes CRC errors, which are reported by themselves,
+				// and frames that were too long, which are the sender's fault.
+				if name == "rx_errors" && n <= growth("rx_crc_errors")+growth("rx_length_errors") {
+					continue
+				}
+				if n > 0 {
+					grown = append(grown, fmt.Sprintf("%s of %s grew from %d to %d", name, device, old[name], present[name]))
+				}
+			}
+		}
+		return textIf(len(grown) > 0, "%s during the check", firstFew(grown, ", "))
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/netprobe"
+	"github.com/allsum-go/allsum/internal/lists"
 )
 
 const (
@@ -66,19 +67,11 @@ func (c *Chart) Next() (rounds [][]netprobe.Pair, retest bool) {
 // retests returns the rounds in which to try the slow links again.
 func (c *Chart) retests() (rounds [][]netprobe.Pair) {
 	limit := max(slowShare*c.reference(true), c.floor, deadGbit)
-	isBad := map[netprobe.Pair]bool{}
-	var slow, again []netprobe.Pair
-	for _, p := range c.pairs() {
-		l := c.links[p]
-		isBad[p] = l.gbit < limit
-		if !isBad[p] {
-			continue
-		}
-		slow = append(slow, p)
-		if l.conclusive < triesToBlame && l.tries < maxTries {
-			again = append(again, p)
-		}
-	}
+	isBad := c.slowLinks(limit, 0)
+	slow := slices.DeleteFunc(c.pairs(), func(p netprobe.Pair) bool { return !isBad[p] })
+	again := slices.DeleteFunc(slices.Clone(slow), func(p netprobe.Pair) bool {
+		return c.links[p].conclusive >= triesToBlame || c.links[p].tries >= maxTries
+	})
 	// Links that no host explains may have been slow only because they shared an uplink
 	// in their round. If they are few, each gets a round to itself.
 	const maxAlone = 16
@@ -103,8 +96,9 @@ func (c *Chart) retests() (rounds [][]netprobe.Pair) {
 // followUp gives each side of the slow links some new partners that are not suspected,
 // so that blame can tell which side is slow. Suspected is sorted.
 func (c *Chart) followUp(slow []netprobe.Pair, suspected []int) (pairs []netprobe.Pair) {
-	other := 0 // goes round the nodes, to spread the new links over them
-	addPartners := func(s side) {
+	other := 0                                                                                         // goes round the nodes, to spread the new links over them
+	sides, _ := lists.GroupBy(slices.Concat(mapped(slow, sidesOf)...), func(s side) side { return s }) // each once
+	for _, s := range sides {
 		added := 0
 		for looked := 0; added < followUps && looked < c.n; looked++ {
 			other = (other + 1) % c.n
@@ -115,15 +109,6 @@ func (c *Chart) followUp(slow []netprobe.Pair, suspected []int) (pairs []netprob
 			if _, isSuspect := slices.BinarySearch(suspected, other); !isSuspect && c.links[p] == nil {
 				pairs = append(pairs, p)
 				added++
-			}
-		}
-	}
-	done := map[side]bool{}
-	for _, p := range slow {
-		for _, s := range sidesOf(p) {
-			if !done[s] {
-				done[s] = true
-				addPartners(s)
 			}
 		}
 	}

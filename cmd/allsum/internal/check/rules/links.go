@@ -14,19 +14,15 @@ import (
 )
 
 const (
-	linkSlowHost   = "link.slow-host"
 	linkSlowPair   = "link.slow-pair"
-	linkSlowGPU    = "link.slow-gpu"
 	linkUneven     = "link.uneven"
 	linkUnderFloor = "link.min-gbit"
-	linkUnderRated = "link.below-rated"
-	linkUnfinished = "link.unfinished"
 )
 
 // Measured is a finished link matrix, and what its nodes are.
 type Measured struct {
 	*Chart
-	Hosts []report.Host
+	Hosts hostList
 	Over  string // "tcp" or "nccl"
 
 	// Between hosts, the nodes are the hosts. This returns the interface that a pair's
@@ -72,8 +68,7 @@ func Links(m Measured) (j Judgement) {
 			entry.To = entry.From
 			entry.GPUs = []int{m.GPUs[p.From], m.GPUs[p.To]}
 		} else {
-			entry.From = m.Hosts[p.From].Name
-			entry.To = m.Hosts[p.To].Name
+			entry.From, entry.To = m.Hosts[p.From].Name, m.Hosts[p.To].Name
 			entry.Interface = m.By(p)
 		}
 		j.Links = append(j.Links, entry)
@@ -109,18 +104,15 @@ func (m Measured) dead(isBad map[netprobe.Pair]bool) []report.Finding {
 	}}
 }
 
-func (m Measured) through() string {
-	if m.Over == "nccl" {
-		return " through NCCL"
-	}
-	return ""
-}
+func (m Measured) through() string { return textIf(m.Over == "nccl", " through NCCL") }
 
 func (m Measured) slowHosts(isBad map[netprobe.Pair]bool, reference float64, rest string) (findings []report.Finding) {
-	r := hostList(m.Hosts)
 	for _, cause := range explainPaths(isBad, func(netprobe.Pair) string { return "" }) {
-		f := report.Finding{ID: linkSlowHost, Severity: report.Error, Hosts: r.names(cause.hosts)}
-		f.Message = fmt.Sprintf("%s Gbit/s%s %s%s%s", m.rateRange(cause.paths), m.through(), r.describePaths(cause), rest, r.whyNoCulprit(cause))
+		f := report.Finding{ID: linkSlowPair, Severity: report.Error, Hosts: m.Hosts.names(cause.hosts)}
+		if cause.hasSuspects() {
+			f.ID = "link.slow-host"
+		}
+		f.Message = fmt.Sprintf("%s Gbit/s%s %s%s%s", m.rateRange(cause.paths), m.through(), m.Hosts.describePaths(cause), rest, m.Hosts.whyNoCulprit(cause))
 		var names []string
 		rate := 0.0
 		for _, p := range cause.paths {
@@ -136,27 +128,24 @@ func (m Measured) slowHosts(isBad map[netprobe.Pair]bool, reference float64, res
 			look = "`allsum doctor`"
 		}
 		share := fmt.Sprintf(" at %.0f%% of the others' rate", 100*rate/reference)
-		f.Fix = fmt.Sprintf("on %s, read %s, and check the cable and switch port; until then, %s", r.list(cause.hosts), look, r.exclude(cause.hosts))
+		f.Fix = fmt.Sprintf("on %s, read %s, and check the cable and switch port; until then, %s", m.Hosts.list(cause.hosts), look, m.Hosts.exclude(cause.hosts))
 		if cause.hasSuspects() && anyHealthyAmong(isBad, cause.hosts) {
-			f.Fix = "they are fast with each other, so check the switch uplink that they share; until then, " + r.exclude(cause.hosts)
+			f.Fix = "they are fast with each other, so check the switch uplink that they share; until then, " + m.Hosts.exclude(cause.hosts)
 		}
 		switch {
 		case cause.in && cause.out:
-			f.Summary = r.subject(cause.hosts, "sends and receives", "send and receive") + share
+			f.Summary = m.Hosts.subject(cause.hosts, "sends and receives", "send and receive") + share
 		case cause.out:
-			f.Summary = r.subject(cause.hosts, "sends", "send") + share
+			f.Summary = m.Hosts.subject(cause.hosts, "sends", "send") + share
 		case cause.in:
-			f.Summary = r.subject(cause.hosts, "receives", "receive") + share
-		case len(r) == 2:
-			f.ID = linkSlowPair
-			f.Summary = "the link " + r.describePaths(cause) + " is slow"
+			f.Summary = m.Hosts.subject(cause.hosts, "receives", "receive") + share
+		case len(m.Hosts) == 2:
+			f.Summary = "the link " + m.Hosts.describePaths(cause) + " is slow"
 			f.Fix = fmt.Sprintf("check again with a third host, and on both read %s", look)
 		case len(cause.hosts) == 2:
-			f.ID = linkSlowPair
-			f.Summary = "the link " + r.describePaths(cause) + " is slow"
-			f.Fix = "check the switches between them, and each member of any bond; until then, keep one of them out, as by " + r.exclude(cause.hosts[:1])
+			f.Summary = "the link " + m.Hosts.describePaths(cause) + " is slow"
+			f.Fix = "check the switches between them, and each member of any bond; until then, keep one of them out, as by " + m.Hosts.exclude(cause.hosts[:1])
 		default:
-			f.ID = linkSlowPair
 			f.Summary = fmt.Sprintf("%d links are slow, and no one host explains them", len(cause.paths))
 			f.Fix = "look for a switch or an uplink that they share; --out links.html shows them as a map"
 		}
@@ -176,7 +165,6 @@ func anyHealthyAmong(isBad map[netprobe.Pair]bool, nodes []int) bool {
 }
 
 func (m Measured) slowGPUs(isBad map[netprobe.Pair]bool, rest string) (findings []report.Finding) {
-	r := hostList(m.Hosts)
 	numbers := func(nodes []int) string {
 		return strings.Join(mapped(nodes, func(end int) string { return strconv.Itoa(m.GPUs[end]) }), ",")
 	}
@@ -186,21 +174,19 @@ func (m Measured) slowGPUs(isBad map[netprobe.Pair]bool, rest string) (findings 
 			what = "the links of GPU " + numbers(cause.hosts)
 		}
 		findings = append(findings, report.Finding{
-			ID: linkSlowGPU, Severity: report.Error, Hosts: r.names([]int{m.Host}), Summary: fmt.Sprintf("%s on %s are slow", what, r[m.Host].Name),
+			ID: "link.slow-gpu", Severity: report.Error, Hosts: m.Hosts.names([]int{m.Host}), Summary: fmt.Sprintf("%s on %s are slow", what, m.Hosts[m.Host].Name),
 			Message: fmt.Sprintf("%s Gbit/s from GPU %s to GPU %s%s", m.rateRange(cause.paths), numbers(senders(cause.paths)), numbers(receivers(cause.paths)), rest),
-			Fix:     fmt.Sprintf("on %s, read `nvidia-smi topo -m` and `nvidia-smi nvlink -s`; until then, %s", r[m.Host].Name, r.exclude([]int{m.Host})),
+			Fix:     fmt.Sprintf("on %s, read `nvidia-smi topo -m` and `nvidia-smi nvlink -s`; until then, %s", m.Hosts[m.Host].Name, m.Hosts.exclude([]int{m.Host})),
 		})
 	}
 	return findings
 }
 
-// A link is far slower than the best if its rate is under unevenShare of that one's.
-const unevenShare = 1.0 / 3
-
 // uneven warns if most links are slow, so that none of them is an outlier, and some are
 // far faster. The cause may be a slow uplink or many slow hosts. But the fast links may
 // also just be those between neighbors on one switch.
 func (m Measured) uneven(healthy []netprobe.Pair) []report.Finding {
+	const unevenShare = 1.0 / 3 // of the best rate, under which a link is far slower
 	best := slices.Max(m.rates(healthy))
 	var slow, fast []netprobe.Pair
 	for _, p := range healthy {
@@ -216,7 +202,7 @@ func (m Measured) uneven(healthy []netprobe.Pair) []report.Finding {
 	return []report.Finding{{
 		ID: linkUneven, Severity: report.Warning, Summary: "most links are far slower than the best",
 		Message: fmt.Sprintf("%d links carry %s Gbit/s%s, and %d among %s carry %s",
-			len(slow), m.rateRange(slow), m.through(), len(fast), hostList(m.Hosts).list(nodesOf(fast)), m.rateRange(fast)),
+			len(slow), m.rateRange(slow), m.through(), len(fast), m.Hosts.list(nodesOf(fast)), m.rateRange(fast)),
 		Fix: "unless the network was built so, look for a slow uplink or many slow hosts: --out links.html shows a map, and --min-gbit names the hosts",
 	}}
 }
@@ -224,7 +210,6 @@ func (m Measured) uneven(healthy []netprobe.Pair) []report.Finding {
 // underFloor reports the links that miss --min-gbit and are no outliers. A link
 // counts even if a busy host was the limit, since the user asked to see that rate.
 func (m Measured) underFloor(outlier map[netprobe.Pair]bool) []report.Finding {
-	r := hostList(m.Hosts)
 	isBad := map[netprobe.Pair]bool{}
 	busy := 0
 	var under []netprobe.Pair
@@ -247,26 +232,20 @@ func (m Measured) underFloor(outlier map[netprobe.Pair]bool) []report.Finding {
 	suspects, _ := blame(isBad)
 	culprits := mapped(suspects, func(s suspect) int { return s.node })
 	f := report.Finding{
-		ID: linkUnderFloor, Severity: report.Error, Hosts: r.names(culprits),
+		ID: linkUnderFloor, Severity: report.Error, Hosts: m.Hosts.names(culprits),
 		Summary: fmt.Sprintf("%d of %d links are under %v Gbit/s", len(under), len(m.links), m.floor),
-		Message: fmt.Sprintf("--min-gbit %v, but %s Gbit/s%s %s", m.floor, m.rateRange(under), m.through(), r.describePaths(netFault{paths: under})),
+		Message: fmt.Sprintf("--min-gbit %v, but %s Gbit/s%s %s", m.floor, m.rateRange(under), m.through(), m.Hosts.describePaths(netFault{paths: under})),
 		Fix:     "check that the data takes the fast network (--interface), and that nothing else is using it",
 	}
-	if busy > 0 {
-		f.Message += fmt.Sprintf("; on %d of them a host's CPU was the limit", busy)
-	}
-	if len(culprits) > 0 {
-		f.Fix += "; until then, " + r.exclude(culprits)
-	}
+	f.Message += textIf(busy > 0, "; on %d of them a host's CPU was the limit", busy)
+	f.Fix += textIf(len(culprits) > 0, "; until then, %s", m.Hosts.exclude(culprits))
 	return []report.Finding{f}
 }
-
-// A few TCP connections are not expected to carry more than mostForTCP Gbit/s.
-const maxTCPGbit = 25.0
 
 // underRated warns if most links, though alike, carry under half of what their
 // interfaces are rated for.
 func (m Measured) underRated(healthy []netprobe.Pair) []report.Finding {
+	const maxTCPGbit = 25.0 // a few TCP connections are not expected to carry more
 	rated := func(p netprobe.Pair) (gbit float64) {
 		if f := m.Hosts[p.From].Facts; f != nil {
 			for _, in := range f.Interfaces {
@@ -286,7 +265,7 @@ func (m Measured) underRated(healthy []netprobe.Pair) []report.Finding {
 	}
 	name := m.By(low[0])
 	return []report.Finding{{
-		ID: linkUnderRated, Severity: report.Warning, Summary: "the links are far below their rated speed",
+		ID: "link.below-rated", Severity: report.Warning, Summary: "the links are far below their rated speed",
 		Message: fmt.Sprintf("%d of %d links carry %s Gbit/s, and %s is rated for %v", len(low), len(m.links), m.rateRange(low), name, rated(low[0])),
 		Fix:     fmt.Sprintf("look for a rate limit (`tc qdisc show dev %s`, or the provider's), a slower switch or uplink, or other traffic", name),
 	}}
@@ -296,7 +275,7 @@ func (m Measured) underRated(healthy []netprobe.Pair) []report.Finding {
 // error, since a link that was not tried again cannot be blamed, or passed.
 func Unfinished(over string) report.Finding {
 	return report.Finding{
-		ID: linkUnfinished, Severity: report.Error, Summary: "the time ran out before all links were measured",
+		ID: "link.unfinished", Severity: report.Error, Summary: "the time ran out before all links were measured",
 		Message: "--timeout-seconds left too little time to measure the links over " + strings.ToUpper(over),
 		Fix:     "raise --timeout-seconds: each round takes about 0.3 s, and --links=all takes two for each host",
 	}
@@ -316,16 +295,9 @@ func Summary(j Judgement, possible int) string {
 	if len(rates) == 0 {
 		return "none measured"
 	}
-	text := strconv.Itoa(len(rates))
-	if len(rates) < possible {
-		text += fmt.Sprintf(" sampled of %d", possible)
-	}
-	text += fmt.Sprintf(" at a median of %s Gbit/s", gbit(rates[len(rates)/2]))
-	if slow > 0 {
-		text += fmt.Sprintf(", %d slow", slow)
-	}
-	if j.Unjudged > 0 {
-		text += fmt.Sprintf(", %d not judged because a CPU was the limit", j.Unjudged)
-	}
-	return text
+	return strconv.Itoa(len(rates)) +
+		textIf(len(rates) < possible, " sampled of %d", possible) +
+		fmt.Sprintf(" at a median of %s Gbit/s", gbit(rates[len(rates)/2])) +
+		textIf(slow > 0, ", %d slow", slow) +
+		textIf(j.Unjudged > 0, ", %d not judged because a CPU was the limit", j.Unjudged)
 }

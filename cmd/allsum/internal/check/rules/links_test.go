@@ -76,7 +76,7 @@ func TestSimulatedClusters(t *testing.T) {
 			}
 			return s
 		})
-		if got, want := blamed(j.Findings), lists.Distinct(hostList(m.Hosts).names(bad)); !slices.Equal(got, want) {
+		if got, want := blamed(j.Findings), lists.Distinct(m.Hosts.names(bad)); !slices.Equal(got, want) {
 			t.Errorf("seed %d, %d hosts: blamed %v, want %v\n%+v", seed, n, got, want, j.Findings)
 		}
 		if n > netprobe.MostInFull && (rounds > 120 || !strings.Contains(Summary(j, n*(n-1)), "sampled of")) {

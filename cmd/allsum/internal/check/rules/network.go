@@ -14,7 +14,7 @@ import (
 // A Survey is what the hosts found when they probed each other. Its slices have an
 // element for each host.
 type Survey struct {
-	Hosts    []report.Host // with their facts
+	Hosts    hostList // with their facts
 	Stations []netprobe.Station
 	Visits   [][]netprobe.Visit
 	Asked    string // the interfaces that allsum was told to use
@@ -29,10 +29,6 @@ type probedPath struct {
 
 func (s probedPath) pair() netprobe.Pair { return netprobe.Pair{From: s.from, To: s.To} }
 
-func (s probedPath) connects() bool {
-	return s.Outcome == netprobe.Passes || s.Outcome == netprobe.Narrow
-}
-
 // address returns a host's own entry for one of its addresses.
 func (s *Survey) address(host int, addr netip.Addr) (a netprobe.Address) {
 	all := s.Stations[host].Addrs
@@ -42,9 +38,9 @@ func (s *Survey) address(host int, addr netip.Addr) (a netprobe.Address) {
 	return a
 }
 
-// Network judges the probe's results. Blocked says that allsum's own data cannot pass.
-func Network(s *Survey) (findings []report.Finding, blocked bool) {
-	var dataPaths, others []probedPath
+// triedPaths returns the paths that allsum's data takes between the hosts that were probed,
+// and all paths that were tried between those for which the data passes.
+func (s *Survey) triedPaths() (dataPaths, others []probedPath) {
 	for from, results := range s.Visits {
 		for _, v := range results {
 			dataPath := v.Taken()
@@ -59,17 +55,26 @@ func Network(s *Survey) (findings []report.Finding, blocked bool) {
 			}
 		}
 	}
+	return dataPaths, others
+}
+
+// Network judges the probe's results. Blocked says that allsum's own data cannot pass.
+func Network(s *Survey) (findings []report.Finding, blocked bool) {
+	dataPaths, others := s.triedPaths()
 	if findings = s.unreachable(dataPaths, report.Error); len(findings) > 0 {
 		return findings, true // what else fails may only be a result of this
 	}
 	_, networks := lists.GroupBy(others, s.network)
 	for _, network := range networks {
 		// A network in which nothing passes, such as the hosts' container bridges, was never meant to connect them.
-		if slices.ContainsFunc(network, probedPath.connects) {
+		if slices.ContainsFunc(network, probedPath.Connects) {
 			findings = append(findings, s.unreachable(network, report.Warning)...)
 		}
 	}
-	return slices.Concat(findings, s.predictions(), s.wrongInterfaces()), false
+	for _, lib := range libraries {
+		findings = append(findings, s.predict(lib)...)
+	}
+	return slices.Concat(findings, s.torchrun(), s.wrongInterfaces()), false
 }
 
 // network names the network that a path is in. That is the subnet, if both hosts are
@@ -84,17 +89,9 @@ func (s *Survey) network(p probedPath) string {
 
 // Coverage says how many paths were tried.
 func (s *Survey) Coverage() string {
-	pairs, failed := 0, 0
-	for _, results := range s.Visits {
-		for _, v := range results {
-			if p := v.Taken(); p != nil && p.Outcome != netprobe.Untried {
-				pairs++
-				if p.Outcome != netprobe.Passes {
-					failed++
-				}
-			}
-		}
-	}
+	dataPaths, _ := s.triedPaths()
+	pairs := len(dataPaths)
+	failed := len(slices.DeleteFunc(dataPaths, func(p probedPath) bool { return p.Outcome == netprobe.Passes }))
 	text := fmt.Sprintf("%d paths between hosts pass", pairs)
 	if failed > 0 {
 		text = fmt.Sprintf("%d of %d paths between hosts fail", failed, pairs)

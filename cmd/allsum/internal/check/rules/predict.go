@@ -13,12 +13,7 @@ import (
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
-const (
-	ncclAddress       = "net.nccl-address"
-	glooAddress       = "net.gloo-address"
-	torchrunAddress   = "net.torchrun-address"
-	netWrongInterface = "net.wrong-interface"
-)
+// This file warns of addresses that allsum did not need, and that will fail NCCL, Gloo or torchrun.
 
 // A library chooses its address by its own rules.
 type library struct {
@@ -28,21 +23,13 @@ type library struct {
 }
 
 var libraries = []library{
-	{ncclAddress, "NCCL", netprobe.NCCLSetting, func(s netprobe.Station) netprobe.Choice { return s.NCCL }, netprobe.NCCL},
+	{"net.nccl-address", "NCCL", netprobe.NCCLSetting, func(s netprobe.Station) netprobe.Choice { return s.NCCL }, netprobe.NCCL},
 	{
-		glooAddress, "Gloo", netprobe.GlooSetting, func(s netprobe.Station) netprobe.Choice { return s.Gloo },
+		"net.gloo-address", "Gloo", netprobe.GlooSetting, func(s netprobe.Station) netprobe.Choice { return s.Gloo },
 		func(a []netprobe.Address, settings map[string]string) netprobe.Choice {
 			return netprobe.Gloo(a, settings, netprobe.Lookup{})
 		},
 	},
-}
-
-// predictions warns of addresses that allsum did not need, and that will fail NCCL, Gloo or torchrun.
-func (s *Survey) predictions() (findings []report.Finding) {
-	for _, lib := range libraries {
-		findings = append(findings, s.predict(lib)...)
-	}
-	return append(findings, s.torchrun()...)
 }
 
 // blameFailures asks problem about the result of each pair of hosts: it returns what is
@@ -91,24 +78,22 @@ func pathProblem(p *netprobe.Path) (text string, known bool) {
 }
 
 func (s *Survey) predict(lib library) []report.Finding {
-	r := hostList(s.Hosts)
 	culprits, example, problem := s.blameFailures(func(v *netprobe.Visit) (string, bool) {
-		if c := lib.chosen(s.Stations[v.To]); !c.Addr.IsValid() {
-			return "-", !c.Unknown
+		c := lib.chosen(s.Stations[v.To])
+		if !c.Addr.IsValid() {
+			return "has no address", !c.Unknown
 		}
-		return pathProblem(v.Path(lib.chosen(s.Stations[v.To]).Addr))
+		return pathProblem(v.Path(c.Addr))
 	})
 	if len(culprits) == 0 {
 		return nil
 	}
 	c := lib.chosen(s.Stations[example.To])
 	f := report.Finding{
-		ID: lib.id, Severity: report.Warning, Hosts: r.names(culprits), Summary: lib.name + " will fail: it picks an address that does not work",
-		Message: fmt.Sprintf("on %s, %s will choose %v", r[example.To].Name, lib.name, c), Fix: s.workingSetting(lib),
+		ID: lib.id, Severity: report.Warning, Hosts: s.Hosts.names(culprits), Summary: lib.name + " will fail: it picks an address that does not work",
+		Message: fmt.Sprintf("on %s, %s will choose %v", s.Hosts[example.To].Name, lib.name, c), Fix: s.workingSetting(lib),
 	}
-	if c.Addr.IsValid() {
-		f.Message += fmt.Sprintf(". That is an address which %s %s", r[example.From].Name, problem)
-	}
+	f.Message += textIf(c.Addr.IsValid(), ". That is an address which %s %s", s.Hosts[example.From].Name, problem)
 	return []report.Finding{f}
 }
 
@@ -151,7 +136,6 @@ func (s *Survey) reachedAddrs() [][]netip.Addr {
 // host chooses an address that was reached.
 func (s *Survey) workingSetting(lib library) string {
 	reached := s.reachedAddrs()
-	r := hostList(s.Hosts)
 	works := func(host int, value string) bool {
 		settings := map[string]string{}
 		maps.Copy(settings, s.Hosts[host].Facts.Settings)
@@ -169,14 +153,11 @@ func (s *Survey) workingSetting(lib library) string {
 			}
 		}
 		if values[host] == "" {
-			return fmt.Sprintf("set %s to an interface by which all hosts reach each other; on %s none was found", lib.setting, r[host].Name)
+			return fmt.Sprintf("set %s to an interface by which all hosts reach each other; on %s none was found", lib.setting, s.Hosts[host].Name)
 		}
 	}
 	const tested = " (tested: the hosts reach each other there)"
-	var names []string
-	for _, value := range lists.Distinct(values) {
-		names = append(names, strings.TrimPrefix(value, "="))
-	}
+	names := mapped(lists.Distinct(values), func(value string) string { return strings.TrimPrefix(value, "=") })
 	for _, value := range append(lists.Distinct(values), "="+strings.Join(names, ",")) {
 		if !slices.ContainsFunc(hosts, func(host int) bool { return !works(host, value) }) {
 			return fmt.Sprintf("on all hosts, export %s=%s%s", lib.setting, value, tested)
@@ -184,12 +165,11 @@ func (s *Survey) workingSetting(lib library) string {
 	}
 	_, groups := lists.GroupBy(hosts, func(host int) string { return values[host] })
 	return strings.Join(mapped(groups, func(alike []int) string {
-		return fmt.Sprintf("on %s, export %s=%s", r.list(alike), lib.setting, values[alike[0]])
+		return fmt.Sprintf("on %s, export %s=%s", s.Hosts.list(alike), lib.setting, values[alike[0]])
 	}), " ; ") + tested
 }
 
 func (s *Survey) torchrun() []report.Finding {
-	r := hostList(s.Hosts)
 	culprits, example, problem := s.blameFailures(func(v *netprobe.Visit) (problem string, known bool) {
 		problem = "cannot resolve"
 		known = s.Stations[v.To].FullName != "" && !v.Name.Unknown
@@ -207,13 +187,13 @@ func (s *Survey) torchrun() []report.Finding {
 	}
 	fix := "make each host's name resolve on all others"
 	if reached := s.reachedAddrs()[example.To]; len(reached) > 0 {
-		fix = fmt.Sprintf("give torchrun each host's address, on %s --local-addr %v (tested), or %s", r[example.To].Name, reached[0], fix)
+		fix = fmt.Sprintf("give torchrun each host's address, on %s --local-addr %v (tested), or %s", s.Hosts[example.To].Name, reached[0], fix)
 	}
 	return []report.Finding{{
-		ID: torchrunAddress, Severity: report.Warning, Hosts: r.names(culprits), Fix: fix,
+		ID: "net.torchrun-address", Severity: report.Warning, Hosts: s.Hosts.names(culprits), Fix: fix,
 		Summary: "torchrun's c10d rendezvous may hand out a name that does not work",
 		Message: fmt.Sprintf("if %s becomes node 0, MASTER_ADDR will be %q, which %s %s",
-			r[example.To].Name, s.Stations[example.To].FullName, r[example.From].Name, problem),
+			s.Hosts[example.To].Name, s.Stations[example.To].FullName, s.Hosts[example.From].Name, problem),
 	}}
 }
 
@@ -234,8 +214,7 @@ func (s *Survey) wrongInterfaces() []report.Finding {
 		uses = append(uses, use{lib.name, func(st netprobe.Station) netip.Addr { return lib.chosen(st).Addr }})
 	}
 	var culprits []int
-	f := report.Finding{ID: netWrongInterface, Severity: report.Warning}
-	r := hostList(s.Hosts)
+	f := report.Finding{ID: "net.wrong-interface", Severity: report.Warning}
 	for _, u := range uses {
 		for from, results := range s.Visits {
 			wanted := s.address(from, u.addrOf(s.Stations[from]))
@@ -250,9 +229,9 @@ func (s *Survey) wrongInterfaces() []report.Finding {
 				culprits = append(culprits, from)
 				if f.Message == "" {
 					f.Message = fmt.Sprintf("on %s, %s asks for %s, but packets to %s at %v leave by %s, whose route to %v comes first",
-						r[from].Name, u.who, wanted.Interface, r[v.To].Name, p.Addr, p.Interface, wanted.Prefix.Masked())
+						s.Hosts[from].Name, u.who, wanted.Interface, s.Hosts[v.To].Name, p.Addr, p.Interface, wanted.Prefix.Masked())
 					f.Fix = fmt.Sprintf("give each interface a subnet of its own; until then, on %s, `ip route del %[2]v dev %[3]s; ip route prepend %[2]v dev %[3]s src %[4]v`",
-						r[from].Name, wanted.Prefix.Masked(), wanted.Interface, wanted.Prefix.Addr())
+						s.Hosts[from].Name, wanted.Prefix.Masked(), wanted.Interface, wanted.Prefix.Addr())
 				}
 			}
 		}
@@ -261,7 +240,7 @@ func (s *Survey) wrongInterfaces() []report.Finding {
 	if len(culprits) == 0 {
 		return nil
 	}
-	f.Hosts = r.names(culprits)
-	f.Summary = r.subject(culprits, "sends", "send") + " by another interface than the one chosen"
+	f.Hosts = s.Hosts.names(culprits)
+	f.Summary = s.Hosts.subject(culprits, "sends", "send") + " by another interface than the one chosen"
 	return []report.Finding{f}
 }

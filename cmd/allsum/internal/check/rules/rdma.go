@@ -9,12 +9,6 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 )
 
-const (
-	hostsRDMA     = "hosts.rdma-ports"
-	rdmaNoManager = "rdma.no-subnet-manager"
-	rdmaPCIe      = "rdma.pcie-width"
-)
-
 const portFix = "compare `ibstat` between hosts, and check the cables and switch ports of those that are down or slow"
 
 func activePorts(h *hostinfo.Host) []hostinfo.Port {
@@ -23,16 +17,13 @@ func activePorts(h *hostinfo.Host) []hostinfo.Port {
 
 func portKind(p hostinfo.Port) string { return fmt.Sprint(p.Gbit, " Gbit/s ", p.Layer) }
 
-// portsKnown reports whether the host's RDMA ports could be read.
-func portsKnown(h *hostinfo.Host) bool { return !h.Skipped(hostinfo.PartRDMA) }
-
 // checkRDMAPorts compares hosts by their ports' kinds, since names vary. A port that is
 // down on all hosts is a spare.
-func checkRDMAPorts(hosts []report.Host) []report.Finding {
+func checkRDMAPorts(hosts hostList) []report.Finding {
 	return slices.Concat(
 		compareRDMAPorts(hosts),
 		rule{
-			id: rdmaNoManager, summary: "an InfiniBand port has no subnet manager",
+			id: "rdma.no-subnet-manager", summary: "an InfiniBand port has no subnet manager",
 			fix: "see with `sminfo` whether the fabric has one, and start it on a switch or with `systemctl start opensm`",
 		}.check(hosts, func(h *hostinfo.Host) string {
 			return describeEach(h.RDMA, func(p hostinfo.Port) string {
@@ -43,15 +34,11 @@ func checkRDMAPorts(hosts []report.Host) []report.Finding {
 	)
 }
 
-func compareRDMAPorts(hosts []report.Host) []report.Finding {
+func compareRDMAPorts(hosts hostList) []report.Finding {
 	d := differenceIn("the active ports are", hosts, func(h *hostinfo.Host) string {
-		var kinds []string
-		for _, p := range activePorts(h) {
-			kinds = append(kinds, portKind(p))
-		}
-		return textIf(portsKnown(h), "%s", cmp.Or(countEach(kinds), "none"))
+		return textIf(!h.Skipped(hostinfo.PartRDMA), "%s", cmp.Or(countEach(mapped(activePorts(h), portKind)), "none"))
 	})
-	r := rule{id: hostsRDMA, summary: "RDMA ports are down or slower", fix: portFix}
+	r := rule{id: "hosts.rdma-ports", summary: "RDMA ports are down or slower", fix: portFix}
 	if len(d.minority) == 0 {
 		r.summary = "the RDMA ports differ"
 		return r.compare(hosts, d)
@@ -82,18 +69,16 @@ func compareRDMAPorts(hosts []report.Host) []report.Finding {
 	return findings
 }
 
-func narrowPorts(hosts []report.Host) []report.Finding {
+func narrowPorts(hosts hostList) []report.Finding {
 	kind := func(p hostinfo.Port) string { return fmt.Sprint(portKind(p), p.PCIe.Of) }
 	usual := usualLanes{}
-	for _, h := range hosts {
-		if h.Facts != nil {
-			for _, p := range activePorts(h.Facts) {
-				usual.add(kind(p), p.Name(), p.PCIe.Up)
-			}
+	for _, h := range hosts.facts() {
+		for _, p := range activePorts(h) {
+			usual.add(kind(p), p.Name(), p.PCIe.Up)
 		}
 	}
 	return rule{
-		id: rdmaPCIe, summary: "an RDMA device's PCIe link is narrow", fix: "compare LnkSta with LnkCap in `sudo lspci -vv`, and reseat the card",
+		id: "rdma.pcie-width", summary: "an RDMA device's PCIe link is narrow", fix: "compare LnkSta with LnkCap in `sudo lspci -vv`, and reseat the card",
 	}.check(hosts, func(h *hostinfo.Host) string {
 		return describeEach(activePorts(h), func(p hostinfo.Port) string {
 			want := usual.of(kind(p), p.Name())

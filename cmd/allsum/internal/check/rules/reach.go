@@ -11,17 +11,12 @@ import (
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
-const (
-	netUnreachable = "net.unreachable"
-	netLargeLost   = "net.large-packets"
-)
-
 // unreachable blames the paths of one network that fail.
 func (s *Survey) unreachable(tried []probedPath, severity report.Severity) []report.Finding {
 	// A path that does not connect says nothing of large packets.
-	connected := slices.DeleteFunc(slices.Clone(tried), func(p probedPath) bool { return !p.connects() })
+	connected := slices.DeleteFunc(slices.Clone(tried), func(p probedPath) bool { return !p.Connects() })
 	return slices.Concat(
-		s.judgePaths(tried, severity, func(p probedPath) bool { return !p.connects() }, s.describeUnreachable),
+		s.judgePaths(tried, severity, func(p probedPath) bool { return !p.Connects() }, s.describeUnreachable),
 		s.judgePaths(connected, severity, func(p probedPath) bool { return p.Outcome == netprobe.Narrow }, s.describeMTUFault),
 	)
 }
@@ -42,11 +37,9 @@ func (s *Survey) judgePaths(
 	symptom := func(p netprobe.Pair) string { return fmt.Sprint(pathOf[p].Outcome, pathOf[p].Fits) }
 	for _, fault := range explainPaths(isBad, symptom) {
 		paths := mapped(fault.paths, func(p netprobe.Pair) probedPath { return pathOf[p] })
-		f := report.Finding{Severity: severity, Hosts: hostNames(s.Hosts, fault.hosts), Interface: s.interfaces(fault.hosts, paths)}
+		f := report.Finding{Severity: severity, Hosts: s.Hosts.names(fault.hosts), Interface: s.interfaces(fault.hosts, paths)}
 		describe(&f, fault, paths)
-		if severity == report.Warning {
-			f.Message += "; allsum's own data took another network"
-		}
+		f.Message += textIf(severity == report.Warning, "; allsum's own data took another network")
 		findings = append(findings, f)
 	}
 	return findings
@@ -72,27 +65,23 @@ var outcomeWords = map[netprobe.Outcome]string{
 }
 
 func (s *Survey) describeUnreachable(f *report.Finding, fault netFault, paths []probedPath) {
-	hosts := hostList(s.Hosts)
-	on := "all hosts"
-	if len(fault.hosts) > 0 {
-		on = hosts.list(fault.hosts)
-	}
-	f.ID = netUnreachable
+	on := cmp.Or(s.Hosts.list(fault.hosts), "all hosts")
+	f.ID = "net.unreachable"
 	switch {
 	case fault.in && fault.out:
-		f.Summary = hosts.subject(fault.hosts, "is", "are") + " cut off"
+		f.Summary = s.Hosts.subject(fault.hosts, "is", "are") + " cut off"
 	case fault.in:
-		f.Summary = hosts.subject(fault.hosts, "cannot", "cannot") + " be reached"
+		f.Summary = s.Hosts.subject(fault.hosts, "cannot", "cannot") + " be reached"
 	case fault.out:
-		f.Summary = hosts.subject(fault.hosts, "cannot", "cannot") + " reach the others"
+		f.Summary = s.Hosts.subject(fault.hosts, "cannot", "cannot") + " reach the others"
 	case len(fault.hosts) == 2:
-		f.Summary = "no connection " + hosts.describePaths(fault)
+		f.Summary = "no connection " + s.Hosts.describePaths(fault)
 	default:
 		f.Summary = "the hosts cannot reach each other"
 	}
 	words := lists.Distinct(mapped(paths, func(p probedPath) string { return outcomeWords[p.Outcome] }))
 	f.Message = fmt.Sprintf("connections %s are %s, such as to %v port %d%s",
-		hosts.describePaths(fault), strings.Join(words, " or "), paths[0].Addr, s.Stations[paths[0].To].Port, hosts.whyNoCulprit(fault))
+		s.Hosts.describePaths(fault), strings.Join(words, " or "), paths[0].Addr, s.Stations[paths[0].To].Port, s.Hosts.whyNoCulprit(fault))
 	// Suggest a range with room for the ranks of the fullest host, and their GPU children.
 	ranks := len(slices.MaxFunc(s.Hosts, func(a, b report.Host) int { return len(a.Ranks) - len(b.Ranks) }).Ranks)
 	const firstPort = 29600
@@ -110,24 +99,21 @@ func (s *Survey) describeUnreachable(f *report.Finding, fault netFault, paths []
 }
 
 func (s *Survey) describeMTUFault(f *report.Finding, fault netFault, paths []probedPath) {
-	hosts := hostList(s.Hosts)
 	worst := slices.MinFunc(paths, func(a, b probedPath) int { return a.Fits - b.Fits })
-	f.ID = netLargeLost
-	f.Summary = "large packets vanish " + hosts.describePaths(fault)
+	f.ID = "net.large-packets"
+	f.Summary = "large packets vanish " + s.Hosts.describePaths(fault)
 	place := "the switches and routers between these hosts"
 	if fault.hasSuspects() {
-		f.Summary = hosts.subject(fault.hosts, "loses", "lose") + " large packets"
-		place = "the switch port of " + hosts.list(fault.hosts)
+		f.Summary = s.Hosts.subject(fault.hosts, "loses", "lose") + " large packets"
+		place = "the switch port of " + s.Hosts.list(fault.hosts)
 	} else if len(fault.hosts) == 0 {
 		f.Summary = "large packets vanish between the hosts"
 	}
-	f.Message = fmt.Sprintf("%s, small packets pass and large ones do not: %d bytes fit, and the hosts send %d%s", hosts.describePaths(fault), worst.Fits, worst.MTU, hosts.whyNoCulprit(fault))
+	f.Message = fmt.Sprintf("%s, small packets pass and large ones do not: %d bytes fit, and the hosts send %d%s", s.Hosts.describePaths(fault), worst.Fits, worst.MTU, s.Hosts.whyNoCulprit(fault))
 	name := joinNames(mapped(paths, func(p probedPath) string { return p.Interface }))
 	if name == "" || strings.Contains(name, ",") {
 		name = "INTERFACE"
 	}
 	f.Fix = fmt.Sprintf("raise the MTU of %s to %d; until then, on the hosts, `ip link set %s mtu %d`", place, worst.MTU, name, worst.Fits)
-	if fault.hasSuspects() {
-		f.Fix += ", or " + hosts.exclude(fault.hosts)
-	}
+	f.Fix += textIf(fault.hasSuspects(), ", or %s", s.Hosts.exclude(fault.hosts))
 }

@@ -1,3 +1,7 @@
+// Package rules judges what a check has collected: the facts of the hosts, the
+// results of the network probe, and the rates of the links. Each rule is a pure
+// function that returns findings. A finding's hosts are the culprits, and its size
+// does not grow with the job.
 package rules
 
 import (
@@ -34,20 +38,20 @@ func (r rule) finding(culprits []string, message string) []report.Finding {
 
 // check returns one finding for all hosts that have a symptom, if any has. The
 // symptom of a healthy host is "".
-func (r rule) check(hosts []report.Host, symptom func(*hostinfo.Host) string) []report.Finding {
+func (r rule) check(hosts hostList, symptom func(*hostinfo.Host) string) []report.Finding {
 	symptoms, groups := groupHosts(hosts, symptom)
 	if len(groups) == 0 {
 		return nil
 	}
 	var parts []string
 	for i, group := range groups {
-		parts = append(parts, "on "+shortHostList(hostNames(hosts, group))+", "+symptoms[i])
+		parts = append(parts, "on "+shortHostList(hosts.names(group))+", "+symptoms[i])
 	}
-	return r.finding(hostNames(hosts, slices.Concat(groups...)), firstFew(parts, "; "))
+	return r.finding(hosts.names(slices.Concat(groups...)), firstFew(parts, "; "))
 }
 
 // compare returns one finding for all differences between hosts, if there are any.
-func (r rule) compare(hosts []report.Host, differences ...difference) []report.Finding {
+func (r rule) compare(hosts hostList, differences ...difference) []report.Finding {
 	var culprits []int
 	var parts []string
 	for _, d := range differences {
@@ -59,12 +63,12 @@ func (r rule) compare(hosts []report.Host, differences ...difference) []report.F
 	if len(parts) == 0 {
 		return nil
 	}
-	return r.finding(hostNames(hosts, culprits), firstFew(parts, ". "))
+	return r.finding(hosts.names(culprits), firstFew(parts, ". "))
 }
 
 // groupHosts groups the hosts by a value. It leaves out those without facts, and
 // those whose value is "".
-func groupHosts(hosts []report.Host, value func(*hostinfo.Host) string) (values []string, groups [][]int) {
+func groupHosts(hosts hostList, value func(*hostinfo.Host) string) (values []string, groups [][]int) {
 	values, groups = lists.GroupIndexes(hosts, func(h report.Host) string {
 		if h.Facts == nil {
 			return ""
@@ -87,7 +91,7 @@ type difference struct {
 }
 
 // differenceIn compares the hosts for which value is not "".
-func differenceIn(what string, hosts []report.Host, value func(*hostinfo.Host) string) difference {
+func differenceIn(what string, hosts hostList, value func(*hostinfo.Host) string) difference {
 	d := difference{what: what}
 	d.values, d.groups = groupHosts(hosts, value)
 	d.minority, d.majority = lists.Minority(d.groups)
@@ -97,13 +101,13 @@ func differenceIn(what string, hosts []report.Host, value func(*hostinfo.Host) s
 func (d difference) exists() bool { return len(d.groups) > 1 }
 
 // typical returns the facts of one host of the majority.
-func (d difference) typical(hosts []report.Host) *hostinfo.Host {
+func (d difference) typical(hosts hostList) *hostinfo.Host {
 	return hosts[d.groups[d.majority][0]].Facts
 }
 
 // describe writes "the driver is 550.54 on c, but 570.86 on a, b".
-func (d difference) describe(hosts []report.Host) string {
-	group := func(i int) string { return d.values[i] + " on " + shortHostList(hostNames(hosts, d.groups[i])) }
+func (d difference) describe(hosts hostList) string {
+	group := func(i int) string { return d.values[i] + " on " + shortHostList(hosts.names(d.groups[i])) }
 	var others []string
 	for i := range d.groups {
 		if i != d.majority {

@@ -10,16 +10,7 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 )
 
-const (
-	rdmaNoPort      = "rdma.no-port"
-	rdmaTurnedOff   = "rdma.turned-off"
-	rdmaNoNode      = "rdma.no-device-node"
-	rdmaNoLibrary   = "rdma.no-libibverbs"
-	rdmaUnused      = "rdma.unused"
-	rdmaGID         = "rdma.gid-index"
-	rdmaNoGPUDirect = "rdma.no-gpudirect"
-	limitLocked     = "limit.locked-memory"
-)
+const rdmaTurnedOff = "rdma.turned-off"
 
 // minLockedMemory is the lowest acceptable limit on locked memory. NCCL's manual says
 // to lift it; the defaults that break RDMA are from 64 KiB to 64 MiB.
@@ -42,7 +33,7 @@ func Transport(hosts []report.Host, used, required []string) []report.Finding {
 		findings = socketFallbackCauses(hosts, sockets, needed)
 		if len(findings) == 0 && sockets && len(hosts) > 1 && !slices.ContainsFunc(hosts, lacksPorts) {
 			findings = rule{
-				id: rdmaUnused, fatal: needed, summary: "NCCL took sockets, though RDMA ports are active",
+				id: "rdma.unused", fatal: needed, summary: "NCCL took sockets, though RDMA ports are active",
 				fix: "install ibverbs-providers if `ibv_devinfo` lists no port, and aws-ofi-nccl for EFA; else read the NET/IB lines of NCCL_DEBUG=INFO",
 			}.finding(nil, "every host has an active RDMA port, its device node and libibverbs, but NCCL sent data over sockets")
 		}
@@ -53,7 +44,7 @@ func Transport(hosts []report.Host, used, required []string) []report.Finding {
 func lacksPorts(h report.Host) bool { return h.Facts == nil || len(activePorts(h.Facts)) == 0 }
 
 // socketFallbackCauses names what makes NCCL fall back to sockets, which it does silently.
-func socketFallbackCauses(hosts []report.Host, sockets, needed bool) []report.Finding {
+func socketFallbackCauses(hosts hostList, sockets, needed bool) []report.Finding {
 	// cause judges the hosts that have active ports, and have not turned them off.
 	cause := func(r rule, symptom func(h *hostinfo.Host) string) []report.Finding {
 		r.fatal = needed
@@ -69,9 +60,9 @@ func socketFallbackCauses(hosts []report.Host, sockets, needed bool) []report.Fi
 	}
 	var findings []report.Finding
 	if needed && slices.ContainsFunc(hosts, func(h report.Host) bool { return h.Facts != nil && len(h.Facts.RDMA) > 0 }) {
-		findings = rule{id: rdmaNoPort, fatal: true, summary: "no RDMA port is active", fix: portFix}.check(hosts, func(h *hostinfo.Host) string {
+		findings = rule{id: "rdma.no-port", fatal: true, summary: "no RDMA port is active", fix: portFix}.check(hosts, func(h *hostinfo.Host) string {
 			states := describeEach(h.RDMA, func(p hostinfo.Port) string { return p.Name() + " is " + p.State })
-			return textIf(portsKnown(h) && len(activePorts(h)) == 0, "%s", cmp.Or(states, "there is no RDMA device"))
+			return textIf(!h.Skipped(hostinfo.PartRDMA) && len(activePorts(h)) == 0, "%s", cmp.Or(states, "there is no RDMA device"))
 		})
 	}
 	return slices.Concat(findings,
@@ -80,7 +71,7 @@ func socketFallbackCauses(hosts []report.Host, sockets, needed bool) []report.Fi
 			fix: "unset it, or correct it; it may come from /etc/nccl.conf or ~/.nccl.conf",
 		}, func(h *hostinfo.Host) string { return textIf(sockets || needed || len(h.GPUs) > 0, "%s", turnedOff(h)) }),
 		cause(rule{
-			id: rdmaNoNode, summary: "RDMA's device node is not usable",
+			id: "rdma.no-device-node", summary: "RDMA's device node is not usable",
 			fix: "in a container, `docker run --device /dev/infiniband`, or request the pod's RDMA resource; on a host, `modprobe ib_uverbs` and `chmod a+rw /dev/infiniband/uverbs*`",
 		}, func(h *hostinfo.Host) string {
 			// A container is often given only some of a host's devices.
@@ -91,19 +82,14 @@ func socketFallbackCauses(hosts []report.Host, sockets, needed bool) []report.Fi
 			return p.NodePath() + " is " + p.Trouble
 		}),
 		cause(rule{
-			id: rdmaNoLibrary, summary: "libibverbs is not usable",
+			id: "rdma.no-libibverbs", summary: "libibverbs is not usable",
 			fix: "`apt install libibverbs1 ibverbs-providers`, or `dnf install libibverbs`, in the container if there is one",
-		}, func(h *hostinfo.Host) string {
-			if h.Verbs == nil || h.Verbs.Error == "" {
-				return ""
-			}
-			return "libibverbs does not load: " + h.Verbs.Error
-		}),
+		}, func(h *hostinfo.Host) string { return prefixed("libibverbs does not load: ", loaded(h.Verbs).Error) }),
 	)
 }
 
 // rdmaObstacles names what makes RDMA fail or run slowly once NCCL has chosen it.
-func rdmaObstacles(hosts []report.Host, used bool) []report.Finding {
+func rdmaObstacles(hosts hostList, used bool) []report.Finding {
 	// ready limits a symptom to the hosts on which NCCL would choose RDMA.
 	ready := func(symptom func(*hostinfo.Host) string) func(*hostinfo.Host) string {
 		return func(h *hostinfo.Host) string {
@@ -115,7 +101,7 @@ func rdmaObstacles(hosts []report.Host, used bool) []report.Finding {
 	}
 	return slices.Concat(
 		rule{
-			id: rdmaGID, summary: "NCCL_IB_GID_INDEX names no address",
+			id: "rdma.gid-index", summary: "NCCL_IB_GID_INDEX names no address",
 			fix: "unset NCCL_IB_GID_INDEX: NCCL 2.21 and later choose the GID themselves. `allsum doctor` lists the GIDs",
 		}.check(hosts, ready(func(h *hostinfo.Host) string {
 			index, err := strconv.Atoi(h.Settings["NCCL_IB_GID_INDEX"])
@@ -125,14 +111,14 @@ func rdmaObstacles(hosts []report.Host, used bool) []report.Finding {
 			})
 		})),
 		rule{
-			id: limitLocked, summary: "too little memory can be locked for RDMA",
+			id: "limit.locked-memory", summary: "too little memory can be locked for RDMA",
 			fix: "`ulimit -l unlimited`; `docker run --ulimit memlock=-1`; for slurmd or containerd, LimitMEMLOCK=infinity in its unit",
 		}.check(hosts, ready(func(h *hostinfo.Host) string {
-			return textIf(h.Limits.Locked.Under(minLockedMemory) && (h.Verbs == nil || h.Verbs.Error == ""),
+			return textIf(h.Limits.Locked.Under(minLockedMemory) && loaded(h.Verbs).Error == "",
 				"the limit on locked memory is %s, and RDMA locks all its buffers", h.Limits.Locked.Bytes())
 		})),
 		rule{
-			id: rdmaNoGPUDirect, summary: "GPUDirect RDMA is missing", fix: "`modprobe nvidia-peermem`, or install the driver's open kernel module",
+			id: "rdma.no-gpudirect", summary: "GPUDirect RDMA is missing", fix: "`modprobe nvidia-peermem`, or install the driver's open kernel module",
 		}.check(hosts, ready(func(h *hostinfo.Host) string {
 			capable := slices.ContainsFunc(h.GPUs, func(g hostinfo.GPU) bool { return !strings.Contains(g.Model, "GeForce") })
 			return textIf(used && capable && h.GPUDirect == hostinfo.NoGPUDirect,
