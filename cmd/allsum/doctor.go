@@ -111,8 +111,13 @@ func (d *diagnosis) writeText(w io.Writer) error {
 		report.WrapWhole(&b, "  fix    ", f.Fix)
 	}
 	b.WriteString("\n")
+	fullName := cmp.Or(d.Choices.FullName, "unknown, as a lookup got no answer")
+	rows := append(d.Facts.Rows(), // and the address that each program would give to other hosts
+		hostinfo.Row{Topic: "would use", Text: "NCCL: " + d.Choices.NCCL.String()},
+		hostinfo.Row{Topic: "would use", Text: "Gloo: " + d.Choices.Gloo.String()},
+		hostinfo.Row{Topic: "would use", Text: "torchrun's c10d rendezvous: " + fullName})
 	lastTopic := ""
-	for _, row := range append(d.Facts.Rows(), d.addressRows()...) {
+	for _, row := range rows {
 		label := row.Topic
 		if label == lastTopic {
 			label = ""
@@ -121,14 +126,4 @@ func (d *diagnosis) writeText(w io.Writer) error {
 		lastTopic = row.Topic
 	}
 	return terminal.Print(w, b.String())
-}
-
-// addressRows say which of this host's addresses each program would give to other hosts.
-func (d *diagnosis) addressRows() []hostinfo.Row {
-	const topic = "would use"
-	return []hostinfo.Row{
-		{Topic: topic, Text: "NCCL: " + d.Choices.NCCL.String()},
-		{Topic: topic, Text: "Gloo: " + d.Choices.Gloo.String()},
-		{Topic: topic, Text: "torchrun's c10d rendezvous: " + cmp.Or(d.Choices.FullName, "unknown, as a lookup got no answer")},
-	}
 }

@@ -20,13 +20,8 @@ import (
 
 func commands() []*cobra.Command {
 	return []*cobra.Command{
-		newBenchCommand(),
-		newCheckCommand(),
-		newDoctorCommand(),
-		newReportCommand(),
-		newRunCommand(),
-		newStatusCommand(),
-		newVersionCommand(),
+		newBenchCommand(), newCheckCommand(), newDoctorCommand(), newReportCommand(),
+		newRunCommand(), newStatusCommand(), newVersionCommand(),
 	}
 }
 
@@ -82,14 +77,6 @@ func refuseUnknownTopics(root *cobra.Command) {
 	}
 }
 
-// unquoteUsage removes the backquotes around the name of a flag's value. The help
-// needs them, but shell completions would print them.
-func unquoteUsage(root *cobra.Command) {
-	for _, cmd := range root.Commands() {
-		cmd.Flags().VisitAll(func(f *pflag.Flag) { _, f.Usage = pflag.UnquoteUsage(f) })
-	}
-}
-
 const exitUsage = selflaunch.ExitUsage
 
 // An exitCode is the error by which a command sets the exit code of the process.
@@ -119,7 +106,10 @@ func execute(ctx context.Context, root *cobra.Command) int {
 	root.PersistentPreRun = func(cmd *cobra.Command, _ []string) {
 		accepted = true
 		if cmd.Name() == cobra.ShellCompRequestCmd {
-			unquoteUsage(root)
+			// The help needs backquotes around the name of a flag's value, but completions would print them.
+			for _, cmd := range root.Commands() {
+				cmd.Flags().VisitAll(func(f *pflag.Flag) { _, f.Usage = pflag.UnquoteUsage(f) })
+			}
 		}
 	}
 	cmd, err := root.ExecuteContextC(ctx)

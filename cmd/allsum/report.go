@@ -39,7 +39,7 @@ Exit codes: 0 done, 1 a regression or a write that failed, 64 a bad flag, path o
 		if err := out.CheckFiles(); err != nil {
 			return err
 		}
-		r, code, err := openOrCompare(paths, out.Redactor())
+		r, err := openOrCompare(paths, out.Redactor())
 		if err != nil {
 			return cli.UsageErrorf("%w", err)
 		}
@@ -48,10 +48,11 @@ Exit codes: 0 done, 1 a regression or a write that failed, 64 a bad flag, path o
 		}
 		saved := out.Save(cmd, r.Forms())
 		printed := out.Print(cmd, r)
-		if !saved || !printed {
+		c, compared := r.(*report.Comparison)
+		if !saved || !printed || compared && c.Status() == report.Failed {
 			return exitCode(1)
 		}
-		return code
+		return nil
 	}
 	return cmd
 }
@@ -64,26 +65,23 @@ type document interface {
 
 // openOrCompare returns the report in one file, or what changed from one file to a
 // second. Unless the redactor is nil, it redacts both with the same placeholders.
-func openOrCompare(paths []string, redactor *redact.Redactor) (document, exitCode, error) {
+func openOrCompare(paths []string, redactor *redact.Redactor) (document, error) {
 	var reports []document
 	for _, path := range paths {
 		r, err := openReport(path, redactor)
 		if err != nil {
-			return nil, 0, fmt.Errorf("%q: %w", path, err)
+			return nil, fmt.Errorf("%q: %w", path, err)
 		}
 		reports = append(reports, r)
 	}
 	if len(reports) == 1 {
-		return reports[0], 0, nil
+		return reports[0], nil
 	}
 	c, err := compareReports(reports[0], reports[1])
-	switch {
-	case err != nil:
-		return nil, 0, fmt.Errorf("cannot compare %q with %q: %w", paths[0], paths[1], err)
-	case c.Status() == report.Failed:
-		return c, 1, nil
+	if err != nil {
+		return nil, fmt.Errorf("cannot compare %q with %q: %w", paths[0], paths[1], err)
 	}
-	return c, 0, nil
+	return c, nil
 }
 
 func openReport(path string, redactor *redact.Redactor) (document, error) {

@@ -43,11 +43,14 @@ Exit codes: 0 shown, 64 a bad flag.`,
 		if given.Err != nil {
 			return given.Err
 		}
-		host := hostinfo.Collect(cmd.Context(), hostinfo.Options{Library: *library, Timeout: timeout})
-		if *asJSON {
-			return writeVersionJSON(cmd.OutOrStdout(), &host)
+		h := hostinfo.Collect(cmd.Context(), hostinfo.Options{Library: *library, Timeout: timeout})
+		if !*asJSON {
+			return writeVersionText(cmd.OutOrStdout(), &h)
 		}
-		return writeVersionText(cmd.OutOrStdout(), &host)
+		return json.NewEncoder(cmd.OutOrStdout()).Encode(versionJSON{
+			Schema: report.Schema, buildInfo: thisBuild(), Kernels: elem.Kernels(), GPUsOnBus: h.GPUsOnBus,
+			Driver: h.Driver, CUDA: h.CUDA, NVML: h.NVML, NCCL: h.NCCL, Verbs: h.Verbs, NotChecked: h.NotChecked,
+		})
 	}
 	return cmd
 }
@@ -104,13 +107,6 @@ type versionJSON struct {
 	NCCL       *hostinfo.Library `json:"nccl,omitempty"`
 	Verbs      *hostinfo.Library `json:"libibverbs,omitempty"`
 	NotChecked []string          `json:"not_checked,omitempty"`
-}
-
-func writeVersionJSON(w io.Writer, h *hostinfo.Host) error {
-	return json.NewEncoder(w).Encode(versionJSON{
-		Schema: report.Schema, buildInfo: thisBuild(), Kernels: elem.Kernels(), GPUsOnBus: h.GPUsOnBus,
-		Driver: h.Driver, CUDA: h.CUDA, NVML: h.NVML, NCCL: h.NCCL, Verbs: h.Verbs, NotChecked: h.NotChecked,
-	})
 }
 
 // writeVersionText writes the build on the first line, and then a line for each library.

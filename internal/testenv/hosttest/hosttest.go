@@ -6,6 +6,7 @@ import (
 	_ "embed"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"os/exec"
 	"path"
@@ -31,11 +32,7 @@ func (t Tree) Put(dir string, files ...string) Tree {
 
 // Remove removes the files whose paths have a prefix.
 func (t Tree) Remove(prefix string) Tree {
-	for name := range t {
-		if strings.HasPrefix(name, prefix) {
-			delete(t, name)
-		}
-	}
+	maps.DeleteFunc(t, func(name string, _ *fstest.MapFile) bool { return strings.HasPrefix(name, prefix) })
 	return t
 }
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -28,7 +27,8 @@ const (
 // start ranks has them.
 type Launch struct {
 	Reader
-	starting []string // the flags that ask for ranks to be started
+	// The flags that ask for ranks to be started. --master-addr, --master-port and variables alone do not.
+	starting []string
 	// Warnings, after Layout, are about flags that have no effect.
 	Warnings []string
 }
@@ -59,12 +59,6 @@ func AddLaunch(flags *pflag.FlagSet) *Launch {
 	return f
 }
 
-// asked reports whether the command line asks for ranks to be started.
-// --master-addr, --master-port and variables alone do not.
-func (f *Launch) asked() bool {
-	return slices.ContainsFunc(f.starting, f.Flags.Changed)
-}
-
 // Layout reads the flags and the variables that stand in for them. Fallback is the ranks
 // of each node if the user did not say. Any error is a UsageError.
 func (f *Launch) Layout(fallback launch.Procs) (launch.Layout, error) {
@@ -78,7 +72,10 @@ func (f *Launch) Layout(fallback launch.Procs) (launch.Layout, error) {
 			f.Reject(s, "%v", err)
 		}
 	}
-	c10d := f.isC10d()
+	backend := f.Get("rdzv-backend")
+	if backend.Given() && backend.Value != "static" && backend.Value != "c10d" {
+		f.Reject(backend, "this backend is not supported: use c10d, which needs no other service, or static")
+	}
 	f.readConf(&l)
 	standalone := f.Get("standalone")
 	switch hosts := cmp.Or(f.Flag("hosts"), f.Flag("hostfile")); {
@@ -90,7 +87,7 @@ func (f *Launch) Layout(fallback launch.Procs) (launch.Layout, error) {
 		}
 		l.ID = ""
 		f.unused("with "+standalone.Source, "master-addr", "master-port", "rdzv-endpoint", "rdzv-id")
-	case c10d:
+	case backend.Value == "c10d":
 		f.onArrival(&l)
 	default:
 		f.static(&l)
@@ -137,14 +134,6 @@ func (f *Launch) nodes(s Setting) int {
 		s.Value = most
 	}
 	return f.Number(s, 1, launch.MaxNodes, 1)
-}
-
-func (f *Launch) isC10d() bool {
-	s := f.Get("rdzv-backend")
-	if s.Given() && s.Value != "static" && s.Value != "c10d" {
-		f.Reject(s, "this backend is not supported: use c10d, which needs no other service, or static")
-	}
-	return s.Value == "c10d"
 }
 
 func (f *Launch) readConf(l *launch.Layout) {
@@ -310,4 +299,23 @@ func readHosts(s Setting) ([]hostfile.Host, error) {
 	}
 	defer file.Close()
 	return hostfile.Parse(file)
+}
+
+// firstPod returns the address of pod 0, if this is a pod of an Indexed Job or
+// a JobSet with a subdomain. No variable holds it.
+func firstPod() Setting {
+	index := Variable("JOB_COMPLETION_INDEX")
+	name, _ := os.Hostname()
+	job, ok := strings.CutSuffix(name, "-"+index.Value)
+	if !index.Given() || !ok {
+		return Setting{}
+	}
+	// The kubelet writes "10.1.2.3 job-2.service.namespace.svc.cluster.local job-2".
+	hosts, _ := os.ReadFile("/etc/hosts") // without it, there is no subdomain
+	for word := range strings.FieldsSeq(string(hosts)) {
+		if domain, found := strings.CutPrefix(word, name+"."); found {
+			return Setting{"the first pod's name", job + "-0." + domain}
+		}
+	}
+	return Setting{}
 }

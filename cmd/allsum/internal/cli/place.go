@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -46,7 +47,7 @@ func (f *Place) Config() (cfg allsum.Config, startedBy string, err error) {
 		startedBy = "hand, with --rank"
 	case size.Given():
 		f.Reject(size, "needs --rank; to start that many ranks here, use --nproc-per-node")
-	case f.asked(): // a surrounding job's variables are not about the new one
+	case slices.ContainsFunc(f.starting, f.Flags.Changed): // a surrounding job's variables are not about the new one
 		return f.ownJob()
 	}
 	host, port := f.Master()

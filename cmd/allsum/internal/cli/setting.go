@@ -3,6 +3,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"os"
@@ -31,10 +32,7 @@ var Abbreviations = map[string]string{
 // Normalize gives a flag's full name, with - for _.
 func Normalize(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 	name = strings.ReplaceAll(name, "_", "-")
-	if full, ok := Abbreviations[name]; ok {
-		name = full
-	}
-	return pflag.NormalizedName(name)
+	return pflag.NormalizedName(cmp.Or(Abbreviations[name], name))
 }
 
 // A UsageError is a bad flag, argument or variable.

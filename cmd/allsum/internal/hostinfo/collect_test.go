@@ -245,12 +245,12 @@ func TestEndlessSettingsAreCut(t *testing.T) {
 	m := machineOf(hosttest.Tree{})
 	m.root = os.DirFS("/")
 	m.env = map[string]string{"NCCL_CONF_FILE": "/dev/zero"}
-	for i := range mostSettings + 1 {
+	for i := range maxSettings + 1 {
 		m.env[fmt.Sprint("NCCL_X", i)] = "1"
 	}
 	var h Host
 	m.settings(&h)
-	if len(h.Settings) != mostSettings || len(h.NotChecked) != 2 || h.NotChecked[0] != "settings past the first 1 MiB of /dev/zero: too many" {
+	if len(h.Settings) != maxSettings || len(h.NotChecked) != 2 || h.NotChecked[0] != "settings past the first 1 MiB of /dev/zero: too many" {
 		t.Errorf("%d settings, and not checked: %q", len(h.Settings), h.NotChecked)
 	}
 }

@@ -8,12 +8,6 @@ import (
 	"strings"
 )
 
-// How much of a file is read.
-const (
-	maxFileBytes       = 1 << 20
-	maxRouteTableBytes = 16 << 20
-)
-
 // readFile returns a file's content, or "" if it cannot be read. If the file has more
 // than limit bytes, it returns the whole lines that fit.
 func (m machine) readFile(path string, limit int) (text string, truncated bool) {
@@ -31,9 +25,9 @@ func (m machine) readFile(path string, limit int) (text string, truncated bool) 
 	return text, false
 }
 
-// text returns a file's content without the space around it, or "".
+// text returns up to 1 MiB of a file without the space around it, or "".
 func (m machine) text(path string) string {
-	text, _ := m.readFile(path, maxFileBytes)
+	text, _ := m.readFile(path, 1<<20)
 	return strings.TrimSpace(text)
 }
 

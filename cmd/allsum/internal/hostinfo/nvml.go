@@ -10,9 +10,6 @@ import (
 	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
 )
 
-// nvmlDirs is where installers put NVML. "" is the loader's path.
-var nvmlDirs = []string{"", "/usr/local/nvidia/lib64", "/usr/lib/wsl/lib"}
-
 // Values from nvml.h.
 const (
 	nvmlSuccess          = 0
@@ -67,7 +64,8 @@ func (n nvml) explain(result int32) string {
 func (l *libraries) queryNVML() driver.Version {
 	var n nvml
 	l.NVML = new(Library)
-	err := dl.Search([]string{"libnvidia-ml.so.1"}, nvmlDirs, func(lib dl.Lib) error {
+	dirs := []string{"", "/usr/local/nvidia/lib64", "/usr/lib/wsl/lib"} // where installers put it; "" is the loader's path
+	err := dl.Search([]string{"libnvidia-ml.so.1"}, dirs, func(lib dl.Lib) error {
 		var start dl.Func
 		if err := lib.Bind(map[string]*dl.Func{"nvmlInit_v2": &start}); err != nil {
 			return err

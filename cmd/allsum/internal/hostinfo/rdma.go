@@ -13,9 +13,7 @@ import (
 const (
 	rdmaClass  = "sys/class/infiniband/"
 	verbsClass = "sys/class/infiniband_verbs/"
-
-	// NodeDir is where the device nodes of RDMA ports are.
-	NodeDir = "/dev/infiniband/"
+	nodeDir    = "/dev/infiniband/" // has the device nodes of RDMA ports
 )
 
 func (m machine) ports() []Port {
@@ -59,14 +57,14 @@ func (m machine) eachPort(visit func(p Port, dir string)) {
 // at all, any node will do.
 func (m machine) nodeError(node string, sysfsHasNodes bool) string {
 	if node == "" {
-		nodes := m.list(strings.Trim(NodeDir, "/"))
+		nodes := m.list(strings.Trim(nodeDir, "/"))
 		i := slices.IndexFunc(nodes, func(name string) bool { return strings.HasPrefix(name, "uverbs") })
 		if sysfsHasNodes || i < 0 {
 			return "missing"
 		}
 		node = nodes[i]
 	}
-	switch err := m.access(NodeDir + node); {
+	switch err := m.access(nodeDir + node); {
 	case err == nil:
 		return ""
 	case errors.Is(err, fs.ErrNotExist):

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/allsum-go/allsum/internal/lists"
 )
 
 // Flags of a route, from linux/route.h and linux/ipv6_route.h.
@@ -21,6 +23,7 @@ const (
 )
 
 func (m machine) routes(h *Host) {
+	const maxRouteTableBytes = 16 << 20
 	if !m.exists("proc/net/route") {
 		h.skip("routes", "there is no /proc/net/route")
 	}
@@ -110,20 +113,13 @@ func addRoute(routes []Route, r Route, flags uint32) []Route {
 }
 
 // widest returns the n routes with the shortest prefixes, in their old order.
-func widest(routes []Route, n int) []Route {
-	if len(routes) <= n {
-		return routes
-	}
-	order := make([]int, len(routes))
-	for i := range order {
-		order[i] = i
-	}
+func widest(routes []Route, n int) (kept []Route) {
 	// IPv4 prefixes are scaled to the length of IPv6's, so that the two can be compared.
 	length := func(i int) int { return routes[i].To.Bits() * 128 / routes[i].To.Addr().BitLen() }
+	order := lists.UpTo(len(routes))
 	slices.SortStableFunc(order, func(i, j int) int { return length(i) - length(j) })
-	kept := make([]Route, n)
-	for to, from := range slices.Sorted(slices.Values(order[:n])) {
-		kept[to] = routes[from]
+	for _, i := range slices.Sorted(slices.Values(order[:min(n, len(order))])) {
+		kept = append(kept, routes[i])
 	}
 	return kept
 }

@@ -12,11 +12,9 @@ import (
 // host, so it must be escaped where it is shown.
 type Row struct{ Topic, Text string }
 
-// maxRouteRows keeps the routes from filling a screen. The JSON has all.
-const maxRouteRows = 12
-
 // Rows returns the facts for display. Those of one topic are together.
 func (h *Host) Rows() []Row {
+	const maxRouteRows = 12 // so that they do not fill a screen; the JSON has all
 	var rows []Row
 	add := func(topic string, parts ...string) {
 		if text := commas(parts...); text != "" {
@@ -148,7 +146,7 @@ func (p Port) String() string {
 }
 
 // NodePath returns the port's device node, or a pattern if its name is not known.
-func (p Port) NodePath() string { return NodeDir + cmp.Or(p.Node, "uverbs*") }
+func (p Port) NodePath() string { return nodeDir + cmp.Or(p.Node, "uverbs*") }
 
 func (l *Library) describe(name string) string {
 	switch {

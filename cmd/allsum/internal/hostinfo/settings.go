@@ -19,7 +19,7 @@ var (
 )
 
 const (
-	mostSettings    = 512
+	maxSettings     = 512
 	maxSettingName  = 128
 	maxSettingValue = 1024
 )
@@ -34,24 +34,17 @@ func (m machine) settings(h *Host) {
 	// Gloo does not read these files, and may start before NCCL has exported them.
 	maps.DeleteFunc(all, func(name, _ string) bool { return strings.HasPrefix(name, "GLOO_") })
 	maps.Copy(all, m.env)
-	maps.DeleteFunc(all, omitSetting)
+	maps.DeleteFunc(all, func(name, _ string) bool { return len(name) > maxSettingName || !settingName.MatchString(name) })
+	maps.DeleteFunc(all, func(name, value string) bool { return secretName.MatchString(name) || secretValue.MatchString(value) })
 
 	names := slices.Sorted(maps.Keys(all))
-	if len(names) > mostSettings {
-		h.skip(fmt.Sprintf("%d more settings", len(names)-mostSettings), "too many")
-		names = names[:mostSettings]
+	if len(names) > maxSettings {
+		h.skip(fmt.Sprintf("%d more settings", len(names)-maxSettings), "too many")
+		names = names[:maxSettings]
 	}
 	h.Settings = map[string]string{}
 	for _, name := range names {
 		value := all[name]
 		h.Settings[name] = strings.ToValidUTF8(value[:min(len(value), maxSettingValue)], "?")
 	}
-}
-
-// omitSetting reports whether a variable is to be kept out of reports.
-func omitSetting(name, value string) bool {
-	if len(name) > maxSettingName || !settingName.MatchString(name) {
-		return true
-	}
-	return secretName.MatchString(name) || secretValue.MatchString(value)
 }

@@ -19,20 +19,16 @@ type Address struct {
 }
 
 // Addresses lists a host's addresses in the order of getifaddrs: IPv4, then IPv6.
-func Addresses(h *hostinfo.Host) []Address {
-	var v4, v6 []Address
+func Addresses(h *hostinfo.Host) (all []Address) {
 	for _, in := range h.Interfaces {
 		for _, prefix := range in.Addrs {
-			switch {
-			case !in.Up:
-			case prefix.Addr().Is4():
-				v4 = append(v4, Address{in.Name, prefix})
-			default:
-				v6 = append(v6, Address{in.Name, prefix})
+			if in.Up {
+				all = append(all, Address{in.Name, prefix})
 			}
 		}
 	}
-	return append(v4, v6...)
+	slices.SortStableFunc(all, func(a, b Address) int { return a.Prefix.Addr().BitLen() - b.Prefix.Addr().BitLen() })
+	return all
 }
 
 // A Choice is the address at which a library will expect its peers.

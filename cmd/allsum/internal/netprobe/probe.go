@@ -104,9 +104,9 @@ type prober struct {
 
 // An attempt is the test of one address.
 type attempt struct {
-	connected chan struct{} // closed once small packets have passed
-	done      chan struct{} // closed once path is complete
-	path      Path
+	settled   chan struct{} // closed once small packets have passed, or the test has ended without
+	connected bool          // they have passed; written before settled is closed
+	path      Path          // complete once the test has ended
 }
 
 // start returns the test of an address, or nil for one that cannot be dialed.
@@ -119,41 +119,38 @@ func (p *prober) start(addr netip.Addr) *attempt {
 	if a := p.attempts[addr]; a != nil {
 		return a
 	}
-	a := &attempt{make(chan struct{}), make(chan struct{}), Path{To: p.to.Host, Addr: addr}}
+	a := &attempt{settled: make(chan struct{}), path: Path{To: p.to.Host, Addr: addr}}
 	p.attempts[addr] = a
 	p.running.Go(func() {
-		defer close(a.done)
+		settle := sync.OnceFunc(func() { close(a.settled) })
+		defer settle()
 		if addr.IsLoopback() || interfaceOf(p.own, addr) != "" {
 			a.path.Outcome = Own
 			return
 		}
 		a.path.Interface = interfaceOf(p.own, sourceAddr(addr))
 		target := Target{p.job, p.to.Host, netip.AddrPortFrom(addr, p.to.Port)}
-		a.path.try(p.ctx, target, func() { close(a.connected) })
+		a.path.try(p.ctx, target, func() {
+			a.connected = true
+			settle()
+		})
 	})
 	return a
 }
 
-var errNoConnection = errors.New("no connection")
-
 // awaitConnection starts the test of an address, and waits until it has connected.
 // The test goes on when ctx ends.
 func (p *prober) awaitConnection(ctx context.Context, addr netip.Addr) (*attempt, error) {
-	a := p.start(addr)
-	if a == nil {
-		return nil, errNoConnection
+	if a := p.start(addr); a != nil {
+		select {
+		case <-a.settled:
+			if a.connected {
+				return a, nil
+			}
+		case <-ctx.Done():
+		}
 	}
-	select {
-	case <-a.connected:
-	case <-a.done:
-	case <-ctx.Done():
-	}
-	select {
-	case <-a.connected:
-		return a, nil
-	default:
-		return nil, errNoConnection
-	}
+	return nil, errors.New("no connection")
 }
 
 // routed reports whether a host is on an address's network, or has a route to it

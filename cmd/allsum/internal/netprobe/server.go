@@ -74,15 +74,12 @@ func drain(conn io.ReadWriter) {
 }
 
 func answerPings(conn io.ReadWriter) {
-	length := make([]byte, 2)
-	for {
-		if _, err := io.ReadFull(conn, length); err != nil {
+	var length uint16
+	for binary.Read(conn, binary.LittleEndian, &length) == nil {
+		if _, err := io.CopyN(io.Discard, conn, int64(length)); err != nil {
 			return
 		}
-		if _, err := io.CopyN(io.Discard, conn, int64(binary.LittleEndian.Uint16(length))); err != nil {
-			return
-		}
-		if _, err := conn.Write(length[:1]); err != nil {
+		if _, err := conn.Write([]byte{0}); err != nil {
 			return
 		}
 	}

@@ -15,13 +15,9 @@ func tcpInfoOf(conn *net.TCPConn) (s tcpInfo) {
 	_ = raw.Control(func(fd uintptr) { // it fails only on a closed connection
 		if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
 			s = tcpInfo{
-				mss:         int(info.Snd_mss),
-				timestamps:  info.Options&optionTimestamps != 0,
-				inFlight:    int(info.Unacked),
-				unsent:      info.Notsent_bytes > 0,
-				recovering:  info.Ca_state != 0,
-				retransmits: int(info.Total_retrans),
-				acked:       info.Bytes_acked,
+				mss: int(info.Snd_mss), timestamps: info.Options&optionTimestamps != 0,
+				inFlight: int(info.Unacked), unsent: info.Notsent_bytes > 0, acked: info.Bytes_acked,
+				recovering: info.Ca_state != 0, retransmits: int(info.Total_retrans),
 			}
 		}
 	})

@@ -143,10 +143,10 @@ func (c *Comparison) WriteText(w io.Writer) error {
 	const maxShown = height/2 - 2
 	var b strings.Builder
 	b.WriteString(c.Status().Verdict() + "  " + c.summary() + "\n")
-	for i, change := range c.changes[:min(len(c.changes), maxShown)] {
-		if i == 0 {
-			b.WriteString("\n")
-		}
+	if len(c.changes) > 0 {
+		b.WriteString("\n")
+	}
+	for _, change := range c.changes[:min(len(c.changes), maxShown)] {
 		wrap(&b, fmt.Sprintf("%-7s  %-9s  ", change.Direction, change.Topic), change.Text, 2)
 	}
 	if more := len(c.changes) - maxShown; more > 0 {

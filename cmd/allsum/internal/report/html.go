@@ -2,7 +2,11 @@ package report
 
 import (
 	_ "embed" // for the page
+	"fmt"
+	"html/template"
 	"io"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report/page"
@@ -61,4 +65,129 @@ func (h Host) addresses() (all []string) {
 		}
 	}
 	return all
+}
+
+// A linkGroupView is the part of the page that shows one linkGroup.
+type linkGroupView struct {
+	Title, CellIs    string
+	Links, Slow      int
+	Possible         int // how many links exist, if only a sample was measured
+	Least, Most, RTT float64
+	Small            bool // the map leaves room beside it
+	Map              page.Heatmap
+	Histogram        template.HTML
+	Slowest          []linkView
+}
+
+type linkView struct {
+	Link
+	Path, Share string
+}
+
+func (r *Report) view(g linkGroup) linkGroupView {
+	v := linkGroupView{
+		Title: g.String(), CellIs: "one direction of a link", Links: len(g.links), Slow: g.slow(),
+		Map: r.heatmap(g), Slowest: slowest(g), Least: g.links[0].GbitPerS, Most: g.links[len(g.links)-1].GbitPerS,
+	}
+	ends := len(v.Map.Ends)
+	v.Small = ends <= 8
+	switch possible := ends * (ends - 1); {
+	case g.inHost:
+		v.CellIs = "the slowest that any host has between two GPUs"
+	case v.Links < possible:
+		v.Possible = possible
+	}
+	var rates, rtts []float64
+	for _, l := range g.links {
+		rates = append(rates, l.GbitPerS)
+		rtts = append(rtts, l.RTTMicro)
+	}
+	slices.Sort(rtts)
+	width, height := 1030.0, 170.0
+	if v.Small {
+		width, height = 500, 280
+	}
+	v.RTT = rtts[len(rtts)/2]
+	v.Histogram = page.Histogram(rates, g.median, width, height)
+	return v
+}
+
+// slowest lists the three slowest links, and further ones that a finding calls slow. It
+// takes only three for each sender and receiver, so that one bad host does not fill the list.
+func slowest(g linkGroup) (views []linkView) {
+	const minRows, maxRows, maxPerEnd = 3, 24, 3
+	type end struct{ host, name string }
+	from, to := map[end]int{}, map[end]int{}
+	for _, l := range g.links {
+		sender, receiver := end{l.From, g.sender(l)}, end{l.To, g.receiver(l)}
+		wanted := len(views) < minRows || l.Slow && len(views) < maxRows
+		if wanted && from[sender] < maxPerEnd && to[receiver] < maxPerEnd {
+			views = append(views, linkView{l, g.path(l), percent(l.GbitPerS, g.median)})
+			from[sender]++
+			to[receiver]++
+		}
+	}
+	return views
+}
+
+func percent(part, whole float64) string {
+	if whole <= 0 {
+		return "-"
+	}
+	return fmt.Sprintf("%.0f%%", 100*part/whole)
+}
+
+func (r *Report) heatmap(g linkGroup) page.Heatmap {
+	m := page.Heatmap{Median: g.median, Cells: map[page.Pair]page.Cell{}}
+	sends, receives := g.mediansBy(g.sender), g.mediansBy(g.receiver)
+	index := map[string]int{}
+	place := func(name string) int {
+		if _, ok := index[name]; !ok {
+			index[name] = len(m.Ends)
+			m.Ends = append(m.Ends, page.End{
+				Name: name, Sends: page.Side{Median: sends[name]}, Receives: page.Side{Median: receives[name]},
+			})
+		}
+		return index[name]
+	}
+	if g.inHost {
+		for _, name := range slices.SortedFunc(maps.Keys(sends), naturalOrder) {
+			place(name)
+		}
+	} else {
+		for _, h := range r.Hosts {
+			place(h.Name)
+		}
+	}
+	// A host is blamed for a slow link if an error names it. But if errors name the peer
+	// too, one must name both: otherwise the peer's own fault explains the link.
+	errorsOf := r.findingsByHost()
+	for host, findings := range errorsOf {
+		errorsOf[host] = slices.DeleteFunc(findings, func(f *Finding) bool { return f.Severity != Error })
+	}
+	blamed := func(host, peer string) bool {
+		return slices.ContainsFunc(errorsOf[host], func(f *Finding) bool {
+			return len(errorsOf[peer]) == 0 || slices.Contains(errorsOf[peer], f)
+		})
+	}
+	for _, l := range g.links {
+		sender, receiver := g.sender(l), g.receiver(l)
+		p := page.Pair{From: place(sender), To: place(receiver)}
+		cell, taken := m.Cells[p] // by a slower link
+		if !taken {
+			cell.Rate = l.GbitPerS
+		}
+		if !taken && len(m.Ends) <= page.MaxDetailedEnds {
+			cell.Title = fmt.Sprintf("%s: %s Gbit/s, round trip %s µs", g.path(l), page.Number(l.GbitPerS), page.Number(l.RTTMicro))
+		}
+		cell.Slow = cell.Slow || l.Slow
+		m.Cells[p] = cell
+		if l.Slow && blamed(sender, receiver) {
+			m.Ends[p.From].Sends.Blamed = true
+		}
+		if l.Slow && blamed(receiver, sender) {
+			m.Ends[p.To].Receives.Blamed = true
+		}
+	}
+	return m
 }

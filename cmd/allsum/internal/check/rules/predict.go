@@ -200,26 +200,19 @@ func (s *Survey) torchrun() []report.Finding {
 // wrongInterfaces finds hosts whose packets leave by another interface than the one
 // chosen, which happens when two are in one subnet.
 func (s *Survey) wrongInterfaces() []report.Finding {
-	type use struct {
-		who    string
-		addrOf func(netprobe.Station) netip.Addr
-	}
-	uses := []use{{"--interface " + s.Asked, func(st netprobe.Station) (addr netip.Addr) {
+	asked := library{name: "--interface " + s.Asked, chosen: func(st netprobe.Station) (c netprobe.Choice) {
 		if s.Asked != "" && len(st.Offered) > 0 {
-			addr = st.Offered[0]
+			c.Addr = st.Offered[0]
 		}
-		return addr
-	}}}
-	for _, lib := range libraries {
-		uses = append(uses, use{lib.name, func(st netprobe.Station) netip.Addr { return lib.chosen(st).Addr }})
-	}
+		return c
+	}}
 	var culprits []int
 	f := report.Finding{ID: "net.wrong-interface", Severity: report.Warning}
-	for _, u := range uses {
+	for _, lib := range append([]library{asked}, libraries...) {
 		for from, results := range s.Visits {
-			wanted := s.address(from, u.addrOf(s.Stations[from]))
+			wanted := s.address(from, lib.chosen(s.Stations[from]).Addr)
 			for _, v := range results {
-				p := v.Path(u.addrOf(s.Stations[v.To]))
+				p := v.Path(lib.chosen(s.Stations[v.To]).Addr)
 				if p == nil || p.Outcome != netprobe.Passes || !wanted.Prefix.Contains(p.Addr) {
 					continue
 				}
@@ -229,7 +222,7 @@ func (s *Survey) wrongInterfaces() []report.Finding {
 				culprits = append(culprits, from)
 				if f.Message == "" {
 					f.Message = fmt.Sprintf("on %s, %s asks for %s, but packets to %s at %v leave by %s, whose route to %v comes first",
-						s.Hosts[from].Name, u.who, wanted.Interface, s.Hosts[v.To].Name, p.Addr, p.Interface, wanted.Prefix.Masked())
+						s.Hosts[from].Name, lib.name, wanted.Interface, s.Hosts[v.To].Name, p.Addr, p.Interface, wanted.Prefix.Masked())
 					f.Fix = fmt.Sprintf("give each interface a subnet of its own; until then, on %s, `ip route del %[2]v dev %[3]s; ip route prepend %[2]v dev %[3]s src %[4]v`",
 						s.Hosts[from].Name, wanted.Prefix.Masked(), wanted.Interface, wanted.Prefix.Addr())
 				}

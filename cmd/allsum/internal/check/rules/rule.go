@@ -39,15 +39,15 @@ func (r rule) finding(culprits []string, message string) []report.Finding {
 // check returns one finding for all hosts that have a symptom, if any has. The
 // symptom of a healthy host is "".
 func (r rule) check(hosts hostList, symptom func(*hostinfo.Host) string) []report.Finding {
-	symptoms, groups := groupHosts(hosts, symptom)
-	if len(groups) == 0 {
+	d := differenceIn("", hosts, symptom)
+	if len(d.groups) == 0 {
 		return nil
 	}
 	var parts []string
-	for i, group := range groups {
-		parts = append(parts, "on "+shortHostList(hosts.names(group))+", "+symptoms[i])
+	for i, group := range d.groups {
+		parts = append(parts, "on "+shortHostList(hosts.names(group))+", "+d.values[i])
 	}
-	return r.finding(hosts.names(slices.Concat(groups...)), firstFew(parts, "; "))
+	return r.finding(hosts.names(slices.Concat(d.groups...)), firstFew(parts, "; "))
 }
 
 // compare returns one finding for all differences between hosts, if there are any.
@@ -66,21 +66,6 @@ func (r rule) compare(hosts hostList, differences ...difference) []report.Findin
 	return r.finding(hosts.names(culprits), firstFew(parts, ". "))
 }
 
-// groupHosts groups the hosts by a value. It leaves out those without facts, and
-// those whose value is "".
-func groupHosts(hosts hostList, value func(*hostinfo.Host) string) (values []string, groups [][]int) {
-	values, groups = lists.GroupIndexes(hosts, func(h report.Host) string {
-		if h.Facts == nil {
-			return ""
-		}
-		return value(h.Facts)
-	})
-	if i := slices.Index(values, ""); i >= 0 {
-		return slices.Delete(values, i, i+1), slices.Delete(groups, i, i+1)
-	}
-	return values, groups
-}
-
 // A difference is the values that hosts have for one thing.
 type difference struct {
 	what     string
@@ -90,10 +75,18 @@ type difference struct {
 	minority []int   // all hosts outside it; none in a tie
 }
 
-// differenceIn compares the hosts for which value is not "".
+// differenceIn groups the hosts by a value. It leaves out those without facts, and those whose value is "".
 func differenceIn(what string, hosts hostList, value func(*hostinfo.Host) string) difference {
 	d := difference{what: what}
-	d.values, d.groups = groupHosts(hosts, value)
+	d.values, d.groups = lists.GroupIndexes(hosts, func(h report.Host) string {
+		if h.Facts == nil {
+			return ""
+		}
+		return value(h.Facts)
+	})
+	if i := slices.Index(d.values, ""); i >= 0 {
+		d.values, d.groups = slices.Delete(d.values, i, i+1), slices.Delete(d.groups, i, i+1)
+	}
 	d.minority, d.majority = lists.Minority(d.groups)
 	return d
 }

@@ -67,10 +67,7 @@ type grid struct {
 	cell, side float64 // the width of one cell, and of all
 }
 
-const (
-	barRoom    = 64 // for the medians, beside and below the cells
-	labelPitch = 14
-)
+const barRoom = 64 // for the medians, beside and below the cells
 
 // SVG draws the map.
 func (h Heatmap) SVG() template.HTML {
@@ -215,6 +212,7 @@ func blocks(pairs []Pair) []block {
 
 // labels names as many ends as there is room for, the blamed ones first.
 func (g *grid) labels(side func(End) Side, draw func(at float64, class, name, arrow string)) {
+	const labelPitch = 14
 	spacing := int(math.Ceil(labelPitch / g.cell))
 	taken := make([]bool, len(g.Ends))
 	label := func(i int) {

@@ -5,10 +5,13 @@ package page
 import (
 	"bytes"
 	_ "embed" // for the frame
+	"html"
 	"html/template"
 	"io"
 	"math"
+	"regexp"
 	"strconv"
+	"strings"
 	"time"
 	"unicode"
 
@@ -31,22 +34,18 @@ type Page[T any] struct {
 	Ended   time.Time
 	Notes   []string // for the footer
 
-	Template string // can call number, fold and code
+	Template string // a constant, which can call number, fold and code
 	Data     T
 }
 
 // Write writes the page.
 func (p Page[T]) Write(w io.Writer) error {
-	t, err := template.New("frame").Funcs(template.FuncMap{
+	t := template.New("frame").Funcs(template.FuncMap{
 		"style": func() template.CSS { return style }, "number": Number, "fold": lists.Fold, "code": code,
-	}).Parse(frame)
-	if err == nil {
-		_, err = t.New("body").Parse(p.Template)
-	}
-	if err == nil {
-		err = t.Execute(visibleWriter{w}, p)
-	}
-	return err
+	})
+	template.Must(t.Parse(frame))
+	template.Must(t.New("body").Parse(p.Template))
+	return t.Execute(visibleWriter{w}, p)
 }
 
 // A visibleWriter passes text through visible. Each write must be whole runes, as those
@@ -74,4 +73,19 @@ func Number(x float64) string {
 		return strconv.FormatFloat(x, 'f', min(decimals, 5), 64)
 	}
 	return strconv.FormatFloat(x, 'f', 0, 64)
+}
+
+// commandPattern matches what a reader is to type: a command in backquotes, or a setting.
+var commandPattern = regexp.MustCompile("`[^`]+`|(?:\\b(?:sbatch|srun|export) )?(?:--[a-z][a-z-]*|\\b[A-Z][A-Z0-9_]+)=[^ `]*[^ `.,;)]")
+
+// code escapes a text, and marks up each command or setting in it, so that one click selects it.
+func code(text string) template.HTML {
+	var b strings.Builder
+	end := 0
+	for _, at := range commandPattern.FindAllStringIndex(text, -1) {
+		command := strings.Trim(text[at[0]:at[1]], "`")
+		b.WriteString(html.EscapeString(text[end:at[0]]) + "<kbd>" + html.EscapeString(command) + "</kbd>")
+		end = at[1]
+	}
+	return template.HTML(b.String() + html.EscapeString(text[end:]))
 }

@@ -50,13 +50,11 @@ func (r *Redactor) learnMentioned(text string) {
 	}
 }
 
-// A few bytes of a list can stand for a million hosts. A list that would bring their
-// number past this limit is replaced whole.
-const maxHosts = 1 << 17
-
-// expand returns the names in a list, or none if it is no list. It reports false
-// past the limit.
+// expand returns the names in a list, or none if it is no list. A few bytes of a list can
+// stand for a million hosts, so it reports false for one that would bring their number
+// past a limit. Such a list is replaced whole.
 func (r *Redactor) expand(list string) (names []string, ok bool) {
+	const maxHosts = 1 << 17
 	names, _ = env.ExpandHosts(list)
 	if r.hostCount+len(names) > maxHosts {
 		return nil, false

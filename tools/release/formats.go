@@ -1,13 +1,37 @@
 package main
 
 import (
+	"archive/tar"
+	"compress/gzip"
+	"errors"
 	"io"
+	"os"
 
 	"github.com/goreleaser/nfpm/v2"
 	"github.com/goreleaser/nfpm/v2/deb"
 	"github.com/goreleaser/nfpm/v2/files"
 	"github.com/goreleaser/nfpm/v2/rpm"
 )
+
+// writeArchive writes a tar.gz whose one directory is laid out as /usr/local is.
+func (s source) writeArchive(w io.Writer, dir string, files []file) error {
+	zipped := gzip.NewWriter(w)
+	archive := tar.NewWriter(zipped)
+	for _, f := range files {
+		data, err := os.ReadFile(f.from)
+		if err != nil {
+			return err
+		}
+		header := &tar.Header{Name: dir + "/" + f.name, Size: int64(len(data)), Mode: int64(f.mode), ModTime: s.time}
+		if err := archive.WriteHeader(header); err != nil {
+			return err
+		}
+		if _, err := archive.Write(data); err != nil {
+			return err
+		}
+	}
+	return errors.Join(archive.Close(), zipped.Close())
+}
 
 const description = `Start, verify and measure jobs of many ranks
 allsum checks a cluster's collective communication, benchmarks it, and starts
@@ -31,6 +55,7 @@ func (s source) writePackage(w io.Writer, format string, t target, contents []fi
 		info.Depends = []string{"libc6"}
 		return deb.Default.Package(nfpm.WithDefaults(info), w)
 	}
-	info.Depends, info.RPM.BuildHost = []string{"glibc"}, "reproducible"
+	info.Depends = []string{"glibc"}
+	info.RPM.BuildHost = "reproducible"
 	return rpm.DefaultRPM.Package(nfpm.WithDefaults(info), w)
 }
