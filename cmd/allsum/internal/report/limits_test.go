@@ -36,15 +36,16 @@ func TestReportOverALimitIsRefused(t *testing.T) {
 	}
 }
 
-func TestListItemsAreCounted(t *testing.T) {
+func TestObjectsAndListItemsAreCounted(t *testing.T) {
 	for text, want := range map[string]int{
-		`{"a":1,"b":{"c":"d"}}`:          0,
+		`{"a":1,"b":"c"}`:                0,
+		`{"a":{"b":1},"c":  {"d":2}}`:    2,
 		`{"a":[0,null,"",{"b":[1,2]}]}`:  6,
 		`{"a" : [0,0]}`:                  3, // a doubtful key counts as an item
 		`{"a":[":",":","a\":a\":a\":"]}`: 3, // no string passes for a key
 	} {
-		if got := countListItems([]byte(text)); got != want {
-			t.Errorf("%s has %d items, want %d", text, got, want)
+		if got := countValues([]byte(text)); got != want {
+			t.Errorf("%s has %d values, want %d", text, got, want)
 		}
 	}
 }
@@ -53,11 +54,11 @@ func TestTooManyListItemsAreRefusedUndecoded(t *testing.T) {
 	results := func(n int) []byte {
 		return []byte(`{"schema":1,"status":"passed","collective":"","results":[0` + strings.Repeat(",0", n-1) + "]}")
 	}
-	if _, err := Parse(results(maxListItems)); err != nil {
+	if _, err := Parse(results(maxValues)); err != nil {
 		t.Errorf("at the limit, got %v", err)
 	}
-	const want = "it has 6000001 items in its lists, and the limit is 6000000"
-	if _, err := Parse(results(maxListItems + 1)); err == nil || err.Error() != want {
+	const want = "it has 6000001 objects and list items, and the limit is 6000000"
+	if _, err := Parse(results(maxValues + 1)); err == nil || err.Error() != want {
 		t.Errorf("got %v, want %s", err, want)
 	}
 }
@@ -75,8 +76,8 @@ func TestLargestJobIsWithinTheLimits(t *testing.T) {
 		if size := parts * len(saved); size > MaxBytes*3/4 {
 			t.Errorf("%d hosts take %d MiB", parts*len(r.Hosts), size>>20)
 		}
-		if items := parts * countListItems([]byte(saved)); items > maxListItems/6 {
-			t.Errorf("%d hosts have %d list items", parts*len(r.Hosts), items)
+		if items := parts * countValues([]byte(saved)); items > maxValues/4 {
+			t.Errorf("%d hosts have %d objects and list items", parts*len(r.Hosts), items)
 		}
 	}
 }

@@ -50,7 +50,7 @@ func read(file io.Reader) (Saved, error) {
 	if len(data) > MaxBytes {
 		return Saved{}, errTooLarge
 	}
-	if err := checkCount("items in its lists", countListItems(data), maxListItems); err != nil {
+	if err := checkCount("objects and list items", countValues(data), maxValues); err != nil {
 		return Saved{}, err
 	}
 	s := Saved{data: data}
@@ -145,22 +145,26 @@ const MaxBytes = 128 << 20
 
 var errTooLarge = fmt.Errorf("it is larger than the limit of %d MiB", MaxBytes>>20)
 
-// maxListItems bounds the memory that a report takes to decode, since an item of two bytes
-// can become a struct of hundreds. A check of the largest job has under 1 million items,
-// and a bench that times 65,536 iterations of 32 sizes has 4.2 million.
-const maxListItems = 6_000_000
+// maxValues bounds the objects and list items of a saved report, and so the memory that it
+// takes to decode: an item of two bytes can become a struct of hundreds. A check of the largest
+// job has about 1 million, and a bench that times 65,536 iterations of 32 sizes has 4.2 million.
+const maxValues = 6_000_000
 
-// countListItems returns at least the number of items in all lists of valid JSON. Each
-// item and each key follows a comma or an opening bracket, so it counts those, less the
-// keys. Only a key can have a letter directly before `":`, so no string can lower the count.
-func countListItems(text []byte) (n int) {
+// countValues returns at least the number of values in valid JSON that are objects or list
+// items. Every value follows a comma or an opening bracket, so it counts those, less the keys
+// of other values. Only a key has a letter directly before `":`, so no string can lower the count.
+func countValues(text []byte) (n int) {
+	afterKey := false
 	for i, c := range text {
 		switch {
+		case c == '{' && afterKey:
+			n += 2 // the object itself, and its first value
 		case c == ',' || c == '[' || c == '{':
 			n++
 		case c == ':' && i >= 2 && text[i-1] == '"' && 'a' <= text[i-2] && text[i-2] <= 'z':
 			n--
 		}
+		afterKey = c == ':' || afterKey && c <= ' '
 	}
 	return n
 }
