@@ -105,7 +105,7 @@ func Recv[B Buffer](dst B, from int) Call {
 }
 
 // Barrier ends on no rank before all have reached it.
-func Barrier() Call { return engine.Barrier() }
+func Barrier() Call { return engine.NewCall(coll.Barrier, coll.Ref{}, coll.Ref{}, 0, 0) }
 
 // BroadcastBytes makes every rank's *msg equal to the root's, whose length they
 // need not know. It reuses the capacity of *msg. The limit is 4 GiB.

@@ -9,6 +9,7 @@
 package gpu
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"sync"
@@ -90,10 +91,7 @@ func Open(index int, opts ...Option) (*allsum.Device, error) {
 	for _, opt := range opts {
 		opt(&o)
 	}
-	if o.timeout == 0 {
-		o.timeout = defaultTimeout
-	}
-	return withTimeout(o.timeout, func() (*allsum.Device, error) {
+	return withTimeout(cmp.Or(o.timeout, defaultTimeout), func() (*allsum.Device, error) {
 		drv, err := loadDriver()
 		if err != nil {
 			return nil, err
@@ -114,8 +112,8 @@ func Open(index int, opts ...Option) (*allsum.Device, error) {
 	})
 }
 
-// withTimeout stops waiting for f after the limit, since the driver of a sick GPU can block
-// for ever. It marks every error as ErrUnavailable.
+// withTimeout stops waiting for f after the limit, since the driver of a faulty GPU can
+// block for ever. It marks every error as ErrUnavailable.
 func withTimeout[T int | *allsum.Device](limit time.Duration, f func() (T, error)) (T, error) {
 	var value, none T
 	done := make(chan error, 1)

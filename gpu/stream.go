@@ -49,7 +49,7 @@ func newStream(ctx context.Context, g *allsum.Group, handle driver.Stream, own b
 		return nil, fmt.Errorf("%w: the context or the group is nil", allsum.ErrArgument)
 	}
 	s := &Stream{handle: handle, destroy: func() error { return nil }}
-	connect := func(w coll.Watchdog, dev coll.Device, group coll.GroupInfo) (_ coll.StreamBackend, err error) {
+	connect := func(dev coll.Device, w coll.Watchdog, group coll.GroupInfo) (_ coll.StreamBackend, err error) {
 		s.device = dev.(*gpubackend.Device) // Open makes no other
 		if own {
 			if s.handle, err = s.device.NewStream(); err != nil {
@@ -122,3 +122,28 @@ func (s *Stream) Close() error {
 	}
 	return cmp.Or(s.calls.Close(), s.destroy())
 }
+
+// A Graph is calls and kernels that were captured once, and are launched as one.
+// Its Arrays cannot be freed until it is closed.
+type Graph struct {
+	stream *Stream
+	graph  *gpubackend.Graph
+}
+
+// Capture returns a graph of what record puts on the stream, none of which runs.
+// All ranks capture the same calls. Within record the stream cannot be waited for.
+func (s *Stream) Capture(record func() error) (*Graph, error) {
+	graph, err := s.stream.Capture(record)
+	if err != nil {
+		return nil, s.explain(err)
+	}
+	return &Graph{s, graph}, nil
+}
+
+// Launch puts the graph on its stream, as Enqueue would its calls.
+func (g *Graph) Launch() error {
+	return g.stream.stream.Replay(g.graph, func() error { return g.stream.Enqueue() })
+}
+
+// Close frees the graph. Launches that are under way go on. It can be repeated.
+func (g *Graph) Close() error { return g.stream.stream.CloseGraph(g.graph) }

@@ -21,10 +21,8 @@ type Array struct {
 // MaxElements is the longest Array. Its size in bytes fits an int for any type.
 const MaxElements = math.MaxInt / 16
 
-// An allocator returns a zeroed block, and its address if it is host memory.
-type allocator func(size int) (*coll.Block, unsafe.Pointer, error)
-
-func (j *job) newArray(alloc allocator, typ elem.Type, n int) (*Array, error) {
+// newArray calls alloc for a zeroed block, and for its address if it is host memory.
+func (j *job) newArray(alloc func(size int) (*coll.Block, unsafe.Pointer, error), typ elem.Type, n int) (*Array, error) {
 	if n < 0 || n > MaxElements {
 		return nil, j.argumentError("alloc", fmt.Errorf("%d is no length", n))
 	}
@@ -51,10 +49,7 @@ func (j *job) alloc(size int) (*coll.Block, unsafe.Pointer, error) {
 	case j.heap == nil || size == 0:
 		return &coll.Block{Size: size}, unsafe.Pointer(unsafe.SliceData(shm.AlignedBytes(size))), nil
 	}
-	return allocShared(j.heap, size)
-}
-
-func allocShared(heap shm.Heap, size int) (*coll.Block, unsafe.Pointer, error) {
+	heap := j.heap // the Array may outlive the job
 	base, err := heap.Reserve(size)
 	if err != nil {
 		return nil, nil, err

@@ -3,6 +3,9 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
+	"path"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -17,9 +20,10 @@ import (
 // A communicator is what a Group and a Stream have in common: a set of ranks, and
 // the means to run checked calls among them.
 type communicator struct {
-	// The Group or Stream sets these two, before init.
-	drain             func() // finishes the calls that were issued and have not yet run
-	allowStreamMemory bool   // calls may use blocks that are ForStreams
+	// The Group or Stream sets these, before init.
+	drain             func()             // finishes the calls that were issued and have not yet run
+	allowStreamMemory bool               // calls may use blocks that are ForStreams
+	callSites         map[uintptr]string // a cache by program counter; nil if call sites are not recorded
 
 	job      *job
 	id       uint64 // joinedID for the joined group
@@ -32,6 +36,7 @@ type communicator struct {
 
 	issuing  fence.Lock // held while calls are issued, and for good by Close
 	batch    batch      // guarded by issuing
+	callSite string     // guarded by issuing; the user's file and line, if callSites is set
 	watchdog watchdog   // of the calls that are running
 	// expired is the context of a call that was still queued when its context ended.
 	// That ends the running calls too.
@@ -55,10 +60,16 @@ func (c *communicator) init(j *job, id uint64, members []int) {
 		c.members = lists.UpTo(j.Size)
 	}
 	c.rank = slices.Index(c.members, j.Rank)
-	c.hosts = numberByKey(c.members, j.hostKey)
-	c.heaps = numberByKey(c.members, j.heapKey)
+	c.hosts = j.numberHosts(c.members, false)
+	c.heaps = j.numberHosts(c.members, true)
 	c.watchdog.comm = c
 	c.closed = make(chan struct{})
+}
+
+// peersIn returns the ranks whose number in hosts or heaps equals this rank's. They
+// include this rank.
+func (c *communicator) peersIn(numbers []int) []int {
+	return slices.DeleteFunc(lists.UpTo(len(numbers)), func(rank int) bool { return numbers[rank] != numbers[c.rank] })
 }
 
 // Transports names what has carried this rank's data so far.
@@ -82,8 +93,6 @@ func (c *communicator) Err() error {
 	return nil
 }
 
-var errTwoIssuers = errors.New("another goroutine is issuing a call to this group")
-
 // lockIssuing makes the caller the one goroutine that issues calls. The caller must
 // defer the Unlock: otherwise a deferred Close would wait for ever, and hide a panic.
 func (c *communicator) lockIssuing(ctx context.Context) error {
@@ -91,12 +100,28 @@ func (c *communicator) lockIssuing(ctx context.Context) error {
 		return c.job.argumentError("", errors.New("the context is nil"))
 	}
 	if !c.closing.Load() && c.issuing.TryLock() {
+		if c.callSites != nil {
+			c.captureCallSite()
+		}
 		return nil
 	}
 	if c.closing.Load() {
 		return c.Err()
 	}
-	return c.job.argumentError("", errTwoIssuers)
+	return c.job.argumentError("", errors.New("another goroutine is issuing a call to this group"))
+}
+
+// captureCallSite sets callSite to the caller of the public method.
+func (c *communicator) captureCallSite() {
+	const skip = 5 // runtime.Callers, this function, lockIssuing, the method of Group, and the front's
+	var pc [1]uintptr
+	runtime.Callers(skip, pc[:])
+	c.callSite = c.callSites[pc[0]]
+	if c.callSite == "" {
+		frame, _ := runtime.CallersFrames([]uintptr{pc[0]}).Next()
+		c.callSite = fmt.Sprintf("%s/%s:%d", path.Base(path.Dir(frame.File)), path.Base(frame.File), frame.Line)
+		c.callSites[pc[0]] = c.callSite
+	}
 }
 
 // Close finishes this rank's calls, and returns the verdict, if there is one.

@@ -10,12 +10,8 @@ import (
 )
 
 // A gpuConnector returns the backend that goes in front of the CPU's, in a job with GPUs.
-type gpuConnector func(coll.Watchdog, coll.Device, coll.GroupInfo) (coll.Backend, error)
-
-// connectGroup is the gpuConnector of a Group.
-func connectGroup(w coll.Watchdog, device coll.Device, group coll.GroupInfo) (coll.Backend, error) {
-	return device.Connect(w, group)
-}
+// That of a Group is coll.Device.Connect.
+type gpuConnector func(coll.Device, coll.Watchdog, coll.GroupInfo) (coll.Backend, error)
 
 // connect sets up the backends, and returns once all ranks have. Its own calls are
 // recorded as part of a phase, such as "join". The region is where the
@@ -24,14 +20,8 @@ func (c *communicator) connect(ctx context.Context, phase string, region uint64,
 	c.recorder.SetPhase(phase, false)
 	defer c.recorder.SetPhase("", false)
 	host, err := cpu.New(cpu.Config{
-		Rank:           c.rank,
-		Group:          c.id,
-		Members:        c.members,
-		Hosts:          c.hosts,
-		Sharing:        c.heaps,
-		Heap:           c.job.heap,
-		Region:         region,
-		Mesh:           c.job.mesh,
+		Rank: c.rank, Group: c.id, Members: c.members, Hosts: c.hosts,
+		Sharing: c.heaps, Heap: c.job.heap, Region: region, Mesh: c.job.mesh,
 		Oversubscribed: c.oversubscribed(),
 		Goroutines:     slices.ContainsFunc(c.members, c.job.isPeerInThisProcess),
 	})
@@ -44,48 +34,30 @@ func (c *communicator) connect(ctx context.Context, phase string, region uint64,
 			return err
 		}
 	}
-	return c.runNow(ctx, Barrier())
+	return c.runNow(ctx, NewCall(coll.Barrier, coll.Ref{}, coll.Ref{}, 0, 0))
 }
 
 func (c *communicator) connectGPU(ctx context.Context, host *cpu.Backend, connect gpuConnector) error {
 	j := c.job
 	group := coll.GroupInfo{
-		Rank:      c.rank,
-		Size:      len(c.members),
-		Hosts:     c.hosts,
-		Interface: j.Interface,
-		Loopback:  j.oneHost(),
-		Logger:    j.Logger,
-		Host:      host,
+		Rank: c.rank, Size: len(c.members), Hosts: c.hosts, Interface: j.Interface, Loopback: j.oneHost(),
+		Logger: j.Logger, Host: host, Verdict: j.verdict, Fail: c.report,
 		AllGather: func(mine []byte) (all [][]byte, err error) {
 			err = c.runNow(ctx, AllGatherBytes(&all, mine))
 			return all, err
 		},
-		Verdict: j.verdict,
-		Fail:    c.report,
 	}
-	if len(c.localPeers()) == len(c.members) {
+	if len(c.peersIn(c.heaps)) == len(c.members) {
 		group.SetMover = host.SetMover
 	}
 	limited, cancel := j.withTimeout(ctx)
 	defer cancel()
-	backend, err := connect(&watchdog{c, limited}, j.device, group)
+	backend, err := connect(j.device, &watchdog{c, limited}, group)
 	if err != nil {
 		return c.fail(limited, err)
 	}
 	c.backend = backend
 	return nil
-}
-
-// localPeers returns the ranks that share memory with this one, itself included.
-func (c *communicator) localPeers() []int {
-	var peers []int
-	for rank, heap := range c.heaps {
-		if heap == c.heaps[c.rank] {
-			peers = append(peers, rank)
-		}
-	}
-	return peers
 }
 
 // oversubscribed reports whether the ranks are all on one host, and outnumber the

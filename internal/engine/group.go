@@ -16,16 +16,16 @@ type Group struct {
 	communicator
 	localRank int
 	queue     queue
-
-	// These are guarded by issuing.
-	splits    uint64 // how many communicators were split from it
-	callSites callSites
+	splits    uint64 // guarded by issuing; how many communicators were split from it
 }
 
-func newGroup() *Group {
+func (j *job) newGroup() *Group {
 	g := new(Group)
 	g.drain = g.queue.drain
 	g.queue.changed.L = &g.queue.mu
+	if j.CallSites {
+		g.callSites = map[uintptr]string{}
+	}
 	return g
 }
 
@@ -37,17 +37,6 @@ func (g *Group) Size() int { return len(g.members) }
 
 // LocalRank returns this rank's number among the group's ranks on its host.
 func (g *Group) LocalRank() int { return g.localRank }
-
-// earlierRanksOnHost counts the group's ranks on this host that come before this one.
-func (g *Group) earlierRanksOnHost() int {
-	n := 0
-	for _, host := range g.hosts[:g.rank] {
-		if host == g.hosts[g.rank] {
-			n++
-		}
-	}
-	return n
-}
 
 // Host returns the number of a rank's host, or -1 if there is no such rank.
 func (g *Group) Host(rank int) int {
@@ -68,9 +57,6 @@ func (g *Group) Do(ctx context.Context, calls []Call) error {
 		return err
 	}
 	defer g.issuing.Unlock()
-	if g.job.CallSites {
-		g.callSites.capture()
-	}
 	return g.do(ctx, calls)
 }
 
@@ -81,8 +67,8 @@ func (g *Group) do(ctx context.Context, calls []Call) error {
 	if err := g.prepare(&g.batch, calls); err != nil {
 		return err
 	}
-	if g.callSites.current != "" {
-		g.recorder.SetCallSite(g.callSites.current)
+	if g.callSite != "" {
+		g.recorder.SetCallSite(g.callSite)
 	}
 	return g.run(ctx, g.batch.calls)
 }
@@ -93,9 +79,6 @@ func (g *Group) Start(ctx context.Context, calls []Call) Work {
 		return Work{err: err}
 	}
 	defer g.issuing.Unlock()
-	if g.job.CallSites {
-		g.callSites.capture()
-	}
 	return g.start(ctx, calls)
 }
 

@@ -1,3 +1,13 @@
+// Package engine joins a job and runs its calls. It knows no Go element types: a
+// buffer here is an address, a count and an elem.Type.
+//
+// The public types allsum.Group, allsum.Array and gpu.Stream are thin fronts on
+// the types of the same names here, and their documentation is the contract. A
+// [Group] runs each call to its end. A [Stream] launches calls on a GPU's stream,
+// and compares them with its peers' later. Both are built on a communicator: the
+// members, their flight recorder, and a backend that moves the data. All
+// communicators of a job share its connections and its monitor, and so end with
+// the same verdict.
 package engine
 
 import (
@@ -15,13 +25,14 @@ import (
 // A job is what a joined group shares with all the communicators split from it.
 type job struct {
 	Config
-	ranks      []rendezvous.RankInfo
-	device     coll.Device    // nil without a GPU
-	torchPeers bool           // the other ranks are PyTorch's
-	mesh       *mesh.Endpoint // nil if no rank is reached by sockets
-	heap       shm.Heap       // nil without shared memory
-	monitor    *monitor.Monitor
-	cleanup    []func() // close calls these, the last first
+	ranks       []rendezvous.RankInfo
+	device      coll.Device    // nil without a GPU
+	torchPeers  bool           // the other ranks are PyTorch's
+	mesh        *mesh.Endpoint // nil if no rank is reached by sockets
+	heap        shm.Heap       // nil without shared memory
+	stopSharing func()         // ends the handing out of heap to other ranks; it can be repeated
+	monitor     *monitor.Monitor
+	cleanup     []func() // close calls these, the last first
 
 	mu       sync.RWMutex
 	children []*communicator // those that were split off, and are open
@@ -89,30 +100,23 @@ func (j *job) isPeerInThisProcess(rank int) bool {
 	return rank != j.Rank && peer.Host == me.Host && peer.PID == me.PID
 }
 
-// hostKey is equal for ranks on one host.
-func (j *job) hostKey(rank int) uint64 { return j.ranks[rank].Host }
-
-// heapKey is equal for ranks that share memory, and 0 for a rank that shares none.
-func (j *job) heapKey(rank int) uint64 {
-	if !j.ranks[rank].Shm {
-		return 0
-	}
-	return j.ranks[rank].Host
-}
-
-// numberByKey gives equal numbers to the members with equal keys, from 0 in order
-// of first appearance. A key of 0 equals no other.
-func numberByKey(members []int, keyOf func(rank int) uint64) []int {
+// numberHosts gives equal numbers to the members on one host, from 0 in order of first
+// appearance. A member whose host is unknown gets a number of its own. With onlyShm, so
+// does a member that shares no memory.
+func (j *job) numberHosts(members []int, onlyShm bool) []int {
 	numbers := make([]int, len(members))
 	numberOf := map[uint64]int{}
 	next := 0
 	for i, rank := range members {
-		key := keyOf(rank)
-		if _, seen := numberOf[key]; !seen || key == 0 {
-			numberOf[key] = next
+		host := j.ranks[rank].Host
+		if onlyShm && !j.ranks[rank].Shm {
+			host = 0
+		}
+		if _, seen := numberOf[host]; !seen || host == 0 {
+			numberOf[host] = next
 			next++
 		}
-		numbers[i] = numberOf[key]
+		numbers[i] = numberOf[host]
 	}
 	return numbers
 }

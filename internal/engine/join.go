@@ -1,18 +1,24 @@
 package engine
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"hash/fnv"
 	"net/netip"
 	"os"
+	"slices"
+	"time"
 
 	"github.com/allsum-go/allsum/internal/backend/cpu"
 	"github.com/allsum-go/allsum/internal/backend/cpu/shm"
 	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/job/monitor"
 	"github.com/allsum-go/allsum/internal/job/rendezvous"
 	"github.com/allsum-go/allsum/internal/lists"
+	"github.com/allsum-go/allsum/internal/wire/auth"
 	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
 
@@ -27,23 +33,19 @@ func Join(ctx context.Context, cfg Config, opts Options) (*Group, error) {
 	}
 	device := cfg.Device.ref()
 	j := &job{Config: cfg, device: device.Device, torchPeers: device.Torch}
-	var g *Group
-	if j.torchPeers {
-		g, err = j.joinTorch(ctx)
-	} else {
-		g, err = j.join(ctx, localAddrs, opts)
-	}
+	g, err := j.join(ctx, localAddrs, opts)
 	if err != nil {
 		j.close()
-		return nil, err
 	}
-	return g, nil
+	return g, err
 }
 
 func (j *job) join(ctx context.Context, localAddrs []netip.Addr, opts Options) (*Group, error) {
 	var network monitor.Network
 	var met *rendezvous.Job
 	switch {
+	case j.torchPeers:
+		return j.joinTorch(ctx)
 	case opts.InProcess != nil:
 		met, network = j.meetInProcess(opts.InProcess)
 	case j.Size == 1:
@@ -79,13 +81,8 @@ func (j *job) startMonitor(ctx context.Context, network monitor.Network) {
 		hostNames[rank] = info.Name
 	}
 	j.monitor = monitor.Start(ctx, monitor.Config{
-		Rank:        j.Rank,
-		Hosts:       hostNames,
-		Network:     network,
-		TimeoutOnly: j.torchPeers,
-		Timeout:     j.Timeout,
-		Silence:     j.Silence,
-		Logger:      j.Logger,
+		Rank: j.Rank, Hosts: hostNames, Network: network, TimeoutOnly: j.torchPeers,
+		Timeout: j.Timeout, Silence: j.Silence, Logger: j.Logger,
 	})
 	j.onClose(j.monitor.Close)
 	if j.mesh != nil {
@@ -93,35 +90,123 @@ func (j *job) startMonitor(ctx context.Context, network monitor.Network) {
 	}
 }
 
-// connectAll returns the group of all ranks.
-func (j *job) connectAll(ctx context.Context) (*Group, error) {
-	g := newGroup()
+// newJoinedGroup returns the group of all ranks, not yet connected.
+func (j *job) newJoinedGroup() *Group {
+	g := j.newGroup()
 	g.init(j, joinedID, nil)
 	g.localRank = j.LocalRank
-	if g.localRanksClash() {
-		g.localRank = g.earlierRanksOnHost()
+	// Ranks that are started by hand without a LocalRank all give the same.
+	onHost := g.peersIn(g.hosts)
+	given, _ := lists.GroupBy(onHost, func(rank int) int { return j.ranks[rank].LocalRank })
+	if len(given) < len(onHost) {
+		g.localRank = slices.Index(onHost, g.rank)
 	}
+	return g
+}
+
+func (j *job) connectAll(ctx context.Context) (*Group, error) {
+	g := j.newJoinedGroup()
 	var region uint64
-	if n := len(g.localPeers()); n > 1 {
+	if n := len(g.peersIn(g.heaps)); n > 1 {
 		var err error
 		if region, err = j.heap.Common(shm.RegionSize(n)); err != nil {
 			return nil, g.fail(ctx, err)
 		}
 	}
-	if err := g.connect(ctx, "join", region, connectGroup); err != nil {
+	if err := g.connect(ctx, "join", region, coll.Device.Connect); err != nil {
 		return nil, err
 	}
 	return g, nil
 }
 
-// localRanksClash reports whether two ranks on this host gave the same LocalRank, as
-// happens when they are started by hand without one.
-func (g *Group) localRanksClash() bool {
-	var given []int
-	for rank, host := range g.hosts {
-		if host == g.hosts[g.rank] {
-			given = append(given, g.job.ranks[rank].LocalRank)
-		}
+// meetAtStore opens this rank's port, finds the host's shared memory, and takes part
+// in the rendezvous.
+func (j *job) meetAtStore(ctx context.Context, localAddrs []netip.Addr) (*rendezvous.Job, error) {
+	var err error
+	j.mesh, err = mesh.Listen(j.oneHost(), mesh.Ports{First: j.FirstPort, Last: j.LastPort})
+	if err != nil {
+		return nil, j.localError("join", err)
 	}
-	return len(lists.Distinct(given)) < len(given)
+	j.onClose(j.mesh.Close)
+	j.onClose(j.closeHeap)
+
+	describe := func(ctx context.Context, key auth.Key, toStore netip.Addr) rendezvous.RankInfo {
+		info := j.rankInfo()
+		info.Port = j.mesh.Port()
+		if !j.oneHost() {
+			info.Addrs = mesh.OrderAddrs(localAddrs, toStore)
+		}
+		err := j.openHeap(ctx, key)
+		if err == nil {
+			info.Host = j.heap.ID()
+			info.Shm = j.Transport != "tcp"
+		} else if !errors.Is(err, errors.ErrUnsupported) {
+			j.Logger.Warn("no shared memory, so this rank uses TCP", "err", err)
+		}
+		return info
+	}
+	limited, cancel := j.withTimeout(ctx)
+	defer cancel()
+	met, f := rendezvous.Join(limited, rendezvous.Config{
+		Rank: j.Rank, Size: j.Size, Addr: j.Addr, Listen: j.storeListenAddr(), JobID: j.JobID,
+		Token: auth.FromToken(j.Token), Logger: j.Logger, Describe: describe,
+		Memory: func() rendezvous.Memory { return j.heap },
+	})
+	if f != nil {
+		return nil, j.joinError(ctx, f)
+	}
+	j.onClose(met.Close)
+	if j.heap != nil {
+		j.stopSharing()
+	}
+	j.mesh.Serve(met.Key, j.Rank, j.Size, func(rank int) []netip.AddrPort { return peerAddrs(met, j.Rank, rank) })
+	j.Logger.Debug("all ranks have joined", "size", j.Size, "store", j.Addr)
+	return met, nil
+}
+
+// joinError adds to a failed rendezvous what the caller's own context had to do with it.
+func (j *job) joinError(ctx context.Context, f *fault.Fault) error {
+	f.Deadline = errors.Is(ctx.Err(), context.DeadlineExceeded)
+	if f.Reason == fault.Canceled && ctx.Err() != nil {
+		f.Cause = context.Cause(ctx)
+	}
+	return j.verdictError(f)
+}
+
+// openHeap finds this host's shared memory, in place of that of any earlier attempt.
+func (j *job) openHeap(ctx context.Context, key auth.Key) (err error) {
+	j.closeHeap()
+	// If the rank that hands out the memory is frozen, the others must still join in
+	// time, or they would be reported as missing too.
+	ctx, cancel := context.WithTimeout(ctx, min(cmp.Or(j.Silence, time.Hour), cmp.Or(j.Timeout/2, time.Hour)))
+	defer cancel()
+	j.heap, j.stopSharing, err = shm.HostHeap(ctx, key)
+	return err
+}
+
+func (j *job) closeHeap() {
+	if j.heap != nil {
+		j.stopSharing()
+		j.heap.Close()
+		j.heap = nil
+	}
+}
+
+// peerAddrs lists where one rank may reach another, the likeliest address first.
+func peerAddrs(met *rendezvous.Job, from, to int) []netip.AddrPort {
+	peer := &met.Ranks[to]
+	addrs := peer.Addrs
+	switch {
+	case peer.Host == met.Ranks[from].Host || len(addrs) == 0:
+		addrs = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}
+	case slices.Contains(addrs, met.Store):
+		// The peer is on the store's host. It reached the store by loopback, and so
+		// could not know which of its addresses the other hosts use.
+		addrs = mesh.OrderAddrs(addrs, met.Store)
+	}
+	var all []netip.AddrPort
+	for _, addr := range addrs {
+		all = append(all, netip.AddrPortFrom(addr, peer.Port))
+	}
+	return all
 }

@@ -99,7 +99,7 @@ func (g *Group) start(ctx context.Context, calls []Call) Work {
 	q.started++
 	t.number = q.started
 	t.ctx = ctx
-	t.callSite = g.callSites.current
+	t.callSite = g.callSite
 	t.next = nil
 
 	if q.first == nil {

@@ -9,6 +9,7 @@ import (
 	"github.com/allsum-go/allsum/internal/backend/cpu/shm"
 	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/elem"
+	"github.com/allsum-go/allsum/internal/lists"
 )
 
 // Split returns the group of the ranks that give this color, or nil for a negative one.
@@ -17,14 +18,11 @@ func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
 		return nil, err
 	}
 	defer g.issuing.Unlock()
-	if g.job.CallSites {
-		g.callSites.capture()
-	}
-	child := newGroup()
-	if err := g.split(ctx, &child.communicator, color, key, connectGroup); err != nil || color < 0 {
+	child := g.job.newGroup()
+	if err := g.split(ctx, &child.communicator, color, key, coll.Device.Connect); err != nil || color < 0 {
 		return nil, err
 	}
-	child.localRank = child.earlierRanksOnHost()
+	child.localRank = slices.Index(child.peersIn(child.hosts), child.rank)
 	return child, nil
 }
 
@@ -44,15 +42,17 @@ func (g *Group) split(ctx context.Context, child *communicator, color, key int, 
 	g.recorder.SetPhase("split", true)
 	defer g.recorder.SetPhase("", false)
 
-	choices, err := allGatherInts(ctx, g, splitChoice{color, key})
+	mine := splitInfo{color: color, key: key}
+	all, err := g.allGatherSplit(ctx, mine)
 	if err != nil {
 		return err
 	}
 	if color < 0 {
-		_, err := allGatherInts(ctx, g, splitRegion{})
+		_, err := g.allGatherSplit(ctx, mine)
 		return err
 	}
-	ranks := ranksWithColor(choices, color)
+	ranks := slices.DeleteFunc(lists.UpTo(len(all)), func(rank int) bool { return all[rank].color != color })
+	slices.SortStableFunc(ranks, func(a, b int) int { return cmp.Compare(all[a].key, all[b].key) })
 	members := make([]int, len(ranks))
 	for i, rank := range ranks {
 		members[i] = g.members[rank]
@@ -61,44 +61,30 @@ func (g *Group) split(ctx context.Context, child *communicator, color, key int, 
 	child.init(g.job, coll.Mix(coll.Mix(g.id, g.splits), uint64(color))|notJoined, members)
 
 	// On each host, the child's first rank reserves its shared memory.
-	peers := child.localPeers()
-	var mine splitRegion
+	peers := child.peersIn(child.heaps)
 	if len(peers) > 1 && peers[0] == child.rank {
-		if mine.base, err = g.job.heap.Reserve(shm.RegionSize(len(peers))); err != nil {
+		if mine.region, err = g.job.heap.Reserve(shm.RegionSize(len(peers))); err != nil {
 			return g.fail(ctx, err)
 		}
 	}
-	regions, err := allGatherInts(ctx, g, mine)
-	if err != nil {
+	if all, err = g.allGatherSplit(ctx, mine); err != nil {
 		return err
 	}
-	if err := child.connect(ctx, "split", regions[ranks[peers[0]]].base, connectGPU); err != nil {
+	if err := child.connect(ctx, "split", all[ranks[peers[0]]].region, connectGPU); err != nil {
 		return err
 	}
 	g.job.addChild(child)
 	return nil
 }
 
-// What the ranks of a split tell each other. Both are made of 64-bit integers.
-type (
-	splitChoice struct{ color, key int }
-	splitRegion struct{ base uint64 }
-)
-
-// ranksWithColor returns the ranks that chose a color, ordered by their keys.
-func ranksWithColor(choices []splitChoice, color int) []int {
-	var ranks []int
-	for rank, choice := range choices {
-		if choice.color == color {
-			ranks = append(ranks, rank)
-		}
-	}
-	slices.SortStableFunc(ranks, func(a, b int) int { return cmp.Compare(choices[a].key, choices[b].key) })
-	return ranks
+// A splitInfo is what the ranks of a split tell each other. It travels as 64-bit integers.
+type splitInfo struct {
+	color, key int
+	region     uint64 // in the second exchange, from the rank that reserved it
 }
 
-func allGatherInts[T splitChoice | splitRegion](ctx context.Context, g *Group, mine T) ([]T, error) {
-	all := make([]T, g.Size())
+func (g *Group) allGatherSplit(ctx context.Context, mine splitInfo) ([]splitInfo, error) {
+	all := make([]splitInfo, g.Size())
 	n := int(unsafe.Sizeof(mine)) / elem.Int64.Size()
 	dst := coll.SliceRef(unsafe.Pointer(&all[0]), n*len(all), elem.Int64)
 	src := coll.SliceRef(unsafe.Pointer(&mine), n, elem.Int64)

@@ -39,7 +39,7 @@ type Stream struct {
 }
 
 // A StreamConnector is coll.Device.Connect for a Stream.
-type StreamConnector func(coll.Watchdog, coll.Device, coll.GroupInfo) (coll.StreamBackend, error)
+type StreamConnector func(coll.Device, coll.Watchdog, coll.GroupInfo) (coll.StreamBackend, error)
 
 // NewStream is a collective that returns a Stream of the group's ranks.
 func (g *Group) NewStream(ctx context.Context, connect StreamConnector) (*Stream, error) {
@@ -50,29 +50,20 @@ func (g *Group) NewStream(ctx context.Context, connect StreamConnector) (*Stream
 	if g.job.device == nil {
 		return nil, g.job.argumentError("", errors.New("the group has no GPU, and so no stream"))
 	}
-	if g.job.CallSites {
-		g.callSites.capture()
-	}
-	s := newStream()
-	connectGPU := func(w coll.Watchdog, device coll.Device, group coll.GroupInfo) (_ coll.Backend, err error) {
-		s.launcher, err = connect(w, device, group)
+	s := new(Stream)
+	s.drain = func() { _ = s.compare(context.Background()) } // any error is the verdict, which later calls return
+	s.allowStreamMemory = true
+	s.launchWatchdog = watchdog{&s.communicator, context.Background()}
+	s.timer = time.AfterFunc(time.Hour, s.drain)
+	s.timer.Stop()
+	connectGPU := func(device coll.Device, w coll.Watchdog, group coll.GroupInfo) (_ coll.Backend, err error) {
+		s.launcher, err = connect(device, w, group)
 		return s.launcher, err
 	}
 	if err := g.split(ctx, &s.communicator, 0, 0, connectGPU); err != nil {
 		return nil, err
 	}
 	return s, nil
-}
-
-func newStream() *Stream {
-	s := new(Stream)
-	compare := func() { _ = s.compare(context.Background()) } // any error is the verdict, which later calls return
-	s.drain = compare
-	s.allowStreamMemory = true
-	s.launchWatchdog = watchdog{&s.communicator, context.Background()}
-	s.timer = time.AfterFunc(time.Hour, compare)
-	s.timer.Stop()
-	return s
 }
 
 // Alloc returns an Array of n zeros, in memory that is registered with NCCL.
@@ -127,11 +118,11 @@ func (s *Stream) Sync(ctx context.Context) error {
 		return err
 	}
 	defer s.issuing.Unlock()
-	s.lockComparing(ctx)
-	defer s.comparing.Unlock()
-	if err := s.compareLocked(ctx); err != nil {
+	if err := s.compare(ctx); err != nil {
 		return err
 	}
+	s.comparing.Lock() // the backlog stays empty, so nobody holds this for long
+	defer s.comparing.Unlock()
 	return s.run(ctx, nil) // see coll.StreamBackend
 }
 
@@ -147,23 +138,16 @@ func (s *Stream) addToBacklog(calls []coll.LaunchedCall) int {
 	return n
 }
 
-// compare empties the backlog, and compares its calls with the peers'.
+// compare empties the backlog, and compares its calls with the peers'. It first waits
+// for a comparison that is under way, and ends that if ctx ends.
 func (s *Stream) compare(ctx context.Context) error {
-	s.lockComparing(ctx)
-	defer s.comparing.Unlock()
-	return s.compareLocked(ctx)
-}
-
-// lockComparing waits for a comparison that is under way, and ends it if ctx ends.
-func (s *Stream) lockComparing(ctx context.Context) {
 	if !s.comparing.TryLock() {
 		stop := s.watchQueued(ctx)
 		s.comparing.Lock()
 		stop()
 	}
-}
+	defer s.comparing.Unlock()
 
-func (s *Stream) compareLocked(ctx context.Context) error {
 	s.backlogMu.Lock()
 	launched := s.backlog
 	s.backlog = s.spareBacklog[:0]

@@ -40,10 +40,7 @@ func (j *job) joinTorch(ctx context.Context) (*Group, error) {
 	unknown := rendezvous.RankInfo{HostInfo: new(rendezvous.HostInfo)}
 	j.ranks = slices.Repeat([]rendezvous.RankInfo{unknown}, j.Size)
 	j.startMonitor(ctx, nil)
-	g := newGroup()
-	g.init(j, joinedID, nil)
-	g.localRank = j.LocalRank
-
+	g := j.newJoinedGroup()
 	info := coll.GroupInfo{Rank: j.Rank, Size: j.Size, Interface: j.Interface, Logger: j.Logger, ShareNCCLID: shareID}
 	backend, err := j.device.Connect(&watchdog{&g.communicator, limited}, info)
 	if err != nil {
