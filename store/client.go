@@ -2,12 +2,12 @@ package store
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net"
-	"sync"
 	"time"
 )
 
@@ -38,19 +38,14 @@ type Client struct {
 	in      *bufio.Reader
 	arrived map[string]bool // barriers that have counted this client, and not yet let it pass
 
-	breakOnce sync.Once
-	broken    chan struct{}
-	cause     error // set before broken is closed
+	alive     context.Context // ends when the connection breaks, and its cause says why
+	setBroken context.CancelCauseFunc
 }
 
 func newClient(conn net.Conn) *Client {
-	return &Client{
-		conn:    conn,
-		busy:    make(chan struct{}, 1),
-		in:      bufio.NewReader(conn),
-		arrived: map[string]bool{},
-		broken:  make(chan struct{}),
-	}
+	c := &Client{conn: conn, busy: make(chan struct{}, 1), in: bufio.NewReader(conn), arrived: map[string]bool{}}
+	c.alive, c.setBroken = context.WithCancelCause(context.Background())
+	return c
 }
 
 // LocalAddr returns this end's address, which is on the interface that reaches the store.
@@ -70,25 +65,15 @@ func (c *Client) Close() error {
 
 // abandon closes the connection. Later calls fail with the first cause that it was given.
 func (c *Client) abandon(cause error) {
-	c.breakOnce.Do(func() {
-		if errors.Is(cause, io.EOF) || errors.Is(cause, io.ErrUnexpectedEOF) {
-			cause = errHungUp
-		}
-		c.cause = fmt.Errorf("%w: %w", ErrBroken, cause)
-		close(c.broken)
-		c.conn.Close()
-	})
+	if errors.Is(cause, io.EOF) || errors.Is(cause, io.ErrUnexpectedEOF) {
+		cause = errHungUp
+	}
+	c.setBroken(fmt.Errorf("%w: %w", ErrBroken, cause))
+	c.conn.Close()
 }
 
 // err returns why the connection is broken, or nil.
-func (c *Client) err() error {
-	select {
-	case <-c.broken:
-		return c.cause
-	default:
-		return nil
-	}
-}
+func (c *Client) err() error { return context.Cause(c.alive) }
 
 // An exchange is one operation's use of the connection. An error in its decoder
 // breaks the connection.
@@ -127,13 +112,7 @@ func (x *exchange) await(ctx context.Context) bool {
 
 // begin checks a request against the limits, and takes the client's lock.
 func (c *Client) begin(ctx context.Context, r request) error {
-	if err := r.checkLimits(); err != nil {
-		return err
-	}
-	if err := c.err(); err != nil {
-		return err
-	}
-	if err := ctx.Err(); err != nil {
+	if err := cmp.Or(r.checkLimits(), c.err(), ctx.Err()); err != nil {
 		return err
 	}
 	select {
@@ -165,9 +144,9 @@ func (c *Client) run(ctx context.Context, op func(*exchange)) error {
 	}
 	c.abandon(x.err)
 	if err := ctx.Err(); err != nil {
-		return fmt.Errorf("%w, and %w", err, c.cause)
+		return fmt.Errorf("%w, and %w", err, c.err())
 	}
-	return c.cause
+	return c.err()
 }
 
 // roundTrip sends r, followed by the other requests, and reads the reply. If ctx ends

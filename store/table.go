@@ -20,13 +20,7 @@ type table struct {
 }
 
 func newTable(room int) *table {
-	return &table{
-		values:   map[string][]byte{},
-		queues:   map[string][][]byte{},
-		awaited:  waitlist{},
-		barriers: waitlist{},
-		room:     room,
-	}
+	return &table{values: map[string][]byte{}, queues: map[string][][]byte{}, awaited: waitlist{}, barriers: waitlist{}, room: room}
 }
 
 // apply carries out a request and queues its reply. An error ends the session.

@@ -7,17 +7,18 @@ import (
 	"time"
 )
 
-// HeadStart is how long an address is tried alone, before the next one joins the race.
-const HeadStart = 250 * time.Millisecond
+// headStart is how long an address is tried alone, before the next one joins the race.
+const headStart = 250 * time.Millisecond
 
 // Race dials a peer's addresses, the likeliest first, as Happy Eyeballs does. Each
-// attempt starts once the one before it has failed, or has had its [HeadStart].
-// The first success ends the context of all attempts, and any other success goes
-// to discard. Race returns once every attempt has.
+// attempt starts once the one before it has failed, or has had its head start.
+// The first success ends the context of all attempts, and Race returns once they all
+// have. If several succeeded, the likeliest address wins, and the others go to discard.
 //
 // If none succeeds, ok is false, and errs has the errors of the attempts that were
 // started, in the order of the addresses.
-func Race[Addr, Conn any](ctx context.Context, addrs []Addr, dial func(context.Context, Addr) (Conn, error), discard func(Conn)) (winner Conn, ok bool, errs []error) {
+func Race[Addr, Conn any](ctx context.Context, addrs []Addr, dial func(context.Context, Addr) (Conn, error),
+	discard func(Conn)) (winner Conn, ok bool, errs []error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	conns := make([]Conn, len(addrs))
@@ -37,7 +38,7 @@ func Race[Addr, Conn any](ctx context.Context, addrs []Addr, dial func(context.C
 		})
 		select {
 		case <-failed:
-		case <-time.After(HeadStart):
+		case <-time.After(headStart):
 		case <-ctx.Done():
 		}
 		if ctx.Err() != nil {

@@ -20,10 +20,10 @@ func pendingLimit() int {
 	return int(min(max(limit.Cur/16, 4), 1024))
 }
 
-// pendingConns bounds the connections of a listener that have not yet said who
-// they are.
+// pendingConns bounds the connections of a listener that have not yet said who they are.
 type pendingConns struct {
-	slots chan struct{} // a semaphore, with an element for each connection
+	limit int
+	kept  chan struct{} // wakes an add that waits for room
 
 	mu    sync.Mutex
 	conns list.List // of *pendingConn, the oldest first
@@ -32,22 +32,25 @@ type pendingConns struct {
 type pendingConn struct {
 	conn    io.Closer
 	since   time.Time
-	removed bool
 	evicted bool
 }
 
 func newPendingConns(limit int) *pendingConns {
-	return &pendingConns{slots: make(chan struct{}, limit)}
+	return &pendingConns{limit: limit, kept: make(chan struct{}, 1)}
 }
 
 // add registers a new connection. At the limit it waits until one is kept, or
 // closes the oldest once that has had its grace. Only the goroutine that accepts
 // calls it, so further connections wait in the kernel meanwhile.
 //
-// keep removes the connection, and reports whether it is still open. It can be
-// repeated.
+// keep removes the connection, and reports whether it is still open. It can be repeated.
 func (p *pendingConns) add(conn io.Closer) (keep func() bool) {
-	p.takeSlot()
+	for wait := p.makeRoom(); wait > 0; wait = p.makeRoom() {
+		select {
+		case <-p.kept:
+		case <-time.After(wait):
+		}
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	pending := &pendingConn{conn: conn, since: time.Now()}
@@ -55,45 +58,29 @@ func (p *pendingConns) add(conn io.Closer) (keep func() bool) {
 	return func() bool {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.remove(element)
+		p.conns.Remove(element) // which does nothing the second time
+		select {
+		case p.kept <- struct{}{}:
+		default:
+		}
 		return !pending.evicted
 	}
 }
 
-func (p *pendingConns) takeSlot() {
-	for len(p.slots) == cap(p.slots) {
-		select {
-		case p.slots <- struct{}{}:
-			return
-		case <-time.After(p.evictOldest()):
-		}
-	}
-	p.slots <- struct{}{}
-}
-
-// evictOldest closes the oldest connection, or returns how much of its grace is left.
-func (p *pendingConns) evictOldest() time.Duration {
+// makeRoom closes the oldest connection if the limit is reached. If that one is still
+// safe, it returns how much of its grace is left.
+func (p *pendingConns) makeRoom() time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.slots) < cap(p.slots) {
+	if p.conns.Len() < p.limit {
 		return 0
 	}
-	element := p.conns.Front()
-	oldest := element.Value.(*pendingConn)
+	oldest := p.conns.Front().Value.(*pendingConn)
 	if left := grace - time.Since(oldest.since); left > 0 {
 		return left
 	}
 	oldest.conn.Close()
 	oldest.evicted = true
-	p.remove(element)
+	p.conns.Remove(p.conns.Front())
 	return 0
-}
-
-func (p *pendingConns) remove(element *list.Element) {
-	pending := element.Value.(*pendingConn)
-	if !pending.removed {
-		pending.removed = true
-		p.conns.Remove(element)
-		<-p.slots
-	}
 }

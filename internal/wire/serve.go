@@ -26,10 +26,6 @@ type Server struct {
 	running  sync.WaitGroup
 }
 
-// acceptPause is the wait after Accept has failed. The usual cause is a lack of
-// descriptors, which passes when a client leaves.
-const acceptPause = 10 * time.Millisecond
-
 // Serve accepts connections in the background, until the listener or the Server
 // is closed.
 func Serve(listener net.Listener, handle Handler) *Server {
@@ -47,7 +43,7 @@ func (s *Server) accept(ctx context.Context, handle Handler) {
 			return
 		}
 		if err != nil {
-			time.Sleep(acceptPause)
+			time.Sleep(10 * time.Millisecond) // the usual cause is a lack of descriptors, which passes when a client leaves
 			continue
 		}
 		keep := pending.add(conn)

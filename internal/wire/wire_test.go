@@ -66,7 +66,7 @@ func TestRace(t *testing.T) {
 			<-ctx.Done()
 			return "", errors.New(addr)
 		case "slow":
-			time.Sleep(2 * HeadStart)
+			time.Sleep(2 * headStart)
 		}
 		return addr, nil
 	}
@@ -76,8 +76,8 @@ func TestRace(t *testing.T) {
 	}{
 		{"answers drops", `"answers" true [] []`, 0},
 		{"refuses answers", `"answers" true [] []`, 0},
-		{"drops drops answers", `"answers" true [] []`, 2 * HeadStart},
-		{"slow answers", `"slow" true [] [answers]`, 2 * HeadStart},
+		{"drops drops answers", `"answers" true [] []`, 2 * headStart},
+		{"slow answers", `"slow" true [] [answers]`, 2 * headStart},
 		{"drops refuses", `"" false [drops refuses] []`, time.Minute},
 		{"", `"" false [] []`, 0},
 	} {

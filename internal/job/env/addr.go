@@ -39,16 +39,10 @@ func (e *AddrError) Error() string {
 // address of which only the port counts, as Kubernetes writes for a Service. An
 // empty host is 127.0.0.1; an empty port is the one in the host, or else 29500.
 // Any error is an *AddrError.
-func Addr(host, port string) (string, error) {
-	addr, err := joinAddr(host, port, defaultPort)
-	if err != nil {
-		return "", err
-	}
-	return addr, nil
-}
+func Addr(host, port string) (string, error) { return joinAddr(host, port, defaultPort) }
 
 // joinAddr is Addr with a choice of the port to use if neither value has one.
-func joinAddr(host, port string, fallback int) (string, *AddrError) {
+func joinAddr(host, port string, fallback int) (string, error) {
 	name, inHost, err := splitAddr(host)
 	if err != nil {
 		return "", &AddrError{Value: host, Reason: err.Error()}

@@ -5,8 +5,11 @@ package env
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"hash/crc32"
+	"strconv"
+	"strings"
 )
 
 // MaxSize is the most ranks in a job, and the most hosts in a list.
@@ -183,14 +186,15 @@ func readMPI(v vars, l launcherVars, id, example string) (Job, error) {
 // for MASTER_ADDR and MASTER_PORT.
 func storeAddr(v vars, host string, port int) (string, error) {
 	addr, err := joinAddr(cmp.Or(v.get("MASTER_ADDR"), host), v("MASTER_PORT"), port)
-	if err == nil {
-		return addr, nil
+	bad, ok := errors.AsType[*AddrError](err)
+	if !ok {
+		return addr, err
 	}
 	name := "MASTER_ADDR"
-	if err.InPort {
+	if bad.InPort {
 		name = "MASTER_PORT"
 	}
-	return "", fmt.Errorf("%s: %s", v.quote(name), err.Reason)
+	return "", fmt.Errorf("%s: %s", v.quote(name), bad.Reason)
 }
 
 // jobPort derives a port from the launcher's id and the user's, so that jobs
@@ -204,4 +208,45 @@ func jobPort(v vars, launcherID string) int {
 		return defaultPort
 	}
 	return first + int(crc32.ChecksumIEEE([]byte(id))%count)
+}
+
+// vars looks up environment variables. A blank value counts as unset.
+type vars func(string) string
+
+func (v vars) get(name string) string { return strings.TrimSpace(v(name)) }
+func (v vars) has(name string) bool   { return v.get(name) != "" }
+
+// firstSet returns the first of the names that is set, or else the first.
+func (v vars) firstSet(names ...string) string {
+	for _, name := range names {
+		if v.has(name) {
+			return name
+		}
+	}
+	return names[0]
+}
+
+// quote returns NAME=value, with the value in quotes unless it is short and plain.
+func (v vars) quote(name string) string {
+	const longest = 200
+	value := v(name)
+	if len(value) > longest {
+		return fmt.Sprintf("%s=%.*q...", name, longest, value)
+	}
+	if strings.ContainsFunc(value, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		value = strconv.Quote(value)
+	}
+	return name + "=" + value
+}
+
+// number returns a variable's value, from least to most, or 0 if it is unset.
+func (v vars) number(name string, least, most int) (int, error) {
+	if !v.has(name) {
+		return 0, nil
+	}
+	n, err := strconv.Atoi(v.get(name))
+	if err != nil || n < least || n > most {
+		return 0, fmt.Errorf("%s: want a whole number from %d to %d", v.quote(name), least, most)
+	}
+	return n, nil
 }

@@ -34,12 +34,8 @@ func inSlurmStep(v vars) bool {
 }
 
 func readSlurm(v vars) (Job, error) {
-	job, err := launcherVars{
-		launcher:  "Slurm",
-		rank:      "SLURM_PROCID",
-		size:      v.firstSet("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"),
-		localRank: "SLURM_LOCALID",
-	}.readRanks(v)
+	size := v.firstSet("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS")
+	job, err := launcherVars{launcher: "Slurm", rank: "SLURM_PROCID", size: size, localRank: "SLURM_LOCALID"}.readRanks(v)
 	if err != nil {
 		return Job{}, err
 	}

@@ -209,11 +209,8 @@ func (p *participant) useTable(table []byte, verified bool) *fault.Fault {
 		return &fault.Fault{Reason: fault.TokenMismatch, Call: "join", Alone: true, Text: text}
 	}
 	ranks, err := unpackTable(table)
-	if err != nil {
-		return unusableReply(err)
-	}
-	if len(ranks) != p.Size {
-		return unusableReply(errTable)
+	if err != nil || len(ranks) != p.Size {
+		return unusableReply(cmp.Or(err, errTable))
 	}
 	p.job.Ranks = ranks
 	return nil

@@ -43,7 +43,6 @@ func JoinTorch(ctx context.Context, cfg Config) (*TorchJob, *fault.Fault) {
 	f := &fault.Fault{Reason: fault.Refused, Call: "join", Text: fmt.Sprintf("no store answered at %s: %v", addr, err)}
 	if errors.Is(ctx.Err(), context.Canceled) {
 		f.Reason, f.Culprits = fault.Canceled, []int{cfg.Rank}
-		f.Cause = context.Cause(ctx)
 	}
 	return nil, f
 }

@@ -85,8 +85,12 @@ func (e *Endpoint) dialError(ctx context.Context, errs []error) error {
 const handshakeTries = 3
 
 func (e *Endpoint) try(ctx context.Context, addr netip.AddrPort, route Route) (candidate, error) {
+	var dialer net.Dialer
+	if route.Channel == Control || route.Channel == observer {
+		dialer.Control = wire.SmallSegments // these must work where a wrong MTU stops the data
+	}
 	for range handshakeTries {
-		conn, err := connect(ctx, addr, route.Channel)
+		conn, err := dialer.DialContext(ctx, "tcp", addr.String())
 		if err != nil {
 			return candidate{}, err
 		}
@@ -103,14 +107,6 @@ func (e *Endpoint) try(ctx context.Context, addr netip.AddrPort, route Route) (c
 		}
 	}
 	return candidate{}, fmt.Errorf("%v: %w", addr, errWrongListener)
-}
-
-func connect(ctx context.Context, addr netip.AddrPort, channel Channel) (net.Conn, error) {
-	var dialer net.Dialer
-	if channel == Control || channel == observer {
-		dialer.Control = wire.SmallSegments // these must work where a wrong MTU stops the data
-	}
-	return dialer.DialContext(ctx, "tcp", addr.String())
 }
 
 // startHandshake makes the listener prove that it is the peer, and returns this rank's own proof.

@@ -89,7 +89,7 @@ func TestHelloAloneOpensNothing(t *testing.T) {
 	e.Serve(key, 1, 3, nil)
 	e.OnObserve(func() []byte { return []byte("status") })
 	for channel := range observer + 1 {
-		conn, err := connect(t.Context(), addr, channel)
+		conn, err := net.Dial("tcp", addr.String())
 		if err != nil {
 			t.Fatal(err)
 		}
