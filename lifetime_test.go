@@ -228,3 +228,23 @@ func TestLongCauseIsCutForThePeers(t *testing.T) {
 		t.Error("the rank that aborted lost its cause")
 	}
 }
+
+func TestCallSitesAreTheCallersLines(t *testing.T) {
+	for name, issue := range map[string]func(g *allsum.Group) (site string, err error){
+		"Do":    func(g *allsum.Group) (string, error) { return here(), g.Do(t.Context(), allsum.Barrier()) },
+		"Start": func(g *allsum.Group) (string, error) { return here(), g.Start(t.Context(), allsum.Barrier()).Wait() },
+	} {
+		groups := allsumtest.Groups(t, 2, func(cfg *allsum.Config) { cfg.CallSites = true })
+		other := groups[1].Start(t.Context(), allsum.AllReduce([]int{1}, allsum.Sum))
+		if site, err := issue(groups[0]); !errors.Is(err, allsum.ErrMismatch) || !strings.Contains(err.Error(), site) {
+			t.Errorf("%s = %v, want a mismatch at %s", name, err, site)
+		}
+		_ = other.Wait() // it has the same verdict
+	}
+}
+
+// here returns the end of the file's name and the line of its caller.
+func here() string {
+	_, _, line, _ := runtime.Caller(1)
+	return fmt.Sprintf("/lifetime_test.go:%d", line)
+}

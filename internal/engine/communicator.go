@@ -18,7 +18,8 @@ import (
 )
 
 // A communicator is what a Group and a Stream have in common: a set of ranks, and
-// the means to run checked calls among them.
+// the means to run checked calls among them. Go promotes its exported methods to
+// allsum.Group, so any new one would be public.
 type communicator struct {
 	// The Group or Stream sets these, before init.
 	drain             func()             // finishes the calls that were issued and have not yet run
