@@ -95,7 +95,7 @@ func (j *job) newJoinedGroup() *Group {
 	g := j.newGroup()
 	g.init(j, joinedID, nil)
 	g.localRank = j.LocalRank
-	// Ranks that are started by hand without a LocalRank all give the same.
+	// Ranks that are started by hand without a LocalRank all give the same one.
 	onHost := g.peersIn(g.hosts)
 	given, _ := lists.GroupBy(onHost, func(rank int) int { return j.ranks[rank].LocalRank })
 	if len(given) < len(onHost) {

@@ -84,19 +84,8 @@ func (c *coordinator) session(ctx context.Context) error {
 	if err := c.announce(ctx); err != nil {
 		return err
 	}
-	decided, outcome, err := c.collect(ctx)
-	if err != nil {
+	if err := c.collect(ctx); err != nil {
 		return err
-	}
-	if decided && outcome == nil {
-		if err := c.publishTable(ctx); err != nil {
-			return err
-		}
-	}
-	if decided {
-		if err := c.replyToAll(ctx, outcome); err != nil {
-			return err
-		}
 	}
 	used := []string{a.logKey(), a.missingKey(), a.tableKey(), a.acksKey()}
 	for _, rank := range c.readers {
@@ -133,15 +122,15 @@ func (c *coordinator) pollPause(began time.Time) time.Duration {
 	return max(backoff, time.Duration(c.logRead)*100*time.Nanosecond)
 }
 
-// collect reads join requests until the outcome is decided, or close is called. A
-// nil outcome means that the job has formed.
-func (c *coordinator) collect(ctx context.Context) (decided bool, outcome *fault.Fault, err error) {
+// collect reads join requests until the outcome is decided, and then replies to them.
+// If close is called first, it replies to none.
+func (c *coordinator) collect(ctx context.Context) error {
 	began := time.Now()
 	var conflictAt time.Time
 	listedAt := 0 // the value of logRead when the missing ranks were last listed
 	for ; c.closing.Err() == nil; sleep(c.closing, c.pollPause(began)) {
 		if err := c.readLog(ctx); err != nil {
-			return false, nil, err
+			return err
 		}
 		conflict, missing := c.state.conflict(), c.state.missing()
 		if conflict != nil && conflictAt.IsZero() {
@@ -149,15 +138,15 @@ func (c *coordinator) collect(ctx context.Context) (decided bool, outcome *fault
 		}
 		switch {
 		case c.failure != nil:
-			return true, c.failure, nil
+			return c.replyToAll(ctx, c.failure)
 		case conflict != nil:
 			if !c.state.awaitsRequests() || time.Since(conflictAt) > conflictTime {
-				return true, conflict, nil
+				return c.replyToAll(ctx, conflict)
 			}
 		case c.state.quit != nil:
-			return true, c.state.afterQuit(), nil
+			return c.replyToAll(ctx, c.state.afterQuit())
 		case len(missing) == 0:
-			return true, nil, nil
+			return c.replyToAll(ctx, nil)
 		}
 		if time.Since(began) < minPollTime { // a job that forms at once needs none of the rest
 			continue
@@ -165,14 +154,14 @@ func (c *coordinator) collect(ctx context.Context) (decided bool, outcome *fault
 		if c.logRead != listedAt {
 			listedAt = c.logRead
 			if err := c.listMissing(ctx, missing); err != nil {
-				return false, nil, err
+				return err
 			}
 		}
 		if err := c.restoreAnnouncement(ctx); err != nil {
-			return false, nil, err
+			return err
 		}
 	}
-	return false, nil, nil
+	return nil
 }
 
 func (c *coordinator) readLog(ctx context.Context) error {
@@ -214,10 +203,15 @@ func (c *coordinator) publishTable(ctx context.Context) error {
 	return nil
 }
 
-// replyToAll answers each join request, and waits until the replies have been read.
-// If the job cannot form, it also waits for the ranks that are still to come, and
-// answers them. After close, it waits for lingerTime at most.
+// replyToAll answers each join request, and waits until the replies have been read. A nil
+// outcome means that the job has formed. If it cannot form, replyToAll also waits for the
+// ranks that are still to come, and answers them. After close, it waits for lingerTime at most.
 func (c *coordinator) replyToAll(ctx context.Context, outcome *fault.Fault) error {
+	if outcome == nil {
+		if err := c.publishTable(ctx); err != nil {
+			return err
+		}
+	}
 	began := time.Now()
 	var closedAt time.Time
 	answered := 0
