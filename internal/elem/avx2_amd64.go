@@ -9,86 +9,57 @@ import "unsafe"
 // avx2 calls the kernel for r's types and operator, and reports whether there is one.
 func (r *Reduction) avx2(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int, stream bool) bool {
 	op := r.Op.Step()
-	switch op {
-	case Sum, Prod, Min, Max:
-	default:
+	if op < Sum || op > Max {
 		return false
 	}
 	switch r.In {
 	case Int8:
-		switch r.Out {
-		case Int8:
-			avx2Int8(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
-		}
+		avx2Int8(dst, srcs, from, to, r.Divisor, op, stream)
 	case Uint8:
-		switch r.Out {
-		case Uint8:
-			avx2Uint8(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
-		}
+		avx2Uint8(dst, srcs, from, to, r.Divisor, op, stream)
 	case Int32:
-		switch r.Out {
-		case Int32:
-			avx2Int32(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
-		}
+		avx2Int32(dst, srcs, from, to, r.Divisor, op, stream)
 	case Uint32:
-		switch r.Out {
-		case Uint32:
-			avx2Uint32(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
-		}
+		avx2Uint32(dst, srcs, from, to, r.Divisor, op, stream)
 	case Int64:
-		switch r.Out {
-		case Int64:
-			avx2Int64(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
-		}
+		avx2Int64(dst, srcs, from, to, r.Divisor, op, stream)
 	case Uint64:
-		switch r.Out {
-		case Uint64:
-			avx2Uint64(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
-		}
+		avx2Uint64(dst, srcs, from, to, r.Divisor, op, stream)
 	case Float16:
 		switch r.Out {
 		case Float16:
 			avx2Float16(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
 		case Float32:
 			avx2Float16ToFloat32(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
-		}
-	case BFloat16:
-		switch r.Out {
-		case BFloat16:
-			avx2BFloat16(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
-		case Float32:
-			avx2BFloat16ToFloat32(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
+		default:
+			return false
 		}
 	case Float32:
 		switch r.Out {
 		case Float16:
 			avx2Float32ToFloat16(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
 		case BFloat16:
 			avx2Float32ToBFloat16(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
 		case Float32:
 			avx2Float32(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
+		default:
+			return false
+		}
+	case BFloat16:
+		switch r.Out {
+		case BFloat16:
+			avx2BFloat16(dst, srcs, from, to, r.Divisor, op, stream)
+		case Float32:
+			avx2BFloat16ToFloat32(dst, srcs, from, to, r.Divisor, op, stream)
+		default:
+			return false
 		}
 	case Float64:
-		switch r.Out {
-		case Float64:
-			avx2Float64(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
-		}
+		avx2Float64(dst, srcs, from, to, r.Divisor, op, stream)
+	default:
+		return false
 	}
-	return false
+	return true
 }
 
 //go:noescape

@@ -9,86 +9,57 @@ import "unsafe"
 // avx512 calls the kernel for r's types and operator, and reports whether there is one.
 func (r *Reduction) avx512(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int, stream bool) bool {
 	op := r.Op.Step()
-	switch op {
-	case Sum, Prod, Min, Max:
-	default:
+	if op < Sum || op > Max {
 		return false
 	}
 	switch r.In {
 	case Int8:
-		switch r.Out {
-		case Int8:
-			avx512Int8(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
-		}
+		avx512Int8(dst, srcs, from, to, r.Divisor, op, stream)
 	case Uint8:
-		switch r.Out {
-		case Uint8:
-			avx512Uint8(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
-		}
+		avx512Uint8(dst, srcs, from, to, r.Divisor, op, stream)
 	case Int32:
-		switch r.Out {
-		case Int32:
-			avx512Int32(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
-		}
+		avx512Int32(dst, srcs, from, to, r.Divisor, op, stream)
 	case Uint32:
-		switch r.Out {
-		case Uint32:
-			avx512Uint32(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
-		}
+		avx512Uint32(dst, srcs, from, to, r.Divisor, op, stream)
 	case Int64:
-		switch r.Out {
-		case Int64:
-			avx512Int64(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
-		}
+		avx512Int64(dst, srcs, from, to, r.Divisor, op, stream)
 	case Uint64:
-		switch r.Out {
-		case Uint64:
-			avx512Uint64(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
-		}
+		avx512Uint64(dst, srcs, from, to, r.Divisor, op, stream)
 	case Float16:
 		switch r.Out {
 		case Float16:
 			avx512Float16(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
 		case Float32:
 			avx512Float16ToFloat32(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
-		}
-	case BFloat16:
-		switch r.Out {
-		case BFloat16:
-			avx512BFloat16(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
-		case Float32:
-			avx512BFloat16ToFloat32(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
+		default:
+			return false
 		}
 	case Float32:
 		switch r.Out {
 		case Float16:
 			avx512Float32ToFloat16(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
 		case BFloat16:
 			avx512Float32ToBFloat16(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
 		case Float32:
 			avx512Float32(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
+		default:
+			return false
+		}
+	case BFloat16:
+		switch r.Out {
+		case BFloat16:
+			avx512BFloat16(dst, srcs, from, to, r.Divisor, op, stream)
+		case Float32:
+			avx512BFloat16ToFloat32(dst, srcs, from, to, r.Divisor, op, stream)
+		default:
+			return false
 		}
 	case Float64:
-		switch r.Out {
-		case Float64:
-			avx512Float64(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
-		}
+		avx512Float64(dst, srcs, from, to, r.Divisor, op, stream)
+	default:
+		return false
 	}
-	return false
+	return true
 }
 
 //go:noescape

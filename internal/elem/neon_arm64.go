@@ -9,86 +9,57 @@ import "unsafe"
 // neon calls the kernel for r's types and operator, and reports whether there is one.
 func (r *Reduction) neon(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int, stream bool) bool {
 	op := r.Op.Step()
-	switch op {
-	case Sum, Prod, Min, Max:
-	default:
+	if op < Sum || op > Max {
 		return false
 	}
 	switch r.In {
 	case Int8:
-		switch r.Out {
-		case Int8:
-			neonInt8(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
-		}
+		neonInt8(dst, srcs, from, to, r.Divisor, op, stream)
 	case Uint8:
-		switch r.Out {
-		case Uint8:
-			neonUint8(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
-		}
+		neonUint8(dst, srcs, from, to, r.Divisor, op, stream)
 	case Int32:
-		switch r.Out {
-		case Int32:
-			neonInt32(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
-		}
+		neonInt32(dst, srcs, from, to, r.Divisor, op, stream)
 	case Uint32:
-		switch r.Out {
-		case Uint32:
-			neonUint32(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
-		}
+		neonUint32(dst, srcs, from, to, r.Divisor, op, stream)
 	case Int64:
-		switch r.Out {
-		case Int64:
-			neonInt64(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
-		}
+		neonInt64(dst, srcs, from, to, r.Divisor, op, stream)
 	case Uint64:
-		switch r.Out {
-		case Uint64:
-			neonUint64(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
-		}
+		neonUint64(dst, srcs, from, to, r.Divisor, op, stream)
 	case Float16:
 		switch r.Out {
 		case Float16:
 			neonFloat16(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
 		case Float32:
 			neonFloat16ToFloat32(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
-		}
-	case BFloat16:
-		switch r.Out {
-		case BFloat16:
-			neonBFloat16(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
-		case Float32:
-			neonBFloat16ToFloat32(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
+		default:
+			return false
 		}
 	case Float32:
 		switch r.Out {
 		case Float16:
 			neonFloat32ToFloat16(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
 		case BFloat16:
 			neonFloat32ToBFloat16(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
 		case Float32:
 			neonFloat32(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
+		default:
+			return false
+		}
+	case BFloat16:
+		switch r.Out {
+		case BFloat16:
+			neonBFloat16(dst, srcs, from, to, r.Divisor, op, stream)
+		case Float32:
+			neonBFloat16ToFloat32(dst, srcs, from, to, r.Divisor, op, stream)
+		default:
+			return false
 		}
 	case Float64:
-		switch r.Out {
-		case Float64:
-			neonFloat64(dst, srcs, from, to, r.Divisor, op, stream)
-			return true
-		}
+		neonFloat64(dst, srcs, from, to, r.Divisor, op, stream)
+	default:
+		return false
 	}
-	return false
+	return true
 }
 
 //go:noescape

@@ -87,19 +87,17 @@ func reduceIntegers[T integer](op Op, dst unsafe.Pointer, srcs []unsafe.Pointer,
 }
 
 // reduceByTable is reduceIntegers for an operator that only the table defines.
+// If the operator does not fit the type, its function is nil, and the call panics.
 func reduceByTable[T integer](op Op, dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int) {
 	row := op.Info()
 	signed := ^T(0) < 0
 	for i := from; i < to; i++ {
 		acc := *at[T](srcs[0], i)
 		for _, src := range srcs[1:] {
-			switch x := *at[T](src, i); {
-			case signed && row.Signed != nil:
-				acc = T(row.Signed(int64(acc), int64(x)))
-			case !signed && row.Unsigned != nil:
-				acc = T(row.Unsigned(uint64(acc), uint64(x)))
-			default:
-				panic("elem: the operator does not fit the type")
+			if signed {
+				acc = T(row.Signed(int64(acc), int64(*at[T](src, i))))
+			} else {
+				acc = T(row.Unsigned(uint64(acc), uint64(*at[T](src, i))))
 			}
 		}
 		*at[T](dst, i) = acc

@@ -8,7 +8,6 @@ import (
 	"cmp"
 	"math/bits"
 	"reflect"
-	"slices"
 	"strconv"
 )
 
@@ -39,15 +38,19 @@ type TypeInfo struct {
 	CUDA      string       // the struct in move.cu that has its arithmetic; empty if the GPU kernels lack it
 }
 
-// AllTypes lists every type in the table.
-var AllTypes = listTypes()
+// The rows of the tables, in order.
+var (
+	AllTypes = where(func(t Type) bool { return types[t].Name != "" })
+	Types    = where(func(t Type) bool { return types[t].Name != "" && !types[t].OnlyNCCL }) // those that the library offers
+	Ops      = where(Op.Valid)
+)
 
-// Types lists the types that the library offers.
-var Types = slices.DeleteFunc(listTypes(), func(t Type) bool { return types[t].OnlyNCCL })
-
-func listTypes() (all []Type) {
-	for t := Type(1); types[t].Name != ""; t++ {
-		all = append(all, t)
+// where returns the types or operators that satisfy keep.
+func where[T Type | Op](keep func(T) bool) (all []T) {
+	for i := range 256 {
+		if keep(T(i)) {
+			all = append(all, T(i))
+		}
 	}
 	return all
 }
@@ -111,25 +114,8 @@ type OpInfo struct {
 	CUDA string // the method of the structs in move.cu that does it; empty if the GPU kernels lack it
 }
 
-// Ops lists every operator.
-var Ops = listOps()
-
-func listOps() (all []Op) {
-	for o := Op(1); o.Valid(); o++ {
-		all = append(all, o)
-	}
-	return all
-}
-
 // Ops returns the operators that fit t.
-func (t Type) Ops() (fitting []Op) {
-	for _, o := range Ops {
-		if o.Fits(t) {
-			fitting = append(fitting, o)
-		}
-	}
-	return fitting
-}
+func (t Type) Ops() []Op { return where(func(o Op) bool { return o.Fits(t) }) }
 
 // Info returns o's row, which must not be changed. The row of an unknown operator is empty.
 func (o Op) Info() *OpInfo { return &ops[o] }

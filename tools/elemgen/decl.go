@@ -4,9 +4,9 @@ import (
 	"bytes"
 	"fmt"
 	"go/format"
-	"strings"
 
 	"github.com/allsum-go/allsum/internal/elem"
+	"github.com/allsum-go/allsum/internal/lists"
 )
 
 // The parameters of the reduction kernels, and of the streaming copies.
@@ -37,10 +37,6 @@ var (
 // picks among them. The method uses a switch, because a call through a table of
 // functions would make the arguments escape to the heap.
 func declare(set string, streams bool) ([]byte, error) {
-	var ops []string
-	for _, op := range kernelOps {
-		ops = append(ops, identifier(op.String()))
-	}
 	var b bytes.Buffer
 	fmt.Fprintf(&b, `package elem
 
@@ -49,24 +45,27 @@ import "unsafe"
 // %[1]s calls the kernel for r's types and operator, and reports whether there is one.
 func (r *Reduction) %[1]s(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int, stream bool) bool {
 	op := r.Op.Step()
-	switch op {
-	case %[2]s:
-	default:
+	if op < Sum || op > Max {
 		return false
 	}
 	switch r.In {
-`, set, strings.Join(ops, ", "))
-	for _, in := range elem.Types {
-		fmt.Fprintf(&b, "case %s:\nswitch r.Out {\n", identifier(in.String()))
-		for _, f := range forms() {
-			if f.in == in {
-				fmt.Fprintf(&b, "case %s:\n", identifier(f.out.String()))
-				fmt.Fprintf(&b, "%s(dst, srcs, from, to, r.Divisor, op, stream)\nreturn true\n", f.kernel(set))
-			}
+`, set)
+	const call = "%s(dst, srcs, from, to, r.Divisor, op, stream)\n"
+	const endSwitch = "default:\nreturn false\n}\n"
+	ins, groups := lists.GroupBy(forms(), func(f form) elem.Type { return f.in })
+	for i, group := range groups {
+		fmt.Fprintf(&b, "case %s:\n", identifier(ins[i]))
+		if len(group) == 1 {
+			fmt.Fprintf(&b, call, group[0].kernel(set))
+			continue
 		}
-		b.WriteString("}\n")
+		b.WriteString("switch r.Out {\n")
+		for _, f := range group {
+			fmt.Fprintf(&b, "case %s:\n"+call, identifier(f.out), f.kernel(set))
+		}
+		b.WriteString(endSwitch)
 	}
-	b.WriteString("}\nreturn false\n}\n")
+	b.WriteString(endSwitch + "return true\n}\n")
 	for _, f := range forms() {
 		fmt.Fprintf(&b, "\n//go:noescape\nfunc %s%s\n", f.kernel(set), kernelParams)
 	}
@@ -74,4 +73,35 @@ func (r *Reduction) %[1]s(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to in
 		fmt.Fprintf(&b, "\n//go:noescape\nfunc %sStream%s\n", set, copyParams)
 	}
 	return format.Source(b.Bytes())
+}
+
+// cudaHeader returns the lists of types and operators from which move.cu makes its kernels.
+func cudaHeader() ([]byte, error) {
+	var b bytes.Buffer
+	b.WriteString("enum {\n")
+	for _, op := range elem.Ops {
+		fmt.Fprintf(&b, "\t%s = %d,\n", identifier(op), op)
+	}
+	b.WriteString("};\n")
+
+	listOps := func(macro string, classes elem.Class) {
+		fmt.Fprintf(&b, "\n// X(operator, method)\n#define %s(X)", macro)
+		for _, op := range elem.Ops {
+			if info := op.Info(); info.CUDA != "" && info.Classes&classes != 0 {
+				fmt.Fprintf(&b, " \\\n\tX(%s, %s)", identifier(op), info.CUDA)
+			}
+		}
+		b.WriteString("\n")
+	}
+	listOps("INTEGER_OPS", elem.Signed|elem.Unsigned)
+	listOps("FLOAT_OPS", elem.Float)
+
+	b.WriteString("\n// X(name, struct)\n#define ELEMENT_TYPES(X)")
+	for _, t := range elem.Types {
+		if info := t.Info(); info.CUDA != "" {
+			fmt.Fprintf(&b, " \\\n\tX(%s, %s)", info.Name, info.CUDA)
+		}
+	}
+	b.WriteString("\n")
+	return b.Bytes(), nil
 }

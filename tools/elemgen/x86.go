@@ -81,12 +81,8 @@ func (s x86Set) streamCopy(c *build.Context) {
 	c.MOVQ(param{"src", 8}.mem(), src)
 	c.MOVQ(param{"size", 16}.mem(), size)
 	c.Label("loop")
-	for v := range unroll {
-		c.VMOVUPS(operand.Mem{Base: src, Disp: v * s.width}, vector(v, s.width))
-	}
-	for v := range unroll {
-		c.VMOVNTDQ(vector(v, s.width), operand.Mem{Base: dst, Disp: v * s.width})
-	}
+	each(unroll, func(v int) { c.VMOVUPS(operand.Mem{Base: src, Disp: v * s.width}, vector(v, s.width)) })
+	each(unroll, func(v int) { c.VMOVNTDQ(vector(v, s.width), operand.Mem{Base: dst, Disp: v * s.width}) })
 	step := operand.U32(unroll * s.width)
 	c.ADDQ(step, src)
 	c.ADDQ(step, dst)
@@ -176,11 +172,6 @@ func (k *x86Kernel) prologue() {
 func (k *x86Kernel) loop(name string, n int, exit operand.LabelRef) {
 	label := func(step string) { k.Label(name + "_" + step) }
 	to := func(step string) operand.LabelRef { return operand.LabelRef(name + "_" + step) }
-	each := func(emit func(v int)) {
-		for v := range n {
-			emit(v)
-		}
-	}
 	step := operand.U32(n * k.lanes())
 	least := step // the elements that must be left for another iteration
 	if k.mask != nil {
@@ -190,7 +181,7 @@ func (k *x86Kernel) loop(name string, n int, exit operand.LabelRef) {
 	fold := func(o elem.Op) {
 		label(o.String())
 		k.MOVQ(operand.Mem{Base: next}, src)
-		each(func(v int) { k.combine(o, src, v) })
+		each(n, func(v int) { k.combine(o, src, v) })
 		k.ADDQ(operand.U8(8), next)
 		k.CMPQ(next, k.srcsEnd)
 		k.JNE(to(o.String()))
@@ -208,7 +199,7 @@ func (k *x86Kernel) loop(name string, n int, exit operand.LabelRef) {
 		k.KMOVQ(bits, k.mask)
 	}
 	k.MOVQ(operand.Mem{Base: k.srcs}, src)
-	each(func(v int) { k.load(src, v, v) })
+	each(n, func(v int) { k.load(src, v, v) })
 	k.LEAQ(operand.Mem{Base: k.srcs, Disp: 8}, next)
 	k.CMPQ(next, k.srcsEnd)
 	k.JEQ(to("folded"))
@@ -220,7 +211,7 @@ func (k *x86Kernel) loop(name string, n int, exit operand.LabelRef) {
 		k.CMPQ(k.divisor, operand.U8(1))
 		k.JGT(to("scale"))
 		label("round")
-		each(k.round)
+		each(n, k.round)
 	}
 	if n > 1 {
 		k.TESTB(k.stream, k.stream)
@@ -246,10 +237,10 @@ func (k *x86Kernel) loop(name string, n int, exit operand.LabelRef) {
 		label("scale")
 		k.TESTQ(k.oddBits, k.oddBits)
 		k.JNE(to("divide"))
-		each(k.multiplyByScale)
+		each(n, k.multiplyByScale)
 		k.JMP(to("round"))
 		label("divide")
-		each(k.divideByScale)
+		each(n, k.divideByScale)
 		k.JMP(to("round"))
 	}
 	if n > 1 {
