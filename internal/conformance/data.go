@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"math"
+	"slices"
 
 	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/elem"
@@ -19,34 +20,43 @@ type data struct {
 	size   int // ranks in the group
 	seed   uint64
 	uneven func(from, to int) int // if not nil, what count returns
+
+	// These bound the values, so that their reduction is exact.
+	exactBits int // the type holds every integer of so many bits exactly
+	terms     int // the ranks whose value is not zero
+	largest   uint64
 }
 
-// count returns the elements that one rank sends to another, in a call whose parts differ in length.
+func newData(c Case, size int, seed uint64, uneven func(from, to int) int) data {
+	d := data{Case: c, size: size, seed: seed, uneven: uneven, exactBits: min(8*c.Type.Size()-1, 24)}
+	if c.Type.IsFloat() {
+		d.exactBits = min(int(c.Type.Info().Precision), 24)
+	}
+	d.terms = min(size, 1<<(d.exactBits-3))
+	d.largest = uint64((1<<d.exactBits - 1) / d.terms)
+	if c.Op == elem.Min || c.Op == elem.Max {
+		d.terms, d.largest = size, 1<<d.exactBits
+	}
+	return d
+}
+
+// count returns the elements that one rank sends to another.
 func (d *data) count(from, to int) int {
-	if d.uneven != nil {
+	switch {
+	case !slices.Contains([]coll.Kind{coll.AllGatherV, coll.GatherV, coll.ScatterV, coll.AllToAllV}, d.Kind):
+		return d.N
+	case d.uneven != nil:
 		return d.uneven(from, to)
 	}
 	return [...]int{d.N, 0, d.N / 2, min(d.N, 1), d.N}[(from+2*to+int(d.seed%5))%5]
 }
-
-// exactBits returns a number of bits such that the type holds every integer of so many bits exactly.
-func exactBits(t elem.Type) int {
-	const most = 24
-	if t.IsFloat() {
-		return min(int(t.Info().Precision), most)
-	}
-	return min(8*t.Size()-1, most)
-}
-
-// terms returns how many ranks add something other than zero to a sum.
-func (d *data) terms() int { return min(d.size, 1<<(exactBits(d.Type)-3)) }
 
 // element returns the bits that a rank has at a position.
 func (d *data) element(rank, pos int) uint64 {
 	if d.anyBits() {
 		return d.bits(rank, pos)
 	}
-	return encode(d.Type, d.value(rank, pos, (rank+pos)%d.size, d.limits()))
+	return encode(d.Type, d.value(rank, pos, (rank+pos)%d.size))
 }
 
 // anyBits reports whether the elements may be any bits, because nothing can be rounded.
@@ -63,23 +73,10 @@ func (d *data) bits(rank, pos int) uint64 {
 	return d.hash(rank, pos)
 }
 
-// limits bound the values of a case, so that their reduction is exact.
-type limits struct {
-	terms   int // the ranks whose value is not zero
-	largest uint64
-}
-
-func (d *data) limits() limits {
-	if d.Op == elem.Min || d.Op == elem.Max {
-		return limits{d.size, 1 << exactBits(d.Type)}
-	}
-	return limits{d.terms(), uint64((1<<exactBits(d.Type) - 1) / d.terms())}
-}
-
 // value returns a number that the type holds exactly. The turn is (rank+pos)%size. To keep the
 // result small, ranks with a high turn have 0 for a sum, and 1 or -1 for a product. Since the
 // turn changes with the position, every rank has values that matter somewhere.
-func (d *data) value(rank, pos, turn int, l limits) float64 {
+func (d *data) value(rank, pos, turn int) float64 {
 	hash := d.hash(rank, pos)
 	sign := float64(int(hash&2) - 1)
 	switch {
@@ -89,12 +86,12 @@ func (d *data) value(rank, pos, turn int, l limits) float64 {
 		return sign * [...]float64{0.5, 2, 3}[(hash>>8)%3]
 	case d.Op == elem.Prod:
 		return sign
-	case turn >= l.terms:
+	case turn >= d.terms:
 		return 0
 	case d.Op == elem.Avg:
 		sign = 1
 	}
-	return sign * float64(int64(1+(hash>>8)%l.largest))
+	return sign * float64(int64(1+(hash>>8)%d.largest))
 }
 
 // reduced returns the bits of the reduction at a position. It applies the operator's
@@ -119,15 +116,14 @@ func (d *data) reduced(pos int) uint64 {
 
 func (d *data) reduceValues(pos int) float64 {
 	combine := d.Op.Step().Info().Float
-	limits := d.limits()
 	turn := pos % d.size
-	result := d.value(0, pos, turn, limits)
+	result := d.value(0, pos, turn)
 	for rank := 1; rank < d.size; rank++ {
 		turn++
 		if turn == d.size {
 			turn = 0
 		}
-		result = combine(result, d.value(rank, pos, turn, limits))
+		result = combine(result, d.value(rank, pos, turn))
 	}
 	if d.Op == elem.Avg {
 		return result / float64(d.size)
@@ -142,5 +138,5 @@ func (d *data) accepts(want, got uint64, onGPU bool) bool {
 		return want == got
 	}
 	w, g := decode(d.Type, want), decode(d.Type, got)
-	return math.Abs(w-g) <= math.Ldexp(w*float64(d.terms()+2), -exactBits(d.Type))
+	return math.Abs(w-g) <= math.Ldexp(w*float64(d.terms+2), -d.exactBits)
 }

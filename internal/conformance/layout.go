@@ -33,13 +33,16 @@ type layout struct {
 
 func newLayout(d data, rank int) *layout {
 	l := &layout{data: d, rank: rank}
-	if d.Kind == coll.AllGatherV || d.Kind == coll.GatherV || d.Kind == coll.ScatterV {
-		for r := range d.size {
-			l.counts = append(l.counts, d.count(r, 0))
+	total, before := 0, 0 // elements in the parts of all ranks, and of those before this one
+	for r := range d.size {
+		if r == rank {
+			before = total
 		}
+		l.counts = append(l.counts, d.count(r, 0))
+		total += l.counts[r]
 	}
+	mine := l.counts[rank]
 	isRoot := rank == d.Root || !d.Kind.Rooted()
-	mine, before := l.partLength(rank), l.partOffset(rank)
 
 	switch d.Kind {
 	case coll.AllReduce, coll.Reduce:
@@ -56,19 +59,19 @@ func newLayout(d data, rank int) *layout {
 		l.src.n, l.shift = mine, before
 		if isRoot {
 			for r := range d.size {
-				l.expect(l.partLength(r), r, 0)
+				l.expect(l.counts[r], r, 0)
 			}
 		}
 	case coll.ReduceScatter:
 		l.expect(mine, allRanks, before)
-		l.src.n, l.shift = l.partOffset(d.size), -before
+		l.src.n, l.shift = total, -before
 	case coll.Scatter, coll.ScatterV:
 		l.expect(mine, d.Root, before)
 		if isRoot {
-			l.src.n, l.shift = l.partOffset(d.size), -before
+			l.src.n, l.shift = total, -before
 		}
 	case coll.AllToAll:
-		l.src.n = d.N * d.size
+		l.src.n = total
 		for r := range d.size {
 			l.expect(d.N, r, before)
 		}
@@ -78,8 +81,8 @@ func newLayout(d data, rank int) *layout {
 			for to := range rank {
 				pos += d.count(r, to)
 			}
-			l.expect(d.count(r, rank), r, pos)
-			l.counts = append(l.counts, d.count(r, rank))
+			l.counts[r] = d.count(r, rank)
+			l.expect(l.counts[r], r, pos)
 			l.srcCounts = append(l.srcCounts, d.count(rank, r))
 			l.src.n += d.count(rank, r)
 		}
@@ -94,22 +97,6 @@ func newLayout(d data, rank int) *layout {
 func (l *layout) expect(n, rank, pos int) {
 	l.segments = append(l.segments, segment{span{l.dst.n, n}, rank, pos})
 	l.dst.n += n
-}
-
-// partLength returns the elements in a rank's part of the larger buffer.
-func (l *layout) partLength(rank int) int {
-	if l.counts == nil {
-		return l.N
-	}
-	return l.counts[rank]
-}
-
-// partOffset returns the elements in the parts of all ranks before the given one.
-func (l *layout) partOffset(rank int) (n int) {
-	for r := range rank {
-		n += l.partLength(r)
-	}
-	return n
 }
 
 // guard is the number of elements around each buffer that must stay as they are.

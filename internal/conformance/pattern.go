@@ -15,13 +15,16 @@ type pattern struct {
 	element func(pos int) uint64
 }
 
-// dstPattern returns where a segment of dst lies in the arena, and what the call must write there.
-func (l *layout) dstPattern(s segment) pattern {
-	p := pattern{span{l.dst.off + s.off, s.n}, s.pos, l.reduced}
-	if s.rank != allRanks {
-		p.element = func(pos int) uint64 { return l.element(s.rank, pos) }
+// dstPatterns returns where the segments of dst lie in the arena, and what the call must write there.
+func (l *layout) dstPatterns() (patterns []pattern) {
+	for _, s := range l.segments {
+		element := l.reduced
+		if s.rank != allRanks {
+			element = func(pos int) uint64 { return l.element(s.rank, pos) }
+		}
+		patterns = append(patterns, pattern{span{l.dst.off + s.off, s.n}, s.pos, element})
 	}
-	return p
+	return patterns
 }
 
 // srcPattern returns where src lies in the arena, and this rank's data for it.

@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"unsafe"
 
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/internal/coll"
@@ -95,7 +94,7 @@ type runner struct {
 	ctx       context.Context
 	g         *allsum.Group
 	memory    Memory
-	got, want []uint64 // the memory of hostCopies, which all batches reuse
+	got, want []byte // the memory of hostCopies, which all batches reuse
 }
 
 // A batch is cases of one type in one arena.
@@ -109,26 +108,20 @@ type batch struct {
 
 func (b *batch) bytes() int { return b.n * b.typ.Size() }
 
-func (r *runner) newBatch(cases []Case) *batch {
+func (r *runner) runBatch(cases []Case) error {
 	b := &batch{typ: cases[0].Type}
 	var sources []pattern
 	for i, c := range cases {
 		seed := coll.Mix(0, uint64(r.Cases+i)) >> 1
-		l := newLayout(data{Case: c, size: r.g.Size(), seed: seed}, r.g.Rank())
+		l := newLayout(newData(c, r.g.Size(), seed, nil), r.g.Rank())
 		b.n = l.place(b.n)
 		b.layouts = append(b.layouts, l)
 		sources = append(sources, l.srcPattern())
-		for _, s := range l.segments {
-			b.after = append(b.after, l.dstPattern(s))
-		}
+		b.after = append(b.after, l.dstPatterns()...)
 	}
 	background := pattern{span{0, b.n}, 0, func(pos int) uint64 { return coll.Mix(7, uint64(pos)) }}
 	b.before = append([]pattern{background}, sources...)
-	return b
-}
 
-func (r *runner) runBatch(cases []Case) error {
-	b := r.newBatch(cases)
 	got, want, onGPU, err := r.execute(b)
 	if err != nil {
 		return err
@@ -148,19 +141,11 @@ func (r *runner) runBatch(cases []Case) error {
 
 // hostCopies returns the arena as it is before the calls, and as it should be after them.
 func (r *runner) hostCopies(b *batch) (got, want []byte) {
-	got, want = reuse(&r.got, b.bytes()), reuse(&r.want, b.bytes())
-	fillOnHost(got, b.typ, b.before)
-	copy(want, got)
-	fillOnHost(want, b.typ, b.after)
-	return got, want
-}
-
-// reuse returns size bytes of words, which it first replaces if they are too few.
-func reuse(words *[]uint64, size int) []byte {
-	if len(*words)*8 <= size {
-		*words = make([]uint64, size/8+size/32+1)
-	}
-	return unsafe.Slice((*byte)(unsafe.Pointer(&(*words)[0])), size)
+	r.got = slices.Grow(r.got[:0], b.bytes())[:b.bytes()]
+	fillOnHost(r.got, b.typ, b.before)
+	r.want = append(r.want[:0], r.got...)
+	fillOnHost(r.want, b.typ, b.after)
+	return r.got, r.want
 }
 
 // execute makes the calls of a batch, and returns what its arena then holds and what it
