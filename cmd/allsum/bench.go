@@ -107,7 +107,7 @@ func (f benchFlags) runRank(cmd *cobra.Command, cfg allsum.Config, opts bench.Op
 	}
 	ending := bench.Run(ctx, cfg, opts, d.Show)
 	// One rank of each host reports an error. All do if rank 0 is at fault, since it may be dead.
-	if cfg.Rank != 0 && cfg.LocalRank != 0 && !slices.Contains(ending.Culprits, 0) {
+	if cfg.Rank != 0 && cfg.LocalRank != 0 && !slices.Contains(ending.Culprits(), 0) {
 		return exitCode(ending.Code)
 	}
 	return f.conclude(cmd, d, ending, cfg.Rank == 0)
@@ -134,8 +134,8 @@ func (f benchFlags) launch(cmd *cobra.Command, opts bench.Options) error {
 // table, and saves the files.
 func (f benchFlags) conclude(cmd *cobra.Command, d *bench.Display, ending bench.Ending, first bool) error {
 	r := d.End(ending)
-	if ending.Error != "" {
-		cmd.PrintErrf("%s: %s\n", cmd.CommandPath(), report.Plain(r.Ending.Error))
+	if ending.Fault != nil {
+		cmd.PrintErrf("%s: %s\n", cmd.CommandPath(), report.Plain(r.Ending.Message()))
 	}
 	if !first {
 		return exitCode(ending.Code)

@@ -27,12 +27,12 @@ func Compare(before, after *Report) (*report.Comparison, error) {
 		return nil, fmt.Errorf("one had %s, and the other %d", report.Count(was, "rank"), is)
 	}
 	c := new(report.Comparison)
-	why := strings.TrimSuffix(after.summary()+": "+after.Ending.Error, ": ")
+	why := strings.TrimSuffix(after.summary()+": "+after.Ending.Message(), ": ")
 	c.Verdicts(before.Status(), after.Status(), why)
 	if before.Status() == report.Failed && before.Ending.FailedChecks == 0 && after.Ending.FailedChecks > 0 {
 		c.Add(report.Worse, "data", "%s", why)
 	}
-	if before.Ending.Error == "" && after.Ending.Error == "" { // a run that broke off does not record its transports
+	if before.Ending.Fault == nil && after.Ending.Fault == nil { // a run that broke off does not record its transports
 		c.Transports(before.Ending.Transports, after.Ending.Transports)
 	}
 	shared := compareSizes(c, before.curves(), after.curves())

@@ -73,7 +73,7 @@ func (d *Display) Finish() error {
 	switch t := d.redacted(); {
 	case d.JSON:
 		return t.WriteJSON(d.Stdout)
-	case t.Ending.Error == "":
+	case t.Ending.Fault == nil:
 		d.write(t.Foot())
 	}
 	return d.writeErr

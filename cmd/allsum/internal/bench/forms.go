@@ -64,7 +64,7 @@ func (r *Report) writeJUnit(w io.Writer) error {
 			suite.Cases = append(suite.Cases, test)
 		}
 	}
-	suite.Cases = append(suite.Cases, report.Case{Name: "verdict", Status: r.Status(), Message: r.summary(), Text: report.Plain(r.Ending.Error)})
+	suite.Cases = append(suite.Cases, report.Case{Name: "verdict", Status: r.Status(), Message: r.summary(), Text: report.Plain(r.Ending.Message())})
 	return suite.Write(w)
 }
 

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"maps"
 	"math"
 	"strings"
 	"testing"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report/redact"
+	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/testenv/reporttest"
 )
 
@@ -21,7 +23,7 @@ func exampleReport() *Report {
 			Program: "all_reduce", Backend: NCCL, Buffers: Array, Library: "2.28.9", StartedBy: "Slurm", MaxBytes: 128 << 20,
 			Devices: []Device{{Host: "kestrel1", Model: "NVIDIA H100"}, {Rank: 1, Host: "kestrel2", Model: "NVIDIA H100"}},
 		},
-		Ending: Ending{BusBW: 12.5, Transports: []string{"nccl/ib"}},
+		Ending: Ending{Totals: Totals{BusBW: 12.5, Transports: []string{"nccl/ib"}}},
 	}
 	for size := range r.Plan.sizes() {
 		row := Row{Size: size, Count: size / 4, Type: "float", Op: "sum", Root: -1}
@@ -58,6 +60,23 @@ func TestSavedRunRendersTheSame(t *testing.T) {
 		if got != want[form] {
 			t.Errorf("%s is\n%s\nwant\n%s", form, got, want[form])
 		}
+	}
+}
+
+func TestFaultIsSavedAsErrorAndCulprits(t *testing.T) {
+	r := exampleReport()
+	r.Ending.Code = 1
+	r.Ending.Fault = &fault.Fault{Reason: fault.Died, Culprits: []int{1}, Text: "rank 1 died", Fix: "read its log"}
+	forms := renders(t, r)
+	if want := `"exit_code":1,"error":"rank 1 died; read its log","culprits":[1],"failed_checks"`; !strings.Contains(forms[".json"], want) {
+		t.Errorf("want %s in %s", want, forms[".json"])
+	}
+	r, err := load([]byte(forms[".json"]))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if again := renders(t, r); !maps.Equal(again, forms) {
+		t.Errorf("the saved run renders as\n%v\nwant\n%v", again, forms)
 	}
 }
 
@@ -99,14 +118,14 @@ func TestForeignTextStaysText(t *testing.T) {
 	r := exampleReport()
 	r.Setup.Devices[0], r.Setup.StartedBy = Device{Host: odd, Bus: odd, Model: odd}, odd
 	r.Rows[0].Type, r.Rows[0].Op = odd, odd
-	r.Ending = Ending{Code: 1, Error: odd, Transports: []string{odd}}
+	r.Ending = Ending{Code: 1, Fault: &fault.Fault{Text: odd, Fix: odd}, Totals: Totals{Transports: []string{odd}}}
 	reporttest.StaysText(t, r.Forms(), r.WriteText)
 }
 
 func TestRedactedRunLeaksNothing(t *testing.T) {
 	r := exampleReport()
 	r.Args = []string{"/home/maria/allsum", "--hosts", "kestrel[1-2]"}
-	r.Ending.Error = "rank 1 on kestrel2 is lost: 10.93.0.2:4000"
+	r.Ending.Fault = &fault.Fault{Text: "rank 1 on kestrel2 is lost: 10.93.0.2:4000", Fix: "restart kestrel2"}
 	r = r.Redact(redact.New())
 	forms := renders(t, r)
 	forms["-J"] = strings.Join(r.ncclFile().Args, " ")
@@ -137,12 +156,14 @@ func TestCompare(t *testing.T) {
 		"one placement": {func(r *Report) { slow(&r.Rows[12].InPlace, 3) }, "PASS nothing changed"},
 		"stalls":        {func(r *Report) { r.Rows[0].InPlace.Micros, r.Rows[0].OutOfPlace.Micros = 900, 900 }, "PASS nothing changed"},
 		"RDMA lost":     {func(r *Report) { r.Ending.Transports = []string{"nccl/socket"} }, "FAIL 1 regression worse transport no longer uses NCCL over RDMA"},
-		"broke off":     {func(r *Report) { r.Ending, r.Rows, r.Setup = Ending{Code: 1, Error: "lost"}, nil, Setup{} }, "FAIL 1 regression worse verdict now fails: all_reduce broke off: lost"},
-		"another NCCL":  {func(r *Report) { r.Setup.Library = "2.29.1" }, "PASS no regression, 1 change changed backend nccl 2.29.1, was nccl 2.28.9"},
-		"in a graph":    {func(r *Report) { r.Plan.Graphs = 3 }, "PASS no regression, 1 change changed graph launches 3, was 0"},
-		"another call":  {func(r *Report) { r.Plan.Program = "gather" }, `one timed "all_reduce", and the other "gather"`},
-		"fewer ranks":   {func(r *Report) { r.Setup.Devices = r.Setup.Devices[:1] }, "one had 2 ranks, and the other 1"},
-		"other sizes":   {func(r *Report) { r.Rows = []Row{{Size: 3}} }, "they have no size"},
+		"broke off": {func(r *Report) {
+			r.Ending, r.Rows, r.Setup = Ending{Code: 1, Fault: &fault.Fault{Text: "lost"}}, nil, Setup{}
+		}, "FAIL 1 regression worse verdict now fails: all_reduce broke off: lost"},
+		"another NCCL": {func(r *Report) { r.Setup.Library = "2.29.1" }, "PASS no regression, 1 change changed backend nccl 2.29.1, was nccl 2.28.9"},
+		"in a graph":   {func(r *Report) { r.Plan.Graphs = 3 }, "PASS no regression, 1 change changed graph launches 3, was 0"},
+		"another call": {func(r *Report) { r.Plan.Program = "gather" }, `one timed "all_reduce", and the other "gather"`},
+		"fewer ranks":  {func(r *Report) { r.Setup.Devices = r.Setup.Devices[:1] }, "one had 2 ranks, and the other 1"},
+		"other sizes":  {func(r *Report) { r.Rows = []Row{{Size: 3}} }, "they have no size"},
 	} {
 		after := exampleReport()
 		c.change(after)

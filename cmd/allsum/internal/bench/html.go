@@ -45,8 +45,8 @@ type deviceView struct{ Model, Hosts, Ranks string }
 
 func (r *Report) writeHTML(w io.Writer) error {
 	v := benchView{Ending: r.Ending, Devices: r.devices()}
-	if len(r.Ending.Culprits) > 0 {
-		v.Culprits = lists.Ranks(r.Ending.Culprits)
+	if culprits := r.Ending.Culprits(); len(culprits) > 0 {
+		v.Culprits = lists.Ranks(culprits)
 	}
 	v.Peak, _ = r.peak()
 	rows := 0

@@ -78,7 +78,7 @@ func (r *Report) ncclFile() *ncclFile {
 	var major, minor, patch int
 	_, _ = fmt.Sscanf(r.Setup.Library, "%d.%d.%d", &major, &minor, &patch) // 0 without NCCL
 	f := &ncclFile{
-		Version: 3, NCCLVersion: major*10000 + minor*100 + patch, Args: r.Args, Results: []ncclResult{}, Errors: []string{r.Ending.Error},
+		Version: 3, NCCLVersion: major*10000 + minor*100 + patch, Args: r.Args, Results: []ncclResult{}, Errors: []string{r.Ending.Message()},
 		StartTime: r.Began.Format(time.DateTime), EndTime: r.Ended.Format(time.DateTime),
 		Config: ncclConfig{
 			Threads: r.Threads, GPUs: r.GPUs, MinBytes: p.MinBytes, MaxBytes: p.MaxBytes, StepBytes: &p.StepBytes,
@@ -102,7 +102,7 @@ func (r *Report) ncclFile() *ncclFile {
 		result.InPlace, result.InPlaceEach = convert(&row.InPlace)
 		f.Results = append(f.Results, result)
 	}
-	finished := r.Ending.Error == ""
+	finished := r.Ending.Fault == nil
 	f.OutOfBounds.Count = r.Ending.FailedChecks
 	f.OutOfBounds.Okay = finished && r.Ending.FailedChecks == 0
 	f.Average.Bandwidth = r.Ending.BusBW

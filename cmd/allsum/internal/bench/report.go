@@ -1,6 +1,10 @@
 package bench
 
-import "time"
+import (
+	"time"
+
+	"github.com/allsum-go/allsum/internal/job/fault"
+)
 
 // An Event is something that a rank reports. Exactly one of its fields is set.
 type Event struct {
@@ -78,14 +82,37 @@ func (s *Samples) variation() float64 {
 
 // An Ending is how a run ended.
 type Ending struct {
-	Code         int      `json:"exit_code"`
-	Error        string   `json:"error,omitempty"`
-	Culprits     []int    `json:"culprits,omitempty"`
+	Code  int          // the exit code
+	Fault *fault.Fault // why the run broke off; nil if it got to its end
+	Totals
+}
+
+// Totals sum up what was measured.
+type Totals struct {
 	Skipped      string   `json:"skipped,omitempty"` // why nothing was measured
 	FailedChecks int      `json:"failed_checks"`
 	BusBW        float64  `json:"avg_bus_bw"`
 	TooSlow      bool     `json:"below_min_bw,omitempty"`
 	Transports   []string `json:"transports,omitempty" redact:"-"`
+}
+
+// Message returns the fault's text with its fix, or "" if the run got to its end.
+func (e Ending) Message() string {
+	switch {
+	case e.Fault == nil:
+		return ""
+	case e.Fault.Fix == "":
+		return e.Fault.Text
+	}
+	return e.Fault.Text + "; " + e.Fault.Fix
+}
+
+// Culprits returns the ranks at fault, if there is a fault and they are known.
+func (e Ending) Culprits() []int {
+	if e.Fault == nil {
+		return nil
+	}
+	return e.Fault.Culprits
 }
 
 // A Report is all that the process which shows the results knows of a run.

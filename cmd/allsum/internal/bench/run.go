@@ -13,6 +13,7 @@ import (
 	"github.com/allsum-go/allsum/gpu"
 	"github.com/allsum-go/allsum/internal/backend/cpu/shm"
 	"github.com/allsum-go/allsum/internal/elem"
+	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/lists"
 	"github.com/allsum-go/allsum/internal/wire"
 )
@@ -199,10 +200,13 @@ func (r *runner) ending(err error) Ending {
 	e.BusBW = r.busSum / float64(max(r.measures, 1))
 	e.TooSlow = err == nil && e.BusBW < 0.9*r.MinBW // nccl-tests allows 10% less too
 	if err != nil {
-		e.Error = err.Error()
+		e.Fault = &fault.Fault{Reason: fault.Failed, Code: fault.CodeOf(err), Text: err.Error()}
 	}
-	if verdict, ok := errors.AsType[*allsum.Error](err); ok {
-		e.Culprits = verdict.Culprits
+	if verdict, ok := errors.AsType[*fault.Fault](err); ok {
+		e.Fault.Reason = verdict.Reason
+	}
+	if callErr, ok := errors.AsType[*allsum.Error](err); ok {
+		e.Fault.Culprits = callErr.Culprits
 	}
 	switch {
 	case errors.Is(err, allsum.ErrConfig):

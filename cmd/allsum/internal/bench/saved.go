@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/internal/job/fault"
 )
 
 // saved is a Report's JSON form.
@@ -18,7 +19,10 @@ type saved struct {
 	Iters     int           `json:"iterations"`
 	AggIters  int           `json:"aggregated_iterations"`
 	Setup
-	Ending
+	Code     int    `json:"exit_code"`
+	Error    string `json:"error,omitempty"`
+	Culprits []int  `json:"culprits,omitempty"`
+	Totals
 	Sweep    savedSweep `json:"sweep"`
 	Began    time.Time  `json:"began,omitzero"`
 	Ended    time.Time  `json:"ended,omitzero"`
@@ -59,7 +63,8 @@ func (r *Report) WriteJSON(w io.Writer) error {
 	p := &r.Plan
 	out := saved{
 		Schema: report.Schema, Status: r.Status(), WorldSize: len(r.Setup.Devices), Iters: p.Iters, AggIters: p.AggIters,
-		Setup: r.Setup, Ending: r.Ending, Began: r.Began.UTC(), Ended: r.Ended.UTC(), Redacted: r.Redacted,
+		Setup: r.Setup, Code: r.Ending.Code, Error: r.Ending.Message(), Culprits: r.Ending.Culprits(), Totals: r.Ending.Totals,
+		Began: r.Began.UTC(), Ended: r.Ended.UTC(), Redacted: r.Redacted,
 		Sweep: savedSweep{
 			r.Threads, r.GPUs, p.MinBytes, p.MaxBytes, p.StepBytes, p.StepFactor,
 			p.Warmups, p.Checks, p.Unalign, p.PerIter, p.MinBW, p.Graphs, p.Register,
@@ -82,6 +87,10 @@ func Load(file report.Saved) (*Report, error) {
 		in.Code = 1
 	}
 	in.Program = report.Plain(in.Program)
+	ending := Ending{Code: in.Code, Totals: in.Totals}
+	if in.Error != "" { // the file does not have the reason
+		ending.Fault = &fault.Fault{Reason: fault.Failed, Culprits: in.Culprits, Text: in.Error}
+	}
 	s := in.Sweep
 	return &Report{
 		Plan: Plan{
@@ -90,7 +99,7 @@ func Load(file report.Saved) (*Report, error) {
 			Graphs: s.Graphs, Register: s.Register,
 		},
 		Threads: s.Threads, GPUs: s.GPUs, Began: in.Began, Ended: in.Ended, Redacted: in.Redacted,
-		Setup: in.Setup, Rows: in.Results, Ending: in.Ending,
+		Setup: in.Setup, Rows: in.Results, Ending: ending,
 	}, nil
 }
 
@@ -102,10 +111,10 @@ func (r *Report) WriteText(w io.Writer) error {
 	for _, row := range r.Rows {
 		fmt.Fprint(out, t.Row(&row, time.Time{}))
 	}
-	if r.Ending.Error == "" {
+	if r.Ending.Fault == nil {
 		fmt.Fprint(out, t.Foot())
 	} else {
-		fmt.Fprintln(out, "# Broke off:", report.Plain(r.Ending.Error))
+		fmt.Fprintln(out, "# Broke off:", report.Plain(r.Ending.Message()))
 	}
 	return out.Flush()
 }

@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"cmp"
 	"context"
 	"io"
 
@@ -27,39 +26,25 @@ func RunForLauncher(ctx context.Context, cfg allsum.Config, opts Options, stdout
 
 // Start runs a job whose ranks call [RunForLauncher], and emits their Setup
 // and Rows. First reports whether this launcher is the one to show the results.
-func Start(ctx context.Context, job launch.Job, log *selflaunch.Log, emit func(Event)) (_ Ending, first bool) {
-	var ending *Ending // of the lowest rank that has one
-	endingRank := 0
+func Start(ctx context.Context, job launch.Job, log *selflaunch.Log, emit func(Event)) (ending Ending, first bool) {
+	ending = Ending{Code: 1, Fault: &fault.Fault{Reason: launch.Failed, Text: "the ranks ended without a result"}}
+	endingRank := -1 // the lowest rank that has sent its ending
 	outcome := selflaunch.Run(ctx, job, log, func(rank int, e Event) {
 		switch {
 		case e.Ending == nil:
 			emit(e)
-		case ending == nil || rank < endingRank:
-			ending = e.Ending
-			endingRank = rank
+		case endingRank < 0 || rank < endingRank:
+			ending, endingRank = *e.Ending, rank
 		}
 	})
 
 	first = job.NodeRank == 0 || selflaunch.HadRank(outcome, 0)
-	failure := outcome.Failure
+	f := outcome.Failure
 	// Ranks know why one of them died. Of any other failure, they know only that they were stopped.
-	ranksKnowWhy := failure != nil && failure.Reason == fault.Died && ending != nil && ending.Code != 0
-	switch {
-	case failure != nil && !ranksKnowWhy:
-		return withFailure(*cmp.Or(ending, new(Ending)), failure), first
-	case ending == nil:
-		return Ending{Code: 1, Error: "the ranks ended without a result"}, first
+	if f == nil || f.Reason == fault.Died && endingRank >= 0 && ending.Code != 0 {
+		return ending, first
 	}
-	return *ending, first
-}
-
-// withFailure puts the launcher's verdict into an ending.
-func withFailure(ending Ending, f *launch.Failure) Ending {
-	ending.Culprits = f.Culprits
-	ending.Error = f.Text
-	if f.Fix != "" {
-		ending.Error += "; " + f.Fix
-	}
+	ending.Fault = &f.Fault
 	switch {
 	case f.ExitCode == selflaunch.ExitUsage:
 		ending.Code = selflaunch.ExitUsage
@@ -68,5 +53,5 @@ func withFailure(ending Ending, f *launch.Failure) Ending {
 	default:
 		ending.Code = max(ending.Code, 1)
 	}
-	return ending
+	return ending, first
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report/page"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report/redact"
+	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
@@ -92,7 +93,7 @@ func (r *Report) summary() string {
 	switch {
 	case e.FailedChecks > 0:
 		return fmt.Sprintf("%s gave wrong data in %s", name, report.Count(e.FailedChecks, "check"))
-	case e.Error != "":
+	case e.Fault != nil:
 		return name + " broke off"
 	case e.TooSlow:
 		return fmt.Sprintf("%s averages %s GB/s, under the %v of NCCL_TESTS_MIN_BW", name, page.Number(e.BusBW), r.Plan.MinBW)
@@ -117,7 +118,10 @@ func (s *Setup) backend() string { return strings.TrimSpace(s.Backend + " " + s.
 func (r *Report) Redact(with *redact.Redactor) *Report {
 	out := *r
 	out.Setup = redact.Value(with, r.Setup)
-	out.Ending = redact.Value(with, r.Ending)
+	out.Ending.Totals = redact.Value(with, r.Ending.Totals)
+	if f := r.Ending.Fault; f != nil { // keep only what is shown of it
+		out.Ending.Fault = &fault.Fault{Reason: f.Reason, Culprits: f.Culprits, Text: redact.Value(with, r.Ending.Message())}
+	}
 	out.Args = redact.Value(with, r.Args)
 	out.Redacted = true
 	return &out

@@ -16,7 +16,7 @@ func TestTableIsThatOfNCCLTests(t *testing.T) {
 		},
 		Threads: 1, GPUs: 1,
 		Setup:  Setup{MaxBytes: 32 << 20, Devices: []Device{{Rank: 1, PID: 4243, Host: "node\x1b", Index: 1, Bus: "0000:43:00", Model: "NVIDIA H100"}}},
-		Ending: Ending{BusBW: 134.217728},
+		Ending: Ending{Totals: Totals{BusBW: 134.217728}},
 	}}
 	m := Measure{Micros: 250, Wrong: new(0)}
 	m.AlgBW, m.BusBW = find("all_reduce").bandwidths(32<<20, 2, m.Micros)
