@@ -42,7 +42,7 @@ Exit codes: 0 passed, 1 failed, 2 no usable GPU, 3 wrong data, 64 a bad flag or 
 		if err != nil {
 			return err
 		}
-		cfg, startedBy, err := flags.RankConfig()
+		cfg, startedBy, err := flags.RankConfig(opts)
 		switch {
 		case err != nil:
 			return err

@@ -76,7 +76,7 @@ func compareSizes(c *report.Comparison, before, after []curve) (shared int) {
 				continue
 			}
 			from, to := was.OutOfPlace, row.OutOfPlace
-			c.Add(direction, "time", "%s of %v: %s us, was %s; %s GB/s, was %s", sizeName(row.Size), curve.variant,
+			c.Add(direction, "time", "%s of %v: %s us, was %s; %s GB/s, was %s", row.SizeName(), curve.variant,
 				page.Number(to.Micros), page.Number(from.Micros), page.Number(to.BusBW), page.Number(from.BusBW))
 		}
 	}
@@ -90,8 +90,8 @@ func compareSizes(c *report.Comparison, before, after []curve) (shared int) {
 // place and in place, by the mean and by the median. A single stall changes only one of those.
 func slower(row, than Row) bool {
 	beyondNoise := func(a, b float64) bool { return a > slowerFactor*b && a > b+slowerMicros }
-	for i, m := range row.measures() {
-		other := than.measures()[i]
+	for i, m := range row.Measures() {
+		other := than.Measures()[i]
 		if !beyondNoise(m.Micros, other.Micros) {
 			return false
 		}

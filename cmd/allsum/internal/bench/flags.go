@@ -27,11 +27,10 @@ type Flags struct {
 	forRanks []string // the flags that a launcher passes on to the ranks that it starts
 
 	// Options sets these.
-	Timeout       time.Duration
-	NCCLFile      cli.Setting // -J
-	table         Table
-	threads, gpus int  // -t and -g
-	counted       bool // their product is the number of ranks to start on each node
+	Timeout  time.Duration
+	NCCLFile cli.Setting // -J
+	table    Table
+	counted  bool // -t times -g is the number of ranks to start on each node
 }
 
 // unsupported lists the flags of nccl-tests that allsum cannot honour. Each is
@@ -173,9 +172,9 @@ func (f *Flags) Options(args []string, backend string, vars Variables) (opts Opt
 		}
 	}
 	opts.Sample = f.JSON || len(f.Files) > 0 || f.table.Percentiles
-	f.threads = f.integer("nthreads", 1, launch.MaxRanksPerNode, 1)
-	f.gpus = f.integer("ngpus", 1, launch.MaxRanksPerNode, 1)
-	if f.threads*f.gpus > launch.MaxRanksPerNode {
+	opts.Threads = f.integer("nthreads", 1, launch.MaxRanksPerNode, 1)
+	opts.GPUs = f.integer("ngpus", 1, launch.MaxRanksPerNode, 1)
+	if opts.Threads*opts.GPUs > launch.MaxRanksPerNode {
 		f.Reject(f.named("nthreads"), "with %v, that is more than %d ranks on a node", f.named("ngpus"), launch.MaxRanksPerNode)
 	}
 	f.counted = isFile || f.Flags.Changed("ngpus") || f.Flags.Changed("nthreads")
@@ -266,13 +265,13 @@ func (f *Flags) readOutput() {
 
 // RankConfig is like Config, but also obeys -g and -t. In nccl-tests they put several ranks in one
 // process. Here each rank is a process, so they make this process a launcher: startedBy is then empty.
-func (f *Flags) RankConfig() (cfg allsum.Config, startedBy string, err error) {
+func (f *Flags) RankConfig(opts Options) (cfg allsum.Config, startedBy string, err error) {
 	cfg, startedBy, err = f.Config()
-	if err != nil || f.threads*f.gpus == 1 {
+	if err != nil || opts.Threads*opts.GPUs == 1 {
 		return cfg, startedBy, err
 	}
 	several := f.named("ngpus")
-	if f.gpus == 1 {
+	if opts.GPUs == 1 {
 		several = f.named("nthreads")
 	}
 	if s := f.Flag("nproc-per-node"); s.Given() {
@@ -288,7 +287,7 @@ func (f *Flags) RankConfig() (cfg allsum.Config, startedBy string, err error) {
 func (f *Flags) RankJob(opts Options) (launch.Job, error) {
 	procs := selflaunch.DefaultProcs(opts.Backend != CPU && opts.Buffers != Slice)
 	if f.counted {
-		procs = launch.Procs{N: f.threads * f.gpus}
+		procs = launch.Procs{N: opts.Threads * opts.GPUs}
 		f.CountedBy("ngpus", "nthreads")
 	}
 	job, err := f.Job(procs, f.forRanks, "bench", opts.Program)
@@ -296,7 +295,7 @@ func (f *Flags) RankJob(opts Options) (launch.Job, error) {
 		job.Args = append(job.Args, "--percentiles")
 	}
 	for i := range job.Hosts { // as under mpirun, each slot stands for -t times -g ranks
-		job.Hosts[i].Slots *= f.threads * f.gpus
+		job.Hosts[i].Slots *= opts.Threads * opts.GPUs
 		if job.Hosts[i].Slots > launch.MaxRanksPerNode {
 			return job, cli.UsageErrorf("-g and a host's slots come to more than %d ranks on a node", launch.MaxRanksPerNode)
 		}
@@ -310,7 +309,7 @@ func (f *Flags) RankJob(opts Options) (launch.Job, error) {
 // NewDisplay returns the Display that the flags ask for.
 func (f *Flags) NewDisplay(plan Plan, stdout, stderr io.Writer) *Display {
 	table := f.table
-	table.Report = &Report{Plan: plan, Threads: f.threads, GPUs: f.gpus, Args: os.Args, Began: time.Now()}
+	table.Report = &Report{Plan: plan, Args: os.Args, Began: time.Now()}
 	return &Display{
 		Table: table, Stdout: stdout, Progress: terminal.NewProgress(stderr),
 		JSON: f.JSON, Keep: len(f.Files) > 0 || f.NCCLFile.Given(), Names: f.Redactor(),

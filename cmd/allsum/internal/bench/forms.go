@@ -22,7 +22,7 @@ func (r *Report) writeCSV(w io.Writer) error {
 	number := func(f float64) string { return strconv.FormatFloat(f, 'g', 6, 64) }
 	lines := [][]string{strings.Fields("collective ranks size count type redop root in_place time_us alg_bw bus_bw wrong p50_us p99_us slowest_rank")}
 	for _, row := range r.Rows {
-		for i, m := range row.measures() {
+		for i, m := range row.Measures() {
 			var wrong, p50, p99 string
 			if m.Wrong != nil {
 				wrong = strconv.Itoa(*m.Wrong)
@@ -58,7 +58,7 @@ func (r *Report) writeJUnit(w io.Writer) error {
 				Seconds: (out.Micros + in.Micros) / 1e6 * float64(r.Plan.Iters*r.Plan.AggIters),
 				Message: fmt.Sprintf("bus bandwidth %s GB/s out of place, %s in place", page.Number(out.BusBW), page.Number(in.BusBW)),
 			}
-			if wrong := row.wrong(); wrong > 0 {
+			if wrong := row.Wrong(); wrong > 0 {
 				test.Status, test.Message = report.Failed, report.Count(wrong, "wrong element")
 			}
 			suite.Cases = append(suite.Cases, test)
@@ -86,7 +86,7 @@ func (r *Report) writePrometheus(w io.Writer) error {
 	bus := g.Add("bus_bytes_per_second", "The bus bandwidth.", labels...)
 	for _, c := range r.curves() {
 		for _, row := range c.Rows {
-			for i, m := range row.measures() {
+			for i, m := range row.Measures() {
 				values := []string{name, strconv.Itoa(row.Size), c.Type, c.Op, strconv.Itoa(c.Root), strconv.Itoa(i)}
 				took.Set(m.Micros*micro, values...)
 				bus.Set(m.BusBW*giga, values...)

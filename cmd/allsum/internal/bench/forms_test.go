@@ -17,8 +17,11 @@ import (
 func exampleReport() *Report {
 	began := time.Date(2026, 3, 9, 14, 5, 0, 0, time.UTC)
 	r := &Report{
-		Plan:    Plan{Program: "all_reduce", MinBytes: 8, MaxBytes: 128 << 20, StepFactor: 4, Iters: 20, AggIters: 1, Checks: 1, MinBW: -1},
-		Threads: 1, GPUs: 2, Began: began, Ended: began.Add(4 * time.Second),
+		Plan: Plan{
+			Program: "all_reduce", Iters: 20, AggIters: 1,
+			Sweep: Sweep{Threads: 1, GPUs: 2, MinBytes: 8, MaxBytes: 128 << 20, StepFactor: 4, Checks: 1, MinBW: -1},
+		},
+		Began: began, Ended: began.Add(4 * time.Second),
 		Setup: Setup{
 			Program: "all_reduce", Backend: NCCL, Buffers: Array, Library: "2.28.9", StartedBy: "Slurm", MaxBytes: 128 << 20,
 			Devices: []Device{{Host: "kestrel1", Model: "NVIDIA H100"}, {Rank: 1, Host: "kestrel2", Model: "NVIDIA H100"}},
@@ -27,7 +30,7 @@ func exampleReport() *Report {
 	}
 	for size := range r.Plan.sizes() {
 		row := Row{Size: size, Count: size / 4, Type: "float", Op: "sum", Root: -1}
-		for i, m := range row.measures() {
+		for i, m := range row.Measures() {
 			m.Micros, m.Wrong = 20+float64(size)/(40e3+4e3*float64(i)), new(0)
 			m.AlgBW, m.BusBW = find("all_reduce").bandwidths(size, 2, m.Micros)
 			m.Samples = &Samples{P50: m.Micros, P99: m.Micros * 1.2}

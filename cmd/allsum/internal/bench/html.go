@@ -30,15 +30,8 @@ type benchView struct {
 }
 
 type curveView struct {
-	Name            string
+	curve
 	Bandwidth, Time page.Curves
-	Rows            []rowView
-}
-
-type rowView struct {
-	Size     string
-	Measures [2]*Measure
-	Wrong    int
 }
 
 type deviceView struct{ Model, Hosts, Ranks string }
@@ -56,7 +49,7 @@ func (r *Report) writeHTML(w io.Writer) error {
 		for _, row := range c.Rows {
 			v.Checked = v.Checked || row.OutOfPlace.Wrong != nil
 			if least := min(row.OutOfPlace.Micros, row.InPlace.Micros); row.Size > 0 && (v.Least == 0 || least < v.Least) {
-				v.Least, v.LeastAt = least, sizeName(row.Size)
+				v.Least, v.LeastAt = least, row.SizeName()
 			}
 		}
 	}
@@ -81,22 +74,19 @@ func (r *Report) writeHTML(w io.Writer) error {
 
 func (c curve) view() curveView {
 	v := curveView{
-		Name:      c.String(),
+		curve:     c,
 		Bandwidth: page.Curves{Quantity: "Bus bandwidth", Unit: "GB/s"},
 		Time:      page.Curves{Quantity: "Time", Unit: "µs", Logarithmic: true},
 	}
 	for i, placement := range []string{"out of place", "in place"} {
 		bandwidth, time := page.Series{Name: placement}, page.Series{Name: placement}
 		for _, row := range c.Rows {
-			m := row.measures()[i]
+			m := row.Measures()[i]
 			bandwidth.Points = append(bandwidth.Points, page.Point{Bytes: row.Size, Value: m.BusBW})
 			time.Points = append(time.Points, page.Point{Bytes: row.Size, Value: m.Micros})
 		}
 		v.Bandwidth.Series = append(v.Bandwidth.Series, bandwidth)
 		v.Time.Series = append(v.Time.Series, time)
-	}
-	for _, row := range c.Rows {
-		v.Rows = append(v.Rows, rowView{sizeName(row.Size), row.measures(), row.wrong()})
 	}
 	return v
 }

@@ -7,11 +7,13 @@ import (
 
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/gpu"
+	"github.com/allsum-go/allsum/internal/conformance"
 )
 
 // A loop runs iterations whose calls were prepared beforehand, so that the time
 // measured is only that of Do, and of advancing an index.
 type loop struct {
+	world    *allsum.Group // all ranks, for barriers
 	group    *allsum.Group
 	stream   *gpu.Stream     // if not nil, the calls go to it
 	graph    *gpu.Graph      // if not nil, an iteration is one launch of it
@@ -19,7 +21,8 @@ type loop struct {
 	perIter  int             // how many steps make an iteration
 	next     int             // the index of the next step
 	blocking Blocking
-	barrier  func(context.Context) error
+	useGraph bool
+	verifier conformance.Verifier // of the last operation in steps
 }
 
 // run returns when so many iterations are done.
@@ -65,9 +68,12 @@ func (l *loop) enqueue(iters int) error {
 	return nil
 }
 
-// inGraph captures iters iterations in a graph, and calls f. While f runs, one
-// iteration of the loop is one launch of that graph.
-func (l *loop) inGraph(iters int, f func() error) (err error) {
+// withGraph calls f. If the loop uses a graph, it first captures iters iterations in one.
+// While f runs, one iteration of the loop is then one launch of that graph.
+func (l *loop) withGraph(iters int, f func() error) (err error) {
+	if !l.useGraph {
+		return f()
+	}
 	l.graph, err = l.stream.Capture(func() error { return l.enqueue(iters) })
 	if err != nil {
 		return err
@@ -79,7 +85,7 @@ func (l *loop) inGraph(iters int, f func() error) (err error) {
 // gets the time of each. Without samples, and with nothing to do between iterations,
 // the clock is read only twice.
 func (l *loop) time(ctx context.Context, iters int, samples []float64) (time.Duration, error) {
-	if err := l.barrier(ctx); err != nil {
+	if err := l.world.Do(ctx, allsum.Barrier()); err != nil {
 		return 0, err
 	}
 	backToBack := l.blocking == BackToBack || l.blocking == Wait && l.stream == nil
@@ -92,7 +98,7 @@ func (l *loop) time(ctx context.Context, iters int, samples []float64) (time.Dur
 	for i := range iters {
 		err := l.run(ctx, 1)
 		if err == nil && l.blocking == TimedBarrier {
-			err = l.barrier(ctx)
+			err = l.world.Do(ctx, allsum.Barrier())
 		}
 		to := time.Since(began)
 		total += to - from
@@ -101,7 +107,7 @@ func (l *loop) time(ctx context.Context, iters int, samples []float64) (time.Dur
 		}
 		from = to
 		if err == nil && l.blocking == UntimedBarrier {
-			err = l.barrier(ctx)
+			err = l.world.Do(ctx, allsum.Barrier())
 			from = time.Since(began)
 		}
 		if err != nil {

@@ -19,12 +19,11 @@ func (b *benchmark) measure(ctx context.Context, m *Measure, bytes int, inPlace 
 	if err := l.run(ctx, len(l.steps)/max(l.perIter, 1)); err != nil {
 		return err
 	}
-	var err error
-	if b.Graphs > 0 {
-		err = l.inGraph(b.Iters, func() error { return b.time(ctx, m, l, b.Graphs, b.Iters*b.AggIters) })
-	} else {
-		err = b.time(ctx, m, l, b.Iters, b.AggIters)
+	iters, operations := b.Iters, b.AggIters
+	if l.useGraph {
+		iters, operations = b.Graphs, b.Iters*b.AggIters
 	}
+	err := l.withGraph(b.Iters, func() error { return b.time(ctx, m, l, iters, operations) })
 	if err != nil || b.Checks == 0 || inPlace && b.program.noInPlace {
 		return err
 	}
@@ -74,12 +73,13 @@ func (a Average) of(times []float64) float64 {
 	return mean(times)
 }
 
-func mean(values []float64) float64 {
-	sum := 0.0
+func mean(values []float64) float64 { return sum(values) / float64(len(values)) }
+
+func sum(values []float64) (total float64) {
 	for _, v := range values {
-		sum += v
+		total += v
 	}
-	return sum / float64(len(values))
+	return total
 }
 
 // samples times iterations one by one. The time of each is that of its slowest rank.
@@ -119,31 +119,18 @@ func summarize(times []float64) *Samples {
 
 // check runs one operation on fresh data, and counts the wrong elements of all ranks.
 func (b *benchmark) check(ctx context.Context, bytes int, inPlace bool) (int, error) {
-	o := b.newOperation(bytes, inPlace)
-	steps := b.steps(o, 0)
-	if err := o.Fill(); err != nil {
+	l := b.newLoop(bytes, inPlace, 1, 1)
+	if err := l.verifier.Fill(); err != nil {
 		return 0, fmt.Errorf("writing test data: %w", err)
 	}
-	l := &loop{group: b.group, stream: b.stream, steps: steps, perIter: len(steps)}
-	run := func() error { return l.run(ctx, 1) }
-	var err error
-	if b.Graphs > 0 {
-		err = l.inGraph(1, run)
-	} else {
-		err = run()
-	}
-	if err != nil {
+	if err := l.withGraph(1, func() error { return l.run(ctx, 1) }); err != nil {
 		return 0, err
 	}
-	wrong, err := o.Wrong()
+	wrong, err := l.verifier.Wrong()
 	if err != nil {
 		return 0, fmt.Errorf("reading results: %w", err)
 	}
 	// The counts are gathered and added here, since allsum's own sum is under test.
 	all, err := b.allGather(ctx, float64(wrong))
-	wrong = 0
-	for _, n := range all {
-		wrong += int(n)
-	}
-	return wrong, err
+	return int(sum(all)), err
 }

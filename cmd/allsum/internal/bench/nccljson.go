@@ -81,7 +81,7 @@ func (r *Report) ncclFile() *ncclFile {
 		Version: 3, NCCLVersion: major*10000 + minor*100 + patch, Args: r.Args, Results: []ncclResult{}, Errors: []string{r.Ending.Message()},
 		StartTime: r.Began.Format(time.DateTime), EndTime: r.Ended.Format(time.DateTime),
 		Config: ncclConfig{
-			Threads: r.Threads, GPUs: r.GPUs, MinBytes: p.MinBytes, MaxBytes: p.MaxBytes, StepBytes: &p.StepBytes,
+			Threads: p.Threads, GPUs: p.GPUs, MinBytes: p.MinBytes, MaxBytes: p.MaxBytes, StepBytes: &p.StepBytes,
 			Warmups: p.Warmups, Iters: p.Iters, AggIters: p.AggIters, Validation: p.Checks, Graph: p.Graphs,
 			Blocking: p.Blocking != BackToBack, PerIter: p.PerIter, Skip: p.Skip, ParallelInit: true, Devices: append([]Device{}, r.Setup.Devices...),
 		},

@@ -35,28 +35,37 @@ type Plan struct {
 	Backend string
 	Buffers string // empty: Array on a GPU, and otherwise Slice
 
-	MinBytes, MaxBytes    int
-	StepBytes, StepFactor int // a factor above 1 replaces StepBytes
-	Types                 []elem.Type
-	Ops                   []elem.Op
-	Root                  int // a rank, or EachRoot
+	Sweep
+	Types []elem.Type
+	Ops   []elem.Op
+	Root  int // a rank, or EachRoot
 
 	Iters    int
 	AggIters int // operations in each iteration, issued together
-	Warmups  int
 	Cycles   int // 0: for ever
-	Checks   int
 	Blocking Blocking
 	Average  Average
-	Graphs   int  // if above 0, the iterations are captured in a graph, which is launched so often
-	Register bool // the buffers are registered with NCCL
-	Unalign  int  // elements by which the buffers are shifted
-	PerIter  bool // report each iteration's time
-	Skip     int  // leading iterations left out of the samples
+	Skip     int // leading iterations left out of the samples
 
 	Split  Split
 	Spread float64 // how uneven alltoallv is, from 0 to 1
-	MinBW  float64 // the least mean bus bandwidth that passes, in GB/s; if negative, any does
+}
+
+// A Sweep is the part of a Plan that a report saves under "sweep".
+type Sweep struct {
+	Threads    int     `json:"nthreads"` // -t and -g, which only a launcher uses; a rank has 1 and 1
+	GPUs       int     `json:"ngpus"`
+	MinBytes   int     `json:"min_bytes"`
+	MaxBytes   int     `json:"max_bytes"`
+	StepBytes  int     `json:"step_bytes"`
+	StepFactor int     `json:"step_factor"` // above 1, it replaces StepBytes
+	Warmups    int     `json:"warmup_iterations"`
+	Checks     int     `json:"checks"`
+	Unalign    int     `json:"unalign"`                  // elements by which the buffers are shifted
+	PerIter    bool    `json:"per_iter_timing"`          // report each iteration's time
+	MinBW      float64 `json:"min_bw"`                   // the least mean bus bandwidth that passes, in GB/s; if negative, any does
+	Graphs     int     `json:"graph_launches,omitempty"` // if above 0, the iterations run as a graph, launched so often
+	Register   bool    `json:"registered,omitempty"`     // the buffers are registered with NCCL
 }
 
 // needsNCCL names what, if anything, in the plan only NCCL can do.

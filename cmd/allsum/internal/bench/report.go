@@ -46,7 +46,8 @@ type Row struct {
 	InPlace    Measure `json:"in_place"`
 }
 
-func (r *Row) measures() [2]*Measure { return [2]*Measure{&r.OutOfPlace, &r.InPlace} }
+// Measures returns the results out of place, and those in place.
+func (r *Row) Measures() [2]*Measure { return [2]*Measure{&r.OutOfPlace, &r.InPlace} }
 
 // A Measure is the results of a Row either out of place or in place. Times are for one operation.
 type Measure struct {
@@ -117,11 +118,10 @@ func (e Ending) Culprits() []int {
 
 // A Report is all that the process which shows the results knows of a run.
 type Report struct {
-	Plan          Plan
-	Threads, GPUs int      // the values of -t and -g, which the header repeats
-	Args          []string // the command line
-	Began, Ended  time.Time
-	Redacted      bool
+	Plan         Plan
+	Args         []string // the command line
+	Began, Ended time.Time
+	Redacted     bool
 
 	Setup  Setup
 	Rows   []Row

@@ -185,7 +185,7 @@ func (r *runner) measure(ctx context.Context, world *allsum.Group, all []rankInf
 }
 
 func (r *runner) addRow(row Row) {
-	for _, m := range row.measures() {
+	for _, m := range row.Measures() {
 		r.busSum += m.BusBW
 		r.measures++
 		if m.wrong() > 0 {

@@ -23,28 +23,11 @@ type saved struct {
 	Error    string `json:"error,omitempty"`
 	Culprits []int  `json:"culprits,omitempty"`
 	Totals
-	Sweep    savedSweep `json:"sweep"`
-	Began    time.Time  `json:"began,omitzero"`
-	Ended    time.Time  `json:"ended,omitzero"`
-	Redacted bool       `json:"redacted,omitempty"`
-	Results  []Row      `json:"results"`
-}
-
-// savedSweep holds the other flags that the table's header repeats.
-type savedSweep struct {
-	Threads    int     `json:"nthreads"`
-	GPUs       int     `json:"ngpus"`
-	MinBytes   int     `json:"min_bytes"`
-	MaxBytes   int     `json:"max_bytes"`
-	StepBytes  int     `json:"step_bytes"`
-	StepFactor int     `json:"step_factor"`
-	Warmups    int     `json:"warmup_iterations"`
-	Checks     int     `json:"checks"`
-	Unalign    int     `json:"unalign"`
-	PerIter    bool    `json:"per_iter_timing"`
-	MinBW      float64 `json:"min_bw"`
-	Graphs     int     `json:"graph_launches,omitempty"`
-	Register   bool    `json:"registered,omitempty"`
+	Sweep    Sweep     `json:"sweep"`
+	Began    time.Time `json:"began,omitzero"`
+	Ended    time.Time `json:"ended,omitzero"`
+	Redacted bool      `json:"redacted,omitempty"`
+	Results  []Row     `json:"results"`
 }
 
 // Status returns the verdict.
@@ -64,11 +47,7 @@ func (r *Report) WriteJSON(w io.Writer) error {
 	out := saved{
 		Schema: report.Schema, Status: r.Status(), WorldSize: len(r.Setup.Devices), Iters: p.Iters, AggIters: p.AggIters,
 		Setup: r.Setup, Code: r.Ending.Code, Error: r.Ending.Message(), Culprits: r.Ending.Culprits(), Totals: r.Ending.Totals,
-		Began: r.Began.UTC(), Ended: r.Ended.UTC(), Redacted: r.Redacted,
-		Sweep: savedSweep{
-			r.Threads, r.GPUs, p.MinBytes, p.MaxBytes, p.StepBytes, p.StepFactor,
-			p.Warmups, p.Checks, p.Unalign, p.PerIter, p.MinBW, p.Graphs, p.Register,
-		},
+		Sweep: p.Sweep, Began: r.Began.UTC(), Ended: r.Ended.UTC(), Redacted: r.Redacted,
 	}
 	out.Program = p.Program
 	// An empty list must be written as [], and not as null.
@@ -79,7 +58,7 @@ func (r *Report) WriteJSON(w io.Writer) error {
 
 // Load reads a saved Report. Of its Plan, it restores only what the report's forms show.
 func Load(file report.Saved) (*Report, error) {
-	in := saved{Sweep: savedSweep{MinBW: -1}}
+	in := saved{Sweep: Sweep{MinBW: -1}}
 	if err := report.Decode(file, &in); err != nil {
 		return nil, err
 	}
@@ -91,15 +70,9 @@ func Load(file report.Saved) (*Report, error) {
 	if in.Error != "" { // the file does not have the reason
 		ending.Fault = &fault.Fault{Reason: fault.Failed, Culprits: in.Culprits, Text: in.Error}
 	}
-	s := in.Sweep
 	return &Report{
-		Plan: Plan{
-			Program: in.Program, Iters: in.Iters, AggIters: in.AggIters, MinBytes: s.MinBytes, MaxBytes: s.MaxBytes, StepBytes: s.StepBytes,
-			StepFactor: s.StepFactor, Warmups: s.Warmups, Checks: s.Checks, Unalign: s.Unalign, PerIter: s.PerIter, MinBW: s.MinBW,
-			Graphs: s.Graphs, Register: s.Register,
-		},
-		Threads: s.Threads, GPUs: s.GPUs, Began: in.Began, Ended: in.Ended, Redacted: in.Redacted,
-		Setup: in.Setup, Rows: in.Results, Ending: ending,
+		Plan:  Plan{Program: in.Program, Iters: in.Iters, AggIters: in.AggIters, Sweep: in.Sweep},
+		Began: in.Began, Ended: in.Ended, Redacted: in.Redacted, Setup: in.Setup, Rows: in.Results, Ending: ending,
 	}, nil
 }
 

@@ -73,18 +73,20 @@ func (m Measure) wrong() int {
 	return *m.Wrong
 }
 
-func (r *Row) wrong() int { return r.OutOfPlace.wrong() + r.InPlace.wrong() }
+// Wrong counts the wrong elements, out of place and in place.
+func (r *Row) Wrong() int { return r.OutOfPlace.wrong() + r.InPlace.wrong() }
 
-func sizeName(bytes int) string { return page.Bytes(float64(bytes)) }
+// SizeName returns the size with a unit, such as "4 KiB".
+func (r *Row) SizeName() string { return page.Bytes(float64(r.Size)) }
 
-// peak returns the highest bus bandwidth, and its size.
-func (r *Report) peak() (busBW float64, size int) {
+// peak returns the highest bus bandwidth, and its row.
+func (r *Report) peak() (busBW float64, at Row) {
 	for _, row := range r.Rows {
 		if bw := max(row.OutOfPlace.BusBW, row.InPlace.BusBW); bw > busBW {
-			busBW, size = bw, row.Size
+			busBW, at = bw, row
 		}
 	}
-	return busBW, size
+	return busBW, at
 }
 
 // summary says how the run went, in a few words.
@@ -100,8 +102,8 @@ func (r *Report) summary() string {
 	case e.Skipped != "":
 		return e.Skipped
 	}
-	busBW, size := r.peak()
-	return fmt.Sprintf("%s reaches %s GB/s, at %s", name, page.Number(busBW), sizeName(size))
+	busBW, at := r.peak()
+	return fmt.Sprintf("%s reaches %s GB/s, at %s", name, page.Number(busBW), at.SizeName())
 }
 
 func (r *Report) seconds() float64 { return r.Ended.Sub(r.Began).Seconds() }

@@ -116,7 +116,7 @@ func (b *benchmark) sweep(ctx context.Context) error {
 		for bytes := range b.sizes() {
 			shape := b.program.shape(bytes, b.typ, b.shownSize, b.Spread)
 			row := Row{Size: shape.total * b.typ.Size(), Count: shape.count, Type: typeName(b.typ), Op: b.program.redop(b.op), Root: b.root}
-			for _, m := range row.measures() {
+			for _, m := range row.Measures() {
 				if err := b.measure(ctx, m, bytes, m == &row.InPlace); err != nil {
 					return err
 				}
@@ -128,41 +128,23 @@ func (b *benchmark) sweep(ctx context.Context) error {
 	return nil
 }
 
-// An operation is one collective of the current sweep, with test data of its own.
-type operation struct {
-	conformance.Verifier
-	shape   shape
-	inPlace bool
-}
-
-func (b *benchmark) newOperation(bytes int, inPlace bool) operation {
-	shape := b.program.shape(bytes, b.typ, b.group.Size(), b.Spread)
-	c := conformance.Case{Kind: b.program.kind, Type: b.typ, Root: max(b.root, 0), N: shape.count, InPlace: inPlace && !b.program.noInPlace}
-	if c.Kind.Reduces() {
-		c.Op = b.op
-	}
-	b.seed++
-	verifier := conformance.NewVerifier(c, b.group.Rank(), shape.ranks, coll.Mix(0, b.seed), shape.between, b.arena)
-	return operation{verifier, shape, inPlace}
-}
-
 // steps places an operation off elements into each half of the arena, and returns its
 // steps. A step is the calls for one Do. Only hypercube takes more than one.
-func (b *benchmark) steps(o operation, off int) [][]allsum.Call {
+func (b *benchmark) steps(v conformance.Verifier, off int) [][]allsum.Call {
 	dst := b.Unalign + off
 	src := b.half + dst
-	o.Place(dst, src)
+	v.Place(dst, src)
 	if b.program.name != hypercube {
-		return [][]allsum.Call{o.Calls()}
+		return [][]allsum.Call{v.Calls()}
 	}
-	rank, count := b.group.Rank(), o.shape.count
+	rank, count := b.group.Rank(), v.N
 	// parts returns the parts of dst of the aligned block of n ranks that includes member.
 	parts := func(member, n int) allsum.Raw { return b.arena.View(dst+member/n*n*count, n*count) }
 	var steps [][]allsum.Call
-	if !o.inPlace {
+	if !v.InPlace {
 		steps = append(steps, []allsum.Call{allsum.Send(b.arena.View(src, count), rank), allsum.Recv(parts(rank, 1), rank)})
 	}
-	for n := 1; n < o.shape.ranks; n *= 2 {
+	for n := 1; n < b.group.Size(); n *= 2 {
 		peer := rank ^ n
 		steps = append(steps, []allsum.Call{allsum.Send(parts(rank, n), peer), allsum.Recv(parts(peer, n), peer)})
 	}
@@ -176,13 +158,21 @@ const maxSlots = 256
 // newLoop prepares iterations of agg operations each. Successive operations move through
 // the arena, as in nccl-tests, so that they do not find their data in a cache.
 func (b *benchmark) newLoop(bytes int, inPlace bool, iters, agg int) *loop {
-	o := b.newOperation(bytes, inPlace)
+	shape := b.program.shape(bytes, b.typ, b.group.Size(), b.Spread)
+	c := conformance.Case{Kind: b.program.kind, Type: b.typ, Root: max(b.root, 0), N: shape.count}
+	c.InPlace = inPlace && !b.program.noInPlace
+	if c.Kind.Reduces() {
+		c.Op = b.op
+	}
+	b.seed++
+	v := conformance.NewVerifier(c, b.group.Rank(), shape.ranks, coll.Mix(0, b.seed), shape.between, b.arena)
+
 	// The slots are counted by the size asked for, which is the same on all ranks, so that all loops are alike.
 	slots := b.MaxBytes * b.depth() / max(bytes, 1)
 	slots = max(min(slots, max(maxSlots, agg)), 1)
-	l := &loop{group: b.group, stream: b.stream, blocking: b.Blocking, barrier: b.barrier}
+	l := &loop{world: b.world, group: b.group, stream: b.stream, blocking: b.Blocking, useGraph: b.Graphs > 0, verifier: v}
 	for iter := range min(iters, max(slots/agg, 1)) {
-		stepsOf := func(i int) [][]allsum.Call { return b.steps(o, (iter*agg+i)%slots*o.shape.total) }
+		stepsOf := func(i int) [][]allsum.Call { return b.steps(v, (iter*agg+i)%slots*shape.total) }
 		together := stepsOf(0)
 		for i := 1; i < agg; i++ {
 			for step, calls := range stepsOf(i) {
@@ -194,5 +184,3 @@ func (b *benchmark) newLoop(bytes int, inPlace bool, iters, agg int) *loop {
 	}
 	return l
 }
-
-func (b *benchmark) barrier(ctx context.Context) error { return b.world.Do(ctx, allsum.Barrier()) }

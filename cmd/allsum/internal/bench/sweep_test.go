@@ -13,7 +13,7 @@ import (
 
 func newBenchmark(g *allsum.Group, name string, bytes int) (*benchmark, error) {
 	b := &benchmark{
-		Plan:    Plan{Program: name, Buffers: Slice, MaxBytes: bytes, Iters: 2, AggIters: 1, Checks: 1},
+		Plan:    Plan{Program: name, Buffers: Slice, Iters: 2, AggIters: 1, Sweep: Sweep{MaxBytes: bytes, Checks: 1}},
 		program: find(name), world: g, group: g, typ: elem.Int32, op: elem.Sum,
 	}
 	return b, b.allocate()

@@ -29,7 +29,7 @@ func (t Table) Head() string {
 		step = fmt.Sprintf("%d(factor)", p.StepFactor)
 	}
 	fmt.Fprintf(&b, "# nThread %d nGpus %d minBytes %d maxBytes %d step: %s warmup iters: %d iters: %d agg iters: %d validation: %d graph: %d unalign: %d\n",
-		t.Threads, t.GPUs, p.MinBytes, p.MaxBytes, step, p.Warmups, p.Iters, p.AggIters, p.Checks, p.Graphs, p.Unalign)
+		p.Threads, p.GPUs, p.MinBytes, p.MaxBytes, step, p.Warmups, p.Iters, p.AggIters, p.Checks, p.Graphs, p.Unalign)
 	b.WriteString("#\n# Using devices\n")
 	for _, d := range s.Devices {
 		fmt.Fprintf(&b, "#  Rank %2d Group %2d Pid %6d on %10s device %2d [%s] %s\n",
@@ -62,7 +62,7 @@ func (t Table) Head() string {
 // Row returns one line, for results that came at the given time.
 func (t Table) Row(r *Row, at time.Time) string {
 	line := fmt.Sprintf("%12d  %12d  %8s  %6s  %6d", r.Size, r.Count, report.Plain(r.Type), report.Plain(r.Op), r.Root)
-	for _, m := range r.measures() {
+	for _, m := range r.Measures() {
 		line += column(m.Micros, 7) + column(m.AlgBW, 6) + column(m.BusBW, 6)
 		if m.Wrong == nil {
 			line += "    N/A"

@@ -12,9 +12,9 @@ import (
 func TestTableIsThatOfNCCLTests(t *testing.T) {
 	table := Table{Report: &Report{
 		Plan: Plan{
-			Program: "all_reduce", MinBytes: 32 << 20, MaxBytes: 32 << 20, StepBytes: 1 << 20, Warmups: 1, Iters: 20, AggIters: 1, Checks: 1, MinBW: -1,
+			Program: "all_reduce", Iters: 20, AggIters: 1,
+			Sweep: Sweep{Threads: 1, GPUs: 1, MinBytes: 32 << 20, MaxBytes: 32 << 20, StepBytes: 1 << 20, Warmups: 1, Checks: 1, MinBW: -1},
 		},
-		Threads: 1, GPUs: 1,
 		Setup:  Setup{MaxBytes: 32 << 20, Devices: []Device{{Rank: 1, PID: 4243, Host: "node\x1b", Index: 1, Bus: "0000:43:00", Model: "NVIDIA H100"}}},
 		Ending: Ending{Totals: Totals{BusBW: 134.217728}},
 	}}
