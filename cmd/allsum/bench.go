@@ -38,7 +38,7 @@ Exit codes: 0 passed, 1 failed, 2 no usable GPU, 3 wrong data, 64 a bad flag or 
 	}
 	flags := benchFlags{bench.AddFlags(cmd.Flags())}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		opts, err := flags.Options(args, readBackend(&flags.Reader), benchVariables())
+		opts, err := flags.Options(args, readBackend, benchVariables())
 		if err != nil {
 			return err
 		}

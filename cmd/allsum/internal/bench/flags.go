@@ -132,9 +132,9 @@ func (f *Flags) float(s cli.Setting, most, fallback float64) float64 {
 	return n
 }
 
-// Options interprets the arguments, the flags and the variables. The caller reads
+// Options interprets the arguments, the flags and the variables. readBackend reads
 // --backend, which other commands have too. Any error is a UsageError.
-func (f *Flags) Options(args []string, backend string, vars Variables) (opts Options, err error) {
+func (f *Flags) Options(args []string, readBackend func(*cli.Reader) string, vars Variables) (opts Options, err error) {
 	if len(args) == 0 {
 		return opts, cli.UsageErrorf("name a collective: %s", strings.Join(Programs(), ", "))
 	}
@@ -156,7 +156,7 @@ func (f *Flags) Options(args []string, backend string, vars Variables) (opts Opt
 	f.readVariables(vars, &opts)
 	f.readOutput()
 
-	opts.Backend = backend
+	opts.Backend = readBackend(&f.Reader)
 	opts.Buffers = f.Flag("buffers").Value
 	opts.Library = f.Flag("nccl-lib").Value
 	if s := f.Flag("buffers"); s.Given() && s.Value != Slice && s.Value != Array {

@@ -64,7 +64,8 @@ func (r *Report) writeJUnit(w io.Writer) error {
 			suite.Cases = append(suite.Cases, test)
 		}
 	}
-	suite.Cases = append(suite.Cases, report.Case{Name: "verdict", Status: r.Status(), Message: r.summary(), Text: report.Plain(r.Ending.Message())})
+	verdict := report.Case{Name: "verdict", Status: r.Status(), Message: r.summary(), Text: report.Plain(r.Ending.Message())}
+	suite.Cases = append(suite.Cases, verdict)
 	return suite.Write(w)
 }
 

@@ -78,8 +78,8 @@ func (r *Report) ncclFile() *ncclFile {
 	var major, minor, patch int
 	_, _ = fmt.Sscanf(r.Setup.Library, "%d.%d.%d", &major, &minor, &patch) // 0 without NCCL
 	f := &ncclFile{
-		Version: 3, NCCLVersion: major*10000 + minor*100 + patch, Args: r.Args, Results: []ncclResult{}, Errors: []string{r.Ending.Message()},
-		StartTime: r.Began.Format(time.DateTime), EndTime: r.Ended.Format(time.DateTime),
+		Version: 3, NCCLVersion: major*10000 + minor*100 + patch, Args: r.Args, Results: []ncclResult{},
+		Errors: []string{r.Ending.Message()}, StartTime: r.Began.Format(time.DateTime), EndTime: r.Ended.Format(time.DateTime),
 		Config: ncclConfig{
 			Threads: p.Threads, GPUs: p.GPUs, MinBytes: p.MinBytes, MaxBytes: p.MaxBytes, StepBytes: &p.StepBytes,
 			Warmups: p.Warmups, Iters: p.Iters, AggIters: p.AggIters, Validation: p.Checks, Graph: p.Graphs,

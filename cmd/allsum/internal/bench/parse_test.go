@@ -3,8 +3,12 @@ package bench
 import (
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
+	"github.com/spf13/pflag"
+
+	"github.com/allsum-go/allsum/cmd/allsum/internal/cli"
 	"github.com/allsum-go/allsum/internal/elem"
 )
 
@@ -94,5 +98,20 @@ func TestAllRunsInTheOrderOfNCCLTests(t *testing.T) {
 	ops, _ := parseOps("all")
 	if got, want := joinNames(ops, elem.Op.String), "sum, prod, max, min, avg"; got != want {
 		t.Errorf("the operators are %s, want %s", got, want)
+	}
+}
+
+func TestBadSizeIsReportedBeforeBadBackend(t *testing.T) {
+	set := pflag.NewFlagSet("bench", pflag.ContinueOnError)
+	flags := AddFlags(set)
+	if err := set.Parse([]string{"-b", "x", "--backend", "y"}); err != nil {
+		t.Fatal(err)
+	}
+	rejectBackend := func(r *cli.Reader) string {
+		r.Reject(r.Flag("backend"), "unknown")
+		return Auto
+	}
+	if _, err := flags.Options([]string{"all_reduce"}, rejectBackend, Variables{}); err == nil || !strings.HasPrefix(err.Error(), "--minbytes") {
+		t.Errorf("got %v, want an error about --minbytes", err)
 	}
 }
