@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -33,8 +35,7 @@ func HostHeap(ctx context.Context, key auth.Key) (heap Heap, stop func(), err er
 		if err == nil {
 			return h, func() {}, nil
 		}
-		// These two mean that the first rank is between bind and listen, or has a full backlog.
-		if !errors.Is(err, unix.ECONNREFUSED) && !errors.Is(err, unix.EAGAIN) {
+		if !slices.ContainsFunc(transient, func(target error) bool { return errors.Is(err, target) }) {
 			return nil, nil, err
 		}
 		time.Sleep(time.Millisecond)
@@ -42,6 +43,10 @@ func HostHeap(ctx context.Context, key auth.Key) (heap Heap, stop func(), err er
 }
 
 const keyPurpose = "shared memory"
+
+// These errors mean that the first rank is between bind and listen, has a full backlog,
+// or has closed a pending connection to make room for others (see wire.Handler).
+var transient = []error{unix.ECONNREFUSED, unix.EAGAIN, unix.ECONNRESET, unix.EPIPE, io.EOF}
 
 func heapAddr(key auth.Key) *net.UnixAddr {
 	return &net.UnixAddr{Net: "unix", Name: fmt.Sprintf("@allsum-%d-%x", os.Geteuid(), key.ID())}
@@ -60,7 +65,7 @@ func serveHeap(listener net.Listener, key auth.Key) (heap Heap, stop func(), err
 		if auth.SameUser(conn) != nil {
 			return
 		}
-		keep() // before the handshake, which is slow on an oversubscribed host and is not tried twice
+		keep() // before the handshake, which is slow on an oversubscribed host
 		if key.Accept(conn, nil) == nil {
 			// A rank that does not get the descriptor reports that itself.
 			_, _, _ = conn.WriteMsgUnix([]byte{0}, unix.UnixRights(h.fd), nil)

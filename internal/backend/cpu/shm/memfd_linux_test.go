@@ -71,3 +71,37 @@ func TestMemoryGoesOnlyToHoldersOfTheKey(t *testing.T) {
 		}
 	}
 }
+
+// A dropsFirst closes its first connection, as wire.Serve may when too many are pending.
+type dropsFirst struct {
+	net.Listener
+	dropped bool
+}
+
+func (l *dropsFirst) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err == nil && !l.dropped {
+		l.dropped = true
+		conn.Close()
+	}
+	return conn, err
+}
+
+func TestRankDialsAgainIfItsConnectionIsDropped(t *testing.T) {
+	key := auth.FromToken(rand.Text())
+	listener, err := net.ListenUnix("unix", heapAddr(key.Derive(keyPurpose)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	first, stop, err := serveHeap(&dropsFirst{Listener: listener}, key.Derive(keyPurpose))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer first.Close()
+	defer stop()
+	second, _, err := HostHeap(t.Context(), key)
+	if err != nil || second.ID() != first.ID() {
+		t.Fatalf("HostHeap = %v, %v", second, err)
+	}
+	second.Close()
+}
