@@ -10,8 +10,7 @@ import (
 
 // A benchCase is one row of the comparison.
 type benchCase struct {
-	title             string
-	op                string
+	title, op         string
 	ranks             int
 	sizes             []int
 	tcp, arrays, gloo bool
@@ -24,20 +23,17 @@ const matrixBytes = 5476 * 4096 * 2
 
 func allCases() []benchCase {
 	cases := []benchCase{
-		{title: "all-reduce, 2 ranks", op: "allreduce", ranks: 2},
-		{title: "all-reduce, 2 ranks, Arrays", op: "allreduce", ranks: 2, arrays: true},
-		{title: "all-reduce, 8 ranks", op: "allreduce", ranks: 8},
-		{title: "all-reduce, 2 ranks, TCP", op: "allreduce", ranks: 2, tcp: true},
-		{title: "all-reduce, 8 ranks, TCP", op: "allreduce", ranks: 8, tcp: true},
+		{title: "all-reduce, 2 ranks", op: "allreduce", ranks: 2, sizes: usualSizes},
+		{title: "all-reduce, 2 ranks, Arrays", op: "allreduce", ranks: 2, sizes: usualSizes, arrays: true},
+		{title: "all-reduce, 8 ranks", op: "allreduce", ranks: 8, sizes: usualSizes},
+		{title: "all-reduce, 2 ranks, TCP", op: "allreduce", ranks: 2, sizes: usualSizes, tcp: true},
+		{title: "all-reduce, 8 ranks, TCP", op: "allreduce", ranks: 8, sizes: usualSizes, tcp: true},
 	}
 	for _, name := range []string{"broadcast", "all-gather", "reduce-scatter", "all-to-all"} {
 		for _, ranks := range []int{2, 8} {
 			title := fmt.Sprintf("%s, %d ranks", name, ranks)
-			cases = append(cases, benchCase{title: title, op: strings.ReplaceAll(name, "-", ""), ranks: ranks})
+			cases = append(cases, benchCase{title: title, op: strings.ReplaceAll(name, "-", ""), ranks: ranks, sizes: usualSizes})
 		}
-	}
-	for i := range cases {
-		cases[i].sizes = usualSizes
 	}
 	return append(cases,
 		benchCase{title: "bfloat16 all-reduce, 2 ranks", op: "allreduce", ranks: 2, sizes: usualSizes[3:], gloo: true},

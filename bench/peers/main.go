@@ -11,7 +11,6 @@ package main
 import (
 	"bytes"
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -21,6 +20,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -55,18 +55,18 @@ func compare(rounds int, only, chart string) error {
 		return err
 	}
 	var results []result
-	var memory memoryRates
+	var oneThread, twoThreads []float64 // samples of copyRate
 	for _, c := range cases {
 		fmt.Fprintln(os.Stderr, c.title)
-		memory.sample()
+		oneThread, twoThreads = append(oneThread, copyRate(1)), append(twoThreads, copyRate(2))
 		r, err := t.measure(c, rounds)
 		if err != nil {
 			return err
 		}
 		results = append(results, r)
 	}
-	printTables(os.Stdout, results)
-	memory.print(os.Stdout)
+	printTables(results)
+	fmt.Printf("\nOne thread copies memory at %.1f GB/s, and two at %.1f.\n", median(oneThread), median(twoThreads))
 	if chart == "" {
 		return nil
 	}
@@ -133,13 +133,12 @@ func (t *tools) run(env, command []string) (string, error) {
 // measure launches each contender in turn, round after round.
 func (t *tools) measure(c benchCase, rounds int) (result, error) {
 	contenders := t.contenders(c)
-	r := result{benchCase: c, times: make([][][]float64, len(contenders))}
+	r := result{benchCase: c, contenders: contenders, times: make([][][]float64, len(contenders))}
 	args := []string{c.op}
 	for _, size := range c.sizes {
 		args = append(args, strconv.Itoa(size))
 	}
-	for i, who := range contenders {
-		r.names = append(r.names, who.name)
+	for i := range contenders {
 		r.times[i] = make([][]float64, len(c.sizes))
 	}
 	for turn := range rounds * len(contenders) {
@@ -153,10 +152,33 @@ func (t *tools) measure(c benchCase, rounds int) (result, error) {
 			var printed int
 			var micros float64
 			if _, err := fmt.Fscan(lines, &printed, &micros); err != nil || printed != size {
-				return r, errors.Join(fmt.Errorf("%s printed %q", contenders[i].name, out), err)
+				return r, fmt.Errorf("%s printed %q", contenders[i].name, out)
 			}
 			r.times[i][s] = append(r.times[i][s], micros)
 		}
 	}
 	return r, nil
+}
+
+// copyRate returns the GB/s at which so many threads together copy 64 MiB each.
+// No collective on that much data can move its bytes faster.
+func copyRate(threads int) float64 {
+	const size, turns = 64 << 20, 8
+	var ready, done sync.WaitGroup
+	ready.Add(threads)
+	rates := make([]float64, threads)
+	for i := range rates {
+		done.Go(func() {
+			dst, src := bytes.Repeat([]byte{1}, size), bytes.Repeat([]byte{2}, size)
+			ready.Done()
+			ready.Wait()
+			began := time.Now()
+			for range turns {
+				copy(dst, src)
+			}
+			rates[i] = size * turns / float64(time.Since(began))
+		})
+	}
+	done.Wait()
+	return slices.Min(rates) * float64(threads)
 }

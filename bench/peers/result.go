@@ -1,21 +1,22 @@
 package main
 
 import (
-	"bytes"
+	"cmp"
 	"fmt"
-	"io"
 	"math"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/allsum-go/allsum/internal/lists"
 )
 
 // A result is the microseconds of one case, by contender, size and round.
 // Contender 0 is allsum.
 type result struct {
 	benchCase
-	names []string
-	times [][][]float64
+	contenders []contender
+	times      [][][]float64
 }
 
 func median(values []float64) float64 {
@@ -25,13 +26,8 @@ func median(values []float64) float64 {
 
 // best returns the peer with the lowest median at a size.
 func (r *result) best(size int) int {
-	best := 1
-	for i := range r.times {
-		if i > 0 && median(r.times[i][size]) < median(r.times[best][size]) {
-			best = i
-		}
-	}
-	return best
+	peers := lists.UpTo(len(r.times))[1:]
+	return slices.MinFunc(peers, func(a, b int) int { return cmp.Compare(median(r.times[a][size]), median(r.times[b][size])) })
 }
 
 // speedup returns the geometric mean, over the sizes, of how many times faster
@@ -60,7 +56,7 @@ func digits(x float64) string {
 
 // printTables writes one table of ratios and one of times. The sizes of a case
 // that has fewer than usual go in the last columns.
-func printTables(w io.Writer, results []result) {
+func printTables(results []result) {
 	const sizes = "8 B | 4 KiB | 64 KiB | 1 MiB | 4 MiB | 64 MiB |"
 	cells := func(r *result, cell func(size int) string) string {
 		text := strings.Repeat(" |", len(usualSizes)-len(r.sizes))
@@ -69,20 +65,20 @@ func printTables(w io.Writer, results []result) {
 		}
 		return text
 	}
-	fmt.Fprintf(w, "| Times faster | Mean | Spread | %s\n|---|%s\n", sizes, strings.Repeat("--:|", len(usualSizes)+2))
+	fmt.Printf("| Times faster | Mean | Spread | %s\n|---|%s\n", sizes, strings.Repeat("--:|", len(usualSizes)+2))
 	for _, r := range results {
 		least, most := r.spread()
 		ratios := cells(&r, func(size int) string {
 			return fmt.Sprintf("%.2f", median(r.times[r.best(size)][size])/median(r.times[0][size]))
 		})
-		fmt.Fprintf(w, "| %s | **%.2f** | %.1f–%.1f |%s\n", r.title, r.speedup(median), least, most, ratios)
+		fmt.Printf("| %s | **%.2f** | %.1f–%.1f |%s\n", r.title, r.speedup(median), least, most, ratios)
 	}
-	fmt.Fprintf(w, "\n| µs: allsum / best peer | %s\n|---|%s\n", sizes, strings.Repeat("--:|", len(usualSizes)))
+	fmt.Printf("\n| µs: allsum / best peer | %s\n|---|%s\n", sizes, strings.Repeat("--:|", len(usualSizes)))
 	for _, r := range results {
-		fmt.Fprintf(w, "| %s |%s\n", r.title, cells(&r, func(size int) string {
+		fmt.Printf("| %s |%s\n", r.title, cells(&r, func(size int) string {
 			best := r.best(size)
 			ours, theirs := median(r.times[0][size]), median(r.times[best][size])
-			return fmt.Sprintf("%s / %s %c", digits(ours), digits(theirs), r.names[best][0])
+			return fmt.Sprintf("%s / %s %c", digits(ours), digits(theirs), r.contenders[best].name[0])
 		}))
 	}
 }
@@ -92,7 +88,7 @@ func drawChart(results []result) []byte {
 	const left, perDoubling, top, row, width = 250, 100, 56, 22, 760
 	x := func(ratio float64) float64 { return left + perDoubling*(1+math.Log2(min(max(ratio, 0.5), 12))) }
 	bottom := top + row*len(results)
-	var b bytes.Buffer
+	var b strings.Builder
 	fmt.Fprintf(&b, `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 %d %d" font-family="sans-serif" font-size="13" fill="#1b1f24">
 <rect width="100%%" height="100%%" fill="#fff"/>
 <text x="12" y="22" font-size="15" font-weight="bold">Times faster than the best of tuned Open MPI and MPICH (bfloat16: Gloo)</text>
@@ -112,5 +108,5 @@ func drawChart(results []result) []byte {
 		fmt.Fprintf(&b, `<text x="%.0f" y="%d">%.1f×</text>`+"\n", x(max(most, ratio, 1))+6, y+4, ratio)
 	}
 	b.WriteString("</svg>\n")
-	return b.Bytes()
+	return []byte(b.String())
 }

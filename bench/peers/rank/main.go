@@ -70,36 +70,27 @@ func measure[T allsum.Elem](ctx context.Context, g *allsum.Group, op string, n i
 	part := max(n/p, 1)
 	value := func(rank, i int) int { return rank + i%13 }
 	sum := func(i int) int { return p*(p-1)/2 + p*(i%13) }
-	var srcLen, dstLen int
-	var want func(i int) int
-	switch op {
-	case "allreduce":
-		srcLen, dstLen = n, n
-		want = sum
-	case "broadcast": // in place, as MPI has no other
-		dstLen = n
-		want = func(i int) int { return value(0, i) }
-	case "allgather":
-		srcLen, dstLen = part, part*p
-		want = func(i int) int { return value(i/part, i%part) }
-	case "reducescatter":
-		srcLen, dstLen = part*p, part
-		want = func(i int) int { return sum(me*part + i) }
-	case "alltoall":
-		srcLen, dstLen = part*p, part*p
-		want = func(i int) int { return value(i/part, me*part+i%part) }
-	default:
+	shape, ok := map[string]struct {
+		srcLen, dstLen int
+		want           func(i int) int
+	}{
+		"allreduce":     {n, n, sum},
+		"broadcast":     {0, n, func(i int) int { return value(0, i) }}, // in place, as MPI has no other
+		"allgather":     {part, part * p, func(i int) int { return value(i/part, i%part) }},
+		"reducescatter": {part * p, part, func(i int) int { return sum(me*part + i) }},
+		"alltoall":      {part * p, part * p, func(i int) int { return value(i/part, me*part+i%part) }},
+	}[op]
+	if !ok {
 		log.Fatalf("there is no collective %q", op)
 	}
-	src, rawSrc, freeSrc := buffer[T](g, srcLen)
-	dst, rawDst, freeDst := buffer[T](g, dstLen)
+	src, rawSrc, freeSrc := buffer[T](g, shape.srcLen)
+	dst, rawDst, freeDst := buffer[T](g, shape.dstLen)
 	defer freeSrc()
 	defer freeDst()
-	for i := range src {
-		src[i] = elem(float32(value(me, i)))
-	}
-	for i := range dst {
-		dst[i] = elem(float32(value(me, i)))
+	for _, mem := range [][]T{src, dst} {
+		for i := range mem {
+			mem[i] = elem(float32(value(me, i)))
+		}
 	}
 
 	batch := func(calls int) float64 {
@@ -122,7 +113,7 @@ func measure[T allsum.Elem](ctx context.Context, g *allsum.Group, op string, n i
 		times[i] = batch(max(1, int(batchTime.Seconds()/each)))
 	}
 	for i := range dst {
-		if dst[i] != elem(float32(want(i))) {
+		if dst[i] != elem(float32(shape.want(i))) {
 			log.Fatalf("wrong result at element %d", i)
 		}
 	}
