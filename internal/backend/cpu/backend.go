@@ -8,6 +8,7 @@ package cpu
 
 import (
 	"errors"
+	"math/bits"
 	"slices"
 	"time"
 
@@ -41,19 +42,32 @@ type Config struct {
 	Goroutines bool
 }
 
+// CountCores returns the number of cores in the union of some results of Cores.
+func CountCores(sets [][]byte) (n int) {
+	var union []byte
+	for _, set := range sets {
+		union = append(union, make([]byte, max(0, len(set)-len(union)))...)
+		for i, b := range set {
+			n += bits.OnesCount8(b &^ union[i])
+			union[i] |= b
+		}
+	}
+	return n
+}
+
 // A Backend implements coll.Backend.
 type Backend struct {
 	Config
 	topology   *schedule.Topology
 	shm        *shm.Endpoint // nil if this rank has no local peers
 	tcp        *tcp.Endpoint
-	peers      []*peer // by rank; nil until needed
-	localRanks []int   // this rank and its local peers, ascending
-	hostSizes  []int   // how many ranks each host has
+	peers      []*peer    // by rank; nil until needed
+	localRanks []int      // this rank and its local peers, ascending
+	hostSizes  []int      // how many ranks each host has
+	transfers  []transfer // the sends and receives in progress
 	closed     bool
 
 	executor
-	p2p
 	waiter
 	sharedGPU
 }
@@ -68,8 +82,8 @@ type peer struct {
 }
 
 // New returns the backend of one rank.
-func New(cfg Config) (*Backend, error) {
-	b := &Backend{
+func New(cfg Config) (b *Backend, err error) {
+	b = &Backend{
 		Config:    cfg,
 		topology:  schedule.NewTopology(cfg.Rank, cfg.Sharing, cfg.Oversubscribed),
 		tcp:       tcp.New(cfg.Mesh),
@@ -81,14 +95,10 @@ func New(cfg Config) (*Backend, error) {
 		b.hostSizes[host]++
 	}
 	b.localRanks = b.topology.LocalRanks(cfg.Rank)
-	if len(b.localRanks) == 1 {
-		return b, nil
-	}
-	var err error
-	b.shm, err = shm.Open(cfg.Heap, cfg.Region, slices.Index(b.localRanks, cfg.Rank), len(b.localRanks))
-	if err != nil {
-		b.tcp.Close()
-		return nil, err
+	if len(b.localRanks) > 1 {
+		if b.shm, err = shm.Open(cfg.Heap, cfg.Region, slices.Index(b.localRanks, cfg.Rank), len(b.localRanks)); err != nil {
+			return nil, err
+		}
 	}
 	return b, nil
 }
@@ -103,7 +113,12 @@ func (b *Backend) peer(rank int) *peer {
 }
 
 func (b *Backend) newPeer(rank int) *peer {
-	p := &peer{stripes: b.stripeLimit(rank)}
+	p := &peer{stripes: 1}
+	// Loopback needs only one stripe, and hosts with several ranks have several connections anyway.
+	if here, there := b.Hosts[b.Rank], b.Hosts[rank]; here != there {
+		ranks := min(b.hostSizes[here], b.hostSizes[there])
+		p.stripes = (maxStripes + ranks - 1) / ranks
+	}
 	if member, ok := slices.BinarySearch(b.localRanks, rank); ok && b.shm != nil {
 		p.shm = b.shm.Peer(member)
 	}
@@ -126,11 +141,8 @@ func (b *Backend) Run(w coll.Watchdog, calls []coll.Call) error {
 // preferVerdict replaces errSenderFailed by the verdict on why the sender failed, if that
 // comes soon. If this rank reported its error at once, that could be judged before the cause.
 func preferVerdict(w coll.Watchdog, err error) error {
-	if !errors.Is(err, errSenderFailed) {
-		return err
-	}
 	const pause, timeout = time.Millisecond, 2 * time.Second
-	for range timeout / pause {
+	for waited := time.Duration(0); errors.Is(err, errSenderFailed) && waited < timeout; waited += pause {
 		if verdict := w.Err(); verdict != nil {
 			return verdict
 		}
@@ -176,7 +188,11 @@ func (b *Backend) Transports() []string {
 // Close implements coll.Backend.
 func (b *Backend) Close(w coll.Watchdog) error {
 	b.watchdog = w
-	b.expectAcks()
+	for _, p := range b.peers { // wait until each peer has accepted all that it was sent
+		if p != nil && p.p2p != nil && p.p2p.acked != p.p2p.out.issued {
+			b.transfers = append(b.transfers, transfer{nil, p.p2p, p.p2p.out.issued})
+		}
+	}
 	err := b.progressUntil(func() (done, moved bool, err error) {
 		return len(b.transfers) == 0 && b.tcp.Flushed(), false, nil
 	})
@@ -196,8 +212,7 @@ func (b *Backend) Abort() {
 	if b.shm != nil {
 		_ = b.shm.Close() // it fails only on memory that is not mapped
 	}
-	b.executor = executor{}
-	b.p2p = p2p{}
+	b.executor, b.transfers = executor{}, nil
 }
 
 func (b *Backend) route(rank int, channel mesh.Channel) mesh.Route {

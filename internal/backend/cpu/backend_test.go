@@ -3,6 +3,7 @@ package cpu
 import (
 	"errors"
 	"io"
+	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -39,4 +40,13 @@ func TestFailedSenderIsReportedByItsOwnVerdict(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestCoresAreCountedOnce(t *testing.T) {
+	if n := CountCores([][]byte{{0b0011}, {0b0110, 0, 1}, nil, {1}}); n != 4 {
+		t.Errorf("the union has %d cores, want 4", n)
+	}
+	if n := CountCores([][]byte{Cores(), Cores()}); n != runtime.NumCPU() {
+		t.Errorf("this process has %d cores, want %d", n, runtime.NumCPU())
+	}
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/allsum-go/allsum/internal/elem"
 )
 
-// collective carries out one collective, as one or more schedules.
 func (b *Backend) collective(c *coll.Call) (err error) {
 	switch {
 	case c.OnGPU:
@@ -22,37 +21,25 @@ func (b *Backend) collective(c *coll.Call) (err error) {
 		err = b.execute(c)
 	}
 	if err == nil && c.Confirm {
-		err = b.runPhase(c, phaseBarrier, coll.Call{Signature: coll.Signature{Kind: coll.Barrier}})
+		err = b.runPhase(c, coll.Call{Signature: coll.Signature{Kind: coll.Barrier}})
 	}
 	return err
 }
 
-// A phase is one of the simpler collectives that another is made of. Its number is
-// mixed into the digest, so the messages of two phases cannot be confused.
-type phase uint64
-
-const (
-	phaseBarrier phase = iota + 1
-	phaseLengths
-	phaseBytes
-	phaseCounts
-	phaseLocations
-	phaseDone
-)
-
-// runPhase runs inner as a phase of c.
-func (b *Backend) runPhase(c *coll.Call, p phase, inner coll.Call) error {
+// runPhase runs inner, one of the simpler collectives that c is made of. The phases of
+// a call differ in kind or type. Both go into the digest, so their messages cannot be confused.
+func (b *Backend) runPhase(c *coll.Call, inner coll.Call) error {
 	b.inner = inner
 	defer func() { b.inner = coll.Call{} }()
 	if err := b.inner.Prepare(b.Rank, len(b.peers)); err != nil {
 		return err
 	}
-	b.inner.Digest = coll.Mix(c.Digest, uint64(p))
+	b.inner.Digest = coll.Mix(c.Digest, uint64(b.inner.Kind)<<8|uint64(b.inner.Type))
 	return b.execute(&b.inner)
 }
 
-func (b *Backend) broadcastPhase(c *coll.Call, p phase, buf coll.Buf, root int) error {
-	return b.runPhase(c, p, coll.Call{Signature: coll.Signature{Kind: coll.Broadcast, Root: root}, Dst: buf, Src: buf})
+func phase(kind coll.Kind, root int, dst, src coll.Buf) coll.Call {
+	return coll.Call{Signature: coll.Signature{Kind: kind, Root: root}, Dst: dst, Src: src}
 }
 
 func checkLength(length int) error {
@@ -62,10 +49,10 @@ func checkLength(length int) error {
 	return nil
 }
 
-// broadcastBytes broadcasts the length, and then the bytes.
 func (b *Backend) broadcastBytes(c *coll.Call) error {
 	b.lengths = append(b.lengths[:0], len(*c.Message))
-	if err := b.broadcastPhase(c, phaseLengths, coll.BufOf(b.lengths, elem.Int64), c.Root); err != nil {
+	buf := coll.BufOf(b.lengths, elem.Int64)
+	if err := b.runPhase(c, phase(coll.Broadcast, c.Root, buf, buf)); err != nil {
 		return err
 	}
 	length := b.lengths[0]
@@ -75,19 +62,16 @@ func (b *Backend) broadcastBytes(c *coll.Call) error {
 	if b.Rank != c.Root {
 		*c.Message = slices.Grow((*c.Message)[:0], length)[:length]
 	}
-	return b.broadcastPhase(c, phaseBytes, coll.BufOf(*c.Message, elem.Uint8), c.Root)
+	buf = coll.BufOf(*c.Message, elem.Uint8)
+	return b.runPhase(c, phase(coll.Broadcast, c.Root, buf, buf))
 }
 
-// allGatherBytes gathers the lengths, and then the bytes.
 func (b *Backend) allGatherBytes(c *coll.Call) error {
 	size := len(b.peers)
 	b.lengths = slices.Grow(b.lengths[:0], size)[:size]
 	b.lengths[b.Rank] = c.Src.Len
 	lengths := coll.BufOf(b.lengths, elem.Int64)
-	err := b.runPhase(c, phaseLengths, coll.Call{
-		Signature: coll.Signature{Kind: coll.AllGather}, Dst: lengths, Src: lengths.Slice(b.Rank, b.Rank+1),
-	})
-	if err != nil {
+	if err := b.runPhase(c, phase(coll.AllGather, 0, lengths, lengths.Slice(b.Rank, b.Rank+1))); err != nil {
 		return err
 	}
 	total := 0
@@ -98,16 +82,14 @@ func (b *Backend) allGatherBytes(c *coll.Call) error {
 		}
 	}
 	all := make([]byte, total)
-	err = b.runPhase(c, phaseBytes, coll.Call{
-		Signature: coll.Signature{Kind: coll.AllGatherV}, Dst: coll.BufOf(all, elem.Uint8), Src: c.Src, Counts: b.lengths,
-	})
-	if err != nil {
+	gather := phase(coll.AllGatherV, 0, coll.BufOf(all, elem.Uint8), c.Src)
+	gather.Counts = b.lengths
+	if err := b.runPhase(c, gather); err != nil {
 		return err
 	}
-	messages := make([][]byte, size)
+	*c.Messages = make([][]byte, size)
 	for rank, length := range b.lengths {
-		messages[rank], all = all[:length:length], all[length:]
+		(*c.Messages)[rank], all = all[:length:length], all[length:]
 	}
-	*c.Messages = messages
 	return nil
 }

@@ -26,17 +26,17 @@ type executor struct {
 	inputsFrom  []int            // the local peers whose messages are among them, not yet released
 	recvBuf     []byte           // holds the inputs that came over TCP
 	recvBufUsed int
-	inRing      bool  // the last send's bytes are in shared memory
-	unconsumed  []int // the local peers that may still be reading this call's zero-copy sends
+	inRing      bool    // the last send's bytes are in shared memory
+	unconsumed  []*peer // the local peers that may still be reading this call's zero-copy sends
 
 	cache                [8]cachedSchedule // so that a repeated small call needs no planning
 	lastHit, lastEvicted uint              // indexes in cache
-	headers              headers
-	inner                coll.Call // the phase in progress
-	lengths              []int     // scratch for BroadcastBytes and AllGatherBytes
+	headerOut            [headerSize]byte
+	headerIn             [headerSize + 8<<10]byte // with room for the start of the body
+	inner                coll.Call                // the phase in progress
+	lengths              []int                    // scratch for BroadcastBytes and AllGatherBytes
 }
 
-// A segment is the state of one segment in flight.
 type segment struct {
 	schedule *schedule.Schedule // &own, or a cached one
 	own      schedule.Schedule
@@ -143,9 +143,7 @@ func (b *Backend) begin(c *coll.Call) {
 	if b.plan.Segments == 1 && c.Kind != coll.AllToAllV { // its signature lacks its counts
 		b.lastEvicted = (b.lastEvicted + 1) % uint(len(b.cache))
 		cached := &b.cache[b.lastEvicted]
-		cached.signature = c.Signature
-		cached.inPlace = c.InPlace
-		cached.plan = b.plan
+		cached.signature, cached.inPlace, cached.plan = c.Signature, c.InPlace, b.plan
 		b.buildSegment(&b.segments[0], &cached.schedule)
 	}
 }
@@ -290,8 +288,7 @@ func (b *Backend) reduce(op *schedule.Op, s *segment) {
 	} else if op.Final && r.Op == elem.Avg {
 		r.Divisor = len(b.peers)
 	}
-	dst := b.pointer(op.Span, s)
-	n := op.Len >> op.Out.Shift()
+	dst, n := b.pointer(op.Span, s), op.Len>>op.Out.Shift()
 	if !bypassCaches || !op.Sent || b.call.InPlace || b.inSharedHeap(&b.call.Dst) {
 		r.Run(dst, b.inputs[:op.Input], n)
 		return

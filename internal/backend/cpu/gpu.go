@@ -41,7 +41,7 @@ func (b *Backend) gpuCollective(c *coll.Call) error {
 		}
 	}
 	if b.mover == nil {
-		return b.runPhase(c, phaseBarrier, coll.Call{Signature: coll.Signature{Kind: coll.Barrier}})
+		return b.runPhase(c, coll.Call{Signature: coll.Signature{Kind: coll.Barrier}})
 	}
 	counts, err := b.gatherLocations(c)
 	if err != nil {
@@ -58,25 +58,24 @@ func (b *Backend) gpuCollective(c *coll.Call) error {
 			}
 		}
 	}
-	return b.broadcastPhase(c, phaseDone, coll.BufOf(b.doneByte[:], elem.Uint8), 0)
+	done := coll.BufOf(b.doneByte[:], elem.Uint8)
+	return b.runPhase(c, phase(coll.Broadcast, 0, done, done))
 }
 
 // gatherLocations gives rank 0 the locations of all ranks' buffers, and AllToAllV's counts.
 func (b *Backend) gatherLocations(c *coll.Call) (counts []int, err error) {
 	size := len(b.peers)
-	gather := func(p phase, dst, src coll.Buf) error {
-		return b.runPhase(c, p, coll.Call{Signature: coll.Signature{Kind: coll.Gather}, Dst: dst, Src: src})
-	}
+	gather := func(dst, src coll.Buf) error { return b.runPhase(c, phase(coll.Gather, 0, dst, src)) }
 	if c.Kind == coll.AllToAllV {
 		b.counts = slices.Grow(b.counts[:0], size*size)
 		counts = b.counts[:size*size]
-		if err := gather(phaseCounts, coll.BufOf(counts, elem.Int64), coll.BufOf(c.SrcCounts, elem.Int64)); err != nil {
+		if err := gather(coll.BufOf(counts, elem.Int64), coll.BufOf(c.SrcCounts, elem.Int64)); err != nil {
 			return nil, err
 		}
 	}
 	b.locations[b.Rank] = b.mover.Locate(c)
 	all, mine := locationBytes(&b.locations[0], size), locationBytes(&b.locations[b.Rank], 1)
-	return counts, gather(phaseLocations, coll.BufOf(all, elem.Uint8), coll.BufOf(mine, elem.Uint8))
+	return counts, gather(coll.BufOf(all, elem.Uint8), coll.BufOf(mine, elem.Uint8))
 }
 
 // gpuSendBody returns what goes through the pipe for a Send on the GPU: the

@@ -47,34 +47,26 @@ func (b *Backend) trySend(s *schedule.Send, c *cursor) (bool, error) {
 	if to.shm == nil {
 		return b.writeSockets(s.To, digest, body, c)
 	}
-	if ref, ok := b.zeroCopyRef(s); ok {
-		sent := to.shm.SendZeroCopy(digest, ref, s.Len)
-		if sent && !to.unconsumed {
-			to.unconsumed = true
-			b.unconsumed = append(b.unconsumed, s.To)
+	if s.Len >= minZeroCopy && s.ZeroCopy {
+		buf := &b.call.Src
+		if s.Area == schedule.Dst {
+			buf = &b.call.Dst
 		}
-		return sent, nil
+		if b.inSharedHeap(buf) {
+			ref := shm.BlockRef{Base: buf.Block.Base, BlockSize: buf.Block.Size, Off: buf.Off + s.Off}
+			sent := to.shm.SendZeroCopy(digest, ref, s.Len)
+			if sent && !to.unconsumed {
+				to.unconsumed = true
+				b.unconsumed = append(b.unconsumed, to)
+			}
+			return sent, nil
+		}
 	}
 	if !to.shm.Send(digest, body, b.inRing) {
 		return false, nil
 	}
 	b.inRing = true
 	return true, nil
-}
-
-// zeroCopyRef says where a local peer can read a message in place, if it should.
-func (b *Backend) zeroCopyRef(s *schedule.Send) (shm.BlockRef, bool) {
-	if s.Len < minZeroCopy || !s.ZeroCopy {
-		return shm.BlockRef{}, false
-	}
-	buf := &b.call.Src
-	if s.Area == schedule.Dst {
-		buf = &b.call.Dst
-	}
-	if !b.inSharedHeap(buf) {
-		return shm.BlockRef{}, false
-	}
-	return shm.BlockRef{Base: buf.Block.Base, BlockSize: buf.Block.Size, Off: buf.Off + s.Off}, true
 }
 
 // inSharedHeap reports whether the local peers can read a buffer in place.
@@ -86,7 +78,7 @@ func (b *Backend) inSharedHeap(buf *coll.Buf) bool {
 // has yet to consume a zero-copy send, and so may be reading the call's buffers.
 func (b *Backend) tryFinish() bool {
 	for n := len(b.unconsumed); n > 0; n-- {
-		p := b.peer(b.unconsumed[n-1])
+		p := b.unconsumed[n-1]
 		if !p.shm.Consumed() {
 			return false
 		}
@@ -99,7 +91,6 @@ func (b *Backend) tryFinish() bool {
 	return true
 }
 
-// checkHeader compares a message that came with the one that op expects.
 func (b *Backend) checkHeader(op *schedule.Op, digest, length uint64) error {
 	if digest == b.call.Digest^op.Count && length == uint64(op.Len) {
 		return nil

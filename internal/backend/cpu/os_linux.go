@@ -1,18 +1,19 @@
 package cpu
 
-import "golang.org/x/sys/unix"
+import (
+	"bytes"
+	"encoding/binary"
+
+	"golang.org/x/sys/unix"
+)
 
 // Yield lets another thread have this core.
 func Yield() { _, _ = unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }
 
-// allowedCores returns the numbers of this process's cores in ascending order, or none if unknown.
-func allowedCores() (cores []int) {
+// Cores returns a bit for each core on which this process may run, or none if that is unknown.
+func Cores() []byte {
 	var set unix.CPUSet
-	_ = unix.SchedGetaffinity(0, &set) // if it fails, the set stays empty
-	for core := 0; len(cores) < set.Count(); core++ {
-		if set.IsSet(core) {
-			cores = append(cores, core)
-		}
-	}
-	return cores
+	_ = unix.SchedGetaffinity(0, &set)                      // if it fails, the set stays empty
+	mask, _ := binary.Append(nil, binary.LittleEndian, set) // an array of integers cannot fail
+	return bytes.TrimRight(mask, "\x00")
 }

@@ -3,12 +3,14 @@
 package cpu
 
 import (
+	"bytes"
 	"runtime"
-
-	"github.com/allsum-go/allsum/internal/lists"
 )
 
 // Yield lets another goroutine have this core.
 func Yield() { runtime.Gosched() }
 
-func allowedCores() []int { return lists.UpTo(runtime.NumCPU()) }
+// Cores returns a bit for each core of the machine.
+func Cores() []byte {
+	return append(bytes.Repeat([]byte{0xff}, runtime.NumCPU()/8), 1<<(runtime.NumCPU()%8)-1)
+}

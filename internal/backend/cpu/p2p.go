@@ -20,10 +20,10 @@ type pipe interface {
 	Acked() (uint32, error)
 }
 
-// sendWindow is the most messages to one peer that are sent but not acknowledged.
-const sendWindow = 256
-
-const digestSize = 8
+const (
+	sendWindow = 256 // the most messages to one peer that are sent but not acknowledged
+	digestSize = 8
+)
 
 // A p2pLink carries the sends and receives between this rank and one other.
 type p2pLink struct {
@@ -42,12 +42,6 @@ type direction struct {
 	locations coll.Locations // its body, on a shared GPU
 }
 
-// p2p holds the sends and receives in progress.
-type p2p struct {
-	transfers                  []transfer
-	blockedSends, blockedRecvs []int // scratch for Watchdog.Blocked
-}
-
 // A transfer is a Send or a Recv, with its message's number. If it has no call,
 // it only waits until the peer has accepted all messages before that number.
 type transfer struct {
@@ -63,7 +57,7 @@ func (b *Backend) p2pLink(rank int) *p2pLink {
 	if p.p2p == nil {
 		p.p2p = &p2pLink{rank: rank}
 		if p.shm != nil {
-			p.p2p.pipe = p.shm.Pipe()
+			p.p2p.pipe = &p.shm.Pipe
 		} else {
 			p.p2p.pipe = b.tcp.Pipe(b.route(rank, mesh.PointToPoint))
 		}
@@ -102,15 +96,6 @@ func hostBytes(buf *coll.Buf) []byte {
 		return nil
 	}
 	return buf.Bytes()
-}
-
-// expectAcks adds a transfer for each peer that has not accepted all that it was sent.
-func (b *Backend) expectAcks() {
-	for _, p := range b.peers {
-		if p != nil && p.p2p != nil && p.p2p.acked != p.p2p.out.issued {
-			b.transfers = append(b.transfers, transfer{nil, p.p2p, p.p2p.out.issued})
-		}
-	}
 }
 
 // progressTransfers does what can be done without waiting, and drops finished transfers.
@@ -202,17 +187,4 @@ func (l *p2pLink) tryRecv(b *Backend, c *coll.Call, seq uint32) (done bool, err 
 	in.moved = 0
 	in.done++
 	return true, nil
-}
-
-// reportBlocked tells the watchdog which peers the transfers wait for.
-func (b *Backend) reportBlocked() {
-	b.blockedSends, b.blockedRecvs = b.blockedSends[:0], b.blockedRecvs[:0]
-	for _, t := range b.transfers {
-		if t.isRecv() {
-			b.blockedRecvs = append(b.blockedRecvs, t.link.rank)
-		} else {
-			b.blockedSends = append(b.blockedSends, t.link.rank)
-		}
-	}
-	b.watchdog.Blocked(b.blockedSends, b.blockedRecvs)
 }

@@ -19,24 +19,6 @@ const (
 	minStripe  = 64 << 10
 )
 
-// headers holds the header being sent and the one being received. The start of a body
-// is read together with its header, which saves a small message one system call.
-type headers struct {
-	out [headerSize]byte
-	in  [headerSize + 8<<10]byte
-}
-
-// stripeLimit returns the most stripes between this rank and another. Hosts with several
-// ranks have several connections anyway, and loopback needs only one.
-func (b *Backend) stripeLimit(rank int) int {
-	here, there := b.Hosts[b.Rank], b.Hosts[rank]
-	if here == there {
-		return 1
-	}
-	ranks := min(b.hostSizes[here], b.hostSizes[there])
-	return (maxStripes + ranks - 1) / ranks
-}
-
 func (b *Backend) countStripes(rank, size int) int {
 	return max(1, min(b.peer(rank).stripes, size/minStripe))
 }
@@ -101,9 +83,9 @@ func (t *transferred) resetIfComplete(body []byte) bool {
 
 // writeSockets writes as much of a message as fits, and reports whether all of it has left.
 func (b *Backend) writeSockets(to int, digest uint64, body []byte, c *cursor) (bool, error) {
-	binary.LittleEndian.PutUint64(b.headers.out[:], digest)
-	binary.LittleEndian.PutUint64(b.headers.out[8:], uint64(len(body)))
-	header := b.headers.out[min(c.byStripe[0], headerSize):]
+	binary.LittleEndian.PutUint64(b.headerOut[:], digest)
+	binary.LittleEndian.PutUint64(b.headerOut[8:], uint64(len(body)))
+	header := b.headerOut[min(c.byStripe[0], headerSize):]
 	stripes := b.countStripes(to, len(body))
 	for i := range stripes {
 		if rest := c.remaining(body, i, stripes); len(header)+len(rest) > 0 {
@@ -120,8 +102,8 @@ func (b *Backend) writeSockets(to int, digest uint64, body []byte, c *cursor) (b
 
 // readSockets reads as much of a message as has come, and reports whether that is all of it.
 func (b *Backend) readSockets(op *schedule.Op, dst []byte, c *cursor) (bool, error) {
-	if c.total < headerSize {
-		start := b.headers.in[:min(headerSize+len(dst), len(b.headers.in))]
+	if c.total < headerSize { // the start of the body is read too, which saves a small message one system call
+		start := b.headerIn[:min(headerSize+len(dst), len(b.headerIn))]
 		n, err := b.socket(op.From, 0).Read(start[c.total:])
 		c.add(0, n)
 		if c.total < headerSize {

@@ -34,10 +34,11 @@ type waiter struct {
 	rounds        uint // counts up, for what is done only now and then
 
 	// The rest is about the wait in progress.
-	spins    int
-	spunAt   time.Duration // when spinning ended; 0 before that
-	armedAt  time.Duration // when local peers were asked to wake this rank; 0 before that
-	reported bool          // the watchdog has a list of the blocked transfers
+	spins                      int
+	spunAt                     time.Duration // when spinning ended; 0 before that
+	armedAt                    time.Duration // when local peers were asked to wake this rank; 0 before that
+	reported                   bool          // the watchdog has a list of the blocked transfers
+	blockedSends, blockedRecvs []int         // the peers on that list
 }
 
 func newWaiter(cfg *Config) waiter {
@@ -66,16 +67,14 @@ func (b *Backend) progressUntil(poll func() (done, moved bool, err error)) error
 		var transfersMoved bool
 		var err error
 		if len(b.transfers) > 0 {
-			transfersMoved, err = b.progressTransfers()
-			if err != nil {
+			if transfersMoved, err = b.progressTransfers(); err != nil {
 				return err
 			}
 		}
 		done, moved, err := poll()
-		if err != nil {
-			return err
-		}
-		if done || moved || transfersMoved {
+		switch {
+		case err != nil:
+		case done || moved || transfersMoved:
 			b.spins = 0
 			if b.spunAt != 0 {
 				b.endWait()
@@ -87,7 +86,7 @@ func (b *Backend) progressUntil(poll func() (done, moved bool, err error)) error
 			if b.rounds%64 == 0 {
 				err = b.watchdog.Err()
 			}
-		} else {
+		default:
 			err = b.idle()
 		}
 		if err != nil {
@@ -97,11 +96,10 @@ func (b *Backend) progressUntil(poll func() (done, moved bool, err error)) error
 }
 
 func (b *Backend) endWait() {
-	b.spunAt = 0
 	if b.armedAt != 0 {
 		b.shm.Disarm()
-		b.armedAt = 0
 	}
+	b.spunAt, b.armedAt = 0, 0
 	if b.reported {
 		b.watchdog.Blocked(nil, nil)
 		b.reported = false
@@ -125,7 +123,12 @@ func (b *Backend) idle() error {
 	}
 	waited := now - b.spunAt
 	if mayBusyWait && waited < b.yieldTime {
-		b.yield(now)
+		b.rounds++
+		if b.Goroutines || b.rounds%1024 == 0 { // seldom otherwise, since it wakes another of the runtime's threads
+			runtime.Gosched()
+		}
+		Yield()
+		b.coreContended = b.Oversubscribed || b.now()-now > contendedYield
 		if waited >= usualYieldTime {
 			return b.watchdog.Err()
 		}
@@ -145,20 +148,17 @@ func (b *Backend) idle() error {
 	return b.sleep(waited, onShm, onSockets, connecting)
 }
 
-func (b *Backend) yield(now time.Duration) {
-	// Gosched wakes another of the runtime's threads, so it is used sparingly
-	// unless the peer is a goroutine.
-	b.rounds++
-	if b.Goroutines || b.rounds%1024 == 0 {
-		runtime.Gosched()
-	}
-	Yield()
-	b.coreContended = b.Oversubscribed || b.now()-now > contendedYield
-}
-
 func (b *Backend) sleep(waited time.Duration, onShm, onSockets, connecting bool) error {
 	if len(b.transfers) > 0 {
-		b.reportBlocked()
+		b.blockedSends, b.blockedRecvs = b.blockedSends[:0], b.blockedRecvs[:0]
+		for _, t := range b.transfers {
+			if t.isRecv() {
+				b.blockedRecvs = append(b.blockedRecvs, t.link.rank)
+			} else {
+				b.blockedSends = append(b.blockedSends, t.link.rank)
+			}
+		}
+		b.watchdog.Blocked(b.blockedSends, b.blockedRecvs)
 		b.reported = true
 	}
 	if err := b.watchdog.Err(); err != nil {

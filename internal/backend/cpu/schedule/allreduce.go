@@ -40,8 +40,7 @@ func (b *builder) allReduceOneShot(t *tier, in, out vec) {
 	first := len(b.Sends)
 	b.sendToGroup(t, in, nobody)
 	b.recvInputs(t.ranks, t.me, in)
-	overwritesInput := in.area == out.area || b.call.InPlace && in.area == Src
-	if overwritesInput {
+	if in.area == out.area || b.call.InPlace && in.area == Src { // the result overwrites what is sent
 		for i := first; i < len(b.Sends); i++ {
 			b.Sends[i].ZeroCopy = false
 		}

@@ -3,8 +3,7 @@ package schedule
 // allToAllPairwise is the pairwise exchange, without a wait between its rounds. It takes
 // one step, in which each rank sends p-1 messages and n(p-1)/p bytes.
 func (b *builder) allToAllPairwise() {
-	dst := b.divide(Dst, b.call.Counts)
-	src := b.divide(Src, b.call.SrcCounts)
+	dst, src := b.divide(Dst, b.call.Counts), b.divide(Src, b.call.SrcCounts)
 	b.copyOwn(dst.of(b.rank), src.of(b.rank))
 	for d := 1; d < len(b.all); d++ {
 		to, from := after(b.rank, d, len(b.all)), before(b.rank, d, len(b.all))

@@ -14,8 +14,7 @@ func (b *builder) broadcast(level int, in, out vec, root int) {
 	at := t.members[root]
 	l := b.leaders(t)
 	if t.top && l.n > 1 { // all members but the root lead, so that it sends each byte once
-		l.first = after(at.index, 1, l.size)
-		l.n = l.size - 1
+		l.first, l.n = after(at.index, 1, l.size), l.size-1
 	}
 	source := nobody // the member of this tier group that has the vector
 	if at.group == t.group {

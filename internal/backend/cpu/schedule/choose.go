@@ -17,16 +17,13 @@ const (
 	scatterGather                  // (reduce-)scatter + (all-)gather: the hierarchy, with many leaders
 )
 
-// maxShared is the most bytes that a rank sends through shared memory in one step of
-// a reduction. A receiver holds them until all inputs have come, so they must fit in the ring.
-const maxShared = 1 << 20
-
-// maxPartials is the most bytes of partial results that a rank keeps.
-const maxPartials = 5 << 20
-
 const (
-	kib = 1 << 10
-	inf = math.MaxInt
+	// maxShared is the most bytes that a rank sends through shared memory in one step of
+	// a reduction. A receiver holds them until all inputs have come, so they must fit in the ring.
+	maxShared   = 1 << 20
+	maxPartials = 5 << 20 // the most bytes of partial results that a rank keeps
+	kib         = 1 << 10
+	inf         = math.MaxInt
 )
 
 type kindSet uint32

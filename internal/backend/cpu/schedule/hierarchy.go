@@ -24,7 +24,7 @@ func (b *builder) leaders(t *tier) leaders {
 }
 
 // stepDown starts the step in which the result comes down through a tier.
-func (b *builder) stepDown(level int) { b.step(b.steps - 1 - level) }
+func (b *builder) stepDown(level int) { b.step(b.Steps - 1 - level) }
 
 // scatterShards sends each other leader its shard of v.
 func (b *builder) scatterShards(t *tier, l leaders, v vec) {

@@ -84,10 +84,6 @@ type Schedule struct {
 	offsets []int // scratch for the builder
 }
 
-func (s *Schedule) reset() {
-	*s = Schedule{Sends: s.Sends[:0], Ops: s.Ops[:0], Starts: s.Starts[:0], offsets: s.offsets[:0]}
-}
-
 // step starts step n. Any steps that it skips are empty.
 func (s *Schedule) step(n int) {
 	for len(s.Starts) <= n {
@@ -160,10 +156,9 @@ func before(i, d, n int) int { return after(i, n-d, n) }
 
 // A vec is n elements that start off bytes into an area.
 type vec struct {
-	area Area
-	typ  elem.Type
-	off  int
-	n    int
+	area   Area
+	typ    elem.Type
+	off, n int
 }
 
 func (v vec) span() Span { return Span{v.area, v.off, v.n * v.typ.Size()} }

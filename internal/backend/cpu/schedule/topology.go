@@ -40,16 +40,14 @@ type tier struct {
 	me    int   // this rank's index in ranks
 }
 
-// A member is a tier group's number, and an index in that tier group.
-type member struct{ group, index int }
+type member struct{ group, index int } // a tier group's number, and an index in that tier group
 
 // NewTopology describes a group in which the ranks with equal numbers in
 // hostOf share memory. Hosts are numbered from 0, in order of first appearance.
 // Oversubscribed ranks take turns on the cores of one machine, so what counts for
 // them is the work of all ranks together, and not the critical path.
 func NewTopology(rank int, hostOf []int, oversubscribed bool) *Topology {
-	t := &Topology{rank: rank, oversubscribed: oversubscribed, hostOf: hostOf}
-	t.hosts = byHost(hostOf)
+	t := &Topology{rank: rank, oversubscribed: oversubscribed, hostOf: hostOf, hosts: byHost(hostOf)}
 	t.all = lists.UpTo(len(hostOf))
 
 	// In this loop, hostOf and rankAt are by position in the tier.
@@ -62,16 +60,14 @@ func NewTopology(rank int, hostOf []int, oversubscribed bool) *Topology {
 		if !inTier {
 			continue
 		}
-		next.group = next.members[position].group
-		next.me = next.members[position].index
+		next.group, next.me = next.members[position].group, next.members[position].index
 		for _, p := range groups[next.group] {
 			next.ranks = append(next.ranks, rankAt[p])
 		}
 		t.tiers = append(t.tiers, next)
 		inTier = next.me < next.leaders
 		if inTier {
-			rankAt = pick(rankAt, groups, next.me)
-			position = next.group
+			rankAt, position = pick(rankAt, groups, next.me), next.group
 		}
 	}
 	return t

@@ -19,7 +19,6 @@ type Endpoint struct {
 	layout   layout
 	peers    []*Peer // by member; nil until needed
 	member   int
-	id       uint32
 	awaits   uint32 // the id of the peer that blocked this round, or anyPeer, or 0
 	ring     ring
 	mappings mappings
@@ -47,7 +46,7 @@ type Peer struct {
 	lastZeroCopy uint64 // the number of the last zero-copy send
 	readsInPlace bool   // the message that Peek returned is a zero-copy send
 
-	pipe Pipe
+	Pipe Pipe
 }
 
 // Open maps the region at base, of RegionSize(members) bytes, as one member.
@@ -56,11 +55,9 @@ func Open(heap Heap, base uint64, member, members int) (*Endpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Endpoint{
-		heap: heap, base: base, region: region, layout: layoutFor(members),
-		member: member, id: idOf(member), peers: make([]*Peer, members),
-		mappings: mappings{blocks: map[uint64]*mapping{}},
-	}
+	e := &Endpoint{heap: heap, base: base, region: region, layout: layoutFor(members), member: member}
+	e.peers = make([]*Peer, members)
+	e.mappings.blocks = map[uint64]*mapping{}
 	e.state = e.stateOf(member)
 	e.futex = heap.Futex(&e.state.awaits)
 	e.ring.mem = e.section(member)[e.layout.ring:]
@@ -89,9 +86,9 @@ func (e *Endpoint) Peer(member int) *Peer {
 	}
 	p := &Peer{local: e, id: idOf(member), state: e.stateOf(member), ring: e.section(member)[e.layout.ring:]}
 	p.futex = e.heap.Futex(&p.state.awaits)
-	p.outCounters, p.out, p.pipe.out = e.link(e.member, member)
-	p.inCounters, p.in, p.pipe.in = e.link(member, e.member)
-	p.pipe.peer = p
+	p.outCounters, p.out, p.Pipe.out = e.link(e.member, member)
+	p.inCounters, p.in, p.Pipe.in = e.link(member, e.member)
+	p.Pipe.peer = p
 	e.peers[member] = p
 	return p
 }
@@ -133,10 +130,8 @@ func (p *Peer) wake() {
 }
 
 func (p *Peer) wakeSlow(awaits uint32) {
-	if awaits != anyPeer && awaits != p.local.id {
-		return
-	}
-	if atomic.CompareAndSwapUint32(&p.state.awaits, awaits, 0) {
+	awaitsUs := awaits == anyPeer || awaits == idOf(p.local.member)
+	if awaitsUs && atomic.CompareAndSwapUint32(&p.state.awaits, awaits, 0) {
 		p.futex.Wake()
 	}
 }

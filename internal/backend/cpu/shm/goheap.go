@@ -9,11 +9,12 @@ import (
 // A GoHeap is a Heap for ranks within one process. It is made of Go memory
 // and channels, so the race detector and testing/synctest can see into it.
 type GoHeap struct {
-	mu      sync.Mutex
-	blocks  map[uint64][]byte
-	futexes map[*uint32]chanFutex
-	last    uint64
-	common  func() (uint64, error)
+	mu         sync.Mutex
+	blocks     map[uint64][]byte
+	futexes    map[*uint32]chanFutex
+	last       uint64
+	common     uint64
+	commonOnce sync.Once
 }
 
 // NewGoHeap returns an empty heap.
@@ -36,13 +37,8 @@ func (h *GoHeap) Reserve(size int) (uint64, error) {
 
 // Common implements Heap.
 func (h *GoHeap) Common(size int) (uint64, error) {
-	h.mu.Lock()
-	if h.common == nil {
-		h.common = sync.OnceValues(func() (uint64, error) { return h.Reserve(size) })
-	}
-	common := h.common
-	h.mu.Unlock()
-	return common()
+	h.commonOnce.Do(func() { h.common, _ = h.Reserve(size) }) // that cannot fail
+	return h.common, nil
 }
 
 // Map implements Heap.

@@ -8,8 +8,6 @@ import (
 // RingSize is the bytes of the ring in which one rank's outgoing messages wait.
 const RingSize = 2 << 20
 
-const pageSize = 4096
-
 // A group's region starts with a page whose first word counts the members that have
 // closed it. Then it has one section for each member, the section's owner:
 //
@@ -28,6 +26,7 @@ type layout struct {
 }
 
 const (
+	pageSize     = 4096
 	stateSize    = int(unsafe.Sizeof(state{}))
 	countersSize = int(unsafe.Sizeof(counters{}))
 	slotSize     = int(unsafe.Sizeof(slot{}))

@@ -43,39 +43,28 @@ func (e *Endpoint) TrimMappings() {
 	if m := &e.mappings; m.added > max(sweepAfter, m.kept/2) {
 		m.sweep(e.heap)
 	} else if len(m.blocks) > m.scanned+max(scanAfter, m.scanned/2) {
-		m.scan(e.heap)
+		m.unmapIf(e.heap, func(base uint64, b *mapping) bool { return e.heap.Vacant(base, len(b.mem)) })
+		m.scanned = len(m.blocks)
 	}
-}
-
-func (m *mappings) scan(heap Heap) {
-	for base, b := range m.blocks {
-		if heap.Vacant(base, len(b.mem)) {
-			m.unmap(heap, base)
-		}
-	}
-	m.scanned = len(m.blocks)
 }
 
 func (m *mappings) sweep(heap Heap) {
+	m.unmapIf(heap, func(_ uint64, b *mapping) bool { return !b.used })
 	m.kept, m.added = 0, 0
-	for base, b := range m.blocks {
-		if b.used {
-			b.used = false
-			m.kept += b.weight()
-		} else {
-			m.unmap(heap, base)
-		}
+	for _, b := range m.blocks {
+		b.used = false
+		m.kept += b.weight()
 	}
 	m.scanned = min(m.scanned, len(m.blocks))
 }
 
-func (m *mappings) unmapAll(heap Heap) {
-	for base := range m.blocks {
-		m.unmap(heap, base)
-	}
-}
+func (m *mappings) unmapAll(heap Heap) { m.unmapIf(heap, func(uint64, *mapping) bool { return true }) }
 
-func (m *mappings) unmap(heap Heap, base uint64) {
-	_ = heap.Unmap(base, m.blocks[base].mem, false) // it fails only on memory that is not mapped
-	delete(m.blocks, base)
+func (m *mappings) unmapIf(heap Heap, drop func(base uint64, b *mapping) bool) {
+	for base, b := range m.blocks {
+		if drop(base, b) {
+			_ = heap.Unmap(base, b.mem, false) // it fails only on memory that is not mapped
+			delete(m.blocks, base)
+		}
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -49,14 +50,12 @@ func newFileHeap() (*fileHeap, error) {
 }
 
 // openFileHeap takes over a descriptor.
-func openFileHeap(fd int) (*fileHeap, error) {
-	h := &fileHeap{fd: fd}
-	page, err := h.Map(0, granule)
-	if err != nil {
+func openFileHeap(fd int) (h *fileHeap, err error) {
+	h = &fileHeap{fd: fd}
+	if h.page, err = h.Map(0, granule); err != nil {
 		unix.Close(fd)
 		return nil, err
 	}
-	h.page = page
 	h.id = h.header().id
 	return h, nil
 }
@@ -116,6 +115,20 @@ func (h *fileHeap) Vacant(base uint64, size int) bool {
 func (h *fileHeap) Futex(word *uint32) Futex { return futex{word} }
 
 func (h *fileHeap) Close() error { return errors.Join(unix.Munmap(h.page), unix.Close(h.fd)) }
+
+// A futex is the kernel's. It ignores errors: whatever ends a wait, the caller polls again.
+type futex struct{ word *uint32 }
+
+const futexWait, futexWake = 0, 1
+
+func (f futex) Wait(value uint32, timeout time.Duration) {
+	spec := unix.NsecToTimespec(int64(timeout))
+	waitSyscall(f.word, value, &spec)
+}
+
+func (f futex) Wake() {
+	_, _, _ = unix.RawSyscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(f.word)), futexWake, 1)
+}
 
 // HostMemory returns the bytes of memory and swap that the machine has.
 func HostMemory() uint64 {

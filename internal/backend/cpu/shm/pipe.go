@@ -15,9 +15,6 @@ type Pipe struct {
 	written, read, acked uint32 // private copies of the counters that this end writes
 }
 
-// Pipe returns the streams to and from the peer.
-func (p *Peer) Pipe() *Pipe { return &p.pipe }
-
 // maxBurst is the most bytes between two updates of a counter, so that the two
 // ends copy at the same time.
 const maxBurst = 32 << 10

@@ -38,9 +38,8 @@ func slotAt(queue []slot, n uint32) *slot {
 
 // A BlockRef says where the body of a zero-copy send is: in a block of the heap.
 type BlockRef struct {
-	Base      uint64 // of the block
-	BlockSize int
-	Off       int
+	Base           uint64 // of the block
+	BlockSize, Off int
 }
 
 // nextSlot returns the slot to write next, or nil while the queue is full.
@@ -65,8 +64,7 @@ func (p *Peer) hasConsumed(seq uint64) bool {
 }
 
 func (p *Peer) publish(s *slot, digest uint64, size uint32) {
-	s.size = size
-	s.digest = digest
+	s.size, s.digest = size, digest
 	p.sent++
 	fence.Release(&s.seq, uint32(p.sent))
 	prefetchToWrite(slotAt(p.out, uint32(p.sent)))
@@ -84,7 +82,7 @@ func (p *Peer) Send(digest uint64, body []byte, sameBody bool) bool {
 		copy(s.inline()[:], body)
 	} else {
 		ring := &p.local.ring
-		if ring.refsFull() && !ring.dropOldestRef() {
+		if refsFull := ring.newest-ring.oldest == uint32(len(ring.refs)); refsFull && !ring.dropOldestRef() {
 			return false
 		}
 		if !sameBody && !ring.put(body) {
@@ -103,9 +101,7 @@ func (p *Peer) SendZeroCopy(digest uint64, ref BlockRef, size int) bool {
 	if s == nil {
 		return false
 	}
-	s.body[0] = ref.Base
-	s.body[1] = uint64(ref.BlockSize)
-	s.body[2] = uint64(ref.Off)
+	s.body[0], s.body[1], s.body[2] = ref.Base, uint64(ref.BlockSize), uint64(ref.Off)
 	p.publish(s, digest, uint32(size)|zeroCopyFlag)
 	p.lastZeroCopy = p.sent
 	return true
@@ -144,8 +140,7 @@ func (p *Peer) Peek() (digest uint64, body []byte, err error) {
 	p.readsInPlace = s.size&zeroCopyFlag != 0
 	switch {
 	case p.readsInPlace:
-		mem, err = p.local.mappings.get(p.local.heap, s.body[0], int(s.body[1]))
-		if err != nil {
+		if mem, err = p.local.mappings.get(p.local.heap, s.body[0], int(s.body[1])); err != nil {
 			return 0, nil, err
 		}
 		off = s.body[2]

@@ -3,13 +3,12 @@ package shm
 // A ring allocates a member's ring buffer to the bodies that it sends, and frees them in
 // the same order. Positions count bytes without end, and are taken modulo RingSize.
 type ring struct {
-	mem    []byte
-	copier copier
-	head   uint64 // the position for the next body
-	last   uint64 // the position of the last one
-	refs   [1024]ringRef
-	oldest uint32 // refs[oldest:newest], modulo its length, are in use
-	newest uint32
+	mem            []byte
+	copier         copier
+	head           uint64 // the position for the next body
+	last           uint64 // the position of the last one
+	refs           [1024]ringRef
+	oldest, newest uint32 // refs[oldest:newest], modulo its length, are in use
 }
 
 // A ringRef keeps the ring, from a position on, until a peer has consumed a message.
@@ -32,16 +31,13 @@ func (r *ring) put(body []byte) bool {
 		}
 	}
 	r.copier.copy(r.mem[position%RingSize:], body)
-	r.head = position + size
-	r.last = position
+	r.last, r.head = position, position+size
 	return true
 }
 
 func (r *ring) ref(i uint32) *ringRef { return &r.refs[i%uint32(len(r.refs))] }
 
-func (r *ring) refsFull() bool { return r.newest-r.oldest == uint32(len(r.refs)) }
-
-// dropOldestRef does so if its message has been consumed, and reports whether it did.
+// dropOldestRef reports false, and drops nothing, until the oldest message has been consumed.
 func (r *ring) dropOldestRef() bool {
 	ref := r.ref(r.oldest)
 	if !ref.peer.hasConsumed(ref.seq) {

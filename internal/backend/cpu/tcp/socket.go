@@ -1,6 +1,5 @@
-// Package tcp carries bytes between hosts on sockets that are polled directly.
-// So a rank that waits for a packet needs neither another goroutine nor the
-// runtime's poller.
+// Package tcp carries bytes between hosts on sockets that are polled directly. So a rank
+// that waits for a packet needs neither another goroutine nor the runtime's poller.
 package tcp
 
 import (
@@ -8,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -37,9 +37,8 @@ type Endpoint struct {
 
 // New returns an Endpoint without connections.
 func New(m *mesh.Endpoint) *Endpoint {
-	e := &Endpoint{mesh: m}
-	e.ctx, e.cancel = context.WithCancel(context.Background())
-	return e
+	ctx, cancel := context.WithCancel(context.Background())
+	return &Endpoint{mesh: m, ctx: ctx, cancel: cancel}
 }
 
 // Used reports whether any connection was made. It is safe from any goroutine.
@@ -136,12 +135,10 @@ func (s *Socket) Read(dst []byte) (int, error) {
 	case err != nil:
 		return 0, s.handleError(err, unix.POLLIN)
 	case n == 0:
-		return 0, errClosed
+		return 0, fmt.Errorf("%w: the connection was closed", coll.ErrPeerLost)
 	}
 	return n, nil
 }
-
-var errClosed = fmt.Errorf("%w: the connection was closed", coll.ErrPeerLost)
 
 // handleError notes that the socket blocked this round, or else reports that the peer is lost.
 func (s *Socket) handleError(err error, event int16) error {
@@ -153,10 +150,7 @@ func (s *Socket) handleError(err error, event int16) error {
 }
 
 // NewRound forgets which sockets blocked the last round.
-func (e *Endpoint) NewRound() {
-	e.polls = e.polls[:0]
-	e.connecting = false
-}
+func (e *Endpoint) NewRound() { e.polls, e.connecting = e.polls[:0], false }
 
 // Blocked reports what blocked this round: open sockets, or ones not yet connected.
 func (e *Endpoint) Blocked() (sockets, connecting bool) { return len(e.polls) > 0, e.connecting }
@@ -167,12 +161,7 @@ func (e *Endpoint) Sleep(timeout time.Duration) { poll(e.polls, timeout) }
 // Flushed reports whether all that was written has left this host. When a
 // container ends, whatever has not is lost.
 func (e *Endpoint) Flushed() bool {
-	for _, s := range e.sockets {
-		if s.fd >= 0 && hasUnsent(s.fd) {
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(e.sockets, func(s *Socket) bool { return s.fd >= 0 && hasUnsent(s.fd) })
 }
 
 // Close ends all connections, and all attempts to make one.
