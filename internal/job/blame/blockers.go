@@ -49,7 +49,7 @@ func (e *Evidence) findBlockers(waiters []waiter) *blockers {
 	follow := func(from int, group uint64, peers []int) {
 		for _, peer := range peers {
 			switch {
-			case e.Silent(peer):
+			case e.silent(peer):
 				silent = append(silent, peer)
 			case e.hasLeft(peer, group):
 				left = append(left, peer)
@@ -83,15 +83,14 @@ func (e *Evidence) findBlockers(waiters []waiter) *blockers {
 }
 
 // cycleVertices returns the vertices of a graph that lie on cycles, or between them. It
-// deletes those without incoming or without outgoing edges, until there are no more such.
+// deletes those without incoming or without outgoing edges, until none of them is left.
 func cycleVertices(edges map[int][]int) []int {
 	for {
 		hasIncoming, hasOutgoing := map[int]bool{}, map[int]bool{}
 		for from, targets := range edges {
 			for _, to := range targets {
 				if _, remains := edges[to]; remains {
-					hasOutgoing[from] = true
-					hasIncoming[to] = true
+					hasOutgoing[from], hasIncoming[to] = true, true
 				}
 			}
 		}

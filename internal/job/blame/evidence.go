@@ -2,7 +2,6 @@ package blame
 
 import (
 	"fmt"
-	"iter"
 	"slices"
 	"strings"
 
@@ -13,7 +12,6 @@ import (
 type Evidence struct {
 	hosts       []string  // by rank
 	statuses    []*Status // by rank; nil for a rank that has not responded
-	responders  int       // how many statuses are not nil
 	dead, gone  map[int]bool
 	closedAfter map[uint64]uint64 // by group: the most collectives that a rank issued before closing it
 }
@@ -27,17 +25,15 @@ func NewEvidence(hosts []string) *Evidence {
 	}
 }
 
-// Add takes a status in place of that rank's earlier one. It refuses a status that
-// mentions ranks which do not exist, and then returns false.
-func (e *Evidence) Add(s *Status) bool {
+// Add takes a status in place of that rank's earlier one, and reports whether it is the
+// rank's first. A status that mentions ranks which do not exist is not valid, and is ignored.
+func (e *Evidence) Add(s *Status) (first, valid bool) {
 	if !s.valid(len(e.hosts)) {
-		return false
+		return false, false
 	}
-	switch old := e.statuses[s.Rank]; {
-	case old == nil:
-		e.responders++
-	case s.Serial < old.Serial: // a later status came first, on another path
-		return true
+	old := e.statuses[s.Rank]
+	if old != nil && s.Serial < old.Serial { // a later status came first, on another path
+		return false, true
 	}
 	e.statuses[s.Rank] = s
 	for _, rank := range s.Dead {
@@ -49,7 +45,7 @@ func (e *Evidence) Add(s *Status) bool {
 	for _, c := range s.Closed {
 		e.closedAfter[c.Group] = max(e.closedAfter[c.Group], c.Issued)
 	}
-	return true
+	return old == nil, true
 }
 
 func (s *Status) valid(size int) bool {
@@ -61,8 +57,7 @@ func (s *Status) valid(size int) bool {
 		if !g.Members.Valid(size) {
 			return false
 		}
-		mentioned = append(mentioned, g.Sends...)
-		mentioned = append(mentioned, g.Recvs...)
+		mentioned = append(mentioned, slices.Concat(g.Sends, g.Recvs)...)
 	}
 	return slices.Min(mentioned) >= 0 && slices.Max(mentioned) < size && s.Gone.Valid(size)
 }
@@ -70,28 +65,25 @@ func (s *Status) valid(size int) bool {
 // AddGone notes that a rank has left the job, or no longer listens.
 func (e *Evidence) AddGone(rank int) { e.gone[rank] = true }
 
-// Responders returns how many ranks have given a status.
-func (e *Evidence) Responders() int { return e.responders }
-
 // NumGone returns how many ranks are known to be gone.
 func (e *Evidence) NumGone() int { return len(e.gone) }
 
 // Dead reports whether some rank saw this one end without a goodbye.
 func (e *Evidence) Dead(rank int) bool { return e.dead[rank] }
 
-// Silent reports whether a rank has given no status, although it is not known to be gone.
-func (e *Evidence) Silent(rank int) bool { return e.statuses[rank] == nil && !e.gone[rank] }
+// silent reports whether a rank has given no status, although it is not known to be gone.
+func (e *Evidence) silent(rank int) bool { return e.statuses[rank] == nil && !e.gone[rank] }
 
 // SilentRanks returns all ranks that are silent.
-func (e *Evidence) SilentRanks() []int { return e.ranksWhere(e.Silent) }
+func (e *Evidence) SilentRanks() []int { return e.ranksWhere(e.silent) }
 
-// AllAbsentExcept reports whether every rank that is not in a set is dead or gone.
-func (e *Evidence) AllAbsentExcept(present map[int]bool) bool {
-	if len(present)+len(e.dead)+len(e.gone) < len(e.hosts) {
+// AllAccountedFor reports whether every rank has responded, is dead, or is gone.
+func (e *Evidence) AllAccountedFor(responded map[int]bool) bool {
+	if len(responded)+len(e.dead)+len(e.gone) < len(e.hosts) {
 		return false // the usual case, in constant time
 	}
 	for rank := range e.hosts {
-		if !present[rank] && !e.dead[rank] && !e.gone[rank] {
+		if !responded[rank] && !e.dead[rank] && !e.gone[rank] {
 			return false
 		}
 	}
@@ -101,14 +93,14 @@ func (e *Evidence) AllAbsentExcept(present map[int]bool) bool {
 // DoneByAll returns, for each group, how many collectives all of its ranks have finished.
 func (e *Evidence) DoneByAll() map[uint64]uint64 {
 	counts := map[uint64]uint64{}
-	for g := range e.distinctGroups() {
+	for _, g := range e.distinctGroups() {
 		done := g.Done
 		issued, closed := e.closedAfter[g.ID]
 		for _, rank := range e.members(g) {
 			switch member := e.group(rank, g.ID); {
 			case member != nil:
 				done = min(done, member.Done)
-			case e.Silent(rank):
+			case e.silent(rank):
 				done = 0
 			case closed:
 				done = min(done, issued)
@@ -120,13 +112,16 @@ func (e *Evidence) DoneByAll() map[uint64]uint64 {
 }
 
 func (e *Evidence) ranksWhere(holds func(rank int) bool) []int {
-	var ranks []int
-	for rank := range e.hosts {
+	return filter(lists.UpTo(len(e.hosts)), holds)
+}
+
+func filter(ranks []int, holds func(rank int) bool) (kept []int) {
+	for _, rank := range ranks {
 		if holds(rank) {
-			ranks = append(ranks, rank)
+			kept = append(kept, rank)
 		}
 	}
-	return ranks
+	return kept
 }
 
 // diedUnseen reports whether a rank no longer listens, although no rank has closed the
@@ -148,30 +143,19 @@ func (e *Evidence) group(rank int, id uint64) *GroupStatus {
 	return nil
 }
 
-// allGroups yields each rank that responded with each of its groups, in the order of the ranks.
-func (e *Evidence) allGroups() iter.Seq2[int, *GroupStatus] {
-	return func(yield func(int, *GroupStatus) bool) {
-		for rank, s := range e.statuses {
-			for i := 0; s != nil && i < len(s.Groups); i++ {
-				if !yield(rank, &s.Groups[i]) {
-					return
-				}
+// distinctGroups returns each group once, as the lowest of its ranks that responded sees it.
+func (e *Evidence) distinctGroups() []*GroupStatus {
+	var groups []*GroupStatus
+	seen := map[uint64]bool{}
+	for _, s := range e.statuses {
+		for i := 0; s != nil && i < len(s.Groups); i++ {
+			if g := &s.Groups[i]; !seen[g.ID] {
+				seen[g.ID] = true
+				groups = append(groups, g)
 			}
 		}
 	}
-}
-
-// distinctGroups yields each group once, as the lowest of its ranks that responded sees it.
-func (e *Evidence) distinctGroups() iter.Seq[*GroupStatus] {
-	return func(yield func(*GroupStatus) bool) {
-		seen := map[uint64]bool{}
-		for _, g := range e.allGroups() {
-			if !seen[g.ID] && !yield(g) {
-				return
-			}
-			seen[g.ID] = true
-		}
-	}
+	return groups
 }
 
 func (e *Evidence) members(g *GroupStatus) []int {

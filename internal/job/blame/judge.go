@@ -69,23 +69,20 @@ func (e *Evidence) reporters(reasons ...fault.Reason) []int {
 	})
 }
 
-// symptom returns that of a reporter.
+// symptom returns the symptom of a rank that is known to have one.
 func (e *Evidence) symptom(rank int) *Symptom { return e.statuses[rank].Symptom }
 
 // withCall adds to a verdict the call in which the fault showed. That is the call of a
 // reporter, or else the call that has been in progress for longest.
 func (e *Evidence) withCall(f *fault.Fault, reporters []int) *fault.Fault {
 	var chosen *GroupStatus
-	for rank, g := range e.allGroups() {
-		if !g.InCall {
-			continue
-		}
-		if slices.Contains(reporters, rank) && e.symptom(rank).Group == g.ID {
-			chosen = g
+	for _, w := range e.waiters(0) {
+		if slices.Contains(reporters, w.rank) && e.symptom(w.rank).Group == w.group.ID {
+			chosen = w.group
 			break
 		}
-		if chosen == nil || g.Age > chosen.Age {
-			chosen = g
+		if chosen == nil || w.group.Age > chosen.Age {
+			chosen = w.group
 		}
 	}
 	if chosen != nil {
@@ -136,7 +133,7 @@ func (e *Evidence) selfReported(ranks []int) *fault.Fault {
 	return f
 }
 
-// ownFault returns the verdict on culprits, called who, that have reported a symptom of their own.
+// ownFault returns the verdict on ranks that have reported themselves. The text names them as who.
 func ownFault(culprits []int, who string, s *Symptom) *fault.Fault {
 	f := &fault.Fault{Reason: s.Reason, Code: s.Code, Culprits: culprits, Deadline: s.Deadline}
 	if s.Reason == fault.Failed || s.Reason == fault.Unavailable {

@@ -204,7 +204,7 @@ func TestJudgingALargeJobIsLinear(t *testing.T) {
 	}
 }
 
-// Whatever ranks respond, one status on each line, the verdict names only ranks that exist.
+// The input has one status on each line. Whatever they hold, the verdict names only ranks that exist.
 func FuzzJudge(f *testing.F) {
 	for _, c := range cases {
 		var lines bytes.Buffer

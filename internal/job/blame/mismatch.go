@@ -2,7 +2,6 @@ package blame
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/allsum-go/allsum/internal/coll"
@@ -19,7 +18,7 @@ func (e *Evidence) HasMismatch() bool {
 // collectiveMismatch judges the first collective on which the ranks of a group differ.
 // It returns nil if there is none.
 func (e *Evidence) collectiveMismatch() (*fault.Fault, Confidence) {
-	for g := range e.distinctGroups() {
+	for _, g := range e.distinctGroups() {
 		members := e.members(g)
 		if index := e.firstDifference(g.ID, members); index != 0 {
 			if f, confidence := e.blameMinority(g.ID, members, index); f != nil {
@@ -54,21 +53,15 @@ const maxVariants = 3
 
 // blameMinority judges one collective: the call that most ranks made counts as the right one.
 func (e *Evidence) blameMinority(group uint64, members []int, index uint64) (*fault.Fault, Confidence) {
-	records := map[int]*Record{}
-	var callers []int
-	for _, rank := range members {
-		if g := e.group(rank, group); g != nil && g.collective(index) != nil {
-			records[rank] = g.collective(index)
-			callers = append(callers, rank)
-		}
-	}
-	_, variants := lists.GroupBy(callers, func(rank int) coll.Signature { return records[rank].Signature })
+	record := func(rank int) *Record { return e.group(rank, group).collective(index) }
+	callers := filter(members, func(rank int) bool { return e.group(rank, group) != nil && record(rank) != nil })
+	_, variants := lists.GroupBy(callers, func(rank int) coll.Signature { return record(rank).Signature })
 	if len(variants) < 2 {
 		return nil, Certain
 	}
 	culprits, largest := lists.Minority(variants)
 	majority := variants[largest]
-	usual := records[majority[0]]
+	usual := record(majority[0])
 
 	var field string
 	var calls []string
@@ -76,7 +69,7 @@ func (e *Evidence) blameMinority(group uint64, members []int, index uint64) (*fa
 		if i == largest || len(calls) == maxVariants {
 			continue
 		}
-		r := records[ranks[0]]
+		r := record(ranks[0])
 		field = r.Signature.Differs(usual.Signature)
 		if r.Phase != usual.Phase {
 			field = "collective"
@@ -111,7 +104,7 @@ func (e *Evidence) pairMismatch(reporters []int) *fault.Fault {
 	}
 	common := []int{reporters[0], first.Peer}
 	for _, reporter := range reporters {
-		common = slices.DeleteFunc(common, func(rank int) bool { return rank != reporter && rank != e.symptom(reporter).Peer })
+		common = filter(common, func(rank int) bool { return rank == reporter || rank == e.symptom(reporter).Peer })
 	}
 	if len(common) == 1 {
 		f.Culprits = common

@@ -23,7 +23,7 @@ type Status struct {
 
 	Dead   []int         `json:",omitempty"` // ranks whose link to it ended without a goodbye
 	Gone   Ranges        `json:",omitempty"` // ranks that said goodbye, or no longer listen
-	Closed []ClosedGroup `json:",omitempty"` // groups that it or a rank that is gone has closed
+	Closed []ClosedGroup `json:",omitempty"` // groups that were closed by it, or by a rank that is gone
 
 	Paused        time.Duration `json:",omitempty"` // how long the process was frozen, if that has only just ended
 	DownInterface string        `json:",omitempty"` // a network interface that it uses, and that is down
@@ -41,7 +41,7 @@ type Symptom struct {
 	//   - Aborted, Canceled, Failed or Unavailable, if the rank itself is at fault;
 	//   - Mismatch, LinkBroken or Silent, if it has a problem with Peer;
 	//   - Timeout, if it waited too long;
-	//   - Died or Left, if the ranks' statuses show that of some rank.
+	//   - Died or Left, if another rank has died or left. The statuses show which one.
 	Reason   fault.Reason
 	Peer     int           `json:",omitempty"`
 	Group    uint64        `json:",omitempty"`

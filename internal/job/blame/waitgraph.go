@@ -88,9 +88,7 @@ func (s *Status) activity() Activity {
 		r = g.inProgress()
 	}
 	if r != nil {
-		a.Seq = r.Seq
-		a.Call = r.String()
-		a.Site = r.Site
+		a.Seq, a.Call, a.Site = r.Seq, r.String(), r.Site
 	}
 	if g.Age < StallAfter {
 		a.State = Running

@@ -14,12 +14,14 @@ type waiter struct {
 	group *GroupStatus
 }
 
-// waiters returns the calls that have lasted at least so long.
+// waiters returns the calls that have lasted at least so long, in the order of the ranks.
 func (e *Evidence) waiters(age time.Duration) []waiter {
 	var waiters []waiter
-	for rank, g := range e.allGroups() {
-		if g.InCall && g.Age >= age {
-			waiters = append(waiters, waiter{rank, g})
+	for rank, s := range e.statuses {
+		for i := 0; s != nil && i < len(s.Groups); i++ {
+			if g := &s.Groups[i]; g.InCall && g.Age >= age {
+				waiters = append(waiters, waiter{rank, g})
+			}
 		}
 	}
 	return waiters
@@ -42,7 +44,7 @@ func (e *Evidence) hasLeft(rank int, group uint64) bool {
 	if g := e.group(rank, group); g != nil {
 		return g.Closing
 	}
-	return !e.Silent(rank)
+	return !e.silent(rank)
 }
 
 // lagging returns the members that a waiter's collectives wait for. They include
@@ -52,40 +54,30 @@ func (e *Evidence) lagging(w waiter) []int {
 	if g.Issued == g.Done && !g.Confirming {
 		return nil
 	}
-	var ranks []int
-	for _, rank := range e.members(g) {
-		var lags bool
+	return filter(e.members(g), func(rank int) bool {
 		if member := e.group(rank, g.ID); member != nil {
-			lags = member.Issued < g.Issued || g.Confirming && member.Done < g.Issued
-		} else {
-			lags = e.Silent(rank) || e.closedAfter[g.ID] < g.Issued
+			return member.Issued < g.Issued || g.Confirming && member.Done < g.Issued
 		}
-		if lags {
-			ranks = append(ranks, rank)
-		}
-	}
-	return ranks
+		return e.silent(rank) || e.closedAfter[g.ID] < g.Issued
+	})
 }
 
 // unmatched returns the peers that have not issued the other half of a waiter's
 // sends and receives.
 func (e *Evidence) unmatched(w waiter) []int {
-	var ranks []int
-	for _, rank := range w.group.Sends {
-		if peer := e.group(rank, w.group.ID); peer == nil || !slices.Contains(peer.Recvs, w.rank) {
-			ranks = append(ranks, rank)
-		}
-	}
-	for _, rank := range w.group.Recvs {
-		if peer := e.group(rank, w.group.ID); peer == nil || !slices.Contains(peer.Sends, w.rank) {
-			ranks = append(ranks, rank)
-		}
-	}
-	return ranks
+	notReceiving := filter(w.group.Sends, func(rank int) bool {
+		peer := e.group(rank, w.group.ID)
+		return peer == nil || !slices.Contains(peer.Recvs, w.rank)
+	})
+	notSending := filter(w.group.Recvs, func(rank int) bool {
+		peer := e.group(rank, w.group.ID)
+		return peer == nil || !slices.Contains(peer.Sends, w.rank)
+	})
+	return append(notReceiving, notSending...)
 }
 
 // Suspects are the sends and receives that seem to wait for a rank that has left. Each
-// has the count of its rank's retries at the time when it was first suspected.
+// maps to its rank's count of retries when it was first suspected.
 type Suspects map[p2pWait]uint64
 
 // A p2pWait is one call's wait for one peer.
@@ -99,7 +91,7 @@ type p2pWait struct {
 //
 // For a collective, the counts of calls prove that. But a peer may have served a send or a
 // receive just before it left. Such a call is only a suspect, until later evidence shows
-// that it has been tried again. So pass the suspects from one result to the next call.
+// that it has been tried again. So keep the suspects, and pass them in as earlier next time.
 func (e *Evidence) WaitsInVain(earlier Suspects) (proven bool, suspects Suspects) {
 	suspects = Suspects{}
 	checked := map[position]bool{}

@@ -75,7 +75,7 @@ var mismatches = []scenario{
 		"the element type differs", "int32", "float32"),
 	disagree("operator", 3, allReduce(64, allsum.Sum), allReduce(64, allsum.Max), "the operator differs", "sum", "max"),
 	disagree("collective", 2, allReduce(64, allsum.Sum), allsum.Barrier, "the collective differs", "barrier", "allreduce"),
-	disagree("a broadcastFrom call among others", 2, allReduce(64, allsum.Sum), broadcast(64, 2), "the collective differs"),
+	disagree("a broadcast among allreduces", 2, allReduce(64, allsum.Sum), broadcast(64, 2), "the collective differs"),
 	disagree("root", 3, broadcast(64, 0), broadcast(64, 1), "the root differs", "root 0", "root 1"),
 	disagree("two broadcast", 1, broadcast(64, 0), broadcast(64, 1), "the root differs"),
 	disagree("nobody broadcasts", 0, broadcast(64, 0), broadcast(64, 1), "the root differs"),

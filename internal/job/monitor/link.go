@@ -22,7 +22,7 @@ type link struct {
 	// Only the event loop uses these.
 	established bool // the peer's monitor has sent a message here, and so must say goodbye before it leaves
 	saidGoodbye bool
-	malformed   bool // the peer has sent something that is no message
+	malformed   bool // the peer has sent a line that is not a message
 	heardAt     time.Time
 
 	mu      sync.Mutex

@@ -58,9 +58,8 @@ func (m *Monitor) postAndWait(event func()) bool {
 	}
 }
 
-// The intervals between ticks.
 const (
-	minTick       = 5 * time.Millisecond
+	minTick       = 5 * time.Millisecond  // the shortest interval between ticks
 	initiatorTick = 20 * time.Millisecond // while this rank waits for responses
 )
 
@@ -76,8 +75,7 @@ func (m *Monitor) tick() {
 		return
 	}
 	m.dialNeighbors()
-	m.sendHeartbeats(now)
-	m.checkHeartbeats(now)
+	m.watchNeighbors(now)
 	m.sampleWaits(now)
 	next := m.watchCalls(now)
 	m.advanceQuery(now)
@@ -107,8 +105,7 @@ func (m *Monitor) detectPause() {
 	if delay <= minPause {
 		return
 	}
-	m.pause.length = delay
-	m.pause.endedAt = now
+	m.pause.length, m.pause.endedAt = delay, now
 	for _, l := range m.peers.links {
 		l.heardAt = l.heardAt.Add(delay)
 	}

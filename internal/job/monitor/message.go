@@ -11,6 +11,7 @@ import (
 )
 
 // A message is one line of JSON on a control link. At most one of its fields is set.
+// A message with none is a heartbeat.
 type message struct {
 	Request  *request     `json:",omitempty"`
 	Response *response    `json:",omitempty"`
@@ -19,13 +20,10 @@ type message struct {
 	Goodbye  *goodbye     `json:",omitempty"`
 }
 
-// heartbeat is the line of an empty message.
-var heartbeat = []byte("{}\n")
-
 // A request asks all ranks for their status, in one round of a query.
 type request struct {
 	Fatal     bool   // the query will end in a verdict
-	Serial    uint64 // one more than that of the request which the initiator knew last
+	Serial    uint64 // one more than that of the last request that the initiator saw
 	Initiator int
 }
 

@@ -68,17 +68,18 @@ type Monitor struct {
 	decided   chan struct{}               // is closed just after published is set
 
 	// Only the event loop uses the rest.
-	timer     *time.Timer // for the next tick
-	pause     pauseDetector
-	peers     peers
-	query     query
-	recorders []*Recorder
-	closed    []blame.ClosedGroup // here or on ranks that are gone, the oldest first
-	suspects  blame.Suspects      // from the last routine query that this rank initiated
-	symptom   *Symptom            // this rank's first
-	verdict   *fault.Fault        // perhaps not yet published
-	leaving   bool                // this rank has said goodbye
-	sampler   waitSampler
+	timer      *time.Timer // for the next tick
+	pause      pauseDetector
+	peers      peers
+	query      query
+	recorders  []*Recorder
+	closed     []blame.ClosedGroup // by this rank or by ranks that are gone; the oldest first
+	suspects   blame.Suspects      // from the last routine query that this rank initiated
+	symptom    *Symptom            // this rank's first
+	verdict    *fault.Fault        // perhaps not yet published
+	leaving    bool                // this rank has said goodbye
+	waits      uint64              // see Snapshot.Waits
+	nextSample time.Time
 }
 
 // firstLinksTimeout bounds the wait for the first links. Where packets are dropped in

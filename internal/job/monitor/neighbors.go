@@ -99,8 +99,7 @@ const dialTimeout = 5 * time.Second
 
 // dial connects to a rank in the background.
 func (m *Monitor) dial(rank int) {
-	m.peers.dialed[rank] = true
-	m.peers.dialing[rank] = true
+	m.peers.dialed[rank], m.peers.dialing[rank] = true, true
 	began := time.Now()
 	m.workers.Go(func() {
 		ctx, cancel := context.WithTimeout(m.ctx, dialTimeout+m.slack)
@@ -115,15 +114,15 @@ func (m *Monitor) dial(rank int) {
 
 func (m *Monitor) onDialed(rank int, began time.Time, conn net.Conn, err error) {
 	delete(m.peers.dialing, rank)
-	if errors.Is(err, mesh.ErrDescriptors) && !m.peers.isReady {
-		m.reportOwnError(err)
-	}
 	switch {
 	case err == nil:
 		m.addLink(rank, conn)
 	case errors.Is(err, mesh.ErrGone):
 		m.markLost(m.peers.gone, rank)
 	default:
+		if errors.Is(err, mesh.ErrDescriptors) && !m.peers.isReady {
+			m.reportOwnError(err)
+		}
 		m.peers.unreachable[rank] = began
 	}
 	m.dialNeighbors()
@@ -154,7 +153,7 @@ func (m *Monitor) addLink(peer int, conn net.Conn) {
 		l.readLoop(func(line []byte) { m.post(func() { m.onLine(l, line) }) })
 		m.post(func() { m.onLinkEnded(l) })
 	})
-	l.send(heartbeat)
+	l.send(encode(&message{})) // a first heartbeat, which establishes the link
 	if m.verdict != nil {
 		l.send(encode(&message{Verdict: m.verdict}))
 	} else if m.queryActive(time.Now()) {

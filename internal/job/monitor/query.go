@@ -31,7 +31,7 @@ const (
 	fatal   = true
 )
 
-// The timeouts of a query. The monitor's slack is added to each.
+// The timeouts of a query. A part or a multiple of the monitor's slack is added to each.
 const (
 	roundTimeout     = 250 * time.Millisecond // then a fatal request is sent again, and may take new paths
 	responseTimeout  = time.Second            // after the last new response; then the ranks without one are silent
@@ -68,7 +68,7 @@ func (m *Monitor) initiate(isFatal bool) {
 	now := time.Now()
 	if !m.initiating() || isFatal != q.Fatal {
 		q.evidence = blame.NewEvidence(m.Hosts)
-		q.quiet.reset(now)
+		q.quiet = quietTimer{readAt: now}
 	}
 	q.responded = rankSet{}
 	q.goneAtStart = max(q.evidence.NumGone(), len(m.peers.gone))
@@ -86,10 +86,8 @@ func (m *Monitor) onRequest(from *link, req request) {
 // beginRound passes a request on, and responds to it.
 func (m *Monitor) beginRound(req request, parent *link, now time.Time) {
 	q := &m.query
-	q.request = req
+	q.request, q.parent, q.requestedAt = req, parent, now
 	q.open = true
-	q.parent = parent
-	q.requestedAt = now
 	m.flood(&message{Request: &req}, parent)
 	m.dialNeighbors()
 	m.respond(now)
@@ -121,14 +119,17 @@ func (m *Monitor) onResponse(r *response) {
 		q.parent.send(encode(&message{Response: r}))
 		return
 	}
-	before := q.evidence.Responders()
 	s, err := wire.DecodeLine[*blame.Status](r.Status)
-	if err != nil || s == nil || !q.evidence.Add(s) {
+	if err != nil || s == nil {
+		return
+	}
+	first, valid := q.evidence.Add(s)
+	if !valid {
 		return
 	}
 	now := time.Now()
-	if q.evidence.Responders() > before {
-		q.quiet.reset(now)
+	if first {
+		q.quiet = quietTimer{readAt: now}
 	}
 	q.responded[s.Rank] = true
 	if q.roundComplete() {
@@ -137,7 +138,7 @@ func (m *Monitor) onResponse(r *response) {
 }
 
 // roundComplete reports whether no more responses can be expected in this round.
-func (q *query) roundComplete() bool { return q.evidence.AllAbsentExcept(q.responded) }
+func (q *query) roundComplete() bool { return q.evidence.AllAccountedFor(q.responded) }
 
 // advanceQuery ends this rank's query or starts another round, if it is time for that.
 // It also takes over a fatal query whose initiator is lost.
@@ -217,9 +218,7 @@ func (m *Monitor) onResult(from *link, res *result) {
 	for _, r := range m.recorders {
 		r.noteDoneByAll(res.DoneByAll[r.id])
 	}
-	if res.Awaited != "" {
-		m.logWaits(res.Awaited, now)
-	}
+	m.logWaits(res.Awaited, now)
 	m.checkUnreachable(res.Silent, now)
 }
 
@@ -230,8 +229,6 @@ type quietTimer struct {
 	total  time.Duration
 	readAt time.Time
 }
-
-func (t *quietTimer) reset(now time.Time) { *t = quietTimer{readAt: now} }
 
 func (t *quietTimer) elapsed(now time.Time) time.Duration {
 	t.total += min(now.Sub(t.readAt), 2*initiatorTick)

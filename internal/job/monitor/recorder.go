@@ -22,8 +22,8 @@ type Recorder struct {
 	monitor       *Monitor
 	id            uint64
 	members       []int         // nil means all ranks of the job
-	memberRanges  blame.Ranges  // the same
-	doneByAllGrew chan struct{} // a signal from the event loop
+	memberRanges  blame.Ranges  // members in compact form
+	doneByAllGrew chan struct{} // the event loop signals here when it raises doneByAll
 
 	// lastEnded is the number of the last batch that has ended. End stores it without
 	// taking the lock, which would cost time. The next call of lock does the rest.
@@ -31,7 +31,7 @@ type Recorder struct {
 
 	mu           fence.Lock // guards the following; take it with lock
 	batchesBegun uint32
-	batchesEnded uint32 // lastEnded, as far as lock has dealt with it
+	batchesEnded uint32 // the last value of lastEnded that lock has seen
 	progress     uint64 // grows whenever a call begins or ends
 
 	// These count the group's collectives.
@@ -60,12 +60,10 @@ type Recorder struct {
 
 // A callRecord is one call, as the Recorder keeps it.
 type callRecord struct {
-	index, seq  uint64 // as in blame.Record
-	signature   coll.Signature
-	phase, site string
-	issuedAt    time.Duration // on the monitor's clock
-	digest      uint64        // of a collective
-	batch       uint32        // of a send or a receive
+	blame.Record               // without its Age
+	issuedAt     time.Duration // on the monitor's clock
+	digest       uint64        // of a collective
+	batch        uint32        // of a send or a receive
 }
 
 // NewRecorder starts the flight recorder of a group. All of its ranks give the same id
@@ -119,9 +117,9 @@ func (r *Recorder) Begin(calls []coll.Call) {
 		if c.Kind.PointToPoint() {
 			rec := &r.p2p[r.p2pIssued%historyLen]
 			r.p2pIssued++
-			rec.index = r.issued
-			rec.signature = c.Signature
-			rec.site = r.site
+			rec.Index = r.issued
+			rec.Signature = c.Signature
+			rec.Site = r.site
 			rec.issuedAt = now
 			rec.batch = r.batchesBegun
 			continue
@@ -144,11 +142,9 @@ func (r *Recorder) Begin(calls []coll.Call) {
 		// The record is filled in place, which is faster than appending a copy.
 		r.collectives = r.collectives[:len(r.collectives)+1]
 		rec := &r.collectives[len(r.collectives)-1]
-		rec.index = r.issued
-		rec.seq = r.seq
-		rec.signature = c.Signature
-		rec.phase = r.phase
-		rec.site = r.site
+		rec.Index, rec.Seq = r.issued, r.seq
+		rec.Signature = c.Signature
+		rec.Phase, rec.Site = r.phase, r.site
 		rec.issuedAt = now
 		rec.digest = r.digest
 	}
@@ -180,7 +176,7 @@ func (r *Recorder) Next(digest uint64) {
 	for i := range max(next, 0) {
 		r.progress++
 		r.done++
-		if unfinished[i].signature.Confirms() {
+		if unfinished[i].Signature.Confirms() {
 			r.confirmed = r.done
 		}
 	}
@@ -246,4 +242,91 @@ func (r *Recorder) Close() {
 		m.recorders = slices.DeleteFunc(m.recorders, func(other *Recorder) bool { return other == r })
 		m.noteClosed(blame.ClosedGroup{Group: r.id, Issued: r.issued})
 	})
+}
+
+// age returns the time since a call last began or ended, to within a tick. The event
+// loop times calls by looking at the recorder, so that a call need not read a clock.
+func (r *Recorder) age(now time.Time) (age time.Duration, inCall bool) {
+	r.lock()
+	defer r.mu.Unlock()
+	return r.ageLocked(now)
+}
+
+func (r *Recorder) ageLocked(now time.Time) (age time.Duration, inCall bool) {
+	if r.progress != r.seenProgress {
+		r.seenProgress, r.seenAt = r.progress, now
+	}
+	return now.Sub(r.seenAt), r.closing || r.batchesEnded != r.batchesBegun
+}
+
+// statusExtra is how many collectives a status shows besides those that another rank
+// may yet disagree with.
+const statusExtra = 2
+
+// status returns the flight record in the form that package blame judges.
+func (r *Recorder) status(now time.Time) blame.GroupStatus {
+	confirming := r.confirming()
+	clock := now.Sub(r.monitor.started)
+	r.lock()
+	defer r.mu.Unlock()
+	s := blame.GroupStatus{
+		ID: r.id, Members: r.memberRanges,
+		Issued: min(r.issued, r.done+1), // those that are queued in the batch have not begun
+		Done:   r.done, Progress: r.progress,
+		Sends: r.jobRanks(r.sends), Recvs: r.jobRanks(r.recvs), Retries: r.retries,
+		Closing: r.closing, Drained: r.drained, Confirming: confirming,
+	}
+	s.Age, s.InCall = r.ageLocked(now)
+	for _, rec := range r.lastCollectives(r.issued - r.confirmed + statusExtra) {
+		if rec.Index <= s.Issued {
+			s.Recent = append(s.Recent, *rec.export(clock))
+		}
+	}
+	p2p := r.lastP2P()
+	if slices.ContainsFunc(p2p, r.unfinished) {
+		p2p = slices.DeleteFunc(p2p, func(rec callRecord) bool { return !r.unfinished(rec) })
+	}
+	if len(p2p) > 0 {
+		s.P2P = p2p[len(p2p)-1].export(clock)
+	}
+	return s
+}
+
+// export returns a copy of the record, with its age at that time on the monitor's clock.
+func (rec callRecord) export(clock time.Duration) *blame.Record {
+	rec.Age = clock - rec.issuedAt
+	return &rec.Record
+}
+
+// jobRanks translates ranks of the group into the job's numbering.
+func (r *Recorder) jobRanks(ranks []int) []int {
+	ranks = slices.Clone(ranks)
+	if r.members != nil {
+		for i, rank := range ranks {
+			ranks[i] = r.members[rank]
+		}
+	}
+	return ranks
+}
+
+// lastP2P returns a copy of the last sends and receives, the oldest first.
+func (r *Recorder) lastP2P() []callRecord {
+	var records []callRecord
+	for i := r.p2pIssued - min(r.p2pIssued, historyLen); i < r.p2pIssued; i++ {
+		records = append(records, r.p2p[i%historyLen])
+	}
+	return records
+}
+
+// unfinished reports whether a send or a receive is in progress. Until the backend has
+// called Blocked, all that are in the current batch count as such.
+func (r *Recorder) unfinished(rec callRecord) bool {
+	if rec.batch != r.batchesBegun || rec.batch == r.batchesEnded || r.closing {
+		return false
+	}
+	blockedOn := r.recvs
+	if rec.Signature.Kind == coll.Send {
+		blockedOn = r.sends
+	}
+	return len(r.sends)+len(r.recvs) == 0 || slices.Contains(blockedOn, rec.Signature.Root)
 }

@@ -1,6 +1,8 @@
 package monitor
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/allsum-go/allsum/internal/job/blame"
@@ -23,7 +25,7 @@ func (m *Monitor) SnapshotJSON() []byte {
 	var s *Snapshot
 	taken := m.postAndWait(func() {
 		now := time.Now()
-		s = &Snapshot{Status: *m.status(now), History: m.history(now), Waits: m.sampler.waits, Verdict: m.verdict}
+		s = &Snapshot{Status: *m.status(now), History: m.history(now), Waits: m.waits, Verdict: m.verdict}
 	})
 	if !taken {
 		return nil
@@ -31,26 +33,84 @@ func (m *Monitor) SnapshotJSON() []byte {
 	return encode(s)
 }
 
-// A waitSampler keeps the count for Snapshot.Waits.
-type waitSampler struct {
-	waits uint64
-	next  time.Time
-}
-
+// sampleWaits keeps the count for Snapshot.Waits.
 func (m *Monitor) sampleWaits(now time.Time) {
-	s := &m.sampler
-	if now.Before(s.next) {
+	if now.Before(m.nextSample) {
 		return
 	}
 	interval := m.maxTick() * 5 / 4 // longer than any tick, so that all ranks sample equally often
-	s.next = s.next.Add(interval)
-	if s.next.Before(now) {
-		s.next = now.Add(interval)
+	m.nextSample = m.nextSample.Add(interval)
+	if m.nextSample.Before(now) {
+		m.nextSample = now.Add(interval)
 	}
 	for _, r := range m.recorders {
 		if _, inCall := r.age(now); inCall && r.seenProgress != r.sampledProgress {
 			r.sampledProgress = r.seenProgress
-			s.waits++
+			m.waits++
 		}
 	}
+}
+
+// historyLen is how many of its last calls a rank can always show to an observer.
+const historyLen = 8
+
+// The states of a HistoryEntry.
+const (
+	Done       = "done"
+	InProgress = "in progress"
+	Queued     = "queued" // issued in one batch with the call in progress, and after it
+)
+
+// A HistoryEntry is one of a rank's last calls, in a form for people.
+type HistoryEntry struct {
+	Group uint64
+	Seq   uint64 // 0 for sends, receives and joining
+	Call  string
+	State string
+	Age   time.Duration // since it was issued, to within a tick
+	Site  string        `json:",omitempty"`
+}
+
+// history returns the last calls of all groups, and older ones that have not finished.
+// The oldest comes first.
+func (m *Monitor) history(now time.Time) []HistoryEntry {
+	var all []HistoryEntry
+	for _, r := range m.recorders {
+		all = append(all, r.history(now.Sub(m.started))...)
+	}
+	slices.SortStableFunc(all, func(a, b HistoryEntry) int { return cmp.Compare(b.Age, a.Age) })
+	cut := max(0, len(all)-historyLen)
+	older := slices.DeleteFunc(all[:cut], func(e HistoryEntry) bool { return e.State == Done })
+	return slices.Concat(older, all[cut:])
+}
+
+// history returns the group's last calls, in the order in which they were issued.
+func (r *Recorder) history(clock time.Duration) []HistoryEntry {
+	r.lock()
+	defer r.mu.Unlock()
+	// A send or a receive has the index of the collective before it, and so sorts after that.
+	records := slices.Concat(r.needed(), r.lastP2P())
+	slices.SortStableFunc(records, func(a, b callRecord) int { return cmp.Compare(a.Index, b.Index) })
+
+	var entries []HistoryEntry
+	for _, rec := range records {
+		e := HistoryEntry{Group: r.id, Seq: rec.Seq, Call: rec.String(), State: Done, Age: clock - rec.issuedAt, Site: rec.Site}
+		switch {
+		case rec.Signature.Kind.PointToPoint():
+			if r.unfinished(rec) {
+				e.State = InProgress
+			}
+		case rec.Index == r.done+1:
+			e.State = InProgress
+		case rec.Index == r.done+2:
+			e.State = Queued
+		case rec.Index > r.done+2: // one queued call is enough to show that there is a queue
+			continue
+		}
+		if last := len(entries) - 1; rec.Phase != "" && last >= 0 && entries[last].Call == e.Call && entries[last].Seq == e.Seq {
+			entries = entries[:last] // a phase is one entry, however many calls it makes
+		}
+		entries = append(entries, e)
+	}
+	return entries
 }

@@ -25,7 +25,7 @@ func TestDeathRightAfterTheStartIsKnownAtOnce(t *testing.T) {
 		near, far := net.Pipe()
 		go io.Copy(io.Discard, far) //nolint:errcheck // it ends with the pipe
 		// The peer's monitor starts late.
-		late := time.AfterFunc(300*time.Millisecond, func() { _, _ = far.Write(heartbeat) })
+		late := time.AfterFunc(300*time.Millisecond, func() { _, _ = far.Write(encode(&message{})) })
 		m := Start(t.Context(), Config{Hosts: []string{"a", "b"}, Network: oneLink{near}, Logger: slog.New(slog.DiscardHandler)})
 		defer m.Close()
 		if late.Stop() {

@@ -159,8 +159,8 @@ func (j *Job) fold(describe func(Rank) Fold) {
 
 func (r *Rank) responded() bool { return r.State != blame.Silent && r.State != blame.Gone }
 
-// usualWaits returns the count of Waits of a rank that is not slow. It is the upper
-// quartile, so that this holds even if most ranks are slow.
+// usualWaits returns the Waits of a typical rank that is not slow. It takes the upper
+// quartile, not the median, because most ranks may be slow.
 func usualWaits(ranks []Rank) uint64 {
 	var waits []uint64
 	for _, r := range ranks {

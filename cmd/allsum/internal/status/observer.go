@@ -62,7 +62,16 @@ func (o *Observer) Observe(ctx context.Context) *View {
 		o.jobs = slices.DeleteFunc(o.jobs, func(job *rendezvous.Observation) bool { return job.Joining })
 	}
 	for _, job := range o.jobs {
-		v.Jobs = append(v.Jobs, o.observeJob(ctx, job))
+		switch {
+		case job.Locked:
+			v.Jobs = append(v.Jobs, newJob(job, Unreachable, "its ALLSUM_TOKEN is not this command's: set that as its ranks have it"))
+		case job.Joining:
+			v.Jobs = append(v.Jobs, joiningJob(job))
+		case len(job.Cards[0].Addrs) == 0 && !o.storeIsLocal:
+			v.Jobs = append(v.Jobs, newJob(job, Unreachable, "its ranks listen on loopback alone: run this on "+job.Cards[0].Name))
+		default:
+			v.Jobs = append(v.Jobs, formedJob(job, o.askAll(ctx, job)))
+		}
 	}
 	if len(v.Jobs) == 0 && v.Error == "" {
 		v.Error = "it knows of no allsum job: rank 0 has not begun to join, or has closed its group"
@@ -73,18 +82,6 @@ func (o *Observer) Observe(ctx context.Context) *View {
 		}
 	}
 	return v
-}
-
-func (o *Observer) observeJob(ctx context.Context, job *rendezvous.Observation) Job {
-	switch {
-	case job.Locked:
-		return newJob(job, Unreachable, "its ALLSUM_TOKEN is not this command's: set that as its ranks have it")
-	case job.Joining:
-		return joiningJob(job)
-	case len(job.Cards[0].Addrs) == 0 && !o.storeIsLocal:
-		return newJob(job, Unreachable, "its ranks listen on loopback alone: run this on "+job.Cards[0].Name)
-	}
-	return formedJob(job, o.askAll(ctx, job))
 }
 
 // maxJobs is how many jobs of one store are shown.

@@ -41,7 +41,6 @@ func (j *Job) writeText(b *strings.Builder, rank int) {
 		scope = "job " + report.Plain(j.ID) + ", " + scope
 	}
 	fmt.Fprintf(b, "%s  %s  [%s]\n", strings.ToUpper(string(j.State)), report.Plain(j.Summary), scope)
-
 	j.writeFolds(b)
 	j.writeLastToArrive(b)
 
