@@ -154,12 +154,12 @@ func (c *Child[Request, Response]) explain(err error) error {
 	if !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) && !errors.Is(err, syscall.EPIPE) {
 		return err
 	}
-	c.stdin.Close()
+	c.Stop(2 * time.Second) // ssh can outlive the helper behind it
 	select {
 	case <-c.exited:
 		return &ExitError{c.cmd.ProcessState, string(c.printed)}
-	case <-c.killed:
-		return os.ErrClosed
+	default:
+		return errors.New("its process has closed its pipes, but outlasts SIGKILL")
 	}
 }
 

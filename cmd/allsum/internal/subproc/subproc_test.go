@@ -155,6 +155,20 @@ func TestStopKillsWhatDoesNotEnd(t *testing.T) {
 	}
 }
 
+// An ssh stays while some process on the other host holds its standard error.
+func TestHelperThatOutlivesItsResponsesIsKilled(t *testing.T) {
+	remote := &Remote{
+		Command: exec.Command("sh", "-c", "exec sleep 600 >&-"),
+		Login:   func(_, stdout *os.File) (io.Reader, error) { return stdout, nil },
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	defer cancel()
+	_, err := start(t, worker, Options{Remote: remote, NewSession: true}).Receive(ctx)
+	if _, ok := errors.AsType[*ExitError](err); !ok {
+		t.Errorf("got %v, want an ExitError", err)
+	}
+}
+
 func TestRemoteHelper(t *testing.T) {
 	loggedIn := make(chan struct{})
 	login := func(_, stdout *os.File) (io.Reader, error) {
