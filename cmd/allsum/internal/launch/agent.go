@@ -1,10 +1,10 @@
 package launch
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -33,13 +33,9 @@ func runGuard() error {
 	if len(os.Args) < 3 { // a launcher of protocol 1 passes no "json", and could not read an event
 		return fmt.Errorf("this allsum speaks launch protocol %d, and the launcher 1", protocol)
 	}
-	agent, err := agentHelper.Relay()
-	if err != nil {
-		return err
-	}
 	signals := make(chan os.Signal, 4)
 	notify(signals, defaultSignals...)
-	return procgroup.Guard(agent, signals)
+	return procgroup.Guard(agentHelper.Relay(), signals)
 }
 
 func runAgent(parent *subproc.Parent[request, event], countGPUs func() (int, error)) error {
@@ -78,38 +74,34 @@ func runAgent(parent *subproc.Parent[request, event], countGPUs func() (int, err
 
 	outcome := n.run(countGPUs)
 	n.launcher.send(event{Outcome: &outcome})
-	select {
-	case <-n.launcher.flushed:
-	case <-n.launcher.gone:
-	}
+	<-n.launcher.open.Done()
 	return nil
 }
 
 // A launcherConn is an agent's connection to its launcher.
 type launcherConn struct {
-	parent  *subproc.Parent[request, event]
-	events  chan event
-	flushed chan struct{} // closed once the outcome is written
+	parent *subproc.Parent[request, event]
+	events chan event
+	stops  chan *Failure   // reasons to end the job
+	kill   <-chan struct{} // closed when ranks are to be killed without waiting
+	open   context.Context // ends once the outcome is written, or after kill if the launcher has gone
 
-	stops chan *Failure // reasons to end the job
-	kill  chan struct{} // closed when ranks are to be killed without waiting
-	gone  chan struct{} // closed, after kill, when the launcher has gone
-
-	killOnce, goneOnce sync.Once
+	orderKill, markClosed context.CancelFunc
 }
 
 func newLauncherConn(parent *subproc.Parent[request, event]) *launcherConn {
-	return &launcherConn{
-		parent: parent, events: make(chan event, 16), flushed: make(chan struct{}),
-		stops: make(chan *Failure, 4), kill: make(chan struct{}), gone: make(chan struct{}),
-	}
+	killed, orderKill := context.WithCancel(context.Background())
+	l := &launcherConn{parent: parent, events: make(chan event, 16), stops: make(chan *Failure, 4)}
+	l.kill, l.orderKill = killed.Done(), orderKill
+	l.open, l.markClosed = context.WithCancel(context.Background())
+	return l
 }
 
 // send waits while the launcher is slow to read, but not once it has gone.
 func (l *launcherConn) send(e event) {
 	select {
 	case l.events <- e:
-	case <-l.gone:
+	case <-l.open.Done():
 	}
 }
 
@@ -123,13 +115,9 @@ func (l *launcherConn) stop(f *Failure) {
 }
 
 func (l *launcherConn) writeEvents() {
-	defer close(l.flushed)
+	defer l.markClosed()
 	for e := range l.events {
-		var data []byte
-		if e.Output != nil {
-			data = e.Output.Text
-		}
-		_ = l.parent.SendData(e, data) // readRequests notices a dead launcher
+		_ = l.parent.SendData(e, e.Output.Text) // readRequests notices a dead launcher
 		if e.Outcome != nil {
 			return
 		}
@@ -137,13 +125,10 @@ func (l *launcherConn) writeEvents() {
 }
 
 func (l *launcherConn) readRequests(part assignment) {
-	kill := func() { l.killOnce.Do(func() { close(l.kill) }) }
 	lose := func(why string) {
-		l.goneOnce.Do(func() {
-			l.stop(nodeLost(max(0, part.Job.NodeRank), part.Host, why))
-			kill()
-			close(l.gone)
-		})
+		l.stop(nodeLost(max(0, part.Job.NodeRank), part.Host, why))
+		l.orderKill()
+		l.markClosed()
 	}
 	// If the network drops packets, ssh stays open: only the silence shows it.
 	watchdog := time.AfterFunc(part.Job.Silence, func() {
@@ -151,6 +136,7 @@ func (l *launcherConn) readRequests(part assignment) {
 			lose(fmt.Sprintf("it heard nothing from its launcher for %v", part.Job.Silence))
 		}
 	})
+	defer watchdog.Stop()
 	for {
 		r, err := l.parent.Receive()
 		watchdog.Reset(part.Job.Silence)
@@ -164,7 +150,7 @@ func (l *launcherConn) readRequests(part assignment) {
 		case r.Stop != nil:
 			l.stop(r.Stop)
 		case r.Kill:
-			kill()
+			l.orderKill()
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/subproc"
+	"github.com/allsum-go/allsum/internal/job/fault"
 )
 
 // protocol is the version of all messages between launcher, agents and coordinator.
@@ -31,7 +32,7 @@ type event struct {
 	Listening *listening  `json:",omitempty"` // from the master, once its port is open
 	Dial      *dialStatus `json:",omitempty"` // whenever that changes
 	Groups    []int       `json:",omitzero"`  // the process groups to kill if the agent dies
-	Output    *Output     `json:",omitempty"` // its Text follows as raw data
+	Output    Output      `json:",omitzero"`  // its Text follows as raw data
 	Notice    []byte      `json:",omitempty"` // it may hold a path that is not UTF-8
 	Outcome   *Outcome    `json:",omitempty"` // last
 }
@@ -40,6 +41,13 @@ type event struct {
 type listening struct {
 	Addrs []string
 	Port  int
+}
+
+// A dialStatus is how a node's last try to reach the master went. It is zero if
+// that try succeeded.
+type dialStatus struct {
+	Error  string
+	Reason fault.Reason // fault.Dropped if an address did not answer at all, or else empty
 }
 
 // An assignment is one node's part in a job.

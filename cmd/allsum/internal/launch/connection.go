@@ -1,12 +1,13 @@
 package launch
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
-	"sync"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -32,6 +33,7 @@ const (
 	maxMessage = 64 << 10
 	// handshakeTimeout bounds each step up to the join request.
 	handshakeTimeout = 10 * time.Second
+	dialTimeout      = 3 * time.Second
 )
 
 // A message travels between an agent and the coordinator, with one field set. An
@@ -55,7 +57,7 @@ type banner struct {
 	Protocol int
 	ID       string // the job's
 	Host     string
-	Instance string // random; tells two coordinators of one job apart
+	Instance string // random, to tell two coordinators of one job apart
 }
 
 // A joinRequest asks for a place in the job.
@@ -98,17 +100,11 @@ type connection struct {
 	reader  *wire.Reader[message]
 	writer  *wire.Writer[message]
 	timeout time.Duration // for each read and write
-
-	closed    chan struct{}
-	closeOnce sync.Once
 }
 
 func newConnection(conn net.Conn) *connection {
 	_ = conn.SetDeadline(time.Now().Add(handshakeTimeout))
-	return &connection{
-		conn: conn, reader: wire.NewReader[message](conn, maxMessage), writer: wire.NewWriter[message](conn),
-		timeout: handshakeTimeout, closed: make(chan struct{}),
-	}
+	return &connection{conn, wire.NewReader[message](conn, maxMessage), wire.NewWriter[message](conn), handshakeTimeout}
 }
 
 // send is safe from any goroutine. If it fails, the peer's receive does too.
@@ -133,32 +129,107 @@ func (c *connection) receive() (message, error) {
 	}
 }
 
-// keepAlive sends heartbeats from now on, and expects them.
+// keepAlive expects heartbeats from now on, and sends them until one cannot be written.
 func (c *connection) keepAlive(silence time.Duration) {
 	c.timeout = silence
-	go func() {
-		heartbeats := time.NewTicker(heartbeatInterval(silence))
-		defer heartbeats.Stop()
-		for {
-			select {
-			case <-heartbeats.C:
-				c.send(message{})
-			case <-c.closed:
-				return
-			}
-		}
-	}()
+	time.AfterFunc(heartbeatInterval(silence), c.heartbeat)
 }
 
-// heartbeatInterval is the time between heartbeats to a peer that tolerates this
-// much silence.
+func (c *connection) heartbeat() {
+	_ = c.conn.SetWriteDeadline(time.Now().Add(c.timeout))
+	if c.writer.Write(message{}) == nil {
+		time.AfterFunc(heartbeatInterval(c.timeout), c.heartbeat)
+	}
+}
+
+// heartbeatInterval suits a peer that tolerates this much silence.
 func heartbeatInterval(silence time.Duration) time.Duration {
 	return max(time.Millisecond, min(time.Second, silence/8))
 }
 
-func (c *connection) close() {
-	c.closeOnce.Do(func() {
-		close(c.closed)
-		c.conn.Close()
-	})
+func (c *connection) close() { c.conn.Close() }
+
+var errNoAnswer = errors.New("does not answer: the host is down, or a firewall drops packets")
+
+// A coordinatorConn is an agent's connection to the coordinator of its own job.
+type coordinatorConn struct {
+	*connection
+	banner
+	via string // the address that answered
+
+	inbox   chan message // closed when the connection fails
+	readErr error        // set before that
+}
+
+// dialCoordinator connects, and makes sure that the coordinator of this job answers.
+// Neither side has proved the token yet.
+func dialCoordinator(ctx context.Context, host string, job Job) (*coordinatorConn, error) {
+	addr := net.JoinHostPort(host, strconv.Itoa(job.MasterPort))
+	netConn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", addr)
+	if err != nil {
+		return nil, explainDial(addr, err)
+	}
+	conn := newConnection(netConn)
+	stopClosing := context.AfterFunc(ctx, conn.close)
+	_, _ = io.WriteString(netConn, magic) // if that fails, no banner comes
+	m, _ := conn.receive()
+	stillOpen := stopClosing()
+	switch b := m.Banner; {
+	case b == nil || !stillOpen:
+		err = fmt.Errorf("what listens at %s is not allsum's launcher (every node must use it)", addr)
+	case b.Protocol != protocol:
+		err = fmt.Errorf("the allsum at %s speaks launch protocol %d, and this one %d", addr, b.Protocol, protocol)
+	case b.ID != job.ID:
+		err = fmt.Errorf("%s belongs to job %q, and this is job %q", addr, b.ID, job.ID)
+	default:
+		return &coordinatorConn{connection: conn, banner: *b, via: host}, nil
+	}
+	conn.close()
+	return nil, err
+}
+
+func explainDial(addr string, err error) error {
+	if _, ok := errors.AsType[*net.DNSError](err); ok {
+		return fmt.Errorf("the name in %s does not resolve", addr)
+	}
+	if errors.Is(err, syscall.ECONNREFUSED) {
+		return fmt.Errorf("nothing listens at %s", addr)
+	}
+	if e, ok := errors.AsType[net.Error](err); ok && e.Timeout() {
+		return fmt.Errorf("%s %w", addr, errNoAnswer)
+	}
+	return err
+}
+
+// authenticate has both sides prove the token, and closes the connection if they do
+// not. The error wraps auth.ErrWrongKey if the tokens differ.
+func (c *coordinatorConn) authenticate(ctx context.Context) error {
+	stopClosing := context.AfterFunc(ctx, c.close)
+	err := tokenKey().Connect(c.conn, nil)
+	if stillOpen := stopClosing(); !stillOpen {
+		err = ctx.Err()
+	}
+	if err != nil {
+		c.close()
+		return fmt.Errorf("the handshake with %s failed: %w", c.conn.RemoteAddr(), err)
+	}
+	return nil
+}
+
+// join asks for a place in the job. The coordinator's messages then arrive in inbox.
+func (c *coordinatorConn) join(r *joinRequest, silence time.Duration) {
+	c.send(message{Join: r})
+	c.keepAlive(silence)
+	c.inbox = make(chan message, 16)
+	go func() {
+		defer close(c.inbox)
+		for {
+			m, err := c.receive()
+			if err != nil {
+				c.readErr = err
+				return
+			}
+			c.inbox <- m
+		}
+	}()
 }

@@ -188,8 +188,7 @@ func (n *node) watchForOtherMaster(ctx context.Context) {
 			time.Sleep(maxRedial)
 			continue
 		}
-		isOther := other.Instance != n.conn.Instance // the address may lead here after all
-		if isOther {
+		if other.Instance != n.conn.Instance { // the address may lead here after all
 			if f := n.verdictOf(ctx, other); f != nil && ctx.Err() == nil {
 				n.launcher.stop(f)
 			}

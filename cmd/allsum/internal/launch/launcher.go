@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/hostfile"
 )
@@ -22,7 +23,10 @@ import (
 // which then have job.StopTimeout to finish, and a second SIGINT kills them.
 // The end of ctx counts as SIGTERM.
 func Run(ctx context.Context, job Job, hooks Hooks) Outcome {
-	l := &launcher{job: job.withDefaults(), hooks: hooks, host: hostname(), signals: make(chan os.Signal, 4)}
+	l := &launcher{
+		job: job.withDefaults(), hooks: hooks, host: hostname(), signals: make(chan os.Signal, 4),
+		events: make(chan nodeEvent), returned: make(chan struct{}), pending: map[int]bool{},
+	}
 	notify(l.signals, l.job.Signals...)
 	defer signal.Stop(l.signals)
 
@@ -36,16 +40,28 @@ func Run(ctx context.Context, job Job, hooks Hooks) Outcome {
 	if f := l.startAgents(ctx, hosts); f != nil {
 		return Outcome{Failure: f}
 	}
-	return supervise(ctx, l)
+	return l.supervise(ctx)
 }
 
-// A launcher is the state of one call to Run.
+// A launcher is the state of one call to Run. It numbers the nodes as their agents.
 type launcher struct {
-	job     Job
-	hooks   Hooks
-	host    string
-	signals chan os.Signal
-	agents  []*agentConn // one for each host; nil where it did not start
+	job      Job
+	hooks    Hooks
+	inHook   sync.Mutex // the hooks are called one at a time
+	host     string
+	signals  chan os.Signal
+	agents   []*agentConn // one for each host; nil where it did not start
+	events   chan nodeEvent
+	returned chan struct{} // closed when supervise returns
+
+	// Only the goroutine in supervise uses the rest.
+	pending    map[int]bool // the nodes that have their assignment, and owe an outcome
+	dials      []dialStatus // by node
+	masterPort int
+	outcome    Outcome
+	cause      *Failure // the launcher's own reason to stop
+	stoppedAt  time.Time
+	giveUp     <-chan time.Time // ends the wait for the pending nodes
 }
 
 // startAgents starts an agent on every host.

@@ -31,7 +31,6 @@ type Streams struct {
 
 // ParseStreams reads torchrun's notation: "3", or "0:1,1:2" for local ranks.
 func ParseStreams(text string) (Streams, error) {
-	bad := fmt.Errorf("want 0 (none), 1 (stdout), 2 (stderr), 3 (both), or a list like %q", "0:1,1:2")
 	stream := func(s string) (Stream, bool) {
 		n, err := strconv.Atoi(strings.TrimSpace(s))
 		return Stream(n), err == nil && n >= 0 && n <= int(Stdout|Stderr)
@@ -45,7 +44,7 @@ func ParseStreams(text string) (Streams, error) {
 		rank, err := strconv.Atoi(strings.TrimSpace(left))
 		s, ok := stream(right)
 		if err != nil || rank < 0 || !ok {
-			return Streams{}, bad
+			return Streams{}, fmt.Errorf("want 0 (none), 1 (stdout), 2 (stderr), 3 (both), or a list like %q", "0:1,1:2")
 		}
 		perRank[rank] = s
 	}
@@ -131,41 +130,15 @@ func (d logDir) removeIfTemporary() {
 	}
 }
 
-// A logFile reports the first write that fails, and drops what follows: a full
-// disk does not end a job.
-type logFile struct {
-	file   *os.File
-	report func(string)
-	failed bool
-}
-
-func (d logDir) create(attempt, localRank int, name string, report func(string)) (*logFile, error) {
+func (d logDir) create(attempt, localRank int, name string) (*os.File, error) {
 	path, err := d.file(attempt, localRank, name)
 	if err != nil {
 		return nil, err
 	}
-	file, err := os.Create(path)
-	if err != nil {
-		return nil, err
-	}
-	return &logFile{file: file, report: report}, nil
+	return os.Create(path)
 }
 
-func (f *logFile) write(data []byte) {
-	if f.failed {
-		return
-	}
-	if _, err := f.file.Write(data); err != nil {
-		f.failed = true
-		f.report(fmt.Sprintf("a log is incomplete: %v", err))
-	}
-}
-
-// Limits in bytes.
-const (
-	maxErrorFile    = 1 << 20
-	maxErrorMessage = 1000
-)
+const maxErrorFile, maxErrorMessage = 1 << 20, 1000 // bytes
 
 // readErrorFile returns the message in a TORCHELASTIC_ERROR_FILE, if any.
 // PyTorch's @record nests it one level deeper than other writers do.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -34,7 +33,8 @@ func (p *masterPort) number() int { return p.listener.Addr().(*net.TCPAddr).Port
 
 // renewStore replaces the store with an empty one.
 func (p *masterPort) renewStore() {
-	l := &storeListener{addr: p.listener.Addr(), conns: make(chan net.Conn), closed: make(chan struct{})}
+	l := &storeListener{addr: p.listener.Addr(), conns: make(chan net.Conn)}
+	l.open, l.markClosed = context.WithCancel(context.Background())
 	l.store = store.Serve(l)
 	if old := p.current.Swap(l); old != nil {
 		old.store.Close()
@@ -84,17 +84,17 @@ func peek(ctx context.Context, conn *net.TCPConn) (first byte, ok bool) {
 // A storeListener is the net.Listener through which one attempt's store gets its
 // connections from the master port.
 type storeListener struct {
-	store     *store.Server
-	addr      net.Addr
-	conns     chan net.Conn
-	closed    chan struct{}
-	closeOnce sync.Once
+	store      *store.Server
+	addr       net.Addr
+	conns      chan net.Conn
+	open       context.Context
+	markClosed context.CancelFunc
 }
 
 func (l *storeListener) deliver(conn net.Conn) {
 	select {
 	case l.conns <- conn:
-	case <-l.closed:
+	case <-l.open.Done():
 		conn.Close()
 	}
 }
@@ -105,12 +105,12 @@ func (l *storeListener) Accept() (net.Conn, error) {
 	select {
 	case conn := <-l.conns:
 		return conn, nil
-	case <-l.closed:
+	case <-l.open.Done():
 		return nil, net.ErrClosed
 	}
 }
 
 func (l *storeListener) Close() error {
-	l.closeOnce.Do(func() { close(l.closed) })
+	l.markClosed()
 	return nil
 }

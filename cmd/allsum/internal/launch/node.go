@@ -136,9 +136,7 @@ func (n *node) waitForRanks(supervisor *procgroup.Supervisor, ranks []*rank) (fi
 		exits, allGone := supervisor.Poll()
 		for _, e := range exits {
 			r := ranks[e.Index]
-			r.Code = e.Code
-			r.Signal = e.Signal
-			r.Stopped = e.Stopped
+			r.Code, r.Signal, r.Stopped = e.Code, e.Signal, e.Stopped
 			if e.Code != 0 && !e.Stopped && firstFailed == nil {
 				firstFailed = r
 				f := rankDied(r.Exit)

@@ -3,12 +3,75 @@ package launch
 import (
 	"bytes"
 	"errors"
+	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strings"
 	"syscall"
 	"time"
 )
+
+// A Stream is a set of a rank's output streams, numbered as torchrun's
+// --redirects numbers them.
+type Stream int
+
+// The output streams.
+const (
+	Stdout Stream = 1 << iota
+	Stderr
+)
+
+// Output is something that a rank wrote.
+type Output struct {
+	Rank   int
+	Stream Stream
+	// Text is one or more whole lines, each ending in \n or \r. Only a line of
+	// more than 16 MiB, and the output of a job of one rank, arrive in pieces.
+	Text []byte `json:"-"` // between processes it travels as raw data
+}
+
+// A Console writes ranks' output so that no two ranks share a line.
+type Console struct {
+	Stdout, Stderr io.Writer
+
+	stdout, stderr lastLine
+}
+
+// A lastLine describes the last line that was written to a stream.
+type lastLine struct {
+	rank       int // who wrote it
+	unfinished bool
+}
+
+// Write shows o. It suits Hooks.Output.
+func (c *Console) Write(o Output) {
+	if len(o.Text) == 0 {
+		return
+	}
+	w, last := c.Stdout, &c.stdout
+	if o.Stream == Stderr {
+		w, last = c.Stderr, &c.stderr
+	}
+	// A console that fails is no reason to end a job; a closed pipe ends the
+	// launcher by SIGPIPE.
+	if last.unfinished && last.rank != o.Rank {
+		_, _ = io.WriteString(w, "\n")
+	}
+	_, _ = w.Write(o.Text)
+	*last = lastLine{rank: o.Rank, unfinished: !endsLine(o.Text)}
+}
+
+// Message writes the launcher's own text to Stderr, starting on a fresh line.
+func (c *Console) Message(text string) {
+	const noRank = -1
+	c.Write(Output{Rank: noRank, Stream: Stderr, Text: []byte(text)})
+}
+
+func endsLine(text []byte) bool {
+	last := text[len(text)-1]
+	return last == '\n' || last == '\r'
+}
 
 const (
 	maxLine     = 16 << 20 // bytes; a longer line is passed on in pieces
@@ -20,7 +83,8 @@ const (
 // An outputReader reads one output stream of one rank.
 type outputReader struct {
 	pipe    *os.File
-	log     *logFile     // nil: no log file
+	log     *os.File     // nil: no log file
+	notice  func(string) // reports a log that cannot be written
 	show    func([]byte) // owns its argument; nil: not shown
 	prefix  string       // for every line shown
 	partial bool         // there is no other rank, so show unfinished lines too
@@ -34,9 +98,7 @@ type outputReader struct {
 // run returns at the end of the pipe, or soon after finish.
 func (o *outputReader) run() {
 	defer o.pipe.Close()
-	if o.log != nil {
-		defer o.log.file.Close()
-	}
+	defer o.log.Close() // harmless if it is nil
 	buf := make([]byte, 32<<10)
 	for {
 		n, err := o.pipe.Read(buf)
@@ -80,7 +142,10 @@ func (o *outputReader) drain(buf []byte) {
 func (o *outputReader) process(data []byte) {
 	_, _ = o.tail.Write(data)
 	if o.log != nil && len(data) > 0 {
-		o.log.write(data)
+		if _, err := o.log.Write(data); err != nil {
+			o.log = nil // a full disk does not end a job
+			o.notice(fmt.Sprintf("a log is incomplete: %v", err))
+		}
 	}
 	if o.show == nil {
 		return

@@ -8,6 +8,8 @@ import (
 	"os/exec"
 	"runtime"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/allsum-go/allsum/internal/job/fault"
 )
@@ -152,4 +154,21 @@ func findPython() (string, error) {
 		}
 	}
 	return "", &programError{"python3", fmt.Errorf("%w; PYTHON_EXEC names another interpreter", exec.ErrNotFound)}
+}
+
+// oneDeviceEach returns a value of CUDA_VISIBLE_DEVICES for each local rank.
+func oneDeviceEach(procs int) ([]string, error) {
+	var devices []string
+	visible, ok := os.LookupEnv("CUDA_VISIBLE_DEVICES")
+	if !ok {
+		for i := range procs {
+			devices = append(devices, strconv.Itoa(i))
+		}
+		return devices, nil
+	}
+	devices = strings.FieldsFunc(visible, func(r rune) bool { return r == ',' || r == ' ' })
+	if len(devices) < procs {
+		return nil, fmt.Errorf("%d ranks need a GPU each, but CUDA_VISIBLE_DEVICES=%q", procs, visible)
+	}
+	return devices, nil
 }

@@ -3,7 +3,9 @@ package launch
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -91,15 +93,15 @@ func (n *node) addReader(s start, r *rank, stream Stream) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	reader := &outputReader{pipe: pipe, prefix: logs.prefix(n.Job.Role, r.Exit, stream), partial: s.Size == 1}
+	reader := &outputReader{pipe: pipe, prefix: logs.prefix(n.Job.Role, r.Exit, stream), partial: s.Size == 1, notice: n.launcher.notice}
 	r.readers = append(r.readers, reader)
 	r.reading.Add(1)
 	if logs.shown(r.LocalRank, stream) {
-		reader.show = func(text []byte) { n.launcher.send(event{Output: &Output{Rank: r.Rank, Stream: stream, Text: text}}) }
+		reader.show = func(text []byte) { n.launcher.send(event{Output: Output{Rank: r.Rank, Stream: stream, Text: text}}) }
 	}
 	if logs.logged(r.LocalRank, stream) && n.plan.logs.kept {
 		name := map[Stream]string{Stdout: "stdout.log", Stderr: "stderr.log"}[stream]
-		if reader.log, err = n.plan.logs.create(s.Attempt, r.LocalRank, name, n.launcher.notice); err != nil {
+		if reader.log, err = n.plan.logs.create(s.Attempt, r.LocalRank, name); err != nil {
 			w.Close()
 			return nil, err
 		}
@@ -127,4 +129,50 @@ func (r *rank) finish() Exit {
 		r.Message = readErrorFile(r.errorFile)
 	}
 	return r.Exit
+}
+
+// environ returns a rank's variables: the agent's own, and torchrun's on top.
+func (n *node) environ(s start, localRank int, errorFile string) []string {
+	env := map[string]string{"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
+	if n.plan.procs > 1 {
+		env["OMP_NUM_THREADS"] = "1"
+	}
+	for _, entry := range os.Environ() {
+		name, value, _ := strings.Cut(entry, "=")
+		env[name] = value
+	}
+	var signals []string
+	for _, sig := range n.Job.Signals {
+		signals = append(signals, signalName(sig))
+	}
+	rank, size := strconv.Itoa(s.FirstRank+localRank), strconv.Itoa(s.Size)
+	maps.Copy(env, map[string]string{
+		"RANK":                           rank,
+		"WORLD_SIZE":                     size,
+		"LOCAL_RANK":                     strconv.Itoa(localRank),
+		"LOCAL_WORLD_SIZE":               strconv.Itoa(n.plan.procs),
+		"GROUP_RANK":                     strconv.Itoa(s.Node),
+		"GROUP_WORLD_SIZE":               strconv.Itoa(n.Job.Nodes),
+		"ROLE_NAME":                      n.Job.Role,
+		"ROLE_RANK":                      rank,
+		"ROLE_WORLD_SIZE":                size,
+		"MASTER_ADDR":                    s.MasterAddr,
+		"MASTER_PORT":                    strconv.Itoa(n.Job.MasterPort),
+		"TORCHELASTIC_USE_AGENT_STORE":   "True",
+		"TORCHELASTIC_RESTART_COUNT":     strconv.Itoa(s.Attempt),
+		"TORCHELASTIC_MAX_RESTARTS":      strconv.Itoa(n.Job.MaxRestarts),
+		"TORCHELASTIC_RUN_ID":            n.Job.ID,
+		"TORCHELASTIC_ERROR_FILE":        errorFile,
+		"TORCHELASTIC_SIGNALS_TO_HANDLE": strings.Join(signals, ","),
+		"ALLSUM_RUN":                     "1",
+	})
+	if n.Job.VirtualLocalRank {
+		env["LOCAL_RANK"] = "0"
+		env["CUDA_VISIBLE_DEVICES"] = n.plan.devices[localRank]
+	}
+	var entries []string
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		entries = append(entries, name+"="+env[name])
+	}
+	return entries
 }

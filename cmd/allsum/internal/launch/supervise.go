@@ -3,35 +3,19 @@ package launch
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"os"
 	"slices"
-	"sync"
 	"syscall"
 	"time"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/hostfile"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/procgroup"
+	"github.com/allsum-go/allsum/internal/lists"
 )
 
-// minRepeat tells a second Ctrl-C from one signal that is delivered twice.
+// minRepeat is the least time before a second Ctrl-C. Any sooner, it is the first one delivered twice.
 const minRepeat = 200 * time.Millisecond
-
-// A supervision is a launcher's state from the start of its agents to their outcomes.
-// Nodes are numbered here as in launcher.agents.
-type supervision struct {
-	*launcher
-	events   chan nodeEvent
-	returned chan struct{} // closed when supervise returns
-	inHook   sync.Mutex    // the hooks are called one at a time
-
-	// Only the goroutine in supervise uses the rest.
-	pending    map[int]bool // the nodes that have their assignment, and owe an outcome
-	dials      []dialStatus // by node
-	masterPort int
-	outcome    Outcome
-	cause      *Failure // the launcher's own reason to stop
-	stoppedAt  time.Time
-	giveUp     <-chan time.Time // ends the wait for the pending nodes
-}
 
 // A nodeEvent is an agent's event, or its end.
 type nodeEvent struct {
@@ -41,117 +25,113 @@ type nodeEvent struct {
 }
 
 // supervise hands out the job, and gathers the nodes' outcomes.
-func supervise(ctx context.Context, l *launcher) Outcome {
-	s := &supervision{
-		launcher: l, events: make(chan nodeEvent), returned: make(chan struct{}),
-		pending: map[int]bool{}, dials: make([]dialStatus, len(l.agents)),
-	}
-	defer close(s.returned)
-	s.assign(0, nil) // the others follow once the master's port is known
+func (l *launcher) supervise(ctx context.Context) Outcome {
+	l.dials = make([]dialStatus, len(l.agents))
+	defer close(l.returned)
+	l.assign(0, nil) // the others follow once the master's port is known
 	canceled := ctx.Done()
-	for len(s.pending) > 0 {
+	for len(l.pending) > 0 {
 		select {
 		case <-canceled:
 			canceled = nil
-			s.stop(s.canceled(ctx))
-		case sig := <-s.signals:
-			s.onSignal(sig.(syscall.Signal))
-		case e := <-s.events:
-			s.onEvent(e)
-		case <-s.giveUp:
-			clear(s.pending)
+			l.stop(l.canceled(ctx))
+		case sig := <-l.signals:
+			l.onSignal(sig.(syscall.Signal))
+		case e := <-l.events:
+			l.onEvent(e)
+		case <-l.giveUp:
+			clear(l.pending)
 		}
 	}
 
-	outcome := s.outcome
-	if len(outcome.Ranks) == 0 {
-		outcome.Failure = cmp.Or(outcome.Failure, s.cause)
+	if len(l.outcome.Ranks) == 0 {
+		l.outcome.Failure = cmp.Or(l.outcome.Failure, l.cause)
 	}
-	if f := outcome.Failure; f != nil && outcome.Size == 0 {
+	if f := l.outcome.Failure; f != nil && l.outcome.Size == 0 {
 		noCulprit := f.Code == NoJoin && f.Hosts == nil
 		if noCulprit || ctx.Err() != nil {
-			outcome.Failure = cmp.Or(unreached(s.job.Hosts, s.dials, s.masterPort), f)
+			l.outcome.Failure = cmp.Or(unreached(l.job.Hosts, l.dials, l.masterPort), f)
 		}
 	}
-	return outcome
+	return l.outcome
 }
 
-func (s *supervision) onSignal(sig syscall.Signal) {
-	if s.cause != nil && sig == syscall.SIGINT && time.Since(s.stoppedAt) > minRepeat {
-		s.broadcast(request{Kill: true})
-		s.giveUp = time.After(linger) // outcomes may be stuck behind a console that nobody reads
+func (l *launcher) onSignal(sig syscall.Signal) {
+	if l.cause != nil && sig == syscall.SIGINT && time.Since(l.stoppedAt) > minRepeat {
+		l.broadcast(request{Kill: true})
+		l.giveUp = time.After(linger) // outcomes may be stuck behind a console that nobody reads
 	}
-	s.stop(interrupted(s.host, sig))
+	l.stop(interrupted(l.host, sig))
 }
 
-func (s *supervision) onEvent(e nodeEvent) {
+func (l *launcher) onEvent(e nodeEvent) {
 	switch {
-	case !s.pending[e.node]:
+	case !l.pending[e.node]:
 	case e.Dial != nil:
-		s.dials[e.node] = *e.Dial
-	case e.Listening != nil && s.cause == nil:
-		s.masterPort = e.Listening.Port
-		for node := 1; node < len(s.agents); node++ {
-			s.assign(node, e.Listening)
+		l.dials[e.node] = *e.Dial
+	case e.Listening != nil && l.cause == nil:
+		l.masterPort = e.Listening.Port
+		for node := 1; node < len(l.agents); node++ {
+			l.assign(node, e.Listening)
 		}
 	case e.Outcome != nil:
-		delete(s.pending, e.node)
-		s.onOutcome(*e.Outcome)
+		delete(l.pending, e.node)
+		l.onOutcome(*e.Outcome)
 	case e.lost != nil:
-		delete(s.pending, e.node)
+		delete(l.pending, e.node)
 		nodeRank := e.node
-		if len(s.job.Hosts) == 0 {
-			nodeRank = max(0, s.job.NodeRank)
+		if len(l.job.Hosts) == 0 {
+			nodeRank = max(0, l.job.NodeRank)
 		}
-		s.stop(nodeLost(nodeRank, s.agents[e.node].host.Name, e.lost.Error()))
-		s.outcome.Failure = cmp.Or(s.outcome.Failure, s.cause)
+		l.stop(nodeLost(nodeRank, l.agents[e.node].host.Name, e.lost.Error()))
+		l.outcome.Failure = cmp.Or(l.outcome.Failure, l.cause)
 	}
 }
 
-func (s *supervision) onOutcome(o Outcome) {
-	s.outcome.add(o)
+func (l *launcher) onOutcome(o Outcome) {
+	l.outcome.add(o)
 	switch f := o.Failure; {
 	case f == nil:
 	case f.Code == NodeLost:
 		for _, node := range f.Nodes {
-			delete(s.pending, node) // it may never answer
+			delete(l.pending, node) // it may never answer
 		}
 	case o.Size == 0:
-		s.stop(f) // the node may not have reached the coordinator, which would tell the others
+		l.stop(f) // the node may not have reached the coordinator, which would tell the others
 	}
 }
 
 // stop asks all nodes to end the job, unless it has done so before.
-func (s *supervision) stop(f *Failure) {
-	if s.cause != nil {
+func (l *launcher) stop(f *Failure) {
+	if l.cause != nil {
 		return
 	}
-	s.cause = f
-	s.stoppedAt = time.Now()
-	s.giveUp = time.After(s.job.Grace + s.job.StopTimeout + 2*procgroup.KillTimeout)
-	s.broadcast(request{Stop: f})
+	l.cause = f
+	l.stoppedAt = time.Now()
+	l.giveUp = time.After(l.job.Grace + l.job.StopTimeout + 2*procgroup.KillTimeout)
+	l.broadcast(request{Stop: f})
 }
 
-func (s *supervision) broadcast(r request) {
-	for node := range s.pending {
-		s.agents[node].send(r)
+func (l *launcher) broadcast(r request) {
+	for node := range l.pending {
+		l.agents[node].send(r)
 	}
 }
 
 // assign gives an agent its part of the job, and starts to read its events.
-func (s *supervision) assign(node int, master *listening) {
-	a := s.agents[node]
+func (l *launcher) assign(node int, master *listening) {
+	a := l.agents[node]
 	part := assignment{
-		Job: s.job, Host: a.host.Name, Quiet: node > 0, OneHost: s.job.Nodes == 1,
-		Remote: a.remote(), Stdin: !a.remote() && s.hooks.Stdin != nil,
+		Job: l.job, Host: a.host.Name, Quiet: node > 0, OneHost: l.job.Nodes == 1,
+		Remote: a.remote(), Stdin: !a.remote() && l.hooks.Stdin != nil,
 	}
-	if len(s.job.Hosts) > 0 {
+	if len(l.job.Hosts) > 0 {
 		part.Job.Hosts = nil
 		part.Job.NodeRank = node
-		part.OneHost = !slices.ContainsFunc(s.agents, (*agentConn).remote)
+		part.OneHost = !slices.ContainsFunc(l.agents, (*agentConn).remote)
 		part.Dir, _ = os.Getwd() // without one, remote ranks start at home
 	}
-	if node == 0 && len(s.agents) > 1 {
+	if node == 0 && len(l.agents) > 1 {
 		part.Job.JoinTimeout += dialTimeout // so that a host that cannot reach it says why first
 	}
 	if a.host.Slots > 0 {
@@ -159,18 +139,24 @@ func (s *supervision) assign(node int, master *listening) {
 	}
 	if master != nil {
 		part.Job.MasterPort = master.Port
-		if s.job.MasterAddr == "" && (a.remote() || s.agents[0].remote()) {
+		if l.job.MasterAddr == "" && (a.remote() || l.agents[0].remote()) {
 			part.Masters = master.Addrs
 		}
 	}
-	s.pending[node] = true
+	l.pending[node] = true
 	go a.sendRequests(part)
-	go s.readEvents(node)
+	go l.readEvents(node)
 }
 
 // readEvents passes on an agent's events, up to its last.
-func (s *supervision) readEvents(node int) {
-	a := s.agents[node]
+func (l *launcher) readEvents(node int) {
+	a := l.agents[node]
+	post := func(e nodeEvent) {
+		select {
+		case l.events <- e:
+		case <-l.returned:
+		}
+	}
 	var groups []int
 	for {
 		e, data, err := a.child.ReceiveData(context.Background())
@@ -179,14 +165,15 @@ func (s *supervision) readEvents(node int) {
 			if !a.remote() {
 				procgroup.KillGroups(groups) // the agent no longer can
 			}
-			s.post(nodeEvent{node: node, lost: a.closeAfter(err)})
+			post(nodeEvent{node: node, lost: a.closeAfter(err)})
 			return
 		case e.Groups != nil:
 			groups = e.Groups
-		case e.Output != nil || e.Notice != nil:
-			s.callHook(a, e, data)
+		case len(data) > 0 || e.Notice != nil:
+			e.Output.Text = data
+			l.callHook(a, e)
 		default:
-			s.post(nodeEvent{node: node, event: e})
+			post(nodeEvent{node: node, event: e})
 		}
 		if e.Outcome != nil {
 			return
@@ -194,23 +181,44 @@ func (s *supervision) readEvents(node int) {
 	}
 }
 
-// post hands an event to supervise, unless that has returned.
-func (s *supervision) post(e nodeEvent) {
-	select {
-	case s.events <- e:
-	case <-s.returned:
+func (l *launcher) callHook(from *agentConn, e event) {
+	l.inHook.Lock()
+	defer l.inHook.Unlock()
+	switch {
+	case from.open.Err() != nil: // Run is about to return
+	case e.Notice == nil && l.hooks.Output != nil:
+		l.hooks.Output(e.Output)
+	case e.Notice != nil && l.hooks.Notice != nil:
+		l.hooks.Notice(string(e.Notice))
 	}
 }
 
-func (s *supervision) callHook(from *agentConn, e event, data []byte) {
-	s.inHook.Lock()
-	defer s.inHook.Unlock()
-	switch {
-	case from.open.Err() != nil: // Run is about to return
-	case e.Output != nil && s.hooks.Output != nil:
-		e.Output.Text = data
-		s.hooks.Output(*e.Output)
-	case e.Notice != nil && s.hooks.Notice != nil:
-		s.hooks.Notice(string(e.Notice))
+// unreached says who is at fault if some of a launcher's hosts have not reached the
+// master, which is the first of them. One node cannot tell that by itself. It returns
+// nil if no node has a dial error.
+func unreached(hosts []hostfile.Host, dials []dialStatus, port int) *Failure {
+	var stuck []string
+	var last dialStatus
+	for node := 1; node < len(hosts); node++ {
+		if dials[node].Error != "" {
+			stuck = append(stuck, hosts[node].Name)
+			last = dials[node]
+		}
 	}
+	if stuck == nil {
+		return nil
+	}
+	master := hosts[0].Name
+	f := failf(NoJoin, "", "%s did not reach the master %s: %s", lists.Names(stuck), master, last.Error)
+	switch {
+	case len(stuck) < len(hosts)-1: // others have reached it
+		f.Hosts = stuck
+	case len(stuck) > 1: // none of several has
+		f.Hosts = []string{master}
+	default: // of two hosts, it can be either
+		f.Hosts = []string{master, stuck[0]}
+	}
+	f.Reason = cmp.Or(last.Reason, f.Reason)
+	f.Fix = fmt.Sprintf("on %s, allow TCP to port %d of %s, or choose a port that is open with --master-port", lists.Names(f.Hosts), port, master)
+	return f
 }

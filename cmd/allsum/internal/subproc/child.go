@@ -1,6 +1,8 @@
 package subproc
 
 import (
+	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -8,7 +10,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"sync"
 	"syscall"
 	"time"
 
@@ -37,10 +38,6 @@ type Remote struct {
 	Login func(stdin, stdout *os.File) (io.Reader, error)
 }
 
-// ErrNotServed says that this program has not called [Helper.Serve]. If it were
-// started as the helper, it would only begin again as itself.
-var ErrNotServed = errors.New("this program cannot run the helper")
-
 // An ExitError says that a helper has ended, and so has no more responses.
 type ExitError struct {
 	State  *os.ProcessState
@@ -54,23 +51,22 @@ func (e *ExitError) Error() string {
 // A Child is a helper that this process has started. Call Kill or Stop in the end.
 type Child[Request, Response any] struct {
 	cmd     *exec.Cmd
-	stdin   *os.File
+	stdin   *os.File // for requests
 	stream  *os.File // of responses
 	printed head     // read only after exited is closed
 
-	requests *wire.Writer[Request]
 	messages chan message[Response]
 	readErr  error // set before messages is closed
 
-	exited    chan struct{} // closed once the process is reaped
-	killed    chan struct{} // closed once Kill has finished waiting
-	closeOnce sync.Once
+	exited     chan struct{}   // closed once the process is reaped
+	alive      context.Context // ends once Kill has finished waiting
+	markKilled context.CancelFunc
 }
 
 // Start starts the helper.
 func (h *Helper[Request, Response]) Start(opts Options) (*Child[Request, Response], error) {
-	if !h.served {
-		return nil, ErrNotServed
+	if !h.served { // started as the helper, this program would only begin again as itself
+		return nil, errors.New("this program cannot run the helper")
 	}
 	childStdin, stdin, err := os.Pipe()
 	if err != nil {
@@ -84,19 +80,14 @@ func (h *Helper[Request, Response]) Start(opts Options) (*Child[Request, Respons
 	}
 	defer childStream.Close()
 
-	c := &Child[Request, Response]{
-		stdin: stdin, stream: stream, requests: wire.NewWriter[Request](stdin),
-		messages: make(chan message[Response]), exited: make(chan struct{}), killed: make(chan struct{}),
-	}
-	var output io.Writer = &c.printed
-	if opts.Output != nil {
-		output = io.MultiWriter(output, opts.Output)
-	}
+	c := &Child[Request, Response]{stdin: stdin, stream: stream, messages: make(chan message[Response]), exited: make(chan struct{})}
+	output := io.MultiWriter(&c.printed, cmp.Or(opts.Output, io.Discard))
 	if c.cmd, err = h.spawn(opts, childStdin, childStream, output); err != nil {
 		stdin.Close()
 		stream.Close()
 		return nil, err
 	}
+	c.alive, c.markKilled = context.WithCancel(context.Background())
 	go func() {
 		_ = c.cmd.Wait() // the ExitError has the state
 		close(c.exited)
@@ -108,20 +99,14 @@ func (h *Helper[Request, Response]) Start(opts Options) (*Child[Request, Respons
 	return c, nil
 }
 
-func (h *Helper[Request, Response]) spawn(opts Options, requests, responses *os.File, output io.Writer) (cmd *exec.Cmd, err error) {
+func (h *Helper[Request, Response]) spawn(opts Options, requests, responses *os.File, output io.Writer) (*exec.Cmd, error) {
+	cmd := h.command(output, append([]*os.File{responses}, opts.Files...))
 	if opts.Remote != nil {
 		cmd = opts.Remote.Command
-		cmd.Stdout = responses
+		cmd.Stdout, cmd.Stderr = responses, output
 		cmd.WaitDelay = 100 * time.Millisecond // an ssh control master keeps stderr open
-	} else {
-		if cmd, err = h.command(); err != nil {
-			return nil, err
-		}
-		cmd.Stdout = output
-		cmd.ExtraFiles = append([]*os.File{responses}, opts.Files...)
-		cmd.WaitDelay = time.Second
 	}
-	cmd.Stdin, cmd.Stderr = requests, output
+	cmd.Stdin = requests
 	cmd.Env = append(os.Environ(), opts.Env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: opts.NewSession}
 	return cmd, cmd.Start()
@@ -135,18 +120,43 @@ func (c *Child[Request, Response]) readResponses(opts Options) (err error) {
 			return err
 		}
 	}
-	responses := newResponseReader[Response](stream, cmp.Or(opts.MaxResponse, 1<<20))
+	responses := bufio.NewReader(stream)
 	for {
-		m, err := responses.read()
+		m, err := readMessage[Response](responses, cmp.Or(opts.MaxResponse, 1<<20))
 		if err != nil {
 			return err
 		}
 		select {
 		case c.messages <- m:
-		case <-c.killed:
+		case <-c.alive.Done():
 			return os.ErrClosed
 		}
 	}
+}
+
+// readMessage reads what [Parent.SendData] writes. The limit holds for the line, and for
+// the data. A wire.Reader would not do, as it reads ahead into the data.
+func readMessage[Response any](stream *bufio.Reader, limit int) (m message[Response], err error) {
+	var line []byte
+	for !bytes.HasSuffix(line, []byte("\n")) {
+		piece, err := stream.ReadSlice('\n')
+		line = append(line, piece...)
+		if len(line) > limit {
+			return m, fmt.Errorf("%w of %d MiB", wire.ErrTooLong, limit>>20)
+		}
+		if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
+			return m, err
+		}
+	}
+	if m, err = wire.DecodeLine[message[Response]](line); err != nil {
+		return m, err
+	}
+	if m.DataSize < 0 || m.DataSize > limit {
+		return m, fmt.Errorf("%w: it has %d bytes of data", wire.ErrTooLong, m.DataSize)
+	}
+	m.data = make([]byte, m.DataSize)
+	_, err = io.ReadFull(stream, m.data)
+	return m, err
 }
 
 // explain turns the end of a pipe into the ExitError of the process behind it.
@@ -163,9 +173,9 @@ func (c *Child[Request, Response]) explain(err error) error {
 	}
 }
 
-// Send sends a request. If that fails, Receive says why.
+// Send sends a request, and is safe from any goroutine. If it fails, Receive says why.
 func (c *Child[Request, Response]) Send(request Request) {
-	if c.requests.Write(request) != nil {
+	if wire.NewWriter[Request](c.stdin).Write(request) != nil {
 		c.stdin.Close() // if the helper is still there, it must not wait for the request
 	}
 }
@@ -185,7 +195,7 @@ func (c *Child[Request, Response]) ReceiveData(ctx context.Context) (response Re
 		if !ok {
 			return response, nil, c.readErr
 		}
-		return m.response, m.data, nil
+		return m.Response, m.data, nil
 	case <-ctx.Done():
 		return response, nil, ctx.Err()
 	}
@@ -208,11 +218,9 @@ func (c *Child[Request, Response]) Kill(timeout time.Duration) {
 	}
 	_ = c.cmd.Process.Kill() // it may have ended
 	c.waitAtMost(timeout)
-	c.closeOnce.Do(func() {
-		close(c.killed)
-		c.stdin.Close()
-		c.stream.Close()
-	})
+	c.markKilled()
+	c.stdin.Close()
+	c.stream.Close()
 }
 
 func (c *Child[Request, Response]) waitAtMost(timeout time.Duration) {

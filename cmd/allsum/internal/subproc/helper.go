@@ -2,25 +2,8 @@
 // messages with it. Work goes to a helper if it can crash or hang, as a GPU driver
 // can, or if it needs a process of its own.
 //
-// Declare each helper once, and call its Serve at the start of main and of TestMain:
-//
-//	var squarer = &subproc.Helper[int, int]{Name: "squarer"}
-//
-//	squarer.Serve(func(parent *subproc.Parent[int, int]) error {
-//		n, err := parent.Receive()
-//		if err != nil {
-//			return err
-//		}
-//		return parent.Send(n * n)
-//	})
-//
-// The parent then uses it like this:
-//
-//	child, err := squarer.Start(subproc.Options{})
-//	...
-//	defer child.Kill(time.Second)
-//	child.Send(7)
-//	square, err := child.Receive(ctx)
+// Declare each [Helper] once, and call its Serve at the start of main and of TestMain.
+// The parent gets a [Child] from Start, and the helper gets a [Parent] from Serve.
 //
 // A helper's first argument is its name after two underscores. Requests arrive on
 // its standard input, and responses leave on descriptor 3, each as a line of JSON.
@@ -32,21 +15,29 @@ package subproc
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"os/signal"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/allsum-go/allsum/internal/wire"
 )
 
 const (
-	responseFD = 3 // the descriptors of Options.Files follow it
-
+	responseFD        = 3        // the descriptors of Options.Files follow it
 	maxRequest        = 64 << 20 // bytes
 	maxUnreadRequests = 16
 )
+
+// A message is the line of a response. DataSize raw bytes follow that line.
+type message[Response any] struct {
+	Response Response
+	DataSize int `json:",omitempty"`
+	data     []byte
+}
 
 // A Helper is one kind of helper process, with the types of its messages.
 type Helper[Request, Response any] struct {
@@ -72,10 +63,7 @@ func (h *Helper[Request, Response]) Serve(main func(*Parent[Request, Response]) 
 	syscall.CloseOnExec(responseFD)
 	// With the parent gone, a write to stdout or stderr must fail, and not end the process.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	p := &Parent[Request, Response]{
-		requests:  make(chan Request, maxUnreadRequests),
-		responses: os.NewFile(responseFD, "responses"),
-	}
+	p := &Parent[Request, Response]{requests: make(chan Request, maxUnreadRequests), responses: os.NewFile(responseFD, "responses")}
 	go func() {
 		p.readRequests()
 		if !h.CleansUp {
@@ -92,23 +80,17 @@ func (h *Helper[Request, Response]) Serve(main func(*Parent[Request, Response]) 
 
 // Relay returns a command that runs the helper with this process's standard input
 // and output as its requests and responses. It is the far end of a [Remote].
-func (h *Helper[Request, Response]) Relay() (*exec.Cmd, error) {
-	cmd, err := h.command()
-	if err != nil {
-		return nil, err
-	}
-	cmd.Stdin = os.Stdin
-	cmd.Stdout, cmd.Stderr = os.Stderr, os.Stderr
-	cmd.ExtraFiles = []*os.File{os.Stdout}
-	return cmd, nil
+func (h *Helper[Request, Response]) Relay() *exec.Cmd {
+	return h.command(os.Stderr, []*os.File{os.Stdout})
 }
 
-func (h *Helper[Request, Response]) command() (*exec.Cmd, error) {
+// command gives the helper this process's standard input, and files from descriptor 3 on.
+func (h *Helper[Request, Response]) command(output io.Writer, files []*os.File) *exec.Cmd {
 	self, err := os.Executable()
-	if err != nil {
-		return nil, err
+	return &exec.Cmd{
+		Path: self, Args: []string{self, "__" + h.Name}, Err: err, // Start returns Err
+		Stdin: os.Stdin, Stdout: output, Stderr: output, ExtraFiles: files, WaitDelay: time.Second,
 	}
-	return exec.Command(self, "__"+h.Name), nil
 }
 
 // A Parent is a helper's connection to the process that started it.
@@ -150,7 +132,7 @@ func (p *Parent[Request, Response]) Send(response Response) error { return p.Sen
 // SendData sends a response and some bytes, for [Child.ReceiveData]. The bytes follow
 // the response's line as they are, which costs far less than encoding them as JSON.
 func (p *Parent[Request, Response]) SendData(response Response, data []byte) error {
-	line, err := wire.EncodeLine(header[Response]{response, len(data)})
+	line, err := wire.EncodeLine(message[Response]{Response: response, DataSize: len(data)})
 	if err != nil {
 		return err
 	}

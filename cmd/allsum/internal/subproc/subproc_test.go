@@ -33,8 +33,7 @@ func TestMain(m *testing.M) {
 	})
 	if StartedAs("relay") {
 		fmt.Println("Welcome")
-		cmd, err := worker.Relay()
-		if err != nil || cmd.Run() != nil {
+		if worker.Relay().Run() != nil {
 			os.Exit(1)
 		}
 		os.Exit(0)
@@ -187,7 +186,7 @@ func TestRemoteHelper(t *testing.T) {
 }
 
 func TestHelperThatIsNotServedDoesNotStart(t *testing.T) {
-	if _, err := (&Helper[int, int]{Name: "other"}).Start(Options{}); !errors.Is(err, ErrNotServed) {
+	if _, err := (&Helper[int, int]{Name: "other"}).Start(Options{}); err == nil || !strings.Contains(err.Error(), "cannot run the helper") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -197,9 +196,9 @@ func FuzzResponses(f *testing.F) {
 	f.Add([]byte(`{"Response":"a","DataSize":2}` + "\n\n\n{}\n" + `{"DataSize":-1}` + "\n"))
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		const limit = 64
-		responses := newResponseReader[string](bytes.NewReader(stream), limit)
+		responses := bufio.NewReaderSize(bytes.NewReader(stream), 16)
 		for range len(stream) + 1 {
-			m, err := responses.read()
+			m, err := readMessage[string](responses, limit)
 			if err != nil {
 				return
 			}
@@ -209,4 +208,13 @@ func FuzzResponses(f *testing.F) {
 		}
 		t.Error("there are more responses than bytes")
 	})
+}
+
+func TestResponseThatIsCutShortIsAnEnd(t *testing.T) {
+	for _, stream := range []string{`{"Response":"a"}`, `{"DataSize":2}` + "\nx"} {
+		_, err := readMessage[string](bufio.NewReader(strings.NewReader(stream)), 64)
+		if !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
+			t.Errorf("%q: got %v", stream, err)
+		}
+	}
 }

@@ -8,6 +8,7 @@ package procgroup
 
 import (
 	"os"
+	"os/exec"
 	"os/signal"
 	"runtime"
 	"sync"
@@ -229,5 +230,32 @@ type descendant struct {
 func KillGroups(groups []int) {
 	for _, group := range groups {
 		_ = syscall.Kill(-group, syscall.SIGKILL)
+	}
+}
+
+// Guard runs a program that has a Supervisor of its own, and passes signals on to it.
+// If that fails or is killed, Guard kills the processes that it leaves. Like a
+// Supervisor, it takes over the calling process.
+func Guard(cmd *exec.Cmd, signals <-chan os.Signal) error {
+	orphans := NewSupervisor(0)
+	setProcessName("allsum-guard")
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	go func() {
+		for sig := range signals {
+			_ = cmd.Process.Signal(sig) // it may have ended
+		}
+	}()
+	err := cmd.Wait()
+	if err == nil {
+		return nil
+	}
+	orphans.Kill()
+	for {
+		if _, allGone := orphans.Poll(); allGone {
+			return err
+		}
+		<-orphans.Wake()
 	}
 }
