@@ -160,7 +160,8 @@ func rankDied(e Exit) *Failure {
 	if e.Signal != 0 {
 		how = "was killed by " + signalName(e.Signal)
 	}
-	f := newFailure(fault.Died, e.Host, fmt.Sprintf("rank %d on %s (local rank %d, pid %d) %s", e.Rank, e.Host, e.LocalRank, e.PID, how))
+	text := fmt.Sprintf("rank %d on %s (local rank %d, pid %d) %s", e.Rank, e.Host, e.LocalRank, e.PID, how)
+	f := newFailure(fault.Died, e.Host, text)
 	f.Culprits = []int{e.Rank}
 	f.ExitCode = e.Code
 	f.Exit = e

@@ -93,7 +93,8 @@ func (n *node) addReader(s start, r *rank, stream Stream) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	reader := &outputReader{pipe: pipe, prefix: logs.prefix(n.Job.Role, r.Exit, stream), partial: s.Size == 1, notice: n.launcher.notice}
+	prefix := logs.prefix(n.Job.Role, r.Exit, stream)
+	reader := &outputReader{pipe: pipe, prefix: prefix, partial: s.Size == 1, notice: n.launcher.notice}
 	r.readers = append(r.readers, reader)
 	r.reading.Add(1)
 	if logs.shown(r.LocalRank, stream) {

@@ -219,6 +219,7 @@ func unreached(hosts []hostfile.Host, dials []dialStatus, port int) *Failure {
 		f.Hosts = []string{master, stuck[0]}
 	}
 	f.Reason = cmp.Or(last.Reason, f.Reason)
-	f.Fix = fmt.Sprintf("on %s, allow TCP to port %d of %s, or choose a port that is open with --master-port", lists.Names(f.Hosts), port, master)
+	f.Fix = fmt.Sprintf("on %s, allow TCP to port %d of %s, or choose a port that is open with --master-port",
+		lists.Names(f.Hosts), port, master)
 	return f
 }

@@ -38,7 +38,8 @@ func DefaultProcs(gpus bool) launch.Procs {
 
 // Job describes ranks that run this binary with args. In them, [StartedBy] returns startedBy.
 func Job(layout launch.Layout, startedBy string, args []string) launch.Job {
-	return launch.Job{Layout: layout, Args: args, Env: []string{launchedVariable + "=" + startedBy}, Grace: grace, StopTimeout: stopTimeout}
+	env := []string{launchedVariable + "=" + startedBy}
+	return launch.Job{Layout: layout, Args: args, Env: env, Grace: grace, StopTimeout: stopTimeout}
 }
 
 // A Log shows the launcher's notices, and all that ranks write besides their events.
