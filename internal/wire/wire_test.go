@@ -38,7 +38,8 @@ func TestServerOutlivesAFailedAcceptAndWaitsForItsHandlers(t *testing.T) {
 	var returned atomic.Bool
 	server := Serve(&flakyListener{Listener: listener}, func(ctx context.Context, conn net.Conn, keep func() bool) {
 		defer conn.Close()
-		kept <- keep() && keep()
+		first, again := keep(), keep()
+		kept <- first && again
 		<-ctx.Done()
 		returned.Store(true)
 	})

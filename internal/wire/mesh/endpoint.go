@@ -54,9 +54,9 @@ type Endpoint struct {
 	key        auth.Key
 	rank, size int
 	locate     Locator
-	server     *wire.Server // nil until Serve
 
 	mu         sync.Mutex
+	server     *wire.Server           // nil until Serve
 	knownAddrs map[int]netip.AddrPort // where ranks have answered before
 	parked     map[Route]net.Conn     // data connections that no group has taken yet
 
@@ -79,8 +79,10 @@ func Listen(loopback bool, ports Ports) (*Endpoint, error) {
 func (e *Endpoint) Port() uint16 { return e.ln.Addr().(*net.TCPAddr).AddrPort().Port() }
 
 // Serve starts to accept connections as a rank of a job. The key is that of the job's
-// current attempt. Serve must return before Dial or Close is called.
+// current attempt.
 func (e *Endpoint) Serve(key auth.Key, rank, size int, locate Locator) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	e.key = key
 	e.rank, e.size = rank, size
 	e.locate = locate
@@ -167,8 +169,11 @@ func (e *Endpoint) Take(route Route) net.Conn {
 func (e *Endpoint) Close() {
 	e.cancel()
 	e.ln.Close()
-	if e.server != nil {
-		e.server.Close()
+	e.mu.Lock()
+	server := e.server
+	e.mu.Unlock()
+	if server != nil {
+		server.Close()
 	}
 	for _, conn := range e.parked {
 		conn.Close()
