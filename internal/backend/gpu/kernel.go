@@ -2,9 +2,11 @@ package gpu
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 
 	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
+	"github.com/allsum-go/allsum/internal/backend/gpu/kernels"
 	"github.com/allsum-go/allsum/internal/coll"
 )
 
@@ -63,4 +65,32 @@ func (d *Device) withParams(k driver.Kernel, args []Arg, launch func(params []by
 		params = binary.LittleEndian.AppendUint64(params, arg.Bits)[:len(params)+arg.Size]
 	}
 	return launch(params)
+}
+
+// Fill repeats a pattern over size bytes, after the kernels launched so far.
+func (d *Device) Fill(dst uintptr, size int, pattern []byte) error {
+	return d.withPatternKernels(func(p *kernels.PatternKernels) error { return p.Fill(dst, size, pattern) })
+}
+
+// Holds reports whether size bytes are what Fill would make them.
+func (d *Device) Holds(src uintptr, size int, pattern []byte) (holds bool, err error) {
+	err = d.withPatternKernels(func(p *kernels.PatternKernels) error {
+		holds, err = p.Holds(src, size, pattern)
+		return err
+	})
+	return holds, err
+}
+
+func (d *Device) withPatternKernels(f func(*kernels.PatternKernels) error) error {
+	d.builtinMu.Lock()
+	defer d.builtinMu.Unlock()
+	return d.runIfOpen(func() error {
+		if d.patterns == nil && d.patternsErr == nil {
+			d.patterns, d.patternsErr = kernels.LoadPatternKernels(d.GPU, d.stream)
+		}
+		if d.patternsErr != nil { // as on a GPU or a driver that is too old for the PTX
+			return fmt.Errorf("%w: %w", errors.ErrUnsupported, d.patternsErr)
+		}
+		return f(d.patterns)
+	})
 }

@@ -137,6 +137,15 @@ func (c *comm) enqueue(o *Op, s driver.Stream) error {
 	return nil
 }
 
+func (c *comm) Register(addr uintptr, size int) (handle uintptr, err error) {
+	err = c.lib.check("ncclCommRegister", c.lib.register.Call(c.handle, addr, uintptr(size), uintptr(unsafe.Pointer(&handle))))
+	return handle, err
+}
+
+func (c *comm) Deregister(handle uintptr) error {
+	return c.lib.check("ncclCommDeregister", c.lib.deregister.Call(c.handle, handle))
+}
+
 func (c *comm) Err() error {
 	var state int32
 	result := c.lib.commAsyncError.Call(c.handle, uintptr(unsafe.Pointer(&state)))

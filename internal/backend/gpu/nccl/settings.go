@@ -1,10 +1,89 @@
 package nccl
 
 import (
+	"io"
+	"io/fs"
 	"os"
+	"path/filepath"
+	"strings"
 
 	"github.com/allsum-go/allsum/internal/backend/gpu/dl"
 )
+
+const (
+	// MaxConfSize is how many bytes of a configuration file are read.
+	MaxConfSize = 1 << 20
+	// maxConfField is the length at which NCCL cuts a name or a value in such a file.
+	maxConfField = 1023
+)
+
+// ReadConf returns the variables that NCCL's configuration files set, on the host
+// whose root directory is given. The user's file, which is NCCL_CONF_FILE or else
+// $HOME/.nccl.conf, overrides /etc/nccl.conf. The environment overrides both, which
+// is left to the caller.
+//
+// Truncated lists the files that are longer than MaxConfSize.
+func ReadConf(root fs.FS, getenv func(string) string) (vars map[string]string, truncated []string) {
+	files := []string{"/etc/nccl.conf"}
+	if user := userConfFile(getenv); user != "" {
+		files = []string{user, files[0]}
+	}
+	vars = map[string]string{}
+	for _, file := range files {
+		text, whole := readLines(root, strings.TrimPrefix(file, "/"))
+		if !whole {
+			truncated = append(truncated, file)
+		}
+		parseConf(vars, text)
+	}
+	return vars, truncated
+}
+
+// userConfFile returns the absolute path of the user's file, or "" if there is none.
+func userConfFile(getenv func(string) string) string {
+	file := getenv("NCCL_CONF_FILE")
+	if file == "" && getenv("HOME") != "" {
+		file = filepath.Join(getenv("HOME"), ".nccl.conf")
+	}
+	if file == "" {
+		return ""
+	}
+	file, _ = filepath.Abs(file) // "" if the working directory is gone
+	return file
+}
+
+// parseConf adds the variables of one file to vars. Like NCCL, it never replaces a
+// value, and knows no quotes, spaces or "export". A line ends at a NUL byte, and is
+// a comment if it begins with '#'.
+func parseConf(vars map[string]string, text string) {
+	for line := range strings.SplitSeq(text, "\n") {
+		line, _, _ = strings.Cut(line, "\x00")
+		name, value, found := strings.Cut(line, "=")
+		if !found || name == "" || name[0] == '#' {
+			continue
+		}
+		name = name[:min(len(name), maxConfField)]
+		if _, set := vars[name]; !set {
+			vars[name] = value[:min(len(value), maxConfField)]
+		}
+	}
+}
+
+// readLines returns a file's content, or "" if it cannot be read. Of a file that is
+// longer than MaxConfSize, it returns the complete lines that fit.
+func readLines(root fs.FS, name string) (text string, whole bool) {
+	file, err := root.Open(name)
+	if err != nil {
+		return "", true
+	}
+	defer file.Close()
+	data, _ := io.ReadAll(io.LimitReader(file, MaxConfSize+1))
+	text = string(data)
+	if len(text) <= MaxConfSize {
+		return text, true
+	}
+	return text[:strings.LastIndexByte(text[:MaxConfSize], '\n')+1], false
+}
 
 func (l *library) Settings() (s Settings, applied bool) {
 	l.mu.Lock()
