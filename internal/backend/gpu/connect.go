@@ -150,8 +150,11 @@ func (d *Device) exchangeRankInfo(group *coll.GroupInfo) ([]rankInfo, error) {
 // checkForNCCL fails on the ranks that would keep NCCL from starting. The others
 // learn that from the verdict.
 func (d *Device) checkForNCCL(group *coll.GroupInfo, ranks []rankInfo) error {
-	if mine, usual := ranks[group.Rank].Library, majorityLibrary(ranks); mine != usual {
-		return fmt.Errorf("%w: this rank has %s, from %s, and others have %s; all need the same", coll.ErrConfig, mine, d.Lib.Info().Path, usual)
+	libraries, users := lists.GroupIndexes(ranks, func(r rankInfo) string { return r.Library })
+	_, majority := lists.Minority(users) // in a tie, the lowest rank's
+	if mine, usual := ranks[group.Rank].Library, libraries[majority]; mine != usual {
+		return fmt.Errorf("%w: this rank has %s, from %s, and others have %s; all need the same",
+			coll.ErrConfig, mine, d.Lib.Info().Path, usual)
 	}
 	if err := checkSharing(ranks, group.Rank); err != nil {
 		return err
@@ -166,13 +169,6 @@ func (d *Device) checkForNCCL(group *coll.GroupInfo, ranks []rankInfo) error {
 		group.Logger.Warn("NCCL keeps the interface of this process's first group", "asked", group.Interface, "kept", applied.Interface)
 	}
 	return nil
-}
-
-// majorityLibrary returns the library that most ranks have. In a tie it is the lowest rank's.
-func majorityLibrary(ranks []rankInfo) string {
-	libraries, users := lists.GroupIndexes(ranks, func(r rankInfo) string { return r.Library })
-	_, largest := lists.Minority(users)
-	return libraries[largest]
 }
 
 // assignHostIDs gives a host id to each process that shares a GPU and can take

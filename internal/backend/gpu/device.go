@@ -205,18 +205,26 @@ func (d *Device) freeAll() error {
 	return errors.Join(errs...)
 }
 
-// create calls the driver for a new handle, and adds that to one of the device's lists.
-func create[T driver.Stream | driver.Event | driver.Kernel](d *Device, list *[]T, newHandle func() (T, error)) (handle T, err error) {
+// fetch is runIfOpen for a function that has a result.
+func fetch[T any](d *Device, f func() (T, error)) (value T, err error) {
 	err = d.runIfOpen(func() error {
-		if handle, err = newHandle(); err != nil {
-			return err
-		}
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		*list = append(*list, handle)
-		return nil
+		value, err = f()
+		return err
 	})
-	return handle, err
+	return value, err
+}
+
+// create calls the driver for a new handle, and adds that to one of the lists that Close frees.
+func create[T driver.Stream | driver.Event | driver.Kernel](d *Device, list *[]T, newHandle func() (T, error)) (T, error) {
+	return fetch(d, func() (T, error) {
+		handle, err := newHandle()
+		if err == nil {
+			d.mu.Lock()
+			defer d.mu.Unlock()
+			*list = append(*list, handle)
+		}
+		return handle, err
+	})
 }
 
 // NewStream returns a stream that lasts until DestroyStream or Close.
@@ -240,19 +248,11 @@ func (d *Device) DestroyStream(s driver.Stream) error {
 func (d *Device) NewEvent() (driver.Event, error) { return create(d, &d.events, d.GPU.NewEvent) }
 
 // Reached reports whether the work before an event is done.
-func (d *Device) Reached(e driver.Event) (reached bool, err error) {
-	err = d.runIfOpen(func() error {
-		reached, err = d.GPU.Reached(e)
-		return err
-	})
-	return reached, err
+func (d *Device) Reached(e driver.Event) (bool, error) {
+	return fetch(d, func() (bool, error) { return d.GPU.Reached(e) })
 }
 
 // Elapsed returns the time between two events that have been reached.
-func (d *Device) Elapsed(from, to driver.Event) (elapsed time.Duration, err error) {
-	err = d.runIfOpen(func() error {
-		elapsed, err = d.GPU.Elapsed(from, to)
-		return err
-	})
-	return elapsed, err
+func (d *Device) Elapsed(from, to driver.Event) (time.Duration, error) {
+	return fetch(d, func() (time.Duration, error) { return d.GPU.Elapsed(from, to) })
 }

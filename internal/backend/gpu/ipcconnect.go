@@ -153,12 +153,10 @@ func (d *Device) startIPC() error {
 func (d *Device) loadMovers() (kernels.Movers, error) {
 	d.builtinMu.Lock()
 	defer d.builtinMu.Unlock()
-	if d.movers != nil {
-		return d.movers, nil
-	}
-	err := d.runIfOpen(func() (err error) {
-		d.movers, err = kernels.LoadMovers(d.GPU)
-		return err
+	return fetch(d, func() (_ kernels.Movers, err error) {
+		if d.movers == nil {
+			d.movers, err = kernels.LoadMovers(d.GPU)
+		}
+		return d.movers, err
 	})
-	return d.movers, err
 }

@@ -50,23 +50,23 @@ func (b freedBlock) awaitUnmapped(deadline time.Time) bool {
 // Alloc returns the address of size zeroed bytes, which is 0 for none.
 func (d *Device) Alloc(size int) (uintptr, error) { return d.alloc(d.GPU, size) }
 
-func (d *Device) alloc(from allocator, size int) (addr uintptr, err error) {
-	err = d.runIfOpen(func() error {
+func (d *Device) alloc(from allocator, size int) (uintptr, error) {
+	return fetch(d, func() (uintptr, error) {
 		if size == 0 {
-			return nil
+			return 0, nil
 		}
 		if err := d.reclaim(); err != nil {
-			return err
+			return 0, err
 		}
-		if addr, err = from.Alloc(size); err != nil {
-			return fmt.Errorf("allocating %d bytes on GPU %s: %w%s", size, d.GPU.Info().BusID, err, d.explainPendingFrees())
+		addr, err := from.Alloc(size)
+		if err != nil {
+			return 0, fmt.Errorf("allocating %d bytes on GPU %s: %w%s", size, d.GPU.Info().BusID, err, d.explainPendingFrees())
 		}
 		d.mu.Lock()
 		d.blocks[addr] = from
 		d.mu.Unlock()
-		return d.syncAfter(d.GPU.Zero(addr, size, d.stream))
+		return addr, d.syncAfter(d.GPU.Zero(addr, size, d.stream))
 	})
-	return addr, err
 }
 
 // explainPendingFrees returns a note for an allocation's error, if memory that the

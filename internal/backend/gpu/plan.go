@@ -72,16 +72,8 @@ func (p *plan) addP2P(calls []coll.Call) {
 // recent versions, are made of sends and receives.
 func (p *plan) addCollective(c *coll.Call) {
 	switch c.Kind {
-	case coll.AllReduce:
-		p.native(nccl.AllReduce, c)
-	case coll.Reduce:
-		p.native(nccl.Reduce, c)
-	case coll.Broadcast:
-		p.native(nccl.Broadcast, c)
-	case coll.AllGather:
-		p.native(nccl.AllGather, c)
-	case coll.ReduceScatter:
-		p.native(nccl.ReduceScatter, c)
+	case coll.AllReduce, coll.Reduce, coll.Broadcast, coll.AllGather, coll.ReduceScatter:
+		p.native(nativeFuncs[c.Kind], c)
 	case coll.AllGatherV:
 		p.allGatherV(c)
 	case coll.Gather, coll.GatherV:
@@ -91,6 +83,11 @@ func (p *plan) addCollective(c *coll.Call) {
 	case coll.AllToAll, coll.AllToAllV:
 		p.allToAll(c)
 	}
+}
+
+var nativeFuncs = [...]nccl.Func{
+	coll.AllReduce: nccl.AllReduce, coll.Reduce: nccl.Reduce, coll.Broadcast: nccl.Broadcast,
+	coll.AllGather: nccl.AllGather, coll.ReduceScatter: nccl.ReduceScatter,
 }
 
 func (p *plan) native(f nccl.Func, c *coll.Call) {

@@ -188,5 +188,6 @@ func (a *api) describe(function string, code int32) error {
 
 // unsupported is the error for a feature that this driver has no functions for.
 func (a *api) unsupported(feature string) error {
-	return fmt.Errorf("%w: %s, with %s %v", errors.ErrUnsupported, feature, a.vendor.Interface(), a.version)
+	name := [...]string{NVIDIA: "CUDA", AMD: "HIP"}[a.vendor]
+	return fmt.Errorf("%w: %s, with %s %v", errors.ErrUnsupported, feature, name, a.version)
 }

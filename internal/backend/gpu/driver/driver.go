@@ -16,9 +16,6 @@ const (
 	AMD
 )
 
-// Interface returns the name of the vendor's programming interface.
-func (v Vendor) Interface() string { return [...]string{"CUDA", "HIP"}[v] }
-
 // A Driver is a vendor's driver, loaded and initialised.
 type Driver interface {
 	Vendor() Vendor

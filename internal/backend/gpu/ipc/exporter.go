@@ -83,12 +83,14 @@ func (e *Exporter) Revoke(addr uintptr) <-chan struct{} {
 		// The write can block, since a frozen importer reads nothing. If it fails, so does serve's read.
 		e.revoking.Go(func() { _ = c.Write(response{Revoke: x.block}) })
 	}
-	e.dropIfUnmapped(x)
+	e.release(x, nil)
 	return x.unmapped
 }
 
-// dropIfUnmapped ends an export that is revoked and that nobody maps. The caller holds mu.
-func (e *Exporter) dropIfUnmapped(x *export) {
+// release notes that an importer, if there is one, does not map x. It ends an export
+// that is revoked and that nobody maps. The caller holds mu.
+func (e *Exporter) release(x *export, c client) {
+	delete(x.importers, c)
 	if x.unmapped != nil && len(x.importers) == 0 {
 		delete(e.byBlock, x.block)
 		close(x.unmapped)
@@ -128,8 +130,7 @@ func (e *Exporter) serve(ctx context.Context, conn net.Conn, keep func() bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, x := range e.byBlock {
-		delete(x.importers, c)
-		e.dropIfUnmapped(x)
+		e.release(x, c)
 	}
 }
 
@@ -157,8 +158,7 @@ func (e *Exporter) unmapped(c client, block uint64) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if x := e.byBlock[block]; x != nil {
-		delete(x.importers, c)
-		e.dropIfUnmapped(x)
+		e.release(x, c)
 	}
 }
 

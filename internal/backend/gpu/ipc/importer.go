@@ -38,13 +38,8 @@ type Remote struct {
 
 	mu      sync.Mutex
 	lastID  uint64
-	pending map[uint64]*pendingRequest // by ID
-	mapped  map[uint64]*mapping        // by block
-}
-
-type pendingRequest struct {
-	done chan struct{} // closed once response is set
-	response
+	pending map[uint64]chan response // by ID; each has room for its response
+	mapped  map[uint64]*mapping      // by block
 }
 
 // A mapping is a block in this process. Each Import needs an Unmap, also if it
@@ -80,7 +75,7 @@ func (im *Importer) Connect(to Endpoint, local bool) (*Remote, error) {
 	r := &Remote{
 		importer: im, conn: conn, requests: wire.NewWriter[request](conn), local: local,
 		ready: make(chan struct{}), gone: make(chan struct{}),
-		pending: map[uint64]*pendingRequest{}, mapped: map[uint64]*mapping{},
+		pending: map[uint64]chan response{}, mapped: map[uint64]*mapping{},
 	}
 	im.remotes[to] = r
 	im.running.Go(func() {
@@ -153,10 +148,9 @@ func (r *Remote) receive(key auth.Key) error {
 func (r *Remote) deliver(resp response) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if p := r.pending[resp.ID]; p != nil {
+	if reply := r.pending[resp.ID]; reply != nil {
 		delete(r.pending, resp.ID)
-		p.response = resp
-		close(p.done)
+		reply <- resp
 	}
 }
 
@@ -208,11 +202,11 @@ func (r *Remote) Address(w coll.Watchdog, at coll.Location, size int) (uintptr, 
 }
 
 func (r *Remote) mapBlock(w coll.Watchdog, block uint64) (*mapping, error) {
-	if err := r.await(w, r.ready); err != nil {
+	if _, err := await(w, r, r.ready); err != nil {
 		return nil, err
 	}
-	resp := r.sendRequest(block)
-	if err := r.await(w, resp.done); err != nil {
+	resp, err := await(w, r, r.sendRequest(block))
+	if err != nil {
 		return nil, err
 	}
 	if resp.Error != "" {
@@ -220,7 +214,6 @@ func (r *Remote) mapBlock(w coll.Watchdog, block uint64) (*mapping, error) {
 	}
 	m := &mapping{addr: resp.Addr, size: resp.Size}
 	if !r.local {
-		var err error
 		if m.addr, err = r.importer.gpu.Import(resp.Handle); err != nil {
 			return nil, unreachable("mapping its Array: %w", err)
 		}
@@ -235,31 +228,30 @@ func (r *Remote) mapBlock(w coll.Watchdog, block uint64) (*mapping, error) {
 	return m, nil
 }
 
-func (r *Remote) sendRequest(block uint64) *pendingRequest {
-	p := &pendingRequest{done: make(chan struct{})}
+func (r *Remote) sendRequest(block uint64) <-chan response {
+	reply := make(chan response, 1)
 	r.mu.Lock()
 	r.lastID++
 	id := r.lastID
-	r.pending[id] = p
+	r.pending[id] = reply
 	r.mu.Unlock()
 	_ = r.requests.Write(request{ID: id, Block: block, Local: r.local}) // if it fails, so does receive
-	return p
+	return reply
 }
 
-// await waits until done is closed, the connection ends, or w fails.
-func (r *Remote) await(w coll.Watchdog, done <-chan struct{}) error {
+// await receives from c, unless the connection ends or w fails first.
+func await[T struct{} | response](w coll.Watchdog, r *Remote, c <-chan T) (value T, err error) {
 	tick := time.NewTicker(10 * time.Millisecond)
 	defer tick.Stop()
-	for {
+	for err == nil {
 		select {
-		case <-done:
-			return nil
+		case value = <-c:
+			return value, nil
 		case <-r.gone:
-			return r.err
+			return value, r.err
 		case <-tick.C:
-			if err := w.Err(); err != nil {
-				return err
-			}
+			err = w.Err()
 		}
 	}
+	return value, err
 }

@@ -33,25 +33,16 @@ type Movers []driver.Kernel
 
 const copyKernel elem.Type = 0
 
-// LoadMovers loads the kernels.
+// LoadMovers loads the kernels. A type that has none gets the one that copies, only to
+// keep the indexes right: Reduce refuses such a type.
 func LoadMovers(gpu driver.GPU) (Movers, error) {
-	names := []string{"copy"}
-	indexes := []elem.Type{copyKernel}
+	names := slices.Repeat([]string{"copy"}, int(slices.Max(elem.Types))+1)
 	for _, t := range elem.Types {
 		if t.Info().CUDA != "" {
-			names = append(names, "reduce_"+t.String())
-			indexes = append(indexes, t)
+			names[t] = "reduce_" + t.String()
 		}
 	}
-	loaded, err := gpu.Load(movePTX, names...)
-	if err != nil {
-		return nil, err
-	}
-	movers := make(Movers, slices.Max(indexes)+1)
-	for i, kernel := range loaded {
-		movers[indexes[i]] = kernel
-	}
-	return movers, nil
+	return gpu.Load(movePTX, names...)
 }
 
 // A Batch puts tasks on a stream, in few launches. Until Flush, no task may

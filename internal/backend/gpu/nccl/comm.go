@@ -23,7 +23,6 @@ var funcNames = [...]string{
 // int8Code is ncclInt8, the type of plain bytes.
 const int8Code = 0
 
-// A comm implements Comm.
 type comm struct {
 	lib    *library
 	handle uintptr

@@ -27,13 +27,12 @@ var loaded struct {
 	*library
 }
 
-// A library implements Library.
 type library struct {
 	info Info
 	log  log
 
 	mu       sync.Mutex
-	settings *Settings // nil until fixed
+	settings *Settings // nil until Apply
 
 	getVersion, getErrorString, getUniqueID              dl.Func
 	commInitRank, commAsyncError, commDestroy, commAbort dl.Func
@@ -62,32 +61,25 @@ func Load(opts Wish) (Library, error) {
 		return l, nil
 	}
 	l := new(library)
-	if err := l.load(opts); err != nil {
-		return nil, err
-	}
-	loaded.library = l
-	return l, nil
-}
-
-func (l *library) load(opts Wish) error {
 	accept := func(lib dl.Lib) error { return l.bind(lib, opts) }
 	switch {
 	case opts.Path != "":
 		if err := loadFile(opts.Path, accept); err != nil {
-			return fmt.Errorf("NCCL library %q: %w", opts.Path, err)
+			return nil, fmt.Errorf("NCCL library %q: %w", opts.Path, err)
 		}
 	case opts.Vendor == driver.AMD:
 		// Look beside the driver first: RCCL from another ROCm would load a second HIP runtime.
 		dirs := []string{filepath.Dir(opts.DriverFile), ""}
 		if err := dl.Search([]string{"librccl.so.1", "librccl.so"}, dirs, accept); err != nil {
-			return fmt.Errorf("no RCCL: %w; install the package rccl", err)
+			return nil, fmt.Errorf("no RCCL: %w; install the package rccl", err)
 		}
 	default:
 		if err := dl.Search([]string{"libnccl.so.2"}, searchDirs(os.Getenv, opts.Wheel), accept); err != nil {
-			return fmt.Errorf("no NCCL: %w; install the package libnccl2, or `pip install nvidia-nccl-cu%d`", err, opts.Driver.Major())
+			return nil, fmt.Errorf("no NCCL: %w; install the package libnccl2, or `pip install nvidia-nccl-cu%d`", err, opts.Driver.Major())
 		}
 	}
-	return nil
+	loaded.library = l
+	return l, nil
 }
 
 // loadFile loads exactly that file, even if its name has no slash.
@@ -205,8 +197,7 @@ const (
 type failure struct {
 	function string
 	code     int32
-	text     string
-	warnings []string
+	message  string
 }
 
 // check turns the result of the named function into an error.
@@ -217,16 +208,13 @@ func (l *library) check(function string, result uintptr) error {
 	}
 	// The rest of the text tells the user to turn on the log. This error quotes the log already.
 	text, _, _ := strings.Cut(dl.String(l.getErrorString.Call(uintptr(code))), " (run with")
-	return &failure{function, code, text, l.log.takeWarnings()}
+	if warnings := l.log.takeWarnings(); len(warnings) > 0 {
+		text += ": " + strings.Join(warnings, "; ")
+	}
+	return &failure{function, code, text}
 }
 
-func (f *failure) Error() string {
-	message := fmt.Sprintf("%s: %s", f.function, f.text)
-	if len(f.warnings) > 0 {
-		message += ": " + strings.Join(f.warnings, "; ")
-	}
-	return message
-}
+func (f *failure) Error() string { return f.function + ": " + f.message }
 
 // Is matches coll.ErrPeerLost for every code that a broken connection can give; which
 // one depends on the thread of NCCL that notices it. It matches coll.ErrUnavailable if

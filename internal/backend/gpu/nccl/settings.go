@@ -24,9 +24,13 @@ const (
 //
 // Truncated lists the files that are longer than MaxConfSize.
 func ReadConf(root fs.FS, getenv func(string) string) (vars map[string]string, truncated []string) {
+	user := getenv("NCCL_CONF_FILE")
+	if user == "" && getenv("HOME") != "" {
+		user = filepath.Join(getenv("HOME"), ".nccl.conf")
+	}
 	files := []string{"/etc/nccl.conf"}
-	if user := userConfFile(getenv); user != "" {
-		files = []string{user, files[0]}
+	if path, err := filepath.Abs(user); user != "" && err == nil {
+		files = []string{path, files[0]}
 	}
 	vars = map[string]string{}
 	for _, file := range files {
@@ -37,19 +41,6 @@ func ReadConf(root fs.FS, getenv func(string) string) (vars map[string]string, t
 		parseConf(vars, text)
 	}
 	return vars, truncated
-}
-
-// userConfFile returns the absolute path of the user's file, or "" if there is none.
-func userConfFile(getenv func(string) string) string {
-	file := getenv("NCCL_CONF_FILE")
-	if file == "" && getenv("HOME") != "" {
-		file = filepath.Join(getenv("HOME"), ".nccl.conf")
-	}
-	if file == "" {
-		return ""
-	}
-	file, _ = filepath.Abs(file) // "" if the working directory is gone
-	return file
 }
 
 // parseConf adds the variables of one file to vars. Like NCCL, it never replaces a
