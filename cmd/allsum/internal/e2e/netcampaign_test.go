@@ -18,11 +18,13 @@ var (
 	netSeed    = flag.Uint64("net-seed", 1, "the first run's seed; each further run takes the next")
 )
 
-// onlyInCampaign skips a test that asserts on real throughput, unless the flags ask
-// for the network campaign. Such a test needs a machine that is otherwise idle.
+// inCampaign reports whether the flags ask for the network campaign. Only then do tests
+// depend on real throughput, which needs a machine that is otherwise idle.
+func inCampaign() bool { return *netRuns+*netHealthy > 0 }
+
 func onlyInCampaign(t *testing.T) {
 	t.Helper()
-	if *netRuns+*netHealthy == 0 {
+	if !inCampaign() {
 		t.Skip("part of the network campaign: run it with -run NetworkCampaign -net-runs 4 -net-healthy 2")
 	}
 }
@@ -30,6 +32,7 @@ func onlyInCampaign(t *testing.T) {
 // A netFault is injected into one host.
 type netFault struct {
 	name   string
+	slows  bool // only a measurement of throughput shows it
 	inject func(random *rand.Rand, h *netns.Host)
 }
 
@@ -38,36 +41,42 @@ func slowRate(random *rand.Rand) int { return fullRate * (10 + random.IntN(36)) 
 // netFaults has two sets of faults. Those of the first stop a check at the net stage,
 // and those of the second do not. So one report can show several only from one set.
 var netFaults = [][]netFault{{
-	{"drops", func(_ *rand.Rand, h *netns.Host) { firewall(h, "29500", "drop") }},
-	{"refuses", func(_ *rand.Rand, h *netns.Host) { firewall(h, "29500", "reject with tcp reset") }},
-	{"cannot connect", func(_ *rand.Rand, h *netns.Host) { outboundFirewall(h, "", "drop") }},
-	{"small MTU", func(random *rand.Rand, h *netns.Host) { h.PortMTU(700 + random.IntN(750)) }},
+	{"drops", false, func(_ *rand.Rand, h *netns.Host) { firewall(h, "29500", "drop") }},
+	{"refuses", false, func(_ *rand.Rand, h *netns.Host) { firewall(h, "29500", "reject with tcp reset") }},
+	{"cannot connect", false, func(_ *rand.Rand, h *netns.Host) { outboundFirewall(h, "", "drop") }},
+	{"small MTU", false, func(random *rand.Rand, h *netns.Host) { h.PortMTU(700 + random.IntN(750)) }},
 }, {
-	{"sends slowly", func(random *rand.Rand, h *netns.Host) { h.Shape(slowRate(random)) }},
-	{"receives slowly", func(random *rand.Rand, h *netns.Host) { h.ShapeInput(slowRate(random)) }},
-	{"slow both ways", func(random *rand.Rand, h *netns.Host) { h.Shape(slowRate(random)); h.ShapeInput(slowRate(random)) }},
-	{"name on loopback", func(_ *rand.Rand, h *netns.Host) { editEtcHosts(h, h.IP+" "+h.Name, "127.0.1.1 "+h.Name) }},
+	{"sends slowly", true, func(random *rand.Rand, h *netns.Host) { h.Shape(slowRate(random)) }},
+	{"receives slowly", true, func(random *rand.Rand, h *netns.Host) { h.ShapeInput(slowRate(random)) }},
+	{"slow both ways", true, func(random *rand.Rand, h *netns.Host) { h.Shape(slowRate(random)); h.ShapeInput(slowRate(random)) }},
+	{"name on loopback", false, func(_ *rand.Rand, h *netns.Host) { editEtcHosts(h, h.IP+" "+h.Name, "127.0.1.1 "+h.Name) }},
 }}
 
 // netRun checks 4 to 12 hosts. If faulty is set, it first injects faults into up to a
 // third of them, or into the path between two. It returns the hosts with a fault,
-// and those that check --links blames.
+// and those that the check blames. Outside the campaign it neither shapes nor measures links.
 func netRun(t *testing.T, seed uint64, faulty bool) (want, got []string) {
 	random := rand.New(rand.NewPCG(seed, 6))
 	n := 4 + random.IntN(9)
 	hosts := netns.New(t, n).Hosts
-	if faulty || seed%2 == 0 { // in the other runs, the rates vary with the load on the CPU
+	if inCampaign() && (faulty || seed%2 == 0) { // in the other runs, the rates vary with the load on the CPU
 		for _, h := range hosts {
 			h.Shape(fullRate)
 		}
 	}
-	order := random.Perm(n)
+	flags := "--json --tensor-elements 100"
 	faults := netFaults[seed%2]
+	if inCampaign() {
+		flags += " --links"
+	} else {
+		faults = slices.DeleteFunc(slices.Clone(faults), func(f netFault) bool { return f.slows })
+	}
+	order := random.Perm(n)
 	switch from, to := hosts[order[0]], hosts[order[1]]; {
 	case !faulty:
 	case random.IntN(6) == 0:
 		want = []string{from.Name, to.Name}
-		if seed%2 == 0 {
+		if seed%2 == 0 || !inCampaign() {
 			outboundFirewall(from, "ip daddr "+to.IP, "drop")
 		} else {
 			slowPath(from, to, slowRate(random))
@@ -81,7 +90,7 @@ func netRun(t *testing.T, seed uint64, faulty bool) (want, got []string) {
 			t.Logf("%d hosts; %s: %s", n, hosts[i].Name, fault.name)
 		}
 	}
-	ranks := byHand(t, hosts, "--json --links --tensor-elements 100")
+	ranks := byHand(t, hosts, flags)
 	v := ranks[0].verdict()
 	allExit(v.ExitCode(), ranks)
 	for _, f := range v.Findings {
@@ -94,10 +103,15 @@ func netRun(t *testing.T, seed uint64, faulty bool) (want, got []string) {
 	return slices.Sorted(slices.Values(want)), lists.Distinct(got)
 }
 
+// Without the campaign's flags, this makes a few runs that do not depend on throughput.
 func TestNetworkCampaign(t *testing.T) {
-	onlyInCampaign(t)
+	faultyRuns, healthyRuns := *netRuns, *netHealthy
+	if !inCampaign() {
+		t.Parallel()
+		faultyRuns, healthyRuns = 4, 2
+	}
 	netns.New(t, 1) // skips the test on a machine that cannot make namespaces
-	scores := make([]string, *netRuns+*netHealthy)
+	scores := make([]string, faultyRuns+healthyRuns)
 	t.Cleanup(func() {
 		distinct, runs := lists.GroupIndexes(scores, func(score string) string { return score })
 		for i, score := range distinct {
@@ -106,7 +120,7 @@ func TestNetworkCampaign(t *testing.T) {
 	})
 	for i := range scores {
 		seed := *netSeed + uint64(i)
-		faulty := i < *netRuns
+		faulty := i < faultyRuns
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			scores[i] = "no verdict"
