@@ -14,11 +14,12 @@ import (
 // I/O. Its methods that judge a stage's results are in that stage's file.
 type reportBuilder struct {
 	report.Report
-	hostOf    []int          // for each rank, an index into Hosts
-	sameFlags bool           // the ranks are known to run the same check
-	required  []Requirements // each rank's
-	strict    bool           // some rank has --strict
-	gpu       gpuSummary
+	hostOf             []int          // for each rank, an index into Hosts
+	sameFlags          bool           // the ranks are known to run the same check
+	required           []Requirements // each rank's
+	requiredTransports []string       // by any rank
+	strict             bool           // some rank has --strict
+	gpu                gpuSummary
 }
 
 func newReportBuilder(opts Options, size int) *reportBuilder {
@@ -85,6 +86,8 @@ func hasError(findings []report.Finding) bool {
 	return slices.ContainsFunc(findings, func(f report.Finding) bool { return f.Severity == report.Error })
 }
 
+func (b *reportBuilder) host(rank int) report.Host { return b.Hosts[b.hostOf[rank]] }
+
 // hostsOf returns the indexes of the hosts of some ranks, as far as they are known.
 func (b *reportBuilder) hostsOf(ranks []int) []int {
 	var hosts []int
@@ -102,6 +105,15 @@ func (b *reportBuilder) hostNames(hosts []int) []string {
 		names = append(names, b.Hosts[host].Name)
 	}
 	return names
+}
+
+// withoutFacts returns a copy of some hosts that is small enough to send.
+func withoutFacts(hosts []report.Host) []report.Host {
+	hosts = slices.Clone(hosts)
+	for i := range hosts {
+		hosts[i].Facts = nil
+	}
+	return hosts
 }
 
 // finish returns the report, with the worst finding first.

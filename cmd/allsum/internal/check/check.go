@@ -22,6 +22,59 @@ import (
 	"github.com/allsum-go/allsum/internal/job/fault"
 )
 
+// The values of --backend.
+const (
+	Auto = "auto"
+	CPU  = "cpu"
+	NCCL = "nccl"
+)
+
+// Options say what to check. The ranks tell each other the fields that JSON keeps.
+type Options struct {
+	Backend  string
+	Elements int // in the largest calls
+	Require  Requirements
+	Links    Links
+	Strict   bool // a warning fails the check
+
+	Timeout   time.Duration `json:"-"` // for the whole check
+	Library   string        `json:"-"` // NCCL's file; empty to search
+	Verbose   bool          `json:"-"`
+	StartedBy string        `json:"-"`
+
+	// Progress, unless nil, is called on rank 0 with what the check is doing.
+	Progress func(text string) `json:"-"`
+}
+
+// Requirements are what a job must have in order to pass. A zero value requires nothing.
+type Requirements struct {
+	WorldSize  int // exactly
+	Hosts      int // at least
+	GPUs       int // at least
+	Transports []string
+}
+
+// Links says whether and how to measure the speed of links.
+type Links struct {
+	Measure bool
+	All     bool    // every pair, however many hosts there are
+	MinGbit float64 // the lowest rate between hosts that passes; 0 for any
+}
+
+// String returns the flags that ask for l, each after a space.
+func (l Links) String() (flags string) {
+	if l.Measure {
+		flags = " --links"
+	}
+	if l.All {
+		flags += "=all"
+	}
+	if l.MinGbit > 0 {
+		flags += fmt.Sprint(" --min-gbit ", l.MinGbit)
+	}
+	return flags
+}
+
 // A checker is one rank's check in progress.
 type checker struct {
 	Options
@@ -61,7 +114,12 @@ func Run(ctx context.Context, cfg allsum.Config, opts Options) (Result, error) {
 	c.runStages(ctx, stages)
 	c.closeGroup()
 	cancel()
-	c.closeBackground()
+	if c.facts != nil {
+		<-c.facts // its goroutine ends with the context
+	}
+	if c.probe != nil {
+		c.probe.close()
+	}
 	if c.group == nil && errors.Is(c.err, allsum.ErrConfig) {
 		return Result{}, c.err
 	}
@@ -90,29 +148,16 @@ func (c *checker) closeGroup() {
 	}
 }
 
-// closeBackground waits for the work that the join stage started. The check's
-// context must have been canceled.
-func (c *checker) closeBackground() {
-	if c.facts != nil {
-		<-c.facts
-	}
-	if c.probe != nil {
-		c.probe.close()
-	}
-}
-
 // unknownToRank0 reports whether rank 0 may not have learned of an error.
 func unknownToRank0(err error) bool {
 	f, ok := errors.AsType[*fault.Fault](err)
 	if !ok {
 		return true
 	}
-	switch f.Reason {
-	case fault.Died, fault.Silent, fault.Timeout:
+	if f.Reason == fault.Died || f.Reason == fault.Silent || f.Reason == fault.Timeout {
 		return slices.Contains(f.Culprits, 0)
-	default:
-		return f.Alone
 	}
+	return f.Alone
 }
 
 // progress shows the user what the check is doing.

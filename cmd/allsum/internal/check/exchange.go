@@ -74,8 +74,7 @@ func broadcast[T any](ctx context.Context, g *allsum.Group, value T) (received T
 	if err := g.Do(ctx, allsum.BroadcastBytes(&message, 0)); err != nil {
 		return received, err
 	}
-	received, err = wire.Unmarshal[T](message)
-	if err != nil {
+	if received, err = wire.Unmarshal[T](message); err != nil {
 		return received, atReceiver(g.Rank(), fmt.Errorf("%w: that of rank 0", err))
 	}
 	return received, g.Do(ctx, allsum.Barrier()) // as in allGather

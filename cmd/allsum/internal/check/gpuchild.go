@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"os"
 	"os/signal"
 	"syscall"
@@ -30,22 +29,14 @@ import (
 // once all children have done that, to test it.
 var gpuHelper = &subproc.Helper[gpuRequest, gpuResult]{Name: "check-gpu"}
 
-// A gpuRequest has one of its fields set.
+// A gpuRequest is the same both times, except that the second has Links and IPC.
 type gpuRequest struct {
-	Open *gpuOpenRequest `json:",omitempty"`
-	Test *gpuTestRequest `json:",omitempty"`
-}
-
-type gpuOpenRequest struct {
 	Config   allsum.Config
 	Elements int
 	Library  string
 	Verbose  bool
 	Deadline time.Time // for opening and testing
-}
 
-// A gpuTestRequest says what to test besides the collectives through NCCL.
-type gpuTestRequest struct {
 	Links gpuLinksRequest
 	// IPC is for ranks that all share one GPU. In the library they use CUDA IPC and
 	// not NCCL, so the check tests that path too.
@@ -58,9 +49,10 @@ type gpuResult struct {
 	Info    gpu.Info
 	Stub    string // the CUDA toolkit's stub library, if the search found it before the driver
 
-	Data  dataResult
-	Links linkResult // on rank 0
-	IPC   *ipcResult // if that test ran
+	Data     dataResult
+	Links    linkResult  // on rank 0
+	IPC      *dataResult // if that test ran
+	IPCError string
 
 	Error   string       // why this rank's child got no further
 	Verdict *fault.Fault // why the children's job failed
@@ -68,105 +60,81 @@ type gpuResult struct {
 
 func (r gpuResult) failed() bool { return r.Error != "" || r.Verdict != nil }
 
-// An ipcResult is what one rank saw in the test through CUDA IPC.
-type ipcResult struct {
-	Data  dataResult
-	Error string
-}
-
 // Child returns at once, unless a check started this process to use a GPU. Then it
 // does that, and exits. Call it first in main.
 func Child() { gpuHelper.Serve(serveGPURequests) }
 
 func serveGPURequests(parent *subproc.Parent[gpuRequest, gpuResult]) error {
 	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP) // the parent decides when to stop
-	first, err := parent.Receive()
-	if err != nil {
-		return err
-	}
-	result := first.Open.open()
+	request, _ := parent.Receive()                                 // the process exits if the parent has gone
+	device, result := request.open()
 	if err := parent.Send(result); err != nil || result.failed() {
 		return err
 	}
-	second, err := parent.Receive()
-	if err != nil {
-		return err
-	}
-	first.Open.test(second.Test, &result)
+	request, _ = parent.Receive()
+	request.Config.Device = device
+	request.test(&result)
 	return parent.Send(result)
 }
 
-// open opens the rank's GPU for NCCL, and puts it into r.Config.
-func (r *gpuOpenRequest) open() (result gpuResult) {
+// open opens the rank's GPU for NCCL.
+func (r gpuRequest) open() (device *allsum.Device, result gpuResult) {
 	var err error
 	result.Devices, err = gpu.Count()
 	if err == nil {
-		r.Config.Device, err = gpu.Open(r.Config.LocalRank%result.Devices,
+		device, err = gpu.Open(r.Config.LocalRank%result.Devices,
 			gpu.WithOnlyNCCL(), gpu.WithLibrary(r.Library), gpu.WithTimeout(time.Until(r.Deadline)))
 	}
-	result.Info = gpu.Describe(r.Config.Device)
+	result.Info = gpu.Describe(device)
 	if err != nil {
 		result.Error = err.Error()
-		return result
+		return nil, result
 	}
-	result.Stub = gpubackend.Of(coll.Opaque[*coll.DeviceRef](*r.Config.Device)).Driver.Stub()
-	return result
+	result.Stub = gpubackend.Of(coll.Opaque[*coll.DeviceRef](*device)).Driver.Stub()
+	return device, result
 }
 
 // test runs the tests on the open GPU, and adds their outcomes to result.
-func (r *gpuOpenRequest) test(tests *gpuTestRequest, result *gpuResult) {
-	ctx, cancel := context.WithDeadline(context.Background(), r.Deadline)
-	defer cancel()
-	log := newLogger(os.Stderr, r.Config.Rank, r.Verbose)
-	r.Config.Logger = log
+func (r gpuRequest) test(result *gpuResult) {
+	r.Config.Logger = newLogger(os.Stderr, r.Config.Rank, r.Verbose)
 	info := result.Info
-	log.Info(fmt.Sprintf("opened %s at %s, with %s %s from %s", info.Model, info.BusID, info.Library, info.LibraryVersion, info.LibraryPath))
-
-	err := withGroup(ctx, r.Config, func(g *allsum.Group) (err error) {
-		result.Data, err = verifyCollectives(ctx, g, r.Elements, log, conformance.Arrays)
-		if err != nil || !tests.Links.Measure {
-			return err
-		}
-		ctx, cancel := context.WithDeadline(context.Background(), tests.Links.Deadline)
-		defer cancel()
-		result.Links, err = tests.Links.run(ctx, g)
-		return err
-	})
+	r.Config.Logger.Info(fmt.Sprintf("opened %s at %s, with %s %s from %s",
+		info.Model, info.BusID, info.Library, info.LibraryVersion, info.LibraryPath))
+	err := r.runJob(&result.Data, &result.Links)
 	switch verdict, isVerdict := errors.AsType[*fault.Fault](err); {
 	case isVerdict:
 		result.Verdict = verdict
 	case err != nil:
 		result.Error = err.Error()
-	case tests.IPC:
-		result.IPC = new(ipcResult)
-		if result.IPC.Data, err = r.testIPC(ctx, result.Devices, log); err != nil {
-			result.IPC.Error = err.Error()
+	case r.IPC: // a second job, which opens the GPU as the library does by default
+		result.IPC = new(dataResult)
+		r.Config.JobID += "/shared"
+		r.Config.Device, err = gpu.Open(r.Config.LocalRank%result.Devices, gpu.WithLibrary(r.Library))
+		if err == nil {
+			err = r.runJob(result.IPC, nil)
+		}
+		if err != nil {
+			result.IPCError = err.Error()
 		}
 	}
 }
 
-// testIPC verifies the collectives in a second job, which opens the GPU as the library does by default.
-func (r *gpuOpenRequest) testIPC(ctx context.Context, devices int, log *slog.Logger) (data dataResult, err error) {
-	cfg := r.Config
-	cfg.JobID += "/shared"
-	if cfg.Device, err = gpu.Open(cfg.LocalRank%devices, gpu.WithLibrary(r.Library)); err != nil {
-		return data, err
-	}
-	err = withGroup(ctx, cfg, func(g *allsum.Group) (err error) {
-		data, err = verifyCollectives(ctx, g, r.Elements, log, conformance.Arrays)
-		return err
-	})
-	return data, err
-}
-
-// withGroup joins a job, calls use, and leaves. It returns the job's verdict, if
-// there is one, rather than this rank's own error.
-func withGroup(ctx context.Context, cfg allsum.Config, use func(*allsum.Group) error) error {
-	g, err := allsum.Join(ctx, cfg)
+// runJob joins the children's job and verifies the collectives. It also measures links, if
+// that is requested and links is not nil. It prefers the job's verdict to this rank's own error.
+func (r gpuRequest) runJob(data *dataResult, links *linkResult) error {
+	ctx, cancel := context.WithDeadline(context.Background(), r.Deadline)
+	defer cancel()
+	g, err := allsum.Join(ctx, r.Config)
 	if err != nil {
 		return err
 	}
-	if err = use(g); err != nil {
+	*data, err = verifyCollectives(ctx, g, r.Elements, r.Config.Logger, conformance.Arrays)
+	if err == nil && r.Links.Measure && links != nil {
+		ctx, cancel := context.WithDeadline(context.Background(), r.Links.Deadline)
+		defer cancel()
+		*links, err = r.Links.run(ctx, g)
+	}
+	if err != nil {
 		g.Abort(err)
 	}
 	return cmp.Or(g.Close(), err)

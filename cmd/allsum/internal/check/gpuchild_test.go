@@ -31,7 +31,7 @@ func TestMain(m *testing.M) {
 // in "crash using without NCCL_IB_DISABLE": it then works if that variable is set.
 func fakeChild(parent *subproc.Parent[gpuRequest, gpuResult]) error {
 	request, _ := parent.Receive() // the process exits if the parent has gone
-	behaviour, needed, _ := strings.Cut(request.Open.Library, " without ")
+	behaviour, needed, _ := strings.Cut(request.Library, " without ")
 	isUnset := func(name string) bool { return os.Getenv(name) != "1" }
 	if needed != "" && !slices.ContainsFunc(strings.Fields(needed), isUnset) {
 		behaviour = ""
@@ -47,7 +47,7 @@ func fakeChild(parent *subproc.Parent[gpuRequest, gpuResult]) error {
 		case "long response " + step:
 			_ = parent.Send(gpuResult{Error: strings.Repeat("x", maxGPUResult)})
 		}
-		_ = parent.Send(gpuResult{Devices: 1, Info: gpu.Info{UUID: strconv.Itoa(request.Open.Config.Rank), Library: "nccl"}})
+		_ = parent.Send(gpuResult{Devices: 1, Info: gpu.Info{UUID: strconv.Itoa(request.Config.Rank), Library: "nccl"}})
 		_, _ = parent.Receive()
 	}
 	return nil

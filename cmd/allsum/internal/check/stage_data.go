@@ -89,34 +89,28 @@ func (b *reportBuilder) judgeData(all []dataResult, where string) string {
 // uses the calls in which data goes straight from a sender to a receiver. The cause
 // is at the rank or host that is an end of every bad path, or between two such ends.
 func (b *reportBuilder) locateWrongData(all []dataResult) (culprits []int, where string) {
+	if !slices.ContainsFunc(all, func(r dataResult) bool { return len(r.Senders) > 0 }) {
+		return nil, ""
+	}
 	// These start with all ranks and hosts, and keep those that are on every bad path.
 	ranks := lists.UpTo(len(all))
 	hosts := lists.UpTo(len(b.Hosts))
-	badPaths := 0
 	for to, r := range all {
 		for _, from := range r.Senders {
-			badPaths++
 			endHosts := b.hostsOf([]int{from, to})
 			ranks = slices.DeleteFunc(ranks, func(rank int) bool { return rank != from && rank != to })
 			hosts = slices.DeleteFunc(hosts, func(host int) bool { return !slices.Contains(endHosts, host) })
 		}
 	}
-	if badPaths == 0 {
-		return nil, ""
-	}
 	var ranksOfHosts []int
 	for _, host := range hosts {
 		ranksOfHosts = append(ranksOfHosts, b.Hosts[host].Ranks...)
 	}
-	if len(ranks) == 1 {
-		// If all bad paths are between two hosts, and one of those has a single rank,
-		// then that rank is on every path even if it is not at fault.
-		host := b.Hosts[b.hostOf[ranks[0]]]
-		if len(hosts) != 2 || len(host.Ranks) > 1 {
-			return ranks, fmt.Sprintf("to or from rank %d on %s", ranks[0], host.Name)
-		}
-	}
+	// If all bad paths are between two hosts, and one of those has a single rank,
+	// then that rank is on every path even if it is not at fault.
 	switch {
+	case len(ranks) == 1 && (len(hosts) != 2 || len(b.host(ranks[0]).Ranks) > 1):
+		return ranks, fmt.Sprintf("to or from rank %d on %s", ranks[0], b.host(ranks[0]).Name)
 	case len(hosts) == 2:
 		return ranksOfHosts, "between hosts " + strings.Join(b.hostNames(hosts), " and ")
 	case len(ranks) == 2:
@@ -148,19 +142,10 @@ func (b *reportBuilder) usedTransport(name string) bool {
 // judgeTransports applies --require-transport, once the backend under test has run.
 func (b *reportBuilder) judgeTransports() {
 	used := cmp.Or(strings.Join(b.Transports, ", "), "no transport")
-	for _, name := range b.requiredTransports() {
+	for _, name := range b.requiredTransports {
 		if !b.usedTransport(name) {
 			b.add(requireTransport.finding("the required transport "+name+" was not used",
 				fmt.Sprintf("--require-transport %s, but the data took %s", name, used)))
 		}
 	}
-}
-
-// requiredTransports returns the transports that any rank requires, with repeats.
-func (b *reportBuilder) requiredTransports() []string {
-	var names []string
-	for _, r := range b.required {
-		names = append(names, r.Transports...)
-	}
-	return names
 }

@@ -81,7 +81,7 @@ func (b *reportBuilder) judgeFacts(all []*hostFacts) []report.Finding {
 		b.idleGPUs(),
 		rules.Hosts(b.Hosts, b.Backend != CPU),
 		rules.Counters(b.Hosts, countersAfter),
-		rules.Transport(b.Hosts, b.Transports, lists.Distinct(b.requiredTransports())),
+		rules.Transport(b.Hosts, b.Transports, lists.Distinct(b.requiredTransports)),
 	)
 }
 

@@ -83,7 +83,7 @@ func runGPU(ctx context.Context, c *checker) (string, error) {
 	if c.group.Size() > 1 { // a single rank uses no transport, so it needs no fallback
 		firstEnd = end.Add(-time.Until(end) / 2)
 	}
-	all, opened, err := c.testGPUs(ctx, "", firstEnd, c.report.judgeGPUsOpened)
+	all, opened, err := c.testGPUs(ctx, "", firstEnd)
 	if err != nil || !opened {
 		return "no usable GPU", err
 	}
@@ -105,17 +105,16 @@ func misconfigured(r gpuResult) bool {
 // tryFallbacks looks for the first fallback with which the test passes, and adds
 // the outcome to the findings of the test that failed.
 func (c *checker) tryFallbacks(ctx context.Context, end time.Time, findings []report.Finding) error {
-	allOpened := func(all []gpuResult) bool { return !anyFailed(all) }
-	gotWrongData := func(r gpuResult) bool { return len(r.Data.Wrong) > 0 }
+	bad := func(r gpuResult) bool { return r.failed() || len(r.Data.Wrong) > 0 }
 	for i, fallback := range fallbacks {
 		c.progress("gpu: again with " + fallback.settings)
 		c.log.Info("trying again with " + fallback.settings)
 		timeout := time.Until(end) / time.Duration(len(fallbacks)-i)
-		all, opened, err := c.testGPUs(ctx, fallback.settings, time.Now().Add(timeout), allOpened)
+		all, _, err := c.testGPUs(ctx, fallback.settings, time.Now().Add(timeout))
 		if err != nil {
 			return err
 		}
-		if !opened || anyFailed(all) || slices.ContainsFunc(all, gotWrongData) {
+		if slices.ContainsFunc(all, bad) { // in opening or in testing
 			continue
 		}
 		for j := range findings {
@@ -131,50 +130,45 @@ func (c *checker) tryFallbacks(ctx context.Context, end time.Time, findings []re
 }
 
 // testGPUs has each rank's child open its GPU, with a fallback's settings or none. If
-// usable accepts the results of that, the children also test the GPUs. It returns
-// each rank's last result.
-func (c *checker) testGPUs(ctx context.Context, settings string, end time.Time, usable func([]gpuResult) bool) (all []gpuResult, opened bool, err error) {
+// all succeed, the children also test the GPUs. It returns each rank's last result.
+func (c *checker) testGPUs(ctx context.Context, settings string, end time.Time) (all []gpuResult, opened bool, err error) {
 	child, err := c.startGPUChild(strings.Fields(settings))
 	if err != nil {
 		return nil, false, err
 	}
 	defer child.Kill(5 * time.Second)
 
+	usable := func(all []gpuResult) bool { return !anyFailed(all) }
+	if settings == "" { // only the first test adds findings
+		usable = c.report.judgeGPUsOpened
+	}
 	// The children's deadline is earlier than the parents', so that they have time to reach a verdict.
 	margin := min(time.Until(end)/4, 4*time.Second)
-	open := &gpuOpenRequest{Config: c.cfg, Elements: c.Elements, Library: c.Library, Verbose: c.Verbose, Deadline: end.Add(-margin)}
-	open.Config.Logger = nil
-	open.Config.LocalRank = c.group.LocalRank()
-	open.Config.ExternalStore = true
-	open.Config.JobID += strings.TrimSpace("/gpu " + settings)
-	child.Send(gpuRequest{Open: open})
+	request := gpuRequest{Config: c.cfg, Elements: c.Elements, Library: c.Library, Verbose: c.Verbose, Deadline: end.Add(-margin)}
+	request.Config.Logger = nil
+	request.Config.LocalRank = c.group.LocalRank()
+	request.Config.ExternalStore = true
+	request.Config.JobID += strings.TrimSpace("/gpu " + settings)
+	child.Send(request)
 	all, err = c.allGatherResponses(ctx, child, end, "opening the GPU")
 	if err != nil || !usable(all) {
 		return all, false, err
 	}
 
-	test := new(gpuTestRequest)
 	if settings == "" { // a fallback repeats only the collectives through NCCL
-		test.IPC = c.report.gpu.count == 1 && len(all) > 1 && c.report.Backend == NCCL
+		request.IPC = c.report.gpu.count == 1 && len(all) > 1 && c.report.Backend == NCCL
 		if c.Links.Measure {
 			end = end.Add(workDeadline(ctx).Sub(end) / 2) // the links may use half of the fallbacks' time
-			test.Links = c.gpuLinksRequest(end.Add(-margin))
+			request.Links = gpuLinksRequest{Links: c.Links, Deadline: end.Add(-margin)}
+			if c.cfg.Rank == 0 {
+				request.Links.Hosts = withoutFacts(c.report.Hosts)
+				request.Links.GPUs = c.report.gpu.numbers
+			}
 		}
 	}
-	child.Send(gpuRequest{Test: test})
+	child.Send(request)
 	all, err = c.allGatherResponses(ctx, child, end, "using the GPU")
 	return all, true, err
-}
-
-func (c *checker) gpuLinksRequest(deadline time.Time) gpuLinksRequest {
-	r := gpuLinksRequest{Links: c.Links, Deadline: deadline}
-	if c.cfg.Rank == 0 {
-		r.GPUs = c.report.gpu.numbers
-		for _, h := range c.report.Hosts {
-			r.Hosts = append(r.Hosts, report.Host{Name: h.Name, Ranks: h.Ranks}) // without the facts
-		}
-	}
-	return r
 }
 
 // allGatherResponses gives every rank the next response of each rank's child.
@@ -285,11 +279,11 @@ func (b *reportBuilder) judgeIPCTest(all []gpuResult) string {
 		if r.IPC == nil {
 			return ""
 		}
-		if r.IPC.Error != "" {
-			b.add(gpuIPCFailed.finding("NCCL works, but the ranks fail when they share the GPU's memory", r.IPC.Error))
+		if r.IPCError != "" {
+			b.add(gpuIPCFailed.finding("NCCL works, but the ranks fail when they share the GPU's memory", r.IPCError))
 			return "; through CUDA IPC it " + unfinished
 		}
-		data = append(data, r.IPC.Data)
+		data = append(data, *r.IPC)
 	}
 	if !slices.Contains(data[0].Transports, gpubackend.SharedTransport) {
 		return "; no CUDA IPC"

@@ -47,6 +47,7 @@ func (b *reportBuilder) judgeHosts(all []rankSetup) string {
 	for _, setup := range all {
 		b.Kernels = append(b.Kernels, setup.Kernels)
 		b.required = append(b.required, setup.Options.Require)
+		b.requiredTransports = append(b.requiredTransports, setup.Options.Require.Transports...)
 		b.strict = b.strict || setup.Options.Strict
 		wantsGPU = wantsGPU || setup.HasGPU || setup.Options.Require.GPUs > 0
 	}

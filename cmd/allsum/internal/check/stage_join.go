@@ -27,19 +27,13 @@ func runJoin(ctx context.Context, c *checker) (string, error) {
 		if len(c.report.Hosts) > 1 {
 			c.probe = startNetworkProbe(c, job, cancelJoin)
 		}
-		if c.isFirstOnHost() {
+		if c.report.host(c.cfg.Rank).Ranks[0] == c.cfg.Rank { // the first rank of a host acts for the host
 			c.startCollectingFacts(ctx)
 		}
 	}
 	g, err := engine.Join(joinCtx, engine.Config(c.cfg), engine.Options{OnRendezvous: onRendezvous})
 	c.group = (*allsum.Group)(g)
 	return fmt.Sprintf("%s in %.2f s", report.Count(c.cfg.Size, "rank"), time.Since(c.began).Seconds()), err
-}
-
-// isFirstOnHost reports whether this is the lowest rank of its host. That rank does
-// whatever is needed once for each host.
-func (c *checker) isFirstOnHost() bool {
-	return c.report.Hosts[c.report.hostOf[c.cfg.Rank]].Ranks[0] == c.cfg.Rank
 }
 
 // setHosts lists the hosts in the report, in the order in which a group numbers them.

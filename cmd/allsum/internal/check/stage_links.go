@@ -2,10 +2,15 @@ package check
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/allsum-go/allsum"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/check/rules"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/netprobe"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 )
 
 func skipLinks(c *checker) string {
@@ -28,7 +33,7 @@ func runLinks(ctx context.Context, c *checker) (detail string, err error) {
 	if c.probe != nil {
 		detail, err = c.testTCPLinks(ctx, c.measureTCP)
 	}
-	return strings.Trim(detail+"; "+throughNCCL.Detail, "; "), err
+	return joinDetails(detail, throughNCCL.Detail), err
 }
 
 // testTCPLinks measures the paths between hosts that the network probe found.
@@ -62,4 +67,126 @@ func (c *checker) measureTCP(ctx context.Context, t transfer, duration time.Dura
 		return netprobe.Sample{}, nil
 	}
 	return sample, nil
+}
+
+// The bytes in one send. They are so many that the time to launch a kernel hardly
+// counts, even on NVLink.
+const (
+	bytesBetweenHosts = 32 << 20
+	bytesWithinHost   = 256 << 20
+)
+
+// A gpuLinksRequest asks a GPU child to measure links through its NCCL group.
+type gpuLinksRequest struct {
+	Links
+	Deadline time.Time
+
+	// Only rank 0 gets these, since it plans the rounds.
+	Hosts []report.Host
+	GPUs  []int // for each rank, the number of its GPU on its host
+}
+
+// run measures between the hosts' first ranks, and then between the GPUs of each host.
+func (r gpuLinksRequest) run(ctx context.Context, g *allsum.Group) (all linkResult, err error) {
+	var betweenHosts []linkSet
+	if len(r.Hosts) > 1 {
+		noInterface := func(netprobe.Pair) string { return "" }
+		betweenHosts = []linkSet{linksBetweenHosts(r.Hosts, "nccl", r.Links, noInterface)}
+	}
+	// measure runs one test on all ranks. Only rank 0 has sets.
+	measure := func(label string, sets []linkSet, bytes int) error {
+		test := linkTest{sets: sets, deadline: r.Deadline}
+		test.measure = func(ctx context.Context, t transfer, duration time.Duration) (netprobe.Sample, error) {
+			return measureThroughGroup(ctx, g, t, bytes, duration)
+		}
+		result, err := test.run(ctx, g)
+		if err == nil && len(sets) > 0 {
+			all.Findings = append(all.Findings, result.Findings...)
+			all.Links = append(all.Links, result.Links...)
+			all.Detail = joinDetails(all.Detail, label+result.Detail)
+		}
+		return err
+	}
+	if err := measure("NCCL: ", betweenHosts, bytesBetweenHosts); err != nil {
+		return all, err
+	}
+	err = measure("between GPUs: ", r.linksWithinHosts(), bytesWithinHost)
+	return all, err
+}
+
+func joinDetails(first, second string) string { return strings.Trim(first+"; "+second, "; ") }
+
+// linksWithinHosts returns a set for each host whose ranks use several GPUs.
+func (r gpuLinksRequest) linksWithinHosts() []linkSet {
+	var sets []linkSet
+	for i, host := range r.Hosts {
+		set := linkSet{Measured: rules.Measured{Hosts: r.Hosts, Over: "nccl", Host: i}}
+		for _, rank := range host.Ranks {
+			if !slices.Contains(set.GPUs, r.GPUs[rank]) {
+				set.GPUs = append(set.GPUs, r.GPUs[rank])
+				set.ranks = append(set.ranks, rank)
+			}
+		}
+		if len(set.ranks) > 1 {
+			set.Chart = rules.NewChart(len(set.ranks), r.All, 0)
+			sets = append(sets, set)
+		}
+	}
+	return sets
+}
+
+// measureThroughGroup measures a link with sends of a group. Both ends call it.
+func measureThroughGroup(ctx context.Context, g *allsum.Group, t transfer, bytes int, duration time.Duration) (s netprobe.Sample, err error) {
+	data, err := allsum.Alloc[uint8](g, bytes)
+	if err != nil {
+		return s, err
+	}
+	defer func() { err = errors.Join(err, data.Free()) }()
+	if s.RTT, err = fastestRoundTrip(ctx, g, t, data.Slice(0, 1), duration/20); err != nil {
+		return s, err
+	}
+	took, err := fastestRoundTrip(ctx, g, t, data, duration/2)
+	s.Gbit = 8 * float64(bytes) / float64(took.Nanoseconds())
+	return s, err
+}
+
+// fastestRoundTrip sends a buffer and receives an acknowledgement, again and again
+// for about the duration. On the sender it returns the shortest time that this took,
+// which is the one that a busy host distorts the least.
+func fastestRoundTrip(ctx context.Context, g *allsum.Group, t transfer, buf *allsum.Array[uint8], duration time.Duration) (time.Duration, error) {
+	const minTrips = 3 // the first may have to connect
+	ack := buf.Slice(0, 1)
+	again := []uint8{1} // the sender decides, and tells the receiver after each trip
+	fastest := time.Hour
+	began := time.Now()
+	for trip := 1; again[0] == 1; trip++ {
+		if g.Rank() == t.To {
+			if err := doInOrder(ctx, g, allsum.Recv(buf, t.From), allsum.Send(ack, t.From), allsum.Recv(again, t.From)); err != nil {
+				return fastest, err
+			}
+			continue
+		}
+		sent := time.Now()
+		if err := doInOrder(ctx, g, allsum.Send(buf, t.To), allsum.Recv(ack, t.To)); err != nil {
+			return fastest, err
+		}
+		fastest = min(fastest, time.Since(sent))
+		if trip >= minTrips && time.Since(began) > duration {
+			again[0] = 0
+		}
+		if err := g.Do(ctx, allsum.Send(again, t.To)); err != nil {
+			return fastest, err
+		}
+	}
+	return fastest, nil
+}
+
+// doInOrder makes calls one after another, until one fails.
+func doInOrder(ctx context.Context, g *allsum.Group, calls ...allsum.Call) error {
+	for _, call := range calls {
+		if err := g.Do(ctx, call); err != nil {
+			return err
+		}
+	}
+	return nil
 }
