@@ -94,7 +94,15 @@ func timeInTurns(dir string, rounds int, title string, entries ...*entry) error 
 			}
 		}
 	}
-	return report(title, entries)
+	ms := func(e *entry, quantile float64) float64 {
+		return slices.Sorted(slices.Values(e.times))[int(quantile*float64(len(e.times)-1))].Seconds() * 1000
+	}
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
+	fmt.Fprintf(table, "%s\tmedian ms\tleast\tmost\tmedian / allsum's\n", title)
+	for _, e := range entries {
+		fmt.Fprintf(table, "  %s\t%.1f\t%.1f\t%.1f\t%.1f\n", e.name, ms(e, 0.5), ms(e, 0), ms(e, 1), ms(e, 0.5)/ms(entries[0], 0.5))
+	}
+	return table.Flush()
 }
 
 func run(tmp string, command ...string) error {
@@ -111,16 +119,4 @@ func peer(env, name string) string {
 		return filepath.Join(root, env, "bin", name)
 	}
 	return name
-}
-
-func report(title string, entries []*entry) error {
-	ms := func(e *entry, quantile float64) float64 {
-		return slices.Sorted(slices.Values(e.times))[int(quantile*float64(len(e.times)-1))].Seconds() * 1000
-	}
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
-	fmt.Fprintf(table, "%s\tmedian ms\tleast\tmost\tmedian / allsum's\n", title)
-	for _, e := range entries {
-		fmt.Fprintf(table, "  %s\t%.1f\t%.1f\t%.1f\t%.1f\n", e.name, ms(e, 0.5), ms(e, 0), ms(e, 1), ms(e, 0.5)/ms(entries[0], 0.5))
-	}
-	return table.Flush()
 }

@@ -5,11 +5,17 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"time"
 
 	"github.com/allsum-go/allsum"
+	"github.com/allsum-go/allsum/internal/job/fault"
 )
 
 // A Program is what each rank runs, with the arguments of its Job.
@@ -60,8 +66,7 @@ func Serve(programs map[string]Program) {
 	if os.Getenv(leaksVariable) != "" {
 		outcome.Leftovers = leaks()
 	}
-	line, _ := json.Marshal(outcome) // it holds nothing that JSON cannot
-	fmt.Printf("%s\n", line)
+	_ = json.NewEncoder(os.Stdout).Encode(outcome) // if this fails, the test sees a rank that did not report
 	os.Exit(0)
 }
 
@@ -70,3 +75,88 @@ func Say(line string) { fmt.Println(line) }
 
 // Pause waits until the test calls [Rank.Resume].
 func Hear() { <-resumed }
+
+// An Outcome is how a rank ended.
+type Outcome struct {
+	Reported bool      // false if it crashed or was killed
+	Exit     string    // how the process ended, unless with 0
+	At       time.Time // when its program returned
+	Text     string    // of its error, if any
+
+	// From an *allsum.Error.
+	Kind     string
+	Culprits []int
+	Seq      uint64
+	Call     string
+	Reason   fault.Reason
+	Verdict  string // Text without the prefix that names the reporting rank
+	Deadline bool   // the error is a context.DeadlineExceeded
+
+	Leftovers []string // with CheckLeaks
+}
+
+// OutcomeOf describes a program that has just returned err.
+func OutcomeOf(err error) Outcome {
+	o := Outcome{Reported: true, At: time.Now(), Deadline: errors.Is(err, context.DeadlineExceeded)}
+	if err != nil {
+		o.Text = err.Error()
+	}
+	if e, ok := errors.AsType[*allsum.Error](err); ok {
+		o.Kind = e.Err.Error()
+		o.Culprits = e.Culprits
+		o.Seq, o.Call = e.Seq, e.Call
+		o.Verdict = strings.TrimPrefix(e.Error(), fmt.Sprintf("rank %d: ", e.Rank))
+	}
+	if f, ok := errors.AsType[*fault.Fault](err); ok {
+		o.Reason = f.Reason
+	}
+	return o
+}
+
+// CheckLeaks is a variable for a Job's Env. With it, each rank lists what the library
+// has left behind once its program has returned: goroutines, sockets and shared memory.
+const Audit = leaksVariable + "=1"
+
+const leaksVariable = "ALLSUM_TEST_AUDIT"
+
+func leaks() []string {
+	// A goroutine that has signalled its end may not have reached it yet.
+	deadline := time.Now().Add(5 * time.Second)
+	for {
+		found := append(goroutines(), resources()...)
+		if len(found) == 0 || time.Now().After(deadline) {
+			return found
+		}
+		time.Sleep(5 * time.Millisecond)
+	}
+}
+
+func goroutines() []string {
+	dump := make([]byte, 128<<10)
+	dump = dump[:runtime.Stack(dump, true)]
+	var found []string
+	for stack := range strings.SplitSeq(string(dump), "\n\n") {
+		if strings.Contains(stack, "allsum-go/allsum") && !strings.Contains(stack, "jobtest.Serve") {
+			found = append(found, stack)
+		}
+	}
+	return found
+}
+
+// resources lists open sockets and shared memory. It finds nothing where there is no /proc.
+func resources() []string {
+	var found []string
+	descriptors, _ := filepath.Glob("/proc/self/fd/*")
+	for _, path := range descriptors {
+		if target, _ := os.Readlink(path); strings.HasPrefix(target, "socket:") || strings.Contains(target, "memfd:") {
+			found = append(found, target)
+		}
+	}
+	maps, _ := os.ReadFile("/proc/self/maps")
+	for line := range strings.Lines(string(maps)) {
+		if strings.Contains(line, "memfd:") {
+			found = append(found, line)
+		}
+	}
+	return found
+}

@@ -58,12 +58,8 @@ func Peer(t testing.TB, env, name string) string {
 	if testing.Short() {
 		t.Skipf("-short leaves out %s", name)
 	}
-	root := os.Getenv("ALLSUM_TEST_PEERS")
-	path, err := exec.LookPath(filepath.Join(root, env, "bin", name))
-	if root == "" || err != nil {
-		Missing(t, "%s/bin/%s under $ALLSUM_TEST_PEERS (.ci/run installs it)", env, name)
-	}
-	return path
+	program := "bin/" + name
+	return filepath.Join(Prefix(t, env, program), program)
 }
 
 // Prefix returns the directory of one of the conda environments of [Peer]. The

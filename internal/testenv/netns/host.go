@@ -2,6 +2,7 @@ package netns
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	_ "embed"
 	"fmt"
@@ -40,18 +41,15 @@ type Host struct {
 func (h *Host) start(prefix []string) error {
 	n := h.network
 	argv := slices.Concat(prefix, []string{
-		n.tools.unshare, "--net", "--mount", "--uts", "--ipc", "--propagation", "private", "--",
-		n.tools.sh, "-c", initScript, "host-init", h.Name, n.hostsFile(),
+		n.unshare, "--net", "--mount", "--uts", "--ipc", "--propagation", "private", "--",
+		n.sh, "-c", initScript, "host-init", h.Name, n.hostsFile(),
 	})
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Env = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin"}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // to survive a signal to the test's process group
-	stdin, err := cmd.StdinPipe()
-	if err != nil {
-		return err
-	}
-	stdout, err := cmd.StdoutPipe()
-	if err != nil {
+	stdin, inErr := cmd.StdinPipe()
+	stdout, outErr := cmd.StdoutPipe()
+	if err := cmp.Or(inErr, outErr); err != nil {
 		return err
 	}
 	cmd.Stderr = cmd.Stdout
@@ -82,7 +80,7 @@ func (h *Host) enter(flags ...string) []string {
 	if len(flags) == 0 {
 		return nil
 	}
-	return slices.Concat([]string{h.network.tools.nsenter, "--target", strconv.Itoa(h.pid)}, flags, []string{"--"})
+	return slices.Concat([]string{h.network.nsenter, "--target", strconv.Itoa(h.pid)}, flags, []string{"--"})
 }
 
 // Command is [exec.CommandContext] for a program on the host. The started process
@@ -99,7 +97,7 @@ func (h *Host) Command(ctx context.Context, name string, args ...string) *exec.C
 	for i, word := range enter {
 		enter[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 	}
-	sh := h.network.tools.sh
+	sh := h.network.sh
 	cmd := exec.CommandContext(ctx, name, args...)
 	cmd.Args = slices.Concat([]string{sh, "-c", fmt.Sprintf(outside, strings.Join(enter, " ")), sh, cmd.Path}, args)
 	cmd.Path = sh
@@ -112,35 +110,21 @@ func (h *Host) Command(ctx context.Context, name string, args ...string) *exec.C
 // Run runs a short command on the host, such as ip, tc or nft, and returns its
 // output. A program that the machine lacks ends the test as [need.Missing] says.
 func (h *Host) Run(args ...string) string {
-	h.network.t.Helper()
-	return h.run(nil, args...)
-}
-
-// ip runs several commands of the ip program.
-func (h *Host) ip(commands ...string) {
-	h.network.t.Helper()
-	h.run(batch(commands...), "ip", "-batch", "-")
-}
-
-func batch(lines ...string) io.Reader { return strings.NewReader(strings.Join(lines, "\n") + "\n") }
-
-func (h *Host) run(stdin io.Reader, args ...string) string {
 	t := h.network.t
 	t.Helper()
-	out, err := h.output(stdin, need.Program(t, args[0]), args[1:]...)
+	out, err := h.output(need.Program(t, args[0]), args[1:]...)
 	if err != nil {
 		t.Fatalf("netns: %v", err)
 	}
 	return out
 }
 
-func (h *Host) output(stdin io.Reader, name string, args ...string) (string, error) {
+func (h *Host) output(name string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout) // the test's context has ended in cleanups
 	defer cancel()
 	var stderr bytes.Buffer
 	cmd := h.Command(ctx, name, args...)
-	cmd.Env = append(os.Environ(), "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin") // for a script's tc and nft
-	cmd.Stdin = stdin
+	cmd.Env = append(os.Environ(), "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin") // for a script's ip, tc and nft
 	cmd.Stderr = &stderr
 	cmd.WaitDelay = timeout
 	out, err := cmd.Output()

@@ -18,6 +18,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/allsum-go/allsum/internal/testenv/need"
 )
@@ -30,13 +31,10 @@ type Lab struct {
 	// address. Only its Command and Run are of use.
 	Switch *Host
 
-	t      testing.TB
-	tools  tools
-	userNS bool // the network is in a user namespace, which is the switch's
+	t                    testing.TB
+	sh, unshare, nsenter string // the paths of those programs
+	userNS               bool   // the network is in a user namespace, which is the switch's
 }
-
-// tools holds the paths of the programs that a network is built with.
-type tools struct{ sh, unshare, nsenter string }
 
 // New builds a network of up to 26 hosts: "a" at 10.77.0.1, "b" at 10.77.0.2 and so
 // on, each on eth0 with an MTU of 1500. The switch passes frames of any size. If
@@ -49,7 +47,7 @@ func New(t testing.TB, hosts int) *Lab {
 	if runtime.GOOS != "linux" {
 		need.Missing(t, "Linux, for network namespaces")
 	}
-	n := &Lab{t: t, tools: tools{need.Program(t, "sh"), need.Program(t, "unshare"), need.Program(t, "nsenter")}}
+	n := &Lab{t: t, sh: need.Program(t, "sh"), unshare: need.Program(t, "unshare"), nsenter: need.Program(t, "nsenter")}
 	n.Switch = &Host{Name: "switch", network: n}
 	for i := range hosts {
 		n.Hosts = append(n.Hosts, &Host{Name: string(rune('a' + i)), IP: fmt.Sprintf("10.77.0.%d", i+1), network: n})
@@ -63,10 +61,10 @@ func New(t testing.TB, hosts int) *Lab {
 		}
 		n.Switch.Run("ip", "link", "add", h.port(), "up", "mtu", "65535", "master", "br0",
 			"type", "veth", "peer", "name", "eth0", "mtu", "1500", "netns", strconv.Itoa(h.pid))
-		h.ip("link set lo up", "address add "+h.IP+"/24 dev eth0", "link set eth0 up")
+		h.Run("sh", "-c", "ip link set lo up && ip address add "+h.IP+"/24 dev eth0 && ip link set eth0 up")
 	}
 	for _, h := range n.Hosts {
-		h.awaitLink()
+		h.awaitLink("eth0", h.port())
 	}
 	return n
 }
@@ -74,23 +72,109 @@ func New(t testing.TB, hosts int) *Lab {
 // startSwitch uses a user namespace only if it must, since sshd and Slurm need the real root.
 func (n *Lab) startSwitch() error {
 	n.t.Helper()
-	ip := need.Program(n.t, "ip")
+	need.Program(n.t, "ip")
 	if os.Geteuid() != 0 || n.Switch.start(nil) != nil {
 		n.userNS = true
-		if err := n.Switch.start([]string{n.tools.unshare, "--user", "--map-root-user", "--"}); err != nil {
+		if err := n.Switch.start([]string{n.unshare, "--user", "--map-root-user", "--"}); err != nil {
 			return err
 		}
 	}
-	_, err := n.Switch.output(batch("link add br0 up type bridge", "link add probe type veth", "link delete probe"), ip, "-batch", "-")
+	_, err := n.Switch.output(n.sh, "-c", "ip link add br0 up type bridge && ip link add probe type veth && ip link delete probe")
 	return err
 }
 
 // hostsFile returns the initial contents of every /etc/hosts.
 func (n *Lab) hostsFile() string {
-	var b strings.Builder
-	b.WriteString("127.0.0.1 localhost\n::1 localhost ip6-localhost\n")
+	text := "127.0.0.1 localhost\n::1 localhost ip6-localhost\n"
 	for _, h := range n.Hosts {
-		fmt.Fprintf(&b, "%s %s\n", h.IP, h.Name)
+		text += h.IP + " " + h.Name + "\n"
 	}
-	return b.String()
+	return text
+}
+
+// port returns the name of the switch's end of the host's link.
+func (h *Host) port() string { return "to-" + h.Name }
+
+// LinkDown disconnects the host from the switch: eth0 loses its carrier, and keeps its address and routes.
+func (h *Host) LinkDown() {
+	h.network.t.Helper()
+	h.network.Switch.Run("ip", "link", "set", h.port(), "down")
+}
+
+// LinkUp undoes LinkDown, and returns once packets pass again.
+func (h *Host) LinkUp() {
+	h.network.t.Helper()
+	h.network.Switch.Run("ip", "link", "set", h.port(), "up")
+	h.awaitLink("eth0", h.port())
+	for _, each := range h.network.Hosts {
+		each.Run("ip", "neighbour", "flush", "dev", "eth0") // forget ARP lookups that are about to fail
+	}
+}
+
+// Shape limits what the host sends on eth0 to mbit Mbit/s. Zero lifts the limit.
+func (h *Host) Shape(mbit int) {
+	h.network.t.Helper()
+	h.shape("eth0", mbit)
+}
+
+// ShapeInput is Shape for what the host receives.
+func (h *Host) ShapeInput(mbit int) {
+	h.network.t.Helper()
+	h.network.Switch.shape(h.port(), mbit)
+}
+
+func (h *Host) shape(device string, mbit int) {
+	h.network.t.Helper()
+	if mbit == 0 {
+		h.Run("tc", "qdisc", "replace", "dev", device, "root", "pfifo")
+		return
+	}
+	burst := max(mbit*1250, 32<<10) // bytes in 10 ms, so that late timers do not lower the rate
+	h.Run("tc", "qdisc", "replace", "dev", device, "root", "tbf",
+		"rate", fmt.Sprintf("%dmbit", mbit), "burst", strconv.Itoa(burst), "latency", "50ms")
+}
+
+// AddInterface gives the host another interface on the switch, with an address such as "10.78.0.1/24".
+func (h *Host) Plug(name, address string) {
+	h.network.t.Helper()
+	port := h.port() + "-" + name
+	h.network.Switch.Run("ip", "link", "add", port, "up", "master", "br0", "type", "veth", "peer", "name", name, "netns", strconv.Itoa(h.pid))
+	h.Run("ip", "address", "add", address, "dev", name)
+	h.Run("ip", "link", "set", name, "up")
+	h.awaitLink(name, port)
+}
+
+// PortMTU makes the switch silently drop packets to and from the host that are
+// larger than mtu. It is certain to hold only for connections made afterwards.
+func (h *Host) PortMTU(mtu int) {
+	h.network.t.Helper()
+	h.network.Switch.Run("ip", "link", "set", h.port(), "mtu", strconv.Itoa(mtu))
+	for _, each := range h.network.Hosts {
+		// The kernel does not apply the MTU to a batch of TCP segments, so switch batching off.
+		each.Run("ip", "link", "set", "eth0", "gso_max_segs", "1")
+	}
+}
+
+// awaitLink waits until an interface and its port on the switch both have a carrier.
+// The kernel may take a second to report that.
+func (h *Host) awaitLink(name, port string) {
+	h.network.t.Helper()
+	const forwarding = "3"
+	deadline := time.Now().Add(timeout)
+	for h.netFile(name+"/operstate") != "up" || h.network.Switch.netFile(port+"/brport/state") != forwarding {
+		if time.Now().After(deadline) {
+			h.network.t.Fatalf("netns: the link of host %s did not come up", h.Name)
+		}
+		time.Sleep(5 * time.Millisecond)
+	}
+}
+
+// netFile reads a file under the host's /sys/class/net.
+func (h *Host) netFile(name string) string {
+	h.network.t.Helper()
+	data, err := os.ReadFile(fmt.Sprintf("/proc/%d/root/sys/class/net/%s", h.pid, name))
+	if err != nil {
+		h.network.t.Fatalf("netns: %v", err)
+	}
+	return strings.TrimSpace(string(data))
 }
