@@ -38,7 +38,7 @@ Exit codes: 0 passed, 1 failed, 2 no usable GPU, 3 wrong data, 64 a bad flag or 
 	}
 	flags := benchFlags{bench.AddFlags(cmd.Flags())}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		opts, err := flags.Options(args, readBackend, benchVariables())
+		opts, err := flags.Options(args, readBackend)
 		if err != nil {
 			return err
 		}
@@ -54,21 +54,6 @@ Exit codes: 0 passed, 1 failed, 2 no usable GPU, 3 wrong data, 64 a bad flag or 
 		return flags.runRank(cmd, cfg, opts)
 	}
 	return cmd
-}
-
-func benchVariables() bench.Variables {
-	return bench.Variables{
-		Device:    cli.Variable("NCCL_TESTS_DEVICE"),
-		MinBW:     cli.Variable("NCCL_TESTS_MIN_BW"),
-		Split:     cli.Variable("NCCL_TESTS_SPLIT"),
-		SplitMask: cli.Variable("NCCL_TESTS_SPLIT_MASK"),
-		Spread:    cli.Variable("NCCL_TESTS_ALLTOALLV_SPREAD"),
-		Unsupported: []cli.Setting{
-			cli.Variable("NCCL_TESTS_ALLTOALLV_MATRIX_FILE"),
-			cli.Variable("NCCL_TESTS_ALLTOALLV_MATRIX_SCALE"),
-			cli.Variable("NCCL_TESTS_ALLTOALLV_PRINT_SUMMARY"),
-		},
-	}
 }
 
 // arguments returns the arguments of the command line. If allsum was started under the

@@ -42,7 +42,7 @@ func presentContract(t *testing.T) contract.Record {
 		r.AddJSON(m, "version", "cmd/allsum", "versionJSON"),
 		r.AddLiterals(m, "finding", re(`^(cmd/allsum/internal/(check|report)(/rules)?|internal/job/fault)$`), re(`^([a-z]+\.[a-z-]+)$`)),
 		r.AddLiterals(m, "variable", re(`^($|cmd/|gpu|store|internal/)`), re(`^(ALLSUM_\w+)=?$`)),
-		r.AddLiterals(m, "variable", re(`^(cmd/allsum(/internal/(cli|launch))?|internal/job/env)$`), re(`^(RANK|[A-Z]+(_[A-Z0-9]+)+)=?$`)),
+		r.AddLiterals(m, "variable", re(`^(cmd/allsum(/internal/(bench|cli|launch))?|internal/job/env)$`), re(`^(RANK|[A-Z]+(_[A-Z0-9]+)+)=?$`)),
 	); err != nil {
 		t.Fatal(err)
 	}

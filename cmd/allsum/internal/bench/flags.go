@@ -134,7 +134,7 @@ func (f *Flags) float(s cli.Setting, most, fallback float64) float64 {
 
 // Options interprets the arguments, the flags and the variables. readBackend reads
 // --backend, which other commands have too. Any error is a UsageError.
-func (f *Flags) Options(args []string, readBackend func(*cli.Reader) string, vars Variables) (opts Options, err error) {
+func (f *Flags) Options(args []string, readBackend func(*cli.Reader) string) (opts Options, err error) {
 	if len(args) == 0 {
 		return opts, cli.UsageErrorf("name a collective: %s", strings.Join(Programs(), ", "))
 	}
@@ -153,7 +153,7 @@ func (f *Flags) Options(args []string, readBackend func(*cli.Reader) string, var
 	}
 	f.readSweep(&opts.Plan)
 	f.readTiming(&opts.Plan)
-	f.readVariables(vars, &opts)
+	f.readVariables(&opts)
 	f.readOutput()
 
 	opts.Backend = readBackend(&f.Reader)
@@ -227,28 +227,22 @@ func (f *Flags) readTiming(p *Plan) {
 	}
 }
 
-// Variables are the environment variables of nccl-tests.
-type Variables struct {
-	Device, MinBW    cli.Setting
-	Split, SplitMask cli.Setting
-	Spread           cli.Setting   // of alltoallv
-	Unsupported      []cli.Setting // alltoallv's others, which allsum cannot honour
-}
-
-func (f *Flags) readVariables(vars Variables, opts *Options) {
-	opts.Device = f.Number(vars.Device, 0, launch.MaxRanksPerNode, -1)
-	opts.MinBW = f.float(vars.MinBW, 1e9, -1)
-	if vars.SplitMask.Given() {
-		opts.Split = parsed(&f.Reader, vars.SplitMask, parseMask, Split{})
+func (f *Flags) readVariables(opts *Options) {
+	opts.Device = f.Number(cli.Variable("NCCL_TESTS_DEVICE"), 0, launch.MaxRanksPerNode, -1)
+	opts.MinBW = f.float(cli.Variable("NCCL_TESTS_MIN_BW"), 1e9, -1)
+	if mask := cli.Variable("NCCL_TESTS_SPLIT_MASK"); mask.Given() {
+		opts.Split = parsed(&f.Reader, mask, parseMask, Split{})
 	} else {
-		opts.Split = parsed(&f.Reader, vars.Split, parseSplit, Split{})
+		opts.Split = parsed(&f.Reader, cli.Variable("NCCL_TESTS_SPLIT"), parseSplit, Split{})
 	}
 	if opts.Program != "alltoallv" {
 		return
 	}
-	opts.Spread = f.float(vars.Spread, 1, 1)
-	for _, s := range vars.Unsupported {
-		if s.Given() && s.Value != "0" {
+	opts.Spread = f.float(cli.Variable("NCCL_TESTS_ALLTOALLV_SPREAD"), 1, 1)
+	for _, name := range []string{
+		"NCCL_TESTS_ALLTOALLV_MATRIX_FILE", "NCCL_TESTS_ALLTOALLV_MATRIX_SCALE", "NCCL_TESTS_ALLTOALLV_PRINT_SUMMARY",
+	} {
+		if s := cli.Variable(name); s.Given() && s.Value != "0" {
 			f.Reject(s, "allsum bench does not support it")
 		}
 	}

@@ -111,7 +111,7 @@ func TestBadSizeIsReportedBeforeBadBackend(t *testing.T) {
 		r.Reject(r.Flag("backend"), "unknown")
 		return Auto
 	}
-	if _, err := flags.Options([]string{"all_reduce"}, rejectBackend, Variables{}); err == nil || !strings.HasPrefix(err.Error(), "--minbytes") {
+	if _, err := flags.Options([]string{"all_reduce"}, rejectBackend); err == nil || !strings.HasPrefix(err.Error(), "--minbytes") {
 		t.Errorf("got %v, want an error about --minbytes", err)
 	}
 }
