@@ -34,6 +34,7 @@ func TestOversizedInputIsRefusedUnderACap(t *testing.T) {
 		t.Fatal(err)
 	}
 	const slurm = "SLURM_JOB_ID=1 SLURM_STEP_ID=0 SLURM_PROCID=0 SLURM_NTASKS=2 SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NODELIST="
+	hollow := write(t, report+"2", `{"schema":1,"status":"passed","stages":[],"findings":[`+strings.Repeat("{},", 2_000_000)+"{}]}")
 	for _, c := range []struct{ env, args, says string }{
 		{"", "check --rank 0 --world-size 2000000000", "16384"},
 		{"RANK=0 WORLD_SIZE=1000000", "check", "16384"},
@@ -43,6 +44,7 @@ func TestOversizedInputIsRefusedUnderACap(t *testing.T) {
 		{"", "run --ssh false --hostfile /dev/zero true", "4 MiB"},
 		{slurm + "127.[0-255].[0-255].[1-254]", "check", "more than"},
 		{"", "report " + report, "128 MiB"},
+		{"", "report " + hollow, "nearly empty"},
 	} {
 		t.Run(strings.Fields(c.args)[0], func(t *testing.T) { capped(t, strings.Fields(c.env), strings.Fields(c.args)...).exits(64, c.says) })
 	}

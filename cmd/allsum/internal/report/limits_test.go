@@ -41,6 +41,7 @@ func TestObjectsAndListItemsAreCounted(t *testing.T) {
 		`{"a":1,"b":"c"}`:                0,
 		`{"a":{"b":1},"c":  {"d":2}}`:    2,
 		`{"a":[0,null,"",{"b":[1,2]}]}`:  6,
+		`{"times_us":[1,2,3],"a":[0,0]}`: 2,
 		`{"a" : [0,0]}`:                  3, // a doubtful key counts as an item
 		`{"a":[":",":","a\":a\":a\":"]}`: 3, // no string passes for a key
 	} {

@@ -53,6 +53,9 @@ func read(file io.Reader) (Saved, error) {
 	if err := checkCount("objects and list items", countValues(data), maxValues); err != nil {
 		return Saved{}, err
 	}
+	if bytes.Count(data, []byte("{")) > 1<<16+len(data)/minObjectBytes {
+		return Saved{}, errors.New("it consists of objects that are nearly empty, so it is no report of allsum")
+	}
 	s := Saved{data: data}
 	s.Bench, err = s.readHeader()
 	return s, err
@@ -147,16 +150,24 @@ var errTooLarge = fmt.Errorf("it is larger than the limit of %d MiB", MaxBytes>>
 
 // maxValues bounds the objects and list items of a saved report, and so the memory that it
 // takes to decode: an item of two bytes can become a struct of hundreds. A check of the largest
-// job has about 1 million, and a bench that times 65,536 iterations of 32 sizes has 4.2 million.
+// job has about 1 million. A bench's times of single iterations do not count: each takes 8 bytes.
 const maxValues = 6_000_000
+
+// minObjectBytes is far less than the mean size of the objects in any real report.
+const minObjectBytes = 8
 
 // countValues returns at least the number of values in valid JSON that are objects or list
 // items. Every value follows a comma or an opening bracket, so it counts those, less the keys
 // of other values. Only a key has a letter directly before `":`, so no string can lower the count.
 func countValues(text []byte) (n int) {
 	afterKey := false
+	inTimes := false
 	for i, c := range text {
 		switch {
+		case inTimes:
+			inTimes = c != ']'
+		case c == '[' && bytes.HasSuffix(text[:i], []byte(`times_us":`)):
+			inTimes = true
 		case c == '{' && afterKey:
 			n += 2 // the object itself, and its first value
 		case c == ',' || c == '[' || c == '{':
