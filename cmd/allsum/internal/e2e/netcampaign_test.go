@@ -106,9 +106,11 @@ func netRun(t *testing.T, seed uint64, faulty bool) (want, got []string) {
 // Without the campaign's flags, this makes a few runs that do not depend on throughput.
 func TestNetworkCampaign(t *testing.T) {
 	faultyRuns, healthyRuns := *netRuns, *netHealthy
+	firstSeed := *netSeed
 	if !inCampaign() {
 		t.Parallel()
 		faultyRuns, healthyRuns = 4, 2
+		firstSeed = 34 // these seeds draw a firewall, a blocked pair, a small MTU and a name on loopback
 	}
 	netns.New(t, 1) // skips the test on a machine that cannot make namespaces
 	scores := make([]string, faultyRuns+healthyRuns)
@@ -119,7 +121,7 @@ func TestNetworkCampaign(t *testing.T) {
 		}
 	})
 	for i := range scores {
-		seed := *netSeed + uint64(i)
+		seed := firstSeed + uint64(i)
 		faulty := i < faultyRuns
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
