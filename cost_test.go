@@ -74,7 +74,7 @@ func beAGuest(ctx context.Context, g *allsum.Group, _ []string) error {
 		time.Sleep(10 * time.Millisecond)
 		before := cpuTime()
 		time.Sleep(time.Second)
-		jobtest.Say(fmt.Sprint("core ", (cpuTime() - before).Seconds()))
+		jobtest.Notify(fmt.Sprint("core ", (cpuTime() - before).Seconds()))
 	}
 	calls := []allsum.Call{allsum.AllReduce(make([]float32, 64<<20), allsum.Sum)}
 	if err := errors.Join(w.Wait(), g.Do(ctx, calls...)); err != nil {
@@ -87,7 +87,7 @@ func beAGuest(ctx context.Context, g *allsum.Group, _ []string) error {
 		runtime.GC()
 		longest = max(longest, time.Since(began))
 	}
-	jobtest.Say(fmt.Sprint("gc ", longest.Seconds()))
+	jobtest.Notify(fmt.Sprint("gc ", longest.Seconds()))
 	return w.Wait()
 }
 

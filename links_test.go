@@ -24,7 +24,7 @@ func sumOverLinks(ctx context.Context, g *allsum.Group, _ []string) error {
 	err := g.Do(ctx, call, allsum.Barrier())
 	began := time.Now()
 	err = errors.Join(err, g.Do(ctx, call, call, call, allsum.Barrier()))
-	jobtest.Say(fmt.Sprint("seconds ", time.Since(began).Seconds()/3))
+	jobtest.Notify(fmt.Sprint("seconds ", time.Since(began).Seconds()/3))
 	for i := 0; i < len(dst) && err == nil; i++ {
 		err = expect(dst[i:i+1], int32(g.Size()*i+g.Size()*(g.Size()-1)/2))
 	}
@@ -49,7 +49,7 @@ func overLinks(b *testing.B, hosts []*netns.Host, count int, bitsPerSecond float
 }
 
 func BenchmarkShapedLinks(b *testing.B) {
-	hosts := jobtest.Spread(b, 0, 0, 1, 1, 2, 2, 3, 3)
+	hosts := jobtest.PlaceRanks(b, 0, 0, 1, 1, 2, 2, 3, 3)
 	for i := 0; i < len(hosts); i += 2 {
 		hosts[i].Shape(1000)
 	}
@@ -58,7 +58,7 @@ func BenchmarkShapedLinks(b *testing.B) {
 
 // Each connection gets 250 Mbit/s, and that is the rate reported against.
 func BenchmarkShapedConnections(b *testing.B) {
-	hosts := jobtest.Spread(b, 0, 1)
+	hosts := jobtest.PlaceRanks(b, 0, 1)
 	for i, port := range []string{"sport", "dport"} { // rank 0 dials
 		script := "qdisc replace dev eth0 root handle 1: htb\n"
 		for class := range 256 {

@@ -18,7 +18,7 @@ type Event struct {
 
 // NewEvent returns an event that counts as reached until it is recorded.
 func NewEvent(dev *allsum.Device) (*Event, error) {
-	d, err := unseal(dev)
+	d, err := backendOf(dev)
 	if err != nil {
 		return nil, err
 	}

@@ -99,7 +99,7 @@ func Open(index int, opts ...Option) (*allsum.Device, error) {
 		if index < 0 || index >= drv.Count() {
 			return nil, fmt.Errorf("there is no GPU %d: this process sees %d", index, drv.Count())
 		}
-		lib, err := nccl.Load(nccl.Wish{Path: o.library, Vendor: drv.Vendor(), Driver: drv.Version(), DriverFile: drv.File(), Wheel: o.torch})
+		lib, err := nccl.Load(nccl.LoadOptions{Path: o.library, Vendor: drv.Vendor(), Driver: drv.Version(), DriverFile: drv.File(), Wheel: o.torch})
 		if err != nil {
 			return nil, err
 		}
@@ -137,8 +137,8 @@ func withTimeout[T int | *allsum.Device](limit time.Duration, f func() (T, error
 	}
 }
 
-// unseal returns the backend's device that Open put in dev.
-func unseal(dev *allsum.Device) (*gpubackend.Device, error) {
+// backendOf returns the backend's device that Open put in dev.
+func backendOf(dev *allsum.Device) (*gpubackend.Device, error) {
 	if dev != nil {
 		if d := gpubackend.Of(coll.Opaque[*coll.DeviceRef](*dev)); d != nil {
 			return d, nil
@@ -161,7 +161,7 @@ type Info struct {
 
 // Describe returns the facts about a device, and the zero Info for nil.
 func Describe(dev *allsum.Device) Info {
-	d, err := unseal(dev)
+	d, err := backendOf(dev)
 	if err != nil {
 		return Info{}
 	}
@@ -180,7 +180,7 @@ func Close(dev *allsum.Device) error {
 	if dev == nil {
 		return nil
 	}
-	d, err := unseal(dev)
+	d, err := backendOf(dev)
 	if err != nil {
 		return err
 	}

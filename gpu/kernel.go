@@ -22,7 +22,7 @@ type Kernel struct {
 // that are under way on the GPU, so load kernels before starting any. On AMD's GPUs
 // the error wraps errors.ErrUnsupported.
 func LoadKernel(dev *allsum.Device, ptx, name string) (*Kernel, error) {
-	d, err := unseal(dev)
+	d, err := backendOf(dev)
 	if err != nil {
 		return nil, err
 	}
@@ -100,7 +100,7 @@ func (k *Kernel) launch(launch func(driver.Kernel, driver.Grid, []gpubackend.Arg
 
 // Sync waits for the kernels launched on a device so far.
 func Sync(dev *allsum.Device) error {
-	d, err := unseal(dev)
+	d, err := backendOf(dev)
 	if err != nil {
 		return err
 	}

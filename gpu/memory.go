@@ -26,7 +26,7 @@ func Address[T allsum.Elem](a *allsum.Array[T]) uintptr {
 // its primary context. It serves the calls of a [Stream], not those of Do. The
 // memory stays the caller's, who keeps it until the stream is done with it.
 func Wrap[T allsum.Elem](dev *allsum.Device, addr uintptr, n int) (allsum.Raw, error) {
-	d, err := unseal(dev)
+	d, err := backendOf(dev)
 	if err != nil {
 		return allsum.Raw{}, err
 	}

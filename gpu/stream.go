@@ -101,7 +101,7 @@ func (s *Stream) explain(err error) error {
 // ctx ends first, the job ends. Memory that was freed while the stream had work is
 // not given back before then.
 func (s *Stream) Sync(ctx context.Context) error {
-	if err := s.stream.Idle(); err != nil {
+	if err := s.stream.CheckNotCapturing(); err != nil {
 		return err
 	}
 	return s.calls.Sync(ctx)
@@ -117,7 +117,7 @@ func (s *Stream) Transports() []string { return s.calls.Transports() }
 // that NewStream made. It returns the verdict, if there is one, and can be repeated.
 // Closing the joined group closes its Streams too.
 func (s *Stream) Close() error {
-	if err := s.stream.Idle(); err != nil {
+	if err := s.stream.CheckNotCapturing(); err != nil {
 		return err
 	}
 	return cmp.Or(s.calls.Close(), s.destroy())

@@ -78,9 +78,9 @@ type run struct {
 	hung       bool
 }
 
-func execute(t *testing.T, network *netns.Lab, p *plan) *run {
+func execute(t *testing.T, network *netns.Network, p *plan) *run {
 	job := &jobtest.Job{Program: "campaign", Size: len(p.placement), Args: []string{fmt.Sprint(p.seed), string(p.kind)}}
-	job.Env = []string{jobtest.Audit, fmt.Sprint("ALLSUM_SILENCE=", *silence), fmt.Sprint("ALLSUM_TIMEOUT=", 2**silence)}
+	job.Env = []string{jobtest.CheckLeaks, fmt.Sprint("ALLSUM_SILENCE=", *silence), fmt.Sprint("ALLSUM_TIMEOUT=", 2**silence)}
 	if p.tcp {
 		job.Env = append(job.Env, "ALLSUM_TRANSPORT=tcp")
 	}
@@ -130,7 +130,7 @@ func execute(t *testing.T, network *netns.Lab, p *plan) *run {
 // inject waits until a rank reaches the step of its fault, and injects the fault if it is
 // external. It returns the time of the fault, or the zero time if the rank ends first.
 func (r *run) inject(in injection, process *jobtest.Rank, host *netns.Host) time.Time {
-	text, ok := process.Said(faultPrefix)
+	text, ok := process.TryAwait(faultPrefix)
 	if !ok {
 		return time.Time{}
 	}
@@ -154,7 +154,7 @@ func (r *run) inject(in injection, process *jobtest.Rank, host *netns.Host) time
 func (r *run) String() string {
 	var lines []string
 	for rank, o := range r.outcomes {
-		lines = append(lines, fmt.Sprintf("%d: reported %t, %s, %s %v: %s %v", rank, o.Reported, o.Exit, o.Reason, o.Culprits, o.Text, o.Leftovers))
+		lines = append(lines, fmt.Sprintf("%d: reported %t, %s, %s %v: %s %v", rank, o.Reported, o.Exit, o.Reason, o.Culprits, o.Text, o.Leaks))
 	}
 	return strings.Join(lines, "\n")
 }

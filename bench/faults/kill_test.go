@@ -22,10 +22,10 @@ func sumUntilVerdict(ctx context.Context, g *allsum.Group, _ []string) error {
 	call := allsum.AllReduce(make([]float32, elements), allsum.Sum)
 	for calls := 0; ; calls++ {
 		if calls == 10 {
-			jobtest.Say("running")
+			jobtest.Notify("running")
 		}
 		if err := g.Do(ctx, call); err != nil {
-			jobtest.Say(fmt.Sprint("failed at ", time.Now().UnixNano()))
+			jobtest.Notify(fmt.Sprint("failed at ", time.Now().UnixNano()))
 			return err
 		}
 	}

@@ -110,7 +110,7 @@ func timeOverhead(ctx context.Context, g *allsum.Group, args []string) error {
 		}
 	}
 	for _, each := range times {
-		jobtest.Say(fmt.Sprint("ns ", median(each)))
+		jobtest.Notify(fmt.Sprint("ns ", median(each)))
 	}
 	return nil
 }

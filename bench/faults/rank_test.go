@@ -22,7 +22,7 @@ const (
 	wrongData   = "wrong data"
 )
 
-func announceFault() { jobtest.Say(fmt.Sprint(faultPrefix, time.Now().UnixNano())) }
+func announceFault() { jobtest.Notify(fmt.Sprint(faultPrefix, time.Now().UnixNano())) }
 
 // A groupRunner is a group with the cases that it can run, and their results.
 type groupRunner struct {

@@ -41,7 +41,7 @@ func (r *run) violations() []violation {
 	first := map[bool]string{} // the first verdict on each side of a link that is down
 	for rank, o := range r.outcomes {
 		note(badData, strings.HasPrefix(o.Text, wrongData))
-		note(leak, len(o.Leftovers) > 0)
+		note(leak, len(o.Leaks) > 0)
 		switch {
 		case !r.needsVerdict(rank):
 		case !o.Reported:

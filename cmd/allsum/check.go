@@ -114,17 +114,17 @@ func (f *checkFlags) launch(cmd *cobra.Command, opts check.Options) error {
 	progress.Set("starting the ranks")
 	opts.StartedBy = f.StartedBy()
 	opts.Progress = progress.Set
-	log := &selflaunch.Log{Stderr: progress, Command: cmd.CommandPath(), Repeats: opts.Verbose}
+	log := &selflaunch.Log{Stderr: progress, Command: cmd.CommandPath(), ShowRepeats: opts.Verbose}
 	ended := check.Start(ctx, job, opts, log)
 	progress.Stop()
 
 	if ended.ExitCode() == exitUsage {
-		if !selflaunch.HadRank(ended.Outcome, ended.Failure.Exit.Rank) { // a rank on this node has printed the error itself
-			log.Say(ended.Summary())
+		if !selflaunch.StartedRank(ended.Outcome, ended.Failure.Exit.Rank) { // a rank on this node has printed the error itself
+			log.Notice(ended.Summary())
 		}
 		return exitCode(exitUsage)
 	}
-	first := job.NodeRank == 0 || selflaunch.HadRank(ended.Outcome, 0)
+	first := job.NodeRank == 0 || selflaunch.StartedRank(ended.Outcome, 0)
 	if !first && ended.Size == 0 && len(f.Files) > 0 {
 		// The nodes never met, so none has a rank. The one that would have been first saves the report.
 		first = job.MayBeFirst(ctx)

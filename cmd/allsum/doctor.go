@@ -81,7 +81,7 @@ func diagnose(ctx context.Context, opts hostinfo.Options, strict bool) *diagnosi
 		Schema: report.Schema, Status: report.Passed, Summary: "no fault found on " + host.Name,
 		Findings: []report.Finding{}, Facts: &host, Choices: netprobe.Predict(ctx, &host),
 	}
-	for _, f := range rules.Alone(&host) {
+	for _, f := range rules.SingleHost(&host) {
 		f.Ranks = []int{}
 		d.Findings = append(d.Findings, f)
 	}

@@ -145,7 +145,7 @@ func TestMixedHosts(t *testing.T) {
 		{"shm tcp", []int{0, 0, 0, 1, 1, 2, 2, 2}},
 	} {
 		t.Run(fmt.Sprint(len(c.placement)), func(t *testing.T) {
-			(&jobtest.Job{Program: "host", Size: len(c.placement), Args: []string{c.transports}, Hosts: jobtest.Spread(t, c.placement...)}).Run(t)
+			(&jobtest.Job{Program: "host", Size: len(c.placement), Args: []string{c.transports}, Hosts: jobtest.PlaceRanks(t, c.placement...)}).Run(t)
 		})
 	}
 }
@@ -195,7 +195,7 @@ func corrupted(ctx context.Context, cfg allsum.Config, _ []string) (err error) {
 
 func TestKernelsFindOneWrongBit(t *testing.T) {
 	for _, index := range []int{0, 777_777, 1 << 20} { // the last is just past the buffer
-		job := &jobtest.Job{Program: "corrupted", Size: 2, Env: append(gputest.Double(t), fmt.Sprint(gputest.Spoil, "=", 4*index))}
+		job := &jobtest.Job{Program: "corrupted", Size: 2, Env: append(gputest.Double(t), fmt.Sprint(gputest.Corrupt, "=", 4*index))}
 		ranks := job.StartAll(t)
 		if text := ranks[0].Wait().Text; !strings.Contains(text, fmt.Sprintf("dst[%d] is ", index)) || !strings.Contains(text, "(1 wrong)") {
 			t.Errorf("with element %d corrupted: %q", index, text)

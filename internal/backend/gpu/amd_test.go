@@ -28,7 +28,7 @@ func onAMD(ctx context.Context, cfg allsum.Config, _ []string) error {
 	if err != nil {
 		return err
 	}
-	lib, err := nccl.Load(nccl.Wish{Vendor: drv.Vendor(), Driver: drv.Version(), DriverFile: drv.File()})
+	lib, err := nccl.Load(nccl.LoadOptions{Vendor: drv.Vendor(), Driver: drv.Version(), DriverFile: drv.File()})
 	if err != nil {
 		return err
 	}

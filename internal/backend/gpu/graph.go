@@ -33,8 +33,8 @@ func (g *Graph) retain(b *coll.Block) {
 
 var errCapturing = fmt.Errorf("%w: the stream is being captured", coll.ErrArgument)
 
-// Idle fails while the stream is being captured, and so cannot be waited for.
-func (s *Stream) Idle() error {
+// CheckNotCapturing fails while the stream is being captured, and so cannot be waited for.
+func (s *Stream) CheckNotCapturing() error {
 	if s.capture != nil { // only the user's goroutine changes it
 		return errCapturing
 	}
@@ -43,7 +43,7 @@ func (s *Stream) Idle() error {
 
 // Capture makes a graph of what record puts on the stream.
 func (s *Stream) Capture(record func() error) (g *Graph, err error) {
-	if err := s.Idle(); err != nil {
+	if err := s.CheckNotCapturing(); err != nil {
 		return nil, err
 	}
 	g = new(Graph)
@@ -78,7 +78,7 @@ func (s *Stream) Capture(record func() error) (g *Graph, err error) {
 // Replay calls start, which must Plan and Launch an empty list of calls. Those two
 // then launch the graph.
 func (s *Stream) Replay(g *Graph, start func() error) error {
-	if err := s.Idle(); err != nil {
+	if err := s.CheckNotCapturing(); err != nil {
 		return err
 	}
 	s.busy.Lock()

@@ -36,12 +36,12 @@ func TestLateRankIsLoggedAndIsNoFault(t *testing.T) {
 	eachTransport(t, func(t *testing.T, transport string) {
 		all := newJob("pause", 4, transport).StartAll(t)
 		for _, r := range except(all, 2) {
-			r.Tell()
+			r.Resume()
 		}
 		for _, r := range except(all, 2) {
 			logs(t, r, "waiting for rank 2")
 		}
-		all[2].Tell()
+		all[2].Resume()
 		succeed(t, all...)
 	})
 }
@@ -51,7 +51,7 @@ func TestRankZeroFinishesEarly(t *testing.T) {
 		all := newJob("continueWithoutRankZero", 5, transport).StartAll(t)
 		succeed(t, all[0])
 		for _, r := range all[1:] {
-			r.Tell()
+			r.Resume()
 		}
 		succeed(t, all[1:]...)
 		for _, r := range all {
@@ -68,7 +68,7 @@ func continueWithoutRankZero(ctx context.Context, g *allsum.Group, _ []string) e
 	if rest == nil {
 		return err
 	}
-	jobtest.Hear()
+	jobtest.Pause()
 	return sequence(sumLong, ring, broadcastFrom(1))(ctx, rest)
 }
 
@@ -76,7 +76,7 @@ func continueWithoutRankZero(ctx context.Context, g *allsum.Group, _ []string) e
 func TestSlowLinkIsNotAnEarlyClose(t *testing.T) {
 	t.Parallel()
 	job := newJob("sendThenBroadcast", 2)
-	job.Hosts = jobtest.Spread(t, 0, 1)
+	job.Hosts = jobtest.PlaceRanks(t, 0, 1)
 	job.Hosts[0].Run("sh", "-c", "echo 4096 4194304 4194304 >/proc/sys/net/ipv4/tcp_wmem")
 	job.Hosts[0].Shape(4)
 	succeed(t, job.StartAll(t)...)

@@ -77,13 +77,13 @@ func TestDuplicateRank(t *testing.T) {
 			})
 		})
 		parallel(t, fmt.Sprintf("rank %d on two hosts", duplicate), func(t *testing.T) {
-			hosts := jobtest.Spread(t, 0, 0, 1, 1)
+			hosts := jobtest.PlaceRanks(t, 0, 0, 1, 1)
 			job := newJob("sum", 3)
 			job.Hosts = hosts[:2]
-			all := []*jobtest.Rank{job.Hold(t, 0), job.Hold(t, 1)}
+			all := []*jobtest.Rank{job.StartPaused(t, 0), job.StartPaused(t, 1)}
 			job.Hosts = hosts[2:]
-			all = append(all, job.Hold(t, duplicate))
-			jobtest.Release(all...)
+			all = append(all, job.StartPaused(t, duplicate))
+			jobtest.ResumeAll(all...)
 			want(pid(all[duplicate])+"a", pid(all[2])+"b").shared(t, ends(t, all...)...)
 		})
 	}
@@ -99,9 +99,9 @@ func TestWorldSizeDiffers(t *testing.T) {
 					if rank == odd {
 						size = "WORLD_SIZE=8"
 					}
-					all = append(all, job.Hold(t, rank, size))
+					all = append(all, job.StartPaused(t, rank, size))
 				}
-				jobtest.Release(all...)
+				jobtest.ResumeAll(all...)
 				verdict(fault.SizeMismatch, ranks(odd), fmt.Sprint("world size 8 on rank ", odd), "world size 3").shared(t, ends(t, all...)...)
 			})
 		})
@@ -110,10 +110,10 @@ func TestWorldSizeDiffers(t *testing.T) {
 
 func TestLateRankLearnsTheVerdict(t *testing.T) {
 	eachStore(t, 4, func(t *testing.T, job *jobtest.Job) {
-		all := []*jobtest.Rank{job.Hold(t, 0), job.Hold(t, 1), job.Hold(t, 2, "WORLD_SIZE=8"), job.Hold(t, 3)}
-		jobtest.Release(all[:3]...)
+		all := []*jobtest.Rank{job.StartPaused(t, 0), job.StartPaused(t, 1), job.StartPaused(t, 2, "WORLD_SIZE=8"), job.StartPaused(t, 3)}
+		jobtest.ResumeAll(all[:3]...)
 		ends(t, all[1])
-		all[3].Tell()
+		all[3].Resume()
 		verdict(fault.SizeMismatch, ranks(2)).shared(t, ends(t, all...)...)
 	})
 }
@@ -152,7 +152,7 @@ func TestStoreOutOfReach(t *testing.T) {
 	} {
 		parallel(t, string(c.want.reason), func(t *testing.T) {
 			job := newJob("sum", 2)
-			job.Hosts = jobtest.Spread(t, 0, 1)
+			job.Hosts = jobtest.PlaceRanks(t, 0, 1)
 			job.Addr = "a:29500"
 			if c.inject != nil {
 				job.Hosts[1].Run(c.inject...)
@@ -200,7 +200,7 @@ func TestOldJobHoldsThePort(t *testing.T) {
 	verdict(fault.PortInUse, nil, "is held by").check(t, outcomes[0])
 	verdict(fault.MissingRank, ranks(0), "an earlier job").check(t, outcomes[1])
 	for _, r := range old {
-		r.Tell()
+		r.Resume()
 	}
 	succeed(t, old...)
 }
@@ -211,9 +211,9 @@ func TestJobsShareAStore(t *testing.T) {
 	launcherStore(t, job)
 	var all []*jobtest.Rank
 	for i := range 6 {
-		all = append(all, job.Hold(t, i%2, fmt.Sprint("ALLSUM_JOB_ID=", i/2)))
+		all = append(all, job.StartPaused(t, i%2, fmt.Sprint("ALLSUM_JOB_ID=", i/2)))
 	}
-	jobtest.Release(all...)
+	jobtest.ResumeAll(all...)
 	succeed(t, all...)
 }
 
@@ -223,9 +223,9 @@ func TestTwentyJobsAtOnce(t *testing.T) {
 	for range 20 {
 		job := newJob("sum", 2, "ALLSUM_TRANSPORT=tcp")
 		launcherStore(t, job)
-		all = append(all, job.Hold(t, 0), job.Hold(t, 1))
+		all = append(all, job.StartPaused(t, 0), job.StartPaused(t, 1))
 	}
-	jobtest.Release(all...)
+	jobtest.ResumeAll(all...)
 	succeed(t, all...)
 }
 

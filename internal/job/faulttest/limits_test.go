@@ -83,7 +83,7 @@ func leakDescriptors() (release func()) {
 func underLimit(t *testing.T, job *jobtest.Job, pattern, limit string, limitedRanks ...int) []*jobtest.Rank {
 	t.Helper()
 	all := pausedUnderLimit(t, job, pattern, limit, limitedRanks...)
-	jobtest.Release(all...)
+	jobtest.ResumeAll(all...)
 	return all
 }
 
@@ -99,7 +99,7 @@ func pausedUnderLimit(t *testing.T, job *jobtest.Job, pattern, limit string, lim
 	}
 	var all []*jobtest.Rank
 	for rank := range job.Size {
-		all = append(all, job.Hold(t, rank, limitVariable+"="+limits[rank]))
+		all = append(all, job.StartPaused(t, rank, limitVariable+"="+limits[rank]))
 	}
 	return all
 }
@@ -113,11 +113,11 @@ func TestFewDescriptors(t *testing.T) {
 			parallel(t, fmt.Sprint("too few on rank ", rank), func(t *testing.T) {
 				// That rank starts last, since it waits only a few seconds to tell the others.
 				all := pausedUnderLimit(t, newJob("limited", 6, transport), "all", "files 16", rank)
-				jobtest.Release(except(all, rank)...)
+				jobtest.ResumeAll(except(all, rank)...)
 				for _, r := range except(all, rank) {
 					logs(t, r, "waiting for")
 				}
-				jobtest.Release(all[rank])
+				jobtest.ResumeAll(all[rank])
 				verdict(fault.Failed, ranks(rank), "limit of 16", "needs", "ulimit -n").shared(t, ends(t, all...)...)
 			})
 		}

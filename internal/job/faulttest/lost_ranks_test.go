@@ -97,7 +97,7 @@ func TestTimeoutTellsLateFromFrozen(t *testing.T) {
 		}
 		all[5].Signal(syscall.SIGSTOP)
 		for _, r := range except(all, 2) {
-			r.Tell()
+			r.Resume()
 		}
 		verdict(fault.Timeout, ranks(2, 5), "rank 2 on", "(alive but late", "rank 5 on", "(frozen or unreachable").
 			shared(t, ends(t, except(all, 2, 5)...)...)
@@ -118,7 +118,7 @@ func TestLinkDown(t *testing.T) {
 	} {
 		parallel(t, fmt.Sprint(c.scenario, "/", c.reason, c.lost), func(t *testing.T) {
 			job := scenarioJob(c.scenario, len(c.placement), c.setting)
-			job.Hosts = jobtest.Spread(t, c.placement...)
+			job.Hosts = jobtest.PlaceRanks(t, c.placement...)
 			all := running(t, job)
 			job.Hosts[c.lost[0]].LinkDown()
 			verdict(c.reason, c.lost, "unreachable").shared(t, ends(t, except(all, c.lost...)...)...)

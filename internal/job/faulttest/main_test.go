@@ -95,8 +95,8 @@ func ends(t *testing.T, processes ...*jobtest.Rank) []jobtest.Outcome {
 		if !o.Reported {
 			t.Fatalf("a rank crashed:\n%s", r.Stderr())
 		}
-		if len(o.Leftovers) > 0 {
-			t.Errorf("leaked:\n%s", strings.Join(o.Leftovers, "\n"))
+		if len(o.Leaks) > 0 {
+			t.Errorf("leaked:\n%s", strings.Join(o.Leaks, "\n"))
 		}
 		outcomes = append(outcomes, o)
 	}
@@ -142,7 +142,7 @@ func eachTransport(t *testing.T, test func(t *testing.T, transport string)) {
 }
 
 func newJob(program string, size int, env ...string) *jobtest.Job {
-	return &jobtest.Job{Program: program, Size: size, Env: append(env, jobtest.Audit)}
+	return &jobtest.Job{Program: program, Size: size, Env: append(env, jobtest.CheckLeaks)}
 }
 
 // start starts some ranks of a job together. A rank may be given twice.
@@ -150,9 +150,9 @@ func start(t *testing.T, job *jobtest.Job, numbers ...int) []*jobtest.Rank {
 	t.Helper()
 	var processes []*jobtest.Rank
 	for _, rank := range numbers {
-		processes = append(processes, job.Hold(t, rank))
+		processes = append(processes, job.StartPaused(t, rank))
 	}
-	jobtest.Release(processes...)
+	jobtest.ResumeAll(processes...)
 	return processes
 }
 

@@ -33,8 +33,8 @@ func sumLong(ctx context.Context, g *allsum.Group) error { return sum(ctx, g, 10
 
 // sumAfterPause waits, as a member of its group, until the test tells it to go on.
 func sumAfterPause(ctx context.Context, g *allsum.Group, _ []string) error {
-	jobtest.Say("joined")
-	jobtest.Hear()
+	jobtest.Notify("joined")
+	jobtest.Pause()
 	return sumOnce(ctx, g)
 }
 
@@ -105,7 +105,7 @@ func inHalves(even, odd program) program {
 // endless tells the test that it is running, and repeats a program until it fails.
 func endless(p program) program {
 	return func(ctx context.Context, g *allsum.Group) error {
-		jobtest.Say("running")
+		jobtest.Notify("running")
 		for {
 			if err := p(ctx, g); err != nil {
 				return err

@@ -39,7 +39,7 @@ type Observation struct {
 	ID    string
 	Key   auth.Key
 	Size  int
-	Cards []RankInfo // by rank, once the job has formed
+	Ranks []RankInfo // by rank, once the job has formed
 
 	Locked   bool // the job has another token, so only its ID is known
 	Joining  bool
@@ -102,7 +102,7 @@ func Observe(ctx context.Context, client *store.Client, jobID string, token auth
 	if err != nil {
 		return nil, fmt.Errorf("job %.40q: %w", jobID, err)
 	}
-	return &Observation{ID: jobID, Key: formed.secret, Size: len(infos), Cards: infos}, nil
+	return &Observation{ID: jobID, Key: formed.secret, Size: len(infos), Ranks: infos}, nil
 }
 
 func observeJoining(jobID string, a attempt, log []byte) *Observation {

@@ -24,7 +24,7 @@ const (
 	GPUs        = "DOUBLE_GPUS"    // how many the host has; 1 by default
 	Memory      = "DOUBLE_MEMORY"  // the bytes that a process can allocate
 	Fail        = "DOUBLE_FAIL"    // a function of CUDA's and its result, as in cuInit=802
-	Spoil       = "DOUBLE_CORRUPT" // a byte that NCCL gets wrong in a reduction; it may be the one after the last
+	Corrupt     = "DOUBLE_CORRUPT" // a byte that NCCL gets wrong in a reduction; it may be the one after the last
 	Version     = "DOUBLE_VERSION" // NCCL's, as in 22809
 )
 

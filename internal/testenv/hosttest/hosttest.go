@@ -108,9 +108,9 @@ func Libraries(t testing.TB, ncclVersion int, flags ...string) string {
 	return dir
 }
 
-// Spoil empties a library in dir, so that it fails to load. Unlike a missing file,
+// BreakLibrary empties a library in dir, so that it fails to load. Unlike a missing file,
 // it also hides any real one that the machine has.
-func Spoil(t testing.TB, dir, name string) {
+func BreakLibrary(t testing.TB, dir, name string) {
 	t.Helper()
 	if err := os.Truncate(filepath.Join(dir, name), 0); err != nil {
 		t.Fatal(err)

@@ -67,13 +67,13 @@ func FreeAddr(t testing.TB) string {
 // Start starts one rank, with more variables.
 func (j *Job) Start(t testing.TB, rank int, env ...string) *Rank {
 	t.Helper()
-	r := j.Hold(t, rank, env...)
-	r.Tell()
+	r := j.StartPaused(t, rank, env...)
+	r.Resume()
 	return r
 }
 
 // StartPaused starts the process of one rank, whose program then waits for [ResumeAll].
-func (j *Job) Hold(t testing.TB, rank int, env ...string) *Rank {
+func (j *Job) StartPaused(t testing.TB, rank int, env ...string) *Rank {
 	t.Helper()
 	self, err := os.Executable()
 	if err != nil {
@@ -111,13 +111,13 @@ func (j *Job) Hold(t testing.TB, rank int, env ...string) *Rank {
 
 // ResumeAll lets paused ranks begin together, so that the time it takes to start a
 // process does not count against their timeouts.
-func Release(ranks ...*Rank) {
+func ResumeAll(ranks ...*Rank) {
 	for _, r := range ranks {
 		r.t.Helper()
 		r.Await(readyLine)
 	}
 	for _, r := range ranks {
-		r.Tell()
+		r.Resume()
 	}
 }
 
@@ -126,9 +126,9 @@ func (j *Job) StartAll(t testing.TB) []*Rank {
 	t.Helper()
 	ranks := make([]*Rank, j.Size)
 	for rank := range ranks {
-		ranks[rank] = j.Hold(t, rank)
+		ranks[rank] = j.StartPaused(t, rank)
 	}
-	Release(ranks...)
+	ResumeAll(ranks...)
 	return ranks
 }
 
@@ -158,7 +158,7 @@ func (r *Rank) readOutput(stdout io.Reader) {
 // Await waits until the rank prints a line that starts with prefix, and returns the rest.
 func (r *Rank) Await(prefix string) string {
 	r.t.Helper()
-	rest, ok := r.Said(prefix)
+	rest, ok := r.TryAwait(prefix)
 	if !ok {
 		r.t.Fatalf("%s ended before it printed %q: %s\n%s", r.name, prefix, r.Wait().Text, r.Stderr())
 	}
@@ -166,7 +166,7 @@ func (r *Rank) Await(prefix string) string {
 }
 
 // TryAwait is like Await, but returns false if the rank ends first.
-func (r *Rank) Said(prefix string) (rest string, ok bool) {
+func (r *Rank) TryAwait(prefix string) (rest string, ok bool) {
 	for line := range r.lines {
 		if rest, ok := strings.CutPrefix(line, prefix); ok {
 			return rest, true
@@ -176,7 +176,7 @@ func (r *Rank) Said(prefix string) (rest string, ok bool) {
 }
 
 // Resume lets the rank go on from its next [Pause].
-func (r *Rank) Tell() { _, _ = r.stdin.Write([]byte{'\n'}) } // it may have ended
+func (r *Rank) Resume() { _, _ = r.stdin.Write([]byte{'\n'}) } // it may have ended
 
 // Signal sends the process a signal.
 func (r *Rank) Signal(sig syscall.Signal) { _ = r.cmd.Process.Signal(sig) } // it may have ended
@@ -228,7 +228,7 @@ func (b *lockedBuffer) Write(p []byte) (int, error) {
 
 // PlaceRanks returns each rank's host in a new test network: host i gets the ranks
 // whose entry in placement is i.
-func Spread(t testing.TB, placement ...int) []*netns.Host {
+func PlaceRanks(t testing.TB, placement ...int) []*netns.Host {
 	t.Helper()
 	network := netns.New(t, slices.Max(placement)+1)
 	hosts := make([]*netns.Host, len(placement))

@@ -55,8 +55,8 @@ func Serve(programs map[string]Program) {
 		}
 		os.Exit(1) // a rank does not outlive its test
 	}()
-	Say(readyLine)
-	Hear()
+	Notify(readyLine)
+	Pause()
 	cfg, err := allsum.FromEnv()
 	if err == nil {
 		cfg.Logger = slog.New(slog.NewTextHandler(os.Stderr, nil))
@@ -64,17 +64,17 @@ func Serve(programs map[string]Program) {
 	}
 	outcome := OutcomeOf(err)
 	if os.Getenv(leaksVariable) != "" {
-		outcome.Leftovers = leaks()
+		outcome.Leaks = leaks()
 	}
 	_ = json.NewEncoder(os.Stdout).Encode(outcome) // if this fails, the test sees a rank that did not report
 	os.Exit(0)
 }
 
 // Notify tells the test that this rank has reached a point. See [Rank.Await].
-func Say(line string) { fmt.Println(line) }
+func Notify(line string) { fmt.Println(line) }
 
 // Pause waits until the test calls [Rank.Resume].
-func Hear() { <-resumed }
+func Pause() { <-resumed }
 
 // An Outcome is how a rank ended.
 type Outcome struct {
@@ -92,7 +92,7 @@ type Outcome struct {
 	Verdict  string // Text without the prefix that names the reporting rank
 	Deadline bool   // the error is a context.DeadlineExceeded
 
-	Leftovers []string // with CheckLeaks
+	Leaks []string // with CheckLeaks
 }
 
 // OutcomeOf describes a program that has just returned err.
@@ -115,7 +115,7 @@ func OutcomeOf(err error) Outcome {
 
 // CheckLeaks is a variable for a Job's Env. With it, each rank lists what the library
 // has left behind once its program has returned: goroutines, sockets and shared memory.
-const Audit = leaksVariable + "=1"
+const CheckLeaks = leaksVariable + "=1"
 
 const leaksVariable = "ALLSUM_TEST_AUDIT"
 

@@ -31,7 +31,7 @@ type Host struct {
 	Name string
 	IP   string // on eth0, in a /24
 
-	network *Lab
+	network *Network
 	pid     int         // of its init process
 	ended   atomic.Bool // from then on, pid may be another process's
 }

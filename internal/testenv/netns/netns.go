@@ -24,7 +24,7 @@ import (
 )
 
 // A Network is a set of hosts on one switch.
-type Lab struct {
+type Network struct {
 	Hosts []*Host
 
 	// Switch has the bridge "br0", a port "to-a", "to-b", ... for each host, and no
@@ -39,7 +39,7 @@ type Lab struct {
 // New builds a network of up to 26 hosts: "a" at 10.77.0.1, "b" at 10.77.0.2 and so
 // on, each on eth0 with an MTU of 1500. The switch passes frames of any size. If
 // the machine cannot make one, the test ends as [need.Missing] says.
-func New(t testing.TB, hosts int) *Lab {
+func New(t testing.TB, hosts int) *Network {
 	t.Helper()
 	if hosts < 1 || hosts > 26 {
 		t.Fatalf("netns: %d hosts; want 1 to 26", hosts)
@@ -47,7 +47,7 @@ func New(t testing.TB, hosts int) *Lab {
 	if runtime.GOOS != "linux" {
 		need.Missing(t, "Linux, for network namespaces")
 	}
-	n := &Lab{t: t, sh: need.Program(t, "sh"), unshare: need.Program(t, "unshare"), nsenter: need.Program(t, "nsenter")}
+	n := &Network{t: t, sh: need.Program(t, "sh"), unshare: need.Program(t, "unshare"), nsenter: need.Program(t, "nsenter")}
 	n.Switch = &Host{Name: "switch", network: n}
 	for i := range hosts {
 		n.Hosts = append(n.Hosts, &Host{Name: string(rune('a' + i)), IP: fmt.Sprintf("10.77.0.%d", i+1), network: n})
@@ -70,7 +70,7 @@ func New(t testing.TB, hosts int) *Lab {
 }
 
 // startSwitch uses a user namespace only if it must, since sshd and Slurm need the real root.
-func (n *Lab) startSwitch() error {
+func (n *Network) startSwitch() error {
 	n.t.Helper()
 	need.Program(n.t, "ip")
 	if os.Geteuid() != 0 || n.Switch.start(nil) != nil {
@@ -84,7 +84,7 @@ func (n *Lab) startSwitch() error {
 }
 
 // hostsFile returns the initial contents of every /etc/hosts.
-func (n *Lab) hostsFile() string {
+func (n *Network) hostsFile() string {
 	text := "127.0.0.1 localhost\n::1 localhost ip6-localhost\n"
 	for _, h := range n.Hosts {
 		text += h.IP + " " + h.Name + "\n"
@@ -135,7 +135,7 @@ func (h *Host) shape(device string, mbit int) {
 }
 
 // AddInterface gives the host another interface on the switch, with an address such as "10.78.0.1/24".
-func (h *Host) Plug(name, address string) {
+func (h *Host) AddInterface(name, address string) {
 	h.network.t.Helper()
 	port := h.port() + "-" + name
 	h.network.Switch.Run("ip", "link", "add", port, "up", "master", "br0", "type", "veth", "peer", "name", name, "netns", strconv.Itoa(h.pid))

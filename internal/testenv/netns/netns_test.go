@@ -236,7 +236,7 @@ func TestFirewall(t *testing.T) {
 
 // startDaemon leaves a process on the host that is nobody's child and ignores
 // SIGTERM. It returns that process's id and those of the init processes.
-func startDaemon(network *Lab) []string {
+func startDaemon(network *Network) []string {
 	daemon := network.Hosts[0].Run("sh", "-c", `trap '' TERM; setsid sleep 600 >/dev/null 2>&1 & echo $!`)
 	return []string{strings.TrimSpace(daemon), strconv.Itoa(network.Hosts[0].pid), strconv.Itoa(network.Switch.pid)}
 }
@@ -250,7 +250,7 @@ func alive(pid string) bool {
 func TestNothingOutlivesTheTest(t *testing.T) {
 	t.Parallel()
 	bystander := startDaemon(New(t, 1))
-	var network *Lab
+	var network *Network
 	var pids []string
 	if !t.Run("network", func(t *testing.T) {
 		network = New(t, 1)

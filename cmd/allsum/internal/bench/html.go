@@ -61,7 +61,7 @@ func (r *Report) writeHTML(w io.Writer) error {
 	if s := &r.Setup; len(s.Devices) > 0 {
 		p.Scope = fmt.Sprintf("%s, %s, %.1f s", report.Count(len(r.hosts()), "host"), report.Count(len(s.Devices), "rank"), r.seconds())
 		p.Notes = []string{
-			fmt.Sprintf("Started by %s. %s", s.StartedBy, report.Used(r.Ending.Transports)),
+			fmt.Sprintf("Started by %s. %s", s.StartedBy, report.DescribeTransports(r.Ending.Transports)),
 			fmt.Sprintf("Backend %s, %s buffers, %s of %s. A GB is 10⁹ bytes.",
 				s.backend(), s.Buffers, report.Count(r.Plan.Iters, "iteration"), report.Count(r.Plan.AggIters, "operation")),
 		}

@@ -38,7 +38,7 @@ func Start(ctx context.Context, job launch.Job, log *selflaunch.Log, emit func(E
 		}
 	})
 
-	first = job.NodeRank == 0 || selflaunch.HadRank(outcome, 0)
+	first = job.NodeRank == 0 || selflaunch.StartedRank(outcome, 0)
 	f := outcome.Failure
 	// Ranks know why one of them died. Of any other failure, they know only that they were stopped.
 	if f == nil || f.Reason == fault.Died && endingRank >= 0 && ending.Code != 0 {

@@ -44,7 +44,7 @@ type linkSet struct {
 
 // linksBetweenHosts returns the set of links between the hosts' first ranks.
 func linksBetweenHosts(hosts []report.Host, over string, opts Links, interfaceOf func(netprobe.Pair) string) linkSet {
-	set := linkSet{Measured: rules.Measured{Chart: rules.NewChart(len(hosts), opts.All, opts.MinGbit), Hosts: hosts, Over: over, By: interfaceOf}}
+	set := linkSet{Measured: rules.Measured{LinkMatrix: rules.NewLinkMatrix(len(hosts), opts.All, opts.MinGbit), Hosts: hosts, Over: over, InterfaceOf: interfaceOf}}
 	for _, h := range hosts {
 		set.ranks = append(set.ranks, h.Ranks[0])
 	}
@@ -85,7 +85,7 @@ func (t *linkTest) run(ctx context.Context, g *allsum.Group) (linkResult, error)
 			planned = t.plan()
 		}
 		// Rank 0 sends only as many rounds as are sure to end in time.
-		timeFor := max(int(time.Until(t.deadline)/netprobe.LongestMeasure), 0)
+		timeFor := max(int(time.Until(t.deadline)/netprobe.MaxMeasureTime), 0)
 		n := min(len(planned.Rounds), timeFor)
 		next, err := broadcast(ctx, g, batch{planned.Rounds[:n], planned.Duration})
 		if err != nil {

@@ -40,8 +40,8 @@ func runLinks(ctx context.Context, c *checker) (detail string, err error) {
 func (c *checker) testTCPLinks(ctx context.Context, measure measureFunc) (string, error) {
 	test := linkTest{measure: measure, progress: c.progress, deadline: workDeadline(ctx)}
 	if c.cfg.Rank == 0 {
-		test.sets = []linkSet{linksBetweenHosts(c.report.Hosts, "tcp", c.Links, c.probe.results.LeavesBy)}
-		test.address = c.probe.results.Reach
+		test.sets = []linkSet{linksBetweenHosts(c.report.Hosts, "tcp", c.Links, c.probe.results.OutgoingInterface)}
+		test.address = c.probe.results.ServerAddr
 	}
 	result, err := test.run(ctx, c.group)
 	if err != nil {
@@ -128,7 +128,7 @@ func (r gpuLinksRequest) linksWithinHosts() []linkSet {
 			}
 		}
 		if len(set.ranks) > 1 {
-			set.Chart = rules.NewChart(len(set.ranks), r.All, 0)
+			set.LinkMatrix = rules.NewLinkMatrix(len(set.ranks), r.All, 0)
 			sets = append(sets, set)
 		}
 	}

@@ -203,7 +203,7 @@ func linksOnGPU(ctx context.Context, cfg allsum.Config, args []string) (err erro
 			request.GPUs = []int{0, 0}
 		}
 		r, err := request.run(ctx, g)
-		jobtest.Say(fmt.Sprintf("measured %d, by %v: %+v", len(r.Links), g.Transports(), r))
+		jobtest.Notify(fmt.Sprintf("measured %d, by %v: %+v", len(r.Links), g.Transports(), r))
 		return err
 	})(ctx, cfg, args)
 }

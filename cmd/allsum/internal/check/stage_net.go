@@ -93,21 +93,21 @@ type networkProbe struct {
 
 	began  time.Time
 	cancel context.CancelFunc
-	draft  chan hostinfo.Draft // on a host's first rank, gets the facts that the probe has read
-	done   chan struct{}       // closed once the fields below are set
+	draft  chan hostinfo.Partial // on a host's first rank, gets the facts that the probe has read
+	done   chan struct{}         // closed once the fields below are set
 
 	summary probeSummary
 	err     error
 	store   *store.Client
-	server  *netprobe.Server // on a host's first rank; the links stage uses it too
-	results rules.Survey     // on rank 0
+	server  *netprobe.Server   // on a host's first rank; the links stage uses it too
+	results rules.NetworkProbe // on rank 0
 }
 
 // A hostResults is what one host sends to rank 0.
 type hostResults struct {
 	Facts    *hostinfo.Host
-	Endpoint netprobe.Station
-	Results  []netprobe.Visit // one for each host that it probed
+	Endpoint netprobe.Endpoint
+	Results  []netprobe.Result // one for each host that it probed
 }
 
 // valid reports whether the results name only hosts that the job has. In a job
@@ -129,7 +129,7 @@ type probeSummary struct {
 	Blocked  bool // the group's data cannot pass
 }
 
-func summarizeProbe(results *rules.Survey) probeSummary {
+func summarizeProbe(results *rules.NetworkProbe) probeSummary {
 	findings, blocked := rules.Network(results)
 	if blocked { // the facts stage will not run
 		findings = append(findings, rules.Hosts(results.Hosts, false)...)
@@ -144,7 +144,7 @@ func startNetworkProbe(c *checker, job *rendezvous.Job, onBlocked func()) *netwo
 		job: job, releaseStore: job.KeepStore(),
 		rank: c.cfg.Rank, host: c.report.hostOf[c.cfg.Rank], hosts: slices.Clone(c.report.Hosts),
 		interfaces: c.cfg.Interface, ports: mesh.Ports{First: c.cfg.FirstPort, Last: c.cfg.LastPort},
-		began: time.Now(), cancel: cancel, draft: make(chan hostinfo.Draft, 1), done: make(chan struct{}),
+		began: time.Now(), cancel: cancel, draft: make(chan hostinfo.Partial, 1), done: make(chan struct{}),
 	}
 	go func() {
 		defer close(p.done)
@@ -214,7 +214,7 @@ func (p *networkProbe) hostKey(name string, host int) string { return fmt.Sprint
 
 func (p *networkProbe) run(ctx context.Context) (err error) {
 	firstOnHost := p.hosts[p.host].Ranks[0] == p.rank
-	var draft hostinfo.Draft
+	var draft hostinfo.Partial
 	if firstOnHost {
 		draft = hostinfo.Begin(ctx)
 		p.draft <- draft
@@ -246,7 +246,7 @@ func (p *networkProbe) probeHosts(ctx context.Context, facts hostinfo.Host) erro
 		return err
 	}
 	p.server = netprobe.Serve(ln, p.job.Key, p.host)
-	mine := hostResults{Facts: &facts, Endpoint: netprobe.Station{
+	mine := hostResults{Facts: &facts, Endpoint: netprobe.Endpoint{
 		Host: p.host, Port: netip.MustParseAddrPort(ln.Addr().String()).Port(), Offered: p.job.Ranks[p.rank].Addrs,
 		Addrs: netprobe.Addresses(&facts), Choices: netprobe.Predict(ctx, &facts),
 	}}
@@ -256,18 +256,18 @@ func (p *networkProbe) probeHosts(ctx context.Context, facts hostinfo.Host) erro
 
 	partners := slices.DeleteFunc(netprobe.Partners(p.host, len(p.hosts), false), func(host int) bool { return host < 0 })
 	slices.Sort(partners)
-	mine.Results = make([]netprobe.Visit, len(partners))
+	mine.Results = make([]netprobe.Result, len(partners))
 	var probes sync.WaitGroup
 	defer probes.Wait()
 	for i, partner := range partners {
-		endpoint, err := storeGet[netprobe.Station](ctx, p, p.hostKey(endpointKey, partner))
+		endpoint, err := storeGet[netprobe.Endpoint](ctx, p, p.hostKey(endpointKey, partner))
 		if err != nil {
 			return err
 		}
 		if slices.Contains(endpoint.Offered, p.job.Store) { // try the addresses in the order that the group does
 			endpoint.Offered = mesh.OrderAddrs(endpoint.Offered, p.job.Store)
 		}
-		probes.Go(func() { mine.Results[i] = netprobe.Call(ctx, p.job.Key, &facts, endpoint) })
+		probes.Go(func() { mine.Results[i] = netprobe.Probe(ctx, p.job.Key, &facts, endpoint) })
 	}
 	probes.Wait()
 
@@ -284,7 +284,7 @@ func (p *networkProbe) probeHosts(ctx context.Context, facts hostinfo.Host) erro
 
 // judge reads all hosts' results on rank 0, and stores the summary.
 func (p *networkProbe) judge(ctx context.Context) error {
-	p.results = rules.Survey{Hosts: slices.Clone(p.hosts), Asked: p.interfaces, Ports: p.ports.String()}
+	p.results = rules.NetworkProbe{Hosts: slices.Clone(p.hosts), Interface: p.interfaces, Ports: p.ports.String()}
 	for host := range p.hosts {
 		h, err := storeGet[hostResults](ctx, p, p.hostKey(resultsKey, host))
 		if err != nil {
@@ -299,10 +299,10 @@ func (p *networkProbe) judge(ctx context.Context) error {
 }
 
 // addTo adds one host's results to those of the hosts before it.
-func (h hostResults) addTo(all *rules.Survey, host int) {
+func (h hostResults) addTo(all *rules.NetworkProbe, host int) {
 	all.Hosts[host].Facts = h.Facts
-	all.Stations = append(all.Stations, h.Endpoint)
-	all.Visits = append(all.Visits, h.Results)
+	all.Endpoints = append(all.Endpoints, h.Endpoint)
+	all.Results = append(all.Results, h.Results)
 }
 
 // count adds one to a counter. The caller that makes it reach total sets the key

@@ -22,20 +22,20 @@ func healthyResults(host, hosts int) hostResults {
 		RDMA: []hostinfo.Port{{Device: "mlx5_0", Number: 1, State: "active", Gbit: 400, GIDs: []hostinfo.GID{{Index: 3}}}},
 	}
 	choice := netprobe.NCCL(netprobe.Addresses(h), h.Settings)
-	results := hostResults{Facts: h, Endpoint: netprobe.Station{
+	results := hostResults{Facts: h, Endpoint: netprobe.Endpoint{
 		Host: host, Port: 29600, Offered: []netip.Addr{addr(host)}, Addrs: netprobe.Addresses(h), Choices: netprobe.Choices{NCCL: choice, Gloo: choice, FullName: "x"},
 	}}
 	for step := 1; step < hosts; step++ {
 		to := (host + step) % hosts
 		at := []netip.Addr{addr(to)}
-		results.Results = append(results.Results, netprobe.Visit{To: to, Tries: at, Name: netprobe.Lookup{Addrs: at}, Paths: []netprobe.Path{{To: to, Addr: at[0], Interface: "eth0"}}})
+		results.Results = append(results.Results, netprobe.Result{To: to, Offered: at, Name: netprobe.Lookup{Addrs: at}, Paths: []netprobe.Path{{To: to, Addr: at[0], Interface: "eth0"}}})
 	}
 	return results
 }
 
 // healthyNetwork returns what rank 0 knows after it has probed such hosts.
-func healthyNetwork(hosts int) rules.Survey {
-	all := rules.Survey{Hosts: make([]report.Host, hosts)}
+func healthyNetwork(hosts int) rules.NetworkProbe {
+	all := rules.NetworkProbe{Hosts: make([]report.Host, hosts)}
 	for host := range hosts {
 		healthyResults(host, hosts).addTo(&all, host)
 	}
@@ -49,7 +49,7 @@ func FuzzHostResults(f *testing.F) {
 		return data
 	}
 	f.Add(text(healthyResults(0, 3)), text(healthyResults(1, 3)))
-	for _, outcome := range []netprobe.Outcome{netprobe.Narrow, netprobe.Dropped, netprobe.Own} {
+	for _, outcome := range []netprobe.Outcome{netprobe.LosesLargePackets, netprobe.Dropped, netprobe.OwnAddress} {
 		results := healthyResults(1, 3)
 		results.Results[0].Paths[0].Outcome = outcome
 		results.Results[1].Paths[0].Outcome = outcome
@@ -59,7 +59,7 @@ func FuzzHostResults(f *testing.F) {
 	f.Add([]byte(`{"Facts":{},"Results":[{"To":1}]}`), []byte(`{"Facts":{}}`))
 	f.Fuzz(func(t *testing.T, first, second []byte) {
 		b := judged(nil, 0, 1, 2)
-		all := rules.Survey{Hosts: b.Hosts, Asked: "eth0"}
+		all := rules.NetworkProbe{Hosts: b.Hosts, Interface: "eth0"}
 		for host, data := range [][]byte{first, second, text(healthyResults(2, 3))} {
 			var results hostResults
 			if json.Unmarshal(data, &results) != nil || !results.valid(3) {
@@ -70,7 +70,7 @@ func FuzzHostResults(f *testing.F) {
 		b.addForHosts(summarizeProbe(&all).Findings)
 		b.addForHosts(rules.Hosts(b.Hosts, true))
 		b.addForHosts(rules.Transport(b.Hosts, []string{"nccl/socket", "nccl/ib"}, []string{"rdma"}))
-		b.addForHosts(rules.Alone(b.Hosts[0].Facts))
+		b.addForHosts(rules.SingleHost(b.Hosts[0].Facts))
 		for _, f := range b.Findings {
 			if f.Summary == "" || f.Message == "" || f.Fix == "" || f.Severity != report.Error && f.Severity != report.Warning {
 				t.Errorf("%+v lacks a text", f)
@@ -84,10 +84,10 @@ func FuzzHostResults(f *testing.F) {
 
 func TestPairThatWasNotProbedUsesAnotherPairsPath(t *testing.T) {
 	all := healthyNetwork(3)
-	all.Visits[0] = all.Visits[0][:1]
-	all.Visits[0][0].Paths[0].Interface = "eth7"
+	all.Results[0] = all.Results[0][:1]
+	all.Results[0][0].Paths[0].Interface = "eth7"
 	p := netprobe.Pair{From: 0, To: 2}
-	if to, by := all.Reach(p), all.LeavesBy(p); to.String() != "10.77.0.3:29600" || by != "eth7" {
+	if to, by := all.ServerAddr(p), all.OutgoingInterface(p); to.String() != "10.77.0.3:29600" || by != "eth7" {
 		t.Errorf("got %v, by %s", to, by)
 	}
 }

@@ -38,32 +38,32 @@ func TestCheckFindsItsRankAndJob(t *testing.T) {
 		t.Parallel()
 		flags := flags + " --nproc-per-node 5 --master-addr " + jobtest.FreeAddr(t)
 		second := check(t, nil, flags+" --rank 1", outer...)
-		check(t, nil, flags+" --rank 0", outer...).exits(0, "--nproc-per-node has no effect").verdict().passes("--rank", here(t, 2))
+		check(t, nil, flags+" --rank 0", outer...).exits(0, "--nproc-per-node has no effect").checkReport().passes("--rank", localLayout(t, 2))
 		second.exits(0, "PASS", "rank 0 has the report").prints()
 	})
 	t.Run("run's flags, before variables", func(t *testing.T) {
 		t.Parallel()
-		check(t, nil, flags+" --nproc 3", outer...).exits(0).verdict().passes("for --nproc-per-node", here(t, 3)).used(local())
+		check(t, nil, flags+" --nproc 3", outer...).exits(0).checkReport().passes("for --nproc-per-node", localLayout(t, 3)).used(local())
 	})
 	t.Run("variables", func(t *testing.T) {
 		t.Parallel()
 		master := "MASTER_ADDR=tcp://" + jobtest.FreeAddr(t)
 		second := check(t, nil, flags, master, "RANK=1", "WORLD_SIZE=2")
-		check(t, nil, flags, master, "RANK=0", "WORLD_SIZE=2").exits(0).verdict().passes("RANK and WORLD_SIZE", here(t, 2))
+		check(t, nil, flags, master, "RANK=0", "WORLD_SIZE=2").exits(0).checkReport().passes("RANK and WORLD_SIZE", localLayout(t, 2))
 		second.exits(0).prints()
 	})
 	t.Run("allsum run", func(t *testing.T) {
 		t.Parallel()
-		run(t, nil, "--nproc 3", allsum+" check "+flags, noGPU).exits(0).verdict().passes("allsum run", here(t, 3))
+		run(t, nil, "--nproc 3", allsum+" check "+flags, noGPU).exits(0).checkReport().passes("allsum run", localLayout(t, 3))
 	})
 	t.Run("allsum run, and a master of its own", func(t *testing.T) {
 		t.Parallel()
 		script := allsum + " check " + flags + " --master-addr " + jobtest.FreeAddr(t)
-		run(t, nil, "--nproc 2", script, noGPU).exits(0).verdict().passes("allsum run", here(t, 2))
+		run(t, nil, "--nproc 2", script, noGPU).exits(0).checkReport().passes("allsum run", localLayout(t, 2))
 	})
 	t.Run("Kubeflow's variables", func(t *testing.T) {
 		t.Parallel()
-		check(t, nil, flags, "PET_NPROC_PER_NODE=3").exits(0).verdict().passes("for PET_NPROC_PER_NODE", here(t, 3))
+		check(t, nil, flags, "PET_NPROC_PER_NODE=3").exits(0).checkReport().passes("for PET_NPROC_PER_NODE", localLayout(t, 3))
 	})
 }
 
@@ -80,9 +80,9 @@ func TestCheckAcrossNodes(t *testing.T) {
 			// Only the first node needs to be able to write the file.
 			second := check(t, hosts[1], fmt.Sprintf(flags, 1)+" --nproc 1 --out /absent/r.json")
 			first := check(t, hosts[0], fmt.Sprintf(flags, 0)+" --nproc 2 --out "+dir+"/r.json")
-			first.exits(0).verdict().passes("--nnodes", "a[0 1] b[2]").used("shm", "tcp")
+			first.exits(0).checkReport().passes("--nnodes", "a[0 1] b[2]").used("shm", "tcp")
 			second.exits(0, "PASS", "across 2 hosts").prints()
-			parseVerdict(t, read(t, dir+"/r.json")).passes("--nnodes", "a[0 1] b[2]")
+			parseCheckReport(t, read(t, dir+"/r.json")).passes("--nnodes", "a[0 1] b[2]")
 			first.leftNothing(hosts[0])
 			second.leftNothing(hosts[1])
 		})
@@ -101,7 +101,7 @@ func TestCheckTakesEveryFlagInBothSpellings(t *testing.T) {
 	const all = "--json --strict --backend=gloo --nccl-lib none --timeout-seconds 170.5 --tensor-elements=77 --require-world-size 3 " +
 		"--require-hosts 1 --require-transport tcp --standalone --nproc-per-node 3 --bind-to none --rdzv-conf timeout=170"
 	for _, flags := range []string{all, regexp.MustCompile(`\b-\b`).ReplaceAllString(all, "_")} {
-		v := check(t, nil, flags, "ALLSUM_TRANSPORT=tcp").exits(0).verdict().passes("--standalone", here(t, 3))
+		v := check(t, nil, flags, "ALLSUM_TRANSPORT=tcp").exits(0).checkReport().passes("--standalone", localLayout(t, 3))
 		v.used("tcp")
 		if v.TensorElements != 77 || v.Backend != "cpu" || v.WorldSize != 3 {
 			t.Errorf("got %+v", v.Report)
@@ -188,10 +188,10 @@ func TestCheckRequirements(t *testing.T) {
 		// What one rank requires fails all.
 		master := "--json --master-addr " + jobtest.FreeAddr(t) + quick
 		second := check(t, nil, master+" --rank 1 "+flags)
-		check(t, nil, master+" --rank 0").exits(1).verdict().fails(id)
+		check(t, nil, master+" --rank 0").exits(1).checkReport().fails(id)
 		second.exits(1, "FAIL").prints()
 	}
-	check(t, nil, "--json --require-transport shm"+quick, "ALLSUM_TRANSPORT=tcp").exits(1).verdict().fails("require.transport")
+	check(t, nil, "--json --require-transport shm"+quick, "ALLSUM_TRANSPORT=tcp").exits(1).checkReport().fails("require.transport")
 }
 
 func TestTwoJobsOfOneRankAreNoCluster(t *testing.T) {
@@ -201,9 +201,9 @@ func TestTwoJobsOfOneRankAreNoCluster(t *testing.T) {
 			return check(t, h, flags+quick, "RANK=0", "WORLD_SIZE=1", "MASTER_ADDR=a")
 		}
 		alone("").exits(0).shows("PASS one rank only", "warning job.single-rank", "Not tested: the network between hosts")
-		alone("--json --require-hosts 2").exits(1).verdict().fails("require.hosts")
-		alone("--json --require-world-size 2").exits(1).verdict().fails("require.world-size")
-		if f := alone("--json --strict").exits(1).verdict().fails("job.single-rank"); f.Severity != report.Warning {
+		alone("--json --require-hosts 2").exits(1).checkReport().fails("require.hosts")
+		alone("--json --require-world-size 2").exits(1).checkReport().fails("require.world-size")
+		if f := alone("--json --strict").exits(1).checkReport().fails("job.single-rank"); f.Severity != report.Warning {
 			t.Errorf("got %+v", f)
 		}
 	}
@@ -212,7 +212,7 @@ func TestTwoJobsOfOneRankAreNoCluster(t *testing.T) {
 func TestCheckOfRanksWithDifferentFlags(t *testing.T) {
 	t.Parallel()
 	script := allsum + ` check --json --tensor-elements $((RANK == 1 ? 5 : 6))`
-	run(t, nil, "--nproc 3", script, noGPU).exits(1).verdict().fails("job.different-flags", 1)
+	run(t, nil, "--nproc 3", script, noGPU).exits(1).checkReport().fails("job.different-flags", 1)
 }
 
 func TestCheckWithoutAGPU(t *testing.T) {
@@ -220,7 +220,7 @@ func TestCheckWithoutAGPU(t *testing.T) {
 	for _, flags := range []string{"--backend nccl", "--backend RCCL", "--require-gpus 1"} {
 		flags += " --json --master-addr " + jobtest.FreeAddr(t) + quick
 		second := check(t, nil, flags+" --rank 1")
-		v := check(t, nil, flags+" --rank 0").exits(2).verdict()
+		v := check(t, nil, flags+" --rank 0").exits(2).checkReport()
 		second.exits(2, "no usable GPU")
 		if f := v.fails("gpu.unavailable", 0, 1); !regexp.MustCompile(`driver|CUDA`).MatchString(f.Message) || v.Stages[2].Status != report.Passed {
 			t.Errorf("want what is missing, and the data in host memory tested: %+v", v.Report)
@@ -240,7 +240,7 @@ func TestGPUWithoutADriverIsNoPass(t *testing.T) {
 func TestCheckLogsEveryStep(t *testing.T) {
 	t.Parallel()
 	p := check(t, nil, "-v --json --nproc 2"+quick).exits(0)
-	p.verdict().passes("", here(t, 2))
+	p.checkReport().passes("", localLayout(t, 2))
 	for line := range strings.Lines(p.stderr.String()) {
 		if !regexp.MustCompile(`^\[\d\d:\d\d:\d\d\.\d{3}\] \[rank [01]\] \S`).MatchString(line) {
 			t.Errorf("logged %q", line)
@@ -260,6 +260,6 @@ func TestTwentyChecksAtOnce(t *testing.T) {
 		ps = append(ps, check(t, nil, "--json --nproc 2"+quick))
 	}
 	for _, p := range ps {
-		p.exits(0).verdict().passes("", here(t, 2))
+		p.exits(0).checkReport().passes("", localLayout(t, 2))
 	}
 }

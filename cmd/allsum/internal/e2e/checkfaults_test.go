@@ -46,7 +46,7 @@ func TestCorruptLinkIsWrongData(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			hosts := jobtest.Spread(t, c.placement...)
+			hosts := jobtest.PlaceRanks(t, c.placement...)
 			rule := corruptionRule()
 			for _, h := range hosts {
 				h.Run("ip", "link", "set", "eth0", "gso_max_segs", "1") // packets of one MTU, as on a wire
@@ -59,7 +59,7 @@ func TestCorruptLinkIsWrongData(t *testing.T) {
 			}
 			ranks := byHand(t, hosts, "--json --tensor-elements 400000")
 			allExit(3, ranks)
-			v := ranks[0].verdict()
+			v := ranks[0].checkReport()
 			f := v.fails("data.wrong", c.ranks...)
 			if v.Summary != c.summary || !slices.Equal(f.Hosts, c.hosts) {
 				t.Errorf("%q blames %q; want %q and %q", v.Summary, f.Hosts, c.summary, c.hosts)
@@ -83,30 +83,30 @@ func TestCheckNamesARankThatIsLost(t *testing.T) {
 		for _, lost := range []int{0, 2} {
 			t.Run(fmt.Sprintf("%s %d", c.id, lost), func(t *testing.T) {
 				t.Parallel()
-				h, tcp := stalling(t)
-				other, _ := stalling(t)
+				h, tcp := stallingHost(t)
+				other, _ := stallingHost(t)
 				dir := t.TempDir()
 				launcher := check(t, h, "-v --json --nproc 3 --out "+dir+"/r.json", tcp, c.env)
 				ranks := byHand(t, []*netns.Host{other, other, other}, "-v --json", tcp, c.env)
 				for rank, p := range ranks {
-					p.inData(rank)
-					launcher.inData(rank)
+					p.awaitDataStage(rank)
+					launcher.awaitDataStage(rank)
 				}
 				ranks[lost].signal(c.signal)
-				if err := syscall.Kill(launcher.inData(lost), c.signal); err != nil {
+				if err := syscall.Kill(launcher.awaitDataStage(lost), c.signal); err != nil {
 					t.Fatal(err)
 				}
 
-				if f := launcher.exits(1).verdict().fails(c.id, lost); !slices.Equal(f.Hosts, []string{"a"}) {
+				if f := launcher.exits(1).checkReport().fails(c.id, lost); !slices.Equal(f.Hosts, []string{"a"}) {
 					t.Errorf("the hosts at fault are %q", f.Hosts)
 				}
-				parseVerdict(t, read(t, dir+"/r.json")).fails(c.id, lost)
+				parseCheckReport(t, read(t, dir+"/r.json")).fails(c.id, lost)
 				launcher.leftNothing(h)
 				for rank, p := range ranks {
 					switch {
 					case rank == lost:
 					case rank == 0 || lost == 0:
-						p.exits(1).verdict().fails(c.id, lost)
+						p.exits(1).checkReport().fails(c.id, lost)
 					default:
 						p.exits(1, "FAIL  rank 2").prints()
 					}
@@ -120,30 +120,30 @@ func TestInterruptedCheckStillReports(t *testing.T) {
 	t.Parallel()
 	interrupted := func(t *testing.T, p *process) {
 		t.Helper()
-		if v := p.exits(1).verdict(); len(v.Findings) != 1 || v.Findings[0].ID != "rank.canceled" || v.Summary != "interrupted" {
+		if v := p.exits(1).checkReport(); len(v.Findings) != 1 || v.Findings[0].ID != "rank.canceled" || v.Summary != "interrupted" {
 			t.Errorf("got %+v", v.Report)
 		}
 	}
 	for _, sig := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP} {
 		t.Run(sig.String(), func(t *testing.T) {
 			t.Parallel()
-			h, tcp := stalling(t)
+			h, tcp := stallingHost(t)
 			launcher := check(t, h, "-v --json --nproc=2", tcp)
-			launcher.inData(0)
-			launcher.inData(1)
+			launcher.awaitDataStage(0)
+			launcher.awaitDataStage(1)
 			launcher.signal(sig)
-			launcher.exits(1).verdict().fails("rank.canceled")
+			launcher.exits(1).checkReport().fails("rank.canceled")
 			launcher.leftNothing(h)
 		})
 	}
 	t.Run("one rank of two", func(t *testing.T) {
 		t.Parallel()
-		h, tcp := stalling(t)
+		h, tcp := stallingHost(t)
 		ranks := byHand(t, []*netns.Host{h, h}, "-v --json", tcp)
-		ranks[0].inData(0)
-		ranks[1].inData(1)
+		ranks[0].awaitDataStage(0)
+		ranks[1].awaitDataStage(1)
 		ranks[1].signal(syscall.SIGINT)
-		ranks[0].exits(1).verdict().fails("rank.canceled", 1)
+		ranks[0].exits(1).checkReport().fails("rank.canceled", 1)
 		ranks[1].exits(1, "interrupted").prints()
 	})
 	t.Run("while joining", func(t *testing.T) {
@@ -167,12 +167,12 @@ func TestCheckThatRunsOutOfTimeStillReports(t *testing.T) {
 	// On a busy machine the time may run out at an earlier step.
 	timedOut := func(t *testing.T, p *process) {
 		t.Helper()
-		if v := p.exits(1).verdict(); len(v.Findings) != 1 || !regexp.MustCompile(`timed out|gave up|ran out|--timeout-seconds|within`).MatchString(v.Findings[0].Message) {
+		if v := p.exits(1).checkReport(); len(v.Findings) != 1 || !regexp.MustCompile(`timed out|gave up|ran out|--timeout-seconds|within`).MatchString(v.Findings[0].Message) {
 			t.Errorf("got %+v", v.Report)
 		}
 	}
 	const flags = "--json --timeout-seconds 2"
-	h, tcp := stalling(t)
+	h, tcp := stallingHost(t)
 	stalled := check(t, h, flags+" --nproc 2", tcp)
 	noNode := check(t, h, flags+" --nnodes 2 --master-port 4001")
 	noMaster := check(t, h, flags+" --rank 1 --master-port 4002")
@@ -188,7 +188,7 @@ func TestCheckOfAGroupThatDisagrees(t *testing.T) {
 	flags := "--json --master-addr " + jobtest.FreeAddr(t) + " --world-size 3 --rank "
 	ranks := []*process{check(t, nil, flags+"1"), check(t, nil, flags+"1"), check(t, nil, flags+"0")}
 	allExit(1, ranks)
-	ranks[2].verdict().fails("join.duplicate-rank", 1)
+	ranks[2].checkReport().fails("join.duplicate-rank", 1)
 }
 
 func TestSettingThatOnlyTheHostsCanRefuse(t *testing.T) {

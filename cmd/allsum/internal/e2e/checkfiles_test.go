@@ -33,7 +33,7 @@ func TestCheckSavesEveryForm(t *testing.T) {
 		t.Fatal(err)
 	}
 	check(t, nil, "--nproc 2"+quick+outFlags(dir)).exits(0).shows("PASS")
-	parseVerdict(t, read(t, dir+"/r.json")).passes("", here(t, 2))
+	parseCheckReport(t, read(t, dir+"/r.json")).passes("", localLayout(t, 2))
 	for name, want := range map[string]string{"old": "old", "r.html": ">PASS<", "r.xml": `failures="0"`, "r.prom": "\nallsum_check_passed 1\n"} {
 		if got := read(t, dir+"/"+name); !strings.Contains(got, want) {
 			t.Errorf("%s lacks %q:\n%s", name, want, got)
@@ -78,7 +78,7 @@ func TestOddHostNameStaysText(t *testing.T) {
 	hosts[1].Run("sh", "-c", `printf %s "$0" >`+setting, name)
 	ranks := byHand(t, hosts, "-v --backend nccl"+quick+outFlags(dir))
 	allExit(2, ranks)
-	if f := parseVerdict(t, read(t, dir+"/r.json")).fails("gpu.unavailable", 0, 1); len(f.Hosts) != 2 || f.Hosts[1] != name {
+	if f := parseCheckReport(t, read(t, dir+"/r.json")).fails("gpu.unavailable", 0, 1); len(f.Hosts) != 2 || f.Hosts[1] != name {
 		t.Errorf("the hosts are %q", f.Hosts)
 	}
 	if strings.Contains(ranks[0].shows(`<b>"x"`).stdout.String()+ranks[0].stderr.String(), "\x1b") {

@@ -13,7 +13,7 @@ import (
 
 // checkEach runs a check with one rank on each host, and returns the report once all
 // have exited with code. Env has more variables for each of the first ranks.
-func checkEach(t *testing.T, hosts []*netns.Host, code int, flags string, env ...[]string) verdict {
+func checkEach(t *testing.T, hosts []*netns.Host, code int, flags string, env ...[]string) checkReport {
 	t.Helper()
 	ranks := make([]*process, len(hosts))
 	for rank, h := range hosts {
@@ -24,12 +24,12 @@ func checkEach(t *testing.T, hosts []*netns.Host, code int, flags string, env ..
 		ranks[rank] = check(t, h, fmt.Sprintf("--rank %d --world-size %d --master-addr %s --json %s %s", rank, len(hosts), hosts[0].IP, quick, flags), own...)
 	}
 	allExit(code, ranks)
-	return ranks[0].verdict()
+	return ranks[0].checkReport()
 }
 
 // tells checks for a finding, written as "warning hosts.mtu [c]",
 // whose message or fix has the phrases.
-func (v verdict) tells(want string, phrases ...string) verdict {
+func (v checkReport) tells(want string, phrases ...string) checkReport {
 	v.t.Helper()
 	i := slices.IndexFunc(v.Findings, func(f report.Finding) bool { return fmt.Sprint(f.Severity, " ", f.ID, " ", f.Hosts) == want })
 	if i < 0 {
@@ -43,7 +43,7 @@ func (v verdict) tells(want string, phrases ...string) verdict {
 	return v
 }
 
-func (v verdict) findsOnly(n int) {
+func (v checkReport) findsOnly(n int) {
 	v.t.Helper()
 	if len(v.Findings) != n {
 		v.t.Errorf("got %+v\nwant %d findings", v.Findings, n)
@@ -108,7 +108,7 @@ func TestCheckNamesWhatRDMALacks(t *testing.T) {
 		equip(t, h, tree)
 	}
 	complete, broken := hosttest.Libraries(t, 22809), hosttest.Libraries(t, 22809)
-	hosttest.Spoil(t, broken, "libibverbs.so.1")
+	hosttest.BreakLibrary(t, broken, "libibverbs.so.1")
 	with, without := []string{"LD_LIBRARY_PATH=" + complete}, []string{"LD_LIBRARY_PATH=" + broken}
 
 	checkEach(t, hosts, 0, "", with, with, without).

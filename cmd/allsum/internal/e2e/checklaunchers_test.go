@@ -21,7 +21,7 @@ func TestCheckUnderTorchrun(t *testing.T) {
 	torchrun, hosts := need.Peer(t, "torch", "torchrun"), netns.New(t, 2).Hosts
 	const flags = "--no-python --nnodes 2 --master-addr a "
 	second := under(t, hosts[1], torchrun, flags+"--node-rank 1")
-	under(t, hosts[0], torchrun, flags+"--nproc-per-node 2").exits(0).verdict().passes("torchrun", "a[0 1] b[2]").used("shm", "tcp")
+	under(t, hosts[0], torchrun, flags+"--nproc-per-node 2").exits(0).checkReport().passes("torchrun", "a[0 1] b[2]").used("shm", "tcp")
 	second.exits(0).prints()
 }
 
@@ -41,9 +41,9 @@ case $TORCHELASTIC_RESTART_COUNT.$RANK in
 esac
 `)
 	under(t, netns.New(t, 1).Hosts[0], torchrun, "--no-python --master-port 29500 --nproc-per-node 2 --max-restarts 2 "+script).
-		exits(0).verdict().passes("torchrun", "a[0 1]")
-	parseVerdict(t, read(t, script+".first")).passes("torchrun", "a[0 1]")
-	if v := parseVerdict(t, read(t, script+".second")); v.ExitCode() != 1 {
+		exits(0).checkReport().passes("torchrun", "a[0 1]")
+	parseCheckReport(t, read(t, script+".first")).passes("torchrun", "a[0 1]")
+	if v := parseCheckReport(t, read(t, script+".second")); v.ExitCode() != 1 {
 		t.Errorf("without rank 1: %+v", v.Report)
 	}
 }
@@ -57,10 +57,10 @@ func TestCheckUnderMPI(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			launcher, c := need.Peer(t, mpi.env, mpi.program), newCluster(t)
-			under(t, c.login, launcher, mpi.local+" -n 3").exits(0).verdict().passes(name, "a[0 1 2]")
+			under(t, c.login, launcher, mpi.local+" -n 3").exits(0).checkReport().passes(name, "a[0 1 2]")
 
 			// The innermost launcher counts.
-			under(t, c.login, launcher, mpi.local+" -n 1 "+allsum+" run --nproc 2").exits(0).verdict().passes("allsum run", "a[0 1]")
+			under(t, c.login, launcher, mpi.local+" -n 1 "+allsum+" run --nproc 2").exits(0).checkReport().passes("allsum run", "a[0 1]")
 
 			// A failure's report is not lost when the launcher ends the job.
 			start(t, c.login, slices.Concat([]string{noGPU, launcher}, strings.Fields(mpi.local+" -n 3"), []string{allsum, "check", "--backend=nccl"})...).
@@ -68,7 +68,7 @@ func TestCheckUnderMPI(t *testing.T) {
 
 			write(t, c.bashrc, "") // MPI would pass on what the login script prints
 			ssh := write(t, t.TempDir()+"/ssh", "#!/bin/sh\nexec "+strings.TrimPrefix(c.ssh, "ALLSUM_SSH=")+` "$@"`)
-			under(t, c.login, launcher, "-n 3 "+strings.Replace(mpi.remote, "SSH", ssh, 1)).exits(0).verdict().passes(name, "b[0 1] c[2]")
+			under(t, c.login, launcher, "-n 3 "+strings.Replace(mpi.remote, "SSH", ssh, 1)).exits(0).checkReport().passes(name, "b[0 1] c[2]")
 		})
 	}
 }
@@ -76,25 +76,25 @@ func TestCheckUnderMPI(t *testing.T) {
 func TestCheckOnBareHosts(t *testing.T) {
 	t.Parallel()
 	c, dir := newCluster(t), t.TempDir()
-	lose(c.b)
-	lose(c.c)
+	hideBinary(c.b)
+	hideBinary(c.c)
 	for _, h := range []*netns.Host{c.b, c.c} { // the report belongs on the login host
 		h.Run("mount", "-t", "tmpfs", "-o", "ro", "none", dir)
 	}
 	const flags = "--json --backend cpu --require-hosts 2" + quick
 	p := check(t, c.login, flags+" --hosts b:2,c:1 --out "+dir+"/r.json", c.ssh)
-	p.exits(0).verdict().passes("--hosts", "b[0 1] c[2]").used("shm", "tcp")
-	parseVerdict(t, read(t, dir+"/r.json")).passes("--hosts", "b[0 1] c[2]")
+	p.exits(0).checkReport().passes("--hosts", "b[0 1] c[2]").used("shm", "tcp")
+	parseCheckReport(t, read(t, dir+"/r.json")).passes("--hosts", "b[0 1] c[2]")
 	p.leftNothing(c.login)
 
 	file := write(t, dir+"/hosts", "c slots=2\na:1\n")
-	check(t, c.login, flags+" --hostfile "+file, c.ssh, "ALLSUM_TRANSPORT=tcp").exits(0).verdict().passes("--hostfile", "c[0 1] a[2]").used("tcp")
+	check(t, c.login, flags+" --hostfile "+file, c.ssh, "ALLSUM_TRANSPORT=tcp").exits(0).checkReport().passes("--hostfile", "c[0 1] a[2]").used("tcp")
 
-	f := check(t, c.login, flags+" --hosts b,nobody@c", c.ssh).exits(1).verdict().fails("job.launch")
+	f := check(t, c.login, flags+" --hosts b,nobody@c", c.ssh).exits(1).checkReport().fails("job.launch")
 	if !slices.Equal(f.Hosts, []string{"nobody@c"}) || !strings.Contains(f.Message, "Permission denied") || !strings.Contains(f.Fix, "without a prompt") {
 		t.Errorf("got %+v", f)
 	}
-	emptied(t, c.tmp)
+	awaitEmpty(t, c.tmp)
 }
 
 func TestCheckNamesAMasterBehindAFirewall(t *testing.T) {
@@ -102,7 +102,7 @@ func TestCheckNamesAMasterBehindAFirewall(t *testing.T) {
 	c := newCluster(t)
 	nft(c.b, "tcp dport 29777 ip saddr { 10.77.0.1, 10.77.0.3 } drop")
 	p := check(t, c.login, "--json --backend cpu --hosts b,c,a --master-port 29777 --rdzv-conf timeout=6", c.ssh)
-	p.exits(1).verdict().finds("join.dropped", "b", "did not reach the master b", "on b, allow TCP to port 29777")
+	p.exits(1).checkReport().finds("join.dropped", "b", "did not reach the master b", "on b, allow TCP to port 29777")
 }
 
 func TestCheckOnItsOwnSaysWhyItCannotStart(t *testing.T) {
@@ -113,7 +113,7 @@ func TestCheckOnItsOwnSaysWhyItCannotStart(t *testing.T) {
 	}
 	defer held.Close()
 	_, port, _ := net.SplitHostPort(held.Addr().String())
-	check(t, nil, "--json --backend cpu --master-port "+port).exits(1).verdict().fails("join.port-in-use")
-	check(t, nil, "--json --nproc-per-node gpu", "CUDA_VISIBLE_DEVICES=").exits(2).verdict().fails("gpu.unavailable")
+	check(t, nil, "--json --backend cpu --master-port "+port).exits(1).checkReport().fails("join.port-in-use")
+	check(t, nil, "--json --nproc-per-node gpu", "CUDA_VISIBLE_DEVICES=").exits(2).checkReport().fails("gpu.unavailable")
 	bench(t, nil, "all_reduce --nproc-per-node gpu", "CUDA_VISIBLE_DEVICES=").exits(2)
 }

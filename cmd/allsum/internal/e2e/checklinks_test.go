@@ -36,7 +36,7 @@ func TestLinksAreMeasured(t *testing.T) {
 func TestLinksOnOneHost(t *testing.T) {
 	t.Parallel()
 	check(t, nil, "--json --links"+quick).exits(0).shows("none to measure on one host", "the speed of links")
-	check(t, nil, "--json --min-gbit 1"+quick).exits(1).verdict().fails("require.hosts")
+	check(t, nil, "--json --min-gbit 1"+quick).exits(1).checkReport().fails("require.hosts")
 }
 
 func TestBadLinkFlagsAreRefused(t *testing.T) {
@@ -146,5 +146,5 @@ func TestNetworkCampaignBusyHostIsNoSlowLink(t *testing.T) {
 			fmt.Sprint("--rank=", rank), "--world-size=4", "--master-addr=a")...))
 	}
 	allExit(0, ranks)
-	ranks[0].verdict().findsNothing()
+	ranks[0].checkReport().findsNothing()
 }

@@ -14,15 +14,15 @@ import (
 )
 
 // diagnose checks a job with a rank on each host, all of which must exit with code.
-func diagnose(t *testing.T, hosts []*netns.Host, code int, flags string, env ...string) verdict {
+func diagnose(t *testing.T, hosts []*netns.Host, code int, flags string, env ...string) checkReport {
 	t.Helper()
 	ranks := byHand(t, hosts, "--json"+quick+" "+flags, env...)
 	allExit(code, ranks)
-	return ranks[0].verdict()
+	return ranks[0].checkReport()
 }
 
 // finds checks that there is one finding, and its id, its hosts and some of its words.
-func (v verdict) finds(id, hosts string, phrases ...string) report.Finding {
+func (v checkReport) finds(id, hosts string, phrases ...string) report.Finding {
 	v.t.Helper()
 	if len(v.Findings) != 1 || v.Findings[0].ID != id || strings.Join(v.Findings[0].Hosts, " ") != hosts {
 		v.t.Fatalf("got %+v\nwant only %s on %q", v.Findings, id, hosts)
@@ -36,7 +36,7 @@ func (v verdict) finds(id, hosts string, phrases ...string) report.Finding {
 	return f
 }
 
-func (v verdict) findsNothing() {
+func (v checkReport) findsNothing() {
 	v.t.Helper()
 	if len(v.Findings) > 0 {
 		v.t.Errorf("got %+v", v.Findings)
@@ -60,7 +60,7 @@ func TestHealthyClusterHasNoFindings(t *testing.T) {
 	t.Parallel()
 	l := netns.New(t, 3)
 	for i, h := range l.Hosts {
-		h.Plug("eth1", fmt.Sprintf("10.78.0.%d/24", i+1))
+		h.AddInterface("eth1", fmt.Sprintf("10.78.0.%d/24", i+1))
 		bridge(h, "docker0", "172.17.0.1/16", 90)
 	}
 	v := diagnose(t, slices.Concat(l.Hosts, l.Hosts[1:2]), 0, "--strict").passes("--rank", "a[0] b[1 3] c[2]")
@@ -100,7 +100,7 @@ func TestFirewall(t *testing.T) {
 			c.inject(hosts)
 			ranks := byHand(t, slices.Concat(hosts, hosts[2:3]), "--json"+quick)
 			allExit(1, ranks)
-			f := ranks[0].verdict().finds("net.unreachable", c.hosts, c.says, "ALLSUM_PORTS=")
+			f := ranks[0].checkReport().finds("net.unreachable", c.hosts, c.says, "ALLSUM_PORTS=")
 			ranks[3].exits(1, f.Summary).prints()
 			ranks[0].leftNothing(hosts[0])
 		})
@@ -125,13 +125,13 @@ func TestRankThatFreezesDuringTheProbe(t *testing.T) {
 	t.Parallel()
 	hosts := netns.New(t, 3).Hosts
 	for i, h := range hosts {
-		h.Plug("eth1", fmt.Sprintf("10.78.0.%d/24", i+1))
+		h.AddInterface("eth1", fmt.Sprintf("10.78.0.%d/24", i+1))
 		nft(h, "ip daddr 10.78.0.0/24 drop") // so that the probe takes seconds
 	}
 	ranks := byHand(t, hosts, "-v --json"+quick, "ALLSUM_SILENCE=5")
 	ranks[1].says("net: begins")
 	ranks[1].signal(syscall.SIGSTOP)
-	ranks[0].exits(1).verdict().finds("rank.silent", "b")
+	ranks[0].exits(1).checkReport().finds("rank.silent", "b")
 }
 
 func TestNoPortLeftForTheProbe(t *testing.T) {
@@ -139,7 +139,7 @@ func TestNoPortLeftForTheProbe(t *testing.T) {
 	hosts := netns.New(t, 2).Hosts
 	ranks := byHand(t, append(hosts, hosts[1]), "--json"+quick, "ALLSUM_PORTS=4000-4001")
 	allExit(1, ranks)
-	ranks[0].verdict().finds("rank.aborted", "b", "all of ports 4000-4001 are taken")
+	ranks[0].checkReport().finds("rank.aborted", "b", "all of ports 4000-4001 are taken")
 }
 
 func TestPrintedPortsGetThroughAFirewall(t *testing.T) {
@@ -193,7 +193,7 @@ func TestSecondNetworkThatFailsOnOneHost(t *testing.T) {
 	t.Parallel()
 	hosts := netns.New(t, 3).Hosts
 	for i, h := range hosts {
-		h.Plug("eth1", fmt.Sprintf("10.78.0.%d/24", i+1))
+		h.AddInterface("eth1", fmt.Sprintf("10.78.0.%d/24", i+1))
 	}
 	nft(hosts[1], "ip daddr 10.78.0.2 drop")
 	if f := diagnose(t, hosts, 0, "").finds("net.unreachable", "b", "another network"); f.Interface != "eth1" {
@@ -227,7 +227,7 @@ func TestBridgeThatNCCLWouldChoose(t *testing.T) {
 	for _, h := range l.Hosts {
 		h.Run("ip", "link", "delete", "eth0")
 		bridge(h, "br-1f2e", "172.18.0.1/16", 2)
-		h.Plug("eth0", h.IP+"/24")
+		h.AddInterface("eth0", h.IP+"/24")
 	}
 	f := diagnose(t, l.Hosts, 0, "").finds("net.nccl-address", "a b c", "172.18.0.1 on br-1f2e", "has that address itself", "NCCL_SOCKET_IFNAME=eth0 ")
 	diagnose(t, l.Hosts, 0, "", testedSetting(t, f)).findsNothing()
@@ -286,7 +286,7 @@ func TestTwoInterfacesInOneSubnet(t *testing.T) {
 	t.Parallel()
 	hosts := netns.New(t, 3).Hosts
 	for i, h := range hosts {
-		h.Plug("eth1", fmt.Sprintf("10.77.0.%d/24", 101+i))
+		h.AddInterface("eth1", fmt.Sprintf("10.77.0.%d/24", 101+i))
 	}
 	diagnose(t, hosts, 0, "").findsNothing()
 	hosts[1].Run("sh", "-ec", "ip route del 10.77.0.0/24 dev eth0; ip route append 10.77.0.0/24 dev eth0 src "+hosts[1].IP)

@@ -56,7 +56,7 @@ func TestBenchOnAStream(t *testing.T) {
 	} {
 		onDouble(t, "allsum bench -g 2 -b 8 -e 64K -f 64 -n 3 "+flags).exits(0).matches(`nccl 2\.28\.9`, `Transports.*nccl/shm`, `Out of bounds values : 0 OK`)
 	}
-	onDouble(t, gputest.Spoil+"=5000 allsum bench all_reduce -g 2 -b 1K -e 64K -f 64 -G 1").exits(3).matches(`Out of bounds values : 2 FAILED`)
+	onDouble(t, gputest.Corrupt+"=5000 allsum bench all_reduce -g 2 -b 1K -e 64K -f 64 -G 1").exits(3).matches(`Out of bounds values : 2 FAILED`)
 }
 
 func TestGPUErrorsSayWhatToDo(t *testing.T) {

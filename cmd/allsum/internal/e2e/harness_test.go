@@ -198,12 +198,12 @@ func alive(pid int) bool {
 	return syscall.Kill(pid, 0) == nil && !bytes.Contains(stat, []byte(") Z "))
 }
 
-func allEnd(t *testing.T, pids []int) {
+func awaitEnd(t *testing.T, pids []int) {
 	t.Helper()
 	eventually(t, fmt.Sprint("the end of ", pids), func() bool { return !slices.ContainsFunc(pids, alive) })
 }
 
-func emptied(t *testing.T, dir string) {
+func awaitEmpty(t *testing.T, dir string) {
 	t.Helper()
 	eventually(t, "an empty "+dir, func() bool {
 		entries, err := os.ReadDir(dir)

@@ -91,7 +91,7 @@ func netRun(t *testing.T, seed uint64, faulty bool) (want, got []string) {
 		}
 	}
 	ranks := byHand(t, hosts, flags)
-	v := ranks[0].verdict()
+	v := ranks[0].checkReport()
 	allExit(v.ExitCode(), ranks)
 	for _, f := range v.Findings {
 		got = append(got, f.Hosts...)

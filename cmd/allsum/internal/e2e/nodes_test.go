@@ -11,16 +11,16 @@ import (
 )
 
 const (
-	place = `echo $RANK/$WORLD_SIZE node $GROUP_RANK via $MASTER_ADDR:$MASTER_PORT`
-	idle  = `echo pid $$; exec sleep 600`
+	printPlace = `echo $RANK/$WORLD_SIZE node $GROUP_RANK via $MASTER_ADDR:$MASTER_PORT`
+	idle       = `echo pid $$; exec sleep 600`
 )
 
 func TestStaticNodes(t *testing.T) {
 	t.Parallel()
 	h := netns.New(t, 2).Hosts
-	b := run(t, h[1], "--nnodes 2 --node_rank 1 --master_addr a", place)
+	b := run(t, h[1], "--nnodes 2 --node_rank 1 --master_addr a", printPlace)
 	b.says("nothing listens at a:29500")
-	a := run(t, h[0], "--nnodes=2 --nproc 2", place)
+	a := run(t, h[0], "--nnodes=2 --nproc 2", printPlace)
 	a.exits(0).prints("0/3 node 0 via 10.77.0.1:29500", "1/3 node 0 via 10.77.0.1:29500")
 	b.exits(0).prints("2/3 node 1 via a:29500")
 }
@@ -29,11 +29,11 @@ func TestNodesNumberedOnArrival(t *testing.T) {
 	t.Parallel()
 	h := netns.New(t, 2).Hosts
 	const flags = "--nnodes 3 --rdzv-backend c10d --rdzv-endpoint b --rdzv-id x"
-	master := run(t, h[1], flags, place)
+	master := run(t, h[1], flags, printPlace)
 	master.says("waiting for more nodes: 1 of 3")
-	run(t, h[0], flags+"y --rdzv-conf join_timeout=2", place).exits(1, `belongs to job "x"`)
-	run(t, h[0], flags, place, "ALLSUM_TOKEN=other").exits(1, "ALLSUM_TOKEN differs")
-	others := []*process{run(t, h[0], flags, place), run(t, h[1], flags, place)}
+	run(t, h[0], flags+"y --rdzv-conf join_timeout=2", printPlace).exits(1, `belongs to job "x"`)
+	run(t, h[0], flags, printPlace, "ALLSUM_TOKEN=other").exits(1, "ALLSUM_TOKEN differs")
+	others := []*process{run(t, h[0], flags, printPlace), run(t, h[1], flags, printPlace)}
 	master.exits(0).prints("0/3 node 0 via b:29400")
 	got := others[0].exits(0).lines()[0] + others[1].exits(0).lines()[0]
 	if !strings.Contains(got, "1/3 node 1 via b:29400") || !strings.Contains(got, "2/3 node 2 via b:29400") {
@@ -86,7 +86,7 @@ func TestLostNode(t *testing.T) {
 					p.exits(c.code, c.says)
 				}
 			}
-			allEnd(t, pids)
+			awaitEnd(t, pids)
 		})
 	}
 }
@@ -157,7 +157,7 @@ func TestPodsOfAnIndexedJobFindTheFirst(t *testing.T) {
 	for i, pod := range h {
 		pod.Run("hostname", "train-"+strconv.Itoa(i))
 		pod.Run("sh", "-c", `printf '10.77.0.1\ttrain-0.svc.ns.test\n10.77.0.2\ttrain-1.svc.ns.test\n' >/etc/hosts`)
-		ps = append(ps, run(t, pod, "--nnodes 2", place, "JOB_COMPLETION_INDEX="+strconv.Itoa(i)))
+		ps = append(ps, run(t, pod, "--nnodes 2", printPlace, "JOB_COMPLETION_INDEX="+strconv.Itoa(i)))
 	}
 	ps[0].exits(0).prints("0/2 node 0 via train-0.svc.ns.test:29500")
 	ps[1].exits(0).prints("1/2 node 1 via train-0.svc.ns.test:29500")

@@ -40,11 +40,11 @@ func TestNothingSurvivesTheLauncher(t *testing.T) {
 				t.Fatal(err)
 			}
 			if sig == syscall.SIGKILL {
-				allEnd(t, pids)
+				awaitEnd(t, pids)
 			} else {
 				p.exits(128+int(sig), "stopped by this launcher: ranks 0,1").outlivedByNone(pids)
 			}
-			emptied(t, tmp)
+			awaitEmpty(t, tmp)
 			eventually(t, "a free port", func() bool {
 				listener, err := net.Listen("tcp", addr)
 				return err == nil && listener.Close() == nil
@@ -61,7 +61,7 @@ func TestRanksDoNotSurviveTheirAgent(t *testing.T) {
 		t.Fatal(err)
 	}
 	p.exits(1, "its agent ended")
-	allEnd(t, pids)
+	awaitEnd(t, pids)
 }
 
 func TestDaemonsEndWithASuccessfulJob(t *testing.T) {
@@ -113,7 +113,7 @@ func TestNohupStaysInForce(t *testing.T) {
 func TestClosedPipeEndsTheJob(t *testing.T) {
 	t.Parallel()
 	p := start(t, nil, "sh", "-c", `"$0" run sh -c 'echo pid $$; exec yes' | head -n 1`, allsum).exits(0)
-	allEnd(t, p.pids("pid", 1))
+	awaitEnd(t, p.pids("pid", 1))
 }
 
 func TestTightLimitIsNamed(t *testing.T) {

@@ -71,17 +71,17 @@ func TestCheckUnderSlurm(t *testing.T) {
 		"-w c -n 2":                          "c[0 1]",
 	} {
 		t.Run(flags, func(t *testing.T) {
-			under(t, login, "srun", flags, conf).exits(0).verdict().passes("Slurm", layout)
+			under(t, login, "srun", flags, conf).exits(0).checkReport().passes("Slurm", layout)
 		})
 	}
 	t.Run("torchrun inside srun", func(t *testing.T) {
 		script := write(t, t.TempDir()+"/node", "#!/bin/sh\nexec "+need.Peer(t, "torch", "torchrun")+
 			` --no-python --nnodes 2 --node-rank $SLURM_NODEID --master-addr b --nproc-per-node 2 "$@"`)
-		under(t, login, "srun", "-N 2 "+script, conf).exits(0).verdict().passes("torchrun", "b[0 1] c[2 3]")
+		under(t, login, "srun", "-N 2 "+script, conf).exits(0).checkReport().passes("torchrun", "b[0 1] c[2 3]")
 	})
 	t.Run("mpirun inside srun", func(t *testing.T) {
 		flags := "-w c -n 1 " + need.Peer(t, "mpich", "mpiexec") + " -launcher fork -n 3"
-		under(t, login, "srun", flags, conf).exits(0).verdict().passes("MPICH", "c[0 1 2]")
+		under(t, login, "srun", flags, conf).exits(0).checkReport().passes("MPICH", "c[0 1 2]")
 	})
 
 	sbatch := func(t *testing.T, args ...string) string {
@@ -101,14 +101,14 @@ func TestCheckUnderSlurm(t *testing.T) {
 		return read(t, out)
 	}
 	t.Run("a batch script is no rank", func(t *testing.T) {
-		v := parseVerdict(t, sbatch(t, "-w", "b", "-n", "4", "--wrap", "allsum check --json 2>/dev/null"+quick))
+		v := parseCheckReport(t, sbatch(t, "-w", "b", "-n", "4", "--wrap", "allsum check --json 2>/dev/null"+quick))
 		if v.ExitCode() != 0 || !strings.Contains(v.StartedBy, "no launcher's variables") {
 			t.Errorf("got %+v", v.Report)
 		}
 	})
 	t.Run("mpirun in a batch script", func(t *testing.T) {
 		mpirun := need.Peer(t, "ompi", "mpirun") + " --allow-run-as-root --bind-to none -x MASTER_ADDR=b"
-		parseVerdict(t, sbatch(t, "-N", "2", "--ntasks-per-node", "2", "--wrap", mpirun+" allsum check --json 2>/dev/null"+quick)).
+		parseCheckReport(t, sbatch(t, "-N", "2", "--ntasks-per-node", "2", "--wrap", mpirun+" allsum check --json 2>/dev/null"+quick)).
 			passes("Open MPI", "b[0 1] c[2 3]")
 	})
 	t.Run("deploy/allsum.sbatch", func(t *testing.T) {

@@ -51,8 +51,8 @@ func newCluster(t *testing.T) cluster {
 	return c
 }
 
-// lose takes the allsum binary away from a host.
-func lose(h *netns.Host) { h.Run("mount", "-t", "tmpfs", "none", filepath.Dir(allsum)) }
+// hideBinary takes the allsum binary away from a host.
+func hideBinary(h *netns.Host) { h.Run("mount", "-t", "tmpfs", "none", filepath.Dir(allsum)) }
 
 func TestHostsGetTheBinaryIfTheyNeedIt(t *testing.T) {
 	t.Parallel()
@@ -61,12 +61,12 @@ func TestHostsGetTheBinaryIfTheyNeedIt(t *testing.T) {
 		t.Helper()
 		const script = `case $(readlink /proc/$PPID/exe) in */allsum-copy-*) echo $(hostname) copy;; *) echo $(hostname) own;; esac`
 		run(t, c.login, "--hosts b,c", script, c.ssh).exits(0).prints(want...)
-		emptied(t, c.tmp)
+		awaitEmpty(t, c.tmp)
 	}
 	agents("b own", "c own")
-	lose(c.b)
+	hideBinary(c.b)
 	agents("b copy", "c own")
-	lose(c.c)
+	hideBinary(c.c)
 	c.c.Run("cp", need.Program(t, "false"), allsum)
 	agents("b copy", "c copy")
 
@@ -111,10 +111,10 @@ func TestRemoteFailure(t *testing.T) {
 func TestHostThatCannotBeReached(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
-	lose(c.b)
+	hideBinary(c.b)
 	run(t, c.login, "--hosts b,10.77.0.1,nobody@c", "echo started", c.ssh).
 		exits(1, "cannot start on 10.77.0.1", "Connection refused", "cannot start on nobody@c", "Permission denied").prints()
-	emptied(t, c.tmp)
+	awaitEmpty(t, c.tmp)
 }
 
 func TestHostThatCannotReachTheMaster(t *testing.T) {
@@ -141,12 +141,12 @@ func TestNoRemoteRankSurvives(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			c := newCluster(t)
-			lose(c.c)
+			hideBinary(c.c)
 			p := run(t, c.login, "--hosts b,c --shutdown-timeout 0.2 --rdzv-conf keep_alive_interval=1,keep_alive_max_attempt=5", ignoresSignals, c.ssh)
 			pids := append(p.pids("pid", 6), p.pids("agent", 2)...)
 			fault(p, c)
-			allEnd(t, pids)
-			emptied(t, c.tmp)
+			awaitEnd(t, pids)
+			awaitEmpty(t, c.tmp)
 		})
 	}
 }

@@ -58,22 +58,22 @@ func (p *process) shows(phrases ...string) *process {
 	return p
 }
 
-// A verdict is the report of a check, under test.
-type verdict struct {
+// A checkReport is the report of a check, under test.
+type checkReport struct {
 	t *testing.T
 	report.Report
 }
 
-// verdict reads stdout, which must be one report and nothing else.
-func (p *process) verdict() verdict {
+// checkReport reads stdout, which must be one report and nothing else.
+func (p *process) checkReport() checkReport {
 	p.t.Helper()
 	<-p.exited
-	return parseVerdict(p.t, p.stdout.String())
+	return parseCheckReport(p.t, p.stdout.String())
 }
 
-func parseVerdict(t *testing.T, text string) verdict {
+func parseCheckReport(t *testing.T, text string) checkReport {
 	t.Helper()
-	v := verdict{t: t}
+	v := checkReport{t: t}
 	var keys map[string]json.RawMessage
 	if err := json.Unmarshal([]byte(text), &keys); err != nil {
 		t.Fatalf("not one JSON object: %v: %.2000s", err, text)
@@ -90,7 +90,7 @@ func parseVerdict(t *testing.T, text string) verdict {
 }
 
 // passes checks for a clean pass of a job laid out as in "a[0 1] b[2]".
-func (v verdict) passes(startedBy, layout string) verdict {
+func (v checkReport) passes(startedBy, layout string) checkReport {
 	v.t.Helper()
 	var hosts []string
 	for _, h := range v.Hosts {
@@ -102,7 +102,7 @@ func (v verdict) passes(startedBy, layout string) verdict {
 	return v
 }
 
-func (v verdict) used(transports ...string) {
+func (v checkReport) used(transports ...string) {
 	v.t.Helper()
 	if !slices.Equal(v.Transports, transports) {
 		v.t.Errorf("used %q, want %q", v.Transports, transports)
@@ -110,7 +110,7 @@ func (v verdict) used(transports ...string) {
 }
 
 // fails checks for a failure whose first finding has the id and the culprits.
-func (v verdict) fails(id string, ranks ...int) report.Finding {
+func (v checkReport) fails(id string, ranks ...int) report.Finding {
 	v.t.Helper()
 	if v.Status != report.Failed || len(v.Findings) == 0 {
 		v.t.Fatalf("got %+v\nwant %s", v.Report, id)
@@ -122,8 +122,8 @@ func (v verdict) fails(id string, ranks ...int) report.Finding {
 	return f
 }
 
-// here returns the layout of a job on this machine.
-func here(t *testing.T, size int) string {
+// localLayout returns the layout of a job on this machine.
+func localLayout(t *testing.T, size int) string {
 	t.Helper()
 	name, err := os.Hostname()
 	if err != nil {
@@ -141,17 +141,17 @@ func nft(h *netns.Host, rule string) {
 	h.Run("nft", "add table inet t; add chain inet t in { type filter hook input priority 0; }; add rule inet t in "+rule)
 }
 
-// stalling returns a host on which a check over TCP joins, and then hangs in its
+// stallingHost returns a host on which a check over TCP joins, and then hangs in its
 // first large call. So a test has all the time that it needs to inject a fault.
-func stalling(t *testing.T) (h *netns.Host, env string) {
+func stallingHost(t *testing.T) (h *netns.Host, env string) {
 	t.Helper()
 	h = netns.New(t, 1).Hosts[0]
 	nft(h, "meta length > 16000 drop")
 	return h, "ALLSUM_TRANSPORT=tcp"
 }
 
-// inData waits until a rank of a check with -v has begun to move data, and returns its pid.
-func (p *process) inData(rank int) int {
+// awaitDataStage waits until a rank of a check with -v has begun to move data, and returns its pid.
+func (p *process) awaitDataStage(rank int) int {
 	p.t.Helper()
 	p.says(fmt.Sprintf("[rank %d] data: begins", rank))
 	match := regexp.MustCompile(fmt.Sprintf(`\[rank %d\] pid (\d+)`, rank)).FindStringSubmatch(p.stderr.String())

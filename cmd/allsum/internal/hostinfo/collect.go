@@ -45,17 +45,17 @@ func (o Options) withTimeout(ctx context.Context) (context.Context, context.Canc
 	return context.WithTimeout(ctx, timeout)
 }
 
-// A Draft holds the facts that need no library, and so are quick to collect.
-type Draft struct {
+// A Partial holds the facts that need no library, and so are quick to collect.
+type Partial struct {
 	host Host
 	gpus gpubackend.Hardware
 }
 
 // Begin is the first half of [Collect], for a caller that cannot wait for the second.
-func Begin(ctx context.Context) Draft { return thisMachine().begin(ctx) }
+func Begin(ctx context.Context) Partial { return thisMachine().begin(ctx) }
 
 // Host returns the facts so far.
-func (d Draft) Host() Host {
+func (d Partial) Host() Host {
 	h := d.host
 	if h.GPUsOnBus > 0 || len(h.RDMA) > 0 {
 		h.skip("libraries", "the check ended first")
@@ -64,7 +64,7 @@ func (d Draft) Host() Host {
 }
 
 // Finish is the second half of [Collect].
-func (d Draft) Finish(ctx context.Context, opts Options) Host {
+func (d Partial) Finish(ctx context.Context, opts Options) Host {
 	ctx, cancel := opts.withTimeout(ctx)
 	defer cancel()
 	return thisMachine().finish(ctx, d, opts)
@@ -98,7 +98,7 @@ func (m machine) collect(ctx context.Context, opts Options) Host {
 	return m.finish(ctx, m.begin(ctx), opts)
 }
 
-func (m machine) begin(ctx context.Context) Draft {
+func (m machine) begin(ctx context.Context) Partial {
 	system := runtime.GOOS + "/" + runtime.GOARCH + " " + m.text("proc/sys/kernel/osrelease")
 	h := Host{Name: m.name, System: strings.TrimSpace(system)}
 	h.gather(ctx, "interfaces", m.network)
@@ -115,10 +115,10 @@ func (m machine) begin(ctx context.Context) Draft {
 	if h.GPUsOnBus > 0 {
 		h.gather(ctx, "the GPUs' driver", m.driver)
 	}
-	return Draft{h, gpus}
+	return Partial{h, gpus}
 }
 
-func (m machine) finish(ctx context.Context, d Draft, opts Options) Host {
+func (m machine) finish(ctx context.Context, d Partial, opts Options) Host {
 	h := d.host
 	request := loadRequest{Verbs: slices.ContainsFunc(h.RDMA, Port.Active), Library: opts.Library}
 	switch visible, detail := d.gpus.Visible(m.lookupEnv); {

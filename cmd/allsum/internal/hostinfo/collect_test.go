@@ -148,7 +148,7 @@ func TestGPUDirect(t *testing.T) {
 func TestDeviceNodesOfAContainer(t *testing.T) {
 	nodeErrors := func(tree hosttest.Tree) (all []string) {
 		for _, p := range machineOf(tree).collect(t.Context(), Options{}).RDMA {
-			all = append(all, p.NodePath()+" "+p.Trouble)
+			all = append(all, p.NodePath()+" "+p.NodeError)
 		}
 		return all
 	}

@@ -86,7 +86,7 @@ type GPU struct {
 	Index     int        `json:"index"` // as in nvidia-smi
 	Model     string     `json:"model,omitempty"`
 	Bus       string     `json:"bus_id,omitempty" redact:"-"`
-	Trouble   string     `json:"trouble,omitempty"` // why it does not answer
+	Error     string     `json:"trouble,omitempty"` // why it does not answer
 	MIG       bool       `json:"mig,omitempty"`
 	Celsius   int        `json:"celsius,omitempty"`
 	Throttled []Throttle `json:"throttled_by,omitempty"`
@@ -125,15 +125,15 @@ const (
 
 // A Port is a port of an RDMA device.
 type Port struct {
-	Device  string  `json:"device"`
-	Number  int     `json:"port"`
-	State   string  `json:"state" redact:"-"`      // "active", "down", "init" or "armed"
-	Layer   string  `json:"link_layer" redact:"-"` // "InfiniBand" or "Ethernet"
-	Gbit    float64 `json:"rated_gbit_per_s"`
-	PCIe    Lanes   `json:"pcie_lanes,omitzero"`
-	Node    string  `json:"device_node,omitempty"`         // the file in /dev/infiniband, if sysfs names one
-	Trouble string  `json:"device_node_trouble,omitempty"` // why that cannot be used; empty if it can
-	GIDs    []GID   `json:"gids,omitempty"`                // of an active RoCE port
+	Device    string  `json:"device"`
+	Number    int     `json:"port"`
+	State     string  `json:"state" redact:"-"`      // "active", "down", "init" or "armed"
+	Layer     string  `json:"link_layer" redact:"-"` // "InfiniBand" or "Ethernet"
+	Gbit      float64 `json:"rated_gbit_per_s"`
+	PCIe      Lanes   `json:"pcie_lanes,omitzero"`
+	Node      string  `json:"device_node,omitempty"`         // the file in /dev/infiniband, if sysfs names one
+	NodeError string  `json:"device_node_trouble,omitempty"` // why that cannot be used; empty if it can
+	GIDs      []GID   `json:"gids,omitempty"`                // of an active RoCE port
 }
 
 // Name returns the port's name as in NCCL_IB_HCA, such as "mlx5_0:1".

@@ -172,7 +172,7 @@ func realFile(f dl.Func) (path, version string) {
 
 // loadNCCL finds the NCCL that a check would use.
 func loadNCCL(path string, cuda driver.Version) *Library {
-	lib, err := nccl.Load(nccl.Wish{Path: path, Driver: cuda})
+	lib, err := nccl.Load(nccl.LoadOptions{Path: path, Driver: cuda})
 	if err != nil {
 		return &Library{Error: err.Error()}
 	}

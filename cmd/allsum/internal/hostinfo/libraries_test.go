@@ -41,7 +41,7 @@ func TestLibraries(t *testing.T) {
 		NCCL:  &Library{Path: dir + "/libnccl.so.2", Version: "2.28.9"},
 	})
 
-	hosttest.Spoil(t, dir, "libibverbs.so.1")
+	hosttest.BreakLibrary(t, dir, "libibverbs.so.1")
 	l := loadInChild(t.Context(), loadRequest{Verbs: true, GPUs: true, Library: dir + "/absent.so"})
 	if !strings.Contains(l.Verbs.Error, "libibverbs.so.1: ") || !strings.Contains(l.NCCL.Error, "absent.so") || len(l.GPUs) != 2 {
 		t.Errorf("got %+v and %+v, and %d GPUs", l.Verbs, l.NCCL, len(l.GPUs))
@@ -66,8 +66,8 @@ func TestFaultyGPU(t *testing.T) {
 		{dir, "remap_failed", func(g *GPU) { g.ECC.RepairFailed = true }},
 		{dir, "mig", func(g *GPU) { g.MIG = true }},
 		{dir, "consumer", func(g *GPU) { g.ECC, g.NVLinks = nil, Lanes{} }},
-		{dir, "lost_later", func(g *GPU) { g.Trouble, g.Celsius = "GPU is lost", 0 }},
-		{dir, "lost", func(g *GPU) { *g = GPU{Index: 1, Trouble: "GPU is lost"} }},
+		{dir, "lost_later", func(g *GPU) { g.Error, g.Celsius = "GPU is lost", 0 }},
+		{dir, "lost", func(g *GPU) { *g = GPU{Index: 1, Error: "GPU is lost"} }},
 	} {
 		t.Run(c.fault, func(t *testing.T) {
 			want := healthy(1, "0000:23:00.0")
@@ -133,7 +133,7 @@ func TestRealNVML(t *testing.T) {
 	}
 	g := h.GPUs[i]
 	// CUDA adds the profile to the name of a MIG device.
-	if g.Model == "" || !strings.HasPrefix(want.Model, g.Model) || g.Trouble != "" || g.Celsius > 120 || g.PCIe.Up > g.PCIe.Of || g.PCIe.Of > 32 {
+	if g.Model == "" || !strings.HasPrefix(want.Model, g.Model) || g.Error != "" || g.Celsius > 120 || g.PCIe.Up > g.PCIe.Of || g.PCIe.Of > 32 {
 		t.Errorf("got %+v for %+v", g, want)
 	}
 }

@@ -139,7 +139,7 @@ func (n nvml) gpu(index int) (g GPU, permitted bool) {
 	d := &nvmlDevice{nvml: n}
 	result := n.call("nvmlDeviceGetHandleByIndex_v2", uintptr(index), uintptr(unsafe.Pointer(&d.handle)))
 	if result != nvmlSuccess {
-		g.Trouble = n.explain(result)
+		g.Error = n.explain(result)
 		return g, result != nvmlNoPermission
 	}
 	var name [nvmlMaxText]byte
@@ -170,7 +170,7 @@ func (n nvml) gpu(index int) (g GPU, permitted bool) {
 		}
 	}
 	g.ECC = d.ecc()
-	g.Trouble = d.lost
+	g.Error = d.lost
 	return g, true
 }
 

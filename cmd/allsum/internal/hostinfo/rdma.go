@@ -33,7 +33,7 @@ func (m machine) ports() []Port {
 			p.PCIe = lanes
 		}
 		p.Node = nodes[p.Device]
-		p.Trouble = m.nodeError(p.Node, len(nodes) > 0)
+		p.NodeError = m.nodeError(p.Node, len(nodes) > 0)
 		if p.Active() && p.Layer == "Ethernet" {
 			p.GIDs = m.gids(dir)
 		}

@@ -110,7 +110,7 @@ var nicPaths = map[string]string{
 
 func (g GPU) String() string {
 	parts := []string{
-		g.Model, g.Bus, g.Trouble, when(g.MIG, "MIG on"), when(g.Celsius > 0, fmt.Sprint(g.Celsius, " C")), g.PCIe.pcie(),
+		g.Model, g.Bus, g.Error, when(g.MIG, "MIG on"), when(g.Celsius > 0, fmt.Sprint(g.Celsius, " C")), g.PCIe.pcie(),
 		when(g.NVLinks.Of > 0, fmt.Sprintf("%d of %d NVLinks up", g.NVLinks.Up, g.NVLinks.Of)), g.ECC.String(),
 	}
 	for _, t := range g.Throttled {
@@ -138,7 +138,7 @@ func (e *ECC) String() string {
 
 func (p Port) String() string {
 	parts := []string{p.State, p.Layer, when(p.Active() && p.Gbit > 0, fmt.Sprint(p.Gbit, " Gbit/s")), p.PCIe.pcie()}
-	parts = append(parts, cmp.Or(when(p.Trouble != "", p.NodePath()+" is "+p.Trouble), p.Node))
+	parts = append(parts, cmp.Or(when(p.NodeError != "", p.NodePath()+" is "+p.NodeError), p.Node))
 	for _, gid := range p.GIDs {
 		parts = append(parts, when(gid.Addr.IsValid() && gid.RoCE != 1, fmt.Sprintf("GID %d is %v", gid.Index, gid.Addr)))
 	}

@@ -14,14 +14,14 @@ type Outcome string
 
 // The outcomes.
 const (
-	Passes   Outcome = ""
-	Narrow   Outcome = "loses large packets" // small packets pass, and large ones are lost
-	Refused  Outcome = "refused"
-	Dropped  Outcome = "dropped"
-	NoRoute  Outcome = "no route"    // also a firewall that answers by ICMP
-	Stranger Outcome = "wrong host"  // another host or program answers
-	Own      Outcome = "own address" // the probing host has that address itself
-	Untried  Outcome = "untried"     // the probe failed because of a host, not of the network
+	Passes            Outcome = ""
+	LosesLargePackets Outcome = "loses large packets" // small packets pass, and large ones are lost
+	Refused           Outcome = "refused"
+	Dropped           Outcome = "dropped"
+	NoRoute           Outcome = "no route"    // also a firewall that answers by ICMP
+	WrongHost         Outcome = "wrong host"  // another host or program answers
+	OwnAddress        Outcome = "own address" // the probing host has that address itself
+	Untried           Outcome = "untried"     // the probe failed because of a host, not of the network
 )
 
 // A Path is one direction from a host to one address of another.
@@ -31,11 +31,11 @@ type Path struct {
 	Interface string  `json:",omitempty"` // by which packets leave
 	Outcome   Outcome `json:",omitempty"`
 	MTU       int     `json:",omitempty"` // if large packets are lost: the largest packet that the two hosts agree on
-	Fits      int     `json:",omitempty"` // and the largest that passes
+	PathMTU   int     `json:",omitempty"` // and the largest that passes
 }
 
 // Connects reports whether at least small packets pass.
-func (p Path) Connects() bool { return p.Outcome == Passes || p.Outcome == Narrow }
+func (p Path) Connects() bool { return p.Outcome == Passes || p.Outcome == LosesLargePackets }
 
 // try fills in a path's outcome, and its packet sizes if large packets are lost. It
 // calls connected once small packets pass.
@@ -62,9 +62,9 @@ func (p *Path) try(ctx context.Context, t Target, connected func()) {
 		}
 		if conn != nil && errors.Is(err, errLost) {
 			headers := info.headerSize(t.Addr.Addr())
-			p.Outcome = Narrow
+			p.Outcome = LosesLargePackets
 			p.MTU = info.mss + headers
-			p.Fits = fits + headers
+			p.PathMTU = fits + headers
 			return
 		}
 	}
@@ -80,7 +80,7 @@ func outcomeOf(err error) Outcome {
 	case errors.Is(err, context.Canceled):
 		return Untried
 	case errors.Is(err, errWrongHost):
-		return Stranger
+		return WrongHost
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return Refused
 	case timedOut(err) || errors.Is(err, errLost) || errors.Is(err, syscall.EPERM):

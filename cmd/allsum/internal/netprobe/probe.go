@@ -18,8 +18,8 @@ import (
 // NCCL, Gloo and torchrun will use.
 const maxAddrs = 16
 
-// A Station is what a host publishes, so that the others can probe it.
-type Station struct {
+// A Endpoint is what a host publishes, so that the others can probe it.
+type Endpoint struct {
 	Host    int
 	Port    uint16
 	Offered []netip.Addr // those that allsum's ranks try, in their order
@@ -27,41 +27,41 @@ type Station struct {
 	Choices
 }
 
-// A Visit is what one host found when it probed another.
-type Visit struct {
-	To    int
-	Paths []Path
-	Name  Lookup       // what the other's FullName resolves to on this host
-	Tries []netip.Addr // the addresses that allsum's ranks try, in their order
+// A Result is what one host found when it probed another.
+type Result struct {
+	To      int
+	Paths   []Path
+	Name    Lookup       // what the other's FullName resolves to on this host
+	Offered []netip.Addr // the addresses that allsum's ranks try, in their order
 }
 
 // Path returns the path to an address, or nil if that was not tried.
-func (v *Visit) Path(addr netip.Addr) *Path {
+func (v *Result) Path(addr netip.Addr) *Path {
 	if i := slices.IndexFunc(v.Paths, func(p Path) bool { return p.Addr == addr }); i >= 0 {
 		return &v.Paths[i]
 	}
 	return nil
 }
 
-// Taken returns the path that allsum's ranks take: the first that connects, or
+// DataPath returns the path that allsum's ranks take: the first that connects, or
 // else the one that they try first. It is nil if none was tried.
-func (v *Visit) Taken() *Path {
+func (v *Result) DataPath() *Path {
 	var failed *Path
-	for _, addr := range v.Tries {
+	for _, addr := range v.Offered {
 		switch p := v.Path(addr); {
 		case p == nil:
 		case p.Connects():
 			return p
-		case failed == nil || failed.Outcome == Own:
+		case failed == nil || failed.Outcome == OwnAddress:
 			failed = p
 		}
 	}
 	return failed
 }
 
-// Call tests the paths from this host to another. It leaves alone the addresses
+// Probe tests the paths from this host to another. It leaves alone the addresses
 // of networks that this host is not on, unless some program will use them.
-func Call(ctx context.Context, job auth.Key, me *hostinfo.Host, s Station) Visit {
+func Probe(ctx context.Context, job auth.Key, me *hostinfo.Host, s Endpoint) Result {
 	p := &prober{ctx: ctx, job: job, own: Addresses(me), to: s, attempts: map[netip.Addr]*attempt{}}
 	p.start(s.NCCL.Addr)
 	p.start(s.Gloo.Addr)
@@ -71,7 +71,7 @@ func Call(ctx context.Context, job auth.Key, me *hostinfo.Host, s Station) Visit
 	for _, a := range nearby[:min(len(nearby), maxAddrs)] {
 		p.start(a.Prefix.Addr())
 	}
-	v := Visit{To: s.Host, Tries: s.Offered}
+	v := Result{To: s.Host, Offered: s.Offered}
 	if s.FullName != "" {
 		p.running.Go(func() {
 			v.Name = lookup(ctx, s.FullName)
@@ -95,7 +95,7 @@ type prober struct {
 	ctx     context.Context
 	job     auth.Key
 	own     []Address
-	to      Station
+	to      Endpoint
 	running sync.WaitGroup
 
 	mu       sync.Mutex
@@ -125,7 +125,7 @@ func (p *prober) start(addr netip.Addr) *attempt {
 		settle := sync.OnceFunc(func() { close(a.settled) })
 		defer settle()
 		if addr.IsLoopback() || interfaceOf(p.own, addr) != "" {
-			a.path.Outcome = Own
+			a.path.Outcome = OwnAddress
 			return
 		}
 		a.path.Interface = interfaceOf(p.own, sourceAddr(addr))

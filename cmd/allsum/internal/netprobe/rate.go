@@ -28,15 +28,15 @@ const (
 	minBusyShare = 0.8
 )
 
-// LongestMeasure is the most time that Measure takes.
-const LongestMeasure = 3 * time.Second
+// MaxMeasureTime is the most time that Measure takes.
+const MaxMeasureTime = 3 * time.Second
 
 // Measure sends to a host for about so long, on several connections. If the host
 // is too slow to accept them, the sample has no rate and is CPUBound.
 func Measure(ctx context.Context, t Target, length time.Duration) (Sample, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer time.AfterFunc(LongestMeasure, cancel).Stop()
+	defer time.AfterFunc(MaxMeasureTime, cancel).Stop()
 	s, err := measure(ctx, t, length)
 	if err != nil && ctx.Err() != nil {
 		return Sample{RTT: s.RTT, CPUBound: true}, nil

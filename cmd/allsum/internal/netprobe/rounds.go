@@ -8,8 +8,8 @@ type Pair struct{ From, To int }
 // Reversed returns the opposite direction.
 func (p Pair) Reversed() Pair { return Pair{From: p.To, To: p.From} }
 
-// MostInFull is the most hosts among which every pair is tried, unless the user asks for all.
-const MostInFull = 32
+// MaxAllPairs is the most hosts among which every pair is tried, unless the user asks for all.
+const MaxAllPairs = 32
 
 // Partners returns the partner of one of n hosts in each round, or -1 where it has
 // none. Unless all is set, a large job gets a sample of about log2(n) rounds.
@@ -22,7 +22,7 @@ func Partners(host, n int, all bool) []int {
 	// Host r itself gets the host that is left over, if n is even.
 	circle := n - 1 + n%2
 	rounds := circle
-	if !all && n > MostInFull {
+	if !all && n > MaxAllPairs {
 		rounds = bits.Len(uint(n - 1))
 	}
 	partners := make([]int, rounds)

@@ -23,7 +23,7 @@ func disjoint(t *testing.T, rounds [][]Pair) map[Pair]int {
 
 func TestRoundsCoverEveryPairOnce(t *testing.T) {
 	for n := range 70 {
-		rounds := Rounds(n, n > MostInFull)
+		rounds := Rounds(n, n > MaxAllPairs)
 		seen := disjoint(t, rounds)
 		if len(seen) != n*max(n-1, 0) || len(rounds) > 2*n {
 			t.Errorf("%d hosts: %d pairs in %d rounds", n, len(seen), len(rounds))

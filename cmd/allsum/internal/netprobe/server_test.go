@@ -42,7 +42,7 @@ func TestOnlyTheHostItselfPasses(t *testing.T) {
 	gone, nobody := listen(t)
 	gone.Close()
 	for target, want := range map[Target]Outcome{
-		{job, 3, server}: Passes, {job, 4, server}: Stranger, {auth.FromToken(""), 3, server}: Stranger, {job, 3, echo}: Stranger, {job, 3, nobody}: Refused,
+		{job, 3, server}: Passes, {job, 4, server}: WrongHost, {auth.FromToken(""), 3, server}: WrongHost, {job, 3, echo}: WrongHost, {job, 3, nobody}: Refused,
 	} {
 		var p Path
 		p.try(t.Context(), target, func() {})

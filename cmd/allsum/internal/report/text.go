@@ -132,8 +132,8 @@ var transportNames = map[string]string{
 
 func transportName(id string) string { return cmp.Or(transportNames[id], id) }
 
-// Used returns a sentence such as "Used shared memory, TCP.", or "" for no transports.
-func Used(transports []string) string {
+// DescribeTransports returns a sentence such as "Used shared memory, TCP.", or "" for no transports.
+func DescribeTransports(transports []string) string {
 	if len(transports) == 0 {
 		return ""
 	}
@@ -148,7 +148,7 @@ func Used(transports []string) string {
 func (r *Report) Coverage() []string { return r.coverage(len(r.GPUs)) }
 
 func (r *Report) coverage(maxGPUs int) []string {
-	lines := []string{strings.TrimSpace("Started by " + r.StartedBy + ". " + Used(r.Transports))}
+	lines := []string{strings.TrimSpace("Started by " + r.StartedBy + ". " + DescribeTransports(r.Transports))}
 	for i, g := range r.GPUs {
 		if i == maxGPUs {
 			lines = append(lines, "And "+Count(len(r.GPUs)-i, "more set-up")+".")

@@ -47,7 +47,7 @@ func joiningJob(seen *rendezvous.Observation) Job {
 func formedJob(seen *rendezvous.Observation, responses []response) Job {
 	hosts := make([]string, seen.Size)
 	for rank := range hosts {
-		hosts[rank] = seen.Cards[rank].Name
+		hosts[rank] = seen.Ranks[rank].Name
 	}
 	evidence := blame.NewEvidence(hosts)
 	var verdict *fault.Fault
@@ -63,7 +63,7 @@ func formedJob(seen *rendezvous.Observation, responses []response) Job {
 
 	j := newJob(seen, Running, "no call has lasted a second")
 	for rank, activity := range graph.Ranks {
-		r := Rank{Rank: rank, Host: hosts[rank], PID: seen.Cards[rank].PID, State: activity.State}
+		r := Rank{Rank: rank, Host: hosts[rank], PID: seen.Ranks[rank].PID, State: activity.State}
 		if snapshot := responses[rank].snapshot; snapshot != nil {
 			r.Waits = snapshot.Waits
 			for _, e := range snapshot.History {

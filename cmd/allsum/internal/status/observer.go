@@ -67,8 +67,8 @@ func (o *Observer) Observe(ctx context.Context) *View {
 			v.Jobs = append(v.Jobs, newJob(job, Unreachable, "its ALLSUM_TOKEN is not this command's: set that as its ranks have it"))
 		case job.Joining:
 			v.Jobs = append(v.Jobs, joiningJob(job))
-		case len(job.Cards[0].Addrs) == 0 && !o.storeIsLocal:
-			v.Jobs = append(v.Jobs, newJob(job, Unreachable, "its ranks listen on loopback alone: run this on "+job.Cards[0].Name))
+		case len(job.Ranks[0].Addrs) == 0 && !o.storeIsLocal:
+			v.Jobs = append(v.Jobs, newJob(job, Unreachable, "its ranks listen on loopback alone: run this on "+job.Ranks[0].Name))
 		default:
 			v.Jobs = append(v.Jobs, formedJob(job, o.askAll(ctx, job)))
 		}
@@ -176,7 +176,7 @@ func (o *Observer) askAll(ctx context.Context, job *rendezvous.Observation) []re
 func (o *Observer) ask(ctx context.Context, job *rendezvous.Observation, rank int) response {
 	ctx, cancel := context.WithTimeout(ctx, o.Timeout)
 	defer cancel()
-	info := &job.Cards[rank]
+	info := &job.Ranks[rank]
 	ips := mesh.OrderAddrs(info.Addrs, o.storeIP)
 	if len(ips) == 0 {
 		ips = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}

@@ -15,7 +15,7 @@ func FuzzResponses(f *testing.F) {
 {"Status":{"Rank":1,"Groups":[{"ID":5,"Members":[{"First":1,"Count":2,"Step":1}],"InCall":true,"Age":9000000000,"Recvs":[2],"P2P":{}}],"Gone":[{"First":2,"Count":1}]},"History":[{"Call":"x"}]}`))
 	f.Add([]byte(`{"Status":{"Dead":[7]},"Verdict":{"Reason":"rank.died","Culprits":[7,-1],"Text":"why"}}`))
 	host := &rendezvous.HostInfo{Name: "a"}
-	s := &rendezvous.Observation{Size: 3, Cards: []rendezvous.RankInfo{{HostInfo: host, PID: 1}, {HostInfo: host, PID: 2}, {HostInfo: host, PID: 3}}}
+	s := &rendezvous.Observation{Size: 3, Ranks: []rendezvous.RankInfo{{HostInfo: host, PID: 1}, {HostInfo: host, PID: 2}, {HostInfo: host, PID: 3}}}
 	f.Fuzz(func(t *testing.T, lines []byte) {
 		responses := make([]response, s.Size)
 		for rank, line := range bytes.SplitN(lines, []byte{'\n'}, s.Size) {

@@ -36,7 +36,7 @@ func site(below int) string {
 
 func barrier(ctx context.Context, g *allsum.Group, notify bool) error {
 	if notify {
-		jobtest.Say("barrier " + site(2))
+		jobtest.Notify("barrier " + site(2))
 	}
 	return g.Do(ctx, allsum.Barrier())
 }
@@ -53,14 +53,14 @@ func late(ctx context.Context, g *allsum.Group, args []string) error {
 		}
 	}
 	next, prev := (g.Rank()+1)%g.Size(), (g.Rank()+g.Size()-1)%g.Size()
-	jobtest.Say("ring " + site(1))
+	jobtest.Notify("ring " + site(1))
 	if err := g.Start(ctx, allsum.Send([]int32{1}, next), allsum.Recv([]int32{0}, prev)).Wait(); err != nil {
 		return err
 	}
 	if strconv.Itoa(g.Rank()) == args[0] {
-		jobtest.Hear()
+		jobtest.Pause()
 	}
-	jobtest.Say("sum " + site(1))
+	jobtest.Notify("sum " + site(1))
 	return g.Do(ctx, allsum.AllReduce(make([]float32, 4), allsum.Sum))
 }
 
@@ -68,7 +68,7 @@ func late(ctx context.Context, g *allsum.Group, args []string) error {
 func slow(ctx context.Context, g *allsum.Group, _ []string) error {
 	resumed := make(chan struct{})
 	go func() {
-		jobtest.Hear()
+		jobtest.Pause()
 		close(resumed)
 	}()
 	for stop := []int32{0}; stop[0] == 0; {
@@ -100,12 +100,12 @@ func cycle(ctx context.Context, g *allsum.Group, _ []string) error {
 
 // mismatch has rank 1 make another call, and stays until the test resumes it.
 func mismatch(ctx context.Context, g *allsum.Group, _ []string) error {
-	defer jobtest.Hear()
+	defer jobtest.Pause()
 	if g.Rank() == 1 {
-		jobtest.Say("call " + site(1))
+		jobtest.Notify("call " + site(1))
 		return g.Do(ctx, allsum.AllReduce([]int32{0}, allsum.Sum))
 	}
-	jobtest.Say("call " + site(1))
+	jobtest.Notify("call " + site(1))
 	return g.Do(ctx, allsum.AllReduce([]float32{0}, allsum.Sum))
 }
 
@@ -186,7 +186,7 @@ func TestLateRank(t *testing.T) {
 			if calls := j.Ranks[0].Calls; calls[len(calls)-1].State != monitor.InProgress || calls[len(calls)-2].State != monitor.Done {
 				t.Errorf("the calls of rank 0: %v", calls)
 			}
-			ranks[2].Tell()
+			ranks[2].Resume()
 			succeed(ranks...)
 		})
 	}
@@ -202,7 +202,7 @@ func TestStoppedRank0UnderALauncher(t *testing.T) {
 	j := await(t, observer(addr), `^WAITING  for rank 0 .*frozen`, `rank 0 .* silent`, `ranks 1,2 .* waiting .* for rank 0`).Jobs[0]
 	wantRanks(t, "culprits", j.Culprits, 0)
 	ranks[0].Signal(syscall.SIGCONT)
-	ranks[0].Tell()
+	ranks[0].Resume()
 	succeed(ranks...)
 }
 
@@ -220,7 +220,7 @@ func TestFrozenStore(t *testing.T) {
 	await(t, observer(job.Addr), holder+`.* is stopped or frozen.*rank 0`)
 	await(t, watcher, `is stopped or frozen`, `rank 0 .* silent`, `ranks 1,2 .* waiting .* for rank 0`)
 	ranks[0].Signal(syscall.SIGCONT)
-	ranks[0].Tell()
+	ranks[0].Resume()
 	succeed(ranks...)
 	await(t, watcher, `nothing listens there`, `ENDED`)
 }
@@ -241,7 +241,7 @@ func TestJobsThatShareAStore(t *testing.T) {
 	if v := await(t, only, `JOINING`); len(v.Jobs) != 1 {
 		t.Errorf("%d jobs with the id b", len(v.Jobs))
 	}
-	ranks[1].Tell()
+	ranks[1].Resume()
 	succeed(append(ranks, joining.Start(t, 1))...)
 	if keys, err := client.ListKeys(t.Context()); len(keys) > 0 || err != nil {
 		t.Errorf("the store still has %q (%v)", keys, err)
@@ -263,7 +263,7 @@ func TestStatusNeedsTheToken(t *testing.T) {
 	expect(`JOINING`)
 	second := job.Start(t, 1)
 	expect(`WAITING  for rank 1`)
-	second.Tell()
+	second.Resume()
 	succeed(first, second)
 }
 
@@ -294,7 +294,7 @@ func TestLastToArrive(t *testing.T) {
 	}
 	j := await(t, observer(job.Addr), `^RUNNING`, `ranks 0-3 .* running`, `Last to arrive most often: rank 2 `).Jobs[0]
 	wantRanks(t, "last to arrive", j.LastToArrive, 2)
-	ranks[2].Tell()
+	ranks[2].Resume()
 	succeed(ranks...)
 }
 
@@ -306,7 +306,7 @@ func TestSitesInAMismatch(t *testing.T) {
 		ranks[1].Await("call "), ranks[0].Await("call "))
 	await(t, observer(job.Addr), `^FAILED .*`+want)
 	for _, r := range ranks {
-		r.Tell()
+		r.Resume()
 		if text := r.Wait().Text; !regexp.MustCompile(want).MatchString(text) {
 			t.Errorf("%q does not match %q", text, want)
 		}

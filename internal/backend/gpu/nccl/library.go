@@ -42,7 +42,7 @@ type library struct {
 }
 
 // LoadOptions say which library to load.
-type Wish struct {
+type LoadOptions struct {
 	Path       string // if empty, Load searches the usual places for one that works with the driver
 	Vendor     driver.Vendor
 	Driver     driver.Version
@@ -51,7 +51,7 @@ type Wish struct {
 }
 
 // Load returns the process's library, which is the one that the first successful call loaded.
-func Load(opts Wish) (Library, error) {
+func Load(opts LoadOptions) (Library, error) {
 	loaded.Lock()
 	defer loaded.Unlock()
 	if l := loaded.library; l != nil {
@@ -99,7 +99,7 @@ func sameFile(a, b string) bool {
 
 // bind finds the library's functions, and refuses one that cannot work. It
 // calls nothing that would make NCCL read its settings.
-func (l *library) bind(lib dl.Lib, opts Wish) error {
+func (l *library) bind(lib dl.Lib, opts LoadOptions) error {
 	funcs := map[string]*dl.Func{
 		"ncclGetVersion":        &l.getVersion,
 		"ncclGetErrorString":    &l.getErrorString,

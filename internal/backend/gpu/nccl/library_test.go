@@ -36,7 +36,7 @@ func buildDouble(t *testing.T, version int) string {
 func TestBindings(t *testing.T) {
 	path := buildDouble(t, 22809)
 	l := new(library)
-	if err := loadFile(path, func(lib dl.Lib) error { return l.bind(lib, Wish{Driver: 13000}) }); err != nil {
+	if err := loadFile(path, func(lib dl.Lib) error { return l.bind(lib, LoadOptions{Driver: 13000}) }); err != nil {
 		t.Fatal(err)
 	}
 	if info := l.Info(); !sameFile(info.Path, path) || info.Version.String() != "2.28.9" {
@@ -129,7 +129,7 @@ func TestLoadRefuses(t *testing.T) {
 		{text, 13000, "ELF"},
 		{"libc.so.6", 13000, "No such file"}, // a file in this directory, not one on the loader's path
 	} {
-		_, err := Load(Wish{Path: test.path, Driver: test.cuda})
+		_, err := Load(LoadOptions{Path: test.path, Driver: test.cuda})
 		if err == nil || !strings.Contains(err.Error(), test.want) || !strings.Contains(err.Error(), `"`+test.path+`"`) {
 			t.Errorf("Load(%q) = %v, want the path and %q", test.path, err, test.want)
 		}
@@ -139,7 +139,7 @@ func TestLoadRefuses(t *testing.T) {
 func TestSearchSkipsUnusableLibraries(t *testing.T) {
 	old, good, empty := filepath.Dir(buildDouble(t, 2708)), filepath.Dir(buildDouble(t, 22809)), t.TempDir()
 	l := new(library)
-	accept := func(lib dl.Lib) error { return l.bind(lib, Wish{Driver: 13000}) }
+	accept := func(lib dl.Lib) error { return l.bind(lib, LoadOptions{Driver: 13000}) }
 	if err := dl.Search([]string{"libnccl.so.2"}, []string{empty, old, good}, accept); err != nil || l.info.Version != 22809 {
 		t.Errorf("Search = %v, with %+v", err, l.info)
 	}

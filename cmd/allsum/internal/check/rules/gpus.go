@@ -49,7 +49,7 @@ func gpuHealth(hosts hostList) []report.Finding {
 		}),
 		each(rule{
 			id: "gpu.lost", fatal: true, exclude: true, summary: "a GPU does not answer", fix: "look for Xid errors with `dmesg -T`, and reboot the host",
-		}, func(g hostinfo.GPU) string { return textIf(g.Trouble != "", "gives the error %q", g.Trouble) }),
+		}, func(g hostinfo.GPU) string { return textIf(g.Error != "", "gives the error %q", g.Error) }),
 		each(rule{
 			id: "gpu.memory-errors", fatal: true, exclude: true, summary: "a GPU's memory has failed",
 			fix: "reset the GPU with `nvidia-smi -r -i N`, and have it replaced if errors return or a row could not be remapped",
@@ -97,7 +97,7 @@ func fewerLanesThanPeers(hosts hostList, what string, lanes func(hostinfo.GPU) h
 	usual := usualLanes{}
 	for _, h := range hosts.facts() {
 		for _, g := range h.GPUs {
-			if l := lanes(g); l.Of > 0 && g.Trouble == "" {
+			if l := lanes(g); l.Of > 0 && g.Error == "" {
 				usual.add(g.Model, strconv.Itoa(g.Index), l.Up)
 			}
 		}
@@ -105,7 +105,7 @@ func fewerLanesThanPeers(hosts hostList, what string, lanes func(hostinfo.GPU) h
 	return func(g hostinfo.GPU) string {
 		own := lanes(g)
 		want := usual.of(g.Model, strconv.Itoa(g.Index))
-		behind := own.Of > 0 && g.Trouble == "" && own.Up < want
+		behind := own.Of > 0 && g.Error == "" && own.Up < want
 		return textIf(behind, "has %d %s up where others of its model have %d", own.Up, what, want)
 	}
 }

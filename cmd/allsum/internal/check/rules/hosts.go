@@ -22,8 +22,8 @@ func Hosts(hosts []report.Host, gpus bool) []report.Finding {
 	return slices.Concat(findings, checkRDMAPorts(hosts), compareSettings(hosts), compareInterfaces(hosts))
 }
 
-// Alone judges one host by its facts alone, and returns the worst finding first.
-func Alone(h *hostinfo.Host) []report.Finding {
+// SingleHost judges one host by its facts alone, and returns the worst finding first.
+func SingleHost(h *hostinfo.Host) []report.Finding {
 	hosts := []report.Host{{Name: h.Name, Facts: h}}
 	findings := slices.Concat(unusableGPUs(hosts), Hosts(hosts, h.NVML != nil && h.NVML.Error == ""), Transport(hosts, nil, nil))
 	slices.SortStableFunc(findings, func(a, b report.Finding) int { return b.ExitCode() - a.ExitCode() })
@@ -34,7 +34,7 @@ func compareGPUs(hosts hostList) []report.Finding {
 	models := differenceIn("the GPUs are", hosts, func(h *hostinfo.Host) string {
 		var models []string
 		for _, g := range h.GPUs {
-			if g.Trouble != "" {
+			if g.Error != "" {
 				return "" // which has its own finding
 			}
 			models = append(models, cmp.Or(g.Model, "GPU"))

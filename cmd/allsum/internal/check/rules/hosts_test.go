@@ -118,7 +118,7 @@ var hostDifferences = []hostFault{
 var hostAilments = []hostFault{
 	{"lost setting", setting("NCCL_SOCKET_IFNAME", ""), "warning hosts.settings", `NCCL_SOCKET_IFNAME is unset on n2, but set, as to "eth0,n0", on`},
 	{"NVML", func(h *hostinfo.Host) { h.NVML.Error, h.GPUs = "it crashed", nil }, "warning gpu.driver", "on n2, NVML: it crashed"},
-	{"lost", func(h *hostinfo.Host) { h.GPUs[5] = hostinfo.GPU{Index: 5, Trouble: "GPU is lost"} }, "error gpu.lost", `GPU 5 gives the error "GPU is lost"`},
+	{"lost", func(h *hostinfo.Host) { h.GPUs[5] = hostinfo.GPU{Index: 5, Error: "GPU is lost"} }, "error gpu.lost", `GPU 5 gives the error "GPU is lost"`},
 	{"ECC", func(h *hostinfo.Host) { h.GPUs[5].ECC = &hostinfo.ECC{Uncorrected: 2, RepairPending: true} }, "error gpu.memory-errors", "GPU 5 reports uncorrected ECC errors: 2"},
 	{"worn", func(h *hostinfo.Host) { h.GPUs[5].ECC.RepairFailed = true }, "error gpu.memory-errors", "sbatch --exclude=n2"},
 	{"pending", func(h *hostinfo.Host) { h.GPUs[5].ECC.RepairPending = true }, "warning gpu.repair-pending", "GPU 5"},
@@ -197,7 +197,7 @@ func TestWhatIsNoFault(t *testing.T) {
 		"GPUs not checked":  one(func(h *hostinfo.Host) { h.GPUs, h.NVML, h.NCCL = nil, nil, nil }),
 		"MIG":               one(func(h *hostinfo.Host) { h.GPUs[0].MIG, h.GPUs[0].NVLinks.Up = true, 0 }),
 		"a cool GPU's heat": one(func(h *hostinfo.Host) { h.GPUs[0].Throttled = []hostinfo.Throttle{hostinfo.Heat, hostinfo.Slowdown} }),
-		"a pod's one port":  one(eachPort(func(p *hostinfo.Port) { p.Trouble = textIf(p.Device != "mlx5_4", "missing") })),
+		"a pod's one port":  one(eachPort(func(p *hostinfo.Port) { p.NodeError = textIf(p.Device != "mlx5_4", "missing") })),
 		"narrow by design":  all(func(h *hostinfo.Host) { h.GPUs[7].PCIe.Up, h.RDMA[7].PCIe.Up = 8, 8 }),
 		"one GPU in Docker": all(func(h *hostinfo.Host) { h.GPUs, *h.Limits.ShmFree = h.GPUs[:1], 64<<20 }),
 		"default containers": all(func(h *hostinfo.Host) {
@@ -225,12 +225,12 @@ func TestAlone(t *testing.T) {
 		"error gpu.unavailable [n0]":  func(h *hostinfo.Host) { h.NVML.Error, h.GPUs = "Driver Not Loaded", nil },
 		"warning gpu.pcie-width [n0]": func(h *hostinfo.Host) { h.GPUs[0].PCIe.Up = 8 },
 		"error gpu.unavailable [n0]; error gpu.lost [n0]; warning rdma.no-libibverbs [n0]": func(h *hostinfo.Host) {
-			h.NCCL.Error, h.Verbs.Error, h.GPUs[0].Trouble = "not found", "not found", "lost"
+			h.NCCL.Error, h.Verbs.Error, h.GPUs[0].Error = "not found", "not found", "lost"
 		},
 	} {
 		h := gpuCluster(1)[0].Facts
 		spoil(h)
-		onlyFinding(t, Alone(h), want)
+		onlyFinding(t, SingleHost(h), want)
 	}
 }
 

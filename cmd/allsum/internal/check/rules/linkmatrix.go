@@ -23,9 +23,9 @@ const (
 	maxAllPairs = 512
 )
 
-// A Chart decides which links between some hosts or GPUs to measure, and keeps
+// A LinkMatrix decides which links between some hosts or GPUs to measure, and keeps
 // the results.
-type Chart struct {
+type LinkMatrix struct {
 	n       int
 	floor   float64 // Gbit/s
 	planned [][]netprobe.Pair
@@ -41,16 +41,16 @@ type link struct {
 	conclusive int // the tries in which the link limited the rate, and no CPU did
 }
 
-// NewChart returns an empty matrix for n nodes. A link under floor Gbit/s is tried
+// NewLinkMatrix returns an empty matrix for n nodes. A link under floor Gbit/s is tried
 // again, as a slow one is.
-func NewChart(n int, all bool, floor float64) *Chart {
+func NewLinkMatrix(n int, all bool, floor float64) *LinkMatrix {
 	planned := netprobe.Rounds(n, all && n <= maxAllPairs)
-	return &Chart{n: n, floor: floor, planned: planned, links: map[netprobe.Pair]*link{}}
+	return &LinkMatrix{n: n, floor: floor, planned: planned, links: map[netprobe.Pair]*link{}}
 }
 
 // Next returns some rounds to measure, and whether they are retests. The caller adds
 // their samples before it calls Next again. No rounds means that all is measured.
-func (c *Chart) Next() (rounds [][]netprobe.Pair, retest bool) {
+func (c *LinkMatrix) Next() (rounds [][]netprobe.Pair, retest bool) {
 	const batch = 16
 	if n := min(len(c.planned), batch); n > 0 {
 		rounds = c.planned[:n]
@@ -65,7 +65,7 @@ func (c *Chart) Next() (rounds [][]netprobe.Pair, retest bool) {
 }
 
 // retests returns the rounds in which to try the slow links again.
-func (c *Chart) retests() (rounds [][]netprobe.Pair) {
+func (c *LinkMatrix) retests() (rounds [][]netprobe.Pair) {
 	limit := max(slowShare*c.reference(true), c.floor, deadGbit)
 	isBad := c.slowLinks(limit, 0)
 	slow := slices.DeleteFunc(c.pairs(), func(p netprobe.Pair) bool { return !isBad[p] })
@@ -95,7 +95,7 @@ func (c *Chart) retests() (rounds [][]netprobe.Pair) {
 
 // followUp gives each side of the slow links some new partners that are not suspected,
 // so that blame can tell which side is slow. Suspected is sorted.
-func (c *Chart) followUp(slow []netprobe.Pair, suspected []int) (pairs []netprobe.Pair) {
+func (c *LinkMatrix) followUp(slow []netprobe.Pair, suspected []int) (pairs []netprobe.Pair) {
 	other := 0                                                                                         // goes round the nodes, to spread the new links over them
 	sides, _ := lists.GroupBy(slices.Concat(mapped(slow, sidesOf)...), func(s side) side { return s }) // each once
 	for _, s := range sides {
@@ -116,7 +116,7 @@ func (c *Chart) followUp(slow []netprobe.Pair, suspected []int) (pairs []netprob
 }
 
 // Add records a measurement.
-func (c *Chart) Add(p netprobe.Pair, s netprobe.Sample) {
+func (c *LinkMatrix) Add(p netprobe.Pair, s netprobe.Sample) {
 	l := c.links[p]
 	if l == nil {
 		l = &link{gbit: -1}
@@ -135,16 +135,18 @@ func (c *Chart) Add(p netprobe.Pair, s netprobe.Sample) {
 	}
 }
 
-func (c *Chart) pairs() []netprobe.Pair { return slices.SortedFunc(maps.Keys(c.links), comparePairs) }
+func (c *LinkMatrix) pairs() []netprobe.Pair {
+	return slices.SortedFunc(maps.Keys(c.links), comparePairs)
+}
 
 // rates returns the best rate of each of some links.
-func (c *Chart) rates(pairs []netprobe.Pair) []float64 {
+func (c *LinkMatrix) rates(pairs []netprobe.Pair) []float64 {
 	return mapped(pairs, func(p netprobe.Pair) float64 { return c.links[p].gbit })
 }
 
 // slowLinks tells for each link whether it is under a limit. It leaves out a link
 // that is under it, but has had fewer conclusive tries than needed.
-func (c *Chart) slowLinks(limit float64, needed int) map[netprobe.Pair]bool {
+func (c *LinkMatrix) slowLinks(limit float64, needed int) map[netprobe.Pair]bool {
 	isBad := map[netprobe.Pair]bool{}
 	for p, l := range c.links {
 		if l.gbit >= limit || l.conclusive >= needed {
@@ -159,7 +161,7 @@ func (c *Chart) slowLinks(limit float64, needed int) map[netprobe.Pair]bool {
 // But a minority of slow nodes can make most links slow, and the median too. So it is
 // the median of the fast links if such a minority explains all the slow ones. For
 // choosing retests, it is enough that it explains some.
-func (c *Chart) reference(forRetests bool) float64 {
+func (c *LinkMatrix) reference(forRetests bool) float64 {
 	rates := c.rates(c.pairs())
 	if len(rates) == 0 {
 		return 0

@@ -21,13 +21,13 @@ const (
 
 // Measured is a finished link matrix, and what its nodes are.
 type Measured struct {
-	*Chart
+	*LinkMatrix
 	Hosts hostList
 	Over  string // "tcp" or "nccl"
 
 	// Between hosts, the nodes are the hosts. This returns the interface that a pair's
 	// packets leave by, or "".
-	By func(netprobe.Pair) string
+	InterfaceOf func(netprobe.Pair) string
 	// Within a host, the nodes are its GPUs.
 	Host int
 	GPUs []int
@@ -69,7 +69,7 @@ func Links(m Measured) (j Judgement) {
 			entry.GPUs = []int{m.GPUs[p.From], m.GPUs[p.To]}
 		} else {
 			entry.From, entry.To = m.Hosts[p.From].Name, m.Hosts[p.To].Name
-			entry.Interface = m.By(p)
+			entry.Interface = m.InterfaceOf(p)
 		}
 		j.Links = append(j.Links, entry)
 		if bad, judged := isBad[p]; !judged {
@@ -120,7 +120,7 @@ func (m Measured) slowHosts(isBad map[netprobe.Pair]bool, reference float64, res
 			if !slices.Contains(cause.hosts, p.From) { // name the culprit's interface
 				p = p.Reversed()
 			}
-			names = append(names, m.By(p))
+			names = append(names, m.InterfaceOf(p))
 		}
 		f.Interface = joinNames(names)
 		look := fmt.Sprintf("`ethtool -S %s`", cmp.Or(names[0], "INTERFACE"))
@@ -249,7 +249,7 @@ func (m Measured) underRated(healthy []netprobe.Pair) []report.Finding {
 	rated := func(p netprobe.Pair) (gbit float64) {
 		if f := m.Hosts[p.From].Facts; f != nil {
 			for _, in := range f.Interfaces {
-				if in.Name == m.By(p) {
+				if in.Name == m.InterfaceOf(p) {
 					gbit = float64(in.Mbit) / 1000
 				}
 			}
@@ -263,7 +263,7 @@ func (m Measured) underRated(healthy []netprobe.Pair) []report.Finding {
 	if 2*len(low) <= len(m.links) {
 		return nil
 	}
-	name := m.By(low[0])
+	name := m.InterfaceOf(low[0])
 	return []report.Finding{{
 		ID: "link.below-rated", Severity: report.Warning, Summary: "the links are far below their rated speed",
 		Message: fmt.Sprintf("%d of %d links carry %s Gbit/s, and %s is rated for %v", len(low), len(m.links), m.rateRange(low), name, rated(low[0])),

@@ -37,7 +37,7 @@ func simulate(m Measured, measure func(p netprobe.Pair, try int) netprobe.Sample
 }
 
 func between(n int, floor float64) Measured {
-	return Measured{Chart: NewChart(n, false, floor), Hosts: numbered(n), Over: "tcp", By: func(netprobe.Pair) string { return "eth2" }}
+	return Measured{LinkMatrix: NewLinkMatrix(n, false, floor), Hosts: numbered(n), Over: "tcp", InterfaceOf: func(netprobe.Pair) string { return "eth2" }}
 }
 
 func blamed(findings []report.Finding) (hosts []string) {
@@ -79,7 +79,7 @@ func TestSimulatedClusters(t *testing.T) {
 		if got, want := blamed(j.Findings), lists.Distinct(m.Hosts.names(bad)); !slices.Equal(got, want) {
 			t.Errorf("seed %d, %d hosts: blamed %v, want %v\n%+v", seed, n, got, want, j.Findings)
 		}
-		if n > netprobe.MostInFull && (rounds > 120 || !strings.Contains(Summary(j, n*(n-1)), "sampled of")) {
+		if n > netprobe.MaxAllPairs && (rounds > 120 || !strings.Contains(Summary(j, n*(n-1)), "sampled of")) {
 			t.Errorf("seed %d, %d hosts: %d rounds: %s", seed, n, rounds, Summary(j, n*(n-1)))
 		}
 		var text bytes.Buffer
@@ -133,7 +133,7 @@ func TestSlowMajorityIsAWarning(t *testing.T) {
 }
 
 func TestLinksThatShareAnUplinkAreTriedAlone(t *testing.T) {
-	c, crosses := NewChart(6, false, 0), func(p netprobe.Pair) bool { return p.From/3 != p.To/3 }
+	c, crosses := NewLinkMatrix(6, false, 0), func(p netprobe.Pair) bool { return p.From/3 != p.To/3 }
 	for rounds, _ := c.Next(); len(rounds) > 0; rounds, _ = c.Next() {
 		for _, round := range rounds {
 			sharing := len(slices.DeleteFunc(slices.Clone(round), func(p netprobe.Pair) bool { return !crosses(p) }))
@@ -150,7 +150,7 @@ func TestLinksThatShareAnUplinkAreTriedAlone(t *testing.T) {
 		}
 	}
 	m := between(6, 0)
-	if m.Chart = c; len(blamed(Links(m).Findings)) > 0 {
+	if m.LinkMatrix = c; len(blamed(Links(m).Findings)) > 0 {
 		t.Errorf("got %+v", Links(m).Findings)
 	}
 }
@@ -177,7 +177,7 @@ func TestFloor(t *testing.T) {
 }
 
 func TestSlowGPU(t *testing.T) {
-	m := Measured{Chart: NewChart(4, false, 0), Hosts: numbered(3), Over: "nccl", Host: 1, GPUs: []int{4, 5, 6, 7}}
+	m := Measured{LinkMatrix: NewLinkMatrix(4, false, 0), Hosts: numbered(3), Over: "nccl", Host: 1, GPUs: []int{4, 5, 6, 7}}
 	j, _ := simulate(m, rated(func(p netprobe.Pair) bool { return p.From == 2 || p.To == 2 }))
 	if len(j.Findings) != 1 || j.Findings[0].Summary != "the links of GPU 6 on gpu0001 are slow" || !slices.Equal(j.Links[0].GPUs, []int{4, 5}) {
 		t.Errorf("got %+v", j)
@@ -206,8 +206,8 @@ func TestLinksThatCarryNothingDoNotPass(t *testing.T) {
 }
 
 func TestAllPairsStopWhereAReportCouldNotBeOpened(t *testing.T) {
-	all, sample := len(NewChart(maxAllPairs, true, 0).planned), len(NewChart(maxAllPairs+1, true, 0).planned)
-	if all < maxAllPairs-1 || sample != len(NewChart(maxAllPairs+1, false, 0).planned) {
+	all, sample := len(NewLinkMatrix(maxAllPairs, true, 0).planned), len(NewLinkMatrix(maxAllPairs+1, true, 0).planned)
+	if all < maxAllPairs-1 || sample != len(NewLinkMatrix(maxAllPairs+1, false, 0).planned) {
 		t.Errorf("%d rounds at the limit, and %d past it", all, sample)
 	}
 }

@@ -11,14 +11,14 @@ import (
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
-// A Survey is what the hosts found when they probed each other. Its slices have an
+// A NetworkProbe is what the hosts found when they probed each other. Its slices have an
 // element for each host.
-type Survey struct {
-	Hosts    hostList // with their facts
-	Stations []netprobe.Station
-	Visits   [][]netprobe.Visit
-	Asked    string // the interfaces that allsum was told to use
-	Ports    string // and the ports
+type NetworkProbe struct {
+	Hosts     hostList // with their facts
+	Endpoints []netprobe.Endpoint
+	Results   [][]netprobe.Result
+	Interface string // the interfaces that allsum was told to use
+	Ports     string // and the ports
 }
 
 // A probedPath is a path, and the host that tried it.
@@ -30,8 +30,8 @@ type probedPath struct {
 func (s probedPath) pair() netprobe.Pair { return netprobe.Pair{From: s.from, To: s.To} }
 
 // address returns a host's own entry for one of its addresses.
-func (s *Survey) address(host int, addr netip.Addr) (a netprobe.Address) {
-	all := s.Stations[host].Addrs
+func (s *NetworkProbe) address(host int, addr netip.Addr) (a netprobe.Address) {
+	all := s.Endpoints[host].Addrs
 	if i := slices.IndexFunc(all, func(a netprobe.Address) bool { return a.Prefix.Addr() == addr }); i >= 0 {
 		a = all[i]
 	}
@@ -40,16 +40,16 @@ func (s *Survey) address(host int, addr netip.Addr) (a netprobe.Address) {
 
 // triedPaths returns the paths that allsum's data takes between the hosts that were probed,
 // and all paths that were tried between those for which the data passes.
-func (s *Survey) triedPaths() (dataPaths, others []probedPath) {
-	for from, results := range s.Visits {
+func (s *NetworkProbe) triedPaths() (dataPaths, others []probedPath) {
+	for from, results := range s.Results {
 		for _, v := range results {
-			dataPath := v.Taken()
+			dataPath := v.DataPath()
 			if dataPath == nil || dataPath.Outcome == netprobe.Untried {
 				continue
 			}
 			dataPaths = append(dataPaths, probedPath{from, *dataPath})
 			for _, p := range v.Paths {
-				if dataPath.Outcome == netprobe.Passes && p.Outcome != netprobe.Own && p.Outcome != netprobe.Untried {
+				if dataPath.Outcome == netprobe.Passes && p.Outcome != netprobe.OwnAddress && p.Outcome != netprobe.Untried {
 					others = append(others, probedPath{from, p})
 				}
 			}
@@ -59,7 +59,7 @@ func (s *Survey) triedPaths() (dataPaths, others []probedPath) {
 }
 
 // Network judges the probe's results. Blocked says that allsum's own data cannot pass.
-func Network(s *Survey) (findings []report.Finding, blocked bool) {
+func Network(s *NetworkProbe) (findings []report.Finding, blocked bool) {
 	dataPaths, others := s.triedPaths()
 	if findings = s.unreachable(dataPaths, report.Error); len(findings) > 0 {
 		return findings, true // what else fails may only be a result of this
@@ -79,16 +79,16 @@ func Network(s *Survey) (findings []report.Finding, blocked bool) {
 
 // network names the network that a path is in. That is the subnet, if both hosts are
 // on it. Routed paths count as one network if they lead to interfaces of the same name.
-func (s *Survey) network(p probedPath) string {
+func (s *NetworkProbe) network(p probedPath) string {
 	target := s.address(p.To, p.Addr)
-	if slices.ContainsFunc(s.Stations[p.from].Addrs, func(a netprobe.Address) bool { return a.Prefix.Contains(p.Addr) }) {
+	if slices.ContainsFunc(s.Endpoints[p.from].Addrs, func(a netprobe.Address) bool { return a.Prefix.Contains(p.Addr) }) {
 		return target.Prefix.Masked().String()
 	}
 	return cmp.Or(target.Interface, p.Addr.String())
 }
 
 // Coverage says how many paths were tried.
-func (s *Survey) Coverage() string {
+func (s *NetworkProbe) Coverage() string {
 	dataPaths, _ := s.triedPaths()
 	pairs := len(dataPaths)
 	failed := len(slices.DeleteFunc(dataPaths, func(p probedPath) bool { return p.Outcome == netprobe.Passes }))
@@ -96,7 +96,7 @@ func (s *Survey) Coverage() string {
 	if failed > 0 {
 		text = fmt.Sprintf("%d of %d paths between hosts fail", failed, pairs)
 	}
-	if n := len(s.Hosts); n > netprobe.MostInFull {
+	if n := len(s.Hosts); n > netprobe.MaxAllPairs {
 		text += fmt.Sprintf(", a sample of %d", n*(n-1))
 	} else if pairs < n*(n-1) {
 		text += fmt.Sprintf(", and %d could not be tried", n*(n-1)-pairs)
@@ -105,20 +105,20 @@ func (s *Survey) Coverage() string {
 }
 
 // dataPath returns the path that data takes between two hosts, or nil if that pair was not probed.
-func (s *Survey) dataPath(p netprobe.Pair) *netprobe.Path {
-	for _, v := range s.Visits[p.From] {
+func (s *NetworkProbe) dataPath(p netprobe.Pair) *netprobe.Path {
+	for _, v := range s.Results[p.From] {
 		if v.To == p.To {
-			return v.Taken()
+			return v.DataPath()
 		}
 	}
 	return nil
 }
 
-// Reach returns where one host reaches another's server. If that pair was not
+// ServerAddr returns where one host reaches another's server. If that pair was not
 // probed, it is where a third host reached it.
-func (s *Survey) Reach(p netprobe.Pair) netip.AddrPort {
+func (s *NetworkProbe) ServerAddr(p netprobe.Pair) netip.AddrPort {
 	path := s.dataPath(p)
-	for _, partner := range s.Visits[p.To] {
+	for _, partner := range s.Results[p.To] {
 		if path == nil {
 			path = s.dataPath(netprobe.Pair{From: partner.To, To: p.To})
 		}
@@ -126,17 +126,17 @@ func (s *Survey) Reach(p netprobe.Pair) netip.AddrPort {
 	if path == nil {
 		return netip.AddrPort{}
 	}
-	return netip.AddrPortFrom(path.Addr, s.Stations[p.To].Port)
+	return netip.AddrPortFrom(path.Addr, s.Endpoints[p.To].Port)
 }
 
-// LeavesBy returns the interface by which one host sends to another. If that pair
+// OutgoingInterface returns the interface by which one host sends to another. If that pair
 // was not probed, it is the interface by which it sent to a third host.
-func (s *Survey) LeavesBy(p netprobe.Pair) string {
+func (s *NetworkProbe) OutgoingInterface(p netprobe.Pair) string {
 	if path := s.dataPath(p); path != nil {
 		return path.Interface
 	}
-	for _, v := range s.Visits[p.From] {
-		if path := v.Taken(); path != nil && path.Interface != "" {
+	for _, v := range s.Results[p.From] {
+		if path := v.DataPath(); path != nil && path.Interface != "" {
 			return path.Interface
 		}
 	}

@@ -18,14 +18,14 @@ import (
 // A library chooses its address by its own rules.
 type library struct {
 	id, name, setting string
-	chosen            func(netprobe.Station) netprobe.Choice // under the host's own settings
+	chosen            func(netprobe.Endpoint) netprobe.Choice // under the host's own settings
 	choose            func(addrs []netprobe.Address, settings map[string]string) netprobe.Choice
 }
 
 var libraries = []library{
-	{"net.nccl-address", "NCCL", netprobe.NCCLSetting, func(s netprobe.Station) netprobe.Choice { return s.NCCL }, netprobe.NCCL},
+	{"net.nccl-address", "NCCL", netprobe.NCCLSetting, func(s netprobe.Endpoint) netprobe.Choice { return s.NCCL }, netprobe.NCCL},
 	{
-		"net.gloo-address", "Gloo", netprobe.GlooSetting, func(s netprobe.Station) netprobe.Choice { return s.Gloo },
+		"net.gloo-address", "Gloo", netprobe.GlooSetting, func(s netprobe.Endpoint) netprobe.Choice { return s.Gloo },
 		func(a []netprobe.Address, settings map[string]string) netprobe.Choice {
 			return netprobe.Gloo(a, settings, netprobe.Lookup{})
 		},
@@ -36,10 +36,10 @@ var libraries = []library{
 // wrong, or "", and whether that is known. The result is the culprits, and one failed
 // pair with its problem. A failure that no host explains is blamed on its receiver,
 // whose address it was.
-func (s *Survey) blameFailures(problem func(*netprobe.Visit) (string, bool)) (culprits []int, example netprobe.Pair, text string) {
+func (s *NetworkProbe) blameFailures(problem func(*netprobe.Result) (string, bool)) (culprits []int, example netprobe.Pair, text string) {
 	isBad := map[netprobe.Pair]bool{}
 	problems := map[netprobe.Pair]string{}
-	for from, results := range s.Visits {
+	for from, results := range s.Results {
 		for i, v := range results {
 			if text, known := problem(&results[i]); known {
 				p := netprobe.Pair{From: from, To: v.To}
@@ -69,17 +69,17 @@ func pathProblem(p *netprobe.Path) (text string, known bool) {
 		return "", true
 	case p.Addr.IsLoopback():
 		return "cannot reach, as it is on loopback", true
-	case p.Outcome == netprobe.Own:
+	case p.Outcome == netprobe.OwnAddress:
 		return "cannot reach, as it has that address itself", true
-	case p.Outcome == netprobe.Narrow:
-		return fmt.Sprintf("reaches only with packets of up to %d bytes", p.Fits), true
+	case p.Outcome == netprobe.LosesLargePackets:
+		return fmt.Sprintf("reaches only with packets of up to %d bytes", p.PathMTU), true
 	}
 	return "cannot reach: connections are " + outcomeWords[p.Outcome], true
 }
 
-func (s *Survey) predict(lib library) []report.Finding {
-	culprits, example, problem := s.blameFailures(func(v *netprobe.Visit) (string, bool) {
-		c := lib.chosen(s.Stations[v.To])
+func (s *NetworkProbe) predict(lib library) []report.Finding {
+	culprits, example, problem := s.blameFailures(func(v *netprobe.Result) (string, bool) {
+		c := lib.chosen(s.Endpoints[v.To])
 		if !c.Addr.IsValid() {
 			return "has no address", !c.Unknown
 		}
@@ -88,7 +88,7 @@ func (s *Survey) predict(lib library) []report.Finding {
 	if len(culprits) == 0 {
 		return nil
 	}
-	c := lib.chosen(s.Stations[example.To])
+	c := lib.chosen(s.Endpoints[example.To])
 	f := report.Finding{
 		ID: lib.id, Severity: report.Warning, Hosts: s.Hosts.names(culprits), Summary: lib.name + " will fail: it picks an address that does not work",
 		Message: fmt.Sprintf("on %s, %s will choose %v", s.Hosts[example.To].Name, lib.name, c), Fix: s.workingSetting(lib),
@@ -99,7 +99,7 @@ func (s *Survey) predict(lib library) []report.Finding {
 
 // reachedAddrs returns, for each host, the addresses that were reached by all hosts that
 // probed it. Those that allsum's data took most often come first.
-func (s *Survey) reachedAddrs() [][]netip.Addr {
+func (s *NetworkProbe) reachedAddrs() [][]netip.Addr {
 	type hostAddr struct {
 		host int
 		addr netip.Addr
@@ -107,14 +107,14 @@ func (s *Survey) reachedAddrs() [][]netip.Addr {
 	probers := make([]int, len(s.Hosts))
 	passed := map[hostAddr]int{}
 	taken := map[hostAddr]int{}
-	for _, v := range slices.Concat(s.Visits...) {
+	for _, v := range slices.Concat(s.Results...) {
 		probers[v.To]++
 		for _, p := range v.Paths {
 			if p.Outcome == netprobe.Passes {
 				passed[hostAddr{v.To, p.Addr}]++
 			}
 		}
-		if p := v.Taken(); p != nil && p.Outcome == netprobe.Passes {
+		if p := v.DataPath(); p != nil && p.Outcome == netprobe.Passes {
 			taken[hostAddr{v.To, p.Addr}]++
 		}
 	}
@@ -134,13 +134,13 @@ func (s *Survey) reachedAddrs() [][]netip.Addr {
 
 // workingSetting returns a fix: a setting under which, by the library's rules, every
 // host chooses an address that was reached.
-func (s *Survey) workingSetting(lib library) string {
+func (s *NetworkProbe) workingSetting(lib library) string {
 	reached := s.reachedAddrs()
 	works := func(host int, value string) bool {
 		settings := map[string]string{}
 		maps.Copy(settings, s.Hosts[host].Facts.Settings)
 		settings[lib.setting] = value
-		return slices.Contains(reached[host], lib.choose(s.Stations[host].Addrs, settings).Addr)
+		return slices.Contains(reached[host], lib.choose(s.Endpoints[host].Addrs, settings).Addr)
 	}
 	hosts := lists.UpTo(len(s.Hosts))
 	values := make([]string, len(s.Hosts))
@@ -169,10 +169,10 @@ func (s *Survey) workingSetting(lib library) string {
 	}), " ; ") + tested
 }
 
-func (s *Survey) torchrun() []report.Finding {
-	culprits, example, problem := s.blameFailures(func(v *netprobe.Visit) (problem string, known bool) {
+func (s *NetworkProbe) torchrun() []report.Finding {
+	culprits, example, problem := s.blameFailures(func(v *netprobe.Result) (problem string, known bool) {
 		problem = "cannot resolve"
-		known = s.Stations[v.To].FullName != "" && !v.Name.Unknown
+		known = s.Endpoints[v.To].FullName != "" && !v.Name.Unknown
 		for _, addr := range v.Name.Addrs { // PyTorch tries each
 			problem, known = pathProblem(v.Path(addr))
 			if problem == "" {
@@ -193,15 +193,15 @@ func (s *Survey) torchrun() []report.Finding {
 		ID: "net.torchrun-address", Severity: report.Warning, Hosts: s.Hosts.names(culprits), Fix: fix,
 		Summary: "torchrun's c10d rendezvous may hand out a name that does not work",
 		Message: fmt.Sprintf("if %s becomes node 0, MASTER_ADDR will be %q, which %s %s",
-			s.Hosts[example.To].Name, s.Stations[example.To].FullName, s.Hosts[example.From].Name, problem),
+			s.Hosts[example.To].Name, s.Endpoints[example.To].FullName, s.Hosts[example.From].Name, problem),
 	}}
 }
 
 // wrongInterfaces finds hosts whose packets leave by another interface than the one
 // chosen, which happens when two are in one subnet.
-func (s *Survey) wrongInterfaces() []report.Finding {
-	asked := library{name: "--interface " + s.Asked, chosen: func(st netprobe.Station) (c netprobe.Choice) {
-		if s.Asked != "" && len(st.Offered) > 0 {
+func (s *NetworkProbe) wrongInterfaces() []report.Finding {
+	asked := library{name: "--interface " + s.Interface, chosen: func(st netprobe.Endpoint) (c netprobe.Choice) {
+		if s.Interface != "" && len(st.Offered) > 0 {
 			c.Addr = st.Offered[0]
 		}
 		return c
@@ -209,10 +209,10 @@ func (s *Survey) wrongInterfaces() []report.Finding {
 	var culprits []int
 	f := report.Finding{ID: "net.wrong-interface", Severity: report.Warning}
 	for _, lib := range append([]library{asked}, libraries...) {
-		for from, results := range s.Visits {
-			wanted := s.address(from, lib.chosen(s.Stations[from]).Addr)
+		for from, results := range s.Results {
+			wanted := s.address(from, lib.chosen(s.Endpoints[from]).Addr)
 			for _, v := range results {
-				p := v.Path(lib.chosen(s.Stations[v.To]).Addr)
+				p := v.Path(lib.chosen(s.Endpoints[v.To]).Addr)
 				if p == nil || p.Outcome != netprobe.Passes || !wanted.Prefix.Contains(p.Addr) {
 					continue
 				}

@@ -12,18 +12,18 @@ import (
 )
 
 // unreachable blames the paths of one network that fail.
-func (s *Survey) unreachable(tried []probedPath, severity report.Severity) []report.Finding {
+func (s *NetworkProbe) unreachable(tried []probedPath, severity report.Severity) []report.Finding {
 	// A path that does not connect says nothing of large packets.
 	connected := slices.DeleteFunc(slices.Clone(tried), func(p probedPath) bool { return !p.Connects() })
 	return slices.Concat(
 		s.judgePaths(tried, severity, func(p probedPath) bool { return !p.Connects() }, s.describeUnreachable),
-		s.judgePaths(connected, severity, func(p probedPath) bool { return p.Outcome == netprobe.Narrow }, s.describeMTUFault),
+		s.judgePaths(connected, severity, func(p probedPath) bool { return p.Outcome == netprobe.LosesLargePackets }, s.describeMTUFault),
 	)
 }
 
 // judgePaths makes a finding for each fault that explains some failed paths. A pair of
 // hosts counts as failed if any path between them does.
-func (s *Survey) judgePaths(
+func (s *NetworkProbe) judgePaths(
 	tried []probedPath, severity report.Severity, failed func(probedPath) bool, describe func(*report.Finding, netFault, []probedPath),
 ) (findings []report.Finding) {
 	isBad := map[netprobe.Pair]bool{}
@@ -34,7 +34,7 @@ func (s *Survey) judgePaths(
 			pathOf[p.pair()] = p
 		}
 	}
-	symptom := func(p netprobe.Pair) string { return fmt.Sprint(pathOf[p].Outcome, pathOf[p].Fits) }
+	symptom := func(p netprobe.Pair) string { return fmt.Sprint(pathOf[p].Outcome, pathOf[p].PathMTU) }
 	for _, fault := range explainPaths(isBad, symptom) {
 		paths := mapped(fault.paths, func(p netprobe.Pair) probedPath { return pathOf[p] })
 		f := report.Finding{Severity: severity, Hosts: s.Hosts.names(fault.hosts), Interface: s.interfaces(fault.hosts, paths)}
@@ -46,7 +46,7 @@ func (s *Survey) judgePaths(
 }
 
 // interfaces names the culprits' interfaces that the paths use.
-func (s *Survey) interfaces(culprits []int, paths []probedPath) string {
+func (s *NetworkProbe) interfaces(culprits []int, paths []probedPath) string {
 	var names []string
 	for _, p := range paths {
 		if slices.Contains(culprits, p.from) {
@@ -61,10 +61,10 @@ func (s *Survey) interfaces(culprits []int, paths []probedPath) string {
 
 var outcomeWords = map[netprobe.Outcome]string{
 	netprobe.Refused: "refused", netprobe.Dropped: "dropped", netprobe.NoRoute: "rejected, or without a route",
-	netprobe.Stranger: "answered by another host or program", netprobe.Own: "impossible, as both hosts have that address",
+	netprobe.WrongHost: "answered by another host or program", netprobe.OwnAddress: "impossible, as both hosts have that address",
 }
 
-func (s *Survey) describeUnreachable(f *report.Finding, fault netFault, paths []probedPath) {
+func (s *NetworkProbe) describeUnreachable(f *report.Finding, fault netFault, paths []probedPath) {
 	on := cmp.Or(s.Hosts.list(fault.hosts), "all hosts")
 	f.ID = "net.unreachable"
 	switch {
@@ -81,13 +81,13 @@ func (s *Survey) describeUnreachable(f *report.Finding, fault netFault, paths []
 	}
 	words := lists.Distinct(mapped(paths, func(p probedPath) string { return outcomeWords[p.Outcome] }))
 	f.Message = fmt.Sprintf("connections %s are %s, such as to %v port %d%s",
-		s.Hosts.describePaths(fault), strings.Join(words, " or "), paths[0].Addr, s.Stations[paths[0].To].Port, s.Hosts.whyNoCulprit(fault))
+		s.Hosts.describePaths(fault), strings.Join(words, " or "), paths[0].Addr, s.Endpoints[paths[0].To].Port, s.Hosts.whyNoCulprit(fault))
 	// Suggest a range with room for the ranks of the fullest host, and their GPU children.
 	ranks := len(slices.MaxFunc(s.Hosts, func(a, b report.Host) int { return len(a.Ranks) - len(b.Ranks) }).Ranks)
 	const firstPort = 29600
 	ports := cmp.Or(s.Ports, fmt.Sprintf("%d-%d", firstPort, firstPort+max(2*ranks, 99)))
 	switch {
-	case !slices.ContainsFunc(paths, func(p probedPath) bool { return p.Outcome != netprobe.Own }):
+	case !slices.ContainsFunc(paths, func(p probedPath) bool { return p.Outcome != netprobe.OwnAddress }):
 		f.Fix = "choose an interface on which each host has an address of its own, with --interface or ALLSUM_INTERFACE"
 	case f.Severity == report.Warning:
 		f.Fix = fmt.Sprintf("on %s, check that interface's cable, address and firewall (`ip address`, `nft list ruleset`)", on)
@@ -98,8 +98,8 @@ func (s *Survey) describeUnreachable(f *report.Finding, fault netFault, paths []
 	}
 }
 
-func (s *Survey) describeMTUFault(f *report.Finding, fault netFault, paths []probedPath) {
-	worst := slices.MinFunc(paths, func(a, b probedPath) int { return a.Fits - b.Fits })
+func (s *NetworkProbe) describeMTUFault(f *report.Finding, fault netFault, paths []probedPath) {
+	worst := slices.MinFunc(paths, func(a, b probedPath) int { return a.PathMTU - b.PathMTU })
 	f.ID = "net.large-packets"
 	f.Summary = "large packets vanish " + s.Hosts.describePaths(fault)
 	place := "the switches and routers between these hosts"
@@ -109,11 +109,11 @@ func (s *Survey) describeMTUFault(f *report.Finding, fault netFault, paths []pro
 	} else if len(fault.hosts) == 0 {
 		f.Summary = "large packets vanish between the hosts"
 	}
-	f.Message = fmt.Sprintf("%s, small packets pass and large ones do not: %d bytes fit, and the hosts send %d%s", s.Hosts.describePaths(fault), worst.Fits, worst.MTU, s.Hosts.whyNoCulprit(fault))
+	f.Message = fmt.Sprintf("%s, small packets pass and large ones do not: %d bytes fit, and the hosts send %d%s", s.Hosts.describePaths(fault), worst.PathMTU, worst.MTU, s.Hosts.whyNoCulprit(fault))
 	name := joinNames(mapped(paths, func(p probedPath) string { return p.Interface }))
 	if name == "" || strings.Contains(name, ",") {
 		name = "INTERFACE"
 	}
-	f.Fix = fmt.Sprintf("raise the MTU of %s to %d; until then, on the hosts, `ip link set %s mtu %d`", place, worst.MTU, name, worst.Fits)
+	f.Fix = fmt.Sprintf("raise the MTU of %s to %d; until then, on the hosts, `ip link set %s mtu %d`", place, worst.MTU, name, worst.PathMTU)
 	f.Fix += textIf(fault.hasSuspects(), ", or %s", s.Hosts.exclude(fault.hosts))
 }

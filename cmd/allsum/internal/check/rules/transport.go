@@ -79,7 +79,7 @@ func socketFallbackCauses(hosts hostList, sockets, needed bool) []report.Finding
 				return ""
 			}
 			p := chosenPorts(h)[0]
-			return p.NodePath() + " is " + p.Trouble
+			return p.NodePath() + " is " + p.NodeError
 		}),
 		cause(rule{
 			id: "rdma.no-libibverbs", summary: "libibverbs is not usable",
@@ -142,7 +142,7 @@ func chosenPorts(h *hostinfo.Host) []hostinfo.Port {
 }
 
 func usablePorts(h *hostinfo.Host) []hostinfo.Port {
-	return slices.DeleteFunc(chosenPorts(h), func(p hostinfo.Port) bool { return p.Trouble != "" })
+	return slices.DeleteFunc(chosenPorts(h), func(p hostinfo.Port) bool { return p.NodeError != "" })
 }
 
 // hcaSelects applies NCCL_IB_HCA: prefixes, each perhaps with ":port". A leading

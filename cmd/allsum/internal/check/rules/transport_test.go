@@ -15,9 +15,9 @@ var (
 
 func TestTransportNamesTheMissingPiece(t *testing.T) {
 	for _, c := range []hostFault{
-		{"node", eachPort(func(p *hostinfo.Port) { p.Trouble = "missing" }), "rdma.no-device-node", "mlx5_0:1 is active with 7 more ports, but /dev/infiniband/uverbs0 is missing"},
-		{"permission", eachPort(func(p *hostinfo.Port) { p.Trouble = "not permitted" }), "rdma.no-device-node", "uverbs0 is not permitted"},
-		{"chosen node", func(h *hostinfo.Host) { h.Settings["NCCL_IB_HCA"], h.RDMA[5].Trouble = "mlx5_5", "missing" }, "rdma.no-device-node", "uverbs5 is missing"},
+		{"node", eachPort(func(p *hostinfo.Port) { p.NodeError = "missing" }), "rdma.no-device-node", "mlx5_0:1 is active with 7 more ports, but /dev/infiniband/uverbs0 is missing"},
+		{"permission", eachPort(func(p *hostinfo.Port) { p.NodeError = "not permitted" }), "rdma.no-device-node", "uverbs0 is not permitted"},
+		{"chosen node", func(h *hostinfo.Host) { h.Settings["NCCL_IB_HCA"], h.RDMA[5].NodeError = "mlx5_5", "missing" }, "rdma.no-device-node", "uverbs5 is missing"},
 		{"library", func(h *hostinfo.Host) { h.Verbs.Error = "libibverbs.so.1 was not found" }, "rdma.no-libibverbs", "libibverbs.so.1 was not found"},
 		{"disabled", setting("NCCL_IB_DISABLE", "1"), "rdma.turned-off", "NCCL_IB_DISABLE is 1"},
 		{"net", setting("NCCL_NET", "socket"), "rdma.turned-off", "NCCL_NET is socket"},
@@ -39,7 +39,7 @@ func TestTransportNamesBothMissingPieces(t *testing.T) {
 	hosts := gpuCluster(1)
 	h := hosts[0].Facts
 	h.RDMA, h.GPUs = h.RDMA[:1], nil
-	h.RDMA[0].Trouble, h.Verbs.Error = "missing", "not found"
+	h.RDMA[0].NodeError, h.Verbs.Error = "missing", "not found"
 	onlyFinding(t, Transport(hosts, nil, nil), "warning rdma.no-device-node [n0]; warning rdma.no-libibverbs [n0]", "mlx5_0:1 is active, but")
 
 	h.Settings["NCCL_IB_DISABLE"] = "1" // on a host without GPUs, that settles it

@@ -44,17 +44,17 @@ func Job(layout launch.Layout, startedBy string, args []string) launch.Job {
 
 // A Log shows the launcher's notices, and all that ranks write besides their events.
 type Log struct {
-	Stderr  io.Writer
-	Command string // begins each notice
-	Repeats bool   // show a line although another rank has just said the same
+	Stderr      io.Writer
+	Command     string // begins each notice
+	ShowRepeats bool   // show a line although another rank has just said the same
 
 	console launch.Console
 	last    []byte // the last line shown, without its time and rank
 	lastAt  time.Time
 }
 
-// Say shows a notice.
-func (l *Log) Say(text string) {
+// Notice shows a notice.
+func (l *Log) Notice(text string) {
 	l.console.Stderr = l.Stderr
 	l.console.Message(l.Command + ": " + text + "\n")
 }
@@ -66,7 +66,7 @@ func (l *Log) show(rank int, text []byte) {
 		message, _, _ = bytes.Cut(parts[2], []byte(" seq="))
 	}
 	repeated := bytes.Equal(message, l.last) && time.Since(l.lastAt) <= 5*time.Second
-	if repeated && !l.Repeats {
+	if repeated && !l.ShowRepeats {
 		return
 	}
 	l.last = bytes.Clone(message)
@@ -79,11 +79,11 @@ func (l *Log) show(rank int, text []byte) {
 // A zero Event counts as a line of the log.
 func Run[Event comparable](ctx context.Context, job launch.Job, log *Log, handle func(rank int, event Event)) launch.Outcome {
 	r := &reader[Event]{log: log, handle: handle, unfinished: map[int][]byte{}}
-	return launch.Run(ctx, job, launch.Hooks{Output: r.read, Notice: log.Say})
+	return launch.Run(ctx, job, launch.Hooks{Output: r.read, Notice: log.Notice})
 }
 
-// HadRank reports whether this launcher started a rank.
-func HadRank(o launch.Outcome, rank int) bool {
+// StartedRank reports whether this launcher started a rank.
+func StartedRank(o launch.Outcome, rank int) bool {
 	return slices.ContainsFunc(o.Ranks, func(e launch.Exit) bool { return e.Rank == rank })
 }
 

@@ -13,7 +13,7 @@ type count struct{ N int }
 // feed returns the events and the log that pieces of stdout yield, from ranks 0 and 1 in turn.
 func feed(pieces ...string) (events, logged string) {
 	var stderr strings.Builder
-	r := &reader[count]{log: &Log{Stderr: &stderr, Repeats: true}, unfinished: map[int][]byte{}}
+	r := &reader[count]{log: &Log{Stderr: &stderr, ShowRepeats: true}, unfinished: map[int][]byte{}}
 	r.handle = func(rank int, c count) { events += fmt.Sprintf("%d:%d ", rank, c.N) }
 	for i, piece := range pieces {
 		r.read(launch.Output{Rank: i % 2, Stream: launch.Stdout, Text: []byte(piece)})
