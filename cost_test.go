@@ -63,9 +63,9 @@ func cpuTime() time.Duration {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-// beAGuest says what share of a core rank 0 takes once it has waited for 10 ms,
+// measureOverhead says what share of a core rank 0 takes once it has waited for 10 ms,
 // and the longest that its process takes to collect garbage while it reduces.
-func beAGuest(ctx context.Context, g *allsum.Group, _ []string) error {
+func measureOverhead(ctx context.Context, g *allsum.Group, _ []string) error {
 	if g.Rank() == 1 {
 		time.Sleep(1200 * time.Millisecond)
 	}
@@ -99,12 +99,12 @@ func said(b *testing.B, r *jobtest.Rank, word string) float64 {
 	return x
 }
 
-func BenchmarkGuest(b *testing.B) {
+func BenchmarkProcessOverhead(b *testing.B) {
 	for _, transport := range []string{"auto", "tcp"} {
 		b.Run(transport, func(b *testing.B) {
 			var core, gc float64
 			for b.Loop() {
-				ranks := (&jobtest.Job{Program: "guest", Size: 2, Env: []string{"ALLSUM_TRANSPORT=" + transport}}).StartAll(b)
+				ranks := (&jobtest.Job{Program: "overhead", Size: 2, Env: []string{"ALLSUM_TRANSPORT=" + transport}}).StartAll(b)
 				core, gc = max(core, said(b, ranks[0], "core")), max(gc, said(b, ranks[0], "gc"))
 				ranks[0].Succeeds()
 				ranks[1].Succeeds()

@@ -17,7 +17,7 @@ import (
 func TestMain(m *testing.M) {
 	jobtest.Serve(map[string]jobtest.Program{
 		"allocations": jobtest.Joined(countAllocations), "huge": jobtest.Joined(sumHuge),
-		"rejoin": rejoin, "guest": jobtest.Joined(beAGuest), "links": jobtest.Joined(sumOverLinks),
+		"rejoin": rejoin, "overhead": jobtest.Joined(measureOverhead), "links": jobtest.Joined(sumOverLinks),
 	})
 	goleak.VerifyTestMain(m)
 }

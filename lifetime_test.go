@@ -123,8 +123,8 @@ func TestSplit(t *testing.T) {
 	})
 }
 
-// holdings counts what a process could leak.
-func holdings() string {
+// resources counts what a process could leak.
+func resources() string {
 	descriptors, _ := os.ReadDir("/proc/self/fd")
 	maps, _ := os.ReadFile("/proc/self/maps")
 	return fmt.Sprintf("%d descriptors, %d goroutines, %d mappings", len(descriptors), runtime.NumGoroutine(), strings.Count(string(maps), "memfd:allsum"))
@@ -147,15 +147,15 @@ func rejoin(ctx context.Context, cfg allsum.Config, _ []string) error {
 	if ln, err := net.Listen("tcp", "127.0.0.1:0"); err != nil || ln.Close() != nil {
 		return errors.New("cannot listen")
 	}
-	before := holdings()
+	before := resources()
 	for range 5 { // on the same port each time
 		if err := once(ctx, cfg, nil); err != nil {
 			return err
 		}
 	}
-	for patience := time.Now().Add(20 * time.Second); holdings() != before; time.Sleep(time.Millisecond) {
-		if time.Now().After(patience) {
-			return fmt.Errorf("before: %s; after: %s", before, holdings())
+	for deadline := time.Now().Add(20 * time.Second); resources() != before; time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			return fmt.Errorf("before: %s; after: %s", before, resources())
 		}
 	}
 	return nil

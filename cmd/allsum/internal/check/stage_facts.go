@@ -35,8 +35,8 @@ func (c *checker) startCollectingFacts(ctx context.Context) {
 			return
 		}
 		select {
-		case draft := <-c.probe.draft:
-			c.facts <- draft.Finish(ctx, opts)
+		case partial := <-c.probe.partial:
+			c.facts <- partial.Finish(ctx, opts)
 		case <-ctx.Done():
 		}
 	}()

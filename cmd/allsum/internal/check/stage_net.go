@@ -91,10 +91,10 @@ type networkProbe struct {
 	interfaces   string // the value of --interface
 	ports        mesh.Ports
 
-	began  time.Time
-	cancel context.CancelFunc
-	draft  chan hostinfo.Partial // on a host's first rank, gets the facts that the probe has read
-	done   chan struct{}         // closed once the fields below are set
+	began   time.Time
+	cancel  context.CancelFunc
+	partial chan hostinfo.Partial // on a host's first rank, gets the facts that the probe has read
+	done    chan struct{}         // closed once the fields below are set
 
 	summary probeSummary
 	err     error
@@ -144,7 +144,7 @@ func startNetworkProbe(c *checker, job *rendezvous.Job, onBlocked func()) *netwo
 		job: job, releaseStore: job.KeepStore(),
 		rank: c.cfg.Rank, host: c.report.hostOf[c.cfg.Rank], hosts: slices.Clone(c.report.Hosts),
 		interfaces: c.cfg.Interface, ports: mesh.Ports{First: c.cfg.FirstPort, Last: c.cfg.LastPort},
-		began: time.Now(), cancel: cancel, draft: make(chan hostinfo.Partial, 1), done: make(chan struct{}),
+		began: time.Now(), cancel: cancel, partial: make(chan hostinfo.Partial, 1), done: make(chan struct{}),
 	}
 	go func() {
 		defer close(p.done)
@@ -214,16 +214,16 @@ func (p *networkProbe) hostKey(name string, host int) string { return fmt.Sprint
 
 func (p *networkProbe) run(ctx context.Context) (err error) {
 	firstOnHost := p.hosts[p.host].Ranks[0] == p.rank
-	var draft hostinfo.Partial
+	var partial hostinfo.Partial
 	if firstOnHost {
-		draft = hostinfo.Begin(ctx)
-		p.draft <- draft
+		partial = hostinfo.Begin(ctx)
+		p.partial <- partial
 	}
 	if p.store, err = store.Dial(ctx, p.job.StoreAddr); err != nil {
 		return err
 	}
 	if firstOnHost {
-		if err := p.probeHosts(ctx, draft.Host()); err != nil {
+		if err := p.probeHosts(ctx, partial.Host()); err != nil {
 			return err
 		}
 	}

@@ -82,7 +82,7 @@ func onlyFinding(t *testing.T, findings []report.Finding, want string, phrases .
 
 type hostFault struct {
 	name   string
-	spoil  func(*hostinfo.Host)
+	inject func(*hostinfo.Host)
 	want   string // the severity and the id
 	phrase string // with n2 at fault, of n0 to n3
 }
@@ -115,7 +115,7 @@ var hostDifferences = []hostFault{
 	{"port slow", func(h *hostinfo.Host) { h.RDMA[3].Gbit = 100 }, "warning hosts.rdma-ports", "mlx5_3:1 runs at 100 Gbit/s"},
 }
 
-var hostAilments = []hostFault{
+var singleHostFaults = []hostFault{
 	{"lost setting", setting("NCCL_SOCKET_IFNAME", ""), "warning hosts.settings", `NCCL_SOCKET_IFNAME is unset on n2, but set, as to "eth0,n0", on`},
 	{"NVML", func(h *hostinfo.Host) { h.NVML.Error, h.GPUs = "it crashed", nil }, "warning gpu.driver", "on n2, NVML: it crashed"},
 	{"lost", func(h *hostinfo.Host) { h.GPUs[5] = hostinfo.GPU{Index: 5, Error: "GPU is lost"} }, "error gpu.lost", `GPU 5 gives the error "GPU is lost"`},
@@ -132,10 +132,10 @@ var hostAilments = []hostFault{
 }
 
 func TestHostsNamesTheCulprit(t *testing.T) {
-	for _, c := range slices.Concat(hostDifferences, hostAilments) {
+	for _, c := range slices.Concat(hostDifferences, singleHostFaults) {
 		t.Run(c.name, func(t *testing.T) {
 			hosts := gpuCluster(4)
-			c.spoil(hosts[2].Facts)
+			c.inject(hosts[2].Facts)
 			onlyFinding(t, Hosts(hosts, true), c.want+" [n2]", c.phrase)
 
 			ofGPUs := strings.Contains(c.want, "gpu") || strings.Contains(c.want, "driver") || c.name == "NCCL" || c.name == "shm"
@@ -150,22 +150,22 @@ func TestTieBlamesNoHost(t *testing.T) {
 	for _, c := range hostDifferences {
 		t.Run(c.name, func(t *testing.T) {
 			hosts := gpuCluster(4)
-			c.spoil(hosts[2].Facts)
-			c.spoil(hosts[3].Facts)
+			c.inject(hosts[2].Facts)
+			c.inject(hosts[3].Facts)
 			onlyFinding(t, Hosts(hosts, true), c.want+" []", "n[0,1]", "n[2,3]")
 		})
 	}
 }
 
 func TestHostsFoldsAThousand(t *testing.T) {
-	for _, c := range slices.Concat(hostDifferences, hostAilments) {
+	for _, c := range slices.Concat(hostDifferences, singleHostFaults) {
 		t.Run(c.name, func(t *testing.T) {
 			hosts := gpuCluster(1024)
 			var culprits []string
 			for i := range hosts {
 				hosts[i].Name = fmt.Sprintf("ip-10-0-%d-%d.internal", i/200, i%200) // which do not fold
 				if i%25 == 7 {
-					c.spoil(hosts[i].Facts)
+					c.inject(hosts[i].Facts)
 					culprits = append(culprits, hosts[i].Name)
 				}
 			}
@@ -220,7 +220,7 @@ func TestMTUFixNamesTheOddInterface(t *testing.T) {
 }
 
 func TestAlone(t *testing.T) {
-	for want, spoil := range map[string]func(*hostinfo.Host){
+	for want, inject := range map[string]func(*hostinfo.Host){
 		"":                            func(*hostinfo.Host) {},
 		"error gpu.unavailable [n0]":  func(h *hostinfo.Host) { h.NVML.Error, h.GPUs = "Driver Not Loaded", nil },
 		"warning gpu.pcie-width [n0]": func(h *hostinfo.Host) { h.GPUs[0].PCIe.Up = 8 },
@@ -229,7 +229,7 @@ func TestAlone(t *testing.T) {
 		},
 	} {
 		h := gpuCluster(1)[0].Facts
-		spoil(h)
+		inject(h)
 		onlyFinding(t, SingleHost(h), want)
 	}
 }

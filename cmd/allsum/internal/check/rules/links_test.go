@@ -21,7 +21,7 @@ func numbered(n int) hostList {
 	return hosts
 }
 
-// simulate measures a chart by a function, which is told how often the link has been tried.
+// simulate fills a link matrix from a function, which is told how often the link has been tried.
 func simulate(m Measured, measure func(p netprobe.Pair, try int) netprobe.Sample) (j Judgement, rounds int) {
 	tries := map[netprobe.Pair]int{}
 	for next, _ := m.Next(); len(next) > 0; next, _ = m.Next() {

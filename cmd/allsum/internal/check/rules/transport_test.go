@@ -25,7 +25,7 @@ func TestTransportNamesTheMissingPiece(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			hosts := gpuCluster(4)
-			c.spoil(hosts[2].Facts)
+			c.inject(hosts[2].Facts)
 			for _, used := range [][]string{overSockets, {"tcp"}, nil} {
 				onlyFinding(t, Transport(hosts, used, []string{"tcp"}), "warning "+c.want+" [n2]", c.phrase)
 				onlyFinding(t, Transport(hosts, used, needRDMA), "error "+c.want+" [n2]", c.phrase)
@@ -68,7 +68,7 @@ func TestObstaclesToRDMA(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			hosts := gpuCluster(4)
-			c.spoil(hosts[2].Facts)
+			c.inject(hosts[2].Facts)
 			onlyFinding(t, Transport(hosts, overRDMA, needRDMA), "warning "+c.want+" [n2]", c.phrase)
 		})
 	}
