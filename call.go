@@ -32,7 +32,7 @@ func AllReduceInto[B Buffer](dst, src B, op Op) Call { return newCall(coll.AllRe
 // Reduce combines all ranks' buf into the root's. The others' stay as they are.
 func Reduce[B Buffer](buf B, op Op, root int) Call { return newCall(coll.Reduce, buf, buf, op, root) }
 
-// ReduceInto is [Reduce] from src into dst, which is ignored off the root.
+// ReduceInto is [Reduce] from src into dst. Only the root uses dst.
 func ReduceInto[B Buffer](dst, src B, op Op, root int) Call {
 	return newCall(coll.Reduce, dst, src, op, root)
 }
@@ -41,7 +41,7 @@ func ReduceInto[B Buffer](dst, src B, op Op, root int) Call {
 func Broadcast[B Buffer](buf B, root int) Call { return newCall(coll.Broadcast, buf, buf, 0, root) }
 
 // BroadcastInto copies the root's src into every rank's dst, the root's too.
-// Src is ignored off the root.
+// Only the root uses src.
 func BroadcastInto[B Buffer](dst, src B, root int) Call {
 	return newCall(coll.Broadcast, dst, src, 0, root)
 }
@@ -58,12 +58,12 @@ func ReduceScatter[B Buffer](dst, src B, op Op) Call {
 // in place.
 func AllToAll[B Buffer](dst, src B) Call { return newCall(coll.AllToAll, dst, src, 0, 0) }
 
-// Gather makes each rank's src its part of the root's dst. Dst is ignored off
-// the root.
+// Gather makes each rank's src its part of the root's dst. Only the root
+// uses dst.
 func Gather[B Buffer](dst, src B, root int) Call { return newCall(coll.Gather, dst, src, 0, root) }
 
-// Scatter gives each rank its part of the root's src in dst. Src is ignored off
-// the root.
+// Scatter gives each rank its part of the root's src in dst. Only the root
+// uses src.
 func Scatter[B Buffer](dst, src B, root int) Call { return newCall(coll.Scatter, dst, src, 0, root) }
 
 // AllGatherV is [AllGather] with counts[i] elements in the part of rank i.

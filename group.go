@@ -18,8 +18,8 @@ func (g *Group) engine() *engine.Group { return (*engine.Group)(g) }
 // Join waits for all ranks of a job, and returns their group, connected. The
 // context matters only until then.
 //
-// An error wraps [ErrConfig], or is an [*Error] that says who is missing,
-// doubled or in disagreement.
+// An error wraps [ErrConfig], or is an [*Error] that names the ranks that did not
+// come, came twice, or have other settings than the rest.
 func Join(ctx context.Context, cfg Config) (*Group, error) {
 	g, err := engine.Join(ctx, engine.Config(cfg), engine.Options{})
 	return (*Group)(g), err
@@ -50,10 +50,11 @@ func (g *Group) Transports() []string { return g.engine().Transports() }
 func (g *Group) Err() error { return g.engine().Err() }
 
 // Do runs calls, after any that were started before, and returns when their
-// results are ready. Collectives run in order; sends and receives progress
-// beside them and each other. Once Do returns, nothing touches their buffers.
+// results are ready. Collectives run in order; sends and receives run at the
+// same time as the collectives and as each other. Once Do returns, nothing
+// touches their buffers.
 //
-// On a GPU the sends and receives go first; docs/gpu.md has NCCL's differences.
+// On a GPU the sends and receives go first; docs/gpu.md lists how NCCL differs.
 //
 // If ctx ends before the calls do, the job ends.
 func (g *Group) Do(ctx context.Context, calls ...Call) error { return g.engine().Do(ctx, calls) }

@@ -1,6 +1,6 @@
 // Package gpu opens a GPU for allsum. A group that joins with one keeps its
 // Arrays there, and moves them through NCCL or, if all its ranks share one GPU, with
-// kernels of allsum's own. On AMD's GPUs, RCCL stands for NCCL.
+// kernels of allsum's own. On AMD's GPUs it uses RCCL wherever these pages say NCCL.
 //
 // The driver and NCCL are loaded at run time, so a program that imports
 // this package also starts on a host without them. It does need glibc; built
@@ -23,7 +23,7 @@ import (
 )
 
 // ErrUnavailable is wrapped by every error of Count and Open. The text says
-// what is missing, and where it was sought.
+// what is missing, and where allsum looked for it.
 var ErrUnavailable = coll.ErrUnavailable
 
 const defaultTimeout = 5 * time.Minute
@@ -74,14 +74,14 @@ func WithLibrary(path string) Option { return func(o *options) { o.library = pat
 // otherwise 5 minutes, as it is for zero. A negative value sets no limit.
 func WithTimeout(limit time.Duration) Option { return func(o *options) { o.timeout = limit } }
 
-// WithOnlyNCCL makes ranks that share a GPU use NCCL all the same, which is far
-// slower. It is enough that one rank asks for this.
+// WithOnlyNCCL makes ranks that share a GPU use NCCL instead of allsum's own
+// kernels, although that is far slower. It is enough that one rank asks for this.
 func WithOnlyNCCL() Option { return func(o *options) { o.onlyNCCL = true } }
 
 // WithTorchPeers makes allsum.Join enter a PyTorch job: this process becomes a rank of
 // the group that init_process_group("nccl") makes. Open then prefers the NCCL in
 // Python's wheel, which PyTorch loads. Such a group has only the calls that PyTorch can
-// match, and cannot name a rank at fault; see docs/gpu.md.
+// match, and cannot name a rank at fault; see docs/pytorch.md.
 func WithTorchPeers() Option { return func(o *options) { o.torch = true } }
 
 // Open opens the GPU with the given index, from 0 to below Count, and loads

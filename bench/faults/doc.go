@@ -1,4 +1,4 @@
 // Package faults measures how allsum fails: a seeded campaign of random faults,
 // the time to a verdict, and the overhead of the monitor. It holds only tests and
-// benchmarks, and docs/failures.md has their commands and figures.
+// benchmarks, and docs/performance.md has their commands and figures.
 package faults

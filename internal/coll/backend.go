@@ -25,8 +25,8 @@ var (
 // culprit. An error that wraps ErrPeerLost or ErrMismatch says that the fault may
 // lie with another rank. Any other error counts as this rank's own.
 type Backend interface {
-	// Run carries out prepared calls: the collectives in order, while sends and
-	// receives progress beside them. Once it returns, nothing touches their
+	// Run carries out prepared calls: the collectives in order, and the sends
+	// and receives at the same time. Once it returns, nothing touches their
 	// host memory. After an error the group calls only Abort.
 	Run(w Watchdog, calls []Call) error
 	// Transports names what has carried data so far, such as "shm" and "tcp".

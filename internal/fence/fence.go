@@ -1,5 +1,5 @@
-// Package fence has a store with release ordering, which sync/atomic lacks, and a
-// spin lock that is built on it.
+// Package fence writes a word of memory with release ordering, which sync/atomic
+// cannot do, and has a spin lock that is built on that.
 package fence
 
 import (

@@ -22,7 +22,8 @@ def expect_error(call: Callable[[], object]) -> None:
 
 
 def main(port: int) -> None:
-    # This sends the handshake, pings, and counts a worker. The stubs lack some operations.
+    # This sends the handshake, pings, and counts a worker. Its type is Any because
+    # PyTorch's stubs lack some operations.
     store: Any = dist.TCPStore("127.0.0.1", port, 2, timeout=timedelta(minutes=1))
     expect(store.get("from go"), b"\x00\xff")
 

@@ -1,5 +1,5 @@
-// Package gpu is the GPU backend. A [Device] manages a GPU's memory and kernels through
-// its driver, and gives each group a backend for collectives:
+// Package gpu runs collectives on a GPU. A [Device] manages the GPU's memory and kernels
+// through its driver, and gives each group one of these backends:
 //
 //   - ncclBackend launches them with NCCL, while the CPU backend compares the calls.
 //   - ipcBackend serves ranks that are all on one GPU, with CUDA IPC and allsum's kernels.

@@ -1,3 +1,3 @@
-// Package faulttest holds only tests. Each makes something go wrong in a job,
-// and checks the verdict that its ranks get through the public API.
+// Package faulttest tests that a job's ranks get the right verdict, through the
+// public API, when something goes wrong. It holds only tests.
 package faulttest
