@@ -17,7 +17,6 @@ import (
 	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/job/monitor"
 	"github.com/allsum-go/allsum/internal/job/rendezvous"
-	"github.com/allsum-go/allsum/internal/lists"
 	"github.com/allsum-go/allsum/internal/wire/auth"
 	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
@@ -97,8 +96,12 @@ func (j *job) newJoinedGroup() *Group {
 	g.localRank = j.LocalRank
 	// Ranks that are started by hand without a LocalRank all give the same one.
 	onHost := g.peersIn(g.hosts)
-	given, _ := lists.GroupBy(onHost, func(rank int) int { return j.ranks[rank].LocalRank })
-	if len(given) < len(onHost) {
+	given := make([]int, len(onHost))
+	for i, rank := range onHost {
+		given[i] = j.ranks[rank].LocalRank
+	}
+	slices.Sort(given)
+	if len(slices.Compact(given)) < len(onHost) {
 		g.localRank = slices.Index(onHost, g.rank)
 	}
 	return g
