@@ -45,7 +45,7 @@ type Rank struct {
 	stdin   io.Writer
 	lines   chan string // what it has printed, apart from its outcome
 	outcome Outcome
-	stderr  lockedBuffer
+	stderr  Buffer
 	done    chan struct{}
 }
 
@@ -209,21 +209,24 @@ func (r *Rank) Succeeds() {
 }
 
 // Stderr returns what the rank has logged so far.
-func (r *Rank) Stderr() string {
-	r.stderr.mu.Lock()
-	defer r.stderr.mu.Unlock()
-	return r.stderr.text.String()
-}
+func (r *Rank) Stderr() string { return r.stderr.String() }
 
-type lockedBuffer struct {
+// A Buffer holds a process's output, and can be read while the process writes to it.
+type Buffer struct {
 	mu   sync.Mutex
 	text strings.Builder
 }
 
-func (b *lockedBuffer) Write(p []byte) (int, error) {
+func (b *Buffer) Write(p []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.text.Write(p)
+}
+
+func (b *Buffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.String()
 }
 
 // PlaceRanks returns each rank's host in a new test network: host i gets the ranks

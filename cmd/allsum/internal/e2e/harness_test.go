@@ -14,11 +14,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/allsum-go/allsum/internal/testenv/jobtest"
 	"github.com/allsum-go/allsum/internal/testenv/netns"
 )
 
@@ -46,29 +46,11 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// A buffer can be read while a process writes to it.
-type buffer struct {
-	mu   sync.Mutex
-	data bytes.Buffer
-}
-
-func (b *buffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.data.Write(p)
-}
-
-func (b *buffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.data.String()
-}
-
 // A process is a command that a test has started.
 type process struct {
 	t              *testing.T
 	cmd            *exec.Cmd
-	stdout, stderr buffer
+	stdout, stderr jobtest.Buffer
 	exited         chan struct{}
 }
 
