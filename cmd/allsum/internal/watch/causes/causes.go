@@ -1,0 +1,25 @@
+// Package causes says what an error of NCCL, Gloo, CUDA or PyTorch means, and what to do about it.
+package causes
+
+// A Kind says who is at fault for an error.
+type Kind int
+
+// The kinds of error.
+const (
+	Own      Kind = iota // the rank that has it, or its host: out of memory, a bad setting, a GPU fault
+	PeerLost             // another rank, which has ended or closed its connections
+	Timeout              // the ranks that this one waited for
+	Mismatch             // the ranks whose calls differ from the others'
+	Network              // a link or a network setting, at either end or between them
+)
+
+// A Cause is what lies behind an error.
+type Cause struct {
+	Kind    Kind
+	Meaning string // a few words, such as "the GPU is out of memory"
+	Fix     string
+}
+
+// Of returns the cause of an error, if the table knows its text. The text may have
+// several lines. Without a match, the Kind is Own.
+func Of(text string) (cause Cause, known bool) { return Cause{}, false }
