@@ -1,0 +1,36 @@
+package report
+
+import "time"
+
+// A Job is the report of allsum run or allsum explain: what went wrong in a user's job.
+type Job struct {
+	Schema    int    `json:"schema"`
+	Command   string `json:"command" redact:"-"` // "run" or "explain"
+	Status    Status `json:"status"`
+	Summary   string `json:"summary"`
+	WorldSize int    `json:"world_size"`
+	// Findings has the first cause first. A Message has several lines.
+	Findings []Finding `json:"findings"`
+	// Activities are what the ranks were doing at the time of the first finding.
+	Activities []Activity `json:"activities"`
+
+	Calls         uint64 `json:"calls"`          // collectives that the job made, as far as is known
+	CallsCompared uint64 `json:"calls_compared"` // those of them that were compared between ranks
+	// NotSeen says, in a sentence each, what could not be seen, and what would show it.
+	NotSeen []string `json:"not_seen"`
+
+	Restarts int       `json:"restarts,omitempty"`
+	Seconds  float64   `json:"seconds,omitempty"`
+	Ended    time.Time `json:"ended,omitzero"`
+	Redacted bool      `json:"redacted,omitempty"`
+}
+
+// An Activity is a set of ranks that do the same thing, with the same stack.
+type Activity struct {
+	Ranks      []int    `json:"ranks"`
+	Hosts      []string `json:"hosts"`
+	Culprit    bool     `json:"culprit,omitempty"`
+	Doing      string   `json:"doing"` // such as "in all_reduce #6 (1024 x float32, default group)"
+	WaitingFor []int    `json:"waiting_for,omitempty"`
+	Stack      []string `json:"stack,omitempty"` // such as "train.py:12 in load_batch", the innermost first
+}
