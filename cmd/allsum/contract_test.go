@@ -38,6 +38,7 @@ func presentContract(t *testing.T) contract.Record {
 		r.AddJSON(m, "check", "cmd/allsum/internal/report", "Report"),
 		r.AddJSON(m, "comparison", "cmd/allsum/internal/report", "savedComparison"),
 		r.AddJSON(m, "doctor", "cmd/allsum", "diagnosis"),
+		r.AddJSON(m, "job", "cmd/allsum/internal/report", "Job"),
 		r.AddJSON(m, "status", "cmd/allsum/internal/status", "View"),
 		r.AddJSON(m, "version", "cmd/allsum", "versionJSON"),
 		r.AddLiterals(m, "finding", re(`^(cmd/allsum/internal/(check|report)(/rules)?|internal/job/fault)$`), re(`^([a-z]+\.[a-z-]+)$`)),

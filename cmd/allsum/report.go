@@ -17,7 +17,8 @@ func newReportCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "report FILE [NEWER] [flags]",
 		Short: "Render a saved report again, or compare two",
-		Long: `Render the JSON of allsum check or allsum bench again, or show what changed from one to a newer one.
+		Long: `Render the JSON of allsum check, bench, run or explain again, or show what changed
+from one check or bench to a newer one.
 
 A file can be -, for stdin.
 
@@ -57,7 +58,7 @@ Exit codes: 0 done, 1 a regression or a write that failed, 64 a bad flag, path o
 	return cmd
 }
 
-// A document is the report of a check or a bench, or a comparison of two.
+// A document is the report of a check, a bench or a job, or a comparison of two.
 type document interface {
 	cli.Printable
 	Forms() report.Forms
@@ -89,14 +90,20 @@ func openReport(path string, redactor *redact.Redactor) (document, error) {
 	if err != nil {
 		return nil, err
 	}
-	if file.Bench {
+	switch file.Kind {
+	case report.OfBench:
 		r, err := bench.Load(file)
-		if err == nil && redactor != nil {
-			r = r.Redact(redactor)
-		}
-		return r, err
+		return redacted(r, err, redactor)
+	case report.OfJob:
+		r, err := file.Job()
+		return redacted(r, err, redactor)
 	}
 	r, err := file.Check()
+	return redacted(r, err, redactor)
+}
+
+// redacted returns a report that was loaded without an error, redacted unless the redactor is nil.
+func redacted[R interface{ Redact(*redact.Redactor) R }](r R, err error, redactor *redact.Redactor) (R, error) {
 	if err == nil && redactor != nil {
 		r = r.Redact(redactor)
 	}
@@ -104,6 +111,11 @@ func openReport(path string, redactor *redact.Redactor) (document, error) {
 }
 
 func compareReports(older, newer document) (*report.Comparison, error) {
+	_, olderIsJob := older.(*report.Job)
+	_, newerIsJob := newer.(*report.Job)
+	if olderIsJob || newerIsJob {
+		return nil, errors.New("a report of allsum run or explain can only be rendered; compare two checks, or two benches")
+	}
 	switch older := older.(type) {
 	case *report.Report:
 		if newer, ok := newer.(*report.Report); ok {

@@ -12,17 +12,31 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report/page"
 )
 
-//go:embed check.html
-var checkTemplate string
+var (
+	//go:embed findings.html
+	findingsTemplate string
+	//go:embed check.html
+	checkTemplate string
+)
+
+// A splitList is the items that a reader sees at once, and those for which there is no room.
+type splitList[T any] struct{ First, Rest []T }
+
+func showFirst[T any](n int, items []T) splitList[T] {
+	n = min(n, len(items))
+	return splitList[T]{items[:n], items[n:]}
+}
+
+const maxExpandedFindings = 8
 
 // A checkView is what the template shows.
 type checkView struct {
-	First, Rest []Finding
-	Stages      []Stage
-	NotTested   string
-	LinkGroups  []linkGroupView
-	Topics      []topic
-	Hosts       []hostView
+	Findings   splitList[Finding]
+	Stages     []Stage
+	NotTested  string
+	LinkGroups []linkGroupView
+	Topics     []topic
+	Hosts      []hostView
 }
 
 type hostView struct {
@@ -32,10 +46,8 @@ type hostView struct {
 
 // WriteHTML writes one page that needs no other file.
 func (r *Report) WriteHTML(w io.Writer) error {
-	const maxExpanded = 8 // findings; the others are behind a click
-	first := min(len(r.Findings), maxExpanded)
 	v := checkView{
-		First: r.Findings[:first], Rest: r.Findings[first:], Stages: r.Stages,
+		Findings: showFirst(maxExpandedFindings, r.Findings), Stages: r.Stages,
 		NotTested: strings.Join(r.NotTested, ", "), Topics: topics(r.Hosts),
 	}
 	for _, g := range r.linkGroups() {
@@ -49,7 +61,7 @@ func (r *Report) WriteHTML(w io.Writer) error {
 	footer.NotTested = nil // the page has that under the stages
 	return page.Page[checkView]{
 		Command: "check", Verdict: r.Verdict(), Summary: shortenLists(r.Summary), Scope: r.Scope(), Ended: r.Ended,
-		Notes: footer.Coverage(), Template: checkTemplate, Data: v,
+		Notes: footer.Coverage(), Template: findingsTemplate + checkTemplate, Data: v,
 	}.Write(w)
 }
 

@@ -1,6 +1,12 @@
 package report
 
-import "time"
+import (
+	"encoding/json"
+	"io"
+	"time"
+
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report/redact"
+)
 
 // A Job is the report of allsum run or allsum explain: what went wrong in a user's job.
 type Job struct {
@@ -33,4 +39,34 @@ type Activity struct {
 	Doing      string   `json:"doing"` // such as "in all_reduce #6 (1024 x float32, default group)"
 	WaitingFor []int    `json:"waiting_for,omitempty"`
 	Stack      []string `json:"stack,omitempty"` // such as "train.py:12 in load_batch", the innermost first
+}
+
+// Forms returns the ways to save the report.
+func (j *Job) Forms() Forms {
+	return Forms{".json": j.WriteJSON, ".html": j.WriteHTML, ".xml": j.WriteJUnit, ".prom": j.WritePrometheus}
+}
+
+// Redact returns a copy without the site's names, addresses and paths.
+func (j *Job) Redact(redactor *redact.Redactor) *Job {
+	out := redact.Value(redactor, j)
+	out.Redacted = true
+	return out
+}
+
+// WriteJSON writes the report as one object. An empty list is [], never null.
+func (j *Job) WriteJSON(w io.Writer) error {
+	out := *j
+	out.Findings = FindingsForJSON(j.Findings)
+	out.Activities = ActivitiesForJSON(j.Activities)
+	out.NotSeen = nonNil(j.NotSeen)
+	return json.NewEncoder(w).Encode(out)
+}
+
+// ActivitiesForJSON is like [FindingsForJSON].
+func ActivitiesForJSON(activities []Activity) []Activity {
+	out := nonNil(activities)
+	for i, a := range out {
+		out[i].Ranks, out[i].Hosts = nonNil(a.Ranks), nonNil(a.Hosts)
+	}
+	return out
 }

@@ -89,12 +89,38 @@ func (r *Report) WriteJUnit(w io.Writer) error {
 		}
 		suite.Cases = append(suite.Cases, c)
 	}
-	var text strings.Builder
-	for _, f := range r.Findings {
-		fmt.Fprintf(&text, "%s  %s  %s\n  seen  %s\n  fix   %s\n\n",
-			Plain(string(f.Severity)), Plain(f.ID), Plain(f.Culprits()), Plain(f.Message), Plain(f.Fix))
-	}
-	text.WriteString(Plain(strings.Join(r.Coverage(), " ")))
-	suite.Cases = append(suite.Cases, Case{Name: "verdict", Status: r.Status, Message: r.Summary, Text: text.String()})
+	suite.Cases = append(suite.Cases, verdictCase(r.Status, r.Summary, r.Findings, r.Coverage()))
 	return suite.Write(w)
+}
+
+// WriteJUnit writes a test case for each finding, which fails unless that is a warning,
+// a skipped one for each thing that was not seen, and one for the verdict.
+func (j *Job) WriteJUnit(w io.Writer) error {
+	suite := Suite{Command: Plain(j.Command), Seconds: j.Seconds}
+	for i, f := range j.Findings {
+		c := Case{Name: fmt.Sprintf("finding %d: %s", i+1, f.ID), Status: Failed, Message: f.Summary, Text: f.junitText()}
+		if f.Severity == Warning {
+			c.Status = Passed
+		}
+		suite.Cases = append(suite.Cases, c)
+	}
+	for i, sentence := range j.NotSeen {
+		suite.Cases = append(suite.Cases, Case{Name: fmt.Sprintf("not seen %d", i+1), Status: Skipped, Message: sentence})
+	}
+	suite.Cases = append(suite.Cases, verdictCase(j.Status, j.Summary, nil, j.notes()))
+	return suite.Write(w)
+}
+
+func verdictCase(status Status, summary string, findings []Finding, notes []string) Case {
+	var text strings.Builder
+	for _, f := range findings {
+		text.WriteString(f.junitText() + "\n")
+	}
+	text.WriteString(Plain(strings.Join(notes, " ")))
+	return Case{Name: "verdict", Status: status, Message: summary, Text: text.String()}
+}
+
+func (f Finding) junitText() string {
+	return fmt.Sprintf("%s  %s  %s\n  seen  %s\n  fix   %s\n",
+		Plain(string(f.Severity)), Plain(f.ID), Plain(f.Culprits()), strings.Join(f.messageLines(), "\n        "), Plain(f.Fix))
 }

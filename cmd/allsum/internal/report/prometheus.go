@@ -89,8 +89,37 @@ func (r *Report) WritePrometheus(w io.Writer) error {
 			stages.SetIf(s.Status == Passed, s.Name)
 		}
 	}
+	g.addFindings(r.Findings)
+	transports := g.Add("transport_used", "1 for each transport that the data took.", "transport")
+	for _, name := range r.Transports {
+		transports.Set(1, name)
+	}
+	r.linkGauges(&g)
+	return g.Write(w)
+}
+
+// WritePrometheus writes the report as Gauges.
+func (j *Job) WritePrometheus(w io.Writer) error {
+	g := Gauges{Prefix: "allsum_job_"}
+	g.Add("passed", "Whether the job passed.").SetIf(j.Status == Passed)
+	if j.Seconds > 0 {
+		g.Add("seconds", "How long the job ran.").Set(j.Seconds)
+	}
+	if !j.Ended.IsZero() {
+		g.Add("timestamp_seconds", "When the job ended.").Set(float64(j.Ended.Unix()))
+	}
+	g.Add("ranks", "Ranks in the job.").Set(float64(j.WorldSize))
+	g.Add("restarts", "How often the ranks were restarted.").Set(float64(j.Restarts))
+	g.Add("calls", "Collectives that the job is known to have made.").Set(float64(j.Calls))
+	g.Add("calls_compared", "Collectives that were compared between ranks.").Set(float64(j.CallsCompared))
+	g.Add("not_seen", "Things that could not be seen, which the other forms name.").Set(float64(len(j.NotSeen)))
+	g.addFindings(j.Findings)
+	return g.Write(w)
+}
+
+func (g *Gauges) addFindings(all []Finding) {
 	findings := g.Add("findings", "Findings, by the host at fault.", "host", "id", "severity")
-	for _, f := range r.Findings {
+	for _, f := range all {
 		if len(f.Hosts) == 0 {
 			findings.increase("", f.ID, string(f.Severity))
 		}
@@ -98,12 +127,6 @@ func (r *Report) WritePrometheus(w io.Writer) error {
 			findings.increase(host, f.ID, string(f.Severity))
 		}
 	}
-	transports := g.Add("transport_used", "1 for each transport that the data took.", "transport")
-	for _, name := range r.Transports {
-		transports.Set(1, name)
-	}
-	r.linkGauges(&g)
-	return g.Write(w)
 }
 
 func (r *Report) linkGauges(g *Gauges) {

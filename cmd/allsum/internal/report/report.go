@@ -1,6 +1,6 @@
-// Package report defines the report of allsum check. It writes one in each form (text,
-// JSON, HTML, JUnit and Prometheus), reads a saved one, and compares two. The reports
-// of other commands use its writers too.
+// Package report defines the report of allsum check, and that of a user's job. It writes
+// one in each form (text, JSON, HTML, JUnit and Prometheus), reads a saved one, and
+// compares two checks. The reports of other commands use its writers too.
 package report
 
 import (
@@ -174,16 +174,21 @@ func (r *Report) WriteJSON(w io.Writer) error {
 	out.Transports = nonNil(r.Transports)
 	out.Hosts = nonNil(r.Hosts)
 	out.Stages = nonNil(r.Stages)
-	out.Findings = nonNil(r.Findings)
+	out.Findings = FindingsForJSON(r.Findings)
 	out.Links = nonNil(r.Links)
 	out.GPUs = nonNil(r.GPUs)
 	out.Kernels = nonNil(r.Kernels)
 	out.NotTested = nonNil(r.NotTested)
-	for i := range out.Findings {
-		f := &out.Findings[i]
-		f.Ranks, f.Hosts = nonNil(f.Ranks), nonNil(f.Hosts)
-	}
 	return json.NewEncoder(w).Encode(out)
+}
+
+// FindingsForJSON returns a copy in which no list is nil, so that JSON shows [] and not null.
+func FindingsForJSON(findings []Finding) []Finding {
+	out := nonNil(findings)
+	for i, f := range out {
+		out[i].Ranks, out[i].Hosts = nonNil(f.Ranks), nonNil(f.Hosts)
+	}
+	return out
 }
 
 // nonNil returns a copy that is not nil, even if it is empty.

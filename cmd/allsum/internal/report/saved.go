@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -16,9 +17,19 @@ import (
 
 // A Saved is the JSON of a report in a schema that this version knows.
 type Saved struct {
-	Bench bool // allsum bench wrote it, and not allsum check
-	data  []byte
+	Kind Kind
+	data []byte
 }
+
+// A Kind says what a saved report is about.
+type Kind int
+
+// The kinds of report.
+const (
+	OfCheck Kind = iota
+	OfBench
+	OfJob // from allsum run or allsum explain
+)
 
 // Open reads a saved report from a file, or for "-" from stdin. Errors do not name the file.
 func Open(path string) (Saved, error) {
@@ -57,46 +68,52 @@ func read(file io.Reader) (Saved, error) {
 		return Saved{}, errors.New("it consists of objects that are nearly empty, so it is no report of allsum")
 	}
 	s := Saved{data: data}
-	s.Bench, err = s.readHeader()
+	s.Kind, err = s.readHeader()
 	return s, err
 }
 
 // readHeader makes sure that the text is a report that this version can read, and
-// tells whether it is that of a bench.
-func (s Saved) readHeader() (bench bool, err error) {
+// tells its kind.
+func (s Saved) readHeader() (kind Kind, err error) {
 	switch text := bytes.TrimSpace(s.data); {
 	case len(text) == 0:
-		return false, errors.New("it is empty")
+		return 0, errors.New("it is empty")
 	case text[0] != '{':
-		return false, fmt.Errorf("it begins with %s, and is not the JSON that --json or --out FILE.json gives", excerpt(text))
+		return 0, fmt.Errorf("it begins with %s, and is not the JSON that --json or --out FILE.json gives", excerpt(text))
 	}
 	var header struct {
 		Schema     *int       `json:"schema"`
 		Status     Status     `json:"status"`
 		Stages     []struct{} `json:"stages"`
 		Collective *string    `json:"collective"`
+		Command    *string    `json:"command"`
 	}
 	// Unmarshal goes on after a value of the wrong type. The schema is judged before
 	// such an error, because a newer one may give any other key a new type.
 	err = json.Unmarshal(s.data, &header)
 	_, malformed := errors.AsType[*json.SyntaxError](err)
-	bench = header.Collective != nil
-	knownStatus := header.Status == Passed || header.Status == Failed || bench && header.Status == Skipped
+	switch {
+	case header.Collective != nil:
+		kind = OfBench
+	case header.Command != nil:
+		kind = OfJob
+	}
+	knownStatus := header.Status == Passed || header.Status == Failed || kind != OfCheck && header.Status == Skipped
 	switch schema := header.Schema; {
 	case malformed:
-		return false, s.explain(err)
+		return 0, s.explain(err)
 	case schema == nil, *schema < 1 && err == nil:
-		return false, fmt.Errorf(`it has no "schema", so it is no report of allsum: %s`, excerpt(s.data))
+		return 0, fmt.Errorf(`it has no "schema", so it is no report of allsum: %s`, excerpt(s.data))
 	case *schema > Schema:
-		return false, fmt.Errorf("it has schema %d, and this allsum reads up to %d: use a newer one", *schema, Schema)
+		return 0, fmt.Errorf("it has schema %d, and this allsum reads up to %d: use a newer one", *schema, Schema)
 	case err != nil:
-		return false, s.explain(err)
-	case !bench && header.Stages == nil:
-		return false, errors.New(`it has neither "stages" nor "collective", so it is not from allsum check or allsum bench`)
+		return 0, s.explain(err)
+	case kind == OfCheck && header.Stages == nil:
+		return 0, errors.New(`it has no "stages", "collective" or "command", so it is not from allsum check, bench, run or explain`)
 	case !knownStatus:
-		return false, fmt.Errorf(`its "status" is %s; want "passed" or "failed"`, excerpt([]byte(header.Status)))
+		return 0, fmt.Errorf(`its "status" is %s; want "passed" or "failed"`, excerpt([]byte(header.Status)))
 	}
-	return bench, nil
+	return kind, nil
 }
 
 // Decode fills a struct from the JSON. An error says where the JSON is wrong.
@@ -109,6 +126,15 @@ func (s Saved) Check() (*Report, error) {
 		return nil, err
 	}
 	return r, r.checkLimits()
+}
+
+// Job decodes the report of a user's job.
+func (s Saved) Job() (*Job, error) {
+	j := new(Job)
+	if err := Decode(s, j); err != nil {
+		return nil, err
+	}
+	return j, j.checkLimits()
 }
 
 // explain says where the JSON is wrong, and quotes it.
@@ -183,19 +209,20 @@ func countValues(text []byte) (n int) {
 // The forms of a report repeat a name, an id or a group of links for each host. These
 // limits, which no real check comes near, keep the output in proportion to the saved report.
 const (
-	maxHosts      = 1 << 16
-	maxFindings   = 1 << 16
-	maxItems      = 64 // stages, transports, things not tested
-	maxLinkKinds  = 8
-	maxNameBytes  = 512 // of a host
-	maxLabelBytes = 64  // of an id, a severity or a transport
+	maxHosts        = 1 << 16
+	maxFindings     = 1 << 16
+	maxMessageLines = 1 << 16
+	maxItems        = 64 // stages, transports, things not tested
+	maxLinkKinds    = 8
+	maxNameBytes    = 512 // of a host
+	maxLabelBytes   = 64  // of an id, a severity or a transport
 )
 
 // checkLimits returns an error for the first limit that a saved report exceeds.
 func (r *Report) checkLimits() error {
 	err := cmp.Or(
 		checkCount("hosts", len(r.Hosts), maxHosts),
-		checkCount("findings", len(r.Findings), maxFindings),
+		checkFindings(r.Findings),
 		checkCount("stages", len(r.Stages), maxItems),
 		checkCount("transports", len(r.Transports), maxItems),
 		checkCount("things not tested", len(r.NotTested), maxItems),
@@ -212,16 +239,36 @@ func (r *Report) checkLimits() error {
 		names[h.Name] = true
 		err = cmp.Or(err, checkLength("name", maxNameBytes, h.Name))
 	}
-	for _, f := range r.Findings {
-		err = cmp.Or(err,
-			checkLength("word", maxLabelBytes, f.ID, string(f.Severity)),
-			checkLength("name", maxNameBytes, f.Hosts...),
-			checkCount("culprits in a finding", max(len(f.Hosts), len(f.Ranks)), maxHosts))
-	}
 	kinds := map[linkKind]bool{}
 	for i := 0; i < len(r.Links) && err == nil; i++ {
 		kinds[kindOf(r.Links[i])] = true
 		err = cmp.Or(checkLength("word", maxLabelBytes, r.Links[i].Over), checkCount("kinds of link or more", len(kinds), maxLinkKinds))
+	}
+	return err
+}
+
+// checkLimits returns an error for the first limit that a saved report exceeds.
+func (j *Job) checkLimits() error {
+	err := cmp.Or(
+		checkLength("word", maxLabelBytes, j.Command),
+		checkFindings(j.Findings),
+		checkCount("activities", len(j.Activities), maxHosts),
+		checkCount("things not seen", len(j.NotSeen), maxHosts),
+	)
+	for _, a := range j.Activities {
+		err = cmp.Or(err, checkLength("name", maxNameBytes, a.Hosts...))
+	}
+	return err
+}
+
+func checkFindings(findings []Finding) error {
+	err := checkCount("findings", len(findings), maxFindings)
+	for _, f := range findings {
+		err = cmp.Or(err,
+			checkCount("lines in a message", strings.Count(f.Message, "\n"), maxMessageLines),
+			checkLength("word", maxLabelBytes, f.ID, string(f.Severity)),
+			checkLength("name", maxNameBytes, f.Hosts...),
+			checkCount("culprits in a finding", max(len(f.Hosts), len(f.Ranks)), maxHosts))
 	}
 	return err
 }

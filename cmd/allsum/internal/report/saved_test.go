@@ -70,7 +70,7 @@ func TestBadReportIsQuoted(t *testing.T) {
 		`{"schema": 1, "status": {}}`:  `"status" has the wrong type`,
 		`{"version": 3}`:               `no "schema", so it is no report of allsum: "{\"version\": 3}"`,
 		`{"schema": 2, "status": {}}`:  "schema 2, and this allsum reads up to 1",
-		`{"schema": 1, "jobs": []}`:    "not from allsum check or allsum bench",
+		`{"schema": 1, "jobs": []}`:    "not from allsum check, bench, run or explain",
 		`{"schema": 1, "stages": []}`:  `its "status" is ""`,
 		head + `, "hosts": [{"na`:      `cut short, after "`,
 		head + "}\n" + head + "}":      `line 2: there is more after the report: "{\"schema`,

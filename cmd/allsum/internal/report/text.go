@@ -43,19 +43,11 @@ func (r *Report) WriteText(w io.Writer) error {
 // text writes the first findings, with at most linesEach lines of each one's message.
 func (r *Report) text(findings, linesEach int) string {
 	var b strings.Builder
-	scope := r.Scope()
-	fmt.Fprintf(&b, "%-*s  %s\n", max(width-len(scope)-2, 0), r.Headline(), scope)
+	writeHeadline(&b, r.Headline(), r.Scope())
 	for _, f := range r.Findings[:findings] {
-		b.WriteString("\n")
-		wrap(&b, fmt.Sprintf("%-7s  %s   ", Plain(string(f.Severity)), Plain(f.ID)), f.Culprits(), 2)
-		wrap(&b, "  seen   ", f.Message, linesEach)
-		WrapWhole(&b, "  fix    ", f.Fix)
+		f.writeText(&b, f.Culprits(), linesEach)
 	}
-	if rest := r.Findings[findings:]; len(rest) > 0 {
-		ids, _ := lists.GroupBy(rest, func(f Finding) string { return f.ID })
-		b.WriteString("\n")
-		wrap(&b, "", fmt.Sprintf("and %s, in --json and --out: %s", Count(len(rest), "more finding"), strings.Join(ids, ", ")), 2)
-	}
+	writeMoreFindings(&b, r.Findings[findings:])
 	b.WriteString("\n")
 	for _, s := range r.Stages {
 		wrap(&b, fmt.Sprintf("%-4s  %-5s  ", s.Mark(), Plain(s.Name)), s.Detail, 2)
@@ -65,6 +57,51 @@ func (r *Report) text(findings, linesEach int) string {
 		wrap(&b, "", line, 2)
 	}
 	return b.String()
+}
+
+func writeHeadline(b *strings.Builder, headline, scope string) {
+	fmt.Fprintf(b, "%-*s  %s\n", max(width-len(scope)-2, 0), headline, scope)
+}
+
+// writeText writes a finding under a title, with at most maxLines of its message.
+func (f Finding) writeText(b *strings.Builder, title string, maxLines int) {
+	b.WriteString("\n")
+	wrap(b, fmt.Sprintf("%-7s  %s   ", Plain(string(f.Severity)), Plain(f.ID)), title, 2)
+	wrapLines(b, "  seen   ", f.messageLines(), maxLines)
+	if f.Fix != "" {
+		WrapWhole(b, "  fix    ", f.Fix)
+	}
+}
+
+// writeMoreFindings names the findings for which there is no room.
+func writeMoreFindings(b *strings.Builder, rest []Finding) {
+	if len(rest) == 0 {
+		return
+	}
+	ids, _ := lists.GroupBy(rest, func(f Finding) string { return f.ID })
+	b.WriteString("\n")
+	wrap(b, "", fmt.Sprintf("and %s, in --json and --out: %s", Count(len(rest), "more finding"), strings.Join(ids, ", ")), 2)
+}
+
+// messageLines returns the lines of the message, each [Plain].
+func (f Finding) messageLines() (lines []string) {
+	for line := range strings.Lines(f.Message) {
+		lines = append(lines, Plain(strings.TrimRight(line, "\r\n")))
+	}
+	return lines
+}
+
+// Lines returns the finding as allsum run prints it: the summary, and below it the
+// message and the fix, indented. It does not end in a newline.
+func (f Finding) Lines() string {
+	lines := []string{shortenLists(f.Summary)}
+	for _, line := range f.messageLines() {
+		lines = append(lines, "  "+shortenLists(line))
+	}
+	if f.Fix != "" {
+		lines = append(lines, "  fix: "+Plain(f.Fix)) // whole, since the reader may copy from it
+	}
+	return strings.Join(lines, "\n")
 }
 
 // Headline returns the verdict and the summary, for a terminal.
@@ -223,6 +260,24 @@ func wrap(b *strings.Builder, label, text string, maxLines int) {
 		rest = []rune(strings.TrimPrefix(string(rest[end:]), " "))
 	}
 	b.WriteString(strings.TrimRight(label+string(rest), " ") + "\n")
+}
+
+// wrapLines is like wrap, for several lines, which keep their indent. It cuts long lines
+// before it leaves any out.
+func wrapLines(b *strings.Builder, label string, lines []string, maxLines int) {
+	const maxIndent = 8
+	for i, line := range lines {
+		following := len(lines) - i - 1
+		if maxLines == 1 && following > 0 {
+			b.WriteString(label + "...\n")
+			return
+		}
+		indent := min(len(line)-len(strings.TrimLeft(line, " ")), maxIndent)
+		start := b.Len()
+		wrap(b, label+line[:indent], line, max(maxLines-following, 1))
+		maxLines -= strings.Count(b.String()[start:], "\n")
+		label = strings.Repeat(" ", len(label))
+	}
 }
 
 // unbreakable matches what a reader copies in one piece: a command in backquotes, or a word

@@ -41,7 +41,7 @@ func (r *Redactor) learnMentioned(text string) {
 	for _, mention := range mentions() {
 		for _, m := range mention.FindAllStringSubmatch(text, -1) {
 			for name := range strings.SplitSeq(strings.Join(m[1:], ", "), ", ") {
-				if isCommonWord(name) {
+				if isCommonWord(name) || sourceFile.MatchString(name) { // as in "at train.py:21"
 					break
 				}
 				r.learnList(name)
@@ -77,7 +77,8 @@ var (
 	brackets   = regexp.MustCompile(`^\[[\d,-]+\]`)
 	dotted     = regexp.MustCompile(`^[\pL\d][\pL\d_-]*(\.[\pL\d_-]*[\pL\d])+`)
 	topLevel   = regexp.MustCompile(`(?i)\.(com|net|org|edu|gov|mil|int|info|cloud|dev|internal|local|localdomain|lan|corp|cluster|svc|arpa|home|hpc|[a-z]{2})$`)
-	extension  = regexp.MustCompile(`\.(so|ko|sh|py|go|md|cc|cu|gz|log|txt|out|err|conf|json|html|xml|prom|csv|\d+|\pL)$`)
+	extension  = regexp.MustCompile(`\.(so|ko|sh|md|gz|log|txt|out|err|conf|json|html|xml|prom|csv|\d+|\pL)$`)
+	sourceFile = regexp.MustCompile(`\.(py|pyx|ipynb|go|c|cc|cpp|cu|h|hpp)$`)
 	port       = regexp.MustCompile(`^:\d{2,5}\b`)
 )
 
@@ -136,7 +137,7 @@ func (r *Redactor) matchDomain(_, text string) (int, string) {
 	_, knownHost := r.hosts.get(short)
 	switch {
 	case r.numbers["domain"][strings.ToLower(found)] > 0, r.numbers["domain"][strings.ToLower(domain)] > 0:
-	case extension.MatchString(found), strings.HasPrefix(found, "net."), strings.Contains(found, ".so."):
+	case extension.MatchString(found), sourceFile.MatchString(found), strings.HasPrefix(found, "net."), strings.Contains(found, ".so."):
 		return 0, ""
 	case topLevel.MatchString(found), knownHost, port.MatchString(text[len(found):]):
 	default:

@@ -34,7 +34,7 @@ type matcher func(before, text string) (int, string)
 // At each position, the first matcher that matches wins.
 func (r *Redactor) text(text string) string {
 	matchers := []matcher{
-		r.matchIPv4, r.matchIPv6, r.matchHardwareID, r.matchPath, r.matchLogin,
+		r.matchIPv4, r.matchIPv6, r.matchHardwareID, r.matchPath, r.matchRelativePath, r.matchLogin,
 		r.matchList, r.matchDomain, r.matchHost, r.matchUser,
 	}
 	var b strings.Builder
@@ -57,12 +57,14 @@ func (r *Redactor) text(text string) string {
 var (
 	absolutePath = regexp.MustCompile(`^~?/[\pL_.][^\s:;,"'` + "`" + `()<>]*`)
 	systemPath   = regexp.MustCompile(`^/(usr|lib|lib64|bin|sbin|etc|dev|sys|proc|opt/(amazon|nvidia|rocm|hpcx|conda)[-.\d]*)(/|$)`)
-	library      = regexp.MustCompile(`^(lib[nrc][a-z-]+\.so[.\d]*|allsum)$`)
+	library      = regexp.MustCompile(`^(lib[nrc][a-z-]+\.so[.\d]*|allsum|.+\.py)$`)
+	relativePath = regexp.MustCompile(`^((?:[\pL\d_.+-]+/)+)[\pL\d_.-]+\.py\b`)
 	login        = regexp.MustCompile(`^(\w[\w.-]{0,63})@[\w\[]`)
 )
 
 // matchPath replaces any path but the system's, since the names of users and projects
-// can be at any depth. The file's name stays if it is that of a library such as NCCL.
+// can be at any depth. The file's name stays if it is that of a library such as NCCL,
+// or of a Python source.
 func (r *Redactor) matchPath(before, text string) (int, string) {
 	if endsWord(before) || strings.HasSuffix(before, ":/") || strings.HasSuffix(before, "]") { // as in Gbit/s and tcp://a
 		return 0, ""
@@ -77,6 +79,19 @@ func (r *Redactor) matchPath(before, text string) (int, string) {
 		return len(found), fmt.Sprintf("/path%d/%s", r.number("path", path.Clean(dir)), file)
 	}
 	return len(found), fmt.Sprintf("/path%d", r.number("path", path.Clean(found)))
+}
+
+// matchRelativePath replaces the folders of a Python source, as a stack names it, unless they are PyTorch's.
+func (r *Redactor) matchRelativePath(before, text string) (int, string) {
+	inLongerPath := endsWord(before) || strings.TrimRight(before, "/_.+-") != before
+	if inLongerPath || strings.HasPrefix(text, "torch/") {
+		return 0, ""
+	}
+	m := relativePath.FindStringSubmatch(head(text))
+	if m == nil {
+		return 0, ""
+	}
+	return len(m[1]), fmt.Sprintf("path%d/", r.number("path", path.Clean(m[1])))
 }
 
 func (r *Redactor) matchLogin(_, text string) (int, string) {
