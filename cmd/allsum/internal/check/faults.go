@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/allsum-go/allsum"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/causes"
 	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/lists"
 )
@@ -56,10 +57,20 @@ var outOfTime = findingKind{id: string(fault.Timeout), fix: "raise --timeout-sec
 // The fault's own Fix replaces the usual one. Its Hosts are used unless the report
 // knows the culprits' hosts, since the names in a report are made unique.
 func (b *reportBuilder) addFault(f *fault.Fault, message string) {
-	kind := findingKind{id: string(f.Reason), fix: cmp.Or(f.Fix, faultTexts[f.Reason].fix)}
+	kind := findingKind{id: string(f.Reason), fix: cmp.Or(f.Fix, knownFix(f.Text), faultTexts[f.Reason].fix)}
 	finding := kind.finding(faultHeadline(f), message)
 	finding.Hosts = f.Hosts
 	b.add(finding, f.Culprits...)
+}
+
+// knownFix returns the fix for an error of NCCL or the GPU that a text quotes, or "".
+// It leaves out errors that only point to other ranks, since a verdict names those.
+func knownFix(text string) string {
+	cause, known := causes.Of(text)
+	if !known || cause.Kind != causes.Own && cause.Kind != causes.Network {
+		return ""
+	}
+	return cause.Meaning + ": " + cause.Fix
 }
 
 // faultHeadline says in a few words what a fault is, and whose.

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -188,7 +189,9 @@ func (b *reportBuilder) judgeChildErrors(all []gpuResult, kind findingKind, head
 	texts, groups := lists.GroupIndexes(all, func(r gpuResult) string { return r.Error })
 	for i, ranks := range groups {
 		if texts[i] != "" {
-			b.add(kind.finding(headline+" on "+lists.Ranks(ranks), strings.TrimPrefix(texts[i], headline+": ")), ranks...)
+			finding := kind.finding(headline+" on "+lists.Ranks(ranks), strings.TrimPrefix(texts[i], headline+": "))
+			finding.Fix = cmp.Or(knownFix(texts[i]), finding.Fix)
+			b.add(finding, ranks...)
 			found = true
 		}
 	}

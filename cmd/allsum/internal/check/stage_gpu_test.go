@@ -3,6 +3,7 @@ package check
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
@@ -88,6 +89,28 @@ func TestGPUTestIsJudged(t *testing.T) {
 			b.judgeGPUTest(all)
 			wantReport(t, b.finish(0), c.code, c.findings...)
 		})
+	}
+}
+
+func TestKnownErrorOfNCCLHasItsOwnFix(t *testing.T) {
+	const noShm = "ncclCommInitRank: unhandled system error: Error while creating shared memory segment /dev/shm/nccl-a"
+	const peerLost = "ncclAllReduce: unhandled system error: socketProgress: Connection closed by remote peer b<1>"
+	for _, c := range []struct {
+		result gpuResult
+		fix    string
+	}{
+		{gpuResult{Error: noShm}, "--shm-size"},
+		{gpuResult{Verdict: &fault.Fault{Reason: fault.Failed, Text: noShm}}, "--shm-size"},
+		{gpuResult{Verdict: &fault.Fault{Reason: fault.Failed, Text: noShm, Fix: "its own"}}, "its own"},
+		{gpuResult{Error: peerLost}, gpuFailed.fix},
+	} {
+		b, all := onGPUs(Requirements{})
+		b.judgeGPUsOpened(all)
+		all[1] = c.result
+		b.judgeGPUTest(all)
+		if len(b.Findings) != 1 || !strings.Contains(b.Findings[0].Fix, c.fix) {
+			t.Errorf("got %+v, want a fix with %q", b.Findings, c.fix)
+		}
 	}
 }
 

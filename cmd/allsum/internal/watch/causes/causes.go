@@ -1,6 +1,11 @@
 // Package causes says what an error of NCCL, Gloo, CUDA or PyTorch means, and what to do about it.
 package causes
 
+import (
+	"slices"
+	"strings"
+)
+
 // A Kind says who is at fault for an error.
 type Kind int
 
@@ -22,4 +27,13 @@ type Cause struct {
 
 // Of returns the cause of an error, if the table knows its text. The text may have
 // several lines. Without a match, the Kind is Own.
-func Of(text string) (cause Cause, known bool) { return Cause{}, false }
+func Of(text string) (cause Cause, known bool) {
+	has := func(phrase string) bool { return strings.Contains(text, phrase) }
+	for _, row := range table {
+		fromLibrary := row.library == nil || slices.ContainsFunc(row.library, has)
+		if fromLibrary && slices.ContainsFunc(row.phrases, has) {
+			return Cause{row.kind, row.meaning, row.fix}, true
+		}
+	}
+	return Cause{}, false
+}
