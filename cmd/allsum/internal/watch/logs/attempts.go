@@ -1,0 +1,71 @@
+package logs
+
+import (
+	"slices"
+	"strings"
+)
+
+// An output holds the processes of one [Output].
+//
+// It is cut into parts where a launcher reports a failure. What follows may be a new
+// attempt, or only the other nodes' view of the same failure. Once that launcher
+// reports a second failure, the parts up to its first are known to be of an old attempt.
+type output struct {
+	processes []*Process
+	current   map[Origin]*Process // those of the last part
+	part      int
+	endings   map[string]ending // the last one of each launcher or rank
+	restarts  int
+
+	lastWriter *Process // of a line that says its rank
+	table      tableRow // of torchrun's failures
+	quoted     *Process // whose stderr a launcher is quoting
+	indent     string   // of the quoted lines
+}
+
+// An ending is a launcher's report of a process's end.
+type ending struct {
+	part  int
+	pid   int // of that process; the same report may be printed twice
+	count int // of earlier attempts
+}
+
+// noteEnding notes that a launcher, or a rank, has come to the end of an attempt. If it has
+// done so before, the job was restarted, and what is known of the attempts until then is dropped.
+func (s *scanner) noteEnding(out *output, who string, pid int) {
+	last, before := out.endings[who]
+	switch {
+	case before && last.pid == pid:
+	case before:
+		kept := slices.DeleteFunc(out.processes, func(p *Process) bool { return p.part <= last.part })
+		s.processes -= len(out.processes) - len(kept)
+		out.processes = kept
+		if last.part == out.part {
+			out.endPart()
+		}
+		out.endings[who] = ending{out.part, pid, last.count + 1}
+		out.restarts = max(out.restarts, last.count+1)
+	case len(out.endings) < maxProcesses:
+		out.endings[keep(who)] = ending{out.part, pid, 0}
+	}
+}
+
+func (o *output) endPart() {
+	o.part++
+	o.current = map[Origin]*Process{}
+	o.lastWriter = nil
+}
+
+// readQuoted reads a line of a rank's stderr that a launcher quotes, and reports whether it is one.
+func (o *output) readQuoted(text string) bool {
+	if o.quoted == nil {
+		return false
+	}
+	text, indented := strings.CutPrefix(text, o.indent)
+	if !indented {
+		o.quoted = nil
+		return false
+	}
+	o.quoted.readErrorLine(text, false)
+	return true
+}

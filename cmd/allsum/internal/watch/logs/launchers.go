@@ -1,0 +1,198 @@
+package logs
+
+import (
+	"regexp"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/judge"
+)
+
+// launcherRules read what launchers and schedulers say of how ranks have ended.
+var launcherRules = []rule{
+	// torchrun
+	{"closing signal", regexp.MustCompile(`Sending process (\d+) closing signal`), (*scanner).readStopped},
+	{"exitcode", regexp.MustCompile(`(?:(\d+) \S+\.py:\d+\] )?failed \(exitcode: (-?\d+)\) local_rank: (\d+) \(pid: (\d+)\)`), (*scanner).readFirstFailure},
+	{"exitcode", regexp.MustCompile(`exitcode +: (-?\d+) \(pid: (\d+)\)`), (*scanner).readTableExit},
+	{"     : ", regexp.MustCompile(`\b(time|host|rank) +: (\S+)(?: \(local_rank: (\d+)\))?`), (*scanner).readTableField},
+	{"traceback : ", regexp.MustCompile(`traceback : (.*)`), (*scanner).readTableTraceback},
+	{"Root Cause (", regexp.MustCompile(`first observed failure`), (*scanner).readTableRoot},
+
+	// allsum run
+	{"(local rank ", regexp.MustCompile(`rank (\d+) on (\S+) \(local rank (\d+), pid (\d+)\) (?:exited with code (\d+)|was killed by (SIG\w+))`), (*scanner).readRankDied},
+	{"by this launcher", regexp.MustCompile(`stopped by this launcher: ranks? ([\d,-]+)`), (*scanner).readStoppedRanks},
+
+	// Slurm and Open MPI
+	{"srun: error", regexp.MustCompile(`srun: error: (\S+): tasks? ([\d,-]+): (.+)`), (*scanner).readTasksEnded},
+	{"kill event", regexp.MustCompile(`Detected \d+ oom.kill event.*`), (*scanner).readSlurmError},
+	{"CANCELLED AT", regexp.MustCompile(`(?:JOB|STEP) \S+ .*CANCELLED AT \S+ DUE TO [A-Z ]+[A-Z]`), (*scanner).readSlurmError},
+	{"noticed that", regexp.MustCompile(`process rank (\d+) with PID \d+ on node (\S+) exited on signal (\d+)`), (*scanner).readMPIRankDied},
+}
+
+// A tableRow is what has been read of one row in torchrun's table of failures.
+type tableRow struct {
+	origin Origin
+	at     time.Time
+	ranked bool // origin has its ranks
+	isRoot bool // it is the last row
+	ended  *Process
+}
+
+// launched returns the Process that a launcher reports on.
+func (s *scanner) launched(o Origin) *Process {
+	p := s.process(o)
+	p.Launched = true
+	return p
+}
+
+// exitOf converts Python's form of an exit code, which is -n for signal n.
+func exitOf(code int) *judge.Exit {
+	if code < 0 {
+		return killedBy(syscall.Signal(-code))
+	}
+	return &judge.Exit{Code: code}
+}
+
+func killedBy(signal syscall.Signal) *judge.Exit {
+	return &judge.Exit{Code: 128 + int(signal), Signal: signal, Stopped: signal == syscall.SIGTERM}
+}
+
+func (s *scanner) readStopped(l line, groups []string) {
+	l.PID = number(groups[1])
+	s.launched(l.Origin).Exit = killedBy(syscall.SIGTERM)
+}
+
+// readFirstFailure reads the line with which torchrun ends an attempt on its node.
+func (s *scanner) readFirstFailure(l line, groups []string) {
+	out := s.output(l.Output)
+	l.LocalRank = number(groups[3])
+	l.PID = number(groups[4])
+	if launcher := groups[1]; launcher != "" {
+		s.noteEnding(out, "launcher "+launcher, l.PID)
+	}
+	s.launched(l.Origin).Exit = exitOf(number(groups[2]))
+	out.endPart()
+}
+
+func (s *scanner) readTableField(l line, groups []string) {
+	row := &s.output(l.Output).table
+	switch groups[1] {
+	case "time":
+		row.at, _ = time.Parse("2006-01-02_15:04:05", groups[2])
+	case "host":
+		row.origin.Host = keep(groups[2])
+	case "rank":
+		row.origin.Rank = number(groups[2])
+		row.origin.LocalRank = number(groups[3])
+		row.ranked = groups[3] != ""
+	}
+}
+
+func (s *scanner) readTableRoot(l line, _ []string) { s.output(l.Output).table.isRoot = true }
+
+func (s *scanner) readTableExit(l line, groups []string) {
+	out := s.output(l.Output)
+	row := out.table
+	out.table = tableRow{}
+	if !row.ranked {
+		return
+	}
+	row.origin.Output = l.Output
+	row.origin.PID = number(groups[2])
+	s.noteEnding(out, "rank "+strconv.Itoa(row.origin.Rank), row.origin.PID)
+	p := s.launched(row.origin)
+	p.Exit = exitOf(number(groups[1]))
+	p.Exit.At = row.at
+	out.table.ended = p
+	if row.isRoot {
+		out.endPart()
+	}
+}
+
+// readTableTraceback reads the first line of the traceback that a script with @record has left.
+func (s *scanner) readTableTraceback(l line, groups []string) {
+	out := s.output(l.Output)
+	if p := out.table.ended; p != nil && p.readHeader(groups[1]) {
+		out.quoted = p
+		out.indent = "  "
+	}
+}
+
+// readRankDied reads the line with which allsum run ends an attempt.
+func (s *scanner) readRankDied(l line, groups []string) {
+	out := s.output(l.Output)
+	l.Rank = number(groups[1])
+	l.Host = groups[2]
+	l.LocalRank = number(groups[3])
+	l.PID = number(groups[4])
+	s.noteEnding(out, "allsum run", l.PID)
+	p := s.launched(l.Origin)
+	p.Exit = exitOf(number(groups[5]))
+	if groups[6] != "" {
+		p.Exit = killedBy(unix.SignalNum(groups[6]))
+	}
+	out.endPart()
+}
+
+func (s *scanner) readStoppedRanks(l line, groups []string) {
+	for _, rank := range unfold(groups[1]) {
+		l.Rank = rank
+		s.launched(l.Origin).Exit = killedBy(syscall.SIGTERM)
+	}
+}
+
+// slurmSignals has the signal for each of srun's words for how a task ended.
+var slurmSignals = map[string]syscall.Signal{
+	"Killed": syscall.SIGKILL, "Out Of Memory": syscall.SIGKILL, "Terminated": syscall.SIGTERM,
+	"Aborted": syscall.SIGABRT, "Segmentation fault": syscall.SIGSEGV, "Bus error": syscall.SIGBUS,
+}
+
+// readTasksEnded reads srun's report of how tasks have ended. A task is a rank, or a launcher.
+func (s *scanner) readTasksEnded(_ line, groups []string) {
+	how := strings.TrimSuffix(strings.TrimSpace(groups[3]), " (core dumped)")
+	code, exited := strings.CutPrefix(how, "Exited with exit code ")
+	signal, killed := slurmSignals[how]
+	if !exited && !killed {
+		return
+	}
+	for _, task := range unfold(groups[2]) {
+		origin := Output{Task: task}.origin()
+		origin.Host = groups[1]
+		p := s.process(origin)
+		p.Exit = exitOf(number(code))
+		if killed {
+			p.Exit = killedBy(signal)
+		}
+	}
+}
+
+// readSlurmError notes why Slurm, or the OOM killer under it, ended the job.
+func (s *scanner) readSlurmError(_ line, groups []string) {
+	if s.log.Scheduler == "" {
+		s.log.Scheduler = keep(groups[0])
+	}
+}
+
+func (s *scanner) readMPIRankDied(_ line, groups []string) {
+	origin := Output{Task: number(groups[1])}.origin()
+	origin.Host = groups[2]
+	s.process(origin).Exit = killedBy(syscall.Signal(number(groups[3])))
+}
+
+// unfold returns the numbers in a list such as "0-3,5".
+func unfold(list string) (numbers []int) {
+	for run := range strings.SplitSeq(list, ",") {
+		first, last, isRun := strings.Cut(run, "-")
+		if !isRun {
+			last = first
+		}
+		for n := number(first); n <= min(number(last), maxProcesses) && len(numbers) < maxProcesses; n++ {
+			numbers = append(numbers, n)
+		}
+	}
+	return numbers
+}
