@@ -43,6 +43,17 @@ func Ranks(ranks []int) string {
 	}
 }
 
+// RanksOn names a set of ranks with their hosts, if those are known: "ranks 4-7 on b".
+func RanksOn(ranks []int, hosts []string) string {
+	switch {
+	case len(hosts) == 0:
+		return Ranks(ranks)
+	case len(hosts) > 4:
+		return fmt.Sprintf("%s on %d hosts", Ranks(ranks), len(hosts))
+	}
+	return Ranks(ranks) + " on " + strings.Join(hosts, ", ")
+}
+
 // Names writes host names with numbered runs folded: "a, gpu[08-11]".
 func Names(names []string) string {
 	type family struct {

@@ -10,24 +10,24 @@ import (
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
-// blockers are the ranks at the ends of chains of waits. A rank that only waits for
+// Blockers are the ranks at the ends of chains of waits. A rank that only waits for
 // others is a victim, and is not among them.
-type blockers struct {
-	late   []int // alive, and in no call that has stalled
-	silent []int
-	left   []int
-	cycle  []int // ranks that wait for each other; only if there are no other blockers
+type Blockers struct {
+	Late   []int // alive, and in no call that has stalled
+	Silent []int
+	Left   []int
+	Cycle  []int // ranks that wait for each other; only if there are no other blockers
 }
 
-func (b *blockers) all() []int {
-	return lists.Distinct(slices.Concat(b.late, b.silent, b.left, b.cycle))
+func (b *Blockers) all() []int {
+	return lists.Distinct(slices.Concat(b.Late, b.Silent, b.Left, b.Cycle))
 }
 
 // Awaited says in words which ranks hold up the calls that have stalled, or returns "".
 func (e *Evidence) Awaited() string { return e.describe(e.findBlockers(e.waiters(StallAfter))) }
 
 // findBlockers follows the waiters' waits to their ends, through all groups.
-func (e *Evidence) findBlockers(waiters []waiter) *blockers {
+func (e *Evidence) findBlockers(waiters []waiter) *Blockers {
 	// The graph has a vertex for each waiting rank, and one with a negative number for
 	// each position. A rank's edge leads to its position, and from there to the lagging ranks.
 	edges := map[int][]int{}
@@ -75,9 +75,9 @@ func (e *Evidence) findBlockers(waiters []waiter) *blockers {
 		edges[w.rank] = append(edges[w.rank], vertex)
 		follow(w.rank, w.group.ID, e.unmatched(w))
 	}
-	b := &blockers{late: lists.Distinct(late), silent: lists.Distinct(silent), left: lists.Distinct(left)}
+	b := &Blockers{Late: lists.Distinct(late), Silent: lists.Distinct(silent), Left: lists.Distinct(left)}
 	if len(b.all()) == 0 {
-		b.cycle = slices.DeleteFunc(cycleVertices(edges), func(vertex int) bool { return vertex < 0 })
+		b.Cycle = slices.DeleteFunc(cycleVertices(edges), func(vertex int) bool { return vertex < 0 })
 	}
 	return b
 }
@@ -106,9 +106,9 @@ func cycleVertices(edges map[int][]int) []int {
 const maxActivities = 4
 
 // describe says who the blockers are and what they are doing, or returns "".
-func (e *Evidence) describe(b *blockers) string {
+func (e *Evidence) describe(b *Blockers) string {
 	var parts []string
-	activities, groups := lists.GroupBy(slices.Concat(b.late, b.cycle), e.describeRank)
+	activities, groups := lists.GroupBy(slices.Concat(b.Late, b.Cycle), e.describeRank)
 	for i, ranks := range groups {
 		if i == maxActivities-1 && len(groups) > maxActivities {
 			parts = append(parts, e.name(slices.Concat(groups[i:]...)...))
@@ -116,13 +116,13 @@ func (e *Evidence) describe(b *blockers) string {
 		}
 		parts = append(parts, fmt.Sprintf("%s (%s)", e.name(ranks...), activities[i]))
 	}
-	if len(b.silent) > 0 {
-		parts = append(parts, e.name(b.silent...)+" (frozen or unreachable)")
+	if len(b.Silent) > 0 {
+		parts = append(parts, e.name(b.Silent...)+" (frozen or unreachable)")
 	}
-	if len(b.left) > 0 {
-		parts = append(parts, e.name(b.left...)+" (left the group)")
+	if len(b.Left) > 0 {
+		parts = append(parts, e.name(b.Left...)+" (left the group)")
 	}
-	if len(b.cycle) > 0 {
+	if len(b.Cycle) > 0 {
 		return "ranks that wait for each other in a cycle: " + strings.Join(parts, "; ")
 	}
 	return strings.Join(parts, "; ")

@@ -1,9 +1,7 @@
 package blame
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/allsum-go/allsum/internal/lists"
 )
@@ -177,13 +175,4 @@ func (e *Evidence) hostsOf(ranks []int) []string {
 }
 
 // name writes ranks with their hosts, as in "ranks 4-7 on b".
-func (e *Evidence) name(ranks ...int) string {
-	switch hosts := e.hostsOf(ranks); {
-	case len(hosts) == 0:
-		return lists.Ranks(ranks)
-	case len(hosts) > 4:
-		return fmt.Sprintf("%s on %d hosts", lists.Ranks(ranks), len(hosts))
-	default:
-		return lists.Ranks(ranks) + " on " + strings.Join(hosts, ", ")
-	}
-}
+func (e *Evidence) name(ranks ...int) string { return lists.RanksOn(ranks, e.hostsOf(ranks)) }

@@ -220,13 +220,13 @@ func (e *Evidence) timeout(reporters []int) *fault.Fault {
 	b := e.findBlockers(waiters)
 	f.Culprits = b.all()
 	switch {
-	case len(b.left) > 0 && (len(reporters) == 0 || len(b.left) == len(f.Culprits)):
-		return e.leftEarly(b.left)
-	case len(reporters) == 0 && len(b.silent) > 0: // the rank that reported a symptom is now silent itself
-		return &fault.Fault{Reason: fault.Silent, Culprits: b.silent, Text: e.name(b.silent...) + ": frozen or unreachable"}
+	case len(b.Left) > 0 && (len(reporters) == 0 || len(b.Left) == len(f.Culprits)):
+		return e.leftEarly(b.Left)
+	case len(reporters) == 0 && len(b.Silent) > 0: // the rank that reported a symptom is now silent itself
+		return &fault.Fault{Reason: fault.Silent, Culprits: b.Silent, Text: e.name(b.Silent...) + ": frozen or unreachable"}
 	case len(reporters) == 0:
 		return &fault.Fault{Reason: fault.LinkBroken, Text: "a rank began to report a fault, and was not heard again"}
-	case len(b.cycle) > 0:
+	case len(b.Cycle) > 0:
 		f.Reason = fault.Deadlock
 	}
 	f.Text = "soon"

@@ -22,13 +22,15 @@ const (
 // A WaitGraph shows which ranks wait for which, at one moment.
 type WaitGraph struct {
 	Ranks    []Activity
-	Culprits []int  // the ranks at the ends of all waits
+	Blockers Blockers
+	Culprits []int  // all of the Blockers
 	Awaited  string // the same in words, as in the verdict after a timeout
 }
 
 // An Activity is one rank in a WaitGraph.
 type Activity struct {
 	State    State
+	InCall   bool          // also if that has not lasted long enough for Waiting
 	Age      time.Duration // how long it has been in that state
 	WaitsFor []int         // the ranks that it waits for directly; several ranks may share the slice
 
@@ -38,7 +40,10 @@ type Activity struct {
 }
 
 // WaitGraph works out who waits for whom.
-func (e *Evidence) WaitGraph() WaitGraph {
+func (e *Evidence) WaitGraph() WaitGraph { return e.WaitGraphAfter(StallAfter) }
+
+// WaitGraphAfter is WaitGraph with the blockers of only those calls that have lasted so long.
+func (e *Evidence) WaitGraphAfter(stalled time.Duration) WaitGraph {
 	ranks := make([]Activity, len(e.hosts))
 	for rank, s := range e.statuses {
 		switch {
@@ -51,8 +56,7 @@ func (e *Evidence) WaitGraph() WaitGraph {
 		}
 	}
 	laggingAt := map[position][]int{}
-	waiters := e.waiters(StallAfter)
-	for _, w := range waiters {
+	for _, w := range e.waiters(min(stalled, StallAfter)) {
 		peers, known := laggingAt[w.position()]
 		if !known {
 			peers = e.lagging(w)
@@ -63,8 +67,8 @@ func (e *Evidence) WaitGraph() WaitGraph {
 		}
 		ranks[w.rank].WaitsFor = peers
 	}
-	b := e.findBlockers(waiters)
-	return WaitGraph{Ranks: ranks, Culprits: b.all(), Awaited: e.describe(b)}
+	b := e.findBlockers(e.waiters(stalled))
+	return WaitGraph{Ranks: ranks, Blockers: *b, Culprits: b.all(), Awaited: e.describe(b)}
 }
 
 // activity describes a rank by its longest call in progress, or else by the group that it used last.
@@ -80,7 +84,7 @@ func (s *Status) activity() Activity {
 			g = &s.Groups[i]
 		}
 	}
-	a := Activity{State: Outside, Age: g.Age, Group: g.ID}
+	a := Activity{State: Outside, InCall: g.InCall, Age: g.Age, Group: g.ID}
 	r := g.lastCall()
 	if g.InCall {
 		a.State = Waiting

@@ -1,6 +1,7 @@
 package judge
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 )
@@ -43,6 +44,24 @@ func (c Call) differs(other Call) string {
 func conflict[T comparable](a, b T) bool {
 	var unknown T
 	return a != b && a != unknown && b != unknown
+}
+
+// Or returns the call with its empty fields taken from another.
+func (c Call) Or(other Call) Call {
+	return Call{
+		Kind: cmp.Or(c.Kind, other.Kind), Type: cmp.Or(c.Type, other.Type),
+		Count: cmp.Or(c.Count, other.Count), Shape: cmp.Or(c.Shape, other.Shape),
+		Op: cmp.Or(c.Op, other.Op), Root: cmp.Or(c.Root, other.Root), Site: cmp.Or(c.Site, other.Site),
+	}
+}
+
+// describe writes the call under a name, as in "all_reduce #6 (1024 x float32, default group)".
+func (c Call) describe(name string, more ...string) string {
+	args := append(c.arguments(), more...)
+	if len(args) == 0 {
+		return name
+	}
+	return name + " (" + strings.Join(args, ", ") + ")"
 }
 
 // arguments lists what is known of the call's arguments, such as "1024 x float32" and "sum".

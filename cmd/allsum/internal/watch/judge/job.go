@@ -9,6 +9,8 @@ package judge
 import (
 	"syscall"
 	"time"
+
+	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/causes"
 )
 
 // A Job is what is known of a job's ranks, at one moment.
@@ -57,12 +59,15 @@ type Progress struct {
 	Age  time.Duration // of Call, or since the call before it ended if that was later
 }
 
-// A Transfer is a send or a receive that has not ended.
+// A Transfer is a send or a receive that is not known to have ended.
 type Transfer struct {
 	Group string
 	Call  Call // its Kind is Send or Recv
 	Peer  int  // or AnyRank
 	Tag   int  `json:",omitempty"`
+	// Number counts the rank's transfers of this kind with this peer. It is zero if the
+	// rank lists no transfer that has in fact ended.
+	Number uint64 `json:",omitempty"`
 
 	Awaited bool `json:",omitempty"` // the rank, or its GPU, waits for it; else it is only posted
 	Age     time.Duration
@@ -93,7 +98,7 @@ type Condition string
 
 // The conditions. Each reads well after "it".
 const (
-	Stopped     Condition = "is stopped, by a signal or a debugger"
+	Stopped     Condition = "is stopped by a signal or a debugger"
 	Swapping    Condition = "is swapping"
 	OnDisk      Condition = "is blocked on a file system or in a driver"
 	HoldsGIL    Condition = "holds the GIL in native code"
@@ -105,6 +110,8 @@ type Error struct {
 	Text  string    // such as "ValueError: bad batch", without C++ frames
 	Stack Thread    `json:",omitempty"`
 	At    time.Time `json:",omitzero"`
+
+	known *causes.Cause // once it has been looked up
 }
 
 // An Exit is how a rank's process ended.

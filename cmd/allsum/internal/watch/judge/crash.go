@@ -1,0 +1,131 @@
+package judge
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/causes"
+)
+
+// cause looks the error up, once.
+func (e *Error) cause() causes.Cause {
+	if e.known == nil {
+		cause, _ := causes.Of(e.Text)
+		e.known = &cause
+	}
+	return *e.known
+}
+
+// headline returns the start of the error's first line.
+func (e *Error) headline() string {
+	const longest = 200
+	line, _, _ := strings.Cut(strings.TrimSpace(e.Text), "\n")
+	if len(line) > longest {
+		return strings.ToValidUTF8(line[:longest], "") + "..."
+	}
+	return line
+}
+
+// isFirstCause reports whether the rank has failed, and nothing shows that another made it fail.
+func (r *Rank) isFirstCause() bool {
+	if r.Error != nil {
+		return !r.isVictim()
+	}
+	return r.Exit != nil && r.Exit.Code != 0 && !r.Exit.Stopped
+}
+
+// failedAt returns when the rank failed, or a late time if that is not known.
+func (r *Rank) failedAt() time.Time {
+	switch {
+	case r.Error != nil && !r.Error.At.IsZero():
+		return r.Error.At
+	case r.Exit != nil && !r.Exit.At.IsZero():
+		return r.Exit.At
+	}
+	return time.Unix(1<<40, 0)
+}
+
+func (r *Rank) howItFailed() string {
+	switch {
+	case r.Error != nil:
+		return "failed with " + r.Error.headline()
+	case r.Exit.Signal != 0:
+		return "got " + cmp.Or(unix.SignalName(r.Exit.Signal), fmt.Sprint("signal ", int(r.Exit.Signal)))
+	}
+	return fmt.Sprint("exited with code ", r.Exit.Code)
+}
+
+var digits = regexp.MustCompile(`\d+`)
+
+// firstCauses returns the rank that failed first by its own fault, and those that failed
+// in the same way, apart from numbers.
+func (j *Job) firstCauses() []int {
+	failed := j.ranksWhere((*Rank).isFirstCause)
+	if len(failed) == 0 {
+		return nil
+	}
+	first := slices.MinFunc(failed, func(a, b int) int { return j.Ranks[a].failedAt().Compare(j.Ranks[b].failedAt()) })
+	if r := &j.Ranks[first]; r.Error == nil && r.Exit.Signal == 0 {
+		return []int{first} // the same exit code says too little: a victim may catch its error, and exit
+	}
+	way := func(rank int) string { return digits.ReplaceAllString(j.Ranks[rank].howItFailed(), "") }
+	firstWay := way(first)
+	return slices.DeleteFunc(failed, func(rank int) bool { return way(rank) != firstWay })
+}
+
+// abortedWhileWaiting reports whether ranks without a known error ended as PyTorch's
+// watchdog ends them: by SIGABRT, in a call that waits for others.
+func (s *scene) abortedWhileWaiting(ranks []int, waits []wait) bool {
+	const shortestTimeout = 5 * time.Second
+	return s.Ranks[ranks[0]].Exit.Signal == syscall.SIGABRT &&
+		slices.ContainsFunc(waits, func(w wait) bool { return w.rank == ranks[0] && w.age > shortestTimeout })
+}
+
+// signalFixes has the fix for a rank that a signal has ended.
+var signalFixes = map[syscall.Signal]string{
+	syscall.SIGKILL: "SIGKILL often means out of memory: on its host, read `dmesg -T`, and check the job's memory limit",
+	syscall.SIGBUS:  "SIGBUS often means that /dev/shm is full: give the container a larger one, or use fewer DataLoader workers",
+	syscall.SIGSEGV: "native code has crashed: get its frames from a core dump, and check that all extensions were built for this PyTorch",
+}
+
+func (s *scene) crashed(ranks []int) *report.Finding {
+	first := &s.Ranks[ranks[0]]
+	fix := "read that rank's output"
+	lines := detailLines(ranks, func(rank int) []string { return s.Ranks[rank].stackLines() })
+	if first.Error != nil {
+		cause := first.Error.cause()
+		fix = cmp.Or(cause.Fix, "remove the cause that the error gives")
+		if cause.Meaning != "" {
+			lines = append(lines, cause.Meaning)
+		}
+	} else {
+		fix = cmp.Or(signalFixes[first.Exit.Signal], fix)
+	}
+	if last := first.lastCollective(); len(first.stack()) == 0 && last != nil {
+		lines = append(lines, "its last known call was "+s.describeProgress(*last)+atSite(last.Call.Site))
+	}
+	return s.finding(Crashed, ranks, s.name(ranks)+" "+first.howItFailed(), append(lines, s.waiterLines(ranks)...), fix)
+}
+
+func (s *scene) describeError(rank int) []string {
+	r := &s.Ranks[rank]
+	return append([]string{r.Error.headline()}, r.stackLines()...)
+}
+
+// unexplainedError judges errors of the network for which no call is known. It returns nil if there are none.
+func (s *scene) unexplainedError() *report.Finding {
+	ranks := s.ranksWhere(func(r *Rank) bool { return r.Error != nil && r.Error.cause().Kind == causes.Network })
+	if len(ranks) == 0 {
+		return nil
+	}
+	cause := s.Ranks[ranks[0]].Error.cause()
+	return s.finding(Network, nil, s.name(ranks)+" found that "+cause.Meaning, detailLines(ranks, s.describeError), cause.Fix)
+}

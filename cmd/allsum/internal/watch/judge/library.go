@@ -1,0 +1,48 @@
+package judge
+
+import (
+	"fmt"
+
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/internal/job/blame"
+	"github.com/allsum-go/allsum/internal/job/fault"
+)
+
+// verdictIDs has the finding for each reason of a verdict. Any other reason is a crash.
+var verdictIDs = map[fault.Reason]string{
+	fault.Mismatch: Mismatch, fault.Deadlock: Deadlock, fault.LinkBroken: Network,
+	fault.Timeout: StuckRank, fault.Silent: StuckRank, fault.Left: StuckRank,
+}
+
+// OfLibrary returns the findings for a job of allsum's own library, whose ranks have
+// given their wait graph, and their verdict if they have reached one.
+func OfLibrary(hosts []string, graph blame.WaitGraph, verdict *fault.Fault, lastToArrive []int) (findings []report.Finding) {
+	j := &Job{Ranks: make([]Rank, len(hosts))}
+	stalled := false
+	for rank, a := range graph.Ranks {
+		j.Ranks[rank] = Rank{Host: hosts[rank], Recorded: a.State != blame.Silent}
+		if a.State == blame.Silent {
+			j.Ranks[rank].Condition = Unreachable
+		}
+		stalled = stalled || a.State == blame.Waiting
+	}
+	switch {
+	case verdict != nil:
+		id, ok := verdictIDs[verdict.Reason]
+		if !ok {
+			id = Crashed
+		} else if id == StuckRank && len(verdict.Culprits) == 0 {
+			id = Network
+		}
+		findings = append(findings, *j.finding(id, j.existing(verdict.Culprits), verdict.Sentence(), nil, verdict.Fix))
+	case stalled:
+		findings = append(findings, *newScene(j, graph).stall())
+	}
+	if len(lastToArrive) > 0 {
+		summary := fmt.Sprintf("%s %s arriving last", j.name(lastToArrive), oneOrMany(lastToArrive, "keeps", "keep"))
+		f := j.finding(Straggler, lastToArrive, summary, nil, stragglerFix)
+		f.Severity = report.Warning
+		findings = append(findings, *f)
+	}
+	return findings
+}

@@ -1,0 +1,118 @@
+package judge
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/causes"
+	"github.com/allsum-go/allsum/internal/lists"
+)
+
+const sameCalls = "make the same calls, in the same order and with the same sizes and types, on all ranks of the group"
+
+// blockingMismatch returns the first of the collectives in which ranks wait, and differ.
+// If ranks wait for nobody, an earlier mismatch of their group will do.
+func (s *scene) blockingMismatch(waits []wait) *collective {
+	var first *collective
+	for _, w := range waits {
+		if c := s.Calls.collective(w.point.group, w.point.number); c.mismatched() && (first == nil || c.number < first.number) {
+			first = c
+		}
+	}
+	for _, c := range s.Calls.firstMismatches() {
+		waitedIn := slices.ContainsFunc(waits, func(w wait) bool { return w.point.group == c.group })
+		if first == nil && waitedIn && len(s.graph.Culprits) == 0 {
+			return c
+		}
+		// One extra call makes many later ones differ too.
+		if first != nil && c.group == first.group && slices.Equal(c.minority(), first.minority()) {
+			return c
+		}
+	}
+	return first
+}
+
+func (c *collective) minority() []int {
+	minority, _ := lists.Minority(c.callers())
+	return minority
+}
+
+// mismatch judges a collective: the call that most ranks made counts as the right one.
+func (j *Job) mismatch(c *collective) *report.Finding {
+	callers := c.callers()
+	culprits, usual := lists.Minority(callers)
+	order := lists.UpTo(len(callers))
+	order = append(slices.Delete(order, usual, usual+1), usual)
+	const most = 4
+	if len(order) > most {
+		order = slices.Delete(order, most-1, len(order)-1)
+	}
+	var lines []string
+	for _, i := range order {
+		call := c.variants[i].call
+		site := cmp.Or(call.Site, j.siteIfIn(c, callers[i][0]))
+		lines = append(lines, lists.Ranks(callers[i])+" called "+j.describeCollective(c.group, c.number, call)+atSite(site))
+	}
+	what := cmp.Or(c.variants[order[0]].call.differs(c.variants[usual].call), "call")
+	summary := fmt.Sprintf("the %s differs on %s", what, j.name(culprits))
+	if len(culprits) == 0 {
+		summary = fmt.Sprintf("the %s differs between ranks, and no side has a majority", what)
+	}
+	return j.finding(Mismatch, culprits, summary, lines, sameCalls)
+}
+
+// siteIfIn returns the user's line of a rank that is still in a collective, or "".
+func (j *Job) siteIfIn(c *collective, rank int) string {
+	if r := &j.Ranks[rank]; r.progress(c.group).Issued == c.number {
+		return r.stack().Site()
+	}
+	return ""
+}
+
+// PassedMismatches returns a warning for the first mismatch of each group, if some rank
+// got past it. Unless the job has ended, it leaves out one that later calls could overturn.
+func (j *Job) PassedMismatches(ended bool) (warnings []report.Finding) {
+	const most = 3
+	for _, c := range j.Calls.firstMismatches() {
+		callers := slices.Concat(c.callers()...)
+		unfinished := slices.ContainsFunc(callers, func(rank int) bool {
+			p := j.Ranks[rank].progress(c.group)
+			return p.Issued >= c.number && p.Done < c.number || p.Issued == c.number && j.Ranks[rank].isVictim()
+		})
+		g := j.Calls.groups[c.group]
+		decided := ended || g.complete(c) || 2*(len(callers)-len(c.minority())) > g.size && len(c.minority()) > 0
+		if decided && !unfinished && len(warnings) < most {
+			f := j.mismatch(c)
+			f.Severity = report.Warning
+			f.Summary += "; the job went on, with a wrong result"
+			warnings = append(warnings, *f)
+		}
+	}
+	return warnings
+}
+
+// reportedMismatch judges what the Comparer cannot see: a send that does not fit its
+// receive, and a library's own error about ranks that differ. It returns nil for neither.
+func (s *scene) reportedMismatch(waits []wait) *report.Finding {
+	for _, w := range waits {
+		t := w.point.transfer
+		if t == nil || t.Peer < 0 || t.Peer >= len(s.Ranks) {
+			continue
+		}
+		other := s.Ranks[t.Peer].counterpart(w.rank, t)
+		if other != nil && other.Number == t.Number && other.Awaited && len(s.graph.Culprits) == 0 &&
+			(conflict(t.Call.Count, other.Call.Count) || conflict(t.Call.Type, other.Call.Type)) {
+			summary := "a send does not fit its receive, between " + s.name([]int{w.rank, t.Peer})
+			return s.finding(Mismatch, nil, summary, s.waiterLines(nil), "give both the same size and type")
+		}
+	}
+	reporters := s.ranksWhere(func(r *Rank) bool { return r.Error != nil && r.Error.cause().Kind == causes.Mismatch })
+	if len(reporters) == 0 {
+		return nil
+	}
+	cause := s.Ranks[reporters[0]].Error.cause()
+	lines := append(detailLines(reporters, s.describeError), s.waiterLines(nil)...)
+	return s.finding(Mismatch, nil, s.name(reporters)+" found that "+cause.Meaning, lines, cause.Fix)
+}

@@ -1,0 +1,158 @@
+package judge
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/causes"
+	"github.com/allsum-go/allsum/internal/lists"
+)
+
+// stall judges calls that do not end, by the ranks at the ends of all waits.
+func (s *scene) stall() *report.Finding {
+	b := s.graph.Blockers
+	var frozen, unreachable, unseen []int
+	for _, rank := range b.Silent {
+		switch s.Ranks[rank].Condition {
+		case "":
+			unseen = append(unseen, rank)
+		case Unreachable:
+			unreachable = append(unreachable, rank)
+		default:
+			frozen = append(frozen, rank)
+		}
+	}
+	// A rank of which nothing is known may be a victim. So it is named only if no other is.
+	switch stuck := lists.Distinct(slices.Concat(b.Late, frozen)); {
+	case len(stuck) > 0:
+		return s.stuck(stuck)
+	case len(b.Left) > 0:
+		return s.left(b.Left)
+	case len(unreachable) > 0:
+		return s.unreachable(unreachable)
+	case len(unseen) > 0:
+		return s.unseen(unseen)
+	case len(b.Cycle) > 0:
+		return s.deadlock(b.Cycle)
+	}
+	return s.network()
+}
+
+// conditionFixes has the fix for a stuck rank, by its condition.
+var conditionFixes = map[Condition]string{
+	"":       "find out why it does not get past that line; if that only takes long, raise --stall-seconds and the group's timeout",
+	HoldsGIL: "find out why that native call does not return; `py-spy dump --native` shows its frames",
+	Stopped:  "continue it with `kill -CONT`, or detach the debugger",
+	Swapping: "use less memory on its host, for example with fewer DataLoader workers",
+	OnDisk:   "on its host, check the mounts that it reads, and read `dmesg -T`",
+}
+
+func (s *scene) stuck(ranks []int) *report.Finding {
+	first := &s.Ranks[ranks[0]]
+	summary := s.name(ranks) + oneOrMany(ranks, " is", " are") + " stuck outside any collective"
+	fix := conditionFixes[first.Condition]
+	switch last := first.lastCollective(); {
+	case first.Condition == Stopped:
+		summary = s.name(ranks) + oneOrMany(ranks, " is", " are") + " stopped"
+	case last != nil && last.Queued > 0:
+		summary = "the GPU of " + s.name(ranks) + " is stuck before a collective"
+		fix = "a kernel on it does not end: run with CUDA_LAUNCH_BLOCKING=1 to see which, and look for Xid errors with `dmesg -T`"
+	}
+	lines := append(detailLines(ranks, s.describeStuck), s.waiterLines(ranks)...)
+	return s.finding(StuckRank, ranks, summary+forSeconds(s.waited), lines, fix)
+}
+
+// describeStuck gives the evidence on a rank that others wait for.
+func (s *scene) describeStuck(rank int) []string {
+	r, a := &s.Ranks[rank], &s.graph.Ranks[rank]
+	lines := r.stackLines()
+	if r.Condition != "" {
+		lines = append(lines, "it "+string(r.Condition))
+	}
+	switch last := r.lastCollective(); {
+	case last != nil && last.Queued > 0:
+		lines = append(lines, "it has enqueued "+a.Call+", which its GPU has not started")
+	case len(r.stack()) == 0 && a.Call != "":
+		lines = append(lines, "its last call was "+a.Call+atSite(a.Site))
+	case len(r.stack()) == 0 && last != nil:
+		lines = append(lines, "its last known call was "+s.describeProgress(*last)+atSite(last.Call.Site))
+	}
+	return lines
+}
+
+// left judges calls that wait for ranks which will make no more. The side that is smaller is at fault.
+func (s *scene) left(ranks []int) *report.Finding {
+	isLeft := setOf(ranks)
+	var callers []int
+	for _, rank := range s.waiters {
+		if slices.ContainsFunc(s.graph.Ranks[rank].WaitsFor, func(other int) bool { return isLeft[other] }) {
+			callers = append(callers, rank)
+		}
+	}
+	const fix = "give all ranks the same number of steps, as DistributedSampler does, and make no collective on some ranks alone"
+	if len(callers) > 0 && len(callers) < len(ranks) {
+		lines := append(s.waiterLines(nil), lists.Ranks(ranks)+" left the group without making that call")
+		return s.finding(Mismatch, callers, s.name(callers)+" made a call that the others did not", lines, fix)
+	}
+	lines := append(detailLines(ranks, s.describeStuck), s.waiterLines(ranks)...)
+	return s.finding(StuckRank, ranks, s.name(ranks)+" left the group without making the call that others wait in", lines, fix)
+}
+
+func (s *scene) unreachable(ranks []int) *report.Finding {
+	summary := s.name(ranks) + oneOrMany(ranks, " does", " do") + " not answer" + forSeconds(s.waited)
+	return s.finding(Network, ranks, summary, s.waiterLines(ranks), "see whether that host is up and on the network")
+}
+
+// unseen judges calls that wait for ranks of which there is no record.
+func (s *scene) unseen(ranks []int) *report.Finding {
+	if len(ranks) > len(s.waiters) { // more likely, their records are missing
+		lines := append(s.waiterLines(nil), "there is no record of "+s.name(ranks))
+		summary := "ranks wait" + forSeconds(s.waited) + ", and too few were seen to tell for whom"
+		return s.finding(StuckRank, nil, summary, lines, "get the records of all ranks, or see where each is with `py-spy dump`")
+	}
+	summary := s.name(ranks) + oneOrMany(ranks, " has", " have") + " not been seen to make the call that others wait in"
+	lines := append(detailLines(ranks, s.describeStuck), s.waiterLines(ranks)...)
+	return s.finding(StuckRank, ranks, summary+forSeconds(s.waited), lines, "read its output, and see where it is with `py-spy dump`")
+}
+
+func (s *scene) deadlock(cycle []int) *report.Finding {
+	const most = 6
+	key := func(rank int) string { return s.graph.Ranks[rank].Call + s.graph.Ranks[rank].Site }
+	lines := folded(cycle, most, key, func(ranks []int) []string {
+		a := &s.graph.Ranks[ranks[0]]
+		verb := oneOrMany(ranks, "waits", "wait")
+		return []string{fmt.Sprintf("%s %s for %s in %s%s", lists.Ranks(ranks), verb, lists.Ranks(a.WaitsFor), a.Call, atSite(a.Site))}
+	})
+	return s.finding(Deadlock, cycle, s.name(cycle)+" wait for each other"+forSeconds(s.waited), append(lines, s.waiterLines(cycle)...),
+		"make these calls in the same order on all ranks; ranks that both send and receive can use batch_isend_irecv")
+}
+
+// network judges a call that all its ranks have made.
+func (s *scene) network() *report.Finding {
+	fix := "run `allsum check --links` on these hosts; if the call only takes long, raise --stall-seconds and the group's timeout"
+	lines := s.waiterLines(nil)
+	warned := s.ranksWhere(func(r *Rank) bool { return r.networkWarning() != "" })
+	texts, sets := lists.GroupBy(warned, func(rank int) string { return s.Ranks[rank].networkWarning() })
+	const most = 3
+	for i, text := range texts[:min(len(texts), most)] {
+		lines = append(lines, s.name(sets[i])+": "+text)
+	}
+	for _, text := range slices.Backward(texts) {
+		if cause, _ := causes.Of(text); cause.Kind == causes.Network {
+			fix = cause.Fix
+		}
+	}
+	return s.finding(Network, nil, "all ranks have made the same call, and it does not end"+forSeconds(s.waited), lines, fix)
+}
+
+// networkWarning returns NCCL's first warning on this rank, or else an error of the network, or "".
+func (r *Rank) networkWarning() string {
+	switch {
+	case len(r.Warnings) > 0:
+		return r.Warnings[0]
+	case r.Error != nil && r.Error.cause().Kind == causes.Network:
+		return r.Error.headline()
+	}
+	return ""
+}
