@@ -62,16 +62,33 @@ func TestReportTellsARegression(t *testing.T) {
 	}
 }
 
+func TestReportRendersAJob(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	saved := write(t, dir+"/job", `{"schema": 1, "command": "explain", "status": "failed", "summary": "rank 1 on merlin07 is stuck",
+		"activities": [{"ranks": [1], "hosts": ["merlin07"], "culprit": true, "stack": ["/home/maria/train.py:12 in load"]}]}`)
+	rerender(t, saved+" --redact"+outFlags(dir)).exits(0).matches(`FAIL  rank 1 on anon\d+ is stuck`).matches(`/path1/train.py:12 in load`)
+	for file, want := range map[string]string{
+		"r.json": `"redacted":true`, "r.html": "CULPRIT: rank 1 on anon", "r.xml": `name="allsum explain"`, "r.prom": "allsum_job_passed 0",
+	} {
+		if got := read(t, dir+"/"+file); !strings.Contains(got, want) {
+			t.Errorf("%s lacks %q:\n%s", file, want, got)
+		}
+	}
+}
+
 func TestReportRefuses(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	write(t, dir+"/check", `{"schema": 1, "status": "passed", "stages": []}`)
 	write(t, dir+"/bench", `{"schema": 1, "status": "passed", "collective": "gather"}`)
+	write(t, dir+"/job", `{"schema": 1, "status": "failed", "command": "run"}`)
 	write(t, dir+"/text", "PASS  all collectives are right")
 	for flags, want := range map[string]string{
 		"": "name one saved report", "a b c": "got 3", "- -": "only one report can come from stdin", "-": `"-": it is empty`,
 		"D/absent": "no such file", "D/": "is a directory", "D/text": `begins with "PASS  all`, "D/check D/bench": "the other of a bench",
 		"D/check --out D/r.csv": "ends in .html, .json, .prom or .xml", "D/bench --out D/absent/r.csv": "cannot write it",
+		"D/job D/job": "can only be rendered", "D/check D/job": "can only be rendered",
 	} {
 		rerender(t, strings.ReplaceAll(flags, "D/", dir+"/")).exits(64, want).prints()
 	}
