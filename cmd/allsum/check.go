@@ -124,12 +124,7 @@ func (f *checkFlags) launch(cmd *cobra.Command, opts check.Options) error {
 		}
 		return exitCode(exitUsage)
 	}
-	first := job.NodeRank == 0 || selflaunch.StartedRank(ended.Outcome, 0)
-	if !first && ended.Size == 0 && len(f.Files) > 0 {
-		// The nodes never met, so none has a rank. The one that would have been first saves the report.
-		first = job.MayBeFirst(ctx)
-	}
-	return f.printResult(cmd, ended.Result(opts), first)
+	return f.printResult(cmd, ended.Result(opts), selflaunch.IsFirst(ctx, job, ended.Outcome))
 }
 
 // printResult prints the report, and returns the exit code. First says that this is rank 0

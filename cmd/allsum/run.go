@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -15,6 +16,9 @@ import (
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/cli"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/selflaunch"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/watch"
 )
 
 func newRunCommand() *cobra.Command {
@@ -26,13 +30,18 @@ func newRunCommand() *cobra.Command {
 A PROGRAM that ends in .py runs under Python, and any other directly. The first
 failure ends the ranks on all nodes.
 
+Ranks that use torch.distributed are watched, with no change to the script. If
+they hang, differ in a call, crash or keep waiting for a slow rank, it names the
+rank at fault, with its Python lines.
+
 Flags take - or _. torchrun's take their defaults from variables such as
 PET_NPROC_PER_NODE.
 
-Exit codes: 0 all ranks succeeded, 1 the nodes did not meet or one was lost,
-64 a bad flag or variable, 126 PROGRAM cannot be run, 127 it is missing.
+Exit codes: 0 all ranks succeeded, 1 the nodes did not meet, one was lost or the
+job hung, 64 a bad flag or variable, 126 PROGRAM cannot be run, 127 it is missing.
 Otherwise the code is that of the first rank to fail, or 128 + n for signal n.`,
 		Example: `  allsum run --nproc-per-node 8 train.py --epochs 3
+  allsum run --nproc-per-node 8 --hang-seconds 300 --out job.html train.py
   allsum run --nnodes 2 --node-rank 1 --master-addr a --nproc-per-node gpu ./train
   allsum run --hosts 'a,b[1-4]' --nproc-per-node gpu ./train`,
 		DisableFlagsInUseLine: true,
@@ -45,16 +54,34 @@ Otherwise the code is that of the first rank to fail, or 128 + n for signal n.`,
 		if err != nil {
 			return err
 		}
+		if err := flags.out.CheckFiles(); err != nil && job.MayBeFirst(cmd.Context()) {
+			return err
+		}
 		console := &launch.Console{Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr()}
 		notice := func(text string) { console.Message("allsum run: " + text + "\n") }
 		warn(cmd, flags.Warnings)
+		began := time.Now()
 		outcome := launch.Run(cmd.Context(), job, launch.Hooks{Stdin: os.Stdin, Output: console.Write, Notice: notice})
 		if outcome.Failure != nil {
 			notice(outcome.Summary())
 		}
+		if !flags.save(cmd, job, outcome, began) {
+			return exitCode(max(outcome.ExitCode(), 1))
+		}
 		return exitCode(outcome.ExitCode())
 	}
 	return cmd
+}
+
+// save writes the files of --out, if this is node 0's launcher. It reports whether nothing was lost.
+func (f *runFlags) save(cmd *cobra.Command, job launch.Job, outcome launch.Outcome, began time.Time) bool {
+	if len(f.out.Files) == 0 || !selflaunch.IsFirst(cmd.Context(), job, outcome) {
+		return true
+	}
+	r := outcome.Report()
+	r.Seconds = time.Since(began).Round(time.Millisecond).Seconds()
+	r.Ended = time.Now().UTC().Truncate(time.Second)
+	return f.out.Save(cmd, r.Forms())
 }
 
 // refusedFlags are torchrun's flags that allsum does not have, each with what to use instead.
@@ -71,11 +98,16 @@ var refusedFlags = []struct{ name, instead string }{
 type runFlags struct {
 	*cli.Launch
 	env []string
+	out cli.Out
 }
 
 func addRunFlags(flags *pflag.FlagSet) *runFlags {
 	f := &runFlags{Launch: cli.AddLaunch(flags)}
 	flags.String("max-restarts", "", "`number` of times that all ranks start again after one fails (default 0)")
+	flags.String("stall-seconds", "", "`seconds` that PyTorch's ranks may wait, before it says for whom (default 60)")
+	flags.String("hang-seconds", "", "`seconds` that they may wait, before the job fails (default: no limit)")
+	flags.Bool("no-watch", false, "do not watch PyTorch's ranks, and leave PYTHONPATH as it is")
+	flags.StringArrayVar(&f.out.Files, "out", nil, "save the job's report in this `file`: .json, .html, .xml (JUnit) or .prom; can be repeated")
 	flags.BoolP("module", "m", false, "PROGRAM is a Python module")
 	flags.Bool("no-python", false, "run PROGRAM directly, even if it ends in .py")
 	flags.Bool("run-path", false, "run PROGRAM under Python, whatever it ends in")
@@ -121,6 +153,7 @@ func (f *runFlags) job(args []string) (launch.Job, error) {
 		VirtualLocalRank: f.Boolean(f.Get("virtual-local-rank")),
 		MaxRestarts:      f.Number(f.Get("max-restarts"), 0, math.MaxInt32, 0),
 		Logs:             f.logs(),
+		Watch:            f.watch(),
 		StopTimeout:      f.Seconds(f.Get("shutdown-timeout", "TORCH_ELASTIC_SHUTDOWN_TIMEOUT")),
 		Signals:          f.signals(),
 	}
@@ -136,7 +169,25 @@ func (f *runFlags) job(args []string) (launch.Job, error) {
 	if len(job.Hosts) > 0 && job.Python == launch.NoPython && isThisBinary(job.Program) {
 		job.Program = "" // a host may have only the copy that the launcher sends
 	}
-	return job, f.Err
+	return job, cmp.Or(f.Err, f.out.CheckNames(new(report.Job).Forms()))
+}
+
+func (f *runFlags) watch() watch.Options {
+	stall, hang := f.Flag("stall-seconds"), f.Flag("hang-seconds")
+	limit := func(s cli.Setting) time.Duration {
+		d := f.Seconds(s)
+		if s.Given() && d < time.Second {
+			f.Reject(s, "want at least 1 second")
+		}
+		return d
+	}
+	if !f.Boolean(f.Flag("no-watch")) {
+		return watch.Options{Stall: cmp.Or(limit(stall), time.Minute), Hang: limit(hang)}
+	}
+	if s := cmp.Or(stall, hang); s.Given() {
+		f.Reject(s, "does not go with --no-watch")
+	}
+	return watch.Options{}
 }
 
 func (f *runFlags) python(program string) launch.Python {

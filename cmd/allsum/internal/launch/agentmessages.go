@@ -9,7 +9,7 @@ import (
 )
 
 // protocol is the version of all messages between launcher, agents and coordinator.
-const protocol = 2
+const protocol = 3
 
 // agentHelper is the agent, as a helper process. It has ranks to end once its
 // launcher has gone.
@@ -41,6 +41,7 @@ type event struct {
 type listening struct {
 	Addrs []string
 	Port  int
+	Token string
 }
 
 // A dialStatus is how a node's last try to reach the master went. It is zero if

@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/watch"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/hook"
 	"github.com/allsum-go/allsum/internal/job/env"
 	"github.com/allsum-go/allsum/internal/wire"
 	"github.com/allsum-go/allsum/internal/wire/auth"
@@ -29,8 +31,8 @@ import (
 const (
 	// magic opens an agent's connection. No request to the store starts with its first byte.
 	magic = "allsum-launch\n"
-	// maxMessage bounds a message, in bytes. The largest holds a rank's last lines.
-	maxMessage = 64 << 10
+	// maxMessage bounds a message, in bytes. The largest holds the calls of a node's ranks.
+	maxMessage = 64 << 20
 	// handshakeTimeout bounds each step up to the join request.
 	handshakeTimeout = 10 * time.Second
 	dialTimeout      = 3 * time.Second
@@ -40,16 +42,22 @@ const (
 // empty one is a heartbeat. None carries anything to execute.
 type message struct {
 	// From the coordinator.
-	Banner  *banner  `json:"Greeting,omitempty"`
-	Notice  string   `json:",omitempty"`
-	Start   *start   `json:",omitempty"`
-	Stop    *Failure `json:",omitempty"` // end this attempt's ranks
-	Verdict *verdict `json:",omitempty"`
+	Banner  *banner       `json:"Greeting,omitempty"`
+	Notice  string        `json:",omitempty"`
+	Start   *start        `json:",omitempty"`
+	Stop    *Failure      `json:",omitempty"` // end this attempt's ranks
+	Verdict *verdict      `json:",omitempty"`
+	Look    *hook.Request `json:",omitempty"`
+	Job     *RunningJob   `json:",omitempty"` // the answer to Observe
 
 	// From an agent.
 	Join   *joinRequest `json:",omitempty"`
 	Failed *Failure     `json:",omitempty"`
 	Done   *done        `json:",omitempty"`
+	Seen   *hook.Reply  `json:",omitempty"` // the answer to Look
+
+	// From allsum status, in place of Join.
+	Observe bool `json:",omitempty"`
 }
 
 // A banner lets an agent recognize the coordinator of its own job.
@@ -83,16 +91,20 @@ type start struct {
 
 // A done says that a node has no process left of this attempt.
 type done struct {
-	FirstExit *Exit // of the rank that failed first on this node, if any
+	FirstExit *Exit       // of the rank that failed first on this node, if any
+	Seen      *hook.Reply // from the last look at its ranks, if it took one
 }
 
 // A verdict is the coordinator's last message to a node.
 type verdict struct {
-	Failure *Failure // nil: the job has succeeded
+	Failure *Failure      // nil: the job has succeeded
+	Watched *watch.Result // nil if no attempt has ended
 }
 
-// tokenKey returns the key of ALLSUM_TOKEN, which may be unset on both sides.
-func tokenKey() auth.Key { return auth.FromToken(os.Getenv(env.TokenVariable)).Derive("launch") }
+// ownToken returns ALLSUM_TOKEN, which may be unset on both sides.
+func ownToken() string { return os.Getenv(env.TokenVariable) }
+
+func tokenKey(token string) auth.Key { return auth.FromToken(token).Derive("launch") }
 
 // A connection carries messages between an agent and the coordinator.
 type connection struct {
@@ -161,10 +173,22 @@ type coordinatorConn struct {
 	readErr error        // set before that
 }
 
-// dialCoordinator connects, and makes sure that the coordinator of this job answers.
-// Neither side has proved the token yet.
-func dialCoordinator(ctx context.Context, host string, job Job) (*coordinatorConn, error) {
-	addr := net.JoinHostPort(host, strconv.Itoa(job.MasterPort))
+// dialAny is dialCoordinator for a master that may be at any of several addresses.
+func dialAny(ctx context.Context, hosts []string, port int, id string) (*coordinatorConn, error) {
+	dial := func(ctx context.Context, host string) (*coordinatorConn, error) {
+		return dialCoordinator(ctx, host, port, id)
+	}
+	conn, ok, errs := wire.Race(ctx, hosts, dial, (*coordinatorConn).close)
+	if !ok {
+		return nil, errors.Join(errs...)
+	}
+	return conn, nil
+}
+
+// dialCoordinator connects, and makes sure that the coordinator of the job with that id
+// answers, or without an id that of any job. Neither side has proved the token yet.
+func dialCoordinator(ctx context.Context, host string, port int, id string) (*coordinatorConn, error) {
+	addr := net.JoinHostPort(host, strconv.Itoa(port))
 	netConn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", addr)
 	if err != nil {
 		return nil, explainDial(addr, err)
@@ -179,8 +203,8 @@ func dialCoordinator(ctx context.Context, host string, job Job) (*coordinatorCon
 		err = fmt.Errorf("what listens at %s is not allsum's launcher (every node must use it)", addr)
 	case b.Protocol != protocol:
 		err = fmt.Errorf("the allsum at %s speaks launch protocol %d, and this one %d", addr, b.Protocol, protocol)
-	case b.ID != job.ID:
-		err = fmt.Errorf("%s belongs to job %q, and this is job %q", addr, b.ID, job.ID)
+	case id != "" && b.ID != id:
+		err = fmt.Errorf("%s belongs to job %q, and this is job %q", addr, b.ID, id)
 	default:
 		return &coordinatorConn{connection: conn, banner: *b, via: host}, nil
 	}
@@ -203,9 +227,9 @@ func explainDial(addr string, err error) error {
 
 // authenticate has both sides prove the token, and closes the connection if they do
 // not. The error wraps auth.ErrWrongKey if the tokens differ.
-func (c *coordinatorConn) authenticate(ctx context.Context) error {
+func (c *coordinatorConn) authenticate(ctx context.Context, token string) error {
 	stopClosing := context.AfterFunc(ctx, c.close)
-	err := tokenKey().Connect(c.conn, nil)
+	err := tokenKey(token).Connect(c.conn, nil)
 	if stillOpen := stopClosing(); !stillOpen {
 		err = ctx.Err()
 	}

@@ -36,9 +36,9 @@ func fakeMaster(t *testing.T, reply string, key auth.Key) *node {
 const ownBanner = `{"Greeting":{"Protocol":2,"ID":"job"}}` + "\n"
 
 func TestNodeJoinsOnlyACoordinatorWithItsToken(t *testing.T) {
-	noToken := tokenKey()
+	noToken := tokenKey(ownToken())
 	t.Setenv(env.TokenVariable, "secret")
-	conn, err := fakeMaster(t, ownBanner, tokenKey()).findCoordinator(t.Context())
+	conn, err := fakeMaster(t, ownBanner, tokenKey(ownToken())).findCoordinator(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -56,7 +56,7 @@ func TestWrongListenerIsNamed(t *testing.T) {
 		`{"Greeting":{"Protocol":2,"ID":"other"}}`:         `belongs to job "other"`,
 		"HTTP/1.1 400 Bad Request":                         "is not allsum's launcher",
 	} {
-		_, err := fakeMaster(t, reply+"\n", tokenKey()).findCoordinator(t.Context())
+		_, err := fakeMaster(t, reply+"\n", tokenKey(ownToken())).findCoordinator(t.Context())
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("after %s: got %v, want %q", reply, err, want)
 		}
@@ -88,7 +88,7 @@ func FuzzConnection(f *testing.F) {
 }
 
 func TestNodeThatNeverStartedDoesNotSucceed(t *testing.T) {
-	for _, m := range []message{{Verdict: &verdict{}}, {Verdict: &verdict{&Failure{}}}, {Stop: &Failure{ExitCode: 256}}} {
+	for _, m := range []message{{Verdict: &verdict{}}, {Verdict: &verdict{Failure: &Failure{}}}, {Stop: &Failure{ExitCode: 256}}} {
 		near, far := net.Pipe()
 		go func() {
 			master := newConnection(far)
@@ -121,12 +121,12 @@ func TestCoordinatorStartsOnlyNodesWithItsToken(t *testing.T) {
 	})
 	// join sends a join request, after what choose makes of the right proof.
 	join := func(node int, choose func(right []byte) []byte) <-chan message {
-		conn, err := dialCoordinator(t.Context(), loopback, job)
+		conn, err := dialCoordinator(t.Context(), loopback, job.MasterPort, job.ID)
 		if err != nil {
 			t.Fatal(err)
 		}
 		t.Cleanup(conn.close)
-		right, err := tokenKey().Start(conn.conn, nil)
+		right, err := tokenKey(ownToken()).Start(conn.conn, nil)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -158,7 +158,7 @@ func TestConnectionWithoutTheTokenStaysPending(t *testing.T) {
 		defer conn.close()
 		_, _ = io.WriteString(far, magic)
 		_, _ = conn.receive()
-		proof, _ := tokenKey().Start(far, nil)
+		proof, _ := tokenKey(ownToken()).Start(far, nil)
 		_, _ = far.Write(make([]byte, len(proof)))
 	}()
 	new(coordinator).serveAgent(t.Context(), near, func() bool {

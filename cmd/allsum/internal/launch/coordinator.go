@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/watch"
 	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/lists"
 	"github.com/allsum-go/allsum/internal/wire"
@@ -45,7 +46,8 @@ type coordinator struct {
 	host     string
 	instance string
 	events   chan participantEvent
-	stopped  chan struct{} // closed when run returns
+	observe  chan chan *RunningJob // each is for the answer to one observer
+	stopped  chan struct{}         // closed when run returns
 
 	// Only the goroutine in run uses the rest.
 	phase        phase
@@ -55,6 +57,9 @@ type coordinator struct {
 	attempts     int            // started so far
 	failure      *Failure       // the first of this attempt
 	noRestart    bool           // a restart is impossible, or would not help
+	watcher      *watch.Watcher
+	watched      *watch.Result // after an attempt
+	observers    []chan *RunningJob
 }
 
 // A participant is a node, as the coordinator sees it.
@@ -76,8 +81,8 @@ type participantEvent struct {
 func startCoordinator(port *masterPort, job Job, host string) *coordinator {
 	c := &coordinator{
 		port: port, job: job, host: host, instance: randomID(),
-		events: make(chan participantEvent), stopped: make(chan struct{}),
-		expected: job.Nodes, deadline: time.Now().Add(job.JoinTimeout),
+		events: make(chan participantEvent), observe: make(chan chan *RunningJob), stopped: make(chan struct{}),
+		expected: job.Nodes, deadline: time.Now().Add(job.JoinTimeout), watcher: watch.New(job.Watch),
 	}
 	c.server = port.serve(c.serveAgent)
 	go c.run()
@@ -106,10 +111,13 @@ func (c *coordinator) serveAgent(ctx context.Context, netConn net.Conn, keep fun
 		return
 	}
 	conn.send(message{Banner: &banner{Protocol: protocol, ID: c.job.ID, Host: c.host, Instance: c.instance}})
-	if tokenKey().Accept(netConn, nil) != nil || !keep() {
+	if tokenKey(ownToken()).Accept(netConn, nil) != nil || !keep() {
 		return
 	}
 	m, err := conn.receive()
+	if m.Observe {
+		c.serveObserver(conn)
+	}
 	if m.Join == nil {
 		return
 	}
@@ -150,7 +158,14 @@ func (c *coordinator) run() {
 			c.announce("waiting for " + who)
 		case <-timeout:
 			c.onJoinTimeout()
+		case answer := <-c.observe:
+			c.observers = append(c.observers, answer)
+			if c.phase == running {
+				c.watcher.Observe()
+			}
+		case <-c.watchDue():
 		}
+		c.stepWatcher()
 	}
 }
 
@@ -170,8 +185,12 @@ func (c *coordinator) onEvent(e participantEvent) {
 		c.onDisconnect(e.from, e.err)
 	case e.Failed != nil:
 		c.fail(e.Failed)
+	case c.phase != running && c.phase != stopping:
+	case e.Seen != nil:
+		c.watcher.Add(e.from.Node, e.Seen, time.Now())
 	case e.Done != nil:
 		e.from.done = true
+		c.watcher.AddLast(e.from.Node, e.Done.Seen)
 		c.failure.completeExit(e.Done.FirstExit)
 	}
 	inAttempt := c.phase == running || c.phase == stopping
@@ -182,7 +201,7 @@ func (c *coordinator) onEvent(e participantEvent) {
 
 func (c *coordinator) onJoin(p *participant) {
 	if f := c.refusal(p); f != nil {
-		p.send(message{Verdict: &verdict{f}})
+		p.send(message{Verdict: &verdict{Failure: f}})
 		return
 	}
 	problem := cmp.Or(p.Problem, c.conflict(p))
@@ -193,7 +212,7 @@ func (c *coordinator) onJoin(p *participant) {
 	}
 	switch {
 	case c.phase == decided:
-		p.send(message{Verdict: &verdict{c.failure}})
+		c.sendVerdict(p)
 	case problem != nil:
 		c.fail(problem)
 	case c.expected == 0:
@@ -224,7 +243,7 @@ func (c *coordinator) onDisconnect(p *participant, err error) {
 
 // fail handles any failure. Only the first of an attempt is reported.
 func (c *coordinator) fail(f *Failure) {
-	if f.Reason != fault.Died {
+	if f.Reason != fault.Died && f.Code != Hung {
 		c.noRestart = true
 	}
 	switch c.phase {
@@ -265,10 +284,12 @@ func (c *coordinator) startAttempt() {
 	c.attempts++
 	c.failure = nil
 	c.phase = running
+	c.startWatching()
 }
 
 // endAttempt restarts the job or ends it, once no node has a process left.
 func (c *coordinator) endAttempt() {
+	why := c.endWatching()
 	if c.phase == running || c.noRestart || c.attempts > c.job.MaxRestarts {
 		c.port.close() // before any node can come back for its next job
 		c.decide()
@@ -277,13 +298,24 @@ func (c *coordinator) endAttempt() {
 	// PyTorch's keys do not carry the attempt: its new ranks would read the
 	// addresses of the dead ones.
 	c.port.renewStore()
-	c.announce(fmt.Sprintf("%s; restart %d of %d", c.failure.Text, c.attempts, c.job.MaxRestarts))
+	c.announce(fmt.Sprintf("%s; restart %d of %d", why, c.attempts, c.job.MaxRestarts))
 	c.startAttempt()
 }
 
 func (c *coordinator) decide() {
 	c.phase = decided
-	c.broadcast(message{Verdict: &verdict{c.failure}})
+	for _, p := range c.participants {
+		c.sendVerdict(p)
+	}
+}
+
+func (c *coordinator) sendVerdict(p *participant) {
+	v := &verdict{c.failure, c.watched}
+	if c.watched != nil && p.Node != 0 { // only node 0's launcher saves a report
+		v.Watched = new(*c.watched)
+		v.Watched.Activities = nil
+	}
+	p.send(message{Verdict: v})
 }
 
 // announce sends a notice that every launcher shows once.

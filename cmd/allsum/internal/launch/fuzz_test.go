@@ -46,7 +46,7 @@ func FuzzOutputReader(f *testing.F) {
 			for piece := range slices.Chunk(append(bytes.Clone(data), '\n'), step) {
 				reader.process(piece)
 			}
-			if lines := reader.tail.lines(); len(lines) > tailLines || !utf8.ValidString(strings.Join(lines, "")) {
+			if lines := reader.tail.lines(); len(lines) > shownLines || !utf8.ValidString(strings.Join(lines, "")) {
 				t.Errorf("the last lines are %q", lines)
 			}
 			return all

@@ -9,7 +9,9 @@
 // The agent of node 0, the master, also runs the coordinator, on the job's master
 // port. Every agent connects to the coordinator, which decides when ranks start,
 // which failure came first and whether to restart. One start of all ranks is an
-// attempt. The same port serves the ranks' store.
+// attempt. The same port serves the ranks' store, and allsum status.
+//
+// The coordinator also runs the job's [watch.Watcher], and each agent answers for its ranks.
 package launch
 
 import (
@@ -21,6 +23,7 @@ import (
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/hostfile"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/procgroup"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/watch"
 )
 
 // Limits on a job's size.
@@ -43,6 +46,7 @@ type Job struct {
 	VirtualLocalRank bool   // every rank sees one GPU, and has LOCAL_RANK=0
 	MaxRestarts      int
 	Logs             Logs
+	Watch            watch.Options // the master's count for the whole job
 
 	// Grace is how long ranks may go on after another has failed, before they
 	// get SIGTERM.

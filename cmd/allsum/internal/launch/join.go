@@ -14,7 +14,6 @@ import (
 
 	"github.com/allsum-go/allsum/internal/job/env"
 	"github.com/allsum-go/allsum/internal/job/fault"
-	"github.com/allsum-go/allsum/internal/wire"
 	"github.com/allsum-go/allsum/internal/wire/auth"
 )
 
@@ -137,8 +136,8 @@ func (n *node) coordinateIfMaster(ctx context.Context) *Failure {
 	}
 	n.coordinator = startCoordinator(port, job, n.Host)
 	n.Job.MasterPort = port.number()
-	if job.Nodes > 1 {
-		n.launcher.send(event{Listening: &listening{Addrs: ownAddrs(), Port: port.number()}})
+	if job.Nodes > 1 || n.Remote {
+		n.launcher.send(event{Listening: &listening{Addrs: ownAddrs(), Port: port.number(), Token: ownToken()}})
 	}
 	return nil
 }
@@ -151,7 +150,7 @@ func (n *node) hostHasCoordinator(ctx context.Context) bool {
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	conn, err := dialCoordinator(ctx, loopback, n.Job)
+	conn, err := dialCoordinator(ctx, loopback, n.Job.MasterPort, n.Job.ID)
 	if err == nil {
 		conn.close()
 	}
@@ -168,14 +167,11 @@ func (n *node) findCoordinator(ctx context.Context) (*coordinatorConn, error) {
 	case len(hosts) == 0:
 		hosts = []string{cmp.Or(n.Job.MasterAddr, loopback)}
 	}
-	dial := func(ctx context.Context, host string) (*coordinatorConn, error) {
-		return dialCoordinator(ctx, host, n.Job)
+	conn, err := dialAny(ctx, hosts, n.Job.MasterPort, n.Job.ID)
+	if err != nil {
+		return nil, err
 	}
-	conn, ok, errs := wire.Race(ctx, hosts, dial, (*coordinatorConn).close)
-	if !ok {
-		return nil, errors.Join(errs...)
-	}
-	return conn, conn.authenticate(ctx)
+	return conn, conn.authenticate(ctx, ownToken())
 }
 
 // watchForOtherMaster runs on the master until ctx ends. If another coordinator of
@@ -183,7 +179,7 @@ func (n *node) findCoordinator(ctx context.Context) (*coordinatorConn, error) {
 // It then joins that one too, so that both can name the mistake.
 func (n *node) watchForOtherMaster(ctx context.Context) {
 	for ctx.Err() == nil && !isThisHost(ctx, n.Job.MasterAddr) {
-		other, err := dialCoordinator(ctx, n.Job.MasterAddr, n.Job)
+		other, err := dialCoordinator(ctx, n.Job.MasterAddr, n.Job.MasterPort, n.Job.ID)
 		if err != nil {
 			time.Sleep(maxRedial)
 			continue
@@ -200,7 +196,7 @@ func (n *node) watchForOtherMaster(ctx context.Context) {
 
 // verdictOf joins another master, and returns the failure that it answers with, if any.
 func (n *node) verdictOf(ctx context.Context, other *coordinatorConn) *Failure {
-	if err := other.authenticate(ctx); errors.Is(err, auth.ErrWrongKey) {
+	if err := other.authenticate(ctx, ownToken()); errors.Is(err, auth.ErrWrongKey) {
 		return n.wrongToken()
 	}
 	other.join(n.joinRequest(other.via, n.Job.JoinTimeout), n.Job.Silence)

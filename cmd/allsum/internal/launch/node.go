@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"syscall"
+	"time"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/procgroup"
 	"github.com/allsum-go/allsum/internal/job/fault"
@@ -22,6 +23,7 @@ type node struct {
 	conn        *coordinatorConn
 	dial        dialStatus // as last sent to the launcher
 
+	watch        *nodeWatch // of the current attempt
 	outcome      Outcome
 	disconnected bool // from the coordinator
 }
@@ -45,6 +47,7 @@ func (n *node) run(countGPUs func() (int, error)) Outcome {
 		return Outcome{Failure: cmp.Or(problem, failure)}
 	}
 	defer n.conn.close()
+	defer publish(locator{n.Job.ID, []string{n.conn.via}, n.Job.MasterPort, ownToken()})()
 	n.runAttempts()
 	return n.outcome
 }
@@ -72,6 +75,7 @@ func (n *node) runAttempts() {
 				n.runAttempt(*m.Start)
 			case m.Verdict != nil:
 				n.outcome.Failure = m.Verdict.Failure
+				n.outcome.Watched = m.Verdict.Watched
 				if n.outcome.Failure == nil && beforeStart.Err() == nil { // never a success without ranks
 					n.outcome.Failure = failf(NoJoin, n.conn.Host, "the master ended the job before it started any rank")
 				}
@@ -109,7 +113,10 @@ func (n *node) onDisconnect() {
 func (n *node) runAttempt(s start) {
 	n.outcome = Outcome{Size: s.Size, Restarts: s.Attempt}
 	supervisor := procgroup.NewSupervisor(n.Job.StopTimeout)
+	n.watch = n.newWatch(s)
+	defer n.watch.hook.Close()
 	ranks, problem := n.startRanks(supervisor, s)
+	n.watch.ranks = ranks
 	if problem != nil {
 		n.fail(problem)
 		n.stopRanks(supervisor, problem)
@@ -120,7 +127,8 @@ func (n *node) runAttempt(s start) {
 		n.outcome.Ranks = append(n.outcome.Ranks, r.finish())
 	}
 	n.launcher.send(event{Groups: []int{}})
-	var d done
+	n.watch.end(nil)
+	d := done{Seen: n.watch.last}
 	if firstFailed != nil {
 		d.FirstExit = &firstFailed.Exit
 		n.outcome.Failure.completeExit(d.FirstExit)
@@ -132,16 +140,28 @@ func (n *node) runAttempt(s start) {
 // process is left. It returns the rank of this node that failed first, if any.
 func (n *node) waitForRanks(supervisor *procgroup.Supervisor, ranks []*rank) (firstFailed *rank) {
 	inbox, kill := n.conn.inbox, n.launcher.kill // each is set to nil once it is closed
+	var settled <-chan time.Time
+	var settling *Failure
+	stop := func(cause *Failure) {
+		switch delay := n.watch.delay(cause); {
+		case delay == 0:
+			n.stopRanks(supervisor, cause)
+		case settling == nil:
+			settling = cause
+			settled = time.After(delay)
+		}
+	}
 	for {
 		exits, allGone := supervisor.Poll()
 		for _, e := range exits {
 			r := ranks[e.Index]
 			r.Code, r.Signal, r.Stopped = e.Code, e.Signal, e.Stopped
+			r.exitedAt = time.Now()
 			if e.Code != 0 && !e.Stopped && firstFailed == nil {
 				firstFailed = r
 				f := rankDied(r.Exit)
 				n.fail(f)
-				n.stopRanks(supervisor, f)
+				stop(f)
 			}
 		}
 		if allGone {
@@ -149,27 +169,36 @@ func (n *node) waitForRanks(supervisor *procgroup.Supervisor, ranks []*rank) (fi
 		}
 		select {
 		case <-supervisor.Wake():
+		case <-settled:
+			n.stopRanks(supervisor, settling)
 		case f := <-n.launcher.stops:
 			n.fail(f)
-			n.stopRanks(supervisor, f)
+			stop(f)
 		case <-kill:
 			kill = nil
 			n.reportStops()
 			supervisor.Kill()
 		case m, ok := <-inbox:
-			if !ok {
+			switch {
+			case !ok:
 				inbox = nil
 				n.onDisconnect()
-				n.stopRanks(supervisor, n.outcome.Failure)
-			} else if m.Stop != nil {
+				stop(n.outcome.Failure)
+			case m.Stop != nil:
 				n.outcome.Failure = m.Stop
-				n.stopRanks(supervisor, m.Stop)
+				stop(m.Stop)
+			case m.Look != nil:
+				n.watch.answer(*m.Look, n.conn)
+			case m.Notice != "":
+				go n.launcher.notice(m.Notice) // it waits for a slow console, and the agent must not
 			}
 		}
 	}
 }
 
+// stopRanks looks at the ranks for the last time, and then signals them.
 func (n *node) stopRanks(supervisor *procgroup.Supervisor, cause *Failure) {
+	n.watch.end(cause)
 	switch {
 	case cause.Reason == fault.Canceled:
 		supervisor.Stop(cause.Signal, 0)

@@ -4,13 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/watch"
 	"github.com/allsum-go/allsum/internal/job/fault"
-	"github.com/allsum-go/allsum/internal/lists"
 )
 
 // An Outcome is how a job ended.
@@ -23,6 +22,7 @@ type Outcome struct {
 	Ranks    []Exit
 	Size     int // of the whole job; zero if no rank was started
 	Restarts int
+	Watched  *watch.Result // nil if the job did not start, or its master was lost
 }
 
 // ExitCode is what a launcher exits with: the failed rank's code, 128 + n for
@@ -41,6 +41,9 @@ func (o Outcome) ExitCode() int {
 // add merges one node's outcome into the job's.
 func (o *Outcome) add(node Outcome) {
 	o.Failure = cmp.Or(o.Failure, node.Failure)
+	if node.Watched != nil && (o.Watched == nil || node.Watched.Activities != nil) {
+		o.Watched = node.Watched
+	}
 	o.Size = max(o.Size, node.Size)
 	o.Restarts = max(o.Restarts, node.Restarts)
 	o.Ranks = append(o.Ranks, node.Ranks...)
@@ -59,61 +62,12 @@ type Exit struct {
 	Message         string         // what it wrote to TORCHELASTIC_ERROR_FILE
 }
 
-// Summary explains a failed job to a person, without a final newline. It is
-// empty for a job that succeeded.
-func (o Outcome) Summary() string {
-	f := o.Failure
-	if f == nil {
-		return ""
-	}
-	var b strings.Builder
-	b.WriteString("the job failed")
-	switch {
-	case o.Restarts == 1:
-		b.WriteString(" after 1 restart")
-	case o.Restarts > 1:
-		fmt.Fprintf(&b, " after %d restarts", o.Restarts)
-	}
-	fmt.Fprintf(&b, ": %s\n", f.Text)
-	if f.Fix != "" {
-		fmt.Fprintf(&b, "  %s\n", f.Fix)
-	}
-	if f.Exit.Signal == syscall.SIGKILL {
-		fmt.Fprintf(&b, "  SIGKILL often means out of memory: see dmesg on %s\n", f.Exit.Host)
-	}
-	if f.Exit.Message != "" {
-		fmt.Fprintf(&b, "  it reported: %s\n", f.Exit.Message)
-	}
-	if len(f.Exit.Stderr) > 0 {
-		b.WriteString("  its last lines on stderr:\n")
-		for _, line := range f.Exit.Stderr {
-			fmt.Fprintf(&b, "    %s\n", line)
-		}
-	}
-	var failed, stopped []int
-	for _, e := range o.Ranks {
-		switch {
-		case slices.Contains(f.Culprits, e.Rank): // named above
-		case e.Stopped:
-			stopped = append(stopped, e.Rank)
-		case e.Code != 0:
-			failed = append(failed, e.Rank)
-		}
-	}
-	if len(failed) > 0 {
-		fmt.Fprintf(&b, "  also failed: %s\n", lists.Ranks(failed))
-	}
-	if len(stopped) > 0 {
-		fmt.Fprintf(&b, "  stopped by this launcher: %s\n", lists.Ranks(stopped))
-	}
-	return strings.TrimSuffix(b.String(), "\n")
-}
-
 // A Failure is a launcher's verdict on a job, with what it knows of the processes.
 // Its Reason is:
 //
 //   - fault.Died if a rank exited with an error, or was killed;
 //   - fault.Canceled if a launcher got a signal, or its context ended;
+//   - the id of a finding, if the ranks have waited for too long;
 //   - otherwise [Failed] or a more exact one, and its Code is one of those below.
 type Failure struct {
 	fault.Fault
@@ -125,6 +79,9 @@ type Failure struct {
 
 // Failed is the reason for a failure of the launch itself.
 const Failed fault.Reason = "job.launch"
+
+// Hung is the Code of a failure by Job.Watch.Hang. Its Reason is the id of the finding.
+const Hung fault.Code = "hung"
 
 // How a launch fails.
 const (

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -76,8 +77,9 @@ func endsLine(text []byte) bool {
 const (
 	maxLine     = 16 << 20 // bytes; a longer line is passed on in pieces
 	maxLeftover = 4 << 20  // bytes read from a pipe after its rank has gone
-	tailLines   = 10
-	tailBytes   = 4096
+	tailBytes   = 64 << 10 // enough for an error with its C++ frames
+	shownLines  = 10       // of the tail, in a summary
+	shownBytes  = 4096
 )
 
 // An outputReader reads one output stream of one rank.
@@ -185,25 +187,40 @@ func (o *outputReader) prefixed(text []byte) []byte {
 	return out
 }
 
-// A tail remembers the end of what is written to it.
-type tail struct{ data []byte }
+// A tail remembers the end of what is written to it. It is safe from any goroutine.
+type tail struct {
+	mu   sync.Mutex
+	data []byte
+}
 
 func (t *tail) Write(data []byte) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(t.data) > 2*tailBytes {
+		t.data = slices.Delete(t.data, 0, len(t.data)-tailBytes)
+	}
 	t.data = append(t.data, data[max(0, len(data)-tailBytes):]...)
-	t.data = slices.Delete(t.data, 0, max(0, len(t.data)-tailBytes))
 	return len(data), nil
+}
+
+func (t *tail) bytes() []byte { return t.last(tailBytes) }
+
+func (t *tail) last(n int) []byte {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Clone(t.data[max(0, len(t.data)-n):])
 }
 
 // lines returns the last lines that are not blank, as a terminal would have
 // left them.
 func (t *tail) lines() []string {
 	var lines []string
-	for line := range strings.Lines(strings.ToValidUTF8(string(t.data), "?")) {
+	for line := range strings.Lines(strings.ToValidUTF8(string(t.last(shownBytes)), "?")) {
 		line = strings.TrimRight(line, " \t\r\n")
 		line = line[strings.LastIndexByte(line, '\r')+1:]
 		if line != "" {
 			lines = append(lines, line)
 		}
 	}
-	return lines[max(0, len(lines)-tailLines):]
+	return lines[max(0, len(lines)-shownLines):]
 }

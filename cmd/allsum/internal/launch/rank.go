@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/procgroup"
 )
@@ -17,6 +18,7 @@ import (
 // A rank is one process of the job, with the readers of its output.
 type rank struct {
 	Exit
+	exitedAt  time.Time
 	errorFile string
 	readers   []*outputReader // stdout, then stderr
 	reading   sync.WaitGroup
@@ -167,6 +169,7 @@ func (n *node) environ(s start, localRank int, errorFile string) []string {
 		"TORCHELASTIC_SIGNALS_TO_HANDLE": strings.Join(signals, ","),
 		"ALLSUM_RUN":                     "1",
 	})
+	maps.Copy(env, n.watch.hook.Variables())
 	if n.Job.VirtualLocalRank {
 		env["LOCAL_RANK"] = "0"
 		env["CUDA_VISIBLE_DEVICES"] = n.plan.devices[localRank]

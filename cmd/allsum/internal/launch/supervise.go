@@ -71,6 +71,7 @@ func (l *launcher) onEvent(e nodeEvent) {
 		l.dials[e.node] = *e.Dial
 	case e.Listening != nil && l.cause == nil:
 		l.masterPort = e.Listening.Port
+		l.publishIfNoNode(e.Listening)
 		for node := 1; node < len(l.agents); node++ {
 			l.assign(node, e.Listening)
 		}
@@ -99,6 +100,22 @@ func (l *launcher) onOutcome(o Outcome) {
 	case o.Size == 0:
 		l.stop(f) // the node may not have reached the coordinator, which would tell the others
 	}
+}
+
+// publishIfNoNode lets allsum status find the job on the launcher's host, where no agent does.
+func (l *launcher) publishIfNoNode(master *listening) {
+	if slices.ContainsFunc(l.agents, func(a *agentConn) bool { return !a.remote() }) {
+		return
+	}
+	hosts := master.Addrs
+	if l.job.MasterAddr != "" {
+		hosts = []string{l.job.MasterAddr}
+	}
+	stop := publish(locator{l.job.ID, hosts, master.Port, master.Token})
+	go func() {
+		<-l.returned
+		stop()
+	}()
 }
 
 // stop asks all nodes to end the job, unless it has done so before.

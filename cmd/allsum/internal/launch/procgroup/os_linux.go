@@ -1,14 +1,14 @@
 package procgroup
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"os"
-	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/allsum-go/allsum/cmd/allsum/internal/procinfo"
 )
 
 func adoptOrphans() {
@@ -31,25 +31,9 @@ func anyDescendant([]int) bool {
 }
 
 func descendants([]int) []descendant {
-	entries, _ := os.ReadDir("/proc")
 	children := map[int][]descendant{}
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil {
-			continue
-		}
-		stat, _ := os.ReadFile("/proc/" + entry.Name() + "/stat") // it may have ended meanwhile
-		afterName := stat[bytes.LastIndexByte(stat, ')')+1:]
-		var state string
-		var parent, group int
-		if _, err := fmt.Sscan(string(afterName), &state, &parent, &group); err == nil {
-			children[parent] = append(children[parent], descendant{pid, group})
-		}
-	}
-	// In a PID namespace that kept its parent's /proc, these numbers would be
-	// those of other processes.
-	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
-		return nil
+	for _, p := range procinfo.All() {
+		children[p.Parent] = append(children[p.Parent], descendant{p.PID, p.Group})
 	}
 	found := children[os.Getpid()]
 	for i := 0; i < len(found); i++ {

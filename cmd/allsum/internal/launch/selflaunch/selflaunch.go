@@ -87,6 +87,12 @@ func StartedRank(o launch.Outcome, rank int) bool {
 	return slices.ContainsFunc(o.Ranks, func(e launch.Exit) bool { return e.Rank == rank })
 }
 
+// IsFirst reports whether this launcher is node 0's, which saves a job's report.
+func IsFirst(ctx context.Context, job launch.Job, o launch.Outcome) bool {
+	// If the nodes never met, none has a rank. Then it is the one that would have been first.
+	return job.NodeRank == 0 || StartedRank(o, 0) || o.Size == 0 && job.MayBeFirst(ctx)
+}
+
 // maxEvent bounds a line, in bytes. The longest is a check's whole report.
 const maxEvent = 512 << 20
 

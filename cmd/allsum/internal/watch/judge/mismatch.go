@@ -78,8 +78,9 @@ func (j *Job) PassedMismatches(ended bool) (warnings []report.Finding) {
 	for _, c := range j.Calls.firstMismatches() {
 		callers := slices.Concat(c.callers()...)
 		unfinished := slices.ContainsFunc(callers, func(rank int) bool {
-			p := j.Ranks[rank].progress(c.group)
-			return p.Issued >= c.number && p.Done < c.number || p.Issued == c.number && j.Ranks[rank].isVictim()
+			r := &j.Ranks[rank]
+			p := r.progress(c.group)
+			return p.Done < c.number && !r.succeeded() || p.Issued == c.number && r.Exit != nil && r.Exit.Code != 0 || p.Issued == c.number && r.isVictim()
 		})
 		g := j.Calls.groups[c.group]
 		decided := ended || g.complete(c) || 2*(len(callers)-len(c.minority())) > g.size && len(c.minority()) > 0

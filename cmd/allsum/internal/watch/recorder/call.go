@@ -103,7 +103,4 @@ func (e *Entry) backend() string {
 	return backend
 }
 
-func (e *Entry) ended() bool {
-	// PyTorch retires a call of NCCL's also when it has timed out.
-	return e.State == "completed" || e.Retired && e.backend() != "nccl"
-}
+func (e *Entry) ended() bool { return e.State == "completed" || e.Retired }

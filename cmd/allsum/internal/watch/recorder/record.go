@@ -33,16 +33,12 @@ type transfer struct {
 }
 
 // Records returns the dump's calls by group, in the order of the groups' first calls.
-// It leaves out an entry if skip, which may be nil, says so.
-func (d *Dump) Records(skip func(*Entry) bool) []*Record {
+func (d *Dump) Records() []*Record {
 	var records []*Record
 	byGroup := map[[2]string]*Record{}
 	batches := map[*Record][]*Entry{} // the entries that wait for the one that closes their batch
 	for i := range d.Entries {
 		e := &d.Entries[i]
-		if skip != nil && skip(e) {
-			continue
-		}
 		key := [2]string{e.Group[0], e.backend()}
 		r := byGroup[key]
 		if r == nil {
@@ -96,7 +92,8 @@ func (r *Record) addBatch(batch []*Entry, closing *Entry) {
 func (r *Record) add(e *Entry, call judge.Call, state *Entry) {
 	c := Collective{
 		Number: uint64(e.Number), OpID: uint64(e.OpID), Call: call, Created: time.Unix(0, int64(e.Created)),
-		OnGPU: time.Duration(state.Millis * float64(time.Millisecond)), Started: state.State != "scheduled", Done: state.ended(),
+		OnGPU: time.Duration(state.Millis * float64(time.Millisecond)), Done: state.ended(),
+		Started: state.ended() || state.State == "started",
 	}
 	if state.Ended > 0 {
 		c.Ended = time.Unix(0, int64(state.Ended))
@@ -105,6 +102,16 @@ func (r *Record) add(e *Entry, call judge.Call, state *Entry) {
 		r.transfers = append(r.transfers, transfer{c, peer})
 	} else if !e.P2P && e.Number > 0 {
 		r.Collectives = append(r.Collectives, c)
+	}
+}
+
+// EndAll takes all calls to have ended, and keeps only the last collective.
+func (r *Record) EndAll() {
+	r.transfers = nil
+	r.Collectives = r.Collectives[max(len(r.Collectives)-1, 0):]
+	for i := range r.Collectives {
+		r.Collectives[i].Started = true
+		r.Collectives[i].Done = true
 	}
 }
 
@@ -182,7 +189,7 @@ func (d *Dump) AddTo(job *judge.Job, rank int) {
 	}
 	state := &job.Ranks[rank]
 	state.Recorded = true
-	for _, r := range d.Records(nil) {
+	for _, r := range d.Records() {
 		key := r.Name
 		if r.Backend != "nccl" {
 			key += "/" + r.Backend

@@ -1,0 +1,80 @@
+package launch
+
+import (
+	"sync"
+	"time"
+
+	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/hook"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/judge"
+	"github.com/allsum-go/allsum/internal/job/fault"
+)
+
+// settleTime is how long Python ranks may go on after a failure, before a node looks at
+// them and stops them. The rank that exits first is often a victim of one that is still
+// writing its exception.
+const settleTime = 500 * time.Millisecond
+
+// A nodeWatch is an agent's view of its ranks in one attempt.
+type nodeWatch struct {
+	hook  *hook.Node
+	ranks []*rank
+
+	looking sync.Mutex  // each reply continues the one before, so they must go out in order
+	ended   bool        // the last look has been taken, or was not needed
+	last    *hook.Reply // from it
+}
+
+func (n *node) newWatch(s start) *nodeWatch {
+	w := &nodeWatch{hook: hook.NewNode(s.FirstRank, n.plan.procs, s.Size)}
+	if n.Job.Watch.On() {
+		w.hook.Install()
+	}
+	return w
+}
+
+// started returns what the agent knows of its ranks. Only the node's goroutine may call it.
+func (w *nodeWatch) started() []hook.Started {
+	var all []hook.Started
+	for _, r := range w.ranks {
+		s := hook.Started{Host: r.Host, PID: r.PID, Stdout: r.readers[0].tail.bytes, Stderr: r.readers[1].tail.bytes}
+		if !r.exitedAt.IsZero() {
+			s.Exit = &judge.Exit{Code: r.Code, Signal: r.Signal, Stopped: r.Stopped, At: r.exitedAt}
+		}
+		all = append(all, s)
+	}
+	return all
+}
+
+// answer replies to the coordinator's request, in the background.
+func (w *nodeWatch) answer(request hook.Request, conn *coordinatorConn) {
+	started := w.started()
+	go func() {
+		w.looking.Lock()
+		defer w.looking.Unlock()
+		if !w.ended {
+			conn.send(message{Seen: w.hook.Look(request, started)})
+		}
+	}()
+}
+
+// delay returns how long to wait before the last look.
+func (w *nodeWatch) delay(cause *Failure) time.Duration {
+	if cause.Reason == fault.Died && w.hook.Used() {
+		return settleTime
+	}
+	return 0
+}
+
+// end takes the last look, unless it has been called before. The cause is nil if all ranks have exited.
+func (w *nodeWatch) end(cause *Failure) {
+	w.looking.Lock()
+	defer w.looking.Unlock()
+	if w.ended {
+		return
+	}
+	w.ended = true
+	// A signal must reach a job that is running at once: its ranks may have little time to save their state.
+	if cause == nil || cause.Reason == fault.Died || cause.Reason == fault.Canceled && w.hook.StandsStill() {
+		w.last = w.hook.Look(hook.Request{Depth: hook.Stacks}, w.started())
+	}
+}

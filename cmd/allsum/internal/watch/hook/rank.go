@@ -1,0 +1,143 @@
+package hook
+
+import (
+	"cmp"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/allsum-go/allsum/cmd/allsum/internal/procinfo"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/causes"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/judge"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/logs"
+)
+
+// Started is what the launcher knows of a rank.
+type Started struct {
+	Host           string
+	PID            int // it leads the process group of the rank
+	Exit           *judge.Exit
+	Stdout, Stderr func() []byte // the end of each
+}
+
+// watched is one rank, which may be a shell script that starts several Pythons.
+type watched struct {
+	processes []*process // in the order in which they connected
+	unhooked  bool       // it uses torch.distributed in a process without the hook
+	reported  bool       // what cannot be seen of it has been said
+}
+
+// main returns the last process that has a process group, or else the last one, or nil.
+func (r *watched) main() *process {
+	var last *process
+	for _, p := range r.processes {
+		if last == nil || p.world != nil || last.world == nil {
+			last = p
+		}
+	}
+	return last
+}
+
+// poll polls the rank's processes, and returns for how long the main one has stood still.
+func (r *watched) poll(elapsed time.Duration, depth Depth) time.Duration {
+	for _, p := range r.processes {
+		p.poll(elapsed, depth == Stacks)
+	}
+	main := r.main()
+	r.processes = slices.DeleteFunc(r.processes, func(p *process) bool {
+		if p.ended && p != main {
+			p.close()
+		}
+		return p.ended && p != main
+	})
+	if main == nil {
+		return 0
+	}
+	return main.still
+}
+
+// maxJobCalls bounds the calls of each group that all ranks together pass on in one look.
+const maxJobCalls = 1 << 17
+
+func (n *Node) snapshot(local int, started Started, depth Depth) Snapshot {
+	s := Snapshot{Rank: judge.Rank{Host: started.Host, PID: started.PID, Exit: started.Exit}}
+	p := n.ranks[local].main()
+	if p != nil && !p.ended {
+		s.PID = p.pid
+	}
+	if started.Exit == nil {
+		s.Condition = condition(s.PID)
+	}
+	if p == nil {
+		s.Error = failure(started, nil)
+		return s
+	}
+	if s.Condition == "" && p.holdsGIL() {
+		s.Condition = judge.HoldsGIL
+	}
+	if depth == Stacks && p.holdsGIL() {
+		p.signalForStacks()
+	}
+	upToDate := p.dump(s.Condition == judge.Stopped)
+	s.Error = failure(started, p.failure)
+	if depth == Stacks {
+		s.Threads = p.threads
+		s.Warnings = logs.Warnings(append(started.Stdout(), started.Stderr()...))
+	}
+	if !n.numbersAgree(p) {
+		return s
+	}
+
+	s.Recorded = upToDate && !n.ranks[local].unhooked
+	now := time.Now()
+	p.record.addNotes(p.noteReader.read())
+	p.record.fill(&s, upToDate && len(p.served) > 0, min(max(maxJobCalls/n.size, 128), noteSlots), now)
+	if p.function != "" && !p.ended {
+		s.Blocked = p.record.blocked(p.function)
+		s.Blocked.Age = p.still
+	}
+	s.limitAges(now.Sub(n.awakeSince))
+	return s
+}
+
+func (s *Snapshot) limitAges(most time.Duration) {
+	for i := range s.Progress {
+		s.Progress[i].Age = min(s.Progress[i].Age, most)
+	}
+	for i := range s.Transfers {
+		s.Transfers[i].Age = min(s.Transfers[i].Age, most)
+	}
+}
+
+// failure returns the error that a rank is ending with: the hook's, or else the last on
+// stderr. One on stderr may have been handled, so it counts only once the rank has failed.
+func failure(started Started, fromHook *judge.Error) *judge.Error {
+	switch {
+	case started.Exit != nil && started.Exit.Code == 0:
+		return nil
+	case started.Exit == nil || fromHook != nil:
+		return fromHook
+	}
+	last := logs.LastError(started.Stderr())
+	if last == nil {
+		return nil
+	}
+	// A kill from outside leaves no message of its own.
+	if cause, _ := causes.Of(last.Text); started.Exit.Signal == syscall.SIGKILL && cause.Kind == causes.Own {
+		return nil
+	}
+	last.At = cmp.Or(started.Exit.At, last.At)
+	return last
+}
+
+func condition(pid int) judge.Condition {
+	switch info, _ := procinfo.Of(pid); {
+	case info.State == 'T' || info.State == 't':
+		return judge.Stopped
+	case info.State == 'D' && procinfo.IsSwapping(pid):
+		return judge.Swapping
+	case info.State == 'D':
+		return judge.OnDisk
+	}
+	return ""
+}

@@ -1,0 +1,304 @@
+// Package watch follows a running PyTorch job, for allsum run. A [Watcher] in the job's
+// coordinator asks the hook on each node about its ranks, and has package judge say what
+// is wrong. It does no I/O and reads no clock: its caller brings the replies and the time.
+package watch
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/hook"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/judge"
+	"github.com/allsum-go/allsum/internal/job/blame"
+)
+
+const (
+	pollInterval    = time.Second      // between looks at the counters
+	compareInterval = 10 * time.Second // between looks at the calls, while no rank stands still
+	replyTimeout    = 3 * time.Second
+)
+
+// Options say when waiting is a fault. With the zero value, a Watcher looks only when it is asked to.
+type Options struct {
+	Stall time.Duration // after which the Watcher says for whom ranks wait
+	Hang  time.Duration // after which it fails the job; zero: never
+}
+
+// On reports whether the ranks are watched.
+func (o Options) On() bool { return o.Stall > 0 }
+
+// A Node is the ranks that one launcher's agent has started.
+type Node struct {
+	Host             string
+	FirstRank, Ranks int
+}
+
+// A Watcher follows one job, through all its attempts.
+type Watcher struct {
+	options Options
+	log     log
+	*attempt
+}
+
+// An attempt is the Watcher's state for one start of the ranks.
+type attempt struct {
+	evidence
+	look      *look // whose replies are awaited
+	due       time.Time
+	compareAt time.Time
+	wanted    hook.Depth // at least, by the next look
+	observed  bool       // somebody waits for the next look at the stacks
+	stall     *stall
+}
+
+// A look is one request to all nodes.
+type look struct {
+	hook.Request
+	sent     time.Time
+	awaited  map[int]bool // the nodes that have not replied
+	observed bool
+}
+
+// A stall is a wait that has been reported, and has not ended.
+type stall struct {
+	judge.Diagnosis
+	began   time.Time
+	waiters []int
+}
+
+// A Step is what the Watcher wants its caller to do.
+type Step struct {
+	Request  *hook.Request    // to send to all nodes that still have ranks
+	Notices  []string         // to show on every launcher
+	Hung     *report.Finding  // why the attempt must fail
+	Observed *judge.Diagnosis // the answer to Observe
+}
+
+// New returns a Watcher that waits for StartAttempt.
+func New(options Options) *Watcher { return &Watcher{options: options} }
+
+// StartAttempt forgets the ranks of an earlier attempt, but not its findings.
+func (w *Watcher) StartAttempt(nodes []Node, now time.Time) {
+	w.log.startAttempt()
+	w.attempt = &attempt{evidence: newEvidence(nodes), due: now.Add(pollInterval), compareAt: now.Add(compareInterval)}
+}
+
+// Observe asks for a Step with Observed, from a look that begins after this call.
+func (w *Watcher) Observe() {
+	w.observed = true
+	w.wanted = hook.Stacks
+}
+
+// Add takes a node's reply.
+func (w *Watcher) Add(node int, reply *hook.Reply, now time.Time) {
+	if w.look != nil && reply.Serial == w.look.Serial {
+		delete(w.look.awaited, node)
+		w.nodes[node].clock.add(w.look.sent, reply.Received, reply.Sent, now)
+	}
+	w.add(node, reply)
+	w.log.addNotSeen(reply.NotSeen)
+}
+
+// AddLast takes what a node saw before it ended its ranks, or nil if it did not look.
+func (w *Watcher) AddLast(node int, reply *hook.Reply) {
+	w.nodes[node].done = true
+	if w.look != nil {
+		delete(w.look.awaited, node)
+	}
+	if reply == nil {
+		w.forget(node, "")
+		return
+	}
+	w.add(node, reply)
+	w.log.addNotSeen(reply.NotSeen)
+}
+
+// Due returns when to call Step again at the latest, or zero if only Add and Observe give it work.
+func (w *Watcher) Due() time.Time {
+	switch {
+	case w.look != nil:
+		return w.look.sent.Add(replyTimeout)
+	case w.options.On():
+		return w.due
+	}
+	return time.Time{}
+}
+
+// Step does what is due. Call it after Add and Observe, and at the time that Due gives.
+func (w *Watcher) Step(now time.Time) (step Step) {
+	if w.look != nil && (len(w.look.awaited) == 0 || !now.Before(w.Due())) {
+		step = w.conclude(now)
+	}
+	if w.look == nil && step.Hung == nil && (w.wanted > hook.Counters || w.options.On() && !now.Before(w.due)) {
+		step.Request = w.begin(now)
+	}
+	step.Notices = w.log.takeNotices()
+	return step
+}
+
+func (w *Watcher) begin(now time.Time) *hook.Request {
+	depth := w.wanted
+	if w.python && w.options.On() && !now.Before(w.compareAt) {
+		depth = max(depth, hook.Calls)
+	}
+	if depth >= hook.Calls {
+		w.compareAt = now.Add(compareInterval)
+	}
+	if !now.Before(w.due) {
+		w.due = now.Add(pollInterval)
+	}
+	w.log.looks++
+	w.look = &look{Request: hook.Request{Serial: w.log.looks, Depth: depth}, sent: now, awaited: map[int]bool{}, observed: w.observed}
+	for i, n := range w.nodes {
+		if !n.done {
+			w.look.awaited[i] = true
+		}
+	}
+	w.wanted = hook.Counters
+	w.observed = false
+	return &w.look.Request
+}
+
+// conclude judges a look, once all nodes have replied or their time is up.
+func (w *Watcher) conclude(now time.Time) (step Step) {
+	look := w.look
+	w.look = nil
+	if look.Depth == hook.Counters {
+		w.wanted = max(w.wanted, w.depthForCounters())
+		return step
+	}
+	for node := range look.awaited {
+		w.forget(node, judge.Unreachable)
+	}
+	if w.options.On() && w.python {
+		step.Hung = w.judgeStall(look.Depth, now)
+		w.log.addMismatches(w.job.PassedMismatches(false))
+		w.log.setStraggler(w.job.Stragglers(&w.arrivals))
+	}
+	if look.observed {
+		d := w.job.Diagnose(blame.StallAfter)
+		if w.log.straggler != nil {
+			d.Findings = append(d.Findings, *w.log.straggler)
+		}
+		step.Observed = &d
+	}
+	w.job.Calls.Forget()
+	return step
+}
+
+// depthForCounters says how closely to look next, by how long the ranks have stood still.
+func (w *Watcher) depthForCounters() hook.Depth {
+	// A rank's wait began within a poll before it was seen to stand still.
+	nears := func(limit time.Duration) bool {
+		return limit > 0 && slices.ContainsFunc(w.still, func(still time.Duration) bool {
+			return still > 0 && still > limit-3*pollInterval/2 && still < limit+3*pollInterval
+		})
+	}
+	switch {
+	case nears(w.options.Hang) || w.stall == nil && nears(w.options.Stall):
+		return hook.Stacks
+	case w.stall != nil && slices.ContainsFunc(w.stall.waiters, func(rank int) bool { return w.still[rank] == 0 }):
+		return hook.Calls
+	}
+	return hook.Counters
+}
+
+// judgeStall reports that a stall has begun or ended. It returns its cause if the job hangs.
+func (w *Watcher) judgeStall(depth hook.Depth, now time.Time) (hung *report.Finding) {
+	limit := min(w.options.Stall, cmp.Or(w.options.Hang, w.options.Stall))
+	d := w.job.Diagnose(limit)
+	cause := d.Cause()
+	if cause == nil || d.Waited < limit {
+		w.endStall(now)
+		return nil
+	}
+	hangs := w.options.Hang > 0 && d.Waited >= w.options.Hang
+	isNew := w.stall == nil || w.stall.Cause().ID != cause.ID || !slices.Equal(w.stall.Cause().Ranks, cause.Ranks)
+	if depth < hook.Stacks {
+		if isNew || hangs {
+			w.wanted = hook.Stacks
+		}
+		return nil
+	}
+	w.stall = &stall{Diagnosis: d, began: now.Add(-d.Waited)}
+	for rank, a := range d.Graph.Ranks {
+		if a.InCall && a.Age >= limit {
+			w.stall.waiters = append(w.stall.waiters, rank)
+		}
+	}
+	if hangs {
+		return cause
+	}
+	if isNew {
+		w.log.notice(cause.Lines())
+	}
+	return nil
+}
+
+func (w *Watcher) endStall(now time.Time) {
+	if w.stall != nil {
+		w.log.addEndedStall(w.stall.Diagnosis, now.Sub(w.stall.began))
+		w.stall = nil
+	}
+}
+
+// An Ending is how an attempt has ended.
+type Ending int
+
+// The endings.
+const (
+	Succeeded   Ending = iota
+	RankFailed         // a rank has exited with an error
+	Hung               // by Step.Hung
+	Interrupted        // by a signal to a launcher
+	Broken             // the launch itself has failed, so some nodes may not have looked
+)
+
+// EndAttempt judges the attempt, after AddLast for each node that is left. It returns
+// the cause of a failure, or nil if it knows none, and the last notices.
+func (w *Watcher) EndAttempt(how Ending, now time.Time) (cause *report.Finding, notices []string) {
+	for node, n := range w.nodes {
+		if !n.done {
+			w.forget(node, judge.Unreachable)
+		}
+	}
+	var d judge.Diagnosis
+	switch how {
+	case Succeeded:
+		w.endStall(now)
+	case RankFailed:
+		d = w.job.Diagnose(0)
+	case Interrupted:
+		if d = w.job.Diagnose(hook.StandsStill); d.Waited < hook.StandsStill {
+			d = judge.Diagnosis{}
+		}
+	}
+	if d.Cause() == nil && w.stall != nil {
+		d = w.stall.Diagnosis
+	}
+	mismatches := slices.DeleteFunc(w.job.PassedMismatches(true), func(f report.Finding) bool {
+		return d.Cause() != nil && d.Cause().ID == f.ID && slices.Equal(d.Cause().Ranks, f.Ranks)
+	})
+	w.log.addMismatches(mismatches)
+	w.log.setStraggler(w.job.Stragglers(&w.arrivals))
+	w.log.endAttempt(d, &w.job)
+	return d.Cause(), w.log.takeNotices()
+}
+
+// Result returns all that was found, after the last EndAttempt.
+func (w *Watcher) Result() *Result {
+	r := w.log.result()
+	r.Python = w.python
+	if cause := r.Cause(); cause != nil && cause.ID == judge.Crashed && len(cause.Ranks) > 0 {
+		r.NoError = w.job.Ranks[cause.Ranks[0]].Error == nil
+	}
+	return r
+}
+
+// Ranks returns the ranks as they were at the last look, and whether any uses PyTorch.
+func (w *Watcher) Ranks() (ranks []judge.Rank, python bool) { return w.job.Ranks, w.python }
+
+// NotSeen says what could not be seen so far.
+func (w *Watcher) NotSeen() []string { return w.log.notSeenSentences() }
