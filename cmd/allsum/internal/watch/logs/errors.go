@@ -49,6 +49,9 @@ var links = []struct {
 	{"Exception in thread ", harmless},
 }
 
+// errorMarkers has a piece of each line that can begin an error.
+var errorMarkers = []string{"Traceback", `File "`, "Error", "Exception", "terminate called", "what():", "Fatal Python", "access fault"}
+
 const tracebackHeader = "Traceback (most recent call last)"
 
 var (
@@ -60,8 +63,8 @@ var (
 	namedError = regexp.MustCompile(`(?:^| )([A-Za-z_][\w.]*(?:Error|Exception)(?:: .*|:?$))`)
 	// anyException is trusted only directly after a frame.
 	anyException = regexp.MustCompile(`^(?:[\w.<>]+\.\w+|[A-Z][a-z]\w*)(?:: .*|:?)$`)
-	// launcherError is how torchrun ends after its ranks have.
-	launcherError = regexp.MustCompile(`^[\w.]*\.(?:ChildFailedError|SignalException)\b`)
+	// launcherError is how a launcher ends after its ranks have.
+	launcherError = regexp.MustCompile(`^[\w.]*\.(?:ChildFailedError|SignalException|ProcessRaisedException)\b`)
 	// afterMessage is the first line of what PyTorch adds to an error: C++ frames and general advice.
 	afterMessage = regexp.MustCompile(`^(?:Exception raised from |frame #\d|C\+\+ CapturedTraceback|CUDA kernel errors might|HIP kernel errors might|Search for .|Compile with .|\[[IWEF]\d* )`)
 	// ncclDetail is a line that PyTorch adds to an error of NCCL.
@@ -81,9 +84,6 @@ type errorReader struct {
 	inMessage bool // the next line may continue the text of the process's Error
 	inStack   bool // the next frame belongs to the process's Error
 }
-
-// beginsError is a quick test of whether a process's first line is worth reading.
-func beginsError(text string) bool { return hasMarker([]byte(text)) }
 
 // readErrorLine reads the process's next line, and reports whether it is part of an
 // error. Ranked says that the line had PyTorch's prefix, which a caught exception lacks.
@@ -219,7 +219,7 @@ func (p *Process) readException(text string, ranked bool) bool {
 	stack := r.frames
 	slices.Reverse(stack)
 	link := r.link
-	*r = errorReader{weight: r.weight}
+	r.endTraceback()
 
 	w := printed
 	if ranked {
@@ -234,6 +234,8 @@ func (p *Process) readException(text string, ranked bool) bool {
 	}
 	return true
 }
+
+func (r *errorReader) endTraceback() { *r = errorReader{weight: r.weight, since: r.since} }
 
 // exceptionIn returns the exception that a line gives, or "".
 func (r *errorReader) exceptionIn(text string, ranked bool) string {
@@ -270,6 +272,9 @@ func (p *Process) offer(text string, stack judge.Thread, w weight) {
 	// Several ranks may print bare tracebacks into one output, and the victims' come last.
 	laterTraceback := func() bool {
 		return w == printed && p.errors.weight == printed && (isOwn(text) || !isOwn(p.Error.Text))
+	}
+	if keep(text) == "" {
+		return
 	}
 	if p.Error == nil || w > p.errors.weight || laterTraceback() {
 		p.setError(text, stack, w)

@@ -1,6 +1,7 @@
 package logs
 
 import (
+	"cmp"
 	"regexp"
 	"strconv"
 	"strings"
@@ -21,6 +22,9 @@ var launcherRules = []rule{
 	{"     : ", regexp.MustCompile(`\b(time|host|rank) +: (\S+)(?: \(local_rank: (\d+)\))?`), (*scanner).readTableField},
 	{"traceback : ", regexp.MustCompile(`traceback : (.*)`), (*scanner).readTableTraceback},
 	{"Root Cause (", regexp.MustCompile(`first observed failure`), (*scanner).readTableRoot},
+
+	// torch.multiprocessing.spawn
+	{" terminated with ", regexp.MustCompile(`[Pp]rocess (\d+) terminated with (?:the following error|exit code (\d+)|signal (SIG\w+))`), (*scanner).readSpawnedDied},
 
 	// allsum run
 	{"(local rank ", regexp.MustCompile(`rank (\d+) on (\S+) \(local rank (\d+), pid (\d+)\) (?:exited with code (\d+)|was killed by (SIG\w+))`), (*scanner).readRankDied},
@@ -55,6 +59,14 @@ func exitOf(code int) *judge.Exit {
 		return killedBy(syscall.Signal(-code))
 	}
 	return &judge.Exit{Code: code}
+}
+
+// namedExit converts a signal's name, or if that is empty an exit code.
+func namedExit(code, signal string) *judge.Exit {
+	if signal != "" {
+		return killedBy(unix.SignalNum(signal))
+	}
+	return exitOf(number(code))
 }
 
 func killedBy(signal syscall.Signal) *judge.Exit {
@@ -122,6 +134,14 @@ func (s *scanner) readTableTraceback(l line, groups []string) {
 	}
 }
 
+func (s *scanner) readSpawnedDied(l line, groups []string) {
+	if parent := s.output(l.Output).current[l.Origin]; parent != nil {
+		parent.errors.endTraceback() // this line ends the parent's own
+	}
+	l.LocalRank = number(groups[1])
+	s.launched(l.Origin).Exit = namedExit(cmp.Or(groups[2], "1"), groups[3])
+}
+
 // readRankDied reads the line with which allsum run ends an attempt.
 func (s *scanner) readRankDied(l line, groups []string) {
 	out := s.output(l.Output)
@@ -130,11 +150,7 @@ func (s *scanner) readRankDied(l line, groups []string) {
 	l.LocalRank = number(groups[3])
 	l.PID = number(groups[4])
 	s.noteEnding(out, "allsum run", l.PID)
-	p := s.launched(l.Origin)
-	p.Exit = exitOf(number(groups[5]))
-	if groups[6] != "" {
-		p.Exit = killedBy(unix.SignalNum(groups[6]))
-	}
+	s.launched(l.Origin).Exit = namedExit(groups[5], groups[6])
 	out.endPart()
 }
 

@@ -13,27 +13,28 @@ type line struct {
 
 // prefixes are what schedulers and launchers put before a line. They come in any order.
 var prefixes = [...]struct {
+	begins  string // the bytes that it can begin with, which are quicker to test
 	pattern *regexp.Regexp
 	note    func(o *Origin, groups []string)
 }{
 	{ // srun --label: "12: "
-		regexp.MustCompile(`^ *(\d{1,6}):(?: |$)`),
+		" 0123456789", regexp.MustCompile(`^ *(\d{1,6}):(?: |$)`),
 		func(o *Origin, groups []string) { o.Task = number(groups[1]) },
 	},
 	{ // mpirun --tag-output: "[1,12]<stderr>:"
-		regexp.MustCompile(`^\[[^\s,\]]+,(\d{1,6})\]<std(?:out|err)>: ?`),
+		"[", regexp.MustCompile(`^\[[^\s,\]]+,(\d{1,6})\]<std(?:out|err)>: ?`),
 		func(o *Origin, groups []string) { o.Task = number(groups[1]) },
 	},
 	{ // torchrun --tee: "[default3]:"
-		regexp.MustCompile(`^\[[A-Za-z_]+(\d{1,3})\]:`),
+		"[", regexp.MustCompile(`^\[[A-Za-z_]+(\d{1,3})\]:`),
 		func(o *Origin, groups []string) { o.LocalRank = number(groups[1]) },
 	},
 	{ // kubectl logs --prefix: "[pod/train-1/main] "
-		regexp.MustCompile(`^\[pod/([^/\]]+)/[^\]]+\] ?`),
+		"[", regexp.MustCompile(`^\[pod/([^/\]]+)/[^\]]+\] ?`),
 		func(o *Origin, groups []string) { o.Name, o.Host = groups[1], groups[1] },
 	},
 	{ // Ray: "(RayTrainWorker pid=4711, ip=10.0.0.2) "
-		regexp.MustCompile(`^\([^()]*pid=(\d+)(?:, ip=([^()]+))?\) ?`),
+		"(", regexp.MustCompile(`^\([^()]*pid=(\d+)(?:, ip=([^()]+))?\) ?`),
 		func(o *Origin, groups []string) {
 			o.Name = groups[1] + "@" + groups[2]
 			o.PID = number(groups[1])
@@ -41,7 +42,7 @@ var prefixes = [...]struct {
 		},
 	},
 	{ // kubectl logs --timestamps, a container's log file, and others: "2026-01-02T03:04:05.6Z "
-		regexp.MustCompile(`^\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.,:+Z-]*\]?(?: std(?:out|err) [FP])?(?: |$)`),
+		"[2", regexp.MustCompile(`^\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.,:+Z-]*\]?(?: std(?:out|err) [FP])?(?: |$)`),
 		func(*Origin, []string) {},
 	},
 }
@@ -59,7 +60,7 @@ func splitLine(text string) []line {
 		text = colour.ReplaceAllString(text, "")
 	}
 	var lines []line
-	origin := Output{Task: Unknown}.origin()
+	origin := noOutput.origin()
 	for piece := range strings.SplitSeq(strings.TrimRight(text, "\r\n"), "\r") {
 		piece = cutPrefixes(piece, &origin)
 		lines = append(lines, splitAtRanks(line{origin, piece})...)
@@ -74,7 +75,8 @@ func cutPrefixes(text string, o *Origin) string {
 	for found := true; found; {
 		found = false
 		for i, prefix := range prefixes {
-			if used[i] || strings.HasPrefix(text, "[rank") {
+			possible := text != "" && strings.Contains(prefix.begins, text[:1]) && !strings.HasPrefix(text, "[rank")
+			if used[i] || !possible {
 				continue
 			}
 			if groups := prefix.pattern.FindStringSubmatch(text); groups != nil {

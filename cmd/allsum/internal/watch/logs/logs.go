@@ -32,6 +32,9 @@ type Output struct {
 	Task int    // the number that srun or mpirun gave it
 }
 
+// noOutput is the Output of a line without a scheduler's prefix.
+var noOutput = Output{Task: Unknown}
+
 // An Origin is what a line says of the process that printed it, or that it is about.
 type Origin struct {
 	Output
@@ -59,6 +62,9 @@ type Process struct {
 	part   int // of its output
 	errors errorReader
 }
+
+// NewProcess returns a Process of which nothing is known.
+func NewProcess() *Process { return &Process{Origin: noOutput.origin(), NCCLRank: Unknown} }
 
 // Work is what PyTorch's NCCL watchdog says of a rank in one group.
 type Work struct {

@@ -2,7 +2,6 @@ package logs
 
 import (
 	"bufio"
-	"bytes"
 	"errors"
 	"io"
 	"regexp"
@@ -40,19 +39,6 @@ type rule struct {
 // rules is searched from the top, and the first match wins.
 var rules = slices.Concat(ncclRules, launcherRules)
 
-// markers has a piece of each line that can begin something of interest.
-var markers = func() (all [][]byte) {
-	texts := []string{"Error", `File "`, "Traceback", "Exception", "terminate called", "what():", "Fatal Python", "Memory access fault", foldedByRay}
-	for _, r := range rules {
-		texts = append(texts, r.marker)
-	}
-	slices.Sort(texts)
-	for _, text := range slices.Compact(texts) {
-		all = append(all, []byte(text))
-	}
-	return all
-}()
-
 // closeReading is how many lines are parsed after one of interest, since they may
 // continue it. All others are only searched for markers, which is many times faster.
 const closeReading = 2000
@@ -73,10 +59,11 @@ func newScanner() *scanner { return &scanner{outputs: map[Output]*output{}} }
 func (s *scanner) scan(r io.Reader) error {
 	lines := bufio.NewReaderSize(r, maxLine)
 	for {
-		text, err := lines.ReadSlice('\n')
+		slice, err := lines.ReadSlice('\n')
+		text := string(slice)
 		if s.toParse > 0 || hasMarker(text) {
 			s.toParse = max(s.toParse-1, 0)
-			for _, l := range splitLine(string(text)) {
+			for _, l := range splitLine(text) {
 				s.readLine(l)
 			}
 		}
@@ -89,14 +76,20 @@ func (s *scanner) scan(r io.Reader) error {
 	}
 }
 
-func hasMarker(text []byte) bool {
-	return slices.ContainsFunc(markers, func(marker []byte) bool { return bytes.Contains(text, marker) })
-}
-
 func (s *scanner) readLine(l line) {
 	if strings.Contains(l.text, foldedByRay) {
 		s.log.Folded = true
 		l.text, _, _ = strings.Cut(l.text, " [repeated ")
+	}
+	if s.applyRule(l) || s.readErrorLine(l) {
+		s.toParse = closeReading
+	}
+}
+
+// applyRule reads a line by the first rule that matches it, and reports whether there is one.
+func (s *scanner) applyRule(l line) bool {
+	if !hasMarker(l.text) {
+		return false
 	}
 	for _, r := range rules {
 		if !strings.Contains(l.text, r.marker) {
@@ -104,13 +97,10 @@ func (s *scanner) readLine(l line) {
 		}
 		if groups := r.pattern.FindStringSubmatch(l.text); groups != nil {
 			r.read(s, l, groups)
-			s.toParse = closeReading
-			return
+			return true
 		}
 	}
-	if s.readErrorLine(l) {
-		s.toParse = closeReading
-	}
+	return false
 }
 
 // readErrorLine passes a line to the process whose error it may be a part of, and
@@ -130,7 +120,7 @@ func (s *scanner) readErrorLine(l line) bool {
 	if p == nil && out != nil {
 		p = out.current[l.Origin]
 	}
-	if p == nil && !beginsError(l.text) {
+	if p == nil && !hasMarker(l.text) {
 		return false
 	}
 	return s.writer(l.Origin).readErrorLine(l.text, l.Rank != Unknown)
