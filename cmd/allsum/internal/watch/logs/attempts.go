@@ -14,7 +14,8 @@ type output struct {
 	processes []*Process
 	current   map[Origin]*Process // those of the last part
 	part      int
-	endings   map[string]ending // the last one of each launcher or rank
+	launchers endings // by pid
+	ranks     endings
 	restarts  int
 
 	lastWriter *Process // of a line that says its rank
@@ -22,6 +23,9 @@ type output struct {
 	quoted     *Process // whose stderr a launcher is quoting
 	indent     string   // of the quoted lines
 }
+
+// endings has the last ending of each launcher, or of each rank.
+type endings map[int]ending
 
 // An ending is a launcher's report of a process's end.
 type ending struct {
@@ -32,8 +36,8 @@ type ending struct {
 
 // noteEnding notes that a launcher, or a rank, has come to the end of an attempt. If it has
 // done so before, the job was restarted, and what is known of the attempts until then is dropped.
-func (s *scanner) noteEnding(out *output, who string, pid int) {
-	last, before := out.endings[who]
+func (s *scanner) noteEnding(out *output, all endings, who, pid int) {
+	last, before := all[who]
 	switch {
 	case before && last.pid == pid:
 	case before:
@@ -43,10 +47,10 @@ func (s *scanner) noteEnding(out *output, who string, pid int) {
 		if last.part == out.part {
 			out.endPart()
 		}
-		out.endings[who] = ending{out.part, pid, last.count + 1}
+		all[who] = ending{out.part, pid, last.count + 1}
 		out.restarts = max(out.restarts, last.count+1)
-	case len(out.endings) < maxProcesses:
-		out.endings[keep(who)] = ending{out.part, pid, 0}
+	case len(all) < maxProcesses:
+		all[who] = ending{out.part, pid, 0}
 	}
 }
 

@@ -17,13 +17,14 @@ const (
 	caughtAfter = 50
 )
 
-// A weight says how surely an error is what ended its process.
-type weight int
+// A Weight says how surely an error is what ended its process. The higher is the surer.
+type Weight int
 
+// The weights.
 const (
-	aftermath weight = iota // a crash that often follows another error, while the process exits
-	printed                 // a bare traceback, which the program may have caught
-	fatal
+	Aftermath Weight = iota // a crash that often follows another error, while the process exits
+	Printed                 // a bare traceback, which the program may have caught
+	Fatal
 )
 
 // A link says what a traceback has to do with the one before it.
@@ -50,7 +51,7 @@ var links = []struct {
 }
 
 // errorMarkers has a piece of each line that can begin an error.
-var errorMarkers = []string{"Traceback", `File "`, "Error", "Exception", "terminate called", "what():", "Fatal Python", "access fault"}
+var errorMarkers = []string{"Traceback", `File "`, "Error", "Exception", "what():", "Fatal Python", "access fault"}
 
 const tracebackHeader = "Traceback (most recent call last)"
 
@@ -67,14 +68,15 @@ var (
 	launcherError = regexp.MustCompile(`^[\w.]*\.(?:ChildFailedError|SignalException|ProcessRaisedException)\b`)
 	// afterMessage is the first line of what PyTorch adds to an error: C++ frames and general advice.
 	afterMessage = regexp.MustCompile(`^(?:Exception raised from |frame #\d|C\+\+ CapturedTraceback|CUDA kernel errors might|HIP kernel errors might|Search for .|Compile with .|\[[IWEF]\d* )`)
+	// buildFolder is the long path before the name of one of PyTorch's C++ files.
+	buildFolder = regexp.MustCompile(`/[^\s\[]*/(gloo/transport/|torch/csrc/)`)
 	// ncclDetail is a line that PyTorch adds to an error of NCCL.
 	ncclDetail = regexp.MustCompile(`^(?:nccl[A-Z]\w+: |Last error:)`)
 )
 
 // An errorReader is the state of reading one process's errors, line by line.
 type errorReader struct {
-	weight weight // of the process's Error
-	since  int    // lines after it that are part of no error
+	since int // lines after the process's Error that are part of no error
 
 	inTraceback bool
 	afterFrame  bool         // the line before was a frame, or its source
@@ -104,7 +106,7 @@ func (p *Process) readErrorLine(text string, ranked bool) bool {
 	if !afterMessage.MatchString(text) {
 		r.since++
 	}
-	if r.since > caughtAfter && r.weight == printed {
+	if r.since > caughtAfter && p.Weight == Printed {
 		p.Error = nil
 	}
 	return false
@@ -138,13 +140,11 @@ func (p *Process) readNative(text string) bool {
 	_, what, isWhat := strings.Cut(text, "what():  ")
 	switch {
 	case isWhat:
-		p.offer(what, nil, fatal)
+		p.offer(what, nil, Fatal)
 	case strings.Contains(text, "Memory access fault by GPU"):
-		p.offer(text, nil, fatal)
-	case strings.Contains(text, "terminate called "):
-		p.offer(text, nil, aftermath)
+		p.offer(text, nil, Fatal)
 	case strings.Contains(text, "Fatal Python error: "):
-		p.offer(text, nil, aftermath)
+		p.offer(text, nil, Aftermath)
 	case strings.Contains(text, "(most recent call first):") && strings.Contains(text, "hread 0x"):
 		r.inStack = strings.Contains(text, "Current thread") && p.Error != nil && p.Error.Stack == nil
 	default:
@@ -202,7 +202,9 @@ func (p *Process) readFrame(text string) bool {
 	if len(r.frames) == maxFrames {
 		r.frames = slices.Delete(r.frames, 0, 1)
 	}
-	r.frames = append(r.frames, frame)
+	if len(r.frames) == 0 || frame != r.frames[len(r.frames)-1] { // two ranks may print the same at once
+		r.frames = append(r.frames, frame)
+	}
 	r.afterFrame = true
 	r.inMessage = false
 	return true
@@ -221,21 +223,21 @@ func (p *Process) readException(text string, ranked bool) bool {
 	link := r.link
 	r.endTraceback()
 
-	w := printed
+	w := Printed
 	if ranked {
-		w = fatal
+		w = Fatal
 	}
 	switch {
 	case link == harmless || launcherError.MatchString(exception):
 	case link == unrelated || p.Error == nil:
 		p.offer(exception, stack, w)
 	case replacesInChain(p.Error.Text, link):
-		p.setError(exception, stack, max(w, r.weight))
+		p.setError(exception, stack, max(w, p.Weight))
 	}
 	return true
 }
 
-func (r *errorReader) endTraceback() { *r = errorReader{weight: r.weight, since: r.since} }
+func (r *errorReader) endTraceback() { *r = errorReader{since: r.since} }
 
 // exceptionIn returns the exception that a line gives, or "".
 func (r *errorReader) exceptionIn(text string, ranked bool) string {
@@ -267,23 +269,23 @@ func replacesInChain(before string, l link) bool {
 }
 
 // offer makes an error the process's Error, unless an earlier one is a better cause.
-func (p *Process) offer(text string, stack judge.Thread, w weight) {
+func (p *Process) offer(text string, stack judge.Thread, w Weight) {
 	p.errors.inMessage = false
 	// Several ranks may print bare tracebacks into one output, and the victims' come last.
 	laterTraceback := func() bool {
-		return w == printed && p.errors.weight == printed && (isOwn(text) || !isOwn(p.Error.Text))
+		return w == Printed && p.Weight == Printed && (isOwn(text) || !isOwn(p.Error.Text))
 	}
 	if keep(text) == "" {
 		return
 	}
-	if p.Error == nil || w > p.errors.weight || laterTraceback() {
+	if p.Error == nil || w > p.Weight || laterTraceback() {
 		p.setError(text, stack, w)
 	}
 }
 
-func (p *Process) setError(text string, stack judge.Thread, w weight) {
-	p.Error = &judge.Error{Text: keep(text), Stack: stack}
-	p.errors.weight = w
+func (p *Process) setError(text string, stack judge.Thread, w Weight) {
+	p.Error = &judge.Error{Text: buildFolder.ReplaceAllString(keep(text), "$1"), Stack: stack}
+	p.Weight = w
 	p.errors.since = 0
 	p.errors.inMessage = true
 }

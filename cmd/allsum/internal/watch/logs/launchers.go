@@ -3,7 +3,6 @@ package logs
 import (
 	"cmp"
 	"regexp"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -84,7 +83,7 @@ func (s *scanner) readFirstFailure(l line, groups []string) {
 	l.LocalRank = number(groups[3])
 	l.PID = number(groups[4])
 	if launcher := groups[1]; launcher != "" {
-		s.noteEnding(out, "launcher "+launcher, l.PID)
+		s.noteEnding(out, out.launchers, number(launcher), l.PID)
 	}
 	s.launched(l.Origin).Exit = exitOf(number(groups[2]))
 	out.endPart()
@@ -115,12 +114,13 @@ func (s *scanner) readTableExit(l line, groups []string) {
 	}
 	row.origin.Output = l.Output
 	row.origin.PID = number(groups[2])
-	s.noteEnding(out, "rank "+strconv.Itoa(row.origin.Rank), row.origin.PID)
+	s.noteEnding(out, out.ranks, row.origin.Rank, row.origin.PID)
 	p := s.launched(row.origin)
 	p.Exit = exitOf(number(groups[1]))
 	p.Exit.At = row.at
 	out.table.ended = p
 	if row.isRoot {
+		clear(out.launchers) // this one has exited, and one on another host may have its pid
 		out.endPart()
 	}
 }
@@ -149,7 +149,7 @@ func (s *scanner) readRankDied(l line, groups []string) {
 	l.Host = groups[2]
 	l.LocalRank = number(groups[3])
 	l.PID = number(groups[4])
-	s.noteEnding(out, "allsum run", l.PID)
+	s.noteEnding(out, out.launchers, 0, l.PID) // all launchers of a job print the same line
 	s.launched(l.Origin).Exit = namedExit(groups[5], groups[6])
 	out.endPart()
 }

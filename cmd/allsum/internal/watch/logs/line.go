@@ -61,7 +61,7 @@ func splitLine(text string) []line {
 	}
 	var lines []line
 	origin := noOutput.origin()
-	for piece := range strings.SplitSeq(strings.TrimRight(text, "\r\n"), "\r") {
+	for piece := range strings.SplitSeq(strings.TrimRight(text, " \r\n"), "\r") {
 		piece = cutPrefixes(piece, &origin)
 		lines = append(lines, splitAtRanks(line{origin, piece})...)
 	}

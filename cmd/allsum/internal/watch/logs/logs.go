@@ -55,6 +55,7 @@ type Process struct {
 	NCCLRank  int  // its rank in that group, or Unknown
 
 	Error    *judge.Error
+	Weight   Weight   // of Error
 	Warnings []string // NCCL's first few
 	Work     []Work
 	Exit     *judge.Exit

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/judge"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/recorder"
 )
 
 const (
@@ -25,7 +26,7 @@ var ncclRules = []rule{
 	{"NCCL WARN", regexp.MustCompile(`(?:` + ncclPrefix + `.*)?NCCL WARN (.+)`), (*scanner).readWarning},
 	{" nranks ", regexp.MustCompile(ncclPrefix + `NCCL INFO .*comm 0x\w+ rank (\d+) nranks (\d+)`), (*scanner).readCommunicator},
 	{"[Gloo] Rank", regexp.MustCompile(`connected peer ranks is : (\d+)`), (*scanner).readGlooPeers},
-	{"Work", regexp.MustCompile(`WorkNCCL\(SeqNum=(\d+), OpType=(\w+)(?:, NumelIn=(\d+), NumelOut=(\d+))?.*(?:ran for|timed out|async exception)`), (*scanner).readFailedCall},
+	{"Work", regexp.MustCompile(`WorkNCCL\(SeqNum=(\d+), OpType=(\w+)(?:, NumelIn=(\d+))?.*(?:ran for|timed out|async exception)`), (*scanner).readFailedCall},
 	{"ast enqueued", regexp.MustCompile(`(?:(?:work|sequence id): (\d+).*)?ast enqueued (?:NCCL )?work: (-?\d+), last completed (?:NCCL )?work: (-?\d+)`), (*scanner).readCounts},
 	{"atchdog", regexp.MustCompile(`watchdog thread terminated with exception: (.+)|(ProcessGroupNCCL's watchdog got stuck for \d+ seconds)`), (*scanner).readWatchdogError},
 	{"Stack trace of the failed", regexp.MustCompile(`collective: *$`), (*scanner).readStackHeader},
@@ -83,18 +84,18 @@ func (s *scanner) readFailedCall(l line, groups []string) {
 	failed := uint64(number(groups[1]))
 	known := slices.ContainsFunc(p.Work, func(w Work) bool { return w.Failed == failed })
 	if !known && len(p.Work) < maxGroups {
-		call := callOf(groups[2], number(groups[3]), number(groups[4]))
+		call := callOf(groups[2], number(groups[3]))
 		p.Work = append(p.Work, Work{GroupRank: Unknown, Enqueued: failed, Completed: max(failed, 1) - 1, Failed: failed, Call: call})
 	}
 }
 
 // watchdogWeight is low for a line that does not say its rank: it most often repeats
 // one that does, and must not hide another rank's error in the same output.
-func watchdogWeight(l line) weight {
+func watchdogWeight(l line) Weight {
 	if l.Rank == Unknown {
-		return aftermath
+		return Aftermath
 	}
-	return fatal
+	return Fatal
 }
 
 // readCounts reads how many collectives a rank has enqueued and completed in a group.
@@ -129,7 +130,7 @@ func (s *scanner) readWatchdogError(l line, groups []string) {
 	text := groups[1] + groups[2]
 	w := watchdogWeight(l)
 	if isOwn(text) {
-		w = fatal
+		w = Fatal
 	}
 	s.writer(l.Origin).offer(text, nil, w)
 }
@@ -139,24 +140,11 @@ func (s *scanner) readStackHeader(l line, _ []string) {
 	p.errors.inStack = p.Error != nil && p.Error.Stack == nil
 }
 
-// callKinds has torch.distributed's name for each of the watchdog's. It leaves out
-// COALESCED, which can be any calls.
-var callKinds = map[string]string{
-	"ALLREDUCE": "all_reduce", "ALLREDUCE_COALESCED": "all_reduce", "REDUCE": "reduce", "BROADCAST": "broadcast",
-	"ALLGATHER": "all_gather", "_ALLGATHER_BASE": "all_gather", "ALLGATHER_COALESCED": "all_gather",
-	"REDUCE_SCATTER": "reduce_scatter", "_REDUCE_SCATTER_BASE": "reduce_scatter",
-	"ALLTOALL": "all_to_all", "ALLTOALL_BASE": "all_to_all", "GATHER": "gather", "SCATTER": "scatter",
-	"BARRIER": "barrier", "SEND": judge.Send, "RECV": judge.Recv,
-}
-
-// callOf returns the call that the watchdog describes by its name, and by the elements that go in and out.
-func callOf(opType string, in, out int) judge.Call {
-	call := judge.Call{Kind: callKinds[opType]}
-	switch opType {
-	case "ALLREDUCE", "REDUCE", "BROADCAST", "_ALLGATHER_BASE":
-		call.Count = int64(in)
-	case "_REDUCE_SCATTER_BASE":
-		call.Count = int64(out)
+// callOf returns the call that the watchdog describes by its name, and by the elements that go in.
+func callOf(opType string, elements int) judge.Call {
+	call := judge.Call{Kind: recorder.Kind(opType)}
+	if recorder.EqualSizes(call.Kind) && !strings.Contains(opType, "COALESCED") {
+		call.Count = int64(elements)
 	}
 	return call
 }

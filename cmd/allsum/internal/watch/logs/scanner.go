@@ -159,7 +159,7 @@ func (s *scanner) output(o Output) *output {
 	if out := s.outputs[o]; out != nil {
 		return out
 	}
-	out := &output{current: map[Origin]*Process{}, endings: map[string]ending{}}
+	out := &output{current: map[Origin]*Process{}, launchers: endings{}, ranks: endings{}}
 	if len(s.outputs) < maxProcesses {
 		o.Name = keep(o.Name)
 		s.outputs[o] = out
