@@ -20,8 +20,8 @@ import (
 
 func commands() []*cobra.Command {
 	return []*cobra.Command{
-		newBenchCommand(), newCheckCommand(), newDoctorCommand(), newReportCommand(),
-		newRunCommand(), newStatusCommand(), newVersionCommand(),
+		newBenchCommand(), newCheckCommand(), newDoctorCommand(), newExplainCommand(),
+		newReportCommand(), newRunCommand(), newStatusCommand(), newVersionCommand(),
 	}
 }
 
