@@ -14,6 +14,7 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/cli"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/cli/terminal"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/status"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/ras"
 	"github.com/allsum-go/allsum/internal/job/env"
 	"github.com/allsum-go/allsum/internal/job/rendezvous"
 )
@@ -24,12 +25,20 @@ func newStatusCommand() *cobra.Command {
 		Short: "Ask a running job who is where, in which call, waiting for whom",
 		Long: `Ask a running job who is where, in which call, waiting for whom.
 
-It works on any program that uses the allsum library, also while that hangs or
-is still joining, and does not disturb it. It needs the job's ALLSUM_TOKEN, if
-that has one.
+With no address, it shows your jobs of allsum run, check and bench that have a
+launcher on this host, and the job at the default address. It also asks NCCL's
+RAS service on this host (NCCL_RAS_ADDR), about a job that something else
+started. It works while a job hangs or is still joining, and does not disturb it.
+
+It names the ranks at fault in a PyTorch job, and in any program that uses the
+allsum library. Of other programs it shows the ranks' hosts, pids and states.
+A job that has no launcher of yours on this host needs its ALLSUM_TOKEN, if it
+has one.
 
 Exit codes: 0 a job was found, 1 none was, 64 a bad flag or variable.`,
-		Example: `  allsum status --master-addr a
+		Example: `  allsum status
+  allsum status --rank 3
+  allsum status --master-addr a
   allsum status --master-port 29501 --watch`,
 		Args:                  noArguments,
 		DisableFlagsInUseLine: true,
@@ -39,14 +48,14 @@ Exit codes: 0 a job was found, 1 none was, 64 a bad flag or variable.`,
 	flags.String("master-addr", "", "the job's master `host` (default $MASTER_ADDR, or 127.0.0.1)")
 	flags.String("master-port", "", "`port` on that host (default $MASTER_PORT, or 29500)")
 	flags.String("job-id", "", "show only the job with this `id`")
-	flags.String("rank", "", "show the last calls of the rank with this `number` (default: of a culprit)")
+	flags.String("rank", "", "show the stack or the last calls of the rank with this `number` (default: of a culprit)")
 	flags.String("timeout-seconds", "", "`seconds` that the store, and each rank, has to answer (default 2)")
 	watch := flags.Bool("watch", false, "look again and again, until interrupted")
 	flags.String("interval-seconds", "", "with --watch, `seconds` between two looks (default 2)")
 	asJSON := flags.Bool("json", false, "print one JSON object, on one line, for each look")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		f := &cli.Reader{Flags: flags}
-		observer := observerFor(f)
+		finder := finderFor(f)
 		rank := f.Number(f.Flag("rank"), 0, rendezvous.MaxSize-1, -1)
 		interval := max(cmp.Or(f.Seconds(f.Flag("interval-seconds")), 2*time.Second), 100*time.Millisecond)
 		if s := f.Flag("interval-seconds"); s.Given() && !*watch {
@@ -68,9 +77,9 @@ Exit codes: 0 a job was found, 1 none was, 64 a bad flag or variable.`,
 		if *watch {
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
 			defer stop()
-			return observer.Watch(ctx, interval, show)
+			return finder.Watch(ctx, interval, show)
 		}
-		v := observer.Observe(cmd.Context())
+		v := finder.Find(cmd.Context())
 		if err := show(v); err != nil || len(v.Jobs) > 0 {
 			return err
 		}
@@ -79,11 +88,11 @@ Exit codes: 0 a job was found, 1 none was, 64 a bad flag or variable.`,
 	return cmd
 }
 
-// observerFor reads which job to look at. Unless flags say otherwise, that is the job
-// that a rank would join if it were started here.
-func observerFor(f *cli.Reader) *status.Observer {
+// finderFor reads where to look. Unless flags say otherwise, the store is the one
+// that a rank would use if it were started here.
+func finderFor(f *cli.Reader) *status.Finder {
 	id := f.Flag("job-id")
-	o := &status.Observer{JobID: id.Value, Only: id.Given(), Timeout: cmp.Or(f.Timeout(), 2*time.Second)}
+	o := status.Observer{JobID: id.Value, Only: id.Given(), Timeout: cmp.Or(f.Timeout(), 2*time.Second)}
 	o.Token = os.Getenv(env.TokenVariable)
 	host, port := f.Master()
 	job, err := env.Read(func(name string) string {
@@ -102,5 +111,5 @@ func observerFor(f *cli.Reader) *status.Observer {
 	if !o.Only {
 		o.JobID = job.ID
 	}
-	return o
+	return &status.Finder{Store: o, OnlyStore: host != "" || port != 0, RASAddr: ras.Addr()}
 }

@@ -7,23 +7,28 @@ import (
 	"slices"
 	"time"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/judge"
 	"github.com/allsum-go/allsum/internal/job/blame"
 	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/job/rendezvous"
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
+const nothingStalls = "no call has lasted a second"
+
 // newJob returns a Job without ranks. Its lists are not nil, so that JSON shows them as [].
-func newJob(seen *rendezvous.Observation, state State, summary string) Job {
+func newJob(id string, size int, state State, summary string) Job {
 	return Job{
-		ID: seen.ID, State: state, Summary: summary, WorldSize: seen.Size,
-		Culprits: []int{}, LastToArrive: []int{}, Ranks: []Rank{}, Folds: []Fold{},
+		ID: id, State: state, Summary: summary, WorldSize: size,
+		Culprits: []int{}, LastToArrive: []int{}, Ranks: []Rank{}, Folds: []Fold{}, Findings: []report.Finding{},
 	}
 }
 
 // joiningJob describes a job that is in its rendezvous.
 func joiningJob(seen *rendezvous.Observation) Job {
-	j := newJob(seen, Joining, seen.Conflict)
+	j := newJob(seen.ID, seen.Size, Joining, seen.Conflict)
+	j.ofLibrary = true
 	switch {
 	case seen.Conflict != "":
 	case len(seen.Missing) == 0:
@@ -61,7 +66,8 @@ func formedJob(seen *rendezvous.Observation, responses []response) Job {
 	}
 	graph := evidence.WaitGraph()
 
-	j := newJob(seen, Running, "no call has lasted a second")
+	j := newJob(seen.ID, seen.Size, Running, nothingStalls)
+	j.ofLibrary = true
 	for rank, activity := range graph.Ranks {
 		r := Rank{Rank: rank, Host: hosts[rank], PID: seen.Ranks[rank].PID, State: activity.State}
 		if snapshot := responses[rank].snapshot; snapshot != nil {
@@ -73,25 +79,27 @@ func formedJob(seen *rendezvous.Observation, responses []response) Job {
 		j.Ranks = append(j.Ranks, r)
 	}
 	j.fold(func(r Rank) Fold {
-		a := &graph.Ranks[r.Rank]
-		f := Fold{State: a.State, WaitingFor: a.WaitsFor, Reason: responses[r.Rank].reason}
-		if a.Call != "" {
-			f.Call = &Call{Group: groupName(a.Group), Seq: a.Seq, Call: a.Call, Site: a.Site, Seconds: seconds(a.Age)}
-		}
+		f := foldOf(graph.Ranks[r.Rank])
+		f.Reason = responses[r.Rank].reason
 		return f
 	})
 	j.LastToArrive = lastToArrive(j.Ranks)
+	j.Findings = report.FindingsForJSON(judge.OfLibrary(hosts, graph, verdict, j.LastToArrive))
 	j.summarize(graph, verdict)
 	return j
 }
 
+func foldOf(a blame.Activity) Fold {
+	f := Fold{State: a.State, WaitingFor: a.WaitsFor}
+	if a.Call != "" {
+		f.Call = &Call{Group: groupName(a.Group), Seq: a.Seq, Call: a.Call, Site: a.Site, Seconds: seconds(a.Age)}
+	}
+	return f
+}
+
 // summarize changes the State, Summary and Culprits of a job that is not simply running.
 func (j *Job) summarize(graph blame.WaitGraph, verdict *fault.Fault) {
-	ranksIn := map[blame.State][]int{}
-	for _, r := range j.Ranks {
-		ranksIn[r.State] = append(ranksIn[r.State], r.Rank)
-	}
-	switch gone, silent := ranksIn[blame.Gone], ranksIn[blame.Silent]; {
+	switch gone, silent := j.ranksIn(blame.Gone), j.ranksIn(blame.Silent); {
 	case verdict != nil:
 		j.State, j.Summary = Failed, verdict.Sentence()
 		j.Culprits = append(j.Culprits, verdict.Culprits...)
@@ -102,11 +110,26 @@ func (j *Job) summarize(graph blame.WaitGraph, verdict *fault.Fault) {
 	case len(graph.Culprits) > 0:
 		j.State, j.Summary = Waiting, "for "+graph.Awaited
 		j.Culprits = graph.Culprits
-	case len(ranksIn[blame.Waiting]) > 0:
+	case len(j.ranksIn(blame.Waiting)) > 0:
 		j.State, j.Summary = Waiting, "for data: all ranks have made the call, which is long, or a link is slow or drops packets"
-	case len(silent) > 0:
+	default:
+		j.mentionSilent()
+	}
+}
+
+func (j *Job) mentionSilent() {
+	if silent := j.ranksIn(blame.Silent); len(silent) > 0 {
 		j.Summary += ", but there is no answer from " + lists.Ranks(silent)
 	}
+}
+
+func (j *Job) ranksIn(state blame.State) (ranks []int) {
+	for _, r := range j.Ranks {
+		if r.State == state {
+			ranks = append(ranks, r.Rank)
+		}
+	}
+	return ranks
 }
 
 func groupName(id uint64) string {

@@ -36,24 +36,6 @@ type Observer struct {
 	storeIsLocal bool
 }
 
-// Watch shows a new View again and again, with a pause in between, until ctx ends or show fails.
-func (o *Observer) Watch(ctx context.Context, pause time.Duration, show func(*View) error) error {
-	for {
-		v := o.Observe(ctx)
-		if ctx.Err() != nil {
-			return nil
-		}
-		if err := show(v); err != nil {
-			return err
-		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return nil
-		}
-	}
-}
-
 // Observe returns how the jobs are doing.
 func (o *Observer) Observe(ctx context.Context) *View {
 	v := &View{Schema: 1, Store: o.Addr, Jobs: []Job{}}
@@ -64,16 +46,17 @@ func (o *Observer) Observe(ctx context.Context) *View {
 	for _, job := range o.jobs {
 		switch {
 		case job.Locked:
-			v.Jobs = append(v.Jobs, newJob(job, Unreachable, "its ALLSUM_TOKEN is not this command's: set that as its ranks have it"))
+			v.Jobs = append(v.Jobs, newJob(job.ID, job.Size, Unreachable, "its ALLSUM_TOKEN is not this command's: set that as its ranks have it"))
 		case job.Joining:
 			v.Jobs = append(v.Jobs, joiningJob(job))
 		case len(job.Ranks[0].Addrs) == 0 && !o.storeIsLocal:
-			v.Jobs = append(v.Jobs, newJob(job, Unreachable, "its ranks listen on loopback alone: run this on "+job.Ranks[0].Name))
+			v.Jobs = append(v.Jobs, newJob(job.ID, job.Size, Unreachable, "its ranks listen on loopback alone: run this on "+job.Ranks[0].Name))
 		default:
 			v.Jobs = append(v.Jobs, formedJob(job, o.askAll(ctx, job)))
 		}
 	}
 	if len(v.Jobs) == 0 && v.Error == "" {
+		v.storeIsEmpty = true
 		v.Error = "it knows of no allsum job: rank 0 has not begun to join, or has closed its group"
 		if o.Only {
 			v.Error += fmt.Sprintf(", or the job's id is not %q", o.JobID)

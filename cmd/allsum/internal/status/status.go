@@ -1,16 +1,32 @@
-// Package status shows a running job from outside. It finds the job in its
-// store, asks each rank's monitor for a snapshot, and makes a View of them.
-// It writes nothing to the store, and takes no part in the job.
+// Package status shows running jobs from outside, and takes no part in them.
+//
+// An Observer finds the library's jobs in a store, and asks each rank's monitor for a
+// snapshot. A Finder adds the jobs that this user's launchers run, and one that only
+// NCCL's RAS service knows. Both return a View.
 package status
 
-import "github.com/allsum-go/allsum/internal/job/blame"
+import (
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/internal/job/blame"
+)
 
-// A View is all jobs at one store, at one moment.
+// A View is all jobs that were found, at one moment.
 type View struct {
 	Schema int    `json:"schema"`
 	Store  string `json:"store"`
 	Error  string `json:"error,omitempty"` // why the store did not lead to a job
 	Jobs   []Job  `json:"jobs"`
+	// RASError says why NCCL's RAS service did not lead to a job, if something listens there.
+	RASError string `json:"ras_error,omitempty"`
+
+	storeIsEmpty   bool // it answered, and knows of no job of the library
+	foundOtherwise bool // than in the store, whose Error then matters little
+}
+
+// add adds jobs that were not found in the store.
+func (v *View) add(jobs ...Job) {
+	v.Jobs = append(v.Jobs, jobs...)
+	v.foundOtherwise = v.foundOtherwise || len(jobs) > 0
 }
 
 // A State is how a job is doing.
@@ -24,6 +40,7 @@ const (
 	Failed      State = "failed"  // it has a verdict
 	Ended       State = "ended"
 	Unreachable State = "unreachable" // no rank answers
+	Unknown     State = "unknown"     // what NCCL's RAS service says does not tell
 )
 
 // The states of a rank in a job that is joining, besides those of package blame.
@@ -31,6 +48,9 @@ const (
 	Joined  blame.State = "joined"
 	Missing blame.State = "missing"
 )
+
+// Still is the state of a rank that has launched no collective lately, if only NCCL's RAS service was asked.
+const Still blame.State = "still"
 
 // A Job is one job in a View.
 type Job struct {
@@ -44,6 +64,14 @@ type Job struct {
 	LastToArrive []int  `json:"last_to_arrive"`
 	Ranks        []Rank `json:"ranks"`
 	Folds        []Fold `json:"folds"`
+
+	Findings   []report.Finding  `json:"findings"`
+	Activities []report.Activity `json:"activities,omitempty"`  // with the ranks' Python stacks
+	NotSeen    []string          `json:"not_seen,omitempty"`    // sentences
+	Notes      []string          `json:"notes,omitempty"`       // sentences
+	NCCLReport string            `json:"nccl_report,omitempty"` // from an NCCL that allsum cannot judge
+
+	ofLibrary bool // the ranks' own monitors were asked
 }
 
 // A Rank is one process of a Job.

@@ -133,6 +133,13 @@ func await(t *testing.T, o *status.Observer, patterns ...string) *status.View {
 	}
 }
 
+func wantFinding(t *testing.T, j status.Job, id string, ranks ...int) {
+	t.Helper()
+	if len(j.Findings) == 0 || j.Findings[0].ID != id || !slices.Equal(j.Findings[0].Ranks, ranks) {
+		t.Errorf("the findings are %+v, want first %s with ranks %v", j.Findings, id, ranks)
+	}
+}
+
 func wantRanks(t *testing.T, what string, got []int, want ...int) {
 	t.Helper()
 	if !slices.Equal(got, want) {
@@ -183,6 +190,7 @@ func TestLateRank(t *testing.T) {
 				`done +call 595, barrier(.*\n){5}.*done +call 600, barrier\(\) at `+barrier+`\n.*done +send\(1 x int32, to 3\) at `+ring,
 			).Jobs[0]
 			wantRanks(t, "culprits", j.Culprits, 2)
+			wantFinding(t, j, "job.stuck-rank", 2)
 			if calls := j.Ranks[0].Calls; calls[len(calls)-1].State != monitor.InProgress || calls[len(calls)-2].State != monitor.Done {
 				t.Errorf("the calls of rank 0: %v", calls)
 			}
@@ -274,6 +282,7 @@ func TestCycleInASplitGroup(t *testing.T) {
 	j := await(t, observer(job.Addr), `^WAITING  for ranks that wait for each other in a cycle`,
 		`rank 0 .* for ranks 1,2, in call 2, barrier`, `rank 1 .* for rank 2, in recv\(.*\) of group`, `rank 2 .* for rank 1, in recv`).Jobs[0]
 	wantRanks(t, "culprits", j.Culprits, 1, 2)
+	wantFinding(t, j, "job.deadlock", 1, 2)
 }
 
 // The job must also end well, although several observers ask it all the time.
