@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
@@ -51,6 +52,24 @@ func TestExplainReadsAllsumRunsSummary(t *testing.T) {
 	t.Parallel()
 	job := run(t, nil, "--nproc-per-node 3 --max-restarts 1", `[ $RANK = $((TORCHELASTIC_RESTART_COUNT + 1)) ] && kill -9 $$; exec sleep 600`).exits(137)
 	explains(t, write(t, t.TempDir()+"/log", job.stderr.String()), "job.crashed", "SIGKILL", 2)
+}
+
+func TestExplainRepeatsAllsumRunsVerdict(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	script := write(t, dir+"/train.py", `import time, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+dist.barrier()
+if dist.get_rank() == 1:
+    time.sleep(600)
+dist.all_reduce(torch.ones(8))
+`)
+	job := start(t, netns.New(t, 1).Hosts[0], "GLOO_SOCKET_IFNAME=lo", "PYTHON_EXEC="+need.Peer(t, "torch", "python"),
+		allsum, "run", "--nproc-per-node=2", "--stall-seconds=1", script)
+	job.says("train.py:5")
+	job.signal(syscall.SIGKILL)
+	<-job.exited
+	explains(t, write(t, dir+"/log", job.stderr.String()), "job.stuck-rank", "train.py:5", 1)
 }
 
 func TestExplainsExitCodes(t *testing.T) {

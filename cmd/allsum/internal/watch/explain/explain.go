@@ -27,9 +27,10 @@ type evidence struct {
 	processes []process
 
 	restarts  int
-	scheduler string   // see logs.Log
-	folded    bool     // see logs.Log
-	unread    []string // files, each with the reason
+	verdict   *report.Finding // see logs.Log
+	scheduler string          // see logs.Log
+	folded    bool            // see logs.Log
+	unread    []string        // files, each with the reason
 	unplaced  []failure
 }
 

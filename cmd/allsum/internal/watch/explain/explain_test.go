@@ -131,6 +131,7 @@ func TestLogs(t *testing.T) {
 	nodeA := each(printed(peerLost), 0, 1) + torchrun("a", 0, 1, 1)
 	nodeB := printed(badBatch)(3) + torchrun("b", 2, -15, 1)
 	const oom = "slurmstepd: error: Detected 1 oom_kill event in StepId=7.0. Some of the step tasks have been OOM Killed.\n"
+	const stall = "allsum run: rank 2 on b is stuck outside any collective, for 61 s\n  train.py:12 in load\n"
 	inCopy := func(rank int) string { return timeout(rank, "1", rank, "ALLREDUCE", 8) }
 	for name, c := range map[string]struct {
 		files   files
@@ -164,6 +165,16 @@ func TestLogs(t *testing.T) {
 			files{"log": each(printed(glooTimeout), 0, 1) + "allsum run: the job failed: rank 0 on a (local rank 0, pid 7) exited with code 1\n  stopped by this launcher: ranks 1,2\n"},
 			"job.stuck-rank[2][]", "did not report waiting",
 		},
+		"allsum run's verdict": {
+			files{"log": each(printed(glooTimeout), 0, 1, 2) + "allsum run: the job failed: the size differs on ranks 1,2 on a, b\n  rank 2 called x\n  fix: y\n  also failed: rank 0\n"},
+			"job.mismatch[1 2][a b]", "Message:rank 2 called x Fix:y",
+		},
+		"allsum run's restart": {
+			files{"log": printed(badBatch)(0) + "allsum run: rank 0 on a is stopped; restart 1 of 1\n" + printed(badBatch)(1) + "allsum run: the job failed after 1 restart: rank 1 on a failed\n"},
+			"job.crashed[1][]", "Restarts:1",
+		},
+		"a stall to the end":       {files{"log": stall}, "job.stuck-rank[2][b]", "train.py:12"},
+		"a stall that ended":       {files{"log": stall + "allsum run: the wait for rank 2 has ended, after about 70 s\n"}, "?", "no failure"},
 		"a second run":             {files{"log": printed(badBatch)(0) + strings.ReplaceAll(torchrun("a", 0, 1, 1), "pid: 1", "pid: 2") + torchrun("a", 0, -15, -9)}, "job.crashed[1][a]", "SIGKILL"},
 		"the OOM killer":           {files{"log": nodeA + torchrun("b", 2, -9, -15) + oom}, "job.crashed[2][b]", "sbatch --mem"},
 		"a node is killed":         {files{"log": nodeA + "srun: error: b: task 1: Killed\n"}, "job.crashed[][b]", "task 1 got SIGKILL"},
@@ -279,6 +290,7 @@ func FuzzFile(f *testing.F) {
 	f.Add(prefixed("1: ", printed(badBatch)(3)+torchrun("b", 2, -15, 1)) + "srun: error: b: tasks 0-1: Killed\n")
 	f.Add(each(timedOut, 0, 1) + idle(2) + ncclInfo("c", 7, 2, 3))
 	f.Add("allsum run: rank 0 on a (local rank 0, pid 7) was killed by SIGKILL\n  stopped by this launcher: ranks 1,2\n")
+	f.Add("allsum run: the size differs on ranks 1,3,...,9 on a, b; restart 1 of 2\n  seen\n  fix: this\n")
 	f.Fuzz(func(t *testing.T, content string) {
 		e := newEvidence()
 		e.noteUnread("file_1", e.read("file_1", strings.NewReader(content)))

@@ -19,6 +19,9 @@ func (e *evidence) addLogs() {
 	for _, p := range e.processes {
 		e.growTo(max(p.WorldSize, p.Rank+1))
 	}
+	if e.verdict != nil {
+		e.growTo(slices.Max(append([]int{-1}, e.verdict.Ranks...)) + 1)
+	}
 	// A rank keeps the first error that it is given, so the surest go first.
 	surestFirst := slices.Clone(e.processes)
 	slices.SortStableFunc(surestFirst, func(a, b process) int { return cmp.Compare(b.Weight, a.Weight) })

@@ -28,7 +28,7 @@ func (e *evidence) notSeen(cause *report.Finding) (sentences []string) {
 		}
 	}
 	switch {
-	case cause == nil:
+	case cause == nil || e.verdict != nil:
 	case cause.ID == judge.StuckRank && len(cause.Ranks) == 1 && !e.job.Ranks[cause.Ranks[0]].Recorded:
 		sentences = append(sentences, "Any call of "+lists.Ranks(cause.Ranks)+". It is named as the only rank that did not report waiting.")
 	case cause.ID == judge.Network && len(e.dumps) == 0 && e.someError(causes.Network) == nil:

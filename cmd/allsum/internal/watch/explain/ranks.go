@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"cmp"
 	"io"
 	"net/netip"
 	"path/filepath"
@@ -37,9 +38,8 @@ func (e *evidence) readLog(path string, r io.Reader) error {
 	log, err := logs.Read(r)
 	e.restarts = max(e.restarts, log.Restarts)
 	e.folded = e.folded || log.Folded
-	if e.scheduler == "" {
-		e.scheduler = log.Scheduler
-	}
+	e.scheduler = cmp.Or(e.scheduler, log.Scheduler)
+	e.verdict = cmp.Or(e.verdict, log.Verdict)
 	if absolute, err := filepath.Abs(path); err == nil {
 		if local, found := numberIn(localRankFile, absolute); found {
 			path = filepath.Dir(filepath.Dir(path))

@@ -37,6 +37,10 @@ func (e *evidence) explain() Explanation {
 // review takes back a cause that the files do not prove, and then adds what the judge
 // cannot know of: the errors that belong to no rank. It reports whether a cause is named.
 func (e *evidence) review(d *judge.Diagnosis) (named bool) {
+	if e.verdict != nil { // it rests on the live job, which shows more than any log
+		*d = judge.Diagnosis{Findings: []report.Finding{*e.verdict}}
+		return true
+	}
 	judged := d.Cause()
 	if judged != nil && e.proves(judged) {
 		return true

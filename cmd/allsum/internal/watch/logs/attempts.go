@@ -3,6 +3,8 @@ package logs
 import (
 	"slices"
 	"strings"
+
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 )
 
 // An output holds the processes of one [Output].
@@ -18,28 +20,29 @@ type output struct {
 	ranks     endings
 	restarts  int
 
-	lastWriter *Process // of a line that says its rank
-	table      tableRow // of torchrun's failures
-	quoted     *Process // whose stderr a launcher is quoting
-	indent     string   // of the quoted lines
+	lastWriter *Process        // of a line that says its rank
+	verdict    *report.Finding // whose lines allsum run is printing
+	table      tableRow        // of torchrun's failures
+	quoted     *Process        // whose stderr a launcher is quoting
+	indent     string          // of the quoted lines
 }
 
 // endings has the last ending of each launcher, or of each rank.
 type endings map[int]ending
 
-// An ending is a launcher's report of a process's end.
+// An ending is a launcher's report that an attempt has ended.
 type ending struct {
 	part  int
-	pid   int // of that process; the same report may be printed twice
+	id    int // of that process or attempt, since the same report may be printed twice
 	count int // of earlier attempts
 }
 
 // noteEnding notes that a launcher, or a rank, has come to the end of an attempt. If it has
 // done so before, the job was restarted, and what is known of the attempts until then is dropped.
-func (s *scanner) noteEnding(out *output, all endings, who, pid int) {
+func (s *scanner) noteEnding(out *output, all endings, who, id int) {
 	last, before := all[who]
 	switch {
-	case before && last.pid == pid:
+	case before && last.id == id:
 	case before:
 		kept := slices.DeleteFunc(out.processes, func(p *Process) bool { return p.part <= last.part })
 		s.processes -= len(out.processes) - len(kept)
@@ -47,10 +50,10 @@ func (s *scanner) noteEnding(out *output, all endings, who, pid int) {
 		if last.part == out.part {
 			out.endPart()
 		}
-		all[who] = ending{out.part, pid, last.count + 1}
+		all[who] = ending{out.part, id, last.count + 1}
 		out.restarts = max(out.restarts, last.count+1)
 	case len(all) < maxProcesses:
-		all[who] = ending{out.part, pid, 0}
+		all[who] = ending{out.part, id, 0}
 	}
 }
 

@@ -25,10 +25,6 @@ var launcherRules = []rule{
 	// torch.multiprocessing.spawn
 	{" terminated with ", regexp.MustCompile(`[Pp]rocess (\d+) terminated with (?:the following error|exit code (\d+)|signal (SIG\w+))`), (*scanner).readSpawnedDied},
 
-	// allsum run
-	{"(local rank ", regexp.MustCompile(`rank (\d+) on (\S+) \(local rank (\d+), pid (\d+)\) (?:exited with code (\d+)|was killed by (SIG\w+))`), (*scanner).readRankDied},
-	{"by this launcher", regexp.MustCompile(`stopped by this launcher: ranks? ([\d,-]+)`), (*scanner).readStoppedRanks},
-
 	// Slurm and Open MPI
 	{"srun: error", regexp.MustCompile(`srun: error: (\S+): tasks? ([\d,-]+): (.+)`), (*scanner).readTasksEnded},
 	{"kill event", regexp.MustCompile(`Detected \d+ oom.kill event.*`), (*scanner).readSlurmError},
@@ -142,25 +138,6 @@ func (s *scanner) readSpawnedDied(l line, groups []string) {
 	s.launched(l.Origin).Exit = namedExit(cmp.Or(groups[2], "1"), groups[3])
 }
 
-// readRankDied reads the line with which allsum run ends an attempt.
-func (s *scanner) readRankDied(l line, groups []string) {
-	out := s.output(l.Output)
-	l.Rank = number(groups[1])
-	l.Host = groups[2]
-	l.LocalRank = number(groups[3])
-	l.PID = number(groups[4])
-	s.noteEnding(out, out.launchers, 0, l.PID) // all launchers of a job print the same line
-	s.launched(l.Origin).Exit = namedExit(groups[5], groups[6])
-	out.endPart()
-}
-
-func (s *scanner) readStoppedRanks(l line, groups []string) {
-	for _, rank := range unfold(groups[1]) {
-		l.Rank = rank
-		s.launched(l.Origin).Exit = killedBy(syscall.SIGTERM)
-	}
-}
-
 // slurmSignals has the signal for each of srun's words for how a task ended.
 var slurmSignals = map[string]syscall.Signal{
 	"Killed": syscall.SIGKILL, "Out Of Memory": syscall.SIGKILL, "Terminated": syscall.SIGTERM,
@@ -201,7 +178,10 @@ func (s *scanner) readMPIRankDied(_ line, groups []string) {
 
 // unfold returns the numbers in a list such as "0-3,5".
 func unfold(list string) (numbers []int) {
-	for run := range strings.SplitSeq(list, ",") {
+	for run := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == ',' }) {
+		if run == "..." { // in a list that was shortened
+			continue
+		}
 		first, last, isRun := strings.Cut(run, "-")
 		if !isRun {
 			last = first

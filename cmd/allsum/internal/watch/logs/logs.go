@@ -8,6 +8,7 @@ package logs
 import (
 	"bytes"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/judge"
 )
 
@@ -20,9 +21,10 @@ const DefaultGroup = "0"
 // A Log is what one file says. If the job was restarted, it is about the last attempt that failed.
 type Log struct {
 	Processes []*Process
-	Restarts  int    // before that attempt
-	Scheduler string // Slurm's words for why it ended the job, or a process in it
-	Folded    bool   // Ray has left out lines that several ranks printed alike
+	Restarts  int             // before that attempt
+	Verdict   *report.Finding // that allsum run has printed on the live job
+	Scheduler string          // Slurm's words for why it ended the job, or a process in it
+	Folded    bool            // Ray has left out lines that several ranks printed alike
 }
 
 // An Output is one of the streams that a scheduler has merged into a file. It is a

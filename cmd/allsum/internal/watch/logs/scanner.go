@@ -37,7 +37,7 @@ type rule struct {
 }
 
 // rules is searched from the top, and the first match wins.
-var rules = slices.Concat(ncclRules, launcherRules)
+var rules = slices.Concat(allsumRules, ncclRules, launcherRules)
 
 // closeReading is how many lines are parsed after one of interest, since they may
 // continue it. All others are only searched for markers, which is many times faster.
@@ -80,6 +80,9 @@ func (s *scanner) readLine(l line) {
 	if strings.Contains(l.text, foldedByRay) {
 		s.log.Folded = true
 		l.text, _, _ = strings.Cut(l.text, " [repeated ")
+	}
+	if out := s.outputs[l.Output]; out != nil && out.continueVerdict(l.text) {
+		return
 	}
 	if s.applyRule(l) || s.readErrorLine(l) {
 		s.toParse = closeReading
