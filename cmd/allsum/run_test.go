@@ -14,6 +14,7 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/hostfile"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/procgroup"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/watch"
 )
 
 // commandLine sets the leading NAME=value words as the only launcher variables,
@@ -119,6 +120,7 @@ func TestRunFlags(t *testing.T) {
 	want := launch.Job{
 		Layout:  launch.Layout{Procs: launch.Procs{N: 1}},
 		Program: "t.py", Args: []string{"--nproc", "4", "-m"}, Python: launch.PythonScript, Env: []string{"A=b"},
+		Watch:       watch.Options{Stall: time.Minute},
 		MaxRestarts: 2, StopTimeout: 5 * time.Second, Signals: []syscall.Signal{syscall.SIGUSR1, syscall.SIGTERM},
 		Logs: launch.Logs{
 			Dir: "d", Shown: []int{0, 2}, Redirects: launch.Streams{All: launch.Stdout | launch.Stderr},
@@ -169,6 +171,9 @@ func TestRunRefuses(t *testing.T) {
 		"--hosts localhost --node-rank 0": `--node-rank "0"`,
 		"--hosts localhost --nnodes 2":    `--nnodes "2"`,
 		"--hostfile absent":               `--hostfile "absent"`,
+		"--hang-seconds 0":                `--hang-seconds "0"`,
+		"--no-watch --stall-seconds 5":    "--no-watch",
+		"--out job.txt":                   `--out "job.txt"`,
 		"--npro 2":                        "--npro",
 	} {
 		code, output := invoke(t, append(append([]string{"run"}, commandLine(t, line)...), "program")...)

@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import nn
 
 parser = argparse.ArgumentParser()
-parser.add_argument("job", choices=["loop", "groups", "ddp", "fsdp", "pipeline"])
+parser.add_argument("job", choices=["loop", "groups", "ddp", "fsdp", "pipeline", "compiled", "graphs"])
 parser.add_argument("fault", nargs="?", default="none")
 parser.add_argument("--culprit", type=int, default=1)
 parser.add_argument("--step", type=int, default=3)
@@ -82,9 +82,11 @@ def groups():
     """Calls in two sets of groups, with sizes that differ by right, and a ring of messages."""
     rows, _ = dist.new_subgroups_by_enumeration([[0, 1], list(range(2, size))])
     columns, _ = dist.new_subgroups_by_enumeration([list(range(i, size, 2)) for i in (0, 1)])
+    twins, _ = dist.new_subgroups_by_enumeration([[0, 1], list(range(2, size))])
+
 
     def train(batch):
-        for group in (columns, rows) if now("order") else (rows, columns):
+        for group in (twins, rows, columns) if now("order") else (rows, twins, columns):
             dist.all_reduce(batch, group=group)
         mine = torch.ones((rank + 1) * size, device=device)
         theirs = torch.empty(size * (size + 1) // 2, device=device)
@@ -142,6 +144,32 @@ def pipeline():
         else:
             schedule.step(target=batch if rank == size - 1 else None)
         reduce_metric()
+
+    return train
+
+
+def compiled():
+    @torch.compile(backend="eager")
+    def train(batch):
+        dist.all_reduce(batch)
+        dist.all_reduce(batch * 2, async_op=True).wait()  # it breaks the graph
+        return batch + 1
+
+    return train
+
+
+def graphs():
+    """Captures CUDA graphs for most of its time, each while a collective is in flight."""
+
+    def train(batch):
+        dist.all_reduce(batch, async_op=True)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            graph.capture_begin()
+            batch += 1
+            time.sleep(0.05)
+            graph.capture_end()
+        graph.replay()
 
     return train
 

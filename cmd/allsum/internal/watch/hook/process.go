@@ -55,7 +55,7 @@ type process struct {
 	askedAt    time.Time // for an answer that has not come yet
 	counters   string    // its last answer
 	still      time.Duration
-	threads    []judge.Thread // while it stands still
+	threads    []judge.Thread // from the last poll, if that asked for them
 	function   string         // of torch.distributed, that it is blocked in
 	dumpedAt   string         // the counters before the last dump
 	noteReader noteReader
@@ -106,29 +106,39 @@ func (p *process) close() {
 // poll finds out whether the process has made progress in the time that has elapsed.
 // While it has not, or if wanted, it also gets the stacks.
 func (p *process) poll(elapsed time.Duration, wantStacks bool) {
-	before, function := p.counters, p.function
+	before := p.counters
 	p.ask("c")
-	if p.counters != before {
-		p.threads = nil
-	}
-	if p.askedAt.IsZero() && (wantStacks || p.counters == before) {
+	p.readStacks() // to drop those of a request that was answered late
+	moved := p.counters != before
+	if p.answered() && (wantStacks || !moved) {
 		p.ask("s")
 	}
 	p.readStacks()
 	p.readEvents()
-	p.function = ""
-	if len(p.threads) > 0 {
-		p.function = p.threads[0].BlockedIn()
+	// Without an answer, nothing shows that the process has left its function.
+	if function := p.blockedIn(); p.answered() && function != p.function {
+		p.function = function
+		moved = true
 	}
 	p.still += elapsed
-	if p.counters != before || p.function != function {
+	if moved {
 		p.still = 0
 	}
 }
 
+func (p *process) answered() bool { return p.askedAt.IsZero() }
+
+// blockedIn returns the function of torch.distributed that the last stacks show, or "".
+func (p *process) blockedIn() string {
+	if len(p.threads) == 0 || p.ended {
+		return ""
+	}
+	return p.threads[0].BlockedIn()
+}
+
 // ask sends a request to the hook's thread, unless that still owes an answer, and waits briefly.
 func (p *process) ask(request string) {
-	if p.askedAt.IsZero() {
+	if p.answered() {
 		p.askedAt = time.Now()
 		_, _ = io.WriteString(p.conn, request) // if that fails, the answers end
 	}
@@ -145,7 +155,7 @@ func (p *process) ask(request string) {
 // thread that merely gets no CPU is not asleep.
 func (p *process) holdsGIL() bool {
 	const patience = 750 * time.Millisecond
-	return !p.askedAt.IsZero() && time.Since(p.askedAt) > patience && !p.finished && procinfo.ThreadSleeps(p.pid, p.thread)
+	return !p.answered() && time.Since(p.askedAt) > patience && !p.finished && procinfo.ThreadSleeps(p.pid, p.thread)
 }
 
 // signalForStacks gets the stacks without the GIL. That is safe only while they cannot change.
@@ -156,14 +166,10 @@ func (p *process) signalForStacks() {
 	}
 }
 
-// readStacks takes the stacks that were written since the last call, if any.
+// readStacks takes the stacks that were written since the last call, or at a crash.
 func (p *process) readStacks() {
 	text, _ := io.ReadAll(io.NewSectionReader(p.stacks, 0, maxFileBytes))
-	if threads := parseStacks(string(text)); len(threads) > 0 {
-		p.threads = threads
-	} else if p.ended {
-		p.threads = nil // they may be from long before
-	}
+	p.threads = parseStacks(string(text))
 	if !bytes.Contains(text, []byte(crashMark)) {
 		_ = p.stacks.Truncate(0) // it is in memory
 	}
@@ -222,7 +228,7 @@ func noRecorder(backend string) string {
 
 // dump reads the flight records, and reports whether those that it has are now up to date.
 func (p *process) dump(stopped bool) bool {
-	answered := p.askedAt.IsZero()
+	answered := p.answered()
 	switch {
 	case p.finished:
 		return true

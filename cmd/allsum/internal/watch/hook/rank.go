@@ -92,7 +92,8 @@ func (n *Node) snapshot(local int, started Started, depth Depth) Snapshot {
 	now := time.Now()
 	p.record.addNotes(p.noteReader.read())
 	p.record.fill(&s, upToDate && len(p.served) > 0, min(max(maxJobCalls/n.size, 128), noteSlots), now)
-	if p.function != "" && !p.ended {
+	s.Exiting = p.finished
+	if p.function != "" && p.function == p.blockedIn() {
 		s.Blocked = p.record.blocked(p.function)
 		s.Blocked.Age = p.still
 	}

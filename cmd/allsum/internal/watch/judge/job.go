@@ -44,6 +44,7 @@ type Rank struct {
 	Condition Condition `json:",omitempty"`
 	Warnings  []string  `json:",omitempty"` // NCCL's, the earliest first
 	Error     *Error    `json:",omitempty"` // that it has ended with, or is ending with
+	Exiting   bool      `json:",omitempty"` // its program has ended
 	Exit      *Exit     `json:",omitempty"` // nil while it runs, or if that is not known
 }
 

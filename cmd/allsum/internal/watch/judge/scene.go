@@ -102,16 +102,26 @@ func (s *scene) waiterLines(culprits []int) []string {
 		return fmt.Sprint(direct(rank), a.Call, a.Site)
 	}
 	return folded(victims, most, key, func(ranks []int) []string {
-		a := &s.graph.Ranks[ranks[0]]
 		whom := ""
-		switch {
-		case direct(ranks[0]):
-			whom = " for " + oneOrMany(culprits, "it", "them")
-		case len(a.WaitsFor) > 0 && !strings.HasPrefix(a.Call, Send) && !strings.HasPrefix(a.Call, Recv):
-			whom = " for " + lists.Ranks(a.WaitsFor)
+		if direct(ranks[0]) {
+			whom = oneOrMany(culprits, "it", "them")
 		}
-		return []string{fmt.Sprintf("%s %s%s in %s%s", lists.Ranks(ranks), oneOrMany(ranks, "waits", "wait"), whom, a.Call, atSite(a.Site))}
+		return []string{s.waitLine(ranks, whom)}
 	})
+}
+
+// waitLine says what some ranks all wait in. Without words for whom they wait for, it gives the numbers.
+func (s *scene) waitLine(ranks []int, whom string) string {
+	a := &s.graph.Ranks[ranks[0]]
+	namesPeer := strings.HasPrefix(a.Call, Send) || strings.HasPrefix(a.Call, Recv)
+	if whom == "" && len(a.WaitsFor) > 0 && !namesPeer {
+		whom = lists.Ranks(a.WaitsFor)
+	}
+	verb := oneOrMany(ranks, "waits", "wait")
+	if whom != "" {
+		verb += " for " + whom
+	}
+	return fmt.Sprintf("%s %s in %s%s", lists.Ranks(ranks), verb, a.Call, atSite(a.Site))
 }
 
 func setOf(ranks []int) map[int]bool {

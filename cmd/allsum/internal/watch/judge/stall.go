@@ -1,7 +1,6 @@
 package judge
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
@@ -119,11 +118,7 @@ func (s *scene) unseen(ranks []int) *report.Finding {
 func (s *scene) deadlock(cycle []int) *report.Finding {
 	const most = 6
 	key := func(rank int) string { return s.graph.Ranks[rank].Call + s.graph.Ranks[rank].Site }
-	lines := folded(cycle, most, key, func(ranks []int) []string {
-		a := &s.graph.Ranks[ranks[0]]
-		verb := oneOrMany(ranks, "waits", "wait")
-		return []string{fmt.Sprintf("%s %s for %s in %s%s", lists.Ranks(ranks), verb, lists.Ranks(a.WaitsFor), a.Call, atSite(a.Site))}
-	})
+	lines := folded(cycle, most, key, func(ranks []int) []string { return []string{s.waitLine(ranks, "")} })
 	return s.finding(Deadlock, cycle, s.name(cycle)+" wait for each other"+forSeconds(s.waited), append(lines, s.waiterLines(cycle)...),
 		"make these calls in the same order on all ranks; ranks that both send and receive can use batch_isend_irecv")
 }

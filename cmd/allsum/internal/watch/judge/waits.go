@@ -111,7 +111,12 @@ func (r *Rank) progress(group string) Progress {
 // isVictim reports whether the rank has an error that does not put the fault on itself.
 func (r *Rank) isVictim() bool { return r.Error != nil && r.Error.cause().Kind != causes.Own }
 
-func (r *Rank) succeeded() bool { return r.Error == nil && r.Exit != nil && r.Exit.Code == 0 }
+func (r *Rank) succeeded() bool {
+	if r.Exit == nil {
+		return r.Error == nil && r.Exiting
+	}
+	return r.Error == nil && r.Exit.Code == 0
+}
 
 // members returns the ranks of a group. If those are not known, it returns the ranks
 // that have used it.
@@ -237,7 +242,7 @@ const never = 1000 * time.Hour
 
 // hasLeft reports whether the rank will make no more calls, by its own doing.
 func (r *Rank) hasLeft() bool {
-	return r.Exit != nil && !r.Exit.Stopped || r.Blocked != nil && r.Blocked.Call.Kind == destroy
+	return r.Exiting || r.Exit != nil && !r.Exit.Stopped || r.Blocked != nil && r.Blocked.Call.Kind == destroy
 }
 
 // oldestOnly returns the job as it is if a GPU starts each rank's collectives in the
