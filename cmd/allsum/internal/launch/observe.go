@@ -187,6 +187,9 @@ func (l locator) ask(ctx context.Context, timeout time.Duration) (RunningJob, er
 	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	conn, err := dialAny(limited, l.Hosts, l.Port, l.ID)
+	if err != nil && limited.Err() != nil {
+		return job, fmt.Errorf("no answer from %s in %v: it is frozen, or unreachable from here", job.Store, timeout)
+	}
 	if err != nil {
 		return job, err
 	}

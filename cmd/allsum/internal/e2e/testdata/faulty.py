@@ -13,7 +13,9 @@ import torch.distributed as dist
 from torch import nn
 
 parser = argparse.ArgumentParser()
-parser.add_argument("job", choices=["loop", "groups", "ddp", "fsdp", "pipeline", "compiled", "graphs"])
+parser.add_argument(
+    "job", choices=["loop", "groups", "ddp", "fsdp", "pipeline", "compiled", "graphs"]
+)
 parser.add_argument("fault", nargs="?", default="none")
 parser.add_argument("--culprit", type=int, default=1)
 parser.add_argument("--step", type=int, default=3)
@@ -67,7 +69,9 @@ def load_batch():
 
 
 def reduce_metric():
-    metric = torch.ones(512 if now("small") else 2048 if now("large") else 1024, device=device)
+    metric = torch.ones(
+        512 if now("small") else 2048 if now("large") else 1024, device=device
+    )
     if now("type"):
         metric = metric.int()
     dist.all_reduce(metric, dist.ReduceOp.MAX if now("operator") else dist.ReduceOp.SUM)
@@ -79,18 +83,21 @@ def loop():
 
 
 def groups():
-    """Calls in two sets of groups, with sizes that differ by right, and a ring of messages."""
+    """Uses several groups, sizes that differ by right, and a ring of messages."""
     rows, _ = dist.new_subgroups_by_enumeration([[0, 1], list(range(2, size))])
-    columns, _ = dist.new_subgroups_by_enumeration([list(range(i, size, 2)) for i in (0, 1)])
+    columns, _ = dist.new_subgroups_by_enumeration(
+        [list(range(i, size, 2)) for i in (0, 1)]
+    )
     twins, _ = dist.new_subgroups_by_enumeration([[0, 1], list(range(2, size))])
-
 
     def train(batch):
         for group in (twins, rows, columns) if now("order") else (rows, twins, columns):
             dist.all_reduce(batch, group=group)
         mine = torch.ones((rank + 1) * size, device=device)
         theirs = torch.empty(size * (size + 1) // 2, device=device)
-        dist.all_to_all_single(theirs, mine, list(range(1, size + 1)), [rank + 1] * size)
+        dist.all_to_all_single(
+            theirs, mine, list(range(1, size + 1)), [rank + 1] * size
+        )
         dist.gather(batch, [batch.clone() for _ in range(size)] if rank == 0 else None)
         dist.all_gather_object([None] * size, "x" * rank)
         if rank == 0 and not now("receive-first"):
@@ -159,7 +166,7 @@ def compiled():
 
 
 def graphs():
-    """Captures CUDA graphs for most of its time, each while a collective is in flight."""
+    """Captures CUDA graphs all the time, each while a collective is in flight."""
 
     def train(batch):
         dist.all_reduce(batch, async_op=True)
@@ -180,7 +187,9 @@ def main():
     backend = "nccl" if device == "cuda" else "gloo"
     dist.init_process_group(backend, timeout=datetime.timedelta(seconds=args.timeout))
     with contextlib.ExitStack() as cleanup:
-        if device == "cpu":  # as many scripts do. It lets the victims fail before the culprit.
+        if (
+            device == "cpu"
+        ):  # as many scripts do. It lets the victims fail before the culprit.
             cleanup.callback(dist.destroy_process_group)
         train = globals()[args.job]()
         steps = max(args.steps, int(args.seconds / args.work) if args.work else 0)

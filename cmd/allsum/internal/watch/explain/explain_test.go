@@ -166,7 +166,7 @@ func TestLogs(t *testing.T) {
 			"job.stuck-rank[2][]", "did not report waiting",
 		},
 		"allsum run's verdict": {
-			files{"log": each(printed(glooTimeout), 0, 1, 2) + "allsum run: the job failed: the size differs on ranks 1,2 on a, b\n  rank 2 called x\n  fix: y\n  also failed: rank 0\n"},
+			files{"log": each(printed(glooTimeout), 0, 1, 2) + "allsum run: the job failed: ranks 1,2 on a, b gave all_reduce another size than the others did\n  rank 2 called x\n  fix: y\n  also failed: rank 0\n"},
 			"job.mismatch[1 2][a b]", "Message:rank 2 called x Fix:y",
 		},
 		"allsum run's restart": {

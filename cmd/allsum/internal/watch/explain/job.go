@@ -35,7 +35,6 @@ func (e *evidence) addLogs() {
 		e.addStopped(processes)
 		e.addRankless(processes)
 	}
-	e.excuseBareExits()
 	e.addScheduler()
 	e.addCalls()
 }
@@ -163,20 +162,6 @@ func (e *evidence) addScheduler() {
 		if r := &e.job.Ranks[rank]; r.Error == nil && r.Exit != nil && r.Exit.Signal == syscall.SIGKILL && !r.Exit.Stopped {
 			r.Error = oom
 			e.scheduler = ""
-		}
-	}
-}
-
-// excuseBareExits keeps an exit code from being named before an error of a rank's own.
-// A log's times are too coarse to order them, and a victim may catch its error and exit.
-func (e *evidence) excuseBareExits() {
-	hasOwnError := func(r judge.Rank) bool { return r.Error != nil && kindOf(r.Error) == causes.Own }
-	if !slices.ContainsFunc(e.job.Ranks, hasOwnError) {
-		return
-	}
-	for _, r := range e.job.Ranks {
-		if failedSilently(&r) && r.Exit.Signal == 0 {
-			r.Exit.Stopped = true
 		}
 	}
 }

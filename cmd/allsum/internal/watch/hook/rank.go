@@ -94,7 +94,7 @@ func (n *Node) snapshot(local int, started Started, depth Depth) Snapshot {
 	p.record.fill(&s, upToDate && len(p.served) > 0, min(max(maxJobCalls/n.size, 128), noteSlots), now)
 	s.Exiting = p.finished
 	if p.function != "" && p.function == p.blockedIn() {
-		s.Blocked = p.record.blocked(p.function)
+		s.Blocked = p.record.blocked(p.function, n.size)
 		s.Blocked.Age = p.still
 	}
 	s.limitAges(now.Sub(n.awakeSince))

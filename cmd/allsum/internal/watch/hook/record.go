@@ -265,7 +265,7 @@ func (r *record) fillTransfers(s *Snapshot, now time.Time) {
 }
 
 // blocked describes a wait in a function of torch.distributed. It adds whom that needs, if that is known.
-func (r *record) blocked(function string) *judge.Blocked {
+func (r *record) blocked(function string, worldSize int) *judge.Blocked {
 	b := &judge.Blocked{Call: judge.Call{Kind: function}}
 	if function == "new_group" && r.latest != nil && r.latest.Rank != nil {
 		b.Members = r.latest.Members
@@ -274,7 +274,9 @@ func (r *record) blocked(function string) *judge.Blocked {
 	// NCCL connects a group in its first call, before that is in the flight record.
 	for _, g := range r.groups {
 		if n, ok := g.notes[1]; ok && g.backend == "nccl" && len(g.dumped.Collectives) == 0 && n.call.Kind == recorder.Kind(function) {
-			b.Members = g.Members
+			if len(g.Members) < worldSize { // nil says the same in fewer bytes
+				b.Members = g.Members
+			}
 			b.Call.Kind = fmt.Sprintf("%s #1 (%s)", function, g.Title)
 		}
 	}

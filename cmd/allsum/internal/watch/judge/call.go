@@ -55,6 +55,8 @@ func (c Call) Or(other Call) Call {
 	}
 }
 
+func (c Call) name() string { return cmp.Or(c.Kind, "collective") }
+
 // describe writes the call under a name, as in "all_reduce #6 (1024 x float32, default group)".
 func (c Call) describe(name string, more ...string) string {
 	args := append(c.arguments(), more...)
@@ -73,12 +75,12 @@ func (c Call) arguments() []string {
 	case c.Count > 0:
 		data = append(data, fmt.Sprint(c.Count))
 	}
-	if c.Type != "" {
-		data = append(data, c.Type)
-	}
 	var args []string
-	if len(data) > 0 {
-		args = append(args, strings.Join(data, " x "))
+	switch {
+	case c.Type != "":
+		args = append(args, strings.Join(append(data, c.Type), " x "))
+	case len(data) > 0:
+		args = append(args, data[0]+" elements")
 	}
 	if c.Op != "" {
 		args = append(args, c.Op)

@@ -34,12 +34,41 @@ func (e *Error) headline() string {
 	return line
 }
 
+func (r *Rank) hasError(kind causes.Kind) bool { return r.Error != nil && r.Error.cause().Kind == kind }
+
+func (r *Rank) hasFailed() bool {
+	return r.Error != nil || r.Exit != nil && r.Exit.Code != 0 && !r.Exit.Stopped
+}
+
+// isVictim reports whether the rank has failed in a way that points to other ranks, or to the network.
+func (r *Rank) isVictim() bool { return r.callFailed || r.Error != nil && !r.hasError(causes.Own) }
+
 // isFirstCause reports whether the rank has failed, and nothing shows that another made it fail.
-func (r *Rank) isFirstCause() bool {
-	if r.Error != nil {
-		return !r.isVictim()
+func (r *Rank) isFirstCause() bool { return r.hasFailed() && !r.isVictim() }
+
+// markFailedCalls finds the victims whose programs hid their error, or gave it other words.
+// If a collective has ended although a member never made it, then it has failed.
+func (j *Job) markFailedCalls() {
+	leastIssued := map[string]uint64{} // by group
+	for rank := range j.Ranks {
+		r := &j.Ranks[rank]
+		last := r.lastCollective()
+		if !r.hasFailed() || !r.Recorded || last == nil || last.Done < last.Issued || !allWait(last.Call.Kind) {
+			continue
+		}
+		least, known := leastIssued[last.Group]
+		if !known {
+			least = last.Issued
+			for _, member := range j.members(last.Group) {
+				// A rank that has no Progress may have used the group before its record begins.
+				if issued := j.Ranks[member].progress(last.Group).Issued; j.Ranks[member].Recorded && issued > 0 {
+					least = min(least, issued)
+				}
+			}
+			leastIssued[last.Group] = least
+		}
+		r.callFailed = least < last.Issued
 	}
-	return r.Exit != nil && r.Exit.Code != 0 && !r.Exit.Stopped
 }
 
 // failedAt returns when the rank failed, or a late time if that is not known.
@@ -72,10 +101,15 @@ func (j *Job) firstCauses() []int {
 	if len(failed) == 0 {
 		return nil
 	}
-	first := slices.MinFunc(failed, func(a, b int) int { return j.Ranks[a].failedAt().Compare(j.Ranks[b].failedAt()) })
-	if r := &j.Ranks[first]; r.Error == nil && r.Exit.Signal == 0 {
-		return []int{first} // the same exit code says too little: a victim may catch its error, and exit
+	earlier := func(a, b int) int { return j.Ranks[a].failedAt().Compare(j.Ranks[b].failedAt()) }
+	// An exit code alone says least: a victim may catch its error, and exit.
+	explained := slices.DeleteFunc(slices.Clone(failed), func(rank int) bool {
+		return j.Ranks[rank].Error == nil && j.Ranks[rank].Exit.Signal == 0
+	})
+	if len(explained) == 0 {
+		return []int{slices.MinFunc(failed, earlier)}
 	}
+	first := slices.MinFunc(explained, earlier)
 	way := func(rank int) string { return digits.ReplaceAllString(j.Ranks[rank].howItFailed(), "") }
 	firstWay := way(first)
 	return slices.DeleteFunc(failed, func(rank int) bool { return way(rank) != firstWay })
@@ -110,7 +144,7 @@ func (s *scene) crashed(ranks []int) *report.Finding {
 		fix = cmp.Or(signalFixes[first.Exit.Signal], fix)
 	}
 	if last := first.lastCollective(); len(first.stack()) == 0 && last != nil {
-		lines = append(lines, "its last known call was "+s.describeProgress(*last)+atSite(last.Call.Site))
+		lines = append(lines, "last known call: "+s.describeProgress(*last)+atSite(last.Call.Site))
 	}
 	return s.finding(Crashed, ranks, s.name(ranks)+" "+first.howItFailed(), append(lines, s.waiterLines(ranks)...), fix)
 }
@@ -120,12 +154,18 @@ func (s *scene) describeError(rank int) []string {
 	return append([]string{r.Error.headline()}, r.stackLines()...)
 }
 
-// unexplainedError judges errors of the network for which no call is known. It returns nil if there are none.
-func (s *scene) unexplainedError() *report.Finding {
-	ranks := s.ranksWhere(func(r *Rank) bool { return r.Error != nil && r.Error.cause().Kind == causes.Network })
+// networkError judges the errors that the network has caused. It returns nil if there are none.
+func (s *scene) networkError() *report.Finding {
+	ranks := s.ranksWhere(func(r *Rank) bool { return r.hasError(causes.Network) })
 	if len(ranks) == 0 {
 		return nil
 	}
+	return s.reported(Network, ranks)
+}
+
+// reported returns a finding that blames nobody, for an error that some ranks have.
+func (s *scene) reported(id string, ranks []int) *report.Finding {
 	cause := s.Ranks[ranks[0]].Error.cause()
-	return s.finding(Network, nil, s.name(ranks)+" found that "+cause.Meaning, detailLines(ranks, s.describeError), cause.Fix)
+	summary := fmt.Sprintf("%s %s: %s", s.name(ranks), oneOrMany(ranks, "reports", "report"), cause.Meaning)
+	return s.finding(id, nil, summary, detailLines(ranks, s.describeError), cause.Fix)
 }

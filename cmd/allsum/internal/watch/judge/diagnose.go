@@ -1,6 +1,7 @@
 package judge
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -38,6 +39,7 @@ func (d *Diagnosis) Cause() *report.Finding {
 // Diagnose judges the job. Only calls that have lasted as long as stalled count as a
 // fault. For a job that has ended, pass 0.
 func (j *Job) Diagnose(stalled time.Duration) Diagnosis {
+	j.markFailedCalls()
 	waits := j.waits()
 	s := newScene(j, j.waitGraph(waits, stalled))
 	stalledWaits := slices.DeleteFunc(slices.Clone(waits), func(w wait) bool { return w.age < stalled })
@@ -79,13 +81,17 @@ func (s *scene) cause(stalled []wait) *report.Finding {
 	case len(crashed) > 0 && !s.abortedWhileWaiting(crashed, stalled):
 		return s.crashed(crashed)
 	}
-	if f := s.reportedMismatch(stalled); f != nil {
+	if f := cmp.Or(s.unfitTransfer(stalled), s.mismatchError()); f != nil {
+		return f
+	}
+	// A rank that leaves can break connections. One that is only late cannot.
+	if f := s.networkError(); f != nil && len(s.graph.Blockers.Left) == 0 {
 		return f
 	}
 	if len(stalled) > 0 && (len(s.graph.Culprits) > 0 || s.allMembersKnown(stalled)) {
 		return s.stall()
 	}
-	return s.unexplainedError()
+	return nil
 }
 
 func (j *Job) allMembersKnown(waits []wait) bool {

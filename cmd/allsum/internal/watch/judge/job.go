@@ -46,6 +46,8 @@ type Rank struct {
 	Error     *Error    `json:",omitempty"` // that it has ended with, or is ending with
 	Exiting   bool      `json:",omitempty"` // its program has ended
 	Exit      *Exit     `json:",omitempty"` // nil while it runs, or if that is not known
+
+	callFailed bool // see markFailedCalls
 }
 
 // Progress is how far a rank has come in one group's collectives, which count from 1.
@@ -97,12 +99,13 @@ type Thread []Frame
 // A Condition is a state of a process that keeps it from running its program.
 type Condition string
 
-// The conditions. Each reads well after "it".
+// The conditions. Each reads well after "the process".
 const (
 	Stopped     Condition = "is stopped by a signal or a debugger"
 	Swapping    Condition = "is swapping"
 	OnDisk      Condition = "is blocked on a file system or in a driver"
 	HoldsGIL    Condition = "holds the GIL in native code"
+	Frozen      Condition = "is frozen or unreachable"
 	Unreachable Condition = "does not answer"
 )
 

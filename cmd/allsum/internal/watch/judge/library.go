@@ -1,6 +1,7 @@
 package judge
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
@@ -14,6 +15,16 @@ var verdictIDs = map[fault.Reason]string{
 	fault.Timeout: StuckRank, fault.Silent: StuckRank, fault.Left: StuckRank,
 }
 
+// libraryFixes replace the usual fixes, which are for PyTorch's users.
+var libraryFixes = map[string]string{
+	StuckRank: "find out what it does after its last call: ALLSUM_CALL_SITES=1 gives that call's line, and SIGQUIT ends it with its stacks",
+	Mismatch:  sameCalls,
+	Deadlock:  "make these calls in the same order on all ranks, and give a send and a receive that must overlap to one Do",
+	Network:   "run `allsum check --links` on these hosts",
+	Straggler: "compare its share of the work, and its host's load, with the other ranks'",
+	Crashed:   "read that rank's output",
+}
+
 // OfLibrary returns the findings for a job of allsum's own library, whose ranks have
 // given their wait graph, and their verdict if they have reached one.
 func OfLibrary(hosts []string, graph blame.WaitGraph, verdict *fault.Fault, lastToArrive []int) (findings []report.Finding) {
@@ -22,7 +33,7 @@ func OfLibrary(hosts []string, graph blame.WaitGraph, verdict *fault.Fault, last
 	for rank, a := range graph.Ranks {
 		j.Ranks[rank] = Rank{Host: hosts[rank], Recorded: a.State != blame.Silent}
 		if a.State == blame.Silent {
-			j.Ranks[rank].Condition = Unreachable
+			j.Ranks[rank].Condition = Frozen
 		}
 		stalled = stalled || a.State == blame.Waiting
 	}
@@ -34,13 +45,17 @@ func OfLibrary(hosts []string, graph blame.WaitGraph, verdict *fault.Fault, last
 		} else if id == StuckRank && len(verdict.Culprits) == 0 {
 			id = Network
 		}
-		findings = append(findings, *j.finding(id, j.existing(verdict.Culprits), verdict.Sentence(), nil, verdict.Fix))
+		findings = append(findings, *j.finding(id, j.existing(verdict.Culprits), verdict.Sentence(), nil, cmp.Or(verdict.Fix, libraryFixes[id])))
 	case stalled:
-		findings = append(findings, *newScene(j, graph).stall())
+		f := newScene(j, graph).stall()
+		if len(f.Ranks) == 0 || j.Ranks[f.Ranks[0]].Recorded {
+			f.Fix = libraryFixes[f.ID]
+		}
+		findings = append(findings, *f)
 	}
 	if len(lastToArrive) > 0 {
 		summary := fmt.Sprintf("%s %s arriving last", j.name(lastToArrive), oneOrMany(lastToArrive, "keeps", "keep"))
-		f := j.finding(Straggler, lastToArrive, summary, nil, stragglerFix)
+		f := j.finding(Straggler, lastToArrive, summary, nil, libraryFixes[Straggler])
 		f.Severity = report.Warning
 		findings = append(findings, *f)
 	}

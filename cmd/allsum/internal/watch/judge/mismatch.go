@@ -3,7 +3,9 @@ package judge
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/causes"
@@ -55,10 +57,13 @@ func (j *Job) mismatch(c *collective) *report.Finding {
 		site := cmp.Or(call.Site, j.siteIfIn(c, callers[i][0]))
 		lines = append(lines, lists.Ranks(callers[i])+" called "+j.describeCollective(c.group, c.number, call)+atSite(site))
 	}
-	what := cmp.Or(c.variants[order[0]].call.differs(c.variants[usual].call), "call")
-	summary := fmt.Sprintf("the %s differs on %s", what, j.name(culprits))
-	if len(culprits) == 0 {
+	what := cmp.Or(c.variants[order[0]].call.differs(c.variants[usual].call), "collective")
+	summary := fmt.Sprintf("%s gave %s another %s than the others did", j.name(culprits), c.variants[usual].call.name(), what)
+	switch {
+	case len(culprits) == 0:
 		summary = fmt.Sprintf("the %s differs between ranks, and no side has a majority", what)
+	case what == "collective":
+		summary = j.name(culprits) + " called another collective than the others did"
 	}
 	return j.finding(Mismatch, culprits, summary, lines, sameCalls)
 }
@@ -80,7 +85,7 @@ func (j *Job) PassedMismatches(ended bool) (warnings []report.Finding) {
 		unfinished := slices.ContainsFunc(callers, func(rank int) bool {
 			r := &j.Ranks[rank]
 			p := r.progress(c.group)
-			return p.Done < c.number && !r.succeeded() || p.Issued == c.number && r.Exit != nil && r.Exit.Code != 0 || p.Issued == c.number && r.isVictim()
+			return p.Done < c.number && !r.succeeded() || p.Issued == c.number && r.hasFailed()
 		})
 		g := j.Calls.groups[c.group]
 		decided := ended || g.complete(c) || 2*(len(callers)-len(c.minority())) > g.size && len(c.minority()) > 0
@@ -94,26 +99,61 @@ func (j *Job) PassedMismatches(ended bool) (warnings []report.Finding) {
 	return warnings
 }
 
-// reportedMismatch judges what the Comparer cannot see: a send that does not fit its
-// receive, and a library's own error about ranks that differ. It returns nil for neither.
-func (s *scene) reportedMismatch(waits []wait) *report.Finding {
+// unfitTransfer judges a send and a receive that wait for each other, and differ in size
+// or type. It returns nil if there is none.
+func (s *scene) unfitTransfer(waits []wait) *report.Finding {
 	for _, w := range waits {
 		t := w.point.transfer
 		if t == nil || t.Peer < 0 || t.Peer >= len(s.Ranks) {
 			continue
 		}
 		other := s.Ranks[t.Peer].counterpart(w.rank, t)
-		if other != nil && other.Number == t.Number && other.Awaited && len(s.graph.Culprits) == 0 &&
-			(conflict(t.Call.Count, other.Call.Count) || conflict(t.Call.Type, other.Call.Type)) {
+		if other == nil || other.Number != t.Number || !other.Awaited {
+			continue
+		}
+		if conflict(t.Call.Count, other.Call.Count) || conflict(t.Call.Type, other.Call.Type) {
 			summary := "a send does not fit its receive, between " + s.name([]int{w.rank, t.Peer})
 			return s.finding(Mismatch, nil, summary, s.waiterLines(nil), "give both the same size and type")
 		}
 	}
-	reporters := s.ranksWhere(func(r *Rank) bool { return r.Error != nil && r.Error.cause().Kind == causes.Mismatch })
+	return nil
+}
+
+// mismatchError judges a library's own error about ranks that differ. It returns nil if there is none.
+func (s *scene) mismatchError() *report.Finding {
+	reporters := s.ranksWhere(func(r *Rank) bool { return r.hasError(causes.Mismatch) })
 	if len(reporters) == 0 {
 		return nil
 	}
-	cause := s.Ranks[reporters[0]].Error.cause()
-	lines := append(detailLines(reporters, s.describeError), s.waiterLines(nil)...)
-	return s.finding(Mismatch, nil, s.name(reporters)+" found that "+cause.Meaning, lines, cause.Fix)
+	f := s.reported(Mismatch, reporters)
+	if culprits := s.otherModels(reporters); len(culprits) > 0 {
+		f.Ranks, f.Hosts = culprits, s.hosts(culprits)
+		f.Summary = s.name(culprits) + " built another model than the others did"
+	}
+	return f
+}
+
+// parameterCount matches the rank's own count in an error of DistributedDataParallel.
+var parameterCount = regexp.MustCompile(`but Rank \d+ has (\d+) params`)
+
+// otherModels returns the minority by the errors of DistributedDataParallel, or nil. It
+// compares the number of parameters among all ranks, and then their shapes with rank 0's.
+func (j *Job) otherModels(reporters []int) []int {
+	if strings.Contains(j.Ranks[reporters[0]].Error.Text, "of the same param in process 0") {
+		others := j.ranksWhere(func(r *Rank) bool { return !r.hasError(causes.Mismatch) })
+		minority, _ := lists.Minority([][]int{reporters, others})
+		return minority
+	}
+	counts, sets := lists.GroupBy(reporters, func(rank int) string {
+		match := parameterCount.FindStringSubmatch(j.Ranks[rank].Error.Text)
+		if match == nil {
+			return ""
+		}
+		return match[1]
+	})
+	if slices.Contains(counts, "") {
+		return nil
+	}
+	minority, _ := lists.Minority(sets)
+	return minority
 }

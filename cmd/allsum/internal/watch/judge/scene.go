@@ -181,6 +181,8 @@ func (s *scene) doing(rank int) string {
 		return r.howItFailed()
 	case a.InCall:
 		return "in " + a.Call
+	case r.hasFailed():
+		return r.howItFailed()
 	case r.succeeded():
 		return "has exited"
 	case r.hasLeft():

@@ -40,12 +40,15 @@ func (s *scene) stall() *report.Finding {
 
 // conditionFixes has the fix for a stuck rank, by its condition.
 var conditionFixes = map[Condition]string{
-	"":       "find out why it does not get past that line; if that only takes long, raise --stall-seconds and the group's timeout",
+	"":       "find out why it does not get past that line; if that is only slow, give the group a longer timeout",
+	Frozen:   "on its host, see whether the process is stopped or swapping, and whether the network is up",
 	HoldsGIL: "find out why that native call does not return; `py-spy dump --native` shows its frames",
 	Stopped:  "continue it with `kill -CONT`, or detach the debugger",
 	Swapping: "use less memory on its host, for example with fewer DataLoader workers",
 	OnDisk:   "on its host, check the mounts that it reads, and read `dmesg -T`",
 }
+
+const withoutStack = "find out what it does in place of that call: read its output, or while it runs, `py-spy dump --pid PID`"
 
 func (s *scene) stuck(ranks []int) *report.Finding {
 	first := &s.Ranks[ranks[0]]
@@ -54,9 +57,13 @@ func (s *scene) stuck(ranks []int) *report.Finding {
 	switch last := first.lastCollective(); {
 	case first.Condition == Stopped:
 		summary = s.name(ranks) + oneOrMany(ranks, " is", " are") + " stopped"
+	case first.Condition == Frozen:
+		summary = s.name(ranks) + oneOrMany(ranks, " is", " are") + " frozen or unreachable"
 	case last != nil && last.Queued > 0:
 		summary = "the GPU of " + s.name(ranks) + " is stuck before a collective"
 		fix = "a kernel on it does not end: run with CUDA_LAUNCH_BLOCKING=1 to see which, and look for Xid errors with `dmesg -T`"
+	case first.Condition == "" && len(first.stack()) == 0:
+		fix = withoutStack
 	}
 	lines := append(detailLines(ranks, s.describeStuck), s.waiterLines(ranks)...)
 	return s.finding(StuckRank, ranks, summary+forSeconds(s.waited), lines, fix)
@@ -67,15 +74,15 @@ func (s *scene) describeStuck(rank int) []string {
 	r, a := &s.Ranks[rank], &s.graph.Ranks[rank]
 	lines := r.stackLines()
 	if r.Condition != "" {
-		lines = append(lines, "it "+string(r.Condition))
+		lines = append(lines, "the process "+string(r.Condition))
 	}
 	switch last := r.lastCollective(); {
 	case last != nil && last.Queued > 0:
-		lines = append(lines, "it has enqueued "+a.Call+", which its GPU has not started")
+		lines = append(lines, "enqueued, and not started on the GPU: "+a.Call)
 	case len(r.stack()) == 0 && a.Call != "":
-		lines = append(lines, "its last call was "+a.Call+atSite(a.Site))
+		lines = append(lines, "last call: "+a.Call+atSite(a.Site))
 	case len(r.stack()) == 0 && last != nil:
-		lines = append(lines, "its last known call was "+s.describeProgress(*last)+atSite(last.Call.Site))
+		lines = append(lines, "last known call: "+s.describeProgress(*last)+atSite(last.Call.Site))
 	}
 	return lines
 }
@@ -99,7 +106,7 @@ func (s *scene) left(ranks []int) *report.Finding {
 }
 
 func (s *scene) unreachable(ranks []int) *report.Finding {
-	summary := s.name(ranks) + oneOrMany(ranks, " does", " do") + " not answer" + forSeconds(s.waited)
+	summary := s.name(ranks) + oneOrMany(ranks, " does", " do") + " not answer"
 	return s.finding(Network, ranks, summary, s.waiterLines(ranks), "see whether that host is up and on the network")
 }
 
@@ -108,11 +115,11 @@ func (s *scene) unseen(ranks []int) *report.Finding {
 	if len(ranks) > len(s.waiters) { // more likely, their records are missing
 		lines := append(s.waiterLines(nil), "there is no record of "+s.name(ranks))
 		summary := "ranks wait" + forSeconds(s.waited) + ", and too few were seen to tell for whom"
-		return s.finding(StuckRank, nil, summary, lines, "get the records of all ranks, or see where each is with `py-spy dump`")
+		return s.finding(StuckRank, nil, summary, lines, "get the records of all ranks")
 	}
 	summary := s.name(ranks) + oneOrMany(ranks, " has", " have") + " not been seen to make the call that others wait in"
 	lines := append(detailLines(ranks, s.describeStuck), s.waiterLines(ranks)...)
-	return s.finding(StuckRank, ranks, summary+forSeconds(s.waited), lines, "read its output, and see where it is with `py-spy dump`")
+	return s.finding(StuckRank, ranks, summary+forSeconds(s.waited), lines, withoutStack)
 }
 
 func (s *scene) deadlock(cycle []int) *report.Finding {
@@ -125,7 +132,7 @@ func (s *scene) deadlock(cycle []int) *report.Finding {
 
 // network judges a call that all its ranks have made.
 func (s *scene) network() *report.Finding {
-	fix := "run `allsum check --links` on these hosts; if the call only takes long, raise --stall-seconds and the group's timeout"
+	fix := "run `allsum check --links` on these hosts; if the call is only slow, give the group a longer timeout"
 	lines := s.waiterLines(nil)
 	warned := s.ranksWhere(func(r *Rank) bool { return r.networkWarning() != "" })
 	texts, sets := lists.GroupBy(warned, func(rank int) string { return s.Ranks[rank].networkWarning() })
@@ -138,15 +145,19 @@ func (s *scene) network() *report.Finding {
 			fix = cause.Fix
 		}
 	}
-	return s.finding(Network, nil, "all ranks have made the same call, and it does not end"+forSeconds(s.waited), lines, fix)
+	outcome := "it does not end" + forSeconds(s.waited)
+	if slices.ContainsFunc(s.waiters, func(rank int) bool { return s.Ranks[rank].hasError(causes.PeerLost) }) {
+		outcome = "it has failed"
+	}
+	return s.finding(Network, nil, "all ranks have made the same call, and "+outcome, lines, fix)
 }
 
-// networkWarning returns NCCL's first warning on this rank, or else an error of the network, or "".
+// networkWarning returns NCCL's first warning on this rank, or else its error, or "".
 func (r *Rank) networkWarning() string {
 	switch {
 	case len(r.Warnings) > 0:
 		return r.Warnings[0]
-	case r.Error != nil && r.Error.cause().Kind == causes.Network:
+	case r.Error != nil:
 		return r.Error.headline()
 	}
 	return ""

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/causes"
 	"github.com/allsum-go/allsum/internal/job/blame"
 	"github.com/allsum-go/allsum/internal/lists"
 )
@@ -75,7 +74,7 @@ func (j *Job) waitsOf(rank int) (waits []wait) {
 		return nil
 	}
 	// A call that has failed counts as ended, but its rank waited in it up to then.
-	if function := r.Error.Stack.BlockedIn(); function != "" && (last == nil || createsGroup(function)) {
+	if function := r.stack().BlockedIn(); function != "" && (last == nil || createsGroup(function)) {
 		return []wait{{rank: rank, point: syncPoint{function: function}, call: Call{Kind: function}}}
 	}
 	if last == nil {
@@ -107,9 +106,6 @@ func (r *Rank) progress(group string) Progress {
 	}
 	return Progress{}
 }
-
-// isVictim reports whether the rank has an error that does not put the fault on itself.
-func (r *Rank) isVictim() bool { return r.Error != nil && r.Error.cause().Kind != causes.Own }
 
 func (r *Rank) succeeded() bool {
 	if r.Exit == nil {
@@ -289,7 +285,7 @@ func (j *Job) describeProgress(p Progress) string {
 }
 
 func (j *Job) describeCollective(group string, number uint64, call Call) string {
-	return call.describe(fmt.Sprintf("%s #%d", cmp.Or(call.Kind, "collective"), number), j.title(group))
+	return call.describe(fmt.Sprintf("%s #%d", call.name(), number), j.title(group))
 }
 
 func (j *Job) title(group string) string { return cmp.Or(j.Groups[group].Title, "group "+group) }

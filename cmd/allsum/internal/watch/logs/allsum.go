@@ -31,8 +31,7 @@ var verdicts = []struct {
 	summary *regexp.Regexp
 }{
 	{judge.StuckRank, regexp.MustCompile(`^(?:the GPU of )?` + culprits + ` (?:is stuck|are stuck|is stopped|are stopped|left the group)`)},
-	{judge.Mismatch, regexp.MustCompile(`^the [a-z ]+ differs on ` + culprits)},
-	{judge.Mismatch, regexp.MustCompile(`^` + culprits + ` made a call that`)},
+	{judge.Mismatch, regexp.MustCompile(`^` + culprits + ` (?:made a call that|called another|gave \w+ another|built another)`)},
 	{judge.Deadlock, regexp.MustCompile(`^` + culprits + ` wait for each other`)},
 	{judge.Network, regexp.MustCompile(`^()()all ranks have made the same call`)},
 }

@@ -56,18 +56,12 @@ func diagnose(first, second *Status) *Result {
 	d := r.job(groups).Diagnose(blame.StallAfter)
 	r.Graph, r.Findings = d.Graph, d.Findings
 	r.markGone(groups)
-	if cause := d.Cause(); cause != nil && cause.ID == judge.StuckRank {
-		r.Findings[0].Fix = stuckFix
-	}
 	// While counts move, NCCL may read a rank's when only some of them have changed.
 	if f, found := r.mismatch(groups); found && !r.Moving {
 		r.Graph.Culprits, r.Findings = f.Ranks, []report.Finding{f}
 	}
 	return r
 }
-
-// stuckFix replaces the judge's, which takes for granted that there is a stack.
-const stuckFix = "see where it is with `py-spy dump --pid PID` on its host, or start the job with `allsum run`"
 
 // job fills in r.Ranks, and returns what the judge needs.
 func (r *Result) job(groups []group) *judge.Job {

@@ -11,9 +11,7 @@ directory = os.path.dirname(__file__)
 
 if sys.hexversion >= 0x03090000:
     try:
-        import _allsum_hook
-
-        _allsum_hook.install(directory)
+        __import__("_allsum_hook").install(directory)
     except Exception:
         pass  # the launcher says that it cannot see this rank
 
@@ -21,13 +19,13 @@ entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
 if entries == [directory]:
     del os.environ["PYTHONPATH"]
 elif directory in entries:
-    entries[entries.index(directory)] = ""
     if os.path.exists(os.path.join(directory, "pythonpath-was-empty")):
         # A shell script has made it "src:$PYTHONPATH". Without allsum, that would have
         # had an empty entry, which stands for the working directory.
         sys.path.insert(sys.path.index(directory), os.getcwd())
+        entries[entries.index(directory)] = ""
     else:
-        entries.remove("")
+        entries.remove(directory)
     os.environ["PYTHONPATH"] = os.pathsep.join(entries)
 sys.path.remove(directory)
 sys.path_importer_cache.pop(directory, None)

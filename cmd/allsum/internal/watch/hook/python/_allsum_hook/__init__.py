@@ -17,7 +17,7 @@ write = os.write
 
 
 class ImportWatcher:
-    """Takes part in every import without finding anything, to see torch being imported."""
+    """A finder that finds nothing, and so only sees that torch is being imported."""
 
     def __init__(self, directory: str) -> None:
         self.directory = directory

@@ -4,7 +4,7 @@ The hook never waits for the agent. It writes to three files in memory, which th
 can still read when the rank is stopped, holds the GIL or has died:
 
 - notes: a ring with a line for each call that Python code makes;
-- events: a line of JSON for each group, the final exception, and the last flight record;
+- events: lines of JSON, for each group, the final exception and the last record;
 - stacks: what faulthandler writes.
 """
 
@@ -44,7 +44,9 @@ class Agent:
     def __init__(self, directory: str, rank: int) -> None:
         self.directory = directory
         self.active = True  # false in a forked child
-        self.counters: Callable[[], object] = int  # its result changes as the rank makes progress
+        self.counters: Callable[[], object] = (
+            int  # its result changes as the rank makes progress
+        )
         self.at_exit: Callable[[], object] = int
         self.exception_sent = False
 
@@ -67,15 +69,14 @@ class Agent:
         os.set_blocking(self.connection, True)
 
         self.dumps_on_signal = self.dump_on_signal()
-        self.dumps_on_crash = not faulthandler.is_enabled()
-        if self.dumps_on_crash:
+        if not faulthandler.is_enabled():
             faulthandler.enable(self.stacks_file)
         os.register_at_fork(after_in_child=self.leave_in_child)
         atexit.register(self.finish)
         start_thread(self.serve, ())
 
     def socket_path(self, name: str) -> str:
-        """Names a socket in the hook's directory, whose own path may be too long for that."""
+        """Names a socket in the directory, whose own path may be too long for that."""
         return f"/proc/self/fd/{self.directory_file}/{name}"
 
     def dump_on_signal(self) -> bool:
@@ -89,7 +90,7 @@ class Agent:
         return True
 
     def note(self, text: str) -> None:
-        """Writes a line into the ring. Its first slot has the number of the last line."""
+        """Writes a line into the ring, whose first slot has the last line's number."""
         number = next(self.note_numbers)
         line = f"{number}\t{text}".encode(errors="replace")
         start = (1 + number % NOTE_SLOTS) * NOTE_BYTES
@@ -104,9 +105,11 @@ class Agent:
             write(self.events_file, line + b"\n")
 
     def serve(self) -> None:
-        """Answers each byte from the agent with a line that changes as the rank makes progress."""
+        """Answers each request with a number that changes as the rank progresses."""
         with suppress(Exception):
-            signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {STACK_SIGNAL})
+            signal.pthread_sigmask(
+                signal.SIG_SETMASK, signal.valid_signals() - {STACK_SIGNAL}
+            )
             if self.dumps_on_signal:
                 self.event(thread=threading.get_native_id())
             while request := read(self.connection, 1):
@@ -114,7 +117,9 @@ class Agent:
                     faulthandler.dump_traceback(self.stacks_file)
                 if not threading.main_thread().is_alive():
                     self.send_exception()
-                write(self.connection, b"%d\n" % hash((self.counters(), self.notes[:8])))
+                write(
+                    self.connection, b"%d\n" % hash((self.counters(), self.notes[:8]))
+                )
 
     def send_exception(self) -> None:
         """Sends the exception that has ended the program, if there is one."""
@@ -137,5 +142,7 @@ class Agent:
         self.active = False
         with suppress(OSError):
             os.close(self.connection)
-        if self.dumps_on_crash:
-            faulthandler.disable()
+            with open(
+                os.devnull, "wb"
+            ) as nowhere:  # a crash of the child is not the rank's
+                os.dup2(nowhere.fileno(), self.stacks_file, inheritable=False)

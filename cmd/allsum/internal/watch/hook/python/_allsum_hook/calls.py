@@ -58,21 +58,29 @@ def patch(agent: Agent) -> None:
     try:
         Calls(agent).patch()
     except Exception as error:
-        agent.event(problem=f"PyTorch {torch.__version__} lacks what it needs ({error!r})")
+        agent.event(
+            problem=f"PyTorch {torch.__version__} lacks what it needs ({error!r})"
+        )
 
 
 class Calls:
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
         self.recorder = Recorder(agent)
-        self.transfers: Counter[tuple[str, str, object]] = Counter()  # by group, kind and peer
-        self.works: weakref.WeakKeyDictionary[object, Transfer] = weakref.WeakKeyDictionary()
+        self.transfers: Counter[tuple[str, str, object]] = (
+            Counter()
+        )  # by group, kind and peer
+        self.works: weakref.WeakKeyDictionary[object, Transfer] = (
+            weakref.WeakKeyDictionary()
+        )
         self.sees_waits = False
 
     def patch(self) -> None:
         self.wrap_new_group()
         for name, position in COLLECTIVES.items():
-            self.wrap(ProcessGroup, name, functools.partial(self.collective, name, position))
+            self.wrap(
+                ProcessGroup, name, functools.partial(self.collective, name, position)
+            )
         for name in "send", "recv", "recv_anysource":
             self.wrap(ProcessGroup, name, functools.partial(self.transfer, name))
         self.wrap(ProcessGroup, "monitored_barrier", self.monitored_barrier)
@@ -101,21 +109,25 @@ class Calls:
                 return result
             except BaseException as error:
                 # The program's traceback stays without this frame.
-                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                error.__traceback__ = (
+                    error.__traceback__ and error.__traceback__.tb_next
+                )
                 raise
             finally:
                 if after is not None:
                     with suppress(Exception):
                         after(result)
 
-        # pybind11 knows by the name of the calling frame that this is no subclass's method.
+        # By this name, pybind11 knows that the caller is no override of the method.
         method.__code__ = method.__code__.replace(co_name=name)
         method.__doc__ = original.__doc__
         hide_from_compiler(method)
         setattr(cls, name, method)
 
     def wrap_new_group(self) -> None:
-        original: Callable[..., tuple[object, object]] = distributed_c10d._new_process_group_helper
+        original: Callable[..., tuple[object, object]] = (
+            distributed_c10d._new_process_group_helper
+        )
         signature = inspect.signature(original)
 
         @functools.wraps(original)
@@ -138,7 +150,9 @@ class Calls:
             try:
                 self.watch(result[0])
             except Exception as error:
-                self.agent.event(problem=f"PyTorch's flight recorder cannot be read: {error}")
+                self.agent.event(
+                    problem=f"PyTorch's flight recorder cannot be read: {error}"
+                )
             return result
 
         vars(distributed_c10d)["_new_process_group_helper"] = new_group
@@ -148,19 +162,31 @@ class Calls:
             return
         for device in group._device_types:
             backend = group._get_backend(device).name()
-            if backend == "nccl":  # so that the record says when a call starts on the GPU
-                group._enable_collectives_timing()
+            if (
+                backend == "nccl"
+            ):  # so that the record says when a call starts on the GPU
+                group._enable_collectives_timing()  # type: ignore[attr-defined]
             self.recorder.watch(backend)
 
-    def collective(self, name: str, position: int, group: object, args: Arguments) -> None:
+    def collective(
+        self, name: str, position: int, group: object, args: Arguments
+    ) -> None:
         assert isinstance(group, ProcessGroup)
         tensor = first_tensor(args[position])
         backend = group._get_backend(tensor.device)
-        number = backend._get_sequence_number_for_group() + 1
+        number = backend._get_sequence_number_for_group() + 1  # type: ignore[attr-defined]
         operator = getattr(args[-1], "reduceOp", None)
         operator = "" if operator is None else operator_name(operator.op)
         root = getattr(args[-1], "rootRank", "")
-        self.note(name, backend.name(), group.group_name, number, root, operator, describe(tensor))
+        self.note(
+            name,
+            backend.name(),
+            group.group_name,
+            number,
+            root,
+            operator,
+            describe(tensor),
+        )
 
     def transfer(self, name: str, group: object, args: Arguments) -> After | None:
         assert isinstance(group, ProcessGroup)
@@ -201,10 +227,25 @@ class Calls:
 
     def note_transfer(self, state: str, transfer: Transfer) -> None:
         group, kind, peer = transfer.key
-        self.note(f"{kind} {state}", "gloo", group, transfer.number, peer, transfer.tag, transfer.data)
+        self.note(
+            f"{kind} {state}",
+            "gloo",
+            group,
+            transfer.number,
+            peer,
+            transfer.tag,
+            transfer.data,
+        )
 
     def note(
-        self, what: str, backend: str, group: str, number: int, peer: object, detail: object, data: str
+        self,
+        what: str,
+        backend: str,
+        group: str,
+        number: int,
+        peer: object,
+        detail: object,
+        data: str,
     ) -> None:
         """Writes the fields that notes.go reads."""
         self.agent.note(
@@ -222,7 +263,9 @@ class Calls:
 class Transfer:
     """A send or a receive under Gloo."""
 
-    def __init__(self, key: tuple[str, str, object], number: int, tag: object, data: str) -> None:
+    def __init__(
+        self, key: tuple[str, str, object], number: int, tag: object, data: str
+    ) -> None:
         self.key = key  # the group, the kind and the peer
         self.number = number
         self.tag = tag
@@ -232,7 +275,10 @@ class Transfer:
 def first_tensor(argument: object) -> torch.Tensor:
     tensor = argument[0] if isinstance(argument, list) else argument
     # To look at a subclass would run its own code.
-    assert isinstance(tensor, torch.Tensor) and type(tensor) in (torch.Tensor, torch.nn.Parameter)
+    assert isinstance(tensor, torch.Tensor) and type(tensor) in (
+        torch.Tensor,
+        torch.nn.Parameter,
+    )
     return tensor
 
 
@@ -258,6 +304,8 @@ def hide_from_compiler(function: Method) -> None:
     frames = vars(torch._C._dynamo.eval_frame)
     if "set_code_exec_strategy" in frames:
         skip = frames["_FrameAction"].SKIP
-        frames["set_code_exec_strategy"](function.__code__, frames["_FrameExecStrategy"](skip, skip))
+        frames["set_code_exec_strategy"](
+            function.__code__, frames["_FrameExecStrategy"](skip, skip)
+        )
     else:
         frames["skip_code"](function.__code__)

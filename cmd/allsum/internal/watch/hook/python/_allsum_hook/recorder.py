@@ -30,7 +30,9 @@ class Recorder:
         if backend in self.dumpers:
             return
         dumper = getattr(torch._C._distributed_c10d, DUMPERS.get(backend, ""), None)
-        size = os.getenv("TORCH_FR_BUFFER_SIZE", os.getenv("TORCH_NCCL_TRACE_BUFFER_SIZE"))
+        size = os.getenv(
+            "TORCH_FR_BUFFER_SIZE", os.getenv("TORCH_NCCL_TRACE_BUFFER_SIZE")
+        )
         if dumper is None or size == "0":
             self.agent.event(no_recorder=backend)
             return
@@ -40,7 +42,7 @@ class Recorder:
         self.agent.event(served=backend)
 
     def start_server(self) -> None:
-        """Starts PyTorch's server for the record. It runs in C++, and so needs no GIL."""
+        """Starts PyTorch's server for the record, which needs no GIL."""
         # It starts a thread for each CPU, and ends the process if it cannot.
         threads = (os.cpu_count() or 8) * int(os.getenv("LOCAL_WORLD_SIZE", "1"))
         if 2 * threads > thread_limit():
@@ -48,12 +50,14 @@ class Recorder:
         path = self.agent.socket_path(f"recorder-{os.getpid()}")
         with without_server_log():
             server = torch._C._distributed_c10d._WorkerServer(path)
-        # The destructor waits for the server's thread, which a forked child does not have.
+        # It must never be destroyed: a forked child would wait for its thread forever.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(server))
         self.stop_server = server.shutdown
 
     def counters(self) -> object:
-        return tuple(dump(includeCollectives=False) for dump in list(self.dumpers.values()))
+        return tuple(
+            dump(includeCollectives=False) for dump in list(self.dumpers.values())
+        )
 
     def finish(self) -> None:
         if self.stop_server is not None:
@@ -65,7 +69,9 @@ class Recorder:
 
 def thread_limit() -> int:
     limits = [1 << 30, resource.getrlimit(resource.RLIMIT_NPROC)[0]]
-    with suppress(OSError, ValueError):  # a container's own limit; the file may say "max"
+    with suppress(
+        OSError, ValueError
+    ):  # a container's own limit; the file may say "max"
         limits.append(int(Path("/sys/fs/cgroup/pids.max").read_text()))
     return min(limit for limit in limits if limit > 0)
 
