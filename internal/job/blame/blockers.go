@@ -82,24 +82,38 @@ func (e *Evidence) findBlockers(waiters []waiter) *Blockers {
 	return b
 }
 
-// cycleVertices returns the vertices of a graph that lie on cycles, or between them. It
-// deletes those without incoming or without outgoing edges, until none of them is left.
+// cycleVertices returns the vertices of a graph that lie on cycles, or between them.
+// Those are the ones that a cycle leads to, along the edges and also against them.
 func cycleVertices(edges map[int][]int) []int {
-	for {
-		hasIncoming, hasOutgoing := map[int]bool{}, map[int]bool{}
-		for from, targets := range edges {
-			for _, to := range targets {
-				if _, remains := edges[to]; remains {
-					hasOutgoing[from], hasIncoming[to] = true, true
-				}
-			}
-		}
-		before := len(edges)
-		maps.DeleteFunc(edges, func(vertex int, _ []int) bool { return !hasIncoming[vertex] || !hasOutgoing[vertex] })
-		if len(edges) == before {
-			return slices.Sorted(maps.Keys(edges))
+	reversed := map[int][]int{}
+	for from, targets := range edges {
+		for _, to := range targets {
+			reversed[to] = append(reversed[to], from)
 		}
 	}
+	after, before := reachedFromCycles(edges), reachedFromCycles(reversed)
+	return filter(slices.Sorted(maps.Keys(edges)), func(vertex int) bool { return after[vertex] > 0 && before[vertex] > 0 })
+}
+
+// reachedFromCycles deletes the vertices without incoming edges, until none of them is
+// left. It returns how many such edges each vertex then has.
+func reachedFromCycles(edges map[int][]int) (incoming map[int]int) {
+	incoming = map[int]int{}
+	for _, targets := range edges {
+		for _, to := range targets {
+			incoming[to]++
+		}
+	}
+	queue := filter(slices.Collect(maps.Keys(edges)), func(vertex int) bool { return incoming[vertex] == 0 })
+	for ; len(queue) > 0; queue = queue[1:] {
+		for _, to := range edges[queue[0]] {
+			incoming[to]--
+			if incoming[to] == 0 {
+				queue = append(queue, to)
+			}
+		}
+	}
+	return incoming
 }
 
 // maxActivities is how many different activities of ranks a message describes.

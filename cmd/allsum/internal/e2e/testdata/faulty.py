@@ -20,8 +20,8 @@ parser.add_argument("fault", nargs="?", default="none")
 parser.add_argument("--culprit", type=int, default=1)
 parser.add_argument("--step", type=int, default=3)
 parser.add_argument("--steps", type=int, default=8)
-parser.add_argument("--seconds", type=float, default=0, help="run at least this long")
 parser.add_argument("--work", type=float, default=0, help="seconds in each step")
+parser.add_argument("--slowdown", type=float, default=1.3, help="of a slow rank")
 parser.add_argument("--timeout", type=float, default=600)
 args = parser.parse_args()
 
@@ -64,7 +64,7 @@ def load_batch():
     is_slow = rank == args.culprit
     if args.fault == "slow-kernel" and is_slow:
         torch.cuda._sleep(10**8)
-    time.sleep(args.work * (1.3 if args.fault == "slow" and is_slow else 1))
+    time.sleep(args.work * (args.slowdown if args.fault == "slow" and is_slow else 1))
     return torch.ones(8, 32, device=device)
 
 
@@ -192,11 +192,10 @@ def main():
         ):  # as many scripts do. It lets the victims fail before the culprit.
             cleanup.callback(dist.destroy_process_group)
         train = globals()[args.job]()
-        steps = max(args.steps, int(args.seconds / args.work) if args.work else 0)
-        for step in range(steps):  # noqa: B007
+        for step in range(args.steps):  # noqa: B007
             train(load_batch())
             if step == 0:
-                print("training", flush=True)
+                print(f"training at {time.time():.3f}", flush=True)
     if dist.is_initialized():
         dist.destroy_process_group()
 

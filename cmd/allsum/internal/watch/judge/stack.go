@@ -118,7 +118,9 @@ func (t Thread) BlockedIn() (function string) {
 	for i, f := range frames {
 		_, file, _ := strings.Cut(f.File, "/torch/distributed/")
 		switch {
-		case f.Function == "_object_to_tensor" || f.Function == "_tensor_to_object": // only pickling
+		case f.Function == "_object_to_tensor" || f.Function == "_tensor_to_object": // it is pickling
+			return ""
+		case f.Function == "<module>" && file != "": // it is importing
 			return ""
 		case f.Function == "_verify_param_shape_across_processes" || f.Function == "_sync_params_and_buffers":
 			return "DistributedDataParallel"
