@@ -104,7 +104,7 @@ type runFlags struct {
 func addRunFlags(flags *pflag.FlagSet) *runFlags {
 	f := &runFlags{Launch: cli.AddLaunch(flags)}
 	flags.String("max-restarts", "", "`number` of times that all ranks start again after one fails (default 0)")
-	flags.String("stall-seconds", "", "`seconds` that PyTorch's ranks may wait, before it says for whom (default 60)")
+	flags.String("stall-seconds", "", "`seconds` that PyTorch's ranks may wait, before allsum names the rank at fault (default 60)")
 	flags.String("hang-seconds", "", "`seconds` that they may wait, before the job fails (default: no limit)")
 	flags.Bool("no-watch", false, "do not watch PyTorch's ranks, and leave PYTHONPATH as it is")
 	flags.StringArrayVar(&f.out.Files, "out", nil, "save the job's report in this `file`: .json, .html, .xml (JUnit) or .prom; can be repeated")

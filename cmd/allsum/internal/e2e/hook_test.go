@@ -3,6 +3,7 @@ package e2e
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -12,24 +13,30 @@ import (
 	"github.com/allsum-go/allsum/internal/testenv/netns"
 )
 
+// cppTime matches the time in a message from PyTorch's C++ code.
+var cppTime = regexp.MustCompile(`\[W\d+ [\d:.]+`)
+
 // unharmed checks that a command prints the same, and exits alike, with the hook and without it.
 func unharmed(t *testing.T, host *netns.Host, env []string, args ...string) (watched *process) {
 	t.Helper()
-	temporary := filepath.Join(t.TempDir(), strings.Repeat("long", 40))
-	if err := os.Mkdir(temporary, 0o700); err != nil {
+	temporary, err := os.MkdirTemp("", "") // multiprocessing needs a short one for its sockets
+	if err != nil {
 		t.Fatal(err)
 	}
+	defer os.RemoveAll(temporary)
 	result := func(flags ...string) (*process, string) {
 		p := start(t, host, slices.Concat(env, []string{"TMPDIR=" + temporary, allsum, "run"}, flags, args)...)
 		<-p.exited
-		return p, p.cmd.ProcessState.String() + "\n" + p.stdout.String() + p.stderr.String()
+		return p, p.cmd.ProcessState.String() + "\n" + p.stdout.String() + cppTime.ReplaceAllString(p.stderr.String(), "")
 	}
 	_, want := result("--no-watch")
 	watched, got := result()
 	if got != want || !strings.HasPrefix(got, "exit status 0") {
 		t.Errorf("%q gives\n%s\nand with --no-watch\n%s", args, got, want)
 	}
-	awaitEmpty(t, temporary)
+	if left, _ := filepath.Glob(filepath.Join(temporary, "allsum-*")); left != nil {
+		t.Errorf("left behind: %v", left)
+	}
 	return watched
 }
 
@@ -42,7 +49,9 @@ func TestHookLeavesPythonAsItWas(t *testing.T) {
 	const show = `import os, sys; print(os.environ.get("PYTHONPATH"), sys.path, sys.modules.get("sitecustomize"))`
 	for _, env := range [][]string{nil, {"PYTHONPATH=" + own}, {"PYTHONPATH=" + broken + "::/absent"}} {
 		unharmed(t, nil, env, python, "-c", show)
-		unharmed(t, nil, env, "sh", "-c", `PYTHONPATH=$PYTHONPATH:/src exec "$0" -c "$1"`, python, show)
+		for _, value := range []string{"$PYTHONPATH:/src", "/src${PYTHONPATH:+:$PYTHONPATH}", "${PYTHONPATH:-/src}", "/src:${PYTHONPATH:-}"} {
+			unharmed(t, nil, env, "sh", "-c", "PYTHONPATH="+value+` exec "$0" -c "$1"`, python, show)
+		}
 	}
 }
 
@@ -57,12 +66,16 @@ func TestHookWorksThroughAShellAndSaysWhereItCannot(t *testing.T) {
 	python, host := need.Peer(t, "torch", "python"), netns.New(t, 1).Hosts[0]
 	path := filepath.Join(t.TempDir(), "job.json")
 	script := absolute(t, "testdata/faulty.py")
-	run(t, host, "--out "+path, python+" -c pass && cd "+filepath.Dir(script)+" && "+python+" -m faulty loop; true").exits(0)
+	long := filepath.Join(t.TempDir(), strings.Repeat("long", 40)) // too long for a socket's address
+	if err := os.Mkdir(long, 0o700); err != nil {
+		t.Fatal(err)
+	}
+	run(t, host, "--out "+path, python+" -c pass && cd "+filepath.Dir(script)+" && "+python+" -m faulty loop; true", "TMPDIR="+long).exits(0)
 	if job := readJob(t, path); job.CallsCompared != 8 || len(job.NotSeen) > 0 {
 		t.Errorf("got %+v", job)
 	}
 
-	const notice = "cannot watch rank"
+	const notice = "cannot see all calls"
 	p := run(t, host, "--nproc-per-node 2 --out "+path, "PYTHONPATH=/src "+python+" "+script+" loop --work 1 --steps 1000")
 	p.says(notice)
 	p.signal(syscall.SIGTERM)

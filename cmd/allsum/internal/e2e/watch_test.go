@@ -85,6 +85,8 @@ func (tr *training) warnsOf(id string, ranks ...int) {
 	if len(found) != 1 || found[0].Severity != report.Warning || !slices.Equal(found[0].Ranks, ranks) {
 		tr.t.Errorf("findings: %+v", job.Findings)
 	}
+	log := write(tr.t, filepath.Join(tr.dir, "log"), tr.a.stderr.String())
+	start(tr.t, nil, allsum, "explain", log).exits(0).matches("^warning +" + id)
 }
 
 const soon = "--stall-seconds 3"
@@ -110,7 +112,7 @@ func TestWatchNamesAStoppedRank(t *testing.T) {
 
 func TestWatchNamesARankThatNeverJoins(t *testing.T) {
 	t.Parallel()
-	train(t, 3, soon, "loop stuck --step -1").interruptAfter("ranks 0,2 wait for it in init_process_group").failsBy("job.stuck-rank", "", 1)
+	train(t, 3, soon, "loop stuck --step -1").interruptAfter("rank 1 on a is stuck").failsBy("job.stuck-rank", "in init_process_group", 1)
 }
 
 func TestWatchNamesAnExtraCall(t *testing.T) {
@@ -128,7 +130,7 @@ func TestWatchNamesAWrongSizeThatAbortsAnotherRank(t *testing.T) {
 
 func TestWatchWarnsOfAWrongTypeInAJobThatSucceeds(t *testing.T) {
 	t.Parallel()
-	train(t, 3, "", "loop type").exits(0, "rank 1 on a gave all_reduce another element type", "wrong result").warnsOf("job.mismatch", 1)
+	train(t, 3, "", "loop type").exits(0, "rank 1 on a passed a different element type to all_reduce", "wrong result").warnsOf("job.mismatch", 1)
 }
 
 func TestWatchNamesADeadlockAcrossGroups(t *testing.T) {

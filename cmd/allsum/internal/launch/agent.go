@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -87,6 +88,9 @@ type launcherConn struct {
 	open   context.Context // ends once the outcome is written, or after kill if the launcher has gone
 
 	orderKill, markClosed context.CancelFunc
+
+	notices    sync.WaitGroup // those of noticeLater that are not sent yet
+	lastNotice chan struct{}  // closed when the last of them is
 }
 
 func newLauncherConn(parent *subproc.Parent[request, event]) *launcherConn {
@@ -106,6 +110,19 @@ func (l *launcherConn) send(e event) {
 }
 
 func (l *launcherConn) notice(text string) { l.send(event{Notice: []byte(text)}) }
+
+// noticeLater is like notice, but does not wait for a slow console. Only one goroutine may call it.
+func (l *launcherConn) noticeLater(text string) {
+	before, sent := l.lastNotice, make(chan struct{})
+	l.lastNotice = sent
+	l.notices.Go(func() {
+		defer close(sent)
+		if before != nil {
+			<-before
+		}
+		l.notice(text)
+	})
+}
 
 func (l *launcherConn) stop(f *Failure) {
 	select {

@@ -54,7 +54,7 @@ type message struct {
 	Join   *joinRequest `json:",omitempty"`
 	Failed *Failure     `json:",omitempty"`
 	Done   *done        `json:",omitempty"`
-	Seen   *hook.Reply  `json:",omitempty"` // the answer to Look
+	Reply  *hook.Reply  `json:",omitempty"` // the answer to Look
 
 	// From allsum status, in place of Join.
 	Observe bool `json:",omitempty"`
@@ -92,7 +92,7 @@ type start struct {
 // A done says that a node has no process left of this attempt.
 type done struct {
 	FirstExit *Exit       // of the rank that failed first on this node, if any
-	Seen      *hook.Reply // from the last look at its ranks, if it took one
+	Reply     *hook.Reply // from the last look at its ranks, if it took one
 }
 
 // A verdict is the coordinator's last message to a node.

@@ -186,11 +186,11 @@ func (c *coordinator) onEvent(e participantEvent) {
 	case e.Failed != nil:
 		c.fail(e.Failed)
 	case c.phase != running && c.phase != stopping:
-	case e.Seen != nil:
-		c.watcher.Add(e.from.Node, e.Seen, time.Now())
+	case e.Reply != nil:
+		c.watcher.Add(e.from.Node, e.Reply, time.Now())
 	case e.Done != nil:
 		e.from.done = true
-		c.watcher.AddLast(e.from.Node, e.Done.Seen)
+		c.watcher.AddLast(e.from.Node, e.Done.Reply)
 		c.failure.completeExit(e.Done.FirstExit)
 	}
 	inAttempt := c.phase == running || c.phase == stopping

@@ -46,7 +46,7 @@ type Job struct {
 	VirtualLocalRank bool   // every rank sees one GPU, and has LOCAL_RANK=0
 	MaxRestarts      int
 	Logs             Logs
-	Watch            watch.Options // the master's count for the whole job
+	Watch            watch.Options // only the master's limits are used
 
 	// Grace is how long ranks may go on after another has failed, before they
 	// get SIGTERM.

@@ -114,7 +114,7 @@ func (n *node) runAttempt(s start) {
 	n.outcome = Outcome{Size: s.Size, Restarts: s.Attempt}
 	supervisor := procgroup.NewSupervisor(n.Job.StopTimeout)
 	n.watch = n.newWatch(s)
-	defer n.watch.hook.Close()
+	defer n.watch.close()
 	ranks, problem := n.startRanks(supervisor, s)
 	n.watch.ranks = ranks
 	if problem != nil {
@@ -126,9 +126,10 @@ func (n *node) runAttempt(s start) {
 	for _, r := range ranks {
 		n.outcome.Ranks = append(n.outcome.Ranks, r.finish())
 	}
+	n.launcher.notices.Wait()
 	n.launcher.send(event{Groups: []int{}})
 	n.watch.end(nil)
-	d := done{Seen: n.watch.last}
+	d := done{Reply: n.watch.last}
 	if firstFailed != nil {
 		d.FirstExit = &firstFailed.Exit
 		n.outcome.Failure.completeExit(d.FirstExit)
@@ -190,7 +191,7 @@ func (n *node) waitForRanks(supervisor *procgroup.Supervisor, ranks []*rank) (fi
 			case m.Look != nil:
 				n.watch.answer(*m.Look, n.conn)
 			case m.Notice != "":
-				go n.launcher.notice(m.Notice) // it waits for a slow console, and the agent must not
+				n.launcher.noticeLater(m.Notice)
 			}
 		}
 	}

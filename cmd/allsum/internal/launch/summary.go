@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/judge"
 	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/lists"
 )
@@ -24,7 +25,7 @@ func (o Outcome) Summary() string {
 		headline += " after " + report.Count(o.Restarts, "restart")
 	}
 	var lines []string
-	if cause := o.cause(); cause != nil && o.Watched.Python {
+	if cause := o.cause(); cause != nil {
 		headline += ": " + cause.Lines()
 		lines = o.afterCause(cause)
 	} else {
@@ -51,9 +52,9 @@ func (o Outcome) Summary() string {
 	return strings.Join(append([]string{headline}, lines...), "\n  ")
 }
 
-// cause returns why the job failed, if its watcher could tell.
+// cause returns why the job failed, if it is PyTorch's and its watcher could tell.
 func (o Outcome) cause() *report.Finding {
-	if o.Watched == nil {
+	if o.Watched == nil || !o.Watched.Python {
 		return nil
 	}
 	return o.Watched.Cause()
@@ -102,12 +103,17 @@ func (e Exit) lastWords() (lines []string) {
 // Report returns the report of the job, without its times.
 func (o Outcome) Report() *report.Job {
 	r := &report.Job{Schema: report.Schema, Command: "run", Status: report.Passed, WorldSize: o.Size, Restarts: o.Restarts}
-	if w := o.Watched; w != nil {
+	switch w := o.Watched; {
+	case o.Size == 0:
+	case w == nil:
+		r.NotSeen = []string{"The ranks' calls, since the master was lost."}
+	case !w.Python && len(w.NotSeen) == 0:
+		r.NotSeen = []string{"The ranks' calls, since no rank imported torch, or --no-watch was given."}
+	case !w.Python:
+		r.NotSeen = w.NotSeen
+	default:
 		r.Findings, r.Activities, r.NotSeen = w.Findings, w.Activities, w.NotSeen
 		r.Calls, r.CallsCompared = w.Calls, w.CallsCompared
-	}
-	if o.Size > 0 && len(r.NotSeen) == 0 && (o.Watched == nil || !o.Watched.Python) {
-		r.NotSeen = []string{"The ranks' calls were not seen: that takes PyTorch, no --no-watch, and a master that lasts to the end."}
 	}
 	f := o.Failure
 	if f == nil {
@@ -119,9 +125,13 @@ func (o Outcome) Report() *report.Job {
 	}
 	r.Status = report.Failed
 	if o.cause() == nil {
+		id := string(f.Reason)
+		if f.Reason == fault.Died {
+			id = judge.Crashed
+		}
 		summary, rest, _ := strings.Cut(f.Text, "\n")
 		r.Findings = slices.Insert(slices.Clone(r.Findings), 0, report.Finding{
-			ID: string(f.Reason), Severity: report.Error, Ranks: f.Culprits, Hosts: f.Hosts, Summary: summary,
+			ID: id, Severity: report.Error, Ranks: f.Culprits, Hosts: f.Hosts, Summary: summary,
 			Message: cmp.Or(strings.Join(f.Exit.lastWords(), "\n"), rest), Fix: f.Fix,
 		})
 	}

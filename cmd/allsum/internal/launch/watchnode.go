@@ -1,9 +1,12 @@
 package launch
 
 import (
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/watch"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/hook"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/judge"
 	"github.com/allsum-go/allsum/internal/job/fault"
@@ -20,14 +23,15 @@ type nodeWatch struct {
 	ranks []*rank
 
 	looking sync.Mutex  // each reply continues the one before, so they must go out in order
-	ended   bool        // the last look has been taken, or was not needed
+	idle    atomic.Bool // some rank was, at the last look
+	ended   atomic.Bool // the last look has begun, or was not needed
 	last    *hook.Reply // from it
 }
 
 func (n *node) newWatch(s start) *nodeWatch {
 	w := &nodeWatch{hook: hook.NewNode(s.FirstRank, n.plan.procs, s.Size)}
 	if n.Job.Watch.On() {
-		w.hook.Install()
+		w.hook.Install(n.plan.path, n.plan.argv[1:])
 	}
 	return w
 }
@@ -51,9 +55,12 @@ func (w *nodeWatch) answer(request hook.Request, conn *coordinatorConn) {
 	go func() {
 		w.looking.Lock()
 		defer w.looking.Unlock()
-		if !w.ended {
-			conn.send(message{Seen: w.hook.Look(request, started)})
+		if w.ended.Load() {
+			return
 		}
+		reply := w.hook.Look(request, started)
+		w.idle.Store(slices.Max(reply.Idle) >= watch.IdleAfter)
+		conn.send(message{Reply: reply})
 	}()
 }
 
@@ -67,14 +74,19 @@ func (w *nodeWatch) delay(cause *Failure) time.Duration {
 
 // end takes the last look, unless it has been called before. The cause is nil if all ranks have exited.
 func (w *nodeWatch) end(cause *Failure) {
-	w.looking.Lock()
-	defer w.looking.Unlock()
-	if w.ended {
+	if w.ended.Swap(true) {
 		return
 	}
-	w.ended = true
 	// A signal must reach a job that is running at once: its ranks may have little time to save their state.
-	if cause == nil || cause.Reason == fault.Died || cause.Reason == fault.Canceled && w.hook.StandsStill() {
+	if cause == nil || cause.Reason == fault.Died || cause.Reason == fault.Canceled && w.idle.Load() {
+		w.looking.Lock()
+		defer w.looking.Unlock()
 		w.last = w.hook.Look(hook.Request{Depth: hook.Stacks}, w.started())
 	}
+}
+
+func (w *nodeWatch) close() {
+	w.looking.Lock()
+	defer w.looking.Unlock()
+	w.hook.Close()
 }

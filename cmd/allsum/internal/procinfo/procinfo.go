@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -58,10 +59,31 @@ func ThreadNames(pid int) (names []string) {
 	return names
 }
 
-// ThreadSleeps reports whether a thread waits for something other than a CPU.
+// ThreadSleeps reports whether a thread waits for something other than a CPU, at some
+// moment of the next 200 ms.
 func ThreadSleeps(pid, thread int) bool {
-	p, _ := read(pid, fmt.Sprintf("/proc/%d/task/%d/stat", pid, thread))
-	return p.State == 'S'
+	for range 50 {
+		p, exists := read(pid, fmt.Sprintf("/proc/%d/task/%d/stat", pid, thread))
+		if !exists || p.State != 'R' {
+			return p.State == 'S'
+		}
+		time.Sleep(4 * time.Millisecond)
+	}
+	return false
+}
+
+// statusField returns the first word after a name in a process's status, or "".
+func statusField(pid int, name string) (value string) {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	_, rest, _ := strings.Cut(string(status), "\n"+name+":")
+	_, _ = fmt.Sscan(rest, &value) // without the field, it stays empty
+	return value
+}
+
+// Catches reports whether a process has a handler for a signal.
+func Catches(pid int, sig syscall.Signal) bool {
+	mask, _ := strconv.ParseUint(statusField(pid, "SigCgt"), 16, 64)
+	return mask>>(sig-1)&1 == 1
 }
 
 // IsSwapping reports whether a process has pages in swap, and is reading pages from disk.
@@ -70,9 +92,6 @@ func IsSwapping(pid int) bool {
 	before, _ := Of(pid)
 	time.Sleep(50 * time.Millisecond)
 	after, _ := Of(pid)
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	_, rest, _ := strings.Cut(string(status), "VmSwap:")
-	swapped := 0
-	_, _ = fmt.Sscan(rest, &swapped) // without the line, nothing is in swap
+	swapped, _ := strconv.Atoi(statusField(pid, "VmSwap"))
 	return swapped > 0 && after.majorFaults > before.majorFaults
 }

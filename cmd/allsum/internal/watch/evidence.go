@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/hook"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/judge"
 )
@@ -15,14 +16,15 @@ type evidence struct {
 	nodes    []nodeState
 	job      judge.Job
 	arrivals judge.Arrivals
-	still    []time.Duration // by rank
+	idle     []time.Duration // by rank
 	python   bool            // some rank has imported torch
 }
 
 type nodeState struct {
 	Node
-	clock clock
-	done  bool // it has no ranks left
+	clock  clock
+	done   bool // it has no ranks left
+	looked bool // at its ranks, before it ended them
 }
 
 func newEvidence(nodes []Node) evidence {
@@ -31,14 +33,14 @@ func newEvidence(nodes []Node) evidence {
 		e.nodes = append(e.nodes, nodeState{Node: n})
 		e.job.Ranks = append(e.job.Ranks, slices.Repeat([]judge.Rank{{Host: n.Host}}, n.Ranks)...)
 	}
-	e.still = make([]time.Duration, len(e.job.Ranks))
+	e.idle = make([]time.Duration, len(e.job.Ranks))
 	return e
 }
 
-func (e *evidence) add(node int, reply *hook.Reply) {
+func (e *evidence) addReply(node int, reply *hook.Reply) {
 	n := &e.nodes[node]
 	e.python = e.python || reply.Python
-	copy(e.still[n.FirstRank:][:n.Ranks], reply.Still)
+	copy(e.idle[n.FirstRank:][:n.Ranks], reply.Idle)
 	maps.Copy(e.job.Groups, reply.Groups)
 	offset := n.clock.offset()
 	for local, s := range reply.Ranks[:min(len(reply.Ranks), n.Ranks)] {
@@ -75,8 +77,13 @@ func (e *evidence) addHistory(rank int, h hook.History, offset time.Duration) {
 	}
 }
 
-// forget drops what a node has said of its ranks' state, which is out of date.
-func (e *evidence) forget(node int, why judge.Condition) {
+func (e *evidence) stragglers() *report.Finding {
+	e.arrivals.Measure()
+	return e.job.Stragglers(&e.arrivals)
+}
+
+// forgetNode drops what a node has said of its ranks' state, which is out of date.
+func (e *evidence) forgetNode(node int, why judge.Condition) {
 	n := e.nodes[node]
 	for rank := n.FirstRank; rank < n.FirstRank+n.Ranks; rank++ {
 		e.job.Ranks[rank] = judge.Rank{Host: n.Host, PID: e.job.Ranks[rank].PID, Condition: why}

@@ -16,7 +16,7 @@ import (
 
 const (
 	pollInterval    = time.Second      // between looks at the counters
-	compareInterval = 10 * time.Second // between looks at the calls, while no rank stands still
+	compareInterval = 10 * time.Second // between looks at the calls, while no rank is idle
 	replyTimeout    = 3 * time.Second
 )
 
@@ -37,8 +37,9 @@ type Node struct {
 
 // A Watcher follows one job, through all its attempts.
 type Watcher struct {
-	options Options
-	log     log
+	options  Options
+	findings findings
+	looks    int // so far
 	*attempt
 }
 
@@ -68,6 +69,12 @@ type stall struct {
 	waiters []int
 }
 
+// is reports whether a cause that began at some time is still that of this stall, which
+// has lasted at least as long as limit.
+func (s *stall) is(cause *report.Finding, began time.Time, limit time.Duration) bool {
+	return s.Cause().ID == cause.ID && slices.Equal(s.Cause().Ranks, cause.Ranks) && began.Sub(s.began) < limit
+}
+
 // A Step is what the Watcher wants its caller to do.
 type Step struct {
 	Request  *hook.Request    // to send to all nodes that still have ranks
@@ -81,7 +88,7 @@ func New(options Options) *Watcher { return &Watcher{options: options} }
 
 // StartAttempt forgets the ranks of an earlier attempt, but not its findings.
 func (w *Watcher) StartAttempt(nodes []Node, now time.Time) {
-	w.log.startAttempt()
+	w.findings.startAttempt()
 	w.attempt = &attempt{evidence: newEvidence(nodes), due: now.Add(pollInterval), compareAt: now.Add(compareInterval)}
 }
 
@@ -97,22 +104,23 @@ func (w *Watcher) Add(node int, reply *hook.Reply, now time.Time) {
 		delete(w.look.awaited, node)
 		w.nodes[node].clock.add(w.look.sent, reply.Received, reply.Sent, now)
 	}
-	w.add(node, reply)
-	w.log.addNotSeen(reply.NotSeen)
+	w.addReply(node, reply)
+	w.findings.addNotSeen(reply.NotSeen)
 }
 
 // AddLast takes what a node saw before it ended its ranks, or nil if it did not look.
 func (w *Watcher) AddLast(node int, reply *hook.Reply) {
 	w.nodes[node].done = true
+	w.nodes[node].looked = reply != nil
 	if w.look != nil {
 		delete(w.look.awaited, node)
 	}
 	if reply == nil {
-		w.forget(node, "")
+		w.forgetNode(node, "")
 		return
 	}
-	w.add(node, reply)
-	w.log.addNotSeen(reply.NotSeen)
+	w.addReply(node, reply)
+	w.findings.addNotSeen(reply.NotSeen)
 }
 
 // Due returns when to call Step again at the latest, or zero if only Add and Observe give it work.
@@ -131,10 +139,11 @@ func (w *Watcher) Step(now time.Time) (step Step) {
 	if w.look != nil && (len(w.look.awaited) == 0 || !now.Before(w.Due())) {
 		step = w.conclude(now)
 	}
-	if w.look == nil && step.Hung == nil && (w.wanted > hook.Counters || w.options.On() && !now.Before(w.due)) {
+	pollIsDue := w.options.On() && !now.Before(w.due)
+	if w.look == nil && step.Hung == nil && (pollIsDue || w.wanted > hook.Counters) {
 		step.Request = w.begin(now)
 	}
-	step.Notices = w.log.takeNotices()
+	step.Notices = w.findings.takeNotices()
 	return step
 }
 
@@ -149,8 +158,8 @@ func (w *Watcher) begin(now time.Time) *hook.Request {
 	if !now.Before(w.due) {
 		w.due = now.Add(pollInterval)
 	}
-	w.log.looks++
-	w.look = &look{Request: hook.Request{Serial: w.log.looks, Depth: depth}, sent: now, awaited: map[int]bool{}, observed: w.observed}
+	w.looks++
+	w.look = &look{Request: hook.Request{Serial: w.looks, Depth: depth}, sent: now, awaited: map[int]bool{}, observed: w.observed}
 	for i, n := range w.nodes {
 		if !n.done {
 			w.look.awaited[i] = true
@@ -170,17 +179,17 @@ func (w *Watcher) conclude(now time.Time) (step Step) {
 		return step
 	}
 	for node := range look.awaited {
-		w.forget(node, judge.Unreachable)
+		w.forgetNode(node, judge.Unreachable)
 	}
 	if w.options.On() && w.python {
 		step.Hung = w.judgeStall(look.Depth, now)
-		w.log.addMismatches(w.job.PassedMismatches(false))
-		w.log.setStraggler(w.job.Stragglers(&w.arrivals))
+		w.findings.addMismatches(w.job.PassedMismatches(false))
+		w.findings.setStraggler(w.stragglers())
 	}
 	if look.observed {
 		d := w.job.Diagnose(blame.StallAfter)
-		if w.log.straggler != nil {
-			d.Findings = append(d.Findings, *w.log.straggler)
+		if w.findings.straggler != nil {
+			d.Findings = append(d.Findings, *w.findings.straggler)
 		}
 		step.Observed = &d
 	}
@@ -188,18 +197,18 @@ func (w *Watcher) conclude(now time.Time) (step Step) {
 	return step
 }
 
-// depthForCounters says how closely to look next, by how long the ranks have stood still.
+// depthForCounters says how closely to look next, by how long the ranks have been idle.
 func (w *Watcher) depthForCounters() hook.Depth {
-	// A rank's wait began within a poll before it was seen to stand still.
+	// A rank's wait began within a poll before it was seen to be idle.
 	nears := func(limit time.Duration) bool {
-		return limit > 0 && slices.ContainsFunc(w.still, func(still time.Duration) bool {
-			return still > 0 && still > limit-3*pollInterval/2 && still < limit+3*pollInterval
+		return limit > 0 && slices.ContainsFunc(w.idle, func(idle time.Duration) bool {
+			return idle > 0 && idle > limit-3*pollInterval/2 && idle < limit+3*pollInterval
 		})
 	}
 	switch {
 	case nears(w.options.Hang) || w.stall == nil && nears(w.options.Stall):
 		return hook.Stacks
-	case w.stall != nil && slices.ContainsFunc(w.stall.waiters, func(rank int) bool { return w.still[rank] == 0 }):
+	case w.stall != nil && slices.ContainsFunc(w.stall.waiters, func(rank int) bool { return w.idle[rank] == 0 }):
 		return hook.Calls
 	}
 	return hook.Counters
@@ -211,18 +220,25 @@ func (w *Watcher) judgeStall(depth hook.Depth, now time.Time) (hung *report.Find
 	d := w.job.Diagnose(limit)
 	cause := d.Cause()
 	if cause == nil || d.Waited < limit {
-		w.endStall(now)
+		notSeen := func(rank int) bool { return !w.job.Ranks[rank].Recorded && w.job.Ranks[rank].Exit == nil }
+		if w.stall != nil && !slices.ContainsFunc(w.stall.waiters, notSeen) {
+			w.endStall(now)
+		}
 		return nil
 	}
 	hangs := w.options.Hang > 0 && d.Waited >= w.options.Hang
-	isNew := w.stall == nil || w.stall.Cause().ID != cause.ID || !slices.Equal(w.stall.Cause().Ranks, cause.Ranks)
+	began := now.Add(-d.Waited)
+	isNew := w.stall == nil || !w.stall.is(cause, began, limit)
 	if depth < hook.Stacks {
 		if isNew || hangs {
 			w.wanted = hook.Stacks
 		}
 		return nil
 	}
-	w.stall = &stall{Diagnosis: d, began: now.Add(-d.Waited)}
+	if isNew && w.stall != nil {
+		w.findings.warn(*w.stall.Cause(), w.stall.Activities)
+	}
+	w.stall = &stall{Diagnosis: d, began: began}
 	for rank, a := range d.Graph.Ranks {
 		if a.InCall && a.Age >= limit {
 			w.stall.waiters = append(w.stall.waiters, rank)
@@ -232,14 +248,14 @@ func (w *Watcher) judgeStall(depth hook.Depth, now time.Time) (hung *report.Find
 		return cause
 	}
 	if isNew {
-		w.log.notice(cause.Lines())
+		w.findings.notice(cause.Lines())
 	}
 	return nil
 }
 
 func (w *Watcher) endStall(now time.Time) {
 	if w.stall != nil {
-		w.log.addEndedStall(w.stall.Diagnosis, now.Sub(w.stall.began))
+		w.findings.addEndedStall(w.stall.Diagnosis, now.Sub(w.stall.began))
 		w.stall = nil
 	}
 }
@@ -261,7 +277,7 @@ const (
 func (w *Watcher) EndAttempt(how Ending, now time.Time) (cause *report.Finding, notices []string) {
 	for node, n := range w.nodes {
 		if !n.done {
-			w.forget(node, judge.Unreachable)
+			w.forgetNode(node, judge.Unreachable)
 		}
 	}
 	var d judge.Diagnosis
@@ -271,9 +287,7 @@ func (w *Watcher) EndAttempt(how Ending, now time.Time) (cause *report.Finding, 
 	case RankFailed:
 		d = w.job.Diagnose(0)
 	case Interrupted:
-		if d = w.job.Diagnose(hook.StandsStill); d.Waited < hook.StandsStill {
-			d = judge.Diagnosis{}
-		}
+		d = w.judgeInterruption()
 	}
 	if d.Cause() == nil && w.stall != nil {
 		d = w.stall.Diagnosis
@@ -281,15 +295,35 @@ func (w *Watcher) EndAttempt(how Ending, now time.Time) (cause *report.Finding, 
 	mismatches := slices.DeleteFunc(w.job.PassedMismatches(true), func(f report.Finding) bool {
 		return d.Cause() != nil && d.Cause().ID == f.ID && slices.Equal(d.Cause().Ranks, f.Ranks)
 	})
-	w.log.addMismatches(mismatches)
-	w.log.setStraggler(w.job.Stragglers(&w.arrivals))
-	w.log.endAttempt(d, &w.job)
-	return d.Cause(), w.log.takeNotices()
+	w.findings.addMismatches(mismatches)
+	w.findings.setStraggler(w.stragglers())
+	w.findings.endAttempt(d, &w.job)
+	return d.Cause(), w.findings.takeNotices()
+}
+
+// IdleAfter is how long some rank of a node must have made no progress, for the node to
+// look at its ranks before it passes on a signal.
+const IdleAfter = 2 * time.Second
+
+// judgeInterruption returns the stall in which the job was interrupted, if any. A shorter
+// wait is no cause, and gets a warning.
+func (w *Watcher) judgeInterruption() judge.Diagnosis {
+	d := w.job.Diagnose(min(IdleAfter, w.options.Stall))
+	allLooked := !slices.ContainsFunc(w.nodes, func(n nodeState) bool { return !n.looked })
+	switch cause := d.Cause(); {
+	case cause == nil || !allLooked:
+	case d.Waited >= w.options.Stall:
+		return d
+	case d.Waited >= IdleAfter:
+		w.findings.notice("warning: " + cause.Lines())
+		w.findings.warn(*cause, d.Activities)
+	}
+	return judge.Diagnosis{}
 }
 
 // Result returns all that was found, after the last EndAttempt.
 func (w *Watcher) Result() *Result {
-	r := w.log.result()
+	r := w.findings.result()
 	r.Python = w.python
 	if cause := r.Cause(); cause != nil && cause.ID == judge.Crashed && len(cause.Ranks) > 0 {
 		r.NoError = w.job.Ranks[cause.Ranks[0]].Error == nil
@@ -301,4 +335,4 @@ func (w *Watcher) Result() *Result {
 func (w *Watcher) Ranks() (ranks []judge.Rank, python bool) { return w.job.Ranks, w.python }
 
 // NotSeen says what could not be seen so far.
-func (w *Watcher) NotSeen() []string { return w.log.notSeenSentences() }
+func (w *Watcher) NotSeen() []string { return w.findings.notSeenSentences() }

@@ -50,7 +50,7 @@ func (s *simulation) reply(rank int, request hook.Request) *hook.Reply {
 	done := slices.IndexFunc(s.arrivals, func(a [3]time.Duration) bool { return slices.Max(a[:]) > elapsed })
 	age := elapsed - s.arrivals[issued-1][rank]
 	clock := s.now.Add(s.clocks[rank])
-	reply := &hook.Reply{Request: request, Received: clock, Sent: clock, Python: true, Still: []time.Duration{age.Truncate(pollInterval)}}
+	reply := &hook.Reply{Request: request, Received: clock, Sent: clock, Python: true, Idle: []time.Duration{age.Truncate(pollInterval)}}
 	if request.Depth == hook.Counters {
 		return reply
 	}

@@ -28,7 +28,6 @@ class Group(dist.ProcessGroup):
     """It overrides no collective."""
 
 
-@torch.compile(backend="eager")
 def step(x):
     dist.all_reduce(x)
     dist.all_reduce(x * 2, async_op=True).wait()
@@ -36,18 +35,21 @@ def step(x):
 
 
 def main():
+    fork(lambda: os._exit(2))
     warnings.simplefilter(
         "ignore", DeprecationWarning
     )  # about fork with Gloo's threads
+    compiled = torch.compile(step, backend="eager")
     for _ in range(2):
         dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
         print(
-            step(torch.ones(2)),
+            compiled(torch.ones(2)),
             sorted(t.name for t in threading.enumerate()),
             flush=True,
         )
         time.sleep(1.5)  # long enough to be asked for the stacks
         dist.destroy_process_group()
+    fork(lambda: sys.exit(4))
     dist.init_process_group("gloo")
     for group in dist.group.WORLD, Group(0, 1):
         try:
@@ -72,7 +74,6 @@ def main():
 
     faulthandler.enable(sys.stderr)
     dist.destroy_process_group()
-    fork(lambda: sys.exit(4))
     print("done")
 
 

@@ -27,10 +27,12 @@ type evidence struct {
 	processes []process
 
 	restarts  int
-	verdict   *report.Finding // see logs.Log
-	scheduler string          // see logs.Log
-	folded    bool            // see logs.Log
-	unread    []string        // files, each with the reason
+	verdict   *report.Finding   // see logs.Log
+	warned    []*report.Finding // see logs.Log
+	scheduler string            // see logs.Log
+	caught    bool              // see logs.Log
+	folded    bool              // see logs.Log
+	unread    []string          // files, each with the reason
 	unplaced  []failure
 }
 

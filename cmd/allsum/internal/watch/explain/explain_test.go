@@ -165,8 +165,12 @@ func TestLogs(t *testing.T) {
 			files{"log": each(printed(glooTimeout), 0, 1) + "allsum run: the job failed: rank 0 on a (local rank 0, pid 7) exited with code 1\n  stopped by this launcher: ranks 1,2\n"},
 			"job.stuck-rank[2][]", "did not report waiting",
 		},
+		"errors that were caught": {
+			files{"log": "error: [gloo/transport/tcp/pair.cc:1] Connection closed by peer\nallsum run: the job failed: rank 2 on a (local rank 2, pid 7) exited with code 1\n"},
+			"job.crashed[][]?", "do not show who",
+		},
 		"allsum run's verdict": {
-			files{"log": each(printed(glooTimeout), 0, 1, 2) + "allsum run: the job failed: ranks 1,2 on a, b gave all_reduce another size than the others did\n  rank 2 called x\n  fix: y\n  also failed: rank 0\n"},
+			files{"log": each(printed(glooTimeout), 0, 1, 2) + "allsum run: the job failed: ranks 1,2 on a, b passed a different size to all_reduce\n  rank 2 called x\n  fix: y\n  also failed: rank 0\n"},
 			"job.mismatch[1 2][a b]", "Message:rank 2 called x Fix:y",
 		},
 		"allsum run's restart": {
@@ -290,7 +294,7 @@ func FuzzFile(f *testing.F) {
 	f.Add(prefixed("1: ", printed(badBatch)(3)+torchrun("b", 2, -15, 1)) + "srun: error: b: tasks 0-1: Killed\n")
 	f.Add(each(timedOut, 0, 1) + idle(2) + ncclInfo("c", 7, 2, 3))
 	f.Add("allsum run: rank 0 on a (local rank 0, pid 7) was killed by SIGKILL\n  stopped by this launcher: ranks 1,2\n")
-	f.Add("allsum run: the size differs on ranks 1,3,...,9 on a, b; restart 1 of 2\n  seen\n  fix: this\n")
+	f.Add("allsum run: ranks 1,3,...,9 on a, b called a different collective; restart 1 of 2\n  seen\n  fix: this\n")
 	f.Fuzz(func(t *testing.T, content string) {
 		e := newEvidence()
 		e.noteUnread("file_1", e.read("file_1", strings.NewReader(content)))

@@ -37,8 +37,10 @@ var (
 func (e *evidence) readLog(path string, r io.Reader) error {
 	log, err := logs.Read(r)
 	e.restarts = max(e.restarts, log.Restarts)
+	e.caught = e.caught || log.Caught
 	e.folded = e.folded || log.Folded
 	e.scheduler = cmp.Or(e.scheduler, log.Scheduler)
+	e.warned = append(e.warned, log.Warned...)
 	e.verdict = cmp.Or(e.verdict, log.Verdict)
 	if absolute, err := filepath.Abs(path); err == nil {
 		if local, found := numberIn(localRankFile, absolute); found {

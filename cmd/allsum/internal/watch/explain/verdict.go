@@ -19,6 +19,11 @@ const nextTime = "next time, start it with `allsum run`, or keep all nodes' logs
 func (e *evidence) explain() Explanation {
 	d := e.job.Diagnose(0)
 	named := e.review(&d)
+	named = named || len(d.Findings) == 0 && len(e.warned) > 0
+	_, alike := lists.GroupBy(e.warned, func(f *report.Finding) string { return f.Summary }) // all launchers print the same
+	for _, warnings := range alike {
+		d.Findings = append(d.Findings, *warnings[0])
+	}
 	job := &report.Job{Schema: report.Schema, Command: "explain", WorldSize: len(e.job.Ranks), Restarts: e.restarts, NotSeen: e.notSeen(d.Cause())}
 	job.Calls, job.CallsCompared = e.job.Calls.Counts()
 	if len(d.Findings) == 0 {
@@ -69,6 +74,9 @@ func (e *evidence) proves(f *report.Finding) bool {
 	switch f.ID {
 	case judge.StuckRank: // of several late ranks, one may wait for another in a group that no log shows
 		return allDumped || len(f.Ranks) == 1 && e.provesLate(&e.job.Ranks[f.Ranks[0]])
+	case judge.Crashed: // a victim that catches its error leaves only an exit code too
+		first := &e.job.Ranks[f.Ranks[0]]
+		return !e.caught || first.Error != nil || first.Exit.Signal != 0
 	case judge.Deadlock:
 		return allDumped
 	case judge.Network:
@@ -101,7 +109,7 @@ func (e *evidence) withdraw(d *judge.Diagnosis) {
 	f := d.Cause()
 	what := "ranks were waiting"
 	switch {
-	case e.someError(causes.PeerLost) != nil && e.someError(causes.Timeout) == nil:
+	case f.ID == judge.Crashed || e.someError(causes.PeerLost) != nil && e.someError(causes.Timeout) == nil:
 		f.ID = judge.Crashed
 		what = "some rank has ended"
 	case f.ID == judge.StuckRank && len(f.Ranks) > 0:

@@ -31,26 +31,26 @@ func TestNotesAreReadOnceAndOnlyWhileInTheRing(t *testing.T) {
 	reader := noteReader{file: bytes.NewReader(ring)}
 	write(3)
 	want := judge.Call{Kind: "all_reduce", Type: "int32", Count: 6, Shape: "2 x 3", Site: "train.py:7"}
-	if notes := reader.read(); len(notes) != 3 || notes[2].call != want || len(reader.read()) != 0 {
+	if notes, lost := reader.read(); len(notes) != 3 || notes[2].call != want || lost {
 		t.Fatalf("read %+v", notes)
 	}
 	write(noteSlots + 10)
-	if notes := reader.read(); len(notes) != noteSlots || notes[0].number != 14 {
+	if notes, lost := reader.read(); len(notes) != noteSlots || notes[0].number != 14 || !lost {
 		t.Errorf("read %d notes, from %d", len(notes), notes[0].number)
 	}
 }
 
 func TestConstantsEqualThoseInPython(t *testing.T) {
-	source, _ := python.ReadFile("python/" + judge.HookPackage + "/agent.py")
+	source, _ := python.ReadFile("python/" + judge.HookPackage + "/connection.py")
 	for name, value := range map[string]int{"NOTE_BYTES": noteBytes, "NOTE_SLOTS": noteSlots, "STACK_SIGNAL": stackSignal} {
 		if want := fmt.Sprintf("\n%s = %d", name, value); !bytes.Contains(source, []byte(want)) {
-			t.Errorf("agent.py lacks %q", want)
+			t.Errorf("connection.py lacks %q", want)
 		}
 	}
 }
 
 // snapshotOf gives a record a dump of all_reduces with those numbers, and then notes.
-func snapshotOf(r *record, upToDate bool, dumped []int, lines ...string) (s Snapshot, numbers []uint64) {
+func snapshotOf(r *callLog, upToDate bool, dumped []int, lines ...string) (s Snapshot, numbers []uint64) {
 	var d recorder.Dump
 	for _, n := range dumped {
 		number := recorder.Integer(n)
@@ -59,7 +59,7 @@ func snapshotOf(r *record, upToDate bool, dumped []int, lines ...string) (s Snap
 	r.addDump("gloo", &d)
 	for _, text := range lines {
 		n, _ := parseNote(text, 1)
-		r.addNotes([]note{n})
+		r.addNotes([]note{n}, false)
 	}
 	r.fill(&s, upToDate, 100, time.Unix(1, 0))
 	for _, h := range s.History {
@@ -70,8 +70,8 @@ func snapshotOf(r *record, upToDate bool, dumped []int, lines ...string) (s Snap
 	return s, numbers
 }
 
-func recordOf(members ...int) *record {
-	r := newRecord()
+func recordOf(members ...int) *callLog {
+	r := newCallLog()
 	r.addCreation(creation{Name: "0", Rank: new(0), Members: members})
 	return r
 }
@@ -94,6 +94,15 @@ func TestAfterATransferGloosNotesNeedTheDump(t *testing.T) {
 	}
 }
 
+func TestAWaitWhoseEndMayBeLostIsForgotten(t *testing.T) {
+	r := recordOf(0, 1)
+	snapshotOf(r, true, nil, line(1, "recv awaited", 1, "1"))
+	r.addNotes(nil, true)
+	if s, _ := snapshotOf(r, true, nil); s.AwaitsTransfer() {
+		t.Errorf("transfers: %+v", s.Transfers)
+	}
+}
+
 func TestAGroupThatIsMadeAgainHasAnotherKey(t *testing.T) {
 	r := recordOf(0, 1)
 	r.addCreation(creation{Name: "0", Created: 100})
@@ -105,7 +114,7 @@ func TestAGroupThatIsMadeAgainHasAnotherKey(t *testing.T) {
 }
 
 const stacks = `Current thread 0x02 (most recent call first):
-  File "/tmp/x/_allsum_hook/agent.py", line 1 in serve
+  File "/tmp/x/_allsum_hook/connection.py", line 1 in serve
 
 Thread 0x03 [loader] (most recent call first):
   File "/src/caf\xe9.py", line 2 in fill

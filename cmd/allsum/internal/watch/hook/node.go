@@ -1,17 +1,10 @@
 // Package hook sees into the Python ranks of one node. It puts a sitecustomize module on
 // their PYTHONPATH, which connects back once a rank imports torch. The Python code is in
-// the directory python; agent.py says what it writes.
+// the directory python; connection.py says what it writes.
 package hook
 
 import (
-	"context"
-	"embed"
-	"fmt"
-	"io/fs"
-	"net"
 	"os"
-	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -21,9 +14,6 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/judge"
 	"github.com/allsum-go/allsum/internal/wire"
 )
-
-//go:embed python/*.py python/_allsum_hook/*.py
-var python embed.FS
 
 // A Node watches the ranks of one node, in one attempt. Only Used may be called during Look.
 type Node struct {
@@ -52,90 +42,6 @@ func NewNode(firstRank, ranks, size int) *Node {
 		firstRank: firstRank, size: size, ranks: make([]watched, ranks),
 		startedAt: now, lookedAt: now, awakeSince: now, sentGroups: map[string]bool{},
 	}
-}
-
-// Install writes the hook to a temporary directory, and waits for ranks to connect. If it
-// fails, a Reply says so, once a rank turns out to use torch.distributed.
-func (n *Node) Install() {
-	if runtime.GOOS != "linux" {
-		return
-	}
-	n.whyUnhooked = "Python did not load allsum's hook. It needs Python 3.9 or later, without -E, -I or -S, " +
-		"not started by another Python, and with the PYTHONPATH that allsum run has extended"
-	if err := n.listen(); err != nil {
-		n.whyUnhooked = fmt.Sprintf("allsum's hook needs a temporary directory: %v", err)
-	}
-}
-
-func (n *Node) listen() error {
-	temporary, err := filepath.Abs(os.TempDir())
-	if err != nil {
-		return err
-	}
-	if strings.ContainsRune(temporary, os.PathListSeparator) {
-		return fmt.Errorf("PYTHONPATH cannot name a directory in %q", temporary)
-	}
-	if n.dir, err = os.MkdirTemp(temporary, "allsum-hook-"); err != nil {
-		return err
-	}
-	files, _ := fs.Sub(python, "python")
-	if err := os.CopyFS(n.dir, files); err != nil {
-		return err
-	}
-	if os.Getenv("PYTHONPATH") == "" {
-		if err := os.WriteFile(filepath.Join(n.dir, "pythonpath-was-empty"), nil, 0o600); err != nil {
-			return err
-		}
-	}
-	if n.dirFile, err = os.Open(n.dir); err != nil {
-		return err
-	}
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: n.socketPath("agent")})
-	if err != nil {
-		return err
-	}
-	n.server = wire.Serve(listener, n.accept)
-	return nil
-}
-
-// socketPath names a socket in the hook's directory, whose own path may be too long for that.
-func (n *Node) socketPath(name string) string {
-	return fmt.Sprintf("/proc/self/fd/%d/%s", n.dirFile.Fd(), name)
-}
-
-func (n *Node) accept(ctx context.Context, conn net.Conn, keep func() bool) {
-	keep() // only this user can reach the socket
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	p, err := acceptProcess(conn.(*net.UnixConn))
-	if err != nil {
-		conn.Close()
-		return
-	}
-	p.server = n.socketPath(fmt.Sprint("recorder-", p.pid))
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.connected = append(n.connected, p)
-	n.used = true
-}
-
-// Variables returns what the ranks need in their environment.
-func (n *Node) Variables() map[string]string {
-	if n.server == nil {
-		return nil
-	}
-	path := n.dir
-	if own := os.Getenv("PYTHONPATH"); own != "" {
-		path += string(os.PathListSeparator) + own
-	}
-	return map[string]string{"PYTHONPATH": path}
-}
-
-// StandsStill is how long a rank must have made no progress for [Node.StandsStill].
-const StandsStill = 2 * time.Second
-
-// StandsStill reports whether some rank was not making progress at the last Look.
-func (n *Node) StandsStill() bool {
-	return slices.ContainsFunc(n.ranks, func(r watched) bool { return r.main() != nil && r.main().still >= StandsStill })
 }
 
 // Used reports whether any rank has imported torch.
@@ -176,7 +82,7 @@ func (n *Node) adopt() {
 
 // Look answers a request. It takes what the launcher knows of each local rank.
 func (n *Node) Look(request Request, started []Started) *Reply {
-	reply := &Reply{Request: request, Received: time.Now(), Still: make([]time.Duration, len(n.ranks))}
+	reply := &Reply{Request: request, Received: time.Now(), Idle: make([]time.Duration, len(n.ranks))}
 	elapsed := reply.Received.Sub(n.lookedAt)
 	n.lookedAt = reply.Received
 	const suspended = 15 * time.Second
@@ -192,7 +98,7 @@ func (n *Node) Look(request Request, started []Started) *Reply {
 	for local := range started {
 		looking.Go(func() {
 			r := &n.ranks[local]
-			reply.Still[local] = r.poll(elapsed, request.Depth)
+			reply.Idle[local] = r.poll(elapsed, request.Depth)
 			if request.Depth >= Calls {
 				reply.Ranks[local] = n.snapshot(local, started[local], request.Depth)
 			}
@@ -223,7 +129,7 @@ func (n *Node) addNewGroups(reply *Reply) {
 	reply.Groups = map[string]judge.Group{}
 	for local := range n.ranks {
 		if p := n.ranks[local].main(); p != nil && n.numbersAgree(p) {
-			for key, g := range p.record.groups {
+			for key, g := range p.calls.groups {
 				if !n.sentGroups[key] {
 					n.sentGroups[key] = true
 					reply.Groups[key] = g.Group

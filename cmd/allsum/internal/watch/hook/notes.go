@@ -12,7 +12,7 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/recorder"
 )
 
-// The ring of notes, as agent.py writes it.
+// The ring of notes, as connection.py writes it.
 const (
 	noteBytes = 256
 	noteSlots = 16384
@@ -38,11 +38,11 @@ type noteReader struct {
 	last uint64
 }
 
-// read returns the notes that are new, and still in the ring.
-func (r *noteReader) read() (notes []note) {
+// read returns the notes that are new, and reports whether any were lost before them.
+func (r *noteReader) read() (notes []note, lost bool) {
 	var slot [noteBytes]byte
 	if _, err := r.file.ReadAt(slot[:8], 0); err != nil {
-		return nil
+		return nil, false
 	}
 	last := binary.LittleEndian.Uint64(slot[:8])
 	first := max(r.last, max(last, noteSlots)-noteSlots) + 1
@@ -54,8 +54,9 @@ func (r *noteReader) read() (notes []note) {
 			notes = append(notes, n)
 		}
 	}
-	r.last = last
-	return notes
+	lost = last > r.last && uint64(len(notes)) < last-r.last
+	r.last = max(r.last, last) // two threads may write their numbers out of order
+	return notes, lost
 }
 
 // parseNote reads a slot. It reports false if that does not hold the whole note with that number.

@@ -38,7 +38,7 @@ func (r *watched) main() *process {
 	return last
 }
 
-// poll polls the rank's processes, and returns for how long the main one has stood still.
+// poll polls the rank's processes, and returns for how long the main one has been idle.
 func (r *watched) poll(elapsed time.Duration, depth Depth) time.Duration {
 	for _, p := range r.processes {
 		p.poll(elapsed, depth == Stacks)
@@ -53,11 +53,15 @@ func (r *watched) poll(elapsed time.Duration, depth Depth) time.Duration {
 	if main == nil {
 		return 0
 	}
-	return main.still
+	return main.idle
 }
 
-// maxJobCalls bounds the calls of each group that all ranks together pass on in one look.
-const maxJobCalls = 1 << 17
+// In one look, all ranks together pass on about maxJobCalls of each group's latest calls,
+// and each rank at least minRankCalls.
+const (
+	maxJobCalls  = 1 << 17
+	minRankCalls = 64
+)
 
 func (n *Node) snapshot(local int, started Started, depth Depth) Snapshot {
 	s := Snapshot{Rank: judge.Rank{Host: started.Host, PID: started.PID, Exit: started.Exit}}
@@ -72,13 +76,13 @@ func (n *Node) snapshot(local int, started Started, depth Depth) Snapshot {
 		s.Error = failure(started, nil)
 		return s
 	}
-	if s.Condition == "" && p.holdsGIL() {
-		s.Condition = judge.HoldsGIL
+	if p.holdsGIL() {
+		s.Condition = cmp.Or(s.Condition, judge.HoldsGIL)
+		if depth == Stacks {
+			p.signalForStacks()
+		}
 	}
-	if depth == Stacks && p.holdsGIL() {
-		p.signalForStacks()
-	}
-	upToDate := p.dump(s.Condition == judge.Stopped)
+	upToDate := p.dump(s.Condition == judge.Suspended)
 	s.Error = failure(started, p.failure)
 	if depth == Stacks {
 		s.Threads = p.threads
@@ -88,15 +92,22 @@ func (n *Node) snapshot(local int, started Started, depth Depth) Snapshot {
 		return s
 	}
 
-	s.Recorded = upToDate && !n.ranks[local].unhooked
 	now := time.Now()
-	p.record.addNotes(p.noteReader.read())
-	p.record.fill(&s, upToDate && len(p.served) > 0, min(max(maxJobCalls/n.size, 128), noteSlots), now)
+	p.calls.addNotes(p.noteReader.read())
+	if backend := p.calls.unrecordedBackend(); p.finished && backend != "" {
+		p.problem = cmp.Or(p.problem, noRecorder(backend))
+	}
+	s.NewGroup = p.calls.newGroup()
+	s.Handling = p.handling
+	p.calls.fill(&s, upToDate && len(p.served) > 0, min(max(maxJobCalls/n.size, minRankCalls), noteSlots), now)
 	s.Exiting = p.finished
 	if p.function != "" && p.function == p.blockedIn() {
-		s.Blocked = p.record.blocked(p.function, n.size)
-		s.Blocked.Age = p.still
+		s.Blocked = p.calls.blocked(p.function, n.size)
+		s.Blocked.Age = p.idle
 	}
+	// Without a flight record, a rank may be waiting in a call from C++, such as DDP's.
+	withoutRecord := p.world != nil && len(p.served) == 0 && !p.finished && s.Blocked == nil && !s.AwaitsTransfer()
+	s.Recorded = upToDate && !withoutRecord && !n.ranks[local].unhooked
 	s.limitAges(now.Sub(n.awakeSince))
 	return s
 }
@@ -134,11 +145,11 @@ func failure(started Started, fromHook *judge.Error) *judge.Error {
 func condition(pid int) judge.Condition {
 	switch info, _ := procinfo.Of(pid); {
 	case info.State == 'T' || info.State == 't':
-		return judge.Stopped
+		return judge.Suspended
 	case info.State == 'D' && procinfo.IsSwapping(pid):
 		return judge.Swapping
 	case info.State == 'D':
-		return judge.OnDisk
+		return judge.Uninterruptible
 	}
 	return ""
 }

@@ -28,8 +28,8 @@ type Reply struct {
 	Request
 	Received, Sent time.Time // by the node's clock
 
-	Still   []time.Duration // by local rank, for how long it has made no progress
-	Python  bool            // some rank has begun to use torch.distributed
+	Idle    []time.Duration // by local rank, for how long it has made no progress
+	Python  bool            // some rank has imported torch
 	NotSeen []NotSeen       `json:",omitempty"`
 
 	// From the depth Calls on.

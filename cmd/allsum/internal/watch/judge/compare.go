@@ -112,11 +112,9 @@ func (c *Comparer) Counts() (made, compared uint64) {
 // Forget frees the collectives that all ranks have passed, except for each group's first
 // mismatches. It serves a caller that adds each rank's calls in order, and once.
 func (c *Comparer) Forget() {
-	const (
-		maxMismatches = 64
-		maxLead       = 1 << 15 // calls that are kept for a rank that gives none
-	)
+	const maxMismatches = 64
 	for _, g := range c.groups {
+		maxLead := uint64(min(1<<15, 1<<22/max(g.size, 1))) // calls that are kept for a rank that gives none
 		latest := slices.Collect(maps.Values(g.latest))
 		passed := max(slices.Max(latest), maxLead) - maxLead
 		if len(latest) >= g.size {

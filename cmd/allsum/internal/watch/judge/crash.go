@@ -117,7 +117,7 @@ func (j *Job) firstCauses() []int {
 
 // abortedWhileWaiting reports whether ranks without a known error ended as PyTorch's
 // watchdog ends them: by SIGABRT, in a call that waits for others.
-func (s *scene) abortedWhileWaiting(ranks []int, waits []wait) bool {
+func (s *analysis) abortedWhileWaiting(ranks []int, waits []wait) bool {
 	const shortestTimeout = 5 * time.Second
 	return s.Ranks[ranks[0]].Exit.Signal == syscall.SIGABRT &&
 		slices.ContainsFunc(waits, func(w wait) bool { return w.rank == ranks[0] && w.age > shortestTimeout })
@@ -130,7 +130,7 @@ var signalFixes = map[syscall.Signal]string{
 	syscall.SIGSEGV: "native code has crashed: get its frames from a core dump, and check that all extensions were built for this PyTorch",
 }
 
-func (s *scene) crashed(ranks []int) *report.Finding {
+func (s *analysis) crashed(ranks []int) *report.Finding {
 	first := &s.Ranks[ranks[0]]
 	fix := "read that rank's output"
 	lines := detailLines(ranks, func(rank int) []string { return s.Ranks[rank].stackLines() })
@@ -149,13 +149,13 @@ func (s *scene) crashed(ranks []int) *report.Finding {
 	return s.finding(Crashed, ranks, s.name(ranks)+" "+first.howItFailed(), append(lines, s.waiterLines(ranks)...), fix)
 }
 
-func (s *scene) describeError(rank int) []string {
+func (s *analysis) describeError(rank int) []string {
 	r := &s.Ranks[rank]
 	return append([]string{r.Error.headline()}, r.stackLines()...)
 }
 
 // networkError judges the errors that the network has caused. It returns nil if there are none.
-func (s *scene) networkError() *report.Finding {
+func (s *analysis) networkError() *report.Finding {
 	ranks := s.ranksWhere(func(r *Rank) bool { return r.hasError(causes.Network) })
 	if len(ranks) == 0 {
 		return nil
@@ -164,7 +164,7 @@ func (s *scene) networkError() *report.Finding {
 }
 
 // reported returns a finding that blames nobody, for an error that some ranks have.
-func (s *scene) reported(id string, ranks []int) *report.Finding {
+func (s *analysis) reported(id string, ranks []int) *report.Finding {
 	cause := s.Ranks[ranks[0]].Error.cause()
 	summary := fmt.Sprintf("%s %s: %s", s.name(ranks), oneOrMany(ranks, "reports", "report"), cause.Meaning)
 	return s.finding(id, nil, summary, detailLines(ranks, s.describeError), cause.Fix)

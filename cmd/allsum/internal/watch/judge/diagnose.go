@@ -2,7 +2,9 @@ package judge
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
@@ -41,13 +43,13 @@ func (d *Diagnosis) Cause() *report.Finding {
 func (j *Job) Diagnose(stalled time.Duration) Diagnosis {
 	j.markFailedCalls()
 	waits := j.waits()
-	s := newScene(j, j.waitGraph(waits, stalled))
+	s := analyze(j, j.waitGraph(waits, stalled))
 	stalledWaits := slices.DeleteFunc(slices.Clone(waits), func(w wait) bool { return w.age < stalled })
 	if len(stalledWaits) > 0 && len(s.graph.Culprits) == 0 {
 		// All ranks have enqueued the calls, but perhaps those of two groups in opposite orders.
 		ordered := j.oldestOnly()
 		if graph := ordered.waitGraph(ordered.waits(), stalled); len(graph.Blockers.Cycle) > 0 {
-			s = newScene(j, graph)
+			s = analyze(j, graph)
 		}
 	}
 
@@ -55,6 +57,7 @@ func (j *Job) Diagnose(stalled time.Duration) Diagnosis {
 	var culprits []int
 	cause := s.cause(stalledWaits)
 	if cause != nil {
+		cause.Message = strings.TrimSpace(cause.Message + "\n" + j.handlingLine(cause.Ranks))
 		d.Findings = append(d.Findings, *cause)
 		culprits = cause.Ranks
 	}
@@ -67,9 +70,19 @@ func (j *Job) Diagnose(stalled time.Duration) Diagnosis {
 	return d
 }
 
+// handlingLine quotes an exception that one of the ranks has not let through yet, or returns "".
+func (j *Job) handlingLine(ranks []int) string {
+	for _, rank := range ranks {
+		if r := &j.Ranks[rank]; r.Handling != "" && r.Error == nil {
+			return fmt.Sprintf("rank %d is handling %s", rank, r.Handling)
+		}
+	}
+	return ""
+}
+
 // cause tries the kinds of fault in turn, with causes before their effects. It returns
 // nil if it finds none.
-func (s *scene) cause(stalled []wait) *report.Finding {
+func (s *analysis) cause(stalled []wait) *report.Finding {
 	crashed := s.firstCauses()
 	hasError := len(crashed) > 0 && s.Ranks[crashed[0]].Error != nil
 	blocking := s.blockingMismatch(stalled)
@@ -81,7 +94,7 @@ func (s *scene) cause(stalled []wait) *report.Finding {
 	case len(crashed) > 0 && !s.abortedWhileWaiting(crashed, stalled):
 		return s.crashed(crashed)
 	}
-	if f := cmp.Or(s.unfitTransfer(stalled), s.mismatchError()); f != nil {
+	if f := cmp.Or(s.transferMismatch(stalled), s.memberMismatch(stalled), s.mismatchError()); f != nil {
 		return f
 	}
 	// A rank that leaves can break connections. One that is only late cannot.

@@ -2,11 +2,15 @@
 // fault. It serves allsum run, status and explain, which only differ in where they get
 // the facts for a [Job]: from live ranks, from NCCL's RAS service, or from logs and dumps.
 //
-// The package is pure: it uses no files, sockets or clock. All ranks are in the job's
+// It follows waits with package blame, as the library does. For the library's own jobs,
+// whose ranks have done that themselves, [OfLibrary] gives the same findings.
+//
+// The package uses no files, sockets or clock. All ranks are in the job's
 // numbering, never in that of a group.
 package judge
 
 import (
+	"slices"
 	"syscall"
 	"time"
 
@@ -40,6 +44,9 @@ type Rank struct {
 	// Blocked is a wait that no flight recorder shows, such as in init_process_group.
 	Blocked *Blocked `json:",omitempty"`
 
+	NewGroup *NewGroup `json:",omitempty"` // the last that it is a member of
+
+	Handling  string    `json:",omitempty"` // the exception that its main thread is handling, as in a finally block
 	Threads   []Thread  `json:",omitempty"` // the main thread first
 	Condition Condition `json:",omitempty"`
 	Warnings  []string  `json:",omitempty"` // NCCL's, the earliest first
@@ -48,6 +55,11 @@ type Rank struct {
 	Exit      *Exit     `json:",omitempty"` // nil while it runs, or if that is not known
 
 	callFailed bool // see markFailedCalls
+}
+
+// AwaitsTransfer reports whether the rank waits in a send or a receive.
+func (r *Rank) AwaitsTransfer() bool {
+	return slices.ContainsFunc(r.Transfers, func(t Transfer) bool { return t.Awaited })
 }
 
 // Progress is how far a rank has come in one group's collectives, which count from 1.
@@ -68,8 +80,8 @@ type Transfer struct {
 	Call  Call // its Kind is Send or Recv
 	Peer  int  // or AnyRank
 	Tag   int  `json:",omitempty"`
-	// Number counts the rank's transfers of this kind with this peer. It is zero if the
-	// rank lists no transfer that has in fact ended.
+	// Number counts the rank's transfers of this kind with this peer. It is for Gloo,
+	// where a posted transfer may have ended unseen. Under NCCL it is zero.
 	Number uint64 `json:",omitempty"`
 
 	Awaited bool `json:",omitempty"` // the rank, or its GPU, waits for it; else it is only posted
@@ -82,8 +94,14 @@ const AnyRank = -1
 // Blocked is a function of torch.distributed that does not return.
 type Blocked struct {
 	Call    Call  // its Kind is the function's name
-	Members []int `json:",omitempty"` // the ranks that must call it too; nil: not known
+	Members []int `json:",omitempty"` // the ranks that must call it too; nil: any rank may have to
 	Age     time.Duration
+}
+
+// A NewGroup is one rank's call of new_group.
+type NewGroup struct {
+	Name    string // which PyTorch gives it by counting the calls
+	Members string // such as "ranks 0-3"
 }
 
 // A Frame is one line of a Python stack.
@@ -101,12 +119,12 @@ type Condition string
 
 // The conditions. Each reads well after "the process".
 const (
-	Stopped     Condition = "is stopped by a signal or a debugger"
-	Swapping    Condition = "is swapping"
-	OnDisk      Condition = "is blocked on a file system or in a driver"
-	HoldsGIL    Condition = "holds the GIL in native code"
-	Frozen      Condition = "is frozen or unreachable"
-	Unreachable Condition = "does not answer"
+	Suspended       Condition = "is stopped by a signal or a debugger"
+	Swapping        Condition = "is swapping"
+	Uninterruptible Condition = "is blocked on a file system or in a driver"
+	HoldsGIL        Condition = "holds the GIL in native code"
+	NoHeartbeat     Condition = "is frozen or unreachable"
+	Unreachable     Condition = "does not answer"
 )
 
 // An Error is a Python exception, or a fatal error of native code.

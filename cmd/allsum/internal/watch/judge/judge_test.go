@@ -109,7 +109,7 @@ func TestRunningJob(t *testing.T) {
 		}, "error job.stuck-rank [2]"},
 		"stopped inside the call": {func(j *Job) {
 			j.enter(world, allReduce, 0, 1, 2, 3)
-			j.Ranks[2].Recorded, j.Ranks[2].Condition = false, Stopped
+			j.Ranks[2].Recorded, j.Ranks[2].Condition = false, Suspended
 		}, "error job.stuck-rank [2]"},
 		"a rank that is not seen may be a victim": {func(j *Job) {
 			j.enter(world, allReduce, 0, 1)
@@ -141,6 +141,13 @@ func TestRunningJob(t *testing.T) {
 		"one rank makes a call after the others' last": {func(j *Job) {
 			j.enter(world, allReduce, 1)
 			j.block(destroy, 0, 2, 3)
+		}, "error job.mismatch [1]"},
+		"a different list for new_group": {func(j *Job) {
+			j.block("new_group", 0, 2)
+			for rank, members := range []string{"ranks 0-2", "ranks 0,1", "ranks 0-2"} {
+				j.Ranks[rank].NewGroup = &NewGroup{"1", members}
+				j.Ranks[rank].Threads = []Thread{stack("~/torch/distributed/distributed_c10d.py new_group")}
+			}
 		}, "error job.mismatch [1]"},
 		"both receive": {func(j *Job) {
 			j.transfer(0, Recv, 1)
@@ -232,6 +239,11 @@ func TestFailedJob(t *testing.T) {
 		"the watchdog aborts a victim, whose stderr is not seen": {func(j *Job) {
 			j.enter(world, allReduce, 0, 1, 3)
 			j.exit(0, 134, syscall.SIGABRT, 1)
+		}, "error job.stuck-rank [2]"},
+		"a monitored barrier times out": {func(j *Job) {
+			for _, rank := range []int{0, 1, 3} {
+				j.Ranks[rank].Error = &Error{Text: timedOut, Stack: stack("~/torch/distributed/distributed_c10d.py monitored_barrier")}
+			}
 		}, "error job.stuck-rank [2]"},
 		"a rank runs out of data": {func(j *Job) {
 			j.finish(allReduce, 0, 1, 3)

@@ -33,7 +33,7 @@ func OfLibrary(hosts []string, graph blame.WaitGraph, verdict *fault.Fault, last
 	for rank, a := range graph.Ranks {
 		j.Ranks[rank] = Rank{Host: hosts[rank], Recorded: a.State != blame.Silent}
 		if a.State == blame.Silent {
-			j.Ranks[rank].Condition = Frozen
+			j.Ranks[rank].Condition = NoHeartbeat
 		}
 		stalled = stalled || a.State == blame.Waiting
 	}
@@ -47,7 +47,7 @@ func OfLibrary(hosts []string, graph blame.WaitGraph, verdict *fault.Fault, last
 		}
 		findings = append(findings, *j.finding(id, j.existing(verdict.Culprits), verdict.Sentence(), nil, cmp.Or(verdict.Fix, libraryFixes[id])))
 	case stalled:
-		f := newScene(j, graph).stall()
+		f := analyze(j, graph).stall()
 		if len(f.Ranks) == 0 || j.Ranks[f.Ranks[0]].Recorded {
 			f.Fix = libraryFixes[f.ID]
 		}

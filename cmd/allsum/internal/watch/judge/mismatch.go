@@ -15,8 +15,8 @@ import (
 const sameCalls = "make the same calls, in the same order and with the same sizes and types, on all ranks of the group"
 
 // blockingMismatch returns the first of the collectives in which ranks wait, and differ.
-// If ranks wait for nobody, an earlier mismatch of their group will do.
-func (s *scene) blockingMismatch(waits []wait) *collective {
+// If ranks wait for nobody, a mismatch of their group shortly before will do.
+func (s *analysis) blockingMismatch(waits []wait) *collective {
 	var first *collective
 	for _, w := range waits {
 		if c := s.Calls.collective(w.point.group, w.point.number); c.mismatched() && (first == nil || c.number < first.number) {
@@ -24,8 +24,9 @@ func (s *scene) blockingMismatch(waits []wait) *collective {
 		}
 	}
 	for _, c := range s.Calls.firstMismatches() {
-		waitedIn := slices.ContainsFunc(waits, func(w wait) bool { return w.point.group == c.group })
-		if first == nil && waitedIn && len(s.graph.Culprits) == 0 {
+		const recent = 64
+		soonAfter := slices.ContainsFunc(waits, func(w wait) bool { return w.point.group == c.group && w.point.number <= c.number+recent })
+		if first == nil && soonAfter && len(s.graph.Culprits) == 0 {
 			return c
 		}
 		// One extra call makes many later ones differ too.
@@ -58,12 +59,12 @@ func (j *Job) mismatch(c *collective) *report.Finding {
 		lines = append(lines, lists.Ranks(callers[i])+" called "+j.describeCollective(c.group, c.number, call)+atSite(site))
 	}
 	what := cmp.Or(c.variants[order[0]].call.differs(c.variants[usual].call), "collective")
-	summary := fmt.Sprintf("%s gave %s another %s than the others did", j.name(culprits), c.variants[usual].call.name(), what)
+	summary := fmt.Sprintf("%s passed a different %s to %s", j.name(culprits), what, c.variants[usual].call.name())
 	switch {
 	case len(culprits) == 0:
 		summary = fmt.Sprintf("the %s differs between ranks, and no side has a majority", what)
 	case what == "collective":
-		summary = j.name(culprits) + " called another collective than the others did"
+		summary = j.name(culprits) + " called a different collective"
 	}
 	return j.finding(Mismatch, culprits, summary, lines, sameCalls)
 }
@@ -85,10 +86,13 @@ func (j *Job) PassedMismatches(ended bool) (warnings []report.Finding) {
 		unfinished := slices.ContainsFunc(callers, func(rank int) bool {
 			r := &j.Ranks[rank]
 			p := r.progress(c.group)
-			return p.Done < c.number && !r.succeeded() || p.Issued == c.number && r.hasFailed()
+			failedInIt := p.Issued == c.number && r.hasFailed()
+			return failedInIt || p.Done < c.number && !r.succeeded()
 		})
 		g := j.Calls.groups[c.group]
-		decided := ended || g.complete(c) || 2*(len(callers)-len(c.minority())) > g.size && len(c.minority()) > 0
+		minority := c.minority()
+		hasMajority := len(minority) > 0 && 2*(len(callers)-len(minority)) > g.size
+		decided := ended || g.complete(c) || hasMajority
 		if decided && !unfinished && len(warnings) < most {
 			f := j.mismatch(c)
 			f.Severity = report.Warning
@@ -99,9 +103,9 @@ func (j *Job) PassedMismatches(ended bool) (warnings []report.Finding) {
 	return warnings
 }
 
-// unfitTransfer judges a send and a receive that wait for each other, and differ in size
+// transferMismatch judges a send and a receive that wait for each other, and differ in size
 // or type. It returns nil if there is none.
-func (s *scene) unfitTransfer(waits []wait) *report.Finding {
+func (s *analysis) transferMismatch(waits []wait) *report.Finding {
 	for _, w := range waits {
 		t := w.point.transfer
 		if t == nil || t.Peer < 0 || t.Peer >= len(s.Ranks) {
@@ -119,8 +123,34 @@ func (s *scene) unfitTransfer(waits []wait) *report.Finding {
 	return nil
 }
 
+// memberMismatch judges ranks that wait in new_group, and have given it different members.
+// It returns nil if there are none.
+func (s *analysis) memberMismatch(waits []wait) *report.Finding {
+	i := slices.IndexFunc(waits, func(w wait) bool { return s.Ranks[w.rank].stack().BlockedIn() == "new_group" })
+	if i < 0 || s.Ranks[waits[i].rank].NewGroup == nil {
+		return nil
+	}
+	name := s.Ranks[waits[i].rank].NewGroup.Name
+	callers := s.ranksWhere(func(r *Rank) bool { return r.NewGroup != nil && r.NewGroup.Name == name })
+	members := func(rank int) string { return s.Ranks[rank].NewGroup.Members }
+	_, sets := lists.GroupBy(callers, members)
+	if len(sets) < 2 {
+		return nil
+	}
+	culprits, _ := lists.Minority(sets)
+	const most = 4
+	lines := folded(callers, most, members, func(ranks []int) []string {
+		return []string{fmt.Sprintf("%s called new_group #%s with %s", lists.Ranks(ranks), name, members(ranks[0]))}
+	})
+	summary := s.name(culprits) + " passed a different list of ranks to new_group"
+	if len(culprits) == 0 {
+		summary = "the list for new_group differs between ranks, and no side has a majority"
+	}
+	return s.finding(Mismatch, culprits, summary, lines, "have all ranks make every call of new_group, with the same lists in the same order")
+}
+
 // mismatchError judges a library's own error about ranks that differ. It returns nil if there is none.
-func (s *scene) mismatchError() *report.Finding {
+func (s *analysis) mismatchError() *report.Finding {
 	reporters := s.ranksWhere(func(r *Rank) bool { return r.hasError(causes.Mismatch) })
 	if len(reporters) == 0 {
 		return nil
@@ -128,7 +158,7 @@ func (s *scene) mismatchError() *report.Finding {
 	f := s.reported(Mismatch, reporters)
 	if culprits := s.otherModels(reporters); len(culprits) > 0 {
 		f.Ranks, f.Hosts = culprits, s.hosts(culprits)
-		f.Summary = s.name(culprits) + " built another model than the others did"
+		f.Summary = s.name(culprits) + " built a different model"
 	}
 	return f
 }

@@ -51,10 +51,10 @@ func (t Thread) Site() string {
 	return ""
 }
 
-// lines describes a stack in up to two lines: the user's frames, and then the frames
-// of the library that the innermost of them has called.
+// lines describes a stack in up to two lines: the user's frames, and then the library
+// function that the innermost of them has called, with where that is now.
 func (t Thread) lines() []string {
-	const maxOwn, maxLibrary = 4, 3
+	const maxOwn = 4
 	all, own := t.withoutHook(), t.own()
 	if len(own) == 0 {
 		own = all
@@ -63,8 +63,11 @@ func (t Thread) lines() []string {
 		return nil
 	}
 	lines := []string{own.chain(maxOwn)}
-	if inside := all[:slices.Index(all, own[0])]; len(inside) > 0 {
-		lines = append(lines, "inside "+inside.chain(maxLibrary))
+	switch inside := all[:slices.Index(all, own[0])]; {
+	case len(inside) == 1:
+		lines = append(lines, fmt.Sprint("inside ", inside[0]))
+	case len(inside) > 1:
+		lines = append(lines, fmt.Sprint("inside ", inside[len(inside)-1], ", now at ", inside[0]))
 	}
 	return lines
 }

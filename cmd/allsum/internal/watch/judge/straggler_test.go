@@ -46,6 +46,7 @@ func (tr training) straggler() (ranks []int, summary string) {
 			reduce(members, step)
 		}
 	}
+	a.Measure()
 	if f := j.Stragglers(&a); f != nil {
 		return f.Ranks, f.Summary
 	}

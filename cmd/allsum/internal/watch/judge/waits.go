@@ -44,6 +44,16 @@ func (j *Job) waits() []wait {
 	if len(waits) == 0 {
 		return leaving
 	}
+	// Package blame takes a rank in a young call to be late. A victim is not, however soon its call failed.
+	var longest time.Duration
+	for _, w := range waits {
+		longest = max(longest, w.age)
+	}
+	for i, w := range waits {
+		if j.Ranks[w.rank].isVictim() {
+			waits[i].age = max(w.age, min(longest, blame.StallAfter))
+		}
+	}
 	return waits
 }
 
@@ -51,7 +61,9 @@ const destroy = "destroy_process_group"
 
 func (j *Job) waitsOf(rank int) (waits []wait) {
 	r := &j.Ranks[rank]
-	if !r.Recorded && !r.isVictim() || r.succeeded() || r.isFirstCause() && r.Error != nil {
+	unseen := !r.Recorded && !r.isVictim()
+	raised := r.isFirstCause() && r.Error != nil
+	if unseen || raised || r.succeeded() {
 		return nil
 	}
 	for _, p := range r.Progress {
@@ -74,7 +86,7 @@ func (j *Job) waitsOf(rank int) (waits []wait) {
 		return nil
 	}
 	// A call that has failed counts as ended, but its rank waited in it up to then.
-	if function := r.stack().BlockedIn(); function != "" && (last == nil || createsGroup(function)) {
+	if function := r.stack().BlockedIn(); function != "" && (last == nil || isNeverRecorded(function)) {
 		return []wait{{rank: rank, point: syncPoint{function: function}, call: Call{Kind: function}}}
 	}
 	if last == nil {
@@ -83,8 +95,9 @@ func (j *Job) waitsOf(rank int) (waits []wait) {
 	return []wait{{rank, syncPoint{group: last.Group, number: last.Issued}, last.Call, last.Age}}
 }
 
-func createsGroup(function string) bool {
-	return function == "init_process_group" || function == "new_group"
+// isNeverRecorded reports whether a function waits for other ranks without a collective.
+func isNeverRecorded(function string) bool {
+	return function == "init_process_group" || function == "new_group" || function == "monitored_barrier"
 }
 
 func (p Progress) started() uint64 { return p.Issued - min(p.Queued, p.Issued) }
@@ -205,7 +218,7 @@ func (j *Job) waitGraph(waits []wait, stalled time.Duration) blame.WaitGraph {
 		absent := j.absent(waitsAt[i])
 		members := blame.RangesOf(append([]int{waitsAt[i][0].rank}, absent...))
 		for _, rank := range absent {
-			groups[rank] = append(groups[rank], blame.GroupStatus{ID: id, Members: members, Age: never})
+			groups[rank] = append(groups[rank], blame.GroupStatus{ID: id, Members: members, Age: noCallAge})
 		}
 		for _, w := range waitsAt[i] {
 			record := blame.Record{Phase: j.describeWait(w), Site: cmp.Or(w.call.Site, j.Ranks[w.rank].stack().Site())}
@@ -233,8 +246,8 @@ func (j *Job) waitGraph(waits []wait, stalled time.Duration) blame.WaitGraph {
 	return evidence.WaitGraphAfter(stalled)
 }
 
-// never is the age of a group in which a rank has made no call.
-const never = 1000 * time.Hour
+// noCallAge is the age of a group in which a rank has made no call.
+const noCallAge = 1000 * time.Hour
 
 // hasLeft reports whether the rank will make no more calls, by its own doing.
 func (r *Rank) hasLeft() bool {

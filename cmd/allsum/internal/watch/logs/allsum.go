@@ -14,6 +14,7 @@ var allsumRules = []rule{
 	{"allsum run: ", regexp.MustCompile(`allsum run: the job failed(?: after (\d+) restarts?)?: (.+)`), (*scanner).readJobFailed},
 	{"allsum run: ", regexp.MustCompile(`allsum run: (.+); restart (\d+) of \d+`), (*scanner).readRestart},
 	{"allsum run: ", regexp.MustCompile(`allsum run: the wait .*has ended`), (*scanner).readStallEnded},
+	{"allsum run: ", regexp.MustCompile(`allsum run: warning: (.+)`), (*scanner).readWarningFinding},
 	{"allsum run: ", regexp.MustCompile(`allsum run: ((?:ranks?|the|all) .+)`), (*scanner).readStall},
 	{"(local rank ", rankDied, (*scanner).readRankDied},
 	{"by this launcher", regexp.MustCompile(`stopped by this launcher: ranks? ([\d,-]+)`), (*scanner).readStoppedRanks},
@@ -31,7 +32,9 @@ var verdicts = []struct {
 	summary *regexp.Regexp
 }{
 	{judge.StuckRank, regexp.MustCompile(`^(?:the GPU of )?` + culprits + ` (?:is stuck|are stuck|is stopped|are stopped|left the group)`)},
-	{judge.Mismatch, regexp.MustCompile(`^` + culprits + ` (?:made a call that|called another|gave \w+ another|built another)`)},
+	{judge.Mismatch, regexp.MustCompile(`^` + culprits + ` (?:made a call that|(?:called|passed|built) a different)`)},
+	{judge.Mismatch, regexp.MustCompile(`^()()the [a-z_ ]+ differs between ranks`)},
+	{judge.Straggler, regexp.MustCompile(`^` + culprits + ` keeps? arriving last`)},
 	{judge.Deadlock, regexp.MustCompile(`^` + culprits + ` wait for each other`)},
 	{judge.Network, regexp.MustCompile(`^()()all ranks have made the same call`)},
 }
@@ -62,14 +65,30 @@ func (s *scanner) readStallEnded(line, []string) { s.log.Verdict = nil }
 
 // readVerdict begins the log's Verdict, if the summary is that of one.
 func (s *scanner) readVerdict(out *output, summary string) {
+	if f := findingOf(summary, report.Error); f != nil {
+		s.log.Verdict = f
+		out.verdict = f
+	}
+}
+
+func (s *scanner) readWarningFinding(l line, groups []string) {
+	const most = 8
+	f := findingOf(groups[1], report.Warning)
+	if f != nil && len(s.log.Warned) < most {
+		s.log.Warned = append(s.log.Warned, f)
+		s.output(l.Output).verdict = f
+	}
+}
+
+// findingOf returns the finding that begins with a summary, or nil.
+func findingOf(summary string, severity report.Severity) *report.Finding {
 	for _, v := range verdicts {
 		if groups := v.summary.FindStringSubmatch(summary); groups != nil {
 			hosts := strings.Fields(strings.ReplaceAll(keep(groups[2]), ",", ""))
-			s.log.Verdict = &report.Finding{ID: v.id, Severity: report.Error, Ranks: unfold(groups[1]), Hosts: hosts, Summary: keep(summary)}
-			out.verdict = s.log.Verdict
-			return
+			return &report.Finding{ID: v.id, Severity: severity, Ranks: unfold(groups[1]), Hosts: hosts, Summary: keep(summary)}
 		}
 	}
+	return nil
 }
 
 // continueVerdict reads the indented lines of a verdict up to its fix, and reports whether the text is one.

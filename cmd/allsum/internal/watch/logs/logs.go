@@ -21,10 +21,12 @@ const DefaultGroup = "0"
 // A Log is what one file says. If the job was restarted, it is about the last attempt that failed.
 type Log struct {
 	Processes []*Process
-	Restarts  int             // before that attempt
-	Verdict   *report.Finding // that allsum run has printed on the live job
-	Scheduler string          // Slurm's words for why it ended the job, or a process in it
-	Folded    bool            // Ray has left out lines that several ranks printed alike
+	Restarts  int               // before that attempt
+	Verdict   *report.Finding   // that allsum run has printed on the live job
+	Warned    []*report.Finding // its first warnings
+	Scheduler string            // Slurm's words for why it ended the job, or a process in it
+	Caught    bool              // some rank has caught and printed an error that points to another
+	Folded    bool              // Ray has left out lines that several ranks printed alike
 }
 
 // An Output is one of the streams that a scheduler has merged into a file. It is a

@@ -12,7 +12,7 @@ var markers []string
 var markerEnds [1 << 16]bool
 
 func init() {
-	markers = append([]string{foldedByRay}, errorMarkers...)
+	markers = append([]string{foldedByRay, glooError}, errorMarkers...)
 	for _, r := range rules {
 		markers = append(markers, r.marker)
 	}

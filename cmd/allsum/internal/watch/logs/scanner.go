@@ -43,7 +43,10 @@ var rules = slices.Concat(allsumRules, ncclRules, launcherRules)
 // continue it. All others are only searched for markers, which is many times faster.
 const closeReading = 2000
 
-const foldedByRay = "x across cluster]"
+const (
+	foldedByRay = "x across cluster]"
+	glooError   = "gloo/transport/"
+)
 
 type scanner struct {
 	log       Log
@@ -86,6 +89,8 @@ func (s *scanner) readLine(l line) {
 	}
 	if s.applyRule(l) || s.readErrorLine(l) {
 		s.toParse = closeReading
+	} else if strings.Contains(l.text, glooError) && !isOwn(l.text) {
+		s.log.Caught = true
 	}
 }
 

@@ -54,7 +54,7 @@ func (d *Dump) Records() []*Record {
 			batches[r] = nil
 			continue
 		}
-		// An entry is of a batch only if it never gets a state of its own.
+		// Entries that no closing one follows were launched singly.
 		if len(batch) > 0 && !batch[0].sameLaunch(e) {
 			r.addEach(batch)
 			batch = nil

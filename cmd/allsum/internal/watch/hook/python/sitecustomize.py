@@ -15,17 +15,21 @@ if sys.hexversion >= 0x03090000:
     except Exception:
         pass  # the launcher says that it cannot see this rank
 
+try:
+    working_directory = os.getcwd()
+except OSError:
+    working_directory = ""
+
 entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
 if entries == [directory]:
     del os.environ["PYTHONPATH"]
 elif directory in entries:
-    if os.path.exists(os.path.join(directory, "pythonpath-was-empty")):
+    if os.path.exists(os.path.join(directory, "stands-for-an-empty-entry")):
         # A shell script has made it "src:$PYTHONPATH". Without allsum, that would have
         # had an empty entry, which stands for the working directory.
-        sys.path.insert(sys.path.index(directory), os.getcwd())
+        sys.path.insert(sys.path.index(directory), working_directory)
         entries[entries.index(directory)] = ""
-    else:
-        entries.remove(directory)
+    entries = [entry for entry in entries if entry != directory]
     os.environ["PYTHONPATH"] = os.pathsep.join(entries)
 sys.path.remove(directory)
 sys.path_importer_cache.pop(directory, None)

@@ -36,9 +36,9 @@ class ImportWatcher:
             pass
 
     def connect(self) -> bool:
-        from . import agent
+        from .connection import Connection
 
-        self.agent = agent.Agent(self.directory, self.rank)
+        self.connection = Connection(self.directory, self.rank)
         return True
 
     def patch(self) -> bool:
@@ -46,7 +46,7 @@ class ImportWatcher:
             return False
         from . import calls
 
-        calls.patch(self.agent)
+        calls.patch(self.connection)
         return True
 
 

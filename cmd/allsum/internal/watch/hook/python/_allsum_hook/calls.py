@@ -13,19 +13,21 @@ import inspect
 import os
 import sys
 import time
-import weakref
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from types import FrameType
+from weakref import WeakKeyDictionary
 
 import torch
 from torch.distributed import ProcessGroup, Work, distributed_c10d
 
-from .agent import Agent
+from .connection import Connection
 from .recorder import Recorder
 
 Arguments = tuple[object, ...]
+Channel = tuple[str, str, object]  # a group's name, send or recv, and the peer
 Method = Callable[..., object]
 # A Before is called with a method's receiver and arguments. It may return an After,
 # which is then called with the method's result, or with FAILED.
@@ -54,25 +56,21 @@ TORCH = os.path.dirname(torch.__file__) + os.sep
 HOOK = os.path.dirname(__file__) + os.sep
 
 
-def patch(agent: Agent) -> None:
+def patch(connection: Connection) -> None:
     try:
-        Calls(agent).patch()
+        Calls(connection).patch()
     except Exception as error:
-        agent.event(
+        connection.event(
             problem=f"PyTorch {torch.__version__} lacks what it needs ({error!r})"
         )
 
 
 class Calls:
-    def __init__(self, agent: Agent) -> None:
-        self.agent = agent
-        self.recorder = Recorder(agent)
-        self.transfers: Counter[tuple[str, str, object]] = (
-            Counter()
-        )  # by group, kind and peer
-        self.works: weakref.WeakKeyDictionary[object, Transfer] = (
-            weakref.WeakKeyDictionary()
-        )
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.recorder = Recorder(connection)
+        self.transfers: Counter[Channel] = Counter()
+        self.works: WeakKeyDictionary[object, Transfer] = WeakKeyDictionary()
         self.sees_waits = False
 
     def patch(self) -> None:
@@ -88,17 +86,17 @@ class Calls:
         # in another thread. So the agent reads it only if it can get this lock.
         graph = getattr(torch._C, "_CUDAGraph", object)
         self.wrap(graph, "capture_begin", self.capture_begin)
-        self.wrap(graph, "capture_end", lambda *_: lambda _: self.lock(fcntl.LOCK_UN))
+        self.wrap(graph, "capture_end", self.capture_end)
 
     def wrap(self, cls: type, name: str, before: Before) -> None:
         original: Method | None = getattr(cls, name, None)
         if original is None:
             return
-        agent = self.agent
+        connection = self.connection
 
         def method(self: object, *args: object, **kwargs: object) -> object:
             after = None
-            if agent.active:
+            if connection.active:
                 try:
                     after = before(self, args)
                 except Exception:
@@ -108,10 +106,7 @@ class Calls:
                 result = original(self, *args, **kwargs)
                 return result
             except BaseException as error:
-                # The program's traceback stays without this frame.
-                error.__traceback__ = (
-                    error.__traceback__ and error.__traceback__.tb_next
-                )
+                drop_own_frame(error)
                 raise
             finally:
                 if after is not None:
@@ -125,32 +120,33 @@ class Calls:
         setattr(cls, name, method)
 
     def wrap_new_group(self) -> None:
-        original: Callable[..., tuple[object, object]] = (
-            distributed_c10d._new_process_group_helper
-        )
+        original: Callable[..., Arguments] = distributed_c10d._new_process_group_helper
         signature = inspect.signature(original)
 
         @functools.wraps(original)
         def new_group(*args: object, **kwargs: object) -> object:
             with suppress(Exception):
                 given = signature.bind(*args, **kwargs).arguments
-                self.agent.event(
-                    group={
-                        "name": given["group_name"],
-                        "description": given.get("group_desc"),
-                        "rank": given["group_rank"],
-                        "size": given["group_size"],
-                        "members": None
-                        if given["group_rank"] is None
-                        else list(given["global_ranks_in_group"]),
-                        "created": time.time_ns(),
-                    }
-                )
-            result = original(*args, **kwargs)
+                is_member = given["group_rank"] is not None
+                members = given["global_ranks_in_group"] if is_member else []
+                group = {
+                    "name": given["group_name"],
+                    "description": given.get("group_desc"),
+                    "rank": given["group_rank"],
+                    "size": given["group_size"],
+                    "members": list(members),
+                    "created": time.time_ns(),
+                }
+                self.connection.event(group=group)
+            try:
+                result = original(*args, **kwargs)
+            except BaseException as error:
+                drop_own_frame(error)
+                raise
             try:
                 self.watch(result[0])
             except Exception as error:
-                self.agent.event(
+                self.connection.event(
                     problem=f"PyTorch's flight recorder cannot be read: {error}"
                 )
             return result
@@ -158,14 +154,15 @@ class Calls:
         vars(distributed_c10d)["_new_process_group_helper"] = new_group
 
     def watch(self, group: object) -> None:
-        if not isinstance(group, ProcessGroup) or not self.agent.active:
+        if not isinstance(group, ProcessGroup) or not self.connection.active:
             return
         for device in group._device_types:
             backend = group._get_backend(device).name()
             if (
                 backend == "nccl"
             ):  # so that the record says when a call starts on the GPU
-                group._enable_collectives_timing()  # type: ignore[attr-defined]
+                with suppress(Exception):
+                    group._enable_collectives_timing()  # type: ignore[attr-defined]
             self.recorder.watch(backend)
 
     def collective(
@@ -197,9 +194,11 @@ class Calls:
             self.sees_waits = True
             self.wrap(Work, "wait", self.wait)
         peer = ANY_RANK if name == "recv_anysource" else args[1]
-        key = (group.group_name, name[:4], peer)
-        self.transfers[key] += 1
-        transfer = Transfer(key, self.transfers[key], args[-1], describe(tensor))
+        channel = (group.group_name, name[:4], peer)
+        self.transfers[channel] += 1
+        transfer = Transfer(
+            channel, self.transfers[channel], args[-1], describe(tensor)
+        )
         self.note_transfer("posted", transfer)
 
         def remember(work: object) -> None:
@@ -215,7 +214,7 @@ class Calls:
 
         def end(result: object) -> None:
             self.note_transfer("failed" if result is FAILED else "ended", transfer)
-            group, kind, peer = transfer.key
+            group, kind, peer = transfer.channel
             if peer == ANY_RANK and isinstance(work, Work):
                 self.transfers[group, kind, work._source_rank()] += 1
 
@@ -226,7 +225,7 @@ class Calls:
         self.note("monitored_barrier", "gloo", group.group_name, 0, "", "", "\t\t")
 
     def note_transfer(self, state: str, transfer: Transfer) -> None:
-        group, kind, peer = transfer.key
+        group, kind, peer = transfer.channel
         self.note(
             f"{kind} {state}",
             "gloo",
@@ -248,28 +247,43 @@ class Calls:
         data: str,
     ) -> None:
         """Writes the fields that notes.go reads."""
-        self.agent.note(
+        self.connection.note(
             f"{time.time_ns()}\t{what}\t{backend}\t{group}\t{number}\t{peer}\t{detail}\t{data}"
         )
 
     def capture_begin(self, graph: object, args: Arguments) -> After:
-        self.lock(fcntl.LOCK_EX)
-        return lambda result: self.lock(fcntl.LOCK_UN) if result is FAILED else None
+        for _ in range(200):  # an agent that is stopped must not hang the rank
+            with suppress(OSError):
+                fcntl.lockf(self.connection.notes_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            time.sleep(0.01)
+        return self.unlock_if_failed
 
-    def lock(self, operation: int) -> None:
-        fcntl.lockf(self.agent.notes_file, operation)
+    def capture_end(self, graph: object, args: Arguments) -> After:
+        return self.unlock
+
+    def unlock_if_failed(self, result: object) -> None:
+        if result is FAILED:
+            self.unlock(result)
+
+    def unlock(self, result: object) -> None:
+        fcntl.lockf(self.connection.notes_file, fcntl.LOCK_UN)
 
 
+@dataclass
 class Transfer:
     """A send or a receive under Gloo."""
 
-    def __init__(
-        self, key: tuple[str, str, object], number: int, tag: object, data: str
-    ) -> None:
-        self.key = key  # the group, the kind and the peer
-        self.number = number
-        self.tag = tag
-        self.data = data
+    channel: Channel
+    number: int
+    tag: object
+    data: str  # see describe
+
+
+def drop_own_frame(error: BaseException) -> None:
+    """Keeps the catching frame out of the traceback that the program will see."""
+    if error.__traceback__ is not None:
+        error.__traceback__ = error.__traceback__.tb_next
 
 
 def first_tensor(argument: object) -> torch.Tensor:

@@ -11,19 +11,19 @@ from pathlib import Path
 
 import torch
 
-from .agent import Agent, memory_file
+from .connection import Connection, memory_file
 
 # By backend, the function that returns its record as JSON.
 DUMPERS = {"nccl": "_dump_nccl_trace_json", "gloo": "_dump_fr_trace_json"}
 
 
 class Recorder:
-    def __init__(self, agent: Agent) -> None:
-        self.agent = agent
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
         self.dumpers: dict[str, Callable[..., bytes]] = {}
         self.stop_server: Callable[[], None] | None = None
-        agent.counters = self.counters
-        agent.at_exit = self.finish
+        connection.counters = self.counters
+        connection.at_exit = self.finish
 
     def watch(self, backend: str) -> None:
         """Begins to watch the record of a backend that a new group uses."""
@@ -34,12 +34,12 @@ class Recorder:
             "TORCH_FR_BUFFER_SIZE", os.getenv("TORCH_NCCL_TRACE_BUFFER_SIZE")
         )
         if dumper is None or size == "0":
-            self.agent.event(no_recorder=backend)
+            self.connection.event(no_recorder=backend)
             return
         self.dumpers[backend] = dumper
         if self.stop_server is None:
             self.start_server()
-        self.agent.event(served=backend)
+        self.connection.event(served=backend)
 
     def start_server(self) -> None:
         """Starts PyTorch's server for the record, which needs no GIL."""
@@ -47,7 +47,7 @@ class Recorder:
         threads = (os.cpu_count() or 8) * int(os.getenv("LOCAL_WORLD_SIZE", "1"))
         if 2 * threads > thread_limit():
             raise RuntimeError("the limit on threads is too low for its server")
-        path = self.agent.socket_path(f"recorder-{os.getpid()}")
+        path = self.connection.socket_path(f"recorder-{os.getpid()}")
         with without_server_log():
             server = torch._C._distributed_c10d._WorkerServer(path)
         # It must never be destroyed: a forked child would wait for its thread forever.
@@ -64,15 +64,20 @@ class Recorder:
             with without_server_log():
                 self.stop_server()
         for backend, dump in self.dumpers.items():
-            self.agent.raw_event(b'{"final":{"%s":%s}}' % (backend.encode(), dump()))
+            self.connection.raw_event(
+                b'{"final":{"%s":%s}}' % (backend.encode(), dump())
+            )
 
 
 def thread_limit() -> int:
+    """Returns the lowest limit on threads: the user's, or any enclosing cgroup's."""
     limits = [1 << 30, resource.getrlimit(resource.RLIMIT_NPROC)[0]]
-    with suppress(
-        OSError, ValueError
-    ):  # a container's own limit; the file may say "max"
-        limits.append(int(Path("/sys/fs/cgroup/pids.max").read_text()))
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controller, path = line.split(":", 2)  # cgroup v2 names no controller
+        cgroup = Path("/sys/fs/cgroup", controller, path.lstrip("/"))
+        for directory in cgroup, *cgroup.parents:
+            with suppress(OSError, ValueError):  # the file may say "max"
+                limits.append(int((directory / "pids.max").read_text()))
     return min(limit for limit in limits if limit > 0)
 
 

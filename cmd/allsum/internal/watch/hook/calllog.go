@@ -13,12 +13,14 @@ import (
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
-// A record is all that is known of one process's calls: its flight recorder's dumps,
+// A callLog is all that is known of one process's calls: its flight recorder's dumps,
 // completed by the hook's notes. It does no I/O.
-type record struct {
+type callLog struct {
 	creations map[string][]creation // by name, which a job that starts over uses again
 	latest    *creation
+	monitored *group            // of the last monitored_barrier
 	groups    map[string]*group // by key
+	dumped    map[string]bool   // the backends of which some dump has had an entry
 
 	transfers     map[channel]*transfers
 	transferTime  time.Duration // in waits for Gloo's transfers, since transferSince
@@ -40,26 +42,17 @@ type group struct {
 	backend string
 	dumped  recorder.Record
 	notes   map[uint64]note // of collectives, by their number
-	// offset says that the notes' numbers are not those of the collectives, since Gloo
+	// numbersDiffer says that the notes' numbers are not those of the collectives, since Gloo
 	// counts its sends and receives too. A note then needs its entry in a dump.
-	offset bool
-	sent   uint64 // the collectives up to this one have been passed on as ended
+	numbersDiffer bool
+	sent          uint64 // the collectives up to this one have been passed on as ended
 }
 
-// A channel is the sends to one peer, or the receives from it.
-type channel struct{ group, kind, peer string }
-
-// transfers are the notes of a channel that still matter.
-type transfers struct {
-	posted  note            // the last
-	awaited map[uint64]note // by number; those that have failed too
+func newCallLog() *callLog {
+	return &callLog{creations: map[string][]creation{}, groups: map[string]*group{}, dumped: map[string]bool{}, transfers: map[channel]*transfers{}}
 }
 
-func newRecord() *record {
-	return &record{creations: map[string][]creation{}, groups: map[string]*group{}, transfers: map[channel]*transfers{}}
-}
-
-func (r *record) addCreation(c creation) {
+func (r *callLog) addCreation(c creation) {
 	if c.Rank != nil && len(c.Members) == 0 {
 		c.Members = lists.UpTo(min(max(c.Size, 0), maxWorldSize))
 	}
@@ -70,7 +63,7 @@ func (r *record) addCreation(c creation) {
 const maxWorldSize = 1 << 20
 
 // group returns the group that had a name at some time, and its key, which is equal on all ranks.
-func (r *record) group(name, backend string, at time.Time) (string, *group) {
+func (r *callLog) group(name, backend string, at time.Time) (string, *group) {
 	creations := r.creations[name]
 	for len(creations) > 1 && creations[len(creations)-1].Created > at.UnixNano() {
 		creations = creations[:len(creations)-1]
@@ -86,8 +79,8 @@ func (r *record) group(name, backend string, at time.Time) (string, *group) {
 	return key, r.groups[key]
 }
 
-// addDump takes a backend's dump in place of its earlier one.
-func (r *record) addDump(backend string, d *recorder.Dump) {
+// addDump takes a backend's dump in place of its earlier one. It renames the dump's groups to their keys.
+func (r *callLog) addDump(backend string, d *recorder.Dump) {
 	for _, g := range r.groups {
 		if g.backend == backend { // if the ring no longer has the group's calls, they have ended
 			g.dumped.EndAll()
@@ -96,11 +89,12 @@ func (r *record) addDump(backend string, d *recorder.Dump) {
 	for i := range d.Entries {
 		e := &d.Entries[i]
 		name := e.Group[0]
+		r.dumped[backend] = true
 		key, g := r.group(name, backend, time.Unix(0, int64(e.Created)))
 		if g.Title == "" { // it was split from another group, which the hook does not see
 			g.Group = judge.Group{Title: recorder.Title(name, e.Group[1]), Members: d.Groups[name].Members()}
 		}
-		g.offset = g.offset || g.backend == "gloo" && e.OpID != e.Number
+		g.numbersDiffer = g.numbersDiffer || g.backend == "gloo" && e.OpID != e.Number
 		e.Group[0] = key
 	}
 	for _, dumped := range d.Records() {
@@ -108,15 +102,19 @@ func (r *record) addDump(backend string, d *recorder.Dump) {
 	}
 }
 
-func (r *record) addNotes(notes []note) {
+func (r *callLog) addNotes(notes []note, lost bool) {
+	if lost {
+		r.forgetWaits()
+	}
 	for _, n := range notes {
 		key, g := r.group(n.group, n.backend, n.at)
 		switch {
 		case n.state != "":
-			g.offset = true
+			g.numbersDiffer = true
 			r.addTransfer(channel{key, n.method, n.peer}, n)
 		case n.method == "monitored_barrier":
-			g.offset = true
+			r.monitored = g
+			g.numbersDiffer = true
 		default:
 			n.call.Op = n.detail
 			if root, ok := g.member(n.peer); ok {
@@ -136,32 +134,6 @@ func (g *group) member(within string) (rank int, ok bool) {
 	return g.Members[i], true
 }
 
-func (r *record) addTransfer(c channel, n note) {
-	t := r.transfers[c]
-	if t == nil {
-		t = &transfers{awaited: map[uint64]note{}}
-		r.transfers[c] = t
-	}
-	if r.transferSince.IsZero() {
-		r.transferSince = n.at
-	}
-	switch began, known := t.awaited[n.number]; n.state {
-	case "posted":
-		t.posted = n
-		maps.DeleteFunc(t.awaited, func(_ uint64, n note) bool { return n.state == "failed" }) // the program went on
-	case "awaited":
-		t.awaited[n.number] = n
-	case "failed":
-		began.state = n.state
-		t.awaited[n.number] = began
-	case "ended":
-		if known {
-			r.transferTime += n.at.Sub(began.at)
-		}
-		delete(t.awaited, n.number)
-	}
-}
-
 // collectives returns the group's calls in order: those of the last dump, with what the
 // notes add, and those that only the notes have. Without a dump that is up to date, the
 // notes are believed even if PyTorch may yet refuse the call.
@@ -177,7 +149,7 @@ func (g *group) collectives(upToDate bool) []recorder.Collective {
 			c.Call.Op, c.Call.Root, c.Call.Site = n.call.Op, n.call.Root, n.call.Site
 		}
 	}
-	if g.offset {
+	if g.numbersDiffer {
 		return dumped
 	}
 	var before, after []recorder.Collective
@@ -207,7 +179,7 @@ func (g *group) forgetNotes(calls []recorder.Collective, current uint64) {
 }
 
 // fill adds the process's calls to its snapshot, with at most maxCalls of each group's history.
-func (r *record) fill(s *Snapshot, upToDate bool, maxCalls int, now time.Time) {
+func (r *callLog) fill(s *Snapshot, upToDate bool, maxCalls int, now time.Time) {
 	for _, key := range slices.Sorted(maps.Keys(r.groups)) {
 		g := r.groups[key]
 		if !upToDate {
@@ -216,7 +188,7 @@ func (r *record) fill(s *Snapshot, upToDate bool, maxCalls int, now time.Time) {
 		s.Transfers = append(s.Transfers, g.dumped.Transfers(key, g.Members, now)...)
 		s.TransferShare += g.dumped.TransferShare()
 		all := g.dumped
-		all.Collectives = g.collectives(upToDate)
+		all.Collectives = g.collectives(upToDate && r.dumped[g.backend])
 		if len(all.Collectives) == 0 {
 			continue
 		}
@@ -232,53 +204,46 @@ func (r *record) fill(s *Snapshot, upToDate bool, maxCalls int, now time.Time) {
 	r.fillTransfers(s, now)
 }
 
-// fillTransfers adds Gloo's sends and receives to a snapshot.
-func (r *record) fillTransfers(s *Snapshot, now time.Time) {
-	for c, t := range r.transfers {
-		peer, ok := r.groups[c.group].member(c.peer)
-		if c.peer == strconv.Itoa(judge.AnyRank) {
-			peer, ok = judge.AnyRank, true
-		}
-		add := func(n note, awaited bool) {
-			tag, _ := strconv.Atoi(n.detail)
-			if ok && n.number > 0 {
-				s.Transfers = append(s.Transfers, judge.Transfer{
-					Group: c.group, Call: n.call, Peer: peer, Tag: tag, Number: n.number, Awaited: awaited, Age: now.Sub(n.at),
-				})
-			}
-		}
-		for _, n := range t.awaited {
-			if n.state == "awaited" || s.Error != nil { // a program may catch the error, and go on
-				add(n, true)
-			}
-		}
-		add(t.posted, false)
-	}
-	if !r.transferSince.IsZero() {
-		s.TransferShare += float64(r.transferTime) / float64(max(now.Sub(r.transferSince), 1))
-		const window = 10 * time.Second
-		if now.Sub(r.transferSince) > 2*window { // halve the weight of the past
-			r.transferTime /= 2
-			r.transferSince = now.Add(-now.Sub(r.transferSince) / 2)
+// unrecordedBackend returns a backend of which there are notes of several collectives, but
+// no entry in any dump, or "".
+func (r *callLog) unrecordedBackend() string {
+	for _, g := range r.groups {
+		if len(g.notes) > 1 && !r.dumped[g.backend] {
+			return g.backend
 		}
 	}
+	return ""
 }
 
-// blocked describes a wait in a function of torch.distributed. It adds whom that needs, if that is known.
-func (r *record) blocked(function string, worldSize int) *judge.Blocked {
-	b := &judge.Blocked{Call: judge.Call{Kind: function}}
-	if function == "new_group" && r.latest != nil && r.latest.Rank != nil {
-		b.Members = r.latest.Members
-		b.Call.Kind = fmt.Sprintf("new_group #%s (%s)", r.latest.Name, lists.Ranks(b.Members))
+// newGroup returns the process's last call of new_group, or nil.
+func (r *callLog) newGroup() *judge.NewGroup {
+	if r.latest == nil || r.latest.Rank == nil {
+		return nil
+	}
+	return &judge.NewGroup{Name: r.latest.Name, Members: lists.Ranks(r.latest.Members)}
+}
+
+// blocked describes a wait in a function of torch.distributed, with the group if the notes tell it.
+func (r *callLog) blocked(function string, worldSize int) *judge.Blocked {
+	name, members := function, []int(nil)
+	switch {
+	case function == "new_group" && r.latest != nil && r.latest.Rank != nil:
+		members = r.latest.Members
+		name = fmt.Sprintf("new_group #%s (%s)", r.latest.Name, lists.Ranks(members))
+	case function == "monitored_barrier" && r.monitored != nil:
+		members = r.monitored.Members
+		name = fmt.Sprintf("%s (%s)", function, r.monitored.Title)
 	}
 	// NCCL connects a group in its first call, before that is in the flight record.
 	for _, g := range r.groups {
-		if n, ok := g.notes[1]; ok && g.backend == "nccl" && len(g.dumped.Collectives) == 0 && n.call.Kind == recorder.Kind(function) {
-			if len(g.Members) < worldSize { // nil says the same in fewer bytes
-				b.Members = g.Members
-			}
-			b.Call.Kind = fmt.Sprintf("%s #1 (%s)", function, g.Title)
+		first, noted := g.notes[1]
+		if noted && g.backend == "nccl" && len(g.dumped.Collectives) == 0 && first.call.Kind == recorder.Kind(function) {
+			members = g.Members
+			name = fmt.Sprintf("%s #1 (%s)", function, g.Title)
 		}
 	}
-	return b
+	if len(members) == worldSize {
+		members = nil
+	}
+	return &judge.Blocked{Call: judge.Call{Kind: name}, Members: members}
 }

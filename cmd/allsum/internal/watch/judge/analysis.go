@@ -11,16 +11,16 @@ import (
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
-// A scene is a job together with who waits for whom. Findings are written from it.
-type scene struct {
+// An analysis is a job together with who waits for whom. Findings are written from it.
+type analysis struct {
 	*Job
 	graph   blame.WaitGraph
 	waiters []int
 	waited  time.Duration // by the rank that has waited longest
 }
 
-func newScene(j *Job, graph blame.WaitGraph) *scene {
-	s := &scene{Job: j, graph: graph}
+func analyze(j *Job, graph blame.WaitGraph) *analysis {
+	s := &analysis{Job: j, graph: graph}
 	for rank, a := range graph.Ranks {
 		if a.InCall {
 			s.waiters = append(s.waiters, rank)
@@ -90,7 +90,7 @@ func folded(ranks []int, most int, key func(rank int) string, write func(ranks [
 }
 
 // waiterLines says what the waiting ranks other than the culprits wait in.
-func (s *scene) waiterLines(culprits []int) []string {
+func (s *analysis) waiterLines(culprits []int) []string {
 	const most = 4
 	isCulprit := setOf(culprits)
 	victims := slices.DeleteFunc(slices.Clone(s.waiters), func(rank int) bool { return isCulprit[rank] })
@@ -111,9 +111,9 @@ func (s *scene) waiterLines(culprits []int) []string {
 }
 
 // waitLine says what some ranks all wait in. Without words for whom they wait for, it gives the numbers.
-func (s *scene) waitLine(ranks []int, whom string) string {
+func (s *analysis) waitLine(ranks []int, whom string) string {
 	a := &s.graph.Ranks[ranks[0]]
-	namesPeer := strings.HasPrefix(a.Call, Send) || strings.HasPrefix(a.Call, Recv)
+	namesPeer := s.Ranks[ranks[0]].AwaitsTransfer()
 	if whom == "" && len(a.WaitsFor) > 0 && !namesPeer {
 		whom = lists.Ranks(a.WaitsFor)
 	}
@@ -149,7 +149,7 @@ func detailLines(ranks []int, describe func(rank int) []string) []string {
 }
 
 // activities folds all ranks by what they are doing, the culprits first.
-func (s *scene) activities(culprits []int) []report.Activity {
+func (s *analysis) activities(culprits []int) []report.Activity {
 	isCulprit := setOf(culprits)
 	type key struct {
 		culprit      bool
@@ -174,7 +174,7 @@ func (s *scene) activities(culprits []int) []report.Activity {
 }
 
 // doing says in a few words what a rank is doing.
-func (s *scene) doing(rank int) string {
+func (s *analysis) doing(rank int) string {
 	r, a := &s.Ranks[rank], &s.graph.Ranks[rank]
 	switch {
 	case r.isFirstCause():
