@@ -42,10 +42,11 @@ type group struct {
 	backend string
 	dumped  recorder.Record
 	notes   map[uint64]note // of collectives, by their number
-	// numbersDiffer says that the notes' numbers are not those of the collectives, since Gloo
-	// counts its sends and receives too. A note then needs its entry in a dump.
-	numbersDiffer bool
-	sent          uint64 // the collectives up to this one have been passed on as ended
+	// Gloo's count in a note includes sends and receives, so the collective's number is
+	// less by those that were noted. If that sum is in doubt, a note needs its entry in a dump.
+	transfers uint64
+	inDoubt   bool
+	sent      uint64 // the collectives up to this one have been passed on as ended
 }
 
 func newCallLog() *callLog {
@@ -94,7 +95,6 @@ func (r *callLog) addDump(backend string, d *recorder.Dump) {
 		if g.Title == "" { // it was split from another group, which the hook does not see
 			g.Group = judge.Group{Title: recorder.Title(name, e.Group[1]), Members: d.Groups[name].Members()}
 		}
-		g.numbersDiffer = g.numbersDiffer || g.backend == "gloo" && e.OpID != e.Number
 		e.Group[0] = key
 	}
 	for _, dumped := range d.Records() {
@@ -105,17 +105,24 @@ func (r *callLog) addDump(backend string, d *recorder.Dump) {
 func (r *callLog) addNotes(notes []note, lost bool) {
 	if lost {
 		r.forgetWaits()
+		for _, g := range r.groups {
+			g.inDoubt = g.inDoubt || g.transfers > 0
+		}
 	}
 	for _, n := range notes {
 		key, g := r.group(n.group, n.backend, n.at)
 		switch {
 		case n.state != "":
-			g.numbersDiffer = true
+			if n.state == "posted" {
+				g.transfers++
+				g.inDoubt = g.inDoubt || lost
+			}
 			r.addTransfer(channel{key, n.method, n.peer}, n)
 		case n.method == "monitored_barrier":
 			r.monitored = g
-			g.numbersDiffer = true
+			g.inDoubt = true
 		default:
+			n.collective = n.number - g.transfers
 			n.call.Op = n.detail
 			if root, ok := g.member(n.peer); ok {
 				n.call.Root = strconv.Itoa(root)
@@ -144,22 +151,24 @@ func (g *group) collectives(upToDate bool) []recorder.Collective {
 		number := c.Number
 		if g.backend == "gloo" {
 			number = c.OpID
+			g.inDoubt = g.inDoubt || c.OpID > c.Number+g.transfers // C++ code has made some
 		}
 		if n, ok := g.notes[number]; ok && (n.call.Kind == "" || n.call.Kind == c.Call.Kind) {
 			c.Call.Op, c.Call.Root, c.Call.Site = n.call.Op, n.call.Root, n.call.Site
+			g.inDoubt = g.inDoubt || n.collective != c.Number
 		}
 	}
-	if g.numbersDiffer {
+	if g.inDoubt {
 		return dumped
 	}
 	var before, after []recorder.Collective
 	for _, number := range slices.Sorted(maps.Keys(g.notes)) {
 		n := g.notes[number]
-		c := recorder.Collective{Number: number, OpID: number, Call: n.call, Created: n.at, Started: true, Done: true}
+		c := recorder.Collective{Number: n.collective, OpID: number, Call: n.call, Created: n.at, Started: true, Done: true}
 		switch {
-		case len(dumped) > 0 && number < dumped[0].Number:
+		case len(dumped) > 0 && c.Number < dumped[0].Number:
 			before = append(before, c)
-		case !upToDate && (len(dumped) == 0 || number > dumped[len(dumped)-1].Number):
+		case !upToDate && (len(dumped) == 0 || c.Number > dumped[len(dumped)-1].Number):
 			after = append(after, c)
 		}
 	}

@@ -87,10 +87,14 @@ func TestNotesFillInWhatTheDumpLacks(t *testing.T) {
 	}
 }
 
-func TestAfterATransferGloosNotesNeedTheDump(t *testing.T) {
+func TestGloosTransfersDoNotCountAsCollectives(t *testing.T) {
 	s, numbers := snapshotOf(recordOf(4, 6), false, []int{1}, line(1, "send posted", 1, "1"), line(1, "send awaited", 1, "1"), line(1, "allreduce", 3, ""))
-	if !slices.Equal(numbers, []uint64{1}) || !s.Transfers[0].Awaited || s.Transfers[0].Peer != 6 {
+	if !slices.Equal(numbers, []uint64{1, 2}) || !s.Transfers[0].Awaited || s.Transfers[0].Peer != 6 {
 		t.Errorf("passed on %v and %+v", numbers, s.Transfers)
+	}
+	_, numbers = snapshotOf(recordOf(4, 6), false, []int{1}, line(1, "monitored_barrier", 0, ""), line(1, "allreduce", 4, ""))
+	if !slices.Equal(numbers, []uint64{1}) {
+		t.Errorf("after a monitored barrier, passed on %v", numbers)
 	}
 }
 

@@ -26,10 +26,11 @@ type note struct {
 	backend, group string
 	// number is a transfer's Number. For a collective it is the backend's own count,
 	// which under Gloo includes sends and receives.
-	number uint64
-	peer   string // or the root; within the group
-	detail string // the operator, or the tag
-	call   judge.Call
+	number     uint64
+	collective uint64 // its number in the group; the callLog works it out
+	peer       string // or the root; within the group
+	detail     string // the operator, or the tag
+	call       judge.Call
 }
 
 // A noteReader reads each note of a ring once.

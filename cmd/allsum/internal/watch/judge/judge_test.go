@@ -255,6 +255,8 @@ func TestFailedJob(t *testing.T) {
 			j.enter(world, with(func(c *Call) { c.Count = 2048 }), 1)
 			j.exit(0, 134, syscall.SIGABRT, 1)
 		}, "error job.mismatch [1]"},
+		"all ranks but one get a message that is too long": {func(j *Job) { j.raise(glooTooLong, 1, 2, 3) }, "error job.mismatch [0]"},
+		"one rank does, and its call is not known":         {func(j *Job) { j.raise(glooTooLong, 1) }, "error job.mismatch []"},
 		"a late rank does not break the network": {func(j *Job) {
 			j.finish(allReduce, 0, 1)
 			j.raise("RuntimeError: [gloo/transport/tcp/pair.cc:1] No route to host", 0, 1)

@@ -156,24 +156,35 @@ func (s *analysis) mismatchError() *report.Finding {
 		return nil
 	}
 	f := s.reported(Mismatch, reporters)
-	if culprits := s.otherModels(reporters); len(culprits) > 0 {
-		f.Ranks, f.Hosts = culprits, s.hosts(culprits)
-		f.Summary = s.name(culprits) + " built a different model"
+	others := s.ranksWhere(func(r *Rank) bool { return !r.hasError(causes.Mismatch) })
+	what := "built a different model"
+	switch text := s.Ranks[reporters[0]].Error.Text; {
+	case strings.Contains(text, glooTooLong) && len(reporters) > 1 && len(others) == 1:
+		f.Ranks = others
+		what = "passed a different size, or called a different collective"
+	case strings.Contains(text, shapeNotRank0s):
+		f.Ranks, _ = lists.Minority([][]int{reporters, others})
+	default:
+		f.Ranks = s.otherParameterCounts(reporters)
 	}
+	if len(f.Ranks) > 0 {
+		f.Summary = s.name(f.Ranks) + " " + what
+	}
+	f.Hosts = s.hosts(f.Ranks)
 	return f
 }
+
+// Errors that tell which ranks differ, by who has them.
+const (
+	glooTooLong    = "op.preamble.length <= op.nbytes" // a rank has got a longer message than it expects
+	shapeNotRank0s = "of the same param in process 0"  // from DistributedDataParallel
+)
 
 // parameterCount matches the rank's own count in an error of DistributedDataParallel.
 var parameterCount = regexp.MustCompile(`but Rank \d+ has (\d+) params`)
 
-// otherModels returns the minority by the errors of DistributedDataParallel, or nil. It
-// compares the number of parameters among all ranks, and then their shapes with rank 0's.
-func (j *Job) otherModels(reporters []int) []int {
-	if strings.Contains(j.Ranks[reporters[0]].Error.Text, "of the same param in process 0") {
-		others := j.ranksWhere(func(r *Rank) bool { return !r.hasError(causes.Mismatch) })
-		minority, _ := lists.Minority([][]int{reporters, others})
-		return minority
-	}
+// otherParameterCounts returns the minority by such errors, or nil.
+func (j *Job) otherParameterCounts(reporters []int) []int {
 	counts, sets := lists.GroupBy(reporters, func(rank int) string {
 		match := parameterCount.FindStringSubmatch(j.Ranks[rank].Error.Text)
 		if match == nil {
