@@ -48,7 +48,7 @@ func presentContract(t *testing.T) contract.Record {
 		t.Fatal(err)
 	}
 	// These are for tests, or pass between allsum's own processes, or name a file.
-	private := re(`^variable ALLSUM_(TEST_.*|LAUNCHED_BY)$|^finding .*\.(html|json|xml|txt|log|conf|so)$`)
+	private := re(`^variable ALLSUM_(TEST_.*|LAUNCHED_BY)$|^finding .*\.(html|json|xml|txt|log|conf|so|py)$`)
 	maps.DeleteFunc(r, func(name, _ string) bool { return private.MatchString(name) })
 	return r
 }
