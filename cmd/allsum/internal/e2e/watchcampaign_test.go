@@ -49,7 +49,7 @@ func planRun(seed uint64) plannedRun {
 }
 
 // start starts the run under a launcher, with more arguments for the script.
-func (r plannedRun) start(t *testing.T, launcher []string, args string) *process {
+func (r *plannedRun) start(t *testing.T, launcher []string, args string) *process {
 	python := "PYTHON_EXEC=" + need.Peer(t, "torch", "python")
 	args = fmt.Sprintf("%s %s --culprit %d --step %d %s", r.job, r.fault, r.culprit, r.step, args)
 	return start(t, netns.New(t, 1).Hosts[0], slices.Concat([]string{python}, launcher,
@@ -64,7 +64,7 @@ func (p *process) printedTime(what string) time.Time {
 
 // firstFinding waits for the launcher to say a finding after the event. It then ends the
 // job, and returns that finding and how long after the event it came.
-func firstFinding(t *testing.T, r plannedRun, event, args string) (f report.Finding, took time.Duration) {
+func firstFinding(t *testing.T, r *plannedRun, event, args string) (f report.Finding, took time.Duration) {
 	path := filepath.Join(t.TempDir(), "job.json")
 	p := r.start(t, []string{allsum, "run", "--stall-seconds", fmt.Sprint(campaignStall.Seconds()), "--out", path}, args)
 	at := p.printedTime(event)
@@ -92,7 +92,7 @@ func firstFinding(t *testing.T, r plannedRun, event, args string) (f report.Find
 	return f, took
 }
 
-func score(r plannedRun, named []int) string {
+func score(r *plannedRun, named []int) string {
 	switch {
 	case len(named) == 0:
 		return "named nobody"
@@ -109,7 +109,7 @@ type tally struct {
 }
 
 // runs runs so many subtests, and logs what they return.
-func runs(t *testing.T, n int, run func(t *testing.T, r plannedRun) (result string, took time.Duration)) {
+func runs(t *testing.T, n int, run func(t *testing.T, r *plannedRun) (result string, took time.Duration)) {
 	if n == 0 {
 		t.Skip("part of the PyTorch campaign: see the flags -watch-runs, -watch-torchrun, -watch-slow and -watch-healthy")
 	}
@@ -123,9 +123,9 @@ func runs(t *testing.T, n int, run func(t *testing.T, r plannedRun) (result stri
 	for seed := *watchSeed; seed < *watchSeed+uint64(n); seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
-			r := planRun(seed)
+			r := new(planRun(seed))
 			result, took := run(t, r)
-			t.Logf("%+v: %s, after %.1f s", r, result, took.Seconds())
+			t.Logf("%+v: %s, after %.1f s", *r, result, took.Seconds())
 			all.mu.Lock()
 			defer all.mu.Unlock()
 			all.times[result] = append(all.times[result], took)
@@ -134,7 +134,7 @@ func runs(t *testing.T, n int, run func(t *testing.T, r plannedRun) (result stri
 }
 
 func TestWatchCampaignFaults(t *testing.T) {
-	runs(t, *watchRuns, func(t *testing.T, r plannedRun) (string, time.Duration) {
+	runs(t, *watchRuns, func(t *testing.T, r *plannedRun) (string, time.Duration) {
 		f, took := firstFinding(t, r, "fault", "")
 		result := score(r, f.Ranks)
 		// An extra collective in a pipeline can close a cycle, and a deadlock names all its ranks.
@@ -151,7 +151,7 @@ func TestWatchCampaignFaults(t *testing.T) {
 // Torchrun's verdict is the root cause in its table of failures. Its groups time out as
 // soon as allsum reports a stall.
 func TestWatchCampaignTorchrun(t *testing.T) {
-	runs(t, *watchTorchrun, func(t *testing.T, r plannedRun) (string, time.Duration) {
+	runs(t, *watchTorchrun, func(t *testing.T, r *plannedRun) (string, time.Duration) {
 		p := r.start(t, []string{need.Peer(t, "torch", "torchrun"), "--shutdown-timeout=2"}, fmt.Sprint("--timeout ", campaignStall.Seconds()))
 		at := p.printedTime("fault")
 		<-p.exited
@@ -165,7 +165,7 @@ func TestWatchCampaignTorchrun(t *testing.T) {
 }
 
 func TestWatchCampaignStragglers(t *testing.T) {
-	runs(t, *watchSlow, func(t *testing.T, r plannedRun) (string, time.Duration) {
+	runs(t, *watchSlow, func(t *testing.T, r *plannedRun) (string, time.Duration) {
 		r.job = []string{"ddp", "fsdp"}[r.step%2]
 		r.fault = "slow"
 		f, took := firstFinding(t, r, "training", "--work 0.2 --steps 300")
@@ -184,7 +184,7 @@ func TestWatchCampaignHealthy(t *testing.T) {
 		}
 		t.Cleanup(func() { _ = spinner.Wait() }) // the end of the test kills it
 	}
-	runs(t, *watchHealthy, func(t *testing.T, r plannedRun) (string, time.Duration) {
+	runs(t, *watchHealthy, func(t *testing.T, r *plannedRun) (string, time.Duration) {
 		r.fault = "none"
 		path := filepath.Join(t.TempDir(), "job.json")
 		p := r.start(t, []string{allsum, "run", "--out", path}, "--work 0.1 --steps 150") // long enough to find a straggler

@@ -53,36 +53,36 @@ func newCallLog() *callLog {
 	return &callLog{creations: map[string][]creation{}, groups: map[string]*group{}, dumped: map[string]bool{}, transfers: map[channel]*transfers{}}
 }
 
-func (r *callLog) addCreation(c creation) {
+func (l *callLog) addCreation(c creation) {
 	if c.Rank != nil && len(c.Members) == 0 {
 		c.Members = lists.UpTo(min(max(c.Size, 0), maxWorldSize))
 	}
-	r.creations[c.Name] = append(r.creations[c.Name], c)
-	r.latest = &c
+	l.creations[c.Name] = append(l.creations[c.Name], c)
+	l.latest = &c
 }
 
 const maxWorldSize = 1 << 20
 
 // group returns the group that had a name at some time, and its key, which is equal on all ranks.
-func (r *callLog) group(name, backend string, at time.Time) (string, *group) {
-	creations := r.creations[name]
+func (l *callLog) group(name, backend string, at time.Time) (string, *group) {
+	creations := l.creations[name]
 	for len(creations) > 1 && creations[len(creations)-1].Created > at.UnixNano() {
 		creations = creations[:len(creations)-1]
 	}
 	key := name + "/" + backend + "/" + strconv.Itoa(len(creations))
-	if r.groups[key] == nil {
-		r.groups[key] = &group{backend: backend, notes: map[uint64]note{}}
+	if l.groups[key] == nil {
+		l.groups[key] = &group{backend: backend, notes: map[uint64]note{}}
 		if len(creations) > 0 {
 			c := creations[len(creations)-1]
-			r.groups[key].Group = judge.Group{Title: recorder.Title(name, c.Description), Members: c.Members}
+			l.groups[key].Group = judge.Group{Title: recorder.Title(name, c.Description), Members: c.Members}
 		}
 	}
-	return key, r.groups[key]
+	return key, l.groups[key]
 }
 
 // addDump takes a backend's dump in place of its earlier one. It renames the dump's groups to their keys.
-func (r *callLog) addDump(backend string, d *recorder.Dump) {
-	for _, g := range r.groups {
+func (l *callLog) addDump(backend string, d *recorder.Dump) {
+	for _, g := range l.groups {
 		if g.backend == backend { // if the ring no longer has the group's calls, they have ended
 			g.dumped.EndAll()
 		}
@@ -90,36 +90,36 @@ func (r *callLog) addDump(backend string, d *recorder.Dump) {
 	for i := range d.Entries {
 		e := &d.Entries[i]
 		name := e.Group[0]
-		r.dumped[backend] = true
-		key, g := r.group(name, backend, time.Unix(0, int64(e.Created)))
+		l.dumped[backend] = true
+		key, g := l.group(name, backend, time.Unix(0, int64(e.Created)))
 		if g.Title == "" { // it was split from another group, which the hook does not see
 			g.Group = judge.Group{Title: recorder.Title(name, e.Group[1]), Members: d.Groups[name].Members()}
 		}
 		e.Group[0] = key
 	}
 	for _, dumped := range d.Records() {
-		r.groups[dumped.Name].dumped = *dumped
+		l.groups[dumped.Name].dumped = *dumped
 	}
 }
 
-func (r *callLog) addNotes(notes []note, lost bool) {
+func (l *callLog) addNotes(notes []note, lost bool) {
 	if lost {
-		r.forgetWaits()
-		for _, g := range r.groups {
+		l.forgetWaits()
+		for _, g := range l.groups {
 			g.inDoubt = g.inDoubt || g.transfers > 0
 		}
 	}
 	for _, n := range notes {
-		key, g := r.group(n.group, n.backend, n.at)
+		key, g := l.group(n.group, n.backend, n.at)
 		switch {
 		case n.state != "":
 			if n.state == "posted" {
 				g.transfers++
 				g.inDoubt = g.inDoubt || lost
 			}
-			r.addTransfer(channel{key, n.method, n.peer}, n)
+			l.addTransfer(channel{key, n.method, n.peer}, n)
 		case n.method == "monitored_barrier":
-			r.monitored = g
+			l.monitored = g
 			g.inDoubt = true
 		default:
 			n.collective = n.number - g.transfers
@@ -188,16 +188,16 @@ func (g *group) forgetNotes(calls []recorder.Collective, current uint64) {
 }
 
 // fill adds the process's calls to its snapshot, with at most maxCalls of each group's history.
-func (r *callLog) fill(s *Snapshot, upToDate bool, maxCalls int, now time.Time) {
-	for _, key := range slices.Sorted(maps.Keys(r.groups)) {
-		g := r.groups[key]
+func (l *callLog) fill(s *Snapshot, upToDate bool, maxCalls int, now time.Time) {
+	for _, key := range slices.Sorted(maps.Keys(l.groups)) {
+		g := l.groups[key]
 		if !upToDate {
 			g.dumped.EndAll()
 		}
 		s.Transfers = append(s.Transfers, g.dumped.Transfers(key, g.Members, now)...)
 		s.TransferShare += g.dumped.TransferShare()
 		all := g.dumped
-		all.Collectives = g.collectives(upToDate && r.dumped[g.backend])
+		all.Collectives = g.collectives(upToDate && l.dumped[g.backend])
 		if len(all.Collectives) == 0 {
 			continue
 		}
@@ -210,14 +210,14 @@ func (r *callLog) fill(s *Snapshot, upToDate bool, maxCalls int, now time.Time) 
 		g.sent = max(g.sent, p.Done)
 		g.forgetNotes(all.Collectives, min(p.Done+1, p.Issued))
 	}
-	r.fillTransfers(s, now)
+	l.fillTransfers(s, now)
 }
 
 // unrecordedBackend returns a backend of which there are notes of several collectives, but
 // no entry in any dump, or "".
-func (r *callLog) unrecordedBackend() string {
-	for _, g := range r.groups {
-		if len(g.notes) > 1 && !r.dumped[g.backend] {
+func (l *callLog) unrecordedBackend() string {
+	for _, g := range l.groups {
+		if len(g.notes) > 1 && !l.dumped[g.backend] {
 			return g.backend
 		}
 	}
@@ -225,26 +225,26 @@ func (r *callLog) unrecordedBackend() string {
 }
 
 // newGroup returns the process's last call of new_group, or nil.
-func (r *callLog) newGroup() *judge.NewGroup {
-	if r.latest == nil || r.latest.Rank == nil {
+func (l *callLog) newGroup() *judge.NewGroup {
+	if l.latest == nil || l.latest.Rank == nil {
 		return nil
 	}
-	return &judge.NewGroup{Name: r.latest.Name, Members: lists.Ranks(r.latest.Members)}
+	return &judge.NewGroup{Name: l.latest.Name, Members: lists.Ranks(l.latest.Members)}
 }
 
 // blocked describes a wait in a function of torch.distributed, with the group if the notes tell it.
-func (r *callLog) blocked(function string, worldSize int) *judge.Blocked {
+func (l *callLog) blocked(function string, worldSize int) *judge.Blocked {
 	name, members := function, []int(nil)
 	switch {
-	case function == "new_group" && r.latest != nil && r.latest.Rank != nil:
-		members = r.latest.Members
-		name = fmt.Sprintf("new_group #%s (%s)", r.latest.Name, lists.Ranks(members))
-	case function == "monitored_barrier" && r.monitored != nil:
-		members = r.monitored.Members
-		name = fmt.Sprintf("%s (%s)", function, r.monitored.Title)
+	case function == "new_group" && l.latest != nil && l.latest.Rank != nil:
+		members = l.latest.Members
+		name = fmt.Sprintf("new_group #%s (%s)", l.latest.Name, lists.Ranks(members))
+	case function == "monitored_barrier" && l.monitored != nil:
+		members = l.monitored.Members
+		name = fmt.Sprintf("%s (%s)", function, l.monitored.Title)
 	}
 	// NCCL connects a group in its first call, before that is in the flight record.
-	for _, g := range r.groups {
+	for _, g := range l.groups {
 		first, noted := g.notes[1]
 		if noted && g.backend == "nccl" && len(g.dumped.Collectives) == 0 && first.call.Kind == recorder.Kind(function) {
 			members = g.Members

@@ -130,7 +130,7 @@ func (n *Node) addNewGroups(reply *Reply) {
 	for local := range n.ranks {
 		if p := n.ranks[local].main(); p != nil && n.numbersAgree(p) {
 			for key, g := range p.calls.groups {
-				if !n.sentGroups[key] {
+				if g.Title != "" && !n.sentGroups[key] {
 					n.sentGroups[key] = true
 					reply.Groups[key] = g.Group
 				}

@@ -99,15 +99,16 @@ func (n *Node) snapshot(local int, started Started, depth Depth) Snapshot {
 	}
 	s.NewGroup = p.calls.newGroup()
 	s.Handling = p.handling
-	p.calls.fill(&s, upToDate && len(p.served) > 0, min(max(maxJobCalls/n.size, minRankCalls), noteSlots), now)
+	hasRecord := len(p.served) > 0 || p.finished
+	p.calls.fill(&s, upToDate && hasRecord, min(max(maxJobCalls/n.size, minRankCalls), noteSlots), now)
 	s.Exiting = p.finished
 	if p.function != "" && p.function == p.blockedIn() {
 		s.Blocked = p.calls.blocked(p.function, n.size)
 		s.Blocked.Age = p.idle
 	}
 	// Without a flight record, a rank may be waiting in a call from C++, such as DDP's.
-	withoutRecord := p.world != nil && len(p.served) == 0 && !p.finished && s.Blocked == nil && !s.AwaitsTransfer()
-	s.Recorded = upToDate && !withoutRecord && !n.ranks[local].unhooked
+	mayWaitUnseen := p.world != nil && !hasRecord && s.Blocked == nil && !s.AwaitsTransfer()
+	s.Recorded = upToDate && !mayWaitUnseen && !n.ranks[local].unhooked
 	s.limitAges(now.Sub(n.awakeSince))
 	return s
 }

@@ -20,20 +20,20 @@ type transfers struct {
 }
 
 // forgetWaits serves after notes were lost, since those may have said that a wait has ended.
-func (r *callLog) forgetWaits() {
-	for _, t := range r.transfers {
+func (l *callLog) forgetWaits() {
+	for _, t := range l.transfers {
 		clear(t.awaited)
 	}
 }
 
-func (r *callLog) addTransfer(c channel, n note) {
-	t := r.transfers[c]
+func (l *callLog) addTransfer(c channel, n note) {
+	t := l.transfers[c]
 	if t == nil {
 		t = &transfers{awaited: map[uint64]note{}}
-		r.transfers[c] = t
+		l.transfers[c] = t
 	}
-	if r.transferSince.IsZero() {
-		r.transferSince = n.at
+	if l.transferSince.IsZero() {
+		l.transferSince = n.at
 	}
 	began, known := t.awaited[n.number]
 	switch n.state {
@@ -47,16 +47,16 @@ func (r *callLog) addTransfer(c channel, n note) {
 		t.awaited[n.number] = began
 	case "ended":
 		if known {
-			r.transferTime += n.at.Sub(began.at)
+			l.transferTime += n.at.Sub(began.at)
 		}
 		delete(t.awaited, n.number)
 	}
 }
 
 // fillTransfers adds Gloo's sends and receives to a snapshot.
-func (r *callLog) fillTransfers(s *Snapshot, now time.Time) {
-	for c, t := range r.transfers {
-		peer, ok := r.groups[c.group].member(c.peer)
+func (l *callLog) fillTransfers(s *Snapshot, now time.Time) {
+	for c, t := range l.transfers {
+		peer, ok := l.groups[c.group].member(c.peer)
 		if c.peer == strconv.Itoa(judge.AnyRank) {
 			peer, ok = judge.AnyRank, true
 		}
@@ -75,12 +75,12 @@ func (r *callLog) fillTransfers(s *Snapshot, now time.Time) {
 		}
 		add(t.posted, false)
 	}
-	if !r.transferSince.IsZero() {
-		s.TransferShare += float64(r.transferTime) / float64(max(now.Sub(r.transferSince), 1))
+	if !l.transferSince.IsZero() {
+		s.TransferShare += float64(l.transferTime) / float64(max(now.Sub(l.transferSince), 1))
 		const window = 10 * time.Second
-		if now.Sub(r.transferSince) > 2*window { // halve the weight of the past
-			r.transferTime /= 2
-			r.transferSince = now.Add(-now.Sub(r.transferSince) / 2)
+		if now.Sub(l.transferSince) > 2*window { // halve the weight of the past
+			l.transferTime /= 2
+			l.transferSince = now.Add(-now.Sub(l.transferSince) / 2)
 		}
 	}
 }
