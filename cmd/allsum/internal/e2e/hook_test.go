@@ -19,7 +19,7 @@ var cppTime = regexp.MustCompile(`\[W\d+ [\d:.]+`)
 // unharmed checks that a command prints the same, and exits alike, with the hook and without it.
 func unharmed(t *testing.T, host *netns.Host, env []string, args ...string) (watched *process) {
 	t.Helper()
-	temporary, err := os.MkdirTemp("", "") // multiprocessing needs a short one for its sockets
+	temporary, err := os.MkdirTemp("", "") //nolint:usetesting // t.TempDir's path is too long for multiprocessing's sockets
 	if err != nil {
 		t.Fatal(err)
 	}

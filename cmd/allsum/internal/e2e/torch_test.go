@@ -71,7 +71,10 @@ func TestVariablesEqualTorchruns(t *testing.T) {
 				return lines
 			}
 			theirs, ours := variables(torchrun), variables(allsum, "run")
-			ours = slices.DeleteFunc(ours, func(line string) bool { return strings.HasSuffix(line, " ALLSUM_RUN=1") })
+			ours = slices.DeleteFunc(ours, func(line string) bool {
+				isHook := strings.Contains(line, " PYTHONPATH=") && strings.Contains(line, "/allsum-hook-")
+				return isHook || strings.HasSuffix(line, " ALLSUM_RUN=1")
+			})
 			if diff := cmp.Diff(theirs, ours); diff != "" || len(ours) == 0 {
 				t.Errorf("-torchrun +allsum:\n%s", diff)
 			}
