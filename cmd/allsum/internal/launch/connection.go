@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/awake"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/watch"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/hook"
 	"github.com/allsum-go/allsum/internal/job/env"
@@ -111,28 +113,45 @@ type connection struct {
 	conn    net.Conn
 	reader  *wire.Reader[message]
 	writer  *wire.Writer[message]
-	timeout time.Duration // for each read and write
+	silence time.Duration // that the peer is allowed; zero before keepAlive
 }
 
 func newConnection(conn net.Conn) *connection {
 	_ = conn.SetDeadline(time.Now().Add(handshakeTimeout))
-	return &connection{conn, wire.NewReader[message](conn, maxMessage), wire.NewWriter[message](conn), handshakeTimeout}
+	return &connection{conn: conn, reader: wire.NewReader[message](conn, maxMessage), writer: wire.NewWriter[message](conn)}
+}
+
+// limit bounds a read or a write, until stop is called. After keepAlive, a time in which
+// this process was suspended does not count, since its peer probably was too.
+func (c *connection) limit(setDeadline func(time.Time) error) (stop func()) {
+	if c.silence == 0 {
+		_ = setDeadline(time.Now().Add(handshakeTimeout))
+		return func() {}
+	}
+	_ = setDeadline(time.Time{})
+	return awake.AfterFunc(c.silence, func() { _ = setDeadline(time.Now()) })
+}
+
+func (c *connection) write(m message) error {
+	defer c.limit(c.conn.SetWriteDeadline)()
+	return c.writer.Write(m)
+}
+
+func (c *connection) read() (message, error) {
+	defer c.limit(c.conn.SetReadDeadline)()
+	return c.reader.Read()
 }
 
 // send is safe from any goroutine. If it fails, the peer's receive does too.
-func (c *connection) send(m message) {
-	_ = c.conn.SetWriteDeadline(time.Now().Add(c.timeout))
-	_ = c.writer.Write(m)
-}
+func (c *connection) send(m message) { _ = c.write(m) }
 
 // receive returns the next message that is no heartbeat. In its errors, "it" is the peer.
 func (c *connection) receive() (message, error) {
 	for {
-		_ = c.conn.SetReadDeadline(time.Now().Add(c.timeout))
-		m, err := c.reader.Read()
+		m, err := c.read()
 		switch {
 		case errors.Is(err, os.ErrDeadlineExceeded):
-			return m, fmt.Errorf("it was silent for %v, so it is frozen or unreachable", c.timeout)
+			return m, fmt.Errorf("it was silent for %v, so it is frozen or unreachable", cmp.Or(c.silence, handshakeTimeout))
 		case errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET):
 			return m, errors.New("it closed the connection")
 		case err != nil || m != (message{}):
@@ -143,14 +162,13 @@ func (c *connection) receive() (message, error) {
 
 // keepAlive expects heartbeats from now on, and sends them until one cannot be written.
 func (c *connection) keepAlive(silence time.Duration) {
-	c.timeout = silence
+	c.silence = silence
 	time.AfterFunc(heartbeatInterval(silence), c.heartbeat)
 }
 
 func (c *connection) heartbeat() {
-	_ = c.conn.SetWriteDeadline(time.Now().Add(c.timeout))
-	if c.writer.Write(message{}) == nil {
-		time.AfterFunc(heartbeatInterval(c.timeout), c.heartbeat)
+	if c.write(message{}) == nil {
+		time.AfterFunc(heartbeatInterval(c.silence), c.heartbeat)
 	}
 }
 
