@@ -4,11 +4,10 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"strings"
 	"sync"
 	"syscall"
-	"time"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/awake"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/procgroup"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/subproc"
 )
@@ -56,11 +55,8 @@ func runAgent(parent *subproc.Parent[request, event], countGPUs func() (int, err
 	if n.Remote {
 		_ = os.Chdir(n.Dir) // on a host without that directory, ranks start at home
 	}
-	for _, entry := range n.Job.Env {
-		name, value, _ := strings.Cut(entry, "=")
-		if err := os.Setenv(name, value); err != nil {
-			return fmt.Errorf("variable %q: %w", name, err)
-		}
+	if err := n.setVariables(); err != nil {
+		return err
 	}
 	// A scheduler may signal every process of a job, or only this one.
 	signals := make(chan os.Signal, 1)
@@ -148,15 +144,15 @@ func (l *launcherConn) readRequests(part assignment) {
 		l.markClosed()
 	}
 	// If the network drops packets, ssh stays open: only the silence shows it.
-	watchdog := time.AfterFunc(part.Job.Silence, func() {
+	onSilence := func() {
 		if part.Remote {
 			lose(fmt.Sprintf("it heard nothing from its launcher for %v", part.Job.Silence))
 		}
-	})
-	defer watchdog.Stop()
+	}
 	for {
+		stopWatchdog := awake.AfterFunc(part.Job.Silence, onSilence)
 		r, err := l.parent.Receive()
-		watchdog.Reset(part.Job.Silence)
+		stopWatchdog()
 		switch {
 		case err != nil && part.Remote:
 			lose("its ssh connection closed")

@@ -107,7 +107,8 @@ func (a *agentConn) closeAfter(err error) error {
 		text += ": " + strings.Join(lines, "\n    ")
 	}
 	const sshFailed = 255
-	if exited && a.remote() && exit.State.ExitCode() == sshFailed {
+	_, noLogin := errors.AsType[sshError](err)
+	if noLogin || exited && a.remote() && exit.State.ExitCode() == sshFailed {
 		return sshError{errors.New(text)}
 	}
 	return errors.New(text)

@@ -48,6 +48,8 @@ type Job struct {
 	Logs             Logs
 	Watch            watch.Options // only the master's limits are used
 
+	// LoginTimeout is how long a host may take to give a shell over ssh. Zero means a minute.
+	LoginTimeout time.Duration
 	// Grace is how long ranks may go on after another has failed, before they
 	// get SIGTERM.
 	Grace time.Duration
@@ -123,7 +125,7 @@ type Procs struct {
 	GPUs    bool // one per GPU
 	CPUs    bool // one per CPU that the node may use
 	MaxCPUs int  // counts no more CPUs than this, unless zero
-	Min     int  // a smaller count of GPUs or CPUs is raised to this
+	Min     int  // a smaller count of CPUs is raised to this, and of GPUs if the job has one node
 }
 
 // Hooks connect a running job to its launcher. Each may be nil. Output and
@@ -140,6 +142,7 @@ func (j Job) withDefaults() Job {
 	j.Nodes = cmp.Or(len(j.Hosts), j.Nodes, 1)
 	j.Role = cmp.Or(j.Role, "default")
 	j.StopTimeout = cmp.Or(j.StopTimeout, 30*time.Second)
+	j.LoginTimeout = cmp.Or(j.LoginTimeout, time.Minute)
 	j.Silence = cmp.Or(j.Silence, 20*time.Second)
 	if len(j.Hosts) > 0 {
 		j.JoinTimeout = cmp.Or(j.JoinTimeout, 20*time.Second)

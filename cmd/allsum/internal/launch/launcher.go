@@ -70,14 +70,14 @@ func (l *launcher) startAgents(ctx context.Context, hosts []hostfile.Host) *Fail
 	defer cancel()
 	self := sync.OnceValues(describeSelf)
 	start := func(host hostfile.Host) (*agentConn, error) {
-		if host.Name == l.host || isLoopback(host.Name) {
+		if host.Port == 0 && (host.Name == l.host || isLoopback(host.Name)) {
 			return startAgent(startCtx, host, nil, l.hooks.Stdin)
 		}
 		binary, err := self()
 		if err != nil {
 			return nil, err
 		}
-		return startAgent(startCtx, host, binary.overSSH(l.job.SSH, host.Name), nil)
+		return startAgent(startCtx, host, binary.overSSH(l.job, host), nil)
 	}
 
 	const maxAtOnce = 32
@@ -138,7 +138,7 @@ func startFailure(hosts []hostfile.Host, errs []error, ssh []string) *Failure {
 		}
 		f.Hosts = append(f.Hosts, hosts[i].Name)
 		if _, ok := errors.AsType[sshError](err); ok && f.Fix == "" {
-			f.Fix = fmt.Sprintf("`%s %s true` must work without a prompt", strings.Join(ssh, " "), hosts[i].Name)
+			f.Fix = fmt.Sprintf("`%s %s true` must work without a prompt", strings.Join(sshCommand(ssh, hosts[i]), " "), hosts[i].Name)
 		}
 		if len(reasons) < maxExplained {
 			reasons = append(reasons, fmt.Sprintf("cannot start on %s: %v", hosts[i].Name, err))

@@ -2,6 +2,7 @@ package launch
 
 import (
 	"bufio"
+	"cmp"
 	"crypto/sha256"
 	_ "embed" // for bootstrap
 	"errors"
@@ -9,14 +10,16 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/hostfile"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/subproc"
-	"github.com/allsum-go/allsum/internal/job/env"
 )
 
 //go:embed bootstrap.sh
@@ -24,7 +27,7 @@ var bootstrap string
 
 const (
 	maxLoginOutput = 1 << 20     // bytes that a remote shell's start-up files may print
-	stepTimeout    = time.Minute // for a login, and for each piece of the copy
+	stepTimeout    = time.Minute // for each piece of the copy, and for the start of the agent
 )
 
 // sshOptions come after the user's own, and ssh takes the first value of an option.
@@ -59,10 +62,21 @@ func describeSelf() (binary, error) {
 	return binary{path: path, sum: hash.Sum(nil), size: size, platform: platform}, err
 }
 
+// sshCommand returns the user's ssh command, with the host's port if it has one.
+func sshCommand(ssh []string, host hostfile.Host) []string {
+	if host.Port == 0 {
+		return ssh
+	}
+	// ssh takes the first port that it is given. It may follow a program such as sshpass.
+	at := slices.IndexFunc(ssh, func(word string) bool { return filepath.Base(word) == "ssh" }) + 1
+	return slices.Insert(slices.Clone(ssh), cmp.Or(at, len(ssh)), "-p", strconv.Itoa(host.Port))
+}
+
 // overSSH returns the way to an agent on another host, over one ssh connection.
-func (b binary) overSSH(ssh []string, host string) *subproc.Remote {
-	args := slices.Concat(ssh[1:], sshOptions, []string{"--", host, remoteCommand()})
-	return &subproc.Remote{Command: exec.Command(ssh[0], args...), Login: b.login}
+func (b binary) overSSH(job Job, host hostfile.Host) *subproc.Remote {
+	argv := slices.Concat(sshCommand(job.SSH, host), sshOptions, []string{"--", host.Name, remoteCommand()})
+	login := func(stdin, stdout *os.File) (io.Reader, error) { return b.login(stdin, stdout, job.LoginTimeout) }
+	return &subproc.Remote{Command: exec.Command(argv[0], argv[1:]...), Login: login}
 }
 
 // remoteCommand is the same for every job, so that no shell ever parses an
@@ -78,14 +92,17 @@ func remoteCommand() string {
 }
 
 // login is this side of bootstrap.sh. It returns the stream of the agent's events.
-func (b binary) login(stdin, stdout *os.File) (io.Reader, error) {
+func (b binary) login(stdin, stdout *os.File, timeout time.Duration) (io.Reader, error) {
 	path, _, _ := strings.Cut(b.path, "\n")
 	if _, err := fmt.Fprintf(stdin, "%x %d %s\n%s\n", b.sum, b.size, b.platform, path); err != nil {
 		return nil, err
 	}
 	stream := bufio.NewReader(stdout)
-	_ = stdout.SetReadDeadline(time.Now().Add(stepTimeout))
+	_ = stdout.SetReadDeadline(time.Now().Add(timeout))
 	needsCopy, err := awaitBootstrap(stream)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return nil, sshError{fmt.Errorf("no shell answered over ssh within %v", timeout)}
+	}
 	if err == nil && needsCopy {
 		err = b.copyTo(stdin)
 	}
@@ -108,8 +125,6 @@ func awaitBootstrap(stream *bufio.Reader) (needsCopy bool, err error) {
 	for skipped := 0; skipped < maxLoginOutput; {
 		line, err := stream.ReadSlice('\n')
 		switch {
-		case errors.Is(err, os.ErrDeadlineExceeded):
-			return false, fmt.Errorf("no shell answered within %v", stepTimeout)
 		case err != nil && !errors.Is(err, bufio.ErrBufferFull):
 			return false, err
 		case string(line) == "allsum-bootstrap ready\n":
@@ -136,18 +151,4 @@ func (b binary) copyTo(stdin *os.File) error {
 		}
 	}
 	return stdin.SetWriteDeadline(time.Time{})
-}
-
-// forwardedEnv picks the variables that are sent to a job's hosts: the settings of
-// the libraries that ranks communicate with. It adds a token if none is set.
-func forwardedEnv(environ []string) []string {
-	const token = env.TokenVariable + "="
-	prefixes := []string{"ALLSUM_", "NCCL_", "RCCL_", "GLOO_", "TORCH_", "OMP_NUM_THREADS=", "PYTHON_EXEC="}
-	forwarded := []string{token + randomID()} // a later entry replaces it
-	for _, entry := range environ {
-		if entry != token && slices.ContainsFunc(prefixes, func(p string) bool { return strings.HasPrefix(entry, p) }) {
-			forwarded = append(forwarded, entry)
-		}
-	}
-	return forwarded
 }

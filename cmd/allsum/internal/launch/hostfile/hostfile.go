@@ -3,13 +3,13 @@
 package hostfile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"iter"
 	"net/netip"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -34,6 +34,7 @@ const (
 type Host struct {
 	Name  string // as ssh takes it, perhaps with user@
 	Slots int    // the number of ranks; zero if not given
+	Port  int    // of its sshd; zero if not given
 }
 
 // ParseList reads hosts separated by commas or spaces, each of which may have a
@@ -42,7 +43,7 @@ type Host struct {
 func ParseList(text string) ([]Host, error) {
 	var l list
 	for item := range split(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
-		if err := l.add(item, "", 0); err != nil {
+		if err := l.add(item, settings{}); err != nil {
 			return nil, err
 		}
 	}
@@ -66,9 +67,8 @@ func Parse(r io.Reader) ([]Host, error) {
 	}
 	var l list
 	number := 0
-	for line := range strings.Lines(normalize.Replace(text)) {
+	for line := range strings.Lines(withoutComments(normalize.Replace(text))) {
 		number++
-		line, _, _ = strings.Cut(line, "#")
 		if len(line) > maxLine {
 			return nil, fmt.Errorf("line %d: longer than %d MiB", number, maxLine>>20)
 		}
@@ -82,6 +82,30 @@ func Parse(r io.Reader) ([]Host, error) {
 // normalize unifies line ends and drops invisible characters. Files that were
 // joined have byte-order marks in the middle.
 var normalize = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "", "\u200b", "", "\x1a", "")
+
+// withoutComments drops what follows # or // on a line, and what is between /* and */.
+// Lines keep their numbers.
+func withoutComments(text string) string {
+	var kept strings.Builder
+	for text != "" {
+		var comment string
+		switch {
+		case text[0] == '#' || strings.HasPrefix(text, "//"):
+			comment, _, _ = strings.Cut(text, "\n")
+			text = text[len(comment):]
+		case strings.HasPrefix(text, "/*"):
+			var closed bool
+			if comment, text, closed = strings.Cut(text[2:], "*/"); !closed {
+				return kept.String() + "/*" // which is then refused, so that no host is silently dropped
+			}
+			kept.WriteString(" " + strings.Repeat("\n", strings.Count(comment, "\n")))
+		default:
+			kept.WriteByte(text[0])
+			text = text[1:]
+		}
+	}
+	return kept.String()
+}
 
 // split is strings.FieldsFuncSeq, except that it does not split inside brackets.
 func split(text string, separator func(rune) bool) iter.Seq[string] {
@@ -102,7 +126,7 @@ func split(text string, separator func(rune) bool) iter.Seq[string] {
 // A list collects hosts, each once.
 type list struct {
 	hosts   []Host
-	index   map[string]int // by name, into hosts
+	index   map[Host]int // by name and port, into hosts
 	entries int
 }
 
@@ -118,36 +142,73 @@ func (l *list) addLine(line string) error {
 	if len(fields) == 0 {
 		return nil
 	}
-	slots, user := 0, ""
-	for _, field := range fields[1:] {
+	s, err := parseSettings(fields[1:])
+	if err != nil || s.unused {
+		return err
+	}
+	for item := range split(fields[0], func(r rune) bool { return r == ',' }) {
+		if err := l.add(item, s); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// settings are what follows the hosts on a line.
+type settings struct {
+	slots, maxSlots, port int
+	user                  string // with its @
+	unused                bool   // slots=0, by which Open MPI keeps ranks off a login host
+}
+
+// settingNames gives the usual name for each spelling of Open MPI's and MPICH's, with _ for -.
+var settingNames = map[string]string{
+	"slots": "slots", "slot": "slots", "cpu": "slots", "count": "slots",
+	"max_slots": "max_slots", "max_cpu": "max_slots", "max_count": "max_slots",
+	"slots_max": "max_slots", "cpu_max": "max_slots", "count_max": "max_slots",
+	"user": "user", "username": "user", "user_name": "user",
+	"port": "port", "binding": "binding",
+}
+
+func parseSettings(fields []string) (s settings, err error) {
+	seen := map[string]bool{}
+	for _, field := range fields {
 		setting := field
 		if unicode.IsDigit(rune(field[0])) && !strings.Contains(field, "=") {
 			setting = "slots=" + field
 		}
 		key, value, isSetting := strings.Cut(setting, "=")
-		key = strings.ToLower(key)
-		var err error
+		name := settingNames[strings.ReplaceAll(strings.ToLower(key), "-", "_")]
 		switch {
 		case !isSetting:
 			err = fmt.Errorf("%s after the host: want one host on a line, then perhaps slots=N", quote(field))
-		case slices.Contains([]string{"slots", "slot", "cpu", "count"}, key) && slots == 0:
-			slots, err = parseSlots(value)
-		case key == "max_slots" || key == "max-slots": // allsum never goes beyond slots
-		case key == "user" || key == "username":
-			user = value + "@"
-		default:
-			err = fmt.Errorf("%s: the settings are slots, max_slots and user, once each", quote(field))
+		case name == "" || seen[name]:
+			err = fmt.Errorf("%s: the settings are slots, max_slots, user, port and binding, once each", quote(field))
+		case name == "slots" && value == "0":
+			s.unused = true
+		case name == "slots":
+			s.slots, err = parseSlots(value)
+		case name == "max_slots" && value != "0": // 0 is no limit
+			s.maxSlots, err = parseSlots(value)
+		case name == "user":
+			s.user = value + "@"
+		case name == "port":
+			s.port, err = parsePort(value)
 		}
 		if err != nil {
-			return err
+			return s, err
 		}
+		seen[name] = true
 	}
-	for item := range split(fields[0], func(r rune) bool { return r == ',' }) {
-		if err := l.add(item, user, slots); err != nil {
-			return err
-		}
+	return s, nil
+}
+
+func parsePort(text string) (int, error) {
+	n, err := strconv.ParseUint(text, 10, 16)
+	if err != nil || n == 0 {
+		return 0, fmt.Errorf("%s is not a port from 1 to 65535", quote(text))
 	}
-	return nil
+	return int(n), nil
 }
 
 func parseSlots(text string) (int, error) {
@@ -158,8 +219,9 @@ func parseSlots(text string) (int, error) {
 	return n, nil
 }
 
-// add takes one "name", "name:count" or "[IPv6]:count".
-func (l *list) add(item, user string, slots int) error {
+// add takes one "name", "name:count", "[IPv6]:count", or Slurm's "name*count".
+func (l *list) add(item string, s settings) error {
+	user, slots := s.user, s.slots
 	if before, after, ok := strings.Cut(item, "@"); ok && user == "" {
 		user = before + "@"
 		item = after
@@ -167,7 +229,7 @@ func (l *list) add(item, user string, slots int) error {
 	if user != "" && !safeForSSH(strings.TrimSuffix(user, "@")) {
 		return fmt.Errorf("%s is not a user name", quote(strings.TrimSuffix(user, "@")))
 	}
-	if i := strings.LastIndexByte(item, ':'); i >= 0 && ipv6(item) == "" {
+	if i := strings.LastIndexAny(item, ":*"); i >= 0 && ipv6(item) == "" {
 		count, err := parseSlots(item[i+1:])
 		if err != nil {
 			return fmt.Errorf("%s: %w", quote(item), err)
@@ -178,8 +240,9 @@ func (l *list) add(item, user string, slots int) error {
 		item = item[:i]
 		slots = count
 	}
+	slots = cmp.Or(slots, s.maxSlots) // as in Open MPI
 	if ip := ipv6(item); ip != "" {
-		return l.addEntry(user+ip, slots)
+		return l.addEntry(Host{Name: user + ip, Port: s.port}, slots)
 	}
 	names, err := env.ExpandHosts(item)
 	if err != nil {
@@ -189,7 +252,7 @@ func (l *list) add(item, user string, slots int) error {
 		if !validName(name) {
 			return fmt.Errorf("%s is not a host name", quote(name))
 		}
-		if err := l.addEntry(user+name, slots); err != nil {
+		if err := l.addEntry(Host{Name: user + name, Port: s.port}, slots); err != nil {
 			return err
 		}
 	}
@@ -223,16 +286,17 @@ func ipv6(text string) string {
 	return text
 }
 
-func (l *list) addEntry(name string, slots int) error {
+// addEntry counts one name with two ports as two hosts, as containers are.
+func (l *list) addEntry(host Host, slots int) error {
 	l.entries++
 	if l.entries > maxEntries {
 		return fmt.Errorf("more than %d entries", maxEntries)
 	}
-	if i, ok := l.index[name]; ok {
+	if i, ok := l.index[host]; ok {
 		h := &l.hosts[i]
 		h.Slots = max(h.Slots, 1) + max(slots, 1)
 		if h.Slots > MaxSlots {
-			return fmt.Errorf("%s has more than %d ranks", name, MaxSlots)
+			return fmt.Errorf("%s has more than %d ranks", host.Name, MaxSlots)
 		}
 		return nil
 	}
@@ -240,10 +304,11 @@ func (l *list) addEntry(name string, slots int) error {
 		return fmt.Errorf("more than %d hosts", MaxHosts)
 	}
 	if l.index == nil {
-		l.index = map[string]int{}
+		l.index = map[Host]int{}
 	}
-	l.index[name] = len(l.hosts)
-	l.hosts = append(l.hosts, Host{name, slots})
+	l.index[host] = len(l.hosts)
+	host.Slots = slots
+	l.hosts = append(l.hosts, host)
 	return nil
 }
 

@@ -10,7 +10,11 @@ import (
 func show(hosts []Host) string {
 	var items []string
 	for _, h := range hosts {
-		items = append(items, fmt.Sprintf("%s/%d", h.Name, h.Slots))
+		item := fmt.Sprintf("%s/%d", h.Name, h.Slots)
+		if h.Port != 0 {
+			item += fmt.Sprint("/", h.Port)
+		}
+		items = append(items, item)
 	}
 	return strings.Join(items, " ")
 }
@@ -27,17 +31,26 @@ var goodFiles = map[string]string{
 	"me@a:2\nb user=you\n10.77.0.1:3":       "me@a/2 you@b/0 10.77.0.1/3",
 	"fd00::1\n[fd00::2]:4\nfd00::3 slots=2": "fd00::1/0 fd00::2/4 fd00::3/2",
 	"fd00:: slots=2\n":                      "fd00::/2",
+
+	"b slots=1 port=2222\nb port=23\nb port=23":                "b/1/2222 b/2/23",
+	"login slots=0\na max-slots=4\nb:2 cpu_max=4 user-name=me": "a/4 me@b/2",
+	"// a /*\nb /* c\nd */\ne # /*\nf /**/ slots=2":            "b/0 e/0 f/2",
+	"a:4 binding=user:0,1,2,3":                                 "a/4",
+	"a*4,b\nc[1-2]*2":                                          "a/4 b/0 c1/2 c2/2",
 }
 
 var badFiles = map[string]string{
 	"":                               "no host",
 	"# a\n\n":                        "no host",
 	"a\nb slots=x":                   `line 2: "x"`,
-	"a slots=0":                      `"0"`,
+	"a slots=0":                      "no host",
+	"a\n/* b\nc":                     `line 2: "/*"`,
+	"/*\n*/\na*0":                    `line 3: "a*0"`,
 	"a slots=2 slots=3":              `"slots=3"`,
 	"a:2 slots=3":                    `"a:2"`,
 	"a:29500":                        `"29500"`,
-	"a port=2222":                    `"port=2222"`,
+	"a port=65536":                   `"65536"`,
+	"a gpus=8":                       `"gpus=8"`,
 	"10.77.0.1 a":                    `"a" after the host`,
 	"a,4":                            `"4" is not a host name`,
 	"a[1-":                           `"a[1-"`,
@@ -89,6 +102,9 @@ func FuzzParse(f *testing.F) {
 				file.WriteString("\n" + h.Name)
 				if h.Slots != 0 {
 					fmt.Fprintf(&file, " slots=%d", h.Slots)
+				}
+				if h.Port != 0 {
+					fmt.Fprintf(&file, " port=%d", h.Port)
 				}
 			}
 			if again, err := Parse(strings.NewReader(file.String())); !slices.Equal(again, hosts) {
