@@ -97,7 +97,6 @@ var refusedFlags = []struct{ name, instead string }{
 // runFlags are the flags of allsum run.
 type runFlags struct {
 	*cli.Launch
-	env []string
 	out cli.Out
 }
 
@@ -111,7 +110,7 @@ func addRunFlags(flags *pflag.FlagSet) *runFlags {
 	flags.BoolP("module", "m", false, "PROGRAM is a Python module")
 	flags.Bool("no-python", false, "run PROGRAM directly, even if it ends in .py")
 	flags.Bool("run-path", false, "run PROGRAM under Python, whatever it ends in")
-	flags.StringArrayVarP(&f.env, "env", "x", nil, "give the ranks `NAME=value`, or NAME as it is here; can be repeated")
+	cli.AddEnv(flags, "x")
 	flags.String("role", "", "the ranks' ROLE_NAME, a `name` (default \"default\")")
 	flags.Bool("virtual-local-rank", false, "show each rank one GPU, and set LOCAL_RANK=0")
 	flags.String("log-dir", "", "`directory` for log files (default: a temporary one)")
@@ -148,7 +147,7 @@ func (f *runFlags) job(args []string) (launch.Job, error) {
 		f.Reject(s, "want spawn, fork or forkserver")
 	}
 	job := launch.Job{
-		Env:              f.variables(),
+		Env:              f.Env(),
 		Role:             f.Get("role").Value,
 		VirtualLocalRank: f.Boolean(f.Get("virtual-local-rank")),
 		MaxRestarts:      f.Number(f.Get("max-restarts"), 0, math.MaxInt32, 0),
@@ -212,21 +211,6 @@ func isThisBinary(program string) bool {
 	a, errA := os.Stat(self)
 	b, errB := os.Stat(path)
 	return errA == nil && errB == nil && os.SameFile(a, b)
-}
-
-func (f *runFlags) variables() []string {
-	var env []string
-	for _, entry := range f.env {
-		name, value, ok := strings.Cut(entry, "=")
-		if !ok {
-			value, ok = os.LookupEnv(name)
-		}
-		if !ok || name == "" {
-			f.Reject(cli.Setting{Source: "--env", Value: entry}, "want NAME=value, or the name of a variable that is set")
-		}
-		env = append(env, name+"="+value)
-	}
-	return env
 }
 
 func (f *runFlags) logs() launch.Logs {

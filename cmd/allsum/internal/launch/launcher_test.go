@@ -144,6 +144,13 @@ func TestProcs(t *testing.T) {
 	}
 }
 
+func TestNodesWithOneGPUHaveOneRankEach(t *testing.T) {
+	hosts := []hostfile.Host{{Name: "localhost"}, {Name: "127.0.0.1"}}
+	job := shell(launch.Layout{Hosts: hosts, Procs: launch.Procs{GPUs: true, CPUs: true, Min: 2}}, "echo $RANK/$WORLD_SIZE")
+	job.Env = []string{"TEST_GPUS=1"}
+	equal(t, succeed(t, job), []string{"0/2", "1/2"})
+}
+
 func TestFirstFailureEndsAllNodes(t *testing.T) {
 	for name, c := range map[string]struct {
 		ending string

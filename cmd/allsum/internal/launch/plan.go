@@ -29,7 +29,7 @@ func makePlan(part assignment, countGPUs func() (int, error)) (plan, *Failure) {
 	fail := func(err error) (plan, *Failure) { return plan{}, cannotStart(part.Host, err) }
 	var p plan
 	var err error
-	if p.procs, err = job.Procs.count(countGPUs); err != nil {
+	if p.procs, err = job.Procs.count(job.Nodes, countGPUs); err != nil {
 		f := cannotStart(part.Host, err)
 		f.Reason = fault.Unavailable
 		return plan{}, f
@@ -72,7 +72,7 @@ func cannotStart(host string, err error) *Failure {
 	return f
 }
 
-func (p Procs) count(countGPUs func() (int, error)) (int, error) {
+func (p Procs) count(nodes int, countGPUs func() (int, error)) (int, error) {
 	if p.N > 0 || !p.GPUs && !p.CPUs {
 		return max(p.N, 1), nil
 	}
@@ -80,6 +80,8 @@ func (p Procs) count(countGPUs func() (int, error)) (int, error) {
 	if p.GPUs {
 		gpus, err := countGPUs()
 		switch {
+		case err == nil && gpus > 0 && nodes > 1: // ranks that share a GPU are slow, and need twice its memory
+			return gpus, nil
 		case err == nil && gpus > 0:
 			n = gpus
 		case p.CPUs: // count those instead
