@@ -156,7 +156,7 @@ func TestFallsBackToNCCLWithoutIPC(t *testing.T) {
 				expect(t, data, 3)
 				used := g.Transports()
 				must(t, errors.Join(g.Close(), gpu.Close(cfg.Device)))
-				if !slices.Contains(used, "nccl/shm") || strings.Contains(log.String(), function) != (g.Rank() == 0) {
+				if !slices.Contains(used, "nccl/socket") || strings.Contains(log.String(), function) != (g.Rank() == 0) {
 					t.Errorf("used %q, and logged %q", used, &log)
 				}
 			})

@@ -77,7 +77,7 @@ func TestAMDOnTheDouble(t *testing.T) {
 		t.Skip("-short leaves out the double")
 	}
 	for _, gpus := range []string{"3", "1"} {
-		env := gputest.Double(t)
+		env := gputest.DoubleAMD(t)
 		// Only ROCM_PATH leads to the libraries.
 		prefix, dir := t.TempDir(), strings.TrimPrefix(env[0], "DOUBLE_DIR=")
 		if err := os.Symlink(dir, filepath.Join(prefix, "lib")); err != nil {

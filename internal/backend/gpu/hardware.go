@@ -20,19 +20,11 @@ func FindHardware(root fs.FS) Hardware {
 	var h Hardware
 	devices, _ := fs.Glob(root, "sys/bus/pci/devices/*")
 	for _, dir := range devices {
-		read := func(name string) string {
-			text, _ := fs.ReadFile(root, path.Join(dir, name))
-			return strings.TrimSpace(string(text))
-		}
-		switch read("vendor") {
-		case "0x10de":
-			if strings.HasPrefix(read("class"), "0x03") { // a display controller: not a switch or a sound card
-				h.NVIDIA++
-			}
-		case "0x1002":
-			if isDiscreteAMD(read("class"), read("device"), read("mem_info_vram_vendor")) {
-				h.AMD++
-			}
+		switch VendorOf(root, dir) {
+		case "NVIDIA":
+			h.NVIDIA++
+		case "AMD":
+			h.AMD++
 		}
 	}
 	// A sandbox may show the driver's files and no PCI bus, and WSL only the driver.
@@ -43,6 +35,21 @@ func FindHardware(root fs.FS) Hardware {
 		}
 	}
 	return h
+}
+
+// VendorOf returns "NVIDIA" or "AMD" if a PCI device's directory in sysfs is that of a GPU, and otherwise "".
+func VendorOf(root fs.FS, dir string) string {
+	read := func(name string) string {
+		text, _ := fs.ReadFile(root, path.Join(dir, name))
+		return strings.TrimSpace(string(text))
+	}
+	switch vendor := read("vendor"); {
+	case vendor == "0x10de" && strings.HasPrefix(read("class"), "0x03"): // a display controller: not a switch or a sound card
+		return "NVIDIA"
+	case vendor == "0x1002" && isDiscreteAMD(read("class"), read("device"), read("mem_info_vram_vendor")):
+		return "AMD"
+	}
+	return ""
 }
 
 // LoadDriver loads the driver for the GPUs that there are. It also tries NVIDIA's if no GPU

@@ -3,7 +3,8 @@
 // The double is a C++ library that stands in for CUDA's driver and NCCL, and for HIP
 // and RCCL. Its memory is the host's, its streams are threads, and it runs the source
 // of allsum's kernels. It shows that calls come in the right order, on the right
-// device, between real processes. It says nothing about what hardware does.
+// device, between real processes. It chooses transports, logs and fails as NCCL's source
+// does, and obeys the same settings. It says nothing about what hardware does.
 package gputest
 
 import (
@@ -26,6 +27,35 @@ const (
 	Fail        = "DOUBLE_FAIL"    // a function of CUDA's and its result, as in cuInit=802
 	Corrupt     = "DOUBLE_CORRUPT" // a byte that NCCL gets wrong in a reduction; it may be the one after the last
 	Version     = "DOUBLE_VERSION" // NCCL's, as in 22809
+
+	Model   = "DOUBLE_MODEL"    // the GPUs' name
+	Buses   = "DOUBLE_BUSES"    // their bus ids, with commas; 0000:13:00.0, 0000:23:00.0 and so on by default
+	StartMS = "DOUBLE_START_MS" // how long ncclCommInitRank takes
+
+	// Local is the best that joins a host's GPUs: SHM (the default), P2P, or NVLS for an NVSwitch.
+	Local = "DOUBLE_LOCAL"
+	// Net is NCCL's name for the network between hosts: Socket (the default), IB, or a
+	// plug-in's, such as IBext_v8, Libfabric or FasTrak. /GDRDMA after it adds GPUDirect.
+	// Hosts are told apart by NCCL_HOSTID, or else by their names.
+	Net = "DOUBLE_NET"
+	// Gbit has the links' rates, as in gpus=50,0-1=100,3=10,net=10: between any two GPUs of
+	// this host, between two given ones, to and from one, and to other hosts. The first and
+	// the last have those defaults. If it is set, sends of 32 MiB or more take the time that the
+	// rate gives, and move nothing. Rates above the defaults are not steady on a busy machine.
+	Gbit = "DOUBLE_GBIT"
+	// Broken names a part that fails when NCCL uses it, with NCCL's own words and retries:
+	//
+	//	nvls     NVLink SHARP; NCCL 2.27.3 to 2.28 go on without it
+	//	imex     NVLink between hosts
+	//	nvlink   P2P is refused between GPUs that have NVLinks
+	//	p2p      P2P hangs, as with PCI ACS
+	//	cgroup   P2P to a GPU that the process cannot see
+	//	shm      /dev/shm is full
+	//	numa     host memory from CUDA, as in some containers
+	//	rdma     ibv_modify_qp times out, on any network but Socket
+	//	memlock  ibv_reg_mr fails, likewise
+	//	socket   no route to the other host
+	Broken = "DOUBLE_BROKEN"
 )
 
 // IsDouble reports whether this process was given the double.
@@ -58,6 +88,18 @@ var built struct {
 // Double returns the variables that make a process load the double.
 func Double(t testing.TB) []string {
 	t.Helper()
+	return install(t, "libcuda.so.1", "libnccl.so.2")
+}
+
+// DoubleAMD is Double for HIP and RCCL.
+func DoubleAMD(t testing.TB) []string {
+	t.Helper()
+	return install(t, "libamdhip64.so.6", "librccl.so.1")
+}
+
+// install puts the double into a new directory, under the given names.
+func install(t testing.TB, names ...string) []string {
+	t.Helper()
 	if err := dl.Supported(); err != nil {
 		t.Skip(err)
 	}
@@ -67,7 +109,7 @@ func Double(t testing.TB) []string {
 	dir := t.TempDir()
 	path := filepath.Join(dir, "double.so")
 	build(t, path)
-	for _, name := range []string{"libcuda.so.1", "libnccl.so.2", "libamdhip64.so.6", "librccl.so.1"} {
+	for _, name := range names {
 		if err := os.Symlink(path, filepath.Join(dir, name)); err != nil {
 			t.Fatal(err)
 		}

@@ -9,6 +9,22 @@ typedef std::unique_lock<std::mutex> Lock;
 enum { InvalidValue = 1, OutOfMemory = 2, NoDevice = 100, InvalidContext = 201, NotFound = 500, NotReady = 600, Capturing = 900 };
 
 static long setting(const char *name, long fallback) { return getenv(name) ? atol(getenv(name)) : fallback; }
+static std::string text(const char *name, const char *fallback) { return getenv(name) ?: fallback; }
+
+static std::string format(const char *pattern, ...) {
+	char line[1024];
+	va_list args;
+	va_start(args, pattern);
+	vsnprintf(line, sizeof line, pattern, args);
+	va_end(args);
+	return line;
+}
+
+static std::string hostname() {
+	char name[256];
+	gethostname(name, sizeof name);
+	return name;
+}
 
 static int injected(const char *function) {
 	const char *fail = getenv("DOUBLE_FAIL");
@@ -16,12 +32,23 @@ static int injected(const char *function) {
 }
 
 static void until(std::function<bool()> done) {
-	while (!done()) usleep(50);
+	for (int waited = 0; !done(); waited++) usleep(std::min(50 + 10 * waited, 1000));
 }
 
 // A GPU is known by its place on the bus, from 1, which is also its context.
 static std::vector<long> visible;
 static thread_local long current;
+static bool isAMD; // the process has started HIP
+
+static std::string busID(long gpu) {
+	std::istringstream list(text("DOUBLE_BUSES", ""));
+	std::string id;
+	for (long i = 0; i < gpu; i++)
+		if (!getline(list, id, ',')) return format("0000:%02lX:00.0", 0x03 + 0x10 * gpu); // as in package hosttest
+	return id;
+}
+
+static long busOf(long gpu) { return strtol(busID(gpu).substr(5).c_str(), 0, 16); }
 
 #define TRY(result) if (int failed = (result)) return failed
 #define ON(gpu) TRY(injected(__func__)); if (!current || (gpu) != current) return InvalidContext
@@ -91,7 +118,7 @@ int cuInit(unsigned) {
 	const long count = setting("DOUBLE_GPUS", 1);
 	std::string all;
 	for (long i = 0; i < count; i++) all += std::to_string(i) + ",";
-	std::istringstream list(getenv("CUDA_VISIBLE_DEVICES") ?: all.c_str());
+	std::istringstream list((isAMD ? getenv("ROCR_VISIBLE_DEVICES") ?: getenv("HIP_VISIBLE_DEVICES") : 0) ?: getenv("CUDA_VISIBLE_DEVICES") ?: all.c_str());
 	visible.clear();
 	for (long i; list >> i && i >= 0 && i < count; list.ignore()) visible.push_back(i + 1);
 	return visible.empty() ? NoDevice : 0;
@@ -102,9 +129,14 @@ int cuGetErrorName(int, const char **name) { *name = "DOUBLE_ERROR"; return 0; }
 int cuGetErrorString(int code, const char **text) { *text = code == OutOfMemory ? "out of memory" : code == InvalidContext ? "wrong GPU" : "injected"; return 0; }
 int cuDeviceGetCount(int *count) { *count = visible.size(); return 0; }
 int cuDeviceGet(int *device, int index) { *device = index; return 0; }
-int cuDeviceGetName(char *name, int size, int) { snprintf(name, size, "Double"); return 0; }
-int cuDeviceGetPCIBusId(char *id, int size, int device) { snprintf(id, size, "0000:%02lX:00.0", visible.at(device)); return 0; }
-int cuDeviceGetUuid(char *uuid, int device) { memset(uuid, visible.at(device), 16); return 0; }
+int cuDeviceGetName(char *name, int size, int) { snprintf(name, size, "%s", text("DOUBLE_MODEL", "Double").c_str()); return 0; }
+int cuDeviceGetPCIBusId(char *id, int size, int device) { snprintf(id, size, "%s", busID(visible.at(device)).c_str()); return 0; }
+int cuDeviceGetUuid(size_t *uuid, int device) {
+	const std::hash<std::string> hash;
+	uuid[0] = hash(hostname()), uuid[1] = hash(busID(visible.at(device)));
+	return 0;
+}
+
 int cuDevicePrimaryCtxRetain(long *context, int device) { *context = visible.at(device); return injected(__func__); }
 int cuDevicePrimaryCtxRelease_v2(int) { return 0; }
 int cuCtxSetCurrent(long context) { current = context; return 0; }
@@ -160,7 +192,14 @@ int cuStreamDestroy_v2(Stream *s) { ON(s->gpu); s->gpu = 0; return s->put(nullpt
 int cuStreamQuery(Stream *s) { ON(s->gpu); return s->capture ? Capturing : s->done() ? 0 : NotReady; }
 int cuStreamSynchronize(Stream *s) { ON(s->gpu); until([=] { return s->done(); }); return 0; }
 
-int cuMemsetD8Async(char *dst, unsigned char value, size_t size, Stream *s) { ON(s->gpu); ON(gpuOf(dst, size)); return s->put([=] { memset(dst, value, size); }); }
+int cuMemsetD8Async(char *dst, unsigned char value, size_t size, Stream *s) {
+	ON(s->gpu);
+	ON(gpuOf(dst, size));
+	return s->put([=] { // whole pages of zeros take no memory
+		if (value || size % getpagesize() || madvise(dst, size, MADV_REMOVE)) memset(dst, value, size);
+	});
+}
+
 int cuMemcpyHtoDAsync_v2(char *dst, char *src, size_t size, Stream *s) { ON(s->gpu); ON(gpuOf(dst, size)); return s->put([=] { memcpy(dst, src, size); }); }
 int cuMemcpyDtoHAsync_v2(char *dst, char *src, size_t size, Stream *s) { ON(s->gpu); ON(gpuOf(src, size)); return s->put([=] { memcpy(dst, src, size); }); }
 int cuMemcpyDtoDAsync_v2(char *dst, char *src, size_t size, Stream *s) { ON(gpuOf(src, size)); return cuMemcpyHtoDAsync_v2(dst, src, size, s); }

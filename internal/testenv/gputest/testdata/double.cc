@@ -4,9 +4,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <cstdarg>
 #include <cstring>
 #include <deque>
 #include <fstream>
@@ -15,6 +17,7 @@
 #include <memory>
 #include <mutex>
 #include <random>
+#include <set>
 #include <sstream>
 #include <string>
 #include <thread>
@@ -25,4 +28,8 @@
 #include "cuda.h"
 
 #include "hip.h"
+#include "log.h"
+
+#include "fabric.h"
+
 #include "nccl.h"

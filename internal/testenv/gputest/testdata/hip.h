@@ -4,12 +4,12 @@
 
 extern "C" {
 
+int hipInit(unsigned flags) { isAMD = true; return cuInit(flags); }
 int hipRuntimeGetVersion(int *version) { *version = 60342134; return 0; }
 const char *hipGetErrorName(int) { return "hipErrorDouble"; }
 const char *hipGetErrorString(int code) { const char *text; cuGetErrorString(code, &text); return text; }
 int hipSetDevice(int index) { return cuCtxSetCurrent(visible.at(index)); }
 
-ALIAS(hipInit, cuInit)
 ALIAS(hipGetDeviceCount, cuDeviceGetCount)
 ALIAS(hipDeviceGet, cuDeviceGet)
 ALIAS(hipDeviceGetName, cuDeviceGetName)

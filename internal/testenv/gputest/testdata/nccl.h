@@ -1,7 +1,6 @@
 // NCCL, whose ranks exchange files. Like the real one, it refuses two ranks on
 // one GPU of one host, and its kernels wait for ever for a peer, until they are aborted.
 
-enum { CudaError = 1, InvalidUsage = 5 };
 enum Func { AllReduce, Reduce, Broadcast, AllGather, ReduceScatter, Send, Recv };
 
 struct Id { char text[128]; };
@@ -14,8 +13,23 @@ struct Comm {
 	std::string prefix;
 	int rank, size;
 	long gpu = current;
-	std::atomic<bool> aborted{false};
+	std::atomic<bool> aborted{false}, hangs{false};
 	std::map<std::string, long> numbers;
+	std::vector<Peer> peers;
+	std::set<int> connected;
+	bool hasRings = false;
+
+	int connect(int other) { return other == rank || !connected.insert(other).second ? 0 : connectPeers(peers, rank, other, hangs); }
+	int connectRings() {
+		if (hasRings || size == 1) return 0;
+		hasRings = true;
+		TRY(connect((rank + 1) % size));
+		TRY(connect((rank + size - 1) % size));
+		const bool oneHost = localRanks() == size;
+		info("Connected all rings" + (version() < 22400 ? "" : format(", use ring PXN 0 GDR %d", oneHost || usesGPUDirect())));
+		return 0;
+	}
+	int localRanks() { return std::count_if(peers.begin(), peers.end(), [&](const Peer &p) { return p.host == peers[rank].host; }); }
 
 	std::string next(const char *end, int from, int to, bool p2p) {
 		std::string link = "-" + std::to_string(from) + (p2p ? "p" : "c") + std::to_string(to) + "-";
@@ -35,8 +49,22 @@ struct Comm {
 		return data.str();
 	}
 
+	void allGather(const Peer &me) {
+		peers.resize(size);
+		for (int r = 0; r < size; r++) send(r, false, std::string((const char *)&me, sizeof me));
+		for (int r = 0; r < size; r++) receive(r, false).copy((char *)&peers[r], sizeof me);
+	}
+
+	// With DOUBLE_GBIT, a send as long as those that measure a link takes its time, and moves nothing.
+	static bool isTimed(const Op &o) { return o.func >= Send && o.count * typeSizes[o.type] >= 32 << 20 && getenv("DOUBLE_GBIT"); }
+
 	void sendInput(const Op &o) {
 		const size_t bytes = o.count * typeSizes[o.type];
+		if (hangs) return until([&] { return aborted.load(); });
+		if (isTimed(o) && o.func == Send) {
+			usleep(8e-3 * bytes / gbit(peers[rank], peers[o.peer]));
+			return send(o.peer, true, "");
+		}
 		if (o.func == Recv || (o.func == Broadcast && rank != o.peer)) return;
 		for (int to = 0; to < size; to++)
 			if ((o.func != Send && o.func != Reduce) || to == o.peer)
@@ -46,6 +74,7 @@ struct Comm {
 	void writeOutput(const Op &o) {
 		const size_t bytes = o.count * typeSizes[o.type];
 		if (o.func == Send || (o.func == Reduce && rank != o.peer)) return;
+		if (isTimed(o)) return void(receive(o.peer, true));
 		std::string all;
 		for (int from = 0; from < size; from++) {
 			if ((o.func == Recv || o.func == Broadcast) && from != o.peer) continue;
@@ -70,13 +99,14 @@ extern "C" {
 int ncclGroupStart() { group.open = true; return 0; }
 
 int ncclGroupEnd() {
-	if (!group.ops.empty())
-		group.stream->put([comm = group.comm, ops = group.ops] {
-			for (const Op &o : ops) comm->sendInput(o);
-			for (const Op &o : ops) comm->writeOutput(o);
-		});
+	const auto ended = group;
 	group = {};
-	return 0;
+	if (ended.ops.empty()) return 0;
+	for (const Op &o : ended.ops) TRY(o.func >= Send ? ended.comm->connect(o.peer) : ended.comm->connectRings());
+	return ended.stream->put([ended] {
+		for (const Op &o : ended.ops) ended.comm->sendInput(o);
+		for (const Op &o : ended.ops) ended.comm->writeOutput(o);
+	});
 }
 
 static int enqueue(Op o, Comm *comm, Stream *s) {
@@ -96,18 +126,32 @@ int ncclAllGather(char *src, char *dst, size_t n, int type, Comm *c, Stream *s) 
 int ncclSend(char *src, size_t n, int type, int to, Comm *c, Stream *s) { return enqueue({Send, src, 0, n, type, -1, to}, c, s); }
 int ncclRecv(char *dst, size_t n, int type, int from, Comm *c, Stream *s) { return enqueue({Recv, 0, dst, n, type, -1, from}, c, s); }
 
-int ncclGetVersion(int *version) { *version = setting("DOUBLE_VERSION", 22809); return 0; }
-const char *ncclGetErrorString(int code) { return code == CudaError ? "wrong GPU" : "invalid usage"; }
+const char *ncclGetErrorString(int code) {
+	switch (code) {
+	case CudaError: return "unhandled cuda error (run with NCCL_DEBUG=INFO for details)";
+	case SystemError: return "unhandled system error (run with NCCL_DEBUG=INFO for details)";
+	case RemoteError: return "remote process exited or there was a network error";
+	}
+	return "invalid usage (run with NCCL_DEBUG=WARN for details)";
+}
+
+int ncclGetVersion(int *out) { *out = version(); return 0; }
 int ncclGetUniqueId(Id *id) { snprintf(id->text, sizeof id->text, "%u", std::random_device()()); return 0; }
 
 int ncclCommInitRank(Comm **out, int size, Id id, int rank) {
 	if (!current) return CudaError;
 	Comm *c = *out = new Comm{getenv("DOUBLE_DIR") + std::string("/") + id.text, rank, size};
-	const std::string me = std::to_string(current) + " on " + (getenv("NCCL_HOSTID") ?: "this host");
-	for (int r = 0; r < size; r++) c->send(r, false, me);
+	info(format(isAMD ? "RCCL version : %ld.%ld.%ld" : "NCCL version %ld.%ld.%ld", version() / 10000, version() / 100 % 100, version() % 100));
+	if (getenv("NCCL_SOCKET_IFNAME")) info("ENV", "ENV", "NCCL_SOCKET_IFNAME set by environment to " + text("NCCL_SOCKET_IFNAME", ""));
+	usleep(1000 * setting("DOUBLE_START_MS", 0));
+	const Peer me = {std::hash<std::string>()(text("NCCL_HOSTID", hostname().c_str())), current, gbit("net", 10)};
+	c->allGather(me);
 	for (int r = 0; r < size; r++)
-		if (c->receive(r, false) == me && r != rank) return InvalidUsage;
-	if (size > 1) std::ofstream(getenv("NCCL_DEBUG_FILE"), std::ios::app) << "h:1:1 [0] NCCL INFO Channel 00 : 0[0] -> 1[1] via SHM/direct\n";
+		if (r != rank && c->peers[r].host == me.host && c->peers[r].gpu == me.gpu)
+			return warn(InvalidUsage, "init.cc:737", format("Duplicate GPU detected : rank %d and rank %d both on CUDA device %lx000", rank, r, busOf(me.gpu)));
+	TRY(startFabric(rank, size, c->localRanks()));
+	if (version() < 22200) TRY(c->connectRings()); // later versions wait for the first collective
+	info(format("comm 0x5a10 rank %d nranks %d busId %lx000 - Init COMPLETE", rank, size, busOf(me.gpu)));
 	return 0;
 }
 
