@@ -134,6 +134,7 @@ func (f *checkFlags) printResult(cmd *cobra.Command, result check.Result, first 
 	r := result.Report
 	code := r.ExitCode()
 	r.Ended = time.Now().UTC().Truncate(time.Second)
+	adviseExclusion(r.Findings, &f.Reader)
 	if names := f.Redactor(); names != nil {
 		r = r.Redact(names)
 	}
@@ -174,7 +175,7 @@ func addCheckFlags(flags *pflag.FlagSet) *checkFlags {
 	// The empty back quotes keep the help from showing `--links string`, which would not parse.
 	flags.String("links", "", "``also measure the links: every pair of up to 32 hosts, or with --links=all of 512; else a sample")
 	flags.Lookup("links").NoOptDefVal = "true"
-	flags.String("min-gbit", "", "measure the links, and fail if one between hosts is under this `rate` in Gbit/s")
+	flags.String("min-gbit", "", "measure the links, and fail if one between hosts is under this `rate` in Gbit/s: N, or as in tcp=20,nccl=300")
 	flags.Bool("strict", false, "fail on warnings too")
 	flags.BoolP("verbose", "v", false, "log every step to stderr")
 	flags.VisitAll(func(flag *pflag.Flag) { f.shared = append(f.shared, flag.Name) })
@@ -208,9 +209,8 @@ func (f *checkFlags) links() (l check.Links) {
 	}
 	if s := f.Flag("min-gbit"); s.Given() {
 		l.Measure = true
-		l.MinGbit, err = strconv.ParseFloat(s.Value, 64)
-		if err != nil || l.MinGbit <= 0 || math.IsNaN(l.MinGbit) || math.IsInf(l.MinGbit, 0) {
-			f.Reject(s, "want a number of Gbit/s above 0")
+		if l.MinGbit, err = check.ParseFloors(s.Value); err != nil {
+			f.Reject(s, "%v", err)
 		}
 	}
 	return l

@@ -54,27 +54,6 @@ type Requirements struct {
 	Transports []string
 }
 
-// Links says whether and how to measure the speed of links.
-type Links struct {
-	Measure bool
-	All     bool    // every pair, however many hosts there are
-	MinGbit float64 // the lowest rate between hosts that passes; 0 for any
-}
-
-// String returns the flags that ask for l, each after a space.
-func (l Links) String() (flags string) {
-	if l.Measure {
-		flags = " --links"
-	}
-	if l.All {
-		flags += "=all"
-	}
-	if l.MinGbit > 0 {
-		flags += fmt.Sprint(" --min-gbit ", l.MinGbit)
-	}
-	return flags
-}
-
 // A checker is one rank's check in progress.
 type checker struct {
 	Options

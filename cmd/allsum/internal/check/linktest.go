@@ -44,7 +44,7 @@ type linkSet struct {
 
 // linksBetweenHosts returns the set of links between the hosts' first ranks.
 func linksBetweenHosts(hosts []report.Host, over string, opts Links, interfaceOf func(netprobe.Pair) string) linkSet {
-	set := linkSet{Measured: rules.Measured{LinkMatrix: rules.NewLinkMatrix(len(hosts), opts.All, opts.MinGbit), Hosts: hosts, Over: over, InterfaceOf: interfaceOf}}
+	set := linkSet{Measured: rules.Measured{LinkMatrix: rules.NewLinkMatrix(len(hosts), opts.All, opts.MinGbit.over(over)), Hosts: hosts, Over: over, InterfaceOf: interfaceOf}}
 	for _, h := range hosts {
 		set.ranks = append(set.ranks, h.Ranks[0])
 	}

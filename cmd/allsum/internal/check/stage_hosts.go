@@ -66,14 +66,25 @@ func (b *reportBuilder) judgeHosts(all []rankSetup) string {
 				fmt.Sprintf("--require-hosts %d, but all ranks are on %s", r.Hosts, names)))
 		}
 	}
-	if floor := all[0].Options.Links.MinGbit; floor > 0 && len(b.Hosts) == 1 {
-		b.add(requireHosts.finding("the job has 1 host, so no link shows --min-gbit",
-			fmt.Sprintf("--min-gbit %v, but all ranks are on %s", floor, names)))
-	}
+	b.judgeFloors(all[0].Options.Links.MinGbit, names)
 	if len(all) == 1 {
 		b.add(singleRank.finding("one rank only: no data left this process", "the job has one rank, so no link was tested"))
 	}
 	return names
+}
+
+// judgeFloors fails a job that has no link to hold to a floor of --min-gbit.
+func (b *reportBuilder) judgeFloors(floors Floors, hostNames string) {
+	switch {
+	case floors != Floors{} && len(b.Hosts) == 1:
+		b.add(requireHosts.finding("the job has 1 host, so no link shows --min-gbit",
+			fmt.Sprintf("--min-gbit %v, but all ranks are on %s", floors, hostNames)))
+	case floors.NCCL > 0 && b.Backend == CPU:
+		f := requireGPUs.finding("the job uses no GPU, so no link shows --min-gbit",
+			fmt.Sprintf("--min-gbit %v, but NCCL is not tested (%s)", floors, b.gpu.whySkipped))
+		f.Fix = "run the check on hosts with GPUs and without --backend cpu, or give a floor for tcp only"
+		b.add(f)
+	}
 }
 
 // jobHas returns the summary for a number that is not the required one.

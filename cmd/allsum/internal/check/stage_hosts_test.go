@@ -40,7 +40,7 @@ func TestDifferentFlags(t *testing.T) {
 func TestOneHostCannotMeetMinGbit(t *testing.T) {
 	b := judged(func(_ int, setup *rankSetup) {
 		setup.Options.Backend = NCCL
-		setup.Options.Links = Links{Measure: true, MinGbit: 10}
+		setup.Options.Links = Links{Measure: true, MinGbit: Floors{Each: 10}}
 	}, 0, 0)
 	wantReport(t, b.finish(0), 1, "require.hosts[][]")
 }

@@ -89,7 +89,7 @@ func TestSlowLinks(t *testing.T) {
 	}{
 		"a sender":        {4, func(p pair) bool { return p.From == 1 }, "link.slow-host[1][b]", "host b sends at", 3},
 		"a receiver":      {4, func(p pair) bool { return p.To == 0 }, "link.slow-host[0 4][a]", "host a receives at", 3},
-		"two senders":     {5, func(p pair) bool { return p.From == 1 || p.From == 4 }, "link.slow-host[1 4][b e]", "--exclude=b,e", 8},
+		"two senders":     {5, func(p pair) bool { return p.From == 1 || p.From == 4 }, "link.slow-host[1 4][b e]", "hosts b, e send", 8},
 		"one of three":    {3, func(p pair) bool { return p.From == 2 || p.To == 2 }, "link.slow-host[2][c]", "sends and receives", 4},
 		"a pair":          {4, func(p pair) bool { return p == pair{From: 3, To: 1} }, "link.slow-pair[1 3][b d]", "from d to b", 1},
 		"one of only two": {2, func(p pair) bool { return p.From == 1 }, "link.slow-pair[0 1 2][a b]", "with 2 hosts it cannot be told", 1},
@@ -117,7 +117,7 @@ func allAt(gbit float64) func(netprobe.Pair) netprobe.Sample {
 }
 
 func TestLinksThatAreAlike(t *testing.T) {
-	r := simulateLinks(t, 3, Links{Measure: true, All: true, MinGbit: fullGbit / 10}, allAt(fullGbit))
+	r := simulateLinks(t, 3, Links{Measure: true, All: true, MinGbit: Floors{Each: fullGbit / 10}}, allAt(fullGbit))
 	wantReport(t, r, 0)
 	for _, l := range r.Links {
 		if l.GbitPerS != fullGbit || l.RTTMicro != 30 || l.Over != "tcp" {
@@ -125,7 +125,7 @@ func TestLinksThatAreAlike(t *testing.T) {
 		}
 	}
 
-	r = simulateLinks(t, 3, Links{Measure: true, MinGbit: 10}, allAt(fullGbit))
+	r = simulateLinks(t, 3, Links{Measure: true, MinGbit: Floors{Each: 10}}, allAt(fullGbit))
 	wantReport(t, r, 1, "link.min-gbit[][]")
 	wantPhrases(t, r, "6 of 6 links are under 10 Gbit/s")
 }

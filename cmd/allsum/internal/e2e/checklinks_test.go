@@ -82,7 +82,7 @@ func TestNetworkCampaignSlowLinks(t *testing.T) {
 	}{
 		"a sender":        {4, func(h []*netns.Host) { h[1].Shape(slow) }, "link.slow-host", "b", "host b sends at", 3},
 		"a receiver":      {4, func(h []*netns.Host) { h[0].ShapeInput(slow) }, "link.slow-host", "a", "host a receives at", 3},
-		"two senders":     {5, func(h []*netns.Host) { h[1].Shape(slow); h[4].Shape(slow) }, "link.slow-host", "b e", "--exclude=b,e", 8},
+		"two senders":     {5, func(h []*netns.Host) { h[1].Shape(slow); h[4].Shape(slow) }, "link.slow-host", "b e", "run jobs without b, e", 8},
 		"one of three":    {3, func(h []*netns.Host) { h[2].Shape(slow); h[2].ShapeInput(slow) }, "link.slow-host", "c", "sends and receives", 4},
 		"a pair":          {4, func(h []*netns.Host) { slowPath(h[3], h[1], slow) }, "link.slow-pair", "b d", "from d to b", 1},
 		"one of only two": {2, func(h []*netns.Host) { h[1].Shape(slow) }, "link.slow-pair", "a b", "with 2 hosts it cannot be told", 1},

@@ -167,7 +167,7 @@ func TestSwitchPortWithASmallMTU(t *testing.T) {
 			h.Run("ip", "link", "set", "eth0", "mtu", "9000")
 		}
 		hosts[3].PortMTU(mtu)
-		f := diagnose(t, hosts, 1, "").finds("net.large-packets", "d", "small packets pass", "the hosts send 9000", "--exclude=d")
+		f := diagnose(t, hosts, 1, "").finds("net.large-packets", "d", "small packets pass", "the hosts send 9000", "run jobs without d")
 		fix := regexp.MustCompile("`(ip link set eth0 mtu (\\d+))`").FindStringSubmatch(f.Fix)
 		// A veth lets a frame pass that is longer by a VLAN tag.
 		if fix == nil || fix[2] != fmt.Sprint(mtu) && fix[2] != fmt.Sprint(mtu+4) {

@@ -90,6 +90,8 @@ type Finding struct {
 	Summary   string   `json:"summary"`             // a few words, for the report's first line
 	Message   string   `json:"message"`
 	Fix       string   `json:"fix"`
+	// Exclude lists the hosts that jobs should avoid until the fault is mended. The fix says how.
+	Exclude []string `json:"exclude,omitempty" redact:"host"`
 }
 
 // A Link is the best measurement from one host to another, or from one GPU of a

@@ -73,7 +73,7 @@ func onlyFinding(t *testing.T, findings []report.Finding, want string, phrases .
 			t.Errorf("got %+v", f)
 		}
 		for _, phrase := range phrases {
-			if !strings.Contains(f.Message+"\n"+f.Fix, phrase) {
+			if !strings.Contains(fmt.Sprint(f.Message, "\n", f.Fix, "\nexclude ", f.Exclude), phrase) {
 				t.Errorf("no %q in %+v", phrase, f)
 			}
 		}
@@ -120,7 +120,7 @@ var singleHostFaults = []hostFault{
 	{"NVML", func(h *hostinfo.Host) { h.NVML.Error, h.GPUs = "it crashed", nil }, "warning gpu.driver", "on n2, NVML: it crashed"},
 	{"lost", func(h *hostinfo.Host) { h.GPUs[5] = hostinfo.GPU{Index: 5, Error: "GPU is lost"} }, "error gpu.lost", `GPU 5 gives the error "GPU is lost"`},
 	{"ECC", func(h *hostinfo.Host) { h.GPUs[5].ECC = &hostinfo.ECC{Uncorrected: 2, RepairPending: true} }, "error gpu.memory-errors", "GPU 5 reports uncorrected ECC errors: 2"},
-	{"worn", func(h *hostinfo.Host) { h.GPUs[5].ECC.RepairFailed = true }, "error gpu.memory-errors", "sbatch --exclude=n2"},
+	{"worn", func(h *hostinfo.Host) { h.GPUs[5].ECC.RepairFailed = true }, "error gpu.memory-errors", "exclude [n2]"},
 	{"pending", func(h *hostinfo.Host) { h.GPUs[5].ECC.RepairPending = true }, "warning gpu.repair-pending", "GPU 5"},
 	{"hot", func(h *hostinfo.Host) { h.GPUs[5].Throttled[0], h.GPUs[5].Celsius = hostinfo.Heat, 88 }, "warning gpu.throttled", "GPU 5 is slowed by heat at 88 C"},
 	{"brake", func(h *hostinfo.Host) { h.GPUs[5].Throttled[0] = hostinfo.PowerBrake }, "warning gpu.throttled", "power brake"},

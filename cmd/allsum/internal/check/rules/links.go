@@ -19,6 +19,9 @@ const (
 	linkUnderFloor = "link.min-gbit"
 )
 
+// maxTCPGbit is the most that a few TCP connections are expected to carry.
+const maxTCPGbit = 25.0
+
 // Measured is a finished link matrix, and what its nodes are.
 type Measured struct {
 	*LinkMatrix
@@ -128,9 +131,10 @@ func (m Measured) slowHosts(isBad map[netprobe.Pair]bool, reference float64, res
 			look = "`allsum doctor`"
 		}
 		share := fmt.Sprintf(" at %.0f%% of the others' rate", 100*rate/reference)
-		f.Fix = fmt.Sprintf("on %s, read %s, and check the cable and switch port; until then, %s", m.Hosts.list(cause.hosts), look, m.Hosts.exclude(cause.hosts))
+		f.Fix = fmt.Sprintf("on %s, read %s, and check the cable and switch port", m.Hosts.list(cause.hosts), look)
+		f.Exclude = f.Hosts
 		if cause.hasSuspects() && anyHealthyAmong(isBad, cause.hosts) {
-			f.Fix = "they are fast with each other, so check the switch uplink that they share; until then, " + m.Hosts.exclude(cause.hosts)
+			f.Fix = "they are fast with each other, so check the switch uplink that they share"
 		}
 		switch {
 		case cause.in && cause.out:
@@ -144,7 +148,8 @@ func (m Measured) slowHosts(isBad map[netprobe.Pair]bool, reference float64, res
 			f.Fix = fmt.Sprintf("check again with a third host, and on both read %s", look)
 		case len(cause.hosts) == 2:
 			f.Summary = "the link " + m.Hosts.describePaths(cause) + " is slow"
-			f.Fix = "check the switches between them, and each member of any bond; until then, keep one of them out, as by " + m.Hosts.exclude(cause.hosts[:1])
+			f.Fix = "check the switches between them, and each member of any bond"
+			f.Exclude = f.Hosts[:1] // either would do
 		default:
 			f.Summary = fmt.Sprintf("%d links are slow, and no one host explains them", len(cause.paths))
 			f.Fix = "look for a switch or an uplink that they share; --out links.html shows them as a map"
@@ -176,7 +181,8 @@ func (m Measured) slowGPUs(isBad map[netprobe.Pair]bool, rest string) (findings 
 		findings = append(findings, report.Finding{
 			ID: "link.slow-gpu", Severity: report.Error, Hosts: m.Hosts.names([]int{m.Host}), Summary: fmt.Sprintf("%s on %s are slow", what, m.Hosts[m.Host].Name),
 			Message: fmt.Sprintf("%s Gbit/s from GPU %s to GPU %s%s", m.rateRange(cause.paths), numbers(senders(cause.paths)), numbers(receivers(cause.paths)), rest),
-			Fix:     fmt.Sprintf("on %s, read `nvidia-smi topo -m` and `nvidia-smi nvlink -s`; until then, %s", m.Hosts[m.Host].Name, m.Hosts.exclude([]int{m.Host})),
+			Fix:     fmt.Sprintf("on %s, read `nvidia-smi topo -m` and `nvidia-smi nvlink -s`", m.Hosts[m.Host].Name),
+			Exclude: m.Hosts.names([]int{m.Host}),
 		})
 	}
 	return findings
@@ -238,14 +244,16 @@ func (m Measured) underFloor(outlier map[netprobe.Pair]bool) []report.Finding {
 		Fix:     "check that the data takes the fast network (--interface), and that nothing else is using it",
 	}
 	f.Message += textIf(busy > 0, "; on %d of them a host's CPU was the limit", busy)
-	f.Fix += textIf(len(culprits) > 0, "; until then, %s", m.Hosts.exclude(culprits))
+	f.Exclude = f.Hosts
+	if m.Over == "tcp" && m.floor > maxTCPGbit && len(culprits) == 0 {
+		f.Fix = fmt.Sprintf("TCP seldom carries over %v Gbit/s: to hold only NCCL to this floor, give --min-gbit nccl=%v", maxTCPGbit, m.floor)
+	}
 	return []report.Finding{f}
 }
 
 // underRated warns if most links, though alike, carry under half of what their
 // interfaces are rated for.
 func (m Measured) underRated(healthy []netprobe.Pair) []report.Finding {
-	const maxTCPGbit = 25.0 // a few TCP connections are not expected to carry more
 	rated := func(p netprobe.Pair) (gbit float64) {
 		if f := m.Hosts[p.From].Facts; f != nil {
 			for _, in := range f.Interfaces {

@@ -101,7 +101,7 @@ func rated(slow func(netprobe.Pair) bool) func(netprobe.Pair, int) netprobe.Samp
 func TestSlowLinksThatNoHostExplains(t *testing.T) {
 	across := func(p netprobe.Pair) bool { return p.From < 2 != (p.To < 2) }
 	j, _ := simulate(between(12, 0), rated(across))
-	if len(j.Findings) != 1 || !strings.Contains(j.Findings[0].Fix, "uplink that they share; until then, sbatch --exclude=gpu[0000,0001]") {
+	if len(j.Findings) != 1 || !strings.Contains(j.Findings[0].Fix, "uplink that they share") || !slices.Equal(j.Findings[0].Exclude, []string{"gpu0000", "gpu0001"}) {
 		t.Errorf("with a slow uplink, got %+v", j.Findings)
 	}
 	j, _ = simulate(between(12, 0), rated(func(p netprobe.Pair) bool { return (p.From+p.To)%4 == 0 }))

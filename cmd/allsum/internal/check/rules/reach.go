@@ -106,6 +106,7 @@ func (s *NetworkProbe) describeMTUFault(f *report.Finding, fault netFault, paths
 	if fault.hasSuspects() {
 		f.Summary = s.Hosts.subject(fault.hosts, "loses", "lose") + " large packets"
 		place = "the switch port of " + s.Hosts.list(fault.hosts)
+		f.Exclude = s.Hosts.names(fault.hosts)
 	} else if len(fault.hosts) == 0 {
 		f.Summary = "large packets vanish between the hosts"
 	}
@@ -114,6 +115,5 @@ func (s *NetworkProbe) describeMTUFault(f *report.Finding, fault netFault, paths
 	if name == "" || strings.Contains(name, ",") {
 		name = "INTERFACE"
 	}
-	f.Fix = fmt.Sprintf("raise the MTU of %s to %d; until then, on the hosts, `ip link set %s mtu %d`", place, worst.MTU, name, worst.PathMTU)
-	f.Fix += textIf(fault.hasSuspects(), ", or %s", s.Hosts.exclude(fault.hosts))
+	f.Fix = fmt.Sprintf("raise the MTU of %s to %d, or on the hosts, `ip link set %s mtu %d`", place, worst.MTU, name, worst.PathMTU)
 }

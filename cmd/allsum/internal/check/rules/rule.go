@@ -18,7 +18,7 @@ type rule struct {
 	summary string // " on" and the culprits follow
 	fix     string
 	fatal   bool   // the finding is an error, and not a warning
-	exclude bool   // the fix also says how to keep jobs off the culprits
+	exclude bool   // jobs should avoid the culprits
 	nic     string // the interface at fault, if it is one
 }
 
@@ -31,7 +31,7 @@ func (r rule) finding(culprits []string, message string) []report.Finding {
 		f.Summary += " on " + shortHostList(culprits)
 	}
 	if r.exclude {
-		f.Fix += "; until then, " + exclusion(culprits)
+		f.Exclude = culprits
 	}
 	return []report.Finding{f}
 }

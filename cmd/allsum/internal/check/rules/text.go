@@ -38,13 +38,6 @@ func (l hostList) subject(hosts []int, singular, plural string) string {
 	return "hosts " + l.list(hosts) + " " + plural
 }
 
-func (l hostList) exclude(hosts []int) string { return exclusion(l.names(hosts)) }
-
-// exclusion returns a command that keeps a job off some hosts.
-func exclusion(names []string) string {
-	return "sbatch --exclude=" + strings.ReplaceAll(lists.Names(names), ", ", ",")
-}
-
 // describePaths says between which hosts a fault's paths lie, as in "from a, b to c".
 func (l hostList) describePaths(fault netFault) string {
 	var in, out []netprobe.Pair
