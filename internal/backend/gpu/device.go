@@ -227,6 +227,9 @@ func create[T driver.Stream | driver.Event | driver.Kernel](d *Device, list *[]T
 	})
 }
 
+// Memory asks the driver how much memory is free.
+func (d *Device) Memory() (driver.Memory, error) { return fetch(d, d.GPU.Memory) }
+
 // NewStream returns a stream that lasts until DestroyStream or Close.
 func (d *Device) NewStream() (driver.Stream, error) { return create(d, &d.streams, d.GPU.NewStream) }
 

@@ -43,6 +43,7 @@ type GPU interface {
 	Bind() error
 	Close() error
 
+	Memory() (Memory, error)
 	Alloc(size int) (uintptr, error)
 	// Free may wait for all work on the device, on any stream.
 	Free(addr uintptr) error
@@ -99,6 +100,9 @@ type Info struct {
 	BusID string // on the PCI bus, as sysfs spells it
 	UUID  string // the same in every process and container that sees this GPU
 }
+
+// Memory is the size of a GPU's memory, in bytes.
+type Memory struct{ Free, Total int }
 
 // A Stream is a queue of work on a GPU.
 type Stream uintptr

@@ -67,16 +67,21 @@ func (g *gpu) Close() error {
 }
 
 func (g *gpu) Alloc(size int) (uintptr, error) {
-	var addr, free, total uintptr
+	var addr uintptr
 	result := g.memAlloc.Call(uintptr(unsafe.Pointer(&addr)), uintptr(size))
 	err := g.check(&g.memAlloc, result)
 	if int32(result) != outOfMemory {
 		return addr, err
 	}
-	if int32(g.memGetInfo.Call(uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total)))) == 0 {
-		err = fmt.Errorf("%d of its %d MiB are free: %w", free>>20, total>>20, err)
+	if m, infoErr := g.Memory(); infoErr == nil {
+		err = fmt.Errorf("%d of its %d MiB are free: %w", m.Free>>20, m.Total>>20, err)
 	}
 	return addr, err
+}
+
+func (g *gpu) Memory() (m Memory, err error) {
+	err = g.check(&g.memGetInfo, g.memGetInfo.Call(uintptr(unsafe.Pointer(&m.Free)), uintptr(unsafe.Pointer(&m.Total))))
+	return m, err
 }
 
 func (g *gpu) Free(addr uintptr) error { return g.check(&g.memFree, g.memFree.Call(addr)) }
