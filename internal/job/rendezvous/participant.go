@@ -120,6 +120,9 @@ func (p *participant) followAttempt(ctx, extended context.Context, client *store
 	if value == nil {
 		return err
 	}
+	if p.followRedirect(value) {
+		return errRedirected
+	}
 	latest, _, verified := parseAnnouncement(p.keys, p.Token, value)
 	switch {
 	case p.requested && (!verified || latest.id == p.job.attempt.id):
