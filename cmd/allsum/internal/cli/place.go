@@ -24,6 +24,9 @@ type Place struct{ *Launch }
 func AddPlace(flags *pflag.FlagSet) *Place {
 	flags.String("rank", "", "be the rank with this `number`, started by hand")
 	flags.String("world-size", "", "with --rank, the `number` of ranks (default 2)")
+	if flags.Lookup("env") == nil {
+		AddEnv(flags, "")
+	}
 	return &Place{AddLaunch(flags)}
 }
 
@@ -71,6 +74,7 @@ func (f *Place) Config() (cfg allsum.Config, startedBy string, err error) {
 	if cfg, err = allsum.FromEnv(); err != nil {
 		return cfg, "", UsageError{err}
 	}
+	f.unused("in a rank that allsum did not start: set the variable where you start it", "env")
 	cfg.Interface = cmp.Or(f.Flag("interface").Value, cfg.Interface)
 	return cfg, cmp.Or(startedBy, selflaunch.StartedBy(), job.Launcher), nil
 }
@@ -92,12 +96,14 @@ func (f *Place) Job(fallback launch.Procs, shared []string, args ...string) (lau
 		}
 	}
 	layout, err := f.Layout(fallback)
-	if err == nil && len(layout.Hosts) == 0 {
+	if err == nil && len(layout.Hosts) == 0 && layout.Nodes <= 1 { // of several nodes, the ranks refuse it, so that all learn of it
 		if _, err = mesh.LocalAddrs(cmp.Or(f.Flag("interface").Value, os.Getenv("ALLSUM_INTERFACE"))); err != nil {
 			err = UsageError{err}
 		}
 	}
-	return selflaunch.Job(layout, f.StartedBy(), args), err
+	job := selflaunch.Job(layout, f.StartedBy(), args)
+	job.Env = append(f.Env(), job.Env...)
+	return job, cmp.Or(err, f.Err)
 }
 
 // CountedBy names further flags that say how many ranks to start.
