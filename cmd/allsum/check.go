@@ -17,8 +17,8 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/cli"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/cli/terminal"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/selflaunch"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/procinfo"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
-	"github.com/allsum-go/allsum/internal/backend/cpu/shm"
 )
 
 func newCheckCommand() *cobra.Command {
@@ -134,6 +134,7 @@ func (f *checkFlags) printResult(cmd *cobra.Command, result check.Result, first 
 	r := result.Report
 	code := r.ExitCode()
 	r.Ended = time.Now().UTC().Truncate(time.Second)
+	r.Flags = f.recorded()
 	adviseExclusion(r.Findings, &f.Reader)
 	if names := f.Redactor(); names != nil {
 		r = r.Redact(names)
@@ -180,8 +181,20 @@ func addCheckFlags(flags *pflag.FlagSet) *checkFlags {
 	flags.BoolP("verbose", "v", false, "log every step to stderr")
 	flags.VisitAll(func(flag *pflag.Flag) { f.shared = append(f.shared, flag.Name) })
 	f.Out = cli.AddOut(flags, ".json, .html, .xml (JUnit) or .prom")
+	cli.AddEnv(flags, "x")
 	f.Place = cli.AddPlace(flags)
 	return f
+}
+
+// recorded returns the flags that a report keeps, so that a comparison can tell what was tested again.
+func (f *checkFlags) recorded() map[string]string {
+	values := map[string]string{}
+	for _, name := range f.shared {
+		if s := f.Flag(name); s.Given() && (name == "interface" || name == "min-gbit" || strings.HasPrefix(name, "require-")) {
+			values[name] = s.Value
+		}
+	}
+	return values
 }
 
 var backends = map[string]string{"auto": check.Auto, "cpu": check.CPU, "gloo": check.CPU, "nccl": check.NCCL, "rccl": check.NCCL}
@@ -216,10 +229,6 @@ func (f *checkFlags) links() (l check.Links) {
 	return l
 }
 
-// bytesPerElement is how much memory a rank needs for each of --tensor-elements:
-// two buffers of float32, their expected contents, and the same again in an Array.
-const bytesPerElement = 32
-
 // options reads the flags that say what to check. Any error is a UsageError.
 func (f *checkFlags) options() (check.Options, error) {
 	count := func(name string) int { return f.Number(f.Flag(name), 1, math.MaxInt32, 0) }
@@ -234,8 +243,8 @@ func (f *checkFlags) options() (check.Options, error) {
 		Links:    f.links(),
 		Require:  check.Requirements{WorldSize: count("require-world-size"), Hosts: count("require-hosts"), GPUs: count("require-gpus")},
 	}
-	if need := uint64(opts.Elements) * bytesPerElement; need > shm.HostMemory() {
-		f.Reject(elements, "each rank would need %d MiB, and this host has %d", need>>20, shm.HostMemory()>>20)
+	if err := check.FitsMemory(1, opts.Elements, procinfo.Memory()); err != nil {
+		f.Reject(elements, "%v", err)
 	}
 	if opts.Backend == check.CPU && opts.Require.GPUs > 0 {
 		f.Reject(f.Flag("require-gpus"), "does not go with %v", backend)

@@ -71,6 +71,8 @@ type checker struct {
 
 	err  error // why the check cannot go on, if a stage has failed
 	stop bool  // the group works, but a stage found that the later ones make no sense
+	// refused says why the flags do not fit the job. It wraps allsum.ErrConfig, and all ranks have the same.
+	refused error
 }
 
 // A Result is what a rank, or a launcher, knows at the end of a check.
@@ -98,6 +100,9 @@ func Run(ctx context.Context, cfg allsum.Config, opts Options) (Result, error) {
 	}
 	if c.probe != nil {
 		c.probe.close()
+	}
+	if c.refused != nil {
+		return Result{}, c.refused
 	}
 	if c.group == nil && errors.Is(c.err, allsum.ErrConfig) {
 		return Result{}, c.err

@@ -5,7 +5,10 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/allsum-go/allsum"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/procinfo"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report/page"
 	"github.com/allsum-go/allsum/gpu"
 	"github.com/allsum-go/allsum/internal/elem"
 	"github.com/allsum-go/allsum/internal/lists"
@@ -26,19 +29,43 @@ type rankSetup struct {
 	Options Options
 	Kernels string // the instruction set of its reduction kernels
 	HasGPU  bool   // its host has one, usable or not
+	Memory  uint64 // the bytes that its host's ranks can use together
 }
 
 // runHosts checks that the job has the ranks and hosts that the user requires, and
 // that all ranks mean to run the same check. It also chooses the backend.
 func runHosts(ctx context.Context, c *checker) (string, error) {
 	hasGPU, _ := gpu.Hardware()
-	all, err := allGather(ctx, c.group, rankSetup{Options: c.Options, Kernels: elem.Kernels(), HasGPU: hasGPU})
+	all, err := allGather(ctx, c.group, rankSetup{Options: c.Options, Kernels: elem.Kernels(), HasGPU: hasGPU, Memory: procinfo.Memory()})
 	if err != nil {
 		return "", err
 	}
 	detail := c.report.judgeHosts(all)
 	c.stop = !c.report.sameFlags
+	for _, host := range c.report.Hosts {
+		first := all[host.Ranks[0]]
+		if err := FitsMemory(len(host.Ranks), first.Options.Elements, first.Memory); err != nil {
+			c.stop = true
+			c.refused = fmt.Errorf("%w: --tensor-elements %d: on %s, %w", allsum.ErrConfig, first.Options.Elements, host.Name, err)
+			break
+		}
+	}
 	return detail, nil
+}
+
+// bytesPerElement is how much memory a rank needs for each of --tensor-elements:
+// two buffers of float32, their expected contents, and the same again in an Array.
+const bytesPerElement = 32
+
+// FitsMemory returns an error if the check needs more than so many bytes for a host's ranks.
+func FitsMemory(ranks, elements int, memory uint64) error {
+	mostElements := memory / bytesPerElement / uint64(ranks)
+	if uint64(elements) <= mostElements {
+		return nil
+	}
+	need := float64(ranks) * float64(elements) * bytesPerElement
+	return fmt.Errorf("%s would need %s of memory, and can have %s: give at most %d",
+		report.Count(ranks, "rank"), page.Bytes(need), page.Bytes(float64(memory)), mostElements)
 }
 
 // judgeHosts judges the ranks' setups, and returns the stage's detail.

@@ -1,4 +1,4 @@
-// Package procinfo reads what Linux says of other processes. Elsewhere it finds nothing.
+// Package procinfo reads what Linux says of processes. Elsewhere it finds nothing.
 package procinfo
 
 import (
