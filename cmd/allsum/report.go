@@ -22,7 +22,8 @@ from one check or bench to a newer one.
 
 A file can be -, for stdin.
 
-Exit codes: 0 done, 1 a regression or a write that failed, 64 a bad flag, path or report.`,
+Exit codes: 0 done, 1 a regression, an error that was not tested again, or a write that failed,
+64 a bad flag, path or report.`,
 		Example: `  allsum report check.json --out check.html
   allsum report check.json --redact
   allsum report monday.json tuesday.json`,
@@ -82,6 +83,10 @@ func openOrCompare(paths []string, redactor *redact.Redactor) (document, error) 
 	if err != nil {
 		return nil, fmt.Errorf("cannot compare %q with %q: %w", paths[0], paths[1], err)
 	}
+	if redactor != nil {
+		paths = redact.Value(redactor, paths)
+	}
+	c.Older.File, c.Newer.File = paths[0], paths[1]
 	return c, nil
 }
 

@@ -26,9 +26,9 @@ func Compare(before, after *Report) (*report.Comparison, error) {
 	case was != is && was > 0 && is > 0:
 		return nil, fmt.Errorf("one had %s, and the other %d", report.Count(was, "rank"), is)
 	}
-	c := new(report.Comparison)
+	c := &report.Comparison{Older: before.source(), Newer: after.source()}
 	why := strings.TrimSuffix(after.summary()+": "+after.Ending.Message(), ": ")
-	c.Verdicts(before.Status(), after.Status(), why)
+	c.Verdicts(why)
 	if before.Status() == report.Failed && before.Ending.FailedChecks == 0 && after.Ending.FailedChecks > 0 {
 		c.Add(report.Worse, "data", "%s", why)
 	}
@@ -48,6 +48,10 @@ func Compare(before, after *Report) (*report.Comparison, error) {
 		c.Hosts(before.hosts(), after.hosts())
 	}
 	return c, nil
+}
+
+func (r *Report) source() report.Source {
+	return report.Source{Status: r.Status(), Summary: r.summary(), Ended: r.Ended.UTC()}
 }
 
 // compareSizes adds the times that changed to c, and returns how many rows both runs have.

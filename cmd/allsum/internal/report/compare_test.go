@@ -1,6 +1,7 @@
 package report
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -55,7 +56,7 @@ func TestCompare(t *testing.T) {
 		"the error spreads": {blame(Error, "a"), blame(Error, "a", "b"), []string{"worse new error x.y on b: seen"}},
 		"a warning":         {same, blame(Warning), []string{"changed new warning x.y: seen"}},
 		"a warning worsens": {blame(Warning, "a"), blame(Error, "a"), []string{"worse now fails", "worse new error x.y on a"}},
-		"repaired":          {blame(Error, "a"), same, []string{"better now passes", "better gone: error x.y on a"}},
+		"repaired":          {blame(Error, "kestrel0001"), same, []string{"better now passes", "better gone: error x.y on kestrel0001"}},
 
 		"RDMA lost":   {use("nccl/ib", "nccl/p2p"), use("nccl/socket", "nccl/p2p"), []string{"worse no longer uses NCCL over RDMA", "changed now uses NCCL over sockets"}},
 		"RDMA gained": {use("nccl/socket"), use("nccl/ib"), []string{"changed no longer uses NCCL over sockets", "changed now uses NCCL over RDMA"}},
@@ -79,6 +80,69 @@ func TestCompare(t *testing.T) {
 		}
 		if regressed := len(c.want) > 0 && strings.HasPrefix(c.want[0], "worse"); regressed != (got.Status() == Failed) {
 			t.Errorf("%s: %s", name, got.Status())
+		}
+	}
+}
+
+func TestCompareTellsWhatWasNotTestedAgain(t *testing.T) {
+	onInterface := func(r *Report) {
+		for i := range r.Links {
+			r.Links[i].Interface = "eth0"
+		}
+	}
+	find := func(id string, flags map[string]string) func(*Report) {
+		return func(r *Report) {
+			r.Findings, r.Flags = []Finding{{ID: id, Severity: Error, Hosts: []string{"kestrel0001"}}}, flags
+		}
+	}
+	floor := map[string]string{"min-gbit": "22"}
+	same := func(*Report) {}
+	for name, c := range map[string]struct {
+		before, after func(*Report)
+		want          string
+		status        Status
+	}{
+		"repaired":          {same, same, "gone: error link.slow-host", Passed},
+		"without --links":   {same, func(r *Report) { r.Links = nil }, "did not measure TCP between hosts on eth2", Failed},
+		"another interface": {same, onInterface, "did not measure TCP between hosts on eth2", Failed},
+		"a pair not sampled": {same, func(r *Report) {
+			r.Links = slices.DeleteFunc(r.Links, func(l Link) bool { return l.From == "kestrel0002" && l.To == "kestrel0003" })
+		}, "not tested again: error link.slow-pair", Failed},
+		"the host left out": {find("gpu.lost", nil), func(r *Report) { r.Hosts = r.Hosts[2:] }, "the newer check is without kestrel0001", Passed},
+		"no GPUs":           {find("gpu.lost", nil), func(r *Report) { r.Backend = "cpu" }, "used no GPU", Failed},
+		"facts not read":    {find("gpu.lost", nil), func(r *Report) { r.Hosts[1].Facts.NotChecked = []string{"GPUs: no answer"} }, "did not read GPUs", Failed},
+		"the floor dropped": {find("link.min-gbit", floor), same, "lacks --min-gbit 22", Failed},
+		"the floor met":     {find("link.min-gbit", floor), func(r *Report) { r.Flags = floor }, "gone: error link.min-gbit", Passed},
+		"another network":   {find("net.unreachable", nil), func(r *Report) { r.Flags = map[string]string{"interface": "eth0"} }, "has --interface eth0", Failed},
+	} {
+		before, after := cluster(8, 7), healthy()
+		c.before(before)
+		c.after(after)
+		got := Compare(before, after)
+		says := func(text string) bool {
+			return slices.ContainsFunc(got.changes, func(c Change) bool { return strings.Contains(c.Text, text) })
+		}
+		if !says(c.want) || got.Status() != c.status || says("now passes") != (c.status == Passed) {
+			t.Errorf("%s: %s, %q\nwant %q", name, got.Status(), got.changes, c.want)
+		}
+	}
+}
+
+func TestCompareSaysThatItStillFails(t *testing.T) {
+	before, after := cluster(8, 7), cluster(8, 7)
+	after.Ended = after.Ended.AddDate(0, 0, 1)
+	c := Compare(before, after)
+	c.Older.File, c.Newer.File = "monday.json", "tuesday.json"
+	var text, html strings.Builder
+	if err := errors.Join(c.WriteText(&text), c.writeHTML(&html)); err != nil {
+		t.Fatal(err)
+	}
+	if !strings.HasPrefix(text.String(), "FAIL  no regression, but it still fails: host kestrel0005") || c.Status() != Passed {
+		t.Errorf("%s: %s", c.Status(), &text)
+	}
+	for _, want := range []string{"still fails", "monday.json", "2026-03-09 14:05", "tuesday.json", "2026-03-10 14:05"} {
+		if !strings.Contains(html.String(), want) {
+			t.Errorf("the page lacks %q", want)
 		}
 	}
 }

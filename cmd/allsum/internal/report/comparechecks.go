@@ -17,8 +17,7 @@ const (
 
 // Compare tells what changed from one check to a later one.
 func Compare(before, after *Report) *Comparison {
-	c := new(Comparison)
-	c.Verdicts(before.Status, after.Status, after.Summary)
+	c := &Comparison{Older: before.source(), Newer: after.source()}
 	for _, f := range newFindings(after, before) {
 		direction := Worse
 		if f.Severity == Warning {
@@ -27,13 +26,9 @@ func Compare(before, after *Report) *Comparison {
 		c.Add(direction, "finding", "new %s %s: %s", f.Severity, f.title(), f.Message)
 	}
 	for _, f := range newFindings(before, after) {
-		// If the later check failed, it may have ended before it could find this.
-		if after.Status == Passed {
-			c.Add(Better, "finding", "gone: %s %s", f.Severity, f.title())
-		} else {
-			c.Add(Changed, "finding", "not seen again: %s %s", f.Severity, f.title())
-		}
+		c.missingFinding(f, before, after)
 	}
+	c.Verdicts(after.Summary)
 	c.Transports(before.Transports, after.Transports)
 	c.links(before.linkGroups(), after.linkGroups())
 	for _, s := range after.Stages {
@@ -47,6 +42,31 @@ func Compare(before, after *Report) *Comparison {
 	c.Hosts(before.hostNames(), after.hostNames())
 	c.facts(before.Hosts, after.Hosts)
 	return c
+}
+
+func (r *Report) source() Source { return Source{Status: r.Status, Summary: r.Summary, Ended: r.Ended} }
+
+// missingFinding notes a finding that the later check lacks. That is a repair only if
+// the later check could have shown it.
+func (c *Comparison) missingFinding(f Finding, before, after *Report) {
+	title := fmt.Sprint(f.Severity, " ", f.title())
+	absent := without(f.Hosts, after.hostNames())
+	why := whyNotRetested(f, before, after)
+	switch {
+	case after.Status != Passed: // it may have ended before it could find this
+		c.Add(Changed, "finding", "not seen again: %s", title)
+	case len(absent) > 0: // to leave a host out is a way to deal with its fault
+		c.Add(Changed, "finding", "not tested again: %s; the newer check is without %s", title, lists.Names(absent))
+	case why != "":
+		c.Add(Changed, "finding", "not tested again: %s; %s", title, why)
+		if f.Severity == Error && !strings.HasPrefix(f.ID, "require.") { // a requirement is no fault, and the user may drop it
+			c.untestedErrors++
+		}
+	case slices.ContainsFunc(after.Findings, func(now Finding) bool { return now.title() == f.title() }):
+		c.Add(Changed, "finding", "only a warning now: %s", title)
+	default:
+		c.Add(Better, "finding", "gone: %s", title)
+	}
 }
 
 func (f Finding) title() string { return strings.TrimSuffix(f.ID+" on "+f.Culprits(), " on ") }
@@ -95,6 +115,10 @@ func (c *Comparison) links(before, after []linkGroup) {
 			continue
 		}
 		now := after[i]
+		if was, is := old.interfaces(), now.interfaces(); len(without(was, is)) == len(was) {
+			c.Add(Changed, "links", "%v was measured on %s, and not again on %s", old.linkKind, strings.Join(is, ", "), strings.Join(was, ", "))
+			continue
+		}
 		rates := fmt.Sprintf("%v: the median is %s Gbit/s, was %s", old.linkKind, page.Number(now.median), page.Number(old.median))
 		switch {
 		case now.median < medianNoise*old.median && now.cpuBound():

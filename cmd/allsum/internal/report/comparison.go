@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report/page"
 	"github.com/allsum-go/allsum/internal/lists"
@@ -31,14 +32,29 @@ type Change struct {
 
 // A Comparison is what changed from one report to a later one.
 type Comparison struct {
-	changes []Change // the worst first
+	Older, Newer Source
+
+	changes        []Change // the worst first
+	untestedErrors int      // of the older report, which the newer could not have shown
+}
+
+// A Source is one of the two reports.
+type Source struct {
+	File    string    `json:"file"`
+	Ended   time.Time `json:"ended,omitzero"`
+	Status  Status    `json:"status"`
+	Summary string    `json:"summary"`
 }
 
 // Add notes a change.
 func (c *Comparison) Add(d Direction, topic, format string, args ...any) {
-	// It goes after all changes of its own direction, and so before the first of the next.
+	// A verdict goes before the other changes of its direction, and any other change after them.
 	order := func(d Direction) int { return slices.Index([]Direction{Worse, Better, Changed}, d) }
-	at, _ := slices.BinarySearchFunc(c.changes, order(d)+1, func(c Change, next int) int { return order(c.Direction) - next })
+	next := order(d) + 1
+	if topic == "verdict" {
+		next = order(d)
+	}
+	at, _ := slices.BinarySearchFunc(c.changes, next, func(c Change, next int) int { return order(c.Direction) - next })
 	c.changes = slices.Insert(c.changes, at, Change{d, topic, fmt.Sprintf(format, args...)})
 }
 
@@ -49,12 +65,15 @@ func (c *Comparison) Differs(topic, before, after string) {
 	}
 }
 
-// Verdicts compares two verdicts.
-func (c *Comparison) Verdicts(before, after Status, why string) {
+// Verdicts compares the verdicts of the two reports. Why says why the newer fails, if it does.
+func (c *Comparison) Verdicts(why string) {
+	before, after := c.Older.Status, c.Newer.Status
 	switch {
 	case before == after:
 	case after == Failed:
 		c.Add(Worse, "verdict", "now fails: %s", why)
+	case c.untestedErrors > 0:
+		c.Add(Changed, "verdict", "passes, but tests less")
 	case before == Failed && after == Passed:
 		c.Add(Better, "verdict", "now passes")
 	default:
@@ -114,19 +133,35 @@ func without(names, others []string) []string {
 	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return isOther[name] })
 }
 
-// Status returns Failed if there is a regression.
+// Status returns Failed if there is a regression, or if the newer report passes
+// only because it did not look for an error of the older.
 func (c *Comparison) Status() Status {
-	if len(c.changes) > 0 && c.changes[0].Direction == Worse {
+	if c.regressions() > 0 || c.untestedErrors > 0 {
 		return Failed
 	}
 	return Passed
 }
 
+func (c *Comparison) regressions() int {
+	return count(c.changes, func(c Change) bool { return c.Direction == Worse })
+}
+
+// verdict returns the headline's first word. It is never PASS while the newer report fails.
+func (c *Comparison) verdict() string {
+	if c.Newer.Status == Failed {
+		return Failed.Verdict()
+	}
+	return c.Status().Verdict()
+}
+
 func (c *Comparison) summary() string {
-	worse := count(c.changes, func(c Change) bool { return c.Direction == Worse })
 	switch {
-	case worse > 0:
-		return Count(worse, "regression")
+	case c.regressions() > 0:
+		return Count(c.regressions(), "regression")
+	case c.untestedErrors > 0:
+		return Count(c.untestedErrors, "error") + " not tested again"
+	case c.Newer.Status == Failed:
+		return "no regression, but it still fails: " + c.Newer.Summary
 	case len(c.changes) > 0:
 		return "no regression, " + Count(len(c.changes), "change")
 	}
@@ -142,7 +177,7 @@ func (c *Comparison) Forms() Forms {
 func (c *Comparison) WriteText(w io.Writer) error {
 	const maxShown = height/2 - 2
 	var b strings.Builder
-	b.WriteString(c.Status().Verdict() + "  " + c.summary() + "\n")
+	wrap(&b, c.verdict()+"  ", c.summary(), 2)
 	if len(c.changes) > 0 {
 		b.WriteString("\n")
 	}
@@ -162,19 +197,29 @@ type savedComparison struct {
 	Status  Status   `json:"status"`
 	Summary string   `json:"summary"`
 	Changes []Change `json:"changes"`
+	Older   Source   `json:"older"`
+	Newer   Source   `json:"newer"`
 }
 
 // WriteJSON writes the comparison as one object.
 func (c *Comparison) WriteJSON(w io.Writer) error {
-	return json.NewEncoder(w).Encode(savedComparison{Schema, c.Status(), c.summary(), nonNil(c.changes)})
+	return json.NewEncoder(w).Encode(savedComparison{Schema, c.Status(), c.summary(), nonNil(c.changes), c.Older, c.Newer})
 }
 
 func (c *Comparison) writeHTML(w io.Writer) error {
-	const body = `<h2>Changes</h2><table>
-{{range .}}<tr><td class="tight"><span class="tag {{.Direction}}">{{.Direction}}</span><th class="tight">{{.Topic}}<td>{{.Text}}
+	const body = `<table>
+{{range $i, $r := .Sources}}<tr><th class="tight">{{if $i}}Newer{{else}}Older{{end}}<td>{{.File}}
+<td class="tight">{{if not .Ended.IsZero}}{{.Ended.UTC.Format "2006-01-02 15:04 MST"}}{{end}}<td>{{.Status.Verdict}} {{.Summary}}
+{{end}}</table>
+<h2>Changes</h2><table>
+{{range .Changes}}<tr><td class="tight"><span class="tag {{.Direction}}">{{.Direction}}</span><th class="tight">{{.Topic}}<td>{{.Text}}
 {{else}}<tr><td>None{{end}}</table>`
-	return page.Page[[]Change]{
-		Command: "report", Verdict: c.Status().Verdict(), Summary: c.summary(), Template: body, Data: c.changes,
+	type view struct {
+		Sources []Source
+		Changes []Change
+	}
+	return page.Page[view]{
+		Command: "report", Verdict: c.verdict(), Summary: c.summary(), Template: body, Data: view{[]Source{c.Older, c.Newer}, c.changes},
 	}.Write(w)
 }
 

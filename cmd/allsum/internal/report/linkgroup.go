@@ -74,6 +74,12 @@ func (k linkKind) path(l Link) string {
 	return path
 }
 
+// interfaces returns those that the links left by. For NCCL, that is "".
+func (g linkGroup) interfaces() []string {
+	names, _ := lists.GroupBy(g.links, func(l Link) string { return l.Interface })
+	return names
+}
+
 func (g linkGroup) slow() int { return count(g.links, func(l Link) bool { return l.Slow }) }
 
 // cpuBound reports whether the hosts' CPUs limited the rate of most links.

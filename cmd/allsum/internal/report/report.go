@@ -63,6 +63,9 @@ type Report struct {
 	Seconds        float64   `json:"seconds"`
 	Ended          time.Time `json:"ended,omitzero"`
 	Redacted       bool      `json:"redacted,omitempty"`
+
+	// Flags has the values of --interface, --min-gbit and the --require flags, by name, if they were given.
+	Flags map[string]string `json:"flags,omitempty"`
 }
 
 // A Host is a set of ranks that can share memory.
