@@ -17,10 +17,11 @@ type Display struct {
 	Stdout   io.Writer
 	Progress *terminal.Progress // shown until the table starts; logs go through it
 	JSON     bool               // print one object at the end, and no table
-	Keep     bool               // keep the rows for the Report; if not, an endless run takes constant memory
+	Keep     bool               // keep the rows for the Report; if not, only the extremes stay, so an endless run takes bounded memory
 	Names    *redact.Redactor   // nil: nothing is redacted
 
 	writeErr error // the first error from writing to Stdout
+	keptRows int   // how many were left when rows were last dropped
 }
 
 // Logger returns the logger for warnings, such as which ranks this one waits for. It leaves
@@ -55,8 +56,10 @@ func (d *Display) Show(e Event) {
 	} else {
 		d.write(t.Row(e.Row, time.Now()))
 	}
-	if d.JSON || d.Keep {
-		t.Rows = append(t.Rows, *e.Row)
+	t.Rows = append(t.Rows, *e.Row)
+	if !d.JSON && !d.Keep && len(t.Rows) > 1000+2*d.keptRows {
+		t.keepExtremes()
+		d.keptRows = len(t.Rows)
 	}
 }
 

@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -10,6 +9,8 @@ import (
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/gpu"
 	gpubackend "github.com/allsum-go/allsum/internal/backend/gpu"
+	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
+	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
@@ -49,14 +50,32 @@ func (r *runner) moveToGPU(ctx context.Context, cpuGroup *allsum.Group, mine ran
 		mine.Library = info.LibraryVersion
 	}
 
-	// Ranks that share a GPU keep their memory until the all-gather, so that none counts another's as free.
-	reserved := allocUpTo(g, memoryPerByte*r.MaxBytes*r.depth())
-	mine.Memory = reserved.Len()
-	all, err = allGather(ctx, g, mine)
-	if reserved != nil {
-		err = cmp.Or(err, reserved.Free())
+	memory, err := gpubackend.Of(coll.Opaque[*coll.DeviceRef](*cfg.Device)).Memory()
+	if err != nil {
+		return nil, nil, err
 	}
+	mine.GPU = info.UUID
+	mine.Memory = usable(memory)
+	all, err = allGather(ctx, g, mine)
+	shareMemory(all)
 	return g, all, err
+}
+
+// usable returns the bytes of a GPU that the benchmark may take. It leaves some for NCCL,
+// and for the system: on a GPU that shares the host's memory, to take it all freezes the host.
+func usable(m driver.Memory) int {
+	reserve := max(1<<30, m.Total/16)
+	return max(m.Free-reserve, m.Free/2)
+}
+
+// shareMemory divides the memory of each GPU among the ranks that use it.
+func shareMemory(all []rankInfo) {
+	_, groups := lists.GroupIndexes(all, func(info rankInfo) string { return info.GPU })
+	for _, ranks := range groups {
+		for _, rank := range ranks {
+			all[rank].Memory /= len(ranks)
+		}
+	}
 }
 
 func (r *runner) openGPU(localRank int) (device *allsum.Device, index int, err error) {
@@ -86,17 +105,6 @@ func (r *runner) gpuError(all []rankInfo) error {
 	for i, reason := range reasons {
 		if reason != "" {
 			return sharedError{fmt.Errorf("%w on %s: %s; %s", gpu.ErrUnavailable, lists.Ranks(ranks[i]), reason, advice)}
-		}
-	}
-	return nil
-}
-
-// allocUpTo finds out how much memory is free: it halves size until it can allocate that much.
-// It returns nil if it can allocate nothing.
-func allocUpTo(g *allsum.Group, size int) *allsum.Array[byte] {
-	for ; size > 0; size /= 2 {
-		if array, err := allsum.Alloc[byte](g, size); err == nil {
-			return array
 		}
 	}
 	return nil

@@ -91,6 +91,7 @@ type Ending struct {
 // Totals sum up what was measured.
 type Totals struct {
 	Skipped      string   `json:"skipped,omitempty"` // why nothing was measured
+	Stopped      bool     `json:"stopped,omitempty"` // a signal ended a run that has no other end
 	FailedChecks int      `json:"failed_checks"`
 	BusBW        float64  `json:"avg_bus_bw"`
 	TooSlow      bool     `json:"below_min_bw,omitempty"`

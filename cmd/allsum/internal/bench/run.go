@@ -8,10 +8,11 @@ import (
 	"math/bits"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/allsum-go/allsum"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/procinfo"
 	"github.com/allsum-go/allsum/gpu"
-	"github.com/allsum-go/allsum/internal/backend/cpu/shm"
 	"github.com/allsum-go/allsum/internal/elem"
 	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/lists"
@@ -26,11 +27,16 @@ func Run(ctx context.Context, cfg allsum.Config, opts Options, emit func(Event))
 	}
 	r := &runner{Options: opts, cfg: cfg, emit: emit}
 	err := r.run(ctx)
+	progressing := !r.pace.overdue(time.Now())
 	for _, g := range slices.Backward(r.joined) {
 		if _, allKnow := errors.AsType[sharedError](err); err != nil && !allKnow {
 			g.Abort(err)
 		}
 		err = cmp.Or(err, g.Close())
+	}
+	if verdict, ok := errors.AsType[*fault.Fault](err); ok && verdict.Reason == fault.Canceled && r.Cycles == 0 && progressing {
+		r.end.Stopped = true
+		err = nil
 	}
 	return r.ending(err)
 }
@@ -51,6 +57,7 @@ type runner struct {
 	end      Ending
 	busSum   float64 // of the bus bandwidths of all measures
 	measures int
+	pace     pace
 }
 
 // A rankInfo is what a rank tells the others before they measure.
@@ -59,6 +66,7 @@ type rankInfo struct {
 	Sample   bool
 	HasGPU   bool   // its host has one, whether or not it works
 	Memory   int    // bytes that it can use
+	GPU      string // the same for ranks that share one
 	GPUError string // why it cannot open its GPU
 	Library  string // NCCL's version
 	Device   Device
@@ -113,7 +121,7 @@ func (r *runner) rankInfo(g *allsum.Group) rankInfo {
 	info := rankInfo{
 		Plan:   fmt.Sprint(r.Plan),
 		Sample: r.Sample || r.PerIter,
-		Memory: int(shm.HostMemory() / uint64(localRanks)),
+		Memory: int(procinfo.Memory() / uint64(localRanks)),
 		Device: Device{Rank: g.Rank(), Group: r.Split.color(g.Rank()), PID: os.Getpid(), Bus: CPU, Model: "CPU, " + elem.Kernels() + " kernels"},
 	}
 	info.HasGPU, _ = gpu.Hardware()
@@ -176,7 +184,9 @@ func (r *runner) measure(ctx context.Context, world *allsum.Group, all []rankInf
 		}
 		transports = b.stream.Transports
 	}
+	r.pace.lastRow = time.Now()
 	if err := b.run(ctx); err != nil {
+		r.end.Transports = transports() // only this rank's, since the job has ended
 		return err
 	}
 	used, err := allGather(ctx, world, transports())
@@ -185,6 +195,7 @@ func (r *runner) measure(ctx context.Context, world *allsum.Group, all []rankInf
 }
 
 func (r *runner) addRow(row Row) {
+	r.pace.noteRow(time.Now())
 	for _, m := range row.Measures() {
 		r.busSum += m.BusBW
 		r.measures++

@@ -51,7 +51,7 @@ func Start(ctx context.Context, job launch.Job, log *selflaunch.Log, emit func(E
 		return ending, first
 	}
 	// Ranks know why one of them died. Of any other failure, they know only that they were stopped.
-	if f == nil || f.Reason == fault.Died && endingRank >= 0 && ending.Code != 0 {
+	if f == nil || f.Reason == fault.Canceled && ending.Stopped || f.Reason == fault.Died && endingRank >= 0 && ending.Code != 0 {
 		return ending, first
 	}
 	ending.Fault = &f.Fault

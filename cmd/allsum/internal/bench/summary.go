@@ -1,9 +1,7 @@
 package bench
 
 import (
-	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
@@ -12,59 +10,6 @@ import (
 	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/lists"
 )
-
-// A variant is what rows of one curve have in common.
-type variant struct {
-	Type, Op string
-	Root     int
-}
-
-func (v variant) String() string {
-	name := v.Type
-	if v.Op != "none" && v.Op != "" {
-		name += ", " + v.Op
-	}
-	if v.Root >= 0 {
-		name += fmt.Sprint(", root ", v.Root)
-	}
-	return name
-}
-
-// A curve has one row for each size, in ascending order. For a size that ran more than once, it has
-// the fastest run out of place and the fastest in place, each with the most wrong elements of any run.
-type curve struct {
-	variant
-	Rows []Row
-}
-
-func (r *Report) curves() []curve {
-	variants, groups := lists.GroupBy(r.Rows, func(row Row) variant { return variant{row.Type, row.Op, row.Root} })
-	all := make([]curve, len(variants))
-	for i, group := range groups {
-		slices.SortStableFunc(group, func(a, b Row) int { return cmp.Compare(a.Size, b.Size) })
-		rows := group[:1]
-		for _, row := range group[1:] {
-			if last := &rows[len(rows)-1]; last.Size == row.Size {
-				last.OutOfPlace = merge(last.OutOfPlace, row.OutOfPlace)
-				last.InPlace = merge(last.InPlace, row.InPlace)
-			} else {
-				rows = append(rows, row)
-			}
-		}
-		all[i] = curve{variants[i], rows}
-	}
-	return all
-}
-
-func merge(a, b Measure) Measure {
-	if b.Micros < a.Micros {
-		a, b = b, a
-	}
-	if b.wrong() > a.wrong() {
-		a.Wrong = b.Wrong
-	}
-	return a
-}
 
 func (m Measure) wrong() int {
 	if m.Wrong == nil {
@@ -103,7 +48,11 @@ func (r *Report) summary() string {
 		return e.Skipped
 	}
 	busBW, at := r.peak()
-	return fmt.Sprintf("%s reaches %s GB/s, at %s", name, page.Number(busBW), at.SizeName())
+	text := fmt.Sprintf("%s reaches %s GB/s, at %s", name, page.Number(busBW), at.SizeName())
+	if worst := r.worstRun(); worst != "" {
+		text += "; " + worst
+	}
+	return text
 }
 
 func (r *Report) seconds() float64 { return r.Ended.Sub(r.Began).Seconds() }

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -98,6 +99,9 @@ func (t Table) Foot() string {
 	e := &t.Ending
 	if e.Skipped != "" {
 		fmt.Fprintf(&b, "# Skipped: %s\n", report.Plain(e.Skipped))
+	}
+	if e.Stopped {
+		fmt.Fprintf(&b, "# Stopped by a signal after %.0f s; %s\n", t.seconds(), cmp.Or(t.worstRun(), "no size ran twice"))
 	}
 	if len(e.Transports) > 0 {
 		fmt.Fprintf(&b, "# Transports           : %s\n", report.Plain(strings.Join(e.Transports, ", ")))

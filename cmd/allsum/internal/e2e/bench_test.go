@@ -247,7 +247,8 @@ func TestBenchThatBreaksOff(t *testing.T) {
 	if strings.Contains(p.stdout.String(), "OK") {
 		t.Error("the table says OK")
 	}
-	p, _ = sweep(out)
+	p = bench(t, nil, "all_reduce -g 3 -b 1M -e 1M -n 100 -N 1000000")
+	p.await("a row", func() bool { return len(p.rows()) > 0 })
 	p.signal(syscall.SIGINT)
 	p.exits(1, "SIGINT")
 }
