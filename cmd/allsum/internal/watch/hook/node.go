@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/awake"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/procinfo"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/judge"
 	"github.com/allsum-go/allsum/internal/wire"
@@ -30,7 +31,6 @@ type Node struct {
 	ranks               []watched // by local rank
 	startedAt, lookedAt time.Time
 	searchAt            time.Time // for ranks that use PyTorch without the hook
-	awakeSince          time.Time // ages do not count a time in which the whole job was suspended
 	sentGroups          map[string]bool
 }
 
@@ -40,7 +40,7 @@ func NewNode(firstRank, ranks, size int) *Node {
 	now := time.Now()
 	return &Node{
 		firstRank: firstRank, size: size, ranks: make([]watched, ranks),
-		startedAt: now, lookedAt: now, awakeSince: now, sentGroups: map[string]bool{},
+		startedAt: now, lookedAt: now, sentGroups: map[string]bool{},
 	}
 }
 
@@ -83,13 +83,8 @@ func (n *Node) adopt() {
 // Look answers a request. It takes what the launcher knows of each local rank.
 func (n *Node) Look(request Request, started []Started) *Reply {
 	reply := &Reply{Request: request, Received: time.Now(), Idle: make([]time.Duration, len(n.ranks))}
-	elapsed := reply.Received.Sub(n.lookedAt)
-	n.lookedAt = reply.Received
-	const suspended = 15 * time.Second
-	if elapsed > suspended {
-		elapsed = 0
-		n.awakeSince = reply.Received
-	}
+	elapsed := awake.Since(n.lookedAt) // no rank is idle while the whole job is suspended
+	n.lookedAt = time.Now()
 	n.adopt()
 	if request.Depth >= Calls {
 		reply.Ranks = make([]Snapshot, len(started))

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/awake"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/procinfo"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/judge"
 )
@@ -150,7 +151,7 @@ func (p *process) ask(request string) {
 // thread that merely gets no CPU is never asleep.
 func (p *process) holdsGIL() bool {
 	const patience = 750 * time.Millisecond
-	return !p.answered() && time.Since(p.askedAt) > patience && !p.finished && procinfo.ThreadSleeps(p.pid, p.thread)
+	return !p.answered() && awake.Since(p.askedAt) > patience && !p.finished && procinfo.ThreadSleeps(p.pid, p.thread)
 }
 
 // signalForStacks gets the stacks without the GIL. That is safe only while they cannot change.

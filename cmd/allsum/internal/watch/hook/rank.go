@@ -6,6 +6,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/awake"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/procinfo"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/causes"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/judge"
@@ -109,16 +110,18 @@ func (n *Node) snapshot(local int, started Started, depth Depth) Snapshot {
 	// Without a flight record, a rank may be waiting in a call from C++, such as DDP's.
 	mayWaitUnseen := p.world != nil && !hasRecord && s.Blocked == nil && !s.AwaitsTransfer()
 	s.Recorded = upToDate && !mayWaitUnseen && !n.ranks[local].unhooked
-	s.limitAges(now.Sub(n.awakeSince))
+	s.discountSuspensions(now)
 	return s
 }
 
-func (s *Snapshot) limitAges(most time.Duration) {
+// discountSuspensions takes the time in which the whole job was suspended off the ages.
+func (s *Snapshot) discountSuspensions(now time.Time) {
+	discount := func(age time.Duration) time.Duration { return min(age, awake.Since(now.Add(-age))) }
 	for i := range s.Progress {
-		s.Progress[i].Age = min(s.Progress[i].Age, most)
+		s.Progress[i].Age = discount(s.Progress[i].Age)
 	}
 	for i := range s.Transfers {
-		s.Transfers[i].Age = min(s.Transfers[i].Age, most)
+		s.Transfers[i].Age = discount(s.Transfers[i].Age)
 	}
 }
 
