@@ -37,8 +37,9 @@ rank at fault, with its Python lines.
 Flags take - or _. torchrun's take their defaults from variables such as
 PET_NPROC_PER_NODE.
 
-Exit codes: 0 all ranks succeeded, 1 the nodes did not meet, one was lost or the
-job hung, 64 a bad flag or variable, 126 PROGRAM cannot be run, 127 it is missing.
+Exit codes: 0 all ranks succeeded, 1 the nodes did not meet, one was lost, the
+job hung or its output could not be written, 64 a bad flag or variable,
+126 PROGRAM cannot be run, 127 it is missing.
 Otherwise the code is that of the first rank to fail, or 128 + n for signal n.`,
 		Example: `  allsum run --nproc-per-node 8 train.py --epochs 3
   allsum run --nproc-per-node 8 --hang-seconds 300 --out job.html train.py
@@ -61,16 +62,22 @@ Otherwise the code is that of the first rank to fail, or 128 + n for signal n.`,
 		notice := func(text string) { console.Message("allsum run: " + text + "\n") }
 		warn(cmd, flags.Warnings)
 		began := time.Now()
-		outcome := launch.Run(cmd.Context(), job, launch.Hooks{Stdin: os.Stdin, Output: console.Write, Notice: notice})
-		if outcome.Failure != nil {
-			notice(outcome.Summary())
-		}
+		outcome := launch.Run(cmd.Context(), job, launch.Hooks{
+			Stdin: os.Stdin, Output: console.Write, Notice: notice, Summary: notice, StdoutApart: stdoutIsApart(),
+		})
 		if !flags.save(cmd, job, outcome, began) {
 			return exitCode(max(outcome.ExitCode(), 1))
 		}
 		return exitCode(outcome.ExitCode())
 	}
 	return cmd
+}
+
+// stdoutIsApart reports whether stdout leads elsewhere than stderr. In one file, their lines must keep their order.
+func stdoutIsApart() bool {
+	stdout, errOut := os.Stdout.Stat()
+	stderr, errErr := os.Stderr.Stat()
+	return errOut == nil && errErr == nil && !os.SameFile(stdout, stderr)
 }
 
 // save writes the files of --out, if this is node 0's launcher. It reports whether nothing was lost.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/awake"
@@ -66,6 +67,7 @@ func runAgent(parent *subproc.Parent[request, event], countGPUs func() (int, err
 		sig := <-signals
 		n.launcher.stop(interrupted(n.Host, sig.(syscall.Signal)))
 	}()
+	n.launcher.node.Store(int64(n.Job.NodeRank))
 	go n.launcher.readRequests(n.assignment)
 	go n.launcher.writeEvents()
 
@@ -77,11 +79,14 @@ func runAgent(parent *subproc.Parent[request, event], countGPUs func() (int, err
 
 // A launcherConn is an agent's connection to its launcher.
 type launcherConn struct {
-	parent *subproc.Parent[request, event]
-	events chan event
-	stops  chan *Failure   // reasons to end the job
-	kill   <-chan struct{} // closed when ranks are to be killed without waiting
-	open   context.Context // ends once the outcome is written, or after kill if the launcher has gone
+	parent  *subproc.Parent[request, event]
+	events  chan event
+	stops   chan *Failure       // reasons to end the job
+	signals chan syscall.Signal // user signals
+	windows map[Stream]*window
+	node    atomic.Int64    // this node's number, or OnArrival
+	kill    <-chan struct{} // closed when ranks are to be killed without waiting
+	open    context.Context // ends once the outcome is written, or after kill if the launcher has gone
 
 	orderKill, markClosed context.CancelFunc
 
@@ -92,6 +97,8 @@ type launcherConn struct {
 func newLauncherConn(parent *subproc.Parent[request, event]) *launcherConn {
 	killed, orderKill := context.WithCancel(context.Background())
 	l := &launcherConn{parent: parent, events: make(chan event, 16), stops: make(chan *Failure, 4)}
+	l.signals = make(chan syscall.Signal, 4)
+	l.windows = map[Stream]*window{Stdout: newWindow(), Stderr: newWindow()}
 	l.kill, l.orderKill = killed.Done(), orderKill
 	l.open, l.markClosed = context.WithCancel(context.Background())
 	return l
@@ -105,9 +112,26 @@ func (l *launcherConn) send(e event) {
 	}
 }
 
+// show sends a rank's output, and returns once its text is free to be used again.
+func (l *launcherConn) show(o Output) {
+	l.windows[o.Stream].reserve(len(o.Text))
+	written := make(chan struct{})
+	l.send(event{Output: o, written: written})
+	select {
+	case <-written:
+	case <-l.open.Done():
+	}
+}
+
+func (l *launcherConn) liftWindows(lifted bool) {
+	for _, w := range l.windows {
+		w.setLifted(lifted)
+	}
+}
+
 func (l *launcherConn) notice(text string) { l.send(event{Notice: []byte(text)}) }
 
-// noticeLater is like notice, but does not wait for a slow console. Only one goroutine may call it.
+// noticeLater is like notice, but does not wait for a launcher that is suspended. Only one goroutine may call it.
 func (l *launcherConn) noticeLater(text string) {
 	before, sent := l.lastNotice, make(chan struct{})
 	l.lastNotice = sent
@@ -131,6 +155,9 @@ func (l *launcherConn) writeEvents() {
 	defer l.markClosed()
 	for e := range l.events {
 		_ = l.parent.SendData(e, e.Output.Text) // readRequests notices a dead launcher
+		if e.written != nil {
+			close(e.written)
+		}
 		if e.Outcome != nil {
 			return
 		}
@@ -139,7 +166,7 @@ func (l *launcherConn) writeEvents() {
 
 func (l *launcherConn) readRequests(part assignment) {
 	lose := func(why string) {
-		l.stop(nodeLost(max(0, part.Job.NodeRank), part.Host, why))
+		l.stop(nodeLost(int(l.node.Load()), part.Host, why))
 		l.orderKill()
 		l.markClosed()
 	}
@@ -164,6 +191,15 @@ func (l *launcherConn) readRequests(part assignment) {
 			l.stop(r.Stop)
 		case r.Kill:
 			l.orderKill()
+		case r.Signal != 0:
+			select {
+			case l.signals <- r.Signal:
+			default: // no rank runs yet
+			}
+		case r.Shown != nil:
+			for stream, w := range l.windows {
+				w.confirm(r.Shown[stream])
+			}
 		}
 	}
 }

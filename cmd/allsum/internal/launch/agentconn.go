@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/hostfile"
@@ -23,6 +24,10 @@ type agentConn struct {
 	output   tail // of the child; read only after close
 	requests chan request
 
+	mu       sync.Mutex
+	shown    map[Stream]int // bytes that the agent has yet to hear of
+	shownDue chan struct{}  // receives when those are worth a request
+
 	open       context.Context // ends with the first call of close
 	markClosed context.CancelFunc
 }
@@ -33,7 +38,7 @@ func startAgent(ctx context.Context, host hostfile.Host, ssh *subproc.Remote, st
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	a := &agentConn{host: host, ssh: ssh, requests: make(chan request, 4)}
+	a := &agentConn{host: host, ssh: ssh, requests: make(chan request, 4), shown: map[Stream]int{}, shownDue: make(chan struct{}, 1)}
 	opts := subproc.Options{Output: &a.output, MaxResponse: maxEvent, NewSession: true, Remote: ssh}
 	if stdin != nil {
 		opts.Files = []*os.File{stdin}
@@ -64,12 +69,35 @@ func (a *agentConn) sendRequests(part assignment) {
 		select {
 		case r := <-a.requests:
 			a.child.Send(r)
+		case <-a.shownDue:
+			a.child.Send(request{Shown: a.takeShown()})
 		case <-heartbeats.C:
 			a.child.Send(request{})
 		case <-a.open.Done():
 			return
 		}
 	}
+}
+
+// confirm lets the agent send more of a stream, in place of bytes that were shown.
+func (a *agentConn) confirm(stream Stream, bytes int) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.shown[stream] += bytes
+	if a.shown[stream] >= windowBytes/4 {
+		select {
+		case a.shownDue <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (a *agentConn) takeShown() map[Stream]int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	shown := a.shown
+	a.shown = map[Stream]int{}
+	return shown
 }
 
 // send queues a request, unless the agent has stopped reading them.

@@ -3,13 +3,14 @@ package launch
 import (
 	"slices"
 	"strconv"
+	"syscall"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/subproc"
 	"github.com/allsum-go/allsum/internal/job/fault"
 )
 
 // protocol is the version of all messages between launcher, agents and coordinator.
-const protocol = 3
+const protocol = 4
 
 // agentHelper is the agent, as a helper process. It has ranks to end once its
 // launcher has gone.
@@ -21,9 +22,11 @@ const maxEvent = 64 << 20
 
 // A request goes from a launcher to an agent. An empty one is a heartbeat.
 type request struct {
-	Assign *assignment `json:",omitempty"` // first, and once; see assignment.quoted
-	Stop   *Failure    `json:",omitempty"` // end the job, for this reason
-	Kill   bool        `json:",omitempty"` // do not wait for the ranks to end
+	Assign *assignment    `json:",omitempty"` // first, and once; see assignment.quoted
+	Stop   *Failure       `json:",omitempty"` // end the job, for this reason
+	Kill   bool           `json:",omitempty"` // do not wait for the ranks to end
+	Signal syscall.Signal `json:",omitempty"` // a user signal, for the ranks of all nodes
+	Shown  map[Stream]int `json:",omitempty"` // further bytes of output that have left the window
 }
 
 // An event goes from an agent to its launcher, with one field set.
@@ -34,7 +37,11 @@ type event struct {
 	Groups    []int       `json:",omitzero"`  // the process groups to kill if the agent dies
 	Output    Output      `json:",omitzero"`  // its Text follows as raw data
 	Notice    []byte      `json:",omitempty"` // it may hold a path that is not UTF-8
+	LogError  []byte      `json:",omitempty"` // why a log file is incomplete
+	Node      *int        `json:",omitempty"` // its number, once the coordinator has given it one
 	Outcome   *Outcome    `json:",omitempty"` // last
+
+	written chan struct{} // unless nil, closed once the agent has written the event
 }
 
 // listening says where the other nodes can find the master port.

@@ -18,6 +18,7 @@ import (
 	"github.com/allsum-go/allsum/internal/job/env"
 	"github.com/allsum-go/allsum/internal/wire"
 	"github.com/allsum-go/allsum/internal/wire/auth"
+	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
 
 // A connection between an agent and the coordinator begins like this:
@@ -57,6 +58,9 @@ type message struct {
 	Failed *Failure     `json:",omitempty"`
 	Done   *done        `json:",omitempty"`
 	Reply  *hook.Reply  `json:",omitempty"` // the answer to Look
+
+	// In both directions.
+	Signal syscall.Signal `json:",omitempty"` // a user signal
 
 	// From allsum status, in place of Join.
 	Observe bool `json:",omitempty"`
@@ -175,6 +179,16 @@ func (c *connection) heartbeat() {
 // heartbeatInterval suits a peer that tolerates this much silence.
 func heartbeatInterval(silence time.Duration) time.Duration {
 	return max(time.Millisecond, min(time.Second, silence/8))
+}
+
+// ownLinkDown blames this node for a connection that has failed, if its interface is
+// down. Otherwise it returns nil.
+func (c *connection) ownLinkDown(node int, host string) *Failure {
+	name := mesh.DownInterface(c.conn)
+	if name == "" {
+		return nil
+	}
+	return nodeLost(node, host, "its interface "+name+" is down")
 }
 
 func (c *connection) close() { c.conn.Close() }

@@ -33,7 +33,7 @@ func fakeMaster(t *testing.T, reply string, key auth.Key) *node {
 	return n
 }
 
-const ownBanner = `{"Greeting":{"Protocol":3,"ID":"job"}}` + "\n"
+const ownBanner = `{"Greeting":{"Protocol":4,"ID":"job"}}` + "\n"
 
 func TestNodeJoinsOnlyACoordinatorWithItsToken(t *testing.T) {
 	noToken := tokenKey(ownToken())
@@ -52,8 +52,8 @@ func TestNodeJoinsOnlyACoordinatorWithItsToken(t *testing.T) {
 
 func TestWrongListenerIsNamed(t *testing.T) {
 	for reply, want := range map[string]string{
-		`{"Greeting":{"Protocol":1,"ID":"job","Hub":"x"}}`: "speaks launch protocol 1, and this one 3",
-		`{"Greeting":{"Protocol":3,"ID":"other"}}`:         `belongs to job "other"`,
+		`{"Greeting":{"Protocol":1,"ID":"job","Hub":"x"}}`: "speaks launch protocol 1, and this one 4",
+		`{"Greeting":{"Protocol":4,"ID":"other"}}`:         `belongs to job "other"`,
 		"HTTP/1.1 400 Bad Request":                         "is not allsum's launcher",
 	} {
 		_, err := fakeMaster(t, reply+"\n", tokenKey(ownToken())).findCoordinator(t.Context())
@@ -97,7 +97,7 @@ func TestNodeThatNeverStartedDoesNotSucceed(t *testing.T) {
 				master.send(m)
 			}
 		}()
-		n := &node{launcher: new(launcherConn), conn: &coordinatorConn{connection: newConnection(near)}}
+		n := &node{launcher: newLauncherConn(nil), conn: &coordinatorConn{connection: newConnection(near)}}
 		n.conn.join(new(joinRequest), time.Minute)
 		n.runAttempts()
 		if n.outcome.ExitCode() != 1 {

@@ -8,6 +8,7 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/watch"
@@ -50,16 +51,17 @@ type coordinator struct {
 	stopped  chan struct{}         // closed when run returns
 
 	// Only the goroutine in run uses the rest.
-	phase        phase
-	participants []*participant // in order of arrival, and once started in node order
-	expected     int            // the nodes that may still arrive
-	deadline     time.Time      // for them to arrive
-	attempts     int            // started so far
-	failure      *Failure       // the first of this attempt
-	noRestart    bool           // a restart is impossible, or would not help
-	watcher      *watch.Watcher
-	watched      *watch.Result // after an attempt
-	observers    []chan *RunningJob
+	phase         phase
+	participants  []*participant // in order of arrival, and once started in node order
+	expected      int            // the nodes that may still arrive
+	deadline      time.Time      // for them to arrive
+	attempts      int            // started so far
+	failure       *Failure       // the first of this attempt
+	noRestart     bool           // a restart is impossible, or would not help
+	watcher       *watch.Watcher
+	watched       *watch.Result // after an attempt
+	observers     []chan *RunningJob
+	passedSignals map[syscall.Signal]passedSignal
 }
 
 // A participant is a node, as the coordinator sees it.
@@ -83,6 +85,7 @@ func startCoordinator(port *masterPort, job Job, host string) *coordinator {
 		port: port, job: job, host: host, instance: randomID(),
 		events: make(chan participantEvent), observe: make(chan chan *RunningJob), stopped: make(chan struct{}),
 		expected: job.Nodes, deadline: time.Now().Add(job.JoinTimeout), watcher: watch.New(job.Watch),
+		passedSignals: map[syscall.Signal]passedSignal{},
 	}
 	c.server = port.serve(c.serveAgent)
 	go c.run()
@@ -186,6 +189,8 @@ func (c *coordinator) onEvent(e participantEvent) {
 	case e.Failed != nil:
 		c.fail(e.Failed)
 	case c.phase != running && c.phase != stopping:
+	case e.Signal != 0:
+		c.onUserSignal(e.from, e.Signal)
 	case e.Reply != nil:
 		c.watcher.Add(e.from.Node, e.Reply, time.Now())
 	case e.Done != nil:
@@ -237,7 +242,7 @@ func (c *coordinator) onDisconnect(p *participant, err error) {
 	case c.phase == running && p.done:
 		c.noRestart = true // its ranks have succeeded, but cannot be started again
 	default:
-		c.fail(nodeLost(p.Node, p.Host, err.Error()))
+		c.fail(cmp.Or(p.ownLinkDown(0, c.host), nodeLost(p.Node, p.Host, err.Error())))
 	}
 }
 

@@ -17,7 +17,6 @@ package launch
 import (
 	"cmp"
 	"context"
-	"os"
 	"syscall"
 	"time"
 
@@ -126,14 +125,6 @@ type Procs struct {
 	CPUs    bool // one per CPU that the node may use
 	MaxCPUs int  // counts no more CPUs than this, unless zero
 	Min     int  // a smaller count of CPUs is raised to this, and of GPUs if the job has one node
-}
-
-// Hooks connect a running job to its launcher. Each may be nil. Output and
-// Notice are called one at a time; while one blocks, ranks that write do too.
-type Hooks struct {
-	Stdin  *os.File     // shared by the ranks on this host
-	Output func(Output) // what ranks write; see Console
-	Notice func(string) // progress, such as who is waited for and restarts
 }
 
 var defaultSignals = []syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT}

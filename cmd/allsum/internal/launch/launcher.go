@@ -21,15 +21,24 @@ import (
 //
 // While it runs it catches job.Signals: the first is forwarded to all ranks,
 // which then have job.StopTimeout to finish, and a second SIGINT kills them.
-// The end of ctx counts as SIGTERM.
+// The end of ctx counts as SIGTERM. SIGUSR1 and SIGUSR2, unless they are among
+// those signals, go to the ranks that catch them, and end nothing.
 func Run(ctx context.Context, job Job, hooks Hooks) Outcome {
 	l := &launcher{
-		job: job.withDefaults(), hooks: hooks, host: hostname(), signals: make(chan os.Signal, 4),
-		events: make(chan nodeEvent), returned: make(chan struct{}), pending: map[int]bool{},
+		job: job.withDefaults(), hooks: newHookCaller(hooks), host: hostname(), signals: make(chan os.Signal, 4),
+		events: make(chan nodeEvent), returned: make(chan struct{}), pending: map[int]bool{}, userSignals: make(chan os.Signal, 4),
 	}
 	notify(l.signals, l.job.Signals...)
 	defer signal.Stop(l.signals)
+	notify(l.userSignals, l.job.userSignals()...)
+	defer signal.Stop(l.userSignals)
 
+	outcome := l.run(ctx)
+	l.hooks.finish(&outcome, max(l.job.StopTimeout, stdoutPatience), l.signals)
+	return outcome
+}
+
+func (l *launcher) run(ctx context.Context) Outcome {
 	hosts := l.job.Hosts
 	if len(hosts) == 0 {
 		hosts = []hostfile.Host{{Name: l.host}}
@@ -45,14 +54,14 @@ func Run(ctx context.Context, job Job, hooks Hooks) Outcome {
 
 // A launcher is the state of one call to Run. It numbers the nodes as their agents.
 type launcher struct {
-	job      Job
-	hooks    Hooks
-	inHook   sync.Mutex // the hooks are called one at a time
-	host     string
-	signals  chan os.Signal
-	agents   []*agentConn // one for each host; nil where it did not start
-	events   chan nodeEvent
-	returned chan struct{} // closed when supervise returns
+	job         Job
+	hooks       *hookCaller
+	host        string
+	signals     chan os.Signal // that end the job
+	userSignals chan os.Signal
+	agents      []*agentConn // one for each host; nil where it did not start
+	events      chan nodeEvent
+	returned    chan struct{} // closed when supervise returns
 
 	// Only the goroutine in supervise uses the rest.
 	pending    map[int]bool // the nodes that have their assignment, and owe an outcome

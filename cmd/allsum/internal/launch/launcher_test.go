@@ -228,9 +228,10 @@ func TestOverlongLineLosesNothing(t *testing.T) {
 	const length = 40 << 20
 	total, longest := 0, 0
 	job := shell(ranks(2), fmt.Sprintf(`[ $RANK = 1 ] || head -c %d /dev/zero`, length))
-	launch.Run(t.Context(), job, launch.Hooks{Output: func(o launch.Output) {
+	launch.Run(t.Context(), job, launch.Hooks{Output: func(o launch.Output) error {
 		total += len(o.Text)
 		longest = max(longest, len(o.Text))
+		return nil
 	}})
 	if total != length+1 || longest > 17<<20 {
 		t.Errorf("%d bytes in pieces of up to %d, want %d in pieces of 16 MiB", total, longest, length+1)
@@ -247,11 +248,12 @@ func TestSingleRankCanPrompt(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	text := ""
-	launch.Run(ctx, shell(ranks(1), `printf '? '; read -r a; printf "$a"`), launch.Hooks{Stdin: r, Output: func(o launch.Output) {
+	launch.Run(ctx, shell(ranks(1), `printf '? '; read -r a; printf "$a"`), launch.Hooks{Stdin: r, Output: func(o launch.Output) error {
 		text += string(o.Text)
 		if text == "? " {
 			fmt.Fprintln(w, "yes")
 		}
+		return nil
 	}})
 	equal(t, text, "? yes")
 }
@@ -312,7 +314,10 @@ func TestEndOfContextStopsTheJob(t *testing.T) {
 	job := shell(twoNodes, `echo up; exec sleep 600`)
 	job.MaxRestarts = 3
 	job.Grace = time.Hour
-	outcome := launch.Run(ctx, job, launch.Hooks{Output: func(launch.Output) { cancel() }})
+	outcome := launch.Run(ctx, job, launch.Hooks{Output: func(launch.Output) error {
+		cancel()
+		return nil
+	}})
 	equal(t, outcome.Failure.Reason, fault.Canceled)
 	equal(t, []int{outcome.Restarts, len(outcome.Ranks)}, []int{0, 3})
 }
@@ -339,7 +344,7 @@ func TestOtherClientsDoNotDisturbAJob(t *testing.T) {
 	inputs := []string{"", "GET / HTTP/1.1\r\n\r\n", "a", "allsum-launch\n{]\n", "allsum-launch\n{\"Failed\":{}}\n", strings.Repeat("a", 100<<10)}
 	var conns []net.Conn
 	job := shell(ranks(1), `echo $MASTER_ADDR:$MASTER_PORT; cat`)
-	outcome := launch.Run(t.Context(), job, launch.Hooks{Stdin: r, Output: func(o launch.Output) {
+	outcome := launch.Run(t.Context(), job, launch.Hooks{Stdin: r, Output: func(o launch.Output) error {
 		defer w.Close()
 		addr := strings.TrimSpace(string(o.Text))
 		for _, input := range inputs {
@@ -351,9 +356,10 @@ func TestOtherClientsDoNotDisturbAJob(t *testing.T) {
 		c, err := store.Dial(t.Context(), addr)
 		if err != nil {
 			t.Error(err)
-			return
+			return nil
 		}
 		c.Close()
+		return nil
 	}})
 	for _, conn := range conns {
 		conn.Close()

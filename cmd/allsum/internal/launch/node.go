@@ -63,6 +63,8 @@ func (n *node) runAttempts() {
 		select {
 		case f := <-n.launcher.stops:
 			n.fail(f)
+		case sig := <-n.launcher.signals:
+			n.conn.send(message{Signal: sig})
 		case <-n.launcher.kill:
 			n.reportStops()
 			return
@@ -106,12 +108,15 @@ func (n *node) reportStops() {
 
 func (n *node) onDisconnect() {
 	n.disconnected = true
-	n.outcome.Failure = cmp.Or(n.outcome.Failure, nodeLost(0, n.conn.Host, n.conn.readErr.Error()))
+	ownFault := n.conn.ownLinkDown(int(n.launcher.node.Load()), n.Host)
+	n.outcome.Failure = cmp.Or(n.outcome.Failure, ownFault, nodeLost(0, n.conn.Host, n.conn.readErr.Error()))
 }
 
 // runAttempt runs this node's ranks once, and returns when no process is left.
 func (n *node) runAttempt(s start) {
 	n.outcome = Outcome{Size: s.Size, Restarts: s.Attempt}
+	n.launcher.node.Store(int64(s.Node))
+	n.launcher.liftWindows(false)
 	supervisor := procgroup.NewSupervisor(n.Job.StopTimeout)
 	n.watch = n.newWatch(s)
 	defer n.watch.close()
@@ -123,9 +128,12 @@ func (n *node) runAttempt(s start) {
 	}
 	firstFailed := n.waitForRanks(supervisor, ranks)
 
+	// What is left of the output is bounded. If the console is slow, it waits in the launcher, and holds up no other node.
+	lift := time.AfterFunc(time.Second, func() { n.launcher.liftWindows(true) })
 	for _, r := range ranks {
 		n.outcome.Ranks = append(n.outcome.Ranks, r.finish())
 	}
+	lift.Stop()
 	n.launcher.notices.Wait()
 	n.launcher.send(event{Groups: []int{}})
 	n.watch.end(nil)
@@ -175,6 +183,8 @@ func (n *node) waitForRanks(supervisor *procgroup.Supervisor, ranks []*rank) (fi
 		case f := <-n.launcher.stops:
 			n.fail(f)
 			stop(f)
+		case sig := <-n.launcher.signals:
+			n.conn.send(message{Signal: sig})
 		case <-kill:
 			kill = nil
 			n.reportStops()
@@ -188,6 +198,8 @@ func (n *node) waitForRanks(supervisor *procgroup.Supervisor, ranks []*rank) (fi
 			case m.Stop != nil:
 				n.outcome.Failure = m.Stop
 				stop(m.Stop)
+			case m.Signal != 0:
+				n.passSignal(ranks, m.Signal)
 			case m.Look != nil:
 				n.watch.answer(*m.Look, n.conn)
 			case m.Notice != "":

@@ -85,9 +85,10 @@ const Hung fault.Code = "hung"
 
 // How a launch fails.
 const (
-	NodeLost fault.Code = "node-lost" // a node's launcher, agent or network went away
-	NoJoin   fault.Code = "no-join"   // the nodes did not meet, or disagree
-	NoStart  fault.Code = "no-start"  // ssh failed, or the program cannot be started
+	NodeLost   fault.Code = "node-lost"   // a node's launcher, agent or network went away
+	NoJoin     fault.Code = "no-join"     // the nodes did not meet, or disagree
+	NoStart    fault.Code = "no-start"    // ssh failed, or the program cannot be started
+	LostOutput fault.Code = "lost-output" // the ranks succeeded, but their output could not be written
 )
 
 // newFailure blames host, unless that is empty.
@@ -107,6 +108,9 @@ func failf(code fault.Code, host, format string, args ...any) *Failure {
 }
 
 func nodeLost(node int, host, why string) *Failure {
+	if node == OnArrival { // it has no number yet
+		return failf(NodeLost, host, "lost a node (%s): %s", host, why)
+	}
 	f := failf(NodeLost, host, "lost node %d (%s): %s", node, host, why)
 	f.Nodes = []int{node}
 	return f

@@ -2,8 +2,8 @@ package launch
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"slices"
@@ -45,28 +45,28 @@ type lastLine struct {
 	unfinished bool
 }
 
-// Write shows o. It suits Hooks.Output.
-func (c *Console) Write(o Output) {
+// Write shows o. It suits Hooks.Output, also with StdoutApart. A closed pipe gives no
+// error: it ends the launcher by SIGPIPE.
+func (c *Console) Write(o Output) error {
 	if len(o.Text) == 0 {
-		return
+		return nil
 	}
 	w, last := c.Stdout, &c.stdout
 	if o.Stream == Stderr {
 		w, last = c.Stderr, &c.stderr
 	}
-	// A console that fails is no reason to end a job; a closed pipe ends the
-	// launcher by SIGPIPE.
 	if last.unfinished && last.rank != o.Rank {
-		_, _ = io.WriteString(w, "\n")
+		_, _ = io.WriteString(w, "\n") // if this fails, so does the text
 	}
-	_, _ = w.Write(o.Text)
 	*last = lastLine{rank: o.Rank, unfinished: !endsLine(o.Text)}
+	_, err := w.Write(o.Text)
+	return err
 }
 
 // Message writes the launcher's own text to Stderr, starting on a fresh line.
 func (c *Console) Message(text string) {
 	const noRank = -1
-	c.Write(Output{Rank: noRank, Stream: Stderr, Text: []byte(text)})
+	_ = c.Write(Output{Rank: noRank, Stream: Stderr, Text: []byte(text)}) // there is no other place to say it
 }
 
 func endsLine(text []byte) bool {
@@ -75,6 +75,7 @@ func endsLine(text []byte) bool {
 }
 
 const (
+	readBytes   = 32 << 10
 	maxLine     = 16 << 20 // bytes; a longer line is passed on in pieces
 	maxLeftover = 4 << 20  // bytes read from a pipe after its rank has gone
 	tailBytes   = 64 << 10 // enough for an error with its C++ frames
@@ -84,15 +85,15 @@ const (
 
 // An outputReader reads one output stream of one rank.
 type outputReader struct {
-	pipe    *os.File
-	log     *os.File     // nil: no log file
-	notice  func(string) // reports a log that cannot be written
-	show    func([]byte) // owns its argument; nil: not shown
-	prefix  string       // for every line shown
-	partial bool         // there is no other rank, so show unfinished lines too
+	pipe      *os.File
+	log       *os.File     // nil: no log file
+	logFailed func(error)  // is called at most once
+	show      func([]byte) // must not keep its argument; nil: not shown
+	prefix    string       // for every line shown
+	partial   bool         // there is no other rank, so show unfinished lines too
 
 	held    []byte // the unfinished line
-	midLine bool   // what was shown last did not end a line
+	midLine bool   // what was read last did not end a line
 	afterCR bool   // it ended in a carriage return
 	tail    tail
 }
@@ -100,8 +101,8 @@ type outputReader struct {
 // run returns at the end of the pipe, or soon after finish.
 func (o *outputReader) run() {
 	defer o.pipe.Close()
-	defer o.log.Close() // harmless if it is nil
-	buf := make([]byte, 32<<10)
+	defer o.closeLog(nil)
+	buf := make([]byte, readBytes)
 	for {
 		n, err := o.pipe.Read(buf)
 		o.process(buf[:n])
@@ -112,9 +113,21 @@ func (o *outputReader) run() {
 			break
 		}
 	}
-	if len(o.held) > 0 || o.midLine && !o.partial {
-		o.emit(append(o.held, '\n')) // end the last line
+	if o.midLine && !o.partial {
+		o.show(append(o.held, '\n')) // end the last line
 	}
+	o.held = nil
+}
+
+// closeLog reports the error of a write, or else that of closing: NFS tells of a full disk only then.
+func (o *outputReader) closeLog(err error) {
+	if o.log == nil {
+		return
+	}
+	if err = cmp.Or(err, o.log.Close()); err != nil {
+		o.logFailed(err)
+	}
+	o.log = nil
 }
 
 // finish makes run return once the pipe is empty, even if some process outside
@@ -145,31 +158,36 @@ func (o *outputReader) process(data []byte) {
 	_, _ = o.tail.Write(data)
 	if o.log != nil && len(data) > 0 {
 		if _, err := o.log.Write(data); err != nil {
-			o.log = nil // a full disk does not end a job
-			o.notice(fmt.Sprintf("a log is incomplete: %v", err))
+			o.closeLog(err)
 		}
 	}
-	if o.show == nil {
+	if o.show == nil || len(data) == 0 {
 		return
 	}
+	if o.prefix != "" {
+		data = o.prefixed(data)
+	}
+	o.midLine = !endsLine(data)
 	end := max(bytes.LastIndexByte(data, '\n'), bytes.LastIndexByte(data, '\r')) + 1
 	tooLong := end == 0 && len(o.held)+len(data) > maxLine
 	if o.partial || tooLong {
 		end = len(data)
 	}
 	if end > 0 {
-		o.emit(append(o.held, data[:end]...))
-		o.held = nil
+		o.hold(data[:end])
+		o.show(o.held)
+		o.held = o.held[:0]
 	}
-	o.held = append(o.held, data[end:]...)
+	o.hold(data[end:])
 }
 
-func (o *outputReader) emit(text []byte) {
-	if o.prefix != "" {
-		text = o.prefixed(text)
+// hold adds to the unfinished line. A long line gets its full room at once: growing in
+// steps would leave several times its size as garbage, and untouched pages cost nothing.
+func (o *outputReader) hold(data []byte) {
+	if length := len(o.held) + len(data); length > cap(o.held) && length > maxLine/16 {
+		o.held = slices.Grow(o.held, maxLine+readBytes-min(len(o.held), maxLine))
 	}
-	o.midLine = !endsLine(text)
-	o.show(text)
+	o.held = append(o.held, data...)
 }
 
 // prefixed starts each line with the prefix. CR LF is one line end, even if it

@@ -12,7 +12,7 @@ func TestLogThatCannotBeWrittenIsReportedOnce(t *testing.T) {
 	}
 	defer readOnly.Close()
 	shown, notices := "", 0
-	reader := &outputReader{log: readOnly, notice: func(string) { notices++ }, show: func(text []byte) { shown += string(text) }}
+	reader := &outputReader{log: readOnly, logFailed: func(error) { notices++ }, show: func(text []byte) { shown += string(text) }}
 	reader.process([]byte("a\n"))
 	reader.process([]byte("b\n"))
 	if shown != "a\nb\n" || notices != 1 {

@@ -39,8 +39,9 @@ func (n *node) startRanks(supervisor *procgroup.Supervisor, s start) (ranks []*r
 		groups = append(groups, r.PID)
 	}
 	// The launcher must know the process groups in case the agent dies, so they are
-	// sent before any output. Sending waits for a slow console, and the agent must not.
+	// sent before any output. Sending waits for a suspended launcher, and the agent must not.
 	go func() {
+		n.launcher.send(event{Node: &s.Node})
 		n.launcher.send(event{Groups: groups})
 		for _, r := range ranks {
 			r.startReading()
@@ -96,11 +97,12 @@ func (n *node) addReader(s start, r *rank, stream Stream) (*os.File, error) {
 		return nil, err
 	}
 	prefix := logs.prefix(n.Job.Role, r.Exit, stream)
-	reader := &outputReader{pipe: pipe, prefix: prefix, partial: s.Size == 1, notice: n.launcher.notice}
+	reader := &outputReader{pipe: pipe, prefix: prefix, partial: s.Size == 1}
+	reader.logFailed = func(err error) { n.launcher.send(event{LogError: []byte(err.Error())}) }
 	r.readers = append(r.readers, reader)
 	r.reading.Add(1)
 	if logs.shown(r.LocalRank, stream) {
-		reader.show = func(text []byte) { n.launcher.send(event{Output: Output{Rank: r.Rank, Stream: stream, Text: text}}) }
+		reader.show = func(text []byte) { n.launcher.show(Output{Rank: r.Rank, Stream: stream, Text: text}) }
 	}
 	if logs.logged(r.LocalRank, stream) && n.plan.logs.kept {
 		name := map[Stream]string{Stdout: "stdout.log", Stderr: "stderr.log"}[stream]

@@ -21,7 +21,7 @@ const minRepeat = 200 * time.Millisecond
 type nodeEvent struct {
 	node int
 	event
-	lost error // why the agent ended without an outcome
+	lost *Failure // why the agent ended without an outcome
 }
 
 // supervise hands out the job, and gathers the nodes' outcomes.
@@ -37,6 +37,8 @@ func (l *launcher) supervise(ctx context.Context) Outcome {
 			l.stop(l.canceled(ctx))
 		case sig := <-l.signals:
 			l.onSignal(sig.(syscall.Signal))
+		case sig := <-l.userSignals:
+			l.agents[0].send(request{Signal: sig.(syscall.Signal)})
 		case e := <-l.events:
 			l.onEvent(e)
 		case <-l.giveUp:
@@ -59,7 +61,7 @@ func (l *launcher) supervise(ctx context.Context) Outcome {
 func (l *launcher) onSignal(sig syscall.Signal) {
 	if l.cause != nil && sig == syscall.SIGINT && time.Since(l.stoppedAt) > minRepeat {
 		l.broadcast(request{Kill: true})
-		l.giveUp = time.After(linger) // outcomes may be stuck behind a console that nobody reads
+		l.giveUp = time.After(linger) // an agent may be frozen
 	}
 	l.stop(interrupted(l.host, sig))
 }
@@ -80,11 +82,7 @@ func (l *launcher) onEvent(e nodeEvent) {
 		l.onOutcome(*e.Outcome)
 	case e.lost != nil:
 		delete(l.pending, e.node)
-		nodeRank := e.node
-		if len(l.job.Hosts) == 0 {
-			nodeRank = max(0, l.job.NodeRank)
-		}
-		l.stop(nodeLost(nodeRank, l.agents[e.node].host.Name, e.lost.Error()))
+		l.stop(e.lost)
 		l.outcome.Failure = cmp.Or(l.outcome.Failure, l.cause)
 	}
 }
@@ -162,11 +160,11 @@ func (l *launcher) assign(node int, master *listening) {
 	}
 	l.pending[node] = true
 	go a.sendRequests(part)
-	go l.readEvents(node)
+	go l.readEvents(node, part.Job.NodeRank)
 }
 
-// readEvents passes on an agent's events, up to its last.
-func (l *launcher) readEvents(node int) {
+// readEvents passes on an agent's events, up to its last. NodeRank is its number in the job.
+func (l *launcher) readEvents(node, nodeRank int) {
 	a := l.agents[node]
 	post := func(e nodeEvent) {
 		select {
@@ -182,31 +180,25 @@ func (l *launcher) readEvents(node int) {
 			if !a.remote() {
 				procgroup.KillGroups(groups) // the agent no longer can
 			}
-			post(nodeEvent{node: node, lost: a.closeAfter(err)})
+			post(nodeEvent{node: node, lost: nodeLost(nodeRank, a.host.Name, a.closeAfter(err).Error())})
 			return
+		case e.Node != nil:
+			nodeRank = *e.Node
 		case e.Groups != nil:
 			groups = e.Groups
-		case len(data) > 0 || e.Notice != nil:
+		case len(data) > 0:
 			e.Output.Text = data
-			l.callHook(a, e)
+			l.hooks.output(a, e.Output)
+		case e.Notice != nil:
+			l.hooks.notice(string(e.Notice))
+		case e.LogError != nil:
+			l.hooks.lose(a.host.Name, string(e.LogError))
 		default:
 			post(nodeEvent{node: node, event: e})
 		}
 		if e.Outcome != nil {
 			return
 		}
-	}
-}
-
-func (l *launcher) callHook(from *agentConn, e event) {
-	l.inHook.Lock()
-	defer l.inHook.Unlock()
-	switch {
-	case from.open.Err() != nil: // Run is about to return
-	case e.Notice == nil && l.hooks.Output != nil:
-		l.hooks.Output(e.Output)
-	case e.Notice != nil && l.hooks.Notice != nil:
-		l.hooks.Notice(string(e.Notice))
 	}
 }
 

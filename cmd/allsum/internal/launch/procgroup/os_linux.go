@@ -7,8 +7,6 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/allsum-go/allsum/cmd/allsum/internal/procinfo"
 )
 
 func adoptOrphans() {
@@ -31,15 +29,13 @@ func anyDescendant([]int) bool {
 }
 
 func descendants([]int) []descendant {
-	children := map[int][]descendant{}
-	for _, p := range procinfo.All() {
-		children[p.Parent] = append(children[p.Parent], descendant{p.PID, p.Group})
-	}
-	found := children[os.Getpid()]
-	for i := 0; i < len(found); i++ {
-		pid := found[i].pid
-		found = append(found, children[pid]...)
-		delete(children, pid)
+	var found []descendant
+	tree := ReadTree()
+	for queue := tree[os.Getpid()]; len(queue) > 0; queue = queue[1:] {
+		p := queue[0]
+		found = append(found, descendant{p.PID, p.Group})
+		queue = append(queue, tree[p.PID]...)
+		delete(tree, p.PID)
 	}
 	return found
 }

@@ -72,14 +72,18 @@ func (l *Log) show(rank int, text []byte) {
 	l.last = bytes.Clone(message)
 	l.lastAt = time.Now()
 	l.console.Stderr = l.Stderr
-	l.console.Write(launch.Output{Rank: rank, Stream: launch.Stderr, Text: text})
+	_ = l.console.Write(launch.Output{Rank: rank, Stream: launch.Stderr, Text: text}) // the result is in the report, not in this log
 }
 
 // Run is launch.Run, and calls handle with each of the ranks' events, one at a time.
 // A zero Event counts as a line of the log.
 func Run[Event comparable](ctx context.Context, job launch.Job, log *Log, handle func(rank int, event Event)) launch.Outcome {
 	r := &reader[Event]{log: log, handle: handle, unfinished: map[int][]byte{}}
-	return launch.Run(ctx, job, launch.Hooks{Output: r.read, Notice: log.Notice})
+	output := func(o launch.Output) error {
+		r.read(o)
+		return nil
+	}
+	return launch.Run(ctx, job, launch.Hooks{Output: output, Notice: log.Notice})
 }
 
 // StartedRank reports whether this launcher started a rank.
