@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -44,11 +46,33 @@ func RunForLauncher(ctx context.Context, cfg allsum.Config, opts Options, stdout
 }
 
 // Start runs a job whose ranks call [RunForLauncher], and returns when all have ended.
+// If it cannot start on some of job.Hosts, it starts again without them.
 func Start(ctx context.Context, job launch.Job, opts Options, log *selflaunch.Log) Launch {
 	began := time.Now()
 	// The ranks have a timeout of their own. This one is for when all are frozen, or began late.
 	ctx, cancel := context.WithTimeoutCause(ctx, opts.Timeout+selflaunch.ShutdownTime, errors.New("--timeout-seconds ran out"))
 	defer cancel()
+	job.LoginTimeout = min(max(opts.Timeout/3, 3*time.Second), time.Minute) // leaves time for the other hosts
+
+	const maxStarts = 3 // ssh can fail on some hosts, and then the ranks on others
+	var leftOut []fault.Fault
+	for {
+		l := startOnce(ctx, job, opts, log)
+		rest, ok := withoutFailedHosts(job, l.Failure)
+		timeLeft := opts.Timeout - time.Since(began)
+		if !ok || len(leftOut)+1 == maxStarts || timeLeft < time.Second {
+			l.LeftOut = leftOut
+			l.Took = time.Since(began)
+			return l
+		}
+		leftOut = append(leftOut, l.Failure.Fault)
+		log.Notice("cannot start on " + lists.Names(l.Failure.Hosts) + "; checking the other hosts")
+		job = rest
+		job.Args = append(slices.Clip(job.Args), fmt.Sprintf("--timeout-seconds=%.1f", timeLeft.Seconds()))
+	}
+}
+
+func startOnce(ctx context.Context, job launch.Job, opts Options, log *selflaunch.Log) Launch {
 	l := Launch{Results: map[int]Result{}}
 	l.Outcome = selflaunch.Run(ctx, job, log, func(rank int, e rankEvent) {
 		switch {
@@ -59,7 +83,7 @@ func Start(ctx context.Context, job launch.Job, opts Options, log *selflaunch.Lo
 		}
 	})
 	l.Overdue = ctx.Err() != nil && l.Failure != nil && l.Failure.Reason == fault.Canceled
-	l.Took = time.Since(began)
+	blameRefusingHosts(&l.Outcome)
 	return l
 }
 
@@ -68,13 +92,23 @@ type Launch struct {
 	launch.Outcome
 	Results map[int]Result // by rank, of those that sent one
 	Overdue bool           // the launcher stopped the ranks because time was up
+	LeftOut []fault.Fault  // why earlier starts failed, on hosts that the last one did not use
 	Took    time.Duration
 }
 
 // Result returns the result of the rank that knows best. If no rank can tell why the
 // job failed, it reports the launcher's own verdict.
 func (l Launch) Result(opts Options) Result {
+	result := l.lastResult(opts)
+	result.Report = withLeftOut(result.Report, l.LeftOut)
+	return result
+}
+
+func (l Launch) lastResult(opts Options) Result {
 	best, ok := l.best()
+	if l.Failure != nil && l.Failure.Code == launch.NoStart {
+		ok = false // the ranks that did start know only that others did not join
+	}
 	if ok && (best.Report.Status == report.Failed || l.Failure == nil || l.Failure.Reason == fault.Canceled) {
 		best.Report.Seconds = seconds(l.Took)
 		if l.canceledByUser() && canceled(best.Report) { // the rank that was signalled first is not at fault
@@ -108,6 +142,9 @@ func (b *reportBuilder) addLaunchFailure(f fault.Fault) {
 	b.addFault(&f, strings.ReplaceAll(f.Text, "\n  ", "; "))
 	if f.Reason == launch.Failed {
 		summaries := map[fault.Code]string{launch.NodeLost: "lost " + lists.Names(f.Hosts), launch.NoJoin: "the nodes did not meet"}
+		if len(f.Hosts) > 0 {
+			summaries[launch.NoStart] = "cannot start on " + lists.Names(f.Hosts)
+		}
 		finding := &b.Findings[len(b.Findings)-1]
 		finding.Summary = cmp.Or(summaries[f.Code], "the ranks could not be started")
 		finding.Fix = cmp.Or(f.Fix, launchFailed.fix)

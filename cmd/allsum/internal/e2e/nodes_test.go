@@ -86,6 +86,9 @@ func TestLostNode(t *testing.T) {
 					p.exits(c.code, c.says)
 				}
 			}
+			if name == "unplugged" {
+				ps[c.node].exits(1, "lost node 1 (b): its interface eth0 is down")
+			}
 			awaitEnd(t, pids)
 		})
 	}
@@ -161,4 +164,85 @@ func TestPodsOfAnIndexedJobFindTheFirst(t *testing.T) {
 	}
 	ps[0].exits(0).prints("0/2 node 0 via train-0.svc.ns.test:29500")
 	ps[1].exits(0).prints("1/2 node 1 via train-0.svc.ns.test:29500")
+}
+
+func TestLostNodeHasTheNumberThatItGotOnArrival(t *testing.T) {
+	t.Parallel()
+	h := netns.New(t, 2).Hosts
+	const flags, script = "--nnodes 2 --rdzv-backend c10d --rdzv-endpoint a", "echo agent $PPID; " + idle
+	a, b := run(t, h[0], flags, script), run(t, h[1], flags, script)
+	b.pids("pid", 1)
+	b.signal(syscall.SIGKILL)
+	a.exits(1, "lost node 1 (b)")
+
+	a, b = run(t, h[0], flags, script), run(t, h[1], flags, script)
+	if err := syscall.Kill(b.pids("agent", 1)[0], syscall.SIGKILL); err != nil {
+		t.Fatal(err)
+	}
+	a.exits(1, "lost node 1 (b)")
+	b.exits(1, "lost node 1 (b)")
+}
+
+// translate makes a host send to another address what is meant for one.
+func translate(h *netns.Host, from, to string) {
+	h.Run("nft", "add table ip n; add chain ip n out { type nat hook output priority -100; }; add rule ip n out ip daddr "+from+" dnat to "+to)
+}
+
+// resolve makes a host resolve a name to an address.
+func resolve(h *netns.Host, name, addr string) {
+	h.Run("sh", "-c", `others=$(grep -v " $0$" /etc/hosts); printf '%s\n' "$others" "$1 $0" >/etc/hosts`, name, addr)
+}
+
+func TestRanksGetAMasterAddressThatWorks(t *testing.T) {
+	t.Parallel()
+	h := netns.New(t, 2).Hosts
+	resolve(h[0], "a", "127.0.1.1") // as Debian does
+	translate(h[1], "10.77.0.100", h[0].IP)
+	for flags, onB := range map[string]string{
+		"--master-addr a": "a", "--master-addr 10.77.0.100": "10.77.0.100",
+		"--rdzv-backend c10d --rdzv-endpoint a": "a", "--rdzv-backend c10d --rdzv-endpoint 10.77.0.1 --local-addr a": "a",
+	} {
+		a := run(t, h[0], "--nnodes 2 "+flags, "echo $MASTER_ADDR")
+		run(t, h[1], "--nnodes 2 --node-rank 1 "+flags, "echo $MASTER_ADDR").exits(0).prints(onB)
+		a.exits(0).prints(h[0].IP)
+	}
+}
+
+func TestAddressThatKeepsNodesApartIsNamed(t *testing.T) {
+	t.Parallel()
+	h := netns.New(t, 2).Hosts
+	resolve(h[0], "head", h[0].IP)
+	resolve(h[1], "head", "127.0.1.1")
+	const c10d, loops = "--rdzv-backend c10d --rdzv-endpoint ", "is a loopback address"
+	const resolves = "on b, the name head resolves to the loopback address 127.0.1.1"
+	cases := []struct{ flags, onA, onB string }{
+		{"--master-addr localhost --master-port 1001", loops, "set --master-addr to an address of node 0"},
+		{"--master-port 1002", "gave up waiting", "127.0.0.1 " + loops},
+		{"--master-addr head --master-port 1003", "gave up waiting", resolves},
+		{"--master-addr 10.77.0.100 --master-port 1004", "10.77.0.100 is no address of a", "use host networking"},
+		{c10d + "localhost:1005", loops, "set --rdzv-endpoint to"},
+		{c10d + "head:1006", "gave up waiting", resolves},
+		{c10d + "a:1007 --local-addr 127.0.1.1", "--local-addr: 127.0.1.1 " + loops, "on a, drop --local-addr"},
+		{c10d + "a:1008 --local-addr 10.77.0.100", "gave up waiting", "not at its --local-addr"},
+	}
+	var onA, onB []*process
+	for _, c := range cases {
+		flags := "--nnodes 2 --rdzv-conf timeout=5 " + c.flags
+		onA = append(onA, run(t, h[0], flags, "true"))
+		onB = append(onB, run(t, h[1], flags+" --node-rank 1", "true"))
+	}
+	for i, c := range cases {
+		onA[i].exits(1, c.onA)
+		onB[i].exits(1, c.onB)
+	}
+}
+
+func TestCheckNamesANodeThatLacksTheInterface(t *testing.T) {
+	t.Parallel()
+	h := netns.New(t, 2).Hosts
+	h[0].AddInterface("eth1", "10.78.0.1/24")
+	const flags = "--json --backend cpu --nnodes 2 --master-addr a --interface eth1 --timeout-seconds 30"
+	b := check(t, h[1], flags+" --node-rank 1")
+	check(t, h[0], flags).exits(1).checkReport().finds("job.launch", "b", `interface "eth1"`)
+	b.exits(64, `"eth1"`)
 }

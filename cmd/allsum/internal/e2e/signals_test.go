@@ -10,7 +10,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/procgroup"
 	"github.com/allsum-go/allsum/internal/testenv/need"
+	"github.com/allsum-go/allsum/internal/testenv/netns"
 )
 
 // ignoresSignals is a rank that ignores signals, with a child and, where there is
@@ -136,4 +138,62 @@ func TestBindToCore(t *testing.T) {
 	if len(bound) != 2 || bound[0] == bound[1] || slices.Contains(bound, free[0]) {
 		t.Errorf("of CPUs %s, two ranks got %q", free, bound)
 	}
+}
+
+func TestUserSignalsReachTheRanksThatCatchThem(t *testing.T) {
+	t.Parallel()
+	// Rank 0 has no handler, and rank 1 has one behind a script.
+	const script = `catch() { trap 'echo usr1 $RANK' USR1; trap 'echo usr2 $RANK; exit' USR2; echo pid $$; while :; do sleep 0.05; done; }
+		case $RANK in 0) echo pid $$; exec sleep 600;; 1) (catch); true;; *) catch;; esac`
+	ps := nodes(t, netns.New(t, 2).Hosts, "--nproc 2", script)
+	pids := slices.Concat(ps[0].pids("pid", 2), ps[1].pids("pid", 2))
+	for _, p := range ps { // as Slurm does
+		p.signal(syscall.SIGUSR1)
+	}
+	ps[0].pids("usr1", 1)
+	ps[1].pids("usr1", 2)
+	ps[0].says("SIGUSR1 was not passed to rank 0 on a")
+	if slices.ContainsFunc(pids, func(pid int) bool { return !alive(pid) }) {
+		t.Error("a rank has ended")
+	}
+	ps[1].signal(syscall.SIGUSR2)
+	ps[0].pids("usr2", 1)
+	ps[1].pids("usr2", 2)
+	ps[0].signal(syscall.SIGTERM)
+	ps[1].exits(143)
+}
+
+// suspend stops some processes and all their descendants for a time, as scontrol suspend does.
+func suspend(pause time.Duration, pids ...int) {
+	tree := procgroup.ReadTree()
+	for i := 0; i < len(pids); i++ {
+		for _, child := range tree[pids[i]] {
+			pids = append(pids, child.PID)
+		}
+	}
+	for _, sig := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGCONT} {
+		for _, pid := range pids {
+			_ = syscall.Kill(pid, sig) // it may have ended
+		}
+		if sig == syscall.SIGSTOP {
+			time.Sleep(pause)
+		}
+	}
+}
+
+func TestSuspendedJobGoesOn(t *testing.T) {
+	t.Parallel()
+	file := t.TempDir() + "/resumed"
+	script := `echo pid $$; until [ -e ` + file + ` ]; do sleep 0.1; done; sleep 1`
+	const flags = "--rdzv-conf keep_alive_interval=1,keep_alive_max_attempt=5"
+	ps := nodes(t, netns.New(t, 2).Hosts, flags, script)
+	ps = append(ps, run(t, nil, flags+" --hosts far", script, fakeSSH(t)))
+	var launchers []int
+	for _, p := range ps {
+		p.pids("pid", 1)
+		launchers = append(launchers, p.cmd.Process.Pid)
+	}
+	suspend(6*time.Second, launchers...)
+	write(t, file, "")
+	allExit(0, ps)
 }

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	"github.com/allsum-go/allsum/internal/testenv/need"
 	"github.com/allsum-go/allsum/internal/testenv/netns"
 )
@@ -19,9 +20,10 @@ import (
 // host's ssh also knows b as "alias".
 type cluster struct {
 	login, b, c *netns.Host
-	ssh         string // the variable that points allsum at the test's ssh configuration
-	tmp         string // $TMPDIR on b and c
-	bashrc      string // which prints a greeting at every login
+	ssh         string   // the variable that points allsum at the test's ssh configuration
+	tmp         string   // $TMPDIR on b and c
+	sshd        []string // its command, without an address
+	bashrc      string   // which prints a greeting at every login
 }
 
 func newCluster(t *testing.T) cluster {
@@ -44,11 +46,18 @@ func newCluster(t *testing.T) cluster {
 		"IdentityFile %s\nIdentityAgent none\nUserKnownHostsFile %s/known\nHost alias\nHostName b\n", key, dir))
 	config := write(t, dir+"/sshd_config", fmt.Sprintf(
 		"HostKey %s\nAuthorizedKeysFile %[1]s.pub\nStrictModes no\nPidFile none\nSetEnv HOME=%s TMPDIR=%s\n", key, dir, c.tmp))
+	c.sshd = []string{sshd, "-D", "-e", "-f", config}
 	for _, h := range hosts[1:] {
-		h.Run("mkdir", "-p", "/run/sshd")
-		start(t, h, sshd, "-D", "-e", "-f", config, "-o", "ListenAddress="+h.IP).says("listening")
+		c.serve(t, h, h.IP)
 	}
 	return c
+}
+
+// serve starts an sshd at an address, which may have a port.
+func (c cluster) serve(t *testing.T, h *netns.Host, addr string, options ...string) {
+	t.Helper()
+	h.Run("mkdir", "-p", "/run/sshd")
+	start(t, h, slices.Concat(c.sshd, []string{"-o", "ListenAddress=" + addr}, options)...).says("listening")
 }
 
 // hideBinary takes the allsum binary away from a host.
@@ -221,4 +230,88 @@ func TestTokenIsInNoCommandLineOrOutput(t *testing.T) {
 	if strings.Contains(p.stdout.String()+p.stderr.String(), string(token)) {
 		t.Error("the token was printed")
 	}
+}
+
+func TestHostFileGivesThePortOfSSH(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	c.serve(t, c.b, c.b.IP+":2222")
+	file := write(t, t.TempDir()+"/hosts", "a slots=0\nb slots=1 port=2222\nc max_slots=2\n")
+	run(t, c.login, "--hostfile "+file, `echo $(hostname) ${SSH_CONNECTION##* }`, c.ssh+" -p 22").exits(0).prints("b 2222", "c 22", "c 22")
+	run(t, c.login, "--hostfile "+write(t, file, "c port=2222"), "true", c.ssh).exits(1, "`ssh -p 2222 -F")
+}
+
+func TestLibrariesVariablesReachTheHosts(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	write(t, c.bashrc, "export LD_LIBRARY_PATH=/driver:/sent")
+	const script = `echo $LD_LIBRARY_PATH $FI_PROVIDER $OFI_NCCL_PROTOCOL $UCX_TLS $HSA_NO_SCRATCH_RECLAIM "[$CUDA_VISIBLE_DEVICES]"`
+	env := strings.Fields("LD_LIBRARY_PATH=/sent FI_PROVIDER=efa OFI_NCCL_PROTOCOL=RDMA UCX_TLS=rc HSA_NO_SCRATCH_RECLAIM=1 CUDA_VISIBLE_DEVICES=3")
+	run(t, c.login, "--hosts b", script, append(env, c.ssh)...).exits(0).prints("/sent:/driver efa RDMA rc 1 []")
+
+	check(t, c.login, "--json --backend cpu --hosts b:2 -x ALLSUM_TRANSPORT=tcp"+quick, c.ssh).exits(0).checkReport().used("tcp")
+	bench(t, c.login, "all_reduce --backend cpu --hosts b:2 -e 8 -b 8 --env ALLSUM_TRANSPORT=tcp", c.ssh).exits(0).shows("tcp")
+}
+
+func TestCheckLeavesOutHostsOnWhichItCannotStart(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	c.serve(t, c.c, c.c.IP+":2222", "-o", "ForceCommand=cat >/dev/null") // its login hangs
+	const flags = "--json --backend cpu" + quick
+	without := func(p *process, host, why string, checked int) {
+		t.Helper()
+		v := p.exits(1).checkReport()
+		v.finds("job.launch", host, why)
+		data := v.Stages[slices.IndexFunc(v.Stages, func(s report.Stage) bool { return s.Name == "data" })]
+		if len(v.Findings) != 1 || len(v.Hosts) != checked || data.Status != report.Passed || !slices.Contains(v.NotTested, "anything on "+host) {
+			t.Errorf("got %+v", v.Report)
+		}
+		if strings.Contains(v.Findings[0].Message+p.stderr.String(), "this host") {
+			t.Errorf("%s is called this host", host)
+		}
+	}
+	hangs := check(t, c.login, flags+" --timeout-seconds 30 --hostfile "+write(t, t.TempDir()+"/hosts", "c port=2222\na\nb"), c.ssh)
+	without(check(t, c.login, flags+" --hosts 10.77.0.1,b,c --master-addr 10.77.0.1", c.ssh), "10.77.0.1", "Connection refused", 2)
+	without(hangs, "c", "no shell answered", 2)
+
+	for i, h := range []*netns.Host{c.login, c.b, c.c} {
+		h.AddInterface("eth1", fmt.Sprintf("10.78.0.%d/24", i+1))
+	}
+	c.b.Run("ip", "link", "set", "eth1", "down")
+	without(check(t, c.login, flags+" --hosts a,b,c --interface eth1", c.ssh), "b", `interface "eth1"`, 2)
+	bench(t, c.login, "all_reduce --backend cpu --hosts a,b,c --interface eth1", c.ssh).exits(64, "on b", `"eth1"`)
+	check(t, c.login, flags+" --hosts b,c --interface absent0", c.ssh).exits(64, `"absent0"`)
+}
+
+func TestAddressThatKeepsHostsApartIsNamed(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	const flags = "--rdzv-conf timeout=2 "
+	local := run(t, c.login, flags+"--hosts b,c --master-addr localhost", "true", c.ssh)
+	translate(c.login, "10.77.0.100", c.b.IP)
+	nft(c.b, "ip saddr "+c.c.IP+" drop")
+	run(t, c.login, flags+"--hosts 10.77.0.100,c", "true", c.ssh).exits(1, "its address is translated", "host networking")
+	if local.exits(1, "localhost is a loopback address"); strings.Contains(local.stderr.String(), "allow TCP") {
+		t.Error("a firewall is blamed")
+	}
+}
+
+func TestHostWithoutTheVirtualEnvironmentSaysWhatToPass(t *testing.T) {
+	t.Parallel()
+	c, venv := newCluster(t), t.TempDir()
+	start(t, nil, need.Peer(t, "torch", "python"), "-m", "venv", "--without-pip", venv).exits(0)
+	packages, _ := filepath.Glob(venv + "/lib/*/site-packages")
+	write(t, packages[0]+"/only_here.py", "")
+	write(t, c.bashrc, "PATH="+filepath.Dir(need.Peer(t, "torch", "python"))+":$PATH")
+	script := write(t, venv+"/train.py", "import only_here")
+	launch := func(args ...string) *process {
+		active := "PATH=" + venv + "/bin:" + os.Getenv("PATH")
+		return start(t, c.login, slices.Concat([]string{c.ssh, active, allsum, "run", "--hosts", "a,b"}, args)...)
+	}
+	says := []string{"on b, Python is " + filepath.Dir(need.Peer(t, "torch", "python")), "and not " + venv, "pass -x PATH"}
+	launch(script).exits(1, says...)
+	launch("python", script).exits(1, says...)
+	launch("-x", "PATH", script).exits(0)
+	c.b.Run("mount", "-t", "tmpfs", "none", venv+"/bin")
+	launch("-x", "PATH", "python3", script).exits(1, "there is no "+venv)
 }

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -78,6 +79,53 @@ func TestVariablesEqualTorchruns(t *testing.T) {
 			if diff := cmp.Diff(theirs, ours); diff != "" || len(ours) == 0 {
 				t.Errorf("-torchrun +allsum:\n%s", diff)
 			}
+		})
+	}
+}
+
+// Rank 0 waits in a call while the job is suspended, for longer than --hang-seconds.
+func TestSuspensionIsNoStall(t *testing.T) {
+	t.Parallel()
+	script := write(t, t.TempDir()+"/t.py", `
+import os, time, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+dist.barrier()
+if dist.get_rank() == 1:
+    print("pid", os.getpid())
+    while not os.path.exists(__file__ + ".resumed"):
+        time.sleep(0.05)
+    time.sleep(2.5)
+dist.all_reduce(torch.ones(1))
+`)
+	p := start(t, netns.New(t, 1).Hosts[0], "PYTHON_EXEC="+need.Peer(t, "torch", "python"), allsum, "run",
+		"--nproc-per-node=2", "--stall-seconds=10", "--hang-seconds=10", script)
+	p.pids("pid", 1)
+	time.Sleep(500 * time.Millisecond)
+	suspend(10*time.Second, p.cmd.Process.Pid)
+	write(t, script+".resumed", "")
+	if p.exits(0); strings.Contains(p.stderr.String(), "allsum run:") {
+		t.Error("the launcher has something to report")
+	}
+}
+
+// Both nodes reach a by a Service's address, which no host has.
+func TestEndpointThatIsAServicesAddress(t *testing.T) {
+	t.Parallel()
+	for name, launcher := range map[string][]string{"allsum": {allsum, "run"}, "torchrun": {need.Peer(t, "torch", "torchrun")}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			hosts := netns.New(t, 2).Hosts
+			for _, h := range hosts {
+				translate(h, "10.77.0.100", hosts[0].IP)
+			}
+			node := func(i int, conf string) *process {
+				flags := "--nnodes 2 --rdzv-backend c10d --rdzv-endpoint 10.77.0.100 --rdzv-conf " + conf + " --no-python true"
+				return start(t, hosts[i], slices.Concat(launcher, strings.Fields(flags))...)
+			}
+			if p := node(0, "join_timeout=1,read_timeout=1").exits(1); name == "allsum" {
+				p.exits(1, "give --rdzv-conf is_host=1 to the one node that it leads to")
+			}
+			allExit(0, []*process{node(0, "is_host=1"), node(1, "join_timeout=170")})
 		})
 	}
 }

@@ -16,6 +16,18 @@ func isLoopback(host string) bool {
 	return host == "localhost" || err == nil && ip.IsLoopback()
 }
 
+// isRoutable reports whether an address can lead to another host. 0.0.0.0 acts as loopback.
+func isRoutable(ip netip.Addr) bool { return !ip.IsLoopback() && !ip.IsUnspecified() }
+
+// lookUp returns the addresses of a name, or none.
+func lookUp(ctx context.Context, host string) []netip.Addr {
+	ips, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+	for i, ip := range ips {
+		ips[i] = ip.Unmap()
+	}
+	return ips
+}
+
 // listenHost is where the master listens. That is loopback if the job is known to
 // stay on this host. Otherwise it is "", which means every address.
 func (a assignment) listenHost() string {
@@ -45,11 +57,8 @@ func isThisHost(ctx context.Context, host string) bool {
 	if host == "" || host == hostname() || isLoopback(host) {
 		return true
 	}
-	ips, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host) // the caller asks again
 	own := interfaceAddrs()
-	return slices.ContainsFunc(ips, func(ip netip.Addr) bool {
-		return ip.IsLoopback() || slices.Contains(own, ip.Unmap())
-	})
+	return slices.ContainsFunc(lookUp(ctx, host), func(ip netip.Addr) bool { return ip.IsLoopback() || slices.Contains(own, ip) })
 }
 
 // ownAddrs lists the addresses at which other hosts may reach this one,

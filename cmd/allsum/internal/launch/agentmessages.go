@@ -55,19 +55,21 @@ type listening struct {
 // that try succeeded.
 type dialStatus struct {
 	Error  string
+	Fix    string       // empty if the address looks right
 	Reason fault.Reason // fault.Dropped if an address did not answer at all, or else empty
 }
 
 // An assignment is one node's part in a job.
 type assignment struct {
-	Job     Job      // with defaults filled in, and this node's rank and count
-	Host    string   // the node's name in messages
-	Masters []string // where the master may be, likeliest first; nil: Job.MasterAddr
-	Quiet   bool     // the launcher gets the coordinator's notices through another node
-	OneHost bool     // the job is known to stay on this host
-	Stdin   bool     // the agent was given a file, as its ranks' standard input
-	Remote  bool     // the launcher is at the other end of ssh
-	Dir     string   // for Remote: the launcher's working directory
+	Job     Job            // with defaults filled in, and this node's rank and count
+	Host    string         // the node's name in messages
+	Masters []string       // where the master may be, likeliest first; nil: Job.MasterAddr
+	Quiet   bool           // the launcher gets the coordinator's notices through another node
+	OneHost bool           // the job is known to stay on this host
+	Stdin   bool           // the agent was given a file, as its ranks' standard input
+	Remote  bool           // the launcher is at the other end of ssh
+	Dir     string         // for Remote: the launcher's working directory
+	Python  launcherPython // for Remote
 }
 
 // quoted returns the assignment as it travels. Arguments, variables and paths need

@@ -68,10 +68,11 @@ type message struct {
 
 // A banner lets an agent recognize the coordinator of its own job.
 type banner struct {
-	Protocol int
-	ID       string // the job's
-	Host     string
-	Instance string // random, to tell two coordinators of one job apart
+	Protocol  int
+	ID        string // the job's
+	Host      string
+	Instance  string // random, to tell two coordinators of one job apart
+	Advertise string `json:",omitempty"` // the job's
 }
 
 // A joinRequest asks for a place in the job.
@@ -80,7 +81,8 @@ type joinRequest struct {
 	PID         int    // the launcher's
 	Master      bool   // the coordinator runs in this node's agent
 	Quiet       bool   // its launcher gets notices through the master
-	Via         string // the master's address, as this node knows it
+	Via         string // the master's address, for this node's ranks
+	Indirect    bool   // Via is loopback, or on the master an address that it does not have
 	Node, Nodes int
 	Procs       int
 	MaxRestarts int
@@ -193,7 +195,11 @@ func (c *connection) ownLinkDown(node int, host string) *Failure {
 
 func (c *connection) close() { c.conn.Close() }
 
-var errNoAnswer = errors.New("does not answer: the host is down, or a firewall drops packets")
+var (
+	errNoAnswer   = errors.New("does not answer: the host is down, or a firewall drops packets")
+	errUnresolved = errors.New("does not resolve")
+	errOtherJob   = errors.New("give each job its own port, and all nodes of one job the same --rdzv-id")
+)
 
 // A coordinatorConn is an agent's connection to the coordinator of its own job.
 type coordinatorConn struct {
@@ -236,7 +242,7 @@ func dialCoordinator(ctx context.Context, host string, port int, id string) (*co
 	case b.Protocol != protocol:
 		err = fmt.Errorf("the allsum at %s speaks launch protocol %d, and this one %d", addr, b.Protocol, protocol)
 	case id != "" && b.ID != id:
-		err = fmt.Errorf("%s belongs to job %q, and this is job %q", addr, b.ID, id)
+		err = fmt.Errorf("%s belongs to job %q, and this is job %q: %w", addr, b.ID, id, errOtherJob)
 	default:
 		return &coordinatorConn{connection: conn, banner: *b, via: host}, nil
 	}
@@ -246,7 +252,7 @@ func dialCoordinator(ctx context.Context, host string, port int, id string) (*co
 
 func explainDial(addr string, err error) error {
 	if _, ok := errors.AsType[*net.DNSError](err); ok {
-		return fmt.Errorf("the name in %s does not resolve", addr)
+		return fmt.Errorf("the name in %s %w", addr, errUnresolved)
 	}
 	if errors.Is(err, syscall.ECONNREFUSED) {
 		return fmt.Errorf("nothing listens at %s", addr)

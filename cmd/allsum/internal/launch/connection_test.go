@@ -114,7 +114,7 @@ func TestCoordinatorStartsOnlyNodesWithItsToken(t *testing.T) {
 		t.Fatal(err)
 	}
 	job := Job{Layout: Layout{Nodes: 2, ID: "job", MasterPort: port.number()}}.withDefaults()
-	c := startCoordinator(port, job, "a")
+	c := startCoordinator(port, job, "a", "")
 	t.Cleanup(func() {
 		<-c.stopped
 		c.close(nil)

@@ -46,6 +46,7 @@ type coordinator struct {
 	job      Job
 	host     string
 	instance string
+	addrFix  string // what may keep other hosts away; see node.masterFix
 	events   chan participantEvent
 	observe  chan chan *RunningJob // each is for the answer to one observer
 	stopped  chan struct{}         // closed when run returns
@@ -80,9 +81,9 @@ type participantEvent struct {
 	err error
 }
 
-func startCoordinator(port *masterPort, job Job, host string) *coordinator {
+func startCoordinator(port *masterPort, job Job, host, addrFix string) *coordinator {
 	c := &coordinator{
-		port: port, job: job, host: host, instance: randomID(),
+		port: port, job: job, host: host, addrFix: addrFix, instance: randomID(),
 		events: make(chan participantEvent), observe: make(chan chan *RunningJob), stopped: make(chan struct{}),
 		expected: job.Nodes, deadline: time.Now().Add(job.JoinTimeout), watcher: watch.New(job.Watch),
 		passedSignals: map[syscall.Signal]passedSignal{},
@@ -113,7 +114,7 @@ func (c *coordinator) serveAgent(ctx context.Context, netConn net.Conn, keep fun
 	if _, err := io.ReadFull(netConn, first); err != nil || string(first) != magic {
 		return
 	}
-	conn.send(message{Banner: &banner{Protocol: protocol, ID: c.job.ID, Host: c.host, Instance: c.instance}})
+	conn.send(message{Banner: &banner{Protocol: protocol, ID: c.job.ID, Host: c.host, Instance: c.instance, Advertise: c.job.Advertise}})
 	if tokenKey(ownToken()).Accept(netConn, nil) != nil || !keep() {
 		return
 	}
@@ -158,7 +159,7 @@ func (c *coordinator) run() {
 		case <-remind:
 			reminder.Reset(nextNotice)
 			who, _ := c.missing()
-			c.announce("waiting for " + who)
+			c.announce(withFix("waiting for "+who, c.joinFix()))
 		case <-timeout:
 			c.onJoinTimeout()
 		case answer := <-c.observe:
@@ -230,8 +231,27 @@ func (c *coordinator) onJoinTimeout() {
 	who, nodes := c.missing()
 	f := failf(NoJoin, "", "gave up waiting for %s", who)
 	f.Nodes = nodes
+	f.Fix = cmp.Or(c.joinFix(), "start the missing nodes with the same address and port; if they were started, their output says what stops them")
 	c.expected = 0
 	c.fail(f)
+}
+
+// joinFix returns addrFix, unless some node has shown that other hosts reach this one.
+func (c *coordinator) joinFix() string {
+	if c.publicAddr() != "" {
+		return ""
+	}
+	return c.addrFix
+}
+
+// publicAddr returns the address at which another host has reached this one, or "".
+func (c *coordinator) publicAddr() string {
+	for _, p := range c.participants {
+		if ip := p.conn.LocalAddr().(*net.TCPAddr).IP; !ip.IsLoopback() {
+			return ip.String()
+		}
+	}
+	return ""
 }
 
 func (c *coordinator) onDisconnect(p *participant, err error) {
@@ -265,24 +285,22 @@ func (c *coordinator) fail(f *Failure) {
 // startAttempt starts the ranks on every node.
 func (c *coordinator) startAttempt() {
 	size := 0
-	public := "" // the address at which another host reached this one
 	for _, p := range c.participants {
 		size += p.Procs
-		if ip := p.conn.LocalAddr().(*net.TCPAddr).IP; !ip.IsLoopback() {
-			public = cmp.Or(public, ip.String())
-		}
 	}
+	public := c.publicAddr()
 	firstRank := 0
 	for _, p := range c.participants {
 		// Ranks find their own address by their route to the master, so in a
-		// job that spans hosts none may be given loopback.
+		// job that spans hosts none may be given loopback. Nor is the master's
+		// translated address sure to work from the master itself.
 		addr := p.Via
-		if isLoopback(addr) {
+		if p.Indirect {
 			addr = cmp.Or(public, addr)
 		}
 		p.done = false
 		p.send(message{Start: &start{
-			Attempt: c.attempts, Node: p.Node, FirstRank: firstRank, Size: size, MasterAddr: cmp.Or(c.job.Advertise, addr),
+			Attempt: c.attempts, Node: p.Node, FirstRank: firstRank, Size: size, MasterAddr: addr,
 		}})
 		firstRank += p.Procs
 	}

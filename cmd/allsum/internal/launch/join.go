@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -57,54 +58,98 @@ func (n *node) join(ctx context.Context, problem *Failure) *Failure {
 			return f
 		}
 		conn, err := n.findCoordinator(ctx)
+		if err == nil && problem == nil {
+			problem, err = n.tryAdvertised(ctx, conn)
+		}
 		switch {
 		case err == nil:
-			n.setDialStatus(nil)
-			request := n.joinRequest(conn.via, time.Until(deadline))
+			n.setDialStatus(ctx, nil)
+			request := n.joinRequest(time.Until(deadline))
 			request.Problem = problem
-			if n.coordinator != nil {
-				request.Master = true
-				request.Via = cmp.Or(n.Job.MasterAddr, loopback)
-			}
+			request.Master = n.coordinator != nil
+			request.Via, request.Indirect = n.ranksAddr(ctx, conn)
 			conn.join(request, n.Job.Silence)
 			n.conn = conn
 			return nil
 		case errors.Is(err, auth.ErrWrongKey):
-			n.setDialStatus(nil)
+			n.setDialStatus(ctx, nil)
 			return n.wrongToken()
 		case errors.Is(ctx.Err(), context.Canceled): // the error says nothing about the master
 		case time.Now().Before(deadline) || n.dial.Error == "": // a try that the deadline cut short says little
-			n.setDialStatus(err)
+			n.setDialStatus(ctx, err)
 		}
 		if ctx.Err() == nil && time.Now().After(remindAt) {
 			remindAt = remindAt.Add(nextNotice)
-			n.launcher.notice(fmt.Sprintf("%s is waiting for the master: %s", n.Host, n.dial.Error))
+			n.launcher.notice(withFix(n.Host+" is waiting for the master: "+n.dial.Error, n.dial.Fix))
 		}
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
-			return failf(NoJoin, "", "%s did not reach the master within %v: %s", n.Host, n.Job.JoinTimeout, n.dial.Error)
+			f := failf(NoJoin, "", "%s did not reach the master within %v: %s", n.Host, n.Job.JoinTimeout, n.dial.Error)
+			f.Fix = cmp.Or(n.dial.Fix, fmt.Sprintf("start node 0, give all nodes its address as %s, and allow TCP to its port %d; %s",
+				n.Job.addrFlag(), n.Job.MasterPort, natFix))
+			return f
 		}
 	}
 }
 
-func (n *node) joinRequest(via string, timeout time.Duration) *joinRequest {
+// tryAdvertised makes sure that this node's ranks will reach the master at its --local-addr.
+// If they never can, it returns a problem. After an error it has closed conn.
+func (n *node) tryAdvertised(ctx context.Context, conn *coordinatorConn) (problem *Failure, err error) {
+	addr := conn.Advertise
+	if addr == "" || addr == conn.via || n.coordinator != nil {
+		return nil, nil
+	}
+	other, err := dialCoordinator(ctx, addr, n.Job.MasterPort, n.Job.ID)
+	if err == nil {
+		other.close()
+		return nil, nil
+	}
+	if cause := loopbackCause(ctx, addr, n.Host); cause != "" {
+		problem = failf(NoJoin, "", "the ranks on %s could not reach the master %s at its --local-addr: %s", n.Host, conn.Host, cause)
+		problem.Fix = "on " + conn.Host + ", drop --local-addr or set it to " + reachableAddr
+		return problem, nil
+	}
+	conn.close()
+	return nil, advertiseError{fmt.Errorf("it answers at %s, but not at its --local-addr: %w", conn.via, err)}
+}
+
+// ranksAddr returns the master's address for this node's ranks; see joinRequest.
+func (n *node) ranksAddr(ctx context.Context, conn *coordinatorConn) (addr string, indirect bool) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout) // the coordinator is waiting for the request
+	defer cancel()
+	if n.coordinator == nil {
+		addr = cmp.Or(conn.Advertise, conn.via)
+		return addr, conn.conn.LocalAddr().(*net.TCPAddr).IP.IsLoopback() && loopbackCause(ctx, addr, n.Host) != ""
+	}
+	addr = cmp.Or(conn.Advertise, n.Job.MasterAddr, loopback)
+	if n.OneHost {
+		return addr, false
+	}
+	ips, own := lookUp(ctx, addr), interfaceAddrs()
+	return addr, len(ips) == 0 || !isRoutable(ips[0]) || !slices.Contains(own, ips[0])
+}
+
+func (n *node) joinRequest(timeout time.Duration) *joinRequest {
 	return &joinRequest{
-		Host: n.Host, PID: os.Getppid(), Quiet: n.Quiet, Via: via, Timeout: timeout,
+		Host: n.Host, PID: os.Getppid(), Quiet: n.Quiet, Timeout: timeout,
 		Node: n.Job.NodeRank, Nodes: n.Job.Nodes, Procs: n.plan.procs, MaxRestarts: n.Job.MaxRestarts,
 	}
 }
 
 func (n *node) wrongToken() *Failure {
-	return refused(n.Host, "its "+env.TokenVariable+" differs from the master's")
+	f := refused(n.Host, "its "+env.TokenVariable+" differs from the master's")
+	f.Fix = "give all nodes the same " + env.TokenVariable
+	return f
 }
 
 // setDialStatus records how a try to reach the master went, and tells the launcher
 // of a change.
-func (n *node) setDialStatus(err error) {
+func (n *node) setDialStatus(ctx context.Context, err error) {
 	var status dialStatus
 	if err != nil {
 		status.Error = strings.ReplaceAll(err.Error(), "\n", "; ") // errors.Join gives each address a line
+		status.Fix = n.dialFix(ctx, err)
 	}
 	if errors.Is(err, errNoAnswer) {
 		status.Reason = fault.Dropped
@@ -128,14 +173,14 @@ func (n *node) coordinateIfMaster(ctx context.Context) *Failure {
 		return nil // another node on this host was first
 	case inUse:
 		f := failf(NoJoin, n.Host, "port %d on %s is in use, perhaps by an earlier job: "+
-			"`ss -ltnp sport = :%[1]d` names its owner, and --master-port takes another", job.MasterPort, n.Host)
+			"`ss -ltnp sport = :%[1]d` names its owner, and %[3]s takes another", job.MasterPort, n.Host, job.portFlag())
 		f.Reason = fault.PortInUse
 		return f
 	case err != nil:
 		return failf(NoJoin, n.Host, "cannot open the master port on %s: %v", n.Host, err)
 	}
-	n.coordinator = startCoordinator(port, job, n.Host)
 	n.Job.MasterPort = port.number()
+	n.coordinator = startCoordinator(port, job, n.Host, n.masterFix(ctx))
 	if job.Nodes > 1 || n.Remote {
 		n.launcher.send(event{Listening: &listening{Addrs: ownAddrs(), Port: port.number(), Token: ownToken()}})
 	}
@@ -199,7 +244,7 @@ func (n *node) verdictOf(ctx context.Context, other *coordinatorConn) *Failure {
 	if err := other.authenticate(ctx, ownToken()); errors.Is(err, auth.ErrWrongKey) {
 		return n.wrongToken()
 	}
-	other.join(n.joinRequest(other.via, n.Job.JoinTimeout), n.Job.Silence)
+	other.join(n.joinRequest(n.Job.JoinTimeout), n.Job.Silence)
 	for m := range other.inbox { // which ends at once if the handshake has failed
 		if m.Verdict != nil {
 			return m.Verdict.Failure

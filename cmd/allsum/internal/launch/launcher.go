@@ -64,13 +64,13 @@ type launcher struct {
 	returned    chan struct{} // closed when supervise returns
 
 	// Only the goroutine in supervise uses the rest.
-	pending    map[int]bool // the nodes that have their assignment, and owe an outcome
-	dials      []dialStatus // by node
-	masterPort int
-	outcome    Outcome
-	cause      *Failure // the launcher's own reason to stop
-	stoppedAt  time.Time
-	giveUp     <-chan time.Time // ends the wait for the pending nodes
+	pending   map[int]bool // the nodes that have their assignment, and owe an outcome
+	dials     []dialStatus // by node
+	master    listening
+	outcome   Outcome
+	cause     *Failure // the launcher's own reason to stop
+	stoppedAt time.Time
+	giveUp    <-chan time.Time // ends the wait for the pending nodes
 }
 
 // startAgents starts an agent on every host.

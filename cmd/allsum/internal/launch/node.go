@@ -139,6 +139,7 @@ func (n *node) runAttempt(s start) {
 	n.watch.end(nil)
 	d := done{Reply: n.watch.last}
 	if firstFailed != nil {
+		firstFailed.Fix = n.importFix(firstFailed.Stderr)
 		d.FirstExit = &firstFailed.Exit
 		n.outcome.Failure.completeExit(d.FirstExit)
 	}

@@ -60,6 +60,7 @@ type Exit struct {
 	Stopped         bool           // the launcher had signalled it
 	Stderr          []string       // its last lines, unless Code is 0
 	Message         string         // what it wrote to TORCHELASTIC_ERROR_FILE
+	Fix             string         // if the way in which it was started may be the cause
 }
 
 // A Failure is a launcher's verdict on a job, with what it knows of the processes.
@@ -134,6 +135,7 @@ func rankDied(e Exit) *Failure {
 func (f *Failure) completeExit(e *Exit) {
 	if f != nil && e != nil && f.Reason == fault.Died && f.Exit.Rank == e.Rank {
 		f.Exit = *e
+		f.Fix = e.Fix
 	}
 }
 

@@ -35,7 +35,11 @@ func makePlan(part assignment, countGPUs func() (int, error)) (plan, *Failure) {
 		return plan{}, f
 	}
 	if p.path, p.argv, err = job.command(); err != nil {
-		return fail(err)
+		f := cannotStart(part.Host, err)
+		if part.Remote && errors.Is(err, exec.ErrNotFound) {
+			f.Fix = "a login over ssh has its own PATH, without your virtual environment: pass -x PATH, or install the program on " + part.Host
+		}
+		return plan{}, f
 	}
 	if p.cpus, err = job.Bind.Place(p.procs); err != nil {
 		return fail(err)

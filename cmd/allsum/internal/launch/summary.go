@@ -57,7 +57,12 @@ func (o Outcome) cause() *report.Finding {
 	if o.Watched == nil || !o.Watched.Python {
 		return nil
 	}
-	return o.Watched.Cause()
+	cause := o.Watched.Cause()
+	if f := o.Failure; cause != nil && f.Exit.Fix != "" && slices.Contains(cause.Ranks, f.Exit.Rank) {
+		cause = new(*cause)
+		cause.Fix = f.Exit.Fix
+	}
+	return cause
 }
 
 // afterCause says what ended a job whose cause has been given.
@@ -124,7 +129,9 @@ func (o Outcome) Report() *report.Job {
 		return r
 	}
 	r.Status = report.Failed
-	if o.cause() == nil {
+	if cause := o.cause(); cause != nil {
+		r.Findings = slices.Concat([]report.Finding{*cause}, r.Findings[1:])
+	} else {
 		id := string(f.Reason)
 		if f.Reason == fault.Died {
 			id = judge.Crashed

@@ -3,15 +3,12 @@ package launch
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"os"
 	"slices"
 	"syscall"
 	"time"
 
-	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/hostfile"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/procgroup"
-	"github.com/allsum-go/allsum/internal/lists"
 )
 
 // minRepeat is the least time before a second Ctrl-C. Any sooner, it is the first one delivered twice.
@@ -52,7 +49,7 @@ func (l *launcher) supervise(ctx context.Context) Outcome {
 	if f := l.outcome.Failure; f != nil && l.outcome.Size == 0 {
 		noCulprit := f.Code == NoJoin && f.Hosts == nil
 		if noCulprit || ctx.Err() != nil {
-			l.outcome.Failure = cmp.Or(unreached(l.job.Hosts, l.dials, l.masterPort), f)
+			l.outcome.Failure = cmp.Or(l.unreached(), f)
 		}
 	}
 	return l.outcome
@@ -72,7 +69,7 @@ func (l *launcher) onEvent(e nodeEvent) {
 	case e.Dial != nil:
 		l.dials[e.node] = *e.Dial
 	case e.Listening != nil && l.cause == nil:
-		l.masterPort = e.Listening.Port
+		l.master = *e.Listening
 		l.publishIfNoNode(e.Listening)
 		for node := 1; node < len(l.agents); node++ {
 			l.assign(node, e.Listening)
@@ -146,6 +143,9 @@ func (l *launcher) assign(node int, master *listening) {
 		part.OneHost = !slices.ContainsFunc(l.agents, (*agentConn).remote)
 		part.Dir, _ = os.Getwd() // without one, remote ranks start at home
 	}
+	if a.remote() {
+		part.Python = launcherPython{Path: l.job.python(), ModulePath: os.Getenv("PYTHONPATH") != ""}
+	}
 	if node == 0 && len(l.agents) > 1 {
 		part.Job.JoinTimeout += dialTimeout // so that a host that cannot reach it says why first
 	}
@@ -187,6 +187,7 @@ func (l *launcher) readEvents(node, nodeRank int) {
 		case e.Groups != nil:
 			groups = e.Groups
 		case len(data) > 0:
+			e.Output.Host = a.host.Name
 			e.Output.Text = data
 			l.hooks.output(a, e.Output)
 		case e.Notice != nil:
@@ -200,35 +201,4 @@ func (l *launcher) readEvents(node, nodeRank int) {
 			return
 		}
 	}
-}
-
-// unreached says who is at fault if some of a launcher's hosts have not reached the
-// master, which is the first of them. One node cannot tell that by itself. It returns
-// nil if no node has a dial error.
-func unreached(hosts []hostfile.Host, dials []dialStatus, port int) *Failure {
-	var stuck []string
-	var last dialStatus
-	for node := 1; node < len(hosts); node++ {
-		if dials[node].Error != "" {
-			stuck = append(stuck, hosts[node].Name)
-			last = dials[node]
-		}
-	}
-	if stuck == nil {
-		return nil
-	}
-	master := hosts[0].Name
-	f := failf(NoJoin, "", "%s did not reach the master %s: %s", lists.Names(stuck), master, last.Error)
-	switch {
-	case len(stuck) < len(hosts)-1: // others have reached it
-		f.Hosts = stuck
-	case len(stuck) > 1: // none of several has
-		f.Hosts = []string{master}
-	default: // of two hosts, it can be either
-		f.Hosts = []string{master, stuck[0]}
-	}
-	f.Reason = cmp.Or(last.Reason, f.Reason)
-	f.Fix = fmt.Sprintf("on %s, allow TCP to port %d of %s, or choose a port that is open with --master-port",
-		lists.Names(f.Hosts), port, master)
-	return f
 }

@@ -22,7 +22,7 @@ func TestWhoIsAtFaultForAnUnreachedMaster(t *testing.T) {
 		{[]dialStatus{{}, stuck}, []string{"m", "a"}},
 		{[]dialStatus{{}, {}}, nil},
 	} {
-		f := unreached(hosts[:len(c.dials)], c.dials, 1)
+		f := blameUnreached(hosts[:len(c.dials)], c.dials, 1)
 		if (f == nil) != (c.want == nil) {
 			t.Errorf("%v: got %+v, want %q", c.dials, f, c.want)
 		} else if f != nil && (!slices.Equal(f.Hosts, c.want) || f.Reason != fault.Dropped) {
@@ -32,18 +32,18 @@ func TestWhoIsAtFaultForAnUnreachedMaster(t *testing.T) {
 }
 
 func TestDialStatusIsSentOncePerChange(t *testing.T) {
-	n := &node{launcher: newLauncherConn(nil)}
+	n := &node{launcher: newLauncherConn(nil), assignment: assignment{Masters: []string{"m"}}}
 	refused := errors.New("refused")
 	dropped := errors.Join(refused, fmt.Errorf("b %w", errNoAnswer))
 	for _, err := range []error{nil, refused, refused, dropped, dropped, nil, nil} {
-		n.setDialStatus(err)
+		n.setDialStatus(t.Context(), err)
 	}
 	close(n.launcher.events)
 	var got []dialStatus
 	for e := range n.launcher.events {
 		got = append(got, *e.Dial)
 	}
-	if want := []dialStatus{{"refused", ""}, {"refused; b " + errNoAnswer.Error(), fault.Dropped}, {}}; !slices.Equal(got, want) {
+	if want := []dialStatus{{Error: "refused"}, {Error: "refused; b " + errNoAnswer.Error(), Reason: fault.Dropped}, {}}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
