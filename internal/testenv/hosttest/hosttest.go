@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path"
@@ -47,26 +48,63 @@ func (t Tree) PCI(pcieSwitch, slot int, vendor, class string) string {
 	return bus
 }
 
-// GPUs adds NVIDIA GPUs and their driver, at the bus ids that NVML's double gives.
+// Dir returns the directory of a PCI device.
+func (t Tree) Dir(bus string) string {
+	return path.Join("sys/bus/pci/devices", string(t["sys/bus/pci/devices/"+bus].Data))
+}
+
+// BridgeAbove lists on the bus the bridge that a device is plugged into, and returns its bus id.
+func (t Tree) BridgeAbove(bus string) string {
+	dir := path.Dir(string(t["sys/bus/pci/devices/"+bus].Data))
+	t["sys/bus/pci/devices/"+path.Base(dir)] = &fstest.MapFile{Data: []byte(dir), Mode: fs.ModeSymlink}
+	return path.Base(dir)
+}
+
+// GPUBus returns the bus id of a GPU, here and in the doubles.
+func GPUBus(index int) string { return fmt.Sprintf("0000:%02x:00.0", 0x13+0x10*index) }
+
+// GPUs adds NVIDIA GPUs and their driver.
 func (t Tree) GPUs(n int) Tree {
 	for i := range n {
-		t.PCI(i, 3, "0x10de", "0x030200")
+		t.Put(t.Dir(t.PCI(i, 3, "0x10de", "0x030200")), "uevent", "DRIVER=nvidia").Put("dev", fmt.Sprint("nvidia", i), "")
 	}
 	return t.Put("proc/driver/nvidia", "version",
 		"NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  580.65.06  Release Build\nGCC version:  gcc version 12.3.0")
 }
 
-// Port adds the device mlx5_N under a switch, with an active port and a device
-// node. It returns the port's directory.
+// Port adds the device mlx5_N under a switch, as [Tree.Device] does.
 func (t Tree) Port(n, pcieSwitch int, layer, rate string) string {
-	device, node := fmt.Sprint("mlx5_", n), fmt.Sprint("uverbs", n)
-	dir := "sys/class/infiniband/" + device
-	t.Put(dir+"/device", "uevent", "DRIVER=mlx5_core\nPCI_SLOT_NAME="+t.PCI(pcieSwitch, 4+n/8, "0x15b3", "0x020700"),
-		"current_link_width", "16", "max_link_width", "16")
+	return t.device(fmt.Sprint("mlx5_", n), n, "mlx5_core", t.PCI(pcieSwitch, 4+n/8, "0x15b3", "0x020700"), layer, rate)
+}
+
+// Device adds an RDMA device, with an active port and a device node. It returns the port's directory.
+func (t Tree) Device(name, driver, bus, layer, rate string) string {
+	nodes, _ := fs.Glob(fstest.MapFS(t), "dev/infiniband/uverbs*")
+	return t.device(name, len(nodes), driver, bus, layer, rate)
+}
+
+func (t Tree) device(name string, number int, driver, bus, layer, rate string) string {
+	node := fmt.Sprint("uverbs", number)
+	dir := "sys/class/infiniband/" + name
+	t.Put(dir+"/device", "uevent", "DRIVER="+driver+"\nPCI_SLOT_NAME="+bus, "current_link_width", "16", "max_link_width", "16")
 	t.Put(dir+"/ports/1", "state", "4: ACTIVE", "phys_state", "5: LinkUp", "link_layer", layer, "rate", rate,
 		"counters/symbol_error", "0", "counters/link_downed", "0", "counters/port_rcv_data", "123456")
-	t.Put("sys/class/infiniband_verbs", "abi_version", "6", node+"/ibdev", device).Put("dev/infiniband", node, "")
+	t.Put("sys/class/infiniband_verbs", "abi_version", "6", node+"/ibdev", name).Put("dev/infiniband", node, "")
 	return dir + "/ports/1"
+}
+
+// Down takes down the port in a directory.
+func (t Tree) Down(port string) { t.Put(port, "state", "1: DOWN", "phys_state", "3: Disabled") }
+
+// RoCE gives the port in a directory the GIDs for an IPv4 address: the link-local address
+// and then that one, each for both versions of RoCE.
+func (t Tree) RoCE(port, address string) {
+	for i, addr := range []string{"fe80::e42:a1ff:fe12:3456", "::ffff:" + address} {
+		for version, kind := range []string{"IB/RoCE v1", "RoCE v2"} {
+			index := fmt.Sprint(2*i + version)
+			t.Put(port, "gids/"+index, netip.MustParseAddr(addr).StringExpanded(), "gid_attrs/types/"+index, kind)
+		}
+	}
 }
 
 // InfiniBand returns a host with so many GPUs, and as many ports of 400 Gbit/s.

@@ -46,7 +46,8 @@ func (c *checker) startCollectingFacts(ctx context.Context) {
 func runFacts(ctx context.Context, c *checker) (string, error) {
 	var mine *hostFacts
 	if c.facts != nil {
-		mine = &hostFacts{Facts: <-c.facts, CountersAfter: hostinfo.ReadCounters()}
+		mine = &hostFacts{Facts: <-c.facts}
+		mine.CountersAfter = mine.Facts.CountersNow()
 	}
 	all, err := gather(ctx, c.group, mine)
 	if err != nil {

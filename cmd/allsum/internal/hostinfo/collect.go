@@ -105,7 +105,8 @@ func (m machine) begin(ctx context.Context) Partial {
 	h.gather(ctx, "settings", m.settings)
 	h.gather(ctx, "limits", func(h *Host) { h.Limits = m.effectiveLimits() })
 	h.gather(ctx, "rated speeds", m.speeds)
-	h.gather(ctx, PartRDMA, func(h *Host) { h.RDMA = m.ports() })
+	h.gather(ctx, PartRDMA, m.ports)
+	h.gather(ctx, PartGIDs, m.gidTables)
 	h.gather(ctx, "error counters", func(h *Host) { h.Counters = m.counters() })
 	gpus, ok := within(ctx, func() gpubackend.Hardware { return gpubackend.FindHardware(m.root) })
 	if !ok {
@@ -130,26 +131,49 @@ func (m machine) finish(ctx context.Context, d Partial, opts Options) Host {
 	case !visible:
 		h.skip(PartGPUs, detail)
 	case d.gpus.NVIDIA == 0:
-		h.skip(PartGPUs, "only NVIDIA's can be asked for their health")
+		h.gather(ctx, PartGPUs, m.amdGPUs)
 	default:
 		request.GPUs = true
 	}
-	if request.Verbs || request.GPUs {
-		m.load(ctx, request).addTo(&h)
-	}
-	if len(h.GPUs) > 0 {
-		h.gather(ctx, "the GPUs' nearest NICs", m.nearestNICs)
-	}
+	m.addLibraries(ctx, &h, request)
 	return h
 }
 
-// Parts of the facts, as [Host.NotChecked] names them before a colon.
-const (
-	PartGPUs = "GPUs"
-	PartRDMA = "RDMA ports"
-)
+// addLibraries adds what the libraries say, and then the GPUs' places on the PCI bus.
+func (m machine) addLibraries(ctx context.Context, h *Host, request loadRequest) {
+	var l libraries
+	if request.Verbs || request.GPUs {
+		l = m.load(ctx, request)
+		l.addTo(h)
+	}
+	if len(h.GPUs) == 0 {
+		return
+	}
+	h.gather(ctx, "the GPUs' places on the PCI bus", func(h *Host) {
+		m.placeGPUs(h)
+		if request.GPUs && !l.Denied {
+			h.MissingGPUs = m.missingGPUs(h.GPUs)
+		}
+	})
+	h.noteUncheckedGPUs()
+}
 
-const noAnswer = "no answer in time"
+// CollectGPUs returns the present state of the GPUs that this process may use, for
+// [Host.MergeGPUs]. It returns none if they cannot be asked.
+func CollectGPUs(ctx context.Context) []GPU {
+	ctx, cancel := Options{}.withTimeout(ctx)
+	defer cancel()
+	m := thisMachine()
+	var h Host
+	h.gather(ctx, "interfaces", m.network) // for the GPUs' nearest NICs, as are the ports
+	h.gather(ctx, PartRDMA, m.ports)
+	gpus, _ := within(ctx, func() gpubackend.Hardware { return gpubackend.FindHardware(m.root) })
+	if gpus.NVIDIA == 0 {
+		h.gather(ctx, PartGPUs, m.amdGPUs)
+	}
+	m.addLibraries(ctx, &h, loadRequest{GPUs: gpus.NVIDIA > 0, NoNCCL: true})
+	return h.GPUs
+}
 
 // gather runs a collector on a copy of h, and keeps the copy if it ends in time. A late
 // collector goes on running, so none may write to a slice or map that h already has.
@@ -164,16 +188,6 @@ func (h *Host) gather(ctx context.Context, what string, collector func(*Host)) {
 	} else {
 		h.skip(what, noAnswer)
 	}
-}
-
-// skip notes what was not checked. It copies the list, which a copy of h may share.
-func (h *Host) skip(what, why string) {
-	h.NotChecked = append(slices.Clip(h.NotChecked), what+": "+why)
-}
-
-// Skipped reports whether a part of the facts, such as [PartRDMA], was not checked.
-func (h *Host) Skipped(part string) bool {
-	return slices.ContainsFunc(h.NotChecked, func(entry string) bool { return strings.HasPrefix(entry, part+":") })
 }
 
 // within returns the result of read, unless ctx ends or readTimeout passes first. A

@@ -104,7 +104,7 @@ func TestInfiniBandNode(t *testing.T) {
 	same(t, topic(h, "rdma")[8:], []string{"mlx5_10:1: down, Ethernet, PCIe x16, uverbs10", "GPUDirect: peermem"})
 
 	text, err := json.Marshal(h)
-	if err != nil || len(text) > 4096 {
+	if err != nil || len(text) > 4608 {
 		t.Errorf("%d bytes of JSON, error %v", len(text), err)
 	}
 	var back Host
@@ -305,6 +305,7 @@ func TestDeviceThatBlocksItsReader(t *testing.T) {
 		m.root = blocking
 		h := m.collect(t.Context(), Options{})
 		same(t, h.NotChecked, []string{"RDMA ports: no answer in time", "error counters: no answer in time"})
+		same(t, h.FailedReads(), h.NotChecked)
 		if len(h.Interfaces) != 1 || len(h.GPUs) != 2 || topic(h, "rdma") != nil {
 			t.Errorf("got %v", h.Rows())
 		}
@@ -319,5 +320,5 @@ func TestThisHost(t *testing.T) {
 	if !slices.ContainsFunc(h.Interfaces, loopback) || h.Limits.Files == nil || h.Limits.Files.Under(20) || h.Settings == nil {
 		t.Errorf("got %+v", h)
 	}
-	same(t, len(ReadCounters()), len(h.Counters))
+	same(t, len(h.CountersNow()), len(h.Counters))
 }

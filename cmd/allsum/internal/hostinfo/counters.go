@@ -19,10 +19,13 @@ var (
 	}
 )
 
-// ReadCounters returns the present values of what is in [Host.Counters], or nil
-// if a device does not answer.
-func ReadCounters() Counters {
-	counters, _ := within(context.Background(), machine{root: os.DirFS("/")}.counters)
+// CountersNow returns the present values of what is in [Host.Counters]. If a device
+// does not answer, it notes that in h, and returns nil.
+func (h *Host) CountersNow() Counters {
+	counters, ok := within(context.Background(), machine{root: os.DirFS("/")}.counters)
+	if !ok {
+		h.skip("error counters at the end of the check", noAnswer)
+	}
 	return counters
 }
 

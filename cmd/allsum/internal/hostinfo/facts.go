@@ -21,12 +21,16 @@ type Host struct {
 
 	// GPUsOnBus counts the GPUs on the PCI bus, also those without a driver, or outside this container.
 	GPUsOnBus int    `json:"gpus_on_bus,omitempty"`
-	GPUs      []GPU  `json:"gpus,omitempty"`                      // those that NVML lists
+	GPUs      []GPU  `json:"gpus,omitempty"`                      // those that this job may use
 	Driver    string `json:"driver_version,omitempty" redact:"-"` // of the GPUs' kernel module
 	CUDA      string `json:"cuda_version,omitempty" redact:"-"`   // the newest that the driver supports
+	// MissingGPUs has the bus ids of GPUs that NVML should list, and does not.
+	MissingGPUs []string `json:"missing_gpus,omitempty" redact:"-"`
 
 	RDMA      []Port    `json:"rdma_ports,omitempty"`
 	GPUDirect GPUDirect `json:"gpudirect,omitempty"`
+	// NVSwitchPorts look like InfiniBand ports, but lead only to the host's own NVSwitches.
+	NVSwitchPorts []string `json:"nvswitch_ports,omitempty"`
 
 	// A library is nil if it was not looked for, as on a host without its hardware.
 	NVML  *Library `json:"nvml,omitempty"`
@@ -81,20 +85,54 @@ type Library struct {
 	Error   string `json:"trouble,omitempty"` // why it cannot be used; empty if it can
 }
 
-// A GPU is what NVML says about one NVIDIA GPU. A field that it does not report is zero.
+// A GPU is what NVML says about one of NVIDIA's GPUs, or sysfs about one of AMD's. A
+// field that is not reported is zero.
 type GPU struct {
-	Index     int        `json:"index"` // as in nvidia-smi
+	Index     int        `json:"index"` // as in nvidia-smi or amd-smi
 	Model     string     `json:"model,omitempty"`
 	Bus       string     `json:"bus_id,omitempty" redact:"-"`
 	Error     string     `json:"trouble,omitempty"` // why it does not answer
+	Recovery  Recovery   `json:"recovery_action,omitempty"`
 	MIG       bool       `json:"mig,omitempty"`
+	Partition string     `json:"partition_mode,omitempty" redact:"-"` // of AMD's, such as "CPX"; empty if it is whole
 	Celsius   int        `json:"celsius,omitempty"`
 	Throttled []Throttle `json:"throttled_by,omitempty"`
-	PCIe      Lanes      `json:"pcie_lanes,omitzero"`
-	NVLinks   Lanes      `json:"nvlinks,omitzero"`
 	ECC       *ECC       `json:"ecc,omitempty"`
-	NIC       string     `json:"nic,omitempty"`                // the nearest active RDMA port, or else interface
-	NICVia    string     `json:"nic_via,omitempty" redact:"-"` // the closest thing that both share: "switch", "bridge", "node" or "system"
+
+	PCIe           Lanes  `json:"pcie_lanes,omitzero"`       // of those that both the GPU and its slot have
+	PCIeIdle       bool   `json:"pcie_idle,omitempty"`       // some lanes are down, but the GPU is saving power
+	PCIeGeneration int    `json:"pcie_generation,omitempty"` // the highest that both the GPU and its slot have
+	RootPort       string `json:"pcie_root_port,omitempty" redact:"-"`
+	NUMA           int    `json:"numa_node,omitempty"`
+	NIC            string `json:"nic,omitempty"`                // the nearest active RDMA port, or else interface
+	NICVia         string `json:"nic_via,omitempty" redact:"-"` // the closest thing that both share: "switch", "bridge", "node" or "system"
+
+	NVLinks     Lanes          `json:"nvlinks,omitzero"`
+	NVSwitch    bool           `json:"nvswitch,omitempty"`                // its NVLinks lead to switches
+	NVLinkPeers map[string]int `json:"nvlink_peers,omitempty" redact:"-"` // or else, how many lead to each bus id
+	Fabric      *Fabric        `json:"nvlink_fabric,omitempty"`
+	XGMI        Lanes          `json:"xgmi_peers,omitzero"` // the GPUs to which it has a link, of the others in its hive
+}
+
+// A Recovery is what NVIDIA's driver says must be done before a GPU is healthy again.
+type Recovery string
+
+// The recovery actions.
+const (
+	Reset         Recovery = "a reset"
+	Reboot        Recovery = "a reboot of the host"
+	DrainP2P      Recovery = "an end to all its peer-to-peer traffic"
+	DrainAndReset Recovery = "a reset once it is idle" // until then it works, with less capacity
+	RecoverIMEX   Recovery = "a recovery of its IMEX domain"
+)
+
+// A Fabric is the state of a GPU's registration with the fabric manager. GPUs since
+// Hopper have one if they are on NVSwitches.
+type Fabric struct {
+	Error string `json:"trouble,omitempty"` // why it has not registered; empty if it has
+	// Domain is equal for GPUs that NVLink joins across hosts, as in a rack of GB200.
+	// It is a hash, and so does not identify the rack.
+	Domain string `json:"domain,omitempty" redact:"-"`
 }
 
 // Lanes says how many of a device's lanes or links are up.
@@ -128,7 +166,7 @@ type Port struct {
 	Device    string  `json:"device"`
 	Number    int     `json:"port"`
 	State     string  `json:"state" redact:"-"`      // "active", "down", "init" or "armed"
-	Layer     string  `json:"link_layer" redact:"-"` // "InfiniBand" or "Ethernet"
+	Layer     string  `json:"link_layer" redact:"-"` // "InfiniBand", "Ethernet" or "EFA"
 	Gbit      float64 `json:"rated_gbit_per_s"`
 	PCIe      Lanes   `json:"pcie_lanes,omitzero"`
 	Node      string  `json:"device_node,omitempty"`         // the file in /dev/infiniband, if sysfs names one

@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// This file reads what sysfs and procfs say of the GPUs: their driver, and their nearest NICs.
+// This file reads what sysfs and procfs say of the GPUs: their driver, and their places on the PCI bus.
 
 var driverRelease = regexp.MustCompile(`\b\d{3,}\.\d+(\.\d+)?\b`)
 
@@ -38,43 +38,9 @@ func (m machine) driver(h *Host) {
 	}
 }
 
-// A pciDevice is a device's place on the PCI bus.
-type pciDevice struct {
-	name string
-	path []string // the host bridge, each bridge below it, and the device
-	numa string
-}
-
-func (m machine) pciDevice(name, bus string) (pciDevice, bool) {
-	dir := "sys/bus/pci/devices/" + bus
-	target, _ := fs.ReadLink(m.root, dir)
-	_, path, found := strings.Cut(target, "/devices/")
-	parts := strings.Split(path, "/")
-	bridge := slices.IndexFunc(parts, func(part string) bool { return strings.HasPrefix(part, "pci") })
-	return pciDevice{name, parts[max(bridge, 0):], m.text(dir + "/numa_node")}, found && bridge >= 0
-}
-
-// nearness returns a score that grows with each bridge that two devices share, and
-// the value for [GPU.NICVia].
-func (s pciDevice) nearness(to pciDevice) (score int, via string) {
-	shared := 0
-	for shared < min(len(s.path), len(to.path)) && s.path[shared] == to.path[shared] {
-		shared++
-	}
-	switch {
-	case shared > 1:
-		return 1 + shared, "switch"
-	case shared == 1:
-		return 2, "bridge"
-	case s.numa == to.numa:
-		return 1, "node"
-	}
-	return 0, "system"
-}
-
-// nearestNICs gives each GPU its nearest NIC. Of several that are equally near, it
-// takes the one that the fewest GPUs have so far.
-func (m machine) nearestNICs(h *Host) {
+// placeGPUs gives each GPU its slot and its nearest NIC. Of several NICs that are equally
+// near, it takes the one that the fewest GPUs have so far.
+func (m machine) placeGPUs(h *Host) {
 	var nics []pciDevice
 	add := func(name, dir string) {
 		if s, ok := m.pciDevice(name, m.field(dir+"/device/uevent", "PCI_SLOT_NAME=")); ok {
@@ -101,6 +67,10 @@ func (m machine) nearestNICs(h *Host) {
 		if !ok {
 			continue
 		}
+		g.RootPort = own.rootPort()
+		g.NUMA = own.numa
+		g.PCIe = m.inSlot(g.Bus, g.PCIe)
+		g.PCIeIdle = g.PCIeIdle && g.PCIe.Up < g.PCIe.Of
 		best := -1
 		for _, nic := range nics {
 			score, via := own.nearness(nic)
@@ -111,4 +81,58 @@ func (m machine) nearestNICs(h *Host) {
 		}
 		taken[g.NIC]++
 	}
+}
+
+// missingGPUs returns the GPUs on the bus that are of the same model as one that NVML
+// lists, and that nothing explains to be absent from its list.
+func (m machine) missingGPUs(listed []GPU) (missing []string) {
+	model := func(bus string) string { return m.text(pciDevices+bus+"/vendor") + m.text(pciDevices+bus+"/device") }
+	models := map[string]bool{}
+	for _, g := range listed {
+		if g.Bus == "" { // a lost GPU may be any of those on the bus
+			return nil
+		}
+		models[model(g.Bus)] = true
+	}
+	// A container or a cgroup withholds a GPU by its device node.
+	nodes, _ := fs.Glob(m.root, "dev/nvidia[0-9]*")
+	usable := slices.DeleteFunc(slices.Clone(nodes), func(node string) bool { return m.access("/"+node) != nil })
+	withheld := len(nodes) > 0 && len(usable) <= len(listed)
+
+	for _, bus := range m.gpusOnBus("NVIDIA") {
+		if !models[model(bus)] || slices.ContainsFunc(listed, func(g GPU) bool { return g.Bus == bus }) {
+			continue
+		}
+		driver := m.field(pciDevices+bus+"/uevent", "DRIVER=")
+		failedToAttach := driver == "" && m.exists(pciDevices+bus+"/uevent")
+		otherDriver := driver != "" && driver != "nvidia" // such as vfio-pci, for a virtual machine
+		if failedToAttach || !withheld && !otherDriver {
+			missing = append(missing, bus)
+		}
+	}
+	return missing
+}
+
+// MergeGPUs adds GPUs that were collected later, or by other processes of the host. Under
+// Slurm, for example, each task may see only its own.
+func (h *Host) MergeGPUs(more []GPU) {
+	h.GPUs = slices.Clone(h.GPUs)
+	known := len(h.GPUs)
+	for _, g := range more {
+		// A lost GPU has no bus id, so all those count as one.
+		if i := slices.IndexFunc(h.GPUs, func(old GPU) bool { return old.Bus == g.Bus }); i >= 0 {
+			g.Index = h.GPUs[i].Index
+			h.GPUs[i] = g
+		} else {
+			h.GPUs = append(h.GPUs, g)
+		}
+		h.MissingGPUs = slices.DeleteFunc(slices.Clone(h.MissingGPUs), func(bus string) bool { return bus == g.Bus })
+	}
+	if len(h.GPUs) > known { // each process has numbered its own from 0
+		slices.SortFunc(h.GPUs, func(a, b GPU) int { return strings.Compare(a.Bus, b.Bus) })
+		for i := range h.GPUs {
+			h.GPUs[i].Index = i
+		}
+	}
+	h.noteUncheckedGPUs()
 }

@@ -22,13 +22,14 @@ import (
 // step. So the parent knows which library to blame if nothing more arrives.
 var loader = &subproc.Helper[loadRequest, libraries]{Name: "hostinfo"}
 
-// maxResponse is in bytes. A GPU takes about 400.
+// maxResponse is in bytes. A GPU takes about 600.
 const maxResponse = 1 << 20
 
 // A loadRequest says which libraries to load.
 type loadRequest struct {
 	Verbs   bool
 	GPUs    bool   // NVML, then NCCL
+	NoNCCL  bool   // stop after NVML
 	Library string // NCCL's file
 }
 
@@ -46,6 +47,7 @@ type libraries struct {
 	Verbs, NVML, NCCL *Library
 	Driver, CUDA      string
 	GPUs              []GPU
+	Denied            bool // NVML has more GPUs, which this process may not use
 	NotChecked        []string
 }
 
@@ -54,7 +56,7 @@ func (l *libraries) skip(what, why string) { l.NotChecked = append(l.NotChecked,
 func (l libraries) addTo(h *Host) {
 	h.Verbs, h.NVML, h.NCCL = l.Verbs, l.NVML, l.NCCL
 	h.CUDA = l.CUDA
-	h.GPUs = l.GPUs
+	h.GPUs = slices.Concat(h.GPUs, l.GPUs)
 	h.NotChecked = slices.Concat(h.NotChecked, l.NotChecked)
 	h.Driver = cmp.Or(l.Driver, h.Driver)
 }
@@ -79,10 +81,12 @@ func loadLibraries(parent *subproc.Parent[loadRequest, libraries]) error {
 	}
 	if request.GPUs {
 		begin(stepNVML)
-		if cuda := l.queryNVML(); cuda > 0 {
+		switch cuda := l.queryNVML(); {
+		case request.NoNCCL:
+		case cuda > 0:
 			begin(stepNCCL)
 			l.NCCL = loadNCCL(request.Library, cuda)
-		} else {
+		default:
 			l.skip("NCCL", "the driver's CUDA version is not known")
 		}
 	}
@@ -136,7 +140,7 @@ func (l *libraries) failStep(request loadRequest, why string) {
 	case stepNCCL:
 		l.NCCL = &Library{Error: why}
 	default:
-		l.skip("libraries", "the process that loads them did not start")
+		l.skip("libraries", noLoader)
 	}
 }
 

@@ -17,7 +17,10 @@ import (
 )
 
 func healthy(index int, bus string) GPU {
-	return GPU{Index: index, Model: "NVIDIA H100 80GB HBM3", Bus: bus, Celsius: 35, PCIe: Lanes{16, 16}, NVLinks: Lanes{18, 18}, ECC: new(ECC)}
+	return GPU{
+		Index: index, Model: "NVIDIA H100 80GB HBM3", Bus: bus, Celsius: 35,
+		PCIe: Lanes{16, 16}, NVLinks: Lanes{18, 18}, NVSwitch: true, Fabric: new(Fabric), ECC: new(ECC),
+	}
 }
 
 // loadDoubles loads the doubles in dir, with two GPUs.
@@ -62,10 +65,17 @@ func TestFaultyGPU(t *testing.T) {
 		change     func(*GPU)
 	}{
 		{dir, "faulty", faulty},
-		{old, "faulty", faulty},
+		{old, "faulty", func(g *GPU) {
+			faulty(g)
+			g.NVSwitch, g.Fabric = false, nil
+		}},
+		{dir, "needs_reboot", func(g *GPU) { g.Recovery = Reboot }},
+		{dir, "idle", func(g *GPU) { g.PCIe.Up, g.PCIeIdle = 4, true }},
+		{dir, "nvlinks_down", func(g *GPU) { g.NVLinks.Up, g.NVSwitch = 0, false }},
+		{dir, "no_fabric_manager", func(g *GPU) { g.Fabric.Error = "its registration does not end" }},
+		{dir, "fabric_failed", func(g *GPU) { g.Fabric.Error = "its registration failed with Unknown Error" }},
 		{dir, "remap_failed", func(g *GPU) { g.ECC.RepairFailed = true }},
 		{dir, "mig", func(g *GPU) { g.MIG = true }},
-		{dir, "consumer", func(g *GPU) { g.ECC, g.NVLinks = nil, Lanes{} }},
 		{dir, "lost_later", func(g *GPU) { g.Error, g.Celsius = "GPU is lost", 0 }},
 		{dir, "lost", func(g *GPU) { *g = GPU{Index: 1, Error: "GPU is lost"} }},
 	} {
@@ -76,6 +86,21 @@ func TestFaultyGPU(t *testing.T) {
 		})
 	}
 	same(t, loadDoubles(t.Context(), t, dir, "denied").GPUs, []GPU{healthy(0, "0000:13:00.0")})
+}
+
+func TestWhereNVLinksLead(t *testing.T) {
+	dir := hosttest.Libraries(t, 22809)
+	first := func(variable, value string) GPU {
+		t.Setenv(variable, value)
+		return loadDoubles(t.Context(), t, dir, "").GPUs[0]
+	}
+	if a, b := first("DOUBLE_RACK", "1").Fabric, first("DOUBLE_RACK", "2").Fabric; a.Domain == "" || a.Domain == b.Domain {
+		t.Errorf("two racks are %+v and %+v", a, b)
+	}
+	same(t, first("DOUBLE_NVLINKS", "mesh").NVLinkPeers, map[string]int{"0000:23:00.0": 2, "0000:33:00.0": 1, "0000:43:00.0": 1})
+	t.Setenv("DOUBLE_NVLINKS", "none")
+	t.Setenv("DOUBLE_NO_ECC", "1")
+	same(t, first("DOUBLE_MODEL", "NVIDIA GB10"), GPU{Model: "NVIDIA GB10", Bus: "0000:13:00.0", Celsius: 35})
 }
 
 func TestFaultyDriver(t *testing.T) {

@@ -2,6 +2,8 @@ package hostinfo
 
 import (
 	"fmt"
+	"strings"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -21,9 +23,14 @@ const (
 	nvmlCorrected, nvmlUncorrected = 0, 1 // kinds of memory error
 	nvmlVolatile                   = 0    // counted since the driver was loaded
 	nvmlDieSensor                  = 0
-	nvmlMaxLinks                   = 36
 	nvmlMaxText                    = 96
+
+	nvmlFieldRecoveryAction = 230
+	// The performance states in which a GPU saves power. The fastest state is 0.
+	nvmlFirstIdleState, nvmlLastIdleState = 5, 15
 )
+
+var nvmlRecoveries = map[uint32]Recovery{1: Reset, 2: Reboot, 3: DrainP2P, 4: DrainAndReset, 5: RecoverIMEX}
 
 var nvmlThrottles = []struct {
 	bit uint64
@@ -38,9 +45,25 @@ type nvmlPCIInfo struct {
 	_                   [32]byte
 }
 
+func (p nvmlPCIInfo) busID() string {
+	return fmt.Sprintf("%04x:%02x:%02x.0", p.domain, p.bus, p.device)
+}
+
+// nvmlFieldValue is nvmlFieldValue_t, for a field that is an unsigned int.
+type nvmlFieldValue struct {
+	field, _ uint32
+	_        [2]int64
+	_        uint32
+	result   int32
+	value, _ uint32
+}
+
 // An nvml is the loaded library. Its functions are looked up when called, since
 // drivers differ in which they have.
-type nvml struct{ lib dl.Lib }
+type nvml struct {
+	lib            dl.Lib
+	fabricDeadline time.Time // until when to wait for GPUs to register with the fabric manager
+}
 
 // call calls a function. A Go pointer must be converted within the argument list.
 //
@@ -91,9 +114,12 @@ func (l *libraries) queryNVML() driver.Version {
 	var release [nvmlMaxText]byte
 	n.call("nvmlSystemGetDriverVersion", uintptr(unsafe.Pointer(&release)), nvmlMaxText)
 	l.Driver = unix.ByteSliceToString(release[:])
+	n.fabricDeadline = time.Now().Add(fabricTimeout)
 	for index := range int(count) {
 		if g, permitted := n.gpu(index); permitted {
 			l.GPUs = append(l.GPUs, g)
+		} else {
+			l.Denied = true
 		}
 	}
 	var cuda int32
@@ -148,7 +174,7 @@ func (n nvml) gpu(index int) (g GPU, permitted bool) {
 	}
 	var pci nvmlPCIInfo
 	if d.query("nvmlDeviceGetPciInfo_v3", uintptr(unsafe.Pointer(&pci))) {
-		g.Bus = fmt.Sprintf("%04x:%02x:%02x.0", pci.domain, pci.bus, pci.device)
+		g.Bus = pci.busID()
 	}
 	var mig, pendingMIG, celsius uint32
 	if d.query("nvmlDeviceGetMigMode", uintptr(unsafe.Pointer(&mig)), uintptr(unsafe.Pointer(&pendingMIG))) {
@@ -158,20 +184,33 @@ func (n nvml) gpu(index int) (g GPU, permitted bool) {
 		g.Celsius = int(celsius)
 	}
 	g.Throttled = d.throttles()
-	lanes := Lanes{Up: d.number("nvmlDeviceGetCurrPcieLinkWidth"), Of: d.number("nvmlDeviceGetMaxPcieLinkWidth")}
-	if lanes.Up > 0 && lanes.Of > 0 {
-		g.PCIe = lanes
-	}
-	for link := range uintptr(nvmlMaxLinks) {
-		var active uint32
-		if d.query("nvmlDeviceGetNvLinkState", link, uintptr(unsafe.Pointer(&active))) {
-			g.NVLinks.Up += int(min(active, 1))
-			g.NVLinks.Of++
-		}
-	}
+	d.addPCIe(&g)
+	d.addNVLinks(&g)
+	g.Fabric = d.fabric()
+	g.Recovery = d.recovery()
 	g.ECC = d.ecc()
 	g.Error = d.lost
 	return g, true
+}
+
+func (d *nvmlDevice) addPCIe(g *GPU) {
+	lanes := Lanes{Up: d.number("nvmlDeviceGetCurrPcieLinkWidth"), Of: d.number("nvmlDeviceGetMaxPcieLinkWidth")}
+	// A GB10 is in one package with its CPU, and reports a placeholder.
+	if lanes.Up == 0 || lanes.Of == 0 || strings.HasSuffix(g.Model, "GB10") {
+		return
+	}
+	g.PCIe = lanes
+	g.PCIeGeneration = d.number("nvmlDeviceGetMaxPcieLinkGeneration")
+	state := d.number("nvmlDeviceGetPerformanceState")
+	g.PCIeIdle = lanes.Up < lanes.Of && state >= nvmlFirstIdleState && state <= nvmlLastIdleState
+}
+
+func (d *nvmlDevice) recovery() Recovery {
+	action := nvmlFieldValue{field: nvmlFieldRecoveryAction}
+	if !d.query("nvmlDeviceGetFieldValues", 1, uintptr(unsafe.Pointer(&action))) || action.result != nvmlSuccess {
+		return ""
+	}
+	return nvmlRecoveries[action.value]
 }
 
 func (d *nvmlDevice) throttles() (all []Throttle) {

@@ -42,6 +42,15 @@ func FuzzRoutes(f *testing.F) {
 	})
 }
 
+func FuzzXGMILinks(f *testing.F) {
+	f.Add("00 01 01 04 00 ")
+	f.Fuzz(func(t *testing.T, text string) {
+		if peers := parseXGMILinks(text); peers.Up < 0 || peers.Up > peers.Of {
+			t.Errorf("got %+v", peers)
+		}
+	})
+}
+
 // Whatever a file holds, the facts must survive being sent to another host as JSON.
 func FuzzFiles(f *testing.F) {
 	for _, seed := range []string{"", "4: ACTIVE", "NaN Gb/sec", "+Inf", "-1", "255", "::ffff:0.0.0.0", "fe80::1%x", "::1%\xff", "NCCL_X=\xff", "NVRM version: 1234.5"} {

@@ -3,6 +3,7 @@ package hostinfo
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net/netip"
 	"slices"
@@ -14,32 +15,45 @@ const (
 	rdmaClass  = "sys/class/infiniband/"
 	verbsClass = "sys/class/infiniband_verbs/"
 	nodeDir    = "/dev/infiniband/" // has the device nodes of RDMA ports
+
+	unknownState = "unknown" // of a port whose driver does not answer
 )
 
-func (m machine) ports() []Port {
+func (m machine) ports(h *Host) {
 	nodes := map[string]string{} // by device
 	for _, node := range m.list(strings.TrimSuffix(verbsClass, "/")) {
 		nodes[m.text(verbsClass+node+"/ibdev")] = node
 	}
-	var ports []Port
 	m.eachPort(func(p Port, dir string) {
 		pci := rdmaClass + p.Device + "/device/"
 		p.State = parseState(m.text(dir + "state"))
 		p.Layer = m.text(dir + "link_layer")
 		p.Gbit = parseRate(m.text(dir + "rate"))
-		// A virtual function has no lanes of its own, and shows 0 or 255.
-		lanes := Lanes{Up: m.number(pci + "current_link_width"), Of: m.number(pci + "max_link_width")}
-		if lanes.Up > 0 && lanes.Up <= lanes.Of && lanes.Of <= 32 {
-			p.PCIe = lanes
+		if m.field(pci+"uevent", "DRIVER=") == "efa" { // for which the kernel says "Unknown"
+			p.Layer = "EFA"
 		}
+		if m.managesNVSwitches(p) {
+			h.NVSwitchPorts = append(h.NVSwitchPorts, p.Name())
+			return
+		}
+		if p.State == unknownState && !h.Skipped(PartRDMA) {
+			h.skip(PartRDMA, unreadable)
+		}
+		p.PCIe = m.inSlot(m.field(pci+"uevent", "PCI_SLOT_NAME="), m.lanes(pci))
 		p.Node = nodes[p.Device]
 		p.NodeError = m.nodeError(p.Node, len(nodes) > 0)
-		if p.Active() && p.Layer == "Ethernet" {
-			p.GIDs = m.gids(dir)
-		}
-		ports = append(ports, p)
+		h.RDMA = append(h.RDMA, p)
 	})
-	return ports
+}
+
+// managesNVSwitches recognizes the bridge to the NVSwitches of an HGX B200 or B300: one
+// ConnectX-7 with four physical InfiniBand functions, which no network card has. Its
+// vital product data would say so too, but only root can read that.
+func (m machine) managesNVSwitches(p Port) bool {
+	const connectX7, infiniBand, maxGbit = "0x1021", "0x0207", 100
+	card, _, _ := strings.Cut(m.field(rdmaClass+p.Device+"/device/uevent", "PCI_SLOT_NAME="), ".")
+	fourth := pciDevices + card + ".3/"
+	return p.Gbit <= maxGbit && m.text(fourth+"device") == connectX7 && strings.HasPrefix(m.text(fourth+"class"), infiniBand)
 }
 
 // eachPort visits each port, with only its name filled in, and its directory.
@@ -77,7 +91,7 @@ func (m machine) nodeError(node string, sysfsHasNodes bool) string {
 // parseState reads "4: ACTIVE".
 func parseState(text string) string {
 	_, name, _ := strings.Cut(text, ":")
-	return cmp.Or(strings.ToLower(strings.TrimSpace(name)), "unknown")
+	return cmp.Or(strings.ToLower(strings.TrimSpace(name)), unknownState)
 }
 
 // parseRate reads "400 Gb/sec (4X NDR)" or "2.5 Gb/sec (1X)".
@@ -89,16 +103,41 @@ func parseRate(text string) float64 {
 	return 0
 }
 
-// gids reads the entries in use of a port's GID table. A container sees only its own, so there are gaps.
-func (m machine) gids(dir string) []GID {
+// gidTables reads the GIDs of the active RoCE ports.
+func (m machine) gidTables(h *Host) {
+	chosen, _ := strconv.Atoi(h.Settings["NCCL_IB_GID_INDEX"])
+	h.RDMA = slices.Clone(h.RDMA)
+	for i, p := range h.RDMA {
+		if p.Active() && p.Layer == "Ethernet" {
+			h.RDMA[i].GIDs = m.gids(fmt.Sprintf("%s%s/ports/%d/", rdmaClass, p.Device, p.Number), chosen)
+		}
+	}
+}
+
+// gids reads the entries in use of a port's GID table, and always the one at the index chosen.
+//
+// A table has up to 1,024 files, and the kernel fills it from the start. But a container
+// sees only its own entries, so there are gaps. The search therefore ends at a long
+// gap, or at a shorter one once it has found an address.
+func (m machine) gids(dir string, chosen int) []GID {
+	const longGap, shortGap = 256, 16
 	var gids []GID
+	gap, end := longGap, longGap
 	for _, entry := range m.list(dir + "gids") {
 		index, err := strconv.Atoi(entry)
-		addr, used := parseGID(m.text(dir + "gids/" + entry))
-		if err == nil && used {
-			version := map[string]int{"IB/RoCE v1": 1, "RoCE v2": 2}[m.text(dir+"gid_attrs/types/"+entry)]
-			gids = append(gids, GID{Index: index, RoCE: version, Addr: addr})
+		if err != nil || index > end && index != chosen {
+			continue
 		}
+		addr, used := parseGID(m.text(dir + "gids/" + entry))
+		if !used {
+			continue
+		}
+		version := map[string]int{"IB/RoCE v1": 1, "RoCE v2": 2}[m.text(dir+"gid_attrs/types/"+entry)]
+		gids = append(gids, GID{Index: index, RoCE: version, Addr: addr})
+		if addr.IsValid() {
+			gap = shortGap
+		}
+		end = index + gap
 	}
 	return gids
 }

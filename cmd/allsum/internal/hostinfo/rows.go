@@ -39,13 +39,14 @@ func (h *Host) Rows() []Row {
 	}
 	switch {
 	case h.GPUsOnBus > len(h.GPUs):
-		add("gpu", fmt.Sprintf("%d on the PCI bus", h.GPUsOnBus))
+		add("gpu", fmt.Sprintf("%d on the PCI bus", h.GPUsOnBus), when(len(h.MissingGPUs) > 0, "NVML lacks "+commas(h.MissingGPUs...)))
 	case len(h.GPUs) == 0 && !h.Skipped(PartGPUs):
 		add("gpu", "none")
 	}
 	for _, p := range h.RDMA {
 		add("rdma", p.String())
 	}
+	add("rdma", when(len(h.NVSwitchPorts) > 0, "only to the NVSwitches: "+commas(h.NVSwitchPorts...)))
 	if len(h.RDMA) == 0 && !h.Skipped(PartRDMA) {
 		add("rdma", "none")
 	}
@@ -110,8 +111,11 @@ var nicPaths = map[string]string{
 
 func (g GPU) String() string {
 	parts := []string{
-		g.Model, g.Bus, g.Error, when(g.MIG, "MIG on"), when(g.Celsius > 0, fmt.Sprint(g.Celsius, " C")), g.PCIe.pcie(),
-		when(g.NVLinks.Of > 0, fmt.Sprintf("%d of %d NVLinks up", g.NVLinks.Up, g.NVLinks.Of)), g.ECC.String(),
+		g.Model, g.Bus, g.Error, when(g.Recovery != "", "needs "+string(g.Recovery)),
+		when(g.MIG, "MIG on"), when(g.Partition != "", "partitioned as "+g.Partition),
+		when(g.Celsius > 0, fmt.Sprint(g.Celsius, " C")), g.PCIe.pcie() + when(g.PCIeIdle, " while idle"),
+		when(g.NVLinks.Of > 0, fmt.Sprintf("%d of %d NVLinks up", g.NVLinks.Up, g.NVLinks.Of)),
+		when(g.XGMI.Of > 0, fmt.Sprintf("XGMI to %d of %d GPUs", g.XGMI.Up, g.XGMI.Of)), g.Fabric.String(), g.ECC.String(),
 	}
 	for _, t := range g.Throttled {
 		parts = append(parts, "throttled by "+string(t))
@@ -122,6 +126,16 @@ func (g GPU) String() string {
 
 func (l Lanes) pcie() string {
 	return when(l.Of > 0, fmt.Sprint("PCIe x", l.Up)+when(l.Up < l.Of, fmt.Sprint(" of x", l.Of)))
+}
+
+func (f *Fabric) String() string {
+	switch {
+	case f == nil:
+		return ""
+	case f.Error != "":
+		return "not in the NVLink fabric: " + f.Error
+	}
+	return when(f.Domain != "", "NVLink domain "+f.Domain)
 }
 
 func (e *ECC) String() string {
