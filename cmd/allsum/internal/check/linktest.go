@@ -164,15 +164,13 @@ func (t *linkTest) plan() batch {
 
 // judge judges all sets. TimedOut says that some planned rounds did not run.
 func (t *linkTest) judge(timedOut bool) linkResult {
-	var result linkResult
+	var measured []rules.Measured
 	possible := 0
 	for _, set := range t.sets {
-		j := rules.Links(set.Measured)
-		result.Findings = append(result.Findings, j.Findings...)
-		result.Links = append(result.Links, j.Links...)
-		result.Unjudged += j.Unjudged
+		measured = append(measured, set.Measured)
 		possible += len(set.ranks) * (len(set.ranks) - 1)
 	}
+	result := linkResult{Judgement: rules.Links(measured...)}
 	if timedOut {
 		result.Findings = append(result.Findings, rules.Unfinished(t.sets[0].Over))
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
@@ -35,11 +34,30 @@ func unusableGPUs(hosts hostList) []report.Finding {
 	)
 }
 
+// byVendor chooses a text by whose GPUs the hosts have.
+func byVendor(hosts hostList, nvidia, amd string) string {
+	if slices.ContainsFunc(hosts.facts(), func(h *hostinfo.Host) bool { return h.NVML == nil && len(h.GPUs) > 0 }) {
+		return amd
+	}
+	return nvidia
+}
+
+// A gpuSymptom says what is wrong with one of a host's GPUs, or returns "".
+type gpuSymptom func(*hostinfo.Host, hostinfo.GPU) string
+
+// checkGPUs is [rule.check] for each GPU. It gives the bus id too, since a container
+// numbers its GPUs differently from its host.
+func (r rule) checkGPUs(hosts hostList, symptom gpuSymptom) []report.Finding {
+	return r.check(hosts, func(h *hostinfo.Host) string {
+		return describeEach(h.GPUs, func(g hostinfo.GPU) string {
+			return prefixed(fmt.Sprintf("GPU %d%s ", g.Index, prefixed(" at ", g.Bus)), symptom(h, g))
+		})
+	})
+}
+
 func gpuHealth(hosts hostList) []report.Finding {
 	each := func(r rule, symptom func(hostinfo.GPU) string) []report.Finding {
-		return r.check(hosts, func(h *hostinfo.Host) string {
-			return describeEach(h.GPUs, func(g hostinfo.GPU) string { return prefixed(fmt.Sprintf("GPU %d ", g.Index), symptom(g)) })
-		})
+		return r.checkGPUs(hosts, func(_ *hostinfo.Host, g hostinfo.GPU) string { return symptom(g) })
 	}
 	damaged := func(g hostinfo.GPU) bool { return g.ECC != nil && (g.ECC.Uncorrected > 0 || g.ECC.RepairFailed) }
 	return slices.Concat(
@@ -50,31 +68,38 @@ func gpuHealth(hosts hostList) []report.Finding {
 		each(rule{
 			id: "gpu.lost", fatal: true, exclude: true, summary: "a GPU does not answer", fix: "look for Xid errors with `dmesg -T`, and reboot the host",
 		}, func(g hostinfo.GPU) string { return textIf(g.Error != "", "gives the error %q", g.Error) }),
+		rule{
+			id: "gpu.missing", summary: "a GPU is on the PCI bus, but the driver lacks it",
+			fix: "look for its bus id with `dmesg -T | grep NVRM`, and power the host off and on",
+		}.check(hosts, func(h *hostinfo.Host) string {
+			return textIf(len(h.MissingGPUs) > 0, "the PCI bus has %d GPUs, and NVML does not list %s", h.GPUsOnBus, firstFew(h.MissingGPUs, ", "))
+		}),
+		each(rule{
+			id: "gpu.needs-recovery", fatal: true, exclude: true, summary: "the driver says that a GPU needs recovery",
+			fix: "look for Xid errors with `dmesg -T`; end the GPU's jobs and reset it with `nvidia-smi -r -i BUS_ID`, or reboot",
+		}, func(g hostinfo.GPU) string {
+			return textIf(g.Recovery != "" && g.Recovery != hostinfo.DrainAndReset && g.Error == "" && !damaged(g), "needs %s", g.Recovery)
+		}),
 		each(rule{
 			id: "gpu.memory-errors", fatal: true, exclude: true, summary: "a GPU's memory has failed",
-			fix: "reset the GPU with `nvidia-smi -r -i N`, and have it replaced if errors return or a row could not be remapped",
+			fix: byVendor(hosts,
+				"reset the GPU with `nvidia-smi -r -i BUS_ID`, and have it replaced if errors return or a row could not be remapped",
+				"read `amd-smi metric --ecc` and `dmesg -T`, reboot the host, and have the GPU replaced if errors return"),
 		}, func(g hostinfo.GPU) string { return textIf(damaged(g), "reports %v", g.ECC) }),
 		each(rule{
-			id: "gpu.repair-pending", summary: "a GPU awaits a reset", fix: "when the GPU is idle, reset it with `nvidia-smi -r -i N`, or reboot",
+			id: "gpu.repair-pending", summary: "a GPU awaits a reset", fix: "when the GPU is idle, reset it with `nvidia-smi -r -i BUS_ID`, or reboot",
 		}, func(g hostinfo.GPU) string {
-			return textIf(g.ECC != nil && g.ECC.RepairPending && !damaged(g), "has bad memory, which only a reset retires or remaps")
+			if damaged(g) {
+				return ""
+			}
+			return cmp.Or(
+				textIf(g.ECC != nil && g.ECC.RepairPending, "has bad memory, which only a reset retires or remaps"),
+				textIf(g.Recovery == hostinfo.DrainAndReset, "needs %s", g.Recovery))
 		}),
 		each(rule{
 			id: "gpu.throttled", summary: "a GPU is throttled",
 			fix: "read `nvidia-smi -q -d PERFORMANCE,TEMPERATURE,POWER`, and check the host's fans and power supplies",
 		}, throttling),
-		each(rule{
-			id: "gpu.pcie-width", summary: "a GPU's PCIe link is narrow", fix: "compare LnkSta with LnkCap in `sudo lspci -vv`, and reseat the GPU or its riser",
-		}, fewerLanesThanPeers(hosts, "PCIe lanes", func(g hostinfo.GPU) hostinfo.Lanes { return g.PCIe })),
-		each(rule{
-			id: "gpu.nvlink", summary: "NVLinks are down",
-			fix: "read `nvidia-smi nvlink -s` and `systemctl status nvidia-fabricmanager`, and reset the GPUs or reboot",
-		}, fewerLanesThanPeers(hosts, "NVLinks", func(g hostinfo.GPU) hostinfo.Lanes {
-			if g.MIG { // which turns NVLink off
-				return hostinfo.Lanes{}
-			}
-			return g.NVLinks
-		})),
 	)
 }
 
@@ -87,25 +112,4 @@ func throttling(g hostinfo.GPU) string {
 		}
 	}
 	return textIf(len(reasons) > 0, "is slowed by %s%s", strings.Join(reasons, " and "), textIf(g.Celsius > 0, " at %d C", g.Celsius))
-}
-
-// fewerLanesThanPeers returns the symptom of a GPU that has fewer lanes up than most of
-// its model. A GPU's own maximum says nothing, since some slots are narrow, and some
-// NVLinks not wired, by design. For the same reason it is no fault if the GPU with that
-// index has as few on most hosts.
-func fewerLanesThanPeers(hosts hostList, what string, lanes func(hostinfo.GPU) hostinfo.Lanes) func(hostinfo.GPU) string {
-	usual := usualLanes{}
-	for _, h := range hosts.facts() {
-		for _, g := range h.GPUs {
-			if l := lanes(g); l.Of > 0 && g.Error == "" {
-				usual.add(g.Model, strconv.Itoa(g.Index), l.Up)
-			}
-		}
-	}
-	return func(g hostinfo.GPU) string {
-		own := lanes(g)
-		want := usual.of(g.Model, strconv.Itoa(g.Index))
-		behind := own.Of > 0 && g.Error == "" && own.Up < want
-		return textIf(behind, "has %d %s up where others of its model have %d", own.Up, what, want)
-	}
 }

@@ -17,18 +17,21 @@ import (
 func Hosts(hosts []report.Host, gpus bool) []report.Finding {
 	var findings []report.Finding
 	if gpus {
-		findings = slices.Concat(gpuHealth(hosts), compareGPUs(hosts), smallShm(hosts))
+		findings = slices.Concat(gpuHealth(hosts), checkGPULanes(hosts), compareGPUs(hosts), smallShm(hosts))
 	}
-	return slices.Concat(findings, checkRDMAPorts(hosts), compareSettings(hosts), compareInterfaces(hosts))
+	return slices.Concat(findings, checkRDMAPorts(hosts), compareSettings(hosts), downInterfaces(hosts), compareInterfaces(hosts), failedReads(hosts))
 }
 
 // SingleHost judges one host by its facts alone, and returns the worst finding first.
 func SingleHost(h *hostinfo.Host) []report.Finding {
 	hosts := []report.Host{{Name: h.Name, Facts: h}}
-	findings := slices.Concat(unusableGPUs(hosts), Hosts(hosts, h.NVML != nil && h.NVML.Error == ""), Transport(hosts, nil, nil))
+	findings := slices.Concat(unusableGPUs(hosts), Hosts(hosts, gpusListed(h)), Transport(hosts, nil, nil))
 	slices.SortStableFunc(findings, func(a, b report.Finding) int { return b.ExitCode() - a.ExitCode() })
 	return findings
 }
+
+// gpusListed reports whether a host's facts have its GPUs, from NVML or for AMD's from sysfs.
+func gpusListed(h *hostinfo.Host) bool { return len(h.GPUs) > 0 || h.NVML != nil && h.NVML.Error == "" }
 
 func compareGPUs(hosts hostList) []report.Finding {
 	models := differenceIn("the GPUs are", hosts, func(h *hostinfo.Host) string {
@@ -37,9 +40,9 @@ func compareGPUs(hosts hostList) []report.Finding {
 			if g.Error != "" {
 				return "" // which has its own finding
 			}
-			models = append(models, cmp.Or(g.Model, "GPU"))
+			models = append(models, cmp.Or(g.Model, "GPU")+prefixed(" as ", g.Partition))
 		}
-		if h.GPUsOnBus == 0 || h.NVML != nil && h.NVML.Error == "" {
+		if h.GPUsOnBus == 0 || gpusListed(h) {
 			return cmp.Or(countEach(models), "none")
 		}
 		return ""
@@ -57,7 +60,8 @@ func compareGPUs(hosts hostList) []report.Finding {
 		}.compare(hosts, differenceIn("NCCL is", hosts, func(h *hostinfo.Host) string { return loaded(h.NCCL).Version })),
 		rule{
 			id: "hosts.gpus", summary: "the GPUs differ",
-			fix: "compare `nvidia-smi -L` with `lspci -d 10de:`; if a GPU is gone, look for Xid 79 with `dmesg -T`, and power the host off and on",
+			fix: "ask for the same GPUs on each host; if one is gone from " + byVendor(hosts, "`nvidia-smi -L`", "`amd-smi list`") +
+				", read `dmesg -T`, and power the host off and on",
 		}.compare(hosts, models),
 		rule{
 			id: "hosts.driver-version", summary: "the GPU driver differs", fix: "install one driver on all hosts, and reboot those that change",
@@ -107,7 +111,7 @@ func compareSettings(hosts hostList) []report.Finding {
 	}
 	return rule{
 		id: "hosts.settings", summary: "the settings differ",
-		fix: "export the same values on all hosts (mpirun needs -x NAME), and compare their /etc/nccl.conf and ~/.nccl.conf",
+		fix: "export the same values on all hosts (mpirun needs -x NAME), and compare their /etc/nccl.conf and ~/.nccl.conf (rccl.conf with AMD's GPUs)",
 	}.compare(hosts, differences...)
 }
 

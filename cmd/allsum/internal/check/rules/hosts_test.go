@@ -126,6 +126,16 @@ var singleHostFaults = []hostFault{
 	{"brake", func(h *hostinfo.Host) { h.GPUs[5].Throttled[0] = hostinfo.PowerBrake }, "warning gpu.throttled", "power brake"},
 	{"narrow", func(h *hostinfo.Host) { h.GPUs[5].PCIe = hostinfo.Lanes{Up: 4, Of: 4} }, "warning gpu.pcie-width", "GPU 5 has 4 PCIe lanes up where others of its model have 16"},
 	{"NVLink", func(h *hostinfo.Host) { h.GPUs[5].NVLinks.Up = 0 }, "warning gpu.nvlink", "GPU 5 has 0 NVLinks up where others of its model have 12"},
+	{"missing", func(h *hostinfo.Host) { h.MissingGPUs = []string{"0000:93:00.0"} }, "warning gpu.missing", "NVML does not list 0000:93:00.0"},
+	{"reset", func(h *hostinfo.Host) { h.GPUs[5].Recovery = hostinfo.Reset }, "error gpu.needs-recovery", "GPU 5 needs a reset"},
+	{"drain", func(h *hostinfo.Host) { h.GPUs[5].Recovery = hostinfo.DrainAndReset }, "warning gpu.repair-pending", "once it is idle"},
+	{"fabric", func(h *hostinfo.Host) {
+		h.GPUs[5].Fabric, h.GPUs[5].NVLinks.Up = &hostinfo.Fabric{Error: "it failed"}, 0
+	}, "error gpu.fabric", "GPU 5 is not in the NVLink fabric: it failed"},
+	{"ports not read", func(h *hostinfo.Host) { h.RDMA, h.NotChecked = nil, []string{"RDMA ports: no answer in time"} }, "warning hosts.not-checked", "RDMA ports"},
+	{"no carrier", func(h *hostinfo.Host) { h.Interfaces[1].MTU, h.Interfaces[1].Up = 1500, false }, "warning hosts.interface-down", "eth0 is down or has no carrier, so it cannot reach the 3 other hosts in 10.0.0.0/16"},
+	{"no carrier or address", func(h *hostinfo.Host) { h.Interfaces[1].Addrs, h.Interfaces[1].Up = nil, false }, "warning hosts.interface-down", "while it is up on 3 other hosts"},
+	{"no address", func(h *hostinfo.Host) { h.Interfaces[1].Addrs = addresses("fe80::1/64") }, "warning hosts.interface-down", "eth0 has no address"},
 	{"shm", func(h *hostinfo.Host) { *h.Limits.ShmFree = 64 << 20 }, "warning limit.shm", "64 MiB free, and 8 GPUs should have 512 MiB"},
 	{"no manager", func(h *hostinfo.Host) { h.RDMA[8].State = "init" }, "warning rdma.no-subnet-manager", "mlx5_10:1"},
 	{"narrow NIC", func(h *hostinfo.Host) { h.RDMA[1].PCIe.Up = 8 }, "warning rdma.pcie-width", "mlx5_1:1 has 8 PCIe lanes up where others of its kind have 16"},
@@ -186,14 +196,20 @@ func TestWhatIsNoFault(t *testing.T) {
 		}
 	}
 	for name, change := range map[string]func([]report.Host){
-		"health":            func([]report.Host) {},
-		"no facts":          func(hosts []report.Host) { hosts[1].Facts = nil },
-		"a faster NIC":      one(func(h *hostinfo.Host) { h.Interfaces[1].Mbit = 200000 }),
-		"an unrated NIC":    one(func(h *hostinfo.Host) { h.Interfaces[1].Mbit = 0 }),
-		"another subnet":    one(func(h *hostinfo.Host) { h.Interfaces[1].MTU, h.Interfaces[1].Addrs = 1500, addresses("10.9.0.1/16") }),
-		"a link down":       one(func(h *hostinfo.Host) { h.Interfaces[1].MTU, h.Interfaces[1].Up = 1500, false }),
+		"health":         func([]report.Host) {},
+		"no facts":       func(hosts []report.Host) { hosts[1].Facts = nil },
+		"a faster NIC":   one(func(h *hostinfo.Host) { h.Interfaces[1].Mbit = 200000 }),
+		"an unrated NIC": one(func(h *hostinfo.Host) { h.Interfaces[1].Mbit = 0 }),
+		"another subnet": one(func(h *hostinfo.Host) { h.Interfaces[1].MTU, h.Interfaces[1].Addrs = 1500, addresses("10.9.0.1/16") }),
+		"an idle bridge": one(func(h *hostinfo.Host) { h.Interfaces[2].Up, h.Interfaces[3].Up = false, false }),
+		"another interface": one(func(h *hostinfo.Host) {
+			h.Interfaces[1].Name = "eth1"
+			h.Interfaces = append(h.Interfaces, hostinfo.Interface{Name: "eth0"})
+		}),
+		"a spare interface": all(func(h *hostinfo.Host) { h.Interfaces[1].Up = false }),
+		"an idle GPU":       one(func(h *hostinfo.Host) { h.GPUs[0].PCIe.Up, h.GPUs[0].PCIeIdle = 1, true }),
 		"one more port":     one(func(h *hostinfo.Host) { h.RDMA[8].State = "active" }),
-		"ports not checked": one(func(h *hostinfo.Host) { h.RDMA, h.NotChecked = nil, []string{"RDMA ports: no answer in time"} }),
+		"a long list":       one(func(h *hostinfo.Host) { h.NotChecked = []string{"12 narrower routes: too many"} }),
 		"GPUs not checked":  one(func(h *hostinfo.Host) { h.GPUs, h.NVML, h.NCCL = nil, nil, nil }),
 		"MIG":               one(func(h *hostinfo.Host) { h.GPUs[0].MIG, h.GPUs[0].NVLinks.Up = true, 0 }),
 		"a cool GPU's heat": one(func(h *hostinfo.Host) { h.GPUs[0].Throttled = []hostinfo.Throttle{hostinfo.Heat, hostinfo.Slowdown} }),
@@ -217,6 +233,32 @@ func TestMTUFixNamesTheOddInterface(t *testing.T) {
 	h := hosts[0].Facts
 	h.Interfaces = append(h.Interfaces, hostinfo.Interface{Name: "eth1", Up: true, MTU: 1500, Addrs: addresses("10.0.9.9/16")})
 	onlyFinding(t, Hosts(hosts, false), "warning hosts.mtu [n0]", "1500 or 9000 on n0", "`ip link set eth1 mtu 9000`")
+}
+
+func TestHostsThatAreCabledToEachOther(t *testing.T) {
+	hosts := gpuCluster(2)
+	for i, h := range hosts {
+		h.Facts.Interfaces[1].Addrs = addresses(fmt.Sprintf("169.254.%d.9/16", i+1))
+	}
+	eth0 := &hosts[1].Facts.Interfaces[1]
+	eth0.MTU = 1500
+	onlyFinding(t, Hosts(hosts, false), "warning hosts.mtu []", "in 169.254.0.0/16")
+	eth0.Up = false
+	onlyFinding(t, Hosts(hosts, false), "warning hosts.interface-down [n1]", "1 other host")
+}
+
+func TestNotCheckedIsFolded(t *testing.T) {
+	hosts := gpuCluster(3)
+	for i, h := range hosts {
+		h.Facts.NotChecked = []string{fmt.Sprint(i+10, " narrower routes: too many")}
+	}
+	hosts[1].Facts.NotChecked = []string{"GPUs: no answer in time"}
+	if got, want := NotChecked(hosts, true), []string{"narrower routes on n[0,2] (too many)", "the GPUs' health on n1 (no answer in time)"}; !slices.Equal(got, want) {
+		t.Errorf("got %q", got)
+	}
+	if got := NotChecked(hosts, false); len(got) != 1 {
+		t.Errorf("without GPUs, got %q", got)
+	}
 }
 
 func TestAlone(t *testing.T) {

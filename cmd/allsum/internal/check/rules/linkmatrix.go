@@ -31,6 +31,30 @@ type LinkMatrix struct {
 	planned [][]netprobe.Pair
 	passes  int // of retests
 	links   map[netprobe.Pair]*link
+	kindOf  func(netprobe.Pair) linkKind // nil if all links are of one kind
+}
+
+// A linkKind is a way in which two nodes are joined. A link is compared only with others of its kind.
+type linkKind struct {
+	name string
+	// even says that such links are built to be equally fast, on whichever host they are.
+	even bool
+}
+
+// byKind splits the measurements. The parts are only for reading.
+func (c *LinkMatrix) byKind() (kinds []linkKind, parts []*LinkMatrix) {
+	if c.kindOf == nil {
+		return []linkKind{{}}, []*LinkMatrix{c}
+	}
+	kinds, groups := lists.GroupBy(c.pairs(), c.kindOf)
+	for _, pairs := range groups {
+		part := &LinkMatrix{n: c.n, floor: c.floor, links: map[netprobe.Pair]*link{}}
+		for _, p := range pairs {
+			part.links[p] = c.links[p]
+		}
+		parts = append(parts, part)
+	}
+	return kinds, parts
 }
 
 type link struct {
@@ -66,8 +90,12 @@ func (c *LinkMatrix) Next() (rounds [][]netprobe.Pair, retest bool) {
 
 // retests returns the rounds in which to try the slow links again.
 func (c *LinkMatrix) retests() (rounds [][]netprobe.Pair) {
-	limit := max(slowShare*c.reference(true), c.floor, deadGbit)
-	isBad := c.slowLinks(limit, 0)
+	isBad := map[netprobe.Pair]bool{}
+	_, parts := c.byKind()
+	for _, part := range parts {
+		limit := max(slowShare*part.reference(true), c.floor, deadGbit)
+		maps.Copy(isBad, part.slowLinks(limit, 0))
+	}
 	slow := slices.DeleteFunc(c.pairs(), func(p netprobe.Pair) bool { return !isBad[p] })
 	again := slices.DeleteFunc(slices.Clone(slow), func(p netprobe.Pair) bool {
 		return c.links[p].conclusive >= triesToBlame || c.links[p].tries >= maxTries

@@ -41,6 +41,7 @@ type Judgement struct {
 	Findings []report.Finding
 	Links    []report.Link
 	Unjudged int // links that seemed slow only while a host was busy
+	Kinds    int // the most kinds of link in one matrix
 }
 
 // gbit writes a rate with three significant digits, and at most three decimals.
@@ -55,10 +56,31 @@ func (m Measured) rateRange(pairs []netprobe.Pair) string {
 	return strings.Join(slices.Compact([]string{gbit(slices.Min(rates)), gbit(slices.Max(rates))}), "-")
 }
 
-// Links judges the measurements.
-func Links(m Measured) (j Judgement) {
+// Links judges the measurements of some matrices, each kind of link by itself.
+func Links(all ...Measured) (j Judgement) {
+	usual := usualGPURates(all)
+	for _, m := range all {
+		kinds, parts := m.byKind()
+		j.Kinds = max(j.Kinds, len(kinds))
+		for i, kind := range kinds {
+			m.LinkMatrix = parts[i]
+			part := m.judge(kind, usual[kind])
+			j.Findings = append(j.Findings, part.Findings...)
+			j.Links = append(j.Links, part.Links...)
+			j.Unjudged += part.Unjudged
+		}
+	}
+	return j
+}
+
+// judge judges links of one kind. Usual is their rate within most hosts, or 0.
+func (m Measured) judge(kind linkKind, usual float64) (j Judgement) {
 	reference := m.reference(false)
 	isBad := m.slowLinks(max(slowShare*reference, deadGbit), triesToBlame)
+	allSlow := usual > 0 && slices.Max(m.rates(m.pairs())) < slowShare*usual
+	if allSlow {
+		isBad = m.slowLinks(slowShare*usual, 0)
+	}
 	var healthy []netprobe.Pair
 	for _, p := range m.pairs() {
 		l := m.links[p]
@@ -81,13 +103,17 @@ func Links(m Measured) (j Judgement) {
 			healthy = append(healthy, p)
 		}
 	}
+	if allSlow {
+		j.Findings = m.slowGPUs(kind, isBad, fmt.Sprintf("; on other hosts they carry %s", gbit(usual)))
+		return j
+	}
 	if len(healthy) == 0 || reference < deadGbit {
 		j.Findings = slices.Concat(m.dead(isBad), m.underFloor(isBad))
 		return j
 	}
 	rest := fmt.Sprintf("; healthy links carry %s; the same on a retest", m.rateRange(healthy))
 	if m.GPUs != nil {
-		j.Findings = m.slowGPUs(isBad, rest)
+		j.Findings = m.slowGPUs(kind, isBad, rest)
 		return j
 	}
 	j.Findings = slices.Concat(m.slowHosts(isBad, reference, rest), m.uneven(healthy), m.underFloor(isBad), m.underRated(healthy))
@@ -167,25 +193,6 @@ func anyHealthyAmong(isBad map[netprobe.Pair]bool, nodes []int) bool {
 		}
 	}
 	return false
-}
-
-func (m Measured) slowGPUs(isBad map[netprobe.Pair]bool, rest string) (findings []report.Finding) {
-	numbers := func(nodes []int) string {
-		return strings.Join(mapped(nodes, func(end int) string { return strconv.Itoa(m.GPUs[end]) }), ",")
-	}
-	for _, cause := range explainPaths(isBad, func(netprobe.Pair) string { return "" }) {
-		what := "links between the GPUs"
-		if cause.hasSuspects() {
-			what = "the links of GPU " + numbers(cause.hosts)
-		}
-		findings = append(findings, report.Finding{
-			ID: "link.slow-gpu", Severity: report.Error, Hosts: m.Hosts.names([]int{m.Host}), Summary: fmt.Sprintf("%s on %s are slow", what, m.Hosts[m.Host].Name),
-			Message: fmt.Sprintf("%s Gbit/s from GPU %s to GPU %s%s", m.rateRange(cause.paths), numbers(senders(cause.paths)), numbers(receivers(cause.paths)), rest),
-			Fix:     fmt.Sprintf("on %s, read `nvidia-smi topo -m` and `nvidia-smi nvlink -s`", m.Hosts[m.Host].Name),
-			Exclude: m.Hosts.names([]int{m.Host}),
-		})
-	}
-	return findings
 }
 
 // uneven warns if most links are slow, so that none of them is an outlier, and some are
@@ -306,6 +313,7 @@ func Summary(j Judgement, possible int) string {
 	return strconv.Itoa(len(rates)) +
 		textIf(len(rates) < possible, " sampled of %d", possible) +
 		fmt.Sprintf(" at a median of %s Gbit/s", gbit(rates[len(rates)/2])) +
+		textIf(j.Kinds > 1, ", of %d kinds that are compared apart", j.Kinds) +
 		textIf(slow > 0, ", %d slow", slow) +
 		textIf(j.Unjudged > 0, ", %d not judged because a CPU was the limit", j.Unjudged)
 }

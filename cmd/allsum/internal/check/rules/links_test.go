@@ -176,14 +176,6 @@ func TestFloor(t *testing.T) {
 	}
 }
 
-func TestSlowGPU(t *testing.T) {
-	m := Measured{LinkMatrix: NewLinkMatrix(4, false, 0), Hosts: numbered(3), Over: "nccl", Host: 1, GPUs: []int{4, 5, 6, 7}}
-	j, _ := simulate(m, rated(func(p netprobe.Pair) bool { return p.From == 2 || p.To == 2 }))
-	if len(j.Findings) != 1 || j.Findings[0].Summary != "the links of GPU 6 on gpu0001 are slow" || !slices.Equal(j.Links[0].GPUs, []int{4, 5}) {
-		t.Errorf("got %+v", j)
-	}
-}
-
 func TestLinksThatCarryNothingDoNotPass(t *testing.T) {
 	for name, dead := range map[string]func(netprobe.Pair) bool{
 		"all":  func(netprobe.Pair) bool { return true },

@@ -9,7 +9,7 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 )
 
-const portFix = "compare `ibstat` between hosts, and check the cables and switch ports of those that are down or slow"
+const portFix = "compare `ibstat` (for EFA, `ibv_devinfo`) between hosts, and check the cables and switch ports of those that are down or slow"
 
 func activePorts(h *hostinfo.Host) []hostinfo.Port {
 	return slices.DeleteFunc(slices.Clone(h.RDMA), func(p hostinfo.Port) bool { return !p.Active() })
@@ -39,50 +39,63 @@ func compareRDMAPorts(hosts hostList) []report.Finding {
 		return textIf(!h.Skipped(hostinfo.PartRDMA), "%s", cmp.Or(countEach(mapped(activePorts(h), portKind)), "none"))
 	})
 	r := rule{id: "hosts.rdma-ports", summary: "RDMA ports are down or slower", fix: portFix}
-	if len(d.minority) == 0 {
+	if !d.exists() {
+		return nil
+	}
+	if len(d.minority) == 0 { // a tie
 		r.summary = "the RDMA ports differ"
-		return r.compare(hosts, d)
+		byRate := func(a, b []int) int { return cmp.Compare(totalRate(hosts[a[0]].Facts), totalRate(hosts[b[0]].Facts)) }
+		worst, best := slices.MinFunc(d.groups, byRate)[0], slices.MaxFunc(d.groups, byRate)[0]
+		findings := r.compare(hosts, d)
+		findings[0].Message += portsBehind(hosts[worst], hosts[best].Facts)
+		return findings
 	}
 	usual := d.typical(hosts)
-	total := func(h *hostinfo.Host) (gbit float64) {
-		for _, p := range activePorts(h) {
-			gbit += p.Gbit
-		}
-		return gbit
-	}
 	// To have more than the others is no fault.
-	d.minority = slices.DeleteFunc(d.minority, func(host int) bool { return total(hosts[host].Facts) >= total(usual) })
+	d.minority = slices.DeleteFunc(d.minority, func(host int) bool { return totalRate(hosts[host].Facts) >= totalRate(usual) })
 	if len(d.minority) == 0 {
 		return nil
 	}
 	findings := r.compare(hosts, d)
-	first := hosts[d.minority[0]]
-	which := describeEach(activePorts(usual), func(want hostinfo.Port) string {
-		i := slices.IndexFunc(first.Facts.RDMA, func(p hostinfo.Port) bool { return p.Name() == want.Name() })
-		if i < 0 {
-			return textIf(len(first.Facts.RDMA) < len(usual.RDMA), "%s is absent", want.Name())
-		}
-		p := first.Facts.RDMA[i]
-		return cmp.Or(textIf(!p.Active(), "%s is %s", p.Name(), p.State), textIf(p.Gbit < want.Gbit, "%s runs at %v Gbit/s", p.Name(), p.Gbit))
-	})
-	findings[0].Message += textIf(which != "", "; on %s, %s", first.Name, which)
+	findings[0].Message += portsBehind(hosts[d.minority[0]], usual)
 	return findings
 }
 
+func totalRate(h *hostinfo.Host) (gbit float64) {
+	for _, p := range activePorts(h) {
+		gbit += p.Gbit
+	}
+	return gbit
+}
+
+// portsBehind says which of a host's ports are worse than another host's, for the end of a message.
+func portsBehind(h report.Host, other *hostinfo.Host) string {
+	which := describeEach(activePorts(other), func(want hostinfo.Port) string {
+		i := slices.IndexFunc(h.Facts.RDMA, func(p hostinfo.Port) bool { return p.Name() == want.Name() })
+		if i < 0 {
+			return textIf(len(h.Facts.RDMA) < len(other.RDMA), "%s is absent", want.Name())
+		}
+		p := h.Facts.RDMA[i]
+		return cmp.Or(textIf(!p.Active(), "%s is %s", p.Name(), p.State), textIf(p.Gbit < want.Gbit, "%s runs at %v Gbit/s", p.Name(), p.Gbit))
+	})
+	return prefixed("; on "+h.Name+", ", which)
+}
+
 func narrowPorts(hosts hostList) []report.Finding {
-	kind := func(p hostinfo.Port) string { return fmt.Sprint(portKind(p), p.PCIe.Of) }
 	usual := usualLanes{}
 	for _, h := range hosts.facts() {
 		for _, p := range activePorts(h) {
-			usual.add(kind(p), p.Name(), p.PCIe.Up)
+			if p.PCIe.Of > 0 {
+				usual.add(portKind(p), p.Name(), p.PCIe.Up)
+			}
 		}
 	}
 	return rule{
-		id: "rdma.pcie-width", summary: "an RDMA device's PCIe link is narrow", fix: "compare LnkSta with LnkCap in `sudo lspci -vv`, and reseat the card",
+		id: "rdma.pcie-width", summary: "an RDMA device's PCIe link is narrow", fix: pcieFix,
 	}.check(hosts, func(h *hostinfo.Host) string {
 		return describeEach(activePorts(h), func(p hostinfo.Port) string {
-			want := usual.of(kind(p), p.Name())
-			return textIf(p.PCIe.Up < want, "%s has %d PCIe lanes up where others of its kind have %d", p.Name(), p.PCIe.Up, want)
+			want := usual.wantedPCIe(portKind(p), p.Name(), p.PCIe)
+			return textIf(p.PCIe.Of > 0 && p.PCIe.Up < want, "%s has %d PCIe lanes up where others of its kind have %d", p.Name(), p.PCIe.Up, want)
 		})
 	})
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
-// A subnet is a network that several hosts are on.
+// A subnet is a network that some hosts are on.
 type subnet struct {
 	prefix     netip.Prefix
 	interfaces map[*hostinfo.Host][]hostinfo.Interface
@@ -20,17 +20,30 @@ type subnet struct {
 	duplicates int // addresses that another host has too
 }
 
-// sharedSubnets leaves out the subnets that each host has for itself, such as Docker's
-// bridge. They are recognized by the same address on many hosts.
-func sharedSubnets(hosts hostList) []*subnet {
+// private reports whether each host has the subnet for itself, as with Docker's bridge.
+// That is recognized by the same address on many hosts.
+func (s *subnet) private() bool { return 2*s.duplicates >= len(s.interfaces) }
+
+func (s *subnet) shared() bool { return len(s.interfaces) > 1 && !s.private() }
+
+// subnetAddrs returns the addresses that an interface was given. Those in 169.254/16 count,
+// since hosts that are cabled to each other often have no others.
+func subnetAddrs(in hostinfo.Interface) []netip.Prefix {
+	return slices.DeleteFunc(slices.Clone(in.Addrs), func(p netip.Prefix) bool {
+		return !p.Addr().IsGlobalUnicast() && (!p.Addr().Is4() || !p.Addr().IsLinkLocalUnicast())
+	})
+}
+
+// allSubnets returns the subnets of the interfaces that are up.
+func allSubnets(hosts hostList) []*subnet {
 	var all []*subnet
 	byPrefix := map[netip.Prefix]*subnet{}
 	for _, h := range hosts.facts() {
 		for _, in := range h.Interfaces {
-			for _, p := range in.Addrs {
-				if !in.Up || !p.Addr().IsGlobalUnicast() {
-					continue
-				}
+			if !in.Up {
+				continue
+			}
+			for _, p := range subnetAddrs(in) {
 				s := byPrefix[p.Masked()]
 				if s == nil {
 					s = &subnet{prefix: p.Masked(), interfaces: map[*hostinfo.Host][]hostinfo.Interface{}, owners: map[netip.Addr]*hostinfo.Host{}}
@@ -45,7 +58,7 @@ func sharedSubnets(hosts hostList) []*subnet {
 			}
 		}
 	}
-	return slices.DeleteFunc(all, func(s *subnet) bool { return len(s.interfaces) < 2 || 2*s.duplicates >= len(s.interfaces) })
+	return all
 }
 
 // difference compares a number of the hosts' interfaces, where it is not 0.
@@ -92,7 +105,10 @@ func compareInterfaces(hosts hostList) []report.Finding {
 	mtu := func(in hostinfo.Interface) int { return in.MTU }
 	speed := func(in hostinfo.Interface) int { return in.Mbit }
 	var mtus, speeds []subnetDifference
-	for _, s := range sharedSubnets(hosts) {
+	for _, s := range allSubnets(hosts) {
+		if !s.shared() {
+			continue
+		}
 		if d := s.difference("the MTU", hosts, mtu); d.exists() {
 			nic, usual := s.outlier(d, hosts, mtu)
 			fix := fmt.Sprintf("give all hosts of a subnet one MTU that its switches pass, as by `ip link set %s mtu %d`", nic, usual)
