@@ -26,20 +26,19 @@ func Join(ctx context.Context, cfg Config, opts Options) (*Group, error) {
 	if err := cfg.complete(); err != nil {
 		return nil, fmt.Errorf("%w: %w", coll.ErrConfig, err)
 	}
-	localAddrs, err := mesh.LocalAddrs(cfg.Interface)
-	if err != nil {
+	if _, err := mesh.LocalAddrs(cfg.Interface); err != nil {
 		return nil, fmt.Errorf("%w: %w", coll.ErrConfig, err)
 	}
 	device := cfg.Device.ref()
 	j := &job{Config: cfg, device: device.Device, torchPeers: device.Torch}
-	g, err := j.join(ctx, localAddrs, opts)
+	g, err := j.join(ctx, opts)
 	if err != nil {
 		j.close()
 	}
 	return g, err
 }
 
-func (j *job) join(ctx context.Context, localAddrs []netip.Addr, opts Options) (*Group, error) {
+func (j *job) join(ctx context.Context, opts Options) (*Group, error) {
 	var network monitor.Network
 	var met *rendezvous.Job
 	switch {
@@ -51,7 +50,7 @@ func (j *job) join(ctx context.Context, localAddrs []netip.Addr, opts Options) (
 		met = &rendezvous.Job{Ranks: []rendezvous.RankInfo{j.rankInfo()}}
 	default:
 		var err error
-		if met, err = j.meetAtStore(ctx, localAddrs); err != nil {
+		if met, err = j.meetAtStore(ctx); err != nil {
 			return nil, err
 		}
 		network = j.mesh
@@ -61,7 +60,11 @@ func (j *job) join(ctx context.Context, localAddrs []netip.Addr, opts Options) (
 		opts.OnRendezvous(met)
 	}
 	j.startMonitor(ctx, network)
-	return j.connectAll(ctx)
+	g, err := j.connectAll(ctx)
+	if err != nil && j.mesh != nil {
+		err = j.blameAddresses(err, met.Store)
+	}
+	return g, err
 }
 
 // rankInfo describes this rank, as far as that needs no other. Until shared memory
@@ -124,7 +127,7 @@ func (j *job) connectAll(ctx context.Context) (*Group, error) {
 
 // meetAtStore opens this rank's port, finds the host's shared memory, and takes part
 // in the rendezvous.
-func (j *job) meetAtStore(ctx context.Context, localAddrs []netip.Addr) (*rendezvous.Job, error) {
+func (j *job) meetAtStore(ctx context.Context) (*rendezvous.Job, error) {
 	var err error
 	j.mesh, err = mesh.Listen(j.oneHost(), mesh.Ports{First: j.FirstPort, Last: j.LastPort})
 	if err != nil {
@@ -137,7 +140,7 @@ func (j *job) meetAtStore(ctx context.Context, localAddrs []netip.Addr) (*rendez
 		info := j.rankInfo()
 		info.Port = j.mesh.Port()
 		if !j.oneHost() {
-			info.Addrs = mesh.OrderAddrs(localAddrs, toStore)
+			info.Addrs = mesh.Offer(j.Interface, toStore)
 		}
 		err := j.openHeap(ctx, key)
 		if err == nil {
@@ -172,6 +175,9 @@ func (j *job) joinError(ctx context.Context, f *fault.Fault) error {
 	f.Deadline = errors.Is(ctx.Err(), context.DeadlineExceeded)
 	if f.Reason == fault.Canceled && ctx.Err() != nil {
 		f.Cause = context.Cause(ctx)
+	}
+	if _, loopback := j.loopbackStore(); loopback && j.LocalSize == 0 && f.Reason == fault.MissingRank && !f.Alone {
+		f.Text += fmt.Sprintf("; the store is at %s, on loopback, which ranks on other hosts cannot reach", j.Addr)
 	}
 	return j.verdictError(f)
 }

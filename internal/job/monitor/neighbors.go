@@ -120,7 +120,7 @@ func (m *Monitor) onDialed(rank int, began time.Time, conn net.Conn, err error) 
 	case errors.Is(err, mesh.ErrGone):
 		m.markLost(m.peers.gone, rank)
 	default:
-		if errors.Is(err, mesh.ErrDescriptors) && !m.peers.isReady {
+		if mesh.IsLocal(err) && !m.peers.isReady {
 			m.reportOwnError(err)
 		}
 		m.peers.unreachable[rank] = began

@@ -35,6 +35,9 @@ func cannotServe(addr string, cause error) *fault.Fault {
 		owner := cmp.Or(listeningProcess(port), "another program")
 		f.Text = fmt.Sprintf("port %s is held by %s; end that, or give all ranks another MASTER_PORT", port, owner)
 	}
+	if errors.Is(cause, syscall.EACCES) {
+		f.Fix = "give all ranks a master port of 1024 or more"
+	}
 	return f
 }
 
@@ -94,8 +97,11 @@ func PortOwner(addr string) string {
 	return listeningProcess(fmt.Sprint(at.Port()))
 }
 
-// listeningProcess is like PortOwner, for a port of this host.
-func listeningProcess(port string) string {
+// Listening reports whether /proc shows a listener at a port of this host.
+func Listening(port string) bool { return len(listeningSockets(port)) > 0 }
+
+// listeningSockets returns the listeners at a port of this host, as /proc/PID/fd names them.
+func listeningSockets(port string) map[string]bool {
 	const localAddr, state, inode = 1, 3, 9 // columns of /proc/net/tcp
 	const listening = "0A"
 	number, _ := strconv.Atoi(port)
@@ -110,6 +116,12 @@ func listeningProcess(port string) string {
 			}
 		}
 	}
+	return sockets
+}
+
+// listeningProcess is like PortOwner, for a port of this host.
+func listeningProcess(port string) string {
+	sockets := listeningSockets(port)
 	descriptors, _ := filepath.Glob("/proc/[0-9]*/fd/*")
 	for _, path := range descriptors {
 		if target, _ := os.Readlink(path); sockets[target] {

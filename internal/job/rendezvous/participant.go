@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/allsum-go/allsum/internal/job/fault"
+	"github.com/allsum-go/allsum/internal/wire/mesh"
 	"github.com/allsum-go/allsum/store"
 )
 
@@ -230,8 +231,13 @@ func (p *participant) unreachable(err error) *fault.Fault {
 	requestTimedOut := errors.Is(err, context.Canceled) // a session's extended context has ended
 	servedByPeer := p.Listen != "" && p.Rank != 0
 
+	dialErr := mesh.ExplainDialError(err)
+
 	f := new(fault.Fault)
 	switch {
+	case errors.Is(dialErr, mesh.ErrNoLocalPort):
+		f.Reason, f.Text = fault.Failed, dialErr.Error()
+		f.Culprits = []int{p.Rank}
 	case p.requested && (handshakeTimedOut || requestTimedOut):
 		f.Reason, f.Text = fault.Silent, "it has stopped answering"
 		if servedByPeer {
@@ -251,11 +257,32 @@ func (p *participant) unreachable(err error) *fault.Fault {
 			f.Culprits = []int{0}
 			f.Text += ", so rank 0 is not running, or has another MASTER_ADDR or MASTER_PORT"
 		}
+	case errors.Is(err, syscall.ENETUNREACH):
+		f.Reason, f.Text = fault.Dropped, "this host has no route to that address"
+		f.Fix = "add a route, or give this host's ranks a --master-addr of rank 0's host that they can reach"
 	default:
 		f.Reason, f.Text = fault.Dropped, fmt.Sprintf("no answer: packets are dropped, or the host is down (%v)", err)
 	}
 	f.Text = fmt.Sprintf("the store at %s: %s", p.Addr, f.Text)
+	if !p.requested && (f.Reason == fault.Refused || f.Reason == fault.Dropped) {
+		p.blameMasterAddr(f, err)
+	}
 	return f
+}
+
+// blameMasterAddr adds to a failed dial what is odd about the address that was dialed.
+func (p *participant) blameMasterAddr(f *fault.Fault, err error) {
+	op, ok := errors.AsType[*net.OpError](err)
+	if !ok || op.Addr == nil {
+		return
+	}
+	switch dialed := ip(op.Addr); {
+	case dialed.IsLoopback() && p.Rank != 0:
+		f.Text += fmt.Sprintf(". %v is a loopback address, which cannot lead to a rank 0 on another host", dialed)
+	case p.servesStore() && !dialed.IsLoopback() && !mesh.IsOwnAddr(dialed):
+		f.Text += fmt.Sprintf(". Rank 0 serves the store on this host, but %v is another host's address, or is translated (NAT)", dialed)
+		f.Fix = "give all ranks an address of rank 0's host as --master-addr; in containers, " + mesh.AvoidNAT
+	}
 }
 
 // tokenMismatch says whom this rank waits for, if it has seen an attempt under

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"strings"
 )
@@ -22,7 +23,7 @@ func LocalAddrs(filter string) ([]netip.Addr, error) {
 	var addrs []netip.Addr
 	var names []string
 	for _, in := range interfaces {
-		if in.Flags&net.FlagRunning == 0 {
+		if !Running(in) {
 			continue
 		}
 		prefixes, _ := in.Addrs() // an interface that just went away has none
@@ -47,6 +48,37 @@ func LocalAddrs(filter string) ([]netip.Addr, error) {
 			filter, strings.Join(slices.Compact(names), ", "))
 	}
 	return addrs, nil
+}
+
+// Running reports whether an interface is up, and has a link. Linux sets the flag for
+// that up to a second late, so in a container that has just started only sysfs shows it.
+func Running(in net.Interface) bool {
+	is := func(file, value string) bool {
+		text, _ := os.ReadFile("/sys/class/net/" + in.Name + "/" + file) // without sysfs, the flag decides
+		return strings.TrimSpace(string(text)) == value
+	}
+	return in.Flags&net.FlagUp != 0 && (in.Flags&net.FlagRunning != 0 || is("carrier", "1") && !is("operstate", "dormant"))
+}
+
+// Offer returns the addresses at which a rank's peers should try it, the likeliest
+// first. Unless a filter decides, they include the one that has just reached the
+// store, whatever its interface says of its link.
+func Offer(filter string, toStore netip.Addr) []netip.Addr {
+	addrs, _ := LocalAddrs(filter) // if the interface has gone, there are none
+	usable := toStore.IsValid() && !toStore.IsLoopback() && toStore.Zone() == ""
+	if filter == "" && usable && !slices.Contains(addrs, toStore) {
+		addrs = append(addrs, toStore)
+	}
+	return OrderAddrs(addrs, toStore)
+}
+
+// IsOwnAddr reports whether an interface of this host has an address.
+func IsOwnAddr(addr netip.Addr) bool {
+	addrs, _ := net.InterfaceAddrs() // without them, none is known
+	return slices.ContainsFunc(addrs, func(a net.Addr) bool {
+		prefix, ok := a.(*net.IPNet)
+		return ok && prefix.IP.Equal(addr.AsSlice())
+	})
 }
 
 // DownInterface returns the name of the interface at this end of a connection, if

@@ -12,6 +12,10 @@ import (
 // ErrDescriptors says that this process, not a peer, cannot open a connection.
 var ErrDescriptors = errors.New("too few file descriptors")
 
+// IsLocal reports whether a dial failed for lack of something on this host, so that
+// the peer is not to blame.
+func IsLocal(err error) bool { return errors.Is(err, ErrDescriptors) || errors.Is(err, ErrNoLocalPort) }
+
 // CheckDescriptors returns an error unless this process may open the descriptors
 // that it takes to join a job of size ranks, and extra ones besides.
 func CheckDescriptors(size, extra int) error {

@@ -33,7 +33,7 @@ func (e *Endpoint) Dial(ctx context.Context, route Route) (net.Conn, error) {
 	try := func(ctx context.Context, addr netip.AddrPort) (candidate, error) { return e.try(ctx, addr, route) }
 	winner, ok, errs := wire.Race(ctx, e.addresses(route.Peer), try, func(c candidate) { c.conn.Close() })
 	if !ok {
-		return nil, e.dialError(ctx, errs)
+		return nil, e.dialError(ctx, route.Peer, errs)
 	}
 	if _, err := winner.conn.Write(winner.proof); err != nil {
 		winner.conn.Close()
@@ -56,11 +56,12 @@ func (e *Endpoint) addresses(peer int) []netip.AddrPort {
 	if addr, ok := e.knownAddrs[peer]; ok {
 		return []netip.AddrPort{addr}
 	}
+	e.dialed[peer] = true
 	return e.locate(peer)
 }
 
 // dialError sums up the errors of all of a peer's addresses.
-func (e *Endpoint) dialError(ctx context.Context, errs []error) error {
+func (e *Endpoint) dialError(ctx context.Context, peer int, errs []error) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -70,9 +71,15 @@ func (e *Endpoint) dialError(ctx context.Context, errs []error) error {
 		if errors.Is(err, unix.EMFILE) {
 			return e.DescriptorError()
 		}
+		if own := ExplainDialError(err); errors.Is(own, ErrNoLocalPort) {
+			return own
+		}
 		refused := errors.Is(err, unix.ECONNREFUSED) || errors.Is(err, unix.ECONNRESET)
 		gone = gone && (refused || errors.Is(err, errWrongListener))
 		texts = append(texts, err.Error())
+	}
+	if sign := e.Translation(peer); sign != "" {
+		return fmt.Errorf("%s; %s; %s", strings.Join(texts, "; "), sign, AvoidNAT)
 	}
 	if gone {
 		return fmt.Errorf("%w (%s)", ErrGone, strings.Join(texts, "; "))

@@ -58,6 +58,8 @@ type Endpoint struct {
 	mu         sync.Mutex
 	server     *wire.Server           // nil until Serve
 	knownAddrs map[int]netip.AddrPort // where ranks have answered before
+	dialed     map[int]bool           // the ranks that this one has tried to reach
+	translated map[int]netip.Addr     // from where a rank's connections come, if it has not offered that address
 	parked     map[Route]net.Conn     // data connections that no group has taken yet
 
 	observerMu sync.Mutex // guards describe, and is held while that runs
@@ -70,7 +72,10 @@ func Listen(loopback bool, ports Ports) (*Endpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Endpoint{ln: ln, control: make(chan Incoming), knownAddrs: map[int]netip.AddrPort{}, parked: map[Route]net.Conn{}}
+	e := &Endpoint{
+		ln: ln, control: make(chan Incoming), parked: map[Route]net.Conn{},
+		knownAddrs: map[int]netip.AddrPort{}, dialed: map[int]bool{}, translated: map[int]netip.Addr{},
+	}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	return e, nil
 }
@@ -108,6 +113,9 @@ func (e *Endpoint) handle(ctx context.Context, conn net.Conn, keep func() bool) 
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	route, ok := e.acceptHandshake(ctx, conn, keep)
+	if ok && route.Channel == Control {
+		e.noteSource(route.Peer, conn)
+	}
 	handedOver := false
 	switch {
 	case !ok:

@@ -39,7 +39,10 @@ func (e *Endpoint) answerObserver(ctx context.Context, conn net.Conn) {
 // Observe returns the answer of a rank that may be at addrs. The errors are
 // those of [Endpoint.Dial].
 func Observe(ctx context.Context, key auth.Key, rank int, addrs []netip.AddrPort) ([]byte, error) {
-	e := &Endpoint{key: key, size: 1, locate: func(int) []netip.AddrPort { return addrs }, knownAddrs: map[int]netip.AddrPort{}}
+	e := &Endpoint{
+		key: key, size: 1, locate: func(int) []netip.AddrPort { return addrs },
+		knownAddrs: map[int]netip.AddrPort{}, dialed: map[int]bool{},
+	}
 	conn, err := e.Dial(ctx, Route{Peer: rank, Channel: observer})
 	if err != nil {
 		return nil, err

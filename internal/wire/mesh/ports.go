@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"os"
 	"strconv"
 	"syscall"
 )
@@ -20,6 +21,46 @@ func (p Ports) String() string {
 	return fmt.Sprintf("%d-%d", p.First, p.Last)
 }
 
+// Count returns the number of ports in the range.
+func (p Ports) Count() int { return int(p.Last) - int(p.First) + 1 }
+
+// KernelPorts returns the range from which the kernel picks a port for a listener, and
+// for this end of each connection that it opens. It is zero if that is not known.
+func KernelPorts() (p Ports) {
+	text, _ := os.ReadFile("/proc/sys/net/ipv4/ip_local_port_range") // it also holds for IPv6
+	if _, err := fmt.Sscan(string(text), &p.First, &p.Last); err != nil {
+		return Ports{}
+	}
+	return p
+}
+
+// ErrNoLocalPort says that this host, not a peer, has no port left for a socket.
+var ErrNoLocalPort = errors.New("no local port is free")
+
+// WidenPortRange is the fix for ErrNoLocalPort. It restores the kernel's default.
+const WidenPortRange = "`sysctl -w net.ipv4.ip_local_port_range='32768 60999'`"
+
+func localPortError() error {
+	return fmt.Errorf("%w in ip_local_port_range %v; widen it, as by %s", ErrNoLocalPort, KernelPorts(), WidenPortRange)
+}
+
+// ExplainDialError returns an ErrNoLocalPort in place of a dial's error, if that is the cause.
+func ExplainDialError(err error) error {
+	op, ok := errors.AsType[*net.OpError](err)
+	if !ok || op.Addr == nil || !errors.Is(err, syscall.EADDRNOTAVAIL) {
+		return err
+	}
+	// A host without an address to send from gives the same error, but also for UDP.
+	// No packet leaves.
+	conn, udpErr := net.Dial("udp", op.Addr.String())
+	if udpErr == nil {
+		conn.Close()
+	} else if errors.Is(udpErr, syscall.EADDRNOTAVAIL) {
+		return err
+	}
+	return localPortError()
+}
+
 // ListenTCP listens at a free port of a range, on loopback alone or on every interface.
 func ListenTCP(loopback bool, ports Ports) (*net.TCPListener, error) {
 	host := ""
@@ -28,7 +69,7 @@ func ListenTCP(loopback bool, ports Ports) (*net.TCPListener, error) {
 	}
 	var config net.ListenConfig
 	config.SetMultipathTCP(false) // Multipath TCP hides the socket options that the data path uses
-	n := int(ports.Last-ports.First) + 1
+	n := ports.Count()
 	start := rand.IntN(n)
 	// Two processes that bind one port at the same moment can both fail to listen, so
 	// each port is tried twice.
@@ -38,8 +79,11 @@ func ListenTCP(loopback bool, ports Ports) (*net.TCPListener, error) {
 		if err == nil {
 			return ln.(*net.TCPListener), nil
 		}
-		if ports.First == 0 || !errors.Is(err, syscall.EADDRINUSE) {
+		if !errors.Is(err, syscall.EADDRINUSE) {
 			return nil, err
+		}
+		if ports.First == 0 {
+			return nil, localPortError()
 		}
 	}
 	return nil, fmt.Errorf("all of ports %v are taken; widen ALLSUM_PORTS", ports)

@@ -6,6 +6,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
 
 // A Kubernetes node has an interface for each pod, an address for each service,
@@ -22,8 +24,7 @@ func kernelInterfaces() ([]Interface, error) {
 	all, err := net.Interfaces()
 	interfaces := make([]Interface, len(all))
 	for i, in := range all {
-		const running = net.FlagUp | net.FlagRunning
-		interfaces[i] = Interface{Name: in.Name, Up: in.Flags&running == running, MTU: in.MTU, Addrs: []netip.Prefix{}}
+		interfaces[i] = Interface{Name: in.Name, Up: mesh.Running(in), MTU: in.MTU, Addrs: []netip.Prefix{}}
 		addrs, _ := in.Addrs() // an interface that just went away has none
 		for _, addr := range addrs {
 			if prefix, err := netip.ParsePrefix(addr.String()); err == nil {

@@ -80,7 +80,7 @@ func (s *Socket) connect() error {
 		d = <-s.dialed
 	}
 	switch {
-	case errors.Is(d.err, mesh.ErrDescriptors):
+	case mesh.IsLocal(d.err):
 		return d.err
 	case d.err != nil:
 		return fmt.Errorf("%w: cannot connect: %w", coll.ErrPeerLost, d.err)

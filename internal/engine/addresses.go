@@ -1,0 +1,51 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/allsum-go/allsum/internal/job/fault"
+	"github.com/allsum-go/allsum/internal/lists"
+	"github.com/allsum-go/allsum/internal/wire/mesh"
+)
+
+// blameAddresses explains why ranks that met at the store could not connect, if their
+// addresses are the cause. A rank that is dialed at a loopback or translated address
+// looks dead or silent, although it is neither.
+func (j *job) blameAddresses(err error, store netip.Addr) error {
+	seen, ok := errors.AsType[*fault.Fault](err)
+	if !ok || !slices.Contains([]fault.Reason{fault.Died, fault.Left, fault.Silent, fault.LinkBroken, fault.Timeout}, seen.Reason) {
+		return err
+	}
+	unreached := j.ranksWhere(func(rank int) bool { return j.ranks[rank].Host != j.ranks[j.Rank].Host && j.mesh.Unreached(rank) })
+	if len(unreached) == 0 {
+		return err
+	}
+	f := &fault.Fault{Reason: fault.LinkBroken, Call: seen.Call, Fix: mesh.AvoidNAT}
+	peer := unreached[0]
+	addrs := j.ranks[peer].Addrs
+	storeOwners := j.ranksWhere(func(rank int) bool { return slices.Contains(j.ranks[rank].Addrs, store) })
+	switch sign := j.mesh.Translation(peer); {
+	case mesh.OnlyLoopback(addrs):
+		f.Culprits = j.ranksWhere(func(rank int) bool { return mesh.OnlyLoopback(j.ranks[rank].Addrs) })
+		f.Text = "it offers no address but loopback, which no other host can reach"
+		f.Fix = mesh.AvoidLoopback
+	case sign != "":
+		f.Culprits = []int{peer}
+		f.Text = sign
+	case slices.Equal(addrs, j.ranks[j.Rank].Addrs):
+		f.Text = fmt.Sprintf("both hosts have the address %v, as containers behind address translation (NAT) do", addrs[0])
+	case j.Interface == "" && !store.IsLoopback() && len(storeOwners) == 0:
+		f.Text = fmt.Sprintf("the store is at %v, which is no rank's address, so address translation (NAT) may keep the hosts apart", store)
+	default:
+		return err
+	}
+	f.Text = fmt.Sprintf("rank %d on %s has joined, but cannot be reached: %s; %s", peer, j.ranks[peer].Name, f.Text, f.Fix)
+	return j.verdictError(f)
+}
+
+func (j *job) ranksWhere(holds func(rank int) bool) []int {
+	return slices.DeleteFunc(lists.UpTo(j.Size), func(rank int) bool { return !holds(rank) })
+}
