@@ -25,8 +25,8 @@ func newDoctorCommand() *cobra.Command {
 		Short: "Show this host's GPUs, libraries, interfaces, RDMA ports and limits",
 		Long: `Show this host's GPUs, libraries, interfaces, RDMA ports and limits, and what is wrong with them.
 
-It needs no root, and of the network only looks up the host's own name. Run it where the job
-runs: in its container, with its variables.
+It needs no root, and of the network only looks up the host's own name, and that in NCCL_COMM_ID.
+Run it where the job runs: in its container, with its variables.
 
 Exit codes: 0 passed, 1 failed, 2 no usable GPU, 64 a bad flag.`,
 		Example: `  allsum doctor
@@ -77,11 +77,12 @@ type diagnosis struct {
 // diagnose collects this host's facts and judges them. If strict, warnings fail too.
 func diagnose(ctx context.Context, opts hostinfo.Options, strict bool) *diagnosis {
 	host := hostinfo.Collect(ctx, opts)
+	prediction := netprobe.Predict(ctx, &host)
 	d := &diagnosis{
 		Schema: report.Schema, Status: report.Passed, Summary: "no fault found on " + host.Name,
-		Findings: []report.Finding{}, Facts: &host, Choices: netprobe.Predict(ctx, &host),
+		Findings: []report.Finding{}, Facts: &host, Choices: prediction.Choices,
 	}
-	for _, f := range rules.SingleHost(&host) {
+	for _, f := range append(rules.SingleHost(&host), rules.OwnChoices(&host, prediction, max(len(host.GPUs), 1))...) {
 		f.Ranks = []int{}
 		d.Findings = append(d.Findings, f)
 	}
@@ -112,10 +113,14 @@ func (d *diagnosis) writeText(w io.Writer) error {
 	}
 	b.WriteString("\n")
 	fullName := cmp.Or(d.Choices.FullName, "unknown, as a lookup got no answer")
-	rows := append(d.Facts.Rows(), // and the address that each program would give to other hosts
-		hostinfo.Row{Topic: "would use", Text: "NCCL: " + d.Choices.NCCL.String()},
-		hostinfo.Row{Topic: "would use", Text: "Gloo: " + d.Choices.Gloo.String()},
-		hostinfo.Row{Topic: "would use", Text: "torchrun's c10d rendezvous: " + fullName})
+	rows := d.Facts.Rows() // and the addresses that each program would give to other hosts
+	for _, c := range d.Choices.AllNCCL() {
+		rows = append(rows, hostinfo.Row{Topic: "would use", Text: c.Library("NCCL") + ": " + c.String()})
+	}
+	for _, c := range d.Choices.AllGloo() {
+		rows = append(rows, hostinfo.Row{Topic: "would use", Text: "Gloo: " + c.String()})
+	}
+	rows = append(rows, hostinfo.Row{Topic: "would use", Text: "torchrun's c10d rendezvous: " + fullName})
 	lastTopic := ""
 	for _, row := range rows {
 		label := row.Topic

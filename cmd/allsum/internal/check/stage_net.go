@@ -5,8 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
+	"net"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -28,6 +29,8 @@ const (
 	// probeGrace is the shortest wait for the probe after a failure. It is also the
 	// longest wait past the check's deadline.
 	probeGrace = 2500 * time.Millisecond
+	// versionTimeout is how long the probe waits for NCCL's version, if that decides NCCL's address.
+	versionTimeout = 5 * time.Second
 	// probeCloseTimeout is how long rank 0 keeps the store open for ranks that have not read the summary.
 	probeCloseTimeout = 2 * time.Second
 )
@@ -46,11 +49,18 @@ func skipNet(c *checker) string {
 	return ""
 }
 
-func netNotTested(b *reportBuilder, _ bool) []string {
-	if len(b.Hosts) == 1 {
-		return []string{"the network between hosts"}
+const betweenHosts = "the network between hosts"
+
+var netNotTested = ifSkipped(betweenHosts)
+
+// ownChoices judges the addresses that NCCL and Gloo would choose, in a job of one
+// host. In a larger job the probe does that. It runs on rank 0, with the host's facts.
+func (b *reportBuilder) ownChoices(ctx context.Context) []report.Finding {
+	if len(b.Hosts) > 1 || b.Hosts[0].Facts == nil {
+		return nil
 	}
-	return nil
+	facts := b.Hosts[0].Facts
+	return rules.OwnChoices(facts, netprobe.Predict(ctx, facts), b.WorldSize)
 }
 
 // runNet waits for the network probe, which the join stage has started. It does so
@@ -67,7 +77,12 @@ func runNet(ctx context.Context, c *checker) (string, error) {
 		timeout = probeGrace // a signal ended the group, or a rank that already has the probe's summary did
 	}
 	if !p.wait(c.untimed, min(timeout, time.Until(deadline)+probeGrace)) {
+		c.report.NotTested = append(c.report.NotTested, betweenHosts)
 		return "", groupErr
+	}
+	c.report.NotTested = append(c.report.NotTested, p.summary.NotTested...)
+	if p.err != nil {
+		c.report.NotTested = append(c.report.NotTested, betweenHosts)
 	}
 	for i, h := range p.results.Hosts {
 		c.report.Hosts[i].Facts = h.Facts
@@ -90,6 +105,7 @@ type networkProbe struct {
 	hosts        []report.Host
 	interfaces   string // the value of --interface
 	ports        mesh.Ports
+	factOptions  hostinfo.Options
 
 	began   time.Time
 	cancel  context.CancelFunc
@@ -100,6 +116,7 @@ type networkProbe struct {
 	err     error
 	store   *store.Client
 	server  *netprobe.Server   // on a host's first rank; the links stage uses it too
+	second  *netprobe.Server   // at a port that the kernel picked, if server keeps to ALLSUM_PORTS
 	results rules.NetworkProbe // on rank 0
 }
 
@@ -124,9 +141,10 @@ func (h hostResults) valid(hosts int) bool {
 
 // A probeSummary is what rank 0 concludes from all hosts' results.
 type probeSummary struct {
-	Findings []report.Finding
-	Detail   string
-	Blocked  bool // the group's data cannot pass
+	Findings  []report.Finding
+	Detail    string
+	NotTested []string
+	Blocked   bool // the group's data cannot pass
 }
 
 func summarizeProbe(results *rules.NetworkProbe) probeSummary {
@@ -134,7 +152,7 @@ func summarizeProbe(results *rules.NetworkProbe) probeSummary {
 	if blocked { // the facts stage will not run
 		findings = append(findings, rules.Hosts(results.Hosts, false)...)
 	}
-	return probeSummary{Findings: findings, Detail: results.Coverage(), Blocked: blocked}
+	return probeSummary{Findings: findings, Detail: results.Coverage(), NotTested: results.NotTested(), Blocked: blocked}
 }
 
 // startNetworkProbe starts a probe, which calls onBlocked if it finds that the group cannot work.
@@ -144,7 +162,8 @@ func startNetworkProbe(c *checker, job *rendezvous.Job, onBlocked func()) *netwo
 		job: job, releaseStore: job.KeepStore(),
 		rank: c.cfg.Rank, host: c.report.hostOf[c.cfg.Rank], hosts: slices.Clone(c.report.Hosts),
 		interfaces: c.cfg.Interface, ports: mesh.Ports{First: c.cfg.FirstPort, Last: c.cfg.LastPort},
-		began: time.Now(), cancel: cancel, partial: make(chan hostinfo.Partial, 1), done: make(chan struct{}),
+		factOptions: hostinfo.Options{Library: c.Library, NoGPUs: c.Backend == CPU, Timeout: versionTimeout},
+		began:       time.Now(), cancel: cancel, partial: make(chan hostinfo.Partial, 1), done: make(chan struct{}),
 	}
 	go func() {
 		defer close(p.done)
@@ -220,10 +239,16 @@ func (p *networkProbe) run(ctx context.Context) (err error) {
 		p.partial <- partial
 	}
 	if p.store, err = store.Dial(ctx, p.job.StoreAddr); err != nil {
-		return err
+		return mesh.ExplainDialError(err)
 	}
 	if firstOnHost {
-		if err := p.probeHosts(ctx, partial.Host()); err != nil {
+		facts := partial.Host()
+		if netprobe.DependsOnNCCLVersion(&facts) {
+			if nccl := partial.Finish(ctx, p.factOptions).NCCL; nccl != nil && nccl.Error == "" {
+				facts.NCCL = nccl
+			}
+		}
+		if err := p.probeHosts(ctx, facts); err != nil {
 			return err
 		}
 	}
@@ -239,17 +264,39 @@ func (p *networkProbe) run(ctx context.Context) (err error) {
 	return nil
 }
 
+// listen starts to answer probes, and returns what other hosts need to know for them.
+func (p *networkProbe) listen(ctx context.Context, facts *hostinfo.Host) (netprobe.Endpoint, error) {
+	_, storePort, _ := net.SplitHostPort(p.job.StoreAddr) // it has been dialed
+	e := netprobe.Endpoint{
+		Host: p.host, Offered: p.job.Ranks[p.rank].Addrs, Named: p.interfaces != "" && !strings.HasPrefix(p.interfaces, "^"),
+		Addrs: netprobe.Addresses(facts), Prediction: netprobe.Predict(ctx, facts),
+		StoreAt: p.job.Store, HasStore: p.rank == 0 && rendezvous.Listening(storePort),
+	}
+	ln, err := mesh.ListenTCP(false, p.ports)
+	if err != nil {
+		return e, err
+	}
+	p.server = netprobe.Serve(ln, p.job.Key, p.host)
+	e.Port = ln.Addr().(*net.TCPAddr).AddrPort().Port()
+	if p.ports.First == 0 {
+		return e, nil
+	}
+	// NCCL, Gloo and torchrun know nothing of ALLSUM_PORTS.
+	if ln, err = mesh.ListenTCP(false, mesh.Ports{}); err != nil {
+		return e, err
+	}
+	p.second = netprobe.Serve(ln, p.job.Key, p.host)
+	e.KernelPort = ln.Addr().(*net.TCPAddr).AddrPort().Port()
+	return e, nil
+}
+
 // probeHosts lets other hosts probe this one, probes them, and stores the results.
 func (p *networkProbe) probeHosts(ctx context.Context, facts hostinfo.Host) error {
-	ln, err := mesh.ListenTCP(false, p.ports)
+	own, err := p.listen(ctx, &facts)
 	if err != nil {
 		return err
 	}
-	p.server = netprobe.Serve(ln, p.job.Key, p.host)
-	mine := hostResults{Facts: &facts, Endpoint: netprobe.Endpoint{
-		Host: p.host, Port: netip.MustParseAddrPort(ln.Addr().String()).Port(), Offered: p.job.Ranks[p.rank].Addrs,
-		Addrs: netprobe.Addresses(&facts), Choices: netprobe.Predict(ctx, &facts),
-	}}
+	mine := hostResults{Facts: &facts, Endpoint: own}
 	if err := storeSet(ctx, p, p.hostKey(endpointKey, p.host), mine.Endpoint); err != nil {
 		return err
 	}
@@ -345,6 +392,9 @@ func (p *networkProbe) close() {
 	<-p.done
 	if p.server != nil {
 		p.server.Close()
+	}
+	if p.second != nil {
+		p.second.Close()
 	}
 	if p.rank == 0 && p.err == nil {
 		p.deleteKeys()

@@ -21,9 +21,10 @@ func healthyResults(host, hosts int) hostResults {
 		GPUs: []hostinfo.GPU{{Model: "X", PCIe: hostinfo.Lanes{Up: 16, Of: 16}, ECC: &hostinfo.ECC{Corrected: 1}}}, GPUsOnBus: 1, NVML: new(hostinfo.Library),
 		RDMA: []hostinfo.Port{{Device: "mlx5_0", Number: 1, State: "active", Gbit: 400, GIDs: []hostinfo.GID{{Index: 3}}}},
 	}
-	choice := netprobe.NCCL(netprobe.Addresses(h), h.Settings)
+	choice := netprobe.NCCL(h, netprobe.Lookup{})[0]
 	results := hostResults{Facts: h, Endpoint: netprobe.Endpoint{
-		Host: host, Port: 29600, Offered: []netip.Addr{addr(host)}, Addrs: netprobe.Addresses(h), Choices: netprobe.Choices{NCCL: choice, Gloo: choice, FullName: "x"},
+		Host: host, Port: 29600, Offered: []netip.Addr{addr(host)}, Addrs: netprobe.Addresses(h),
+		Prediction: netprobe.Prediction{Choices: netprobe.Choices{NCCL: choice, Gloo: choice, FullName: "x"}},
 	}}
 	for step := 1; step < hosts; step++ {
 		to := (host + step) % hosts

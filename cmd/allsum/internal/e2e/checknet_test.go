@@ -154,7 +154,7 @@ func TestPrintedPortsGetThroughAFirewall(t *testing.T) {
 	}
 	hosts[2].Run("nft", "flush ruleset")
 	firewall(hosts[2], "29500, "+ports[1], "drop")
-	diagnose(t, hosts, 0, "", ports[0]).findsNothing()
+	diagnose(t, hosts, 0, "", ports[0]).finds("net.closed-ports", "c")
 	check(t, hosts[0], "--json --nproc 3", "ALLSUM_PORTS=4000-4001").exits(1).shows("all of ports 4000-4001 are taken")
 	check(t, hosts[0], "", "ALLSUM_PORTS=9-1").exits(64, `ALLSUM_PORTS="9-1"`)
 }
@@ -196,7 +196,7 @@ func TestSecondNetworkThatFailsOnOneHost(t *testing.T) {
 		h.AddInterface("eth1", fmt.Sprintf("10.78.0.%d/24", i+1))
 	}
 	nft(hosts[1], "ip daddr 10.78.0.2 drop")
-	if f := diagnose(t, hosts, 0, "").finds("net.unreachable", "b", "another network"); f.Interface != "eth1" {
+	if f := diagnose(t, hosts, 0, "").finds("net.unreachable", "b", "a second network (eth1) fails on b\n", "another network"); f.Interface != "eth1" {
 		t.Errorf("got %+v", f)
 	}
 }

@@ -7,6 +7,9 @@ import (
 	"net"
 	"net/netip"
 	"syscall"
+	"time"
+
+	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
 
 // An Outcome is what came of trying an address.
@@ -18,10 +21,11 @@ const (
 	LosesLargePackets Outcome = "loses large packets" // small packets pass, and large ones are lost
 	Refused           Outcome = "refused"
 	Dropped           Outcome = "dropped"
-	NoRoute           Outcome = "no route"    // also a firewall that answers by ICMP
-	WrongHost         Outcome = "wrong host"  // another host or program answers
-	OwnAddress        Outcome = "own address" // the probing host has that address itself
-	Untried           Outcome = "untried"     // the probe failed because of a host, not of the network
+	NoRoute           Outcome = "no route"      // also a firewall that answers by ICMP
+	WrongHost         Outcome = "wrong host"    // another host or program answers
+	OwnAddress        Outcome = "own address"   // the probing host has that address itself
+	NoLocalPort       Outcome = "no local port" // the probing host has used up its ports
+	Untried           Outcome = "untried"       // the probe failed because of a host, not of the network
 )
 
 // A Path is one direction from a host to one address of another.
@@ -32,17 +36,25 @@ type Path struct {
 	Outcome   Outcome `json:",omitempty"`
 	MTU       int     `json:",omitempty"` // if large packets are lost: the largest packet that the two hosts agree on
 	PathMTU   int     `json:",omitempty"` // and the largest that passes
+
+	// These are set only if the path connects.
+	Ahead        time.Duration `json:",omitempty"` // how far the other host's clock is at least ahead; negative if it is behind
+	SeenAs       netip.Addr    `json:",omitzero"`  // the sender's address as it arrives, if that is translated
+	AtKernelPort Outcome       `json:",omitempty"` // the outcome at a port that the kernel picked, if allsum keeps to a range
 }
 
 // Connects reports whether at least small packets pass.
 func (p Path) Connects() bool { return p.Outcome == Passes || p.Outcome == LosesLargePackets }
+
+// Tried reports whether the outcome says something of the network.
+func (p Path) Tried() bool { return p.Outcome != Untried && p.Outcome != NoLocalPort }
 
 // try fills in a path's outcome, and its packet sizes if large packets are lost. It
 // calls connected once small packets pass.
 func (p *Path) try(ctx context.Context, t Target, connected func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	conn, err := t.dial(ctx, pings)
+	conn, err := p.connect(ctx, t)
 	p.Outcome = outcomeOf(err)
 	if err != nil {
 		return
@@ -57,7 +69,7 @@ func (p *Path) try(ctx context.Context, t Target, connected func()) {
 	if errors.Is(err, errLost) {
 		// A lost segment blocks its connection. Search on, byte by byte, on a new
 		// one: if the loss was by chance, it does not happen again.
-		if conn, err = t.dial(ctx, pings); err == nil {
+		if conn, err = p.connect(ctx, t); err == nil {
 			fits, err = findPathMTU(conn, fits, min(fits+step, info.mss), 1)
 		}
 		if conn != nil && errors.Is(err, errLost) {
@@ -73,12 +85,32 @@ func (p *Path) try(ctx context.Context, t Target, connected func()) {
 	}
 }
 
+// connect opens a connection for pings, which is closed when ctx ends.
+func (p *Path) connect(ctx context.Context, t Target) (*net.TCPConn, error) {
+	began := now()
+	conn, err := t.dial(ctx, pings)
+	if err != nil {
+		return nil, err
+	}
+	return conn, p.readGreeting(&lossDetector{conn: conn}, conn.LocalAddr(), began)
+}
+
+// outcomeAt only connects to a target, and returns the outcome.
+func outcomeAt(ctx context.Context, t Target) Outcome {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	_, err := t.dial(ctx, pings)
+	return outcomeOf(err)
+}
+
 func outcomeOf(err error) Outcome {
 	switch {
 	case err == nil:
 		return Passes
 	case errors.Is(err, context.Canceled):
 		return Untried
+	case errors.Is(mesh.ExplainDialError(err), mesh.ErrNoLocalPort):
+		return NoLocalPort
 	case errors.Is(err, errWrongHost):
 		return WrongHost
 	case errors.Is(err, syscall.ECONNREFUSED):
@@ -86,6 +118,8 @@ func outcomeOf(err error) Outcome {
 	case timedOut(err) || errors.Is(err, errLost) || errors.Is(err, syscall.EPERM):
 		return Dropped
 	case errors.Is(err, syscall.EHOSTUNREACH) || errors.Is(err, syscall.ENETUNREACH) || errors.Is(err, syscall.EACCES):
+		return NoRoute
+	case errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.EADDRNOTAVAIL): // a blackhole route, or no address to send from
 		return NoRoute
 	}
 	return Untried

@@ -12,19 +12,28 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
 	"github.com/allsum-go/allsum/internal/wire"
 	"github.com/allsum-go/allsum/internal/wire/auth"
+	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
 
 // maxAddrs is how many addresses of a host are tried, besides those that allsum,
 // NCCL, Gloo and torchrun will use.
 const maxAddrs = 16
 
-// A Endpoint is what a host publishes, so that the others can probe it.
+// An Endpoint is what a host publishes, so that the others can probe it.
 type Endpoint struct {
-	Host    int
-	Port    uint16
-	Offered []netip.Addr // those that allsum's ranks try, in their order
-	Addrs   []Address
-	Choices
+	Host       int
+	Port       uint16
+	KernelPort uint16       `json:",omitempty"` // a second one that the kernel picked, if Port is from ALLSUM_PORTS
+	Offered    []netip.Addr // those that allsum's ranks try, in their order
+	Addrs      []Address
+	Prediction
+
+	// Named says that the user has named the interfaces of the offered addresses.
+	Named bool `json:",omitempty"`
+	// StoreAt is the address at which this host reached the store.
+	StoreAt netip.Addr
+	// HasStore says that the store's port is open on this host.
+	HasStore bool `json:",omitempty"`
 }
 
 // A Result is what one host found when it probed another.
@@ -33,6 +42,8 @@ type Result struct {
 	Paths   []Path
 	Name    Lookup       // what the other's FullName resolves to on this host
 	Offered []netip.Addr // the addresses that allsum's ranks try, in their order
+	// Hidden says that the other's ranks offer only loopback, and are not on this host's.
+	Hidden bool `json:",omitempty"`
 }
 
 // Path returns the path to an address, or nil if that was not tried.
@@ -63,10 +74,16 @@ func (v *Result) DataPath() *Path {
 // of networks that this host is not on, unless some program will use them.
 func Probe(ctx context.Context, job auth.Key, me *hostinfo.Host, s Endpoint) Result {
 	p := &prober{ctx: ctx, job: job, own: Addresses(me), to: s, attempts: map[netip.Addr]*attempt{}}
-	p.start(s.NCCL.Addr)
-	p.start(s.Gloo.Addr)
+	for _, c := range slices.Concat(s.AllNCCL(), s.AllGloo()) {
+		p.start(c.Addr)
+	}
+	if s.Named {
+		for _, addr := range s.Offered {
+			p.start(addr)
+		}
+	}
 	nearby := slices.DeleteFunc(slices.Clone(s.Addrs), func(a Address) bool {
-		return a.Prefix.Addr().IsLoopback() || !routed(me, a.Prefix.Addr())
+		return a.Prefix.Addr().IsLoopback() || linkLocal(a.Prefix.Addr()) || !Routed(me, a.Prefix.Addr())
 	})
 	for _, a := range nearby[:min(len(nearby), maxAddrs)] {
 		p.start(a.Prefix.Addr())
@@ -79,6 +96,10 @@ func Probe(ctx context.Context, job auth.Key, me *hostinfo.Host, s Endpoint) Res
 				p.start(addr)
 			}
 		})
+	}
+	if mesh.OnlyLoopback(s.Offered) {
+		here := netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), s.Port)
+		v.Hidden = outcomeAt(ctx, Target{job, s.Host, here}) != Passes
 	}
 	// Try the offered addresses as far as allsum's ranks will. The outcomes are in the paths.
 	_, _, _ = wire.Race(ctx, s.Offered, p.awaitConnection, func(*attempt) {})
@@ -111,7 +132,7 @@ type attempt struct {
 
 // start returns the test of an address, or nil for one that cannot be dialed.
 func (p *prober) start(addr netip.Addr) *attempt {
-	if !addr.IsValid() || addr.Is6() && addr.IsLinkLocalUnicast() {
+	if !addr.IsValid() || linkLocal(addr) && addr.Zone() == "" {
 		return nil
 	}
 	p.mu.Lock()
@@ -134,6 +155,10 @@ func (p *prober) start(addr netip.Addr) *attempt {
 			a.connected = true
 			settle()
 		})
+		if a.path.Connects() && p.to.KernelPort != 0 {
+			target.Addr = netip.AddrPortFrom(addr, p.to.KernelPort)
+			a.path.AtKernelPort = outcomeAt(p.ctx, target)
+		}
 	})
 	return a
 }
@@ -153,15 +178,15 @@ func (p *prober) awaitConnection(ctx context.Context, addr netip.Addr) (*attempt
 	return nil, errors.New("no connection")
 }
 
-// routed reports whether a host is on an address's network, or has a route to it
+// Routed reports whether a host is on an address's network, or has a route to it
 // other than the default.
-func routed(h *hostinfo.Host, addr netip.Addr) bool {
+func Routed(h *hostinfo.Host, addr netip.Addr) bool {
 	return slices.ContainsFunc(Addresses(h), func(a Address) bool { return a.Prefix.Contains(addr) }) ||
 		slices.ContainsFunc(h.Routes, func(r hostinfo.Route) bool { return r.To.Bits() > 1 && r.To.Contains(addr) })
 }
 
 func interfaceOf(addrs []Address, ip netip.Addr) string {
-	return firstMatch(addrs, "", func(a Address) bool { return a.Prefix.Addr() == ip }).Interface
+	return firstMatch(addrs, "", func(a Address) bool { return a.Prefix.Addr() == ip.WithZone("") }).Interface
 }
 
 // sourceAddr asks the kernel from which address it would send. No packet leaves.

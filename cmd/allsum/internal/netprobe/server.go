@@ -19,7 +19,7 @@ import (
 type mode byte
 
 const (
-	pings  mode = iota // messages that begin with their length, each answered by one byte
+	pings  mode = iota // after the server's greeting: messages that begin with their length, each answered by one byte
 	stream             // bytes to discard; the server answers one byte whenever a whole chunk was waiting for it
 )
 
@@ -55,7 +55,7 @@ func (s *Server) answer(ctx context.Context, conn net.Conn, keep func() bool) {
 	}
 	if mode(got[len(s.hello)]) == stream {
 		drain(conn)
-	} else {
+	} else if greet(conn) == nil {
 		answerPings(conn)
 	}
 }

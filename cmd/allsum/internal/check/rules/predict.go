@@ -3,11 +3,11 @@ package rules
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
 	"strings"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/netprobe"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	"github.com/allsum-go/allsum/internal/lists"
@@ -15,21 +15,50 @@ import (
 
 // This file warns of addresses that allsum did not need, and that will fail NCCL, Gloo or torchrun.
 
-// A library chooses its address by its own rules.
+// A library chooses its addresses by its own rules.
 type library struct {
 	id, name, setting string
-	chosen            func(netprobe.Endpoint) netprobe.Choice // under the host's own settings
-	choose            func(addrs []netprobe.Address, settings map[string]string) netprobe.Choice
+	overrides         []string                                 // other variables that can spoil its choice
+	oneFamily         bool                                     // it cannot mix IPv4 and IPv6
+	chosen            func(netprobe.Choices) []netprobe.Choice // under the host's own settings
+	choose            func(h *hostinfo.Host, commID netprobe.Lookup) []netprobe.Choice
 }
 
-var libraries = []library{
-	{"net.nccl-address", "NCCL", netprobe.NCCLSetting, func(s netprobe.Endpoint) netprobe.Choice { return s.NCCL }, netprobe.NCCL},
-	{
-		"net.gloo-address", "Gloo", netprobe.GlooSetting, func(s netprobe.Endpoint) netprobe.Choice { return s.Gloo },
-		func(a []netprobe.Address, settings map[string]string) netprobe.Choice {
-			return netprobe.Gloo(a, settings, netprobe.Lookup{})
+var (
+	ncclLibrary = library{
+		id: "net.nccl-address", name: "NCCL", setting: netprobe.NCCLSetting,
+		overrides: []string{netprobe.FamilySetting, netprobe.OOBSetting, netprobe.CommIDSetting},
+		chosen:    netprobe.Choices.AllNCCL, choose: netprobe.NCCL,
+	}
+	glooLibrary = library{
+		id: "net.gloo-address", name: "Gloo", setting: netprobe.GlooSetting, oneFamily: true,
+		chosen: netprobe.Choices.AllGloo,
+		choose: func(h *hostinfo.Host, _ netprobe.Lookup) []netprobe.Choice {
+			return netprobe.Gloo(h, netprobe.Lookup{})
 		},
-	},
+	}
+	libraries = []library{ncclLibrary, glooLibrary}
+)
+
+// OwnChoices judges a host's prediction without any other host. Even a job on one
+// host fails if a library finds no address, or no port.
+func OwnChoices(h *hostinfo.Host, p netprobe.Prediction, ranks int) (findings []report.Finding) {
+	for _, lib := range libraries {
+		choices := lib.chosen(p.Choices)
+		i := slices.IndexFunc(choices, netprobe.Choice.Fails)
+		if i < 0 {
+			continue
+		}
+		findings = append(findings, report.Finding{
+			ID: lib.id, Severity: report.Warning, Hosts: []string{h.Name},
+			Summary: choices[i].Library(lib.name) + " will fail: it finds no address on " + h.Name,
+			Message: fmt.Sprintf("on %s, %s will choose %v", h.Name, choices[i].Library(lib.name), choices[i]),
+			Fix:     ownSetting(lib, h),
+		})
+	}
+	host := report.Host{Name: h.Name, Ranks: lists.UpTo(ranks), Facts: h}
+	alone := NetworkProbe{Hosts: hostList{host}, Endpoints: []netprobe.Endpoint{{Prediction: p}}, Results: make([][]netprobe.Result, 1)}
+	return append(findings, alone.fewPorts()...)
 }
 
 // blameFailures asks problem about the result of each pair of hosts: it returns what is
@@ -63,7 +92,7 @@ func (s *NetworkProbe) blameFailures(problem func(*netprobe.Result) (string, boo
 // pathProblem says what is wrong with a path, or "".
 func pathProblem(p *netprobe.Path) (text string, known bool) {
 	switch {
-	case p == nil || p.Outcome == netprobe.Untried:
+	case p == nil || !p.Tried():
 		return "", false
 	case p.Outcome == netprobe.Passes:
 		return "", true
@@ -77,96 +106,113 @@ func pathProblem(p *netprobe.Path) (text string, known bool) {
 	return "cannot reach: connections are " + outcomeWords[p.Outcome], true
 }
 
+// predict returns the first reason for which a library will fail between the hosts.
 func (s *NetworkProbe) predict(lib library) []report.Finding {
+	allVersions := func(c netprobe.Choice) bool { return c.Versions == "" }
+	someVersions := func(c netprobe.Choice) bool { return c.Versions != "" }
+	f := cmp.Or(s.badChoice(lib, allVersions), s.strayCommID(lib), s.unlikeDevices(lib), s.badChoice(lib, someVersions))
+	if f == nil {
+		return nil
+	}
+	f.ID = lib.id
+	f.Severity = report.Warning
+	f.Fix = s.workingSetting(lib)
+	s.adviseRoutes(f, func(v netprobe.Result) []netip.Addr {
+		return mapped(lib.chosen(s.Endpoints[v.To].Choices), func(c netprobe.Choice) netip.Addr { return c.Addr })
+	})
+	return []report.Finding{*f}
+}
+
+// badChoice finds the hosts on which a library has no address, or one that others do not reach.
+func (s *NetworkProbe) badChoice(lib library, counts func(netprobe.Choice) bool) *report.Finding {
 	culprits, example, problem := s.blameFailures(func(v *netprobe.Result) (string, bool) {
-		c := lib.chosen(s.Endpoints[v.To])
-		if !c.Addr.IsValid() {
-			return "has no address", !c.Unknown
-		}
-		return pathProblem(v.Path(c.Addr))
+		_, problem, known := s.firstBadChoice(lib, v, counts)
+		return problem, known
 	})
 	if len(culprits) == 0 {
 		return nil
 	}
-	c := lib.chosen(s.Endpoints[example.To])
-	f := report.Finding{
-		ID: lib.id, Severity: report.Warning, Hosts: s.Hosts.names(culprits), Summary: lib.name + " will fail: it picks an address that does not work",
-		Message: fmt.Sprintf("on %s, %s will choose %v", s.Hosts[example.To].Name, lib.name, c), Fix: s.workingSetting(lib),
+	c, _, _ := s.firstBadChoice(lib, s.result(example), counts)
+	f := &report.Finding{
+		Hosts: s.Hosts.names(culprits), Summary: c.Library(lib.name) + " will fail: it picks an address that does not work",
+		Message: fmt.Sprintf("on %s, %s will choose %v", s.Hosts[example.To].Name, c.Library(lib.name), c),
 	}
 	f.Message += textIf(c.Addr.IsValid(), ". That is an address which %s %s", s.Hosts[example.From].Name, problem)
-	return []report.Finding{f}
+	return f
 }
 
-// reachedAddrs returns, for each host, the addresses that were reached by all hosts that
-// probed it. Those that allsum's data took most often come first.
-func (s *NetworkProbe) reachedAddrs() [][]netip.Addr {
-	type hostAddr struct {
-		host int
-		addr netip.Addr
-	}
-	probers := make([]int, len(s.Hosts))
-	passed := map[hostAddr]int{}
-	taken := map[hostAddr]int{}
-	for _, v := range slices.Concat(s.Results...) {
-		probers[v.To]++
-		for _, p := range v.Paths {
-			if p.Outcome == netprobe.Passes {
-				passed[hostAddr{v.To, p.Addr}]++
-			}
+// firstBadChoice returns a choice of the probed host that does not work, and why not.
+func (s *NetworkProbe) firstBadChoice(lib library, v *netprobe.Result, counts func(netprobe.Choice) bool) (bad netprobe.Choice, problem string, known bool) {
+	for _, c := range lib.chosen(s.Endpoints[v.To].Choices) {
+		problem, tried := pathProblem(v.Path(c.Addr))
+		if c.Fails() {
+			problem = "has no address"
 		}
-		if p := v.DataPath(); p != nil && p.Outcome == netprobe.Passes {
-			taken[hostAddr{v.To, p.Addr}]++
+		if problem != "" && counts(c) {
+			return c, problem, true
 		}
+		known = known || tried
 	}
-	reached := make([][]netip.Addr, len(s.Hosts))
-	for at, count := range passed {
-		if count >= probers[at.host] {
-			reached[at.host] = append(reached[at.host], at.addr)
-		}
-	}
-	for host, addrs := range reached {
-		slices.SortFunc(addrs, func(a, b netip.Addr) int {
-			return cmp.Or(taken[hostAddr{host, b}]-taken[hostAddr{host, a}], a.Compare(b))
-		})
-	}
-	return reached
+	return bad, "", known
 }
 
-// workingSetting returns a fix: a setting under which, by the library's rules, every
-// host chooses an address that was reached.
-func (s *NetworkProbe) workingSetting(lib library) string {
-	reached := s.reachedAddrs()
-	works := func(host int, value string) bool {
-		settings := map[string]string{}
-		maps.Copy(settings, s.Hosts[host].Facts.Settings)
-		settings[lib.setting] = value
-		return slices.Contains(reached[host], lib.choose(s.Endpoints[host].Addrs, settings).Addr)
+// hasStrayCommID reports whether a host's NCCL_COMM_ID leads to no host of the job.
+func (s *NetworkProbe) hasStrayCommID(host int) bool {
+	addrs := s.Endpoints[host].CommID.Addrs
+	return len(addrs) > 0 && !s.inJob(addrs[0])
+}
+
+func (s *NetworkProbe) strayCommID(lib library) *report.Finding {
+	if lib.id != ncclLibrary.id {
+		return nil
 	}
-	hosts := lists.UpTo(len(s.Hosts))
-	values := make([]string, len(s.Hosts))
-	for host := range hosts {
-		for _, addr := range slices.Backward(reached[host]) { // so that the first that works is kept
-			if name := s.address(host, addr).Interface; works(host, name) {
-				values[host] = name
-			} else if works(host, "="+name) { // NCCL takes a name as a prefix
-				values[host] = "=" + name
-			}
-		}
-		if values[host] == "" {
-			return fmt.Sprintf("set %s to an interface by which all hosts reach each other; on %s none was found", lib.setting, s.Hosts[host].Name)
-		}
+	culprits := s.hostsWhere(s.hasStrayCommID)
+	if len(culprits) == 0 {
+		return nil
 	}
-	const tested = " (tested: the hosts reach each other there)"
-	names := mapped(lists.Distinct(values), func(value string) string { return strings.TrimPrefix(value, "=") })
-	for _, value := range append(lists.Distinct(values), "="+strings.Join(names, ",")) {
-		if !slices.ContainsFunc(hosts, func(host int) bool { return !works(host, value) }) {
-			return fmt.Sprintf("on all hosts, export %s=%s%s", lib.setting, value, tested)
-		}
+	return &report.Finding{
+		Hosts: s.Hosts.names(culprits), Summary: "NCCL will fail: " + netprobe.CommIDSetting + " names no host of the job",
+		Message: fmt.Sprintf("on %s, %s leads to %v. Rank 0 must listen there, but no host has that address",
+			s.Hosts[culprits[0]].Name, netprobe.CommIDSetting, s.Endpoints[culprits[0]].CommID.Addrs[0]),
 	}
-	_, groups := lists.GroupBy(hosts, func(host int) string { return values[host] })
-	return strings.Join(mapped(groups, func(alike []int) string {
-		return fmt.Sprintf("on %s, export %s=%s", s.Hosts.list(alike), lib.setting, values[alike[0]])
-	}), " ; ") + tested
+}
+
+// unlikeDevices finds hosts whose devices Gloo cannot pair up. It connects each host's
+// first device to all others' first, and so on, and each pair must be of one family.
+func (s *NetworkProbe) unlikeDevices(lib library) *report.Finding {
+	if !lib.oneFamily {
+		return nil
+	}
+	chosen := func(host int) []netprobe.Choice { return lib.chosen(s.Endpoints[host].Choices) }
+	known := s.hostsWhere(func(host int) bool {
+		return !slices.ContainsFunc(chosen(host), func(c netprobe.Choice) bool { return !c.Addr.IsValid() })
+	})
+	families, groups := lists.GroupBy(known, func(host int) string {
+		return strings.Join(mapped(chosen(host), func(c netprobe.Choice) string { return family(c.Addr) }), " and ")
+	})
+	if len(groups) < 2 {
+		return nil
+	}
+	parts := make([]string, len(groups))
+	for i, group := range groups {
+		parts[i] = fmt.Sprintf("%s on %s (%v)", families[i], shortHostList(s.Hosts.names(group)), chosen(group[0])[0])
+	}
+	culprits, _ := lists.Minority(groups)
+	f := &report.Finding{
+		Hosts: s.Hosts.names(culprits), Summary: "Gloo will fail: it cannot mix IPv4 and IPv6",
+		Message: "Gloo will choose " + firstFew(parts, ", but "),
+	}
+	if len(chosen(groups[0][0])) != len(chosen(groups[1][0])) {
+		f.Summary = "Gloo will hang: the hosts give it unequal numbers of interfaces"
+	}
+	return f
+}
+
+func family(addr netip.Addr) string {
+	if addr.Is4() {
+		return "IPv4"
+	}
+	return "IPv6"
 }
 
 func (s *NetworkProbe) torchrun() []report.Finding {
@@ -189,30 +235,58 @@ func (s *NetworkProbe) torchrun() []report.Finding {
 	if reached := s.reachedAddrs()[example.To]; len(reached) > 0 {
 		fix = fmt.Sprintf("give torchrun each host's address, on %s --local-addr %v (tested), or %s", s.Hosts[example.To].Name, reached[0], fix)
 	}
-	return []report.Finding{{
+	f := report.Finding{
 		ID: "net.torchrun-address", Severity: report.Warning, Hosts: s.Hosts.names(culprits), Fix: fix,
 		Summary: "torchrun's c10d rendezvous may hand out a name that does not work",
 		Message: fmt.Sprintf("if %s becomes node 0, MASTER_ADDR will be %q, which %s %s",
 			s.Hosts[example.To].Name, s.Endpoints[example.To].FullName, s.Hosts[example.From].Name, problem),
-	}}
+	}
+	s.adviseRoutes(&f, func(v netprobe.Result) []netip.Addr { return v.Name.Addrs })
+	return []report.Finding{f}
+}
+
+// NotTested lists the predictions that could not be made.
+func (s *NetworkProbe) NotTested() (list []string) {
+	add := func(what string, unknown func(host int) bool) {
+		if hosts := s.hostsWhere(unknown); len(hosts) > 0 {
+			list = append(list, what+" on "+shortHostList(s.Hosts.names(hosts)))
+		}
+	}
+	for _, lib := range libraries {
+		add(lib.name+"'s address", func(host int) bool {
+			return slices.ContainsFunc(lib.chosen(s.Endpoints[host].Choices), func(c netprobe.Choice) bool { return c.Unknown })
+		})
+	}
+	add("torchrun's lookup of names", func(host int) bool {
+		return s.Endpoints[host].FullName == "" || slices.ContainsFunc(s.Results[host], func(v netprobe.Result) bool { return v.Name.Unknown })
+	})
+	return list
 }
 
 // wrongInterfaces finds hosts whose packets leave by another interface than the one
 // chosen, which happens when two are in one subnet.
 func (s *NetworkProbe) wrongInterfaces() []report.Finding {
-	asked := library{name: "--interface " + s.Interface, chosen: func(st netprobe.Endpoint) (c netprobe.Choice) {
-		if s.Interface != "" && len(st.Offered) > 0 {
-			c.Addr = st.Offered[0]
-		}
-		return c
-	}}
+	type chooser struct {
+		name  string
+		addrs []netip.Addr // by host
+	}
+	choosers := []chooser{
+		{"--interface " + s.Interface, mapped(s.Endpoints, func(e netprobe.Endpoint) (first netip.Addr) {
+			if s.Interface != "" && len(e.Offered) > 0 {
+				first = e.Offered[0]
+			}
+			return first
+		})},
+		{"NCCL", mapped(s.Endpoints, func(e netprobe.Endpoint) netip.Addr { return e.NCCL.Addr })},
+		{"Gloo", mapped(s.Endpoints, func(e netprobe.Endpoint) netip.Addr { return e.Gloo.Addr })},
+	}
 	var culprits []int
 	f := report.Finding{ID: "net.wrong-interface", Severity: report.Warning}
-	for _, lib := range append([]library{asked}, libraries...) {
+	for _, lib := range choosers {
 		for from, results := range s.Results {
-			wanted := s.address(from, lib.chosen(s.Endpoints[from]).Addr)
+			wanted := s.address(from, lib.addrs[from])
 			for _, v := range results {
-				p := v.Path(lib.chosen(s.Endpoints[v.To]).Addr)
+				p := v.Path(lib.addrs[v.To])
 				if p == nil || p.Outcome != netprobe.Passes || !wanted.Prefix.Contains(p.Addr) {
 					continue
 				}

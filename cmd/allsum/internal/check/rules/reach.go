@@ -9,7 +9,22 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/netprobe"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	"github.com/allsum-go/allsum/internal/lists"
+	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
+
+// onLoopback finds hosts whose ranks offer no address but loopback, and so cannot be reached.
+func (s *NetworkProbe) onLoopback() []report.Finding {
+	hidden := slices.DeleteFunc(slices.Concat(s.Results...), func(v netprobe.Result) bool { return !v.Hidden })
+	culprits := lists.Distinct(mapped(hidden, func(v netprobe.Result) int { return v.To }))
+	if len(culprits) == 0 {
+		return nil
+	}
+	return []report.Finding{{
+		ID: "net.unreachable", Severity: report.Error, Hosts: s.Hosts.names(culprits), Fix: mesh.AvoidLoopback,
+		Summary: s.Hosts.subject(culprits, "listens", "listen") + " only on loopback",
+		Message: "the ranks on " + s.Hosts.list(culprits) + " offer no address but loopback, which no other host can reach",
+	}}
+}
 
 // unreachable blames the paths of one network that fail.
 func (s *NetworkProbe) unreachable(tried []probedPath, severity report.Severity) []report.Finding {
@@ -39,7 +54,12 @@ func (s *NetworkProbe) judgePaths(
 		paths := mapped(fault.paths, func(p netprobe.Pair) probedPath { return pathOf[p] })
 		f := report.Finding{Severity: severity, Hosts: s.Hosts.names(fault.hosts), Interface: s.interfaces(fault.hosts, paths)}
 		describe(&f, fault, paths)
-		f.Message += textIf(severity == report.Warning, "; allsum's own data took another network")
+		if severity == report.Warning {
+			// The verdict may be PASS, so the headline must not say that a host is cut off.
+			on := joinNames(mapped(paths, func(p probedPath) string { return s.address(p.To, p.Addr).Interface }))
+			f.Summary = "a second network" + textIf(on != "", " (%s)", on) + " fails" + prefixed(" on ", shortHostList(f.Hosts))
+			f.Message += "; allsum's own data took another network"
+		}
 		findings = append(findings, f)
 	}
 	return findings
@@ -91,10 +111,15 @@ func (s *NetworkProbe) describeUnreachable(f *report.Finding, fault netFault, pa
 		f.Fix = "choose an interface on which each host has an address of its own, with --interface or ALLSUM_INTERFACE"
 	case f.Severity == report.Warning:
 		f.Fix = fmt.Sprintf("on %s, check that interface's cable, address and firewall (`ip address`, `nft list ruleset`)", on)
+	case !slices.ContainsFunc(paths, func(p probedPath) bool { return p.Outcome != netprobe.NoRoute || p.Interface != "" }):
+		f.Fix = fmt.Sprintf("put all hosts on one network, or add the missing routes: on %s, `ip route get %v` finds none", s.Hosts[paths[0].from].Name, paths[0].Addr)
 	case s.Ports == "":
 		f.Fix = fmt.Sprintf("on %s, allow TCP with the other hosts on all ports, as NCCL and Gloo need; for allsum alone, ports %s will do, with ALLSUM_PORTS=%[2]s", on, ports)
 	default:
 		f.Fix = fmt.Sprintf("on %s, allow TCP with the other hosts on ports %s; NCCL and Gloo need all ports", on, ports)
+	}
+	if f.Severity == report.Error {
+		s.blameTranslation(f, paths)
 	}
 }
 

@@ -1,0 +1,55 @@
+package rules
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/allsum-go/allsum/cmd/allsum/internal/netprobe"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/internal/lists"
+	"github.com/allsum-go/allsum/internal/wire/mesh"
+)
+
+// translation returns the evidence that a host is behind NAT, or "".
+func (s *NetworkProbe) translation(host int) string {
+	name := s.Hosts[host].Name
+	for _, v := range s.Results[host] {
+		if p := v.DataPath(); p != nil && p.SeenAs.IsValid() {
+			return fmt.Sprintf("connections from %s arrive from %v, which is not its own address", name, p.SeenAs)
+		}
+	}
+	for _, e := range s.Endpoints {
+		if s.Endpoints[host].HasStore && e.StoreAt.IsValid() && !s.inJob(e.StoreAt) {
+			return fmt.Sprintf("the store on %s is reached at %v, which is not its own address", name, e.StoreAt)
+		}
+	}
+	return ""
+}
+
+// blameTranslation rewrites the finding for paths that do not connect, if they lead to
+// a host behind NAT. Such a host knows only addresses that the others cannot dial.
+func (s *NetworkProbe) blameTranslation(f *report.Finding, paths []probedPath) {
+	targets := lists.Distinct(mapped(paths, func(p probedPath) int { return p.To }))
+	behindNAT := slices.DeleteFunc(slices.Clone(targets), func(host int) bool {
+		return s.translation(host) == "" || s.reachedByAny(host)
+	})
+	if len(behindNAT) == 0 {
+		return
+	}
+	f.Message += "; " + s.translation(behindNAT[0])
+	f.Fix = mesh.AvoidNAT + ". If the hosts do share a network: " + f.Fix
+	// Connections that fail both ways show nothing of the other hosts' translation.
+	f.Summary = "address translation (NAT) seems to keep the hosts apart"
+	if len(behindNAT) == len(targets) {
+		f.Hosts = s.Hosts.names(behindNAT)
+		f.Summary = s.Hosts.subject(behindNAT, "is", "are") + " behind address translation (NAT), and cannot be reached"
+	}
+}
+
+// reachedByAny reports whether some host's data reaches a host.
+func (s *NetworkProbe) reachedByAny(host int) bool {
+	return slices.ContainsFunc(s.Results[host], func(partner netprobe.Result) bool {
+		p := s.dataPath(netprobe.Pair{From: partner.To, To: host})
+		return p != nil && p.Connects()
+	})
+}
