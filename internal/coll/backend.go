@@ -18,6 +18,12 @@ var (
 	ErrUnavailable = errors.New("no usable GPU")
 )
 
+// Errors of NCCL match these, besides any kind above.
+var (
+	ErrNCCL       = errors.New("NCCL failed")
+	ErrNCCLRemote = errors.New("NCCL lost a peer") // often because that one failed first
+)
+
 // A Backend moves the data of one group. One goroutine at a time uses it,
 // except for Transports.
 //

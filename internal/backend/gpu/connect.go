@@ -23,7 +23,8 @@ var processID = sync.OnceValue(rand.Text)
 
 // A rankInfo is what a rank tells the others before NCCL starts.
 type rankInfo struct {
-	GPU             string // its UUID
+	GPU             string // the card's UUID: to NCCL, all its MIG instances are one GPU
+	Instance        string // the same, or a MIG instance's own
 	Process         string // its processID
 	Hostname        string
 	HostID          string // NCCL_HOSTID, if it has one
@@ -128,7 +129,7 @@ func (d *Device) exchangeRankInfo(group *coll.GroupInfo) ([]rankInfo, error) {
 	hostname, _ := os.Hostname()
 	lib := d.Lib.Info()
 	ranks, err := wire.AllGather(group.AllGather, rankInfo{
-		GPU: d.GPU.Info().UUID, Process: processID(), Hostname: hostname,
+		GPU: d.GPU.Info().Card, Instance: d.GPU.Info().UUID, Process: processID(), Hostname: hostname,
 		HostID: settings.HostID, SettingsApplied: applied,
 		Library: strings.ToUpper(lib.Name) + " " + lib.Version.String(), OnlyNCCL: d.OnlyNCCL,
 	})
@@ -138,6 +139,7 @@ func (d *Device) exchangeRankInfo(group *coll.GroupInfo) ([]rankInfo, error) {
 	assignHostIDs(ranks)
 	settings.HostID = ranks[group.Rank].HostID
 	switch {
+	case d.KeepInterface && settings.Interface != "":
 	case group.Interface != "":
 		settings.Interface = group.Interface
 	case group.Loopback && settings.Interface == "":
@@ -165,7 +167,7 @@ func (d *Device) checkForNCCL(group *coll.GroupInfo, ranks []rankInfo) error {
 		return fmt.Errorf("%w: NCCL keeps to the loopback interface for the life of this process, "+
 			"and this group spans hosts; set NCCL_SOCKET_IFNAME", coll.ErrConfig)
 	}
-	if group.Interface != "" && applied.Interface != group.Interface {
+	if !d.KeepInterface && group.Interface != "" && applied.Interface != group.Interface {
 		group.Logger.Warn("NCCL keeps the interface of this process's first group", "asked", group.Interface, "kept", applied.Interface)
 	}
 	return nil

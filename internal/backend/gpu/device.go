@@ -40,6 +40,8 @@ type Device struct {
 	Lib    nccl.Library
 	// OnlyNCCL makes ranks that share the GPU use NCCL, and not CUDA IPC.
 	OnlyNCCL bool
+	// KeepInterface makes the user's NCCL_SOCKET_IFNAME count for more than the group's interface.
+	KeepInterface bool
 
 	stream   driver.Stream // the default stream
 	launches atomic.Uint64 // kernels put on it; all other work there is done when its method returns

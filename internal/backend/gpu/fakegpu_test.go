@@ -77,7 +77,7 @@ func (g *fakeGPU) Version() driver.Version      { return 13000 }
 func (g *fakeGPU) Release() string              { return "" }
 func (g *fakeGPU) Count() int                   { return 1 }
 func (g *fakeGPU) Open(int) (driver.GPU, error) { return g, nil }
-func (g *fakeGPU) Info() driver.Info            { return driver.Info{UUID: g.uuid} }
+func (g *fakeGPU) Info() driver.Info            { return driver.Info{UUID: g.uuid, Card: g.uuid} }
 func (g *fakeGPU) Bind() error                  { return nil }
 func (g *fakeGPU) Unload(driver.Kernel) error   { return nil }
 

@@ -49,6 +49,7 @@ type message struct {
 
 func (l *fakeNCCL) Info() nccl.Info                 { return nccl.Info{Name: "nccl", Version: l.version} }
 func (l *fakeNCCL) Settings() (nccl.Settings, bool) { return l.settings, l.applied }
+func (l *fakeNCCL) Notes() nccl.Notes               { return nccl.Notes{} }
 func (l *fakeNCCL) Flush()                          {}
 
 func (l *fakeNCCL) Apply(s nccl.Settings) {

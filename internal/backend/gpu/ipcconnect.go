@@ -17,7 +17,7 @@ import (
 // mayUseIPC reports whether a group is to try CUDA IPC before NCCL.
 // All its ranks get the same answer.
 func mayUseIPC(group *coll.GroupInfo, ranks []rankInfo) bool {
-	needsNCCL := func(r rankInfo) bool { return r.GPU != ranks[0].GPU || r.OnlyNCCL }
+	needsNCCL := func(r rankInfo) bool { return r.Instance != ranks[0].Instance || r.OnlyNCCL }
 	sizeFits := group.Size > 1 && group.Size <= kernels.MaxRanks
 	return group.SetMover != nil && sizeFits && !slices.ContainsFunc(ranks, needsNCCL)
 }

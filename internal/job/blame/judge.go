@@ -182,11 +182,22 @@ func (e *Evidence) lostContact(reporters []int) *fault.Fault {
 		f.Culprits = lists.Distinct(resumed)
 		paused := e.statuses[f.Culprits[0]].Paused.Round(precision)
 		f.Text = fmt.Sprintf("%s: frozen for %v (%s)", e.name(f.Culprits...), paused, first.Text)
+	case first.Peer == reporters[0]:
+		return e.unknownLink(reporters)
 	default:
 		f.Reason = fault.LinkBroken
 		f.Text = fmt.Sprintf("the link from %s to %s failed, though both are alive: %s", e.name(reporters[0]), e.name(first.Peer), first.Text)
 	}
 	return f
+}
+
+// unknownLink judges errors that name no peer, as NCCL's do. It quotes one that is more
+// than the effect of another rank's error, if there is one.
+func (e *Evidence) unknownLink(reporters []int) *fault.Fault {
+	at := slices.IndexFunc(reporters, func(rank int) bool { return e.symptom(rank).Code == fault.CodeNCCL })
+	rank := reporters[max(at, 0)]
+	s := e.symptom(rank)
+	return &fault.Fault{Reason: fault.LinkBroken, Code: s.Code, Text: e.name(rank) + " got an error, though all ranks are alive: " + s.Text}
 }
 
 // leftEarly judges ranks that have left a group in which others still need them.

@@ -109,6 +109,7 @@ var cases = []struct {
 	{"a host's interface is down", job{says(reports(fault.Silent, 2), noCarrier), says()}, fault.Silent, []int{0, 1}, RestsOnSilence, "eth0"},
 	{"a frozen rank responds at last", job{says(reports(fault.Silent, 2)), says(), says(paused), says()}, fault.Silent, []int{2}, RestsOnSilence, "21s"},
 	{"one link is silent", job{says(reports(fault.Silent, 2)), says(), says(), says()}, fault.LinkBroken, nil, RestsOnSilence, "both are alive"},
+	{"NCCL names no peer", job{says(reports(fault.LinkBroken, 0)), says(), says(), says()}, fault.LinkBroken, nil, RestsOnSilence, "got an error, though all"},
 	{"a closing rank breaks a link", job{says(sums(8), reports(fault.LinkBroken, 2)), says(), says(closes), says()},
 		fault.Left, []int{2}, RestsOnSilence, ""},
 	{"a rank has left", job{says(sums(8), reports(fault.LinkBroken, 3)), says(sawGo(3), sawClose), says()}, fault.Left, []int{3}, RestsOnSilence, ""},

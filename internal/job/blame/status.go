@@ -39,7 +39,7 @@ const JoinedGroup = 0
 type Symptom struct {
 	// Reason is one of:
 	//   - Aborted, Canceled, Failed or Unavailable, if the rank itself is at fault;
-	//   - Mismatch, LinkBroken or Silent, if it has a problem with Peer;
+	//   - Mismatch, LinkBroken or Silent, if it has a problem with Peer, which is the rank itself if unknown;
 	//   - Timeout, if it waited too long;
 	//   - Died or Left, if another rank has died or left. The statuses show which one.
 	Reason   fault.Reason

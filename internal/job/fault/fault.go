@@ -51,8 +51,10 @@ type Code string
 
 // The codes. They contain no dot, so that nobody takes them for ids of findings.
 const (
-	CodeDamaged   Code = "damaged"    // a message arrived damaged: wire.ErrDamaged
-	CodeBadConfig Code = "bad-config" // the configuration is bad: coll.ErrConfig
+	CodeDamaged    Code = "damaged"     // a message arrived damaged: wire.ErrDamaged
+	CodeBadConfig  Code = "bad-config"  // the configuration is bad: coll.ErrConfig
+	CodeNCCL       Code = "nccl"        // NCCL failed: coll.ErrNCCL
+	CodeNCCLRemote Code = "nccl-remote" // and puts it down to another rank: coll.ErrNCCLRemote
 )
 
 // CodeOf returns the code of an error, or of the verdict that it wraps, or "".
@@ -65,6 +67,10 @@ func CodeOf(err error) Code {
 		return CodeDamaged
 	case errors.Is(err, coll.ErrConfig):
 		return CodeBadConfig
+	case errors.Is(err, coll.ErrNCCLRemote):
+		return CodeNCCLRemote
+	case errors.Is(err, coll.ErrNCCL):
+		return CodeNCCL
 	}
 	return ""
 }

@@ -49,6 +49,7 @@ const (
 	//	imex     NVLink between hosts
 	//	nvlink   P2P is refused between GPUs that have NVLinks
 	//	p2p      P2P hangs, as with PCI ACS
+	//	p2p-data P2P gets reductions wrong
 	//	cgroup   P2P to a GPU that the process cannot see
 	//	shm      /dev/shm is full
 	//	numa     host memory from CUDA, as in some containers

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	gpubackend "github.com/allsum-go/allsum/internal/backend/gpu"
 	"github.com/allsum-go/allsum/internal/backend/gpu/nccl"
 )
 
@@ -27,7 +28,11 @@ const (
 // settings collects the variables that NCCL would see, in the environment and in
 // its configuration files.
 func (m machine) settings(h *Host) {
-	all, truncated := nccl.ReadConf(m.root, func(name string) string { return m.env[name] })
+	library := "nccl"
+	if gpus := gpubackend.FindHardware(m.root); gpus.AMD > 0 && gpus.NVIDIA == 0 {
+		library = "rccl"
+	}
+	all, truncated := nccl.ReadConf(m.root, library, func(name string) string { return m.env[name] })
 	for _, file := range truncated {
 		h.skip(fmt.Sprintf("settings past the first %d MiB of %s", nccl.MaxConfSize>>20, file), "too many")
 	}

@@ -35,18 +35,18 @@ type api struct {
 	release string
 	count   int
 
-	init, getVersion, getErrorName, getErrorString              function
-	deviceGetCount, deviceGet, deviceGetName, deviceGetPCIBusID function
-	deviceGetUUID, ctxRetain, ctxRelease, setCurrent            function
-	memAlloc, memFree, memGetInfo, memGetRange                  function
-	memset, copyHtoD, copyDtoH, copyDtoD                        function
-	streamCreate, streamDestroy, streamQuery, streamSynchronize function
-	streamWaitEvent, eventCreate, eventRecord, eventDestroy     function
-	eventQuery, eventElapsed                                    function
-	beginCapture, endCapture, graphInstantiate, graphDestroy    function
-	graphLaunch, graphExecDestroy                               function
-	moduleLoad, moduleUnload, moduleGetFunction, launchKernel   function
-	funcGetParamInfo, ipcGet, ipcOpen, ipcClose                 function
+	init, getVersion, getErrorName, getErrorString               function
+	deviceGetCount, deviceGet, deviceGetName, deviceGetPCIBusID  function
+	deviceGetUUID, ctxRetain, ctxRelease, setCurrent             function
+	memAlloc, memFree, memGetInfo, memGetRange                   function
+	memset, copyHtoD, copyDtoH, copyDtoD                         function
+	streamCreate, streamDestroy, streamQuery, streamSynchronize  function
+	streamWaitEvent, eventCreate, eventRecord, eventDestroy      function
+	eventQuery, eventElapsed                                     function
+	beginCapture, endCapture, graphInstantiate, graphDestroy     function
+	graphLaunch, graphExecDestroy                                function
+	moduleLoad, moduleUnload, moduleGetFunction, launchKernel    function
+	funcGetParamInfo, instanceGetUUID, ipcGet, ipcOpen, ipcClose function
 }
 
 // A symbol names a function in CUDA and in HIP. Where CUDA's name ends in _v2, the name
@@ -100,6 +100,7 @@ func (a *api) symbols() (needed, optional []symbol) {
 		}, []symbol{
 			{&a.graphInstantiate, "cuGraphInstantiateWithFlags", "hipGraphInstantiateWithFlags"}, // CUDA 11.4
 			{&a.funcGetParamInfo, "cuFuncGetParamInfo", ""},                                      // CUDA 12.4
+			{&a.instanceGetUUID, "cuDeviceGetUuid_v2", ""},                                       // CUDA 11.4
 			{&a.ipcGet, "cuIpcGetMemHandle", ""},
 			{&a.ipcOpen, "cuIpcOpenMemHandle_v2", ""},
 			{&a.ipcClose, "cuIpcCloseMemHandle", ""},

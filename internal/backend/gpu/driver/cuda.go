@@ -13,6 +13,8 @@ import (
 // cudaDirs is where installers put the driver. "" is the loader's path.
 var cudaDirs = []string{"", "/usr/local/nvidia/lib64", "/usr/lib/wsl/lib"}
 
+const askForGPUs = "a job gets only those that it asks for: `srun --gpus-per-node`, nvidia.com/gpu in a pod's limits, or `docker run --gpus all`"
+
 const cuStubLibrary = 34
 
 // cudaAdvice explains the results whose own text does not say what to do.
@@ -20,7 +22,7 @@ var cudaAdvice = map[int32]string{
 	outOfMemory:   "`nvidia-smi` shows who holds the GPU's memory",
 	cuStubLibrary: "it is the CUDA toolkit's stub, not a driver; take the stubs directory off LD_LIBRARY_PATH",
 	46:            "another process holds the GPU in exclusive mode",
-	noDevice:      "the driver sees no GPU; a container needs its GPUs passed in, as by `docker run --gpus all`",
+	noDevice:      "the driver sees no GPU; " + askForGPUs,
 	214:           "the GPU's memory is failing; see `nvidia-smi -q -d ECC`",
 	222:           "the driver is too old for this PTX; upgrade it, or compile with an older nvcc",
 	802:           "the fabric manager is not ready; see `systemctl status nvidia-fabricmanager`",

@@ -99,6 +99,8 @@ type Info struct {
 	Model string
 	BusID string // on the PCI bus, as sysfs spells it
 	UUID  string // the same in every process and container that sees this GPU
+	// Card is the UUID of the whole GPU. It differs from UUID for a MIG instance.
+	Card string
 }
 
 // Memory is the size of a GPU's memory, in bytes.

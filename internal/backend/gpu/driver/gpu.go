@@ -42,14 +42,22 @@ func (a *api) Open(index int) (GPU, error) {
 	g.info = Info{
 		Model: unix.ByteSliceToString(model[:]),
 		BusID: strings.ToLower(unix.ByteSliceToString(busID[:])),
-		UUID:  hex.EncodeToString(uuid[:]),
+		Card:  hex.EncodeToString(uuid[:]),
 	}
 	if a.vendor == AMD {
 		// Some of AMD's cards have no UUID, and the partitions of one may share theirs.
+		// Each partition has its own function number in the bus id.
 		host, _ := os.Hostname()
-		g.info.UUID += "@" + host + "/" + g.info.BusID
+		g.info.Card += "@" + host + "/" + g.info.BusID
+		g.info.UUID = g.info.Card
 		return g, nil
 	}
+	if a.instanceGetUUID.Func != 0 {
+		if err := a.check(&a.instanceGetUUID, a.instanceGetUUID.Call(uintptr(unsafe.Pointer(&uuid)), g.device)); err != nil {
+			return nil, err
+		}
+	}
+	g.info.UUID = hex.EncodeToString(uuid[:])
 	if err := a.check(&a.ctxRetain, a.ctxRetain.Call(uintptr(unsafe.Pointer(&g.context)), g.device)); err != nil {
 		return nil, err
 	}

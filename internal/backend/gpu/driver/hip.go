@@ -15,7 +15,8 @@ import (
 var hipNames = []string{"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so"}
 
 const noAMDDevice = "HIP sees no GPU; the user must be able to open /dev/kfd and /dev/dri, " +
-	"as in the group render, and a container needs `--device /dev/kfd --device /dev/dri`"
+	"as in the group render, and a job gets only the GPUs that it asks for: `srun --gpus-per-node`, " +
+	"amd.com/gpu in a pod's limits, or `docker run --device /dev/kfd --device /dev/dri`"
 
 var hipAdvice = map[int32]string{
 	outOfMemory: "`rocm-smi --showpids` shows who holds the GPU's memory",

@@ -7,13 +7,12 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"time"
 	"unsafe"
 
 	"github.com/allsum-go/allsum/internal/backend/gpu/dl"
 	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
 )
-
-const initRankName = "ncclCommInitRank"
 
 var funcNames = [...]string{
 	AllReduce: "ncclAllReduce", Reduce: "ncclReduce", Broadcast: "ncclBroadcast", AllGather: "ncclAllGather",
@@ -35,8 +34,14 @@ type comm struct {
 
 func (l *library) Init(id ID, rank, size int) (Comm, error) {
 	c := &comm{lib: l}
+	began := time.Now()
+	l.log.editNotes(func(n *Notes) { n.Starting = true })
+	defer l.log.editNotes(func(n *Notes) {
+		n.Starting = false
+		n.StartTime = time.Since(began)
+	})
 	// Before 2.22, NCCL made the collectives' connections here.
-	err := c.observe(func() error { return l.check(initRankName, c.initRank(&id, rank, size)) })
+	err := c.observe(func() error { return l.check("ncclCommInitRank", c.initRank(&id, rank, size)) })
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +70,7 @@ func (c *comm) observe(step func() error) error {
 	if err := step(); err != nil {
 		return err
 	}
-	c.lib.log.takeWarnings() // NCCL got past them, so they explain no later error
+	c.lib.log.forgetFailures()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for name, n := range c.lib.log.connections() {

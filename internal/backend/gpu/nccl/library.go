@@ -1,6 +1,7 @@
 package nccl
 
 import (
+	"cmp"
 	"debug/elf"
 	"errors"
 	"fmt"
@@ -168,6 +169,8 @@ func builtFor(path string) int {
 func (l *library) Info() Info { return l.info }
 func (l *library) Flush()     { l.log.read() }
 
+func (l *library) Notes() Notes { return l.log.currentNotes() }
+
 func (l *library) NewID() (ID, error) {
 	var id ID
 	err := l.check("ncclGetUniqueId", l.getUniqueID.Call(uintptr(unsafe.Pointer(&id))))
@@ -186,7 +189,6 @@ func (l *library) Free(addr uintptr) error { return l.check("ncclMemFree", l.mem
 
 // Results of NCCL's functions.
 const (
-	cudaError     = 1
 	systemError   = 2
 	internalError = 3
 	remoteError   = 6
@@ -208,23 +210,29 @@ func (l *library) check(function string, result uintptr) error {
 	}
 	// The rest of the text tells the user to turn on the log. This error quotes the log already.
 	text, _, _ := strings.Cut(dl.String(l.getErrorString.Call(uintptr(code))), " (run with")
-	if warnings := l.log.takeWarnings(); len(warnings) > 0 {
+	warnings := l.log.takeWarnings()
+	if len(warnings) > 0 {
 		text += ": " + strings.Join(warnings, "; ")
 	}
-	return &failure{function, code, text}
+	err := &failure{function, code, text}
+	if len(warnings) > 0 { // one without says nothing, and may come from an abort
+		l.log.editNotes(func(n *Notes) { n.Error = cmp.Or(n.Error, err.Error()) })
+	}
+	return err
 }
 
 func (f *failure) Error() string { return f.function + ": " + f.message }
 
 // Is matches coll.ErrPeerLost for every code that a broken connection can give; which
-// one depends on the thread of NCCL that notices it. It matches coll.ErrUnavailable if
-// the GPU keeps NCCL from starting.
+// one depends on the thread of NCCL that notices it.
 func (f *failure) Is(target error) bool {
-	switch f.code {
-	case cudaError:
-		return target == coll.ErrUnavailable && f.function == initRankName
-	case systemError, internalError, remoteError, timeoutError:
-		return target == coll.ErrPeerLost
+	switch target {
+	case coll.ErrNCCL:
+		return true
+	case coll.ErrNCCLRemote:
+		return f.code == remoteError
+	case coll.ErrPeerLost:
+		return f.code == systemError || f.code == internalError || f.code == remoteError || f.code == timeoutError
 	}
 	return false
 }

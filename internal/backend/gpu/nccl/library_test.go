@@ -56,7 +56,7 @@ func TestBindings(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if _, err := l.Init(id, 1, 9); !errors.Is(err, coll.ErrUnavailable) {
+	if _, err := l.Init(id, 1, 9); !errors.Is(err, coll.ErrNCCL) || errors.Is(err, coll.ErrUnavailable) {
 		t.Errorf("a CUDA error at the start gave %v", err)
 	}
 	c, err := l.Init(id, 1, 8)

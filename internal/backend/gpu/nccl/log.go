@@ -2,22 +2,27 @@ package nccl
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
 	"os"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+
+	"github.com/allsum-go/allsum/internal/lists"
 )
 
 const (
 	// maxLine is the most of a line that is kept together. NCCL's are under 1 KiB.
 	maxLine = 16 << 10
-	// maxWarnings is how many are kept for the next error. The first tell the cause.
-	maxWarnings = 3
+	// maxWarnings is how many are kept for the next error. The first usually tell the
+	// cause, but may be harmless, so half are the latest.
+	maxWarnings = 6
+	// subsystems log the connections, and NCCL's retries.
+	subsystems = "INIT,NET"
 )
 
 // A log follows what NCCL writes, which is the only record of the transports
@@ -37,13 +42,17 @@ type log struct {
 	verbose      bool      // the user expects every line
 	showWarnings bool      // the user expects warnings
 
-	connected map[string]int // connections so far, by transport
-	warnings  []string
+	connected     map[string]int // connections so far, by transport
+	pluginUsesTCP bool           // libfabric has found no RDMA device
+	warnings      []string
+	inWarning     bool   // the last line was part of a warning
+	retry         string // the last failure that NCCL tried again, unless it got past that
+	notes         Notes
 }
 
-// start takes the user's NCCL_DEBUG and NCCL_DEBUG_FILE, and returns the
-// settings that make NCCL log to l.
-func (l *log) start(level, pattern string) map[string]string {
+// start takes the user's NCCL_DEBUG, NCCL_DEBUG_SUBSYS and NCCL_DEBUG_FILE, and returns
+// the settings that make NCCL log to l.
+func (l *log) start(level, subsys, pattern string) map[string]string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	level = strings.ToUpper(level)
@@ -52,6 +61,9 @@ func (l *log) start(level, pattern string) map[string]string {
 	l.connected = map[string]int{}
 	l.buffer = make([]byte, maxLine)
 	env := map[string]string{}
+	if l.verbose && subsys != "" {
+		env["NCCL_DEBUG_SUBSYS"] = withInit(subsys)
+	}
 
 	path := expandPath(pattern)
 	if l.verbose && path != "" && isPlainFile(path) {
@@ -66,7 +78,7 @@ func (l *log) start(level, pattern string) map[string]string {
 	env["NCCL_DEBUG_FILE"] = fmt.Sprintf("/proc/self/fd/%d", file.Fd())
 	if !l.verbose {
 		env["NCCL_DEBUG"] = "INFO"
-		env["NCCL_DEBUG_SUBSYS"] = "INIT"
+		env["NCCL_DEBUG_SUBSYS"] = subsystems
 	}
 	if l.showWarnings || level == "VERSION" {
 		l.relay = os.Stdout
@@ -77,6 +89,17 @@ func (l *log) start(level, pattern string) map[string]string {
 		}
 	}
 	return env
+}
+
+// withInit returns a value of NCCL_DEBUG_SUBSYS that also logs INIT, without which
+// the log may show no connection.
+func withInit(subsys string) string {
+	excluded, inverted := strings.CutPrefix(subsys, "^")
+	if !inverted {
+		return subsys + ",INIT"
+	}
+	isInit := func(name string) bool { return strings.EqualFold(name, "INIT") }
+	return "^" + strings.Join(slices.DeleteFunc(strings.Split(excluded, ","), isInit), ",")
 }
 
 // expandPath fills in the host and the process as NCCL does.
@@ -127,16 +150,65 @@ func (l *log) read() {
 
 func (l *log) handleLine(text string) {
 	line := parseLine(text)
-	if line.transport != "" {
-		l.connected[line.transport]++
-	}
-	if line.warning != "" && len(l.warnings) < maxWarnings && !slices.Contains(l.warnings, line.warning) {
+	l.count(line)
+	l.note(line)
+	continues := l.inWarning && line.more != ""
+	l.inWarning = continues || line.warning != ""
+	switch last := len(l.warnings) - 1; {
+	case continues && last >= 0 && len(l.warnings[last]) < maxLine:
+		l.warnings[last] += " " + line.more
+	case line.warning != "":
 		l.warnings = append(l.warnings, line.warning)
+		if len(l.warnings) > maxWarnings {
+			l.warnings = slices.Delete(l.warnings, maxWarnings/2, maxWarnings/2+1)
+		}
 	}
-	wanted := l.verbose || line.banner || l.showWarnings && line.warning != ""
+	wanted := l.verbose || line.banner || l.showWarnings && l.inWarning
 	if l.relay != nil && wanted {
 		_, _ = io.WriteString(l.relay, text) // like NCCL, carry on without a log
 	}
+}
+
+// count counts the connection that a line tells of, if any.
+func (l *log) count(line logLine) {
+	if line.provider != "" {
+		l.pluginUsesTCP = line.provider == "tcp" || line.provider == "sockets"
+	}
+	if line.plugin != "" {
+		l.connected[line.plugin]++
+	}
+	switch {
+	case line.plugin != "" && l.pluginUsesTCP:
+		l.connected[sockets]++
+	case line.transport != "":
+		l.connected[line.transport]++
+	}
+}
+
+func (l *log) note(line logLine) {
+	l.retry = cmp.Or(line.retry, l.retry)
+	l.notes.GPUDirect = l.notes.GPUDirect || line.gpuDirect
+	l.notes.Network = cmp.Or(line.network, l.notes.Network)
+	l.notes.NoNVLS = l.notes.NoNVLS || line.noNVLS
+	l.notes.NVLSFailure = cmp.Or(l.notes.NVLSFailure, line.nvlsFailure)
+}
+
+// editNotes changes the notes, for what the log itself does not show.
+func (l *log) editNotes(edit func(*Notes)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	edit(&l.notes)
+}
+
+func (l *log) currentNotes() Notes {
+	l.read()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	notes := l.notes
+	if notes.Error == "" && l.retry != "" {
+		notes.Error = l.retry + ", and NCCL was still trying again"
+	}
+	return notes
 }
 
 // relayNew is a cheap form of read, for after a launch. Only a verbose log grows there.
@@ -154,49 +226,21 @@ func (l *log) connections() map[string]int {
 	return maps.Clone(l.connected)
 }
 
-// takeWarnings returns the first few warnings since it was last called.
+// takeWarnings returns the distinct warnings since it was last called.
 func (l *log) takeWarnings() []string {
 	l.read()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	warnings := l.warnings
+	warnings, _ := lists.GroupBy(l.warnings, func(w string) string { return w })
 	l.warnings = nil
 	return warnings
 }
 
-// A logLine is what one line of NCCL's log tells. Its wording is no stable
-// interface, so it is matched loosely, and most lines tell nothing.
-type logLine struct {
-	transport string // of a connection being made
-	warning   string
-	banner    bool // it gives NCCL's version
-}
-
-// connection matches, for example,
-//
-//	Channel 00/0 : 0[0] -> 1[1] via P2P/CUMEM
-//	Channel 01/0 : 0[0] -> 8[0] [send] via NET/IB/2/GDRDMA
-var connection = regexp.MustCompile(`\] -> \d+\[\w+\] (?:\[\w+\] )?via (P2P|SHM|COLLNET|direct shared memory|NET/([[:alnum:]][\w -]{0,31}))`)
-
-func parseLine(text string) logLine {
-	if _, warning, found := strings.Cut(text, " NCCL WARN "); found {
-		return logLine{warning: strings.TrimSpace(strings.ToValidUTF8(warning, "?"))}
-	}
-	if strings.Contains(text, "NCCL INFO NVLS comm ") {
-		return logLine{transport: "nccl/nvls"}
-	}
-	match := connection.FindStringSubmatch(text)
-	if match == nil {
-		return logLine{banner: strings.Contains(text, "CCL version ")}
-	}
-	kind, network := strings.ToLower(match[1]), strings.ToLower(match[2])
-	switch {
-	case strings.HasPrefix(network, "ib"): // NVIDIA's plug-in is IBext_v8 and so on
-		kind = "ib"
-	case network != "":
-		kind = strings.Join(strings.Fields(network), "-")
-	case strings.HasPrefix(kind, "direct"):
-		kind = "shm"
-	}
-	return logLine{transport: "nccl/" + kind}
+// forgetFailures is for when NCCL has got past them, so that they explain no later error.
+func (l *log) forgetFailures() {
+	l.read()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.warnings = nil
+	l.retry = ""
 }

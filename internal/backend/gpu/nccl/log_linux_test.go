@@ -21,7 +21,7 @@ const (
 func startLog(t *testing.T, level, pattern string) (*log, *os.File) {
 	t.Helper()
 	l := new(log)
-	path, redirected := l.start(level, pattern)["NCCL_DEBUG_FILE"]
+	path, redirected := l.start(level, "", pattern)["NCCL_DEBUG_FILE"]
 	if !redirected {
 		path = expandPath(pattern)
 	}
@@ -83,12 +83,41 @@ func TestLogWaitsForWholeLines(t *testing.T) {
 	}
 }
 
+func TestWarningKeepsItsFurtherLines(t *testing.T) {
+	l, nccl := startLog(t, "", "")
+	const warning = "\n" + warningLine + "This is usually\ncaused by that.\n"
+	fmt.Fprint(nccl, warning, warning, socketLine, "HIP version : 6.3\n")
+	if got := l.takeWarnings(); !slices.Equal(got, []string{"no route This is usually caused by that."}) {
+		t.Errorf("warnings = %q", got)
+	}
+}
+
+func TestRetryIsNotedUntilNCCLGetsPastIt(t *testing.T) {
+	l, nccl := startLog(t, "", "")
+	fmt.Fprint(nccl, info, "Call to ibv_modify_qp failed with 110, retrying 1/35 after 100 msec of sleep\n")
+	if got := l.currentNotes().Error; !strings.HasPrefix(got, "Call to ibv_modify_qp failed with 110, and") {
+		t.Errorf("the error is %q", got)
+	}
+	l.forgetFailures()
+	if got := l.currentNotes().Error; got != "" {
+		t.Errorf("the error is still %q", got)
+	}
+}
+
+func TestUsersSubsystemsGainInit(t *testing.T) {
+	for own, want := range map[string]string{"": "", "GRAPH": "GRAPH,INIT", "^init,COLL": "^COLL", "^INIT": "^"} {
+		if got := new(log).start("INFO", own, filepath.Join(t.TempDir(), "log"))["NCCL_DEBUG_SUBSYS"]; got != want {
+			t.Errorf("%q becomes %q, want %q", own, got, want)
+		}
+	}
+}
+
 func TestLogStaysSmall(t *testing.T) {
 	l, nccl := startLog(t, "", "")
 	for i := range 20_000 {
 		fmt.Fprintf(nccl, "%s %d\n", strings.TrimSpace(warningLine), i)
 	}
-	if got := l.takeWarnings(); !slices.Equal(got, []string{"no route 0", "no route 1", "no route 2"}) {
+	if got := l.takeWarnings(); !slices.Equal(got, []string{"no route 0", "no route 1", "no route 2", "no route 19997", "no route 19998", "no route 19999"}) {
 		t.Errorf("warnings = %q", got)
 	}
 	stat, err := nccl.Stat()

@@ -4,6 +4,7 @@ package nccl
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
 	"github.com/allsum-go/allsum/internal/elem"
@@ -25,6 +26,8 @@ type Library interface {
 	Init(id ID, rank, size int) (Comm, error)
 	// Flush passes on what NCCL has logged, if the user asked to see it.
 	Flush()
+	// Notes returns what NCCL has done in this process so far.
+	Notes() Notes
 	// Alloc returns memory on the calling thread's GPU that can be registered.
 	Alloc(size int) (uintptr, error)
 	Free(addr uintptr) error
@@ -33,7 +36,8 @@ type Library interface {
 // A Comm is one rank's communicator. One thread at a time uses it,
 // with its GPU bound, except as noted.
 //
-// An error that a peer's death could explain matches coll.ErrPeerLost.
+// NCCL's errors match coll.ErrNCCL. One that a peer's death could explain also
+// matches coll.ErrPeerLost.
 type Comm interface {
 	// Launch puts ops on a stream as one group, in which nothing is ordered.
 	// All ranks must group their collectives alike. It returns at once if
@@ -61,6 +65,20 @@ type Info struct {
 	Name    string // "nccl" or "rccl"
 	Path    string
 	Version Version
+}
+
+// Notes are what a diagnosis needs to know of NCCL, beyond its transports. Most come from its log.
+type Notes struct {
+	Starting  bool          `json:",omitempty"` // Init has not returned
+	StartTime time.Duration `json:",omitempty"` // of the last Init that has
+	Network   string        `json:",omitempty"` // NCCL's name for it, such as "Socket" or "IB"
+	GPUDirect bool          `json:",omitempty"` // some connection has GPUDirect RDMA
+	NoNVLS    bool          `json:",omitempty"` // the GPU has no NVLink SHARP
+
+	// NVLSFailure says why NCCL went on without NVLink SHARP, although the GPU has it.
+	NVLSFailure string `json:",omitempty"`
+	// Error is NCCL's first error, or else the failure that it is still trying again.
+	Error string `json:",omitempty"`
 }
 
 // Settings are the choices that allsum makes for NCCL. An empty one is left to NCCL.

@@ -20,15 +20,15 @@ const (
 // ReadConf returns the variables that NCCL's configuration files set, on the host
 // whose root directory is given. The user's file, which is NCCL_CONF_FILE or else
 // $HOME/.nccl.conf, overrides /etc/nccl.conf. The environment overrides both, which
-// is left to the caller.
+// is left to the caller. Library is "nccl", or "rccl", whose files have that name.
 //
 // Truncated lists the files that are longer than MaxConfSize.
-func ReadConf(root fs.FS, getenv func(string) string) (vars map[string]string, truncated []string) {
+func ReadConf(root fs.FS, library string, getenv func(string) string) (vars map[string]string, truncated []string) {
 	user := getenv("NCCL_CONF_FILE")
 	if user == "" && getenv("HOME") != "" {
-		user = filepath.Join(getenv("HOME"), ".nccl.conf")
+		user = filepath.Join(getenv("HOME"), "."+library+".conf")
 	}
-	files := []string{"/etc/nccl.conf"}
+	files := []string{"/etc/" + library + ".conf"}
 	if path, err := filepath.Abs(user); user != "" && err == nil {
 		files = []string{path, files[0]}
 	}
@@ -82,7 +82,7 @@ func (l *library) Settings() (s Settings, applied bool) {
 	if l.settings != nil {
 		return *l.settings, true
 	}
-	user := userSettings()
+	user := UserSettings(l.info.Name)
 	return Settings{HostID: user("NCCL_HOSTID"), Interface: user("NCCL_SOCKET_IFNAME")}, false
 }
 
@@ -93,8 +93,8 @@ func (l *library) Apply(s Settings) {
 		return
 	}
 	l.settings = &s
-	user := userSettings()
-	env := l.log.start(user("NCCL_DEBUG"), user("NCCL_DEBUG_FILE"))
+	user := UserSettings(l.info.Name)
+	env := l.log.start(user("NCCL_DEBUG"), user("NCCL_DEBUG_SUBSYS"), user("NCCL_DEBUG_FILE"))
 	env["NCCL_HOSTID"] = s.HostID
 	env["NCCL_SOCKET_IFNAME"] = s.Interface
 	if user("NCCL_COMM_BLOCKING") != "" {
@@ -107,10 +107,10 @@ func (l *library) Apply(s Settings) {
 	}
 }
 
-// userSettings returns a function that looks up the user's value for one of NCCL's
+// UserSettings returns a function that looks up the user's value for one of NCCL's
 // variables where NCCL would: in the environment, and then in its files.
-func userSettings() func(name string) string {
-	conf, _ := ReadConf(os.DirFS("/"), os.Getenv)
+func UserSettings(library string) func(name string) string {
+	conf, _ := ReadConf(os.DirFS("/"), library, os.Getenv)
 	return func(name string) string {
 		if value, set := os.LookupEnv(name); set {
 			return value

@@ -41,17 +41,25 @@ func TestReadConfPrefersTheUsersFile(t *testing.T) {
 		{"/home/u", "/opt/absent.conf", "system", "system"},
 	} {
 		env := map[string]string{"HOME": test.home, "NCCL_CONF_FILE": test.conf}
-		got, truncated := ReadConf(root, func(name string) string { return env[name] })
+		got, truncated := ReadConf(root, "nccl", func(name string) string { return env[name] })
 		if got["A"] != test.wantA || got["B"] != test.wantB || truncated != nil {
 			t.Errorf("with %v: got %v, and %q truncated", env, got, truncated)
 		}
 	}
 }
 
+func TestRCCLHasFilesOfItsOwn(t *testing.T) {
+	root := fstest.MapFS{"etc/nccl.conf": {Data: []byte("A=1")}, "etc/rccl.conf": {Data: []byte("B=1")}, "u/.rccl.conf": {Data: []byte("C=1")}}
+	got, _ := ReadConf(root, "rccl", func(name string) string { return map[string]string{"HOME": "/u"}[name] })
+	if !maps.Equal(got, map[string]string{"B": "1", "C": "1"}) {
+		t.Errorf("got %v", got)
+	}
+}
+
 func TestReadConfDropsALineAtTheSizeLimit(t *testing.T) {
 	const head = "A=1\n"
 	text := head + strings.Repeat("\n", MaxConfSize-len(head)-len("B=12")) + "B=1234\n"
-	got, truncated := ReadConf(fstest.MapFS{"etc/nccl.conf": {Data: []byte(text)}}, func(string) string { return "" })
+	got, truncated := ReadConf(fstest.MapFS{"etc/nccl.conf": {Data: []byte(text)}}, "nccl", func(string) string { return "" })
 	if !maps.Equal(got, map[string]string{"A": "1"}) || !slices.Equal(truncated, []string{"/etc/nccl.conf"}) {
 		t.Errorf("got %v, and %q truncated", got, truncated)
 	}
@@ -70,7 +78,7 @@ func TestUserSettingsPreferTheEnvironment(t *testing.T) {
 	t.Setenv("NCCL_CONF_FILE", filepath.Join("..", filepath.Base(dir), "conf"))
 	t.Setenv("NCCL_TEST_B", "environment")
 	t.Setenv("NCCL_TEST_D", "")
-	user := userSettings()
+	user := UserSettings("nccl")
 	for name, want := range map[string]string{"NCCL_TEST_A": "=eth0", "NCCL_TEST_B": "environment", "NCCL_TEST_C": "", "NCCL_TEST_D": ""} {
 		if got := user(name); got != want {
 			t.Errorf("%s is %q, want %q", name, got, want)

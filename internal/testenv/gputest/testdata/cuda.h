@@ -137,6 +137,9 @@ int cuDeviceGetUuid(size_t *uuid, int device) {
 	return 0;
 }
 
+// GPUs with one bus id are MIG instances, which only this function tells apart.
+int cuDeviceGetUuid_v2(size_t *uuid, int device) { cuDeviceGetUuid(uuid, device), uuid[1] += visible.at(device); return 0; }
+
 int cuDevicePrimaryCtxRetain(long *context, int device) { *context = visible.at(device); return injected(__func__); }
 int cuDevicePrimaryCtxRelease_v2(int) { return 0; }
 int cuCtxSetCurrent(long context) { current = context; return 0; }

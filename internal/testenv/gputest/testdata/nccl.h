@@ -89,6 +89,7 @@ struct Comm {
 		table.words[1 + size] = u64(o.dst);
 		kernels.at(std::string("reduce_") + typeNames[o.type]).run({1, 1}, 1, &table);
 		if (size_t at = setting("DOUBLE_CORRUPT", -1); at <= bytes) o.dst[at] ^= 1;
+		if (broken("p2p-data") && usesP2P() && bytes) o.dst[0] ^= 1;
 	}
 };
 
@@ -147,7 +148,7 @@ int ncclCommInitRank(Comm **out, int size, Id id, int rank) {
 	const Peer me = {std::hash<std::string>()(text("NCCL_HOSTID", hostname().c_str())), current, gbit("net", 10)};
 	c->allGather(me);
 	for (int r = 0; r < size; r++)
-		if (r != rank && c->peers[r].host == me.host && c->peers[r].gpu == me.gpu)
+		if (r != rank && c->peers[r].host == me.host && busID(c->peers[r].gpu) == busID(me.gpu))
 			return warn(InvalidUsage, "init.cc:737", format("Duplicate GPU detected : rank %d and rank %d both on CUDA device %lx000", rank, r, busOf(me.gpu)));
 	TRY(startFabric(rank, size, c->localRanks()));
 	if (version() < 22200) TRY(c->connectRings()); // later versions wait for the first collective
