@@ -23,6 +23,16 @@ type Cause struct {
 	Kind    Kind
 	Meaning string // a few words, such as "the GPU is out of memory"
 	Fix     string
+	// Avoid is a setting of NCCL that keeps it from the broken part, or "".
+	Avoid string
+}
+
+// Advice returns the fix, and the setting that may help until it is done.
+func (c Cause) Advice() string {
+	if c.Avoid == "" {
+		return c.Fix
+	}
+	return c.Fix + "; until then, try " + c.Avoid + ", which may be slower"
 }
 
 // Of returns the cause of an error, if the table knows its text. The text may have
@@ -32,7 +42,7 @@ func Of(text string) (cause Cause, known bool) {
 	for _, row := range table {
 		fromLibrary := row.library == nil || slices.ContainsFunc(row.library, has)
 		if fromLibrary && slices.ContainsFunc(row.phrases, has) {
-			return Cause{row.kind, row.meaning, row.fix}, true
+			return Cause{row.kind, row.meaning, row.fix, row.avoid}, true
 		}
 	}
 	return Cause{}, false

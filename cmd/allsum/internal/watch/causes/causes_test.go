@@ -26,6 +26,8 @@ func TestErrorsHaveTheirCause(t *testing.T) {
 		{"ncclSystemError: x\nLast error:\nError while creating shared memory segment /dev/shm/nccl-a: No space left on device", Own, "/dev/shm"},
 		{"ncclUnhandledCudaError: x\nLast error:\nCuda failure 2 'out of memory'", Own, "NCCL's buffers"},
 		{"ncclInvalidUsage: x\nLast error:\nDuplicate GPU detected : rank 0 and rank 1", Own, "same GPU"},
+		{"transport/p2p.cc:275 NCCL WARN Cuda failure 101 'invalid device ordinal'", Own, "hidden"},
+		{"RuntimeError: CUDA error: invalid device ordinal", Own, "asked for"},
 		{"socketStartConnect: Connect to 172.17.0.1<1> failed : No route to host", Network, "cannot reach"},
 		{"NET/Socket : peer 10.0.0.2<1> message truncated : receiving 8 bytes instead of 4", Mismatch, "size"},
 		{"Process group watchdog thread terminated with exception: CUDA error: an illegal memory access was encountered", Own, "kernel"},
@@ -66,7 +68,7 @@ func TestNoRowHidesALaterOne(t *testing.T) {
 			if row.library != nil {
 				text = row.library[0] + " " + text
 			}
-			if cause, _ := Of(text); cause != (Cause{row.kind, row.meaning, row.fix}) || cause.Fix == "" {
+			if cause, _ := Of(text); cause != (Cause{row.kind, row.meaning, row.fix, row.avoid}) || cause.Fix == "" {
 				t.Errorf("%q gives %+v, want %q and a fix", text, cause, row.meaning)
 			}
 		}

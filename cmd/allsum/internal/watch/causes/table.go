@@ -9,6 +9,7 @@ type row struct {
 	kind    Kind
 	meaning string
 	fix     string
+	avoid   string // see Cause
 }
 
 // The marks by which an error shows its library. None is a word that a user's path may have.
@@ -17,6 +18,7 @@ var (
 	nccl = []string{
 		"NCCL error", "NCCL WARN", "ncclSystemError", "ncclRemoteError", "ncclInternalError", "ncclUnhandledCudaError",
 		"socketProgress", "socketStartConnect", "socketPollConnect", "SocketPollConnect", "socketConnectCheck", "Net : ",
+		"unhandled system error", "remote process exited",
 	}
 	store = []string{"DistNetworkError", "DistStoreError", "TCPStore", "[c10d]", "store->get(", "RendezvousConnectionError"}
 	cuda  = []string{"CUDA error", "HIP error", "Cuda failure", "HIP failure", "CUDA failure", "CUDA initialization"}
@@ -29,6 +31,19 @@ const (
 	sameCalls     = "make all ranks call the same collectives in the same order, with equal sizes and types; TORCH_DISTRIBUTED_DEBUG=DETAIL checks every call"
 	findTheKernel = "run again with CUDA_LAUNCH_BLOCKING=1 (on AMD, AMD_SERIALIZE_KERNEL=3), so that the traceback shows the line at fault"
 	checkTheGPU   = "on that host, look for Xid errors with `dmesg -T`; reset the GPU, or run without that host"
+	restartFabric = "restart the fabric manager and reset that host's GPUs"
+	nameANetwork  = "unset NCCL_NET, or give the job that plug-in and its devices"
+)
+
+// RaiseLockedMemory says how to lift the limit on locked memory, wherever a job runs.
+const RaiseLockedMemory = "`ulimit -l unlimited`, or `docker run --ulimit memlock=-1`; LimitMEMLOCK=infinity in the unit of slurmd or containerd; " +
+	"and since Slurm copies the login node's limit, `srun --propagate=NONE`, or PropagateResourceLimitsExcept=MEMLOCK in slurm.conf"
+
+// Settings that several rows share.
+const (
+	noNVLS = "NCCL_NVLS_ENABLE=0"
+	noP2P  = "NCCL_P2P_DISABLE=1"
+	noRDMA = "NCCL_NET=Socket" // plug-ins ignore NCCL_IB_DISABLE
 )
 
 // table is searched from the top, and the first match wins. An error often quotes the
@@ -65,7 +80,7 @@ var table = []row{
 	{
 		phrases: []string{
 			"fallen off the bus", "GPU is lost", "unspecified launch failure", "the launch timed out and was terminated",
-			"GPU Hang",
+			"GPU Hang", "the driver has not answered",
 		},
 		kind:    Own,
 		meaning: "the GPU has failed or was reset",
@@ -93,6 +108,13 @@ var table = []row{
 		fix:     "start no more ranks on a host than it has GPUs, and have each choose its own first: torch.cuda.set_device(LOCAL_RANK)",
 	},
 	{
+		phrases: []string{"Cuda failure 101 'invalid device ordinal'", "Cuda failure 'invalid device ordinal'"}, // NCCL's wording
+		kind:    Own,
+		meaning: "NCCL needs the GPU of another rank of the host, which is hidden from this one",
+		fix:     "let every rank see all the job's GPUs on its host: in Slurm, ask for --gpus-per-node and not --gpus-per-task, or add --gpu-bind=none; elsewhere, run a host's ranks in one container",
+		avoid:   noP2P,
+	},
+	{
 		phrases: []string{"invalid device ordinal"},
 		kind:    Own,
 		meaning: "the rank asked for a GPU that it cannot see",
@@ -111,7 +133,7 @@ var table = []row{
 		},
 		kind:    Own,
 		meaning: "the rank sees no GPU",
-		fix:     "ask the scheduler or the container for GPUs (`srun --gpus-per-node`, `docker run --gpus all`), and check CUDA_VISIBLE_DEVICES",
+		fix:     "ask the scheduler or the container for GPUs (`srun --gpus-per-node`, nvidia.com/gpu or amd.com/gpu in a pod's limits, `docker run --gpus all`), and check CUDA_VISIBLE_DEVICES",
 	},
 	{
 		phrases: []string{
@@ -144,7 +166,31 @@ var table = []row{
 		phrases: []string{"Failed to bind NVLink SHARP"},
 		kind:    Own,
 		meaning: "NVLink SHARP cannot be set up",
-		fix:     "export NCCL_NVLS_ENABLE=0, or restart the fabric manager and reset that host's GPUs",
+		fix:     restartFabric,
+		avoid:   noNVLS,
+	},
+	{
+		library: []string{"Cuda failure"}, // before 2.27, NCCL has no words of its own for it
+		phrases: []string{"transport/nvls.cc"},
+		kind:    Own,
+		meaning: "NVLink SHARP cannot be set up",
+		fix:     restartFabric,
+		avoid:   noNVLS,
+	},
+	{
+		library: []string{"MNNVL"},
+		phrases: []string{"is available but not working", "is available but not supported"},
+		kind:    Own,
+		meaning: "NVLink between hosts cannot be set up",
+		fix:     "see with `nvidia-imex-ctl -N` that nvidia-imex runs on all hosts, and give the job a channel in /dev/nvidia-caps-imex-channels",
+		avoid:   "NCCL_MNNVL_ENABLE=0",
+	},
+	{
+		phrases: []string{"P2P is disabled between NVLINK connected GPUs"},
+		kind:    Own,
+		meaning: "two GPUs cannot use the NVLinks between them",
+		fix:     "read `nvidia-smi nvlink -s`, then " + restartFabric,
+		avoid:   noP2P,
 	},
 	{
 		phrases: []string{
@@ -152,7 +198,8 @@ var table = []row{
 		},
 		kind:    Own,
 		meaning: "two GPUs of a host cannot reach each other's memory",
-		fix:     "export NCCL_P2P_DISABLE=1, which is slower, or turn off PCI ACS and the IOMMU on that host",
+		fix:     "turn off PCI ACS and the IOMMU on that host",
+		avoid:   noP2P,
 	},
 
 	// The host.
@@ -166,10 +213,19 @@ var table = []row{
 		fix:     "give the container a larger /dev/shm (`docker run --shm-size 8g`; in Kubernetes, an emptyDir of medium Memory); outside one, set RemoveIPC=no in logind.conf",
 	},
 	{
+		library: []string{"Call to ibv_reg_mr", "Call to ibv_reg_dmabuf_mr"},
+		phrases: []string{"Bad address", "Invalid argument"},
+		kind:    Own,
+		meaning: "the RDMA device cannot use the GPU's memory",
+		fix:     "on that host, load nvidia-peermem again, built for the RDMA driver that is installed",
+		avoid:   "NCCL_NET_GDR_LEVEL=LOC",
+	},
+	{
 		phrases: []string{"Call to ibv_reg_mr", "Call to ibv_create_cq failed", "Call to ibv_create_qp failed"},
 		kind:    Own,
 		meaning: "RDMA cannot lock memory",
-		fix:     "raise the limit on locked memory: `ulimit -l unlimited`, or `docker run --ulimit memlock=-1`",
+		fix:     "raise the limit on locked memory: " + RaiseLockedMemory,
+		avoid:   noRDMA,
 	},
 	{
 		phrases: []string{
@@ -230,6 +286,21 @@ var table = []row{
 		kind:    Own,
 		meaning: "the script was started without a launcher",
 		fix:     "start it with `allsum run` or torchrun",
+	},
+	{
+		phrases: []string{"Failed to initialize any NET plugin"},
+		kind:    Own,
+		meaning: "NCCL cannot start the network that NCCL_NET names",
+		fix:     nameANetwork,
+		avoid:   noRDMA,
+	},
+	{
+		library: []string{"Error: network "}, // the same, before 2.27
+		phrases: []string{" not found."},
+		kind:    Own,
+		meaning: "NCCL cannot start the network that NCCL_NET names",
+		fix:     nameANetwork,
+		avoid:   noRDMA,
 	},
 	{
 		phrases: []string{"Mismatched NCCL version"},
@@ -297,13 +368,15 @@ var table = []row{
 		phrases: []string{"Call to ibv_modify_qp failed"},
 		kind:    Network,
 		meaning: "two RDMA ports cannot connect",
-		fix:     "read `allsum doctor` on both hosts, and check NCCL_IB_HCA and NCCL_IB_GID_INDEX; NCCL_IB_DISABLE=1 uses TCP, which is slower",
+		fix:     "read `allsum doctor` on both hosts, and check NCCL_IB_HCA and NCCL_IB_GID_INDEX",
+		avoid:   noRDMA,
 	},
 	{
 		phrases: []string{"Try selecting NICs of"},
 		kind:    Network,
 		meaning: "NCCL mixes InfiniBand and RoCE ports",
 		fix:     "list the ports of one kind in NCCL_IB_HCA",
+		avoid:   noRDMA,
 	},
 	{
 		phrases: []string{
@@ -313,6 +386,13 @@ var table = []row{
 		kind:    Network,
 		meaning: "an RDMA transfer failed: a link is down or drops packets, or the rank at its other end has died",
 		fix:     "read `allsum doctor` on both hosts for ports that are down or count errors; on a busy fabric, raise NCCL_IB_TIMEOUT",
+	},
+	{
+		library: []string{"NET/OFI"},
+		phrases: []string{"completed with error"},
+		kind:    Network,
+		meaning: "a transfer through libfabric failed: the fabric drops it, or the rank at its other end has died",
+		fix:     "for EFA, keep all hosts in one availability zone, and let their security group allow all traffic to and from itself",
 	},
 	{
 		library: nccl,

@@ -38,7 +38,7 @@ func (f failure) finding() report.Finding {
 	finding := report.Finding{
 		ID: findingIDs[cause.Kind], Severity: report.Error,
 		Summary: cmp.Or(cause.Meaning, f.headline()), Message: f.Text,
-		Fix: cmp.Or(cause.Fix, "remove the cause that the error gives; for SIGKILL, look for the OOM killer with `dmesg -T`"),
+		Fix: cmp.Or(cause.Advice(), "remove the cause that the error gives; for SIGKILL, look for the OOM killer with `dmesg -T`"),
 	}
 	if f.host != "" {
 		finding.Hosts = []string{f.host}

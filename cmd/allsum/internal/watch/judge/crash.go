@@ -136,7 +136,7 @@ func (s *analysis) crashed(ranks []int) *report.Finding {
 	lines := detailLines(ranks, func(rank int) []string { return s.Ranks[rank].stackLines() })
 	if first.Error != nil {
 		cause := first.Error.cause()
-		fix = cmp.Or(cause.Fix, "remove the cause that the error gives")
+		fix = cmp.Or(cause.Advice(), "remove the cause that the error gives")
 		if cause.Meaning != "" {
 			lines = append(lines, cause.Meaning)
 		}
@@ -167,5 +167,5 @@ func (s *analysis) networkError() *report.Finding {
 func (s *analysis) reported(id string, ranks []int) *report.Finding {
 	cause := s.Ranks[ranks[0]].Error.cause()
 	summary := fmt.Sprintf("%s %s: %s", s.name(ranks), oneOrMany(ranks, "reports", "report"), cause.Meaning)
-	return s.finding(id, nil, summary, detailLines(ranks, s.describeError), cause.Fix)
+	return s.finding(id, nil, summary, detailLines(ranks, s.describeError), cause.Advice())
 }

@@ -147,7 +147,7 @@ func (s *analysis) network() *report.Finding {
 	}
 	for _, text := range slices.Backward(texts) {
 		if cause, _ := causes.Of(text); cause.Kind == causes.Network {
-			fix = cause.Fix
+			fix = cause.Advice()
 		}
 	}
 	outcome := "it does not end"
