@@ -163,22 +163,46 @@ func TestUserSignalsReachTheRanksThatCatchThem(t *testing.T) {
 	ps[1].exits(143)
 }
 
-// suspend stops some processes and all their descendants for a time, as scontrol suspend does.
-func suspend(pause time.Duration, pids ...int) {
+func TestSignalFromSlurmArrivesOnce(t *testing.T) {
+	t.Parallel()
+	script := write(t, t.TempDir()+"/t.py", `
+import os, signal, time
+signal.signal(signal.SIGUSR1, lambda *_: print("usr1", 0))
+signal.signal(signal.SIGUSR2, lambda *_: print("usr2", 0))
+print("pid", os.getpid())
+time.sleep(600)
+`)
+	p := start(t, nil, "SLURM_JOB_ID=1", "PYTHON_EXEC="+need.Peer(t, "torch", "python"), allsum, "run", script)
+	p.pids("pid", 1)
+	signalTrees(syscall.SIGUSR1, p.cmd.Process.Pid) // as scancel does, if Slurm tracks all processes
+	p.pids("usr1", 1)
+	time.Sleep(200 * time.Millisecond) // a second delivery would come before that of the next signal
+	p.signal(syscall.SIGUSR2)          // as scancel --batch does
+	p.pids("usr2", 1)
+	p.signal(syscall.SIGTERM)
+	if n := len(p.exits(143).pids("usr1", 1)); n != 1 {
+		t.Errorf("the rank got the signal %d times", n)
+	}
+}
+
+// signalTrees signals some processes and all their descendants.
+func signalTrees(sig syscall.Signal, pids ...int) {
 	tree := procgroup.ReadTree()
 	for i := 0; i < len(pids); i++ {
 		for _, child := range tree[pids[i]] {
 			pids = append(pids, child.PID)
 		}
 	}
-	for _, sig := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGCONT} {
-		for _, pid := range pids {
-			_ = syscall.Kill(pid, sig) // it may have ended
-		}
-		if sig == syscall.SIGSTOP {
-			time.Sleep(pause)
-		}
+	for _, pid := range pids {
+		_ = syscall.Kill(pid, sig) // it may have ended
 	}
+}
+
+// suspend stops jobs for a time, as scontrol suspend does.
+func suspend(pause time.Duration, launchers ...int) {
+	signalTrees(syscall.SIGSTOP, launchers...)
+	time.Sleep(pause)
+	signalTrees(syscall.SIGCONT, launchers...)
 }
 
 func TestSuspendedJobGoesOn(t *testing.T) {

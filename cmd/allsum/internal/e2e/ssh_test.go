@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/internal/testenv/gputest"
 	"github.com/allsum-go/allsum/internal/testenv/need"
 	"github.com/allsum-go/allsum/internal/testenv/netns"
 )
@@ -253,6 +254,18 @@ func TestLibrariesVariablesReachTheHosts(t *testing.T) {
 	bench(t, c.login, "all_reduce --backend cpu --hosts b:2 -e 8 -b 8 --env ALLSUM_TRANSPORT=tcp", c.ssh).exits(0).shows("tcp")
 }
 
+func TestHostsCountTheirGPUsWithTheLaunchersLibraries(t *testing.T) {
+	t.Parallel()
+	c, double := newCluster(t), gputest.Double(t)
+	args := []string{c.ssh, allsum, "run", "--hosts", "b", "--nproc", "gpu", "-x", gputest.GPUs + "=3", "-x", double[0], "sh", "-c", "echo $RANK"}
+	start(t, c.login, slices.Concat(double, args)...).exits(0).prints("0", "1", "2")
+}
+
+func TestMissingSSHBlamesNoHost(t *testing.T) {
+	t.Parallel()
+	check(t, nil, "--json --hosts localhost,far --ssh /absent/ssh").exits(1).checkReport().finds("job.launch", "", "install an ssh client")
+}
+
 func TestCheckLeavesOutHostsOnWhichItCannotStart(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
@@ -288,9 +301,11 @@ func TestAddressThatKeepsHostsApartIsNamed(t *testing.T) {
 	c := newCluster(t)
 	const flags = "--rdzv-conf timeout=2 "
 	local := run(t, c.login, flags+"--hosts b,c --master-addr localhost", "true", c.ssh)
+	wrong := run(t, c.login, flags+"--hosts b,c --master-addr 10.77.0.1", "true", c.ssh)
 	translate(c.login, "10.77.0.100", c.b.IP)
 	nft(c.b, "ip saddr "+c.c.IP+" drop")
 	run(t, c.login, flags+"--hosts 10.77.0.100,c", "true", c.ssh).exits(1, "its address is translated", "host networking")
+	wrong.exits(1, "10.77.0.1 is no address of b")
 	if local.exits(1, "localhost is a loopback address"); strings.Contains(local.stderr.String(), "allow TCP") {
 		t.Error("a firewall is blamed")
 	}

@@ -13,11 +13,12 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/subproc"
 )
 
-// Agent returns at once, unless [Run] started this process as an agent or as its
-// guard: then it does that work, and exits. Call it first in main, or in TestMain.
-// It calls countGPUs only if the job's Procs ask for GPUs.
-func Agent(countGPUs func() (int, error)) {
-	agentHelper.Serve(func(launcher *subproc.Parent[request, event]) error { return runAgent(launcher, countGPUs) })
+// Agent returns at once, unless [Run] started this process as an agent or as one of
+// its helpers: then it does that work, and exits. Call it first in main, or in TestMain.
+// It calls count only if the job's Procs ask for GPUs.
+func Agent(count func() (int, error)) {
+	serveCounter(count)
+	agentHelper.Serve(runAgent)
 	if !subproc.StartedAs("guard") {
 		return
 	}
@@ -39,7 +40,7 @@ func runGuard() error {
 	return procgroup.Guard(agentHelper.Relay(), signals)
 }
 
-func runAgent(parent *subproc.Parent[request, event], countGPUs func() (int, error)) error {
+func runAgent(parent *subproc.Parent[request, event]) error {
 	if err := parent.Send(event{Protocol: protocol}); err != nil {
 		return err
 	}
@@ -68,10 +69,11 @@ func runAgent(parent *subproc.Parent[request, event], countGPUs func() (int, err
 		n.launcher.stop(interrupted(n.Host, sig.(syscall.Signal)))
 	}()
 	n.launcher.node.Store(int64(n.Job.NodeRank))
+	n.noteOwnUserSignals()
 	go n.launcher.readRequests(n.assignment)
 	go n.launcher.writeEvents()
 
-	outcome := n.run(countGPUs)
+	outcome := n.run()
 	n.launcher.send(event{Outcome: &outcome})
 	<-n.launcher.open.Done()
 	return nil

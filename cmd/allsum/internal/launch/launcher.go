@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -73,13 +74,24 @@ type launcher struct {
 	giveUp    <-chan time.Time // ends the wait for the pending nodes
 }
 
+// isLocal reports whether a host needs no ssh. With a port, localhost may be a container.
+func (l *launcher) isLocal(host hostfile.Host) bool {
+	return host.Port == 0 && (host.Name == l.host || isLoopback(host.Name))
+}
+
 // startAgents starts an agent on every host.
 func (l *launcher) startAgents(ctx context.Context, hosts []hostfile.Host) *Failure {
+	needsSSH := slices.ContainsFunc(hosts, func(h hostfile.Host) bool { return !l.isLocal(h) })
+	if _, err := findProgram(l.job.SSH[0]); err != nil && needsSSH { // no host of the job is at fault
+		f := failf(NoStart, "", "cannot run ssh on %s: %v", l.host, err)
+		f.Fix = "install an ssh client, or name one with --ssh"
+		return f
+	}
 	startCtx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	self := sync.OnceValues(describeSelf)
 	start := func(host hostfile.Host) (*agentConn, error) {
-		if host.Port == 0 && (host.Name == l.host || isLoopback(host.Name)) {
+		if l.isLocal(host) {
 			return startAgent(startCtx, host, nil, l.hooks.Stdin)
 		}
 		binary, err := self()

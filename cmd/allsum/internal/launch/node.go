@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -23,14 +24,16 @@ type node struct {
 	conn        *coordinatorConn
 	dial        dialStatus // as last sent to the launcher
 
+	fromSlurm map[syscall.Signal]*atomic.Pointer[time.Time] // see noteOwnUserSignals
+
 	watch        *nodeWatch // of the current attempt
 	outcome      Outcome
 	disconnected bool // from the coordinator
 }
 
-func (n *node) run(countGPUs func() (int, error)) Outcome {
+func (n *node) run() Outcome {
 	var problem *Failure
-	n.plan, problem = makePlan(n.assignment, countGPUs)
+	n.plan, problem = makePlan(n.assignment)
 	defer n.plan.logs.removeIfTemporary()
 	if problem != nil && n.Job.Nodes == 1 {
 		return Outcome{Failure: problem}

@@ -109,11 +109,12 @@ func failf(code fault.Code, host, format string, args ...any) *Failure {
 }
 
 func nodeLost(node int, host, why string) *Failure {
-	if node == OnArrival { // it has no number yet
-		return failf(NodeLost, host, "lost a node (%s): %s", host, why)
+	f := failf(NodeLost, host, "lost a node (%s): %s", host, why)
+	if node != OnArrival { // it has its number
+		f.Text = fmt.Sprintf("lost node %d (%s): %s", node, host, why)
+		f.Nodes = []int{node}
 	}
-	f := failf(NodeLost, host, "lost node %d (%s): %s", node, host, why)
-	f.Nodes = []int{node}
+	f.Fix = "see whether " + host + " is up and on the network, and what ended allsum there: the scheduler's log or `dmesg -T` may tell"
 	return f
 }
 

@@ -24,12 +24,12 @@ type plan struct {
 	logs    logDir
 }
 
-func makePlan(part assignment, countGPUs func() (int, error)) (plan, *Failure) {
+func makePlan(part assignment) (plan, *Failure) {
 	job := part.Job
 	fail := func(err error) (plan, *Failure) { return plan{}, cannotStart(part.Host, err) }
 	var p plan
 	var err error
-	if p.procs, err = job.Procs.count(job.Nodes, countGPUs); err != nil {
+	if p.procs, err = job.Procs.count(job.Nodes); err != nil {
 		f := cannotStart(part.Host, err)
 		f.Reason = fault.Unavailable
 		return plan{}, f
@@ -76,7 +76,7 @@ func cannotStart(host string, err error) *Failure {
 	return f
 }
 
-func (p Procs) count(nodes int, countGPUs func() (int, error)) (int, error) {
+func (p Procs) count(nodes int) (int, error) {
 	if p.N > 0 || !p.GPUs && !p.CPUs {
 		return max(p.N, 1), nil
 	}

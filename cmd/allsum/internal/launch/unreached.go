@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -103,20 +104,22 @@ func shortName(host string) string {
 	return name
 }
 
-// translatedFix returns a fix if the launcher knows the first host by an address that it does not have.
-func translatedFix(ctx context.Context, first hostfile.Host, ownAddrs []string) string {
-	name := first.Name[strings.LastIndexByte(first.Name, '@')+1:]
-	ips := lookUp(ctx, name)
-	for _, ip := range ips {
-		if slices.Contains(ownAddrs, ip.String()) || !isRoutable(ip) && first.Port == 0 {
-			return ""
-		}
+// translatedFix returns a fix if the first host is known by an address that it does not have.
+func (l *launcher) translatedFix(ctx context.Context) string {
+	first, own := l.job.Hosts[0], l.master.Addrs
+	name := cmp.Or(l.job.MasterAddr, first.Name[strings.LastIndexByte(first.Name, '@')+1:])
+	ips := lookUp(ctx, name) // it has none if only ssh knows the name
+	isOwn := func(ip netip.Addr) bool {
+		return slices.Contains(own, ip.String()) || !isRoutable(ip) && first.Port == 0
 	}
-	if len(ips) == 0 { // the name may be one that only ssh knows
+	switch {
+	case len(ips) == 0 || slices.ContainsFunc(ips, isOwn):
 		return ""
+	case l.job.MasterAddr != "":
+		return fmt.Sprintf("%s is no address of %s, the first host: correct or drop --master-addr; %s", name, first.Name, natFix)
 	}
 	return fmt.Sprintf("ssh reaches %s at %s, but its own addresses are %s, so its address is translated: %s",
-		name, ips[0], strings.Join(ownAddrs, ", "), natFix)
+		name, ips[0], strings.Join(own, ", "), natFix)
 }
 
 // unreached says who is at fault if some of a launcher's hosts have not reached the
@@ -130,8 +133,8 @@ func (l *launcher) unreached() *Failure {
 	case f == nil:
 	case isLoopback(l.job.MasterAddr):
 		f.Hosts = nil // the flag is at fault
-	case l.job.MasterAddr == "" && l.agents[0].remote() && f.Hosts[0] == l.job.Hosts[0].Name:
-		if fix := translatedFix(ctx, l.job.Hosts[0], l.master.Addrs); fix != "" {
+	case f.Hosts[0] == l.job.Hosts[0].Name: // no host has reached it
+		if fix := l.translatedFix(ctx); fix != "" {
 			f.Fix = fix + "; otherwise, " + f.Fix
 		}
 	}

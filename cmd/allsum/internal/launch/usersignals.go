@@ -2,7 +2,9 @@ package launch
 
 import (
 	"fmt"
+	"os"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -37,20 +39,60 @@ func (c *coordinator) onUserSignal(from *participant, sig syscall.Signal) {
 	c.broadcast(message{Signal: sig})
 }
 
-// passSignal sends a user signal to the ranks that catch it. It would kill the others.
+// noteOwnUserSignals records, in a job of Slurm's, when the agent itself gets a user signal.
+// Slurm has then sent it to every process of the step, and the ranks must not get it twice.
+func (n *node) noteOwnUserSignals() {
+	if os.Getenv("SLURM_JOB_ID") == "" {
+		return
+	}
+	n.fromSlurm = map[syscall.Signal]*atomic.Pointer[time.Time]{}
+	for _, sig := range n.Job.userSignals() {
+		last := new(atomic.Pointer[time.Time])
+		last.Store(new(time.Time))
+		n.fromSlurm[sig] = last
+		signals := make(chan os.Signal, 1)
+		notify(signals, sig)
+		go func() {
+			for range signals {
+				last.Store(new(time.Now()))
+			}
+		}()
+	}
+}
+
+// sentBySlurm reports whether Slurm is giving the ranks a signal that has just arrived.
+func (n *node) sentBySlurm(sig syscall.Signal) bool {
+	last := n.fromSlurm[sig]
+	if last == nil {
+		return false
+	}
+	time.Sleep(sameSignalTime / 2) // it may reach this node later than another
+	return time.Since(*last.Load()) < sameSignalTime
+}
+
+// passSignal sends a user signal to the ranks that catch it, in the background. It would kill the others.
 func (n *node) passSignal(ranks []*rank, sig syscall.Signal) {
 	if sig != syscall.SIGUSR1 && sig != syscall.SIGUSR2 { // it came over the network
 		return
 	}
-	var missed []int
-	tree := procgroup.ReadTree()
+	rankOf := map[int]int{} // by process id
 	for _, r := range ranks {
-		if r.exitedAt.IsZero() && !tree.SignalHandlers(r.PID, sig) {
-			missed = append(missed, r.Rank)
+		rankOf[r.PID] = r.Rank
+	}
+	go func() {
+		if n.sentBySlurm(sig) {
+			return
 		}
-	}
-	if len(missed) > 0 {
-		n.launcher.noticeLater(fmt.Sprintf("%s was not passed to %s on %s: no handler for it was found",
-			signalName(sig), lists.Ranks(missed), n.Host))
-	}
+		var missed []int
+		tree := procgroup.ReadTree()
+		for _, child := range tree[os.Getpid()] {
+			if rank, ok := rankOf[child.PID]; ok && !tree.SignalHandlers(child.PID, sig) {
+				missed = append(missed, rank)
+			}
+		}
+		if len(missed) > 0 {
+			n.launcher.notice(fmt.Sprintf("%s was not passed to %s on %s: no handler for it was found",
+				signalName(sig), lists.Ranks(lists.Distinct(missed)), n.Host))
+		}
+	}()
 }
