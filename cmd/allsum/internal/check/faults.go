@@ -70,7 +70,7 @@ func knownFix(text string) string {
 	if !known || cause.Kind != causes.Own && cause.Kind != causes.Network {
 		return ""
 	}
-	return cause.Meaning + ": " + cause.Fix
+	return cause.Meaning + ": " + cause.Advice()
 }
 
 // faultHeadline says in a few words what a fault is, and whose.

@@ -15,6 +15,8 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/subproc"
 	"github.com/allsum-go/allsum/gpu"
 	gpubackend "github.com/allsum-go/allsum/internal/backend/gpu"
+	"github.com/allsum-go/allsum/internal/backend/gpu/dl"
+	"github.com/allsum-go/allsum/internal/backend/gpu/nccl"
 	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/conformance"
 	"github.com/allsum-go/allsum/internal/job/fault"
@@ -45,16 +47,19 @@ type gpuRequest struct {
 
 // A gpuResult is all that a child has learned so far.
 type gpuResult struct {
-	Devices int // that it can open
-	Info    gpu.Info
-	Stub    string // the CUDA toolkit's stub library, if the search found it before the driver
+	Devices  int // that it can open
+	Info     gpu.Info
+	Stub     string // the CUDA toolkit's stub library, if the search found it before the driver
+	OpenTime time.Duration
 
+	NCCL     nccl.Notes
 	Data     dataResult
 	Links    linkResult  // on rank 0
 	IPC      *dataResult // if that test ran
 	IPCError string
 
 	Error   string       // why this rank's child got no further
+	Hung    bool         // Error says that it did not respond in time
 	Verdict *fault.Fault // why the children's job failed
 }
 
@@ -67,7 +72,9 @@ func Child() { gpuHelper.Serve(serveGPURequests) }
 func serveGPURequests(parent *subproc.Parent[gpuRequest, gpuResult]) error {
 	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP) // the parent decides when to stop
 	request, _ := parent.Receive()                                 // the process exits if the parent has gone
+	began := time.Now()
 	device, result := request.open()
+	result.OpenTime = time.Since(began)
 	if err := parent.Send(result); err != nil || result.failed() {
 		return err
 	}
@@ -90,8 +97,25 @@ func (r gpuRequest) open() (device *allsum.Device, result gpuResult) {
 		result.Error = err.Error()
 		return nil, result
 	}
-	result.Stub = gpubackend.Of(coll.Opaque[*coll.DeviceRef](*device)).Driver.Stub()
+	result.Stub = inner(device).Driver.Stub()
+	inner(device).KeepInterface = true // test what the user's job will do
+	shortenRetries(result.Info.Library)
 	return device, result
+}
+
+func inner(device *allsum.Device) *gpubackend.Device {
+	return gpubackend.Of(coll.Opaque[*coll.DeviceRef](*device))
+}
+
+// shortenRetries makes NCCL give up a connection, and say why, after 5.5 s of sleeps.
+// By default it sleeps for a minute. The user's own values stay.
+func shortenRetries(library string) {
+	user := nccl.UserSettings(library)
+	for _, name := range []string{"NCCL_IB_MQP_RETRY_CNT", "NCCL_SOCKET_RETRY_CNT"} {
+		if user(name) == "" {
+			dl.Setenv(name, "10")
+		}
+	}
 }
 
 // test runs the tests on the open GPU, and adds their outcomes to result.
@@ -101,6 +125,7 @@ func (r gpuRequest) test(result *gpuResult) {
 	r.Config.Logger.Info(fmt.Sprintf("opened %s at %s, with %s %s from %s",
 		info.Model, info.BusID, info.Library, info.LibraryVersion, info.LibraryPath))
 	err := r.runJob(&result.Data, &result.Links)
+	result.NCCL = inner(r.Config.Device).Lib.Notes()
 	switch verdict, isVerdict := errors.AsType[*fault.Fault](err); {
 	case isVerdict:
 		result.Verdict = verdict
@@ -129,6 +154,7 @@ func (r gpuRequest) runJob(data *dataResult, links *linkResult) error {
 		return err
 	}
 	*data, err = verifyCollectives(ctx, g, r.Elements, r.Config.Logger, conformance.Arrays)
+	data.OnGPU = true
 	if err == nil && r.Links.Measure && links != nil {
 		ctx, cancel := context.WithDeadline(context.Background(), r.Links.Deadline)
 		defer cancel()
@@ -185,5 +211,5 @@ func (c gpuChild) response(ctx context.Context, g *allsum.Group, deadline time.T
 			return gpuResult{}, err
 		}
 	}
-	return gpuResult{Error: "it hung while " + doing}, nil
+	return gpuResult{Error: "it hung while " + doing, Hung: true}, nil
 }

@@ -19,6 +19,10 @@ var (
 		id:  report.WrongData,
 		fix: "do not use these hosts; check their memory, and the error counters of their NICs and cables (`ethtool -S`)",
 	}
+	wrongGPUData = findingKind{
+		id:  report.WrongData,
+		fix: "do not use these GPUs; read `nvidia-smi -q -d ECC` and the Xid errors in `dmesg -T`, and between hosts the NICs' error counters",
+	}
 	requireTransport = findingKind{
 		id:  "require.transport",
 		fix: "check that the hardware is there and that no setting turns it off; NCCL_DEBUG=INFO shows what NCCL chose",
@@ -29,6 +33,7 @@ var (
 type dataResult struct {
 	conformance.Result
 	Transports []string
+	OnGPU      bool `json:",omitempty"`
 }
 
 // runData runs every collective on host memory, and verifies the results.
@@ -80,7 +85,11 @@ func (b *reportBuilder) judgeData(all []dataResult, where string) string {
 		first := slices.MinFunc(receivers, func(x, y int) int { return all[x].Wrong[0].Case - all[y].Wrong[0].Case })
 		message := fmt.Sprintf("on rank %d, %s, %v; %s in all, on %s", first, where, all[first].Wrong[0], count, lists.Ranks(receivers))
 		culprits, source := b.locateWrongData(all)
-		b.add(wrongData.finding("wrong data "+cmp.Or(source, "on "+lists.Ranks(receivers)), message), culprits...)
+		kind := wrongData
+		if all[first].OnGPU {
+			kind = wrongGPUData
+		}
+		b.add(kind.finding("wrong data "+cmp.Or(source, "on "+lists.Ranks(receivers)), message), culprits...)
 	}
 	return fmt.Sprintf("%d cases %s, %s", all[0].Cases, where, count)
 }
@@ -143,9 +152,19 @@ func (b *reportBuilder) usedTransport(name string) bool {
 func (b *reportBuilder) judgeTransports() {
 	used := cmp.Or(strings.Join(b.Transports, ", "), "no transport")
 	for _, name := range b.requiredTransports {
-		if !b.usedTransport(name) {
-			b.add(requireTransport.finding("the required transport "+name+" was not used",
-				fmt.Sprintf("--require-transport %s, but the data took %s", name, used)))
+		if b.usedTransport(name) {
+			continue
 		}
+		f := requireTransport.finding("the required transport "+name+" was not used",
+			fmt.Sprintf("--require-transport %s, but the data took %s", name, used))
+		switch {
+		case b.Backend == CPU && (name == "rdma" || name == "p2p"):
+			f.Fix = "run the check on GPUs, with --backend nccl: only NCCL uses " + name
+		case len(b.Hosts) == 1 && (name == "rdma" || name == "tcp"):
+			f.Fix = "start ranks on two hosts or more: within one, data does not take the network"
+		case len(b.Hosts) == b.WorldSize && (name == "shm" || name == "p2p"):
+			f.Fix = "start two ranks or more on a host: " + name + " joins the ranks of one host"
+		}
+		b.add(f)
 	}
 }

@@ -83,6 +83,7 @@ func (b *reportBuilder) judgeFacts(all []*hostFacts) []report.Finding {
 		rules.Hosts(b.Hosts, b.Backend != CPU),
 		rules.Counters(b.Hosts, countersAfter),
 		rules.Transport(b.Hosts, b.Transports, lists.Distinct(b.requiredTransports)),
+		rules.SlowPaths(b.Hosts, b.gpu.paths),
 	)
 }
 

@@ -8,40 +8,35 @@ import (
 	"strings"
 	"time"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/check/rules"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	gpubackend "github.com/allsum-go/allsum/internal/backend/gpu"
 	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
+const orWithoutGPUs = "; or test without GPUs by --backend cpu"
+
 var (
 	gpuUnavailable = findingKind{
-		id:  report.GPUUnavailable,
-		fix: "supply what is missing (--nccl-lib names NCCL's file), or test without GPUs by --backend cpu",
+		id: report.GPUUnavailable,
+		fix: "supply what is missing: a driver, NCCL (--nccl-lib names its file), or GPUs for the job " +
+			"(`srun --gpus-per-node`, nvidia.com/gpu in a pod's limits, `docker run --gpus all`)" + orWithoutGPUs,
 	}
 	gpuFailed    = findingKind{id: "gpu.failed", fix: "run again with -v and NCCL_DEBUG=INFO, and on that host look for Xid errors with `dmesg -T`"}
-	gpuIPCFailed = findingKind{id: "gpu.ipc-failed", fix: "give each rank a GPU, or have them use NCCL: gpu.WithOnlyNCCL, or --backend nccl in allsum bench"}
+	gpuIPCFailed = findingKind{id: "gpu.ipc-failed", fix: "if it timed out, raise --timeout-seconds; else give each rank a GPU, or have them use NCCL: gpu.WithOnlyNCCL, or --backend nccl in allsum bench"}
 	gpuStub      = findingKind{id: "gpu.stub", severity: report.Warning, fix: "take that directory off LD_LIBRARY_PATH"}
-	requireGPUs  = findingKind{id: "require.gpus", fix: "start a rank for each GPU, and check CUDA_VISIBLE_DEVICES"}
+	requireGPUs  = findingKind{id: "require.gpus", fix: "start a rank for each GPU, ask the scheduler or the container for all of them, and check CUDA_VISIBLE_DEVICES"}
 )
-
-// fallbacks are the settings that are tried when NCCL hangs or fails, the smallest
-// change first. The hint says what is wrong if the test then passes.
-var fallbacks = []struct{ settings, hint string }{
-	{"NCCL_P2P_DISABLE=1", "GPU-to-GPU transfers are broken: turn off PCI ACS and the IOMMU, and check the fabric manager"},
-	{"NCCL_SHM_DISABLE=1", "shared memory is broken: give the container a larger /dev/shm (`docker run --shm-size 1g`)"},
-	{"NCCL_IB_DISABLE=1", "RDMA is broken: read `allsum doctor` on the hosts, and check NCCL_IB_HCA and NCCL_IB_GID_INDEX"},
-	{"NCCL_P2P_DISABLE=1 NCCL_SHM_DISABLE=1", "no one of these was enough"},
-	{"NCCL_P2P_DISABLE=1 NCCL_SHM_DISABLE=1 NCCL_IB_DISABLE=1", "no one of these was enough"},
-}
 
 // A gpuSummary is what the report builder keeps about the job's GPUs.
 type gpuSummary struct {
-	whySkipped string     // why the backend is the CPU's, once that is decided
-	count      int        // of distinct GPUs in use
-	numbers    []int      // for each rank, the number of its GPU among those in use on its host
-	useByHost  []gpuUse   // for the facts stage
-	links      linkResult // for the links stage
+	whySkipped string            // why the backend is the CPU's, once that is decided
+	count      int               // of distinct GPUs in use
+	numbers    []int             // for each rank, the number of its GPU among those in use on its host
+	useByHost  []gpuUse          // for the facts stage
+	paths      []rules.NCCLPaths // of each host, for the facts stage; nil unless the test has ended
+	links      linkResult        // for the links stage
 }
 
 // A gpuUse is how many GPUs the ranks of a host use, and the most that one of them can see.
@@ -90,8 +85,15 @@ func runGPU(ctx context.Context, c *checker) (string, error) {
 	}
 	earlierFindings := len(c.report.Findings)
 	detail := c.report.judgeGPUTest(all)
-	if anyFailed(all) && c.group.Size() > 1 && !slices.ContainsFunc(all, misconfigured) {
-		err = c.tryFallbacks(ctx, end, c.report.Findings[earlierFindings:])
+	if !slices.ContainsFunc(all, gpuResult.bad) || c.group.Size() == 1 || slices.ContainsFunc(all, misconfigured) {
+		return detail, nil
+	}
+	cause, _ := ncclCause(all)
+	trials, err := c.tryFallbacks(ctx, end, all, cause)
+	for i := earlierFindings; i < len(c.report.Findings); i++ {
+		if f := &c.report.Findings[i]; f.Severity == report.Error && f.ID != requireTransport.id {
+			trials.explain(f, cause)
+		}
 	}
 	return detail, err
 }
@@ -101,33 +103,6 @@ func anyFailed(all []gpuResult) bool { return slices.ContainsFunc(all, gpuResult
 // misconfigured reports whether a child failed before NCCL started, so that no fallback can help.
 func misconfigured(r gpuResult) bool {
 	return r.Verdict != nil && r.Verdict.Code == fault.CodeBadConfig
-}
-
-// tryFallbacks looks for the first fallback with which the test passes, and adds
-// the outcome to the findings of the test that failed.
-func (c *checker) tryFallbacks(ctx context.Context, end time.Time, findings []report.Finding) error {
-	bad := func(r gpuResult) bool { return r.failed() || len(r.Data.Wrong) > 0 }
-	for i, fallback := range fallbacks {
-		c.progress("gpu: again with " + fallback.settings)
-		c.log.Info("trying again with " + fallback.settings)
-		timeout := time.Until(end) / time.Duration(len(fallbacks)-i)
-		all, _, err := c.testGPUs(ctx, fallback.settings, time.Now().Add(timeout))
-		if err != nil {
-			return err
-		}
-		if slices.ContainsFunc(all, bad) { // in opening or in testing
-			continue
-		}
-		for j := range findings {
-			findings[j].Summary += ", and passes with " + fallback.settings
-			findings[j].Fix = "export " + fallback.settings + " (tested; it is slower); " + fallback.hint
-		}
-		return nil
-	}
-	for j := range findings {
-		findings[j].Message += "; it passes no better with P2P, shared memory or RDMA off"
-	}
-	return nil
 }
 
 // testGPUs has each rank's child open its GPU, with a fallback's settings or none. If
@@ -191,6 +166,9 @@ func (b *reportBuilder) judgeChildErrors(all []gpuResult, kind findingKind, head
 		if texts[i] != "" {
 			finding := kind.finding(headline+" on "+lists.Ranks(ranks), strings.TrimPrefix(texts[i], headline+": "))
 			finding.Fix = cmp.Or(knownFix(texts[i]), finding.Fix)
+			if kind == gpuUnavailable {
+				finding.Fix = strings.TrimSuffix(finding.Fix, orWithoutGPUs) + orWithoutGPUs
+			}
 			b.add(finding, ranks...)
 			found = true
 		}
@@ -263,15 +241,30 @@ func (b *reportBuilder) judgeGPUTest(all []gpuResult) string {
 	var data []dataResult
 	for _, r := range all {
 		if r.Verdict != nil {
-			b.verdict(r.Verdict, "on the GPUs, ")
+			b.judgeGPUVerdict(*r.Verdict, all)
 			return unfinished
 		}
 		data = append(data, r.Data)
 	}
 	detail := b.judgeData(data, "on "+report.Count(b.gpu.count, "GPU")) + b.judgeIPCTest(all)
 	b.judgeTransports()
+	b.judgeNVLS(all)
+	b.gpu.paths = b.ncclPaths(all)
 	b.gpu.links = all[0].Links
 	return detail
+}
+
+// ncclPaths returns how NCCL connected the ranks of each host.
+func (b *reportBuilder) ncclPaths(all []gpuResult) []rules.NCCLPaths {
+	paths := make([]rules.NCCLPaths, len(b.Hosts))
+	for rank, r := range all {
+		p := &paths[b.hostOf[rank]]
+		p.GPUs = b.gpu.useByHost[b.hostOf[rank]].used
+		p.Model = r.Info.Model
+		p.Transports = lists.Distinct(slices.Concat(p.Transports, r.Data.Transports))
+		p.GPUDirect = p.GPUDirect || r.NCCL.GPUDirect
+	}
+	return paths
 }
 
 // judgeIPCTest judges the test through CUDA IPC, if it ran, and returns what to

@@ -47,7 +47,7 @@ func gpuCluster(size int) []report.Host {
 			})
 			h.RDMA = append(h.RDMA, hostinfo.Port{
 				Device: fmt.Sprint("mlx5_", n), Number: 1, State: "active", Layer: "Ethernet", Gbit: 400,
-				PCIe: hostinfo.Lanes{Up: 16, Of: 16}, Node: fmt.Sprint("uverbs", n), GIDs: []hostinfo.GID{{Index: 0}, {Index: 3}},
+				PCIe: hostinfo.Lanes{Up: 16, Of: 16}, Node: fmt.Sprint("uverbs", n), GIDs: []hostinfo.GID{{Index: 0}, {Index: 3, RoCE: 2, Addr: netip.MustParseAddr("192.0.2.1")}},
 			})
 		}
 		h.RDMA = append(h.RDMA, hostinfo.Port{Device: "mlx5_10", Number: 1, State: "down", Layer: "InfiniBand", Gbit: 10})

@@ -12,33 +12,29 @@ import (
 
 const rdmaTurnedOff = "rdma.turned-off"
 
-// minLockedMemory is the lowest acceptable limit on locked memory. NCCL's manual says
-// to lift it; the defaults that break RDMA are from 64 KiB to 64 MiB.
-const minLockedMemory = 256 << 20
-
 // Transport compares the transports that NCCL used with the RDMA ports that the
 // hosts have, and names what keeps NCCL from using those. That is an error if
 // required has "rdma". Used may be empty.
 func Transport(hosts []report.Host, used, required []string) []report.Finding {
 	sockets := slices.Contains(used, "nccl/socket")
-	verbs := slices.Contains(used, "nccl/ib")
-	// A plug-in, as for EFA, uses the ports in its own way.
+	rdma := slices.Contains(used, "nccl/ib")
+	// An unknown plug-in may use the ports in its own way.
 	plugin := slices.ContainsFunc(used, func(name string) bool {
 		kind, nccl := strings.CutPrefix(name, "nccl/")
 		return nccl && !slices.Contains([]string{"p2p", "shm", "nvls", "collnet", "socket", "ib"}, kind)
 	})
 	var findings []report.Finding
-	if sockets || !verbs && !plugin {
+	if sockets || !rdma && !plugin {
 		needed := slices.Contains(required, "rdma")
 		findings = socketFallbackCauses(hosts, sockets, needed)
 		if len(findings) == 0 && sockets && len(hosts) > 1 && !slices.ContainsFunc(hosts, lacksPorts) {
 			findings = rule{
 				id: "rdma.unused", fatal: needed, summary: "NCCL took sockets, though RDMA ports are active",
-				fix: "install ibverbs-providers if `ibv_devinfo` lists no port, and aws-ofi-nccl for EFA; else read the NET/IB lines of NCCL_DEBUG=INFO",
+				fix: "install ibverbs-providers if `ibv_devinfo` lists no port; for EFA, put aws-ofi-nccl on LD_LIBRARY_PATH; else read the NET/IB lines of NCCL_DEBUG=INFO",
 			}.finding(nil, "every host has an active RDMA port, its device node and libibverbs, but NCCL sent data over sockets")
 		}
 	}
-	return slices.Concat(findings, rdmaObstacles(hosts, verbs))
+	return slices.Concat(findings, rdmaObstacles(hosts, rdma))
 }
 
 func lacksPorts(h report.Host) bool { return h.Facts == nil || len(activePorts(h.Facts)) == 0 }
@@ -68,7 +64,7 @@ func socketFallbackCauses(hosts hostList, sockets, needed bool) []report.Finding
 	return slices.Concat(findings,
 		cause(rule{
 			id: rdmaTurnedOff, summary: "a setting turns RDMA off",
-			fix: "unset it, or correct it; it may come from /etc/nccl.conf or ~/.nccl.conf",
+			fix: "unset it, or correct it; it may come from /etc/nccl.conf or ~/.nccl.conf (rccl.conf with AMD's GPUs)",
 		}, func(h *hostinfo.Host) string { return textIf(sockets || needed || len(h.GPUs) > 0, "%s", turnedOff(h)) }),
 		cause(rule{
 			id: "rdma.no-device-node", summary: "RDMA's device node is not usable",
@@ -88,57 +84,33 @@ func socketFallbackCauses(hosts hostList, sockets, needed bool) []report.Finding
 	)
 }
 
-// rdmaObstacles names what makes RDMA fail or run slowly once NCCL has chosen it.
-func rdmaObstacles(hosts hostList, used bool) []report.Finding {
-	// ready limits a symptom to the hosts on which NCCL would choose RDMA.
-	ready := func(symptom func(*hostinfo.Host) string) func(*hostinfo.Host) string {
-		return func(h *hostinfo.Host) string {
-			if len(usablePorts(h)) == 0 || turnedOff(h) != "" {
-				return ""
-			}
-			return symptom(h)
-		}
-	}
-	return slices.Concat(
-		rule{
-			id: "rdma.gid-index", summary: "NCCL_IB_GID_INDEX names no address",
-			fix: "unset NCCL_IB_GID_INDEX: NCCL 2.21 and later choose the GID themselves. `allsum doctor` lists the GIDs",
-		}.check(hosts, ready(func(h *hostinfo.Host) string {
-			index, err := strconv.Atoi(h.Settings["NCCL_IB_GID_INDEX"])
-			return describeEach(usablePorts(h), func(p hostinfo.Port) string {
-				has := slices.ContainsFunc(p.GIDs, func(g hostinfo.GID) bool { return g.Index == index })
-				return textIf(err == nil && index >= 0 && len(p.GIDs) > 0 && !has, "%s has no GID %d", p.Name(), index)
-			})
-		})),
-		rule{
-			id: "limit.locked-memory", summary: "too little memory can be locked for RDMA",
-			fix: "`ulimit -l unlimited`; `docker run --ulimit memlock=-1`; for slurmd or containerd, LimitMEMLOCK=infinity in its unit",
-		}.check(hosts, ready(func(h *hostinfo.Host) string {
-			return textIf(h.Limits.Locked.Under(minLockedMemory) && loaded(h.Verbs).Error == "",
-				"the limit on locked memory is %s, and RDMA locks all its buffers", h.Limits.Locked.Bytes())
-		})),
-		rule{
-			id: "rdma.no-gpudirect", summary: "GPUDirect RDMA is missing", fix: "`modprobe nvidia-peermem`, or install the driver's open kernel module",
-		}.check(hosts, ready(func(h *hostinfo.Host) string {
-			capable := slices.ContainsFunc(h.GPUs, func(g hostinfo.GPU) bool { return !strings.Contains(g.Model, "GeForce") })
-			return textIf(used && capable && h.GPUDirect == hostinfo.NoGPUDirect,
-				"nvidia-peermem is not loaded and the driver has no DMA-BUF, so RDMA copies through host memory")
-		})),
-	)
-}
-
 // turnedOff returns the setting that keeps NCCL from a host's active ports, if one does.
 func turnedOff(h *hostinfo.Host) string {
-	disabled, _ := strconv.ParseInt(h.Settings["NCCL_IB_DISABLE"], 0, 64) // NCCL too takes only numbers
+	is := func(name string, values ...string) string {
+		value := h.Settings[name]
+		return textIf(slices.Contains(values, strings.ToLower(value)), "%s is %s", name, value)
+	}
+	if slices.ContainsFunc(activePorts(h), isEFA) {
+		return cmp.Or(is("NCCL_NET", "socket"), is("NCCL_NET_PLUGIN", "none"), is("FI_PROVIDER", "tcp", "sockets"))
+	}
 	return cmp.Or(
-		textIf(disabled != 0, "NCCL_IB_DISABLE is %s", h.Settings["NCCL_IB_DISABLE"]),
-		textIf(strings.EqualFold(h.Settings["NCCL_NET"], "Socket"), "NCCL_NET is %s", h.Settings["NCCL_NET"]),
+		is("NCCL_NET", "socket"),
 		textIf(len(chosenPorts(h)) == 0, "NCCL_IB_HCA=%s selects no active port", h.Settings["NCCL_IB_HCA"]),
+		textIf(isSet(h, "NCCL_IB_DISABLE"), "NCCL_IB_DISABLE is %s (which only a plug-in would ignore)", h.Settings["NCCL_IB_DISABLE"]),
 	)
 }
 
+// isSet reports whether a setting is a number other than 0. NCCL too takes only numbers.
+func isSet(h *hostinfo.Host, name string) bool {
+	number, _ := strconv.ParseInt(h.Settings[name], 0, 64)
+	return number != 0
+}
+
+// isEFA tells the ports that NCCL uses through aws-ofi-nccl, which ignores all NCCL_IB_ settings.
+func isEFA(p hostinfo.Port) bool { return p.Layer == "EFA" }
+
 func chosenPorts(h *hostinfo.Host) []hostinfo.Port {
-	return slices.DeleteFunc(activePorts(h), func(p hostinfo.Port) bool { return !hcaSelects(h.Settings["NCCL_IB_HCA"], p) })
+	return slices.DeleteFunc(activePorts(h), func(p hostinfo.Port) bool { return !isEFA(p) && !hcaSelects(h.Settings["NCCL_IB_HCA"], p) })
 }
 
 func usablePorts(h *hostinfo.Host) []hostinfo.Port {

@@ -60,18 +60,16 @@ func TestSocketsDespiteRDMA(t *testing.T) {
 	onlyFinding(t, Transport(hosts[2:], overSockets, needRDMA), "") // the requirement's own finding says all
 }
 
-func TestObstaclesToRDMA(t *testing.T) {
-	for _, c := range []hostFault{
-		{"GID", func(h *hostinfo.Host) { h.RDMA[1].GIDs[1].Index = 7 }, "rdma.gid-index", "mlx5_1:1 has no GID 3"},
-		{"locked", func(h *hostinfo.Host) { *h.Limits.Locked = 8 << 20 }, "limit.locked-memory", "8 MiB"},
-		{"GPUDirect", func(h *hostinfo.Host) { h.GPUDirect = hostinfo.NoGPUDirect }, "rdma.no-gpudirect", "nvidia-peermem"},
-	} {
-		t.Run(c.name, func(t *testing.T) {
-			hosts := gpuCluster(4)
-			c.inject(hosts[2].Facts)
-			onlyFinding(t, Transport(hosts, overRDMA, needRDMA), "warning "+c.want+" [n2]", c.phrase)
-		})
-	}
+func TestSettingsForInfiniBandDoNotApplyToEFA(t *testing.T) {
+	hosts := gpuCluster(1)
+	h := hosts[0].Facts
+	eachPort(func(p *hostinfo.Port) { p.Layer, p.GIDs = "EFA", nil })(h)
+	h.GPUDirect = hostinfo.NoGPUDirect // EFA has a module of its own
+	h.Settings["NCCL_IB_DISABLE"] = "1"
+	h.Settings["NCCL_IB_HCA"] = "none"
+	onlyFinding(t, Transport(hosts, nil, nil), "")
+	h.Settings["FI_PROVIDER"] = "tcp"
+	onlyFinding(t, Transport(hosts, nil, nil), "warning rdma.turned-off [n0]", "FI_PROVIDER is tcp")
 }
 
 func TestHCASelects(t *testing.T) {
