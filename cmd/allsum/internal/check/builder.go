@@ -20,6 +20,7 @@ type reportBuilder struct {
 	requiredTransports []string       // by any rank
 	strict             bool           // some rank has --strict
 	gpu                gpuSummary
+	factsNotTested     []string
 }
 
 func newReportBuilder(opts Options, size int) *reportBuilder {

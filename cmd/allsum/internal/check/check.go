@@ -69,6 +69,8 @@ type checker struct {
 	probe *networkProbe      // nil in a job of one host
 	facts chan hostinfo.Host // nil except on a host's first rank
 
+	ownFacts *rankFacts // nil until a stage has needed the facts
+
 	err  error // why the check cannot go on, if a stage has failed
 	stop bool  // the group works, but a stage found that the later ones make no sense
 	// refused says why the flags do not fit the job. It wraps allsum.ErrConfig, and all ranks have the same.

@@ -17,10 +17,21 @@ var gpuIdle = findingKind{
 	fix: "give each rank a GPU of its own: check CUDA_VISIBLE_DEVICES, and the launcher's binding of GPUs",
 }
 
-// hostFacts is what a host's first rank sends to rank 0, once the tests have run.
-type hostFacts struct {
-	Facts         hostinfo.Host     // from the start of the check
-	CountersAfter hostinfo.Counters // the error counters at its end
+// rankFacts is what a rank sends to rank 0.
+type rankFacts struct {
+	// A host's first rank has these.
+	Host          *hostinfo.Host    `json:",omitempty"` // from the start of the check
+	CountersAfter hostinfo.Counters `json:",omitempty"` // the error counters at its end
+
+	// Another rank has these if the first cannot see all of the host's GPUs.
+	GPUs []hostinfo.GPU `json:",omitempty"`
+}
+
+// A factsVerdict is what rank 0 concludes from all ranks' facts.
+type factsVerdict struct {
+	Findings   []report.Finding
+	NotChecked []string // what the facts lack
+	UnusedGPUs []string // one item for the list of what was not tested, or none
 }
 
 // startCollectingFacts collects this host's facts in the background, since GPUs can
@@ -42,62 +53,134 @@ func (c *checker) startCollectingFacts(ctx context.Context) {
 	}()
 }
 
+// awaitFacts sets c.ownFacts, unless that is done. All ranks call it together.
+func (c *checker) awaitFacts(ctx context.Context) error {
+	if c.ownFacts != nil {
+		return nil
+	}
+	c.ownFacts = new(rankFacts)
+	seesOnlySome := false
+	if c.facts != nil {
+		h := <-c.facts
+		c.ownFacts.Host = &h
+		seesOnlySome = len(h.GPUs) > 0 && len(h.GPUs) < h.GPUsOnBus
+	}
+	if c.report.Backend == CPU {
+		return nil
+	}
+	// A cgroup may show each rank only its own GPU, as under Slurm's --gpus-per-task.
+	all, err := allGather(ctx, c.group, seesOnlySome)
+	if err == nil && c.facts == nil && all[c.report.host(c.cfg.Rank).Ranks[0]] {
+		c.ownFacts.GPUs = hostinfo.CollectGPUs(ctx)
+	}
+	return err
+}
+
 // runFacts has rank 0 judge each host's facts, and compare the hosts.
 func runFacts(ctx context.Context, c *checker) (string, error) {
-	var mine *hostFacts
-	if c.facts != nil {
-		mine = &hostFacts{Facts: <-c.facts}
-		mine.CountersAfter = mine.Facts.CountersNow()
-	}
-	all, err := gather(ctx, c.group, mine)
-	if err != nil {
+	if err := c.awaitFacts(ctx); err != nil {
 		return "", err
 	}
-	var findings []report.Finding
-	if c.cfg.Rank == 0 {
-		findings = c.report.judgeFacts(all)
-	}
-	findings, err = broadcast(ctx, c.group, findings)
-	if err != nil {
-		return "", err
-	}
-	if len(findings) == 0 {
-		return "nothing odd in the hosts' facts", nil
-	}
-	c.report.addForHosts(findings)
-	return report.Count(len(findings), "finding") + " in the hosts' facts", nil
-}
-
-// judgeFacts takes an entry for each rank. It puts the facts into the report, and
-// returns the findings in them.
-func (b *reportBuilder) judgeFacts(all []*hostFacts) []report.Finding {
-	countersAfter := make([]hostinfo.Counters, len(b.Hosts))
-	for i, host := range b.Hosts {
-		if h := all[host.Ranks[0]]; h != nil {
-			b.Hosts[i].Facts = &h.Facts
-			countersAfter[i] = h.CountersAfter
+	if h := c.ownFacts.Host; h != nil {
+		c.ownFacts.CountersAfter = h.CountersNow()
+		if slices.ContainsFunc(h.GPUs, func(g hostinfo.GPU) bool { return g.PCIeIdle }) {
+			h.MergeGPUs(hostinfo.CollectGPUs(ctx)) // the tests have woken them
 		}
 	}
-	return slices.Concat(
-		b.idleGPUs(),
-		rules.Hosts(b.Hosts, b.Backend != CPU),
-		rules.Counters(b.Hosts, countersAfter),
-		rules.Transport(b.Hosts, b.Transports, lists.Distinct(b.requiredTransports)),
-		rules.SlowPaths(b.Hosts, b.gpu.paths),
-	)
+	all, err := gather(ctx, c.group, *c.ownFacts)
+	if err != nil {
+		return "", err
+	}
+	var verdict factsVerdict
+	if c.cfg.Rank == 0 {
+		verdict = c.report.judgeFacts(all)
+	}
+	verdict, err = broadcast(ctx, c.group, verdict)
+	if err != nil {
+		return "", err
+	}
+	c.report.addForHosts(verdict.Findings)
+	c.report.factsNotTested = slices.Concat(verdict.UnusedGPUs, verdict.NotChecked)
+	incomplete := ""
+	if len(verdict.NotChecked) > 0 {
+		incomplete = "; some were not checked"
+	}
+	if len(verdict.Findings) == 0 && incomplete == "" {
+		return "nothing odd in the hosts' facts", nil
+	}
+	return report.Count(len(verdict.Findings), "finding") + " in the hosts' facts" + incomplete, nil
 }
 
-// idleGPUs warns of hosts where ranks share a GPU while another GPU has no rank. It
-// needs the facts, because those also list the GPUs that CUDA_VISIBLE_DEVICES hides.
+func factsNotTested(b *reportBuilder, _ bool) []string { return b.factsNotTested }
+
+// setFacts takes an entry for each rank, and puts the facts into the report.
+func (b *reportBuilder) setFacts(all []rankFacts) {
+	for i, host := range b.Hosts {
+		facts := cmp.Or(all[host.Ranks[0]].Host, new(hostinfo.Host))
+		var others []hostinfo.GPU
+		for _, rank := range host.Ranks[1:] {
+			others = append(others, all[rank].GPUs...)
+		}
+		if len(others) > 0 {
+			facts.MergeGPUs(others)
+		}
+		b.Hosts[i].Facts = facts
+	}
+}
+
+// judgeFacts is setFacts, and returns the verdict on the facts.
+func (b *reportBuilder) judgeFacts(all []rankFacts) factsVerdict {
+	b.setFacts(all)
+	countersAfter := make([]hostinfo.Counters, len(b.Hosts))
+	for i, host := range b.Hosts {
+		countersAfter[i] = all[host.Ranks[0]].CountersAfter
+	}
+	return factsVerdict{
+		Findings: slices.Concat(
+			b.idleGPUs(),
+			rules.Hosts(b.Hosts, b.Backend != CPU),
+			rules.Counters(b.Hosts, countersAfter),
+			rules.Transport(b.Hosts, b.Transports, lists.Distinct(b.requiredTransports)),
+			rules.SlowPaths(b.Hosts, b.gpu.paths),
+		),
+		NotChecked: rules.NotChecked(b.Hosts, b.Backend != CPU),
+		UnusedGPUs: b.unusedGPUs(),
+	}
+}
+
+// gpusPresent returns how many GPUs the job could use on a host. It needs the facts,
+// because those also list the GPUs that CUDA_VISIBLE_DEVICES hides.
+func (b *reportBuilder) gpusPresent(host int) int {
+	present := b.gpu.useByHost[host].visible
+	if facts := b.Hosts[host].Facts; facts != nil {
+		present = max(present, len(facts.GPUs))
+	}
+	return present
+}
+
+// unusedGPUs says how many GPUs had no rank, and where.
+func (b *reportBuilder) unusedGPUs() []string {
+	var hosts []string
+	unused := 0
+	for i, use := range b.gpu.useByHost {
+		if n := b.gpusPresent(i) - use.used; n > 0 {
+			unused += n
+			hosts = append(hosts, b.Hosts[i].Name)
+		}
+	}
+	if unused == 0 {
+		return nil
+	}
+	return []string{rules.OnHosts(report.Count(unused, "GPU")+" that no rank used", hosts)}
+}
+
+// idleGPUs warns of hosts where ranks share a GPU while another GPU has no rank.
 func (b *reportBuilder) idleGPUs() []report.Finding {
 	var hosts []string
 	var example string
 	for i, use := range b.gpu.useByHost {
 		host := b.Hosts[i]
-		present := use.visible
-		if host.Facts != nil {
-			present = max(present, len(host.Facts.GPUs))
-		}
+		present := b.gpusPresent(i)
 		if use.used < len(host.Ranks) && use.used < present {
 			hosts = append(hosts, host.Name)
 			example = cmp.Or(example, fmt.Sprintf("on %s, %d ranks use %d of %d GPUs", host.Name, len(host.Ranks), use.used, present))

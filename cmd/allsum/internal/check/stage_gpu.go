@@ -34,6 +34,7 @@ type gpuSummary struct {
 	whySkipped string            // why the backend is the CPU's, once that is decided
 	count      int               // of distinct GPUs in use
 	numbers    []int             // for each rank, the number of its GPU among those in use on its host
+	buses      []string          // and its bus id
 	useByHost  []gpuUse          // for the facts stage
 	paths      []rules.NCCLPaths // of each host, for the facts stage; nil unless the test has ended
 	links      linkResult        // for the links stage
@@ -135,11 +136,10 @@ func (c *checker) testGPUs(ctx context.Context, settings string, end time.Time) 
 		request.IPC = c.report.gpu.count == 1 && len(all) > 1 && c.report.Backend == NCCL
 		if c.Links.Measure {
 			end = end.Add(workDeadline(ctx).Sub(end) / 2) // the links may use half of the fallbacks' time
-			request.Links = gpuLinksRequest{Links: c.Links, Deadline: end.Add(-margin)}
-			if c.cfg.Rank == 0 {
-				request.Links.Hosts = withoutFacts(c.report.Hosts)
-				request.Links.GPUs = c.report.gpu.numbers
+			if request.Links, err = c.requestGPULinks(ctx); err != nil {
+				return nil, true, err
 			}
+			request.Links.Deadline = end.Add(-margin)
 		}
 	}
 	child.Send(request)
@@ -219,6 +219,7 @@ func (b *reportBuilder) listGPUs(all []gpuResult) {
 	}
 	b.gpu.count = len(byGPU(lists.UpTo(len(all))))
 	b.gpu.numbers = make([]int, len(all))
+	b.gpu.buses = make([]string, len(all))
 	b.gpu.useByHost = make([]gpuUse, len(b.Hosts))
 	for i, host := range b.Hosts {
 		use := &b.gpu.useByHost[i]
@@ -226,6 +227,7 @@ func (b *reportBuilder) listGPUs(all []gpuResult) {
 			use.used++
 			for _, rank := range ranks {
 				b.gpu.numbers[rank] = number
+				b.gpu.buses[rank] = all[rank].Info.BusID
 				use.visible = max(use.visible, all[rank].Devices)
 			}
 		}

@@ -3,14 +3,15 @@ package check
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/check/rules"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/netprobe"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/internal/lists"
 )
 
 func skipLinks(c *checker) string {
@@ -82,8 +83,30 @@ type gpuLinksRequest struct {
 	Deadline time.Time
 
 	// Only rank 0 gets these, since it plans the rounds.
-	Hosts []report.Host
-	GPUs  []int // for each rank, the number of its GPU on its host
+	Hosts []report.Host // of their facts, only the GPUs
+	GPUs  []int         // for each rank, the number of its GPU among those in use on its host
+	Buses []string      // and its bus id
+}
+
+// requestGPULinks returns this rank's request, without its deadline. All ranks call it
+// together, since rank 0 needs the hosts' facts to tell which links are alike.
+func (c *checker) requestGPULinks(ctx context.Context) (gpuLinksRequest, error) {
+	r := gpuLinksRequest{Links: c.Links}
+	if err := c.awaitFacts(ctx); err != nil {
+		return r, err
+	}
+	all, err := gather(ctx, c.group, *c.ownFacts)
+	if err != nil || c.cfg.Rank != 0 {
+		return r, err
+	}
+	c.report.setFacts(all)
+	r.GPUs = c.report.gpu.numbers
+	r.Buses = c.report.gpu.buses
+	for _, host := range c.report.Hosts {
+		host.Facts = &hostinfo.Host{GPUsOnBus: host.Facts.GPUsOnBus, GPUs: host.Facts.GPUs}
+		r.Hosts = append(r.Hosts, host)
+	}
+	return r, nil
 }
 
 // run measures between the hosts' first ranks, and then between the GPUs of each host.
@@ -92,6 +115,7 @@ func (r gpuLinksRequest) run(ctx context.Context, g *allsum.Group) (all linkResu
 	if len(r.Hosts) > 1 {
 		noInterface := func(netprobe.Pair) string { return "" }
 		betweenHosts = []linkSet{linksBetweenHosts(r.Hosts, "nccl", r.Links, noInterface)}
+		betweenHosts[0].SeparateNVLinkDomains()
 	}
 	// measure runs one test on all ranks. Only rank 0 has sets.
 	measure := func(label string, sets []linkSet, bytes int) error {
@@ -120,16 +144,15 @@ func joinDetails(first, second string) string { return strings.Trim(first+"; "+s
 func (r gpuLinksRequest) linksWithinHosts() []linkSet {
 	var sets []linkSet
 	for i, host := range r.Hosts {
-		set := linkSet{Measured: rules.Measured{Hosts: r.Hosts, Over: "nccl", Host: i}}
-		for _, rank := range host.Ranks {
-			if !slices.Contains(set.GPUs, r.GPUs[rank]) {
-				set.GPUs = append(set.GPUs, r.GPUs[rank])
-				set.ranks = append(set.ranks, rank)
-			}
+		var ranks []int
+		var buses []string
+		_, byGPU := lists.GroupBy(host.Ranks, func(rank int) int { return r.GPUs[rank] })
+		for _, sharing := range byGPU {
+			ranks = append(ranks, sharing[0])
+			buses = append(buses, r.Buses[sharing[0]])
 		}
-		if len(set.ranks) > 1 {
-			set.LinkMatrix = rules.NewLinkMatrix(len(set.ranks), r.All, 0)
-			sets = append(sets, set)
+		if len(ranks) > 1 {
+			sets = append(sets, linkSet{rules.BetweenGPUs(r.Hosts, i, buses, r.All), ranks})
 		}
 	}
 	return sets

@@ -157,6 +157,7 @@ func measureInGroup(t *testing.T, timeout time.Duration) (r linkResult) {
 			if rank == 0 {
 				request.Hosts = []report.Host{{Name: "a", Ranks: []int{0, 2, 3}}, {Name: "b", Ranks: []int{1}}}
 				request.GPUs = []int{0, 0, 0, 1}
+				request.Buses = make([]string, 4)
 			}
 			mine, err := request.run(t.Context(), g)
 			if err != nil {
@@ -201,6 +202,7 @@ func linksOnGPU(ctx context.Context, cfg allsum.Config, args []string) (err erro
 		if g.Rank() == 0 {
 			request.Hosts = []report.Host{{Name: "a", Ranks: []int{0}}, {Name: "b", Ranks: []int{1}}}
 			request.GPUs = []int{0, 0}
+			request.Buses = make([]string, 2)
 		}
 		r, err := request.run(ctx, g)
 		jobtest.Notify(fmt.Sprintf("measured %d, by %v: %+v", len(r.Links), g.Transports(), r))

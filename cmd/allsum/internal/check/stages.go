@@ -20,7 +20,7 @@ var stages = []stage{
 	{name: "data", run: runData, notTested: ifSkipped("collectives")},
 	{name: "gpu", run: runGPU, skip: skipGPU, notTested: gpuNotTested},
 	{name: "links", run: runLinks, skip: skipLinks, notTested: ifSkipped("the speed of links")},
-	{name: "facts", run: runFacts},
+	{name: "facts", run: runFacts, notTested: factsNotTested},
 }
 
 // A stage is one part of a check. All ranks run it together.

@@ -62,6 +62,39 @@ func TestCheckWarnsOfAnOddMTU(t *testing.T) {
 	checkEach(t, hosts, 0, "--strict").findsOnly(0)
 }
 
+func TestCheckNamesAnInterfaceWithoutACarrier(t *testing.T) {
+	t.Parallel()
+	network := netns.New(t, 3)
+	for i, h := range network.Hosts {
+		h.AddInterface("eth1", fmt.Sprintf("10.78.0.%d/24", i+1))
+	}
+	network.Switch.Run("ip", "link", "set", "to-c-eth1", "down")
+	eventually(t, "the loss of the carrier", func() bool { return strings.Contains(network.Hosts[2].Run("ip", "link", "show", "eth1"), "state DOWN") })
+	v := checkEach(t, network.Hosts, 0, "").tells("warning hosts.interface-down [c]", "eth1 is down or has no carrier", "2 other hosts in 10.78.0.0/24")
+	v.findsOnly(1)
+	if v.Findings[0].Interface != "eth1" {
+		t.Errorf("got %+v", v.Findings)
+	}
+}
+
+func TestFactsThatCannotBeReadAreNoPass(t *testing.T) {
+	t.Parallel()
+	hosts := netns.New(t, 2).Hosts
+	tree := hosttest.Tree{}
+	state := tree.Port(0, 0, "InfiniBand", "200 Gb/sec (4X HDR)") + "/state"
+	equip(t, hosts[0], hosttest.Tree{})
+	equip(t, hosts[1], tree.Remove(state))
+	hosts[1].Run("mkfifo", "/"+state) // which blocks its reader
+
+	doctor := examine(t, hosts[1], "--strict")
+	v := checkEach(t, hosts, 1, "--strict").tells("warning hosts.not-checked [b]", "RDMA ports: no answer in time")
+	v.findsOnly(1)
+	if facts := v.Stages[len(v.Stages)-1]; !slices.Contains(v.NotTested, "RDMA ports on b (no answer in time)") || strings.Contains(facts.Detail, "nothing odd") {
+		t.Errorf("not tested: %q; %+v", v.NotTested, facts)
+	}
+	doctor.exits(1).shows("FAIL some facts could not be read on b", "not checked RDMA ports: no answer in time")
+}
+
 func TestCheckWarnsOfOddSettings(t *testing.T) {
 	t.Parallel()
 	hosts := netns.New(t, 3).Hosts

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -216,6 +215,8 @@ const (
 	maxLinkKinds    = 8
 	maxNameBytes    = 512 // of a host
 	maxLabelBytes   = 64  // of an id, a severity or a transport
+
+	maxNotTestedBytes = 2048 // of one thing that was not tested; it may name a host
 )
 
 // checkLimits returns an error for the first limit that a saved report exceeds.
@@ -226,7 +227,8 @@ func (r *Report) checkLimits() error {
 		checkCount("stages", len(r.Stages), maxItems),
 		checkCount("transports", len(r.Transports), maxItems),
 		checkCount("things not tested", len(r.NotTested), maxItems),
-		checkLength("word", maxLabelBytes, slices.Concat(r.Transports, r.NotTested)...),
+		checkLength("word", maxLabelBytes, r.Transports...),
+		checkLength("text", maxNotTestedBytes, r.NotTested...),
 	)
 	if err != nil {
 		return err
