@@ -118,6 +118,10 @@ func TestFaultyMachinesAreNamed(t *testing.T) {
 			machineCase{machine: alike(hosttest.H100), ranks: 3, flags: "--links", plant: sets("DOUBLE_GBIT=gpus=36,5=12", "CUDA_VISIBLE_DEVICES=4,5,6")},
 			"error link.slow-gpu [a]", "from GPU 4,5,6",
 		},
+		"a lone H100 host's port is down": {
+			machineCase{machine: alike(hosttest.H100), ranks: 2, plant: func(m *hosttest.Machine) { m.Down("sys/class/infiniband/mlx5_3/ports/1") }},
+			"warning rdma.gpu-port [a]", "mlx5_3:1 is down",
+		},
 		"all NVLinks are down on one of two hosts": {
 			machineCase{machine: alike(hosttest.H100), hosts: 2, ranks: 1, plant: sets("DOUBLE_FAULT=nvlinks_down")},
 			"warning gpu.nvlink [b]", "has 0 NVLinks up where others of its model have 18",

@@ -21,6 +21,8 @@ func (m machine) amdGPUs(h *Host) {
 			Index: index, Bus: bus, Model: cmp.Or(m.text(dir+"product_name"), "AMD GPU "+m.text(dir+"device")),
 			PCIe: m.amdLanes(bus), XGMI: parseXGMILinks(m.text(dir + "xgmi_num_links")), ECC: m.amdECC(dir),
 		}
+		// A graphics card, which has no ECC, narrows its link whenever it is idle.
+		g.PCIeIdle = g.ECC == nil && g.XGMI.Of == 0 && g.pcieReduced()
 		if mode := m.text(dir + "current_compute_partition"); mode != "SPX" && strings.HasSuffix(mode, "PX") {
 			g.Partition = mode
 		}
@@ -30,7 +32,7 @@ func (m machine) amdGPUs(h *Host) {
 		h.skip(PartGPUs, "this process may use none of their nodes in /dev/dri")
 		return
 	}
-	h.skip("the GPUs' throttling", "not read for AMD's")
+	h.skip("the GPUs' throttling and PCIe speed", "not read for AMD's")
 }
 
 // amdLanes returns the lanes between a GPU and its slot. Most of AMD's GPUs have a PCIe

@@ -91,7 +91,7 @@ func TestInfiniBandNode(t *testing.T) {
 	if h.GPUsOnBus != 8 || len(h.GPUs) != 8 || len(h.RDMA) != 9 || h.Driver != "580.65.06" || h.GPUDirect != PeerMemory || h.Verbs == nil || h.NotChecked != nil {
 		t.Fatalf("got %+v", h)
 	}
-	same(t, h.RDMA[2], Port{Device: "mlx5_2", Number: 1, State: "active", Layer: "InfiniBand", Gbit: 400, PCIe: Lanes{8, 16}, Node: "uverbs2"})
+	same(t, h.RDMA[2], Port{Device: "mlx5_2", Number: 1, State: "active", Layer: "InfiniBand", Gbit: 400, PCIe: Lanes{8, 16}, RootPort: "0000:30:01.0", Node: "uverbs2"})
 	for i, g := range h.GPUs {
 		same(t, g.NIC+" "+g.NICVia, fmt.Sprintf("mlx5_%d:1 switch", i))
 	}
@@ -104,7 +104,7 @@ func TestInfiniBandNode(t *testing.T) {
 	same(t, topic(h, "rdma")[8:], []string{"mlx5_10:1: down, Ethernet, PCIe x16, uverbs10", "GPUDirect: peermem"})
 
 	text, err := json.Marshal(h)
-	if err != nil || len(text) > 4608 {
+	if err != nil || len(text) > 5120 {
 		t.Errorf("%d bytes of JSON, error %v", len(text), err)
 	}
 	var back Host

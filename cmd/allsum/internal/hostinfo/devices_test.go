@@ -63,6 +63,12 @@ func TestLanesAreThoseOfTheSlot(t *testing.T) {
 	same(t, m.inSlot(hosttest.GPUBus(1), Lanes{4, 16}), Lanes{4, 16})
 }
 
+func TestPCIeGenerationOfAPort(t *testing.T) {
+	tree := hosttest.InfiniBand(1).Put("sys/class/infiniband/mlx5_0/device", "current_link_speed", "8.0 GT/s PCIe", "max_link_speed", "32 GT/s")
+	tree.Put(tree.Dir(tree.BridgeAbove("0000:14:00.0")), "max_link_speed", "16.0 GT/s PCIe")
+	same(t, topic(machineOf(tree).collect(t.Context(), Options{}), "rdma")[0], "mlx5_0:1: active, InfiniBand, 400 Gbit/s, PCIe x16, PCIe generation 3 of 4, uverbs0")
+}
+
 func TestAMDGPUs(t *testing.T) {
 	tree := hosttest.MI300X().Remove("dev/dri/renderD184")
 	tree.Put(tree.Dir(hosttest.GPUBus(1)), "current_compute_partition", "CPX", "xgmi_num_links", "01 00 01 00 01 01 01 01 ", "ras/umc_err_count", "ue: 1\nce: 0")
@@ -76,7 +82,7 @@ func TestAMDGPUs(t *testing.T) {
 		"1: AMD Instinct MI300X OAM, 0000:23:00.0, partitioned as CPX, PCIe x16, XGMI to 6 of 7 GPUs, uncorrected ECC errors: 1, nearest bnxt_re1:1 (one PCIe switch)",
 		"2: AMD GPU 0x74a1, 0000:33:00.0, PCIe x8 of x16, XGMI to 7 of 7 GPUs, ECC not reported, nearest bnxt_re2:1 (one PCIe switch)",
 	})
-	same(t, h.NotChecked, []string{"the GPUs' throttling: not read for AMD's", "the health of some GPUs: this job cannot see 1 of the 8 on the PCI bus"})
+	same(t, h.NotChecked, []string{"the GPUs' throttling and PCIe speed: not read for AMD's", "the health of some GPUs: this job cannot see 1 of the 8 on the PCI bus"})
 }
 
 func TestEFAPorts(t *testing.T) {

@@ -99,13 +99,13 @@ type GPU struct {
 	Throttled []Throttle `json:"throttled_by,omitempty"`
 	ECC       *ECC       `json:"ecc,omitempty"`
 
-	PCIe           Lanes  `json:"pcie_lanes,omitzero"`       // of those that both the GPU and its slot have
-	PCIeIdle       bool   `json:"pcie_idle,omitempty"`       // some lanes are down, but the GPU is saving power
-	PCIeGeneration int    `json:"pcie_generation,omitempty"` // the highest that both the GPU and its slot have
-	RootPort       string `json:"pcie_root_port,omitempty" redact:"-"`
-	NUMA           int    `json:"numa_node,omitempty"`
-	NIC            string `json:"nic,omitempty"`                // the nearest active RDMA port, or else interface
-	NICVia         string `json:"nic_via,omitempty" redact:"-"` // the closest thing that both share: "switch", "bridge", "node" or "system"
+	PCIe           Lanes      `json:"pcie_lanes,omitzero"` // of those that both the GPU and its slot have
+	PCIeGeneration Generation `json:"pcie_generation,omitzero"`
+	PCIeIdle       bool       `json:"pcie_idle,omitempty"` // the link is narrow or slow, but the GPU may be saving power
+	RootPort       string     `json:"pcie_root_port,omitempty" redact:"-"`
+	NUMA           int        `json:"numa_node,omitempty"`
+	NIC            string     `json:"nic,omitempty"`                // the nearest active RDMA port, or else interface
+	NICVia         string     `json:"nic_via,omitempty" redact:"-"` // the closest thing that both share: "switch", "bridge", "node" or "system"
 
 	NVLinks     Lanes          `json:"nvlinks,omitzero"`
 	NVSwitch    bool           `json:"nvswitch,omitempty"`                // its NVLinks lead to switches
@@ -141,6 +141,12 @@ type Lanes struct {
 	Of int `json:"of"`
 }
 
+// A Generation says at which generation of PCIe a link runs, and the highest that both its ends have.
+type Generation struct {
+	Now int `json:"now"`
+	Of  int `json:"of"`
+}
+
 // ECC is the state of a GPU's memory. The counts begin when the driver is loaded.
 type ECC struct {
 	Corrected     uint64 `json:"corrected,omitempty"`
@@ -163,15 +169,17 @@ const (
 
 // A Port is a port of an RDMA device.
 type Port struct {
-	Device    string  `json:"device"`
-	Number    int     `json:"port"`
-	State     string  `json:"state" redact:"-"`      // "active", "down", "init" or "armed"
-	Layer     string  `json:"link_layer" redact:"-"` // "InfiniBand", "Ethernet" or "EFA"
-	Gbit      float64 `json:"rated_gbit_per_s"`
-	PCIe      Lanes   `json:"pcie_lanes,omitzero"`
-	Node      string  `json:"device_node,omitempty"`         // the file in /dev/infiniband, if sysfs names one
-	NodeError string  `json:"device_node_trouble,omitempty"` // why that cannot be used; empty if it can
-	GIDs      []GID   `json:"gids,omitempty"`                // of an active RoCE port
+	Device         string     `json:"device"`
+	Number         int        `json:"port"`
+	State          string     `json:"state" redact:"-"`      // "active", "down", "init" or "armed"
+	Layer          string     `json:"link_layer" redact:"-"` // "InfiniBand", "Ethernet" or "EFA"
+	Gbit           float64    `json:"rated_gbit_per_s"`
+	PCIe           Lanes      `json:"pcie_lanes,omitzero"`
+	PCIeGeneration Generation `json:"pcie_generation,omitzero"`
+	RootPort       string     `json:"pcie_root_port,omitempty" redact:"-"`
+	Node           string     `json:"device_node,omitempty"`         // the file in /dev/infiniband, if sysfs names one
+	NodeError      string     `json:"device_node_trouble,omitempty"` // why that cannot be used; empty if it can
+	GIDs           []GID      `json:"gids,omitempty"`                // of an active RoCE port
 }
 
 // Name returns the port's name as in NCCL_IB_HCA, such as "mlx5_0:1".

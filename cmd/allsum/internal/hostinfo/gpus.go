@@ -70,7 +70,7 @@ func (m machine) placeGPUs(h *Host) {
 		g.RootPort = own.rootPort()
 		g.NUMA = own.numa
 		g.PCIe = m.inSlot(g.Bus, g.PCIe)
-		g.PCIeIdle = g.PCIeIdle && g.PCIe.Up < g.PCIe.Of
+		g.PCIeIdle = g.PCIeIdle && g.pcieReduced()
 		best := -1
 		for _, nic := range nics {
 			score, via := own.nearness(nic)
@@ -81,6 +81,11 @@ func (m machine) placeGPUs(h *Host) {
 		}
 		taken[g.NIC]++
 	}
+}
+
+// pcieReduced reports whether the GPU's link is narrower or slower than it can be.
+func (g GPU) pcieReduced() bool {
+	return g.PCIe.Up < g.PCIe.Of || g.PCIeGeneration.Now < g.PCIeGeneration.Of
 }
 
 // missingGPUs returns the GPUs on the bus that are of the same model as one that NVML

@@ -19,7 +19,7 @@ import (
 func healthy(index int, bus string) GPU {
 	return GPU{
 		Index: index, Model: "NVIDIA H100 80GB HBM3", Bus: bus, Celsius: 35,
-		PCIe: Lanes{16, 16}, NVLinks: Lanes{18, 18}, NVSwitch: true, Fabric: new(Fabric), ECC: new(ECC),
+		PCIe: Lanes{16, 16}, PCIeGeneration: Generation{4, 4}, NVLinks: Lanes{18, 18}, NVSwitch: true, Fabric: new(Fabric), ECC: new(ECC),
 	}
 }
 
@@ -70,7 +70,7 @@ func TestFaultyGPU(t *testing.T) {
 			g.NVSwitch, g.Fabric = false, nil
 		}},
 		{dir, "needs_reboot", func(g *GPU) { g.Recovery = Reboot }},
-		{dir, "idle", func(g *GPU) { g.PCIe.Up, g.PCIeIdle = 4, true }},
+		{dir, "idle", func(g *GPU) { g.PCIe.Up, g.PCIeGeneration.Now, g.PCIeIdle = 4, 1, true }},
 		{dir, "nvlinks_down", func(g *GPU) { g.NVLinks.Up, g.NVSwitch = 0, false }},
 		{dir, "no_fabric_manager", func(g *GPU) { g.Fabric.Error = "its registration does not end" }},
 		{dir, "fabric_failed", func(g *GPU) { g.Fabric.Error = "its registration failed with Unknown Error" }},

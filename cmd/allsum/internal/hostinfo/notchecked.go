@@ -13,7 +13,7 @@ const (
 	PartGIDs = "the RDMA ports' GIDs"
 
 	partOtherGPUs = "the health of some GPUs"
-	partIdleLanes = "the PCIe width of idle GPUs"
+	partIdleLanes = "the PCIe links of idle GPUs"
 )
 
 // The reasons that mean that reading was tried, and failed.
@@ -51,6 +51,6 @@ func (h *Host) noteUncheckedGPUs() {
 		h.skip(partOtherGPUs, fmt.Sprintf("this job cannot see %d of the %d on the PCI bus", hidden, h.GPUsOnBus))
 	}
 	if slices.ContainsFunc(h.GPUs, func(g GPU) bool { return g.PCIeIdle }) {
-		h.skip(partIdleLanes, "some lanes are down, perhaps to save power")
+		h.skip(partIdleLanes, "they are narrow or slow, perhaps to save power")
 	}
 }

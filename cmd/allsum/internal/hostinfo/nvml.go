@@ -26,8 +26,8 @@ const (
 	nvmlMaxText                    = 96
 
 	nvmlFieldRecoveryAction = 230
-	// The performance states in which a GPU saves power. The fastest state is 0.
-	nvmlFirstIdleState, nvmlLastIdleState = 5, 15
+	// The performance states in which a GPU saves power. It computes in 0 or 2.
+	nvmlFirstIdleState, nvmlLastIdleState = 3, 15
 )
 
 var nvmlRecoveries = map[uint32]Recovery{1: Reset, 2: Reboot, 3: DrainP2P, 4: DrainAndReset, 5: RecoverIMEX}
@@ -200,9 +200,12 @@ func (d *nvmlDevice) addPCIe(g *GPU) {
 		return
 	}
 	g.PCIe = lanes
-	g.PCIeGeneration = d.number("nvmlDeviceGetMaxPcieLinkGeneration")
+	generation := Generation{Now: d.number("nvmlDeviceGetCurrPcieLinkGeneration"), Of: d.number("nvmlDeviceGetMaxPcieLinkGeneration")}
+	if generation.Now > 0 && generation.Of > 0 {
+		g.PCIeGeneration = generation
+	}
 	state := d.number("nvmlDeviceGetPerformanceState")
-	g.PCIeIdle = lanes.Up < lanes.Of && state >= nvmlFirstIdleState && state <= nvmlLastIdleState
+	g.PCIeIdle = g.pcieReduced() && state >= nvmlFirstIdleState && state <= nvmlLastIdleState
 }
 
 func (d *nvmlDevice) recovery() Recovery {

@@ -67,6 +67,21 @@ func (m machine) lanes(dir string) Lanes {
 	return l
 }
 
+// generation reads the speed of the link of the PCI device in a directory, which has a bus id.
+func (m machine) generation(dir, bus string) Generation {
+	read := func(file string) int { // such as "16.0 GT/s PCIe"
+		return 1 + slices.Index([]float64{2.5, 5, 8, 16, 32, 64}, parseRate(m.text(file)))
+	}
+	g := Generation{Now: read(dir + "current_link_speed"), Of: read(dir + "max_link_speed")}
+	if g.Now == 0 || g.Now > g.Of {
+		return Generation{}
+	}
+	if slot := read(pciDevices + m.bridgeAbove(bus) + "/max_link_speed"); slot >= g.Now {
+		g.Of = min(g.Of, slot)
+	}
+	return g
+}
+
 // nearness returns a score that grows with each bridge that two devices share, and
 // the value for [GPU.NICVia].
 func (s pciDevice) nearness(to pciDevice) (score int, via string) {

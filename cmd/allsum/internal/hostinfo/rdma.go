@@ -26,20 +26,25 @@ func (m machine) ports(h *Host) {
 	}
 	m.eachPort(func(p Port, dir string) {
 		pci := rdmaClass + p.Device + "/device/"
+		bus := m.field(pci+"uevent", "PCI_SLOT_NAME=")
 		p.State = parseState(m.text(dir + "state"))
 		p.Layer = m.text(dir + "link_layer")
 		p.Gbit = parseRate(m.text(dir + "rate"))
 		if m.field(pci+"uevent", "DRIVER=") == "efa" { // for which the kernel says "Unknown"
 			p.Layer = "EFA"
 		}
-		if m.managesNVSwitches(p) {
+		if m.managesNVSwitches(p, bus) {
 			h.NVSwitchPorts = append(h.NVSwitchPorts, p.Name())
 			return
 		}
 		if p.State == unknownState && !h.Skipped(PartRDMA) {
 			h.skip(PartRDMA, unreadable)
 		}
-		p.PCIe = m.inSlot(m.field(pci+"uevent", "PCI_SLOT_NAME="), m.lanes(pci))
+		p.PCIe = m.inSlot(bus, m.lanes(pci))
+		p.PCIeGeneration = m.generation(pci, bus)
+		if place, ok := m.pciDevice("", bus); ok {
+			p.RootPort = place.rootPort()
+		}
 		p.Node = nodes[p.Device]
 		p.NodeError = m.nodeError(p.Node, len(nodes) > 0)
 		h.RDMA = append(h.RDMA, p)
@@ -49,9 +54,9 @@ func (m machine) ports(h *Host) {
 // managesNVSwitches recognizes the bridge to the NVSwitches of an HGX B200 or B300: one
 // ConnectX-7 with four physical InfiniBand functions, which no network card has. Its
 // vital product data would say so too, but only root can read that.
-func (m machine) managesNVSwitches(p Port) bool {
+func (m machine) managesNVSwitches(p Port, bus string) bool {
 	const connectX7, infiniBand, maxGbit = "0x1021", "0x0207", 100
-	card, _, _ := strings.Cut(m.field(rdmaClass+p.Device+"/device/uevent", "PCI_SLOT_NAME="), ".")
+	card, _, _ := strings.Cut(bus, ".")
 	fourth := pciDevices + card + ".3/"
 	return p.Gbit <= maxGbit && m.text(fourth+"device") == connectX7 && strings.HasPrefix(m.text(fourth+"class"), infiniBand)
 }

@@ -113,7 +113,7 @@ func (g GPU) String() string {
 	parts := []string{
 		g.Model, g.Bus, g.Error, when(g.Recovery != "", "needs "+string(g.Recovery)),
 		when(g.MIG, "MIG on"), when(g.Partition != "", "partitioned as "+g.Partition),
-		when(g.Celsius > 0, fmt.Sprint(g.Celsius, " C")), g.PCIe.pcie() + when(g.PCIeIdle, " while idle"),
+		when(g.Celsius > 0, fmt.Sprint(g.Celsius, " C")), g.PCIe.pcie(), g.PCIeGeneration.ifSlow(), when(g.PCIeIdle, "idle"),
 		when(g.NVLinks.Of > 0, fmt.Sprintf("%d of %d NVLinks up", g.NVLinks.Up, g.NVLinks.Of)),
 		when(g.XGMI.Of > 0, fmt.Sprintf("XGMI to %d of %d GPUs", g.XGMI.Up, g.XGMI.Of)), g.Fabric.String(), g.ECC.String(),
 	}
@@ -126,6 +126,10 @@ func (g GPU) String() string {
 
 func (l Lanes) pcie() string {
 	return when(l.Of > 0, fmt.Sprint("PCIe x", l.Up)+when(l.Up < l.Of, fmt.Sprint(" of x", l.Of)))
+}
+
+func (g Generation) ifSlow() string {
+	return when(g.Now < g.Of, fmt.Sprintf("PCIe generation %d of %d", g.Now, g.Of))
 }
 
 func (f *Fabric) String() string {
@@ -151,7 +155,7 @@ func (e *ECC) String() string {
 }
 
 func (p Port) String() string {
-	parts := []string{p.State, p.Layer, when(p.Active() && p.Gbit > 0, fmt.Sprint(p.Gbit, " Gbit/s")), p.PCIe.pcie()}
+	parts := []string{p.State, p.Layer, when(p.Active() && p.Gbit > 0, fmt.Sprint(p.Gbit, " Gbit/s")), p.PCIe.pcie(), p.PCIeGeneration.ifSlow()}
 	parts = append(parts, cmp.Or(when(p.NodeError != "", p.NodePath()+" is "+p.NodeError), p.Node))
 	for _, gid := range p.GIDs {
 		parts = append(parts, when(gid.Addr.IsValid() && gid.RoCE != 1, fmt.Sprintf("GID %d is %v", gid.Index, gid.Addr)))

@@ -88,7 +88,7 @@ int nvmlDeviceGetTemperature(gpu *g, int sensor, unsigned *celsius) {
 	return sensor ? INVALID : has(g, "lost_later") ? LOST : OK;
 }
 
-// With the fault "idle", a GPU saves power by a narrow link, until the file DOUBLE_MARK exists.
+// With the fault "idle", a GPU saves power by a narrow, slow link, until the file DOUBLE_MARK exists.
 static int idle(gpu *g) { return has(g, "idle") && access(setting("DOUBLE_MARK", ""), F_OK); }
 
 int nvmlDeviceGetCurrPcieLinkWidth(gpu *g, unsigned *lanes) {
@@ -99,6 +99,8 @@ int nvmlDeviceGetCurrPcieLinkWidth(gpu *g, unsigned *lanes) {
 }
 
 int nvmlDeviceGetMaxPcieLinkWidth(gpu *g, unsigned *lanes) { *lanes = 16; return OK; }
+int nvmlDeviceGetCurrPcieLinkGeneration(gpu *g, unsigned *generation) { *generation = idle(g) ? 1 : 4; return OK; }
+int nvmlDeviceGetMaxPcieLinkGeneration(gpu *g, unsigned *generation) { *generation = 4; return OK; }
 
 int nvmlDeviceGetPerformanceState(gpu *g, int *state) {
 	*state = idle(g) ? 8 : 0;

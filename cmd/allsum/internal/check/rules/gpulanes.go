@@ -24,6 +24,7 @@ var (
 func checkGPULanes(hosts hostList) []report.Finding {
 	return slices.Concat(
 		rule{id: "gpu.pcie-width", summary: "a GPU's PCIe link is narrow", fix: pcieFix}.checkGPUs(hosts, narrowGPU(hosts)),
+		rule{id: "gpu.pcie-speed", summary: "a GPU's PCIe link is slow", fix: pcieFix}.checkGPUs(hosts, slowGPU(hosts)),
 		rule{
 			id: "gpu.nvlink", summary: "NVLinks are down",
 			fix: "read `nvidia-smi nvlink -s`; on cards, reseat the bridges; else read `systemctl status nvidia-fabricmanager`, and reset the GPUs or reboot",
@@ -56,18 +57,25 @@ func learnLanes(hosts hostList, lanes func(hostinfo.GPU) hostinfo.Lanes) usualLa
 	return usual
 }
 
+// narrowGPU and slowGPU pass over idle GPUs, which the facts list as not checked.
 func narrowGPU(hosts hostList) gpuSymptom {
-	lanes := func(g hostinfo.GPU) hostinfo.Lanes {
-		if g.PCIeIdle { // which the facts list as not checked
-			return hostinfo.Lanes{}
-		}
-		return g.PCIe
-	}
-	usual := learnLanes(hosts, lanes)
+	usual := learnLanes(hosts, func(g hostinfo.GPU) hostinfo.Lanes { return g.PCIe })
 	return func(_ *hostinfo.Host, g hostinfo.GPU) string {
-		own := lanes(g)
-		want := usual.wantedPCIe(g.Model, slotOf(g), own)
-		return textIf(own.Of > 0 && g.Error == "" && own.Up < want, "has %d PCIe lanes up where others of its model have %d", own.Up, want)
+		want := usual.wantedPCIe(g.Model, slotOf(g), g.PCIe)
+		narrow := g.PCIe.Of > 0 && g.PCIe.Up < want
+		return textIf(narrow && g.Error == "" && !g.PCIeIdle, "has %d PCIe lanes up where others of its model have %d", g.PCIe.Up, want)
+	}
+}
+
+func slowGPU(hosts hostList) gpuSymptom {
+	best := map[string]int{} // by model
+	for _, h := range hosts.facts() {
+		for _, g := range h.GPUs {
+			best[g.Model] = max(best[g.Model], g.PCIeGeneration.Now)
+		}
+	}
+	return func(_ *hostinfo.Host, g hostinfo.GPU) string {
+		return textIf(g.Error == "" && !g.PCIeIdle, "%s", slowerPCIe(g.PCIeGeneration, best[g.Model]))
 	}
 }
 

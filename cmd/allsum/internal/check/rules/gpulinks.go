@@ -63,7 +63,7 @@ func gpuLinkKind(h *hostinfo.Host, a, b hostinfo.GPU) linkKind {
 		return linkKind{name: a.Bus + b.Bus} // the data may pass through other GPUs, so no other pair is alike
 	}
 	// Over PCIe, both slots matter, and what lies between them.
-	slot := func(g hostinfo.GPU) string { return fmt.Sprint(g.Model, g.PCIe.Of, g.PCIeGeneration) }
+	slot := func(g hostinfo.GPU) string { return fmt.Sprint(g.Model, g.PCIe.Of, g.PCIeGeneration.Of) }
 	slots := lists.Distinct([]string{slot(a), slot(b)})
 	return linkKind{name: fmt.Sprint("PCIe", slots, a.RootPort == b.RootPort, a.NUMA == b.NUMA)}
 }

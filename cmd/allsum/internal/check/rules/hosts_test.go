@@ -43,10 +43,12 @@ func gpuCluster(size int) []report.Host {
 		for n := range 8 {
 			h.GPUs = append(h.GPUs, hostinfo.GPU{
 				Index: n, Model: "H100", Celsius: 40, Throttled: []hostinfo.Throttle{hostinfo.PowerCap},
+				PCIeGeneration: hostinfo.Generation{Now: 5, Of: 5}, RootPort: fmt.Sprint(n),
 				PCIe: hostinfo.Lanes{Up: 16, Of: 16}, NVLinks: hostinfo.Lanes{Up: 12, Of: 18}, ECC: &hostinfo.ECC{Corrected: uint64(i)},
 			})
 			h.RDMA = append(h.RDMA, hostinfo.Port{
 				Device: fmt.Sprint("mlx5_", n), Number: 1, State: "active", Layer: "Ethernet", Gbit: 400,
+				PCIeGeneration: hostinfo.Generation{Now: 5, Of: 5}, RootPort: fmt.Sprint(n),
 				PCIe: hostinfo.Lanes{Up: 16, Of: 16}, Node: fmt.Sprint("uverbs", n), GIDs: []hostinfo.GID{{Index: 0}, {Index: 3, RoCE: 2, Addr: netip.MustParseAddr("192.0.2.1")}},
 			})
 		}
@@ -136,6 +138,8 @@ var singleHostFaults = []hostFault{
 	{"no carrier", func(h *hostinfo.Host) { h.Interfaces[1].MTU, h.Interfaces[1].Up = 1500, false }, "warning hosts.interface-down", "eth0 is down or has no carrier, so it cannot reach the 3 other hosts in 10.0.0.0/16"},
 	{"no carrier or address", func(h *hostinfo.Host) { h.Interfaces[1].Addrs, h.Interfaces[1].Up = nil, false }, "warning hosts.interface-down", "while it is up on 3 other hosts"},
 	{"no address", func(h *hostinfo.Host) { h.Interfaces[1].Addrs = addresses("fe80::1/64") }, "warning hosts.interface-down", "eth0 has no address"},
+	{"slow slot", func(h *hostinfo.Host) { h.GPUs[5].PCIeGeneration.Now = 3 }, "warning gpu.pcie-speed", "GPU 5 runs at PCIe generation 3 where others of its kind run at 5"},
+	{"slow NIC", func(h *hostinfo.Host) { h.RDMA[1].PCIeGeneration.Now = 3 }, "warning rdma.pcie-speed", "mlx5_1:1 runs at PCIe generation 3"},
 	{"shm", func(h *hostinfo.Host) { *h.Limits.ShmFree = 64 << 20 }, "warning limit.shm", "64 MiB free, and 8 GPUs should have 512 MiB"},
 	{"no manager", func(h *hostinfo.Host) { h.RDMA[8].State = "init" }, "warning rdma.no-subnet-manager", "mlx5_10:1"},
 	{"narrow NIC", func(h *hostinfo.Host) { h.RDMA[1].PCIe.Up = 8 }, "warning rdma.pcie-width", "mlx5_1:1 has 8 PCIe lanes up where others of its kind have 16"},
@@ -207,6 +211,12 @@ func TestWhatIsNoFault(t *testing.T) {
 			h.Interfaces = append(h.Interfaces, hostinfo.Interface{Name: "eth0"})
 		}),
 		"a spare interface": all(func(h *hostinfo.Host) { h.Interfaces[1].Up = false }),
+		"an older board":    one(func(h *hostinfo.Host) { h.GPUs[0].PCIeGeneration = hostinfo.Generation{Now: 4, Of: 4} }),
+		"half of the ports": all(func(h *hostinfo.Host) {
+			for i := range 4 {
+				h.RDMA[2*i].State = "down"
+			}
+		}),
 		"an idle GPU":       one(func(h *hostinfo.Host) { h.GPUs[0].PCIe.Up, h.GPUs[0].PCIeIdle = 1, true }),
 		"one more port":     one(func(h *hostinfo.Host) { h.RDMA[8].State = "active" }),
 		"a long list":       one(func(h *hostinfo.Host) { h.NotChecked = []string{"12 narrower routes: too many"} }),
@@ -259,6 +269,13 @@ func TestNotCheckedIsFolded(t *testing.T) {
 	if got := NotChecked(hosts, false); len(got) != 1 {
 		t.Errorf("without GPUs, got %q", got)
 	}
+}
+
+func TestPortsAreComparedWithinAHost(t *testing.T) {
+	h := gpuCluster(1)[0].Facts
+	h.RDMA[3].State = "down"
+	h.RDMA[5].Gbit = 100
+	onlyFinding(t, SingleHost(h), "warning rdma.gpu-port [n0]", "mlx5_3:1 is down", "mlx5_5:1 runs at 100 Gbit/s")
 }
 
 func TestAlone(t *testing.T) {

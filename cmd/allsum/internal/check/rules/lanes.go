@@ -53,5 +53,12 @@ func (u usualLanes) wantedPCIe(kind, slot string, own hostinfo.Lanes) int {
 	return min(u.highest(kind, anySlot), own.Of)
 }
 
+// slowerPCIe returns the symptom of a link that runs at an older generation of PCIe than both
+// its ends have, and than the best of its kind does.
+func slowerPCIe(own hostinfo.Generation, best int) string {
+	want := min(best, own.Of)
+	return textIf(own.Now < want, "runs at PCIe generation %d where others of its kind run at %d", own.Now, want)
+}
+
 const pcieFix = "compare LnkSta with LnkCap in `sudo lspci -vv`, also for the bridge above it; " +
-	"reseat the card or its riser, or if the bridge's LnkCap is narrow, look at the slot's setting in the BIOS"
+	"reseat the card or its riser, or if the bridge's LnkCap is low, look at the slot's setting in the BIOS"

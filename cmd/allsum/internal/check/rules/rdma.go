@@ -7,6 +7,7 @@ import (
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/internal/lists"
 )
 
 const portFix = "compare `ibstat` (for EFA, `ibv_devinfo`) between hosts, and check the cables and switch ports of those that are down or slow"
@@ -18,10 +19,14 @@ func activePorts(h *hostinfo.Host) []hostinfo.Port {
 func portKind(p hostinfo.Port) string { return fmt.Sprint(p.Gbit, " Gbit/s ", p.Layer) }
 
 // checkRDMAPorts compares hosts by their ports' kinds, since names vary. A port that is
-// down on all hosts is a spare.
+// down on all hosts is a spare, unless its GPU needs it.
 func checkRDMAPorts(hosts hostList) []report.Finding {
+	compared := compareRDMAPorts(hosts)
+	if len(compared) == 0 {
+		compared = rule{id: "rdma.gpu-port", summary: "a GPU's RDMA port is down or slow", fix: portFix}.check(hosts, weakGPUPorts)
+	}
 	return slices.Concat(
-		compareRDMAPorts(hosts),
+		compared,
 		rule{
 			id: "rdma.no-subnet-manager", summary: "an InfiniBand port has no subnet manager",
 			fix: "see with `sminfo` whether the fabric has one, and start it on a switch or with `systemctl start opensm`",
@@ -31,6 +36,7 @@ func checkRDMAPorts(hosts hostList) []report.Finding {
 			})
 		}),
 		narrowPorts(hosts),
+		slowPorts(hosts),
 	)
 }
 
@@ -79,6 +85,51 @@ func portsBehind(h report.Host, other *hostinfo.Host) string {
 		return cmp.Or(textIf(!p.Active(), "%s is %s", p.Name(), p.State), textIf(p.Gbit < want.Gbit, "%s runs at %v Gbit/s", p.Name(), p.Gbit))
 	})
 	return prefixed("; on "+h.Name+", ", which)
+}
+
+// weakGPUPorts compares the PCIe switches that hold a host's GPUs. If most have equally
+// many active ports of some best rate, the rest should have those too.
+func weakGPUPorts(h *hostinfo.Host) string {
+	type supply struct {
+		active int
+		gbit   float64 // of the fastest
+	}
+	switches := slices.DeleteFunc(lists.Distinct(mapped(h.GPUs, func(g hostinfo.GPU) string { return g.RootPort })), isEmpty)
+	supplies := map[string]supply{}
+	for _, p := range activePorts(h) {
+		s := supplies[p.RootPort]
+		supplies[p.RootPort] = supply{s.active + 1, max(s.gbit, p.Gbit)}
+	}
+	kinds, groups := lists.GroupBy(switches, func(root string) supply { return supplies[root] })
+	most := slices.IndexFunc(groups, func(alike []string) bool { return 2*len(alike) > len(switches) })
+	if most < 0 {
+		return ""
+	}
+	usual := kinds[most]
+	return describeEach(h.RDMA, func(p hostinfo.Port) string {
+		own := supplies[p.RootPort]
+		switch {
+		case !slices.Contains(switches, p.RootPort):
+			return ""
+		case p.State == "down" && own.active < usual.active:
+			return p.Name() + " is down, while the ports beside most other GPUs are active"
+		}
+		return textIf(p.Active() && own.gbit < usual.gbit, "%s runs at %v Gbit/s, and the ports beside most other GPUs at %v", p.Name(), p.Gbit, usual.gbit)
+	})
+}
+
+func slowPorts(hosts hostList) []report.Finding {
+	best := map[string]int{} // by kind
+	for _, h := range hosts.facts() {
+		for _, p := range activePorts(h) {
+			best[portKind(p)] = max(best[portKind(p)], p.PCIeGeneration.Now)
+		}
+	}
+	return rule{id: "rdma.pcie-speed", summary: "an RDMA device's PCIe link is slow", fix: pcieFix}.check(hosts, func(h *hostinfo.Host) string {
+		return describeEach(activePorts(h), func(p hostinfo.Port) string {
+			return prefixed(p.Name()+" ", slowerPCIe(p.PCIeGeneration, best[portKind(p)]))
+		})
+	})
 }
 
 func narrowPorts(hosts hostList) []report.Finding {
