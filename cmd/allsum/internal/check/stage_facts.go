@@ -94,6 +94,7 @@ func runFacts(ctx context.Context, c *checker) (string, error) {
 	var verdict factsVerdict
 	if c.cfg.Rank == 0 {
 		verdict = c.report.judgeFacts(all)
+		verdict.Findings = append(verdict.Findings, c.report.ownChoices(ctx)...)
 	}
 	verdict, err = broadcast(ctx, c.group, verdict)
 	if err != nil {
