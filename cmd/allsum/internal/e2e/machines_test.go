@@ -119,7 +119,10 @@ func TestFaultyMachinesAreNamed(t *testing.T) {
 			"error link.slow-gpu [a]", "from GPU 4,5,6",
 		},
 		"a lone H100 host's port is down": {
-			machineCase{machine: alike(hosttest.H100), ranks: 2, plant: func(m *hosttest.Machine) { m.Down("sys/class/infiniband/mlx5_3/ports/1") }},
+			machineCase{machine: alike(hosttest.H100), ranks: 2, plant: func(m *hosttest.Machine) {
+				m.Down("sys/class/infiniband/mlx5_3/ports/1")
+				m.Set("NCCL_IB_HCA=^mlx5_8") // or NCCL might take the storage port in its place
+			}},
 			"warning rdma.gpu-port [a]", "mlx5_3:1 is down",
 		},
 		"all NVLinks are down on one of two hosts": {
