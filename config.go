@@ -1,14 +1,11 @@
 package allsum
 
 import (
-	"cmp"
-	"fmt"
 	"log/slog"
 	"os"
 	"time"
 
 	"github.com/allsum-go/allsum/internal/engine"
-	"github.com/allsum-go/allsum/internal/job/env"
 )
 
 // A Config tells a rank how to find the others. [FromEnv] fills one in.
@@ -27,6 +24,10 @@ type Config struct {
 	// is 0 and Addr is a loopback address. Its ranks listen on loopback alone.
 	Addr          string
 	ExternalStore bool
+	// Discovery lets Join find rank 0 under srun and mpiexec, whose variables do not
+	// tell its host. Addr is then only a first guess. FromEnv sets Discovery, and it
+	// has no effect once Rank, Size or Addr are changed.
+	Discovery *Discovery
 	// JobID keeps apart jobs that use one store. It may be empty.
 	JobID string
 	// Token is a secret that all ranks share, best a long random text. Nobody
@@ -62,6 +63,9 @@ type Config struct {
 	Logger *slog.Logger
 }
 
+// A Discovery holds what a launcher has told about where rank 0 is. See [Config].
+type Discovery = engine.Discovery
+
 // A Device is a GPU. Package gpu opens one.
 type Device = engine.Device
 
@@ -76,15 +80,6 @@ type Device = engine.Device
 //
 // A bad value is an error that quotes it and wraps [ErrConfig].
 func FromEnv() (Config, error) {
-	job, jobErr := env.Read(os.Getenv)
-	s, settingsErr := env.ReadSettings(os.Getenv)
-	if err := cmp.Or(jobErr, settingsErr); err != nil {
-		return Config{}, fmt.Errorf("%w: %w", ErrConfig, err)
-	}
-	return Config{
-		Rank: job.Rank, Size: job.Size, LocalRank: job.LocalRank, LocalSize: job.LocalSize,
-		Addr: job.Addr, ExternalStore: job.ExternalStore, JobID: job.ID, Token: s.Token,
-		Interface: s.Interface, FirstPort: s.FirstPort, LastPort: s.LastPort, Transport: s.Transport,
-		Timeout: s.Timeout, Silence: s.Silence, CallSites: s.CallSites,
-	}, nil
+	cfg, err := engine.ConfigFromEnv(os.Getenv, nil)
+	return Config(cfg), err
 }

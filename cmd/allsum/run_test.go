@@ -23,7 +23,7 @@ func commandLine(t *testing.T, line string) []string {
 	t.Helper()
 	for _, entry := range os.Environ() {
 		name, _, _ := strings.Cut(entry, "=")
-		for _, prefix := range []string{"PET_", "LWS_", "MASTER_", "JOB_", "TORCH", "ALLSUM_SSH"} {
+		for _, prefix := range []string{"PET_", "LWS_", "MASTER_", "JOB_", "TORCH", "ALLSUM_SSH", "LOCAL_RANK", "SLURM_"} {
 			if strings.HasPrefix(name, prefix) {
 				t.Setenv(name, "")
 			}
@@ -100,7 +100,8 @@ func TestLaunchLayout(t *testing.T) {
 
 func TestOnlyFlagsAskForRanksUnderALauncher(t *testing.T) {
 	for line, want := range map[string]bool{
-		"": false, "PET_NNODES=2 --master-addr a --master-port 7": false, "--nproc_per_node 1": true, "--hosts a": true, "--standalone": true,
+		"": false, "PET_NNODES=2 LOCAL_RANK=0 --master-addr a --master-port 7": false, "--nproc_per_node 1": true, "--hosts a": true, "--standalone": true,
+		"PET_NNODES=2": true, // a PyTorchJob's pod
 	} {
 		set := pflag.NewFlagSet("check", pflag.ContinueOnError)
 		set.SetNormalizeFunc(cli.Normalize)

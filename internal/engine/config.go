@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/job/discovery"
 	"github.com/allsum-go/allsum/internal/job/env"
 	"github.com/allsum-go/allsum/internal/job/rendezvous"
 )
@@ -21,6 +22,7 @@ type Config struct {
 	LocalRank, LocalSize int
 	Addr                 string
 	ExternalStore        bool
+	Discovery            *Discovery
 	JobID                string
 	Token                string
 	Interface            string
@@ -41,6 +43,38 @@ type Options struct {
 	// before any connects to another. It must not block. A job of one rank has no
 	// store, so only its Ranks are filled in.
 	OnRendezvous func(*rendezvous.Job)
+}
+
+// A Discovery is a [discovery.Finder], as a user holds it.
+type Discovery struct{ finder *discovery.Finder }
+
+// ConfigFromEnv is allsum.FromEnv. If openPMIx is nil, a job of Open MPI on several
+// hosts needs MASTER_ADDR.
+func ConfigFromEnv(getenv func(string) string, openPMIx discovery.Opener) (Config, error) {
+	job, jobErr := env.Read(getenv)
+	s, settingsErr := env.ReadSettings(getenv)
+	finder, finderErr := discovery.New(job, openPMIx)
+	if err := cmp.Or(jobErr, settingsErr, finderErr); err != nil {
+		return Config{}, fmt.Errorf("%w: %w", coll.ErrConfig, err)
+	}
+	cfg := Config{
+		Rank: job.Rank, Size: job.Size, LocalRank: job.LocalRank, LocalSize: job.LocalSize,
+		Addr: job.Addr, ExternalStore: job.ExternalStore, JobID: job.ID, Token: s.Token,
+		Interface: s.Interface, FirstPort: s.FirstPort, LastPort: s.LastPort, Transport: s.Transport,
+		Timeout: s.Timeout, Silence: s.Silence, CallSites: s.CallSites,
+	}
+	if finder != nil {
+		cfg.Discovery = &Discovery{finder}
+	}
+	return cfg, nil
+}
+
+// finder returns what finds rank 0, or nil if Addr is to be taken as it is.
+func (c *Config) finder() *discovery.Finder {
+	if c.Discovery == nil || !c.Discovery.finder.IsFor(c.Rank, c.Size, c.Addr) {
+		return nil
+	}
+	return c.Discovery.finder
 }
 
 // A Device is a GPU, as a user holds it.

@@ -128,6 +128,17 @@ func (j *job) connectAll(ctx context.Context) (*Group, error) {
 // meetAtStore opens this rank's port, finds the host's shared memory, and takes part
 // in the rendezvous.
 func (j *job) meetAtStore(ctx context.Context) (*rendezvous.Job, error) {
+	limited, cancel := j.withTimeout(ctx)
+	defer cancel()
+	finder := j.finder()
+	if finder != nil {
+		addr, f := finder.Find(limited, j.Interface)
+		if f != nil {
+			return nil, j.joinError(ctx, f)
+		}
+		j.Addr = addr
+	}
+
 	var err error
 	j.mesh, err = mesh.Listen(j.oneHost(), mesh.Ports{First: j.FirstPort, Last: j.LastPort})
 	if err != nil {
@@ -151,9 +162,11 @@ func (j *job) meetAtStore(ctx context.Context) (*rendezvous.Job, error) {
 		}
 		return info
 	}
-	limited, cancel := j.withTimeout(ctx)
-	defer cancel()
-	met, f := rendezvous.Join(limited, rendezvous.Config{
+	join := rendezvous.Join
+	if finder != nil {
+		join = finder.Join
+	}
+	met, f := join(limited, rendezvous.Config{
 		Rank: j.Rank, Size: j.Size, Addr: j.Addr, Listen: j.storeListenAddr(), JobID: j.JobID,
 		Token: auth.FromToken(j.Token), Logger: j.Logger, Describe: describe,
 		Memory: func() rendezvous.Memory { return j.heap },

@@ -30,6 +30,8 @@ type Job struct {
 
 	// ID is the same on all ranks of the job, also across restarts. It may be empty.
 	ID string
+
+	Task Task // zero unless srun or an MPI launcher started this process
 }
 
 // Read finds the job in the variables that getenv returns; empty counts as
@@ -39,9 +41,14 @@ type Job struct {
 // come from a single launcher. It is the first of these whose variables are set: RANK
 // and WORLD_SIZE, Open MPI, MVAPICH, MPICH, and a Slurm step. Only MASTER_ADDR,
 // MASTER_PORT and ALLSUM_JOB_ID count under any launcher.
-func Read(getenv func(string) string) (Job, error) {
-	v := vars(getenv)
-	job, err := readLauncher(v)
+func Read(getenv func(string) string) (Job, error) { return readWith(readLauncher, getenv) }
+
+// ReadTask is like Read, but looks only at srun and the MPI launchers. It is for a
+// process that starts ranks, to which RANK and WORLD_SIZE mean nothing.
+func ReadTask(getenv func(string) string) (Job, error) { return readWith(readScheduler, getenv) }
+
+func readWith(reader func(vars) (Job, error), v vars) (Job, error) {
+	job, err := reader(v)
 	if err != nil {
 		return Job{}, err
 	}
@@ -75,14 +82,12 @@ func readLauncher(v vars) (Job, error) {
 func readScheduler(v vars) (Job, error) {
 	switch {
 	case v.has(openMPI.rank):
-		// The id is not Slurm's step: mpirun starts its daemons in a step, but the ranks
-		// of its own host outside it.
-		return readMPI(v, openMPI, v.get("PMIX_NAMESPACE"), "mpirun -x MASTER_ADDR=HOST")
+		return readOpenMPI(v)
 	case v.has(mvapich.rank):
-		return readMPI(v, mvapich, slurmJobID(v), "mpirun_rsh ... MASTER_ADDR=HOST PROGRAM")
+		return readPMI(v, mvapich, "mpirun_rsh ... MASTER_ADDR=HOST PROGRAM")
 	case v.has(mpich.rank) && (v.has(mpich.localRank) || !inSlurmStep(v)):
 		// Without a local rank, the PMI variables in a step are those of srun --mpi=pmi2.
-		return readMPI(v, mpich, slurmJobID(v), "mpiexec -genv MASTER_ADDR HOST")
+		return readPMI(v, mpich, "mpiexec -genv MASTER_ADDR HOST")
 	case inSlurmStep(v):
 		return readSlurm(v)
 	}
@@ -167,21 +172,6 @@ func readTorch(v vars) (Job, error) {
 	return job, err
 }
 
-// readMPI reads a launcher that does not say where rank 0 is.
-func readMPI(v vars, l launcherVars, id, example string) (Job, error) {
-	job, err := l.readRanks(v)
-	if err != nil {
-		return Job{}, err
-	}
-	if !v.has("MASTER_ADDR") && !job.oneHost() {
-		return Job{}, fmt.Errorf("MASTER_ADDR is not set, and not all ranks of %s are known to be on this host: "+
-			"%s does not tell where rank 0 is, so name its host, as in %q", v.quote(l.size), l.launcher, example)
-	}
-	job.ID = id
-	job.Addr, err = storeAddr(v, defaultHost, jobPort(v, id))
-	return job, err
-}
-
 // storeAddr returns the store's address. The host and the port are the defaults
 // for MASTER_ADDR and MASTER_PORT.
 func storeAddr(v vars, host string, port int) (string, error) {
@@ -198,15 +188,19 @@ func storeAddr(v vars, host string, port int) (string, error) {
 }
 
 // jobPort derives a port from the launcher's id and the user's, so that jobs
-// that share a host are unlikely to share a port. It is below torchrun's ports
-// (29400, 29500), Kubernetes' node ports (30000 and up) and Linux's ephemeral
-// ones (32768 and up).
+// that share a host are unlikely to share a port.
 func jobPort(v vars, launcherID string) int {
-	const first, count = 20000, 9000
 	id := launcherID + v.get("ALLSUM_JOB_ID")
 	if id == "" {
 		return defaultPort
 	}
+	return PortFor(id)
+}
+
+// PortFor derives a port from an id. It is below torchrun's ports (29400, 29500),
+// Kubernetes' node ports (30000 and up) and Linux's ephemeral ones (32768 and up).
+func PortFor(id string) int {
+	const first, count = 20000, 9000
 	return first + int(crc32.ChecksumIEEE([]byte(id))%count)
 }
 

@@ -31,42 +31,75 @@ const (
 	mvapichVars = " MV2_COMM_WORLD_RANK=1 MV2_COMM_WORLD_SIZE=2 MV2_COMM_WORLD_LOCAL_RANK=1 MV2_COMM_WORLD_LOCAL_SIZE=2 "
 )
 
+// A place is a Job without its Task.
+type place struct {
+	launcher                         string
+	rank, size, localRank, localSize int
+	addr                             string
+	externalStore                    bool
+	id                               string
+}
+
 // The derived ports are spelled out: ranks of different builds must agree on them.
 var goodJobs = []struct {
 	name, vars string
-	want       Job
+	want       place
 }{
-	{"nothing", "RANK= WORLD_SIZE=", Job{"", 0, 1, 0, 1, "127.0.0.1:29500", false, ""}},
-	{"only a master", "MASTER_ADDR=tcp://a:1 LOCAL_RANK=3", Job{"", 0, 1, 0, 1, "a:1", false, ""}},
-	{"by hand", "RANK=1 WORLD_SIZE=2", Job{"RANK and WORLD_SIZE", 1, 2, 0, 0, "127.0.0.1:29500", false, ""}},
-	{"by hand in an allocation", batchVars + "RANK=1 WORLD_SIZE=2", Job{"RANK and WORLD_SIZE", 1, 2, 0, 0, "127.0.0.1:29500", false, ""}},
-	{"by hand with an id", "RANK=1 WORLD_SIZE=2 ALLSUM_JOB_ID=x", Job{"RANK and WORLD_SIZE", 1, 2, 0, 0, "127.0.0.1:29500", false, "x"}},
-	{"torchrun", torchrunVars, Job{"torchrun", 3, 4, 1, 2, "a:1234", true, "run"}},
-	{"torchrun without id or store", torchrunVars + "TORCHELASTIC_RUN_ID=none TORCHELASTIC_USE_AGENT_STORE=true", Job{"torchrun", 3, 4, 1, 2, "a:1234", false, ""}},
-	{"torchrun in srun", srunVars + torchrunVars, Job{"torchrun", 3, 4, 1, 2, "a:1234", true, "run"}},
-	{"allsum run", torchrunVars + "ALLSUM_RUN=1 ALLSUM_JOB_ID=x", Job{"allsum run", 3, 4, 1, 2, "a:1234", true, "x"}},
-	{"Open MPI", openMPIVars + "TORCHELASTIC_USE_AGENT_STORE=True", Job{"Open MPI", 2, 4, 2, 4, "127.0.0.1:24922", false, "prte@1"}},
-	{"Open MPI on srun's daemons", srunVars + openMPIVars + "OMPI_COMM_WORLD_SIZE=8 MASTER_ADDR=a", Job{"Open MPI", 2, 8, 2, 4, "a:24922", false, "prte@1"}},
-	{"Open MPI on the batch host", batchVars + openMPIVars + "OMPI_COMM_WORLD_SIZE=8 MASTER_ADDR=a", Job{"Open MPI", 2, 8, 2, 4, "a:24922", false, "prte@1"}},
-	{"MPICH", mpichVars, Job{"MPICH", 3, 4, 3, 4, "127.0.0.1:29500", false, ""}},
-	{"MPICH on srun's daemons", srunVars + mpichVars, Job{"MPICH", 3, 4, 3, 4, "127.0.0.1:26040", false, "slurm-77"}},
-	{"bare PMI", "PMI_RANK=1 PMI_SIZE=2 MASTER_ADDR=a:1", Job{"MPICH", 1, 2, 0, 0, "a:1", false, ""}},
-	{"MVAPICH", mvapichVars + "PMI_RANK=1 PMI_SIZE=2 MASTER_PORT=1", Job{"MVAPICH", 1, 2, 1, 2, "127.0.0.1:1", false, ""}},
-	{"srun", srunVars, Job{"Slurm", 5, 7, 1, 2, "n04:22029", false, "slurm-77.3"}},
-	{"srun, the next step", srunVars + "SLURM_STEP_ID=4", Job{"Slurm", 5, 7, 1, 2, "n04:21014", false, "slurm-77.4"}},
-	{"srun with PMI", srunVars + "PMI_RANK=5 PMI_SIZE=7", Job{"Slurm", 5, 7, 1, 2, "n04:22029", false, "slurm-77.3"}},
-	{"srun with a master", srunVars + "MASTER_ADDR=a MASTER_PORT=1 SLURM_NODEID=3 SLURM_LOCALID=0", Job{"Slurm", 5, 7, 0, 1, "a:1", false, "slurm-77.3"}},
-	{"srun with a stray size", srunVars + "WORLD_SIZE=16 MASTER_PORT=1", Job{"Slurm", 5, 7, 1, 2, "n04:1", false, "slurm-77.3"}},
-	{"srun with its rank copied", srunVars + "RANK=5 MASTER_PORT=1", Job{"Slurm", 5, 7, 1, 2, "n04:1", false, "slurm-77.3"}},
-	{"srun on one node", srunVars + "SLURM_NODEID=0 SLURM_STEP_TASKS_PER_NODE=7 MASTER_PORT=1", Job{"Slurm", 5, 7, 1, 7, "127.0.0.1:1", false, "slurm-77.3"}},
-	{"batch script", batchVars, Job{"", 0, 1, 0, 1, "127.0.0.1:29500", false, ""}},
-	{"salloc's shell", batchVars + "SLURM_STEP_ID=4294967290 SLURM_STEP_NUM_TASKS=16", Job{"", 0, 1, 0, 1, "127.0.0.1:29500", false, ""}},
+	{"nothing", "RANK= WORLD_SIZE=", place{"", 0, 1, 0, 1, "127.0.0.1:29500", false, ""}},
+	{"only a master", "MASTER_ADDR=tcp://a:1 LOCAL_RANK=3", place{"", 0, 1, 0, 1, "a:1", false, ""}},
+	{"by hand", "RANK=1 WORLD_SIZE=2", place{"RANK and WORLD_SIZE", 1, 2, 0, 0, "127.0.0.1:29500", false, ""}},
+	{"by hand in an allocation", batchVars + "RANK=1 WORLD_SIZE=2", place{"RANK and WORLD_SIZE", 1, 2, 0, 0, "127.0.0.1:29500", false, ""}},
+	{"by hand with an id", "RANK=1 WORLD_SIZE=2 ALLSUM_JOB_ID=x", place{"RANK and WORLD_SIZE", 1, 2, 0, 0, "127.0.0.1:29500", false, "x"}},
+	{"torchrun", torchrunVars, place{"torchrun", 3, 4, 1, 2, "a:1234", true, "run"}},
+	{"torchrun without id or store", torchrunVars + "TORCHELASTIC_RUN_ID=none TORCHELASTIC_USE_AGENT_STORE=true", place{"torchrun", 3, 4, 1, 2, "a:1234", false, ""}},
+	{"torchrun in srun", srunVars + torchrunVars, place{"torchrun", 3, 4, 1, 2, "a:1234", true, "run"}},
+	{"allsum run", torchrunVars + "ALLSUM_RUN=1 ALLSUM_JOB_ID=x", place{"allsum run", 3, 4, 1, 2, "a:1234", true, "x"}},
+	{"Open MPI", openMPIVars + "TORCHELASTIC_USE_AGENT_STORE=True", place{"Open MPI", 2, 4, 2, 4, "127.0.0.1:24922", false, "prte@1"}},
+	{"Open MPI on srun's daemons", srunVars + openMPIVars + "OMPI_COMM_WORLD_SIZE=8 MASTER_ADDR=a", place{"Open MPI", 2, 8, 2, 4, "a:24922", false, "prte@1"}},
+	{"Open MPI on the batch host", batchVars + openMPIVars + "OMPI_COMM_WORLD_SIZE=8 MASTER_ADDR=a", place{"Open MPI", 2, 8, 2, 4, "a:24922", false, "prte@1"}},
+	{"MPICH", mpichVars, place{"MPICH", 3, 4, 3, 4, "127.0.0.1:29500", false, ""}},
+	{"MPICH on srun's daemons", srunVars + mpichVars, place{"MPICH", 3, 4, 3, 4, "127.0.0.1:26040", false, "slurm-77"}},
+	{"bare PMI", "PMI_RANK=1 PMI_SIZE=2 MASTER_ADDR=a:1", place{"MPICH", 1, 2, 0, 0, "a:1", false, ""}},
+	{"MVAPICH", mvapichVars + "PMI_RANK=1 PMI_SIZE=2 MASTER_PORT=1", place{"MVAPICH", 1, 2, 1, 2, "127.0.0.1:1", false, ""}},
+	{"srun", srunVars, place{"Slurm", 5, 7, 1, 2, "n04:22029", false, "slurm-77.3"}},
+	{"srun, the next step", srunVars + "SLURM_STEP_ID=4", place{"Slurm", 5, 7, 1, 2, "n04:21014", false, "slurm-77.4"}},
+	{"srun with PMI", srunVars + "PMI_RANK=5 PMI_SIZE=7", place{"Slurm", 5, 7, 1, 2, "n04:22029", false, "slurm-77.3"}},
+	{"srun with a master", srunVars + "MASTER_ADDR=a MASTER_PORT=1 SLURM_NODEID=3 SLURM_LOCALID=0", place{"Slurm", 5, 7, 0, 1, "a:1", false, "slurm-77.3"}},
+	{"srun with a stray size", srunVars + "WORLD_SIZE=16 MASTER_PORT=1", place{"Slurm", 5, 7, 1, 2, "n04:1", false, "slurm-77.3"}},
+	{"srun with its rank copied", srunVars + "RANK=5 MASTER_PORT=1", place{"Slurm", 5, 7, 1, 2, "n04:1", false, "slurm-77.3"}},
+	{"srun on one node", srunVars + "SLURM_NODEID=0 SLURM_STEP_TASKS_PER_NODE=7 MASTER_PORT=1", place{"Slurm", 5, 7, 1, 7, "127.0.0.1:1", false, "slurm-77.3"}},
+	{"batch script", batchVars, place{"", 0, 1, 0, 1, "127.0.0.1:29500", false, ""}},
+	{"salloc's shell", batchVars + "SLURM_STEP_ID=4294967290 SLURM_STEP_NUM_TASKS=16", place{"", 0, 1, 0, 1, "127.0.0.1:29500", false, ""}},
 }
 
 func TestRead(t *testing.T) {
 	for _, c := range goodJobs {
-		if got, err := read(c.vars); got != c.want || err != nil {
+		j, err := read(c.vars)
+		got := place{j.Launcher, j.Rank, j.Size, j.LocalRank, j.LocalSize, j.Addr, j.ExternalStore, j.ID}
+		if got != c.want || err != nil {
 			t.Errorf("%s:\n got %+v, %v\nwant %+v", c.name, got, err, c.want)
+		}
+	}
+}
+
+func TestHowATaskFindsRank0(t *testing.T) {
+	for _, c := range []struct {
+		name, vars string
+		search     Search
+		nodeRank   int
+	}{
+		{"srun", srunVars, FirstNode, 5},
+		{"rank 0 on the third node", srunVars + "SLURM_PROCID=0 SLURM_LOCALID=0", FirstNode, 4},
+		{"a heterogeneous job", srunVars + "SLURM_NODEID=3 SLURMD_NODENAME=n04", FirstNode, 1},
+		{"the first node as the master", srunVars + "SLURM_PROCID=1 MASTER_ADDR=n04", FirstNode, 5},
+		{"another master", srunVars + "SLURM_PROCID=1 MASTER_ADDR=a", AtAddr, 1},
+		{"Open MPI", openMPIVars + "OMPI_COMM_WORLD_SIZE=8 PMI_FD=5", PMIx, 2},
+		{"Open MPI on one host", openMPIVars, AtAddr, 2},
+		{"MPICH", mpichVars + "PMI_SIZE=8 PMI_FD=5", PMI, 3},
+		{"MPICH with a master", mpichVars + "PMI_SIZE=8 PMI_FD=5 MASTER_ADDR=a", AtAddr, 3},
+	} {
+		if job, err := read(c.vars); err != nil || job.Task.Search != c.search || job.Task.NodeRank != c.nodeRank {
+			t.Errorf("%s: got %+v, %v", c.name, job.Task, err)
 		}
 	}
 }
@@ -86,9 +119,10 @@ func TestReadErrors(t *testing.T) {
 		{torchrunVars + "MASTER_ADDR=a,b", "MASTER_ADDR=a,b:"},
 		{torchrunVars + "LOCAL_RANK=2", "LOCAL_RANK=2 with LOCAL_WORLD_SIZE=2"},
 		{torchrunVars + "LOCAL_WORLD_SIZE=8", "LOCAL_WORLD_SIZE=8 is more than WORLD_SIZE=4"},
-		{openMPIVars + "OMPI_COMM_WORLD_SIZE=8", "mpirun -x MASTER_ADDR="},
+		{openMPIVars + "OMPI_COMM_WORLD_SIZE=8 PMIX_NAMESPACE=", "mpirun -x MASTER_ADDR="},
 		{openMPIVars + "OMPI_COMM_WORLD_SIZE=", "OMPI_COMM_WORLD_RANK=2 is set"},
 		{srunVars + mpichVars + "PMI_SIZE=8", "mpiexec -genv MASTER_ADDR"},
+		{mpichVars + "PMI_FD=x", "PMI_FD=x:"},
 		{srunVars + "SLURM_STEP_NODELIST=n[1-", "SLURM_STEP_NODELIST=n[1-:"},
 		{srunVars + "SLURM_STEP_NODELIST=a/b", "SLURM_STEP_NODELIST=a/b:"},
 		{srunVars + "SLURM_STEP_NODELIST=", "set MASTER_ADDR"},
@@ -153,6 +187,7 @@ func FuzzRead(f *testing.F) {
 		}
 		_, _, err = net.SplitHostPort(job.Addr)
 		if err != nil || job.Rank < 0 || job.Rank >= job.Size || job.Size > MaxSize ||
+			job.Task.NodeRank < 0 || job.Task.NodeRank >= job.Size ||
 			job.LocalRank < 0 || job.LocalSize > job.Size || job.LocalSize != 0 && job.LocalRank >= job.LocalSize {
 			t.Fatalf("accepted %+v", job)
 		}

@@ -2,6 +2,7 @@ package env
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -39,66 +40,91 @@ func readSlurm(v vars) (Job, error) {
 	if err != nil {
 		return Job{}, err
 	}
-	if job.LocalSize, err = slurmLocalSize(v, job); err != nil {
-		return Job{}, err
-	}
 	job.ID = slurmJobID(v)
 	if job.ID != "" {
 		job.ID += "." + slurmStepID(v)
 	}
+	hosts, hostsErr := slurmHosts(v) // a job on one host, or with MASTER_ADDR, can do without them
+	node, err := slurmNodeIndex(v, hosts)
+	if err != nil {
+		return Job{}, err
+	}
+	var tasksBefore int
+	job.LocalSize, tasksBefore, err = slurmTasks(v, job, node)
+	if err != nil {
+		return Job{}, err
+	}
+
+	job.Task = Task{Command: "srun", NodeRank: job.Rank, InPTY: v.has("SLURM_PTY_PORT")}
 	host := defaultHost // loopback for a job on one host, whose name may not resolve
-	if !v.has("MASTER_ADDR") && !job.oneHost() {
-		if host, err = slurmFirstHost(v); err != nil {
-			return Job{}, err
+	switch {
+	case job.oneHost():
+	case hostsErr != nil && !v.has("MASTER_ADDR"):
+		return Job{}, hostsErr
+	case hostsErr != nil:
+	case !v.has("MASTER_ADDR") || v.get("MASTER_ADDR") == hosts[0]: // scripts take the first node for rank 0's
+		host = hosts[0]
+		job.Task.Search = FirstNode
+		if job.LocalSize > 0 {
+			job.Task.NodeRank = tasksBefore + job.LocalRank
 		}
 	}
 	job.Addr, err = storeAddr(v, host, jobPort(v, job.ID))
 	return job, err
 }
 
-// slurmFirstHost returns the step's first node. The job's node list would be wrong:
-// a step may use only some of those nodes.
-func slurmFirstHost(v vars) (string, error) {
+// slurmHosts returns the step's nodes. The job's node list would be wrong: a step may
+// use only some of those nodes.
+func slurmHosts(v vars) ([]string, error) {
 	const name = "SLURM_STEP_NODELIST"
 	if !v.has(name) {
-		return "", fmt.Errorf("neither %s nor MASTER_ADDR is set: set MASTER_ADDR to the host of rank 0", name)
+		return nil, fmt.Errorf("neither %s nor MASTER_ADDR is set: set MASTER_ADDR to the host of rank 0", name)
 	}
 	hosts, err := ExpandHosts(v(name))
 	if err != nil {
-		return "", fmt.Errorf("%s: %w", v.quote(name), err)
+		return nil, fmt.Errorf("%s: %w", v.quote(name), err)
 	}
 	if _, ok := parseHost(hosts[0]); !ok {
-		return "", fmt.Errorf("%s: %q is not a host name", v.quote(name), hosts[0])
+		return nil, fmt.Errorf("%s: %q is not a host name", v.quote(name), hosts[0])
 	}
-	return hosts[0], nil
+	return hosts, nil
 }
 
-// slurmLocalSize returns this node's entry in a list such as "2(x3),1", which
-// means 2, 2, 2, 1; or 0 if that is not given.
-func slurmLocalSize(v vars, job Job) (int, error) {
-	const listName, nodeName = "SLURM_STEP_TASKS_PER_NODE", "SLURM_NODEID"
-	if !v.has(listName) || !v.has(nodeName) {
-		return 0, nil
+// slurmNodeIndex returns this node's place among the step's, or -1 if that is not given.
+// SLURM_NODEID is the second choice: in a heterogeneous job it counts component by
+// component, while the lists of nodes and of tasks are sorted by name.
+func slurmNodeIndex(v vars, hosts []string) (int, error) {
+	index := slices.Index(hosts, v.get("SLURMD_NODENAME"))
+	if index >= 0 || !v.has("SLURM_NODEID") {
+		return index, nil
 	}
-	node, err := v.number(nodeName, 0, MaxSize-1)
-	if err != nil {
-		return 0, err
+	return v.number("SLURM_NODEID", 0, MaxSize-1)
+}
+
+// slurmTasks returns a node's entry in a list such as "2(x3),1", which means 2, 2, 2, 1,
+// and the sum of the entries before it. Both are 0 if that is not given.
+func slurmTasks(v vars, job Job, node int) (here, before int, err error) {
+	const listName = "SLURM_STEP_TASKS_PER_NODE"
+	if !v.has(listName) || node < 0 {
+		return 0, 0, nil
 	}
 	for item := range strings.SplitSeq(v.get(listName), ",") {
 		tasks, nodes, ok := parseTasks(item)
+		if !ok {
+			return 0, 0, fmt.Errorf("%s: want task counts such as 2(x3),1", v.quote(listName))
+		}
+		before += tasks * min(nodes, node)
 		switch {
-		case !ok:
-			return 0, fmt.Errorf("%s: want task counts such as 2(x3),1", v.quote(listName))
 		case node >= nodes:
 			node -= nodes
-		case tasks <= job.LocalRank || tasks > job.Size:
-			return 0, fmt.Errorf("%s: %d tasks on this node do not fit local rank %d in a step of %d",
+		case tasks <= job.LocalRank || tasks > job.Size-before:
+			return 0, 0, fmt.Errorf("%s: %d tasks on this node do not fit local rank %d in a step of %d",
 				v.quote(listName), tasks, job.LocalRank, job.Size)
 		default:
-			return tasks, nil
+			return tasks, before, nil
 		}
 	}
-	return 0, fmt.Errorf("%s has no entry for %s", v.quote(listName), v.quote(nodeName))
+	return 0, 0, fmt.Errorf("%s has no entry for %s", v.quote(listName), v.quote("SLURM_NODEID"))
 }
 
 // parseTasks parses "2" or "2(x3)".
@@ -110,5 +136,5 @@ func parseTasks(item string) (tasks, nodes int, ok bool) {
 	repeat, closed := strings.CutSuffix(repeat, ")")
 	tasks, errTasks := strconv.Atoi(count)
 	nodes, errNodes := strconv.Atoi(repeat)
-	return tasks, nodes, closed && errTasks == nil && errNodes == nil && tasks >= 0 && nodes > 0
+	return tasks, nodes, closed && errTasks == nil && errNodes == nil && tasks >= 0 && tasks <= MaxSize && nodes > 0
 }

@@ -74,7 +74,7 @@ func AddFlags(flags *pflag.FlagSet) *Flags {
 	flags.String("interface", "", "network `interfaces` to use, in NCCL_SOCKET_IFNAME's syntax")
 	flags.VisitAll(func(flag *pflag.Flag) { f.forRanks = append(f.forRanks, flag.Name) })
 
-	flags.StringP("ngpus", "g", "", "start this `number` of ranks on each node; under a launcher it must be 1")
+	flags.StringP("ngpus", "g", "", "start this `number` of ranks on each node, or for each task of mpirun or srun")
 	flags.StringP("nthreads", "t", "", "multiplies -g by this `number`")
 	flags.StringP("parallel-init", "p", "", "`0` or 1; ranks always start side by side")
 	flags.StringP("report-timestamps", "S", "", "`1` adds a column with the time of day")
@@ -271,7 +271,7 @@ func (f *Flags) RankConfig(opts Options) (cfg allsum.Config, startedBy string, e
 	if s := f.Flag("nproc-per-node"); s.Given() {
 		f.Reject(several, "does not go with %v", s)
 	}
-	if startedBy != "" && cfg.Size > 1 {
+	if startedBy != "" && cfg.Size > 1 && !f.TasksAreNodes() {
 		f.Reject(several, "this process is one rank of %d, started by %s: start a process for each GPU, with -g 1", cfg.Size, startedBy)
 	}
 	return allsum.Config{}, "", f.Err
@@ -284,6 +284,9 @@ func (f *Flags) RankJob(opts Options) (launch.Job, error) {
 		procs = launch.Procs{N: opts.Threads * opts.GPUs}
 		f.CountedBy("ngpus", "nthreads")
 	}
+	if !f.Flags.Changed("hosts") && !f.Flags.Changed("hostfile") {
+		f.JoinTimeout = f.Timeout
+	}
 	job, err := f.Job(procs, f.forRanks, "bench", opts.Program)
 	if opts.Sample {
 		job.Args = append(job.Args, "--percentiles")
@@ -294,9 +297,10 @@ func (f *Flags) RankJob(opts Options) (launch.Job, error) {
 			return job, cli.UsageErrorf("-g and a host's slots come to more than %d ranks on a node", launch.MaxRanksPerNode)
 		}
 	}
-	if len(job.Hosts) == 0 {
-		job.JoinTimeout = cmp.Or(job.JoinTimeout, f.Timeout)
+	if f.Flags.Changed("ngpus") && !f.Flags.Changed("nproc-per-node") {
+		job.Procs = procs // the flag comes before PET_NPROC_PER_NODE
 	}
+	f.WarnIfBound(job.Layout)
 	return job, err
 }
 

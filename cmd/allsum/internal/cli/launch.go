@@ -31,6 +31,10 @@ type Launch struct {
 	starting []string
 	// Warnings, after Layout, are about flags that have no effect.
 	Warnings []string
+	// JoinTimeout, unless zero, is Layout's default for that.
+	JoinTimeout time.Duration
+	// The number of nodes, if the command has made each task of srun or mpirun one.
+	tasks Setting
 }
 
 // AddLaunch defines the flags.
@@ -60,9 +64,10 @@ func AddLaunch(flags *pflag.FlagSet) *Launch {
 }
 
 // Layout reads the flags and the variables that stand in for them. Fallback is the ranks
-// of each node if the user did not say. Any error is a UsageError.
+// of each node if the user did not say. Under an MPI launcher it may wait for node 0.
+// Any other error is a UsageError.
 func (f *Launch) Layout(fallback launch.Procs) (launch.Layout, error) {
-	l := launch.Layout{Procs: f.procs(fallback), ID: f.Get("rdzv-id").Value}
+	l := launch.Layout{Procs: f.procs(fallback), ID: f.Get("rdzv-id").Value, JoinTimeout: f.JoinTimeout}
 	if len(l.ID) > 200 {
 		f.Reject(f.Get("rdzv-id"), "longer than 200 bytes")
 	}
@@ -114,6 +119,9 @@ func (f *Launch) procs(fallback launch.Procs) launch.Procs {
 	case "cpu":
 		return launch.Procs{CPUs: true}
 	case "auto":
+		if !s.isFlag() && fallback.CPUs { // Kubeflow's default must not give a check a rank for each of 200 cores
+			return fallback
+		}
 		return launch.Procs{GPUs: true, CPUs: true}
 	}
 	if !s.Given() {
@@ -225,16 +233,23 @@ func (f *Launch) endpoint(l *launch.Layout, defaultPort int) {
 		if port.Value == "0" || strings.HasSuffix(host.Value, ":0") && l.MasterPort == 0 {
 			f.Reject(cmp.Or(port, host), "the other nodes could not find a free port: name one")
 		}
+		f.placeTask(l)
 		l.MasterPort = cmp.Or(l.MasterPort, defaultPort)
 	}
 }
 
+func (f *Launch) nodeCount() Setting { return cmp.Or(f.Get("nnodes", "LWS_GROUP_SIZE"), f.tasks) }
+
+func (f *Launch) nodeRank() Setting {
+	return f.Get("node-rank", "LWS_WORKER_INDEX", "JOB_COMPLETION_INDEX")
+}
+
 func (f *Launch) static(l *launch.Layout) {
-	nodes := f.Get("nnodes", "LWS_GROUP_SIZE")
+	nodes := f.nodeCount()
 	l.Nodes = f.nodes(nodes)
 	rank := f.Get("node-rank")
 	if l.Nodes > 1 { // otherwise the pods of an Indexed Job are separate jobs
-		rank = f.Get("node-rank", "LWS_WORKER_INDEX", "JOB_COMPLETION_INDEX")
+		rank = f.nodeRank()
 	}
 	l.NodeRank = f.Number(rank, 0, launch.MaxNodes, 0)
 	if l.NodeRank >= l.Nodes {
@@ -242,10 +257,13 @@ func (f *Launch) static(l *launch.Layout) {
 	}
 	f.endpoint(l, staticPort)
 	f.unused("without --rdzv-backend c10d", "local-addr")
+	if !nodes.Given() {
+		f.warnOfSeparateJobs()
+	}
 }
 
 func (f *Launch) onArrival(l *launch.Layout) {
-	l.Nodes = f.nodes(f.Get("nnodes", "LWS_GROUP_SIZE"))
+	l.Nodes = f.nodes(f.nodeCount())
 	l.NodeRank = launch.OnArrival
 	f.endpoint(l, c10dPort)
 	if l.Nodes == 1 { // it needs no rendezvous, and must not collide with another job

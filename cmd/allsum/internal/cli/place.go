@@ -12,6 +12,8 @@ import (
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/selflaunch"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/pmix"
+	"github.com/allsum-go/allsum/internal/engine"
 	"github.com/allsum-go/allsum/internal/job/env"
 	"github.com/allsum-go/allsum/internal/job/rendezvous"
 	"github.com/allsum-go/allsum/internal/wire/mesh"
@@ -52,6 +54,8 @@ func (f *Place) Config() (cfg allsum.Config, startedBy string, err error) {
 		f.Reject(size, "needs --rank; to start that many ranks here, use --nproc-per-node")
 	case slices.ContainsFunc(f.starting, f.Flags.Changed): // a surrounding job's variables are not about the new one
 		return f.ownJob()
+	case inKubeflowPod(), inInteractiveStep():
+		return f.ownJob()
 	}
 	host, port := f.Master()
 	if f.Err != nil {
@@ -71,12 +75,31 @@ func (f *Place) Config() (cfg allsum.Config, startedBy string, err error) {
 	if job.Launcher == "" {
 		return f.ownJob()
 	}
-	if cfg, err = allsum.FromEnv(); err != nil {
+	fromEnv, err := engine.ConfigFromEnv(os.Getenv, pmix.Opener())
+	if err != nil {
 		return cfg, "", UsageError{err}
 	}
+	cfg = allsum.Config(fromEnv)
 	f.unused("in a rank that allsum did not start: set the variable where you start it", "env")
 	cfg.Interface = cmp.Or(f.Flag("interface").Value, cfg.Interface)
 	return cfg, cmp.Or(startedBy, selflaunch.StartedBy(), job.Launcher), nil
+}
+
+// inKubeflowPod reports whether RANK and WORLD_SIZE are those that a PyTorchJob
+// gives a whole pod. A launcher in the pod would have set LOCAL_RANK.
+func inKubeflowPod() bool {
+	return Variable("RANK").Given() && Variable("PET_NNODES").Given() && !Variable("LOCAL_RANK").Given()
+}
+
+// TasksAreNodes makes each task of srun or mpirun a node of the job that is to be
+// started. It reports whether this process is such a task.
+func (f *Place) TasksAreNodes() bool {
+	job, err := env.Read(os.Getenv)
+	if err != nil || job.Task.Command == "" {
+		return false
+	}
+	f.tasks = Setting{job.Task.Command, strconv.Itoa(job.Size)}
+	return true
 }
 
 // ownJob checks the variables that the ranks about to be started will read.
@@ -116,6 +139,12 @@ func (f *Place) StartedBy() string {
 		if s := f.Get(name); s.Given() {
 			given = append(given, s.Source)
 		}
+	}
+	if f.tasks.Given() {
+		return "allsum itself under " + f.tasks.Source + ", for " + strings.Join(given, " ")
+	}
+	if len(given) == 0 && inInteractiveStep() {
+		return "allsum itself, in the shell of srun --pty"
 	}
 	if len(given) == 0 {
 		return "allsum itself, as no launcher's variables are set"

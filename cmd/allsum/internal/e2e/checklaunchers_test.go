@@ -51,8 +51,8 @@ esac
 func TestCheckUnderMPI(t *testing.T) {
 	t.Parallel()
 	for name, mpi := range map[string]struct{ env, program, local, remote string }{
-		"Open MPI": {"ompi", "mpirun", "--allow-run-as-root --oversubscribe", "--allow-run-as-root --mca plm_ssh_agent SSH -x MASTER_ADDR=b -x " + noGPU + " --host b:2,c:1"},
-		"MPICH":    {"mpich", "mpiexec", "", "-launcher ssh -launcher-exec SSH -genv MASTER_ADDR b -hosts b:2,c:1"},
+		"Open MPI": {"ompi", "mpirun", "--allow-run-as-root --oversubscribe", "--allow-run-as-root --mca plm_ssh_agent SSH -x " + noGPU + " --host b:2,c:1"},
+		"MPICH":    {"mpich", "mpiexec", "", "-launcher ssh -launcher-exec SSH -hosts b:2,c:1"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -9,9 +9,11 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/allsum-go/allsum/internal/testenv/gputest"
 	"github.com/allsum-go/allsum/internal/testenv/need"
 	"github.com/allsum-go/allsum/internal/testenv/netns"
 )
@@ -53,6 +55,23 @@ func TestKubernetesAcceptsTheManifests(t *testing.T) {
 	}
 	misspelt := strings.Replace(string(manifest), "subdomain:", "subDomain:", 1)
 	dryRun(write(t, dir+"/misspelt.yaml", misspelt)).exits(1, "unknown field")
+}
+
+// A PyTorchJob's RANK is the pod's number, and its WORLD_SIZE counts "auto" as 1.
+func TestCheckInThePodsOfAPyTorchJob(t *testing.T) {
+	t.Parallel()
+	hosts, double := netns.New(t, 2).Hosts, gputest.Double(t)
+	command := strings.Fields(allsum + " check --json --backend nccl --require-gpus 4" + quick)
+	for perPod, worldSize := range map[string]string{"2": "4", "auto": "2"} {
+		var pods []*process
+		for i, h := range hosts {
+			vars := fmt.Sprintf("RANK=%d PET_NODE_RANK=%[1]d WORLD_SIZE=%s PET_NNODES=2 PET_NPROC_PER_NODE=%s "+
+				"MASTER_ADDR=a MASTER_PORT=23456 PET_MASTER_ADDR=a PET_MASTER_PORT=23456 %s=2", i, worldSize, perPod, gputest.GPUs)
+			pods = append(pods, start(t, h, slices.Concat(strings.Fields(vars), double, command)...))
+		}
+		allExit(0, pods)
+		pods[0].matches(`"world_size":4`, `for PET_NPROC_PER_NODE PET_NNODES`)
+	}
 }
 
 func TestManifestsArgumentsCheckTwoPods(t *testing.T) {
