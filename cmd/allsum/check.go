@@ -19,6 +19,7 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/selflaunch"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/procinfo"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/gpu"
 )
 
 func newCheckCommand() *cobra.Command {
@@ -104,6 +105,8 @@ func (f *checkFlags) launch(cmd *cobra.Command, opts check.Options) error {
 	}
 	if len(job.Hosts) == 0 {
 		job.JoinTimeout = cmp.Or(job.JoinTimeout, opts.Timeout)
+	} else if opts.Backend == check.Auto { // the hosts may have GPUs, though this one has none
+		opts.Timeout = cmp.Or(f.Timeout(), gpuTimeout)
 	}
 	if err := f.CheckFiles(); err != nil && job.MayBeFirst(ctx) {
 		return err
@@ -167,7 +170,7 @@ func addCheckFlags(flags *pflag.FlagSet) *checkFlags {
 	flags.String("backend", "", "`auto` (the default: NCCL if any host has a GPU), cpu or nccl")
 	flags.String("nccl-lib", "", "NCCL's `file`, instead of searching for it")
 	flags.String("interface", "", "network `interfaces` to use, in NCCL_SOCKET_IFNAME's syntax")
-	flags.String("timeout-seconds", "", "`seconds` for the whole check (default 120)")
+	flags.String("timeout-seconds", "", "`seconds` for the whole check (default 120, or 300 with GPUs)")
 	flags.String("tensor-elements", "", "`number` of elements in the long calls (default 1048576)")
 	flags.String("require-world-size", "", "fail unless the job has exactly this `number` of ranks")
 	flags.String("require-hosts", "", "fail unless the job has at least this `number` of hosts")
@@ -229,6 +232,20 @@ func (f *checkFlags) links() (l check.Links) {
 	return l
 }
 
+// The default time limits. NCCL can take a minute to start, and its test gets under half of the time.
+const (
+	cpuTimeout = 120 * time.Second
+	gpuTimeout = 300 * time.Second
+)
+
+func defaultTimeout(backend string) time.Duration {
+	hasGPU, _ := gpu.Hardware()
+	if backend == check.NCCL || backend == check.Auto && hasGPU {
+		return gpuTimeout
+	}
+	return cpuTimeout
+}
+
 // options reads the flags that say what to check. Any error is a UsageError.
 func (f *checkFlags) options() (check.Options, error) {
 	count := func(name string) int { return f.Number(f.Flag(name), 1, math.MaxInt32, 0) }
@@ -236,13 +253,13 @@ func (f *checkFlags) options() (check.Options, error) {
 	opts := check.Options{
 		Backend:  readBackend(&f.Reader),
 		Elements: f.Number(elements, 1, 1<<40, 1<<20),
-		Timeout:  cmp.Or(f.Timeout(), 120*time.Second),
 		Library:  f.Flag("nccl-lib").Value,
 		Strict:   f.Boolean(f.Flag("strict")),
 		Verbose:  f.Boolean(f.Flag("verbose")),
 		Links:    f.links(),
 		Require:  check.Requirements{WorldSize: count("require-world-size"), Hosts: count("require-hosts"), GPUs: count("require-gpus")},
 	}
+	opts.Timeout = cmp.Or(f.Timeout(), defaultTimeout(opts.Backend))
 	if err := check.FitsMemory(1, opts.Elements, procinfo.Memory()); err != nil {
 		f.Reject(elements, "%v", err)
 	}
