@@ -13,7 +13,7 @@ import (
 // A library has the functions of PMIx's client.
 type library struct{ init, put, commit, get, finalize, errorString dl.Func }
 
-// Open MPI 4 may have PMIx built into a plug-in, with a prefix before each name.
+// Open MPI 4 may have PMIx built into a plug-in, perhaps with a prefix before each name.
 const (
 	builtInFile   = "mca_pmix_pmix3x.so"
 	builtInPrefix = "OPAL_MCA_PMIX3X_"
@@ -23,10 +23,21 @@ const (
 func load() (library, error) {
 	var l library
 	if path := launchersFile(); path != "" && dl.Load(path, l.bind) == nil {
+		if filepath.Base(path) == builtInFile {
+			makeGlobal(path)
+		}
 		return l, nil
 	}
 	err := dl.Search([]string{"libpmix.so.2"}, []string{""}, l.bind)
 	return l, err
+}
+
+// makeGlobal lets libraries that are loaded later use the names in one that is loaded
+// already. The built-in PMIx has plug-ins of its own, which are not linked against it.
+func makeGlobal(path string) {
+	const now, global = 0x2, 0x100 // RTLD_NOW, RTLD_GLOBAL
+	const everywhere = dl.Lib(0)   // RTLD_DEFAULT
+	everywhere.Lookup("dlopen").Call(uintptr(dl.CString(path)), now|global)
 }
 
 func (l *library) bind(lib dl.Lib) error {
