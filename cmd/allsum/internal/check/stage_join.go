@@ -23,6 +23,7 @@ func runJoin(ctx context.Context, c *checker) (string, error) {
 	joinCtx, cancelJoin := context.WithCancel(ctx)
 	defer cancelJoin()
 	onRendezvous := func(job *rendezvous.Job) {
+		c.cfg.Addr = cmp.Or(job.StoreAddr, c.cfg.Addr) // under srun and mpirun it was a guess, and the GPU children cannot ask
 		c.report.setHosts(job.Ranks)
 		if len(c.report.Hosts) > 1 {
 			c.probe = startNetworkProbe(c, job, cancelJoin)
