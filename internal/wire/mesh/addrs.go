@@ -1,6 +1,7 @@
 package mesh
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"net/netip"
@@ -44,8 +45,9 @@ func LocalAddrs(filter string) ([]netip.Addr, error) {
 		}
 	}
 	if filter != "" && len(addrs) == 0 {
-		return nil, fmt.Errorf("interface %q matches no running interface with an address; this host has %s",
-			filter, strings.Join(slices.Compact(names), ", "))
+		host, _ := os.Hostname() // a launcher may show this among the lines of many hosts
+		return nil, fmt.Errorf("interface %q matches no running interface with an address; %s has %s",
+			filter, cmp.Or(host, "this host"), strings.Join(slices.Compact(names), ", "))
 	}
 	return addrs, nil
 }

@@ -44,7 +44,7 @@ func blameRefusingHosts(o *launch.Outcome) {
 func refusalText(e launch.Exit) string {
 	for _, line := range slices.Backward(e.Stderr) {
 		if text, ok := strings.CutPrefix(line, "allsum check: "); ok {
-			return selflaunch.NameHost(text, e.Host)
+			return text
 		}
 	}
 	return "its ranks refused a flag or a variable"

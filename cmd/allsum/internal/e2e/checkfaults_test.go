@@ -194,5 +194,5 @@ func TestCheckOfAGroupThatDisagrees(t *testing.T) {
 func TestSettingThatOnlyTheHostsCanRefuse(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
-	check(t, c.login, "--hosts b,c --nproc 1 --interface absent0", c.ssh).exits(64, `"absent0"`, "this host has lo, eth0").prints()
+	check(t, c.login, "--hosts b,c --nproc 1 --interface absent0", c.ssh).exits(64, `"absent0"`, " has lo, eth0").prints()
 }

@@ -26,7 +26,6 @@ const (
 // Output is something that a rank wrote.
 type Output struct {
 	Rank   int
-	Host   string `json:"-"` // the launcher adds it
 	Stream Stream
 	// Text is one or more whole lines, each ending in \n or \r. Only a line of
 	// more than 16 MiB, and the output of a job of one rank, arrive in pieces.

@@ -187,7 +187,6 @@ func (l *launcher) readEvents(node, nodeRank int) {
 		case e.Groups != nil:
 			groups = e.Groups
 		case len(data) > 0:
-			e.Output.Host = a.host.Name
 			e.Output.Text = data
 			l.hooks.output(a, e.Output)
 		case e.Notice != nil:

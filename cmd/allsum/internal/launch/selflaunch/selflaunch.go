@@ -12,7 +12,6 @@ import (
 	"os"
 	"os/signal"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -81,17 +80,11 @@ func (l *Log) show(rank int, text []byte) {
 func Run[Event comparable](ctx context.Context, job launch.Job, log *Log, handle func(rank int, event Event)) launch.Outcome {
 	r := &reader[Event]{log: log, handle: handle, unfinished: map[int][]byte{}}
 	output := func(o launch.Output) error {
-		if o.Stream == launch.Stderr && len(job.Hosts) > 0 {
-			o.Text = []byte(NameHost(string(o.Text), o.Host))
-		}
 		r.read(o)
 		return nil
 	}
 	return launch.Run(ctx, job, launch.Hooks{Output: output, Notice: log.Notice})
 }
-
-// NameHost rewrites what a rank says of its host, for a reader on another.
-func NameHost(text, host string) string { return strings.ReplaceAll(text, "this host", host) }
 
 // StartedRank reports whether this launcher started a rank.
 func StartedRank(o launch.Outcome, rank int) bool {
