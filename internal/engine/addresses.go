@@ -21,7 +21,7 @@ func (j *job) blameAddresses(err error, store netip.Addr) error {
 	}
 	unreached := j.ranksWhere(func(rank int) bool { return j.ranks[rank].Host != j.ranks[j.Rank].Host && j.mesh.Unreached(rank) })
 	if len(unreached) == 0 {
-		return err
+		return j.denyOwnDeath(err, seen)
 	}
 	f := &fault.Fault{Reason: fault.LinkBroken, Call: seen.Call, Fix: mesh.AvoidNAT}
 	peer := unreached[0]
@@ -43,6 +43,23 @@ func (j *job) blameAddresses(err error, store netip.Addr) error {
 		return err
 	}
 	f.Text = fmt.Sprintf("rank %d on %s has joined, but cannot be reached: %s; %s", peer, j.ranks[peer].Name, f.Text, f.Fix)
+	return j.verdictError(f)
+}
+
+// denyOwnDeath corrects a verdict that this rank has gone. The others think so because
+// something else answered at its addresses.
+func (j *job) denyOwnDeath(err error, seen *fault.Fault) error {
+	gone := seen.Reason == fault.Died || seen.Reason == fault.Left
+	if !gone || !slices.Contains(seen.Culprits, j.Rank) {
+		return err
+	}
+	me := j.ranks[j.Rank]
+	f := &fault.Fault{Reason: fault.LinkBroken, Call: seen.Call, Culprits: []int{j.Rank}}
+	f.Text = fmt.Sprintf("rank %d on %s is running, but others cannot connect to it at port %d of %v: "+
+		"a firewall refuses them, or it is behind address translation (NAT); in a container, %s", j.Rank, me.Name, me.Port, me.Addrs, mesh.AvoidNAT)
+	if mesh.OnlyLoopback(me.Addrs) {
+		f.Text = fmt.Sprintf("rank %d on %s offers no address but loopback, which no other host can reach; %s", j.Rank, me.Name, mesh.AvoidLoopback)
+	}
 	return j.verdictError(f)
 }
 

@@ -45,6 +45,7 @@ func JoinWithRedirect(ctx context.Context, cfg Config) (*Job, *fault.Fault) {
 // leaveRedirect returns the address that it has left at cfg.Addr: the one from which
 // this host reaches there, with the same port.
 func leaveRedirect(ctx context.Context, cfg Config) (string, *fault.Fault) {
+	cfg.Listen = "" // the store that this dials is not rank 0's own
 	p := &participant{Config: cfg, keys: jobKeys(cfg.JobID), job: new(Job), began: time.Now()}
 	client, err := dial(ctx, cfg.Addr, time.Second, func(err error) { p.logWaitingFor(p.unreachable(err).Text) })
 	if err != nil {

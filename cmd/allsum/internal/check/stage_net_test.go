@@ -4,7 +4,9 @@ import (
 	"encoding/json"
 	"io"
 	"net/netip"
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/check/rules"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
@@ -56,6 +58,14 @@ func FuzzHostResults(f *testing.F) {
 		results.Results[1].Paths[0].Outcome = outcome
 		f.Add(text(healthyResults(0, 3)), text(results))
 	}
+	odd := healthyResults(1, 3)
+	odd.Endpoint.MoreGloo = []netprobe.Choice{{Addr: netip.IPv6Loopback(), Versions: "x"}}
+	odd.Endpoint.CommID.Addrs = []netip.Addr{netip.IPv4Unspecified()}
+	odd.Endpoint.KernelPorts.First = 9
+	odd.Results[0].Paths[0].Ahead = time.Hour
+	odd.Results[0].Paths[0].AtKernelPort = netprobe.Refused
+	odd.Results[0].Paths[0].SeenAs = netip.IPv4Unspecified()
+	f.Add(text(healthyResults(0, 3)), text(odd))
 	f.Add([]byte(`{"Facts":{},"Results":[{"To":3}]}`), []byte(`{}`))
 	f.Add([]byte(`{"Facts":{},"Results":[{"To":1}]}`), []byte(`{"Facts":{}}`))
 	f.Fuzz(func(t *testing.T, first, second []byte) {
@@ -90,5 +100,26 @@ func TestPairThatWasNotProbedUsesAnotherPairsPath(t *testing.T) {
 	p := netprobe.Pair{From: 0, To: 2}
 	if to, by := all.ServerAddr(p), all.OutgoingInterface(p); to.String() != "10.77.0.3:29600" || by != "eth7" {
 		t.Errorf("got %v, by %s", to, by)
+	}
+}
+
+func TestPredictionThatCouldNotBeMadeIsNotTested(t *testing.T) {
+	all := healthyNetwork(3)
+	all.Hosts[1].Name = "b"
+	all.Endpoints[1].Gloo = netprobe.Choice{Unknown: true}
+	all.Endpoints[1].FullName = ""
+	want := []string{"Gloo's address on b", "torchrun's lookup of names on b"}
+	if got := summarizeProbe(&all); len(got.Findings) > 0 || !slices.Equal(got.NotTested, want) {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestGlooWithUnequalNumbersOfInterfaces(t *testing.T) {
+	all := healthyNetwork(3)
+	all.Hosts[1].Name = "b"
+	all.Endpoints[1].MoreGloo = []netprobe.Choice{all.Endpoints[1].Gloo}
+	got := summarizeProbe(&all).Findings
+	if len(got) != 1 || got[0].ID != "net.gloo-address" || !slices.Equal(got[0].Hosts, []string{"b"}) {
+		t.Errorf("got %+v", got)
 	}
 }

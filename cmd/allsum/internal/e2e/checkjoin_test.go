@@ -45,32 +45,39 @@ func TestInterfaceThatIsNotYetMarkedAsRunning(t *testing.T) {
 	diagnose(t, hosts, 0, "")
 }
 
-// containerize puts a host's processes behind NAT, as in a container of Docker's. The
-// switch gets the host's address, and publishes the master port.
-func containerize(n *netns.Network, h *netns.Host, addr string) {
-	n.Switch.Run("sh", "-ec", fmt.Sprintf(`sysctl -qw net.ipv4.ip_forward=1
-		ip link set to-%[1]s nomaster; ip address add %[2]s/24 dev br0; ip address add 172.17.0.1/32 dev to-%[1]s
-		nft 'add table ip %[1]s; add chain ip %[1]s in { type nat hook prerouting priority -100; }
-			add chain ip %[1]s out { type nat hook postrouting priority 100; }
-			add chain ip %[1]s through { type filter hook forward priority 0; }
-			add rule ip %[1]s in ip daddr %[2]s tcp dport 29500 dnat to %[3]s
-			add rule ip %[1]s out ip saddr %[3]s snat to %[2]s
-			add rule ip %[1]s through ip daddr %[3]s ct state new ct status ! dnat reject'
-		ip route add %[3]s dev to-%[1]s`, h.Name, h.IP, addr))
-	h.Run("sh", "-ec", fmt.Sprintf("ip address flush eth0; ip address add %s/24 dev eth0; ip route add default via 172.17.0.1 dev eth0 onlink", addr))
+// containerize moves a host behind another, as a container of Docker's with an address
+// in 172.17.0.0/16. The outer host publishes the master port.
+func containerize(n *netns.Network, container, outer *netns.Host, addr string) {
+	outer.AddInterface("eth1", "172.17.0.1/16")
+	n.Switch.Run("sh", "-ec", fmt.Sprintf(`ip link add in-%[1]s up type bridge; ip link set to-%[1]s-eth1 master in-%[1]s; ip link set to-%[2]s master in-%[1]s
+		until [ "$(cat /sys/class/net/in-%[1]s/operstate)" = up ]; do sleep 0.05; done`, outer.Name, container.Name))
+	outer.Run("sh", "-ec", fmt.Sprintf(`sysctl -qw net.ipv4.ip_forward=1
+		nft 'add table ip t; add chain ip t in { type nat hook prerouting priority -100; }; add chain ip t out { type nat hook postrouting priority 100; }
+			add rule ip t in ip daddr %s tcp dport 29500 dnat to %s; add rule ip t out ip saddr 172.17.0.0/16 masquerade'`, outer.IP, addr))
+	container.Run("sh", "-ec", fmt.Sprintf("ip address flush eth0; ip address add %s/16 dev eth0; ip route add default via 172.17.0.1", addr))
+	container.IP = outer.IP
 }
 
 func TestContainersBehindNAT(t *testing.T) {
 	t.Parallel()
-	n := netns.New(t, 2)
-	hosts := n.Hosts
-	containerize(n, hosts[1], "172.17.2.2")
-	diagnose(t, hosts, 1, "").finds("net.unreachable", "b", "host b is behind address translation (NAT)", "arrive from 10.77.0.2", "--network host")
-	benchByHand(t, hosts, "ALLSUM_SILENCE=3")[0].tells("NAT", "--network host")
-
-	containerize(n, hosts[0], "172.17.1.2")
-	diagnose(t, hosts, 1, "").finds("net.unreachable", "a b", "(NAT)", "the store on a is reached at 10.77.0.1", "--network host")
-	for _, p := range benchByHand(t, hosts, "ALLSUM_SILENCE=3") {
+	n := netns.New(t, 5)
+	a, b, c, d, e := n.Hosts[0], n.Hosts[1], n.Hosts[2], n.Hosts[3], n.Hosts[4]
+	containerize(n, a, d, "172.17.0.2")
+	containerize(n, b, e, "172.17.0.2")
+	for _, job := range []struct {
+		hosts           []*netns.Host
+		culprits, shows string
+	}{
+		{[]*netns.Host{a, b}, "a b", "both hosts have that address"},
+		{[]*netns.Host{c, b}, "b", "connections from b arrive from 10.77.0.5"},
+		{[]*netns.Host{a, c}, "a", "connections from a arrive from 10.77.0.4"},
+	} {
+		diagnose(t, job.hosts, 1, "").finds("net.unreachable", job.culprits, "(NAT)", job.shows, "--network host")
+	}
+	for _, p := range benchByHand(t, []*netns.Host{a, b}) {
+		p.tells("NAT", "--network host")
+	}
+	for _, p := range benchByHand(t, []*netns.Host{c, b}) {
 		p.tells("NAT", "--network host")
 	}
 }
@@ -87,10 +94,21 @@ func TestLoopbackKeepsRanksApart(t *testing.T) {
 
 	// The master's name is on loopback for the other host; then rank 0 itself is given loopback.
 	editEtcHosts(hosts[1], hosts[0].IP+" a", "127.0.1.1 a")
-	const flags = " --world-size 2 --timeout-seconds 2"
+	const flags = " --world-size 2 --timeout-seconds 5"
 	lost := check(t, hosts[1], "--rank 1 --master-addr a"+flags)
 	check(t, hosts[0], "--rank 0 --master-addr localhost"+flags).tells("loopback")
 	lost.tells("127.0.1.1 is a loopback address")
+}
+
+func TestHostsWithoutARoute(t *testing.T) {
+	t.Parallel()
+	hosts := netns.New(t, 3).Hosts
+	hosts[0].AddInterface("eth1", "10.78.0.1/24")
+	hosts[2].Run("sh", "-ec", "ip address flush eth0; ip address add 10.78.0.3/24 dev eth0")
+	check(t, hosts[2], "--rank 1 --world-size 2 --timeout-seconds 2 --master-addr 10.77.0.1").tells("no route to that address", "add a route")
+	editEtcHosts(hosts[2], "10.77.0.1 a", "10.78.0.1 a")
+	hosts[0].IP = "a"
+	diagnose(t, hosts, 1, "").finds("net.unreachable", "b c", "add the missing routes")
 }
 
 func TestHostWithFewLocalPorts(t *testing.T) {

@@ -124,9 +124,10 @@ func TestPredictionsHoldForPyTorch(t *testing.T) {
 		torch.passes(fix)
 	}
 
-	// Node 1's clock is behind in these two. How the first fails depends on who comes first.
-	torch.fails("failed", "TORCHRUN=--rdzv-backend=c10d,--rdzv-endpoint=a:29400,--rdzv-id=1,--rdzv-conf=join_timeout=3")
-	torch.passes("TORCHRUN=--node-rank=RANK,--master-addr=a")
+	const c10d = "TORCHRUN=--rdzv-backend=c10d,--rdzv-endpoint=a:29400,--rdzv-id=1"
+	torch.fails("failed", "BEHIND=1", c10d+",--rdzv-conf=join_timeout=3") // how it fails depends on who comes first
+	torch.passes("BEHIND=1", "TORCHRUN=--node-rank=RANK,--master-addr=a")
+	torch.passes(c10d)
 
 	for i, h := range hosts {
 		h.Run("ip", "address", "add", fmt.Sprintf("fd77::%d/64", i+1), "dev", "eth0", "nodad")
@@ -158,6 +159,9 @@ func TestInterfaceThatIsNotThereOnOneHost(t *testing.T) {
 		examine(t, h, "--strict", setting).exits(1).shows(id, "finds no address on a", "unset "+name, "eth0, lo")
 		check(t, h, "--json"+quick, setting).exits(0).checkReport().finds(id, "a", setting)
 	}
+	// Without a link, an IPv6 address stays tentative.
+	h.Run("sh", "-ec", "ip link add eth1 up type veth; ip address add fd78::1/64 dev eth1")
+	examine(t, h, "", "GLOO_SOCKET_IFNAME=eth1").exits(0).shows("net.gloo-address", "cannot listen at fd78::1")
 }
 
 func TestNetworkThatTheUserNames(t *testing.T) {
@@ -192,6 +196,19 @@ func TestInterfaceWithoutALinkThatOldNCCLWouldChoose(t *testing.T) {
 	}
 	f := diagnose(t, hosts, 0, "").finds("net.nccl-address", "a b", "NCCL before 2.28 will fail", "on ib0", "no link")
 	diagnose(t, hosts, 0, "", testedSetting(t, f)).findsNothing()
+
+	// If the hosts have an NCCL, its version decides.
+	for _, h := range hosts {
+		equip(t, h, hosttest.InfiniBand(1))
+	}
+	for version, want := range map[int]bool{22707: true, 22809: false} {
+		ranks := byHand(t, hosts, "--json"+quick, "CUDA_VISIBLE_DEVICES=0", "LD_LIBRARY_PATH="+hosttest.Libraries(t, version))
+		v := ranks[0].checkReport()
+		allExit(v.ExitCode(), ranks)
+		if got := slices.ContainsFunc(v.Findings, func(f report.Finding) bool { return f.ID == "net.nccl-address" }); got != want {
+			t.Errorf("with NCCL %d, got %+v", version, v.Findings)
+		}
+	}
 }
 
 func TestLinkLocalAddressThatNCCLWouldChoose(t *testing.T) {

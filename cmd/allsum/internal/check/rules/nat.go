@@ -23,7 +23,9 @@ func (s *NetworkProbe) translation(host int) string {
 			return fmt.Sprintf("the store on %s is reached at %v, which is not its own address", name, e.StoreAt)
 		}
 	}
-	return ""
+	offered := s.Endpoints[host].Offered
+	alike := s.hostsWhere(func(other int) bool { return slices.Equal(s.Endpoints[other].Offered, offered) })
+	return textIf(s.Interface == "" && len(offered) > 0 && len(alike) > 1, "%s have no address of their own", shortHostList(s.Hosts.names(alike)))
 }
 
 // blameTranslation rewrites the finding for paths that do not connect, if they lead to
@@ -38,7 +40,7 @@ func (s *NetworkProbe) blameTranslation(f *report.Finding, paths []probedPath) {
 	}
 	f.Message += "; " + s.translation(behindNAT[0])
 	f.Fix = mesh.AvoidNAT + ". If the hosts do share a network: " + f.Fix
-	// Connections that fail both ways show nothing of the other hosts' translation.
+	// Without evidence of the other hosts, the culprits stay as they are.
 	f.Summary = "address translation (NAT) seems to keep the hosts apart"
 	if len(behindNAT) == len(targets) {
 		f.Hosts = s.Hosts.names(behindNAT)

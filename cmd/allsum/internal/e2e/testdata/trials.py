@@ -27,7 +27,7 @@ def gloo(port):
 
 
 class Behind(datetime.datetime):
-    """The clock of node 1, which is ten minutes behind."""
+    """A clock that is ten minutes behind."""
 
     @classmethod
     def now(cls, tz=None):
@@ -35,7 +35,7 @@ class Behind(datetime.datetime):
 
 
 def torchrun(flags):
-    if rank == 1:
+    if rank == 1 and "BEHIND" in os.environ:
         dynamic_rendezvous.datetime = Behind
     flags = flags.replace("RANK", str(rank)).split(",")
     run.main(["--nnodes=2", *flags, "--no-python", "sh", "-c", "test $WORLD_SIZE = 2"])
