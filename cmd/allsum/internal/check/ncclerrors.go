@@ -2,6 +2,7 @@ package check
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -44,7 +45,7 @@ func (b *reportBuilder) judgeGPUVerdict(verdict fault.Fault, all []gpuResult) {
 	const prefix = "on the GPUs, "
 	cause, ranks := ncclCause(all)
 	fromNCCL := verdict.Code == fault.CodeNCCL || verdict.Code == fault.CodeNCCLRemote
-	timedOut := verdict.Reason == fault.Timeout
+	timedOut := verdict.Reason == fault.Timeout || verdict.Deadline
 	switch {
 	case len(ranks) > 0 && (fromNCCL || timedOut):
 		message := "on " + lists.Ranks(ranks) + " of " + lists.Names(b.hostNames(b.hostsOf(ranks))) + ", " + all[ranks[0]].NCCL.Error
@@ -55,11 +56,18 @@ func (b *reportBuilder) judgeGPUVerdict(verdict fault.Fault, all []gpuResult) {
 		}
 		b.add(f, ranks...)
 	case fromNCCL:
-		b.add(ncclFailed.finding("NCCL failed", prefix+verdict.Text), verdict.Culprits...)
+		f := ncclFailed.finding("NCCL failed", prefix+verdict.Text)
+		if verdict.Code == fault.CodeNCCLRemote && len(b.Hosts) > 1 { // no rank has ended, so it was a connection
+			f.Fix = "set NCCL_SOCKET_IFNAME to an interface that all hosts share, and allow TCP on all its ports; or " + f.Fix
+		}
+		b.add(f, verdict.Culprits...)
 	case timedOut:
 		verdict.Fix = gpuTimeoutFix
 		if slices.ContainsFunc(all, func(r gpuResult) bool { return r.NCCL.Starting }) {
 			verdict.Text += "; NCCL had not finished starting"
+		}
+		if i := slices.IndexFunc(all, func(r gpuResult) bool { return r.NCCL.Error != "" }); i >= 0 {
+			verdict.Text += fmt.Sprintf("; on rank %d, %s", i, all[i].NCCL.Error)
 		}
 		b.verdict(&verdict, prefix)
 	default:

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/allsum-go/allsum/internal/conformance"
@@ -45,5 +46,27 @@ func TestEarliestWrongCallIsShown(t *testing.T) {
 	const want = "on rank 2, here, gather: dst[7] is 2, expected 1 (1 wrong); 2 wrong elements in all, on ranks 0,2"
 	if got := b.finish(0).Findings[0].Message; got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
+	}
+}
+
+func TestRequirementThatTheJobCannotMeetSaysSo(t *testing.T) {
+	for _, c := range []struct {
+		backend, required string
+		hosts             []int
+		fix               string
+	}{
+		{CPU, "rdma", []int{0, 1}, "--backend nccl"},
+		{NCCL, "rdma", []int{0, 0}, "two hosts"},
+		{NCCL, "p2p", []int{0, 1}, "two ranks"},
+		{NCCL, "rdma", []int{0, 1}, requireTransport.fix},
+	} {
+		b := judged(func(_ int, setup *rankSetup) {
+			setup.Options.Backend = c.backend
+			setup.Options.Require.Transports = []string{c.required}
+		}, c.hosts...)
+		b.judgeTransports()
+		if len(b.Findings) != 1 || !strings.Contains(b.Findings[0].Fix, c.fix) {
+			t.Errorf("%+v gives %+v", c, b.Findings)
+		}
 	}
 }
