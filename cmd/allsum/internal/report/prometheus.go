@@ -83,6 +83,10 @@ func (r *Report) WritePrometheus(w io.Writer) error {
 	}
 	g.Add("ranks", "Ranks in the job.").Set(float64(r.WorldSize))
 	g.Add("hosts", "Hosts in the job.").Set(float64(len(r.Hosts)))
+	notTested := g.Add("not_tested", "What the check did not test.", "what")
+	for _, what := range r.NotTested {
+		notTested.Set(1, what)
+	}
 	stages := g.Add("stage_passed", "Whether a stage that ran passed.", "stage")
 	for _, s := range r.Stages {
 		if s.Status != Skipped {

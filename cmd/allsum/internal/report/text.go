@@ -165,6 +165,7 @@ func (f Finding) Culprits() string {
 var transportNames = map[string]string{
 	"shm": "shared memory", "tcp": "TCP", "nccl/p2p": "NCCL from GPU to GPU", "nccl/shm": "NCCL over shared memory",
 	"nccl/socket": "NCCL over sockets", "nccl/ib": "NCCL over RDMA", "cuda-ipc": "CUDA IPC",
+	"nccl/nvls": "NVLink SHARP", "nccl/collnet": "SHARP",
 }
 
 func transportName(id string) string { return cmp.Or(transportNames[id], id) }
