@@ -3,6 +3,7 @@
 #
 #   sbatch --nodes=4 --gpus-per-node=8 deploy/allsum.sbatch train.py --epochs 3
 #
+# Ask for the GPUs as above: Slurm may hide the others, and the check then fails.
 # allsum must be on the nodes' PATH. Each node has one task, which is its launcher.
 #SBATCH --job-name=allsum
 #SBATCH --nodes=2
@@ -10,16 +11,8 @@
 #SBATCH --exclusive
 set -euo pipefail
 
-# A batch script runs on the allocation's first node. The port is below those
-# that Linux hands out by itself, and differs between neighbouring jobs.
-job=(
-	--nnodes "$SLURM_JOB_NUM_NODES"
-	--rdzv-backend c10d
-	--rdzv-endpoint "$(hostname):$((20000 + SLURM_JOB_ID % 10000))"
-	--rdzv-id "$SLURM_JOB_ID"
-)
-
-srun --cpu-bind=none allsum check "${job[@]}"
+# allsum takes each node's rank, and the master's address and port, from srun.
+srun --cpu-bind=none allsum check --nnodes "$SLURM_JOB_NUM_NODES"
 if (($# > 0)); then
-	srun --cpu-bind=none allsum run "${job[@]}" --nproc-per-node auto "$@"
+	srun --cpu-bind=none allsum run --nnodes "$SLURM_JOB_NUM_NODES" --nproc-per-node auto "$@"
 fi

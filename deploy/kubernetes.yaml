@@ -1,4 +1,4 @@
-# Checks two nodes with one pod each:
+# Checks two nodes of 8 GPUs, with one pod each:
 #
 #   kubectl create -f deploy/kubernetes.yaml
 #   kubectl logs -f -l job-name=allsum,batch.kubernetes.io/job-completion-index=0 --tail=-1
@@ -34,6 +34,9 @@ spec:
       enableServiceLinks: false
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 40 # longer than --shutdown-timeout
+      tolerations:
+        - key: nvidia.com/gpu # GPU nodes often have this taint
+          operator: Exists
       affinity:
         podAntiAffinity: # one pod on each node
           requiredDuringSchedulingIgnoredDuringExecution:
@@ -47,7 +50,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: allsum
-          image: localhost/allsum:dev # built from deploy/Containerfile; name it in your registry
+          image: localhost/allsum:dev # from deploy/Containerfile, on a BASE that has NCCL; name it in your registry
           args: [check, --nnodes=2]
           securityContext:
             allowPrivilegeEscalation: false
@@ -57,8 +60,8 @@ spec:
             requests:
               cpu: "2"
               memory: 2Gi
-            # limits:
-            #   nvidia.com/gpu: 8
+            limits:
+              nvidia.com/gpu: 8 # all of a node's; for none, remove this and add --backend=cpu to args
           volumeMounts:
             - name: shm # for NCCL, which needs more than the default 64 MiB
               mountPath: /dev/shm

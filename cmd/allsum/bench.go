@@ -26,13 +26,15 @@ func newBenchCommand() *cobra.Command {
 COLLECTIVE is one of:
   ` + strings.Join(bench.Programs(), " ") + `
 
-It finds its place in a job as allsum check does; -g N also starts N ranks.
+It finds its place in a job as allsum check does; -g N also starts N ranks, here or
+for each task of mpirun or srun.
 Through a link named all_reduce_perf, and so on, allsum acts as that program.
 
 Exit codes: 0 passed, 1 failed, 2 no usable GPU, 3 wrong data, 64 a bad flag or variable.`,
 		Example: `  allsum bench all_reduce -b 8 -e 128M -f 2 -g 8
   allsum bench all_gather --hosts a,b --backend cpu --json
-  srun -N 4 --ntasks-per-node 8 allsum bench alltoall -b 1M -e 1G -f 4`,
+  mpirun -np 2 -H a,b --bind-to none all_reduce_perf -b 8 -e 8G -f 2 -g 8
+  srun -N 4 --ntasks-per-node 8 --gpus-per-node 8 allsum bench alltoall -b 1M -e 1G -f 4`,
 		ValidArgs:             bench.Programs(),
 		DisableFlagsInUseLine: true,
 	}

@@ -24,7 +24,8 @@ const (
 	batchVars = " SLURM_JOB_ID=77 SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_NODEID=0 SLURM_NTASKS=16 SLURM_JOB_NODELIST=n[01-08] "
 	srunVars  = batchVars + "SLURM_STEP_ID=3 SLURM_PROCID=5 SLURM_LOCALID=1 SLURM_NODEID=2 SLURM_STEP_NUM_TASKS=7 " +
 		"SLURM_STEP_TASKS_PER_NODE=2(x3),1 SLURM_STEP_NODELIST=n[04,01-03] "
-	torchrunVars = " RANK=3 WORLD_SIZE=4 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 MASTER_ADDR=a MASTER_PORT=1234 " +
+	submittedVars = " ENVIRONMENT=BATCH SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_GTIDS=0 "
+	torchrunVars  = " RANK=3 WORLD_SIZE=4 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 MASTER_ADDR=a MASTER_PORT=1234 " +
 		"TORCHELASTIC_RUN_ID=run TORCHELASTIC_USE_AGENT_STORE=True TORCHELASTIC_RESTART_COUNT=2 "
 	openMPIVars = " OMPI_COMM_WORLD_RANK=2 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_RANK=2 OMPI_COMM_WORLD_LOCAL_SIZE=4 PMIX_NAMESPACE=prte@1 "
 	mpichVars   = " PMI_RANK=3 PMI_SIZE=4 MPI_LOCALRANKID=3 MPI_LOCALNRANKS=4 "
@@ -69,6 +70,9 @@ var goodJobs = []struct {
 	{"srun with its rank copied", srunVars + "RANK=5 MASTER_PORT=1", place{"Slurm", 5, 7, 1, 2, "n04:1", false, "slurm-77.3"}},
 	{"srun on one node", srunVars + "SLURM_NODEID=0 SLURM_STEP_TASKS_PER_NODE=7 MASTER_PORT=1", place{"Slurm", 5, 7, 1, 7, "127.0.0.1:1", false, "slurm-77.3"}},
 	{"batch script", batchVars, place{"", 0, 1, 0, 1, "127.0.0.1:29500", false, ""}},
+	{"batch script from a step elsewhere", srunVars + submittedVars + "SLURMD_NODENAME=n08", place{"", 0, 1, 0, 1, "127.0.0.1:29500", false, ""}},
+	{"batch script from a step here", srunVars + submittedVars + "SLURMD_NODENAME=n04", place{"", 0, 1, 0, 1, "127.0.0.1:29500", false, ""}},
+	{"a batch script's task", srunVars + submittedVars + "SLURMD_NODENAME=n03", place{"Slurm", 0, 7, 0, 1, "n04:22029", false, "slurm-77.3"}},
 	{"salloc's shell", batchVars + "SLURM_STEP_ID=4294967290 SLURM_STEP_NUM_TASKS=16", place{"", 0, 1, 0, 1, "127.0.0.1:29500", false, ""}},
 }
 

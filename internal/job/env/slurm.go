@@ -23,7 +23,7 @@ func slurmJobID(v vars) string {
 // single processes: they have no step, or one with a reserved number.
 func inSlurmStep(v vars) bool {
 	const firstReserved = 0xfffffff0
-	if !v.has("SLURM_PROCID") {
+	if !v.has("SLURM_PROCID") || hasInheritedStep(v) {
 		return false
 	}
 	step := slurmStepID(v)
@@ -32,6 +32,23 @@ func inSlurmStep(v vars) bool {
 	}
 	n, err := strconv.ParseUint(step, 10, 32)
 	return err == nil && n < firstReserved
+}
+
+// hasInheritedStep reports whether this is a batch script that was submitted from a step
+// of another job, such as a shell of srun --pty. sbatch passes on that step's variables.
+// They show as false if they put no task on this node, or more than one.
+func hasInheritedStep(v vars) bool {
+	aloneOnNode := v.get("SLURM_PROCID") == "0" && v.get("SLURM_GTIDS") == "0"
+	if !aloneOnNode || v.get("ENVIRONMENT") != "BATCH" || !v.has("SLURMD_NODENAME") {
+		return false
+	}
+	hosts, err := slurmHosts(v)
+	if err != nil {
+		return false
+	}
+	node := slices.Index(hosts, v.get("SLURMD_NODENAME"))
+	tasks, _, _ := slurmTasks(v, Job{Size: MaxSize}, node) // readSlurm reports a bad list
+	return node < 0 || tasks > 1
 }
 
 func readSlurm(v vars) (Job, error) {

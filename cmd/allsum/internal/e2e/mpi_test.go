@@ -13,15 +13,20 @@ import (
 	"github.com/allsum-go/allsum/internal/testenv/netns"
 )
 
-// allReducePerf returns the start of a command line that runs allsum under the name of
-// nccl-tests' program, on hosts with four doubles of GPUs each.
+// withGPUs returns the start of a command line that gives each host four doubles of GPUs.
+func withGPUs(t *testing.T) string {
+	t.Helper()
+	return "env -u CUDA_VISIBLE_DEVICES " + strings.Join(gputest.Double(t), " ") + " " + gputest.GPUs + "=4 "
+}
+
+// allReducePerf returns a command line that runs allsum on those, under the name of nccl-tests' program.
 func allReducePerf(t *testing.T) string {
 	t.Helper()
 	link := t.TempDir() + "/all_reduce_perf"
 	if err := os.Symlink(allsum, link); err != nil {
 		t.Fatal(err)
 	}
-	return "env -u CUDA_VISIBLE_DEVICES " + strings.Join(gputest.Double(t), " ") + " " + gputest.GPUs + "=4 " + link + " -b 1K -e 1K -n 1 --backend nccl"
+	return withGPUs(t) + link + " -b 1K -e 1K -n 1 --backend nccl"
 }
 
 // hasDevices checks that nccl-tests' table passed, and lists each rank's host and GPU, as in "b0 b1 c0".
@@ -62,7 +67,7 @@ func TestUsualLinesOfNCCLTests(t *testing.T) {
 	for name, lines := range map[string]map[string]string{
 		"Open MPI": {
 			"-np 2 -H b,c PERF -g 2": "b0 b1 c0 c1",
-			"-np 2 -H c,a --bind-to none -x NCCL_IB_DISABLE=1 -x MASTER_ADDR=a PERF -t 2": "a0 a1 c0 c1",
+			"-np 2 -H a,c --bind-to none -x NCCL_IB_DISABLE=1 -x MASTER_ADDR=a PERF -t 2": "a0 a1 c0 c1",
 			"-np 4 -N 2 -H b:2,c:2 --bind-to none PERF -g 1":                              "b0 b1 c0 c1",
 			"-np 3 -H b:2,c:2 --map-by node --bind-to none PERF -g 2":                     "b0 b1 c0 c1 b2 b3",
 			"-np 2 -H a:2 --bind-to none PERF -g 2":                                       "a0 a1 a2 a3",
@@ -82,6 +87,9 @@ func TestUsualLinesOfNCCLTests(t *testing.T) {
 					mpirun(t, strings.Replace(line, "PERF", allReducePerf(t), 1)).exits(0).hasDevices(devices)
 				})
 			}
+			t.Run("check", func(t *testing.T) { // whose GPU helpers cannot ask the launcher
+				mpirun(t, "-np 2 --host b,c "+withGPUs(t)+allsum+" check --json --backend nccl"+quick).exits(0).matches(`"backend":"nccl","world_size":2`)
+			})
 		})
 	}
 }

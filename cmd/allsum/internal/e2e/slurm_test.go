@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -111,6 +112,9 @@ func TestCheckUnderSlurm(t *testing.T) {
 		shell(t, "srun -n 3 -m arbitrary -w c,b,b "+allReducePerf(t)+" -g 2").exits(0).hasDevices("b0 b1 b2 b3 c0 c1")
 		shell(t, "srun -n 3 -m arbitrary -w c,b,b "+allReducePerf(t)).exits(0).hasDevices("c0 b0 b1")
 	})
+	t.Run("arbitrary, with GPUs", func(t *testing.T) {
+		shell(t, "srun -p three -n 2 -m arbitrary -w c,a0 "+withGPUs(t)+"CHECK --backend nccl").exits(0).matches(`"backend":"nccl","world_size":2`)
+	})
 	t.Run("allsum run", func(t *testing.T) {
 		const program = " sh -c 'echo $RANK of $WORLD_SIZE on $(hostname)'"
 		shell(t, "srun -p three -N 3 allsum run --nnodes 3"+program).exits(0).prints("0 of 3 on d", "1 of 3 on b", "2 of 3 on c")
@@ -163,6 +167,14 @@ func TestCheckUnderSlurm(t *testing.T) {
 	t.Run("a batch script is no rank", func(t *testing.T) {
 		v := parseCheckReport(t, sbatch(t, "-w", "b", "-n", "4", "--wrap", "allsum check --json 2>/dev/null"+quick))
 		if v.ExitCode() != 0 || !strings.Contains(v.StartedBy, "no launcher's variables") {
+			t.Errorf("got %+v", v.Report)
+		}
+	})
+	t.Run("nor is one that was submitted from a step", func(t *testing.T) {
+		step := shell(t, "srun -w c env").exits(0).stdout.String()
+		vars := regexp.MustCompile(`(?m)^SLURM_STEP.*`).FindAllString(step, -1)
+		out := sbatch(t, "-w", "b", "--export=ALL,"+strings.Join(vars, ","), "--wrap", "allsum check --json 2>/dev/null"+quick)
+		if v := parseCheckReport(t, out); !strings.Contains(v.StartedBy, "no launcher's variables") {
 			t.Errorf("got %+v", v.Report)
 		}
 	})
