@@ -23,7 +23,7 @@ func commandLine(t *testing.T, line string) []string {
 	t.Helper()
 	for _, entry := range os.Environ() {
 		name, _, _ := strings.Cut(entry, "=")
-		for _, prefix := range []string{"PET_", "LWS_", "MASTER_", "JOB_", "TORCH", "ALLSUM_SSH", "LOCAL_RANK", "SLURM_"} {
+		for _, prefix := range []string{"PET_", "LWS_", "MASTER_", "JOB_", "TORCH", "ALLSUM_SSH", "LOCAL_RANK", "SLURM_", "PMI_"} {
 			if strings.HasPrefix(name, prefix) {
 				t.Setenv(name, "")
 			}
@@ -83,6 +83,9 @@ func TestLaunchLayout(t *testing.T) {
 		"LWS_GROUP_SIZE=4 LWS_WORKER_INDEX=3 LWS_LEADER_ADDRESS=l.s":                                      static(4, 3, "l.s", 29500),
 		"PET_NNODES=2 PET_NODE_RANK=1 PET_MASTER_ADDR=t-0.t PET_MASTER_PORT=29501 JOB_COMPLETION_INDEX=0": static(2, 1, "t-0.t", 29501),
 		"PET_NNODES=2 PET_NODE_RANK=1 MASTER_ADDR=m MASTER_PORT=tcp://10.77.0.1:23456":                    static(2, 1, "m", 23456),
+
+		// mpiexec passes on the variables of its own pod.
+		"LWS_WORKER_INDEX=0 LWS_LEADER_ADDRESS=l.s PMI_RANK=1 PMI_SIZE=2 MASTER_ADDR=m --nnodes 2": static(2, 1, "m", 29500),
 
 		"PET_NNODES=9 PET_NPROC_PER_NODE=auto --hosts a:2,b[1-2] --nnodes 2 --bind-to numa": {
 			Procs: auto, Hosts: []hostfile.Host{{Name: "a", Slots: 2}, {Name: "b1"}}, Bind: procgroup.BindNUMA,

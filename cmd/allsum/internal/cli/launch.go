@@ -214,7 +214,7 @@ func (r *Reader) master(host, port Setting) (string, int) {
 func (f *Launch) endpoint(l *launch.Layout, defaultPort int) {
 	host, port := f.Get("master-addr"), f.Get("master-port")
 	if l.Nodes > 1 {
-		host = cmp.Or(host, Variable("LWS_LEADER_ADDRESS", "MASTER_ADDR"), firstPod())
+		host = cmp.Or(host, ofPod(Variable("LWS_LEADER_ADDRESS")), Variable("MASTER_ADDR"), ofPod(firstPod()))
 		port = cmp.Or(port, Variable("MASTER_PORT"))
 	}
 	endpoint := f.Get("rdzv-endpoint")
@@ -238,10 +238,12 @@ func (f *Launch) endpoint(l *launch.Layout, defaultPort int) {
 	}
 }
 
-func (f *Launch) nodeCount() Setting { return cmp.Or(f.Get("nnodes", "LWS_GROUP_SIZE"), f.tasks) }
+func (f *Launch) nodeCount() Setting {
+	return cmp.Or(f.Get("nnodes"), f.tasks, ofPod(Variable("LWS_GROUP_SIZE")))
+}
 
 func (f *Launch) nodeRank() Setting {
-	return f.Get("node-rank", "LWS_WORKER_INDEX", "JOB_COMPLETION_INDEX")
+	return cmp.Or(f.Get("node-rank"), ofPod(Variable("LWS_WORKER_INDEX", "JOB_COMPLETION_INDEX")))
 }
 
 func (f *Launch) static(l *launch.Layout) {

@@ -37,6 +37,15 @@ func readTask(l launch.Layout) (env.Job, error) {
 	})
 }
 
+// ofPod drops a setting of Kubernetes in a task of srun or mpirun. There it may be
+// that of the pod in which the launcher ran.
+func ofPod(s Setting) Setting {
+	if job, err := env.ReadTask(os.Getenv); err == nil && job.Size > 1 {
+		return Setting{}
+	}
+	return s
+}
+
 // placeTask takes the node rank and the master from srun or mpirun, where the user gave none.
 func (f *Launch) placeTask(l *launch.Layout) {
 	numbered := l.NodeRank == launch.OnArrival || f.nodeRank().Given()
