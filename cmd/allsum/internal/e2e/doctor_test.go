@@ -108,7 +108,7 @@ func TestDoctorOnAGPUHost(t *testing.T) {
 	hung := examine(t, h, "--timeout-seconds 5", libraries, "DOUBLE_FAULT=hang")
 	hung.exits(2).shows("NVML: it gave no answer").leftNothing(h)
 
-	examine(t, container, "", libraries).exits(0).shows("PASS RDMA's device node is not usable on b", "/dev/infiniband/uverbs0 is missing")
+	examine(t, container, "", libraries).exits(0).shows("PASS RDMA's device node is not usable on b (a warning)", "/dev/infiniband/uverbs0 is missing")
 	if d := examine(t, container, "--strict --json", libraries).exits(1).diagnosis(); d.Status != "failed" || d.Findings[0].ID != "rdma.no-device-node" {
 		t.Errorf("got %+v", d)
 	}

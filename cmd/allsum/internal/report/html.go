@@ -60,7 +60,7 @@ func (r *Report) WriteHTML(w io.Writer) error {
 	footer := *r
 	footer.NotTested = nil // the page has that under the stages
 	return page.Page[checkView]{
-		Command: "check", Verdict: r.Verdict(), Summary: shortenLists(r.Summary), Scope: r.Scope(), Ended: r.Ended,
+		Command: "check", Verdict: r.Verdict(), Summary: r.shortSummary(), Scope: r.Scope(), Ended: r.Ended,
 		Notes: footer.Coverage(), Template: findingsTemplate + checkTemplate, Data: v,
 	}.Write(w)
 }

@@ -169,7 +169,8 @@ func TestPrometheus(t *testing.T) {
 		}
 	}
 	want := []string{
-		"passed 0", "seconds 1.25", "ranks 4", "hosts 2", `stage_passed{stage="data"} 0`, `stage_passed{stage="join"} 1`,
+		"passed 0", "seconds 1.25", "ranks 4", "hosts 2", `not_tested{what="GPUs"} 1`, `not_tested{what="RDMA"} 1`,
+		`stage_passed{stage="data"} 0`, `stage_passed{stage="join"} 1`,
 		`findings{host="c",id="data.wrong",severity="error"} 1`, `transport_used{transport="tcp"} 1`,
 		`links{over="tcp",between="hosts"} 1`, `slow_links{over="tcp",between="hosts"} 1`, `median_bytes_per_second{over="tcp",between="hosts"} 1000000000`,
 		`host_bytes_per_second{host="a",over="tcp",direction="receive"} 1000000000`, `host_bytes_per_second{host="c",over="tcp",direction="send"} 1000000000`,

@@ -105,7 +105,15 @@ func (f Finding) Lines() string {
 }
 
 // Headline returns the verdict and the summary, for a terminal.
-func (r *Report) Headline() string { return r.Verdict() + "  " + shortenLists(r.Summary) }
+func (r *Report) Headline() string { return r.Verdict() + "  " + r.shortSummary() }
+
+// shortSummary marks the summary of a warning, whose words alone may not seem to fit PASS.
+func (r *Report) shortSummary() string {
+	if r.Status == Passed && len(r.Findings) > 0 {
+		return shortenLists(r.Summary) + " (a warning)"
+	}
+	return shortenLists(r.Summary)
+}
 
 // Verdict returns PASS or FAIL.
 func (r *Report) Verdict() string { return r.Status.Verdict() }
