@@ -28,6 +28,7 @@ func Compare(before, after *Report) (*report.Comparison, error) {
 	}
 	c := &report.Comparison{Older: before.source(), Newer: after.source()}
 	why := strings.TrimSuffix(after.summary()+": "+after.Ending.Message(), ": ")
+	c.AsksLess = before.Ending.TooSlow && before.Plan.isTooSlow(after.Ending.BusBW)
 	c.Verdicts(why)
 	if before.Status() == report.Failed && before.Ending.FailedChecks == 0 && after.Ending.FailedChecks > 0 {
 		c.Add(report.Worse, "data", "%s", why)

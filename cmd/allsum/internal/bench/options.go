@@ -107,6 +107,9 @@ const (
 )
 
 // sizes yields the sizes of a sweep, in bytes.
+// isTooSlow reports whether a mean bus bandwidth misses MinBW. As in nccl-tests, 10% less is enough.
+func (p *Plan) isTooSlow(busBW float64) bool { return busBW < 0.9*p.MinBW }
+
 func (p *Plan) sizes() iter.Seq[int] { return sizes(p.MinBytes, p.MaxBytes, p.StepBytes, p.StepFactor) }
 
 func sizes(size, last, step, factor int) iter.Seq[int] {

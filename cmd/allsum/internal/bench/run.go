@@ -209,7 +209,7 @@ func (r *runner) addRow(row Row) {
 func (r *runner) ending(err error) Ending {
 	e := r.end
 	e.BusBW = r.busSum / float64(max(r.measures, 1))
-	e.TooSlow = err == nil && e.BusBW < 0.9*r.MinBW // nccl-tests allows 10% less too
+	e.TooSlow = err == nil && r.isTooSlow(e.BusBW)
 	if err != nil {
 		e.Fault = &fault.Fault{Reason: fault.Failed, Code: fault.CodeOf(err), Text: err.Error()}
 	}

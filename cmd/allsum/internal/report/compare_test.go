@@ -108,12 +108,21 @@ func TestCompareTellsWhatWasNotTestedAgain(t *testing.T) {
 		"a pair not sampled": {same, func(r *Report) {
 			r.Links = slices.DeleteFunc(r.Links, func(l Link) bool { return l.From == "kestrel0002" && l.To == "kestrel0003" })
 		}, "not tested again: error link.slow-pair", Failed},
-		"the host left out": {find("gpu.lost", nil), func(r *Report) { r.Hosts = r.Hosts[2:] }, "the newer check is without kestrel0001", Passed},
-		"no GPUs":           {find("gpu.lost", nil), func(r *Report) { r.Backend = "cpu" }, "used no GPU", Failed},
-		"facts not read":    {find("gpu.lost", nil), func(r *Report) { r.Hosts[1].Facts.NotChecked = []string{"GPUs: no answer"} }, "did not read GPUs", Failed},
-		"the floor dropped": {find("link.min-gbit", floor), same, "lacks --min-gbit 22", Failed},
-		"the floor met":     {find("link.min-gbit", floor), func(r *Report) { r.Flags = floor }, "gone: error link.min-gbit", Passed},
-		"another network":   {find("net.unreachable", nil), func(r *Report) { r.Flags = map[string]string{"interface": "eth0"} }, "has --interface eth0", Failed},
+		"the host left out":                 {find("gpu.lost", nil), func(r *Report) { r.Hosts = r.Hosts[2:] }, "the newer check is without kestrel0001", Passed},
+		"no GPUs":                           {find("gpu.lost", nil), func(r *Report) { r.Backend = "cpu" }, "used no GPU", Failed},
+		"facts not read":                    {find("gpu.lost", nil), func(r *Report) { r.Hosts[1].Facts.NotChecked = []string{"GPUs: no answer"} }, "did not read GPUs", Failed},
+		"the floor dropped":                 {find("link.min-gbit", floor), same, "lacks --min-gbit 22", Failed},
+		"the floor met":                     {find("link.min-gbit", floor), func(r *Report) { r.Flags = floor }, "gone: error link.min-gbit", Passed},
+		"a higher floor":                    {find("link.min-gbit", floor), func(r *Report) { r.Flags = map[string]string{"min-gbit": "30"} }, "gone: error link.min-gbit", Passed},
+		"a lower floor":                     {find("link.min-gbit", floor), func(r *Report) { r.Flags = map[string]string{"min-gbit": "3"} }, "lacks --min-gbit 22", Failed},
+		"unread facts are beside the point": {find("data.wrong", nil), func(r *Report) { r.Hosts[1].Facts.NotChecked = []string{"GPUs: no answer"} }, "gone: error data.wrong", Passed},
+		"the interface dropped":             {find("data.wrong", map[string]string{"interface": "eth1"}), same, "lacks --interface eth1", Failed},
+		"all are as slow": {same, func(r *Report) {
+			for i := range r.Links {
+				r.Links[i].GbitPerS = 1
+			}
+		}, "as slow as before, but no longer slower than the others: error link.slow-host", Failed},
+		"another network": {find("net.unreachable", nil), func(r *Report) { r.Flags = map[string]string{"interface": "eth0"} }, "has --interface eth0", Failed},
 	} {
 		before, after := cluster(8, 7), healthy()
 		c.before(before)
@@ -125,6 +134,17 @@ func TestCompareTellsWhatWasNotTestedAgain(t *testing.T) {
 		if !says(c.want) || got.Status() != c.status || says("now passes") != (c.status == Passed) {
 			t.Errorf("%s: %s, %q\nwant %q", name, got.Status(), got.changes, c.want)
 		}
+	}
+}
+
+func TestDroppingStrictIsNoRepair(t *testing.T) {
+	before, after := healthy(), healthy()
+	before.Findings = []Finding{{ID: "x.y", Severity: Warning}}
+	after.Findings = before.Findings
+	before.Status = Failed
+	want := []Change{{Changed, "verdict", "passes, but asks for less"}}
+	if got := Compare(before, after).changes; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }
 

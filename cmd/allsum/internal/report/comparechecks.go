@@ -28,6 +28,10 @@ func Compare(before, after *Report) *Comparison {
 	for _, f := range newFindings(before, after) {
 		c.missingFinding(f, before, after)
 	}
+	failedByStrict := !slices.ContainsFunc(before.Findings, func(f Finding) bool { return f.Severity == Error })
+	if failedByStrict && len(after.Findings) > 0 {
+		c.AsksLess = true
+	}
 	c.Verdicts(after.Summary)
 	c.Transports(before.Transports, after.Transports)
 	c.links(before.linkGroups(), after.linkGroups())
@@ -59,11 +63,15 @@ func (c *Comparison) missingFinding(f Finding, before, after *Report) {
 		c.Add(Changed, "finding", "not tested again: %s; the newer check is without %s", title, lists.Names(absent))
 	case why != "":
 		c.Add(Changed, "finding", "not tested again: %s; %s", title, why)
+		c.AsksLess = true
 		if f.Severity == Error && !strings.HasPrefix(f.ID, "require.") { // a requirement is no fault, and the user may drop it
 			c.untestedErrors++
 		}
 	case slices.ContainsFunc(after.Findings, func(now Finding) bool { return now.title() == f.title() }):
 		c.Add(Changed, "finding", "only a warning now: %s", title)
+	case isAsSlow(f, before, after):
+		c.Add(Changed, "finding", "as slow as before, but no longer slower than the others: %s", title)
+		c.AsksLess = true
 	default:
 		c.Add(Better, "finding", "gone: %s", title)
 	}

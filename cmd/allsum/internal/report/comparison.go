@@ -33,6 +33,7 @@ type Change struct {
 // A Comparison is what changed from one report to a later one.
 type Comparison struct {
 	Older, Newer Source
+	AsksLess     bool // the newer report would pass with what failed the older
 
 	changes        []Change // the worst first
 	untestedErrors int      // of the older report, which the newer could not have shown
@@ -72,8 +73,8 @@ func (c *Comparison) Verdicts(why string) {
 	case before == after:
 	case after == Failed:
 		c.Add(Worse, "verdict", "now fails: %s", why)
-	case c.untestedErrors > 0:
-		c.Add(Changed, "verdict", "passes, but tests less")
+	case before == Failed && after == Passed && c.AsksLess:
+		c.Add(Changed, "verdict", "passes, but asks for less")
 	case before == Failed && after == Passed:
 		c.Add(Better, "verdict", "now passes")
 	default:

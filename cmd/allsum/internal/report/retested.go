@@ -1,34 +1,43 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
+
+	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
 )
 
 // whyNotRetested says why a later check could not have shown a finding of an earlier
 // one, on the same hosts. It returns "" if it could have: the fault is then mended.
 func whyNotRetested(f Finding, before, after *Report) string {
 	family, _, _ := strings.Cut(f.ID, ".")
+	was, is := before.Flags["interface"], after.Flags["interface"]
 	switch {
-	case family == "require" || f.ID == "link.min-gbit":
+	case family == "require":
 		return droppedRequirement(before, after)
+	case f.ID == "link.min-gbit":
+		return cmp.Or(loweredFloor(before, after), unmeasuredLinks(f, before, after))
 	case family == "link" && f.ID != "link.errors" && len(before.Links) > 0:
 		return unmeasuredLinks(f, before, after)
 	case len(f.Hosts) == 0 && len(after.Hosts) < len(before.Hosts):
 		return fmt.Sprintf("the newer check has %s, not %d", Count(len(after.Hosts), "host"), len(before.Hosts))
 	case family == "net" && after.skipped("net"):
 		return "the newer check did not try the network"
-	case family == "net" && after.Flags["interface"] != "" && after.Flags["interface"] != before.Flags["interface"]:
-		return "the newer check has --interface " + after.Flags["interface"]
+	case was != is && slices.Contains([]string{"net", "link", "data", "call"}, family):
+		if is == "" {
+			return "the newer check lacks --interface " + was
+		}
+		return "the newer check has --interface " + is
 	case family == "net":
 		return ""
 	case before.Backend != "cpu" && after.Backend == "cpu":
 		return "the newer check used no GPU"
-	}
-	if unread := without(after.notChecked(f.Hosts), before.notChecked(f.Hosts)); len(unread) > 0 {
-		return "the newer check did not read " + unread[0]
+	case slices.Contains([]string{"gpu", "rdma", "hosts", "limit"}, family):
+		return unreadFacts(f, before, after)
 	}
 	return ""
 }
@@ -37,14 +46,25 @@ func (r *Report) skipped(stage string) bool {
 	return slices.ContainsFunc(r.Stages, func(s Stage) bool { return s.Name == stage && s.Status == Skipped })
 }
 
-// notChecked lists what the facts of some hosts lack.
-func (r *Report) notChecked(hosts []string) (what []string) {
-	for _, h := range r.Hosts {
-		if h.Facts != nil && slices.Contains(hosts, h.Name) {
-			what = append(what, h.Facts.NotChecked...)
+// unreadFacts names facts of a finding's hosts that the earlier check read, and the later one did not.
+func unreadFacts(f Finding, before, after *Report) string {
+	for _, host := range f.Hosts {
+		was, is := before.factsOf(host), after.factsOf(host)
+		if was == nil || is == nil {
+			continue
+		}
+		if unread := without(is.NotChecked, was.NotChecked); len(unread) > 0 {
+			return "the newer check did not read " + unread[0]
 		}
 	}
-	return what
+	return ""
+}
+
+func (r *Report) factsOf(host string) *hostinfo.Host {
+	if i := slices.IndexFunc(r.Hosts, func(h Host) bool { return h.Name == host }); i >= 0 {
+		return r.Hosts[i].Facts
+	}
+	return nil
 }
 
 // droppedRequirement names a flag that the earlier check had to meet, and the later one had not.
@@ -53,37 +73,75 @@ func droppedRequirement(before, after *Report) string {
 		return "the older report does not say what was required"
 	}
 	for _, name := range slices.Sorted(maps.Keys(before.Flags)) {
-		if name != "interface" && after.Flags[name] != before.Flags[name] {
+		if strings.HasPrefix(name, "require-") && after.Flags[name] != before.Flags[name] {
 			return fmt.Sprintf("the newer check lacks --%s %s", name, before.Flags[name])
 		}
 	}
 	return ""
 }
 
-// unmeasuredLinks names links behind a finding that the later check did not measure. A large
-// job is sampled, so any link of a slow host will do, in the same direction and on the same network.
-func unmeasuredLinks(f Finding, before, after *Report) string {
-	type key struct {
-		linkKind
-		nic, from, to string // a host that the finding does not name is ""
+// loweredFloor names the --min-gbit of the earlier check, unless the later one had the same or a higher one.
+func loweredFloor(before, after *Report) string {
+	was, is := before.Flags["min-gbit"], after.Flags["min-gbit"]
+	old, oldErr := strconv.ParseFloat(was, 64)
+	now, nowErr := strconv.ParseFloat(is, 64)
+	if was == "" || was == is || oldErr == nil && nowErr == nil && now >= old {
+		return ""
 	}
+	return "the newer check lacks --min-gbit " + was
+}
+
+// unmeasuredLinks names links behind a finding that the later check did not measure.
+func unmeasuredLinks(f Finding, before, after *Report) string {
+	rates := f.bestRates(after.Links)
+	for _, l := range f.evidence(before.Links) {
+		if _, measured := rates[f.pathOf(l)]; !measured {
+			return "the newer check did not measure " + strings.TrimSuffix(kindOf(l).String()+" on "+l.Interface, " on ")
+		}
+	}
+	return ""
+}
+
+// isAsSlow reports whether a finding is about slow links, and none of them is faster in the later check.
+func isAsSlow(f Finding, before, after *Report) bool {
+	slow := f.evidence(before.Links)
+	rates := f.bestRates(after.Links)
+	isFaster := func(l Link) bool { return l.GbitPerS < medianNoise*rates[f.pathOf(l)] }
+	return strings.Contains(f.ID, ".slow-") && len(slow) > 0 && !slices.ContainsFunc(slow, isFaster)
+}
+
+// A findingPath is a link, as far as a finding tells links apart. A large job is sampled,
+// so any link of a slow host will do, in the same direction and on the same network.
+type findingPath struct {
+	linkKind
+	nic, from, to string // a host that the finding does not name is ""
+}
+
+func (f Finding) pathOf(l Link) findingPath {
 	named := func(host string) string {
 		if slices.Contains(f.Hosts, host) {
 			return host
 		}
 		return ""
 	}
-	keyOf := func(l Link) key { return key{kindOf(l), l.Interface, named(l.From), named(l.To)} }
-	measured := map[key]bool{}
-	for _, l := range after.Links {
-		measured[keyOf(l)] = true
-	}
-	for _, l := range before.Links {
-		k := keyOf(l)
-		isEvidence := len(f.Hosts) == 0 || l.Slow && k.from+k.to != ""
-		if isEvidence && !measured[k] {
-			return "the newer check did not measure " + strings.TrimSuffix(k.String()+" on "+k.nic, " on ")
+	return findingPath{kindOf(l), l.Interface, named(l.From), named(l.To)}
+}
+
+// evidence returns the links that a finding about links rests on.
+func (f Finding) evidence(links []Link) (evidence []Link) {
+	for _, l := range links {
+		ofCulprit := slices.Contains(f.Hosts, l.From) || slices.Contains(f.Hosts, l.To)
+		if len(f.Hosts) == 0 || ofCulprit && (l.Slow || f.ID == "link.min-gbit") {
+			evidence = append(evidence, l)
 		}
 	}
-	return ""
+	return evidence
+}
+
+func (f Finding) bestRates(links []Link) map[findingPath]float64 {
+	rates := map[findingPath]float64{}
+	for _, l := range links {
+		rates[f.pathOf(l)] = max(rates[f.pathOf(l)], l.GbitPerS)
+	}
+	return rates
 }
