@@ -84,12 +84,14 @@ func (r *Report) writePrometheus(w io.Writer) error {
 	}
 	labels := strings.Fields("collective size type redop root in_place")
 	took := g.Add("operation_seconds", "The time of one operation.", labels...)
+	worst := g.Add("slowest_operation_seconds", "The same in the slowest run of the size.", labels...)
 	bus := g.Add("bus_bytes_per_second", "The bus bandwidth.", labels...)
 	for _, c := range r.curves() {
-		for _, row := range c.Rows {
+		for at, row := range c.Rows {
 			for i, m := range row.Measures() {
 				values := []string{name, strconv.Itoa(row.Size), c.Type, c.Op, strconv.Itoa(c.Root), strconv.Itoa(i)}
 				took.Set(m.Micros*micro, values...)
+				worst.Set(c.Worst[at].Measures()[i].Micros*micro, values...)
 				bus.Set(m.BusBW*giga, values...)
 			}
 		}

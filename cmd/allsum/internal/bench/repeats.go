@@ -84,7 +84,7 @@ func (r *Report) keepExtremes() {
 	}
 }
 
-// worstRun describes the run that was slowest beside the best of its size. It returns "" if no size ran twice.
+// worstRun describes the run that took the most times as long as the fastest of its size. It returns "" if no size ran twice.
 func (r *Report) worstRun() (text string) {
 	worstFactor := 1.0
 	for _, c := range r.curves() {
@@ -93,7 +93,7 @@ func (r *Report) worstRun() (text string) {
 				worst := c.Worst[i].Measures()[j]
 				if best.Micros > 0 && worst.Micros > worstFactor*best.Micros {
 					worstFactor = worst.Micros / best.Micros
-					text = fmt.Sprintf("the worst run, of %s, took %s us: %.1f times as long as the best", row.SizeName(), page.Number(worst.Micros), worstFactor)
+					text = fmt.Sprintf("the slowest run, at size %s, took %s us: %.1f times as long as the fastest", row.SizeName(), page.Number(worst.Micros), worstFactor)
 				}
 			}
 		}

@@ -22,7 +22,7 @@ func TestEndlessRunKeepsItsWorstInBoundedMemory(t *testing.T) {
 			d.Show(Event{Row: &row})
 		}
 	}
-	if got := d.End(Ending{}).summary(); !strings.HasSuffix(got, "the worst run, of 8 B, took 100 us: 5.0 times as long as the best") || len(r.Rows) > 1100 {
+	if got := d.End(Ending{}).summary(); !strings.HasSuffix(got, "the slowest run, at size 8 B, took 100 us: 5.0 times as long as the fastest") || len(r.Rows) > 1100 {
 		t.Errorf("%q, from %d rows", got, len(r.Rows))
 	}
 }
