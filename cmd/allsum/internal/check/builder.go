@@ -127,7 +127,8 @@ func (b *reportBuilder) finish(took time.Duration) *report.Report {
 	}
 	for _, s := range stages {
 		if s.notTested != nil {
-			r.NotTested = append(r.NotTested, s.notTested(b, b.stage(s.name).Status == report.Skipped)...)
+			ran := b.stage(s.name)
+			r.NotTested = append(r.NotTested, s.notTested(b, ran.Status == report.Skipped || ran.Detail == unfinished)...)
 		}
 	}
 	worstFirst := func(x, y report.Finding) int { return y.ExitCode() - x.ExitCode() }

@@ -112,7 +112,12 @@ func runFacts(ctx context.Context, c *checker) (string, error) {
 	return report.Count(len(verdict.Findings), "finding") + " in the hosts' facts" + incomplete, nil
 }
 
-func factsNotTested(b *reportBuilder, _ bool) []string { return b.factsNotTested }
+func factsNotTested(b *reportBuilder, skipped bool) []string {
+	if skipped {
+		return []string{"the hosts' settings"}
+	}
+	return b.factsNotTested
+}
 
 // setFacts takes an entry for each rank, and puts the facts into the report.
 func (b *reportBuilder) setFacts(all []rankFacts) {

@@ -55,7 +55,8 @@ func runHosts(ctx context.Context, c *checker) (string, error) {
 
 // bytesPerElement is how much memory a rank needs for each of --tensor-elements:
 // two buffers of float32, their expected contents, and the same again in an Array.
-const bytesPerElement = 32
+// That makes 32 bytes, and Go's heap grows to twice what is in use.
+const bytesPerElement = 64
 
 // FitsMemory returns an error if the check needs more than so many bytes for a host's ranks.
 func FitsMemory(ranks, elements int, memory uint64) error {
@@ -104,10 +105,10 @@ func (b *reportBuilder) judgeHosts(all []rankSetup) string {
 func (b *reportBuilder) judgeFloors(floors Floors, hostNames string) {
 	switch {
 	case floors != Floors{} && len(b.Hosts) == 1:
-		b.add(requireHosts.finding("the job has 1 host, so no link shows --min-gbit",
+		b.add(requireHosts.finding("--min-gbit cannot be tested: the job has only 1 host",
 			fmt.Sprintf("--min-gbit %v, but all ranks are on %s", floors, hostNames)))
 	case floors.NCCL > 0 && b.Backend == CPU:
-		f := requireGPUs.finding("the job uses no GPU, so no link shows --min-gbit",
+		f := requireGPUs.finding("--min-gbit nccl cannot be tested: the job uses no GPU",
 			fmt.Sprintf("--min-gbit %v, but NCCL is not tested (%s)", floors, b.gpu.whySkipped))
 		f.Fix = "run the check on hosts with GPUs and without --backend cpu, or give a floor for tcp only"
 		b.add(f)

@@ -37,7 +37,8 @@ type stage struct {
 	skip func(*checker) string
 
 	// notTested returns what a reader might think that the stage tested, although it
-	// did not. It is called when the check has ended, and may be nil.
+	// did not. It is called when the check has ended, and may be nil. A stage that did
+	// not finish counts as skipped.
 	notTested func(b *reportBuilder, skipped bool) []string
 
 	// afterFailure makes the stage run even if an earlier one has stopped the check.

@@ -105,6 +105,10 @@ func (m Measured) judge(kind linkKind, usual float64) (j Judgement) {
 	}
 	if allSlow {
 		j.Findings = m.slowGPUs(kind, isBad, fmt.Sprintf("; on other hosts they carry %s", gbit(usual)))
+		if len(m.links) <= 2 { // one pair of GPUs, measured once, may just have been busy
+			j.Findings[0].Severity = report.Warning
+			j.Findings[0].Exclude = nil
+		}
 		return j
 	}
 	if len(healthy) == 0 || reference < deadGbit {
@@ -253,7 +257,7 @@ func (m Measured) underFloor(outlier map[netprobe.Pair]bool) []report.Finding {
 	f.Message += textIf(busy > 0, "; on %d of them a host's CPU was the limit", busy)
 	f.Exclude = f.Hosts
 	if m.Over == "tcp" && m.floor > maxTCPGbit && len(culprits) == 0 {
-		f.Fix = fmt.Sprintf("TCP seldom carries over %v Gbit/s: to hold only NCCL to this floor, give --min-gbit nccl=%v", maxTCPGbit, m.floor)
+		f.Fix += fmt.Sprintf("; TCP seldom carries over %v Gbit/s, so if this floor was meant for NCCL, give --min-gbit nccl=%v", maxTCPGbit, m.floor)
 	}
 	return []report.Finding{f}
 }
@@ -313,7 +317,7 @@ func Summary(j Judgement, possible int) string {
 	return strconv.Itoa(len(rates)) +
 		textIf(len(rates) < possible, " sampled of %d", possible) +
 		fmt.Sprintf(" at a median of %s Gbit/s", gbit(rates[len(rates)/2])) +
-		textIf(j.Kinds > 1, ", of %d kinds that are compared apart", j.Kinds) +
+		textIf(j.Kinds > 1, ", in %d kinds, each compared only with itself", j.Kinds) +
 		textIf(slow > 0, ", %d slow", slow) +
 		textIf(j.Unjudged > 0, ", %d not judged because a CPU was the limit", j.Unjudged)
 }
