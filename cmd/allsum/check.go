@@ -38,7 +38,7 @@ Exit codes: 0 passed, 1 failed, 2 no usable GPU, 3 wrong data, 64 a bad flag or 
 		Example: `  allsum check
   allsum check --hosts a,b --require-hosts 2
   allsum check --rank 1 --world-size 2 --master-addr a
-  srun -N 4 --ntasks-per-node 8 allsum check --json`,
+  srun -N 4 --ntasks-per-node 8 --gpus-per-node 8 allsum check --json`,
 		Args:                  noArguments,
 		DisableFlagsInUseLine: true,
 	}
@@ -138,7 +138,7 @@ func (f *checkFlags) printResult(cmd *cobra.Command, result check.Result, first 
 	code := r.ExitCode()
 	r.Ended = time.Now().UTC().Truncate(time.Second)
 	r.Flags = f.recorded()
-	adviseExclusion(r.Findings, &f.Reader)
+	adviseExclusion(r.Findings, cmd.Flags())
 	if names := f.Redactor(); names != nil {
 		r = r.Redact(names)
 	}
@@ -192,6 +192,9 @@ func addCheckFlags(flags *pflag.FlagSet) *checkFlags {
 // recorded returns the flags that a report keeps, so that a comparison can tell what was tested again.
 func (f *checkFlags) recorded() map[string]string {
 	values := map[string]string{}
+	if s := cli.Variable("ALLSUM_INTERFACE"); s.Given() {
+		values["interface"] = s.Value
+	}
 	for _, name := range f.shared {
 		if s := f.Flag(name); s.Given() && (name == "interface" || name == "min-gbit" || strings.HasPrefix(name, "require-")) {
 			values[name] = s.Value

@@ -30,7 +30,7 @@ Run it where the job runs: in its container, with its variables.
 
 Exit codes: 0 passed, 1 failed, 2 no usable GPU, 64 a bad flag.`,
 		Example: `  allsum doctor
-  srun -N 4 --ntasks-per-node 1 allsum doctor --json`,
+  srun -N 4 --ntasks-per-node 1 --gpus-per-node 8 allsum doctor --json`,
 		Args:                  noArguments,
 		DisableFlagsInUseLine: true,
 	}
@@ -48,6 +48,7 @@ Exit codes: 0 passed, 1 failed, 2 no usable GPU, 64 a bad flag.`,
 			return given.Err
 		}
 		d := diagnose(cmd.Context(), hostinfo.Options{Library: *library, Timeout: timeout}, *strict)
+		adviseExclusion(d.Findings, flags)
 		if *redacted {
 			d = redact.Value(redact.Here(), d)
 		}

@@ -3,13 +3,15 @@ package main
 import (
 	"strings"
 
+	"github.com/spf13/pflag"
+
 	"github.com/allsum-go/allsum/cmd/allsum/internal/cli"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
 // adviseExclusion adds to each fix how to keep jobs off the hosts that its finding excludes.
-func adviseExclusion(findings []report.Finding, flags *cli.Reader) {
+func adviseExclusion(findings []report.Finding, flags *pflag.FlagSet) {
 	for i, f := range findings {
 		if len(f.Exclude) > 0 {
 			findings[i].Fix += "; until then, " + exclusion(f.Exclude, flags)
@@ -18,13 +20,13 @@ func adviseExclusion(findings []report.Finding, flags *cli.Reader) {
 }
 
 // exclusion says how to keep a job off some hosts, in the launcher that started this
-// check. Slurm and Kubernetes come before MPI, since they choose the hosts for it.
-func exclusion(hosts []string, flags *cli.Reader) string {
+// command. Slurm and Kubernetes come before MPI, since they choose the hosts for it.
+func exclusion(hosts []string, flags *pflag.FlagSet) string {
 	names := lists.Names(hosts)
 	switch {
-	case flags.Flag("hostfile").Given():
+	case flags.Changed("hostfile"):
 		return "take " + names + " out of the host file"
-	case flags.Flag("hosts").Given():
+	case flags.Changed("hosts"):
 		return "take " + names + " out of --hosts"
 	case cli.Variable("SLURM_JOB_ID").Given():
 		return "sbatch --exclude=" + strings.ReplaceAll(names, ", ", ",")

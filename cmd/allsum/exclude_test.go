@@ -25,12 +25,12 @@ func TestExclusionFitsTheLauncher(t *testing.T) {
 				t.Setenv(name, "1")
 			}
 			set := pflag.NewFlagSet("check", pflag.ContinueOnError)
-			flags := addCheckFlags(set)
+			addCheckFlags(set)
 			if err := set.Parse(strings.Fields(c.args)); err != nil {
 				t.Fatal(err)
 			}
 			findings := []report.Finding{{Fix: "mend it", Exclude: []string{"n2", "n3", "login"}}, {Fix: "set it", Hosts: []string{"n1"}}}
-			adviseExclusion(findings, &flags.Reader)
+			adviseExclusion(findings, set)
 			if !strings.HasPrefix(findings[0].Fix, "mend it; until then, "+c.want) || findings[1].Fix != "set it" {
 				t.Errorf("got %+v", findings)
 			}
