@@ -26,7 +26,6 @@ func (j *job) blameAddresses(err error, store netip.Addr) error {
 	f := &fault.Fault{Reason: fault.LinkBroken, Call: seen.Call, Fix: mesh.AvoidNAT}
 	peer := unreached[0]
 	addrs := j.ranks[peer].Addrs
-	storeOwners := j.ranksWhere(func(rank int) bool { return slices.Contains(j.ranks[rank].Addrs, store) })
 	switch sign := j.mesh.Translation(peer); {
 	case mesh.OnlyLoopback(addrs):
 		f.Culprits = j.ranksWhere(func(rank int) bool { return mesh.OnlyLoopback(j.ranks[rank].Addrs) })
@@ -35,15 +34,30 @@ func (j *job) blameAddresses(err error, store netip.Addr) error {
 	case sign != "":
 		f.Culprits = []int{peer}
 		f.Text = sign
-	case slices.Equal(addrs, j.ranks[j.Rank].Addrs):
-		f.Text = fmt.Sprintf("both hosts have the address %v, as containers behind address translation (NAT) do", addrs[0])
-	case j.Interface == "" && !store.IsLoopback() && len(storeOwners) == 0:
-		f.Text = fmt.Sprintf("the store is at %v, which is no rank's address, so address translation (NAT) may keep the hosts apart", store)
 	default:
-		return err
+		return j.hintAtNAT(err, seen, peer, store)
 	}
 	f.Text = fmt.Sprintf("rank %d on %s has joined, but cannot be reached: %s; %s", peer, j.ranks[peer].Name, f.Text, f.Fix)
 	return j.verdictError(f)
+}
+
+// hintAtNAT adds weak signs of NAT to a verdict. They also occur where a rank has really
+// died, so the verdict keeps its reason and its culprits.
+func (j *job) hintAtNAT(err error, seen *fault.Fault, peer int, store netip.Addr) error {
+	addrs := j.ranks[peer].Addrs
+	storeOwners := j.ranksWhere(func(rank int) bool { return slices.Contains(j.ranks[rank].Addrs, store) })
+	var sign string
+	switch {
+	case slices.Equal(addrs, j.ranks[j.Rank].Addrs):
+		sign = fmt.Sprintf("its host and this one both have the address %v", addrs[0])
+	case j.Interface == "" && !store.IsLoopback() && len(storeOwners) == 0:
+		sign = fmt.Sprintf("the store is at %v, which is no rank's address", store)
+	default:
+		return err
+	}
+	f := *seen
+	f.Text += fmt.Sprintf("; if rank %d was still running, the cause may be address translation (NAT), since %s; in that case, %s", peer, sign, mesh.AvoidNAT)
+	return j.verdictError(&f)
 }
 
 // denyOwnDeath corrects a verdict that this rank has gone. The others think so because

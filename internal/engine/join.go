@@ -82,10 +82,14 @@ func (j *job) startMonitor(ctx context.Context, network monitor.Network) {
 	for rank, info := range j.ranks {
 		hostNames[rank] = info.Name
 	}
-	j.monitor = monitor.Start(ctx, monitor.Config{
+	cfg := monitor.Config{
 		Rank: j.Rank, Hosts: hostNames, Network: network, TimeoutOnly: j.torchPeers,
 		Timeout: j.Timeout, Silence: j.Silence, Logger: j.Logger,
-	})
+	}
+	if j.mesh != nil {
+		cfg.Translation = j.mesh.Translation
+	}
+	j.monitor = monitor.Start(ctx, cfg)
 	j.onClose(j.monitor.Close)
 	if j.mesh != nil {
 		j.mesh.OnObserve(j.monitor.SnapshotJSON)

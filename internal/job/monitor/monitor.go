@@ -46,6 +46,9 @@ type Config struct {
 	Timeout     time.Duration // for each call; 0 means none
 	Silence     time.Duration // a neighbor that is not heard for so long is lost; 0 means never
 	Logger      *slog.Logger
+
+	// Translation, if not nil, returns the sign that a peer is behind NAT, or "".
+	Translation func(peer int) string
 }
 
 // A Symptom is one rank's reason to end the job.
@@ -222,10 +225,23 @@ func (m *Monitor) noteClosed(groups ...blame.ClosedGroup) {
 	}
 }
 
+// explainedSymptom returns this rank's symptom, with any sign that NAT has caused it.
+// That sign is the peer's own connection, which can arrive after a dial has failed.
+func (m *Monitor) explainedSymptom() *Symptom {
+	if m.symptom == nil || m.symptom.Reason != fault.LinkBroken || m.Translation == nil {
+		return m.symptom
+	}
+	s := *m.symptom
+	if sign := m.Translation(s.Peer); sign != "" {
+		s.Text += "; " + sign + "; " + mesh.AvoidNAT
+	}
+	return &s
+}
+
 // status returns what this rank has to say about itself.
 func (m *Monitor) status(now time.Time) *blame.Status {
 	s := &blame.Status{
-		Rank: m.Rank, Symptom: m.symptom,
+		Rank: m.Rank, Symptom: m.explainedSymptom(),
 		Dead: m.peers.dead.sorted(), Gone: m.peers.gone.ranges(), Closed: slices.Clone(m.closed),
 	}
 	for _, r := range m.recorders {

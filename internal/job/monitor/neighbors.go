@@ -134,6 +134,10 @@ func (m *Monitor) onAccepted(incoming mesh.Incoming) {
 		return
 	}
 	m.addLink(incoming.Peer, incoming.Conn)
+	aboutPeer := m.symptom != nil && m.symptom.Reason == fault.LinkBroken && m.symptom.Peer == incoming.Peer
+	if now := time.Now(); aboutPeer && !m.finished() && m.queryActive(now) {
+		m.respond(now) // the connection may explain the symptom
+	}
 }
 
 func (m *Monitor) reportOwnError(err error) {

@@ -6,6 +6,8 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -34,6 +36,31 @@ func TestDeathRightAfterTheStartIsKnownAtOnce(t *testing.T) {
 		far.Close()
 		time.Sleep(500 * time.Millisecond)
 		if f := m.Verdict(); f == nil || f.Reason != fault.Died {
+			t.Errorf("the verdict is %v", f)
+		}
+	})
+}
+
+// An inboundOnly is the network of a rank whose peer is behind NAT.
+type inboundOnly struct{ *simRank }
+
+func (inboundOnly) DialControl(context.Context, int) (net.Conn, error) { return nil, net.ErrClosed }
+
+func TestSignOfNATThatComesAfterTheFailedDial(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ranks := newRanks(t, 2)
+		var arrived atomic.Bool
+		m := Start(t.Context(), Config{
+			Hosts: make([]string, 2), Network: inboundOnly{ranks[0]}, Logger: slog.New(slog.DiscardHandler),
+			Translation: func(int) string { return map[bool]string{true: "the sign"}[arrived.Load()] },
+		})
+		defer m.Close()
+		go m.Report(Symptom{Reason: fault.LinkBroken, Peer: 1, Text: "network is unreachable"})
+		time.Sleep(50 * time.Millisecond)
+		arrived.Store(true)
+		ranks[1].start(t)
+		time.Sleep(time.Second)
+		if f := ranks[1].Verdict(); f == nil || !strings.Contains(f.Text, "unreachable; the sign") {
 			t.Errorf("the verdict is %v", f)
 		}
 	})

@@ -78,10 +78,7 @@ func (e *Endpoint) dialError(ctx context.Context, peer int, errs []error) error 
 		gone = gone && (refused || errors.Is(err, errWrongListener))
 		texts = append(texts, err.Error())
 	}
-	if sign := e.Translation(peer); sign != "" {
-		return fmt.Errorf("%s; %s; %s", strings.Join(texts, "; "), sign, AvoidNAT)
-	}
-	if gone {
+	if gone && e.Translation(peer) == "" { // behind NAT, another host refuses
 		return fmt.Errorf("%w (%s)", ErrGone, strings.Join(texts, "; "))
 	}
 	return errors.New(strings.Join(texts, "; "))

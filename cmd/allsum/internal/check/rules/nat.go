@@ -18,14 +18,22 @@ func (s *NetworkProbe) translation(host int) string {
 			return fmt.Sprintf("connections from %s arrive from %v, which is not its own address", name, p.SeenAs)
 		}
 	}
-	for _, e := range s.Endpoints {
-		if s.Endpoints[host].HasStore && e.StoreAt.IsValid() && !s.inJob(e.StoreAt) {
-			return fmt.Sprintf("the store on %s is reached at %v, which is not its own address", name, e.StoreAt)
-		}
-	}
 	offered := s.Endpoints[host].Offered
 	alike := s.hostsWhere(func(other int) bool { return slices.Equal(s.Endpoints[other].Offered, offered) })
-	return textIf(s.Interface == "" && len(offered) > 0 && len(alike) > 1, "%s have no address of their own", shortHostList(s.Hosts.names(alike)))
+	return textIf(s.Interface == "" && len(offered) > 0 && len(alike) > 1, "%s all have the same addresses", shortHostList(s.Hosts.names(alike)))
+}
+
+// translatedStore returns a hint for a message, if the store is on one of some hosts and
+// is reached at an address that no host has. A Kubernetes Service looks the same as NAT.
+func (s *NetworkProbe) translatedStore(hosts []int) string {
+	i := slices.IndexFunc(hosts, func(host int) bool { return s.Endpoints[host].HasStore && !s.reachedByAny(host) })
+	for _, e := range s.Endpoints {
+		if i >= 0 && e.StoreAt.IsValid() && !s.inJob(e.StoreAt) {
+			return fmt.Sprintf("; the store on %s is reached at %v, which is not its own address, so the cause may be address translation (NAT), as of a container without host networking",
+				s.Hosts[hosts[i]].Name, e.StoreAt)
+		}
+	}
+	return ""
 }
 
 // blameTranslation rewrites the finding for paths that do not connect, if they lead to
@@ -36,6 +44,7 @@ func (s *NetworkProbe) blameTranslation(f *report.Finding, paths []probedPath) {
 		return s.translation(host) == "" || s.reachedByAny(host)
 	})
 	if len(behindNAT) == 0 {
+		f.Message += s.translatedStore(targets)
 		return
 	}
 	f.Message += "; " + s.translation(behindNAT[0])
