@@ -1,7 +1,6 @@
 package mesh
 
 import (
-	"cmp"
 	"fmt"
 	"net"
 	"net/netip"
@@ -31,7 +30,7 @@ func LocalAddrs(filter string) ([]netip.Addr, error) {
 		for _, prefix := range prefixes {
 			parsed, err := netip.ParsePrefix(prefix.String())
 			addr := parsed.Addr()
-			if err != nil || addr.IsLinkLocalUnicast() && addr.Is6() {
+			if err != nil || LinkLocal6(addr) {
 				continue
 			}
 			names = append(names, in.Name)
@@ -45,9 +44,9 @@ func LocalAddrs(filter string) ([]netip.Addr, error) {
 		}
 	}
 	if filter != "" && len(addrs) == 0 {
-		host, _ := os.Hostname() // a launcher may show this among the lines of many hosts
-		return nil, fmt.Errorf("interface %q matches no running interface with an address; %s has %s",
-			filter, cmp.Or(host, "this host"), strings.Join(slices.Compact(names), ", "))
+		// A report may quote this, and could not redact a host's name in it.
+		return nil, fmt.Errorf("interface %q matches no running interface with an address; this host has %s",
+			filter, strings.Join(slices.Compact(names), ", "))
 	}
 	return addrs, nil
 }
@@ -74,14 +73,22 @@ func Offer(filter string, toStore netip.Addr) []netip.Addr {
 	return OrderAddrs(addrs, toStore)
 }
 
-// IsOwnAddr reports whether an interface of this host has an address.
-func IsOwnAddr(addr netip.Addr) bool {
+// LinkLocal6 reports whether an address is one of IPv6 that can be dialed only together with an interface.
+func LinkLocal6(addr netip.Addr) bool { return addr.Is6() && addr.IsLinkLocalUnicast() }
+
+// OwnAddrs returns the addresses of all of this host's interfaces, running or not.
+func OwnAddrs() (own []netip.Addr) {
 	addrs, _ := net.InterfaceAddrs() // without them, none is known
-	return slices.ContainsFunc(addrs, func(a net.Addr) bool {
-		prefix, ok := a.(*net.IPNet)
-		return ok && prefix.IP.Equal(addr.AsSlice())
-	})
+	for _, addr := range addrs {
+		if prefix, err := netip.ParsePrefix(addr.String()); err == nil {
+			own = append(own, prefix.Addr())
+		}
+	}
+	return own
 }
+
+// IsOwnAddr reports whether an interface of this host has an address.
+func IsOwnAddr(addr netip.Addr) bool { return slices.Contains(OwnAddrs(), addr.Unmap().WithZone("")) }
 
 // DownInterface returns the name of the interface at this end of a connection, if
 // that has lost its link or was taken down.
@@ -92,7 +99,7 @@ func DownInterface(conn net.Conn) string {
 	}
 	interfaces, _ := net.Interfaces() // without them, nothing is known to be down
 	for _, in := range interfaces {
-		if in.Flags&net.FlagRunning != 0 {
+		if Running(in) {
 			continue
 		}
 		addrs, _ := in.Addrs()

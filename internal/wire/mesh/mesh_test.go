@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -147,4 +148,18 @@ func FuzzHello(f *testing.F) {
 			t.Errorf("%q parses as %+v, %t", message, h, ok)
 		}
 	})
+}
+
+func TestFixForPortsNeverAdvisesTheRangeThatIsSet(t *testing.T) {
+	for kernel, want := range map[Ports]string{{40000, 40001}: "'32768 60999'", {32768, 60999}: "ip_local_reserved_ports", {1024, 65535}: "ip_local_reserved_ports"} {
+		if got := MorePorts(kernel); !strings.Contains(got, want) {
+			t.Errorf("for %v, got %q", kernel, got)
+		}
+	}
+}
+
+func TestErrorForAnInterfaceHasNoHostName(t *testing.T) {
+	if _, err := LocalAddrs("absent0"); err == nil || !strings.Contains(err.Error(), "; this host has ") {
+		t.Errorf("got %v", err)
+	}
 }

@@ -37,11 +37,18 @@ func KernelPorts() (p Ports) {
 // ErrNoLocalPort says that this host, not a peer, has no port left for a socket.
 var ErrNoLocalPort = errors.New("no local port is free")
 
-// WidenPortRange is the fix for ErrNoLocalPort. It restores the kernel's default.
-const WidenPortRange = "`sysctl -w net.ipv4.ip_local_port_range='32768 60999'`"
+// MorePorts returns the fix for ErrNoLocalPort on a host whose kernel has some range.
+func MorePorts(kernel Ports) string {
+	usual := Ports{32768, 60999} // the kernel's default
+	if kernel.Count() >= usual.Count() {
+		return "reserve fewer ports (see `sysctl net.ipv4.ip_local_reserved_ports`), or end the programs that hold them (see `ss -tanp`)"
+	}
+	return fmt.Sprintf("widen the range, as by `sysctl -w net.ipv4.ip_local_port_range='%d %d'`", usual.First, usual.Last)
+}
 
 func localPortError() error {
-	return fmt.Errorf("%w in ip_local_port_range %v; widen it, as by %s", ErrNoLocalPort, KernelPorts(), WidenPortRange)
+	kernel := KernelPorts()
+	return fmt.Errorf("%w in ip_local_port_range %v; %s", ErrNoLocalPort, kernel, MorePorts(kernel))
 }
 
 // ExplainDialError returns an ErrNoLocalPort in place of a dial's error, if that is the cause.

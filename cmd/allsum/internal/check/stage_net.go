@@ -332,6 +332,8 @@ func (p *networkProbe) probeHosts(ctx context.Context, facts hostinfo.Host) erro
 // judge reads all hosts' results on rank 0, and stores the summary.
 func (p *networkProbe) judge(ctx context.Context) error {
 	p.results = rules.NetworkProbe{Hosts: slices.Clone(p.hosts), Interface: p.interfaces, Ports: p.ports.String()}
+	_, storePort, _ := net.SplitHostPort(p.job.StoreAddr) // it has been dialed
+	_, _ = fmt.Sscan(storePort, &p.results.MasterPort)    // a service's name leaves it 0
 	for host := range p.hosts {
 		h, err := storeGet[hostResults](ctx, p, p.hostKey(resultsKey, host))
 		if err != nil {

@@ -38,10 +38,8 @@ func kernelInterfaces() ([]Interface, error) {
 // hasAddress reports whether the interface has an address, apart from the
 // link-local one that IPv6 gives to all.
 func (in Interface) hasAddress() bool {
-	return slices.ContainsFunc(in.Addrs, func(p netip.Prefix) bool { return !linkLocal6(p.Addr()) })
+	return slices.ContainsFunc(in.Addrs, func(p netip.Prefix) bool { return !mesh.LinkLocal6(p.Addr()) })
 }
-
-func linkLocal6(addr netip.Addr) bool { return addr.Is6() && addr.IsLinkLocalUnicast() }
 
 func (m machine) network(h *Host) {
 	all, err := m.interfaces()

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
 
 const (
@@ -152,7 +154,7 @@ func parseGID(text string) (addr netip.Addr, used bool) {
 	switch {
 	case err != nil || addr.IsUnspecified() || addr == netip.MustParseAddr("fe80::"): // as older kernels show a free entry
 		return netip.Addr{}, false
-	case linkLocal6(addr.Unmap()):
+	case mesh.LinkLocal6(addr.Unmap()):
 		return netip.Addr{}, true
 	}
 	return addr.Unmap(), true

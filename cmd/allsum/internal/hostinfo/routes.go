@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/allsum-go/allsum/internal/lists"
+	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
 
 // Flags of a route, from linux/route.h and linux/ipv6_route.h.
@@ -94,7 +95,7 @@ func parseRoutes6(text string) []Route {
 		to := netip.PrefixFrom(p.addr6(f[0]), int(p.number(f[1])))
 		r := Route{To: to, Via: p.addr6(f[4]), Interface: f[9], Metric: int(p.number(f[5]))}
 		flags := p.number(f[8])
-		if !p.bad && !linkLocal6(to.Addr()) && !to.Addr().IsMulticast() {
+		if !p.bad && !mesh.LinkLocal6(to.Addr()) && !to.Addr().IsMulticast() {
 			routes = addRoute(routes, r, flags)
 		}
 	}

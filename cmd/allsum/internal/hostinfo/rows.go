@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
 
 // A Row is one line of a host's facts, in words. Its text may come from another
@@ -93,7 +95,7 @@ func when(condition bool, text string) string {
 func (in Interface) String() string {
 	parts := []string{when(!in.Up, "down")}
 	for _, prefix := range in.Addrs {
-		parts = append(parts, when(!linkLocal6(prefix.Addr()), prefix.String()))
+		parts = append(parts, when(!mesh.LinkLocal6(prefix.Addr()), prefix.String()))
 	}
 	parts = append(parts, fmt.Sprint("MTU ", in.MTU), when(in.Mbit > 0, fmt.Sprint(float64(in.Mbit)/1000, " Gbit/s")))
 	return in.Name + ": " + commas(parts...)

@@ -11,13 +11,14 @@ import (
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/hostfile"
 	"github.com/allsum-go/allsum/internal/lists"
+	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
 
 // This file says why nodes do not meet, and what to do about it.
 
 const (
 	reachableAddr = "an address of node 0 that all nodes reach"
-	natFix        = "if containers or NAT are in between, use host networking (docker run --network host, or hostNetwork in Kubernetes)"
+	natFix        = "if containers or NAT are in between, " + mesh.AvoidNAT
 )
 
 // addrFlag names the flag that has the master's address.
@@ -63,7 +64,7 @@ func (n *node) dialFix(ctx context.Context, err error) string {
 	}
 	addr, flag := cmp.Or(n.Job.MasterAddr, loopback), n.Job.addrFlag()
 	if errors.Is(err, errUnresolved) {
-		return fmt.Sprintf("unless that name is still to come, correct %s, or give an IP address", flag)
+		return fmt.Sprintf("if the name belongs to a pod that is still starting, wait; otherwise correct %s, or give an IP address", flag)
 	}
 	if cause := loopbackCause(ctx, addr, n.Host); cause != "" {
 		return fmt.Sprintf("%s: unless node 0 is on %s too, set %s to %s", cause, n.Host, flag, reachableAddr)

@@ -37,9 +37,6 @@ func Addresses(h *hostinfo.Host) []Address {
 	return slices.DeleteFunc(allAddresses(h), func(a Address) bool { return a.Down })
 }
 
-// linkLocal reports whether an address can be dialed only together with an interface.
-func linkLocal(addr netip.Addr) bool { return addr.Is6() && addr.IsLinkLocalUnicast() }
-
 // A Choice is an address at which a library will expect its peers.
 type Choice struct {
 	Addr      netip.Addr `json:"address"` // not valid if the library will find none
@@ -129,7 +126,7 @@ func tryListening(choices []Choice) []Choice {
 		}
 		// Both libraries send their peers a link-local address with the number of its
 		// interface. A peer dials it on its own interface of that number.
-		if in, err := net.InterfaceByName(c.Interface); err == nil && linkLocal(c.Addr) {
+		if in, err := net.InterfaceByName(c.Interface); err == nil && mesh.LinkLocal6(c.Addr) {
 			choices[i].Addr = c.Addr.WithZone(strconv.Itoa(in.Index))
 		}
 		ln, err := net.Listen("tcp", netip.AddrPortFrom(choices[i].Addr, 0).String())

@@ -70,7 +70,7 @@ func ncclChoices(h *hostinfo.Host, commID Lookup, minor int) (choices []Choice) 
 	if filter := h.Settings[NCCLSetting]; len(filter) > 1 && filter[0] != '^' && takesSockets(h) {
 		for _, c := range interfaces[1:] {
 			c.Why += ", for some of its data"
-			if !linkLocal(c.Addr) {
+			if !mesh.LinkLocal6(c.Addr) {
 				choices = appendNew(choices, c)
 			}
 		}

@@ -83,7 +83,7 @@ func Probe(ctx context.Context, job auth.Key, me *hostinfo.Host, s Endpoint) Res
 		}
 	}
 	nearby := slices.DeleteFunc(slices.Clone(s.Addrs), func(a Address) bool {
-		return a.Prefix.Addr().IsLoopback() || linkLocal(a.Prefix.Addr()) || !Routed(me, a.Prefix.Addr())
+		return a.Prefix.Addr().IsLoopback() || mesh.LinkLocal6(a.Prefix.Addr()) || !Routed(me, a.Prefix.Addr())
 	})
 	for _, a := range nearby[:min(len(nearby), maxAddrs)] {
 		p.start(a.Prefix.Addr())
@@ -132,7 +132,7 @@ type attempt struct {
 
 // start returns the test of an address, or nil for one that cannot be dialed.
 func (p *prober) start(addr netip.Addr) *attempt {
-	if !addr.IsValid() || linkLocal(addr) && addr.Zone() == "" {
+	if !addr.IsValid() || mesh.LinkLocal6(addr) && addr.Zone() == "" {
 		return nil
 	}
 	p.mu.Lock()

@@ -32,7 +32,7 @@ func (s *NetworkProbe) clocks() (findings []report.Finding) {
 		if ahead[example] < 0 {
 			direction = "behind"
 		}
-		message := fmt.Sprintf("the clock on %s is %v %s that on %s%s. torchrun's c10d rendezvous takes a node whose clock is behind for dead",
+		message := fmt.Sprintf("the clock on %s is %v %s that on %s%s. torchrun's c10d rendezvous treats a node as dead if its clock is behind",
 			s.Hosts[example.To].Name, ahead[example].Abs().Round(time.Second), direction, s.Hosts[example.From].Name, s.Hosts.whyNoCulprit(fault))
 		findings = append(findings, rule{
 			id: "net.clock", summary: "the clock differs",

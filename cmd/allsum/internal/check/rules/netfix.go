@@ -89,7 +89,7 @@ func (s *NetworkProbe) workingSetting(lib library) string {
 	if host := slices.IndexFunc(reached, noAddrs); host >= 0 {
 		return fix + "; on " + s.Hosts[host].Name + " none was found"
 	}
-	return fix + ". " + lib.name + " takes its first address, IPv4 before IPv6, so that must work on all hosts; none such was found"
+	return fix + ". " + lib.name + " uses only the first address of an interface, IPv4 before IPv6. No interface has a first address that works on all hosts"
 }
 
 func noAddrs(addrs []netip.Addr) bool { return len(addrs) == 0 }

@@ -31,14 +31,16 @@ func (s *NetworkProbe) closedPorts() []report.Finding {
 	}
 	var open mesh.Ports
 	_, _ = fmt.Sscanf(s.Ports, "%d-%d", &open.First, &open.Last) // it is Ports.String
+	// The kernel would otherwise give the master port to some connection.
+	reserve := textIf(open.First <= s.MasterPort && s.MasterPort <= open.Last, " net.ipv4.ip_local_reserved_ports=%d", s.MasterPort)
 	return []report.Finding{{
 		ID: "net.closed-ports", Severity: report.Warning, Hosts: s.Hosts.names(culprits),
 		Summary: "NCCL and Gloo will fail: they take other ports than ALLSUM_PORTS, and those are closed",
 		Message: fmt.Sprintf("ports %s are open, but NCCL, Gloo and torchrun listen at ports that the kernel picks, and connections from %s %s",
 			s.Ports, s.Hosts[example.From].Name, problem),
 		Fix: fmt.Sprintf("allow TCP between the hosts on all ports%s; or on all hosts, make the kernel pick open ones: "+
-			"`sysctl -w net.ipv4.ip_local_port_range='%d %d'`. All of a host's connections then share those %d ports, so open more for a large job",
-			prefixed(", or at least on ", s.Endpoints[example.To].KernelPorts.String()), open.First, open.Last, open.Count()),
+			"`sysctl -w net.ipv4.ip_local_port_range='%d %d'%s`. All of a host's connections then share those %d ports, so open more for a large job",
+			prefixed(", or at least on ", s.Endpoints[example.To].KernelPorts.String()), open.First, open.Last, reserve, open.Count()),
 	}}
 }
 
@@ -58,8 +60,9 @@ func (s *NetworkProbe) fewPorts() []report.Finding {
 	if len(culprits) == 0 {
 		return nil
 	}
+	kernel := s.Endpoints[culprits[0]].KernelPorts
 	message := fmt.Sprintf("on %s, ip_local_port_range is %v. Each listener of NCCL and Gloo, and each connection, needs a free port of it",
-		s.Hosts[culprits[0]].Name, s.Endpoints[culprits[0]].KernelPorts)
-	return rule{id: "net.few-ports", summary: "too few local ports are free", fix: "widen the range, as by " + mesh.WidenPortRange}.
+		s.Hosts[culprits[0]].Name, kernel)
+	return rule{id: "net.few-ports", summary: "too few local ports are free", fix: mesh.MorePorts(kernel)}.
 		finding(s.Hosts.names(culprits), message)
 }

@@ -16,11 +16,12 @@ import (
 // A NetworkProbe is what the hosts found when they probed each other. Its slices have an
 // element for each host.
 type NetworkProbe struct {
-	Hosts     hostList // with their facts
-	Endpoints []netprobe.Endpoint
-	Results   [][]netprobe.Result
-	Interface string // the interfaces that allsum was told to use
-	Ports     string // and the ports
+	Hosts      hostList // with their facts
+	Endpoints  []netprobe.Endpoint
+	Results    [][]netprobe.Result
+	Interface  string // the interfaces that allsum was told to use
+	Ports      string // and the ports
+	MasterPort uint16
 }
 
 // A probedPath is a path, and the host that tried it.
