@@ -15,6 +15,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/allsum-go/allsum/internal/awake"
 	"github.com/allsum-go/allsum/internal/backend/cpu/shm"
 	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/job/monitor"
@@ -92,7 +93,7 @@ func (j *job) withTimeout(ctx context.Context) (context.Context, context.CancelF
 	if j.Timeout == 0 {
 		return context.WithCancel(ctx)
 	}
-	return context.WithTimeoutCause(ctx, j.Timeout, coll.ErrTimeout)
+	return awake.WithTimeoutCause(ctx, j.Timeout, coll.ErrTimeout)
 }
 
 func (j *job) isPeerInThisProcess(rank int) bool {

@@ -19,6 +19,7 @@ import (
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/internal/awake"
 	"github.com/allsum-go/allsum/internal/job/fault"
 )
 
@@ -93,7 +94,7 @@ func Run(ctx context.Context, cfg allsum.Config, opts Options) (Result, error) {
 	c.log.Info(fmt.Sprintf("pid %d, started by %s", os.Getpid(), opts.StartedBy))
 
 	c.untimed = ctx
-	ctx, cancel := context.WithTimeout(ctx, opts.Timeout)
+	ctx, cancel := awake.WithTimeout(ctx, opts.Timeout)
 	c.runStages(ctx, stages)
 	c.closeGroup()
 	cancel()

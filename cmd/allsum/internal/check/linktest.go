@@ -11,6 +11,7 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/check/rules"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/netprobe"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/internal/awake"
 )
 
 // How long data is sent to measure a link.
@@ -80,12 +81,13 @@ type linkResult struct {
 func (t *linkTest) run(ctx context.Context, g *allsum.Group) (linkResult, error) {
 	var planned batch
 	roundsDone := 0
+	end := awake.Now().Add(time.Until(t.deadline))
 	for {
 		if len(planned.Rounds) == 0 {
 			planned = t.plan()
 		}
 		// Rank 0 sends only as many rounds as are sure to end in time.
-		timeFor := max(int(time.Until(t.deadline)/netprobe.MaxMeasureTime), 0)
+		timeFor := max(int(end.Sub(awake.Now())/netprobe.MaxMeasureTime), 0)
 		n := min(len(planned.Rounds), timeFor)
 		next, err := broadcast(ctx, g, batch{planned.Rounds[:n], planned.Duration})
 		if err != nil {

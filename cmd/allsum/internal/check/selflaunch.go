@@ -14,6 +14,7 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/selflaunch"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/internal/awake"
 	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/lists"
 	"github.com/allsum-go/allsum/internal/wire"
@@ -48,9 +49,9 @@ func RunForLauncher(ctx context.Context, cfg allsum.Config, opts Options, stdout
 // Start runs a job whose ranks call [RunForLauncher], and returns when all have ended.
 // If it cannot start on some of job.Hosts, it starts again without them.
 func Start(ctx context.Context, job launch.Job, opts Options, log *selflaunch.Log) Launch {
-	began := time.Now()
+	began, end := time.Now(), awake.Now().Add(opts.Timeout)
 	// The ranks have a timeout of their own. This one is for when all are frozen, or began late.
-	ctx, cancel := context.WithTimeoutCause(ctx, opts.Timeout+selflaunch.ShutdownTime, errors.New("--timeout-seconds ran out"))
+	ctx, cancel := awake.WithTimeoutCause(ctx, opts.Timeout+selflaunch.ShutdownTime, errors.New("--timeout-seconds ran out"))
 	defer cancel()
 	job.LoginTimeout = min(max(opts.Timeout/3, 3*time.Second), time.Minute) // leaves time for the other hosts
 
@@ -59,7 +60,7 @@ func Start(ctx context.Context, job launch.Job, opts Options, log *selflaunch.Lo
 	for {
 		l := startOnce(ctx, job, opts, log)
 		rest, ok := withoutFailedHosts(job, l.Failure)
-		timeLeft := opts.Timeout - time.Since(began)
+		timeLeft := end.Sub(awake.Now())
 		if !ok || len(leftOut)+1 == maxStarts || timeLeft < time.Second {
 			l.LeftOut = leftOut
 			l.Took = time.Since(began)

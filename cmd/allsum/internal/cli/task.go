@@ -13,6 +13,7 @@ import (
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/pmix"
+	"github.com/allsum-go/allsum/internal/awake"
 	"github.com/allsum-go/allsum/internal/job/discovery"
 	"github.com/allsum-go/allsum/internal/job/env"
 	"github.com/allsum-go/allsum/internal/job/fault"
@@ -81,7 +82,7 @@ func (f *Launch) findMaster(l *launch.Layout, job env.Job) error {
 	if f.Flags.Changed("interface") {
 		filter = f.Flag("interface").Value
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(l.JoinTimeout, 2*time.Minute))
+	ctx, cancel := awake.WithTimeout(context.Background(), cmp.Or(l.JoinTimeout, 2*time.Minute))
 	defer cancel()
 	addr, failure := finder.Find(ctx, filter)
 	switch {

@@ -221,3 +221,32 @@ func TestSuspendedJobGoesOn(t *testing.T) {
 	write(t, file, "")
 	allExit(0, ps)
 }
+
+// Each job is suspended for longer than its time limit, while it waits for something.
+func TestSuspensionCountsTowardsNoTimeLimit(t *testing.T) {
+	t.Parallel()
+	file := t.TempDir() + "/resumed"
+	saving := run(t, nil, "--shutdown-timeout 7",
+		`trap 'echo saving $$; until [ -e `+file+` ]; do sleep 0.1; done; sleep 0.3; echo saved 0; exit' TERM; echo pid $$; while :; do sleep 0.1; done`)
+	saving.pids("pid", 1)
+
+	hosts := netns.New(t, 2).Hosts
+	a, b := hosts[0], hosts[1]
+	const node = "--nnodes 2 --master-addr a --rdzv-conf join_timeout=9 --node-rank "
+	const rank = "-v --backend cpu --tensor-elements 1000 --timeout-seconds 9 --master-addr a:29600 --rank "
+	// A benchmark's limit is the library's.
+	const benchRank = "all_reduce --backend cpu -b 8 -e 8 -T 9 --master-addr a:29700 --rank "
+	waiting := []*process{run(t, a, node+"0", "true"), check(t, a, rank+"0"), bench(t, a, benchRank+"0")}
+	waiting[0].says("waiting for node")
+	saving.signal(syscall.SIGTERM)
+	saving.pids("saving", 1)
+
+	pids := []int{saving.cmd.Process.Pid}
+	for _, p := range waiting {
+		pids = append(pids, p.cmd.Process.Pid)
+	}
+	suspend(9*time.Second, pids...)
+	write(t, file, "")
+	allExit(0, append(waiting, run(t, b, node+"1", "true"), check(t, b, rank+"1"), bench(t, b, benchRank+"1")))
+	saving.exits(143).shows("saved")
+}

@@ -8,9 +8,9 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"github.com/allsum-go/allsum/cmd/allsum/internal/awake"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/procgroup"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/subproc"
+	"github.com/allsum-go/allsum/internal/awake"
 )
 
 // Agent returns at once, unless [Run] started this process as an agent or as one of

@@ -12,9 +12,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/allsum-go/allsum/cmd/allsum/internal/awake"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/watch"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/hook"
+	"github.com/allsum-go/allsum/internal/awake"
 	"github.com/allsum-go/allsum/internal/job/env"
 	"github.com/allsum-go/allsum/internal/wire"
 	"github.com/allsum-go/allsum/internal/wire/auth"

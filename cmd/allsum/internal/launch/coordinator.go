@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/watch"
+	"github.com/allsum-go/allsum/internal/awake"
 	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/lists"
 	"github.com/allsum-go/allsum/internal/wire"
@@ -55,7 +56,7 @@ type coordinator struct {
 	phase         phase
 	participants  []*participant // in order of arrival, and once started in node order
 	expected      int            // the nodes that may still arrive
-	deadline      time.Time      // for them to arrive
+	deadline      time.Time      // for them to arrive, by awake.Now
 	attempts      int            // started so far
 	failure       *Failure       // the first of this attempt
 	noRestart     bool           // a restart is impossible, or would not help
@@ -85,7 +86,7 @@ func startCoordinator(port *masterPort, job Job, host, addrFix string) *coordina
 	c := &coordinator{
 		port: port, job: job, host: host, addrFix: addrFix, instance: randomID(),
 		events: make(chan participantEvent), observe: make(chan chan *RunningJob), stopped: make(chan struct{}),
-		expected: job.Nodes, deadline: time.Now().Add(job.JoinTimeout), watcher: watch.New(job.Watch),
+		expected: job.Nodes, deadline: awake.Now().Add(job.JoinTimeout), watcher: watch.New(job.Watch),
 		passedSignals: map[syscall.Signal]passedSignal{},
 	}
 	c.server = port.serve(c.serveAgent)
@@ -151,7 +152,7 @@ func (c *coordinator) run() {
 		var remind, timeout <-chan time.Time
 		if c.phase == joining {
 			remind = reminder.C
-			timeout = time.After(time.Until(c.deadline))
+			timeout = time.After(c.deadline.Sub(awake.Now()))
 		}
 		select {
 		case e := <-c.events:
@@ -161,7 +162,9 @@ func (c *coordinator) run() {
 			who, _ := c.missing()
 			c.announce(withFix("waiting for "+who, c.joinFix()))
 		case <-timeout:
-			c.onJoinTimeout()
+			if !awake.Now().Before(c.deadline) { // or else the job was suspended
+				c.onJoinTimeout()
+			}
 		case answer := <-c.observe:
 			c.observers = append(c.observers, answer)
 			if c.phase == running {
@@ -213,7 +216,7 @@ func (c *coordinator) onJoin(p *participant) {
 	problem := cmp.Or(p.Problem, c.conflict(p))
 	c.participants = append(c.participants, p)
 	c.expected--
-	if theirs := time.Now().Add(p.Timeout); !p.Quiet && theirs.Before(c.deadline) {
+	if theirs := awake.Now().Add(p.Timeout); !p.Quiet && theirs.Before(c.deadline) {
 		c.deadline = theirs
 	}
 	switch {

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/allsum-go/allsum/internal/awake"
 	"github.com/allsum-go/allsum/internal/job/env"
 	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/wire/auth"
@@ -31,7 +32,7 @@ func (n *node) joinUnlessStopped(problem *Failure) *Failure {
 	if problem != nil {
 		timeout = min(timeout, 5*time.Second)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	ctx, cancel := awake.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	result := make(chan *Failure, 1)
 	go func() { result <- n.join(ctx, problem) }()
@@ -51,7 +52,6 @@ func (n *node) joinUnlessStopped(problem *Failure) *Failure {
 // join opens the master port if that falls to this node, and sends the coordinator a
 // join request. It keeps trying until ctx ends, since names and hosts come up late.
 func (n *node) join(ctx context.Context, problem *Failure) *Failure {
-	deadline, _ := ctx.Deadline()
 	remindAt := time.Now().Add(firstNotice)
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, maxRedial) {
 		if f := n.coordinateIfMaster(ctx); f != nil {
@@ -61,6 +61,7 @@ func (n *node) join(ctx context.Context, problem *Failure) *Failure {
 		if err == nil && problem == nil {
 			problem, err = n.tryAdvertised(ctx, conn)
 		}
+		deadline, _ := ctx.Deadline() // a suspension moves it
 		switch {
 		case err == nil:
 			n.setDialStatus(ctx, nil)

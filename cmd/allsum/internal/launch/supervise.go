@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/procgroup"
+	"github.com/allsum-go/allsum/internal/awake"
 )
 
 // minRepeat is the least time before a second Ctrl-C. Any sooner, it is the first one delivered twice.
@@ -120,7 +121,7 @@ func (l *launcher) stop(f *Failure) {
 	}
 	l.cause = f
 	l.stoppedAt = time.Now()
-	l.giveUp = time.After(l.job.Grace + l.job.StopTimeout + 2*procgroup.KillTimeout)
+	l.giveUp = awake.After(l.job.Grace + l.job.StopTimeout + 2*procgroup.KillTimeout)
 	l.broadcast(request{Stop: f})
 }
 

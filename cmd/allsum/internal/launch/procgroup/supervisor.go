@@ -14,6 +14,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/allsum-go/allsum/internal/awake"
 )
 
 // KillTimeout is how long a killed process is waited for. One that is stuck in
@@ -65,7 +67,7 @@ type Supervisor struct {
 	sent        map[syscall.Signal]bool
 	gotTerm     map[int]bool // the groups that were sent SIGTERM
 
-	// When SIGTERM, stopLeftovers and SIGKILL are due; zero if they are not.
+	// When SIGTERM, stopLeftovers and SIGKILL are due, by awake.Now; zero if they are not.
 	termAt, settleAt, killAt time.Time
 	settled                  bool // stopLeftovers has run
 	timer                    *time.Timer
@@ -108,14 +110,14 @@ func (s *Supervisor) Stop(sig syscall.Signal, grace time.Duration) {
 	case grace == 0:
 		s.signal(sig)
 	case s.termAt.IsZero() && len(s.sent) == 0:
-		s.termAt = time.Now().Add(grace)
+		s.termAt = awake.Now().Add(grace)
 	}
 }
 
 // Kill makes the next Poll kill all processes and their descendants.
 func (s *Supervisor) Kill() {
 	if !s.sent[syscall.SIGKILL] {
-		s.killAt = time.Now()
+		s.killAt = awake.Now()
 	}
 }
 
@@ -127,7 +129,7 @@ func (s *Supervisor) Wake() <-chan os.Signal { return wake }
 // Call it after every other method, and whenever Wake receives.
 func (s *Supervisor) Poll() (ended []Exit, allGone bool) {
 	ended = s.reap()
-	now := time.Now()
+	now := awake.Now()
 	due := func(t time.Time) bool { return !t.IsZero() && !now.Before(t) }
 	if len(s.running) == 0 {
 		if !anyDescendant(s.groups) {
@@ -193,7 +195,7 @@ func (s *Supervisor) signal(sig syscall.Signal) {
 	}
 	s.sent[sig] = true
 	if s.killAt.IsZero() {
-		s.killAt = time.Now().Add(s.stopTimeout)
+		s.killAt = awake.Now().Add(s.stopTimeout)
 	}
 	for pid := range s.running {
 		s.gotTerm[pid] = s.gotTerm[pid] || sig == syscall.SIGTERM

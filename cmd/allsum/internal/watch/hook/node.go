@@ -10,9 +10,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/allsum-go/allsum/cmd/allsum/internal/awake"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/procinfo"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/judge"
+	"github.com/allsum-go/allsum/internal/awake"
 	"github.com/allsum-go/allsum/internal/wire"
 )
 

@@ -13,9 +13,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/allsum-go/allsum/cmd/allsum/internal/awake"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/procinfo"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/judge"
+	"github.com/allsum-go/allsum/internal/awake"
 )
 
 const (

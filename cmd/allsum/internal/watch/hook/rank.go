@@ -6,11 +6,11 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/allsum-go/allsum/cmd/allsum/internal/awake"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/procinfo"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/causes"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/judge"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/logs"
+	"github.com/allsum-go/allsum/internal/awake"
 )
 
 // Started is what the launcher knows of a rank.

@@ -25,12 +25,14 @@ type history struct {
 	mu     sync.Mutex
 	seen   time.Time // when it last ran
 	pauses []pause
+	paused time.Duration // in all
 }
 
 // since notes that the process runs now, and returns for how long it has run since t.
 func (h *history) since(t, now time.Time) time.Duration {
 	if now.Sub(h.seen) >= minPause {
 		h.pauses = append(h.pauses[max(0, len(h.pauses)+1-maxPauses):], pause{h.seen, now})
+		h.paused += now.Sub(h.seen)
 	}
 	h.seen = now
 	ran := now.Sub(t)
@@ -59,8 +61,32 @@ func (h *history) sinceNow(t time.Time) time.Duration {
 	return h.since(t, time.Now())
 }
 
-// Since is time.Since without the pauses. It knows those after the first use of this package.
+// pausedSoFar notes that the process runs now, and returns the length of all its pauses.
+func (h *history) pausedSoFar() time.Duration {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	now := time.Now()
+	h.since(now, now)
+	return h.paused
+}
+
+func (h *history) now() time.Time {
+	now := time.Now() // first, so that a pause between these lines cannot put the clock ahead
+	return now.Add(-h.pausedSoFar())
+}
+
+// Now reads a clock that stands still during pauses. Compare its times only with each other.
+func Now() time.Time { return process().now() }
+
+// Since is time.Since without the pauses. It knows those after the first call of Since, Now or a timer.
 func Since(t time.Time) time.Duration { return process().sinceNow(t) }
+
+// After is time.After without the pauses.
+func After(d time.Duration) <-chan time.Time {
+	c := make(chan time.Time, 1)
+	AfterFunc(d, func() { c <- time.Now() })
+	return c
+}
 
 // AfterFunc calls f once the process has run for d, unless stop is called before.
 func AfterFunc(d time.Duration, f func()) (stop func()) {
