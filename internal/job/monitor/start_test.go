@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"net"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -46,21 +45,36 @@ type inboundOnly struct{ *simRank }
 
 func (inboundOnly) DialControl(context.Context, int) (net.Conn, error) { return nil, net.ErrClosed }
 
+// A lateDialer is the network of a rank whose dials wait for a signal.
+type lateDialer struct {
+	*simRank
+	signal context.Context
+}
+
+func (n lateDialer) DialControl(ctx context.Context, rank int) (net.Conn, error) {
+	<-n.signal.Done()
+	return n.simRank.DialControl(ctx, rank)
+}
+
 func TestSignOfNATThatComesAfterTheFailedDial(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ranks := newRanks(t, 2)
-		var arrived atomic.Bool
-		m := Start(t.Context(), Config{
-			Hosts: make([]string, 2), Network: inboundOnly{ranks[0]}, Logger: slog.New(slog.DiscardHandler),
-			Translation: func(int) string { return map[bool]string{true: "the sign"}[arrived.Load()] },
-		})
-		defer m.Close()
-		go m.Report(Symptom{Reason: fault.LinkBroken, Peer: 1, Text: "network is unreachable"})
-		time.Sleep(50 * time.Millisecond)
-		arrived.Store(true)
-		ranks[1].start(t)
-		time.Sleep(time.Second)
-		if f := ranks[1].Verdict(); f == nil || !strings.Contains(f.Text, "unreachable; the sign") {
+		arrived, arrive := context.WithCancel(t.Context())
+		translation := func(int) string {
+			if arrived.Err() == nil {
+				return ""
+			}
+			return "the sign"
+		}
+		for rank, network := range []Network{inboundOnly{ranks[0]}, lateDialer{ranks[1], arrived}} {
+			m := Start(t.Context(), Config{Rank: rank, Hosts: make([]string, 2), Network: network, Translation: translation, Logger: slog.New(slog.DiscardHandler)})
+			defer m.Close()
+			m.NewRecorder(0, []int{0, 1})
+			ranks[rank].Monitor = m
+		}
+		time.AfterFunc(50*time.Millisecond, arrive)
+		f := ranks[0].Report(Symptom{Reason: fault.LinkBroken, Peer: 1, Text: "network is unreachable"})
+		if !strings.Contains(f.Text, "unreachable; the sign") {
 			t.Errorf("the verdict is %v", f)
 		}
 	})
