@@ -22,7 +22,8 @@ var logLines = map[string]logLine{
 	send + "IB/2(3)/GDRDMA(PCI)/Shared": {transport: "nccl/ib", gpuDirect: true},
 	send + "IBext_v8/0/GDRDMA":          {transport: "nccl/ib", gpuDirect: true},
 	send + "NCCL RDMA Plugin v10/1":     {transport: "nccl/ib", plugin: "nccl/nccl-rdma-plugin-v10"},
-	send + "UCX-RMA/0":                  {transport: "nccl/ib", plugin: "nccl/ucx-rma"},
+	send + "UCX-RMA/0":                  {transport: "nccl/ucx-rma"}, // it may run on TCP
+	send + "UCX/0/GDRDMA":               {transport: "nccl/ib", plugin: "nccl/ucx", gpuDirect: true},
 	send + "AWS Libfabric/0/GDRDMA":     {transport: "nccl/ib", plugin: "nccl/aws-libfabric", gpuDirect: true},
 	send + "OFI/0":                      {transport: "nccl/ib", plugin: "nccl/ofi"},
 	send + "gIB/0":                      {transport: "nccl/ib", plugin: "nccl/gib"},

@@ -38,7 +38,8 @@ var (
 	//	CollNet 00/0 : 0 [send] via COLLNET/SHARP/0/GDRDMA
 	connection = regexp.MustCompile(`(?:\] -> \d+\[\w+\]|CollNet \S+ : \d+) (?:\[\w+\] )?via (P2P|SHM|COLLNET|direct shared memory|NET/([[:alnum:]][\w -]{0,31}))`)
 	// rdmaPlugin matches the names of HPC-X's plug-in, of aws-ofi-nccl and of Google's gIB.
-	rdmaPlugin = regexp.MustCompile(`^(nccl-rdma-plugin|ucx|(aws-)?libfabric|ofi$|gib$)`)
+	// It leaves out UCX, which can run on TCP.
+	rdmaPlugin = regexp.MustCompile(`^(nccl-rdma-plugin|(aws-)?libfabric|ofi$|gib$)`)
 	provider   = regexp.MustCompile(`NET/OFI Selected [Pp]rovider is (\w+)`)
 	sourceFile = regexp.MustCompile(`[\w/]+\.(?:cc|h):\d+`)
 )

@@ -26,6 +26,9 @@ func TestErrorsHaveTheirCause(t *testing.T) {
 		{"ncclSystemError: x\nLast error:\nError while creating shared memory segment /dev/shm/nccl-a: No space left on device", Own, "/dev/shm"},
 		{"ncclUnhandledCudaError: x\nLast error:\nCuda failure 2 'out of memory'", Own, "NCCL's buffers"},
 		{"ncclInvalidUsage: x\nLast error:\nDuplicate GPU detected : rank 0 and rank 1", Own, "same GPU"},
+		{"ncclInvalidUsage: x\nLast error:\nError: network gIB not found.", Own, "NCCL_NET"},
+		{"ncclCommInitRank: invalid usage: Error: network gIB not found.", Own, "NCCL_NET"},
+		{"net.cc:579 NCCL WARN Error: network gIB not found.", Own, "NCCL_NET"},
 		{"transport/p2p.cc:275 NCCL WARN Cuda failure 101 'invalid device ordinal'", Own, "hidden"},
 		{"RuntimeError: CUDA error: invalid device ordinal", Own, "asked for"},
 		{"socketStartConnect: Connect to 172.17.0.1<1> failed : No route to host", Network, "cannot reach"},
@@ -53,6 +56,8 @@ func TestUsersErrorsBlameNoOtherRank(t *testing.T) {
 		"RuntimeError: DataLoader timed out after 5 seconds",
 		"TimeoutError: Timed out waiting for /data/gloo/nccl/shard-3",
 		"requests.exceptions.ReadTimeout: Read timeout on endpoint",
+		"ValueError: network x not found.",
+		"Error: network x not found.",
 		"OSError: [Errno 113] No route to host",
 		"",
 	} {

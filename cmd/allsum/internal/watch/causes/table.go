@@ -295,8 +295,8 @@ var table = []row{
 		avoid:   noRDMA,
 	},
 	{
-		library: []string{"Error: network "}, // the same, before 2.27
-		phrases: []string{" not found."},
+		library: []string{"NCCL WARN", "ncclInvalidUsage", "invalid usage: "},
+		phrases: []string{"Error: network "}, // the same, before 2.27
 		kind:    Own,
 		meaning: "NCCL cannot start the network that NCCL_NET names",
 		fix:     nameANetwork,
