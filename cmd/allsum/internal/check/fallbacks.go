@@ -72,9 +72,19 @@ func fallbackTime(left time.Duration, n int, startup time.Duration) time.Duratio
 // fallbackTrials is what came of the fallbacks.
 type fallbackTrials struct {
 	passed     *fallback
-	failed     []string // the settings with which the test got an error or wrong data
-	unfinished []string // those with which it ran out of time, or for which there was none
+	failed     []string     // the settings with which the test got an error or wrong data
+	unfinished []string     // those with which it ran out of time, or for which there was none
+	rerun      rerunOutcome // if one passed
 }
+
+// A rerunOutcome is what came of running the test again with no setting.
+type rerunOutcome int
+
+const (
+	rerunUnfinished rerunOutcome = iota
+	rerunFailed
+	rerunPassed
+)
 
 // tryFallbacks looks for the first fallback with which the test passes.
 func (c *checker) tryFallbacks(ctx context.Context, end time.Time, first []gpuResult, cause causes.Cause) (fallbackTrials, error) {
@@ -95,7 +105,8 @@ func (c *checker) tryFallbacks(ctx context.Context, end time.Time, first []gpuRe
 		}
 		c.progress("gpu: again with " + f.settings)
 		c.log.Info("trying again with " + f.settings)
-		all, _, err := c.testGPUs(ctx, f.settings, time.Now().Add(timeout))
+		began := time.Now()
+		all, _, err := c.testGPUs(ctx, &f, began.Add(timeout))
 		switch {
 		case err != nil:
 			return trials, err
@@ -105,32 +116,68 @@ func (c *checker) tryFallbacks(ctx context.Context, end time.Time, first []gpuRe
 			trials.failed = append(trials.failed, f.settings)
 		default:
 			trials.passed = &f
-			return trials, nil
+			trials.rerun, err = c.rerunGPUTest(ctx, end, time.Since(began), first)
+			return trials, err
 		}
 	}
 	return trials, nil
 }
 
+// rerunGPUTest repeats the first test after a fallback has passed, since that may have been
+// luck. Took is how long the fallback took. With less than twice that, a timeout would prove nothing.
+func (c *checker) rerunGPUTest(ctx context.Context, end time.Time, took time.Duration, first []gpuResult) (rerunOutcome, error) {
+	timeout := 2*took + 2*time.Second
+	if time.Until(end) < timeout {
+		timeout = 0
+	}
+	timeout, err := broadcast(ctx, c.group, timeout)
+	if err != nil || timeout == 0 {
+		return rerunUnfinished, err
+	}
+	c.progress("gpu: again with no setting")
+	c.log.Info("trying again with no setting")
+	all, _, err := c.testGPUs(ctx, &fallback{}, time.Now().Add(timeout))
+	switch {
+	case err != nil || slices.ContainsFunc(all, gpuResult.timedOut) && !slices.ContainsFunc(first, gpuResult.timedOut):
+		return rerunUnfinished, err
+	case slices.ContainsFunc(all, gpuResult.bad):
+		return rerunFailed, nil
+	}
+	return rerunPassed, nil
+}
+
 // explain adds the trials to a finding of the first test, whose error has a cause or none.
 func (t fallbackTrials) explain(f *report.Finding, cause causes.Cause) {
+	if slices.Contains(t.failed, cause.Avoid) {
+		f.Fix = strings.Replace(f.Fix, cause.Advice(), cause.Fix, 1)
+	}
+	if t.rerun == rerunPassed {
+		f.Message += "; it passed when it ran again with no setting, so the fault may be intermittent"
+		return
+	}
 	// Once a single setting has helped, the others do not matter.
 	if t.passed == nil || t.passed.hint == severalParts {
 		if len(t.failed) > 0 {
 			f.Message += "; it also fails with " + strings.Join(t.failed, ", ")
 		}
 		if len(t.unfinished) > 0 {
-			f.Message += "; time ran out, which proves nothing, for " + strings.Join(t.unfinished, ", ")
+			f.Message += "; these settings were not tested to the end, because time ran out: " + strings.Join(t.unfinished, ", ")
 		}
 	}
 	if t.passed == nil {
 		return
 	}
-	f.Summary += ", and passes with " + t.passed.settings
+	repair := cmp.Or(cause.Fix, t.passed.hint)
 	if f.ID == wrongData.id { // one pass does not show that the data stays right
-		f.Fix += "; if it always passes with that setting, " + t.passed.hint
+		f.Message += "; it passed once with " + t.passed.settings
+		f.Fix += "; if it always passes with that setting, " + repair
 		return
 	}
-	f.Fix = fmt.Sprintf("%s; until then, export %s (tested; it may be slower)", cmp.Or(cause.Fix, t.passed.hint), t.passed.settings)
+	if t.rerun == rerunUnfinished {
+		f.Message += "; it is not confirmed that the setting helped, because time ran out for a second test without it"
+	}
+	f.Summary += ", and passes with " + t.passed.settings
+	f.Fix = fmt.Sprintf("%s; until then, export %s (tested; it may be slower)", repair, t.passed.settings)
 }
 
 // bad reports whether a child did not pass its test.

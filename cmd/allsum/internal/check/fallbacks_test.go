@@ -35,7 +35,26 @@ func TestSettingThatRanOutOfTimeIsNotCleared(t *testing.T) {
 	trials := fallbackTrials{passed: &fallbacks[len(fallbacks)-1], failed: []string{"A=1"}, unfinished: []string{"B=1"}}
 	var f report.Finding
 	trials.explain(&f, causes.Cause{})
-	if !strings.Contains(f.Message, "also fails with A=1; time ran out, which proves nothing, for B=1") {
+	if !strings.Contains(f.Message, "also fails with A=1; these settings were not tested to the end, because time ran out: B=1") {
 		t.Errorf("got %+v", f)
+	}
+}
+
+func TestSettingThatFailedIsNotAdvised(t *testing.T) {
+	cause := causes.Cause{Fix: "repair it", Avoid: "A=1"}
+	f := report.Finding{Fix: cause.Advice()}
+	fallbackTrials{failed: []string{cause.Avoid}}.explain(&f, cause)
+	if f.Fix != cause.Fix {
+		t.Errorf("got %+v", f)
+	}
+}
+
+func TestPassWithoutARerunIsNotConfirmed(t *testing.T) {
+	for rerun, doubted := range map[rerunOutcome]bool{rerunUnfinished: true, rerunFailed: false} {
+		var f report.Finding
+		fallbackTrials{passed: &fallbacks[0], rerun: rerun}.explain(&f, causes.Cause{})
+		if strings.Contains(f.Message, "not confirmed") != doubted || !strings.Contains(f.Fix, "export "+fallbacks[0].settings) {
+			t.Errorf("got %+v", f)
+		}
 	}
 }

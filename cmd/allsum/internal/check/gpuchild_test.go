@@ -28,13 +28,17 @@ func TestMain(m *testing.M) {
 }
 
 // fakeChild replaces the real child. The name of the library says how it behaves, as
-// in "crash using without NCCL_NET": it then works if that variable is set.
+// in "crash using without NCCL_NET": it then works if that variable is set. With
+// " once" at its end, it works in all tests but the first.
 func fakeChild(parent *subproc.Parent[gpuRequest, gpuResult]) error {
 	request, _ := parent.Receive() // the process exits if the parent has gone
 	behaviour, needed, _ := strings.Cut(request.Library, " without ")
 	isUnset := func(name string) bool { return os.Getenv(name) == "" }
 	if needed != "" && !slices.ContainsFunc(strings.Fields(needed), isUnset) {
 		behaviour = ""
+	}
+	if request.Config.JobID == "/gpu" {
+		behaviour = strings.TrimSuffix(behaviour, " once")
 	}
 	for _, step := range []string{"opening", "using"} {
 		switch behaviour {
@@ -101,6 +105,7 @@ func TestGPUChildren(t *testing.T) {
 		{[]string{"crash using", "crash using"}, time.Hour, 1, []string{"gpu.failed[0 1][a]"}, "also fails with NCCL_NVLS_ENABLE=0, NCCL_P2P_DISABLE=1"},
 		{[]string{"", "crash using without NCCL_NET"}, time.Hour, 1, []string{"gpu.failed[1][a]"}, "export NCCL_NET=Socket (tested"},
 		{[]string{"", "crash using without NCCL_P2P_DISABLE NCCL_SHM_DISABLE"}, time.Hour, 1, []string{"gpu.failed[1][a]"}, "export NCCL_P2P_DISABLE=1 NCCL_SHM_DISABLE=1 (tested"},
+		{[]string{"", "crash using once"}, time.Hour, 1, []string{"gpu.failed[1][a]"}, "so the fault may be intermittent " + gpuFailed.fix},
 		{[]string{"", "long response opening"}, time.Hour, 2, []string{"gpu.unavailable[1][a]"}, "longer than the limit of 1 MiB"},
 		{[]string{"hang opening", "hang opening"}, 300 * time.Millisecond, 2, []string{"gpu.unavailable[0 1][a]"}, "hung while opening"},
 	} {

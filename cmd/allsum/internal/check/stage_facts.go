@@ -83,7 +83,7 @@ func runFacts(ctx context.Context, c *checker) (string, error) {
 	}
 	if h := c.ownFacts.Host; h != nil {
 		c.ownFacts.CountersAfter = h.CountersNow()
-		if slices.ContainsFunc(h.GPUs, func(g hostinfo.GPU) bool { return g.PCIeIdle }) {
+		if slices.ContainsFunc(h.GPUs, mayStillWake) {
 			h.MergeGPUs(hostinfo.CollectGPUs(ctx)) // the tests have woken them
 		}
 	}
@@ -118,6 +118,9 @@ func factsNotTested(b *reportBuilder, skipped bool) []string {
 	}
 	return b.factsNotTested
 }
+
+// mayStillWake reports whether what is odd about a GPU may only show that it was asleep, or starting.
+func mayStillWake(g hostinfo.GPU) bool { return g.PCIeIdle || g.Fabric != nil && g.Fabric.Error != "" }
 
 // setFacts takes an entry for each rank, and puts the facts into the report.
 func (b *reportBuilder) setFacts(all []rankFacts) {

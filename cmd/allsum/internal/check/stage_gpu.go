@@ -15,7 +15,7 @@ import (
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
-const orWithoutGPUs = "; or test without GPUs by --backend cpu"
+const orWithoutGPUs = "; or use --backend cpu to test without GPUs"
 
 var (
 	gpuUnavailable = findingKind{
@@ -80,7 +80,7 @@ func runGPU(ctx context.Context, c *checker) (string, error) {
 	if c.group.Size() > 1 { // a single rank uses no transport, so it needs no fallback
 		firstEnd = end.Add(-time.Until(end) / 2)
 	}
-	all, opened, err := c.testGPUs(ctx, "", firstEnd)
+	all, opened, err := c.testGPUs(ctx, nil, firstEnd)
 	if err != nil || !opened {
 		return "no usable GPU", err
 	}
@@ -106,17 +106,23 @@ func misconfigured(r gpuResult) bool {
 	return r.Verdict != nil && r.Verdict.Code == fault.CodeBadConfig
 }
 
-// testGPUs has each rank's child open its GPU, with a fallback's settings or none. If
-// all succeed, the children also test the GPUs. It returns each rank's last result.
-func (c *checker) testGPUs(ctx context.Context, settings string, end time.Time) (all []gpuResult, opened bool, err error) {
-	child, err := c.startGPUChild(strings.Fields(settings))
+// testGPUs has each rank's child open its GPU. If all succeed, the children also test
+// the GPUs. Again is nil for the first test. It returns each rank's last result.
+func (c *checker) testGPUs(ctx context.Context, again *fallback, end time.Time) (all []gpuResult, opened bool, err error) {
+	var settings []string
+	jobName := "/gpu"
+	if again != nil {
+		settings = strings.Fields(again.settings)
+		jobName += "/again/" + again.settings
+	}
+	child, err := c.startGPUChild(settings)
 	if err != nil {
 		return nil, false, err
 	}
 	defer child.Kill(5 * time.Second)
 
 	usable := func(all []gpuResult) bool { return !anyFailed(all) }
-	if settings == "" { // only the first test adds findings
+	if again == nil { // only the first test adds findings
 		usable = c.report.judgeGPUsOpened
 	}
 	// The children's deadline is earlier than the parents', so that they have time to reach a verdict.
@@ -125,14 +131,14 @@ func (c *checker) testGPUs(ctx context.Context, settings string, end time.Time) 
 	request.Config.Logger = nil
 	request.Config.LocalRank = c.group.LocalRank()
 	request.Config.ExternalStore = true
-	request.Config.JobID += strings.TrimSpace("/gpu " + settings)
+	request.Config.JobID += jobName
 	child.Send(request)
 	all, err = c.allGatherResponses(ctx, child, end, "opening the GPU")
 	if err != nil || !usable(all) {
 		return all, false, err
 	}
 
-	if settings == "" { // a fallback repeats only the collectives through NCCL
+	if again == nil { // a fallback repeats only the collectives through NCCL
 		request.IPC = c.report.gpu.count == 1 && len(all) > 1 && c.report.Backend == NCCL
 		if c.Links.Measure {
 			end = end.Add(workDeadline(ctx).Sub(end) / 2) // the links may use half of the fallbacks' time
@@ -261,7 +267,7 @@ func (b *reportBuilder) ncclPaths(all []gpuResult) []rules.NCCLPaths {
 	paths := make([]rules.NCCLPaths, len(b.Hosts))
 	for rank, r := range all {
 		p := &paths[b.hostOf[rank]]
-		p.GPUs = b.gpu.useByHost[b.hostOf[rank]].used
+		p.Buses = lists.Distinct(append(p.Buses, r.Info.BusID))
 		p.Model = r.Info.Model
 		p.Transports = lists.Distinct(slices.Concat(p.Transports, r.Data.Transports))
 		p.GPUDirect = p.GPUDirect || r.NCCL.GPUDirect

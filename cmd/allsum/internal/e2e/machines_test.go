@@ -175,3 +175,9 @@ func TestIdleGPUIsReadAgainAfterTheTests(t *testing.T) {
 		t.Errorf("got %+v", facts)
 	}
 }
+
+func TestFabricIsReadAgainAfterTheTests(t *testing.T) {
+	t.Parallel()
+	late := sets("DOUBLE_FAULT=registers_late", "DOUBLE_MARK="+t.TempDir()+"/registered")
+	machineCase{machine: alike(hosttest.H100), ranks: 2, plant: late}.run(t, machineLibraries(t), 0).findsOnly(0)
+}

@@ -111,13 +111,13 @@ func TestSlowStartLeavesAFallbackItsTime(t *testing.T) {
 func TestFallbackThatRanOutOfTimeProvesNothing(t *testing.T) {
 	t.Parallel()
 	fourGPUs(t, 1, "DOUBLE_START_MS=600000", "--timeout-seconds 10").
-		tells("error call.timeout []", "NCCL had not finished starting", "proves nothing", "raise --timeout-seconds").lacks("also fails")
+		tells("error call.timeout []", "NCCL had not finished starting", "not tested to the end", "raise --timeout-seconds").lacks("also fails")
 }
 
 func TestWrongDataFromGPUToGPUIsTracedToP2P(t *testing.T) {
 	t.Parallel()
 	v := fourGPUs(t, 3, "DOUBLE_BROKEN=p2p-data DOUBLE_LOCAL=P2P", "")
-	if f := v.Findings[0]; !strings.Contains(f.Summary, "passes with NCCL_P2P_DISABLE=1") || !strings.Contains(f.Fix, "IOMMU") {
+	if f := v.Findings[0]; strings.Contains(f.Summary, "passes") || !strings.Contains(f.Message, "passed once with NCCL_P2P_DISABLE=1") || !strings.Contains(f.Fix, "IOMMU") {
 		t.Errorf("got %+v", f)
 	}
 }

@@ -32,7 +32,7 @@ func (m machine) amdGPUs(h *Host) {
 		h.skip(PartGPUs, "this process may use none of their nodes in /dev/dri")
 		return
 	}
-	h.skip("the GPUs' throttling and PCIe speed", "not read for AMD's")
+	h.skip("the GPUs' throttling and PCIe speed", "allsum cannot read these on AMD GPUs")
 }
 
 // amdLanes returns the lanes between a GPU and its slot. Most of AMD's GPUs have a PCIe

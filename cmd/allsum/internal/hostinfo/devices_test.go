@@ -56,6 +56,19 @@ func TestGPUsOfSeveralTasksAreMerged(t *testing.T) {
 	same(t, h, collectListing(t, tree, 0, 1, 2))
 }
 
+func TestLostGPUDoesNotRenumberTheOthers(t *testing.T) {
+	tree := hosttest.Tree{}.GPUs(3)
+	lost := GPU{Index: 1, Error: "GPU is lost"}
+	h := collectListing(t, tree, 0, 1, 2)
+	later := []GPU{h.GPUs[0], lost, h.GPUs[2]}
+	h.MergeGPUs(later)
+	same(t, h.GPUs, later)
+
+	h = collectListing(t, tree, 0) // each task sees one
+	h.MergeGPUs(append(collectListing(t, tree, 1).GPUs, GPU{Error: lost.Error}))
+	same(t, h.GPUs, append(collectListing(t, tree, 0, 1).GPUs, GPU{Index: 2, Error: lost.Error}))
+}
+
 func TestLanesAreThoseOfTheSlot(t *testing.T) {
 	m := machineOf(hosttest.ThreeCards().Tree)
 	same(t, m.inSlot(hosttest.GPUBus(2), Lanes{4, 16}), Lanes{4, 4})
@@ -82,7 +95,7 @@ func TestAMDGPUs(t *testing.T) {
 		"1: AMD Instinct MI300X OAM, 0000:23:00.0, partitioned as CPX, PCIe x16, XGMI to 6 of 7 GPUs, uncorrected ECC errors: 1, nearest bnxt_re1:1 (one PCIe switch)",
 		"2: AMD GPU 0x74a1, 0000:33:00.0, PCIe x8 of x16, XGMI to 7 of 7 GPUs, ECC not reported, nearest bnxt_re2:1 (one PCIe switch)",
 	})
-	same(t, h.NotChecked, []string{"the GPUs' throttling and PCIe speed: not read for AMD's", "the health of some GPUs: this job cannot see 1 of the 8 on the PCI bus"})
+	same(t, h.NotChecked, []string{"the GPUs' throttling and PCIe speed: allsum cannot read these on AMD GPUs", "the health of some GPUs: this job cannot see 1 of the 8 on the PCI bus"})
 }
 
 func TestEFAPorts(t *testing.T) {

@@ -122,19 +122,28 @@ func (m machine) missingGPUs(listed []GPU) (missing []string) {
 // Slurm, for example, each task may see only its own.
 func (h *Host) MergeGPUs(more []GPU) {
 	h.GPUs = slices.Clone(h.GPUs)
-	known := len(h.GPUs)
+	complete := len(h.GPUs) >= h.GPUsOnBus // so the numbers are the host's own
+	renumber := false
 	for _, g := range more {
-		// A lost GPU has no bus id, so all those count as one.
-		if i := slices.IndexFunc(h.GPUs, func(old GPU) bool { return old.Bus == g.Bus }); i >= 0 {
+		// A lost GPU has no bus id. Unless its number tells which it is, all those count as one.
+		same := func(old GPU) bool {
+			if complete && (old.Bus == "" || g.Bus == "") {
+				return old.Index == g.Index
+			}
+			return old.Bus == g.Bus
+		}
+		if i := slices.IndexFunc(h.GPUs, same); i >= 0 {
 			g.Index = h.GPUs[i].Index
 			h.GPUs[i] = g
 		} else {
 			h.GPUs = append(h.GPUs, g)
+			renumber = renumber || g.Bus != ""
 		}
 		h.MissingGPUs = slices.DeleteFunc(slices.Clone(h.MissingGPUs), func(bus string) bool { return bus == g.Bus })
 	}
-	if len(h.GPUs) > known { // each process has numbered its own from 0
-		slices.SortFunc(h.GPUs, func(a, b GPU) int { return strings.Compare(a.Bus, b.Bus) })
+	if renumber { // each process has numbered its own from 0
+		const last = "~" // sorts after every bus id
+		slices.SortFunc(h.GPUs, func(a, b GPU) int { return strings.Compare(cmp.Or(a.Bus, last), cmp.Or(b.Bus, last)) })
 		for i := range h.GPUs {
 			h.GPUs[i].Index = i
 		}

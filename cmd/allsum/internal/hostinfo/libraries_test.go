@@ -73,6 +73,7 @@ func TestFaultyGPU(t *testing.T) {
 		{dir, "idle", func(g *GPU) { g.PCIe.Up, g.PCIeGeneration.Now, g.PCIeIdle = 4, 1, true }},
 		{dir, "nvlinks_down", func(g *GPU) { g.NVLinks.Up, g.NVSwitch = 0, false }},
 		{dir, "no_fabric_manager", func(g *GPU) { g.Fabric.Error = "its registration does not end" }},
+		{dir, "wakes_late", func(*GPU) {}},
 		{dir, "fabric_failed", func(g *GPU) { g.Fabric.Error = "its registration failed with Unknown Error" }},
 		{dir, "remap_failed", func(g *GPU) { g.ECC.RepairFailed = true }},
 		{dir, "mig", func(g *GPU) { g.MIG = true }},

@@ -114,6 +114,9 @@ func (l *libraries) queryNVML() driver.Version {
 	var release [nvmlMaxText]byte
 	n.call("nvmlSystemGetDriverVersion", uintptr(unsafe.Pointer(&release)), nvmlMaxText)
 	l.Driver = unix.ByteSliceToString(release[:])
+	for index := range int(count) { // waking a GPU can take seconds, which must not count against the deadline
+		n.device(index)
+	}
 	n.fabricDeadline = time.Now().Add(fabricTimeout)
 	for index := range int(count) {
 		if g, permitted := n.gpu(index); permitted {
@@ -135,6 +138,12 @@ type nvmlDevice struct {
 	nvml
 	handle uintptr
 	lost   string // the error, once a query has said that the GPU is lost or needs a reset
+}
+
+// device gets a GPU's handle. That wakes the GPU, until NVML is shut down.
+func (n nvml) device(index int) (d *nvmlDevice, result int32) {
+	d = &nvmlDevice{nvml: n}
+	return d, n.call("nvmlDeviceGetHandleByIndex_v2", uintptr(index), uintptr(unsafe.Pointer(&d.handle)))
 }
 
 // query calls a function with the device's handle, and reports whether it succeeded.
@@ -162,8 +171,7 @@ func (d *nvmlDevice) number(name string) int {
 // it is kept for another job.
 func (n nvml) gpu(index int) (g GPU, permitted bool) {
 	g.Index = index
-	d := &nvmlDevice{nvml: n}
-	result := n.call("nvmlDeviceGetHandleByIndex_v2", uintptr(index), uintptr(unsafe.Pointer(&d.handle)))
+	d, result := n.device(index)
 	if result != nvmlSuccess {
 		g.Error = n.explain(result)
 		return g, result != nvmlNoPermission

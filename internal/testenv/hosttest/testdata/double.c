@@ -10,7 +10,7 @@
 //   DOUBLE_NO_ECC   if set, the memory has no ECC
 //   DOUBLE_CGROUP   the one GPU that the process may see, as under Slurm's --gpus-per-task=1
 //   DOUBLE_FAULT    one of the words below. A fault of a single GPU affects GPU 1
-//   DOUBLE_MARK     a file that it creates before it hangs, and when it has said that a GPU is idle
+//   DOUBLE_MARK     a file that it creates before it hangs, and when it has said that a GPU is idle or not registered
 //
 // With -DOLD it has only the functions of a driver from before Ampere.
 #include <signal.h>
@@ -25,7 +25,7 @@ enum { OK, UNINITIALIZED, INVALID, UNSUPPORTED, NO_PERMISSION, TOO_SMALL = 7, LO
 typedef struct { char legacy[16]; unsigned domain, bus, device, id, subsystem; char bus_id[32]; } pci_info;
 typedef struct { unsigned version; unsigned char cluster[16]; int status; unsigned clique; unsigned char state; unsigned health; } fabric_info;
 typedef struct { unsigned id, scope; long long time, latency; int type, result; union { double d; unsigned ui; } value; } field_value;
-typedef struct { unsigned index; } gpu;
+typedef struct { unsigned index, awake, fabric_queries; } gpu;
 
 static gpu gpus[16];
 static int started;
@@ -70,6 +70,8 @@ int nvmlDeviceGetCount_v2(unsigned *n) {
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, gpu **g) {
 	*g = &gpus[index];
 	(*g)->index = index + atoi(setting("DOUBLE_CGROUP", "0"));
+	if (has(*g, "wakes_late") && !(*g)->awake) sleep(3);
+	(*g)->awake = 1;
 	return has(*g, "lost") ? LOST : has(*g, "denied") ? NO_PERMISSION : OK;
 }
 
@@ -149,6 +151,11 @@ int nvmlDeviceGetGpuFabricInfoV(gpu *g, fabric_info *info) {
 	if (info->version != (sizeof *info | 2 << 24)) return INVALID;
 	*info = (fabric_info){.cluster = {atoi(setting("DOUBLE_RACK", "0"))}, .status = has(g, "fabric_failed") ? 999 : OK};
 	info->state = !wiring("hopper") ? 0 : fault("no_fabric_manager") ? 2 : 3;
+	if (has(g, "wakes_late") && g->fabric_queries++ == 0) info->state = 2;
+	if (has(g, "registers_late") && access(setting("DOUBLE_MARK", ""), F_OK)) {
+		info->state = 1;
+		fclose(fopen(getenv("DOUBLE_MARK"), "w"));
+	}
 	return OK;
 }
 

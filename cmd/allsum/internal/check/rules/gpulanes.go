@@ -90,15 +90,21 @@ func missingNVLinks(hosts hostList) gpuSymptom {
 	return func(h *hostinfo.Host, g hostinfo.GPU) string {
 		own := links(g)
 		// A virtual machine with one GPU has its NVLinks down on purpose.
-		if own.Of == 0 || g.Error != "" || max(h.GPUsOnBus, len(h.GPUs)) < 2 {
+		if own.Of == 0 || g.Error != "" || countGPUs(h) < 2 {
+			return ""
+		}
+		switched := onNVSwitches(h, g)
+		// A direct link to a GPU in MIG mode is down at both ends.
+		if !switched && slices.ContainsFunc(h.GPUs, func(other hostinfo.GPU) bool { return other.MIG }) {
 			return ""
 		}
 		wired := own.Up > 0 || g.Fabric != nil || moduleModel.MatchString(g.Model)
 		others, agree := usual.majority(g.Model, slotOf(g))
+		best := usual.highest(g.Model, anySlot)
 		switch {
 		case agree:
-		case wired:
-			others = usual.highest(g.Model, anySlot)
+		case switched || wired && best == own.Of: // on other boards the slots may differ: 4 V100s have 4, 4, 5 and 5 up
+			others = best
 		default:
 			others = usual.highest(g.Model, slotOf(g))
 		}

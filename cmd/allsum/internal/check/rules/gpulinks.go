@@ -49,11 +49,17 @@ func gpuAt(h *hostinfo.Host, bus string) (g hostinfo.GPU, found bool) {
 	return h.GPUs[i], true
 }
 
+// onNVSwitches reports whether a GPU is wired to NVSwitches. One whose links are all
+// down cannot tell, so the host's others of its model count too.
+func onNVSwitches(h *hostinfo.Host, g hostinfo.GPU) bool {
+	return slices.ContainsFunc(h.GPUs, func(other hostinfo.GPU) bool { return other.Model == g.Model && other.NVSwitch })
+}
+
 func gpuLinkKind(h *hostinfo.Host, a, b hostinfo.GPU) linkKind {
 	switch direct := a.NVLinkPeers[b.Bus]; {
 	case a.Bus == b.Bus:
 		return linkKind{name: "within one GPU"}
-	case a.NVSwitch && b.NVSwitch:
+	case onNVSwitches(h, a) && onNVSwitches(h, b) && !a.MIG && !b.MIG:
 		return linkKind{a.Model + " on NVSwitches", true}
 	case direct > 0:
 		return linkKind{fmt.Sprint(a.Model, " with NVLinks: ", direct), true}
@@ -122,7 +128,7 @@ func (m Measured) slowGPUs(kind linkKind, isBad map[netprobe.Pair]bool, rest str
 			f.Severity = report.Error
 			f.Exclude = f.Hosts
 		} else {
-			f.Fix += "; the host may be built so"
+			f.Fix += "; this may be normal for this model of host"
 		}
 		findings = append(findings, f)
 	}

@@ -32,10 +32,23 @@ var (
 		g.NVLinks, g.NVSwitch = hostinfo.Lanes{Up: 18, Of: 18}, true
 	}, func(int, int) float64 { return 2900 }}
 
+	// v100Links has the number of NVLinks between each two GPUs of fourV100.
+	v100Links = [4][4]int{{0, 1, 1, 2}, {1, 0, 2, 1}, {1, 2, 0, 2}, {2, 1, 2, 0}}
+
 	fourV100 = gpuBox{"Tesla V100-SXM2-16GB", 4, func(g *hostinfo.GPU) {
-		g.NVLinks = hostinfo.Lanes{Up: 4, Of: 6}
-		g.NVLinkPeers = map[string]int{bus(g.Index ^ 1): 2, bus(g.Index ^ 2): 1, bus(g.Index ^ 3): 1}
-	}, func(a, b int) float64 { return choose(a^b == 1, 380.0, 190) }}
+		g.NVLinks, g.NVLinkPeers = hostinfo.Lanes{Of: 6}, map[string]int{}
+		for peer, links := range v100Links[g.Index] {
+			if links > 0 {
+				g.NVLinks.Up += links
+				g.NVLinkPeers[bus(peer)] = links
+			}
+		}
+	}, func(a, b int) float64 { return 190 * float64(v100Links[a][b]) }}
+
+	fourA100 = gpuBox{"NVIDIA A100-SXM4-40GB", 4, func(g *hostinfo.GPU) {
+		g.NVLinks = hostinfo.Lanes{Up: 12, Of: 12}
+		g.NVLinkPeers = map[string]int{bus(g.Index ^ 1): 4, bus(g.Index ^ 2): 4, bus(g.Index ^ 3): 4}
+	}, func(int, int) float64 { return 740 }}
 
 	oneBridge = gpuBox{"NVIDIA GeForce RTX 3090", 3, func(g *hostinfo.GPU) {
 		g.NVLinks = hostinfo.Lanes{Of: 4}
@@ -95,7 +108,7 @@ func (box gpuBox) measure(hosts []report.Host, slow func(a, b int) bool) Judgeme
 func noLink(int, int) bool { return false }
 
 func TestUnlikeGPULinksAreNoFault(t *testing.T) {
-	for _, box := range []gpuBox{hgx, fourV100, oneBridge, narrowSlot, twoSockets, mi300x, mi250x} {
+	for _, box := range []gpuBox{hgx, fourV100, fourA100, oneBridge, narrowSlot, twoSockets, mi300x, mi250x} {
 		t.Run(box.model, func(t *testing.T) {
 			for n := 1; n <= 3; n++ {
 				onlyFinding(t, slices.Concat(box.measure(box.hosts(n), noLink).Findings, Hosts(box.hosts(n), true)), "")
@@ -114,16 +127,25 @@ func TestSlowGPULinks(t *testing.T) {
 		}
 	}
 	onlyFinding(t, hgx.measure(hgx.hosts(2), func(int, int) bool { return true }).Findings, "error link.slow-gpu [n1]", "on other hosts they carry 2900")
-	onlyFinding(t, fourV100.measure(fourV100.hosts(1), func(a, b int) bool { return a+b == 1 }).Findings, "error link.slow-gpu [n0]", "healthy links carry 380")
+	onlyFinding(t, fourV100.measure(fourV100.hosts(1), func(a, b int) bool { return a == 0 && b == 3 }).Findings, "error link.slow-gpu [n0]", "healthy links carry 380")
 
-	// Without facts, and over PCIe, the host may be built so.
+	// Without facts, and over PCIe, it may be normal.
 	for _, hosts := range [][]report.Host{{{Name: "n0"}}, twoSockets.hosts(1)} {
 		box := gpuBox{gpus: 4, gbit: twoSockets.gbit}
 		j := box.measure(hosts, ofGPU2)
-		onlyFinding(t, j.Findings, "warning link.slow-gpu [n0]", "may be built so")
+		onlyFinding(t, j.Findings, "warning link.slow-gpu [n0]", "may be normal")
 		if j.Findings[0].Exclude != nil {
 			t.Errorf("got %+v", j.Findings)
 		}
+	}
+}
+
+func TestGPUThatHasLostItsNVSwitchesIsSlow(t *testing.T) {
+	for mig, want := range map[bool]string{false: "error link.slow-gpu [n0]", true: ""} {
+		hosts := hgx.hosts(1)
+		g := &hosts[0].Facts.GPUs[2]
+		g.NVLinks.Up, g.NVSwitch, g.MIG = 0, false, mig
+		onlyFinding(t, hgx.measure(hosts, func(a, b int) bool { return a == 2 || b == 2 }).Findings, want)
 	}
 }
 
@@ -156,6 +178,13 @@ func TestGPUsWithTooFewLanes(t *testing.T) {
 		}
 	}
 	narrow := func(g *hostinfo.GPU) { g.PCIe.Up = 2 }
+	// withMIG puts GPU 0 in MIG mode, and leaves the others so many NVLinks.
+	withMIG := func(up int) func(*hostinfo.GPU) {
+		return func(g *hostinfo.GPU) {
+			g.MIG = g.Index == 0
+			nvlinks(choose(g.MIG, 0, up))(g)
+		}
+	}
 	single := hgx
 	single.gpus = 1
 	for name, c := range map[string]struct {
@@ -167,7 +196,10 @@ func TestGPUsWithTooFewLanes(t *testing.T) {
 		"all NVLinks, on a lone host": {hgx, 1, nvlinks(0), "warning gpu.nvlink [n0]", "has 0 of its 18 NVLinks up"},
 		"on one of two hosts":         {hgx, 2, nvlinks(0), "warning gpu.nvlink [n1]", "others of its model have 18"},
 		"those to one switch":         {hgx, 1, nvlinks(14), "warning gpu.nvlink [n0]", "has 14 of its 18"},
-		"of half of the GPUs":         {fourV100, 1, ofGPUs(nvlinks(2), 0, 1), "warning gpu.nvlink [n0]", "others of its model have 4"},
+		"of half of the GPUs":         {fourA100, 1, ofGPUs(nvlinks(8), 0, 1), "warning gpu.nvlink [n0]", "others of its model have 12"},
+		"uneven, on one of two":       {fourV100, 2, ofGPUs(nvlinks(3), 0, 1), "warning gpu.nvlink [n1]", "others of its model have 4"},
+		"to a GPU in MIG mode":        {fourA100, 3, withMIG(8), "", ""},
+		"to a switch, beside MIG":     {hgx, 3, withMIG(14), "warning gpu.nvlink [n2]", "others of its model have 18"},
 		"a bridge, on one of two":     {oneBridge, 2, nvlinks(0), "warning gpu.nvlink [n1]", "GPU 1 at 0000:23:00.0 has 0"},
 		"cards without a bridge":      {oneBridge, 1, nvlinks(0), "", ""},
 		"a guest's one GPU":           {single, 1, nvlinks(0), "", ""},

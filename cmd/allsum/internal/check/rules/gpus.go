@@ -69,7 +69,7 @@ func gpuHealth(hosts hostList) []report.Finding {
 			id: "gpu.lost", fatal: true, exclude: true, summary: "a GPU does not answer", fix: "look for Xid errors with `dmesg -T`, and reboot the host",
 		}, func(g hostinfo.GPU) string { return textIf(g.Error != "", "gives the error %q", g.Error) }),
 		rule{
-			id: "gpu.missing", summary: "a GPU is on the PCI bus, but the driver lacks it",
+			id: "gpu.missing", summary: "a GPU is on the PCI bus, but the driver does not list it",
 			fix: "look for its bus id with `dmesg -T | grep NVRM`, and power the host off and on",
 		}.check(hosts, func(h *hostinfo.Host) string {
 			return textIf(len(h.MissingGPUs) > 0, "the PCI bus has %d GPUs, and NVML does not list %s", h.GPUsOnBus, firstFew(h.MissingGPUs, ", "))

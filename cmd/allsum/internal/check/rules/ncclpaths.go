@@ -17,7 +17,7 @@ const (
 
 // NCCLPaths is how NCCL connected the ranks of one host, by its own log.
 type NCCLPaths struct {
-	GPUs       int // that the ranks used
+	Buses      []string // the distinct bus ids of the GPUs that the ranks used
 	Model      string
 	Transports []string
 	GPUDirect  bool // some connection had it
@@ -56,16 +56,25 @@ func SlowPaths(hosts []report.Host, paths []NCCLPaths) []report.Finding {
 
 func unusedNVLinks(h *hostinfo.Host, p NCCLPaths) string {
 	logged := p.took("nccl/shm") || p.took("nccl/socket") || p.took("nccl/ib")
-	lacksNVLink := func(g hostinfo.GPU) bool { return g.NVLinks.Up == 0 || g.MIG }
-	if p.GPUs < 2 || !logged || p.took("nccl/p2p") || len(h.GPUs) < 2 || slices.ContainsFunc(h.GPUs, lacksNVLink) {
+	if !logged || p.took("nccl/p2p") || !anyNVLinkBetween(h, p.Buses) {
 		return ""
 	}
-	setting := cmp.Or(textIf(isSet(h, "NCCL_P2P_DISABLE"), "%s", quoteSetting(h, "NCCL_P2P_DISABLE")), quoteSetting(h, "NCCL_P2P_LEVEL"))
-	// Where bridges join pairs of cards, up to half of the cards may have no link to each other.
-	if !h.GPUs[0].NVSwitch && 2*p.GPUs <= len(h.GPUs) && setting == "" {
-		return ""
-	}
+	setting := cmp.Or(textIf(h.IsSet("NCCL_P2P_DISABLE"), "%s", quoteSetting(h, "NCCL_P2P_DISABLE")), quoteSetting(h, "NCCL_P2P_LEVEL"))
 	return "the GPUs have NVLinks, but no data went straight from one to another" + prefixed("; ", setting)
+}
+
+// anyNVLinkBetween reports whether NVLink joins two of the GPUs that have some distinct bus ids.
+func anyNVLinkBetween(h *hostinfo.Host, buses []string) bool {
+	for i, bus := range buses {
+		a, _ := gpuAt(h, bus)
+		for _, other := range buses[:i] {
+			b, _ := gpuAt(h, other)
+			if a.NVSwitch && b.NVSwitch || a.NVLinkPeers[b.Bus] > 0 {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // quoteSetting writes "NAME is VALUE", or "" if it is not set.
@@ -81,5 +90,5 @@ func hasGPUDirect(model string) bool {
 // lacksPeerMemory reports whether the kernel is known not to let a host's ports reach its GPUs.
 // EFA has a module of its own for that.
 func lacksPeerMemory(h *hostinfo.Host) bool {
-	return h.GPUDirect == hostinfo.NoGPUDirect && !slices.ContainsFunc(h.RDMA, isEFA)
+	return h.GPUDirect == hostinfo.NoGPUDirect && !slices.ContainsFunc(h.RDMA, hostinfo.Port.IsEFA)
 }

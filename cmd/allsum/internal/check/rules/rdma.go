@@ -12,10 +12,6 @@ import (
 
 const portFix = "compare `ibstat` (for EFA, `ibv_devinfo`) between hosts, and check the cables and switch ports of those that are down or slow"
 
-func activePorts(h *hostinfo.Host) []hostinfo.Port {
-	return slices.DeleteFunc(slices.Clone(h.RDMA), func(p hostinfo.Port) bool { return !p.Active() })
-}
-
 func portKind(p hostinfo.Port) string { return fmt.Sprint(p.Gbit, " Gbit/s ", p.Layer) }
 
 // checkRDMAPorts compares hosts by their ports' kinds, since names vary. A port that is
@@ -42,7 +38,7 @@ func checkRDMAPorts(hosts hostList) []report.Finding {
 
 func compareRDMAPorts(hosts hostList) []report.Finding {
 	d := differenceIn("the active ports are", hosts, func(h *hostinfo.Host) string {
-		return textIf(!h.Skipped(hostinfo.PartRDMA), "%s", cmp.Or(countEach(mapped(activePorts(h), portKind)), "none"))
+		return textIf(!h.Skipped(hostinfo.PartRDMA), "%s", cmp.Or(countEach(mapped(h.ActivePorts(), portKind)), "none"))
 	})
 	r := rule{id: "hosts.rdma-ports", summary: "RDMA ports are down or slower", fix: portFix}
 	if !d.exists() {
@@ -68,7 +64,7 @@ func compareRDMAPorts(hosts hostList) []report.Finding {
 }
 
 func totalRate(h *hostinfo.Host) (gbit float64) {
-	for _, p := range activePorts(h) {
+	for _, p := range h.ActivePorts() {
 		gbit += p.Gbit
 	}
 	return gbit
@@ -76,7 +72,7 @@ func totalRate(h *hostinfo.Host) (gbit float64) {
 
 // portsBehind says which of a host's ports are worse than another host's, for the end of a message.
 func portsBehind(h report.Host, other *hostinfo.Host) string {
-	which := describeEach(activePorts(other), func(want hostinfo.Port) string {
+	which := describeEach(other.ActivePorts(), func(want hostinfo.Port) string {
 		i := slices.IndexFunc(h.Facts.RDMA, func(p hostinfo.Port) bool { return p.Name() == want.Name() })
 		if i < 0 {
 			return textIf(len(h.Facts.RDMA) < len(other.RDMA), "%s is absent", want.Name())
@@ -96,7 +92,7 @@ func weakGPUPorts(h *hostinfo.Host) string {
 	}
 	switches := slices.DeleteFunc(lists.Distinct(mapped(h.GPUs, func(g hostinfo.GPU) string { return g.RootPort })), isEmpty)
 	supplies := map[string]supply{}
-	for _, p := range activePorts(h) {
+	for _, p := range h.ActivePorts() {
 		s := supplies[p.RootPort]
 		supplies[p.RootPort] = supply{s.active + 1, max(s.gbit, p.Gbit)}
 	}
@@ -121,12 +117,12 @@ func weakGPUPorts(h *hostinfo.Host) string {
 func slowPorts(hosts hostList) []report.Finding {
 	best := map[string]int{} // by kind
 	for _, h := range hosts.facts() {
-		for _, p := range activePorts(h) {
+		for _, p := range h.ActivePorts() {
 			best[portKind(p)] = max(best[portKind(p)], p.PCIeGeneration.Now)
 		}
 	}
 	return rule{id: "rdma.pcie-speed", summary: "an RDMA device's PCIe link is slow", fix: pcieFix}.check(hosts, func(h *hostinfo.Host) string {
-		return describeEach(activePorts(h), func(p hostinfo.Port) string {
+		return describeEach(h.ActivePorts(), func(p hostinfo.Port) string {
 			return prefixed(p.Name()+" ", slowerPCIe(p.PCIeGeneration, best[portKind(p)]))
 		})
 	})
@@ -135,7 +131,7 @@ func slowPorts(hosts hostList) []report.Finding {
 func narrowPorts(hosts hostList) []report.Finding {
 	usual := usualLanes{}
 	for _, h := range hosts.facts() {
-		for _, p := range activePorts(h) {
+		for _, p := range h.ActivePorts() {
 			if p.PCIe.Of > 0 {
 				usual.add(portKind(p), p.Name(), p.PCIe.Up)
 			}
@@ -144,7 +140,7 @@ func narrowPorts(hosts hostList) []report.Finding {
 	return rule{
 		id: "rdma.pcie-width", summary: "an RDMA device's PCIe link is narrow", fix: pcieFix,
 	}.check(hosts, func(h *hostinfo.Host) string {
-		return describeEach(activePorts(h), func(p hostinfo.Port) string {
+		return describeEach(h.ActivePorts(), func(p hostinfo.Port) string {
 			want := usual.wantedPCIe(portKind(p), p.Name(), p.PCIe)
 			return textIf(p.PCIe.Of > 0 && p.PCIe.Up < want, "%s has %d PCIe lanes up where others of its kind have %d", p.Name(), p.PCIe.Up, want)
 		})

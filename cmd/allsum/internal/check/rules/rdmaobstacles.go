@@ -21,7 +21,7 @@ func rdmaObstacles(hosts hostList, worked bool) []report.Finding {
 	// check judges the hosts on which NCCL chooses RDMA.
 	check := func(r rule, symptom func(*hostinfo.Host) string) []report.Finding {
 		return r.check(hosts, func(h *hostinfo.Host) string {
-			if len(usablePorts(h)) == 0 || !worked && turnedOff(h) != "" {
+			if len(usablePorts(h)) == 0 || !worked && h.RDMATurnedOff() != "" {
 				return ""
 			}
 			return symptom(h)
@@ -80,7 +80,7 @@ func wrongGIDIndex(h *hostinfo.Host) string {
 
 func portsWithoutAddress(h *hostinfo.Host) string {
 	return describeEach(fabricPorts(h), func(p hostinfo.Port) string {
-		return textIf(lacksAddress(p), "%s has only link-local GIDs", p.Name())
+		return textIf(countGPUs(h) > 0 && lacksAddress(p), "%s has only link-local GIDs", p.Name())
 	})
 }
 
@@ -89,6 +89,9 @@ func lacksAddress(p hostinfo.Port) bool {
 }
 
 func mixedPorts(h *hostinfo.Host) string {
+	if countGPUs(h) == 0 {
+		return ""
+	}
 	first := func(layer string) string {
 		ports := fabricPorts(h)
 		if i := slices.IndexFunc(ports, func(p hostinfo.Port) bool { return p.Layer == layer }); i >= 0 {
@@ -100,11 +103,20 @@ func mixedPorts(h *hostinfo.Host) string {
 	return textIf(infiniBand != "" && roce != "", "%s is InfiniBand and %s is RoCE, and NCCL fails if it connects one kind to the other", infiniBand, roce)
 }
 
-// fabricPorts returns the usable ports that NCCL is likely to take. If most are alike,
+// countGPUs includes those that the job cannot see, or that were not asked.
+func countGPUs(h *hostinfo.Host) int { return max(len(h.GPUs), h.GPUsOnBus) }
+
+// fabricPorts returns the usable ports that NCCL is likely to take. Those with a quarter
+// of the best rate or less are taken to be for management. If most of the rest are alike,
 // and are enough to give each GPU its own, the others are taken to be for storage.
 func fabricPorts(h *hostinfo.Host) []hostinfo.Port {
 	ports := usablePorts(h)
-	gpus := max(len(h.GPUs), h.GPUsOnBus)
+	var fastest float64
+	for _, p := range ports {
+		fastest = max(fastest, p.Gbit)
+	}
+	ports = slices.DeleteFunc(ports, func(p hostinfo.Port) bool { return p.Gbit > 0 && 4*p.Gbit <= fastest })
+	gpus := countGPUs(h)
 	_, groups := lists.GroupBy(ports, func(p hostinfo.Port) string { return fmt.Sprint(p.Layer, lacksAddress(p)) })
 	for _, alike := range groups {
 		if gpus > 0 && len(alike) >= gpus && 2*len(alike) > len(ports) && !lacksAddress(alike[0]) {

@@ -29,6 +29,18 @@ func TestObstaclesToRDMA(t *testing.T) {
 	}
 }
 
+func TestPortsThatNCCLWillNotUseAreNoObstacle(t *testing.T) {
+	hosts := gpuCluster(2)
+	for i, gbit := range []float64{25, 400} {
+		h := hosts[i].Facts
+		eachPort(func(p *hostinfo.Port) { p.Layer, p.GIDs = "InfiniBand", nil })(h)
+		h.RDMA = append(h.RDMA[:2], hostinfo.Port{Device: "mlx5_9", Number: 1, State: "active", Layer: "Ethernet", Gbit: gbit, GIDs: linkLocalGIDs})
+	}
+	onlyFinding(t, Transport(hosts, nil, nil), "warning rdma.no-address [n1]; warning rdma.mixed-ports [n1]")
+	hosts[1].Facts.GPUs, hosts[1].Facts.GPUsOnBus = nil, 0
+	onlyFinding(t, Transport(hosts, nil, nil), "")
+}
+
 func TestSoundHostsHaveNoObstacle(t *testing.T) {
 	hosts := gpuCluster(3)
 	storage := hostinfo.Port{Device: "mlx5_9", Number: 1, State: "active", Layer: "Ethernet", GIDs: linkLocalGIDs[:1]}

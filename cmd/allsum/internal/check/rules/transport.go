@@ -3,7 +3,6 @@ package rules
 import (
 	"cmp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
@@ -37,7 +36,7 @@ func Transport(hosts []report.Host, used, required []string) []report.Finding {
 	return slices.Concat(findings, rdmaObstacles(hosts, rdma))
 }
 
-func lacksPorts(h report.Host) bool { return h.Facts == nil || len(activePorts(h.Facts)) == 0 }
+func lacksPorts(h report.Host) bool { return h.Facts == nil || len(h.Facts.ActivePorts()) == 0 }
 
 // socketFallbackCauses names what makes NCCL fall back to sockets, which it does silently.
 func socketFallbackCauses(hosts hostList, sockets, needed bool) []report.Finding {
@@ -45,8 +44,8 @@ func socketFallbackCauses(hosts hostList, sockets, needed bool) []report.Finding
 	cause := func(r rule, symptom func(h *hostinfo.Host) string) []report.Finding {
 		r.fatal = needed
 		return r.check(hosts, func(h *hostinfo.Host) string {
-			active := activePorts(h)
-			if len(active) == 0 || r.id != rdmaTurnedOff && turnedOff(h) != "" {
+			active := h.ActivePorts()
+			if len(active) == 0 || r.id != rdmaTurnedOff && h.RDMATurnedOff() != "" {
 				return ""
 			}
 			text := symptom(h)
@@ -58,14 +57,16 @@ func socketFallbackCauses(hosts hostList, sockets, needed bool) []report.Finding
 	if needed && slices.ContainsFunc(hosts, func(h report.Host) bool { return h.Facts != nil && len(h.Facts.RDMA) > 0 }) {
 		findings = rule{id: "rdma.no-port", fatal: true, summary: "no RDMA port is active", fix: portFix}.check(hosts, func(h *hostinfo.Host) string {
 			states := describeEach(h.RDMA, func(p hostinfo.Port) string { return p.Name() + " is " + p.State })
-			return textIf(!h.Skipped(hostinfo.PartRDMA) && len(activePorts(h)) == 0, "%s", cmp.Or(states, "there is no RDMA device"))
+			return textIf(!h.Skipped(hostinfo.PartRDMA) && len(h.ActivePorts()) == 0, "%s", cmp.Or(states, "there is no RDMA device"))
 		})
 	}
 	return slices.Concat(findings,
 		cause(rule{
 			id: rdmaTurnedOff, summary: "a setting turns RDMA off",
 			fix: "unset it, or correct it; it may come from /etc/nccl.conf or ~/.nccl.conf (rccl.conf with AMD's GPUs)",
-		}, func(h *hostinfo.Host) string { return textIf(sockets || needed || len(h.GPUs) > 0, "%s", turnedOff(h)) }),
+		}, func(h *hostinfo.Host) string {
+			return textIf(sockets || needed || len(h.GPUs) > 0, "%s", h.RDMATurnedOff())
+		}),
 		cause(rule{
 			id: "rdma.no-device-node", summary: "RDMA's device node is not usable",
 			fix: "in a container, `docker run --device /dev/infiniband`, or request the pod's RDMA resource; on a host, `modprobe ib_uverbs` and `chmod a+rw /dev/infiniband/uverbs*`",
@@ -74,7 +75,7 @@ func socketFallbackCauses(hosts hostList, sockets, needed bool) []report.Finding
 			if len(usablePorts(h)) > 0 {
 				return ""
 			}
-			p := chosenPorts(h)[0]
+			p := h.ChosenPorts()[0]
 			return p.NodePath() + " is " + p.NodeError
 		}),
 		cause(rule{
@@ -84,49 +85,6 @@ func socketFallbackCauses(hosts hostList, sockets, needed bool) []report.Finding
 	)
 }
 
-// turnedOff returns the setting that keeps NCCL from a host's active ports, if one does.
-func turnedOff(h *hostinfo.Host) string {
-	is := func(name string, values ...string) string {
-		value := h.Settings[name]
-		return textIf(slices.Contains(values, strings.ToLower(value)), "%s is %s", name, value)
-	}
-	if slices.ContainsFunc(activePorts(h), isEFA) {
-		return cmp.Or(is("NCCL_NET", "socket"), is("NCCL_NET_PLUGIN", "none"), is("FI_PROVIDER", "tcp", "sockets"))
-	}
-	return cmp.Or(
-		is("NCCL_NET", "socket"),
-		textIf(len(chosenPorts(h)) == 0, "NCCL_IB_HCA=%s selects no active port", h.Settings["NCCL_IB_HCA"]),
-		textIf(isSet(h, "NCCL_IB_DISABLE"), "NCCL_IB_DISABLE is %s (which only a plug-in would ignore)", h.Settings["NCCL_IB_DISABLE"]),
-	)
-}
-
-// isSet reports whether a setting is a number other than 0. NCCL too takes only numbers.
-func isSet(h *hostinfo.Host, name string) bool {
-	number, _ := strconv.ParseInt(h.Settings[name], 0, 64)
-	return number != 0
-}
-
-// isEFA tells the ports that NCCL uses through aws-ofi-nccl, which ignores all NCCL_IB_ settings.
-func isEFA(p hostinfo.Port) bool { return p.Layer == "EFA" }
-
-func chosenPorts(h *hostinfo.Host) []hostinfo.Port {
-	return slices.DeleteFunc(activePorts(h), func(p hostinfo.Port) bool { return !isEFA(p) && !hcaSelects(h.Settings["NCCL_IB_HCA"], p) })
-}
-
 func usablePorts(h *hostinfo.Host) []hostinfo.Port {
-	return slices.DeleteFunc(chosenPorts(h), func(p hostinfo.Port) bool { return p.NodeError != "" })
-}
-
-// hcaSelects applies NCCL_IB_HCA: prefixes, each perhaps with ":port". A leading
-// ^ excludes them, and a leading = asks for whole names.
-func hcaSelects(list string, p hostinfo.Port) bool {
-	list, exclude := strings.CutPrefix(list, "^")
-	list, exact := strings.CutPrefix(list, "=")
-	items := strings.FieldsFunc(list, func(r rune) bool { return r == ',' })
-	listed := len(items) == 0 || slices.ContainsFunc(items, func(item string) bool {
-		name, rest, _ := strings.Cut(item, ":")
-		port, _, _ := strings.Cut(rest, ":") // a rail and a plane may follow
-		return (name == p.Device || !exact && strings.HasPrefix(p.Device, name)) && (port == "" || port == strconv.Itoa(p.Number))
-	})
-	return listed != exclude
+	return slices.DeleteFunc(h.ChosenPorts(), func(p hostinfo.Port) bool { return p.NodeError != "" })
 }
