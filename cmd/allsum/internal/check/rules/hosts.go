@@ -19,7 +19,7 @@ func Hosts(hosts []report.Host, gpus bool) []report.Finding {
 	if gpus {
 		findings = slices.Concat(gpuHealth(hosts), checkGPULanes(hosts), compareGPUs(hosts), smallShm(hosts))
 	}
-	return slices.Concat(findings, checkRDMAPorts(hosts), compareSettings(hosts), downInterfaces(hosts), compareInterfaces(hosts), failedReads(hosts))
+	return slices.Concat(findings, checkRDMAPorts(hosts), compareSettings(hosts), oddInterfaces(hosts), compareInterfaces(hosts), failedReads(hosts))
 }
 
 // SingleHost judges one host by its facts alone, and returns the worst finding first.

@@ -82,17 +82,27 @@ func Network(s *NetworkProbe) (findings []report.Finding, blocked bool) {
 		return findings, true
 	}
 	dataPaths, others := s.triedPaths()
-	if findings = s.unreachable(dataPaths, report.Error); len(findings) > 0 {
-		return findings, true // what else fails may only be a result of this
+	findings, dataPaths, others = s.blameDuplicates(dataPaths, others)
+	if unreachable := s.unreachable(dataPaths, report.Error); len(unreachable) > 0 {
+		return append(findings, unreachable...), true // what else fails may only be a result of this
 	}
+	if slices.ContainsFunc(findings, func(f report.Finding) bool { return f.Severity == report.Error }) {
+		return findings, true
+	}
+	// The first finding is the headline, so a network that no library uses comes after the predictions.
+	var spare []report.Finding
 	shared, _ := s.otherNetworks(others)
 	for _, network := range shared {
-		findings = append(findings, s.unreachable(network, report.Warning)...)
+		if slices.ContainsFunc(libraries, func(lib library) bool { return s.takes(lib, network) }) {
+			findings = append(findings, s.unreachable(network, report.Warning)...)
+		} else {
+			spare = append(spare, s.unreachable(network, report.Warning)...)
+		}
 	}
 	for _, lib := range libraries {
 		findings = append(findings, s.predict(lib)...)
 	}
-	return slices.Concat(findings, s.closedPorts(), s.fewPorts(), s.torchrun(), s.clocks(), s.wrongInterfaces()), false
+	return slices.Concat(findings, s.closedPorts(), spare, s.fewPorts(), s.torchrun(), s.clocks(), s.wrongInterfaces()), false
 }
 
 // otherNetworks sorts paths into networks, and returns those that should connect the
@@ -142,8 +152,7 @@ func (s *NetworkProbe) shouldConnect(p probedPath) bool {
 		return true
 	}
 	// An interface may only lead out of a container, or to the host's management controller.
-	leadsOut := slices.ContainsFunc(h.Routes, func(r hostinfo.Route) bool { return r.Interface == name && r.To.Bits() == 0 })
-	return len(s.Hosts) == 2 && !leadsOut && !p.Addr.IsLinkLocalUnicast() && !mesh.MatchInterface("docker,br-,virbr,cni,podman,lx", name)
+	return len(s.Hosts) == 2 && !hasDefaultRoute(h, name) && !p.Addr.IsLinkLocalUnicast() && !mesh.MatchInterface("docker,br-,virbr,cni,podman,lx", name)
 }
 
 // network names the network that a path is in. That is the subnet, if both hosts are

@@ -20,6 +20,7 @@ type library struct {
 	id, name, setting string
 	overrides         []string                                 // other variables that can spoil its choice
 	oneFamily         bool                                     // it cannot mix IPv4 and IPv6
+	oneDials          bool                                     // only one host of each pair dials the other
 	chosen            func(netprobe.Choices) []netprobe.Choice // under the host's own settings
 	choose            func(h *hostinfo.Host, commID netprobe.Lookup) []netprobe.Choice
 }
@@ -31,7 +32,7 @@ var (
 		chosen:    netprobe.Choices.AllNCCL, choose: netprobe.NCCL,
 	}
 	glooLibrary = library{
-		id: "net.gloo-address", name: "Gloo", setting: netprobe.GlooSetting, oneFamily: true,
+		id: "net.gloo-address", name: "Gloo", setting: netprobe.GlooSetting, oneFamily: true, oneDials: true,
 		chosen: netprobe.Choices.AllGloo,
 		choose: func(h *hostinfo.Host, _ netprobe.Lookup) []netprobe.Choice {
 			return netprobe.Gloo(h, netprobe.Lookup{})
@@ -133,12 +134,61 @@ func (s *NetworkProbe) badChoice(lib library, counts func(netprobe.Choice) bool)
 		return nil
 	}
 	c, _, _ := s.firstBadChoice(lib, s.result(example), counts)
+	sure := s.failsWhoeverDials(lib)
+	verb := "will"
+	if !sure {
+		verb = "may"
+	}
 	f := &report.Finding{
-		Hosts: s.Hosts.names(culprits), Summary: c.Library(lib.name) + " will fail: it picks an address that does not work",
+		Hosts: s.Hosts.names(culprits), Summary: c.Library(lib.name) + " " + verb + " fail: it picks an address that does not work",
 		Message: fmt.Sprintf("on %s, %s will choose %v", s.Hosts[example.To].Name, c.Library(lib.name), c),
 	}
 	f.Message += textIf(c.Addr.IsValid(), ". That is an address which %s %s", s.Hosts[example.From].Name, problem)
+	f.Message += textIf(!sure, ". Only one host of each pair dials the other, so whether this fails depends on which does")
 	return f
+}
+
+// failsWhoeverDials reports whether a library's bad choices are sure to fail it.
+func (s *NetworkProbe) failsWhoeverDials(lib library) bool {
+	if !lib.oneDials {
+		return true
+	}
+	isBad := map[netprobe.Pair]bool{}
+	for from, results := range s.Results {
+		for i, v := range results {
+			c, problem, _ := s.firstBadChoice(lib, &results[i], func(netprobe.Choice) bool { return true })
+			if problem == "" {
+				continue
+			}
+			if c.Fails() || v.Path(c.Addr).Outcome == netprobe.LosesLargePackets || isBad[netprobe.Pair{From: v.To, To: from}] {
+				return true
+			}
+			isBad[netprobe.Pair{From: from, To: v.To}] = true
+		}
+	}
+	return false
+}
+
+// takes reports whether some of the paths lead to an address that all versions of a library choose.
+func (s *NetworkProbe) takes(lib library, paths []probedPath) bool {
+	return slices.ContainsFunc(paths, func(p probedPath) bool {
+		return slices.ContainsFunc(lib.chosen(s.Endpoints[p.To].Choices), func(c netprobe.Choice) bool { return c.Addr == p.Addr && c.Versions == "" })
+	})
+}
+
+// affectedLibraries says for a headline which libraries some failed paths will fail, or returns "".
+func (s *NetworkProbe) affectedLibraries(failed []probedPath) string {
+	nccl, gloo := s.takes(ncclLibrary, failed), s.takes(glooLibrary, failed)
+	sure := gloo && s.failsWhoeverDials(glooLibrary)
+	switch {
+	case nccl && sure:
+		return "NCCL and Gloo will fail"
+	case nccl:
+		return "NCCL will fail" + textIf(gloo, ", and Gloo may")
+	case sure:
+		return "Gloo will fail"
+	}
+	return textIf(gloo, "Gloo may fail")
 }
 
 // firstBadChoice returns a choice of the probed host that does not work, and why not.

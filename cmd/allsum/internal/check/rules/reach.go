@@ -55,14 +55,49 @@ func (s *NetworkProbe) judgePaths(
 		f := report.Finding{Severity: severity, Hosts: s.Hosts.names(fault.hosts), Interface: s.interfaces(fault.hosts, paths)}
 		describe(&f, fault, paths)
 		if severity == report.Warning {
-			// The verdict may be PASS, so the headline must not say that a host is cut off.
-			on := joinNames(mapped(paths, func(p probedPath) string { return s.address(p.To, p.Addr).Interface }))
-			f.Summary = "a second network" + textIf(on != "", " (%s)", on) + " fails" + prefixed(" on ", shortHostList(f.Hosts))
-			f.Message += "; allsum's own data took another network"
+			s.describeBypassed(&f, paths)
 		}
 		findings = append(findings, f)
 	}
 	return findings
+}
+
+// describeBypassed rewrites a finding for paths that allsum's data does not need. The
+// verdict may be PASS, so the headline must not say that a host is cut off.
+func (s *NetworkProbe) describeBypassed(f *report.Finding, paths []probedPath) {
+	on := joinNames(mapped(paths, func(p probedPath) string { return s.address(p.To, p.Addr).Interface }))
+	affected := s.affectedLibraries(paths)
+	network := "a second network" + textIf(on != "", " (%s)", on)
+	bypass := "; allsum's own data took another network"
+	switch {
+	case s.otherFamilyPasses(paths):
+		network = family(paths[0].Addr) + " on " + on
+		bypass = "; only " + family(paths[0].Addr) + " fails on that interface"
+	case on != "" && (affected != "" || slices.ContainsFunc(paths, s.inMainNetwork)):
+		network = "the network of " + on
+	}
+	f.Summary = textIf(affected != "", "%s: ", affected) + network + " fails" + prefixed(" on ", shortHostList(f.Hosts))
+	f.Message += bypass
+}
+
+// inMainNetwork reports whether a path is in the network of the master, or of the hosts' names.
+func (s *NetworkProbe) inMainNetwork(p probedPath) bool {
+	return s.address(p.To, p.Addr).Prefix.Contains(s.Endpoints[p.from].StoreAt) || slices.Contains(s.result(p.pair()).Name.Addrs, p.Addr)
+}
+
+// otherFamilyPasses reports whether each path's interface is reached by IPv4 where the
+// path is of IPv6, or the other way round. Then its cable is not at fault.
+func (s *NetworkProbe) otherFamilyPasses(paths []probedPath) bool {
+	for _, p := range paths {
+		name := s.address(p.To, p.Addr).Interface
+		passes := func(other netprobe.Path) bool {
+			return other.Outcome == netprobe.Passes && family(other.Addr) != family(paths[0].Addr) && s.address(p.To, other.Addr).Interface == name
+		}
+		if name == "" || !slices.ContainsFunc(s.result(p.pair()).Paths, passes) {
+			return false
+		}
+	}
+	return true
 }
 
 // interfaces names the culprits' interfaces that the paths use.
@@ -109,6 +144,8 @@ func (s *NetworkProbe) describeUnreachable(f *report.Finding, fault netFault, pa
 	switch {
 	case !slices.ContainsFunc(paths, func(p probedPath) bool { return p.Outcome != netprobe.OwnAddress }):
 		f.Fix = "choose an interface on which each host has an address of its own, with --interface or ALLSUM_INTERFACE"
+	case f.Severity == report.Warning && s.otherFamilyPasses(paths):
+		f.Fix = fmt.Sprintf("on %s, check that interface's address and firewall for %s (`ip address`, `nft list ruleset`)", on, family(paths[0].Addr))
 	case f.Severity == report.Warning:
 		f.Fix = fmt.Sprintf("on %s, check that interface's cable, address and firewall (`ip address`, `nft list ruleset`)", on)
 	case !slices.ContainsFunc(paths, func(p probedPath) bool { return p.Outcome != netprobe.NoRoute || p.Interface != "" }):
