@@ -1,6 +1,7 @@
 package mesh
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"net/netip"
@@ -75,6 +76,15 @@ func Offer(filter string, toStore netip.Addr) []netip.Addr {
 
 // LinkLocal6 reports whether an address is one of IPv6 that can be dialed only together with an interface.
 func LinkLocal6(addr netip.Addr) bool { return addr.Is6() && addr.IsLinkLocalUnicast() }
+
+// LookUp returns the addresses of a name, or none.
+func LookUp(ctx context.Context, host string) []netip.Addr {
+	ips, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+	for i, ip := range ips {
+		ips[i] = ip.Unmap()
+	}
+	return ips
+}
 
 // OwnAddrs returns the addresses of all of this host's interfaces, running or not.
 func OwnAddrs() (own []netip.Addr) {

@@ -42,7 +42,7 @@ func loopbackCause(ctx context.Context, addr, host string) string {
 	if isLoopback(addr) {
 		return fmt.Sprintf("%s is a loopback address, by which each host reaches only itself", addr)
 	}
-	if ips := lookUp(ctx, addr); len(ips) > 0 && !slices.ContainsFunc(ips, isRoutable) {
+	if ips := mesh.LookUp(ctx, addr); len(ips) > 0 && !slices.ContainsFunc(ips, isRoutable) {
 		return fmt.Sprintf("on %s, the name %s resolves to the loopback address %s (see /etc/hosts there)", host, addr, ips[0])
 	}
 	return ""
@@ -93,7 +93,7 @@ func (n *node) masterFix(ctx context.Context) string {
 	case cause != "" && ownName:
 	case cause != "":
 		return fmt.Sprintf("%s: if the nodes are on several hosts, set %s to %s", cause, flag, reachableAddr)
-	case len(lookUp(ctx, addr)) > 0 && !isThisHost(ctx, addr):
+	case len(mesh.LookUp(ctx, addr)) > 0 && !isThisHost(ctx, addr):
 		return fmt.Sprintf("%s is no address of %s, which is node 0: correct %s. If it is a translated address, it must lead to port %d there; %s",
 			addr, n.Host, flag, n.Job.MasterPort, natFix)
 	}
@@ -109,7 +109,7 @@ func shortName(host string) string {
 func (l *launcher) translatedFix(ctx context.Context) string {
 	first, own := l.job.Hosts[0], l.master.Addrs
 	name := cmp.Or(l.job.MasterAddr, first.Name[strings.LastIndexByte(first.Name, '@')+1:])
-	ips := lookUp(ctx, name) // it has none if only ssh knows the name
+	ips := mesh.LookUp(ctx, name) // it has none if only ssh knows the name
 	isOwn := func(ip netip.Addr) bool {
 		return slices.Contains(own, ip.String()) || !isRoutable(ip) && first.Port == 0
 	}
@@ -144,10 +144,12 @@ func (l *launcher) unreached() *Failure {
 
 func blameUnreached(hosts []hostfile.Host, dials []dialStatus, port int) *Failure {
 	var stuck []string
+	var nodes []int
 	var last dialStatus
 	for node := 1; node < len(hosts); node++ {
 		if dials[node].Error != "" {
 			stuck = append(stuck, hosts[node].Name)
+			nodes = append(nodes, node)
 			last = dials[node]
 		}
 	}
@@ -159,6 +161,7 @@ func blameUnreached(hosts []hostfile.Host, dials []dialStatus, port int) *Failur
 	switch {
 	case len(stuck) < len(hosts)-1: // others have reached it
 		f.Hosts = stuck
+		f.Nodes = nodes
 	case len(stuck) > 1: // none of several has
 		f.Hosts = []string{master}
 	default: // of two hosts, it can be either

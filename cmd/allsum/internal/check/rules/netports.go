@@ -29,13 +29,17 @@ func (s *NetworkProbe) closedPorts() []report.Finding {
 	if len(culprits) == 0 {
 		return nil
 	}
+	affected := "NCCL and Gloo will fail"
+	if len(culprits) == 1 { // in Gloo, that host may be the one that dials
+		affected = "NCCL will fail, and Gloo may"
+	}
 	var open mesh.Ports
 	_, _ = fmt.Sscanf(s.Ports, "%d-%d", &open.First, &open.Last) // it is Ports.String
 	// The kernel would otherwise give the master port to some connection.
 	reserve := textIf(open.First <= s.MasterPort && s.MasterPort <= open.Last, " net.ipv4.ip_local_reserved_ports=%d", s.MasterPort)
 	return []report.Finding{{
 		ID: "net.closed-ports", Severity: report.Warning, Hosts: s.Hosts.names(culprits),
-		Summary: "NCCL and Gloo will fail: they take other ports than ALLSUM_PORTS, and those are closed",
+		Summary: affected + ": they take other ports than ALLSUM_PORTS, and those are closed",
 		Message: fmt.Sprintf("ports %s are open, but NCCL, Gloo and torchrun listen at ports that the kernel picks, and connections from %s %s",
 			s.Ports, s.Hosts[example.From].Name, problem),
 		Fix: fmt.Sprintf("allow TCP between the hosts on all ports%s; or on all hosts, make the kernel pick open ones: "+
