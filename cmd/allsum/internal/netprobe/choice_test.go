@@ -93,6 +93,14 @@ func TestNCCLsChoice(t *testing.T) {
 			t.Errorf("%+v: got %v", c, got)
 		}
 	}
+	// A setting that turns RDMA off makes NCCL spread its data over the interfaces.
+	for setting, want := range map[string]string{"NCCL_IB_DISABLE=0": "10.0.0.1", "NCCL_IB_DISABLE=2": "10.0.0.1, 10.1.0.1", "NCCL_IB_HCA=none": "10.0.0.1, 10.1.0.1"} {
+		h := hostOf(usual, "NCCL_SOCKET_IFNAME=eth1,eth0;"+setting)
+		h.RDMA = []hostinfo.Port{{Device: "mlx5_0", Number: 1, State: "active"}}
+		if got := NCCL(h, Lookup{}); brief(got) != want {
+			t.Errorf("%s: got %v", setting, got)
+		}
+	}
 	// With RDMA, the variable names a device, and not an interface.
 	for name, want := range map[string]string{"mlx5_0:1": "10.2.0.1", "ib0": "10.2.0.1, none"} {
 		h := hostOf(usual+"ib0=10.2.0.1/24", oob+name)

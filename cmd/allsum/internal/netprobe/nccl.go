@@ -180,7 +180,7 @@ func takesSockets(h *hostinfo.Host) bool {
 		return strings.EqualFold(network, "Socket")
 	}
 	noRDMA := !h.Skipped(hostinfo.PartRDMA) && !slices.ContainsFunc(h.RDMA, hostinfo.Port.Active)
-	return noRDMA || h.Settings["NCCL_IB_DISABLE"] == "1"
+	return noRDMA || h.RDMATurnedOff() != ""
 }
 
 func usesOOBNet(h *hostinfo.Host) bool {
