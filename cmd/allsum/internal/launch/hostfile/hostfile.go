@@ -3,7 +3,6 @@
 package hostfile
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -156,9 +155,9 @@ func (l *list) addLine(line string) error {
 
 // settings are what follows the hosts on a line.
 type settings struct {
-	slots, maxSlots, port int
-	user                  string // with its @
-	unused                bool   // slots=0, by which Open MPI keeps ranks off a login host
+	slots, port int
+	user        string // with its @
+	unused      bool   // slots=0, by which Open MPI keeps ranks off a login host
 }
 
 // settingNames gives the usual name for each spelling of Open MPI's and MPICH's, with _ for -.
@@ -188,8 +187,7 @@ func parseSettings(fields []string) (s settings, err error) {
 			s.unused = true
 		case name == "slots":
 			s.slots, err = parseSlots(value)
-		case name == "max_slots" && value != "0": // 0 is no limit
-			s.maxSlots, err = parseSlots(value)
+		case name == "max_slots": // allsum never goes beyond slots
 		case name == "user":
 			s.user = value + "@"
 		case name == "port":
@@ -240,7 +238,6 @@ func (l *list) add(item string, s settings) error {
 		item = item[:i]
 		slots = count
 	}
-	slots = cmp.Or(slots, s.maxSlots) // as in Open MPI
 	if ip := ipv6(item); ip != "" {
 		return l.addEntry(Host{Name: user + ip, Port: s.port}, slots)
 	}

@@ -33,7 +33,7 @@ var goodFiles = map[string]string{
 	"fd00:: slots=2\n":                      "fd00::/2",
 
 	"b slots=1 port=2222\nb port=23\nb port=23":                "b/1/2222 b/2/23",
-	"login slots=0\na max-slots=4\nb:2 cpu_max=4 user-name=me": "a/4 me@b/2",
+	"login slots=0\na max-slots=4\nb:2 cpu_max=4 user-name=me": "a/0 me@b/2",
 	"// a /*\nb /* c\nd */\ne # /*\nf /**/ slots=2":            "b/0 e/0 f/2",
 	"a:4 binding=user:0,1,2,3":                                 "a/4",
 	"a*4,b\nc[1-2]*2":                                          "a/4 b/0 c1/2 c2/2",
