@@ -143,7 +143,8 @@ func TestBindToCore(t *testing.T) {
 func TestUserSignalsReachTheRanksThatCatchThem(t *testing.T) {
 	t.Parallel()
 	// Rank 0 has no handler, and rank 1 has one behind a script.
-	const script = `catch() { trap 'echo usr1 $RANK' USR1; trap 'echo usr2 $RANK; exit' USR2; echo pid $$; while :; do sleep 0.05; done; }
+	const script = `catch() { trap 'echo xcpu $RANK' XCPU; trap 'echo alrm $RANK' ALRM
+		trap 'echo usr1 $RANK' USR1; trap 'echo usr2 $RANK; exit' USR2; echo pid $$; while :; do sleep 0.05; done; }
 		case $RANK in 0) echo pid $$; exec sleep 600;; 1) (catch); true;; *) catch;; esac`
 	ps := nodes(t, netns.New(t, 2).Hosts, "--nproc 2", script)
 	pids := slices.Concat(ps[0].pids("pid", 2), ps[1].pids("pid", 2))
@@ -155,6 +156,10 @@ func TestUserSignalsReachTheRanksThatCatchThem(t *testing.T) {
 	ps[0].says("SIGUSR1 was not passed to rank 0 on a")
 	if slices.ContainsFunc(pids, func(pid int) bool { return !alive(pid) }) {
 		t.Error("a rank has ended")
+	}
+	for name, sig := range map[string]syscall.Signal{"alrm": syscall.SIGALRM, "xcpu": syscall.SIGXCPU} {
+		ps[0].signal(sig)
+		ps[1].pids(name, 2)
 	}
 	ps[1].signal(syscall.SIGUSR2)
 	ps[0].pids("usr2", 1)

@@ -15,10 +15,12 @@ import (
 // A user signal is one by which a person or a scheduler tells the ranks something, such as
 // to save their state. It goes from any launcher through the coordinator to all nodes.
 
-// userSignals returns SIGUSR1 and SIGUSR2, except those that end the job.
+var allUserSignals = []syscall.Signal{syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGXCPU}
+
+// userSignals returns those that do not end the job.
 func (j Job) userSignals() []syscall.Signal {
 	endsJob := func(sig syscall.Signal) bool { return slices.Contains(j.Signals, sig) }
-	return slices.DeleteFunc([]syscall.Signal{syscall.SIGUSR1, syscall.SIGUSR2}, endsJob)
+	return slices.DeleteFunc(slices.Clone(allUserSignals), endsJob)
 }
 
 // sameSignalTime is the time within which one signal on several nodes counts once.
@@ -72,7 +74,7 @@ func (n *node) sentBySlurm(sig syscall.Signal) bool {
 
 // passSignal sends a user signal to the ranks that catch it, in the background. It would kill the others.
 func (n *node) passSignal(ranks []*rank, sig syscall.Signal) {
-	if sig != syscall.SIGUSR1 && sig != syscall.SIGUSR2 { // it came over the network
+	if !slices.Contains(allUserSignals, sig) { // it came over the network
 		return
 	}
 	rankOf := map[int]int{} // by process id
