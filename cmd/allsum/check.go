@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"math"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -74,7 +75,7 @@ func (f *checkFlags) runRank(cmd *cobra.Command, cfg allsum.Config, opts check.O
 		result, err := check.RunForLauncher(ctx, cfg, opts, cmd.OutOrStdout())
 		switch {
 		case errors.Is(err, allsum.ErrConfig):
-			return cli.UsageErrorf("%w", err)
+			return refuse(cmd, err)
 		case err != nil:
 			return err
 		}
@@ -89,23 +90,31 @@ func (f *checkFlags) runRank(cmd *cobra.Command, cfg allsum.Config, opts check.O
 	progress.Stop()
 	switch {
 	case err != nil:
-		return cli.UsageErrorf("%w", err)
+		return refuse(cmd, err)
 	case cfg.Rank == 0 || cfg.LocalRank == 0 || result.Alone: // one rank on each host prints
 		return f.printResult(cmd, result, cfg.Rank == 0)
 	}
 	return exitCode(result.Report.ExitCode())
 }
 
+// refuse prints why a setting does not fit this rank's host. --help could not say more.
+func refuse(cmd *cobra.Command, err error) error {
+	host, _ := os.Hostname() // a launcher shows this among the lines of many hosts
+	cmd.PrintErrf("%s on %s: %v\n", cmd.CommandPath(), cmp.Or(host, "this host"), err)
+	return exitCode(exitUsage)
+}
+
 // launch starts the ranks of a check, and prints the report that they send back.
 func (f *checkFlags) launch(cmd *cobra.Command, opts check.Options) error {
 	ctx := cmd.Context()
+	if !f.Flags.Changed("hosts") && !f.Flags.Changed("hostfile") {
+		f.JoinTimeout = opts.Timeout
+	}
 	job, err := f.Job(selflaunch.DefaultProcs(opts.Backend != check.CPU), f.shared, "check")
 	if err != nil {
 		return err
 	}
-	if len(job.Hosts) == 0 {
-		job.JoinTimeout = cmp.Or(job.JoinTimeout, opts.Timeout)
-	} else if opts.Backend == check.Auto { // the hosts may have GPUs, though this one has none
+	if len(job.Hosts) > 0 && opts.Backend == check.Auto { // the hosts may have GPUs, though this one has none
 		opts.Timeout = cmp.Or(f.Timeout(), gpuTimeout)
 	}
 	if err := f.CheckFiles(); err != nil && job.MayBeFirst(ctx) {
@@ -116,6 +125,7 @@ func (f *checkFlags) launch(cmd *cobra.Command, opts check.Options) error {
 	progress := terminal.NewProgress(cmd.ErrOrStderr())
 	progress.Set("starting the ranks")
 	opts.StartedBy = f.StartedBy()
+	opts.SeparateJobs = f.SeparateJobs
 	opts.Progress = progress.Set
 	log := &selflaunch.Log{Stderr: progress, Command: cmd.CommandPath(), ShowRepeats: opts.Verbose}
 	ended := check.Start(ctx, job, opts, log)

@@ -40,7 +40,7 @@ func (f *Finder) advise(failure *fault.Fault) *fault.Fault {
 }
 
 func (f *Finder) fixMissingTask() string {
-	fix := fmt.Sprintf("every task of %s must run this program: read the output of the missing ones", f.job.Task.Command)
+	fix := fmt.Sprintf("read the standard error of the missing tasks, which may have ended with an error; every task of %s must run this program", f.job.Task.Command)
 	if f.job.Task.InPTY {
 		fix += ". In the shell of `srun --pty`, type `allsum check --standalone` for this host, or `srun --overlap allsum check` for all tasks"
 	}

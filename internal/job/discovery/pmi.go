@@ -68,7 +68,7 @@ func (p *pmi) Lookup(ctx context.Context) (string, error) {
 func (p *pmi) Close() {
 	ctx, cancel := context.WithTimeout(context.Background(), pmiCloseTimeout)
 	defer cancel()
-	_, _ = p.call(ctx, "cmd=finalize") // a launcher that does not answer needs no word
+	_, _ = p.call(ctx, "cmd=finalize") // if the launcher does not answer, nothing more can be done
 	p.conn.Close()
 }
 

@@ -21,6 +21,7 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	"github.com/allsum-go/allsum/internal/awake"
 	"github.com/allsum-go/allsum/internal/job/fault"
+	"github.com/allsum-go/allsum/internal/lists"
 )
 
 // The values of --backend.
@@ -42,6 +43,8 @@ type Options struct {
 	Library   string        `json:"-"` // NCCL's file; empty to search
 	Verbose   bool          `json:"-"`
 	StartedBy string        `json:"-"`
+	// SeparateJobs, in a launcher, says that other tasks of srun or mpirun run checks of their own.
+	SeparateJobs string `json:"-"`
 
 	// Progress, unless nil, is called on rank 0 with what the check is doing.
 	Progress func(text string) `json:"-"`
@@ -117,8 +120,24 @@ func Run(ctx context.Context, cfg allsum.Config, opts Options) (Result, error) {
 		result.Alone = unknownToRank0(c.err)
 	}
 	result.Report = c.report.finish(time.Since(c.began))
+	if host, err := os.Hostname(); err == nil && result.Alone {
+		addHosts(result.Report.Findings, map[int]string{cfg.Rank: host})
+	}
 	c.log.Info(result.Report.Verdict() + ": " + result.Report.Summary)
 	return result, nil
+}
+
+// addHosts names the hosts in findings that name only ranks, as those from before the rendezvous do.
+func addHosts(findings []report.Finding, hostOf map[int]string) {
+	for i, f := range findings {
+		var hosts []string
+		for _, rank := range f.Ranks {
+			hosts = append(hosts, hostOf[rank])
+		}
+		if len(f.Hosts) == 0 && !slices.Contains(hosts, "") {
+			findings[i].Hosts = lists.Distinct(hosts)
+		}
+	}
 }
 
 // closeGroup leaves the job. The job's verdict, if it has one, replaces this

@@ -94,7 +94,11 @@ func (b *reportBuilder) failure(err error) {
 		return
 	}
 	kind := findingKind{id: string(fault.Failed), fix: faultTexts[fault.Failed].fix}
-	b.add(kind.finding("the check could not run", err.Error()))
+	var culprits []int
+	if e, ok := errors.AsType[*allsum.Error](err); ok {
+		culprits = e.Culprits
+	}
+	b.add(kind.finding("the check could not run", err.Error()), culprits...)
 }
 
 // verdict adds the finding for the verdict of a group of the check's ranks. Some

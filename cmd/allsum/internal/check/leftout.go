@@ -23,40 +23,49 @@ func blameRefusingHosts(o *launch.Outcome) {
 	}
 	const maxExplained = 5
 	var hosts, reasons []string
+	var nodes []int
 	for _, e := range append([]launch.Exit{o.Failure.Exit}, o.Ranks...) {
-		if e.Code != selflaunch.ExitUsage || slices.Contains(hosts, e.Host) {
+		if e.Code != selflaunch.ExitUsage || slices.Contains(nodes, e.Node) {
 			continue
 		}
 		hosts = append(hosts, e.Host)
+		nodes = append(nodes, e.Node)
 		if len(reasons) < maxExplained {
 			reasons = append(reasons, "cannot start on "+e.Host+": "+refusalText(e))
 		}
 	}
-	if slices.ContainsFunc(o.Ranks, func(e launch.Exit) bool { return !slices.Contains(hosts, e.Host) }) {
-		o.Failure = &launch.Failure{ExitCode: 1, Fault: fault.Fault{
+	if slices.ContainsFunc(o.Ranks, func(e launch.Exit) bool { return !slices.Contains(nodes, e.Node) }) {
+		o.Failure = &launch.Failure{ExitCode: 1, Nodes: nodes, Fault: fault.Fault{
 			Reason: launch.Failed, Code: launch.NoStart, Hosts: hosts, Text: strings.Join(reasons, "; "),
 			Fix: "on " + lists.Names(hosts) + ", supply what the message names, or give a value that suits all hosts",
 		}}
 	}
 }
 
-// refusalText returns the error that a rank has printed.
+// refusalText returns the error that a rank has printed, without its host's name, which a report could not redact.
 func refusalText(e launch.Exit) string {
 	for _, line := range slices.Backward(e.Stderr) {
-		if text, ok := strings.CutPrefix(line, "allsum check: "); ok {
+		if _, text, ok := strings.Cut(line, ": "); ok && strings.HasPrefix(line, "allsum check") {
 			return text
 		}
 	}
 	return "its ranks refused a flag or a variable"
 }
 
-// withoutFailedHosts returns the job for the hosts that are left after a failure to start
-// on some. It reports false after any other ending, or if no host is left.
+// withoutFailedHosts returns the job for the hosts that are left after some have failed
+// to start or to join. It reports false after any other ending, or if no host is left.
 func withoutFailedHosts(job launch.Job, f *launch.Failure) (launch.Job, bool) {
-	if f == nil || f.Reason != launch.Failed || f.Code != launch.NoStart {
+	if f == nil || len(f.Hosts) == 0 || f.Code != launch.NoStart && f.Code != launch.NoJoin {
 		return job, false
 	}
-	rest := slices.DeleteFunc(slices.Clone(job.Hosts), func(h hostfile.Host) bool { return slices.Contains(f.Hosts, h.Name) })
+	var rest []hostfile.Host
+	for node, h := range job.Hosts {
+		// Hosts with different ports may share a name, so the numbers decide if there are any.
+		failed := slices.Contains(f.Nodes, node) || f.Nodes == nil && f.Code == launch.NoStart && slices.Contains(f.Hosts, h.Name)
+		if !failed {
+			rest = append(rest, h)
+		}
+	}
 	if len(rest) == 0 || len(rest) == len(job.Hosts) {
 		return job, false
 	}
@@ -76,11 +85,19 @@ func withLeftOut(others *report.Report, leftOut []fault.Fault) *report.Report {
 	var hosts []string
 	for _, f := range leftOut {
 		b.addLaunchFailure(f)
+		if f.Code == launch.NoJoin {
+			b.Findings[len(b.Findings)-1].Summary = lists.Names(f.Hosts) + " did not reach the master"
+		}
 		hosts = append(hosts, f.Hosts...)
 	}
 	r := *others
 	r.Status = report.Failed
 	r.Findings = slices.Concat(b.Findings, r.Findings)
+	for i, f := range r.Findings {
+		if f.ID == requireHosts.id || f.ID == requireWorldSize.id {
+			r.Findings[i].Fix = "first do the fix for " + lists.Names(hosts) + ", which the check left out"
+		}
+	}
 	slices.SortStableFunc(r.Findings, func(x, y report.Finding) int { return y.ExitCode() - x.ExitCode() })
 	r.Summary = r.Findings[0].Summary
 	r.NotTested = append([]string{"anything on " + lists.Names(hosts)}, r.NotTested...)

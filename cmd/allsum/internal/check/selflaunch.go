@@ -53,9 +53,13 @@ func Start(ctx context.Context, job launch.Job, opts Options, log *selflaunch.Lo
 	// The ranks have a timeout of their own. This one is for when all are frozen, or began late.
 	ctx, cancel := awake.WithTimeoutCause(ctx, opts.Timeout+selflaunch.ShutdownTime, errors.New("--timeout-seconds ran out"))
 	defer cancel()
-	job.LoginTimeout = min(max(opts.Timeout/3, 3*time.Second), time.Minute) // leaves time for the other hosts
+	patience := max(opts.Timeout/3, 3*time.Second).Round(time.Second) // leaves time for the other hosts
+	job.LoginTimeout = min(patience, time.Minute)
+	if len(job.Hosts) > 0 {
+		job.JoinTimeout = cmp.Or(job.JoinTimeout, min(patience, launch.HostsJoinTimeout))
+	}
 
-	const maxStarts = 3 // ssh can fail on some hosts, and then the ranks on others
+	const maxStarts = 4 // ssh can fail on some hosts, joining on others, and then the ranks on others
 	var leftOut []fault.Fault
 	for {
 		l := startOnce(ctx, job, opts, log)
@@ -101,8 +105,32 @@ type Launch struct {
 // job failed, it reports the launcher's own verdict.
 func (l Launch) Result(opts Options) Result {
 	result := l.lastResult(opts)
+	hostOf := map[int]string{}
+	for _, e := range l.Ranks {
+		hostOf[e.Rank] = e.Host
+	}
+	addHosts(result.Report.Findings, hostOf)
 	result.Report = withLeftOut(result.Report, l.LeftOut)
+	if opts.SeparateJobs != "" {
+		result.Report = withSeparateJobs(*result.Report, opts)
+	}
 	return result
+}
+
+var separateJobs = findingKind{
+	id: "job.separate-tasks", severity: report.Warning,
+	fix: "to check all hosts as one job, give --nnodes the number of tasks; to check each alone, add --standalone",
+}
+
+// withSeparateJobs warns that a report is of only one task of several.
+func withSeparateJobs(r report.Report, opts Options) *report.Report {
+	finding := separateJobs.finding("each task checked only its own host", opts.SeparateJobs+", so nothing between them was tested")
+	r.Findings = append(slices.Clip(r.Findings), finding)
+	r.Summary = r.Findings[0].Summary
+	if opts.Strict {
+		r.Status = report.Failed
+	}
+	return &r
 }
 
 func (l Launch) lastResult(opts Options) Result {

@@ -31,6 +31,8 @@ type Launch struct {
 	starting []string
 	// Warnings, after Layout, are about flags that have no effect.
 	Warnings []string
+	// SeparateJobs, after Layout, says so if each task of srun or mpirun runs a job of its own, perhaps by mistake.
+	SeparateJobs string
 	// JoinTimeout, unless zero, is Layout's default for that.
 	JoinTimeout time.Duration
 	// The number of nodes, if the command has made each task of srun or mpirun one.

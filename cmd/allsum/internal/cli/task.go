@@ -101,11 +101,13 @@ func (f *Launch) findMaster(l *launch.Layout, job env.Job) error {
 // warnOfSeparateJobs is for a launcher that was given no number of nodes.
 func (f *Launch) warnOfSeparateJobs() {
 	job, err := env.Read(os.Getenv)
-	if err != nil || job.Task.Command == "" || job.Size == 1 || job.Rank != 0 || inInteractiveStep() {
+	if err != nil || job.Task.Command == "" || job.Size == 1 || inInteractiveStep() {
 		return
 	}
-	f.Warnings = append(f.Warnings, fmt.Sprintf("%s has started %d tasks, and each runs a separate job: "+
-		"add --nnodes %[2]d for one job, or --standalone if you mean that", job.Task.Command, job.Size))
+	f.SeparateJobs = fmt.Sprintf("%s has started %d tasks, and each runs a separate job", job.Task.Command, job.Size)
+	if job.Rank == 0 {
+		f.Warnings = append(f.Warnings, fmt.Sprintf("%s: add --nnodes %d for one job, or --standalone if you mean that", f.SeparateJobs, job.Size))
+	}
 }
 
 // WarnIfBound warns if a task's ranks will share fewer CPUs than they are. Launchers

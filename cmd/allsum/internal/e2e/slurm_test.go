@@ -124,6 +124,21 @@ func TestCheckUnderSlurm(t *testing.T) {
 		shell(t, "srun -N 2 allsum run"+program).exits(0, "each runs a separate job", "--nnodes 2").prints("0 of 1 on b", "0 of 1 on c")
 		shell(t, "srun -N 2 -n 4 allsum run --nnodes 2"+program).exits(64, "srun has started 4 tasks")
 	})
+	t.Run("separate checks", func(t *testing.T) {
+		p := shell(t, "srun -N 2 CHECK --nproc-per-node 2 --strict").exits(1)
+		if reports := p.lines(); len(reports) != 2 || strings.Count(p.stdout.String(), `"job.separate-tasks"`) != 2 {
+			t.Errorf("got %q", reports)
+		}
+		if p := shell(t, "srun -N 2 CHECK --nproc-per-node 2 --standalone").exits(0); strings.Contains(p.stdout.String(), "job.separate-tasks") {
+			t.Errorf("got %q", p.lines())
+		}
+	})
+	t.Run("a task refuses a flag", func(t *testing.T) {
+		p := shell(t, `srun -N 2 sh -c 'ALLSUM_INTERFACE=eth$SLURM_PROCID exec CHECK --timeout-seconds 2'`).exits(64, "allsum check on c: ", `interface "eth1"`)
+		if f := p.checkReport().fails("join.missing-rank", 1); !strings.Contains(f.Fix, "standard error") || strings.Contains(p.stderr.String(), "--help") {
+			t.Errorf("got %+v, and %s", f, p.stderr.String())
+		}
+	})
 	t.Run("srun --pty", func(t *testing.T) {
 		inTerminal := func(command, typed string) *process {
 			keys := `{ echo '` + typed + `'; until [ -e ` + dir + `/done ]; do sleep 0.1; done; rm ` + dir + `/done; }`

@@ -238,7 +238,7 @@ func TestHostFileGivesThePortOfSSH(t *testing.T) {
 	c := newCluster(t)
 	c.serve(t, c.b, c.b.IP+":2222")
 	file := write(t, t.TempDir()+"/hosts", "a slots=0\nb slots=1 port=2222\nc max_slots=2\n")
-	run(t, c.login, "--hostfile "+file, `echo $(hostname) ${SSH_CONNECTION##* }`, c.ssh+" -p 22").exits(0).prints("b 2222", "c 22", "c 22")
+	run(t, c.login, "--hostfile "+file, `echo $(hostname) ${SSH_CONNECTION##* }`, c.ssh+" -p 22").exits(0).prints("b 2222", "c 22")
 	run(t, c.login, "--hostfile "+write(t, file, "c port=2222"), "true", c.ssh).exits(1, "`ssh -p 2222 -F")
 }
 
@@ -294,6 +294,35 @@ func TestCheckLeavesOutHostsOnWhichItCannotStart(t *testing.T) {
 	without(check(t, c.login, flags+" --hosts a,b,c --interface eth1", c.ssh), "b", `interface "eth1"`, 2)
 	bench(t, c.login, "all_reduce --backend cpu --hosts a,b,c --interface eth1", c.ssh).exits(64, "on b", `"eth1"`)
 	check(t, c.login, flags+" --hosts b,c --interface absent0", c.ssh).exits(64, `"absent0"`)
+}
+
+func TestCheckLeavesOutAHostThatCannotReachTheMaster(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	outboundFirewall(c.c, "ip daddr "+c.b.IP, "reject")
+	v := check(t, c.login, "--json --backend cpu --hosts b,c,a --rdzv-conf timeout=3"+quick, c.ssh).exits(1).checkReport()
+	v.finds("job.launch", "c", "c did not reach the master", "the connection is refused")
+	if len(v.Hosts) != 2 || !slices.Contains(v.NotTested, "anything on c") {
+		t.Errorf("got %+v", v.Report)
+	}
+}
+
+func TestCheckLeavesOutOnlyThePortsThatFail(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	file := write(t, t.TempDir()+"/hosts", "b\nb port=1\nc\nc port=2")
+	v := check(t, c.login, "--json --backend cpu --require-hosts 4 --hostfile "+file+quick, c.ssh).exits(1).checkReport()
+	v.tells("error job.launch [b c]", "`ssh -p 1 ", "`ssh -p 2 ").tells("error require.hosts []", "which the check left out")
+	if len(v.Hosts) != 2 {
+		t.Errorf("got %+v", v.Report)
+	}
+}
+
+func TestRankThatFailsBeforeJoiningIsNamedWithItsHost(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	c.c.Run("sh", "-c", "echo 40000 40001 >/proc/sys/net/ipv4/ip_local_port_range")
+	check(t, c.login, "--json --backend cpu --hosts b:2,c:2"+quick, c.ssh).exits(1).checkReport().finds("rank.failed", "c", "ip_local_port_range")
 }
 
 func TestAddressThatKeepsHostsApartIsNamed(t *testing.T) {

@@ -7,6 +7,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
 
 const loopback = "127.0.0.1"
@@ -41,23 +43,12 @@ func (a assignment) listenHost() string {
 	return ""
 }
 
-func interfaceAddrs() []netip.Addr {
-	var ips []netip.Addr
-	addrs, _ := net.InterfaceAddrs() // without any, a host is known by name alone
-	for _, addr := range addrs {
-		if prefix, err := netip.ParsePrefix(addr.String()); err == nil {
-			ips = append(ips, prefix.Addr())
-		}
-	}
-	return ips
-}
-
 // isThisHost reports whether a name or address means this host.
 func isThisHost(ctx context.Context, host string) bool {
 	if host == "" || host == hostname() || isLoopback(host) {
 		return true
 	}
-	own := interfaceAddrs()
+	own := mesh.OwnAddrs()
 	return slices.ContainsFunc(lookUp(ctx, host), func(ip netip.Addr) bool { return ip.IsLoopback() || slices.Contains(own, ip) })
 }
 
@@ -66,7 +57,7 @@ func isThisHost(ctx context.Context, host string) bool {
 // no use: it may be an alias that only their ssh knows.
 func ownAddrs() []string {
 	const maxAddrs = 16
-	ips := interfaceAddrs()
+	ips := mesh.OwnAddrs()
 	var viaSSH netip.Addr
 	if fields := strings.Fields(os.Getenv("SSH_CONNECTION")); len(fields) == 4 {
 		viaSSH, _ = netip.ParseAddr(fields[2])

@@ -197,6 +197,7 @@ func (c *connection) close() { c.conn.Close() }
 
 var (
 	errNoAnswer   = errors.New("does not answer: the host is down, or a firewall drops packets")
+	errNoListener = errors.New("nothing listens")
 	errUnresolved = errors.New("does not resolve")
 	errOtherJob   = errors.New("give each job its own port, and all nodes of one job the same --rdzv-id")
 )
@@ -255,7 +256,7 @@ func explainDial(addr string, err error) error {
 		return fmt.Errorf("the name in %s %w", addr, errUnresolved)
 	}
 	if errors.Is(err, syscall.ECONNREFUSED) {
-		return fmt.Errorf("nothing listens at %s", addr)
+		return fmt.Errorf("%w at %s", errNoListener, addr)
 	}
 	if e, ok := errors.AsType[net.Error](err); ok && e.Timeout() {
 		return fmt.Errorf("%s %w", addr, errNoAnswer)

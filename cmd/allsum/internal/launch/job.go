@@ -31,6 +31,9 @@ const (
 	MaxRanksPerNode = hostfile.MaxSlots
 )
 
+// HostsJoinTimeout is the default of Layout.JoinTimeout with Hosts, whose nodes all start at once.
+const HostsJoinTimeout = 20 * time.Second
+
 // A Job says what to start, and where. The zero Job is one rank of this
 // binary on this host.
 type Job struct {
@@ -91,7 +94,7 @@ type Layout struct {
 	Advertise  string // the ranks' MASTER_ADDR, if the master sets it for all
 	ID         string // equal on all nodes; empty: random, or "none" where launchers could not agree on that
 
-	JoinTimeout time.Duration // for all nodes to arrive; zero: 10 minutes, with Hosts 20 seconds
+	JoinTimeout time.Duration // for all nodes to arrive; zero: 10 minutes, or HostsJoinTimeout
 	Silence     time.Duration // after which a node is lost; zero: 20 seconds
 }
 
@@ -136,7 +139,7 @@ func (j Job) withDefaults() Job {
 	j.LoginTimeout = cmp.Or(j.LoginTimeout, time.Minute)
 	j.Silence = cmp.Or(j.Silence, 20*time.Second)
 	if len(j.Hosts) > 0 {
-		j.JoinTimeout = cmp.Or(j.JoinTimeout, 20*time.Second)
+		j.JoinTimeout = cmp.Or(j.JoinTimeout, HostsJoinTimeout)
 	}
 	j.JoinTimeout = cmp.Or(j.JoinTimeout, 10*time.Minute)
 	if j.Nodes == 1 {

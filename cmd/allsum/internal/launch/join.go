@@ -17,6 +17,7 @@ import (
 	"github.com/allsum-go/allsum/internal/job/env"
 	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/wire/auth"
+	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
 
 const (
@@ -127,7 +128,7 @@ func (n *node) ranksAddr(ctx context.Context, conn *coordinatorConn) (addr strin
 	if n.OneHost {
 		return addr, false
 	}
-	ips, own := lookUp(ctx, addr), interfaceAddrs()
+	ips, own := lookUp(ctx, addr), mesh.OwnAddrs()
 	return addr, len(ips) == 0 || !isRoutable(ips[0]) || !slices.Contains(own, ips[0])
 }
 
@@ -151,6 +152,9 @@ func (n *node) setDialStatus(ctx context.Context, err error) {
 	if err != nil {
 		status.Error = strings.ReplaceAll(err.Error(), "\n", "; ") // errors.Join gives each address a line
 		status.Fix = n.dialFix(ctx, err)
+	}
+	if n.Quiet && errors.Is(err, errNoListener) { // its launcher started it only once the master was listening
+		status.Error = strings.ReplaceAll(status.Error, errNoListener.Error(), "the connection is refused")
 	}
 	if errors.Is(err, errNoAnswer) {
 		status.Reason = fault.Dropped

@@ -22,8 +22,8 @@ import (
 //
 // While it runs it catches job.Signals: the first is forwarded to all ranks,
 // which then have job.StopTimeout to finish, and a second SIGINT kills them.
-// The end of ctx counts as SIGTERM. SIGUSR1 and SIGUSR2, unless they are among
-// those signals, go to the ranks that catch them, and end nothing.
+// The end of ctx counts as SIGTERM. SIGUSR1, SIGUSR2, SIGALRM and SIGXCPU, unless they
+// are among those signals, go to the ranks that catch them, and end nothing.
 func Run(ctx context.Context, job Job, hooks Hooks) Outcome {
 	l := &launcher{
 		job: job.withDefaults(), hooks: newHookCaller(hooks), host: hostname(), signals: make(chan os.Signal, 4),
@@ -152,14 +152,15 @@ func (l *launcher) canceled(ctx context.Context) *Failure {
 func startFailure(hosts []hostfile.Host, errs []error, ssh []string) *Failure {
 	const maxExplained = 5
 	f := failf(NoStart, "", "")
-	var reasons []string
+	var reasons, logins []string
 	for i, err := range errs {
 		if err == nil {
 			continue
 		}
 		f.Hosts = append(f.Hosts, hosts[i].Name)
-		if _, ok := errors.AsType[sshError](err); ok && f.Fix == "" {
-			f.Fix = fmt.Sprintf("`%s %s true` must work without a prompt", strings.Join(sshCommand(ssh, hosts[i]), " "), hosts[i].Name)
+		f.Nodes = append(f.Nodes, i)
+		if _, ok := errors.AsType[sshError](err); ok {
+			logins = append(logins, fmt.Sprintf("`%s %s true`", strings.Join(sshCommand(ssh, hosts[i]), " "), hosts[i].Name))
 		}
 		if len(reasons) < maxExplained {
 			reasons = append(reasons, fmt.Sprintf("cannot start on %s: %v", hosts[i].Name, err))
@@ -170,6 +171,12 @@ func startFailure(hosts []hostfile.Host, errs []error, ssh []string) *Failure {
 	}
 	if more := len(f.Hosts) - len(reasons); more > 0 {
 		reasons = append(reasons, fmt.Sprintf("nor on %d more", more))
+	}
+	if len(logins) > maxExplained {
+		logins = append(logins[:maxExplained], "the same for the other hosts")
+	}
+	if len(logins) > 0 {
+		f.Fix = strings.Join(logins, " and ") + " must work without a prompt"
 	}
 	f.Text = strings.Join(reasons, "\n  ")
 	return f

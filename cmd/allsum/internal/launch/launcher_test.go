@@ -163,7 +163,7 @@ func TestFirstFailureEndsAllNodes(t *testing.T) {
 				echo '{"message": {"message": "ValueError: bad"}}' >"$TORCHELASTIC_ERROR_FILE"; `+c.ending))
 			equal(t, outcome.ExitCode(), c.code)
 			want := launch.Exit{
-				Rank: 2, Host: "127.0.0.1", PID: outcome.Ranks[2].PID, Code: c.code, Signal: c.signal, Message: "ValueError: bad",
+				Rank: 2, Node: 1, Host: "127.0.0.1", PID: outcome.Ranks[2].PID, Code: c.code, Signal: c.signal, Message: "ValueError: bad",
 				Stderr: []string{"4993", "4994", "4995", "4996", "4997", "4998", "4999", "5000", "99%", "no newline"},
 			}
 			equal(t, outcome.Failure.Exit, want)

@@ -53,6 +53,7 @@ func (o *Outcome) add(node Outcome) {
 // An Exit is how one rank ended.
 type Exit struct {
 	Rank, LocalRank int
+	Node            int
 	Host            string
 	PID             int
 	Code            int            // 128 + n for signal n
@@ -75,7 +76,7 @@ type Failure struct {
 	ExitCode int            // see Outcome.ExitCode
 	Exit     Exit           // of the rank that died
 	Signal   syscall.Signal // that canceled the job
-	Nodes    []int          // that were lost, or never came
+	Nodes    []int          // that were lost, could not start, or never came
 }
 
 // Failed is the reason for a failure of the launch itself.

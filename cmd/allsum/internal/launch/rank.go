@@ -28,7 +28,7 @@ type rank struct {
 func (n *node) startRanks(supervisor *procgroup.Supervisor, s start) (ranks []*rank, problem *Failure) {
 	var groups []int
 	for local := range n.plan.procs {
-		r := &rank{Exit: Exit{Rank: s.FirstRank + local, LocalRank: local, Host: n.Host}}
+		r := &rank{Exit: Exit{Rank: s.FirstRank + local, LocalRank: local, Node: s.Node, Host: n.Host}}
 		if err := n.startRank(supervisor, s, r); err != nil {
 			r.startReading()
 			r.finish()

@@ -93,7 +93,7 @@ func (c *client) Lookup(ctx context.Context) (string, error) {
 func (c *client) Close() {
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
-	_, _ = call(ctx, func() uintptr { return c.finalize.Call(0, 0) }) // a launcher that does not answer needs no word
+	_, _ = call(ctx, func() uintptr { return c.finalize.Call(0, 0) }) // if the launcher does not answer, nothing more can be done
 }
 
 // call returns the status of a C function, or abandons it when ctx ends.
