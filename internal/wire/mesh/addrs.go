@@ -46,7 +46,7 @@ func LocalAddrs(filter string) ([]netip.Addr, error) {
 	}
 	if filter != "" && len(addrs) == 0 {
 		// A report may quote this, and could not redact a host's name in it.
-		return nil, fmt.Errorf("interface %q matches no running interface with an address; this host has %s",
+		return nil, fmt.Errorf("interface %q matches no running interface with an address; the host has %s",
 			filter, strings.Join(slices.Compact(names), ", "))
 	}
 	return addrs, nil

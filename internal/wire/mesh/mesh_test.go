@@ -159,7 +159,7 @@ func TestFixForPortsNeverAdvisesTheRangeThatIsSet(t *testing.T) {
 }
 
 func TestErrorForAnInterfaceHasNoHostName(t *testing.T) {
-	if _, err := LocalAddrs("absent0"); err == nil || !strings.Contains(err.Error(), "; this host has ") {
+	if _, err := LocalAddrs("absent0"); err == nil || !strings.Contains(err.Error(), "; the host has ") {
 		t.Errorf("got %v", err)
 	}
 }
