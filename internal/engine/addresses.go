@@ -34,6 +34,8 @@ func (j *job) blameAddresses(err error, store netip.Addr) error {
 	case sign != "":
 		f.Culprits = []int{peer}
 		f.Text = sign
+	case j.saidToBeGone(seen):
+		return j.denyOwnDeath(err, seen)
 	default:
 		return j.hintAtNAT(err, seen, peer, store)
 	}
@@ -60,11 +62,15 @@ func (j *job) hintAtNAT(err error, seen *fault.Fault, peer int, store netip.Addr
 	return j.verdictError(&f)
 }
 
+// saidToBeGone reports whether a verdict says that this rank has died or left.
+func (j *job) saidToBeGone(seen *fault.Fault) bool {
+	return (seen.Reason == fault.Died || seen.Reason == fault.Left) && slices.Contains(seen.Culprits, j.Rank)
+}
+
 // denyOwnDeath corrects a verdict that this rank has gone. The others think so because
 // something else answered at its addresses.
 func (j *job) denyOwnDeath(err error, seen *fault.Fault) error {
-	gone := seen.Reason == fault.Died || seen.Reason == fault.Left
-	if !gone || !slices.Contains(seen.Culprits, j.Rank) {
+	if !j.saidToBeGone(seen) {
 		return err
 	}
 	me := j.ranks[j.Rank]

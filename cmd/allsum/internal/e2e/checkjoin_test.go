@@ -74,8 +74,8 @@ func TestContainersBehindNAT(t *testing.T) {
 	} {
 		diagnose(t, job.hosts, 1, "").finds("net.unreachable", job.culprits, "(NAT)", job.shows, "--network host")
 	}
-	for _, p := range benchByHand(t, []*netns.Host{a, b}) {
-		p.tells("NAT", "--network host")
+	for _, p := range benchByHand(t, []*netns.Host{a, b}) { // equal addresses are only a hint
+		p.tells("was still running, the cause may be address translation (NAT)", "--network host")
 	}
 	for _, p := range benchByHand(t, []*netns.Host{c, b}) {
 		p.tells("NAT", "--network host")
