@@ -101,11 +101,7 @@ func addrsOfOwnName(ctx context.Context) []netip.Addr {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	name, _ := os.Hostname()
-	ips, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", name) // without any, no address is preferred
-	for i, ip := range ips {
-		ips[i] = ip.Unmap()
-	}
-	return ips
+	return mesh.LookUp(ctx, name) // without any, no address is preferred
 }
 
 // lookUp waits for rank 0's addresses.

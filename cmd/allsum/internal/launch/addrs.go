@@ -2,7 +2,6 @@ package launch
 
 import (
 	"context"
-	"net"
 	"net/netip"
 	"os"
 	"slices"
@@ -20,15 +19,6 @@ func isLoopback(host string) bool {
 
 // isRoutable reports whether an address can lead to another host. 0.0.0.0 acts as loopback.
 func isRoutable(ip netip.Addr) bool { return !ip.IsLoopback() && !ip.IsUnspecified() }
-
-// lookUp returns the addresses of a name, or none.
-func lookUp(ctx context.Context, host string) []netip.Addr {
-	ips, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
-	for i, ip := range ips {
-		ips[i] = ip.Unmap()
-	}
-	return ips
-}
 
 // listenHost is where the master listens. That is loopback if the job is known to
 // stay on this host. Otherwise it is "", which means every address.
@@ -49,7 +39,7 @@ func isThisHost(ctx context.Context, host string) bool {
 		return true
 	}
 	own := mesh.OwnAddrs()
-	return slices.ContainsFunc(lookUp(ctx, host), func(ip netip.Addr) bool { return ip.IsLoopback() || slices.Contains(own, ip) })
+	return slices.ContainsFunc(mesh.LookUp(ctx, host), func(ip netip.Addr) bool { return ip.IsLoopback() || slices.Contains(own, ip) })
 }
 
 // ownAddrs lists the addresses at which other hosts may reach this one,

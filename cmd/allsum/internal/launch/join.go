@@ -128,7 +128,7 @@ func (n *node) ranksAddr(ctx context.Context, conn *coordinatorConn) (addr strin
 	if n.OneHost {
 		return addr, false
 	}
-	ips, own := lookUp(ctx, addr), mesh.OwnAddrs()
+	ips, own := mesh.LookUp(ctx, addr), mesh.OwnAddrs()
 	return addr, len(ips) == 0 || !isRoutable(ips[0]) || !slices.Contains(own, ips[0])
 }
 
