@@ -4,6 +4,7 @@ import (
 	"encoding/xml"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -82,9 +83,10 @@ func (r *Report) WriteJUnit(w io.Writer) error {
 		suite.Cases = append(suite.Cases, Case{Name: s.Name, Status: s.Status, Seconds: s.Seconds, Message: s.Detail})
 	}
 	byHost := r.findingsByHost()
-	for _, h := range r.Hosts {
-		c := Case{Name: "host " + h.Name, Status: Passed, Message: findingIDs(byHost[h.Name])}
-		if slices.ContainsFunc(byHost[h.Name], func(f *Finding) bool { return f.Severity != Warning }) {
+	leftOut := without(slices.Sorted(maps.Keys(byHost)), r.hostNames())
+	for _, host := range append(r.hostNames(), leftOut...) {
+		c := Case{Name: "host " + host, Status: Passed, Message: findingIDs(byHost[host])}
+		if slices.ContainsFunc(byHost[host], func(f *Finding) bool { return f.Severity != Warning }) {
 			c.Status = Failed
 		}
 		suite.Cases = append(suite.Cases, c)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -137,6 +138,13 @@ func TestTextFoldsRuns(t *testing.T) {
 
 func TestJSONHasNoNull(t *testing.T) {
 	if got := render(t, (&Report{Findings: []Finding{{}}}).WriteJSON); strings.Contains(got, "null") {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestJUnitFailsAHostThatWasLeftOut(t *testing.T) {
+	r := &Report{Findings: []Finding{{ID: "job.launch", Severity: Error, Hosts: []string{"d"}}}}
+	if got := render(t, r.WriteJUnit); !regexp.MustCompile(`name="host d"[^>]*>\s*<failure`).MatchString(got) {
 		t.Errorf("got %s", got)
 	}
 }
