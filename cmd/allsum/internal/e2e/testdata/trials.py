@@ -1,4 +1,4 @@
-"""One of two nodes that try Gloo or torchrun again and again, and import PyTorch only once.
+"""One of two nodes that try Gloo or torchrun many times, with one import of PyTorch.
 
 Arguments: a directory, the node's rank, and the master's address. Trial N begins when
 the file N appears there, with NAME=value words, and ends the trial before it.
@@ -41,10 +41,11 @@ def torchrun(flags):
     run.main(["--nnodes=2", *flags, "--no-python", "sh", "-c", "test $WORLD_SIZE = 2"])
 
 
+child = None
 for n in itertools.count():
     while not os.path.exists(f"{directory}/{n}"):
         time.sleep(0.02)
-    if n > 0:
+    if child:
         os.kill(child, signal.SIGKILL)
         os.waitpid(child, 0)
     child = os.fork()
