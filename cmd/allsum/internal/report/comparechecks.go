@@ -63,9 +63,9 @@ func (c *Comparison) missingFinding(f Finding, before, after *Report) {
 		c.Add(Changed, "finding", "not tested again: %s; the newer check is without %s", title, lists.Names(absent))
 	case why != "":
 		c.Add(Changed, "finding", "not tested again: %s; %s", title, why)
-		c.AsksLess = true
 		if f.Severity == Error && !strings.HasPrefix(f.ID, "require.") { // a requirement is no fault, and the user may drop it
 			c.untestedErrors++
+			c.AsksLess = true
 		}
 	case slices.ContainsFunc(after.Findings, func(now Finding) bool { return now.title() == f.title() }):
 		c.Add(Changed, "finding", "only a warning now: %s", title)
