@@ -19,7 +19,7 @@ func (j *job) blameAddresses(err error, store netip.Addr) error {
 	if !ok || !slices.Contains([]fault.Reason{fault.Died, fault.Left, fault.Silent, fault.LinkBroken, fault.Timeout}, seen.Reason) {
 		return err
 	}
-	unreached := j.ranksWhere(func(rank int) bool { return j.ranks[rank].Host != j.ranks[j.Rank].Host && j.mesh.Unreached(rank) })
+	unreached := j.ranksWhere(func(rank int) bool { return !j.mayBeOnThisHost(rank, store) && j.mesh.Unreached(rank) })
 	if len(unreached) == 0 {
 		return j.denyOwnDeath(err, seen)
 	}
@@ -41,6 +41,19 @@ func (j *job) blameAddresses(err error, store netip.Addr) error {
 	}
 	f.Text = fmt.Sprintf("rank %d on %s has joined, but cannot be reached: %s; %s", peer, j.ranks[peer].Name, f.Text, f.Fix)
 	return j.verdictError(f)
+}
+
+// mayBeOnThisHost reports whether a rank is on this host, or looks like one that is. If the rank
+// that hands out the host's shared memory is dead or stopped, a later one counts as on a new host.
+func (j *job) mayBeOnThisHost(rank int, store netip.Addr) bool {
+	me, other := j.ranks[j.Rank], j.ranks[rank]
+	switch {
+	case other.Host == me.Host:
+		return true
+	case other.Name != me.Name || !slices.Equal(other.Addrs, me.Addrs) || j.mesh.Translation(rank) != "":
+		return false
+	}
+	return store.IsLoopback() || !mesh.OnlyLoopback(me.Addrs) // all hosts have the same loopback address
 }
 
 // hintAtNAT adds weak signs of NAT to a verdict. They also occur where a rank has really

@@ -247,6 +247,18 @@ func TestRankLostDuringRendezvous(t *testing.T) {
 	})
 }
 
+// Rank 1 hands out its host's shared memory, so after its death rank 2 makes its own.
+func TestDeadRankOfTheSameHostIsNotBlamedOnAddresses(t *testing.T) {
+	t.Parallel()
+	job := newJob("sum", 3, shortSilence)
+	job.Hosts = jobtest.PlaceRanks(t, 0, 1, 1)
+	all := start(t, job, 0, 1)
+	logs(t, all[1], "waiting for rank 2")
+	all[1].Signal(syscall.SIGKILL)
+	all[1].Wait()
+	verdict(fault.Died, ranks(1)).shared(t, ends(t, all[0], job.Start(t, 2))...)
+}
+
 func TestRankZeroLostDuringRendezvous(t *testing.T) {
 	t.Parallel()
 	for sig, reason := range map[syscall.Signal]fault.Reason{syscall.SIGKILL: fault.Refused, syscall.SIGSTOP: fault.Silent} {
