@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch"
+	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
 
 // A Finder looks for jobs in all places: at one store, at this user's launchers on this
@@ -113,18 +114,11 @@ func (f *Finder) isStore(ctx context.Context, addr string) bool {
 
 // resolve returns the addresses of a host, if any. Those of this host all become 127.0.0.1.
 func resolve(ctx context.Context, host string) []netip.Addr {
-	ips, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
-	local, _ := net.InterfaceAddrs()
+	ips, own := mesh.LookUp(ctx, host), mesh.OwnAddrs()
 	for i, ip := range ips {
-		ip = ip.Unmap()
-		isOwn := func(addr net.Addr) bool {
-			prefix, err := netip.ParsePrefix(addr.String())
-			return err == nil && prefix.Addr() == ip
+		if ip.IsLoopback() || slices.Contains(own, ip) {
+			ips[i] = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 		}
-		if ip.IsLoopback() || slices.ContainsFunc(local, isOwn) {
-			ip = netip.AddrFrom4([4]byte{127, 0, 0, 1})
-		}
-		ips[i] = ip
 	}
 	return ips
 }
