@@ -107,9 +107,7 @@ func refuse(cmd *cobra.Command, err error) error {
 // launch starts the ranks of a check, and prints the report that they send back.
 func (f *checkFlags) launch(cmd *cobra.Command, opts check.Options) error {
 	ctx := cmd.Context()
-	if !f.Flags.Changed("hosts") && !f.Flags.Changed("hostfile") {
-		f.JoinTimeout = opts.Timeout
-	}
+	f.JoinTimeout = opts.Timeout
 	job, err := f.Job(selflaunch.DefaultProcs(opts.Backend != check.CPU), f.shared, "check")
 	if err != nil {
 		return err

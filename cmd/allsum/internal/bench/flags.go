@@ -284,9 +284,7 @@ func (f *Flags) RankJob(opts Options) (launch.Job, error) {
 		procs = launch.Procs{N: opts.Threads * opts.GPUs}
 		f.CountedBy("ngpus", "nthreads")
 	}
-	if !f.Flags.Changed("hosts") && !f.Flags.Changed("hostfile") {
-		f.JoinTimeout = f.Timeout
-	}
+	f.JoinTimeout = f.Timeout
 	job, err := f.Job(procs, f.forRanks, "bench", opts.Program)
 	if opts.Sample {
 		job.Args = append(job.Args, "--percentiles")

@@ -33,7 +33,7 @@ type Launch struct {
 	Warnings []string
 	// SeparateJobs, after Layout, says so if each task of srun or mpirun runs a job of its own, perhaps by mistake.
 	SeparateJobs string
-	// JoinTimeout, unless zero, is Layout's default for that.
+	// JoinTimeout, unless zero, is Layout's default for that. It does not apply to hosts that ssh starts.
 	JoinTimeout time.Duration
 	// The number of nodes, if the command has made each task of srun or mpirun one.
 	tasks Setting
@@ -69,7 +69,10 @@ func AddLaunch(flags *pflag.FlagSet) *Launch {
 // of each node if the user did not say. Under an MPI launcher it may wait for node 0.
 // Any other error is a UsageError.
 func (f *Launch) Layout(fallback launch.Procs) (launch.Layout, error) {
-	l := launch.Layout{Procs: f.procs(fallback), ID: f.Get("rdzv-id").Value, JoinTimeout: f.JoinTimeout}
+	l := launch.Layout{Procs: f.procs(fallback), ID: f.Get("rdzv-id").Value}
+	if !f.Flags.Changed("hosts") && !f.Flags.Changed("hostfile") {
+		l.JoinTimeout = f.JoinTimeout
+	}
 	if len(l.ID) > 200 {
 		f.Reject(f.Get("rdzv-id"), "longer than 200 bytes")
 	}
