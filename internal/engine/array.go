@@ -100,7 +100,7 @@ func (a *Array) CopyFrom(src unsafe.Pointer, n int) error {
 		if a.buf.OnGPU() {
 			return a.buf.Block.Device.Upload(a.buf.Addr(), host)
 		}
-		copy(a.buf.Bytes(), host)
+		coll.Copy(a.buf.Bytes(), host)
 		return nil
 	})
 }
@@ -111,7 +111,7 @@ func (a *Array) CopyTo(dst unsafe.Pointer, n int) error {
 		if a.buf.OnGPU() {
 			return a.buf.Block.Device.Download(host, a.buf.Addr())
 		}
-		copy(host, a.buf.Bytes())
+		coll.Copy(host, a.buf.Bytes())
 		return nil
 	})
 }
