@@ -3,6 +3,7 @@ package faults
 import (
 	"flag"
 	"fmt"
+	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
@@ -18,10 +19,11 @@ import (
 )
 
 var (
-	faultyRuns  = flag.Int("runs", 2*len(faultKinds), "runs with a fault")
+	faultyRuns  = flag.Int("runs", len(faultKinds), "runs with a fault")
 	healthyRuns = flag.Int("healthy", 4, "runs without one")
 	firstSeed   = flag.Uint64("seed", 1, "the first run's seed; each further run takes the next")
-	together    = flag.Int("together", 8, "runs at a time")
+	onlyKinds   = flag.String("faults", "", "skip the seeds whose kind of fault does not match this `regexp`")
+	together    = flag.Int("together", 16, "runs at a time")
 	silence     = flag.Duration("silence", 4*time.Second, "every rank's Silence; its Timeout is twice that")
 )
 
@@ -47,15 +49,14 @@ func TestHealthyUnderLoad(t *testing.T) {
 // campaign shares runs among workers, each with a test network of its own, and logs the score.
 func campaign(t *testing.T, runs int, faulty bool) {
 	netns.New(t, 1) // or skip
-	var next atomic.Int64
+	plans := makePlans(t, runs, faulty)
 	var workers sync.WaitGroup
 	board := newScoreboard()
 	for range min(*together, runs) {
 		workers.Go(func() {
 			t.Run("network", func(t *testing.T) {
 				network := netns.New(t, networkHosts)
-				for n := next.Add(1); n <= int64(runs); n = next.Add(1) {
-					p := newPlan(*firstSeed+uint64(n)-1, faulty)
+				for p := range plans {
 					r := execute(t, network, p)
 					violations := r.violations()
 					board.add(p.kind, r.latency(), violations)
@@ -70,16 +71,33 @@ func campaign(t *testing.T, runs int, faulty bool) {
 	t.Logf("\n%v", board)
 }
 
+// makePlans returns a closed channel that holds the plan of each run.
+func makePlans(t *testing.T, runs int, faulty bool) <-chan *plan {
+	wanted, err := regexp.Compile(*onlyKinds)
+	if err != nil || !slices.ContainsFunc(faultKinds, func(k faultKind) bool { return wanted.MatchString(string(k)) }) {
+		t.Fatalf("-faults %q matches none of %q", *onlyKinds, faultKinds)
+	}
+	plans := make(chan *plan, runs)
+	for seed := *firstSeed; len(plans) < runs; seed++ {
+		if p := newPlan(seed, faulty, *silence); !faulty || wanted.MatchString(string(p.kind)) {
+			plans <- p
+		}
+	}
+	close(plans)
+	return plans
+}
+
 // A run is a plan with its results.
 type run struct {
 	*plan
+	hosts      []*netns.Host
 	injectedAt time.Time // of the first fault
 	outcomes   []jobtest.Outcome
 	hung       bool
 }
 
 func execute(t *testing.T, network *netns.Network, p *plan) *run {
-	job := &jobtest.Job{Program: "campaign", Size: len(p.placement), Args: []string{fmt.Sprint(p.seed), string(p.kind)}}
+	job := &jobtest.Job{Program: "campaign", Size: len(p.placement), Args: []string{fmt.Sprint(p.seed), string(p.kind), silence.String()}}
 	job.Env = []string{jobtest.CheckLeaks, fmt.Sprint("ALLSUM_SILENCE=", *silence), fmt.Sprint("ALLSUM_TIMEOUT=", 2**silence)}
 	if p.tcp {
 		job.Env = append(job.Env, "ALLSUM_TRANSPORT=tcp")
@@ -88,15 +106,15 @@ func execute(t *testing.T, network *netns.Network, p *plan) *run {
 		job.Hosts = append(job.Hosts, network.Hosts[host])
 	}
 	all := job.StartAll(t)
-	r := &run{plan: p}
+	r := &run{plan: p, hosts: network.Hosts}
 	var injecting sync.WaitGroup
 	times := make([]time.Time, len(p.injections))
 	for i, in := range p.injections[min(1, len(p.injections)):] {
-		injecting.Go(func() { times[i+1] = r.inject(in, all[in.rank], nil) })
+		injecting.Go(func() { times[i+1] = r.inject(in, all[in.rank]) })
 	}
 	if len(p.injections) > 0 { // on the test's goroutine, as a test network requires
 		in := p.injections[0]
-		times[0] = r.inject(in, all[in.rank], job.Hosts[in.rank])
+		times[0] = r.inject(in, all[in.rank])
 	}
 	injecting.Wait()
 	deadline := time.Now().Add(hangAfter)
@@ -111,7 +129,10 @@ func execute(t *testing.T, network *netns.Network, p *plan) *run {
 			if stopped != (p.faultOf(rank) == stop) {
 				continue
 			}
-			process.Signal(syscall.SIGCONT)
+			if stopped {
+				process.Resume()
+				process.Signal(syscall.SIGCONT)
+			}
 			if !process.EndsWithin(max(time.Until(deadline), time.Second)) {
 				r.hung = true
 				process.Signal(syscall.SIGKILL)
@@ -121,15 +142,19 @@ func execute(t *testing.T, network *netns.Network, p *plan) *run {
 	for _, process := range all {
 		r.outcomes = append(r.outcomes, process.Wait())
 	}
-	if p.kind == linkDown {
+	switch p.kind {
+	case linkDown:
 		job.Hosts[p.injections[0].rank].LinkUp()
+	case reject:
+		network.Hosts[0].StopRejecting()
 	}
 	return r
 }
 
 // inject waits until a rank reaches the step of its fault, and injects the fault if it is
-// external. It returns the time of the fault, or the zero time if the rank ends first.
-func (r *run) inject(in injection, process *jobtest.Rank, host *netns.Host) time.Time {
+// external. It waits out one that ends by itself, and then resumes the rank. It returns the
+// time of the fault, or the zero time if the rank ends first.
+func (r *run) inject(in injection, process *jobtest.Rank) time.Time {
 	text, ok := process.TryAwait(faultPrefix)
 	if !ok {
 		return time.Time{}
@@ -145,8 +170,25 @@ func (r *run) inject(in injection, process *jobtest.Rank, host *netns.Host) time
 		process.Signal(syscall.SIGKILL)
 	case stop:
 		process.Signal(syscall.SIGSTOP)
-	default:
-		host.LinkDown()
+	case shortStop, longStop:
+		process.Signal(syscall.SIGSTOP)
+		time.Sleep(r.length)
+		process.Resume()
+		process.Signal(syscall.SIGCONT)
+	case linkDown:
+		r.hosts[r.placement[in.rank]].LinkDown()
+	case reset:
+		r.hosts[0].ResetConnections(r.hosts[1])
+	case reject:
+		r.hosts[0].Reject(r.hosts[1], r.rejection)
+	case outage:
+		peers := r.hosts[1:2]
+		if r.wholeHost {
+			peers = r.hosts[1:]
+		}
+		r.hosts[0].DropFor(r.length, peers...)
+		time.Sleep(r.length)
+		process.Resume()
 	}
 	return now
 }

@@ -1,12 +1,14 @@
 package faults
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/allsum-go/allsum"
@@ -36,59 +38,158 @@ func newGroupRunner(g *allsum.Group) *groupRunner {
 	return &groupRunner{Group: g, cases: slices.DeleteFunc(conformance.Full(g.Size()), tooLong)}
 }
 
-// followPlan is a rank's program. With a fault in the plan it goes on until a
+// A program is one rank's state as it follows a plan.
+type program struct {
+	*plan
+	joined, split *groupRunner
+	fault         faultKind // this rank's own, if any
+	cancelCalls   context.CancelFunc
+	faultIsOver   atomic.Bool
+}
+
+// followPlan is a rank's program. With a fault that must end the job, it goes on until a
 // call fails, so that a fault which nobody notices shows as a hang.
 func followPlan(ctx context.Context, g *allsum.Group, args []string) error {
-	seed, err := strconv.ParseUint(args[0], 10, 64)
-	if err != nil {
+	seed, seedErr := strconv.ParseUint(args[0], 10, 64)
+	silence, silenceErr := time.ParseDuration(args[2])
+	if err := cmp.Or(seedErr, silenceErr); err != nil {
 		return err
 	}
-	p := newPlan(seed, args[1] != string(healthy))
-	color := p.colors[g.Rank()]
-	split, err := g.Split(ctx, color, -g.Rank())
-	if err == nil {
-		err = g.Do(ctx, allsum.Barrier()) // all have their groups before any fault is injected
-	}
-	if err != nil {
+	p := &program{plan: newPlan(seed, args[1] != string(healthy), silence), joined: newGroupRunner(g)}
+	p.fault = p.faultOf(g.Rank())
+	ctx, p.cancelCalls = context.WithCancel(ctx)
+	defer p.cancelCalls()
+	if err := p.setUp(ctx); err != nil {
 		return err
 	}
-	runners := map[bool]*groupRunner{false: newGroupRunner(g), true: newGroupRunner(split)}
-	ctx, cancelCalls := context.WithCancel(ctx)
-	defer cancelCalls()
-
-	for step := 0; p.kind != healthy || step < p.steps; step++ {
-		s := runners[p.inSplit(step)]
-		random := rand.New(rand.NewPCG(seed, uint64(step)<<8|uint64(s.Size())<<1))
-		memory, cases := conformance.Memory(random.IntN(2)), s.draw(random)
-		if p.kind == mismatch && step == p.steps {
-			usual, odd := s.disagreement(random)
-			cases[0] = usual
-			if p.faultOf(g.Rank()) == mismatch {
-				cases[0] = odd
-			}
-		}
-		if kind := p.faultOf(g.Rank()); step == p.steps && kind == cancel {
-			time.AfterFunc(p.delay, func() { announceFault(); cancelCalls() })
-		} else if step == p.steps && kind != "" {
-			announceFault()
-			switch kind {
-			case sleep:
-				for g.Err() == nil {
-					time.Sleep(20 * time.Millisecond)
-				}
-			case abort:
-				g.Abort(errors.New("as planned"))
-			case leave:
-				return nil
-			}
-		}
-		err := s.result.Run(ctx, s.Group, memory, cases)
-		if s.result.Elements > 0 {
-			return fmt.Errorf("%s: %v", wrongData, s.result.Wrong)
-		}
-		if err != nil {
+	for step := range p.steps {
+		if err := p.runStep(ctx, step); err != nil {
 			return err
 		}
+	}
+	switch {
+	case p.kind == healthy:
+		return nil
+	case p.lastCall:
+		return p.makeLastCall(ctx)
+	case p.fault == leave:
+		announceFault()
+		return nil
+	}
+	p.beginFault(ctx)
+	for step := p.steps; ; step++ {
+		if err := p.runStep(ctx, step); err != nil {
+			return err
+		}
+		if finished, err := p.finished(ctx); finished || err != nil {
+			return err
+		}
+	}
+}
+
+// setUp makes the groups. No fault is injected before all ranks have theirs.
+func (p *program) setUp(ctx context.Context) error {
+	g := p.joined.Group
+	split, err := g.Split(ctx, p.colors[g.Rank()], -g.Rank())
+	if err != nil {
+		return err
+	}
+	p.split = newGroupRunner(split)
+	if p.kind == reset { // all pairs connect, so that there is a connection to reset
+		if err := g.Do(ctx, allsum.AllToAll(make([]int32, g.Size()), make([]int32, g.Size()))); err != nil {
+			return err
+		}
+	}
+	return g.Do(ctx, allsum.Barrier())
+}
+
+func (p *program) runStep(ctx context.Context, step int) error {
+	s := p.joined
+	if p.inSplit(step) {
+		s = p.split
+	}
+	random := rand.New(rand.NewPCG(p.seed, uint64(step)<<8|uint64(s.Size())<<1))
+	memory, cases := conformance.Memory(random.IntN(2)), s.draw(random)
+	if p.kind == mismatch && step == p.steps {
+		usual, odd := s.disagreement(random)
+		cases[0] = usual
+		if p.fault == mismatch {
+			cases[0] = odd
+		}
+	}
+	err := s.result.Run(ctx, s.Group, memory, cases)
+	if s.result.Elements > 0 {
+		return fmt.Errorf("%s: %v", wrongData, s.result.Wrong)
+	}
+	return err
+}
+
+// beginFault commits this rank's fault, or tells the campaign that it is time to inject it.
+func (p *program) beginFault(ctx context.Context) {
+	if p.fault != "" && p.fault != cancel {
+		announceFault()
+	}
+	switch p.fault {
+	case "":
+		p.faultIsOver.Store(true)
+	case cancel:
+		time.AfterFunc(p.delay, func() {
+			announceFault()
+			p.cancelCalls()
+		})
+	case sleep:
+		for p.joined.Err() == nil {
+			time.Sleep(20 * time.Millisecond)
+		}
+	case abort:
+		p.joined.Abort(errors.New("as planned"))
+	case starve:
+		if p.inCalls {
+			go p.starve(ctx)
+		} else {
+			p.starve(ctx)
+		}
+	case outage, shortStop, longStop:
+		go func() {
+			jobtest.Pause()
+			p.faultIsOver.Store(true)
+		}()
+	}
+}
+
+func (p *program) starve(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, p.length)
+	defer cancel()
+	starveRuntime(ctx, p.turn)
+	p.faultIsOver.Store(true)
+}
+
+// finished reports whether the job has outlived its fault. All ranks get the same answer.
+func (p *program) finished(ctx context.Context) (bool, error) {
+	if !p.kind.maySucceed() {
+		return false, nil
+	}
+	over := []int32{0}
+	if p.faultIsOver.Load() {
+		over[0] = 1
+	}
+	err := p.joined.Do(ctx, allsum.AllReduce(over, allsum.Min))
+	return over[0] == 1, err
+}
+
+// makeLastCall makes a call that no rank can finish alone. The faulty rank is stopped just
+// before it, and so finds the others' messages waiting once it is continued.
+func (p *program) makeLastCall(ctx context.Context) error {
+	if p.fault != "" {
+		announceFault()
+		jobtest.Pause()
+	}
+	sum := []int{1}
+	if err := p.joined.Do(ctx, allsum.AllReduce(sum, allsum.Sum)); err != nil {
+		return err
+	}
+	if sum[0] != p.joined.Size() {
+		return fmt.Errorf("%s: the last sum is %d", wrongData, sum[0])
 	}
 	return nil
 }
@@ -107,7 +208,7 @@ func (s *groupRunner) draw(random *rand.Rand) []conformance.Case {
 // disagreement returns two cases that differ in one field.
 func (s *groupRunner) disagreement(random *rand.Rand) (usual, odd conformance.Case) {
 	kinds := []coll.Kind{coll.AllReduce, coll.Reduce, coll.Broadcast, coll.AllGather, coll.ReduceScatter, coll.AllToAll, coll.Gather, coll.Scatter}
-	for usual == odd || !slices.Contains(kinds, usual.Kind) {
+	for usual == odd || !slices.Contains(kinds, usual.Kind) || odd.Kind.Reduces() && !odd.Op.Fits(odd.Type) {
 		usual = s.draw(random)[0]
 		usual.InPlace = usual.InPlace && random.IntN(2) == 0
 		odd = usual

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/testenv/jobtest"
 )
 
@@ -14,16 +15,18 @@ import (
 type violation string
 
 const (
-	hang         violation = "hang"
-	crash        violation = "crash"
-	badData      violation = "wrong data"
-	wrongVerdict violation = "wrong culprit or reason"
-	splitVerdict violation = "verdicts differ"
-	falseAlarm   violation = "false alarm"
-	leak         violation = "left something behind"
+	hang          violation = "hang"
+	crash         violation = "crash"
+	badData       violation = "wrong data"
+	innocentNamed violation = "innocent rank named"
+	calledDead    violation = "living rank called dead"
+	wrongVerdict  violation = "wrong culprit or reason"
+	splitVerdict  violation = "verdicts differ"
+	falseAlarm    violation = "false alarm"
+	leak          violation = "left something behind"
 )
 
-var allViolations = []violation{hang, crash, badData, wrongVerdict, splitVerdict, falseAlarm, leak}
+var allViolations = []violation{hang, crash, badData, innocentNamed, calledDead, wrongVerdict, splitVerdict, falseAlarm, leak}
 
 // needsVerdict reports whether a rank must end with the verdict. One that is killed
 // cannot, and one that closes early may be gone before there is any.
@@ -39,15 +42,19 @@ func (r *run) violations() []violation {
 	found := map[violation]bool{hang: r.hung}
 	note := func(f violation, seen bool) { found[f] = found[f] || seen }
 	first := map[bool]string{} // the first verdict on each side of a link that is down
+	failed := slices.ContainsFunc(r.outcomes, func(o jobtest.Outcome) bool { return o.Text != "" })
 	for rank, o := range r.outcomes {
+		note(innocentNamed, slices.ContainsFunc(o.Culprits, r.innocent))
+		note(calledDead, o.Reason == fault.Died && slices.ContainsFunc(o.Culprits, r.survived))
 		note(badData, strings.HasPrefix(o.Text, wrongData))
 		note(leak, len(o.Leaks) > 0)
 		switch {
 		case !r.needsVerdict(rank):
 		case !o.Reported:
 			note(crash, !r.hung)
-		case r.kind == healthy:
-			note(falseAlarm, o.Text != "")
+		case r.kind.mustSucceed():
+			note(falseAlarm, failed)
+		case r.kind.maySucceed() && !failed:
 		default:
 			if _, ok := first[r.cutOff(rank)]; !ok {
 				first[r.cutOff(rank)] = o.Verdict
@@ -60,20 +67,31 @@ func (r *run) violations() []violation {
 	return slices.DeleteFunc(slices.Clone(allViolations), func(f violation) bool { return !found[f] })
 }
 
-// explains reports whether a verdict is right. Of two faults at once, it may
-// name only the one that showed first.
+func (r *run) innocent(rank int) bool { return !slices.Contains(r.culprits(), rank) }
+
+func (r *run) survived(rank int) bool { return r.outcomes[rank].Reported }
+
+// explains reports whether a verdict has the right reason, and leaves out no culprit. Of two
+// faults at once, it may name only the one that showed first. Of the many connections between two
+// hosts, it may name only some, but both ends of those.
 func (r *run) explains(o jobtest.Outcome) bool {
-	culprits := r.culprits()
-	if r.kind != twoAtOnce {
-		return slices.Equal(o.Culprits, culprits) && slices.Contains(reasons[r.kind], o.Reason)
+	if r.kind == twoAtOnce {
+		return slices.ContainsFunc(o.Culprits, func(rank int) bool { return slices.Contains(reasons[r.faultOf(rank)], o.Reason) })
 	}
-	innocent := func(rank int) bool { return !slices.Contains(culprits, rank) }
-	fits := func(rank int) bool { return slices.Contains(reasons[r.faultOf(rank)], o.Reason) }
-	return !slices.ContainsFunc(o.Culprits, innocent) && slices.ContainsFunc(o.Culprits, fits)
+	if !slices.Contains(reasons[r.kind], o.Reason) {
+		return false
+	}
+	if r.kind.breaksLink() {
+		names := func(host int) bool {
+			return slices.ContainsFunc(o.Culprits, func(rank int) bool { return r.placement[rank] == host })
+		}
+		return names(0) && names(1)
+	}
+	return slices.Equal(o.Culprits, r.culprits())
 }
 
 // latency is the time from the fault until the last healthy rank has the verdict,
-// and has closed its group.
+// or has finished, and has closed its group.
 func (r *run) latency() time.Duration {
 	var longest time.Duration
 	for rank, o := range r.outcomes {
