@@ -6,13 +6,20 @@ import (
 	"github.com/allsum-go/allsum/internal/engine"
 )
 
-// A Call is an operation, ready for [Group.Do] or [Group.Start]. It refers to
-// its buffers and counts without copying them, and can be run again and again.
+// A Call is an operation, ready for [Group.Do], [Group.Start] or [Group.Post]. It refers
+// to its buffers and counts without copying them, and can be run again and again.
 // Counts are read when it is issued, so no call issued with it may write them.
 //
 // Where a call has a dst and a src, they must not overlap unless the call is in
 // place: they are the same, or the smaller is this rank's part of the larger.
 // Parts lie end to end in rank order.
+//
+// A Call has one method:
+//
+//	func (c Call) Tagged(tag int) Call
+//
+// It returns a [Send] or a [Recv] with a tag from 0, the default, to 2³¹-1. A Recv
+// takes only a message with its own tag. A collective with a tag is [ErrArgument].
 type Call = engine.Call
 
 func newCall[B Buffer](kind coll.Kind, dst, src B, op Op, root int) Call {
@@ -90,16 +97,21 @@ func AllToAllV[B Buffer](dst, src B, dstCounts, srcCounts []int) Call {
 	return newCallV(coll.AllToAllV, dst, src, dstCounts, srcCounts, 0)
 }
 
-// Send sends src to one rank, whose [Recv] has the same type and length.
-// Messages from one rank to another are received in the order sent.
+// Send sends src to one rank, whose [Recv] has the same tag, type and length.
+// Messages from one rank to another with one tag are received in the order sent.
 //
-// A Send may wait for its Recv, so ranks that send to each other issue both
-// halves in one Do. So does a rank that sends to itself.
+// A Send may wait for its Recv. So ranks that send to each other either issue both
+// halves in one Do, or issue one by [Group.Post]. So does a rank that sends to itself.
 func Send[B Buffer](src B, to int) Call {
 	return engine.NewCall(coll.Send, coll.Ref{}, erase(src), 0, to)
 }
 
-// Recv receives the next [Send] from one rank into dst.
+// AnyRank, given to [Recv], takes the message of whichever rank sends one first.
+// [Work.Source] then tells which rank that was.
+const AnyRank = coll.AnyRank
+
+// Recv receives into dst the next [Send] with its tag from one rank, or from [AnyRank].
+// If several receives fit a message, the one that began first gets it.
 func Recv[B Buffer](dst B, from int) Call {
 	return engine.NewCall(coll.Recv, erase(dst), coll.Ref{}, 0, from)
 }

@@ -3,6 +3,7 @@
 package coll
 
 import (
+	"math"
 	"strconv"
 
 	"github.com/allsum-go/allsum/internal/elem"
@@ -60,6 +61,14 @@ func (k Kind) Reduces() bool { return k == AllReduce || k == Reduce || k == Redu
 // PointToPoint reports whether the kind is between two ranks, and so no collective.
 func (k Kind) PointToPoint() bool { return k == Send || k == Recv }
 
+const (
+	// AnyRank is the peer of a Recv that takes a message from any rank. It is not -1,
+	// which is a common result of a mistake in arithmetic.
+	AnyRank = math.MinInt32
+	// MaxTag is the highest tag. Users' tags start at 0, and the engine's own are negative.
+	MaxTag = math.MaxInt32
+)
+
 // A Call is one operation with its types erased.
 //
 // A backend sees it after Prepare. By then the lengths fit together, the
@@ -77,6 +86,7 @@ type Call struct {
 
 	Message  *[]byte   // BroadcastBytes sends or fills it
 	Messages *[][]byte // AllGatherBytes fills it
+	Source   *int      // if not nil, a Recv stores its sender's rank here
 
 	InPlace bool // Dst and Src share memory
 
@@ -102,6 +112,8 @@ type Signature struct {
 	// there are no parts. It is the sum of Counts for AllGatherV, GatherV and
 	// ScatterV, and 0 where ranks may differ: AllToAllV and the Bytes kinds.
 	Count int `json:",omitempty"`
+	// Tag is that of a Send or a Recv.
+	Tag int `json:",omitempty"`
 	// CountsDigest is a hash of the Counts that all ranks share.
 	CountsDigest uint64 `json:",omitempty"`
 }

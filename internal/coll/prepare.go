@@ -15,7 +15,10 @@ func (c *Call) Prepare(rank, size int) error {
 	if c.Kind.Reduces() && !c.Op.Valid() {
 		return fmt.Errorf("%v is no operator", c.Op)
 	}
-	if uint(c.Root) >= uint(size) {
+	if uint(c.Root) >= uint(size) && (c.Root != AnyRank || c.Kind != Recv) {
+		if c.Root == AnyRank {
+			return errors.New("only a recv can have AnyRank")
+		}
 		return fmt.Errorf("there is no rank %d in a group of %d", c.Root, size)
 	}
 	useDst, useSrc := true, true

@@ -25,8 +25,13 @@ func (s Signature) String() string {
 		args = append(args, fmt.Sprintf("root %d", s.Root))
 	case s.Kind == Send:
 		args = append(args, fmt.Sprintf("to %d", s.Root))
+	case s.Kind == Recv && s.Root == AnyRank:
+		args = append(args, "from any rank")
 	case s.Kind == Recv:
 		args = append(args, fmt.Sprintf("from %d", s.Root))
+	}
+	if s.Tag != 0 {
+		args = append(args, fmt.Sprintf("tag %d", s.Tag))
 	}
 	if s.OnGPU {
 		args = append(args, "on the GPU")
@@ -91,6 +96,6 @@ func (s *Signature) MessageDigest() uint64 {
 }
 
 // SendOf undoes MessageDigest, for a message addressed to the given rank.
-func SendOf(digest uint64, to int) Signature {
-	return Signature{Kind: Send, Type: elem.Type(digest >> 1 & 0x7f), OnGPU: digest&1 != 0, Root: to, Count: int(digest >> 8)}
+func SendOf(digest uint64, to, tag int) Signature {
+	return Signature{Kind: Send, Type: elem.Type(digest >> 1 & 0x7f), OnGPU: digest&1 != 0, Root: to, Count: int(digest >> 8), Tag: tag}
 }

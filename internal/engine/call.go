@@ -2,6 +2,7 @@ package engine
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"unsafe"
 
@@ -14,7 +15,43 @@ import (
 type Call struct {
 	head              int64 // from the lowest byte: the kind, the operator, and the root or peer
 	dst, src          coll.Ref
-	counts, srcCounts ints
+	counts, srcCounts ints // a send or a receive has none, and keeps its tag in counts.n
+}
+
+// Kinds that only say what is wrong with a Call. Tagged cannot return an error.
+const (
+	taggedCollective coll.Kind = 0xff - iota
+	badTag
+)
+
+// Tagged returns a send or a receive with a tag, from 0 to 2³¹-1. A receive takes only
+// a message with its own tag.
+func (c Call) Tagged(tag int) Call {
+	switch {
+	case !coll.Kind(c.head).PointToPoint():
+		c = Call{head: int64(taggedCollective)}
+	case tag < 0 || tag > coll.MaxTag:
+		c = Call{head: int64(badTag)}
+	}
+	return c.withTag(tag)
+}
+
+// withTag is Tagged without its checks, for the engine's own tags. Those are negative.
+func (c Call) withTag(tag int) Call {
+	c.counts.n = tag
+	return c
+}
+
+// explain replaces Prepare's error by the reason why Tagged has spoilt the call, if it has.
+func (c *Call) explain(err error) (call string, _ error) {
+	switch kind := coll.Kind(c.head); kind {
+	case taggedCollective:
+		return "", fmt.Errorf("tag %d is given to a call that is no send or recv", c.counts.n)
+	case badTag:
+		return "", fmt.Errorf("tag %d is not from 0 to %d", c.counts.n, coll.MaxTag)
+	default:
+		return kind.String(), err
+	}
 }
 
 // ints is a slice without its capacity.
@@ -74,6 +111,9 @@ func (c *Call) unpack(to *coll.Call) {
 		to.Counts = c.counts.slice()
 		to.SrcCounts = c.srcCounts.slice()
 		c.dst.Load(&to.Dst)
+	case coll.Send, coll.Recv:
+		to.Tag = c.counts.n
+		c.dst.Load(&to.Dst)
 	default:
 		c.dst.Load(&to.Dst)
 	}
@@ -110,7 +150,7 @@ func (c *communicator) prepare(b *batch, calls []Call) error {
 			err = c.retain(call)
 		}
 		if err != nil {
-			err = c.job.argumentError(call.Kind.String(), err)
+			err = c.job.argumentError(calls[i].explain(err))
 			*call = coll.Call{}
 			release(b.calls[:i])
 			return err

@@ -167,7 +167,7 @@ func (l *p2pLink) tryRecv(b *Backend, c *coll.Call, seq uint32) (done bool, err 
 			return false, err
 		}
 		if digest := binary.LittleEndian.Uint64(in.digest[:]); digest != c.MessageDigest() {
-			sent, wanted := coll.SendOf(digest, b.Rank), coll.SendOf(c.MessageDigest(), b.Rank)
+			sent, wanted := coll.SendOf(digest, b.Rank, 0), coll.SendOf(c.MessageDigest(), b.Rank, 0)
 			return false, fmt.Errorf("%w: the %s differs in message %d: its %v meets %v",
 				coll.ErrMismatch, sent.Differs(wanted), seq+1, sent, c.Signature)
 		}
