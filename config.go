@@ -1,6 +1,7 @@
 package allsum
 
 import (
+	"context"
 	"log/slog"
 	"os"
 	"time"
@@ -28,6 +29,9 @@ type Config struct {
 	// tell its host. Addr is then only a first guess. FromEnv sets Discovery, and it
 	// has no effect once Rank, Size or Addr are changed.
 	Discovery *Discovery
+	// Store, if set, is a store that all ranks already have. They meet there, and
+	// nobody serves another: Addr, ExternalStore and Discovery have no effect.
+	Store Store
 	// JobID keeps apart jobs that use one store. It may be empty.
 	JobID string
 	// Token is a secret that all ranks share, best a long random text. Nobody
@@ -37,7 +41,7 @@ type Config struct {
 
 	// Interface chooses the network interfaces at which other hosts reach this
 	// one, in NCCL_SOCKET_IFNAME's syntax: "eth0", "=ib0,ib1" or "^docker". If it
-	// is empty, peers try the one that reaches the store first.
+	// is empty, peers try the one that reaches the store at Addr first.
 	Interface string
 	// FirstPort and LastPort bound the port on which this rank listens, for the sake
 	// of a firewall. Each rank on a host takes one. If both are 0, any will do.
@@ -61,6 +65,24 @@ type Config struct {
 	// Logger is told which ranks keep this one waiting, at level Warn, and details
 	// at level Debug. If it is nil, nothing is logged.
 	Logger *slog.Logger
+}
+
+// A Store is a key-value store that all ranks of a job share, such as a client of
+// package store, one of PyTorch's stores, etcd, Redis or a map. See [Config].
+//
+// Only [Join] uses it, from several goroutines at once. Its first error fails the Join.
+// So does a call that blocks beyond Config.Timeout, which is then left running.
+//
+// The keys begin with "allsum/". Join deletes none, but empties nearly all, and is not
+// misled by those of an earlier job. Jobs that join at the same time need different JobIDs.
+type Store = interface {
+	// Set stores a value, which may be empty.
+	Set(ctx context.Context, key string, value []byte) error
+	// Append adds to the end of a value, in one atomic step. It creates a missing
+	// key, even if tail is empty.
+	Append(ctx context.Context, key string, tail []byte) error
+	// Get returns a key's current value. It is asked only for keys that exist.
+	Get(ctx context.Context, key string) ([]byte, error)
 }
 
 // A Discovery holds what a launcher has told about where rank 0 is. See [Config].

@@ -23,6 +23,7 @@ type Config struct {
 	Addr                 string
 	ExternalStore        bool
 	Discovery            *Discovery
+	Store                rendezvous.Store
 	JobID                string
 	Token                string
 	Interface            string
@@ -114,8 +115,12 @@ func (c *Config) complete() error {
 		return fmt.Errorf("job id %.40q... is longer than %d bytes", c.JobID, maxJobID)
 	case c.Device != nil && c.Device.ref().Device == nil:
 		return errors.New("the device is not from gpu.Open")
+	case c.Store != nil && c.Device.ref().Torch:
+		return errors.New("a rank among PyTorch's finds them at Addr, and cannot use a Store")
 	}
-	if c.Size > 1 {
+	if c.Store != nil {
+		c.Addr, c.Discovery = "", nil
+	} else if c.Size > 1 {
 		addr, err := env.Addr(c.Addr, "")
 		if err != nil {
 			return fmt.Errorf("the store's address: %w", err)
@@ -146,7 +151,7 @@ func (c *Config) loopbackStore() (string, bool) {
 
 // storeListenAddr returns where rank 0 serves the store, or "" if it does not.
 func (c *Config) storeListenAddr() string {
-	if c.ExternalStore {
+	if c.ExternalStore || c.Store != nil {
 		return ""
 	}
 	if addr, loopback := c.loopbackStore(); loopback && c.oneHost() {

@@ -53,6 +53,9 @@ func (j *job) join(ctx context.Context, opts Options) (*Group, error) {
 		if met, err = j.meetAtStore(ctx); err != nil {
 			return nil, err
 		}
+		if j.Store != nil {
+			defer met.Close() // the caller's store is not used after Join
+		}
 		network = j.mesh
 	}
 	j.ranks = met.Ranks
@@ -171,7 +174,7 @@ func (j *job) meetAtStore(ctx context.Context) (*rendezvous.Job, error) {
 		join = finder.Join
 	}
 	met, f := join(limited, rendezvous.Config{
-		Rank: j.Rank, Size: j.Size, Addr: j.Addr, Listen: j.storeListenAddr(), JobID: j.JobID,
+		Rank: j.Rank, Size: j.Size, Addr: j.Addr, Listen: j.storeListenAddr(), Store: j.Store, JobID: j.JobID,
 		Token: auth.FromToken(j.Token), Logger: j.Logger, Describe: describe,
 		Memory: func() rendezvous.Memory { return j.heap },
 	})

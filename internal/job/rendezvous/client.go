@@ -4,10 +4,57 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"net/netip"
 	"time"
 
 	"github.com/allsum-go/allsum/store"
 )
+
+// A storeClient is what the rendezvous needs of a store: a [dialedStore] or a
+// [callerStore]. The exported methods are those of [store.Client].
+type storeClient interface {
+	Set(ctx context.Context, key string, value []byte) error
+	Append(ctx context.Context, key string, tail []byte) error
+	Get(ctx context.Context, key string) ([]byte, error)
+
+	// setAll stores values under keys, at once or else in order.
+	setAll(ctx context.Context, keys []string, values [][]byte) error
+	remove(ctx context.Context, key string) error
+	// increment adds 1 to a counter, and count reads it.
+	increment(ctx context.Context, key string) error
+	count(ctx context.Context, key string) (int64, error)
+	// poll waits for a key, and returns nil if it does not exist within the timeout.
+	poll(ctx context.Context, key string, timeout time.Duration) ([]byte, error)
+	// peek returns a key's value, or nil at once if there is none.
+	peek(ctx context.Context, key string) ([]byte, error)
+	// ends returns the addresses of this host and of the store, where they are known.
+	ends() (local, remote netip.Addr)
+}
+
+// A dialedStore is a connection to the store at Config.Addr.
+type dialedStore struct{ *store.Client }
+
+func (s dialedStore) ends() (local, remote netip.Addr) { return ip(s.LocalAddr()), ip(s.RemoteAddr()) }
+
+func (s dialedStore) setAll(ctx context.Context, keys []string, values [][]byte) error {
+	entries := map[string][]byte{}
+	for i, key := range keys {
+		entries[key] = values[i]
+	}
+	return s.MultiSet(ctx, entries)
+}
+
+func (s dialedStore) remove(ctx context.Context, key string) error {
+	_, err := s.Delete(ctx, key)
+	return err
+}
+
+func (s dialedStore) increment(ctx context.Context, key string) error {
+	_, err := s.Add(ctx, key, 1)
+	return err
+}
+
+func (s dialedStore) count(ctx context.Context, key string) (int64, error) { return s.Add(ctx, key, 0) }
 
 // dial tries to reach the store until ctx ends, since hosts and their names may come
 // up late. The first try gets the timeout, which doubles whenever it runs out.
@@ -45,11 +92,10 @@ func expired(ctx context.Context) bool {
 	return ctx.Err() != nil || ok && !time.Now().Before(deadline)
 }
 
-// poll waits for a key, and returns nil if it does not exist within the timeout.
-func poll(ctx context.Context, client *store.Client, key string, timeout time.Duration) ([]byte, error) {
+func (s dialedStore) poll(ctx context.Context, key string, timeout time.Duration) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	value, err := client.Get(ctx, key)
+	value, err := s.Get(ctx, key)
 	if err != nil && ctx.Err() != nil && !errors.Is(err, store.ErrBroken) {
 		return nil, nil
 	}
@@ -59,31 +105,30 @@ func poll(ctx context.Context, client *store.Client, key string, timeout time.Du
 // peekTimeout bounds peek's wait for a key that was deleted just after it was seen.
 const peekTimeout = 500 * time.Millisecond
 
-// peek returns a key's value, or nil at once if there is none.
-func peek(ctx context.Context, client *store.Client, key string) ([]byte, error) {
-	if ok, err := client.Check(ctx, key); !ok {
+func (s dialedStore) peek(ctx context.Context, key string) ([]byte, error) {
+	if ok, err := s.Check(ctx, key); !ok {
 		return nil, err
 	}
 	limited, cancel := context.WithTimeout(ctx, peekTimeout)
 	defer cancel()
-	value, err := client.Get(limited, key)
+	value, err := s.Get(limited, key)
 	if err == nil || ctx.Err() != nil {
 		return value, err
 	}
-	if ok, err := client.Check(ctx, key); !ok {
+	if ok, err := s.Check(ctx, key); !ok {
 		return nil, err
 	}
-	return client.Get(ctx, key) // the store is only slow
+	return s.Get(ctx, key) // the store is only slow
 }
 
 // retract deletes a key that announces this attempt, unless another attempt has
 // replaced the value.
-func (a attempt) retract(ctx context.Context, client *store.Client, key string) {
-	if value, _ := peek(ctx, client, key); bytes.HasPrefix(value, []byte(a.id)) {
-		_, _ = client.Delete(ctx, key) // readers cope with a stale announcement
+func (a attempt) retract(ctx context.Context, client storeClient, key string) {
+	if value, _ := client.peek(ctx, key); bytes.HasPrefix(value, []byte(a.id)) {
+		_ = client.remove(ctx, key) // readers cope with a stale announcement
 	}
 }
 
-func (a attempt) setSigned(ctx context.Context, client *store.Client, key string, data []byte) error {
+func (a attempt) setSigned(ctx context.Context, client storeClient, key string, data []byte) error {
 	return client.Set(ctx, key, a.secret.Sign(key, data))
 }

@@ -2,12 +2,12 @@ package rendezvous
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/lists"
 	"github.com/allsum-go/allsum/internal/wire/auth"
-	"github.com/allsum-go/allsum/store"
 )
 
 const (
@@ -25,7 +25,7 @@ type coordinator struct {
 	attempt attempt
 	failure *fault.Fault // if set, rank 0 cannot join, and this is the reply to all
 
-	client      *store.Client
+	client      storeClient
 	state       joinState
 	logRead     int            // how many bytes of the log are in state
 	readers     map[uint64]int // the rank that reads the table, by host; see hostcache.go
@@ -37,13 +37,19 @@ type coordinator struct {
 	done    chan struct{}
 }
 
-func startCoordinator(addr string, k keys, token auth.Key, size int, failure *fault.Fault) *coordinator {
+// startCoordinator runs an attempt for the job of rank 0's participant. It uses the
+// caller's store if there is one, and otherwise that at addr.
+func startCoordinator(p *participant, addr string) *coordinator {
 	ctx, abort := context.WithCancel(context.Background())
-	c := &coordinator{token: token, attempt: newAttempt(k, token), failure: failure, abort: abort, done: make(chan struct{})}
+	c := &coordinator{token: p.Token, attempt: newAttempt(p.keys, p.Token), failure: p.failure, abort: abort, done: make(chan struct{})}
 	c.closing, c.stop = context.WithCancel(context.Background())
 	go func() {
 		defer close(c.done)
-		c.run(ctx, addr, size)
+		if p.callerStore != nil {
+			_ = c.session(ctx, p.callerStore, p.Size) // the participant gets the same error
+		} else {
+			c.run(ctx, addr, p.Size)
+		}
 	}()
 	return c
 }
@@ -64,9 +70,7 @@ func (c *coordinator) run(ctx context.Context, addr string, size int) {
 		if err != nil {
 			return
 		}
-		c.client = client
-		c.state, c.logRead = joinState{size: size}, 0
-		err = c.session(ctx)
+		err = c.session(ctx, dialedStore{client}, size)
 		client.Close()
 		if err == nil {
 			return
@@ -76,7 +80,9 @@ func (c *coordinator) run(ctx context.Context, addr string, size int) {
 }
 
 // session runs the attempt over one connection. An error means that the connection broke.
-func (c *coordinator) session(ctx context.Context) error {
+func (c *coordinator) session(ctx context.Context, client storeClient, size int) error {
+	c.client = client
+	c.state, c.logRead = joinState{size: size}, 0
 	a := c.attempt
 	if err := c.client.Append(ctx, a.logKey(), nil); err != nil { // so that reading the log never waits
 		return err
@@ -92,7 +98,7 @@ func (c *coordinator) session(ctx context.Context) error {
 		used = append(used, a.cacheKey(rank))
 	}
 	for _, key := range used {
-		_, _ = c.client.Delete(ctx, key) // a key that stays does no harm
+		_ = c.client.remove(ctx, key) // a key that stays does no harm
 	}
 	a.retract(ctx, c.client, a.attemptKey())
 	return nil
@@ -105,7 +111,7 @@ func (c *coordinator) announce(ctx context.Context) error {
 // restoreAnnouncement announces the attempt again if a client without the token has
 // replaced the announcement. It leaves that of another rank 0 with the same token.
 func (c *coordinator) restoreAnnouncement(ctx context.Context) error {
-	value, err := peek(ctx, c.client, c.attempt.attemptKey())
+	value, err := c.client.peek(ctx, c.attempt.attemptKey())
 	if err != nil {
 		return err
 	}
@@ -220,7 +226,7 @@ func (c *coordinator) replyToAll(ctx context.Context, outcome *fault.Fault) erro
 			return err
 		}
 		answered = len(c.state.requests)
-		acks, err := c.client.Add(ctx, c.attempt.acksKey(), 0)
+		acks, err := c.client.count(ctx, c.attempt.acksKey())
 		if err != nil {
 			return err
 		}
@@ -249,14 +255,17 @@ func (c *coordinator) sendReplies(ctx context.Context, requests []JoinRequest, o
 	if len(requests) == 0 {
 		return nil
 	}
-	replies := map[string][]byte{}
-	for _, request := range requests {
+	var keys []string
+	var replies [][]byte
+	// Rank 0 gets its reply last, so that it learns of a store that fails meanwhile.
+	for _, request := range slices.Backward(byRank(requests)) {
 		r := reply{Fault: outcome}
 		if reader, ok := c.readers[request.Host]; ok && request.Shm {
 			r.Reader = &reader
 		}
 		key := c.attempt.replyKey(request.ID)
-		replies[key] = c.attempt.secret.Sign(key, encode(r))
+		keys = append(keys, key)
+		replies = append(replies, c.attempt.secret.Sign(key, encode(r)))
 	}
-	return c.client.MultiSet(ctx, replies)
+	return c.client.setAll(ctx, keys, replies)
 }

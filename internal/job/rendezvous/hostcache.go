@@ -43,7 +43,7 @@ func tableReaders(infos []RankInfo) map[uint64]int {
 
 // fetchTable returns the job's table, and whether it has the coordinator's signature.
 // Reader is the rank that reads it for this host, or nil if each rank reads it itself.
-func (p *participant) fetchTable(ctx context.Context, client *store.Client, reader *int) (table []byte, verified bool, err error) {
+func (p *participant) fetchTable(ctx context.Context, client storeClient, reader *int) (table []byte, verified bool, err error) {
 	a := p.job.attempt
 	isReader := reader != nil && *reader == p.Rank
 	if reader != nil && !isReader {

@@ -61,7 +61,7 @@ func TestHostCacheSparesTheStore(t *testing.T) {
 	}
 	for rank := range 2 {
 		p := &participant{Config: Config{Rank: rank, Memory: func() Memory { return memory }}, job: &Job{Key: ours.secret, attempt: ours}}
-		if table, ok, err := p.fetchTable(t.Context(), client, &reader); string(table) != "a table" || !ok || err != nil {
+		if table, ok, err := p.fetchTable(t.Context(), dialedStore{client}, &reader); string(table) != "a table" || !ok || err != nil {
 			t.Errorf("rank %d has %q (%t, %v)", rank, table, ok, err)
 		}
 		if err := client.Set(t.Context(), ours.tableKey(), nil); err != nil {

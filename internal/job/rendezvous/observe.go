@@ -31,7 +31,7 @@ func (c *coordinator) deleteJobRecord(addr string) {
 		return
 	}
 	defer client.Close()
-	c.attempt.retract(ctx, client, c.attempt.recordKey())
+	c.attempt.retract(ctx, dialedStore{client}, c.attempt.recordKey())
 }
 
 // An Observation is a job as the store shows it.
@@ -73,19 +73,19 @@ func JobIDs(ctx context.Context, client *store.Client) ([]string, error) {
 func Observe(ctx context.Context, client *store.Client, jobID string, token auth.Key) (*Observation, error) {
 	// The coordinator writes the record before it deletes the announcement and the log.
 	// So reading the record last finds a job that forms meanwhile.
-	k := jobKeys(jobID)
-	announcement, err := peek(ctx, client, k.attemptKey())
+	k, s := jobKeys(jobID), dialedStore{client}
+	announcement, err := s.peek(ctx, k.attemptKey())
 	if err != nil {
 		return nil, err
 	}
 	forming, _, isForming := parseAnnouncement(k, token, announcement)
 	var log []byte
 	if isForming {
-		if log, err = peek(ctx, client, forming.logKey()); err != nil {
+		if log, err = s.peek(ctx, forming.logKey()); err != nil {
 			return nil, err
 		}
 	}
-	record, err := peek(ctx, client, k.recordKey())
+	record, err := s.peek(ctx, k.recordKey())
 	if err != nil {
 		return nil, err
 	}
@@ -109,7 +109,7 @@ func observeJoining(jobID string, a attempt, log []byte) *Observation {
 	var state joinState
 	a.entries(log, state.add)
 	state.size = state.expectedSize()
-	o := &Observation{ID: jobID, Key: a.secret, Size: state.size, Joining: true, Joined: state.byRank(), Missing: state.missing()}
+	o := &Observation{ID: jobID, Key: a.secret, Size: state.size, Joining: true, Joined: byRank(state.requests), Missing: state.missing()}
 	if f := state.conflict(); f != nil {
 		o.Conflict = f.Text
 	}

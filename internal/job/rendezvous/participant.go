@@ -33,6 +33,8 @@ type participant struct {
 	began   time.Time
 	failure *fault.Fault // why this rank cannot be part of the job, if it cannot
 
+	callerStore *callerStore // nil without Config.Store
+
 	requested      bool   // it has sent its request, in job.attempt
 	foreignAttempt string // the id of the last attempt that it saw under another token
 
@@ -40,15 +42,18 @@ type participant struct {
 	loggedAt   time.Time
 }
 
-// run returns nil once the job has formed. It reconnects whenever it loses the store.
+// run returns nil once the job has formed. It reconnects whenever it loses the store at Addr.
 func (p *participant) run(ctx context.Context) *fault.Fault {
+	if p.callerStore != nil {
+		return p.runOnCallerStore(ctx)
+	}
 	logError := func(err error) { p.logWaitingFor(p.unreachable(err).Text) }
 	for {
 		client, err := dial(ctx, p.Addr, max(time.Second, p.pollTime()), logError)
 		if err != nil {
 			return p.giveUp(ctx, p.unreachable(err))
 		}
-		f, err := p.session(ctx, client)
+		f, err := p.session(ctx, dialedStore{client})
 		client.Close()
 		if err == nil {
 			return f
@@ -61,7 +66,7 @@ func (p *participant) run(ctx context.Context) *fault.Fault {
 }
 
 // session takes part over one connection. An error means that the connection broke.
-func (p *participant) session(ctx context.Context, client *store.Client) (*fault.Fault, error) {
+func (p *participant) session(ctx context.Context, client storeClient) (*fault.Fault, error) {
 	// extended outlasts ctx a little, so that the rank can still ask the coordinator
 	// who is missing.
 	extended, cancel := context.WithCancel(context.WithoutCancel(ctx))
@@ -101,6 +106,9 @@ func (p *participant) session(ctx context.Context, client *store.Client) (*fault
 		return p.giveUp(ctx, &fault.Fault{Reason: fault.TokenMismatch, Text: p.tokenMismatch()}), nil
 	}
 	text := fmt.Sprintf("rank 0, which has started no rendezvous for this job at %s; if an earlier job still holds that port, end it", p.Addr)
+	if p.callerStore != nil {
+		text = "rank 0, which is not running, or has another store or job id"
+	}
 	return p.giveUp(ctx, &fault.Fault{Reason: fault.MissingRank, Culprits: []int{0}, Text: text}), nil
 }
 
@@ -109,15 +117,16 @@ func (p *participant) session(ctx context.Context, client *store.Client) (*fault
 //
 // An attempt under another token may be that of an earlier job. So the rank only
 // leaves a hint in its log, and goes on waiting.
-func (p *participant) followAttempt(ctx, extended context.Context, client *store.Client) error {
+func (p *participant) followAttempt(ctx, extended context.Context, client storeClient) error {
+	var value []byte
+	var err error
 	if p.requested {
 		// The coordinator deletes the announcement just before it replies. Waiting for
 		// another one would delay the reply.
-		if exists, err := client.Check(extended, p.keys.attemptKey()); !exists {
-			return err
-		}
+		value, err = client.peek(extended, p.keys.attemptKey())
+	} else {
+		value, err = client.poll(ctx, p.keys.attemptKey(), p.pollTime())
 	}
-	value, err := poll(ctx, client, p.keys.attemptKey(), p.pollTime())
 	if value == nil {
 		return err
 	}
@@ -140,18 +149,19 @@ func (p *participant) followAttempt(ctx, extended context.Context, client *store
 
 func ip(addr net.Addr) netip.Addr { return addr.(*net.TCPAddr).AddrPort().Addr().Unmap() }
 
-func (p *participant) sendRequest(ctx context.Context, client *store.Client, a attempt) error {
-	info := p.Describe(ctx, a.secret, ip(client.LocalAddr()))
+func (p *participant) sendRequest(ctx context.Context, client storeClient, a attempt) error {
+	local, remote := client.ends()
+	info := p.Describe(ctx, a.secret, local)
 	request := JoinRequest{ID: p.id, Version: version, Rank: p.Rank, Size: p.Size, RankInfo: info}
 	if p.failure != nil {
 		request.Failure = p.failure.Text
 	}
 	p.job.attempt = a
 	p.job.Key = a.secret
-	p.job.Store = ip(client.RemoteAddr())
+	p.job.Store = remote
 	// A live coordinator lists the missing ranks again after each request. Deleting the
 	// list ensures that this rank never logs one that a dead coordinator left behind.
-	_, err := client.Delete(ctx, a.missingKey())
+	err := client.remove(ctx, a.missingKey())
 	if err == nil {
 		err = client.Append(ctx, a.logKey(), a.line(entry{Request: &request}))
 	}
@@ -161,7 +171,7 @@ func (p *participant) sendRequest(ctx context.Context, client *store.Client, a a
 
 // quit tells the coordinator that this rank's time is up. It returns the reply, or
 // nil if none comes.
-func (p *participant) quit(ctx context.Context, client *store.Client, canceled bool) (answer []byte) {
+func (p *participant) quit(ctx context.Context, client storeClient, canceled bool) (answer []byte) {
 	a := p.job.attempt
 	err := client.Append(ctx, a.logKey(), a.line(entry{Quit: &quit{p.Rank, time.Since(p.began), canceled}}))
 	for answer == nil && err == nil && ctx.Err() == nil {
@@ -178,8 +188,8 @@ func (p *participant) pollTime() time.Duration {
 
 // pollSigned polls for a key of this rank's attempt. A value without a valid
 // signature counts as absent.
-func (p *participant) pollSigned(ctx context.Context, client *store.Client, key string) ([]byte, error) {
-	value, err := poll(ctx, client, key, p.pollTime())
+func (p *participant) pollSigned(ctx context.Context, client storeClient, key string) ([]byte, error) {
+	value, err := client.poll(ctx, key, p.pollTime())
 	data, ok := p.job.Key.Verify(key, value)
 	if value != nil && !ok {
 		sleep(ctx, minPollTime/4)
@@ -189,7 +199,7 @@ func (p *participant) pollSigned(ctx context.Context, client *store.Client, key 
 
 // handleReply returns the fault that the coordinator's reply reports, or else reads
 // the table of ranks. An error means that the connection broke.
-func (p *participant) handleReply(ctx context.Context, client *store.Client, answer []byte) (*fault.Fault, error) {
+func (p *participant) handleReply(ctx context.Context, client storeClient, answer []byte) (*fault.Fault, error) {
 	var r reply
 	if err := json.Unmarshal(answer, &r); err != nil {
 		r.Fault = unusableReply(err)
@@ -202,14 +212,14 @@ func (p *participant) handleReply(ctx context.Context, client *store.Client, ans
 		r.Fault = p.useTable(table, verified)
 	}
 	// These only tidy the store and let rank 0 finish sooner, so their errors do not matter.
-	_, _ = client.Delete(ctx, p.job.attempt.replyKey(p.id))
-	_, _ = client.Add(ctx, p.job.attempt.acksKey(), 1)
+	_ = client.remove(ctx, p.job.attempt.replyKey(p.id))
+	_ = client.increment(ctx, p.job.attempt.acksKey())
 	return r.Fault, nil
 }
 
 func (p *participant) useTable(table []byte, verified bool) *fault.Fault {
 	if !verified {
-		text := "someone without the job's ALLSUM_TOKEN has changed its table in the store at " + p.Addr
+		text := "someone without the job's ALLSUM_TOKEN has changed its table in " + p.storeName()
 		return &fault.Fault{Reason: fault.TokenMismatch, Call: "join", Alone: true, Text: text}
 	}
 	ranks, err := unpackTable(table)
@@ -291,7 +301,14 @@ func (p *participant) tokenMismatch() string {
 	if p.foreignAttempt == "" {
 		return ""
 	}
-	return fmt.Sprintf("a rank 0 with the ALLSUM_TOKEN of rank %d: the one at %s has another, or only one of the two has any", p.Rank, p.Addr)
+	return fmt.Sprintf("a rank 0 with the ALLSUM_TOKEN of rank %d: the one at %s has another, or only one of the two has any", p.Rank, cmp.Or(p.Addr, p.storeName()))
+}
+
+func (p *participant) storeName() string {
+	if p.callerStore != nil {
+		return "the store"
+	}
+	return "the store at " + p.Addr
 }
 
 // giveUp completes the fault of a rank whose ctx ended before it had a reply. The
@@ -321,12 +338,12 @@ func (p *participant) logWaitingFor(what string) {
 }
 
 // logMissing logs the coordinator's list of the ranks that have not joined yet.
-func (p *participant) logMissing(ctx context.Context, client *store.Client) error {
+func (p *participant) logMissing(ctx context.Context, client storeClient) error {
 	if !p.mayLog() {
 		return nil
 	}
 	key := p.job.attempt.missingKey()
-	value, err := poll(ctx, client, key, minPollTime)
+	value, err := client.poll(ctx, key, minPollTime)
 	if err == nil && ctx.Err() == nil {
 		missing, _ := p.job.Key.Verify(key, value)
 		p.logWaitingFor(cmp.Or(string(missing), "rank 0"))

@@ -51,12 +51,13 @@ type Config struct {
 	Rank, Size int
 	Addr       string // the store's host and port
 	Listen     string // where rank 0 serves the store; empty if a launcher serves it
+	Store      Store  // the caller's own; with it, Addr and Listen are empty
 	JobID      string
 	Token      auth.Key
 	Logger     *slog.Logger
 	// Describe returns this rank's info, given an attempt's key and the local address
-	// from which the rank reaches the store. It is called again if that attempt turns
-	// out to be stale.
+	// from which the rank reaches the store, if that is known. It is called again if that
+	// attempt turns out to be stale.
 	Describe func(ctx context.Context, key auth.Key, local netip.Addr) RankInfo
 	// Memory returns the host's shared memory. It is called only if the latest result
 	// of Describe has Shm set.
@@ -69,7 +70,7 @@ func (c *Config) servesStore() bool { return c.Rank == 0 && c.Listen != "" }
 type Job struct {
 	Key       auth.Key   // of this attempt
 	Ranks     []RankInfo // by rank
-	Store     netip.Addr // the IP address at which this rank reached the store
+	Store     netip.Addr // the IP address at which this rank reached the store; zero with Config.Store
 	StoreAddr string     // the store's host and port, as in Config.Addr
 
 	attempt     attempt
@@ -94,11 +95,11 @@ func (j *Job) KeepStore() (release func()) {
 }
 
 // Close ends this rank's part. Rank 0 waits briefly until all ranks have read their
-// replies, and then stops the store if it serves it.
+// replies, and then stops the store if it serves it. Close can be repeated.
 func (j *Job) Close() {
 	if j.coordinator != nil {
 		j.coordinator.close()
-		if j.server == nil {
+		if j.server == nil && j.StoreAddr != "" {
 			j.coordinator.deleteJobRecord(j.StoreAddr)
 		}
 	}
@@ -119,6 +120,11 @@ func Join(ctx context.Context, cfg Config) (*Job, *fault.Fault) {
 		ctx, cancel = context.WithTimeout(ctx, failureTimeout)
 		defer cancel()
 	}
+	if cfg.Store != nil {
+		p.callerStore = newCallerStore(ctx, cfg.Store, p.pollTime())
+		stop := context.AfterFunc(ctx, p.callerStore.hurry)
+		defer stop()
+	}
 	coordinatorAddr := cfg.Addr
 	if cfg.servesStore() {
 		ln, err := listen(ctx, cfg.Listen)
@@ -132,7 +138,7 @@ func Join(ctx context.Context, cfg Config) (*Job, *fault.Fault) {
 		coordinatorAddr = dialable(ln.Addr())
 	}
 	if cfg.Rank == 0 {
-		job.coordinator = startCoordinator(coordinatorAddr, p.keys, cfg.Token, cfg.Size, p.failure)
+		job.coordinator = startCoordinator(p, coordinatorAddr)
 		if p.failure != nil {
 			// Rank 0 sends no request itself: the other ranks need its last descriptors
 			// to read their replies.

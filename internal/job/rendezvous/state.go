@@ -50,8 +50,8 @@ func ranksOf(requests []JoinRequest) []int {
 	return ranks
 }
 
-func (s *joinState) byRank() []JoinRequest {
-	return slices.SortedFunc(slices.Values(s.requests), func(a, b JoinRequest) int { return a.Rank - b.Rank })
+func byRank(requests []JoinRequest) []JoinRequest {
+	return slices.SortedFunc(slices.Values(requests), func(a, b JoinRequest) int { return a.Rank - b.Rank })
 }
 
 // rankInfos returns each rank's info. The job must have formed.
@@ -167,7 +167,7 @@ func (s *joinState) duplicates() *fault.Fault {
 
 // failures returns a fault if any rank has said that it cannot be part of the job.
 func (s *joinState) failures() *fault.Fault {
-	failed := slices.DeleteFunc(s.byRank(), func(r JoinRequest) bool { return r.Failure == "" })
+	failed := slices.DeleteFunc(byRank(s.requests), func(r JoinRequest) bool { return r.Failure == "" })
 	if len(failed) == 0 {
 		return nil
 	}

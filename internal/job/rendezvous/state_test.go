@@ -127,7 +127,7 @@ func FuzzJoinState(f *testing.F) {
 		if r.conflict() != nil || r.quit != nil && r.afterQuit() != nil || len(r.missing()) > 0 {
 			return
 		}
-		for rank, c := range r.byRank() {
+		for rank, c := range byRank(r.requests) {
 			if c.Rank != rank || c.Size != r.size {
 				t.Errorf("place %d of the table has %+v", rank, c)
 			}
