@@ -24,8 +24,11 @@ type Error struct {
 
 func (e *Error) Error() string {
 	text := fmt.Sprintf("rank %d: ", e.Rank)
+	verdict, isVerdict := errors.AsType[*fault.Fault](e.detail)
 	switch {
 	case e.Call == "":
+	case isVerdict && e.inSendOrRecv() && verdict.Caller != e.Rank:
+		text += fmt.Sprintf("rank %d's %s: ", verdict.Caller, e.Call)
 	case e.inCollective():
 		text += fmt.Sprintf("call %d, %s: ", e.Seq, e.Call)
 	default:
@@ -34,7 +37,7 @@ func (e *Error) Error() string {
 	if e.detail == nil {
 		return text + fmt.Sprint(e.Err)
 	}
-	if verdict, ok := errors.AsType[*fault.Fault](e.detail); ok {
+	if isVerdict {
 		return text + verdict.SentenceFor(e.Err)
 	}
 	return fmt.Sprintf("%s%v: %v", text, e.Err, e.detail)
@@ -42,9 +45,11 @@ func (e *Error) Error() string {
 
 // inCollective reports whether Seq is the number of Call. Sends, receives and Close
 // have no number.
-func (e *Error) inCollective() bool {
+func (e *Error) inCollective() bool { return e.Seq != 0 && !e.inSendOrRecv() && e.Call != "close" }
+
+func (e *Error) inSendOrRecv() bool {
 	name, _, _ := strings.Cut(e.Call, "(")
-	return e.Seq != 0 && name != "send" && name != "recv" && name != "close"
+	return name == "send" || name == "recv"
 }
 
 // Unwrap returns e.Err.
