@@ -15,7 +15,8 @@ var (
 	// ErrTimeout says that the group's timeout or a context's deadline passed.
 	ErrTimeout = coll.ErrTimeout
 	// ErrAborted says that a rank called Abort, had its context cancelled, or
-	// failed by itself. On that rank the error also wraps the cause.
+	// failed by itself. On that rank the error also wraps the cause, but a cause
+	// from the program never makes it match ErrArgument or ErrConfig.
 	ErrAborted = coll.ErrAborted
 	// ErrClosed says that the group was closed here.
 	ErrClosed = coll.ErrClosed

@@ -133,6 +133,9 @@ func (f *Fault) Kind() error {
 // Unwrap returns the errors that errors.Is finds in the fault: its kind, its cause, and a context's error.
 func (f *Fault) Unwrap() []error {
 	errs := []error{f.Kind(), f.Cause}
+	if f.Cause != nil && (f.Reason == Aborted || f.Reason == Canceled) {
+		errs[1] = givenCause{f.Cause}
+	}
 	if f.Reason == Canceled {
 		errs = append(errs, context.Canceled)
 	}
@@ -141,3 +144,13 @@ func (f *Fault) Unwrap() []error {
 	}
 	return slices.DeleteFunc(errs, func(err error) bool { return err == nil })
 }
+
+// A givenCause is a cause that the program gave to Abort or to a context. It matches what
+// that error matches, except the two kinds which promise that no job was harmed.
+type givenCause struct{ error }
+
+func (c givenCause) Is(target error) bool {
+	return target != coll.ErrArgument && target != coll.ErrConfig && errors.Is(c.error, target)
+}
+
+func (c givenCause) As(target any) bool { return errors.As(c.error, target) }
