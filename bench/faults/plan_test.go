@@ -149,7 +149,7 @@ func (p *plan) drawDetails(random *rand.Rand, silence time.Duration) {
 	case shortStop:
 		p.length = silences(0.3, 0.8)
 	case longStop:
-		p.length = silences(1, 1.6)
+		p.length = silences(1, 1.8)
 	case starve:
 		p.length = silences(1, 2)
 		p.turn = silences(0.1, 1.5)
@@ -187,19 +187,16 @@ func (p *plan) faultOf(rank int) faultKind {
 	return ""
 }
 
-// ranksWith returns the ranks whose entry in a list is one of the given ones.
-func ranksWith(list []int, entries ...int) []int {
+// peers returns the ranks that have the same entry in a list as the given one.
+func peers(list []int, rank int) []int {
 	var ranks []int
-	for rank, entry := range list {
-		if slices.Contains(entries, entry) {
-			ranks = append(ranks, rank)
+	for peer, entry := range list {
+		if entry == list[rank] {
+			ranks = append(ranks, peer)
 		}
 	}
 	return ranks
 }
-
-// peers returns the ranks that have the same entry in a list as the given one.
-func peers(list []int, rank int) []int { return ranksWith(list, list[rank]) }
 
 // inSplit reports whether a step runs in the split groups, not the joined one.
 func (p *plan) inSplit(step int) bool {
@@ -209,15 +206,13 @@ func (p *plan) inSplit(step int) bool {
 	return rand.New(rand.NewPCG(p.seed, uint64(step)<<8|1)).IntN(3) == 0
 }
 
-// culprits returns the ranks that are at fault, or at the ends of the link that is.
+// culprits returns the ranks that are at fault.
 func (p *plan) culprits() []int {
-	if p.kind.mustSucceed() {
+	if p.kind.mustSucceed() || p.kind.breaksLink() {
 		return nil
 	}
 	first := p.injections[0].rank
 	switch {
-	case p.kind.breaksLink():
-		return ranksWith(p.placement, 0, 1)
 	case p.kind == linkDown:
 		return peers(p.placement, first)
 	case p.kind == mismatch && (len(p.colors) == 2 || p.inSplit(p.steps) && len(peers(p.colors, first)) == 2):

@@ -2,12 +2,14 @@ package faults
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/allsum-go/allsum/internal/job/fault"
+	"github.com/allsum-go/allsum/internal/lists"
 	"github.com/allsum-go/allsum/internal/testenv/jobtest"
 )
 
@@ -72,22 +74,34 @@ func (r *run) innocent(rank int) bool { return !slices.Contains(r.culprits(), ra
 func (r *run) survived(rank int) bool { return r.outcomes[rank].Reported }
 
 // explains reports whether a verdict has the right reason, and leaves out no culprit. Of two
-// faults at once, it may name only the one that showed first. Of the many connections between two
-// hosts, it may name only some, but both ends of those.
+// faults at once, it may name only the one that showed first.
 func (r *run) explains(o jobtest.Outcome) bool {
-	if r.kind == twoAtOnce {
+	switch {
+	case r.kind == twoAtOnce:
 		return slices.ContainsFunc(o.Culprits, func(rank int) bool { return slices.Contains(reasons[r.faultOf(rank)], o.Reason) })
-	}
-	if !slices.Contains(reasons[r.kind], o.Reason) {
+	case r.kind.breaksLink() && !r.namesBothEnds(o.Verdict):
 		return false
 	}
-	if r.kind.breaksLink() {
-		names := func(host int) bool {
-			return slices.ContainsFunc(o.Culprits, func(rank int) bool { return r.placement[rank] == host })
+	return slices.Equal(o.Culprits, r.culprits()) && slices.Contains(reasons[r.kind], o.Reason)
+}
+
+// rankList matches the "2" of "rank 2 on b", and the "0,2-4" of "ranks 0,2-4 on a".
+var rankList = regexp.MustCompile(`ranks? ([\d,-]+) on `)
+
+// namesBothEnds reports whether a verdict's text names ranks of hosts 0 and 1, and of no other.
+// No rank is at fault for a broken link, so only the text has its ends.
+func (r *run) namesBothEnds(verdict string) bool {
+	var hosts []int
+	for _, match := range rankList.FindAllStringSubmatch(verdict, -1) {
+		for part := range strings.SplitSeq(match[1], ",") {
+			var first, last int
+			if n, _ := fmt.Sscanf(part, "%d-%d", &first, &last); n < 2 {
+				last = first
+			}
+			hosts = append(hosts, r.placement[first:last+1]...)
 		}
-		return names(0) && names(1)
 	}
-	return slices.Equal(o.Culprits, r.culprits())
+	return slices.Equal(lists.Distinct(hosts), []int{0, 1})
 }
 
 // latency is the time from the fault until the last healthy rank has the verdict,
