@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/allsum-go/allsum/internal"
 	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/wire/mesh"
 	"github.com/allsum-go/allsum/store"
@@ -152,7 +153,10 @@ func ip(addr net.Addr) netip.Addr { return addr.(*net.TCPAddr).AddrPort().Addr()
 func (p *participant) sendRequest(ctx context.Context, client storeClient, a attempt) error {
 	local, remote := client.ends()
 	info := p.Describe(ctx, a.secret, local)
-	request := JoinRequest{ID: p.id, Version: version, Rank: p.Rank, Size: p.Size, RankInfo: info}
+	request := JoinRequest{ID: p.id, Version: internal.ProtocolVersion(), Rank: p.Rank, Size: p.Size, RankInfo: info}
+	if p.Size <= MaxSize/2 { // the log of a larger job has no room for it
+		request.Release = internal.Release()
+	}
 	if p.failure != nil {
 		request.Failure = p.failure.Text
 	}

@@ -9,6 +9,11 @@
 // although a launcher's store may keep those.
 //
 // Anyone can write to the store, so all entries are signed with the job's token.
+//
+// Ranks of two versions must be able to tell each other that they differ. So these
+// never change: the announcement, the signatures, the names of the store's keys,
+// the replies, and the JSON names ID, Version, Rank and Size of a join request.
+// TestFormatOfTheFirstRelease holds them.
 package rendezvous
 
 import (
@@ -26,14 +31,6 @@ import (
 	"github.com/allsum-go/allsum/internal/wire/mesh"
 	"github.com/allsum-go/allsum/store"
 )
-
-// version covers all messages between ranks, the monitor's and the backends' too.
-//
-// Ranks of two versions must be able to tell each other that they differ. So these
-// never change: the announcement, the signatures, the names of the store's keys,
-// the replies, and the JSON names ID, Version, Rank and Size of a join request.
-// TestFormatOfTheFirstRelease holds them.
-const version = 4
 
 // MaxSize is the most ranks whose join requests fit in one value of the store.
 const MaxSize = 16384

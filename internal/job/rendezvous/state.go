@@ -17,6 +17,7 @@ type joinState struct {
 	size       int             // the world size that rank 0 was given
 	requests   []JoinRequest   // in order of arrival
 	seen       map[string]bool // their ids: a rank repeats its request if its connection broke
+	releases   map[int]string  // a release that has each protocol version
 	quit       *quit           // that of the first rank to quit
 	wrongToken map[int]bool    // see entry.WrongToken
 }
@@ -27,11 +28,13 @@ const maxListed = 4
 func (s *joinState) add(e entry) {
 	if s.seen == nil {
 		s.seen = map[string]bool{}
+		s.releases = map[int]string{}
 		s.wrongToken = map[int]bool{}
 	}
 	if r := e.Request; r != nil && r.inRange() && !s.seen[r.ID] {
 		r.HostInfo = cmp.Or(r.HostInfo, new(HostInfo)) // another version may have other fields
 		s.seen[r.ID] = true
+		s.releases[r.Version] = cmp.Or(s.releases[r.Version], r.Release)
 		s.requests = append(s.requests, *r)
 	}
 	if rank := e.WrongToken; rank != nil && *rank >= 0 && *rank < MaxSize {
@@ -93,8 +96,7 @@ func (s *joinState) missing() []int {
 // conflict returns why these requests can never form a job, or nil.
 func (s *joinState) conflict() *fault.Fault {
 	f := cmp.Or(
-		s.mismatch(fault.VersionMismatch, "run one version of allsum everywhere",
-			func(r JoinRequest) string { return fmt.Sprintf("protocol version %d", r.Version) }),
+		s.mismatch(fault.VersionMismatch, "run one version of allsum everywhere", s.describeVersion),
 		s.mismatch(fault.SizeMismatch, "give all ranks the same WORLD_SIZE",
 			func(r JoinRequest) string { return fmt.Sprintf("world size %d", r.Size) }),
 		s.duplicates(),
@@ -105,6 +107,15 @@ func (s *joinState) conflict() *fault.Fault {
 		f.Call = "join"
 	}
 	return f
+}
+
+// describeVersion says the same of all requests with one protocol version, whatever their releases.
+func (s *joinState) describeVersion(r JoinRequest) string {
+	text := fmt.Sprintf("protocol version %d", r.Version)
+	if release := s.releases[r.Version]; release != "" {
+		text += " (allsum " + release + ")"
+	}
+	return text
 }
 
 func describeDevice(r JoinRequest) string {

@@ -22,7 +22,7 @@ var (
 func logOf(ranks []int, last int, change func(*JoinRequest)) []byte {
 	var log []byte
 	for i, rank := range ranks {
-		c := &JoinRequest{ID: fmt.Sprint(i), Version: version, Rank: rank, Size: 4, RankInfo: RankInfo{HostInfo: &HostInfo{Name: "a"}, PID: 100 + i}}
+		c := &JoinRequest{ID: fmt.Sprint(i), Version: 4, Rank: rank, Size: 4, RankInfo: RankInfo{HostInfo: &HostInfo{Name: "a"}, PID: 100 + i}}
 		if i >= len(ranks)-last {
 			change(c)
 		}
@@ -47,6 +47,8 @@ var conflicts = []struct {
 	{logOf([]int{0, 1, 2, 3}, 2, func(c *JoinRequest) { c.Size = 8 }), fault.SizeMismatch, nil, "world size 8 on ranks 2,3"},
 	{logOf([]int{0, 1, 7}, 1, func(c *JoinRequest) { c.Size = 8 }), fault.SizeMismatch, []int{7}, "WORLD_SIZE"},
 	{logOf([]int{0, 1, 2}, 1, func(c *JoinRequest) { c.Version, c.Size = 99, 8 }), fault.VersionMismatch, []int{2}, "version 99"},
+	{logOf([]int{0, 1, 2}, 1, func(c *JoinRequest) { c.Version, c.Release = 99, "v2" }), fault.VersionMismatch, []int{2}, "version 99 (allsum v2) on rank 2"},
+	{logOf([]int{0, 1, 2}, 1, func(c *JoinRequest) { c.Size, c.Release = 8, "v2" }), fault.SizeMismatch, []int{2}, "world size"},
 	{logOf([]int{0, 1, 2, 3}, 3, func(c *JoinRequest) { c.GPU = true }), fault.DeviceMismatch, []int{0}, "no GPU on rank 0"},
 	{logOf([]int{0, 1, 0, 1}, 2, func(c *JoinRequest) { c.Name = "b" }), fault.DuplicateRank, []int{0, 1}, "pid 101 on a and by pid 103 on b; nobody claims ranks 2,3"},
 	{logOf([]int{0, 3, 2}, 2, func(c *JoinRequest) { c.Failure = "no room" }), fault.Failed, []int{2, 3}, "no room"},
@@ -74,7 +76,7 @@ func TestOnlySignedEntriesCount(t *testing.T) {
 	for _, other := range []attempt{attemptOf(ours.keys, auth.FromToken(""), ours.id), newAttempt(ours.keys, token)} {
 		log = append(log, other.line(entry{Request: &JoinRequest{ID: "x", Rank: 2, Size: 4}, Quit: &quit{}, WrongToken: &two})...)
 	}
-	r := stateOf(slices.Concat(log, []byte("half a line"), ours.line(entry{Request: &JoinRequest{ID: "y", Version: version, Rank: 3, Size: 4}})))
+	r := stateOf(slices.Concat(log, []byte("half a line"), ours.line(entry{Request: &JoinRequest{ID: "y", Version: 4, Rank: 3, Size: 4}})))
 	if f, missing := r.conflict(), r.missing(); f != nil || r.quit != nil || !slices.Equal(missing, []int{2}) {
 		t.Errorf("conflict %v, quit %v, missing %v; want only rank 2 missing", f, r.quit, missing)
 	}

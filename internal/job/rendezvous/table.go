@@ -17,8 +17,11 @@ import (
 // Hosts and sets of cores are numbered in order of appearance. The first appearance
 // is the number followed by the bytes, and each later one is the number alone.
 
+// tableVersion is that of this format. allsum status also reads the tables of other builds.
+const tableVersion = 4
+
 func packTable(infos []RankInfo) []byte {
-	b := appendInts(nil, version, len(infos))
+	b := appendInts(nil, tableVersion, len(infos))
 	hosts, coreSets := map[string]int{}, map[string]int{}
 	pid := 0
 	for _, info := range infos {
@@ -64,8 +67,8 @@ var errTable = errors.New("its table of ranks is malformed")
 // unpackTable undoes packTable. Consecutive ranks with equal HostInfo point to one copy.
 func unpackTable(data []byte) ([]RankInfo, error) {
 	r := &unpacker{rest: data}
-	if v := r.int(0, math.MaxInt); v != version && !r.failed {
-		return nil, fmt.Errorf("it speaks protocol version %d, and this allsum %d", v, version)
+	if v := r.int(0, math.MaxInt); v != tableVersion && !r.failed {
+		return nil, fmt.Errorf("its table of ranks has version %d, and this allsum reads %d", v, tableVersion)
 	}
 	infos := make([]RankInfo, r.int(1, min(MaxSize, len(data))))
 	var (
@@ -172,7 +175,8 @@ func (r *RankInfo) String() string { return fmt.Sprintf("pid %d on %s", r.PID, r
 // A JoinRequest is a rank's info, with the fields that only the coordinator needs.
 type JoinRequest struct {
 	ID         string // random; the reply's key contains it
-	Version    int
+	Version    int    // internal.ProtocolVersion; up to 4 in the first releases
+	Release    string `json:",omitempty"`
 	Rank, Size int
 	Failure    string `json:",omitempty"` // why this rank cannot be part of the job
 	RankInfo

@@ -43,8 +43,8 @@ func TestTableOfAnotherVersion(t *testing.T) {
 
 func FuzzTable(f *testing.F) {
 	f.Add(packTable(cluster(9)))
-	f.Add(appendInts(nil, version, 1<<40))
-	f.Add(appendInts(nil, version, 1, 0, 1<<40))
+	f.Add(appendInts(nil, tableVersion, 1<<40))
+	f.Add(appendInts(nil, tableVersion, 1, 0, 1<<40))
 	f.Fuzz(func(t *testing.T, table []byte) {
 		infos, err := unpackTable(table)
 		if err != nil {
