@@ -33,7 +33,7 @@ func (j *job) newArray(alloc func(size int) (*coll.Block, unsafe.Pointer, error)
 	return &Array{buf: coll.Buf{Ptr: ptr, Len: n, Block: block, Type: typ}}, nil
 }
 
-// alloc allocates on the job's GPU, or else in shared memory, or else on Go's heap.
+// alloc allocates on the job's GPU, or else in shared memory, or else in the process's own.
 func (j *job) alloc(size int) (*coll.Block, unsafe.Pointer, error) {
 	j.mu.RLock()
 	defer j.mu.RUnlock()
@@ -47,7 +47,8 @@ func (j *job) alloc(size int) (*coll.Block, unsafe.Pointer, error) {
 	case uint64(size) > shm.HostMemory():
 		return nil, nil, fmt.Errorf("%d bytes are more memory than this host has", size)
 	case j.heap == nil || size == 0:
-		return &coll.Block{Size: size}, unsafe.Pointer(unsafe.SliceData(shm.AlignedBytes(size))), nil
+		mem, free, err := shm.AllocPrivate(size)
+		return &coll.Block{Size: size, Free: free}, unsafe.Pointer(unsafe.SliceData(mem)), err
 	}
 	heap := j.heap // the Array may outlive the job
 	base, err := heap.Reserve(size)
@@ -56,6 +57,7 @@ func (j *job) alloc(size int) (*coll.Block, unsafe.Pointer, error) {
 	}
 	mem, err := heap.Map(base, size)
 	if err != nil {
+		heap.Unreserve(base, size)
 		return nil, nil, err
 	}
 	free := func() error { return heap.Unmap(base, mem, true) }

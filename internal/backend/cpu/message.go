@@ -85,9 +85,6 @@ func (b *Backend) tryFinish() bool {
 		p.unconsumed = false
 		b.unconsumed = b.unconsumed[:n-1]
 	}
-	if b.shm != nil {
-		b.shm.TrimMappings()
-	}
 	return true
 }
 

@@ -18,7 +18,6 @@ type Memory interface {
 	Reserve(size int) (base uint64, err error)
 	Map(base uint64, size int) ([]byte, error)
 	Unmap(base uint64, mem []byte, discard bool) error
-	Vacant(base uint64, size int) bool
 }
 
 // maxUncachedTable is the length up to which sending the table to each rank costs
@@ -88,9 +87,6 @@ func readCache(m Memory, location []byte) []byte {
 	base := uint64(r.int(0, 1<<62))
 	size := r.int(1, store.MaxValueLen)
 	if m == nil || r.failed {
-		return nil
-	}
-	if m.Vacant(base+uint64(size)-1, 1) { // a read past the memory's end would kill the process
 		return nil
 	}
 	mem, err := m.Map(base, size)

@@ -33,11 +33,14 @@ func (m *hostMemory) Map(base uint64, size int) ([]byte, error) {
 	if m.corrupt {
 		return make([]byte, size), nil
 	}
-	return (*m.bytes.Load())[base:][:size], nil
+	mem := *m.bytes.Load()
+	if base+uint64(size) > uint64(len(mem)) {
+		return nil, errors.New("outside the memory")
+	}
+	return mem[base:][:size], nil
 }
 
 func (m *hostMemory) Unmap(uint64, []byte, bool) error { return nil }
-func (m *hostMemory) Vacant(base uint64, _ int) bool   { return base >= uint64(len(*m.bytes.Load())) }
 
 func newStore(t *testing.T) *store.Client {
 	t.Helper()

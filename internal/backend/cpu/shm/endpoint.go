@@ -11,17 +11,16 @@ import (
 // Nothing but Sleep waits. The caller works in rounds: it calls NewRound, tries what it
 // has to do, and then learns from Blocked whether any of that needs a peer to act first.
 type Endpoint struct {
-	heap     Heap
-	base     uint64
-	region   []byte
-	state    *state
-	futex    Futex
-	layout   layout
-	peers    []*Peer // by member; nil until needed
-	member   int
-	awaits   uint32 // the id of the peer that blocked this round, or anyPeer, or 0
-	ring     ring
-	mappings mappings
+	heap   Heap
+	base   uint64
+	region []byte
+	state  *state
+	futex  Futex
+	layout layout
+	peers  []*Peer // by member; nil until needed
+	member int
+	awaits uint32 // the id of the peer that blocked this round, or anyPeer, or 0
+	ring   ring
 }
 
 // In a state word, 0 is no member, anyPeer is any member, and the members' ids follow.
@@ -57,7 +56,6 @@ func Open(heap Heap, base uint64, member, members int) (*Endpoint, error) {
 	}
 	e := &Endpoint{heap: heap, base: base, region: region, layout: layoutFor(members), member: member}
 	e.peers = make([]*Peer, members)
-	e.mappings.blocks = map[uint64]*mapping{}
 	e.state = e.stateOf(member)
 	e.futex = heap.Futex(&e.state.awaits)
 	e.ring.mem = e.section(member)[e.layout.ring:]
@@ -145,7 +143,6 @@ func (p *Peer) Failed() bool { return atomic.LoadUint32(&p.state.failed) != 0 }
 // Close unmaps the region. Peers can still read what was sent to them: the
 // last member to close frees the memory.
 func (e *Endpoint) Close() error {
-	e.mappings.unmapAll(e.heap)
 	closed := atomic.AddUint32((*uint32)(unsafe.Pointer(&e.region[0])), 1)
 	return e.heap.Unmap(e.base, e.region, int(closed) == len(e.peers))
 }

@@ -9,11 +9,12 @@ import (
 // A GoHeap is a Heap for ranks within one process. It is made of Go memory
 // and channels, so the race detector and testing/synctest can see into it.
 type GoHeap struct {
-	mu         sync.Mutex
+	mu         sync.RWMutex
 	blocks     map[uint64][]byte
 	futexes    map[*uint32]chanFutex
 	last       uint64
 	common     uint64
+	commonErr  error
 	commonOnce sync.Once
 }
 
@@ -27,7 +28,10 @@ func (h *GoHeap) ID() uint64 { return uint64(uintptr(unsafe.Pointer(h))) }
 
 // Reserve implements Heap.
 func (h *GoHeap) Reserve(size int) (uint64, error) {
-	mem := AlignedBytes(size)
+	mem, err := allocGo(size)
+	if err != nil {
+		return 0, err
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.last++
@@ -37,16 +41,26 @@ func (h *GoHeap) Reserve(size int) (uint64, error) {
 
 // Common implements Heap.
 func (h *GoHeap) Common(size int) (uint64, error) {
-	h.commonOnce.Do(func() { h.common, _ = h.Reserve(size) }) // that cannot fail
-	return h.common, nil
+	h.commonOnce.Do(func() { h.common, h.commonErr = h.Reserve(size) })
+	return h.common, h.commonErr
+}
+
+// Unreserve implements Heap.
+func (h *GoHeap) Unreserve(base uint64, _ int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.blocks, base)
 }
 
 // Map implements Heap.
-func (h *GoHeap) Map(base uint64, size int) ([]byte, error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
+func (h *GoHeap) Map(base uint64, size int) ([]byte, error) { return h.View(base, 0, size) }
+
+// View implements Heap.
+func (h *GoHeap) View(base uint64, off, size int) ([]byte, error) {
+	h.mu.RLock()
+	defer h.mu.RUnlock()
 	if mem, ok := h.blocks[base]; ok {
-		return mem, nil
+		return mem[off : off+size], nil
 	}
 	return AlignedBytes(size), nil // like a discarded range of a file, it reads as zeros
 }
@@ -65,13 +79,6 @@ func (h *GoHeap) Unmap(base uint64, mem []byte, discard bool) error {
 		}
 	}
 	return nil
-}
-
-// Vacant implements Heap.
-func (h *GoHeap) Vacant(base uint64, _ int) bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.blocks[base] == nil
 }
 
 // Futex implements Heap.

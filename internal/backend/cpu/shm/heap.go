@@ -6,13 +6,17 @@
 package shm
 
 import (
+	"errors"
 	"time"
-	"unsafe"
 )
 
-// A Heap is memory that a host's ranks share. A range of it is handed out once
-// and never again, so no stale reference can reach another allocation's data.
-// Its methods are safe from any goroutine.
+// A Heap is memory that a host's ranks share. Its methods are safe from any
+// goroutine, and none waits for another rank.
+//
+// A range that was freed is handed out again. That is safe because only these touch one:
+//   - The members of a group write its region, which the last of them to close it frees.
+//   - An Array's owner writes it. Peers read it during a call, which keeps it from being
+//     freed. If the call fails first, they learn that after they have read: see [Peer.Release].
 type Heap interface {
 	// ID is equal for the ranks that share the heap, and is not 0.
 	ID() uint64
@@ -20,18 +24,29 @@ type Heap interface {
 	Reserve(size int) (base uint64, err error)
 	// Common is like Reserve, but all callers get the same offset.
 	Common(size int) (base uint64, err error)
+	// Unreserve gives back a reservation that holds only zeros.
+	Unreserve(base uint64, size int)
 	// Map makes a reservation addressable in this process, until Unmap.
 	Map(base uint64, size int) ([]byte, error)
-	// Unmap undoes Map. With discard it also frees the memory, for all ranks.
+	// Unmap undoes Map. With discard it also frees the reservation, for all ranks.
 	// It works after Close too.
 	Unmap(base uint64, mem []byte, discard bool) error
-	// Vacant reports whether a reservation holds no memory, as after a discard.
-	Vacant(base uint64, size int) bool
+	// View returns at most MaxView bytes of any rank's reservation, to be read before
+	// Close. It seldom needs a system call.
+	View(base uint64, off, size int) ([]byte, error)
 	// Futex returns the futex for a word of mapped memory.
 	Futex(word *uint32) Futex
-	// Close releases the heap. Mappings stay valid.
+	// Close releases the heap. What Map returned stays valid.
 	Close() error
 }
+
+// MaxView is the most bytes that [Heap.View] returns.
+const MaxView = 16 << 20
+
+var errOutside = errors.New("a reference to shared memory is damaged")
+
+// fits reports whether size bytes from an offset end within total bytes.
+func fits(offset, size, total uint64) bool { return offset <= total && size <= total-offset }
 
 // A Futex lets one rank sleep until another has something for it.
 type Futex interface {
@@ -39,10 +54,4 @@ type Futex interface {
 	// does not have the given value. It may also return for no reason.
 	Wait(value uint32, timeout time.Duration)
 	Wake()
-}
-
-// AlignedBytes returns size zeroed bytes of Go memory, aligned for any element type.
-func AlignedBytes(size int) []byte {
-	words := make([]uint64, size/8+1)
-	return unsafe.Slice((*byte)(unsafe.Pointer(&words[0])), size)
 }

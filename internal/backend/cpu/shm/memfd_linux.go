@@ -5,8 +5,9 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
+	"sync"
 	"sync/atomic"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -15,119 +16,195 @@ import (
 // A fileHeap is one sparse memfd. It has no name, so it is not limited by the
 // size of /dev/shm, and nothing of it is left once its last user has ended.
 type fileHeap struct {
-	fd   int
-	id   uint64
-	page []byte // holds the header
+	fd     int
+	id     uint64
+	mapper *mapper
+	header *header
+	used   bitmap // follows the header, and has a bit for each granule of the file
+
+	mu     sync.Mutex
+	closed bool // guarded by mu; if set, the header and the bitmap may be unmapped
 }
 
-// header is the file's first page. Any rank changes next and common, atomically.
+// header is the start of the file. Any rank changes size and common, atomically.
 type header struct {
 	id     uint64
-	next   atomic.Uint64 // the first offset not yet handed out
+	words  int           // in the bitmap
+	size   atomic.Uint64 // the file has at least so many bytes
 	common atomic.Uint64 // what Common returns; 0 before its first call
+	_      [96]byte      // keeps the bitmap out of these cache lines
 }
 
-// granule is a multiple of every page size.
-const granule = 64 << 10
+const (
+	headerSize  = int(unsafe.Sizeof(header{}))
+	granule     = 64 << 10 // the unit of reservations, and a multiple of every page size
+	maxFileSize = 4 << 40
+	// punchStep bounds one call that frees memory. Meanwhile the kernel holds locks, for which
+	// an mmap of the Go runtime may have to wait.
+	punchStep = 32 << 20
+)
+
+func granules(size int) int { return (size + granule - 1) / granule }
 
 func newFileHeap() (*fileHeap, error) {
 	fd, err := unix.MemfdCreate("allsum", unix.MFD_CLOEXEC)
 	if err != nil {
 		return nil, os.NewSyscallError("memfd_create", err)
 	}
-	if err := unix.Ftruncate(fd, granule); err != nil {
+	// The bitmap counts against ulimit -f, so it covers no more than that allows.
+	limit := unix.Rlimit{Cur: maxFileSize}
+	_ = unix.Getrlimit(unix.RLIMIT_FSIZE, &limit) // it fails only on an unknown resource
+	words := int(min(limit.Cur, maxFileSize)/granule/64) + 1
+	size := headerSize + 8*words
+	if err := unix.Ftruncate(fd, int64(size)); err != nil {
 		unix.Close(fd)
 		return nil, os.NewSyscallError("ftruncate", err)
 	}
-	h, err := openFileHeap(fd)
+	h, err := mapFileHeap(fd)
 	if err != nil {
 		return nil, err
 	}
-	h.id = rand.Uint64() | 1
-	h.header().id = h.id
-	h.header().next.Store(granule)
+	h.header.id = rand.Uint64() | 1
+	h.header.words = words
+	h.readHeader()
+	h.used.claim(granules(size))
 	return h, nil
 }
 
-// openFileHeap takes over a descriptor.
-func openFileHeap(fd int) (h *fileHeap, err error) {
-	h = &fileHeap{fd: fd}
-	if h.page, err = h.Map(0, granule); err != nil {
+// openFileHeap takes over the descriptor of a heap that another rank has made.
+func openFileHeap(fd int) (*fileHeap, error) {
+	h, err := mapFileHeap(fd)
+	if err == nil {
+		h.readHeader()
+	}
+	return h, err
+}
+
+func mapFileHeap(fd int) (*fileHeap, error) {
+	h := &fileHeap{fd: fd, mapper: newMapper(fd)}
+	start, err := h.mapper.view(0, MaxView) // with room for the bitmap
+	if err != nil {
 		unix.Close(fd)
 		return nil, err
 	}
-	h.id = h.header().id
+	h.header = (*header)(unsafe.Pointer(&start[0]))
 	return h, nil
 }
 
-func (h *fileHeap) header() *header { return (*header)(unsafe.Pointer(&h.page[0])) }
+func (h *fileHeap) readHeader() {
+	h.id = h.header.id
+	h.used = unsafe.Slice((*atomic.Uint64)(unsafe.Add(unsafe.Pointer(h.header), headerSize)), h.header.words)
+}
 
 func (h *fileHeap) ID() uint64 { return h.id }
 
 func (h *fileHeap) Reserve(size int) (uint64, error) {
-	rounded := uint64(size+granule-1) &^ (granule - 1)
-	base := h.header().next.Add(rounded) - rounded
-	// Unlike ftruncate, fallocate never shrinks the file under another rank.
-	for {
-		err := unix.Fallocate(h.fd, 0, int64(base)+int64(size)-1, 1)
-		if err == nil {
-			return base, nil
-		}
-		if !errors.Is(err, unix.EINTR) {
-			return 0, fmt.Errorf("reserving %d bytes of shared memory (see ulimit -f): %w", size, err)
-		}
+	base, err := h.claim(size)
+	if err != nil {
+		return 0, err
 	}
+	if err := h.extend(base, size); err != nil {
+		h.Unreserve(base, size)
+		return 0, err
+	}
+	return base, nil
 }
 
 func (h *fileHeap) Common(size int) (uint64, error) {
-	common := &h.header().common
+	common := &h.header.common
 	if common.Load() == 0 {
-		base, err := h.Reserve(size)
-		if err != nil {
+		base, err := h.claim(size)
+		if err == nil && !common.CompareAndSwap(0, base) {
+			h.Unreserve(base, size)
+		}
+		if common.Load() == 0 {
 			return 0, err
 		}
-		common.CompareAndSwap(0, base)
 	}
-	return common.Load(), nil
+	return common.Load(), h.extend(common.Load(), size)
+}
+
+func (h *fileHeap) claim(size int) (base uint64, err error) {
+	first, ok := h.used.claim(granules(size))
+	if !ok {
+		return 0, reserveError(size, unix.EFBIG)
+	}
+	return uint64(first) * granule, nil
+}
+
+// extend makes the file long enough for a reservation.
+func (h *fileHeap) extend(base uint64, size int) error {
+	end := base + uint64(size)
+	for known := h.header.size.Load(); known < end; known = h.header.size.Load() {
+		// Unlike ftruncate, fallocate never shrinks the file under another rank.
+		err := unix.Fallocate(h.fd, 0, int64(end)-1, 1)
+		if err == nil {
+			h.header.size.CompareAndSwap(known, end)
+		} else if !errors.Is(err, unix.EINTR) {
+			return reserveError(size, err)
+		}
+	}
+	return nil
+}
+
+func reserveError(size int, err error) error {
+	return fmt.Errorf("reserving %d bytes of shared memory (see ulimit -f): %w", size, err)
+}
+
+func (h *fileHeap) Unreserve(base uint64, size int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !h.closed {
+		first := int(base / granule)
+		h.used.clear(first, first+granules(size))
+	}
+}
+
+// contains reports whether a range is within the file. A read past its end would kill the process.
+func (h *fileHeap) contains(offset uint64, size int) bool {
+	return fits(offset, uint64(size), h.header.size.Load())
 }
 
 func (h *fileHeap) Map(base uint64, size int) ([]byte, error) {
-	mem, err := unix.Mmap(h.fd, int64(base), size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	if err != nil {
-		return nil, fmt.Errorf("mapping %d bytes of shared memory (see ulimit -v and vm.max_map_count): %w", size, err)
+	if !h.contains(base, size) {
+		return nil, errOutside
 	}
-	return mem, nil
+	return h.mapper.mapRange(base, size)
 }
 
-func (h *fileHeap) Unmap(_ uint64, mem []byte, discard bool) error {
-	if discard {
-		// Where the kernel refuses, the memory is freed with the file.
-		_ = unix.Madvise(mem, unix.MADV_REMOVE)
+func (h *fileHeap) Unmap(base uint64, mem []byte, discard bool) error {
+	// Where the kernel refuses, the range stays reserved, and its memory is freed with the file.
+	if discard && punch(mem) == nil {
+		h.Unreserve(base, len(mem))
 	}
-	return os.NewSyscallError("munmap", unix.Munmap(mem))
+	return h.mapper.unmapRange(base, mem)
 }
 
-func (h *fileHeap) Vacant(base uint64, size int) bool {
-	data, err := unix.Seek(h.fd, int64(base), unix.SEEK_DATA)
-	return errors.Is(err, unix.ENXIO) || err == nil && data >= int64(base)+int64(size)
+// punch frees the pages of mem in all processes. They then read as zeros.
+func punch(mem []byte) error {
+	for part := range slices.Chunk(mem, punchStep) {
+		if err := unix.Madvise(part, unix.MADV_REMOVE); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (h *fileHeap) View(base uint64, off, size int) ([]byte, error) {
+	offset := base + uint64(off)
+	if size > MaxView || !h.contains(offset, size) {
+		return nil, errOutside
+	}
+	return h.mapper.view(offset, size)
 }
 
 func (h *fileHeap) Futex(word *uint32) Futex { return futex{word} }
 
-func (h *fileHeap) Close() error { return errors.Join(unix.Munmap(h.page), unix.Close(h.fd)) }
-
-// A futex is the kernel's. It ignores errors: whatever ends a wait, the caller polls again.
-type futex struct{ word *uint32 }
-
-const futexWait, futexWake = 0, 1
-
-func (f futex) Wait(value uint32, timeout time.Duration) {
-	spec := unix.NsecToTimespec(int64(timeout))
-	waitSyscall(f.word, value, &spec)
-}
-
-func (f futex) Wake() {
-	_, _, _ = unix.RawSyscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(f.word)), futexWake, 1)
+func (h *fileHeap) Close() error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.closed = true
+	return errors.Join(h.mapper.close(), unix.Close(h.fd))
 }
 
 // HostMemory returns the bytes of memory and swap that the machine has.

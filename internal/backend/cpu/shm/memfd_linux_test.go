@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"net"
+	"slices"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -11,30 +12,82 @@ import (
 	"github.com/allsum-go/allsum/internal/wire/auth"
 )
 
-func TestFreedBlocksAreUnmappedSoon(t *testing.T) {
-	heap, err := newFileHeap()
+// fileHeaps returns two ranks' handles of one heap.
+func fileHeaps(t *testing.T) (first, second *fileHeap) {
+	first, err := newFileHeap()
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer heap.Close()
-	e := &Endpoint{heap: heap, mappings: mappings{blocks: map[uint64]*mapping{}}}
-	defer e.mappings.unmapAll(heap)
-	var live uint64
-	for i := range 10 * scanAfter {
-		base, _ := heap.Reserve(granule)
-		mem, err := heap.Map(base, granule)
-		if _, peerErr := e.mappings.get(heap, base, granule); err != nil || peerErr != nil {
-			t.Fatal(err, peerErr)
+	t.Cleanup(func() { first.Close() })
+	fd, err := unix.FcntlInt(uintptr(first.fd), unix.F_DUPFD_CLOEXEC, 0)
+	if err == nil {
+		second, err = openFileHeap(fd)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { second.Close() })
+	return first, second
+}
+
+func reserveAndMap(t *testing.T, heap Heap, size int) (base uint64, mem []byte) {
+	t.Helper()
+	base, err := heap.Reserve(size)
+	if err == nil {
+		mem, err = heap.Map(base, size)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return base, mem
+}
+
+func TestPeerSeesRangesAcrossWindows(t *testing.T) {
+	owner, peer := fileHeaps(t)
+	for _, size := range []int{1, MaxView, 40 << 20, MaxView, 3*windowStep + 1, 1} {
+		base, mem := reserveAndMap(t, owner, size)
+		for off := 0; off < size; off += MaxView - granule {
+			n := min(MaxView, size-off)
+			mem[off], mem[off+n-1] = 7, 7
+			if view, err := peer.View(base, off, n); err != nil || view[0] != 7 || view[n-1] != 7 {
+				t.Fatalf("%d bytes at %d of %d: %v", n, off, size, err)
+			}
 		}
-		mem[0] = 1
-		if i == 0 {
-			live = base
+		if _, err := peer.View(base, size, 1); err == nil {
+			t.Error("a view ends beyond the file")
 		}
-		_ = heap.Unmap(base, mem, i > 0)
-		e.TrimMappings()
-		if len(e.mappings.blocks) > scanAfter+1 || e.mappings.blocks[live] == nil {
-			t.Fatalf("after %d blocks, %d are mapped, and the live one is %v", i, len(e.mappings.blocks), e.mappings.blocks[live])
+		if err := owner.Unmap(base, mem, false); err != nil || len(owner.mapper.windows) != 1 {
+			t.Errorf("Unmap = %v, and leaves %d windows", err, len(owner.mapper.windows))
 		}
+	}
+}
+
+// The receiver is stopped, and goes on only after the sender has given up, closed
+// the group, freed its Array, and filled other allocations.
+func TestLateReaderOfAReusedRangeIsTold(t *testing.T) {
+	first, second := fileHeaps(t)
+	region, err := first.Reserve(RegionSize(2))
+	sender, senderErr := Open(first, region, 0, 2)
+	receiver, receiverErr := Open(second, region, 1, 2)
+	if err := errors.Join(err, senderErr, receiverErr); err != nil {
+		t.Fatal(err)
+	}
+	defer receiver.Close()
+	base, mem := reserveAndMap(t, first, granule)
+	mem[0] = 1
+	sender.Peer(1).SendZeroCopy(1, BlockRef{base, granule, 0}, granule)
+	sender.Fail()
+	if err := errors.Join(sender.Close(), first.Unmap(base, mem, true)); err != nil {
+		t.Fatal(err)
+	}
+	again, mem := reserveAndMap(t, first, granule)
+	defer first.Unmap(again, mem, true) //nolint:errcheck // it is only a clean-up
+	if again != base || slices.Max(mem) != 0 {
+		t.Errorf("the next range is at %d, not %d, or is not zero", again, base)
+	}
+	in := receiver.Peer(0)
+	if _, _, err := in.Peek(); !in.Ready() || err != nil || in.Release() {
+		t.Errorf("the message was lost or trusted (%v)", err)
 	}
 }
 

@@ -136,25 +136,25 @@ func (p *Peer) Prefetch() { prefetchToRead(slotAt(p.in, p.received+2)) }
 func (p *Peer) Peek() (digest uint64, body []byte, err error) {
 	s := slotAt(p.in, p.received)
 	size := uint64(s.size &^ zeroCopyFlag)
-	mem, off := p.ring, s.body[0]
 	p.readsInPlace = s.size&zeroCopyFlag != 0
 	switch {
 	case p.readsInPlace:
-		if mem, err = p.local.mappings.get(p.local.heap, s.body[0], int(s.body[1])); err != nil {
-			return 0, nil, err
+		if base, blockSize, off := s.body[0], s.body[1], s.body[2]; fits(off, size, blockSize) {
+			body, err = p.local.heap.View(base, int(off), int(size))
+			return s.digest, body, err
 		}
-		off = s.body[2]
 	case size <= maxInline:
 		return s.digest, s.inline()[:size], nil
+	default:
+		if off := s.body[0]; fits(off, size, uint64(len(p.ring))) {
+			return s.digest, p.ring[off : off+size], nil
+		}
 	}
-	if off > uint64(len(mem)) || size > uint64(len(mem))-off {
-		return 0, nil, errors.New("a message in shared memory is damaged")
-	}
-	return s.digest, mem[off : off+size], nil
+	return 0, nil, errors.New("a message in shared memory is damaged")
 }
 
 // Release consumes the message that Peek returned. It reports false if that was a
-// zero-copy send of a peer that has failed, and so may have changed it while it was read.
+// zero-copy send of a peer that has failed, and so may have changed or freed it while it was read.
 func (p *Peer) Release() (intact bool) {
 	p.received++
 	intact = true
