@@ -44,6 +44,9 @@ type Options struct {
 	// before any connects to another. It must not block. A job of one rank has no
 	// store, so only its Ranks are filled in.
 	OnRendezvous func(*rendezvous.Job)
+	// MayExit lets a rank's process end without Close after its last call. That then fails
+	// only the calls that need the rank. All ranks must give the same value.
+	MayExit bool
 }
 
 // A Discovery is a [discovery.Finder], as a user holds it.

@@ -30,7 +30,7 @@ func Join(ctx context.Context, cfg Config, opts Options) (*Group, error) {
 		return nil, fmt.Errorf("%w: %w", coll.ErrConfig, err)
 	}
 	device := cfg.Device.ref()
-	j := &job{Config: cfg, device: device.Device, torchPeers: device.Torch}
+	j := &job{Config: cfg, device: device.Device, torchPeers: device.Torch, mayExit: opts.MayExit}
 	g, err := j.join(ctx, opts)
 	if err != nil {
 		j.close()
@@ -86,7 +86,7 @@ func (j *job) startMonitor(ctx context.Context, network monitor.Network) {
 		hostNames[rank] = info.Name
 	}
 	cfg := monitor.Config{
-		Rank: j.Rank, Hosts: hostNames, Network: network, TimeoutOnly: j.torchPeers,
+		Rank: j.Rank, Hosts: hostNames, Network: network, TimeoutOnly: j.torchPeers, MayExit: j.mayExit,
 		Timeout: j.Timeout, Silence: j.Silence, Logger: j.Logger,
 	}
 	if j.mesh != nil {

@@ -11,6 +11,10 @@ import (
 // ErrDamaged says that a message from another rank did not arrive as it was sent.
 var ErrDamaged = errors.New("a message between the ranks arrived damaged")
 
+// ErrWrongDigest says that a message of a collective does not have the call's digest. If the
+// ranks' flight records show that they made the same calls, it was damaged.
+var ErrWrongDigest = errors.New("its message is damaged, or of another call")
+
 // Marshal returns a value as JSON with a checksum, for a collective to carry. The
 // checksum is there because the links may be the very thing that is being tested.
 func Marshal[T any](value T) ([]byte, error) {
