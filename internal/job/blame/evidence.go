@@ -10,7 +10,10 @@ import (
 type Evidence struct {
 	hosts       []string  // by rank
 	statuses    []*Status // by rank; nil for a rank that has not responded
-	dead, gone  map[int]bool
+	dead        map[int]bool
+	gone        map[int]bool      // they said goodbye, have exited, or refuse dials
+	ended       map[int]bool      // those of the gone of which more is known than a refusal
+	exited      map[int]bool      // those of the ended that did not close
 	closedAfter map[uint64]uint64 // by group: the most collectives that a rank issued before closing it
 }
 
@@ -19,7 +22,8 @@ type Evidence struct {
 func NewEvidence(hosts []string) *Evidence {
 	return &Evidence{
 		hosts: hosts, statuses: make([]*Status, len(hosts)),
-		dead: map[int]bool{}, gone: map[int]bool{}, closedAfter: map[uint64]uint64{},
+		dead: map[int]bool{}, gone: map[int]bool{}, ended: map[int]bool{}, exited: map[int]bool{},
+		closedAfter: map[uint64]uint64{},
 	}
 }
 
@@ -40,6 +44,13 @@ func (e *Evidence) Add(s *Status) (first, valid bool) {
 	for _, rank := range s.Gone.Ranks() {
 		e.AddGone(rank)
 	}
+	for _, rank := range s.Exited.Ranks() {
+		e.AddGone(rank)
+		e.exited[rank] = true
+	}
+	for _, rank := range s.Refusing.Ranks() {
+		e.gone[rank] = true
+	}
 	for _, c := range s.Closed {
 		e.closedAfter[c.Group] = max(e.closedAfter[c.Group], c.Issued)
 	}
@@ -47,7 +58,7 @@ func (e *Evidence) Add(s *Status) (first, valid bool) {
 }
 
 func (s *Status) valid(size int) bool {
-	mentioned := append([]int{s.Rank}, s.Dead...)
+	mentioned := slices.Concat([]int{s.Rank}, s.Dead, s.CutOff)
 	if s.Symptom != nil {
 		mentioned = append(mentioned, s.Symptom.Peer)
 	}
@@ -57,11 +68,12 @@ func (s *Status) valid(size int) bool {
 		}
 		mentioned = append(mentioned, slices.Concat(g.Sends, g.Recvs)...)
 	}
-	return slices.Min(mentioned) >= 0 && slices.Max(mentioned) < size && s.Gone.Valid(size)
+	return slices.Min(mentioned) >= 0 && slices.Max(mentioned) < size &&
+		s.Gone.Valid(size) && s.Exited.Valid(size) && s.Refusing.Valid(size)
 }
 
 // AddGone notes that a rank has left the job, or no longer listens.
-func (e *Evidence) AddGone(rank int) { e.gone[rank] = true }
+func (e *Evidence) AddGone(rank int) { e.gone[rank], e.ended[rank] = true, true }
 
 // NumGone returns how many ranks are known to be gone.
 func (e *Evidence) NumGone() int { return len(e.gone) }
@@ -75,13 +87,17 @@ func (e *Evidence) silent(rank int) bool { return e.statuses[rank] == nil && !e.
 // SilentRanks returns all ranks that are silent.
 func (e *Evidence) SilentRanks() []int { return e.ranksWhere(e.silent) }
 
-// AllAccountedFor reports whether every rank has responded, is dead, or is gone.
+// AllAccountedFor reports whether every rank has responded, is dead, or is gone. A rank that
+// only refuses dials may be behind a firewall, and yet respond through others. So it is
+// waited for, unless ranks are known to be ending.
 func (e *Evidence) AllAccountedFor(responded map[int]bool) bool {
 	if len(responded)+len(e.dead)+len(e.gone) < len(e.hosts) {
 		return false // the usual case, in constant time
 	}
+	ending := len(e.dead)+len(e.ended) > 0
 	for rank := range e.hosts {
-		if !responded[rank] && !e.dead[rank] && !e.gone[rank] {
+		gone := ending && e.gone[rank]
+		if !responded[rank] && !e.dead[rank] && !gone {
 			return false
 		}
 	}
@@ -120,13 +136,6 @@ func filter(ranks []int, holds func(rank int) bool) (kept []int) {
 		}
 	}
 	return kept
-}
-
-// diedUnseen reports whether a rank no longer listens, although no rank has closed the
-// joined group. So it died, before it had a link on which another rank could see that.
-func (e *Evidence) diedUnseen(rank int) bool {
-	_, closed := e.closedAfter[JoinedGroup]
-	return e.statuses[rank] == nil && e.gone[rank] && !closed
 }
 
 // group returns what a rank said about a group, or nil.

@@ -54,8 +54,15 @@ func (e *Evidence) firstCause() (*fault.Fault, Confidence) {
 	if f := e.interfaceDown(); f != nil {
 		return e.withCall(f, nil), RestsOnSilence
 	}
+	if f := e.partition(); f != nil {
+		return e.withCall(f, nil), RestsOnSilence
+	}
 	if ranks := e.reporters(fault.Silent, fault.LinkBroken); len(ranks) > 0 {
-		return e.withCall(e.lostContact(ranks), ranks), RestsOnSilence
+		f, confidence := e.lostContact(ranks)
+		return e.withCall(f, ranks), confidence
+	}
+	if silent := e.SilentRanks(); len(silent) > 0 && len(e.reporters(fault.Timeout, fault.Left)) == 0 {
+		return e.withCall(e.frozen(silent), nil), RestsOnSilence // the rank that had a symptom is among them
 	}
 	ranks := e.reporters(fault.Timeout)
 	return e.withCall(e.timeout(ranks), ranks), RestsOnSilence
@@ -72,16 +79,16 @@ func (e *Evidence) reporters(reasons ...fault.Reason) []int {
 // symptom returns the symptom of a rank that is known to have one.
 func (e *Evidence) symptom(rank int) *Symptom { return e.statuses[rank].Symptom }
 
-// death judges the links that ended without a goodbye. It returns nil if there are none.
+// death judges the ranks that hung up without a goodbye. It returns nil if there are none.
 func (e *Evidence) death() *fault.Fault {
 	sawDie := func(rank, other int) bool {
 		return e.statuses[rank] != nil && slices.Contains(e.statuses[rank].Dead, other)
 	}
 	var dead, alive []int
 	for _, rank := range e.ranksWhere(e.Dead) {
-		// Two ranks that report each other as dead have only lost the link between them.
+		// A rank that has lost its accuser too is alive. A proxy between them has hung up.
 		s := e.statuses[rank]
-		if s != nil && slices.ContainsFunc(s.Dead, func(other int) bool { return sawDie(other, rank) }) {
+		if s != nil && slices.ContainsFunc(slices.Concat(s.Dead, s.CutOff), func(other int) bool { return sawDie(other, rank) }) {
 			alive = append(alive, rank)
 		} else {
 			dead = append(dead, rank)
@@ -89,9 +96,14 @@ func (e *Evidence) death() *fault.Fault {
 	}
 	switch {
 	case len(dead) > 0:
-		return e.died(dead)
+		// Ranks of one host often die together, and not each is seen to hang up.
+		hosts := e.hostsOf(dead)
+		_, cutOff := e.cutOff()
+		cutOff = filter(cutOff, func(rank int) bool { return slices.Contains(hosts, e.hosts[rank]) })
+		return e.died(lists.Distinct(append(dead, cutOff...)))
 	case len(alive) > 0:
-		return &fault.Fault{Reason: fault.LinkBroken, Text: "connections were reset between " + e.name(alive...) + ", which are alive"}
+		accusers := e.ranksWhere(func(rank int) bool { return sawDie(rank, alive[0]) })
+		return &fault.Fault{Reason: fault.LinkBroken, Text: e.linkFailed(accusers[0], alive[0]) + "the connection was closed"}
 	}
 	return nil
 }
@@ -121,72 +133,6 @@ func ownFault(culprits []int, who string, s *Symptom) *fault.Fault {
 		f.Continues = true
 	}
 	return f
-}
-
-// interfaceDown blames the ranks of a host whose own network interface is down, since
-// from there all other hosts would seem to be at fault. It returns nil if there is none.
-func (e *Evidence) interfaceDown() *fault.Fault {
-	reporter := slices.IndexFunc(e.statuses, func(s *Status) bool { return s != nil && s.DownInterface != "" })
-	silent := e.SilentRanks()
-	if reporter < 0 || len(silent) == 0 {
-		return nil
-	}
-	onHost := e.ranksWhere(func(rank int) bool { return e.statuses[rank] != nil && e.hosts[rank] == e.hosts[reporter] })
-	text := fmt.Sprintf("%s: cut off from %s, since %s has no link", e.name(onHost...), lists.Ranks(silent), e.statuses[reporter].DownInterface)
-	return &fault.Fault{Reason: fault.Silent, Culprits: onHost, Text: text}
-}
-
-// lostContact judges reports of missing heartbeats and of broken connections.
-func (e *Evidence) lostContact(reporters []int) *fault.Fault {
-	var left, resumed []int // resumed ranks were frozen, and run again
-	for _, rank := range reporters {
-		s := e.symptom(rank)
-		if s.Reason == fault.LinkBroken && e.hasLeft(s.Peer, s.Group) {
-			left = append(left, s.Peer)
-		}
-		if peer := e.statuses[s.Peer]; s.Reason == fault.Silent && peer != nil && peer.Paused > 0 {
-			resumed = append(resumed, s.Peer)
-		}
-	}
-	first := e.symptom(reporters[0])
-	f := &fault.Fault{Reason: fault.Silent, Code: first.Code}
-	switch silent := e.SilentRanks(); {
-	case len(left) > 0:
-		return e.leftEarly(lists.Distinct(left))
-	case len(silent) > 0:
-		f.Culprits = silent
-		f.Text = fmt.Sprintf("%s: frozen or unreachable (%s)", e.name(silent...), first.Text)
-	case len(resumed) > 0:
-		f.Culprits = lists.Distinct(resumed)
-		paused := e.statuses[f.Culprits[0]].Paused.Round(precision)
-		f.Text = fmt.Sprintf("%s: frozen for %v (%s)", e.name(f.Culprits...), paused, first.Text)
-	case first.Peer == reporters[0]:
-		return e.unknownLink(reporters)
-	default:
-		f.Reason = fault.LinkBroken
-		f.Text = fmt.Sprintf("the link from %s to %s failed, though both are alive: %s", e.name(reporters[0]), e.name(first.Peer), first.Text)
-	}
-	return f
-}
-
-// unknownLink judges errors that name no peer, as NCCL's do. It quotes one that is more
-// than the effect of another rank's error, if there is one.
-func (e *Evidence) unknownLink(reporters []int) *fault.Fault {
-	at := slices.IndexFunc(reporters, func(rank int) bool { return e.symptom(rank).Code == fault.CodeNCCL })
-	rank := reporters[max(at, 0)]
-	s := e.symptom(rank)
-	return &fault.Fault{Reason: fault.LinkBroken, Code: s.Code, Text: e.name(rank) + " got an error, though all ranks are alive: " + s.Text}
-}
-
-// leftEarly judges ranks that have left a group in which others still need them.
-func (e *Evidence) leftEarly(ranks []int) *fault.Fault {
-	if !e.diedUnseen(ranks[0]) {
-		return &fault.Fault{Reason: fault.Left, Culprits: ranks, Text: e.name(ranks...) + " left the group without making this call"}
-	}
-	if size := len(e.hosts); size > 2 && len(e.gone) == size-1 {
-		return &fault.Fault{Reason: fault.LinkBroken, Text: "all other ranks ended before this one had a link to any; their output says why"}
-	}
-	return e.died(ranks)
 }
 
 // JudgeAlone returns the verdict of a rank whose peers do not run allsum, and so give

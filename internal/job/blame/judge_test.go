@@ -56,8 +56,12 @@ func closes(_ *Status, g *GroupStatus) {
 	g.Closing = true
 }
 
-func sawDie(ranks ...int) option          { return func(s *Status, _ *GroupStatus) { s.Dead = ranks } }
-func sawGo(ranks ...int) option           { return func(s *Status, _ *GroupStatus) { s.Gone = RangesOf(ranks) } }
+func sawDie(ranks ...int) option   { return func(s *Status, _ *GroupStatus) { s.Dead = ranks } }
+func sawGo(ranks ...int) option    { return func(s *Status, _ *GroupStatus) { s.Gone = RangesOf(ranks) } }
+func lostLink(ranks ...int) option { return func(s *Status, _ *GroupStatus) { s.CutOff = ranks } }
+func refusedBy(ranks ...int) option {
+	return func(s *Status, _ *GroupStatus) { s.Refusing = RangesOf(ranks) }
+}
 func sawClose(s *Status, _ *GroupStatus)  { s.Closed = []ClosedGroup{{JoinedGroup, 1}} }
 func drained(_ *Status, g *GroupStatus)   { g.Drained = true }
 func paused(s *Status, _ *GroupStatus)    { s.Paused = 21 * time.Second }
@@ -109,6 +113,13 @@ var cases = []struct {
 	{"a host's interface is down", job{says(reports(fault.Silent, 2), noCarrier), says()}, fault.Silent, []int{0, 1}, RestsOnSilence, "eth0"},
 	{"a frozen rank responds at last", job{says(reports(fault.Silent, 2)), says(), says(paused), says()}, fault.Silent, []int{2}, RestsOnSilence, "21s"},
 	{"one link is silent", job{says(reports(fault.Silent, 2)), says(), says(), says()}, fault.LinkBroken, nil, RestsOnSilence, "both are alive"},
+	{"a third rank is slow to respond", job{says(reports(fault.LinkBroken, 2)), says(), says()}, fault.LinkBroken, nil, RestsOnSilence, "rank 0 on a to rank 2 on b"},
+	{"two hosts reject each other", job{says(reports(fault.LinkBroken, 3), lostLink(2), refusedBy(3)), says(lostLink(2, 3))},
+		fault.LinkBroken, nil, RestsOnSilence, "from ranks 0,1 on a to ranks 2,3 on b"},
+	{"only one of a host's dead hangs up", job{says(sawDie(2), lostLink(1, 3)), says()}, fault.Died, []int{2, 3}, Certain, ""},
+	{"a rank that has made the call is closing", job{says(sums(8), reports(fault.LinkBroken, 2)), says(), says(sums(8), closes, drained), says()},
+		fault.LinkBroken, nil, Likely, "both are alive"},
+	{"a sender is closing", job{says(receives(2), reports(fault.LinkBroken, 2)), says(), says(closes), says()}, fault.LinkBroken, nil, Likely, ""},
 	{"NCCL names no peer", job{says(reports(fault.LinkBroken, 0)), says(), says(), says()}, fault.LinkBroken, nil, RestsOnSilence, "got an error, though all"},
 	{"a closing rank breaks a link", job{says(sums(8), reports(fault.LinkBroken, 2)), says(), says(closes), says()},
 		fault.Left, []int{2}, RestsOnSilence, ""},
@@ -179,6 +190,28 @@ func TestRecvIsInVainOnlyOnceItsSenderHasDrained(t *testing.T) {
 		j[0].Groups[0].Retries += 2
 		if proven, _ = j.evidence().WaitsInVain(suspects); proven != want {
 			t.Errorf("drained: %t, but proven: %t", want, proven)
+		}
+	}
+}
+
+func TestRankThatHasYetToMakeAGroupHasNotLeftIt(t *testing.T) {
+	makesGroup := func(s *Status, _ *GroupStatus) {
+		s.Groups = append(s.Groups, GroupStatus{ID: 7, Members: RangesOf([]int{0, 1}), Issued: 1, InCall: true, Age: time.Minute})
+		s.Symptom = &Symptom{Reason: fault.Timeout, Group: 7}
+	}
+	for name, c := range map[string]struct {
+		job    job
+		inVain bool
+		reason fault.Reason
+	}{
+		"late":    {job{says(makesGroup), says(), says(), says()}, false, fault.Timeout},
+		"closing": {job{says(makesGroup), says(closes), says(), says()}, true, fault.Left},
+		"gone":    {job{says(makesGroup, sawGo(1), sawClose), nil, says(), says()}, true, fault.Left},
+	} {
+		inVain, _ := c.job.evidence().WaitsInVain(nil)
+		f, _ := c.job.evidence().Judge()
+		if inVain != c.inVain || f.Reason != c.reason || !slices.Equal(f.Culprits, []int{1}) {
+			t.Errorf("%s: in vain: %t, and %s: %v", name, inVain, f.Reason, f)
 		}
 	}
 }

@@ -39,14 +39,6 @@ func (w waiter) position() position {
 	return position{w.group.ID, w.group.Issued, w.group.Done, w.group.Confirming}
 }
 
-// hasLeft reports whether a rank will make no more calls in a group.
-func (e *Evidence) hasLeft(rank int, group uint64) bool {
-	if g := e.group(rank, group); g != nil {
-		return g.Closing
-	}
-	return !e.silent(rank)
-}
-
 // lagging returns the members that a waiter's collectives wait for. They include
 // those that are silent, or that left after an unknown number of calls.
 func (e *Evidence) lagging(w waiter) []int {
@@ -54,9 +46,13 @@ func (e *Evidence) lagging(w waiter) []int {
 	if g.Issued == g.Done && !g.Confirming {
 		return nil
 	}
+	needsExited := e.needsExited(g)
 	return filter(e.members(g), func(rank int) bool {
 		if member := e.group(rank, g.ID); member != nil {
 			return member.Issued < g.Issued || g.Confirming && member.Done < g.Issued
+		}
+		if e.exited[rank] {
+			return needsExited
 		}
 		return e.silent(rank) || e.closedAfter[g.ID] < g.Issued
 	})
@@ -122,7 +118,7 @@ func (e *Evidence) lacksDepartedMember(w waiter) bool {
 	id := w.group.ID
 	_, closed := e.closedAfter[id]
 	return slices.ContainsFunc(e.lagging(w), func(rank int) bool {
-		callsKnown := e.group(rank, id) != nil || closed || e.diedUnseen(rank)
+		callsKnown := e.group(rank, id) != nil || closed || e.diedUnseen(rank) || e.neverJoined(rank, w.group)
 		return callsKnown && e.hasLeft(rank, id)
 	})
 }
