@@ -58,9 +58,8 @@ func median(values []float64) float64 { return slices.Sorted(slices.Values(value
 
 type noWatchdog struct{}
 
-func (noWatchdog) Err() error         { return nil }
-func (noWatchdog) Blocked(_, _ []int) {}
-func (noWatchdog) Next(uint64)        {}
+func (noWatchdog) Err() error  { return nil }
+func (noWatchdog) Next(uint64) {}
 
 // timeOverhead times the two ways in turns, and reports the median of each.
 func timeOverhead(ctx context.Context, g *allsum.Group, args []string) error {

@@ -50,9 +50,6 @@ type Watchdog interface {
 	// Err returns nil while the wait may go on. The backend returns any other
 	// value as it is.
 	Err() error
-	// Blocked records, during a long wait, the peers of the unfinished sends and
-	// receives. It does not keep the slices.
-	Blocked(sends, recvs []int)
 	// Next records that the collective with this Digest begins, with a timeout of
 	// its own, and that those before it are over. The first of a Run needs no Next.
 	Next(digest uint64)
@@ -62,6 +59,14 @@ type Watchdog interface {
 type PeerError struct {
 	Peer int   // in the group's numbering
 	Err  error // wraps ErrPeerLost or ErrMismatch
+}
+
+// WithPeer names the peer in an error that may be the peer's fault.
+func WithPeer(peer int, err error) error {
+	if errors.Is(err, ErrPeerLost) || errors.Is(err, ErrMismatch) {
+		return &PeerError{Peer: peer, Err: err}
+	}
+	return err
 }
 
 func (e *PeerError) Error() string { return e.Err.Error() }
@@ -101,8 +106,8 @@ type GroupInfo struct {
 	Host Backend
 	// AllGather gathers one message from each rank. It works only within Connect.
 	AllGather func(mine []byte) ([][]byte, error)
-	// SetMover gives Host a Mover. It is nil unless all ranks share memory.
-	SetMover func(Mover)
+	// SetMovers gives Host its movers. It is nil unless all ranks share memory.
+	SetMovers func(Mover, MessageMover)
 
 	// ShareNCCLID is set only if the other ranks are PyTorch's; then Hosts, Host and
 	// the other functions are not. Rank 0 gives it NCCL's unique id, and the others nil.

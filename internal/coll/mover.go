@@ -10,7 +10,7 @@ type Location struct {
 // do the work of the call.
 type Locations struct{ Dst, Src Location }
 
-// A Mover moves the data of calls on a GPU that all ranks of a group share. The CPU
+// A Mover moves the data of collectives on a GPU that all ranks of a group share. The CPU
 // backend sends the Locations to the rank that does the work, and tells the others
 // when that is done. So such calls are ordered, compared and timed just as calls on
 // host memory are.
@@ -20,6 +20,15 @@ type Mover interface {
 	// Collective does the work of all ranks, on rank 0. For AllToAllV, counts has
 	// their SrcCounts, end to end.
 	Collective(w Watchdog, c *Call, byRank []Locations, counts []int) error
-	// Receive fetches the data of a Recv from the sender's buffer.
-	Receive(w Watchdog, c *Call, sender Locations) error
+}
+
+// A MessageMover does the same for sends and receives, at the same time as the Mover
+// works. Its methods are safe from any goroutine.
+type MessageMover interface {
+	// AwaitKernels waits for this rank's kernels, which a receiver cannot wait for.
+	AwaitKernels(w Watchdog) error
+	// Locate returns where the buffer of a Send is.
+	Locate(src *Buf) Location
+	// Receive fills the buffer of a Recv from that of its Send.
+	Receive(w Watchdog, dst *Buf, from int, src Location) error
 }

@@ -3,14 +3,12 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
-	"path"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/allsum-go/allsum/internal/backend/cpu/p2p"
 	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/fence"
 	"github.com/allsum-go/allsum/internal/job/monitor"
@@ -22,18 +20,20 @@ import (
 // allsum.Group, so any new one would be public.
 type communicator struct {
 	// The Group or Stream sets these, before init.
-	drain             func()             // finishes the calls that were issued and have not yet run
-	allowStreamMemory bool               // calls may use blocks that are ForStreams
-	callSites         map[uintptr]string // a cache by program counter; nil if call sites are not recorded
+	drain             func()     // finishes the calls that were issued and have not yet run
+	allowStreamMemory bool       // calls may use blocks that are ForStreams
+	callSites         *callSites // nil if call sites are not recorded
 
 	job      *job
 	id       uint64 // joinedID for the joined group
 	rank     int
+	ranks    []int // the numbers from 0 to below the size
 	members  []int // each rank's number in the job
 	hosts    []int // each rank's host, numbered from 0
 	heaps    []int // equal for ranks that share memory
 	recorder *monitor.Recorder
 	backend  coll.Backend
+	messages *p2p.Endpoint // the backend's; nil among PyTorch's ranks
 
 	issuing  fence.Lock // held while calls are issued, and for good by Close
 	batch    batch      // guarded by issuing
@@ -60,6 +60,7 @@ func (c *communicator) init(j *job, id uint64, members []int) {
 	if members == nil {
 		c.members = lists.UpTo(j.Size)
 	}
+	c.ranks = lists.UpTo(len(c.members))
 	c.rank = slices.Index(c.members, j.Rank)
 	c.hosts = j.numberHosts(c.members, false)
 	c.heaps = j.numberHosts(c.members, true)
@@ -98,11 +99,11 @@ func (c *communicator) Err() error {
 // defer the Unlock: otherwise a deferred Close would wait for ever, and hide a panic.
 func (c *communicator) lockIssuing(ctx context.Context) error {
 	if ctx == nil {
-		return c.job.argumentError("", errors.New("the context is nil"))
+		return c.job.argumentError("", errNilContext)
 	}
 	if !c.closing.Load() && c.issuing.TryLock() {
 		if c.callSites != nil {
-			c.captureCallSite()
+			c.callSite = c.callSites.find(2)
 		}
 		return nil
 	}
@@ -112,18 +113,7 @@ func (c *communicator) lockIssuing(ctx context.Context) error {
 	return c.job.argumentError("", errors.New("another goroutine is issuing a call to this group"))
 }
 
-// captureCallSite sets callSite to the caller of the public method.
-func (c *communicator) captureCallSite() {
-	const skip = 5 // runtime.Callers, this function, lockIssuing, the method of Group, and the front's
-	var pc [1]uintptr
-	runtime.Callers(skip, pc[:])
-	c.callSite = c.callSites[pc[0]]
-	if c.callSite == "" {
-		frame, _ := runtime.CallersFrames([]uintptr{pc[0]}).Next()
-		c.callSite = fmt.Sprintf("%s/%s:%d", path.Base(path.Dir(frame.File)), path.Base(frame.File), frame.Line)
-		c.callSites[pc[0]] = c.callSite
-	}
-}
+var errNilContext = errors.New("the context is nil")
 
 // Close finishes this rank's calls, and returns the verdict, if there is one.
 // Closing the joined group closes all other communicators, and leaves the job.
@@ -155,7 +145,7 @@ func (c *communicator) close() {
 // disconnect closes the backend, and waits until the peers have accepted this
 // rank's last calls.
 func (c *communicator) disconnect() {
-	c.watchdog.ctx = context.Background()
+	c.watchdog.ctx = background
 	c.recorder.Closing()
 	err := c.watchdog.Err()
 	if err == nil {

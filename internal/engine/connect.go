@@ -24,11 +24,15 @@ func (c *communicator) connect(ctx context.Context, phase string, region uint64,
 		Sharing: c.heaps, Heap: c.job.heap, Region: region, Mesh: c.job.mesh,
 		Oversubscribed: c.oversubscribed(),
 		Goroutines:     slices.ContainsFunc(c.members, c.job.isPeerInThisProcess),
+		Job:            messageJob{c},
+		PromptReceipts: c.job.mayExit,
 	})
 	if err != nil {
 		return c.fail(ctx, err)
 	}
 	c.backend = host
+	c.messages = host.Messages
+	c.recorder.SetMessages(host.Messages)
 	if c.job.device != nil {
 		if err := c.connectGPU(ctx, host, connectGPU); err != nil {
 			return err
@@ -48,11 +52,11 @@ func (c *communicator) connectGPU(ctx context.Context, host *cpu.Backend, connec
 		},
 	}
 	if len(c.peersIn(c.heaps)) == len(c.members) {
-		group.SetMover = host.SetMover
+		group.SetMovers = host.SetMovers
 	}
 	limited, cancel := j.withTimeout(ctx)
 	defer cancel()
-	backend, err := connect(j.device, &watchdog{c, limited}, group)
+	backend, err := connect(j.device, &watchdog{comm: c, ctx: limited}, group)
 	if err != nil {
 		return c.fail(limited, err)
 	}

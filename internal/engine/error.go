@@ -27,7 +27,7 @@ func (e *Error) Error() string {
 	verdict, isVerdict := errors.AsType[*fault.Fault](e.detail)
 	switch {
 	case e.Call == "":
-	case isVerdict && e.inSendOrRecv() && verdict.Caller != e.Rank:
+	case isVerdict && e.inSendOrRecv():
 		text += fmt.Sprintf("rank %d's %s: ", verdict.Caller, e.Call)
 	case e.inCollective():
 		text += fmt.Sprintf("call %d, %s: ", e.Seq, e.Call)
@@ -73,5 +73,8 @@ func (j *job) argumentError(call string, detail error) error {
 func (j *job) localError(call string, cause error) error {
 	return &Error{Rank: j.Rank, Culprits: []int{j.Rank}, Call: call, Err: cause}
 }
+
+// ErrNilGroup is the error of calls on the nil group, which Split gives the ranks that it leaves out.
+var ErrNilGroup = fmt.Errorf("%w: the group is nil, as after a Split with a negative color", coll.ErrArgument)
 
 func (j *job) closedError() error { return &Error{Rank: j.Rank, Err: coll.ErrClosed} }

@@ -22,9 +22,9 @@ type Group struct {
 func (j *job) newGroup() *Group {
 	g := new(Group)
 	g.drain = g.queue.drain
-	g.queue.changed.L = &g.queue.mu
+	g.queue.added.L = &g.queue.mu
 	if j.CallSites {
-		g.callSites = map[uintptr]string{}
+		g.callSites = new(callSites)
 	}
 	return g
 }
@@ -62,7 +62,8 @@ func (g *Group) Do(ctx context.Context, calls []Call) error {
 
 func (g *Group) do(ctx context.Context, calls []Call) error {
 	if g.queue.pending.Load() > 0 {
-		return g.start(ctx, calls).Wait()
+		w := g.start(ctx, calls)
+		return w.Wait()
 	}
 	if err := g.prepare(&g.batch, calls); err != nil {
 		return err
@@ -70,13 +71,20 @@ func (g *Group) do(ctx context.Context, calls []Call) error {
 	if g.callSite != "" {
 		g.recorder.SetCallSite(g.callSite)
 	}
-	return g.run(ctx, g.batch.calls)
+	options := optionsOf(ctx)
+	if options == nil {
+		return g.run(ctx, g.batch.calls)
+	}
+	g.watchdog.interrupt = interrupter{hook: options.Interrupt}
+	err := g.run(ctx, g.batch.calls)
+	g.watchdog.interrupt = interrupter{}
+	return err
 }
 
 // Start queues calls for the group's worker.
 func (g *Group) Start(ctx context.Context, calls []Call) Work {
 	if err := g.lockIssuing(ctx); err != nil {
-		return Work{err: err}
+		return Refused(err)
 	}
 	defer g.issuing.Unlock()
 	return g.start(ctx, calls)
@@ -84,11 +92,6 @@ func (g *Group) Start(ctx context.Context, calls []Call) Work {
 
 // Abort ends the job, with this rank as the culprit.
 func (g *Group) Abort(cause error) {
-	select {
-	case <-g.closed:
-		return
-	default:
-	}
 	cause = cmp.Or(cause, errors.New("no cause given"))
 	_ = g.job.monitor.Report(monitor.Symptom{Reason: fault.Aborted, Group: g.id, Text: cause.Error(), Cause: cause})
 }

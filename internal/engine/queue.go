@@ -4,56 +4,9 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+
+	"github.com/allsum-go/allsum/internal/coll"
 )
-
-// A Work stands for calls that were started.
-type Work struct {
-	queue  *queue // nil if the calls never started
-	number uint64
-	err    error
-}
-
-// Wait waits until the calls are done, and returns what Do would have.
-func (w Work) Wait() error {
-	q := w.queue
-	if q == nil {
-		return w.err
-	}
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	for q.finished < w.number {
-		q.changed.Wait()
-	}
-	if w.number > q.succeeded {
-		return q.err
-	}
-	return nil
-}
-
-// Done returns a channel that is closed once Wait would not block.
-func (w Work) Done() <-chan struct{} {
-	q := w.queue
-	if q == nil {
-		return alreadyDone
-	}
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	for t := q.first; t != nil; t = t.next {
-		if t.number == w.number {
-			if t.done == nil {
-				t.done = make(chan struct{})
-			}
-			return t.done
-		}
-	}
-	return alreadyDone
-}
-
-var alreadyDone = func() chan struct{} {
-	done := make(chan struct{})
-	close(done)
-	return done
-}()
 
 // A queue holds started calls. The first failure is also the outcome of all calls
 // after it. So counters tell the outcome of any Work, and tasks can be reused.
@@ -61,7 +14,7 @@ type queue struct {
 	pending atomic.Int64 // unfinished tasks; at zero, the worker leaves the communicator alone
 
 	mu          sync.Mutex
-	changed     sync.Cond
+	added       sync.Cond // the worker sleeps here
 	first, last *task
 	free        *task // a list of finished tasks, for reuse
 	started     uint64
@@ -79,7 +32,9 @@ type task struct {
 	ctx          context.Context
 	batch        batch
 	callSite     string
+	messages     bool          // it has sends or receives
 	stopWatching func() bool   // from watchQueued, until the task runs
+	ended        sync.Cond     // its waiters sleep here
 	done         chan struct{} // made only if asked for
 	next         *task
 }
@@ -89,11 +44,11 @@ func (g *Group) start(ctx context.Context, calls []Call) Work {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.free == nil {
-		q.free = new(task)
+		q.free = &task{ended: sync.Cond{L: &q.mu}}
 	}
 	t := q.free
 	if err := g.prepare(&t.batch, calls); err != nil {
-		return Work{err: err}
+		return Refused(err)
 	}
 	q.free = t.next
 	q.started++
@@ -101,11 +56,16 @@ func (g *Group) start(ctx context.Context, calls []Call) Work {
 	t.ctx = ctx
 	t.callSite = g.callSite
 	t.next = nil
+	t.messages = coll.HasPointToPoint(t.batch.calls)
+	w := Work{group: g, task: t, number: t.number, source: g.source(&t.batch), options: optionsOf(ctx)}
 
 	if q.first == nil {
 		q.first = t
 	} else {
 		q.last.next = t
+		if t.messages || q.last.messages {
+			g.recorder.SetQueuedMessages(true)
+		}
 		if done := ctx.Done(); done != nil && done != q.last.ctx.Done() { // else it is watched already
 			t.stopWatching = g.watchQueued(ctx)
 		}
@@ -116,8 +76,8 @@ func (g *Group) start(ctx context.Context, calls []Call) Work {
 		q.hasWorker = true
 		q.worker.Go(g.work)
 	}
-	q.changed.Broadcast()
-	return Work{queue: q, number: t.number}
+	q.added.Signal()
+	return w
 }
 
 // work runs the queued tasks, until the queue is drained.
@@ -128,7 +88,7 @@ func (g *Group) work() {
 	for q.first != nil || !q.draining {
 		t := q.first
 		if t == nil {
-			q.changed.Wait()
+			q.added.Wait()
 			continue
 		}
 		if t.stopWatching != nil {
@@ -142,6 +102,9 @@ func (g *Group) work() {
 		err := g.run(t.ctx, t.batch.calls)
 		q.mu.Lock()
 		q.finishFirst(err)
+		if q.first == nil {
+			g.recorder.SetQueuedMessages(false)
+		}
 	}
 }
 
@@ -163,14 +126,40 @@ func (q *queue) finishFirst(err error) {
 	q.first = t.next
 	t.next = q.free
 	q.free = t
-	q.changed.Broadcast()
+	t.ended.Broadcast()
+}
+
+// wait returns the outcome of the task that had that number.
+func (q *queue) wait(t *task, number uint64) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for q.finished < number {
+		t.ended.Wait()
+	}
+	if number > q.succeeded {
+		return q.err
+	}
+	return nil
+}
+
+// done returns a channel that is closed once wait would not block, or nil if that is so already.
+func (q *queue) done(t *task, number uint64) <-chan struct{} {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.finished >= number {
+		return nil
+	}
+	if t.done == nil {
+		t.done = make(chan struct{})
+	}
+	return t.done
 }
 
 // drain waits for all started calls, and for the worker to end.
 func (q *queue) drain() {
 	q.mu.Lock()
 	q.draining = true
-	q.changed.Broadcast()
+	q.added.Signal()
 	q.mu.Unlock()
 	q.worker.Wait()
 }

@@ -23,10 +23,10 @@ func (c *communicator) run(ctx context.Context, calls []coll.Call) error {
 	c.watchdog.ctx = ctx
 	err := c.watchdog.Err()
 	if err == nil {
-		c.recorder.Begin(calls)
+		c.recorder.Begin(calls, c.job.timeoutOf(ctx))
 		err = c.backend.Run(&c.watchdog, calls)
-	} else if errors.Is(err, context.DeadlineExceeded) && c.job.monitor.Verdict() == nil {
-		err = errLate
+	} else {
+		err = lateIfExpired(err)
 	}
 	if err == nil {
 		c.recorder.End()
@@ -42,11 +42,28 @@ func (c *communicator) run(ctx context.Context, calls []coll.Call) error {
 // fault of the ranks that it would have waited for.
 var errLate = errors.New("its context's deadline had passed before the call")
 
+// lateIfExpired takes the error of a context before a call.
+func lateIfExpired(err error) error {
+	if err != nil && errors.Is(err, context.DeadlineExceeded) {
+		return errLate
+	}
+	return err
+}
+
+var background = context.Background()
+
 // A watchdog implements coll.Watchdog.
 type watchdog struct {
-	comm *communicator
-	ctx  context.Context
+	comm      *communicator
+	ctx       context.Context
+	interrupt interrupter
 }
+
+// A contextError is the error of a context that has ended. It has the context, for its cause.
+type contextError struct{ ctx context.Context }
+
+func (e contextError) Error() string { return e.ctx.Err().Error() }
+func (e contextError) Unwrap() error { return e.ctx.Err() }
 
 func (w *watchdog) Err() error {
 	if f := w.comm.job.monitor.Verdict(); f != nil {
@@ -55,11 +72,18 @@ func (w *watchdog) Err() error {
 	if expired := w.comm.expired.Load(); expired != nil {
 		w.ctx = *expired
 	}
-	return w.ctx.Err()
+	if w.interrupt.hook != nil {
+		if canceled := w.interrupt.poll(); canceled != nil {
+			w.ctx = canceled
+		}
+	}
+	if w.ctx.Err() != nil {
+		return contextError{w.ctx}
+	}
+	return nil
 }
 
-func (w *watchdog) Blocked(sends, recvs []int) { w.comm.recorder.Blocked(sends, recvs) }
-func (w *watchdog) Next(digest uint64)         { w.comm.recorder.Next(digest) }
+func (w *watchdog) Next(digest uint64) { w.comm.recorder.Next(digest) }
 
 // watchQueued makes the end of a queued call's context end the running calls too.
 func (c *communicator) watchQueued(ctx context.Context) (stop func() bool) {
@@ -70,12 +94,18 @@ func (c *communicator) watchQueued(ctx context.Context) (stop func() bool) {
 // verdict. Only then does it close the data connections, so that no peer takes
 // their closing for the cause.
 func (c *communicator) fail(ctx context.Context, err error) error {
+	err = c.endJob(ctx, err)
+	if c.backend != nil {
+		c.backend.Abort()
+	}
+	return err
+}
+
+// endJob is fail, but leaves the backend alone. So it is safe from any goroutine.
+func (c *communicator) endJob(ctx context.Context, err error) error {
 	f := c.job.monitor.Verdict()
 	if f == nil {
 		f = c.job.monitor.Report(c.symptom(ctx, err))
-	}
-	if c.backend != nil {
-		c.backend.Abort()
 	}
 	if f == nil {
 		return c.job.closedError()
@@ -83,17 +113,17 @@ func (c *communicator) fail(ctx context.Context, err error) error {
 	return c.job.verdictError(f)
 }
 
-// report ends the job as fail does, but leaves the backend alone. So it is safe
-// from any goroutine.
-func (c *communicator) report(err error) {
-	_ = c.job.monitor.Report(c.symptom(context.Background(), err)) // later calls return the verdict
-}
+// report is endJob for those who need no result, since later calls return the verdict.
+func (c *communicator) report(err error) { _ = c.endJob(background, err) }
 
 // symptom says what an error shows, without blaming any other rank.
 func (c *communicator) symptom(ctx context.Context, err error) monitor.Symptom {
 	s := monitor.Symptom{Reason: fault.Failed, Peer: c.job.Rank, Group: c.id, Text: err.Error(), Cause: err}
 	if peer, ok := errors.AsType[*coll.PeerError](err); ok {
 		s.Peer = c.members[peer.Peer]
+	}
+	if e, ok := errors.AsType[contextError](err); ok {
+		ctx = e.ctx
 	}
 	ctxErr := ctx.Err()
 	fromContext := ctxErr != nil && errors.Is(err, ctxErr)

@@ -53,7 +53,7 @@ func (g *Group) NewStream(ctx context.Context, connect StreamConnector) (*Stream
 	s := new(Stream)
 	s.drain = func() { _ = s.compare(context.Background()) } // any error is the verdict, which later calls return
 	s.allowStreamMemory = true
-	s.launchWatchdog = watchdog{&s.communicator, context.Background()}
+	s.launchWatchdog = watchdog{comm: &s.communicator, ctx: background}
 	s.timer = time.AfterFunc(time.Hour, s.drain)
 	s.timer.Stop()
 	connectGPU := func(device coll.Device, w coll.Watchdog, group coll.GroupInfo) (_ coll.Backend, err error) {

@@ -42,7 +42,7 @@ func (j *job) joinTorch(ctx context.Context) (*Group, error) {
 	j.startMonitor(ctx, nil)
 	g := j.newJoinedGroup()
 	info := coll.GroupInfo{Rank: j.Rank, Size: j.Size, Interface: j.Interface, Logger: j.Logger, ShareNCCLID: shareID}
-	backend, err := j.device.Connect(&watchdog{&g.communicator, limited}, info)
+	backend, err := j.device.Connect(&watchdog{comm: &g.communicator, ctx: limited}, info)
 	if err != nil {
 		err = g.fail(limited, err)
 		if e, ok := errors.AsType[*Error](err); ok {

@@ -2,8 +2,8 @@
 // between hosts. It runs the schedules of package schedule on the caller's goroutine.
 //
 // A collective goes from collective.go to executor.go, which pipelines its segments,
-// and on to message.go and socket.go, which move single messages. Sends and receives are
-// in p2p.go. None of these waits: the progress loop in wait.go polls them all.
+// and on to message.go and socket.go, which move single messages. None of these waits:
+// the progress loop in wait.go polls them all. Sends and receives are in package p2p.
 package cpu
 
 import (
@@ -12,8 +12,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/allsum-go/allsum/internal/backend/cpu/p2p"
 	"github.com/allsum-go/allsum/internal/backend/cpu/schedule"
 	"github.com/allsum-go/allsum/internal/backend/cpu/shm"
+	"github.com/allsum-go/allsum/internal/backend/cpu/spin"
 	"github.com/allsum-go/allsum/internal/backend/cpu/tcp"
 	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/wire/mesh"
@@ -40,6 +42,10 @@ type Config struct {
 	Oversubscribed bool
 	// Goroutines says that some other ranks are goroutines of this process.
 	Goroutines bool
+
+	// These are as in p2p.Config.
+	Job            p2p.Job
+	PromptReceipts bool
 }
 
 // CountCores returns the number of cores in the union of some results of Cores.
@@ -58,17 +64,24 @@ func CountCores(sets [][]byte) (n int) {
 // A Backend implements coll.Backend.
 type Backend struct {
 	Config
-	topology   *schedule.Topology
-	shm        *shm.Endpoint // nil if this rank has no local peers
-	tcp        *tcp.Endpoint
-	peers      []*peer    // by rank; nil until needed
-	localRanks []int      // this rank and its local peers, ascending
-	hostSizes  []int      // how many ranks each host has
-	transfers  []transfer // the sends and receives in progress
-	closed     bool
+	// Messages has the group's sends and receives. Unlike the Backend, it is safe from any goroutine.
+	Messages *p2p.Endpoint
+
+	topology        *schedule.Topology
+	shm             *shm.Endpoint // nil if this rank has no local peers
+	tcp, messageTCP *tcp.Endpoint // for collectives, and for Messages
+	peers           []*peer       // by rank; nil until needed
+	localRanks      []int         // this rank and its local peers, ascending
+	hostSizes       []int         // how many ranks each host has
+	closed          bool
+
+	// These are about the Run in progress.
+	watchdog  coll.Watchdog
+	transfers p2p.Handle // its sends and receives
+	waiter    spin.Waiter
+	rounds    uint // counts up, for what is done only now and then
 
 	executor
-	waiter
 	sharedGPU
 }
 
@@ -77,19 +90,21 @@ type peer struct {
 	shm        *shm.Peer               // nil unless it shares memory with this rank
 	sockets    [maxStripes]*tcp.Socket // for collectives; nil until needed
 	stripes    int                     // how many of them a message may use
-	p2p        *p2pLink                // for sends and receives; nil until needed
 	unconsumed bool                    // it is in the executor's list of that name
 }
 
 // New returns the backend of one rank.
 func New(cfg Config) (b *Backend, err error) {
 	b = &Backend{
-		Config:    cfg,
-		topology:  schedule.NewTopology(cfg.Rank, cfg.Sharing, cfg.Oversubscribed),
-		tcp:       tcp.New(cfg.Mesh),
-		peers:     make([]*peer, len(cfg.Members)),
-		hostSizes: make([]int, slices.Max(cfg.Hosts)+1),
-		waiter:    newWaiter(&cfg),
+		Config:     cfg,
+		topology:   schedule.NewTopology(cfg.Rank, cfg.Sharing, cfg.Oversubscribed),
+		tcp:        tcp.New(cfg.Mesh),
+		peers:      make([]*peer, len(cfg.Members)),
+		hostSizes:  make([]int, slices.Max(cfg.Hosts)+1),
+		messageTCP: tcp.New(cfg.Mesh),
+		waiter: spin.NewWaiter(spin.Config{
+			Ranks: len(cfg.Members), Oversubscribed: cfg.Oversubscribed, Goroutines: cfg.Goroutines, SleepOnly: cfg.Mesh == nil,
+		}),
 	}
 	for _, host := range cfg.Hosts {
 		b.hostSizes[host]++
@@ -100,7 +115,25 @@ func New(cfg Config) (b *Backend, err error) {
 			return nil, err
 		}
 	}
+	b.Messages = b.newMessages()
 	return b, nil
+}
+
+func (b *Backend) newMessages() *p2p.Endpoint {
+	cfg := p2p.Config{
+		Rank: b.Rank, Size: len(b.Members), Job: b.Job, Wait: b.waiter.Config,
+		TCP: b.messageTCP, PromptReceipts: b.PromptReceipts,
+	}
+	if b.shm != nil {
+		cfg.Shm = b.shm.Pipes()
+	}
+	cfg.Connect = func(rank int) (p2p.Pipe, bool) {
+		if member, ok := slices.BinarySearch(b.localRanks, rank); ok {
+			return cfg.Shm.To(member), true
+		}
+		return cfg.TCP.Pipe(b.route(rank, mesh.PointToPoint), cfg.Size), false
+	}
+	return p2p.New(cfg)
 }
 
 // peer returns the links to a rank. They are made on first need, since a rank of a
@@ -151,8 +184,12 @@ func preferVerdict(w coll.Watchdog, err error) error {
 	return err
 }
 
-func (b *Backend) run(calls []coll.Call) error {
-	b.startTransfers(calls)
+func (b *Backend) run(calls []coll.Call) (err error) {
+	if coll.HasPointToPoint(calls) {
+		if b.transfers, err = b.Messages.Start(b.watchdog, calls); err != nil {
+			return err
+		}
+	}
 	first := true
 	for i := range calls {
 		c := &calls[i]
@@ -167,10 +204,11 @@ func (b *Backend) run(calls []coll.Call) error {
 			return err
 		}
 	}
-	if len(b.transfers) == 0 {
-		return nil
+	if b.transfers.Pending() {
+		err = b.Messages.Wait(b.transfers, b.watchdog)
+		b.transfers = p2p.Handle{}
 	}
-	return b.progressUntil(func() (done, moved bool, err error) { return len(b.transfers) == 0, false, nil })
+	return err
 }
 
 // Transports implements coll.Backend.
@@ -179,7 +217,7 @@ func (b *Backend) Transports() []string {
 	if b.shm != nil { // it has been used, since a group's first call is a barrier
 		names = append(names, "shm")
 	}
-	if b.tcp.Used() {
+	if b.tcp.Used() || b.messageTCP.Used() {
 		names = append(names, "tcp")
 	}
 	return names
@@ -188,14 +226,10 @@ func (b *Backend) Transports() []string {
 // Close implements coll.Backend.
 func (b *Backend) Close(w coll.Watchdog) error {
 	b.watchdog = w
-	for _, p := range b.peers { // wait until each peer has accepted all that it was sent
-		if p != nil && p.p2p != nil && p.p2p.acked != p.p2p.out.issued {
-			b.transfers = append(b.transfers, transfer{nil, p.p2p, p.p2p.out.issued})
-		}
+	err := b.Messages.Close(w)
+	if err == nil {
+		err = b.progressUntil(func() (done, moved bool, err error) { return b.tcp.Flushed(), false, nil })
 	}
-	err := b.progressUntil(func() (done, moved bool, err error) {
-		return len(b.transfers) == 0 && b.tcp.Flushed(), false, nil
-	})
 	if err == nil {
 		b.Abort()
 	}
@@ -208,11 +242,12 @@ func (b *Backend) Abort() {
 		return
 	}
 	b.closed = true
+	b.Messages.Abort()
 	b.tcp.Close()
 	if b.shm != nil {
 		_ = b.shm.Close() // it fails only on memory that is not mapped
 	}
-	b.executor, b.transfers = executor{}, nil
+	b.executor = executor{}
 }
 
 func (b *Backend) route(rank int, channel mesh.Channel) mesh.Route {

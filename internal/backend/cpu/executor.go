@@ -82,7 +82,7 @@ func (b *Backend) execute(c *coll.Call) error {
 	}
 	b.begin(c)
 	oneStep := b.plan.Steps == 1 && b.started == b.plan.Segments
-	if oneStep && len(b.transfers) == 0 && b.shm != nil {
+	if oneStep && !b.transfers.Pending() && b.shm != nil {
 		if done, err := b.fastPath(); done || err != nil {
 			return err
 		}
@@ -109,7 +109,7 @@ func (b *Backend) fastPath() (done bool, err error) {
 	c.segment, c.end = s, len(ops)
 	for ; c.i < len(ops); c.i++ {
 		op := &ops[c.i]
-		if op.Receives() && !b.coreContended {
+		if op.Receives() && !b.waiter.Contended() {
 			if from := b.peer(op.From).shm; from != nil {
 				from.Spin()
 			}

@@ -25,8 +25,9 @@ func locationBytes(first *coll.Locations, n int) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(first)), n*locationsSize)
 }
 
-// SetMover hands the work of calls on the GPU to a mover. All ranks must share memory.
-func (b *Backend) SetMover(m coll.Mover) {
+// SetMovers hands the work of calls on the GPU to movers. All ranks must share memory.
+func (b *Backend) SetMovers(m coll.Mover, messages coll.MessageMover) {
+	b.Messages.SetMover(messages)
 	b.sharedGPU = sharedGPU{mover: m, locations: make([]coll.Locations, len(b.peers))}
 }
 
@@ -76,33 +77,4 @@ func (b *Backend) gatherLocations(c *coll.Call) (counts []int, err error) {
 	b.locations[b.Rank] = b.mover.Locate(c)
 	all, mine := locationBytes(&b.locations[0], size), locationBytes(&b.locations[b.Rank], 1)
 	return counts, gather(coll.BufOf(all, elem.Uint8), coll.BufOf(mine, elem.Uint8))
-}
-
-// gpuSendBody returns what goes through the pipe for a Send on the GPU: the
-// location of its buffer if there is a mover, and otherwise nothing.
-func (b *Backend) gpuSendBody(l *p2pLink, c *coll.Call) []byte {
-	if b.mover == nil {
-		return nil
-	}
-	l.out.locations = b.mover.Locate(c)
-	return locationBytes(&l.out.locations, 1)
-}
-
-// tryGPURecv reads what gpuSendBody returned, and has the mover copy from there.
-func (b *Backend) tryGPURecv(l *p2pLink, c *coll.Call) (done bool, err error) {
-	if b.mover == nil {
-		return true, nil
-	}
-	n, err := l.Read(locationBytes(&l.in.locations, 1)[l.in.moved-digestSize:])
-	l.in.moved += n
-	if l.in.moved < digestSize+locationsSize {
-		return false, err
-	}
-	if err := b.mover.Receive(b.watchdog, c, l.in.locations); err != nil {
-		return false, err
-	}
-	if b.peer(l.rank).shm.Failed() { // as in gpuCollective
-		return false, errSenderFailed
-	}
-	return true, nil
 }

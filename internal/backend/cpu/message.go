@@ -1,7 +1,6 @@
 package cpu
 
 import (
-	"errors"
 	"fmt"
 	"unsafe"
 
@@ -25,14 +24,7 @@ func withPeer(peer int, err error) error {
 	if err == nil {
 		return nil
 	}
-	return withPeerSlow(peer, err)
-}
-
-func withPeerSlow(peer int, err error) error {
-	if errors.Is(err, coll.ErrPeerLost) || errors.Is(err, coll.ErrMismatch) {
-		return &coll.PeerError{Peer: peer, Err: err}
-	}
-	return err
+	return coll.WithPeer(peer, err)
 }
 
 // trySend works on a send, and reports whether all of the message has left.

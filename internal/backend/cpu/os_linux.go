@@ -7,9 +7,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Yield lets another thread have this core.
-func Yield() { _, _ = unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }
-
 // Cores returns a bit for each core on which this process may run, or none if that is unknown.
 func Cores() []byte {
 	var set unix.CPUSet

@@ -7,9 +7,6 @@ import (
 	"runtime"
 )
 
-// Yield lets another goroutine have this core.
-func Yield() { runtime.Gosched() }
-
 // Cores returns a bit for each core of the machine.
 func Cores() []byte {
 	return append(bytes.Repeat([]byte{0xff}, runtime.NumCPU()/8), 1<<(runtime.NumCPU()%8)-1)

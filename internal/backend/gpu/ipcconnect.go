@@ -19,7 +19,7 @@ import (
 func mayUseIPC(group *coll.GroupInfo, ranks []rankInfo) bool {
 	needsNCCL := func(r rankInfo) bool { return r.Instance != ranks[0].Instance || r.OnlyNCCL }
 	sizeFits := group.Size > 1 && group.Size <= kernels.MaxRanks
-	return group.SetMover != nil && sizeFits && !slices.ContainsFunc(ranks, needsNCCL)
+	return group.SetMovers != nil && sizeFits && !slices.ContainsFunc(ranks, needsNCCL)
 }
 
 // An ipcSample is a block that a rank exports, for others to test that they can read it.
@@ -32,7 +32,7 @@ type ipcSample struct {
 
 // connectIPC returns nil, on all ranks, if any rank finds that it cannot use IPC.
 func (d *Device) connectIPC(w coll.Watchdog, group *coll.GroupInfo, ranks []rankInfo) (*ipcBackend, error) {
-	b := &ipcBackend{peers: make([]ipcPeer, group.Size)}
+	b := &ipcBackend{ipcWorker: ipcWorker{peers: make([]ipcPeer, group.Size)}}
 	if err := b.attach(d, group, nil); err != nil {
 		return nil, err
 	}
@@ -44,7 +44,8 @@ func (d *Device) connectIPC(w coll.Watchdog, group *coll.GroupInfo, ranks []rank
 		}
 		return nil, err
 	}
-	group.SetMover(b)
+	b.messages = &ipcMessages{backend: b}
+	group.SetMovers(b, b.messages)
 	group.Logger.Debug("the ranks share a GPU and its memory", "gpu", d.GPU.Info().BusID)
 	return b, nil
 }

@@ -1,6 +1,8 @@
 package gpu
 
 import (
+	"slices"
+
 	"github.com/allsum-go/allsum/internal/backend/gpu/nccl"
 	"github.com/allsum-go/allsum/internal/coll"
 )
@@ -51,15 +53,15 @@ func (p *plan) endLaunch() {
 
 // addP2P adds the sends and receives on the GPU among calls.
 func (p *plan) addP2P(calls []coll.Call) {
-	ownRecv := -1
+	isOwnRecv := func(c coll.Call) bool { return c.Kind == coll.Recv && c.Root == p.rank && c.OnGPU }
+	ownRecvs := calls // those that no send has been copied to are among these
 	for i := range calls {
 		switch c := &calls[i]; {
-		case c.Kind == coll.Send && c.Root == p.rank:
-			ownRecv = coll.NextRecv(calls, ownRecv+1, p.rank)
-			if c.OnGPU {
-				p.copy(calls[ownRecv].Dst, c.Src)
-			}
 		case !c.OnGPU:
+		case c.Kind == coll.Send && c.Root == p.rank:
+			next := slices.IndexFunc(ownRecvs, isOwnRecv)
+			p.copy(ownRecvs[next].Dst, c.Src)
+			ownRecvs = ownRecvs[next+1:]
 		case c.Kind == coll.Send:
 			p.send(c.Src, c.Root)
 		case c.Kind == coll.Recv:

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/allsum-go/allsum/internal/backend/cpu"
+	"github.com/allsum-go/allsum/internal/backend/cpu/spin"
 	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
 	"github.com/allsum-go/allsum/internal/coll"
 )
@@ -168,7 +168,7 @@ func (k *worker) awaitStream(w coll.Watchdog, checks ...func() error) error {
 			case waited > yieldFor:
 				return nil
 			case waited > spinFor:
-				cpu.Yield()
+				spin.Yield()
 			}
 		}
 	})

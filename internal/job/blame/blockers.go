@@ -17,6 +17,17 @@ type Blockers struct {
 	Silent []int
 	Left   []int
 	Cycle  []int // ranks that wait for each other; only if there are no other blockers
+
+	// OneOf says that a receive from any rank waits, and that any one of the blockers could end the wait.
+	OneOf bool
+}
+
+// culprits returns the blockers, unless it cannot be told which of them is at fault.
+func (b *Blockers) culprits() []int {
+	if b.OneOf {
+		return nil
+	}
+	return b.all()
 }
 
 func (b *Blockers) all() []int {
@@ -27,7 +38,17 @@ func (b *Blockers) all() []int {
 func (e *Evidence) Awaited() string { return e.describe(e.findBlockers(e.waiters(StallAfter))) }
 
 // findBlockers follows the waiters' waits to their ends, through all groups.
+// It follows a receive from any rank only if the other waits lead nowhere.
 func (e *Evidence) findBlockers(waiters []waiter) *Blockers {
+	b := e.followWaits(waiters, false)
+	if len(b.all()) == 0 {
+		b = e.followWaits(waiters, true)
+		b.OneOf = len(b.Cycle) == 0 && len(b.all()) > 1
+	}
+	return b
+}
+
+func (e *Evidence) followWaits(waiters []waiter, fromAnyRank bool) *Blockers {
 	// The graph has a vertex for each waiting rank, and one with a negative number for
 	// each position. A rank's edge leads to its position, and from there to the lagging ranks.
 	edges := map[int][]int{}
@@ -73,7 +94,11 @@ func (e *Evidence) findBlockers(waiters []waiter) *Blockers {
 			follow(vertex, w.group.ID, e.lagging(w))
 		}
 		edges[w.rank] = append(edges[w.rank], vertex)
-		follow(w.rank, w.group.ID, e.unmatched(w))
+		lack := e.unmatched(w)
+		follow(w.rank, w.group.ID, lack.all)
+		if fromAnyRank {
+			follow(w.rank, w.group.ID, lack.anyOf)
+		}
 	}
 	b := &Blockers{Late: lists.Distinct(late), Silent: lists.Distinct(silent), Left: lists.Distinct(left)}
 	if len(b.all()) == 0 {
@@ -136,23 +161,33 @@ func (e *Evidence) describe(b *Blockers) string {
 	if len(b.Left) > 0 {
 		parts = append(parts, e.name(b.Left...)+" (left the group)")
 	}
-	if len(b.Cycle) > 0 {
-		return "ranks that wait for each other in a cycle: " + strings.Join(parts, "; ")
+	text := strings.Join(parts, "; ")
+	switch {
+	case b.OneOf:
+		return "any one of " + text
+	case len(b.Cycle) == 0:
+		return text
+	case slices.ContainsFunc(b.Cycle, e.queuesMessages):
+		text += "; a call of Start holds up those issued after it, so use Post for sends and receives that must not wait"
 	}
-	return strings.Join(parts, "; ")
+	return "ranks that wait for each other in a cycle: " + text
+}
+
+func (e *Evidence) queuesMessages(rank int) bool {
+	return slices.ContainsFunc(e.statuses[rank].Groups, func(g GroupStatus) bool { return g.QueuedMessages })
 }
 
 // describeRank says what a rank that responded is doing, by its flight record.
 func (e *Evidence) describeRank(rank int) string {
+	if g := e.statuses[rank].longestWait(); g != nil {
+		seq, call := g.Current()
+		if g.Issued == g.Done { // the call is no collective, and so has no number
+			return "in " + call + g.inProgress().atSite()
+		}
+		return fmt.Sprintf("in call %d, %s%s", seq, call, g.inProgress().atSite())
+	}
 	var last *Record
 	for _, g := range e.statuses[rank].Groups {
-		if g.InCall {
-			seq, call := g.Current()
-			if g.Issued == g.Done { // the call is no collective, and so has no number
-				return "in " + call + g.inProgress().atSite()
-			}
-			return fmt.Sprintf("in call %d, %s%s", seq, call, g.inProgress().atSite())
-		}
 		if r := g.lastCall(); r != nil && (last == nil || r.Age < last.Age) {
 			last = r
 		}

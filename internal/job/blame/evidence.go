@@ -66,7 +66,7 @@ func (s *Status) valid(size int) bool {
 		if !g.Members.Valid(size) {
 			return false
 		}
-		mentioned = append(mentioned, slices.Concat(g.Sends, g.Recvs)...)
+		mentioned = append(mentioned, g.peers()...)
 	}
 	return slices.Min(mentioned) >= 0 && slices.Max(mentioned) < size &&
 		s.Gone.Valid(size) && s.Exited.Valid(size) && s.Refusing.Valid(size)

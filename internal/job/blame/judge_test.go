@@ -43,7 +43,7 @@ func sums(count int) option {
 func receives(from int) option {
 	return func(_ *Status, g *GroupStatus) {
 		stalls(g)
-		g.Recvs = []int{from}
+		g.Transfers = []Transfer{{Record: Record{Signature: coll.Signature{Kind: coll.Recv, Root: from}}, Peer: from}}
 	}
 }
 
@@ -63,7 +63,7 @@ func refusedBy(ranks ...int) option {
 	return func(s *Status, _ *GroupStatus) { s.Refusing = RangesOf(ranks) }
 }
 func sawClose(s *Status, _ *GroupStatus)  { s.Closed = []ClosedGroup{{JoinedGroup, 1}} }
-func drained(_ *Status, g *GroupStatus)   { g.Drained = true }
+func sentTo0(_ *Status, g *GroupStatus)   { g.Unaccepted = []Backlog{{Peer: 0, Count: 1}} }
 func paused(s *Status, _ *GroupStatus)    { s.Paused = 21 * time.Second }
 func noCarrier(s *Status, _ *GroupStatus) { s.DownInterface = "eth0" }
 
@@ -180,8 +180,8 @@ func TestRankAloneKeepsTheCode(t *testing.T) {
 	}
 }
 
-func TestRecvIsInVainOnlyOnceItsSenderHasDrained(t *testing.T) {
-	for want, sender := range map[bool]*Status{false: says(closes), true: says(closes, drained)} {
+func TestRecvIsInVainOnlyIfNoMessageIsOnItsWay(t *testing.T) {
+	for want, sender := range map[bool]*Status{false: says(closes, sentTo0), true: says(closes)} {
 		j := job{says(receives(1)), sender, says(), says()}
 		proven, suspects := j.evidence().WaitsInVain(nil)
 		if proven {
@@ -189,7 +189,7 @@ func TestRecvIsInVainOnlyOnceItsSenderHasDrained(t *testing.T) {
 		}
 		j[0].Groups[0].Retries += 2
 		if proven, _ = j.evidence().WaitsInVain(suspects); proven != want {
-			t.Errorf("drained: %t, but proven: %t", want, proven)
+			t.Errorf("proven: %t, want %t", proven, want)
 		}
 	}
 }

@@ -22,18 +22,22 @@ type GroupStatus struct {
 	Done   uint64   // how many of them it has finished
 	Recent []Record // the last of them, without gaps and ending with number Issued
 
-	InCall   bool          `json:",omitempty"` // it is in a call of any kind, or is closing the group
+	InCall   bool          `json:",omitempty"` // it is in a call that was not posted, or is closing the group
 	Age      time.Duration // since a call last began or ended
 	Progress uint64        // grows whenever a call begins or ends
 
-	P2P     *Record `json:",omitempty"` // an unfinished send or receive, or else the last one
-	Sends   []int   `json:",omitempty"` // the peers of unfinished sends
-	Recvs   []int   `json:",omitempty"` // the peers of unfinished receives
-	Retries uint64  // grows each time that the rank has tried those again
+	P2P        *Record    `json:",omitempty"` // an unfinished send or receive of the call in progress, or else the last one
+	Transfers  []Transfer `json:",omitempty"` // the unfinished sends and receives
+	Unexpected []Backlog  `json:",omitempty"` // messages that have come, and have no receive
+	Unaccepted []Backlog  `json:",omitempty"` // while it is closing, the messages that it sent and that were not received
+	Retries    uint64     // grows each time that the rank has tried all those again
+	// QueuedMessages says that calls wait behind the one in progress, and that it or they are sends or receives.
+	QueuedMessages bool `json:",omitempty"`
 
 	Closing    bool `json:",omitempty"` // it will make no more calls
-	Drained    bool `json:",omitempty"` // it is closing, and all that it sent has left its host
-	Confirming bool `json:",omitempty"` // it is drained, and waits for the others to finish its collectives
+	Confirming bool `json:",omitempty"` // it has sent all, and waits for the others to finish its collectives
+
+	forPosted bool // it is from Waits, and stands for one posted call
 }
 
 // A Record is one call in a flight record.
@@ -75,12 +79,17 @@ func (g *GroupStatus) collective(index uint64) *Record {
 	return &g.Recent[len(g.Recent)-1-int(fromEnd)]
 }
 
-// inProgress returns the record of the call in progress. Close has none.
+// inProgress returns the record of the call in progress. Close has none, unless it waits for a posted call.
 func (g *GroupStatus) inProgress() *Record {
-	if r := g.collective(g.Done + 1); r != nil || g.Closing {
+	switch r := g.collective(g.Done + 1); {
+	case r != nil:
 		return r
+	case !g.Closing:
+		return g.P2P
+	case len(g.Transfers) > 0:
+		return &g.Transfers[0].Record
 	}
-	return g.P2P
+	return nil
 }
 
 // lastCall returns the record of the last call of any kind, or nil.
@@ -101,10 +110,10 @@ func (g *GroupStatus) Current() (seq uint64, call string) {
 		seq = r.Seq
 	}
 	switch {
+	case g.inProgress() != nil:
+		return seq, g.inProgress().String()
 	case g.Closing:
 		return seq, "close"
-	case g.P2P != nil:
-		return seq, g.P2P.String()
 	}
 	return seq, "the wait for the GPU's stream"
 }

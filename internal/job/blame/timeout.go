@@ -15,7 +15,7 @@ func (e *Evidence) timeout(reporters []int) *fault.Fault {
 	var waited time.Duration
 	for _, rank := range reporters {
 		s := e.symptom(rank)
-		if g := e.group(rank, s.Group); g != nil {
+		for _, g := range e.reportedWaits(rank) {
 			waiters = append(waiters, waiter{rank, g})
 			waited = max(waited, g.Age, s.Waited)
 			f.Deadline = f.Deadline || s.Deadline
@@ -25,10 +25,14 @@ func (e *Evidence) timeout(reporters []int) *fault.Fault {
 		waiters = e.waiters(0)
 	}
 	b := e.findBlockers(waiters)
-	f.Culprits = b.all()
+	f.Culprits = b.culprits()
 	switch {
-	case len(b.Left) > 0 && (len(reporters) == 0 || len(b.Left) == len(f.Culprits)):
-		return e.leftEarly(b.Left)
+	case len(b.Left) > 0 && (len(reporters) == 0 || len(b.Left) == len(b.all())):
+		f = e.leftEarly(b.Left)
+		if b.OneOf && f.Reason == fault.Left {
+			f.Culprits = nil
+		}
+		return f
 	case len(reporters) == 0 && len(b.Silent) > 0: // the rank that reported a symptom is now silent itself
 		return &fault.Fault{Reason: fault.Silent, Culprits: b.Silent, Text: e.name(b.Silent...) + ": frozen or unreachable"}
 	case len(reporters) == 0:
@@ -41,7 +45,7 @@ func (e *Evidence) timeout(reporters []int) *fault.Fault {
 		f.Text = "after " + waited.Round(precision).String()
 		f.Continues = true
 	}
-	if len(f.Culprits) > 0 {
+	if len(b.all()) > 0 {
 		f.Text += ", waiting for " + e.describe(b)
 	} else {
 		f.Text += ", though all ranks are alive and have made the call: a link is slow or drops packets, or the timeout is too short"
@@ -49,24 +53,48 @@ func (e *Evidence) timeout(reporters []int) *fault.Fault {
 	return f
 }
 
+// reportedWaits returns the calls that a rank's symptom is about: the posted ones whose time is
+// up, or else the one in progress in the symptom's group.
+func (e *Evidence) reportedWaits(rank int) []*GroupStatus {
+	g := e.group(rank, e.symptom(rank).Group)
+	if g == nil {
+		return nil
+	}
+	if expired := slices.DeleteFunc(g.Waits(), func(wait *GroupStatus) bool { return !wait.expired() }); len(expired) > 0 {
+		return expired
+	}
+	return []*GroupStatus{g}
+}
+
 // withCall adds to a verdict the call in which the fault showed. That is the call of a
 // reporter, or else the call that has been in progress for longest.
 func (e *Evidence) withCall(f *fault.Fault, reporters []int) *fault.Fault {
-	var chosen *GroupStatus
-	for _, w := range e.waiters(0) {
-		if slices.Contains(reporters, w.rank) && e.symptom(w.rank).Group == w.group.ID {
-			chosen = w.group
-			break
+	relevance := func(w waiter) int {
+		switch {
+		case !slices.Contains(reporters, w.rank) || e.symptom(w.rank).Group != w.group.ID:
+			return 0
+		case w.group.expired():
+			return 2
 		}
-		if chosen == nil || w.group.Age > chosen.Age {
-			chosen = w.group
+		return 1
+	}
+	var chosen waiter
+	for _, w := range e.waiters(0) {
+		if chosen.group == nil || relevance(w) > relevance(chosen) || relevance(chosen) == 0 && w.group.Age > chosen.group.Age {
+			chosen = w
 		}
 	}
-	if chosen != nil {
-		f.Seq, f.Call = chosen.Current()
-		if at := chosen.inProgress().atSite(); at != "" {
+	receivers := f.Culprits
+	if chosen.group != nil {
+		f.Seq, f.Call = chosen.group.Current()
+		f.Caller = chosen.rank
+		if at := chosen.group.inProgress().atSite(); at != "" {
 			f.Text += "; the call is" + at
 		}
+		receivers = slices.Concat(receivers, []int{chosen.rank})
+	}
+	if f.Reason == fault.Timeout || f.Reason == fault.Deadlock || f.Reason == fault.Left {
+		f.Text += e.unreceived(receivers)
 	}
 	return f
 }

@@ -1,6 +1,7 @@
 package blame
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -23,7 +24,7 @@ const (
 type WaitGraph struct {
 	Ranks    []Activity
 	Blockers Blockers
-	Culprits []int  // all of the Blockers
+	Culprits []int  // all of the Blockers, or none if only one of them need be at fault
 	Awaited  string // the same in words, as in the verdict after a timeout
 }
 
@@ -62,27 +63,36 @@ func (e *Evidence) WaitGraphAfter(stalled time.Duration) WaitGraph {
 			peers = e.lagging(w)
 			laggingAt[w.position()] = peers
 		}
-		if more := slices.Concat(ranks[w.rank].WaitsFor, e.unmatched(w)); len(more) > 0 {
+		lack := e.unmatched(w)
+		if more := slices.Concat(ranks[w.rank].WaitsFor, lack.all, lack.anyOf); len(more) > 0 {
 			peers = lists.Distinct(append(more, peers...))
 		}
 		ranks[w.rank].WaitsFor = peers
 	}
 	b := e.findBlockers(e.waiters(stalled))
-	return WaitGraph{Ranks: ranks, Blockers: *b, Culprits: b.all(), Awaited: e.describe(b)}
+	return WaitGraph{Ranks: ranks, Blockers: *b, Culprits: b.culprits(), Awaited: e.describe(b)}
 }
 
-// activity describes a rank by its longest call in progress, or else by the group that it used last.
+// longestWait returns nil if the rank waits for nothing.
+func (s *Status) longestWait() (longest *GroupStatus) {
+	for i := range s.Groups {
+		for _, wait := range s.Groups[i].Waits() {
+			if longest == nil || wait.Age > longest.Age {
+				longest = wait
+			}
+		}
+	}
+	return longest
+}
+
+// activity describes a rank by its longest wait, or else by the group that it used last.
 func (s *Status) activity() Activity {
 	if len(s.Groups) == 0 {
 		return Activity{State: Running}
 	}
-	g := &s.Groups[0]
-	for i, other := range s.Groups {
-		longerCall := other.InCall && (!g.InCall || other.Age > g.Age)
-		usedLater := !other.InCall && !g.InCall && other.Age < g.Age
-		if longerCall || usedLater {
-			g = &s.Groups[i]
-		}
+	g := s.longestWait()
+	if g == nil {
+		g = new(slices.MinFunc(s.Groups, func(a, b GroupStatus) int { return cmp.Compare(a.Age, b.Age) }))
 	}
 	a := Activity{State: Outside, InCall: g.InCall, Age: g.Age, Group: g.ID}
 	r := g.lastCall()

@@ -1,6 +1,7 @@
 package blame
 
 import (
+	"iter"
 	"slices"
 	"time"
 )
@@ -8,7 +9,7 @@ import (
 // StallAfter is how long a call must last to count as stalled.
 const StallAfter = time.Second
 
-// A waiter is a rank's call in progress in one group.
+// A waiter is a rank, and one of its [GroupStatus.Waits].
 type waiter struct {
 	rank  int
 	group *GroupStatus
@@ -17,14 +18,27 @@ type waiter struct {
 // waiters returns the calls that have lasted at least so long, in the order of the ranks.
 func (e *Evidence) waiters(age time.Duration) []waiter {
 	var waiters []waiter
-	for rank, s := range e.statuses {
-		for i := 0; s != nil && i < len(s.Groups); i++ {
-			if g := &s.Groups[i]; g.InCall && g.Age >= age {
-				waiters = append(waiters, waiter{rank, g})
+	for rank, g := range e.allGroups() {
+		for _, wait := range g.Waits() {
+			if wait.Age >= age {
+				waiters = append(waiters, waiter{rank, wait})
 			}
 		}
 	}
 	return waiters
+}
+
+// allGroups yields each rank's flight record in each of its groups.
+func (e *Evidence) allGroups() iter.Seq2[int, *GroupStatus] {
+	return func(yield func(int, *GroupStatus) bool) {
+		for rank, s := range e.statuses {
+			for i := 0; s != nil && i < len(s.Groups); i++ {
+				if !yield(rank, &s.Groups[i]) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // A position is how far a waiter has come in its group's collectives. All waiters at one
@@ -58,20 +72,6 @@ func (e *Evidence) lagging(w waiter) []int {
 	})
 }
 
-// unmatched returns the peers that have not issued the other half of a waiter's
-// sends and receives.
-func (e *Evidence) unmatched(w waiter) []int {
-	notReceiving := filter(w.group.Sends, func(rank int) bool {
-		peer := e.group(rank, w.group.ID)
-		return peer == nil || !slices.Contains(peer.Recvs, w.rank)
-	})
-	notSending := filter(w.group.Recvs, func(rank int) bool {
-		peer := e.group(rank, w.group.ID)
-		return peer == nil || !slices.Contains(peer.Sends, w.rank)
-	})
-	return append(notReceiving, notSending...)
-}
-
 // Suspects are the sends and receives that seem to wait for a rank that has left. Each
 // maps to its rank's count of retries when it was first suspected.
 type Suspects map[p2pWait]uint64
@@ -80,6 +80,7 @@ type Suspects map[p2pWait]uint64
 type p2pWait struct {
 	rank, peer      int
 	group, progress uint64
+	posted          bool
 }
 
 // WaitsInVain reports whether some call is proven to wait for a rank that has left, so
@@ -97,11 +98,12 @@ func (e *Evidence) WaitsInVain(earlier Suspects) (proven bool, suspects Suspects
 			checked[w.position()] = true
 			proven = proven || e.lacksDepartedMember(w)
 		}
-		for _, peer := range e.unmatched(w) {
-			if !e.hasLeft(peer, g.ID) || e.mayStillDeliver(peer, g.ID) {
+		lack := e.unmatched(w)
+		for _, peer := range slices.Concat(lack.all, lack.anyOf) {
+			if !e.hasLeft(peer, g.ID) {
 				continue
 			}
-			wait := p2pWait{w.rank, peer, g.ID, g.Progress}
+			wait := p2pWait{w.rank, peer, g.ID, g.Progress, g.forPosted}
 			retries, ok := earlier[wait]
 			if !ok {
 				retries = g.Retries
@@ -121,11 +123,4 @@ func (e *Evidence) lacksDepartedMember(w waiter) bool {
 		callsKnown := e.group(rank, id) != nil || closed || e.diedUnseen(rank) || e.neverJoined(rank, w.group)
 		return callsKnown && e.hasLeft(rank, id)
 	})
-}
-
-// mayStillDeliver reports whether a rank that is closing a group may have data on its way to
-// others. A rank with unfinished sends has none: it only waits for others to receive them.
-func (e *Evidence) mayStillDeliver(rank int, group uint64) bool {
-	g := e.group(rank, group)
-	return g != nil && !g.Drained && len(g.Sends) == 0
 }

@@ -110,7 +110,7 @@ func (m *Monitor) detectPause() {
 		l.heardAt = l.heardAt.Add(delay)
 	}
 	for _, r := range m.recorders {
-		r.seenAt = r.seenAt.Add(delay)
+		r.postpone(delay)
 	}
 	m.query.requestedAt = m.query.requestedAt.Add(delay)
 }

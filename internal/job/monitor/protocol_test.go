@@ -202,7 +202,7 @@ func TestAllOfADeadHalfAreNamed(t *testing.T) {
 // Whatever a neighbor sends before it hangs up, the monitor comes to a verdict.
 func FuzzControlLink(f *testing.F) {
 	waitsFor := func(peer int) []blame.GroupStatus {
-		return []blame.GroupStatus{{InCall: true, Age: time.Minute, Recvs: []int{peer}}}
+		return []blame.GroupStatus{{InCall: true, Age: time.Minute, Transfers: []blame.Transfer{{Peer: peer}}}}
 	}
 	calls := func(kind coll.Kind) []blame.GroupStatus {
 		return []blame.GroupStatus{{InCall: true, Issued: 1, Recent: []blame.Record{{Index: 1, Signature: coll.Signature{Kind: kind}}}}}

@@ -47,13 +47,15 @@ type Recorder struct {
 	p2p         [historyLen]callRecord // a ring of the last sends and receives
 	p2pIssued   uint64
 
-	sends, recvs     []int  // as in the last call of Blocked
-	retries          uint64 // counts the calls of Blocked
+	timeout          time.Duration // of the last batch
+	messages         Messages      // nil until the backend is there
+	queuedMessages   bool
 	closing, drained bool
 
 	// Only the event loop uses these.
 	seenProgress    uint64
-	seenAt          time.Time // when it first saw that progress
+	seenAt          time.Time     // when it first saw that progress
+	paused          time.Duration // how long the process has not run, in all
 	loggedAt        time.Time
 	sampledProgress uint64
 }
@@ -71,7 +73,7 @@ type callRecord struct {
 func (m *Monitor) NewRecorder(id uint64, members []int) *Recorder {
 	r := &Recorder{
 		monitor: m, id: id, members: members, memberRanges: blame.RangesOf(members),
-		doneByAllGrew: make(chan struct{}, 1), digest: id, seenAt: time.Now(),
+		doneByAllGrew: make(chan struct{}, 1), digest: id, timeout: m.Timeout, seenAt: time.Now(),
 	}
 	m.postAndWait(func() { m.recorders = append(m.recorders, r) })
 	return r
@@ -106,10 +108,15 @@ func (r *Recorder) SetCallSite(site string) {
 	r.site = site
 }
 
+// Clock returns the time since the monitor started, to within a tick. It is safe from any goroutine.
+func (r *Recorder) Clock() time.Duration { return time.Duration(r.monitor.clock.Load()) }
+
 // Begin records a batch of prepared calls, and sets the Digest and Confirm of each collective.
-func (r *Recorder) Begin(calls []coll.Call) {
-	now := time.Duration(r.monitor.clock.Load())
+// The timeout is for each of them, and 0 means none.
+func (r *Recorder) Begin(calls []coll.Call, timeout time.Duration) {
+	now := r.Clock()
 	r.lock()
+	r.timeout = timeout
 	r.batchesBegun++
 	r.progress++
 	for i := range calls {
@@ -119,7 +126,7 @@ func (r *Recorder) Begin(calls []coll.Call) {
 			r.p2pIssued++
 			rec.Index = r.issued
 			rec.Signature = c.Signature
-			rec.Site = r.site
+			rec.Phase, rec.Site = r.phase, r.site
 			rec.issuedAt = now
 			rec.batch = r.batchesBegun
 			continue
@@ -182,16 +189,6 @@ func (r *Recorder) Next(digest uint64) {
 	}
 }
 
-// Blocked records the peers of the unfinished sends and receives, in the group's
-// numbering. It implements part of coll.Watchdog.
-func (r *Recorder) Blocked(sends, recvs []int) {
-	r.lock()
-	defer r.mu.Unlock()
-	r.retries++
-	r.sends = append(r.sends[:0], sends...)
-	r.recvs = append(r.recvs[:0], recvs...)
-}
-
 // End records that the batch has succeeded.
 func (r *Recorder) End() { fence.Release(&r.lastEnded, r.batchesBegun) }
 
@@ -200,6 +197,7 @@ func (r *Recorder) Closing() {
 	r.lock()
 	defer r.mu.Unlock()
 	r.closing = true
+	r.timeout = r.monitor.Timeout
 	r.progress++
 }
 
@@ -259,6 +257,19 @@ func (r *Recorder) ageLocked(now time.Time) (age time.Duration, inCall bool) {
 	return now.Sub(r.seenAt), r.closing || r.batchesEnded != r.batchesBegun
 }
 
+// currentTimeout returns that of the call in progress.
+func (r *Recorder) currentTimeout() time.Duration {
+	r.lock()
+	defer r.mu.Unlock()
+	return r.timeout
+}
+
+// postpone leaves a time in which the process did not run out of the calls' ages.
+func (r *Recorder) postpone(pause time.Duration) {
+	r.seenAt = r.seenAt.Add(pause)
+	r.paused += pause
+}
+
 // statusExtra is how many collectives a status shows besides those that another rank
 // may yet disagree with.
 const statusExtra = 2
@@ -267,14 +278,14 @@ const statusExtra = 2
 func (r *Recorder) status(now time.Time) blame.GroupStatus {
 	confirming := r.confirming()
 	clock := now.Sub(r.monitor.started)
+	messages := r.messageStatus(now)
 	r.lock()
 	defer r.mu.Unlock()
 	s := blame.GroupStatus{
 		ID: r.id, Members: r.memberRanges,
 		Issued: min(r.issued, r.done+1), // those that are queued in the batch have not begun
 		Done:   r.done, Progress: r.progress,
-		Sends: r.jobRanks(r.sends), Recvs: r.jobRanks(r.recvs), Retries: r.retries,
-		Closing: r.closing, Drained: r.drained, Confirming: confirming,
+		Closing: r.closing, Confirming: confirming,
 	}
 	s.Age, s.InCall = r.ageLocked(now)
 	for _, rec := range r.lastCollectives(r.issued - r.confirmed + statusExtra) {
@@ -282,13 +293,7 @@ func (r *Recorder) status(now time.Time) blame.GroupStatus {
 			s.Recent = append(s.Recent, *rec.export(clock))
 		}
 	}
-	p2p := r.lastP2P()
-	if slices.ContainsFunc(p2p, r.unfinished) {
-		p2p = slices.DeleteFunc(p2p, func(rec callRecord) bool { return !r.unfinished(rec) })
-	}
-	if len(p2p) > 0 {
-		s.P2P = p2p[len(p2p)-1].export(clock)
-	}
+	r.addMessages(&s, &messages, clock)
 	return s
 }
 
@@ -296,37 +301,4 @@ func (r *Recorder) status(now time.Time) blame.GroupStatus {
 func (rec callRecord) export(clock time.Duration) *blame.Record {
 	rec.Age = clock - rec.issuedAt
 	return &rec.Record
-}
-
-// jobRanks translates ranks of the group into the job's numbering.
-func (r *Recorder) jobRanks(ranks []int) []int {
-	ranks = slices.Clone(ranks)
-	if r.members != nil {
-		for i, rank := range ranks {
-			ranks[i] = r.members[rank]
-		}
-	}
-	return ranks
-}
-
-// lastP2P returns a copy of the last sends and receives, the oldest first.
-func (r *Recorder) lastP2P() []callRecord {
-	var records []callRecord
-	for i := r.p2pIssued - min(r.p2pIssued, historyLen); i < r.p2pIssued; i++ {
-		records = append(records, r.p2p[i%historyLen])
-	}
-	return records
-}
-
-// unfinished reports whether a send or a receive is in progress. Until the backend has
-// called Blocked, all that are in the current batch count as such.
-func (r *Recorder) unfinished(rec callRecord) bool {
-	if rec.batch != r.batchesBegun || rec.batch == r.batchesEnded || r.closing {
-		return false
-	}
-	blockedOn := r.recvs
-	if rec.Signature.Kind == coll.Send {
-		blockedOn = r.sends
-	}
-	return len(r.sends)+len(r.recvs) == 0 || slices.Contains(blockedOn, rec.Signature.Root)
 }

@@ -21,6 +21,14 @@ func newRecorder(t testing.TB) *Recorder {
 	return m.NewRecorder(7, []int{2, 0, 1})
 }
 
+type fixedMessages coll.MessageStatus
+
+func (m *fixedMessages) Status(time.Duration) coll.MessageStatus {
+	return coll.MessageStatus{Transfers: slices.Clone(m.Transfers)}
+}
+
+func (*fixedMessages) LongestWait(time.Duration) (_ time.Duration, _, _ bool) { return }
+
 // wantHistory takes a snapshot, and compares the number, state and site of each of its last calls.
 func wantHistory(t *testing.T, r *Recorder, want ...string) *Snapshot {
 	t.Helper()
@@ -43,22 +51,25 @@ func TestHistoryFollowsABatch(t *testing.T) {
 	barrier := callOf(coll.Barrier, 0)
 	r.SetCallSite("a")
 	r.SetPhase("split", true)
-	r.Begin([]coll.Call{barrier, barrier})
+	r.Begin([]coll.Call{barrier, barrier}, r.monitor.Timeout)
 	r.End()
 	r.SetPhase("", false)
 
 	r.SetCallSite("b")
 	batch := []coll.Call{barrier, callOf(coll.Recv, 0), callOf(coll.Send, 2), barrier, barrier}
-	r.Begin(batch)
+	messages := &fixedMessages{Transfers: []coll.Transfer{{Signature: batch[1].Signature}, {Signature: batch[2].Signature, Peer: 2}}}
+	r.SetMessages(messages)
+	r.Begin(batch, 0)
 	wantHistory(t, r, "1 done a", "2 in progress b", "0 in progress b", "0 in progress b", "3 queued b")
 
 	r.Next(batch[3].Digest)
-	r.Blocked(nil, []int{0})
+	r.monitor.postAndWait(func() { messages.Transfers = messages.Transfers[:1] })
 	g := wantHistory(t, r, "1 done a", "2 done b", "0 in progress b", "0 done b", "3 in progress b", "4 queued b").Status.Groups[0]
-	if !g.InCall || g.Done != 3 || g.Issued != 4 || g.P2P.Signature.Kind != coll.Recv || !slices.Equal(g.Recvs, []int{2}) {
+	if !g.InCall || g.Done != 3 || g.Issued != 4 || g.P2P.Signature.Kind != coll.Recv || len(g.Transfers) != 1 || g.Transfers[0].Peer != 2 {
 		t.Errorf("during the batch, the status is %+v", g)
 	}
 
+	r.monitor.postAndWait(func() { messages.Transfers = nil })
 	r.End()
 	g = wantHistory(t, r, "1 done a", "2 done b", "0 done b", "0 done b", "3 done b", "4 done b").Status.Groups[0]
 	if g.InCall || g.Done != 5 || g.P2P.Signature.Kind != coll.Send {
@@ -69,7 +80,7 @@ func TestHistoryFollowsABatch(t *testing.T) {
 func TestRecorderKeepsAllUnconfirmedCalls(t *testing.T) {
 	r := newRecorder(t)
 	for issued := 1; issued <= 5*maxRunAhead; issued++ {
-		r.Begin([]coll.Call{callOf(coll.Broadcast, 0)})
+		r.Begin([]coll.Call{callOf(coll.Broadcast, 0)}, r.monitor.Timeout)
 		r.End()
 		r.monitor.postAndWait(func() {
 			recent := r.status(time.Now()).Recent

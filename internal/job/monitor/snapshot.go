@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/job/blame"
 	"github.com/allsum-go/allsum/internal/job/fault"
 )
@@ -59,6 +60,7 @@ const (
 	Done       = "done"
 	InProgress = "in progress"
 	Queued     = "queued" // issued in one batch with the call in progress, and after it
+	Posted     = "posted" // unfinished, and the program does not wait for it yet
 )
 
 // A HistoryEntry is one of a rank's last calls, in a form for people.
@@ -76,7 +78,7 @@ type HistoryEntry struct {
 func (m *Monitor) history(now time.Time) []HistoryEntry {
 	var all []HistoryEntry
 	for _, r := range m.recorders {
-		all = append(all, r.history(now.Sub(m.started))...)
+		all = append(all, r.history(now)...)
 	}
 	slices.SortStableFunc(all, func(a, b HistoryEntry) int { return cmp.Compare(b.Age, a.Age) })
 	cut := max(0, len(all)-historyLen)
@@ -85,7 +87,10 @@ func (m *Monitor) history(now time.Time) []HistoryEntry {
 }
 
 // history returns the group's last calls, in the order in which they were issued.
-func (r *Recorder) history(clock time.Duration) []HistoryEntry {
+// Posted calls follow, while they are unfinished.
+func (r *Recorder) history(now time.Time) []HistoryEntry {
+	clock := now.Sub(r.monitor.started)
+	transfers := r.messageStatus(now).Transfers
 	r.lock()
 	defer r.mu.Unlock()
 	// A send or a receive has the index of the collective before it, and so sorts after that.
@@ -97,7 +102,7 @@ func (r *Recorder) history(clock time.Duration) []HistoryEntry {
 		e := HistoryEntry{Group: r.id, Seq: rec.Seq, Call: rec.String(), State: Done, Age: clock - rec.issuedAt, Site: rec.Site}
 		switch {
 		case rec.Signature.Kind.PointToPoint():
-			if r.unfinished(rec) {
+			if r.unfinished(rec, transfers) {
 				e.State = InProgress
 			}
 		case rec.Index == r.done+1:
@@ -109,6 +114,14 @@ func (r *Recorder) history(clock time.Duration) []HistoryEntry {
 		}
 		if last := len(entries) - 1; rec.Phase != "" && last >= 0 && entries[last].Call == e.Call && entries[last].Seq == e.Seq {
 			entries = entries[:last] // a phase is one entry, however many calls it makes
+		}
+		entries = append(entries, e)
+	}
+	posted := slices.DeleteFunc(transfers, func(t coll.Transfer) bool { return !t.Posted })
+	for _, t := range posted[:min(len(posted), historyLen)] {
+		e := HistoryEntry{Group: r.id, Call: t.String(), State: Posted, Age: clock - t.IssuedAt, Site: t.Site}
+		if t.Awaited {
+			e.State = InProgress
 		}
 		entries = append(entries, e)
 	}

@@ -20,12 +20,21 @@ func (m *Monitor) watchCalls(now time.Time) time.Duration {
 	for _, r := range m.recorders {
 		age, inCall := r.age(now)
 		if !inCall {
-			continue
+			age = 0
 		}
-		if m.Timeout > 0 && age >= m.Timeout {
+		if timeout := r.currentTimeout(); timeout > 0 && age >= timeout {
 			m.report(&Symptom{Reason: fault.Timeout, Group: r.id, Waited: age})
 			continue
 		}
+		waited, awaitsPosted, timedOut := r.postedWait(now)
+		if timedOut {
+			m.report(&Symptom{Reason: fault.Timeout, Group: r.id})
+			continue
+		}
+		if !inCall && !awaitsPosted {
+			continue
+		}
+		age = max(age, waited)
 		confirming := r.confirming()
 		stalled := age >= blame.StallAfter+m.slack
 		if m.TimeoutOnly || !confirming && !stalled {
@@ -55,14 +64,17 @@ const (
 
 // logWaits tells the log which ranks hold up this rank's stalled calls.
 func (m *Monitor) logWaits(awaited string, now time.Time) {
+	if awaited == "" {
+		return
+	}
 	for _, r := range m.recorders {
-		age, inCall := r.age(now)
-		if awaited == "" || !inCall || age < logAfter || now.Sub(r.loggedAt) <= min(age, logEvery) {
-			continue
-		}
-		r.loggedAt = now
 		status := r.status(now)
-		seq, call := status.Current()
-		m.Logger.Warn("waiting for "+awaited, "seq", seq, "call", call, "for", age.Round(time.Second))
+		for _, wait := range status.Waits() {
+			if wait.Age >= logAfter && now.Sub(r.loggedAt) > min(wait.Age, logEvery) {
+				r.loggedAt = now
+				seq, call := wait.Current()
+				m.Logger.Warn("waiting for "+awaited, "seq", seq, "call", call, "for", wait.Age.Round(time.Second))
+			}
+		}
 	}
 }

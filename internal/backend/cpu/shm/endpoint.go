@@ -44,8 +44,6 @@ type Peer struct {
 	consumed     uint64 // outCounters.consumed when it was last loaded, without the wrap
 	lastZeroCopy uint64 // the number of the last zero-copy send
 	readsInPlace bool   // the message that Peek returned is a zero-copy send
-
-	Pipe Pipe
 }
 
 // Open maps the region at base, of RegionSize(members) bytes, as one member.
@@ -84,9 +82,8 @@ func (e *Endpoint) Peer(member int) *Peer {
 	}
 	p := &Peer{local: e, id: idOf(member), state: e.stateOf(member), ring: e.section(member)[e.layout.ring:]}
 	p.futex = e.heap.Futex(&p.state.awaits)
-	p.outCounters, p.out, p.Pipe.out = e.link(e.member, member)
-	p.inCounters, p.in, p.Pipe.in = e.link(member, e.member)
-	p.Pipe.peer = p
+	p.outCounters, p.out, _ = e.link(e.member, member)
+	p.inCounters, p.in, _ = e.link(member, e.member)
 	e.peers[member] = p
 	return p
 }

@@ -3,6 +3,8 @@ package shm
 import (
 	"math/bits"
 	"unsafe"
+
+	"github.com/allsum-go/allsum/internal/coll"
 )
 
 // RingSize is the bytes of the ring in which one rank's outgoing messages wait.
@@ -53,10 +55,12 @@ type state struct {
 	// awaits is the owner's futex word. Before the owner sleeps, it stores the id of the
 	// member that it waits for, or anyPeer. That member clears the word, and wakes the owner.
 	awaits uint32
+	// awaitsPipes is the same for the owner's pipes. It is 1 while the owner sleeps on any of them.
+	awaitsPipes uint32
 	// The owner sets failed before it returns from a failed call, after which the
 	// bodies of its zero-copy sends may change. A receiver loads it after such a body.
 	failed uint32
-	_      [120]byte
+	_      [116]byte
 }
 
 // counters are shared between one sender and the section's owner. Each has one writer,
@@ -65,9 +69,9 @@ type counters struct {
 	consumed uint32 // by the owner: messages that it is done with; frees their slots and bodies
 	_        [124]byte
 
-	pipeRead  uint32 // by the owner: bytes read from the pipe; frees their room
-	pipeAcked uint32 // by the owner: messages accepted from the pipe
-	_         [120]byte
+	pipeRead uint32       // by the owner: bytes read from the pipe; frees their room
+	receipt  coll.Receipt // by the owner, field by field
+	_        [108]byte
 
 	pipeWritten uint32 // by the sender: bytes written to the pipe; publishes them
 	_           [124]byte

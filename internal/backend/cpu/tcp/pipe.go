@@ -1,48 +1,97 @@
 package tcp
 
-import "github.com/allsum-go/allsum/internal/wire/mesh"
+import (
+	"encoding/binary"
 
-// A Pipe is a stream of bytes to a peer and one from it. Each has a connection
-// of its own, which the sender dials, so that a send needs nothing of a peer
-// that is busy. Acknowledgements go back on that connection, one byte each.
+	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/wire/mesh"
+)
+
+// A Pipe is a stream of bytes to a peer and one from it. It implements p2p.Pipe. Each stream
+// has a connection of its own, which the sender dials, so that a send needs nothing of a peer
+// that is busy. Receipts go back on that connection.
 type Pipe struct {
 	local   *Endpoint
 	route   mesh.Route
+	window  int
 	out, in *Socket
-	acked   uint32
-	acks    [256]byte
+
+	ahead, aheadBuf []byte // what was read before it was asked for, and its memory
+
+	receipt    coll.Receipt
+	receipts   []byte // the start of one that has come in part, with room for many
+	receiptOut [receiptSize]byte
 }
 
-// Pipe returns the streams to and from the peer of a route.
-func (e *Endpoint) Pipe(route mesh.Route) *Pipe { return &Pipe{local: e, route: route} }
+const (
+	// readAhead is the least that a Read asks the kernel for, so that a header and a short body take one system call.
+	readAhead   = 2 << 10
+	receiptSize = 16
+)
 
-// Write sends as much as fits of head and then body, and returns how much.
+// Pipe returns the streams to and from the peer of a route, in a group of so many ranks.
+func (e *Endpoint) Pipe(route mesh.Route, ranks int) *Pipe {
+	// A window is about what the kernel would buffer, unless all peers' together would be too much.
+	return &Pipe{local: e, route: route, window: min(max((64<<20)/ranks, 64<<10), 4<<20)}
+}
+
+// Window implements p2p.Pipe.
+func (p *Pipe) Window() int { return p.window }
+
+// Write implements p2p.Pipe.
 func (p *Pipe) Write(head, body []byte) (int, error) {
 	if p.out == nil {
 		p.out = p.local.Open(p.route, true)
+		p.receipts = make([]byte, 0, readAhead)
 	}
 	return p.out.Write(head, body)
 }
 
-// Read fills as much of dst as has come, and returns how much.
+// Read implements p2p.Pipe.
 func (p *Pipe) Read(dst []byte) (int, error) {
 	if p.in == nil {
 		p.in = p.local.Open(p.route, false)
+		p.aheadBuf = make([]byte, readAhead)
 	}
-	return p.in.Read(dst)
+	if len(p.ahead) == 0 {
+		if len(dst) >= readAhead {
+			return p.in.Read(dst)
+		}
+		n, err := p.in.Read(p.aheadBuf)
+		if n == 0 {
+			return 0, err
+		}
+		p.ahead = p.aheadBuf[:n]
+	}
+	n := copy(dst, p.ahead)
+	p.ahead = p.ahead[n:]
+	return n, nil
 }
 
-// Ack tells the peer that one more of its messages was accepted.
-func (p *Pipe) Ack() {
-	// There is always room, since the sender's window is far smaller than a socket's
-	// buffer. An error means that the sender is gone, but its message has come.
-	_, _ = p.in.Write(p.acks[:1], nil)
+// SendReceipt implements p2p.Pipe.
+func (p *Pipe) SendReceipt(r coll.Receipt) {
+	binary.LittleEndian.PutUint32(p.receiptOut[0:], r.Accepted)
+	binary.LittleEndian.PutUint32(p.receiptOut[4:], r.Bytes)
+	binary.LittleEndian.PutUint32(p.receiptOut[8:], r.Wanted)
+	binary.LittleEndian.PutUint32(p.receiptOut[12:], r.OnNCCL)
+	// There is always room: the sender reads receipts whenever its window is full, and those of one window
+	// are far smaller than a socket's buffer. An error means that the sender is gone, but its message has come.
+	_, _ = p.in.Write(p.receiptOut[:], nil)
 }
 
-// Acked returns how many of our messages the peer has accepted. The caller must
-// have sent one that is not yet acknowledged.
-func (p *Pipe) Acked() (uint32, error) {
-	n, err := p.out.Read(p.acks[:])
-	p.acked += uint32(n)
-	return p.acked, err
+// Receipt implements p2p.Pipe. The caller must have sent a message that is not yet accepted.
+func (p *Pipe) Receipt() (coll.Receipt, error) {
+	buf := p.receipts
+	n, err := p.out.Read(buf[len(buf):cap(buf)])
+	buf = buf[:len(buf)+n]
+	whole := len(buf) - len(buf)%receiptSize
+	if whole > 0 {
+		last := buf[whole-receiptSize:]
+		p.receipt = coll.Receipt{
+			Accepted: binary.LittleEndian.Uint32(last[0:]), Bytes: binary.LittleEndian.Uint32(last[4:]),
+			Wanted: binary.LittleEndian.Uint32(last[8:]), OnNCCL: binary.LittleEndian.Uint32(last[12:]),
+		}
+	}
+	p.receipts = append(buf[:0], buf[whole:]...)
+	return p.receipt, err
 }

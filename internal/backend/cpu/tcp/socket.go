@@ -123,6 +123,9 @@ func (s *Socket) Write(head, body []byte) (int, error) {
 	return n, nil
 }
 
+// ErrClosed says that the peer has closed a connection, and all that it sent has been read.
+var ErrClosed = fmt.Errorf("%w: the connection was closed", coll.ErrPeerLost)
+
 // Read fills as much of dst, which is not empty, as has come, and returns how much.
 func (s *Socket) Read(dst []byte) (int, error) {
 	if s.fd < 0 {
@@ -135,7 +138,7 @@ func (s *Socket) Read(dst []byte) (int, error) {
 	case err != nil:
 		return 0, s.handleError(err, unix.POLLIN)
 	case n == 0:
-		return 0, fmt.Errorf("%w: the connection was closed", coll.ErrPeerLost)
+		return 0, ErrClosed
 	}
 	return n, nil
 }

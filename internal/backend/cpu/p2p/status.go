@@ -1,0 +1,118 @@
+package p2p
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/allsum-go/allsum/internal/coll"
+)
+
+// maxListed is the most transfers in a status.
+const maxListed = 256
+
+// LongestWait returns for how long the program has been waiting for a posted call, if it is, and
+// whether one has had its timeout. It is called on each tick of the flight recorder's clock, so
+// that Wait need not read a clock.
+func (e *Endpoint) LongestWait(now time.Duration) (longest time.Duration, waiting, timedOut bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, r := range e.requests.live {
+		if !r.posted() || !r.awaited {
+			continue
+		}
+		waited := r.waited(now)
+		longest, waiting = max(longest, waited), true
+		if r.Timeout > 0 && waited >= r.Timeout {
+			r.expired, timedOut = true, true
+		}
+	}
+	return longest, waiting, timedOut
+}
+
+func (r *request) waited(now time.Duration) time.Duration {
+	if !r.awaited {
+		return 0
+	}
+	r.awaitedFrom = cmp.Or(r.awaitedFrom, now)
+	return now - r.awaitedFrom
+}
+
+// Status describes the unfinished calls. Of those with one kind, peer and tag, it lists the
+// one that matters most.
+func (e *Endpoint) Status(now time.Duration) coll.MessageStatus {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	s := coll.MessageStatus{Transfers: e.listTransfers(now), Unexpected: e.unexpectedBacklogs(), Polls: e.progress.rounds}
+	if last := e.requests.lastPosted; last.Posted {
+		s.LastPosted = &last
+	}
+	for _, l := range e.links {
+		if l != nil && e.closing != nil && l.out.unaccepted() > 0 {
+			last := coll.SendOf(l.out.lastDigest, l.rank, int(l.out.lastTag))
+			s.Unaccepted = append(s.Unaccepted, coll.Backlog{Peer: l.rank, Count: l.out.unaccepted(), Example: last})
+		}
+	}
+	return s
+}
+
+func (e *Endpoint) listTransfers(now time.Duration) []coll.Transfer {
+	urgency := func(r *request) int {
+		switch {
+		case r.expired:
+			return 0
+		case !r.posted():
+			return 1
+		case r.awaited:
+			return 2
+		}
+		return 3
+	}
+	requests := slices.SortedFunc(slices.Values(e.requests.live), func(a, b *request) int {
+		return cmp.Or(cmp.Compare(urgency(a), urgency(b)), cmp.Compare(b.waited(now), a.waited(now)), cmp.Compare(a.id, b.id))
+	})
+	type key struct {
+		kind      coll.Kind
+		peer, tag int
+		posted    bool
+	}
+	var list []coll.Transfer
+	listed := map[key]bool{}
+	for _, r := range requests {
+		for i := 0; i < len(r.transfers) && len(list) < maxListed; i++ {
+			t := r.transfers[i].describe(now)
+			if k := (key{t.Kind, t.Peer, t.Tag, t.Posted}); !r.transfers[i].finished && !listed[k] {
+				listed[k] = true
+				list = append(list, t)
+			}
+		}
+	}
+	return list
+}
+
+func (t *transfer) describe(now time.Duration) coll.Transfer {
+	d := coll.Transfer{Signature: t.signature, Peer: coll.AnyRank, Matched: t.matched}
+	if t.link != nil {
+		d.Peer = t.link.rank
+	}
+	if r := t.request; r.posted() {
+		d.Posted, d.Serial, d.Site, d.IssuedAt = true, r.id, r.Site, r.IssuedAt
+		d.Awaited, d.Waited, d.Expired = r.awaited, r.waited(now), r.expired
+	}
+	return d
+}
+
+func (e *Endpoint) noteLastPosted(t *transfer) {
+	last := &e.requests.lastPosted
+	last.Signature, last.Peer = t.signature, t.signature.Root
+	last.Posted, last.Site, last.IssuedAt = true, t.request.Site, t.request.IssuedAt
+}
+
+func (e *Endpoint) unexpectedBacklogs() (backlogs []coll.Backlog) {
+	for i := 0; e.numUnexpected > 0 && i < len(e.links); i++ {
+		if l := e.links[i]; l != nil && l.in.numUnexpected > 0 {
+			backlogs = append(backlogs, coll.Backlog{Peer: l.rank, Count: l.in.numUnexpected, Example: l.sendOf(l.in.unexpected.oldest())})
+		}
+	}
+	return backlogs
+}
