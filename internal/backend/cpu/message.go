@@ -8,6 +8,7 @@ import (
 	"github.com/allsum-go/allsum/internal/backend/cpu/shm"
 	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/elem"
+	"github.com/allsum-go/allsum/internal/wire"
 )
 
 // This file moves the messages of a schedule, through shared memory or TCP. Each has a
@@ -81,14 +82,17 @@ func (b *Backend) tryFinish() bool {
 }
 
 func (b *Backend) checkHeader(op *schedule.Op, digest, length uint64) error {
-	if digest == b.call.Digest^op.Count && length == uint64(op.Len) {
-		return nil
+	if digest == b.call.Digest^op.Count {
+		if length == uint64(op.Len) {
+			return nil
+		}
+		return fmt.Errorf("%w: in the same call, it sends a message of %d bytes where %d are expected", coll.ErrMismatch, length, op.Len)
 	}
 	// If the message is of this call, the XOR leaves the sender's count. Otherwise it leaves 64 random bits.
 	if count := digest ^ b.call.Digest; b.call.Kind == coll.AllToAllV && count < 1<<40 {
 		return fmt.Errorf("%w: it sends %d elements where %d are expected", coll.ErrMismatch, count, op.Count)
 	}
-	return fmt.Errorf("%w: its message is damaged, or of another call", coll.ErrMismatch)
+	return fmt.Errorf("%w: %w", coll.ErrMismatch, wire.ErrWrongDigest)
 }
 
 // peek returns the body of the message that op expects from a local peer, if it has come.

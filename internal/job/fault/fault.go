@@ -52,6 +52,7 @@ type Code string
 // The codes. They contain no dot, so that nobody takes them for ids of findings.
 const (
 	CodeDamaged    Code = "damaged"     // a message arrived damaged: wire.ErrDamaged
+	CodeDigest     Code = "digest"      // a message is damaged, or of another call: wire.ErrWrongDigest
 	CodeBadConfig  Code = "bad-config"  // the configuration is bad: coll.ErrConfig
 	CodeNCCL       Code = "nccl"        // NCCL failed: coll.ErrNCCL
 	CodeNCCLRemote Code = "nccl-remote" // and puts it down to another rank: coll.ErrNCCLRemote
@@ -65,6 +66,8 @@ func CodeOf(err error) Code {
 	switch {
 	case errors.Is(err, wire.ErrDamaged):
 		return CodeDamaged
+	case errors.Is(err, wire.ErrWrongDigest):
+		return CodeDigest
 	case errors.Is(err, coll.ErrConfig):
 		return CodeBadConfig
 	case errors.Is(err, coll.ErrNCCLRemote):

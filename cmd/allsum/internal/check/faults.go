@@ -42,7 +42,7 @@ var faultTexts = map[fault.Reason]struct{ headline, fix string }{
 	fault.Failed:      {"% failed", "remove the cause that the message gives, on that rank's host"},
 	fault.Unavailable: {"no usable GPU on %", gpuUnavailable.fix},
 	fault.LinkBroken:  {"a link between two ranks failed", "allow TCP between all hosts on all ports, or choose another --interface"},
-	fault.Mismatch:    {"the calls differ on %", runTheSame},
+	fault.Mismatch:    {"the calls differ on %", runTheSame + "; if they already do, run the check again to see whether it repeats"},
 	fault.Timeout: {
 		"timed out waiting for %",
 		"look at the ranks waited for; if there are none, check firewalls and MTUs between the hosts, or raise --timeout-seconds",
@@ -107,9 +107,9 @@ func (b *reportBuilder) verdict(f *fault.Fault, prefix string) {
 	if f.Call != "" && f.Call != "join" {
 		prefix += "in " + f.Call + ": "
 	}
-	// Ranks with the same flags make the same calls. If the calls still seem to
-	// differ, then the header of a message was damaged.
-	damagedHeader := f.Reason == fault.Mismatch && b.sameFlags
+	// A verdict keeps this code only if the ranks' flight records show no difference.
+	// Any other mismatch is a disagreement, and says nothing about the hardware.
+	damagedHeader := f.Code == fault.CodeDigest && b.sameFlags
 	switch {
 	case damagedHeader || f.Code == fault.CodeDamaged:
 		b.add(wrongData.finding("wrong data: a message arrived damaged", prefix+f.Text))

@@ -22,7 +22,8 @@ func TestFailuresBecomeFindings(t *testing.T) {
 		"rank 0's":          {fmt.Errorf("in a call: %w", &fault.Fault{Reason: fault.Died, Culprits: []int{0}}), 1, "rank.died[0][a]", true},
 		"a timeout":         {&fault.Fault{Reason: fault.Timeout}, 1, "call.timeout[][]", false},
 		"no master":         {&fault.Fault{Reason: fault.Refused, Alone: true}, 1, "join.refused[][]", true},
-		"a damaged header":  {&fault.Fault{Reason: fault.Mismatch, Culprits: []int{1}, Text: "digest"}, 3, "data.wrong[][]", false},
+		"a damaged header":  {&fault.Fault{Reason: fault.Mismatch, Culprits: []int{1}, Code: fault.CodeDigest, Text: "digest"}, 3, "data.wrong[][]", false},
+		"a disagreement":    {&fault.Fault{Reason: fault.Mismatch, Culprits: []int{1}}, 1, "call.mismatch[1][b]", false},
 		"a damaged message": {&fault.Fault{Reason: fault.Aborted, Culprits: []int{1}, Code: fault.CodeDamaged, Text: "by rank 1"}, 3, "data.wrong[][]", false},
 		"no verdict":        {errors.New("out of files"), 1, "rank.failed[][]", true},
 	} {
@@ -73,6 +74,14 @@ func TestAbortIsJudgedByItsCodeAndNotItsText(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestCallsOfDifferentLengthsAreNotWrongData(t *testing.T) {
+	groups := allsumtest.Groups(t, 2)
+	groups[1].Start(t.Context(), allsum.AllReduce(make([]int, 2), allsum.Sum))
+	b := judged(nil, 0, 1)
+	b.failure(groups[0].Do(t.Context(), allsum.AllReduce(make([]int, 3), allsum.Sum)))
+	wantReport(t, b.finish(0), 1, "call.mismatch[][]")
 }
 
 func TestFindingHasTheFaultsHostsAndFix(t *testing.T) {
