@@ -63,6 +63,7 @@ func refusedBy(ranks ...int) option {
 	return func(s *Status, _ *GroupStatus) { s.Refusing = RangesOf(ranks) }
 }
 func sawClose(s *Status, _ *GroupStatus)  { s.Closed = []ClosedGroup{{JoinedGroup, 1}} }
+func drained(_ *Status, g *GroupStatus)   { g.Drained = true }
 func sentTo0(_ *Status, g *GroupStatus)   { g.Unaccepted = []Backlog{{Peer: 0, Count: 1}} }
 func paused(s *Status, _ *GroupStatus)    { s.Paused = 21 * time.Second }
 func noCarrier(s *Status, _ *GroupStatus) { s.DownInterface = "eth0" }

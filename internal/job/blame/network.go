@@ -106,7 +106,7 @@ func (e *Evidence) leavingExplains(rank int, s *Symptom) bool {
 	if g == nil || peer == nil {
 		return true
 	}
-	if g.Issued > g.Done && len(g.Sends)+len(g.Recvs) == 0 {
+	if g.Issued > g.Done && len(g.Transfers)+len(g.Unaccepted) == 0 {
 		return peer.Issued < g.Issued
 	}
 	return peer.Issued < g.Issued || peer.Drained

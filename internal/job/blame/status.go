@@ -35,7 +35,8 @@ type GroupStatus struct {
 	QueuedMessages bool `json:",omitempty"`
 
 	Closing    bool `json:",omitempty"` // it will make no more calls
-	Confirming bool `json:",omitempty"` // it has sent all, and waits for the others to finish its collectives
+	Drained    bool `json:",omitempty"` // it is closing, and all that it sent has left its host
+	Confirming bool `json:",omitempty"` // it is drained, and waits for the others to finish its collectives
 
 	forPosted bool // it is from Waits, and stands for one posted call
 }

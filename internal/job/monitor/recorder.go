@@ -285,7 +285,7 @@ func (r *Recorder) status(now time.Time) blame.GroupStatus {
 		ID: r.id, Members: r.memberRanges,
 		Issued: min(r.issued, r.done+1), // those that are queued in the batch have not begun
 		Done:   r.done, Progress: r.progress,
-		Closing: r.closing, Confirming: confirming,
+		Closing: r.closing, Drained: r.drained, Confirming: confirming,
 	}
 	s.Age, s.InCall = r.ageLocked(now)
 	for _, rec := range r.lastCollectives(r.issued - r.confirmed + statusExtra) {
