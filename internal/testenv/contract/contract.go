@@ -54,6 +54,8 @@ func Compare(recorded, present Record) (breaks, additions []string) {
 	for _, name := range recorded.names() {
 		if definition, exists := present[name]; !exists {
 			breaks = append(breaks, "removed  "+recorded.line(name))
+		} else if widens(recorded[name], definition) {
+			additions = append(additions, "widened  "+present.line(name))
 		} else if definition != recorded[name] {
 			breaks = append(breaks, fmt.Sprintf("changed  %s: was `%s`, is `%s`", name, recorded[name], definition))
 		}
@@ -64,6 +66,20 @@ func Compare(recorded, present Record) (breaks, additions []string) {
 		}
 	}
 	return breaks, additions
+}
+
+// union matches the definition of a constraint that only lists types.
+var union = regexp.MustCompile(`^type interface\{([^;(]+ \| [^;(]+)\}$`)
+
+// widens reports whether a constraint has changed, and still has all of its old types.
+func widens(old, present string) bool {
+	before, after := union.FindStringSubmatch(old), union.FindStringSubmatch(present)
+	if before == nil || after == nil || old == present {
+		return false
+	}
+	terms := strings.Split(after[1], " | ")
+	lost := func(term string) bool { return !slices.Contains(terms, term) && !slices.Contains(terms, "~"+term) }
+	return !slices.ContainsFunc(strings.Split(before[1], " | "), lost)
 }
 
 var exitCode = regexp.MustCompile(`(?:^|, )(\d+) `)

@@ -29,6 +29,8 @@ func (d Doc) Size() int { return d.hidden }
 
 type Sizer interface{ Size() int }
 
+type Real interface{ ~float32 | float64 }
+
 func Sum[T int | int8](name string, values ...T) (T, error) { _ = "M_HOME"; return 0, nil }
 `
 
@@ -69,6 +71,8 @@ func TestBreaksAreToldFromAdditions(t *testing.T) {
 		{"Limit = 3", "Limit = 4", 1, 0, "changed  go m.Limit"},
 		{"...T", "[]T", 1, 0, "was `func[T int | int8](string, ...T) (T, error)`"},
 		{"int | int8", "int", 1, 0, "changed  go m.Sum"},
+		{"~float32 | float64", "~float32 | bool | ~float64", 0, 1, "widened  go m.Real"},
+		{"~float32 | float64", "float32 | float64 | bool", 1, 0, "changed  go m.Real"},
 		{"(d Doc)", "(d *Doc)", 1, 0, "is `pointer method func() int`"},
 		{"Size() int }", "Size() int; Len() int }", 1, 0, "changed  go m.Sizer"},
 		{`"rate"`, `"speed"`, 2, 1, "removed  json doc .items[].rate :: number"},
