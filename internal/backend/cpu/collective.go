@@ -60,7 +60,10 @@ func (b *Backend) broadcastBytes(c *coll.Call) error {
 		return err
 	}
 	if b.Rank != c.Root {
-		*c.Message = slices.Grow((*c.Message)[:0], length)[:length]
+		if cap(*c.Message) < length {
+			*c.Message = make([]byte, length) // unlike slices.Grow, the runtime can preempt this
+		}
+		*c.Message = (*c.Message)[:length]
 	}
 	buf = coll.BufOf(*c.Message, elem.Uint8)
 	return b.runPhase(c, phase(coll.Broadcast, c.Root, buf, buf))
