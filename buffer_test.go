@@ -20,6 +20,34 @@ func TestEachElemHasItsElementType(t *testing.T) {
 	hasType[BFloat16](t, elem.BFloat16)
 	hasType[float32](t, elem.Float32)
 	hasType[float64](t, elem.Float64)
+	hasType[bool](t, elem.Bool)
+	hasType[int16](t, elem.Int16)
+	hasType[uint16](t, elem.Uint16)
+	hasType[complex64](t, elem.Complex64)
+	hasType[complex128](t, elem.Complex128)
+}
+
+func TestDefinedTypesTravelAsTheirOrigin(t *testing.T) {
+	type (
+		id     int32
+		count  int
+		flag   bool
+		port   uint16
+		half   Float16
+		brain  BFloat16
+		weight half
+	)
+	hasType[id](t, elem.Int32)
+	hasType[count](t, elem.Int64)
+	hasType[flag](t, elem.Bool)
+	hasType[port](t, elem.Uint16)
+	hasType[half](t, elem.Float16)
+	hasType[brain](t, elem.BFloat16)
+	hasType[weight](t, elem.Float16)
+	var raw Raw
+	if allocs := testing.AllocsPerRun(10, func() { raw = RawOf([]brain(nil)) }); allocs != 0 {
+		t.Errorf("making %v allocates %v times", raw, allocs)
+	}
 }
 
 func hasType[T Elem](t *testing.T, want elem.Type) {

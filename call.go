@@ -26,8 +26,8 @@ func newCall[B Buffer](kind coll.Kind, dst, src B, op Op, root int) Call {
 	return engine.NewCall(kind, erase(dst), erase(src), elem.Op(op), root)
 }
 
-func newCallV[B Buffer](kind coll.Kind, dst, src B, counts, srcCounts []int, root int) Call {
-	return engine.NewCallV(kind, erase(dst), erase(src), counts, srcCounts, root)
+func newCallV[B Buffer](kind coll.Kind, dst, src B, counts, srcCounts []int, op Op, root int) Call {
+	return engine.NewCallV(kind, erase(dst), erase(src), counts, srcCounts, elem.Op(op), root)
 }
 
 // AllReduce combines all ranks' buf, element by element, into every rank's buf.
@@ -76,25 +76,32 @@ func Scatter[B Buffer](dst, src B, root int) Call { return newCall(coll.Scatter,
 // AllGatherV is [AllGather] with counts[i] elements in the part of rank i.
 // All ranks give the same counts.
 func AllGatherV[B Buffer](dst, src B, counts []int) Call {
-	return newCallV(coll.AllGatherV, dst, src, counts, nil, 0)
+	return newCallV(coll.AllGatherV, dst, src, counts, nil, 0, 0)
 }
 
 // GatherV is [Gather] with counts[i] elements in the part of rank i.
 // All ranks give the same counts.
 func GatherV[B Buffer](dst, src B, counts []int, root int) Call {
-	return newCallV(coll.GatherV, dst, src, counts, nil, root)
+	return newCallV(coll.GatherV, dst, src, counts, nil, 0, root)
 }
 
 // ScatterV is [Scatter] with counts[i] elements in the part of rank i.
 // All ranks give the same counts.
 func ScatterV[B Buffer](dst, src B, counts []int, root int) Call {
-	return newCallV(coll.ScatterV, dst, src, counts, nil, root)
+	return newCallV(coll.ScatterV, dst, src, counts, nil, 0, root)
+}
+
+// ReduceScatterV is [ReduceScatter] with counts[i] elements in the part of rank i.
+// All ranks give the same counts. If those are equal, the result has ReduceScatter's bits.
+func ReduceScatterV[B Buffer](dst, src B, counts []int, op Op) Call {
+	return newCallV(coll.ReduceScatterV, dst, src, counts, nil, op, 0)
 }
 
 // AllToAllV is [AllToAll] in which this rank sends srcCounts[i] elements to
-// rank i, and receives dstCounts[i] from it.
+// rank i, and receives dstCounts[i] from it. All ranks call AllToAllV, even
+// one whose counts are all equal: it never matches another rank's AllToAll.
 func AllToAllV[B Buffer](dst, src B, dstCounts, srcCounts []int) Call {
-	return newCallV(coll.AllToAllV, dst, src, dstCounts, srcCounts, 0)
+	return newCallV(coll.AllToAllV, dst, src, dstCounts, srcCounts, 0, 0)
 }
 
 // Send sends src to one rank, whose [Recv] has the same tag, type and length.

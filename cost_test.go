@@ -30,6 +30,7 @@ func countAllocations(ctx context.Context, g *allsum.Group, _ []string) error {
 			func() error { return g.Do(ctx, allsum.Broadcast(x, 1), allsum.Reduce(y, allsum.Max, 2)) },
 			func() error { return g.Do(ctx, allsum.AllGather(x, y[:n]), allsum.ReduceScatter(x[:n], y, allsum.Sum)) },
 			func() error { return g.Do(ctx, allsum.Gather(x, y[:n], 0), allsum.ScatterV(x[:n], y, counts, 1)) },
+			func() error { return g.Do(ctx, allsum.ReduceScatterV(x[:n], y, counts, allsum.Sum)) },
 			func() error { return g.Do(ctx, allsum.AllToAllV(x, y, counts, counts), allsum.Barrier()) },
 			func() error { return g.Do(ctx, allsum.Send(x, next), allsum.Recv(y, prev)) },
 			func() error { return g.Start(ctx, allsum.AllToAll(x, y)).Wait() },

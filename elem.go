@@ -7,8 +7,19 @@ import (
 )
 
 // Elem is the element types. An int travels as an int64.
+//
+// A type that is defined from one of them, as in "type ID int32" or "type Weight Float16", travels
+// as that one. Give a call its slices through [RawOf], and its Arrays through [Array.Raw].
+// A type that is defined from uint16 is an integer, and never a half float.
 type Elem interface {
-	int8 | uint8 | int32 | uint32 | int64 | uint64 | int | Float16 | BFloat16 | float32 | float64
+	~bool | ~int8 | ~uint8 | ~int16 | ~uint16 | ~int32 | ~uint32 | ~int64 | ~uint64 | ~int |
+		Float16 | BFloat16 | definedHalf | ~float32 | ~float64 | ~complex64 | ~complex128
+}
+
+// definedHalf is the types that are defined from Float16 or BFloat16. Since the fields
+// are not exported, no other struct is among them.
+type definedHalf interface {
+	~struct{ bits uint16 } | ~struct{ upper uint16 }
 }
 
 // An int must have 64 bits, or this does not compile.
@@ -17,13 +28,17 @@ const _ int = 1 << 62
 // An Op says how a reduction combines the ranks' elements.
 type Op uint8
 
-// The operators.
+// The operators, and the types that they fit. With any other type, a call fails with [ErrArgument].
+// So does one on the GPU that NCCL would have to compute, and cannot: see package gpu.
 const (
-	Sum  = Op(elem.Sum)
-	Prod = Op(elem.Prod)
-	Min  = Op(elem.Min)
-	Max  = Op(elem.Max)
-	Avg  = Op(elem.Avg) // the sum, divided by the number of ranks
+	Sum  = Op(elem.Sum)  // all numbers
+	Prod = Op(elem.Prod) // all numbers
+	Min  = Op(elem.Min)  // integers and floats
+	Max  = Op(elem.Max)  // integers and floats
+	Avg  = Op(elem.Avg)  // all numbers: the sum, divided by the number of ranks
+	And  = Op(elem.And)  // integers, bit by bit, and bool
+	Or   = Op(elem.Or)   // integers, bit by bit, and bool
+	Xor  = Op(elem.Xor)  // integers, bit by bit, and bool: true if an odd number of ranks have true
 )
 
 func (o Op) String() string { return elem.Op(o).String() }

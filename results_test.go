@@ -59,14 +59,68 @@ func TestNaNWinsAndIntegersWrap(t *testing.T) {
 	})
 }
 
-// Sums of these depend on the order of their terms.
+func TestBoolsBitsAndComplexNumbers(t *testing.T) {
+	type mask uint16
+	allsumtest.Run(t, 3, func(g *allsum.Group) error {
+		rank := g.Rank()
+		votes := []bool{false, rank < 1, rank < 2, true}
+		all, some, odd := make([]bool, 4), make([]bool, 4), make([]bool, 4)
+		masks, least := []mask{0x100 << rank}, []int16{int16(-1000 * rank)}
+		mean, product := []complex64{complex(float32(rank), 3)}, []complex128{1 + 1i}
+		err := g.Do(t.Context(),
+			allsum.AllReduceInto(all, votes, allsum.And), allsum.AllReduceInto(some, votes, allsum.Or), allsum.AllReduceInto(odd, votes, allsum.Xor),
+			allsum.AllReduce(allsum.RawOf(masks), allsum.Or), allsum.AllReduce(least, allsum.Min),
+			allsum.AllReduce(mean, allsum.Avg), allsum.AllReduce(product, allsum.Prod))
+		return errors.Join(err,
+			expect(all, false, false, false, true), expect(some, false, true, true, true), expect(odd, false, true, false, true),
+			expect(masks, 0x700), expect(least, -2000), expect(mean, 1+3i), expect(product, -2+2i))
+	})
+}
+
+// inexact returns a rank's terms for sums that depend on the order of their terms.
+func inexact(rank, n int) []float32 {
+	x, rng := make([]float32, n), rand.New(rand.NewPCG(uint64(rank), 0))
+	for i := range x {
+		x[i] = float32(math.Ldexp(rng.NormFloat64(), rng.IntN(20)))
+	}
+	return x
+}
+
+func TestReduceScatterVHasTheBitsOfReduceScatter(t *testing.T) {
+	onRealLinks(t, 5, func(t *testing.T, g *allsum.Group) error {
+		for _, n := range lengths {
+			x, even, want := inexact(g.Rank(), 5*n), make([]float32, n), make([]float32, 5*n)
+			counts := []int{3*n - 1, 0, 1, 2 * n, 0}
+			from := []int{0, 3*n - 1, 3*n - 1, 3 * n, 5 * n}[g.Rank()]
+			to := from + counts[g.Rank()]
+			mine := want[g.Rank()*n:][:n]
+			err := g.Do(t.Context(),
+				allsum.ReduceScatter(mine, x, allsum.Sum), allsum.AllGather(want, mine),
+				allsum.ReduceScatterV(even, x, slices.Repeat([]int{n}, 5), allsum.Sum),
+				allsum.ReduceScatterV(x[from:to], x, counts, allsum.Sum))
+			if err := errors.Join(err, expect(even, mine...), expect(x[from:to], want[from:to]...)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func TestReduceScatterVNamesTheRankWithOtherCounts(t *testing.T) {
+	groups := allsumtest.Groups(t, 3)
+	var works []allsum.Work
+	for rank, counts := range [][]int{{1, 2, 0}, {1, 2, 0}, {2, 1, 0}} {
+		works = append(works, groups[rank].Start(t.Context(), allsum.ReduceScatterV(make([]int, counts[rank]), make([]int, 3), counts, allsum.Sum)))
+	}
+	for _, w := range works {
+		wantError(t, w.Wait(), allsum.ErrMismatch, "the counts differ: rank 2")
+	}
+}
+
 func TestAllRanksAndRerunsGetTheSameBits(t *testing.T) {
 	onRealLinks(t, 5, func(t *testing.T, g *allsum.Group) error {
 		for _, n := range lengths {
-			x, rng := make([]float32, n), rand.New(rand.NewPCG(uint64(g.Rank()), 0))
-			for i := range x {
-				x[i] = float32(math.Ldexp(rng.NormFloat64(), rng.IntN(20)))
-			}
+			x := inexact(g.Rank(), n)
 			first, again, rank0 := make([]float32, n), make([]float32, n), make([]float32, n)
 			err := errors.Join(
 				g.Do(t.Context(), allsum.AllReduceInto(first, x, allsum.Sum), allsum.AllReduceInto(again, x, allsum.Sum), allsum.BroadcastInto(rank0, first, 0)),

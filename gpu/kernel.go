@@ -71,7 +71,7 @@ func Pointer[T allsum.Elem](a *allsum.Array[T]) Arg {
 }
 
 // Scalar passes a value. Its type must have the size of the kernel's
-// parameter: a C int is an int32.
+// parameter: a C int is an int32, and a cuDoubleComplex is a complex128.
 func Scalar[T allsum.Elem](value T) Arg {
 	arg := gpubackend.Arg{Size: int(unsafe.Sizeof(value))}
 	*(*T)(unsafe.Pointer(&arg.Bits)) = value

@@ -15,6 +15,7 @@ import (
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/allsumtest"
 	"github.com/allsum-go/allsum/gpu"
+	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/testenv/gputest"
 	"github.com/allsum-go/allsum/internal/testenv/need"
 )
@@ -45,7 +46,8 @@ func sameBitsAsOnTheCPU[T allsum.Elem](t *testing.T, g *allsum.Group) {
 	const n = 20_011
 	in, got, want := edgeCases[T](g.Rank(), n), make([]T, n), make([]T, n)
 	src, dst := zeros[T](t, g, n+8), zeros[T](t, g, n+8)
-	for _, op := range []allsum.Op{allsum.Sum, allsum.Prod, allsum.Min, allsum.Max, allsum.Avg} {
+	for _, op := range coll.Opaque[coll.Ref](src.Raw()).Value().Buf().Type.Ops() {
+		op := allsum.Op(op)
 		for _, skew := range []int{1, g.Rank()} { // with the first, whole vectors can be loaded
 			src, dst := src.Slice(skew, skew+n), dst.Slice(skew, skew+n)
 			must(t, src.CopyFrom(in))
@@ -67,6 +69,7 @@ func TestSharedGPUGivesTheCPUsBits(t *testing.T) {
 			sameBitsAsOnTheCPU[int8], sameBitsAsOnTheCPU[uint8], sameBitsAsOnTheCPU[int32], sameBitsAsOnTheCPU[uint32],
 			sameBitsAsOnTheCPU[int64], sameBitsAsOnTheCPU[uint64], sameBitsAsOnTheCPU[allsum.Float16],
 			sameBitsAsOnTheCPU[allsum.BFloat16], sameBitsAsOnTheCPU[float32], sameBitsAsOnTheCPU[float64],
+			sameBitsAsOnTheCPU[int16], sameBitsAsOnTheCPU[uint16], sameBitsAsOnTheCPU[complex64], sameBitsAsOnTheCPU[complex128],
 		} {
 			test(t, g)
 		}

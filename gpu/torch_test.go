@@ -91,6 +91,14 @@ func everyCall(t *testing.T) {
 			do(allsum.Scatter(part, long, root), part, of(root, n*size)[rank*n:][:n])
 		}
 	}
+	all, some := array(t, g, true, rank == 0, false), array(t, g, true, rank == 0, false)
+	sum, sent := array(t, g, complex(float32(rank), 1)), array(t, g, complex(float64(rank), 2))
+	must(t, g.Do(t.Context(), allsum.AllReduce(all, allsum.And), allsum.AllReduce(some, allsum.Or), allsum.AllReduce(sum, allsum.Sum), allsum.Broadcast(sent, 1)))
+	expect(t, all, true, false, false)
+	expect(t, some, true, true, false)
+	expect(t, sum, complex(float32(size*(size-1)/2), float32(size)))
+	expect(t, sent, 1+2i)
+	wantArgumentError(t, g.Do(t.Context(), allsum.AllReduce(all, allsum.Xor)), "NCCL cannot")
 	must(t, g.Close(), gpu.Close(cfg.Device))
 }
 

@@ -48,4 +48,14 @@ for n in (3, 300_000):
             part, list(of(rank, n * size).chunk(size)) if rank == root else None, root
         )
         expect(part, of(root, n * size)[own])
+
+votes = torch.tensor([True, rank == 0, False], device="cuda")
+dist.all_reduce(data := votes.clone(), dist.ReduceOp.MIN)
+assert data.tolist() == [True, False, False], data
+dist.all_reduce(data := votes.clone(), dist.ReduceOp.MAX)
+assert data.tolist() == [True, True, False], data
+dist.all_reduce(data := torch.tensor([rank + 1j], device="cuda"))
+assert data.item() == sum(r + 1j for r in range(size)), data
+dist.broadcast(data := torch.tensor([rank + 2j], device="cuda").cdouble(), 1)
+assert data.item() == 1 + 2j, data
 dist.destroy_process_group()

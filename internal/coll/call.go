@@ -12,7 +12,7 @@ import (
 // A Kind says which operation a call is. The zero Kind is none.
 type Kind uint8
 
-// The kinds of call.
+// The kinds of call. Their values travel between ranks, so a new one goes at the end.
 const (
 	Barrier Kind = iota + 1
 	AllReduce
@@ -31,6 +31,7 @@ const (
 	AllGatherBytes
 	Send
 	Recv
+	ReduceScatterV
 )
 
 var kindNames = [...]string{
@@ -38,11 +39,11 @@ var kindNames = [...]string{
 	AllGather: "allgather", ReduceScatter: "reducescatter", AllToAll: "alltoall",
 	Gather: "gather", Scatter: "scatter", AllGatherV: "allgatherv", GatherV: "gatherv",
 	ScatterV: "scatterv", AllToAllV: "alltoallv", BroadcastBytes: "broadcastbytes",
-	AllGatherBytes: "allgatherbytes", Send: "send", Recv: "recv",
+	AllGatherBytes: "allgatherbytes", Send: "send", Recv: "recv", ReduceScatterV: "reducescatterv",
 }
 
 func (k Kind) String() string {
-	if k < Barrier || k > Recv {
+	if k < Barrier || int(k) >= len(kindNames) {
 		return "kind(" + strconv.Itoa(int(k)) + ")"
 	}
 	return kindNames[k]
@@ -56,7 +57,10 @@ func (k Kind) Rooted() bool {
 }
 
 // Reduces reports whether the kind has an operator.
-func (k Kind) Reduces() bool { return k == AllReduce || k == Reduce || k == ReduceScatter }
+func (k Kind) Reduces() bool {
+	const set = 1<<AllReduce | 1<<Reduce | 1<<ReduceScatter | 1<<ReduceScatterV
+	return uint32(set)>>k&1 != 0
+}
 
 // PointToPoint reports whether the kind is between two ranks, and so no collective.
 func (k Kind) PointToPoint() bool { return k == Send || k == Recv }
@@ -80,8 +84,8 @@ type Call struct {
 	Dst, Src Buf
 
 	// Counts has each rank's elements: in Dst for AllGatherV, GatherV and
-	// AllToAllV, and in Src for ScatterV. SrcCounts is AllToAllV's other list.
-	// Parts lie end to end, in rank order.
+	// AllToAllV, and in Src for ScatterV and ReduceScatterV. SrcCounts is
+	// AllToAllV's other list. Parts lie end to end, in rank order.
 	Counts, SrcCounts []int
 
 	Message  *[]byte   // BroadcastBytes sends or fills it
@@ -109,8 +113,8 @@ type Signature struct {
 	// Root is the root's rank, or the peer's for Send and Recv.
 	Root int `json:",omitempty"`
 	// Count is the elements in one rank's part, or in the whole buffer where
-	// there are no parts. It is the sum of Counts for AllGatherV, GatherV and
-	// ScatterV, and 0 where ranks may differ: AllToAllV and the Bytes kinds.
+	// there are no parts. It is the sum of Counts where all ranks share
+	// those, and 0 where ranks may differ: AllToAllV and the Bytes kinds.
 	Count int `json:",omitempty"`
 	// Tag is that of a Send or a Recv.
 	Tag int `json:",omitempty"`

@@ -48,7 +48,7 @@ func (c *Call) Prepare(rank, size int) error {
 		return err
 	}
 	if c.Kind.Reduces() && !c.Op.Fits(c.Type) {
-		return fmt.Errorf("%v does not work on %v", c.Op, c.Type)
+		return c.Op.Unfit(c.Type)
 	}
 	want, err := c.lengths(rank, size)
 	switch {
@@ -114,7 +114,7 @@ func (c *Call) lengths(rank, size int) (shape, error) {
 		}
 		c.Count = c.Src.Len / size
 		return shape{dst: c.Src.Len, src: c.Src.Len}, nil
-	case AllGatherV, GatherV, ScatterV:
+	case AllGatherV, GatherV, ScatterV, ReduceScatterV:
 		return c.sharedCounts(rank, size)
 	case AllToAllV:
 		return c.pairCounts(rank, size)
@@ -140,7 +140,7 @@ func (c *Call) sharedCounts(rank, size int) (shape, error) {
 			before += n
 		}
 	}
-	if c.Kind == ScatterV {
+	if c.Kind == ScatterV || c.Kind == ReduceScatterV {
 		return shape{c.Counts[rank], total, -before}, nil
 	}
 	return shape{total, c.Counts[rank], before}, nil

@@ -37,12 +37,12 @@ func (a sliceArena) View(off, n int) allsum.Raw {
 }
 
 func (a sliceArena) Write(off int, src []byte) error {
-	copy(a.mem[off*a.typ.Size():], src)
+	coll.Copy(a.mem[off*a.typ.Size():], src)
 	return nil
 }
 
 func (a sliceArena) Read(dst []byte, off int) error {
-	copy(dst, a.mem[off*a.typ.Size():])
+	coll.Copy(dst, a.mem[off*a.typ.Size():])
 	return nil
 }
 

@@ -5,6 +5,7 @@ package conformance
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/elem"
@@ -35,15 +36,12 @@ func (c Case) String() string {
 	return text
 }
 
-// needsCPU reports whether NCCL or allsum's GPU kernels lack the case's reduction.
-// Such a case always runs on slices, which work in every group.
-func (c Case) needsCPU() bool {
-	return c.Kind.Reduces() && (!c.Op.InNCCL(c.Type) || !c.Op.InCUDA(c.Type))
-}
+// beyondNCCL reports whether NCCL lacks the case's reduction.
+func (c Case) beyondNCCL() bool { return c.Kind.Reduces() && !c.Op.InNCCL(c.Type) }
 
 var kinds = []coll.Kind{
 	coll.AllReduce, coll.Reduce, coll.Broadcast, coll.AllGather, coll.ReduceScatter, coll.AllToAll, coll.Gather,
-	coll.Scatter, coll.AllGatherV, coll.GatherV, coll.ScatterV, coll.AllToAllV, coll.Send,
+	coll.Scatter, coll.AllGatherV, coll.GatherV, coll.ScatterV, coll.ReduceScatterV, coll.AllToAllV, coll.Send,
 }
 
 // hasRoot reports whether a Case of this kind uses its Root.
@@ -87,8 +85,20 @@ func (l *list) addLong(kind coll.Kind, typ elem.Type, op elem.Op, elements int) 
 // edgeLengths returns the short lengths at which algorithms tend to go wrong.
 func edgeLengths(size int) []int { return []int{0, 1, max(size-1, 2), 37} }
 
-// Quick returns what a health check runs: every collective at every edge length,
-// every type with every collective and operator, and long calls of about so many
+// batched returns the cases in an order that makes few batches.
+func (l *list) batched() []Case {
+	key := func(c Case) int {
+		if c.beyondNCCL() {
+			return 2*int(c.Type) + 1
+		}
+		return 2 * int(c.Type)
+	}
+	slices.SortStableFunc(l.cases, func(a, b Case) int { return key(a) - key(b) })
+	return l.cases
+}
+
+// Quick returns what a health check runs: every collective at every edge length and with
+// several types, every type with its operators, and long calls of about so many
 // elements. A large group gets fewer of the calls whose cost grows with its size.
 func Quick(size, elements int) []Case {
 	l := list{size: size}
@@ -96,31 +106,33 @@ func Quick(size, elements int) []Case {
 	for t, typ := range elem.Types {
 		ops := typ.Ops()
 		for k, kind := range kinds {
-			op := ops[(t+k)%len(ops)]
+			op := ops[(t+2*k)%len(ops)]
 			turn := (t + k) % len(elem.Types)
-			if size <= 16 || !hasParts(kind) {
-				l.add(kind, typ, op, lengths[turn%len(lengths)])
-			} else if turn < 3 {
+			switch costly := size > 16 && hasParts(kind); {
+			case costly && turn < 3:
 				l.add(kind, typ, op, turn*turn)
+			case !costly && turn <= len(lengths):
+				l.add(kind, typ, op, lengths[turn%len(lengths)])
 			}
 		}
-		for _, op := range ops {
-			l.add(coll.AllReduce, typ, op, 131)
-		}
-		switch typ {
-		case elem.Float32:
-			for _, kind := range kinds {
-				l.addLong(kind, typ, elem.Sum, elements)
+		for i, op := range ops {
+			// All integers leave their bitwise operators to the kernels of Bool, so one of those will do.
+			if typ == elem.Bool || op.KernelType(typ) != elem.Bool || i%3 == t%3 {
+				l.add(coll.AllReduce, typ, op, 131)
 			}
-		case elem.BFloat16:
-			l.addLong(coll.AllReduce, typ, elem.Sum, elements)
 		}
 	}
-	return l.cases
+	for _, kind := range kinds {
+		if kind != coll.ReduceScatterV { // it would load the links just as ReduceScatter does
+			l.addLong(kind, elem.Float32, elem.Sum, elements)
+		}
+	}
+	l.addLong(coll.AllReduce, elem.BFloat16, elem.Sum, elements)
+	return l.batched()
 }
 
-// Full returns every collective with every type, operator and edge length; every
-// root; and calls that are long enough to be pipelined in many slices.
+// Full returns every collective with every type at every edge length, and with every type and
+// operator; every root; and calls that are long enough to be pipelined in many slices.
 func Full(size int) []Case {
 	l := list{size: size}
 	for t, typ := range elem.Types {
@@ -129,22 +141,29 @@ func Full(size int) []Case {
 			if !kind.Reduces() {
 				ops = ops[:1]
 			}
-			for _, n := range append(edgeLengths(size), 1031) {
-				for _, op := range ops {
-					l.add(kind, typ, op, n)
-				}
+			for i, n := range edgeLengths(size) {
+				l.add(kind, typ, ops[(t+k+i)%len(ops)], n)
+			}
+			for _, op := range ops {
+				l.add(kind, typ, op, 1031)
 			}
 			// Sizes on both sides of where the algorithm changes.
 			l.addLong(kind, typ, ops[(t+k)%len(ops)], (3001<<((t+k)%8))/typ.Size())
-			if typ == elem.Float32 || typ == elem.BFloat16 && kind.Reduces() {
-				l.addLong(kind, typ, elem.Sum, (5<<20)/typ.Size()+3)
-			}
-			if typ == elem.Int32 && hasRoot(kind) {
-				l.addEachRoot(kind, typ)
-			}
 		}
 	}
-	return l.cases
+	for k, kind := range kinds {
+		types := []elem.Type{[...]elem.Type{elem.Float32, elem.Complex128, elem.Int8}[k%3]}
+		if kind.Reduces() {
+			types = append(types, elem.BFloat16) // its partial results are wider
+		}
+		for _, typ := range types {
+			l.addLong(kind, typ, elem.Sum, (5<<20)/typ.Size()+3)
+		}
+		if hasRoot(kind) {
+			l.addEachRoot(kind, elem.Int32)
+		}
+	}
+	return l.batched()
 }
 
 func (l *list) addEachRoot(kind coll.Kind, typ elem.Type) {

@@ -15,14 +15,14 @@ func (r *runner) compare(l *layout, own span, got, want []byte, onGPU bool) {
 	direct := l.Kind == coll.AllToAll || l.Kind == coll.AllToAllV || l.Kind == coll.Send
 	segments := l.segments
 	for i := own.off; own.has(i); i++ {
-		wanted, found := load(want[i*size:], size), load(got[i*size:], size)
+		wanted, found := want[i*size:], got[i*size:]
 		if l.accepts(wanted, found, onGPU && l.dst.has(i)) {
 			continue
 		}
 		index := i - l.dst.off
 		w.Elements++
 		if w.Elements == 1 {
-			w.Want, w.Got = format(l.Type, wanted), format(l.Type, found)
+			w.Want, w.Got = formatElement(l.Type, wanted), formatElement(l.Type, found)
 			w.Buffer, w.Index = "dst", index
 			if !l.dst.has(i) && l.src.has(i) {
 				w.Buffer, w.Index = "src", i-l.src.off

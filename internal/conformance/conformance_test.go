@@ -21,7 +21,8 @@ import (
 	"github.com/allsum-go/allsum/internal/testenv/need"
 )
 
-var sizes = []int{1, 2, 3, 5, 8}
+// sizes are those of the groups that have a transport.
+var sizes = []int{2, 3, 5, 8}
 
 func verify(ctx context.Context, g *allsum.Group, cases []conformance.Case, memories ...conformance.Memory) error {
 	for _, memory := range memories {
@@ -38,7 +39,14 @@ func verify(ctx context.Context, g *allsum.Group, cases []conformance.Case, memo
 
 // onHost runs the suite, and then compares the transports of the whole group with args[0].
 func onHost(ctx context.Context, g *allsum.Group, args []string) error {
-	if err := verify(ctx, g, conformance.Full(g.Size()), conformance.Slices, conformance.Arrays); err != nil {
+	cases := conformance.Full(g.Size())
+	if err := verify(ctx, g, cases, conformance.Slices); err != nil {
+		return err
+	}
+	if !strings.Contains(args[0], "shm") { // only shared memory carries an Array otherwise than a slice
+		cases = conformance.Quick(g.Size(), 100_000)
+	}
+	if err := verify(ctx, g, cases, conformance.Arrays); err != nil {
 		return err
 	}
 	var lists [][]byte
@@ -96,39 +104,35 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func eachSize(t *testing.T, test func(t *testing.T, size int)) {
+func eachSize(t *testing.T, sizes []int, test func(t *testing.T, size int)) {
 	for _, size := range sizes {
 		t.Run(fmt.Sprint(size), func(t *testing.T) { test(t, size) })
 	}
 }
 
-func transportOf(size int, name string) []string {
-	if size == 1 {
-		return []string{""}
-	}
-	return []string{name}
+func TestOneRank(t *testing.T) {
+	(&jobtest.Job{Program: "host", Size: 1, Args: []string{""}}).Run(t)
 }
 
+// Goroutines differ from processes only in how they map memory and wait, so one size will do.
 func TestInProcess(t *testing.T) {
-	eachSize(t, func(t *testing.T, size int) {
-		allsumtest.Run(t, size, func(g *allsum.Group) error { return onHost(t.Context(), g, transportOf(size, "shm")) })
-	})
+	allsumtest.Run(t, 4, func(g *allsum.Group) error { return onHost(t.Context(), g, []string{"shm"}) })
 }
 
 func TestSharedMemory(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		need.Missing(t, "Linux")
 	}
-	eachSize(t, func(t *testing.T, size int) {
-		(&jobtest.Job{Program: "host", Size: size, Args: transportOf(size, "shm")}).Run(t)
+	eachSize(t, sizes, func(t *testing.T, size int) {
+		(&jobtest.Job{Program: "host", Size: size, Args: []string{"shm"}}).Run(t)
 	})
 	t.Run("35", func(t *testing.T) { (&jobtest.Job{Program: "largeGroup", Size: 35}).Run(t) })
 }
 
 func TestTCP(t *testing.T) {
 	env := []string{"ALLSUM_TRANSPORT=tcp"}
-	eachSize(t, func(t *testing.T, size int) {
-		(&jobtest.Job{Program: "host", Size: size, Args: transportOf(size, "tcp"), Env: env}).Run(t)
+	eachSize(t, sizes, func(t *testing.T, size int) {
+		(&jobtest.Job{Program: "host", Size: size, Args: []string{"tcp"}, Env: env}).Run(t)
 	})
 	t.Run("19", func(t *testing.T) { (&jobtest.Job{Program: "largeGroup", Size: 19, Env: env}).Run(t) })
 }
@@ -138,7 +142,6 @@ func TestMixedHosts(t *testing.T) {
 		transports string
 		placement  []int
 	}{
-		{"", []int{0}},
 		{"tcp", []int{0, 1}},
 		{"shm tcp", []int{0, 1, 1}},
 		{"shm tcp", []int{0, 1, 0, 1, 0}},
@@ -161,26 +164,22 @@ func TestSplitGroups(t *testing.T) {
 }
 
 func TestNCCL(t *testing.T) {
-	gputest.Real(t)
-	eachSize(t, func(t *testing.T, size int) {
-		(&jobtest.Job{Program: "gpu", Size: size, Args: []string{"nccl/"}}).Run(t)
-	})
+	onGPUs(t, append([]int{1}, sizes...), "nccl/")
 }
 
-func TestSharedGPU(t *testing.T) {
+func TestSharedGPU(t *testing.T) { onGPUs(t, sizes, "cuda-ipc") }
+
+func onGPUs(t *testing.T, sizes []int, transport string) {
 	env := gputest.Any(t)
-	sizes := sizes[1:]
 	if env != nil { // the double is slow
 		if testing.Short() {
 			t.Skip("-short leaves out the double")
 		}
 		sizes = []int{3}
 	}
-	for _, size := range sizes {
-		t.Run(fmt.Sprint(size), func(t *testing.T) {
-			(&jobtest.Job{Program: "gpu", Size: size, Args: []string{"cuda-ipc"}, Env: env}).Run(t)
-		})
-	}
+	eachSize(t, sizes, func(t *testing.T, size int) {
+		(&jobtest.Job{Program: "gpu", Size: size, Args: []string{transport}, Env: env}).Run(t)
+	})
 }
 
 // corrupted runs one case that is long enough to be verified by kernels.

@@ -6,11 +6,21 @@ import (
 	"math"
 	"strconv"
 
+	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/elem"
 )
 
-// The suite keeps an element of any type as the low bits of a uint64. This file
-// converts between those bits and numbers, text and memory.
+// The suite keeps an integer, a float or a bool as the low bits of a uint64, and a complex number
+// as two floats. This file converts between those bits and numbers, text and memory.
+
+// scalarsOf returns the type of the scalars in an element, and their number. Scalars are indexed
+// along a buffer: a complex number at position pos has its real part at 2*pos, and its imaginary part next.
+func scalarsOf(t elem.Type) (scalar elem.Type, n int) {
+	if part := t.Info().Part; part != 0 {
+		return part, 2
+	}
+	return t, 1
+}
 
 // encode returns the bits of a value. For an integer type, the value must not be negative.
 func encode(t elem.Type, value float64) uint64 {
@@ -86,7 +96,18 @@ func extend(t elem.Type, bits uint64) uint64 {
 	return bits << unused >> unused
 }
 
-// format writes an element for people. A float comes with its bits, since two
+// formatElement writes the element at the start of mem for people.
+func formatElement(t elem.Type, mem []byte) string {
+	scalar, n := scalarsOf(t)
+	size := scalar.Size()
+	text := format(scalar, load(mem, size))
+	if n == 2 {
+		text += " + i * " + format(scalar, load(mem[size:], size))
+	}
+	return text
+}
+
+// format writes a scalar for people. A float comes with its bits, since two
 // NaNs, or two zeros, look alike.
 func format(t elem.Type, bits uint64) string {
 	switch t.Info().Class {
@@ -98,23 +119,29 @@ func format(t elem.Type, bits uint64) string {
 	return strconv.FormatUint(bits, 10)
 }
 
-// load returns the bits of the element of size bytes at the start of mem.
+// load returns the bits of the scalar of size bytes at the start of mem.
 func load(mem []byte, size int) uint64 {
 	var word [8]byte
 	copy(word[:], mem[:size])
 	return binary.LittleEndian.Uint64(word[:])
 }
 
-// fill writes element(from), element(from+1), and so on to mem. Positions wrap around at period.
-func fill(mem []byte, t elem.Type, from int, element func(pos int) uint64) {
-	size := t.Size()
-	done := min(len(mem), period*size)
+// fill writes to mem the elements from a position on, given their scalars. Positions wrap around at period.
+func fill(mem []byte, t elem.Type, pos int, scalar func(index int) uint64) {
+	scalarType, n := scalarsOf(t)
+	size := scalarType.Size()
+	done := min(len(mem), period*t.Size())
+	index := pos % period * n
 	var word [8]byte
 	for i := 0; i*size < done; i++ {
-		binary.LittleEndian.PutUint64(word[:], element((from+i)%period))
+		binary.LittleEndian.PutUint64(word[:], scalar(index))
 		copy(mem[i*size:], word[:size])
+		index++
+		if index == period*n {
+			index = 0
+		}
 	}
 	for done < len(mem) {
-		done += copy(mem[done:], mem[:done])
+		done += coll.Copy(mem[done:], mem[:done])
 	}
 }

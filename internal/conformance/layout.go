@@ -62,7 +62,7 @@ func newLayout(d data, rank int) *layout {
 				l.expect(l.counts[r], r, 0)
 			}
 		}
-	case coll.ReduceScatter:
+	case coll.ReduceScatter, coll.ReduceScatterV:
 		l.expect(mine, allRanks, before)
 		l.src.n, l.shift = total, -before
 	case coll.Scatter, coll.ScatterV:
@@ -144,6 +144,8 @@ func (l *layout) calls(arena Arena) []allsum.Call {
 		c = allsum.GatherV(dst, src, l.counts, l.Root)
 	case coll.ScatterV:
 		c = allsum.ScatterV(dst, src, l.counts, l.Root)
+	case coll.ReduceScatterV:
+		c = allsum.ReduceScatterV(dst, src, l.counts, op)
 	case coll.AllToAllV:
 		c = allsum.AllToAllV(dst, src, l.counts, l.srcCounts)
 	case coll.Send:

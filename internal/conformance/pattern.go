@@ -8,34 +8,34 @@ import (
 	"github.com/allsum-go/allsum/internal/elem"
 )
 
-// A pattern says what a span of an arena holds: element(pos), element(pos+1), and so on.
+// A pattern says what a span of an arena holds: the elements from position pos on, as fill makes them.
 type pattern struct {
 	span
-	pos     int
-	element func(pos int) uint64
+	pos    int
+	scalar func(index int) uint64
 }
 
 // dstPatterns returns where the segments of dst lie in the arena, and what the call must write there.
 func (l *layout) dstPatterns() (patterns []pattern) {
 	for _, s := range l.segments {
-		element := l.reduced
+		scalar := l.reduced
 		if s.rank != allRanks {
-			element = func(pos int) uint64 { return l.element(s.rank, pos) }
+			scalar = func(index int) uint64 { return l.scalar(s.rank, index) }
 		}
-		patterns = append(patterns, pattern{span{l.dst.off + s.off, s.n}, s.pos, element})
+		patterns = append(patterns, pattern{span{l.dst.off + s.off, s.n}, s.pos, scalar})
 	}
 	return patterns
 }
 
 // srcPattern returns where src lies in the arena, and this rank's data for it.
 func (l *layout) srcPattern() pattern {
-	return pattern{l.src, 0, func(pos int) uint64 { return l.element(l.rank, pos) }}
+	return pattern{l.src, 0, func(index int) uint64 { return l.scalar(l.rank, index) }}
 }
 
 // fillOnHost writes patterns to host memory, in order.
 func fillOnHost(mem []byte, t elem.Type, patterns []pattern) {
 	for _, p := range patterns {
-		fill(mem[p.off*t.Size():][:p.n*t.Size()], t, p.pos, p.element)
+		fill(mem[p.off*t.Size():][:p.n*t.Size()], t, p.pos, p.scalar)
 	}
 }
 
@@ -50,7 +50,7 @@ func visible(patterns []pattern) (parts []pattern) {
 	for i, from := range cuts[:len(cuts)-1] {
 		for _, p := range slices.Backward(patterns) {
 			if p.has(from) {
-				parts = append(parts, pattern{span{from, cuts[i+1] - from}, p.pos + from - p.off, p.element})
+				parts = append(parts, pattern{span{from, cuts[i+1] - from}, p.pos + from - p.off, p.scalar})
 				break
 			}
 		}
@@ -74,7 +74,7 @@ func runOnGPU(arena Arena, patterns []pattern, kernel patternKernel) (bool, erro
 			return false, nil
 		}
 		data := make([]byte, min(p.n, period)*buf.Type.Size())
-		fill(data, buf.Type, p.pos, p.element)
+		fill(data, buf.Type, p.pos, p.scalar)
 		ok, err := kernel(buf.Block.Device, buf.Addr(), buf.Size(), data)
 		if errors.Is(err, errors.ErrUnsupported) {
 			return false, nil

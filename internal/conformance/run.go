@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -71,11 +72,11 @@ func (res *Result) Run(ctx context.Context, g *allsum.Group, memory Memory, case
 	return r.untyped()
 }
 
-// batchLength returns how many of the first cases make a batch. They have one type, and need one kind of memory.
+// batchLength returns how many of the first cases make a batch. They have one type, and NCCL has all or none.
 func batchLength(cases []Case, ranks int) int {
 	total := 0
 	for n, c := range cases {
-		alike := c.Type == cases[0].Type && c.needsCPU() == cases[0].needsCPU()
+		alike := c.Type == cases[0].Type && c.beyondNCCL() == cases[0].beyondNCCL()
 		if !alike || n == batchCases || total >= batchBytes {
 			return n
 		}
@@ -119,10 +120,14 @@ func (r *runner) runBatch(cases []Case) error {
 		sources = append(sources, l.srcPattern())
 		b.after = append(b.after, l.dstPatterns()...)
 	}
-	background := pattern{span{0, b.n}, 0, func(pos int) uint64 { return coll.Mix(7, uint64(pos)) }}
+	background := pattern{span{0, b.n}, 0, func(index int) uint64 { return coll.Mix(7, uint64(index)) }}
 	b.before = append([]pattern{background}, sources...)
 
-	got, want, onGPU, err := r.execute(b)
+	got, want, onGPU, err := r.execute(b, r.memory)
+	if errors.Is(err, allsum.ErrArgument) && r.memory == Arrays && cases[0].beyondNCCL() {
+		// Only the refusal tells that the group's Arrays go through NCCL. Slices work in every group.
+		got, want, onGPU, err = r.execute(b, Slices)
+	}
 	if err != nil {
 		return err
 	}
@@ -141,17 +146,20 @@ func (r *runner) runBatch(cases []Case) error {
 
 // hostCopies returns the arena as it is before the calls, and as it should be after them.
 func (r *runner) hostCopies(b *batch) (got, want []byte) {
-	r.got = slices.Grow(r.got[:0], b.bytes())[:b.bytes()]
-	fillOnHost(r.got, b.typ, b.before)
-	r.want = append(r.want[:0], r.got...)
-	fillOnHost(r.want, b.typ, b.after)
-	return r.got, r.want
+	if size := b.bytes(); len(r.got) < size {
+		r.got, r.want = make([]byte, size), make([]byte, size) // unlike slices.Grow, the runtime can preempt this
+	}
+	got, want = r.got[:b.bytes()], r.want[:b.bytes()]
+	fillOnHost(got, b.typ, b.before)
+	coll.Copy(want, got)
+	fillOnHost(want, b.typ, b.after)
+	return got, want
 }
 
 // execute makes the calls of a batch, and returns what its arena then holds and what it
 // should hold. Both are nil if the GPU's kernels have already found them equal.
-func (r *runner) execute(b *batch) (got, want []byte, onGPU bool, err error) {
-	if r.memory == Slices || b.layouts[0].needsCPU() {
+func (r *runner) execute(b *batch, memory Memory) (got, want []byte, onGPU bool, err error) {
+	if memory == Slices {
 		got, want = r.hostCopies(b)
 		return got, want, false, r.call(b, SliceArena(b.typ, got))
 	}

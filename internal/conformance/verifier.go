@@ -40,7 +40,7 @@ func (v Verifier) chunks(patterns []pattern, f func(off int, want []byte) error)
 	size := v.Type.Size()
 	for _, p := range patterns {
 		want := make([]byte, min(p.n, chunkElements)*size)
-		fill(want, v.Type, p.pos, p.element)
+		fill(want, v.Type, p.pos, p.scalar)
 		for done := 0; done < p.n; done += chunkElements {
 			if err := f(p.off+done, want[:min(len(want), (p.n-done)*size)]); err != nil {
 				return err
@@ -55,7 +55,7 @@ func (v Verifier) chunks(patterns []pattern, f func(off int, want []byte) error)
 func (v Verifier) Fill() error {
 	patterns := v.dstPatterns()
 	for i, p := range patterns {
-		patterns[i].element = func(pos int) uint64 { return ^p.element(pos) }
+		patterns[i].scalar = func(index int) uint64 { return ^p.scalar(index) }
 	}
 	patterns = append(patterns, v.srcPattern())
 	if filled, err := fillOnGPU(v.arena, patterns); filled || err != nil {
@@ -79,7 +79,7 @@ func (v Verifier) Wrong() (wrong int, err error) {
 			return err
 		}
 		for i := 0; i < len(want); i += size {
-			if !v.accepts(load(want[i:], size), load(got[i:], size), onGPU) {
+			if !v.accepts(want[i:], got[i:], onGPU) {
 				wrong++
 			}
 		}

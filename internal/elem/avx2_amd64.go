@@ -9,23 +9,41 @@ import "unsafe"
 // avx2 calls the kernel for r's types and operator, and reports whether there is one.
 func (r *Reduction) avx2(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int, stream bool) bool {
 	op := r.Op.Step()
-	if op < Sum || op > Max {
-		return false
-	}
 	switch r.In {
 	case Int8:
+		if op < Sum || op > Max {
+			return false
+		}
 		avx2Int8(dst, srcs, from, to, r.Divisor, op, stream)
 	case Uint8:
+		if op < Sum || op > Max {
+			return false
+		}
 		avx2Uint8(dst, srcs, from, to, r.Divisor, op, stream)
 	case Int32:
+		if op < Sum || op > Max {
+			return false
+		}
 		avx2Int32(dst, srcs, from, to, r.Divisor, op, stream)
 	case Uint32:
+		if op < Sum || op > Max {
+			return false
+		}
 		avx2Uint32(dst, srcs, from, to, r.Divisor, op, stream)
 	case Int64:
+		if op < Sum || op > Max {
+			return false
+		}
 		avx2Int64(dst, srcs, from, to, r.Divisor, op, stream)
 	case Uint64:
+		if op < Sum || op > Max {
+			return false
+		}
 		avx2Uint64(dst, srcs, from, to, r.Divisor, op, stream)
 	case Float16:
+		if op < Sum || op > Max {
+			return false
+		}
 		switch r.Out {
 		case Float16:
 			avx2Float16(dst, srcs, from, to, r.Divisor, op, stream)
@@ -35,6 +53,9 @@ func (r *Reduction) avx2(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int
 			return false
 		}
 	case Float32:
+		if op < Sum || op > Max {
+			return false
+		}
 		switch r.Out {
 		case Float16:
 			avx2Float32ToFloat16(dst, srcs, from, to, r.Divisor, op, stream)
@@ -46,6 +67,9 @@ func (r *Reduction) avx2(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int
 			return false
 		}
 	case BFloat16:
+		if op < Sum || op > Max {
+			return false
+		}
 		switch r.Out {
 		case BFloat16:
 			avx2BFloat16(dst, srcs, from, to, r.Divisor, op, stream)
@@ -55,7 +79,25 @@ func (r *Reduction) avx2(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int
 			return false
 		}
 	case Float64:
+		if op < Sum || op > Max {
+			return false
+		}
 		avx2Float64(dst, srcs, from, to, r.Divisor, op, stream)
+	case Bool:
+		if op < And || op > Xor {
+			return false
+		}
+		avx2Bool(dst, srcs, from, to, r.Divisor, op, stream)
+	case Int16:
+		if op < Sum || op > Max {
+			return false
+		}
+		avx2Int16(dst, srcs, from, to, r.Divisor, op, stream)
+	case Uint16:
+		if op < Sum || op > Max {
+			return false
+		}
+		avx2Uint16(dst, srcs, from, to, r.Divisor, op, stream)
 	default:
 		return false
 	}
@@ -103,6 +145,15 @@ func avx2Float32(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to, divisor in
 
 //go:noescape
 func avx2Float64(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to, divisor int, op Op, stream bool)
+
+//go:noescape
+func avx2Bool(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to, divisor int, op Op, stream bool)
+
+//go:noescape
+func avx2Int16(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to, divisor int, op Op, stream bool)
+
+//go:noescape
+func avx2Uint16(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to, divisor int, op Op, stream bool)
 
 //go:noescape
 func avx2Stream(dst, src unsafe.Pointer, size int)

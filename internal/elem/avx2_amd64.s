@@ -3482,6 +3482,474 @@ return:
 	VZEROUPPER
 	RET
 
+// func avx2Bool(dst unsafe.Pointer, srcs []unsafe.Pointer, from int, to int, divisor int, op Op, stream bool)
+// Requires: AVX, MMX+
+TEXT ·avx2Bool(SB), NOSPLIT, $0-58
+	MOVQ    dst+0(FP), AX
+	MOVQ    srcs_base+8(FP), CX
+	MOVQ    srcs_len+16(FP), DX
+	MOVQ    from+32(FP), BX
+	MOVQ    to+40(FP), SI
+	MOVBLZX op+56(FP), DI
+	MOVBLZX stream+57(FP), R8
+	LEAQ    (CX)(DX*8), DX
+	SUBQ    BX, SI
+	CMPQ    SI, $0x00000080
+	JLT     rest
+
+block_load:
+	MOVQ    (CX), R9
+	VMOVUPS (R9)(BX*1), Y0
+	VMOVUPS 32(R9)(BX*1), Y1
+	VMOVUPS 64(R9)(BX*1), Y2
+	VMOVUPS 96(R9)(BX*1), Y3
+	LEAQ    8(CX), R10
+	CMPQ    R10, DX
+	JEQ     block_folded
+	CMPB    DI, $0x06
+	JNE     block_other
+
+block_and:
+	MOVQ   (R10), R9
+	VANDPS (R9)(BX*1), Y0, Y0
+	VANDPS 32(R9)(BX*1), Y1, Y1
+	VANDPS 64(R9)(BX*1), Y2, Y2
+	VANDPS 96(R9)(BX*1), Y3, Y3
+	ADDQ   $0x08, R10
+	CMPQ   R10, DX
+	JNE    block_and
+
+block_folded:
+	TESTB   R8, R8
+	JNE     block_stream
+	VMOVUPS Y0, (AX)(BX*1)
+	VMOVUPS Y1, 32(AX)(BX*1)
+	VMOVUPS Y2, 64(AX)(BX*1)
+	VMOVUPS Y3, 96(AX)(BX*1)
+
+block_stored:
+	ADDQ $0x00000080, BX
+	SUBQ $0x00000080, SI
+	CMPQ SI, $0x00000080
+	JGE  block_load
+	JMP  rest
+
+block_other:
+	CMPB DI, $0x08
+	JEQ  block_xor
+
+block_or:
+	MOVQ  (R10), R9
+	VORPS (R9)(BX*1), Y0, Y0
+	VORPS 32(R9)(BX*1), Y1, Y1
+	VORPS 64(R9)(BX*1), Y2, Y2
+	VORPS 96(R9)(BX*1), Y3, Y3
+	ADDQ  $0x08, R10
+	CMPQ  R10, DX
+	JNE   block_or
+	JMP   block_folded
+
+block_xor:
+	MOVQ   (R10), R9
+	VXORPS (R9)(BX*1), Y0, Y0
+	VXORPS 32(R9)(BX*1), Y1, Y1
+	VXORPS 64(R9)(BX*1), Y2, Y2
+	VXORPS 96(R9)(BX*1), Y3, Y3
+	ADDQ   $0x08, R10
+	CMPQ   R10, DX
+	JNE    block_xor
+	JMP    block_folded
+
+block_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y1, 32(AX)(BX*1)
+	VMOVNTDQ Y2, 64(AX)(BX*1)
+	VMOVNTDQ Y3, 96(AX)(BX*1)
+	JMP      block_stored
+
+rest:
+	CMPQ SI, $0x00000020
+	JLT  fence
+
+vector_load:
+	MOVQ    (CX), R9
+	VMOVUPS (R9)(BX*1), Y0
+	LEAQ    8(CX), R10
+	CMPQ    R10, DX
+	JEQ     vector_folded
+	CMPB    DI, $0x06
+	JNE     vector_other
+
+vector_and:
+	MOVQ   (R10), R9
+	VANDPS (R9)(BX*1), Y0, Y0
+	ADDQ   $0x08, R10
+	CMPQ   R10, DX
+	JNE    vector_and
+
+vector_folded:
+	VMOVUPS Y0, (AX)(BX*1)
+	ADDQ    $0x00000020, BX
+	SUBQ    $0x00000020, SI
+	CMPQ    SI, $0x00000020
+	JGE     vector_load
+	JMP     fence
+
+vector_other:
+	CMPB DI, $0x08
+	JEQ  vector_xor
+
+vector_or:
+	MOVQ  (R10), R9
+	VORPS (R9)(BX*1), Y0, Y0
+	ADDQ  $0x08, R10
+	CMPQ  R10, DX
+	JNE   vector_or
+	JMP   vector_folded
+
+vector_xor:
+	MOVQ   (R10), R9
+	VXORPS (R9)(BX*1), Y0, Y0
+	ADDQ   $0x08, R10
+	CMPQ   R10, DX
+	JNE    vector_xor
+	JMP    vector_folded
+
+fence:
+	TESTB R8, R8
+	JEQ   return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func avx2Int16(dst unsafe.Pointer, srcs []unsafe.Pointer, from int, to int, divisor int, op Op, stream bool)
+// Requires: AVX, AVX2, MMX+
+TEXT ·avx2Int16(SB), NOSPLIT, $0-58
+	MOVQ    dst+0(FP), AX
+	MOVQ    srcs_base+8(FP), CX
+	MOVQ    srcs_len+16(FP), DX
+	MOVQ    from+32(FP), BX
+	MOVQ    to+40(FP), SI
+	MOVBLZX op+56(FP), DI
+	MOVBLZX stream+57(FP), R8
+	LEAQ    (CX)(DX*8), DX
+	SUBQ    BX, SI
+	CMPQ    SI, $0x00000040
+	JLT     rest
+
+block_load:
+	MOVQ    (CX), R9
+	VMOVUPS (R9)(BX*2), Y0
+	VMOVUPS 32(R9)(BX*2), Y1
+	VMOVUPS 64(R9)(BX*2), Y2
+	VMOVUPS 96(R9)(BX*2), Y3
+	LEAQ    8(CX), R10
+	CMPQ    R10, DX
+	JEQ     block_folded
+	CMPB    DI, $0x01
+	JNE     block_other
+
+block_sum:
+	MOVQ   (R10), R9
+	VPADDW (R9)(BX*2), Y0, Y0
+	VPADDW 32(R9)(BX*2), Y1, Y1
+	VPADDW 64(R9)(BX*2), Y2, Y2
+	VPADDW 96(R9)(BX*2), Y3, Y3
+	ADDQ   $0x08, R10
+	CMPQ   R10, DX
+	JNE    block_sum
+
+block_folded:
+	TESTB   R8, R8
+	JNE     block_stream
+	VMOVUPS Y0, (AX)(BX*2)
+	VMOVUPS Y1, 32(AX)(BX*2)
+	VMOVUPS Y2, 64(AX)(BX*2)
+	VMOVUPS Y3, 96(AX)(BX*2)
+
+block_stored:
+	ADDQ $0x00000040, BX
+	SUBQ $0x00000040, SI
+	CMPQ SI, $0x00000040
+	JGE  block_load
+	JMP  rest
+
+block_other:
+	CMPB DI, $0x03
+	JEQ  block_min
+	JHI  block_max
+
+block_prod:
+	MOVQ    (R10), R9
+	VPMULLW (R9)(BX*2), Y0, Y0
+	VPMULLW 32(R9)(BX*2), Y1, Y1
+	VPMULLW 64(R9)(BX*2), Y2, Y2
+	VPMULLW 96(R9)(BX*2), Y3, Y3
+	ADDQ    $0x08, R10
+	CMPQ    R10, DX
+	JNE     block_prod
+	JMP     block_folded
+
+block_min:
+	MOVQ    (R10), R9
+	VPMINSW (R9)(BX*2), Y0, Y0
+	VPMINSW 32(R9)(BX*2), Y1, Y1
+	VPMINSW 64(R9)(BX*2), Y2, Y2
+	VPMINSW 96(R9)(BX*2), Y3, Y3
+	ADDQ    $0x08, R10
+	CMPQ    R10, DX
+	JNE     block_min
+	JMP     block_folded
+
+block_max:
+	MOVQ    (R10), R9
+	VPMAXSW (R9)(BX*2), Y0, Y0
+	VPMAXSW 32(R9)(BX*2), Y1, Y1
+	VPMAXSW 64(R9)(BX*2), Y2, Y2
+	VPMAXSW 96(R9)(BX*2), Y3, Y3
+	ADDQ    $0x08, R10
+	CMPQ    R10, DX
+	JNE     block_max
+	JMP     block_folded
+
+block_stream:
+	VMOVNTDQ Y0, (AX)(BX*2)
+	VMOVNTDQ Y1, 32(AX)(BX*2)
+	VMOVNTDQ Y2, 64(AX)(BX*2)
+	VMOVNTDQ Y3, 96(AX)(BX*2)
+	JMP      block_stored
+
+rest:
+	CMPQ SI, $0x00000010
+	JLT  fence
+
+vector_load:
+	MOVQ    (CX), R9
+	VMOVUPS (R9)(BX*2), Y0
+	LEAQ    8(CX), R10
+	CMPQ    R10, DX
+	JEQ     vector_folded
+	CMPB    DI, $0x01
+	JNE     vector_other
+
+vector_sum:
+	MOVQ   (R10), R9
+	VPADDW (R9)(BX*2), Y0, Y0
+	ADDQ   $0x08, R10
+	CMPQ   R10, DX
+	JNE    vector_sum
+
+vector_folded:
+	VMOVUPS Y0, (AX)(BX*2)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, SI
+	CMPQ    SI, $0x00000010
+	JGE     vector_load
+	JMP     fence
+
+vector_other:
+	CMPB DI, $0x03
+	JEQ  vector_min
+	JHI  vector_max
+
+vector_prod:
+	MOVQ    (R10), R9
+	VPMULLW (R9)(BX*2), Y0, Y0
+	ADDQ    $0x08, R10
+	CMPQ    R10, DX
+	JNE     vector_prod
+	JMP     vector_folded
+
+vector_min:
+	MOVQ    (R10), R9
+	VPMINSW (R9)(BX*2), Y0, Y0
+	ADDQ    $0x08, R10
+	CMPQ    R10, DX
+	JNE     vector_min
+	JMP     vector_folded
+
+vector_max:
+	MOVQ    (R10), R9
+	VPMAXSW (R9)(BX*2), Y0, Y0
+	ADDQ    $0x08, R10
+	CMPQ    R10, DX
+	JNE     vector_max
+	JMP     vector_folded
+
+fence:
+	TESTB R8, R8
+	JEQ   return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func avx2Uint16(dst unsafe.Pointer, srcs []unsafe.Pointer, from int, to int, divisor int, op Op, stream bool)
+// Requires: AVX, AVX2, MMX+
+TEXT ·avx2Uint16(SB), NOSPLIT, $0-58
+	MOVQ    dst+0(FP), AX
+	MOVQ    srcs_base+8(FP), CX
+	MOVQ    srcs_len+16(FP), DX
+	MOVQ    from+32(FP), BX
+	MOVQ    to+40(FP), SI
+	MOVBLZX op+56(FP), DI
+	MOVBLZX stream+57(FP), R8
+	LEAQ    (CX)(DX*8), DX
+	SUBQ    BX, SI
+	CMPQ    SI, $0x00000040
+	JLT     rest
+
+block_load:
+	MOVQ    (CX), R9
+	VMOVUPS (R9)(BX*2), Y0
+	VMOVUPS 32(R9)(BX*2), Y1
+	VMOVUPS 64(R9)(BX*2), Y2
+	VMOVUPS 96(R9)(BX*2), Y3
+	LEAQ    8(CX), R10
+	CMPQ    R10, DX
+	JEQ     block_folded
+	CMPB    DI, $0x01
+	JNE     block_other
+
+block_sum:
+	MOVQ   (R10), R9
+	VPADDW (R9)(BX*2), Y0, Y0
+	VPADDW 32(R9)(BX*2), Y1, Y1
+	VPADDW 64(R9)(BX*2), Y2, Y2
+	VPADDW 96(R9)(BX*2), Y3, Y3
+	ADDQ   $0x08, R10
+	CMPQ   R10, DX
+	JNE    block_sum
+
+block_folded:
+	TESTB   R8, R8
+	JNE     block_stream
+	VMOVUPS Y0, (AX)(BX*2)
+	VMOVUPS Y1, 32(AX)(BX*2)
+	VMOVUPS Y2, 64(AX)(BX*2)
+	VMOVUPS Y3, 96(AX)(BX*2)
+
+block_stored:
+	ADDQ $0x00000040, BX
+	SUBQ $0x00000040, SI
+	CMPQ SI, $0x00000040
+	JGE  block_load
+	JMP  rest
+
+block_other:
+	CMPB DI, $0x03
+	JEQ  block_min
+	JHI  block_max
+
+block_prod:
+	MOVQ    (R10), R9
+	VPMULLW (R9)(BX*2), Y0, Y0
+	VPMULLW 32(R9)(BX*2), Y1, Y1
+	VPMULLW 64(R9)(BX*2), Y2, Y2
+	VPMULLW 96(R9)(BX*2), Y3, Y3
+	ADDQ    $0x08, R10
+	CMPQ    R10, DX
+	JNE     block_prod
+	JMP     block_folded
+
+block_min:
+	MOVQ    (R10), R9
+	VPMINUW (R9)(BX*2), Y0, Y0
+	VPMINUW 32(R9)(BX*2), Y1, Y1
+	VPMINUW 64(R9)(BX*2), Y2, Y2
+	VPMINUW 96(R9)(BX*2), Y3, Y3
+	ADDQ    $0x08, R10
+	CMPQ    R10, DX
+	JNE     block_min
+	JMP     block_folded
+
+block_max:
+	MOVQ    (R10), R9
+	VPMAXUW (R9)(BX*2), Y0, Y0
+	VPMAXUW 32(R9)(BX*2), Y1, Y1
+	VPMAXUW 64(R9)(BX*2), Y2, Y2
+	VPMAXUW 96(R9)(BX*2), Y3, Y3
+	ADDQ    $0x08, R10
+	CMPQ    R10, DX
+	JNE     block_max
+	JMP     block_folded
+
+block_stream:
+	VMOVNTDQ Y0, (AX)(BX*2)
+	VMOVNTDQ Y1, 32(AX)(BX*2)
+	VMOVNTDQ Y2, 64(AX)(BX*2)
+	VMOVNTDQ Y3, 96(AX)(BX*2)
+	JMP      block_stored
+
+rest:
+	CMPQ SI, $0x00000010
+	JLT  fence
+
+vector_load:
+	MOVQ    (CX), R9
+	VMOVUPS (R9)(BX*2), Y0
+	LEAQ    8(CX), R10
+	CMPQ    R10, DX
+	JEQ     vector_folded
+	CMPB    DI, $0x01
+	JNE     vector_other
+
+vector_sum:
+	MOVQ   (R10), R9
+	VPADDW (R9)(BX*2), Y0, Y0
+	ADDQ   $0x08, R10
+	CMPQ   R10, DX
+	JNE    vector_sum
+
+vector_folded:
+	VMOVUPS Y0, (AX)(BX*2)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, SI
+	CMPQ    SI, $0x00000010
+	JGE     vector_load
+	JMP     fence
+
+vector_other:
+	CMPB DI, $0x03
+	JEQ  vector_min
+	JHI  vector_max
+
+vector_prod:
+	MOVQ    (R10), R9
+	VPMULLW (R9)(BX*2), Y0, Y0
+	ADDQ    $0x08, R10
+	CMPQ    R10, DX
+	JNE     vector_prod
+	JMP     vector_folded
+
+vector_min:
+	MOVQ    (R10), R9
+	VPMINUW (R9)(BX*2), Y0, Y0
+	ADDQ    $0x08, R10
+	CMPQ    R10, DX
+	JNE     vector_min
+	JMP     vector_folded
+
+vector_max:
+	MOVQ    (R10), R9
+	VPMAXUW (R9)(BX*2), Y0, Y0
+	ADDQ    $0x08, R10
+	CMPQ    R10, DX
+	JNE     vector_max
+	JMP     vector_folded
+
+fence:
+	TESTB R8, R8
+	JEQ   return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
 // func avx2Stream(dst unsafe.Pointer, src unsafe.Pointer, size int)
 // Requires: AVX, MMX+
 TEXT ·avx2Stream(SB), NOSPLIT, $0-24

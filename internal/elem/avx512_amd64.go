@@ -9,23 +9,41 @@ import "unsafe"
 // avx512 calls the kernel for r's types and operator, and reports whether there is one.
 func (r *Reduction) avx512(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int, stream bool) bool {
 	op := r.Op.Step()
-	if op < Sum || op > Max {
-		return false
-	}
 	switch r.In {
 	case Int8:
+		if op < Sum || op > Max {
+			return false
+		}
 		avx512Int8(dst, srcs, from, to, r.Divisor, op, stream)
 	case Uint8:
+		if op < Sum || op > Max {
+			return false
+		}
 		avx512Uint8(dst, srcs, from, to, r.Divisor, op, stream)
 	case Int32:
+		if op < Sum || op > Max {
+			return false
+		}
 		avx512Int32(dst, srcs, from, to, r.Divisor, op, stream)
 	case Uint32:
+		if op < Sum || op > Max {
+			return false
+		}
 		avx512Uint32(dst, srcs, from, to, r.Divisor, op, stream)
 	case Int64:
+		if op < Sum || op > Max {
+			return false
+		}
 		avx512Int64(dst, srcs, from, to, r.Divisor, op, stream)
 	case Uint64:
+		if op < Sum || op > Max {
+			return false
+		}
 		avx512Uint64(dst, srcs, from, to, r.Divisor, op, stream)
 	case Float16:
+		if op < Sum || op > Max {
+			return false
+		}
 		switch r.Out {
 		case Float16:
 			avx512Float16(dst, srcs, from, to, r.Divisor, op, stream)
@@ -35,6 +53,9 @@ func (r *Reduction) avx512(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to i
 			return false
 		}
 	case Float32:
+		if op < Sum || op > Max {
+			return false
+		}
 		switch r.Out {
 		case Float16:
 			avx512Float32ToFloat16(dst, srcs, from, to, r.Divisor, op, stream)
@@ -46,6 +67,9 @@ func (r *Reduction) avx512(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to i
 			return false
 		}
 	case BFloat16:
+		if op < Sum || op > Max {
+			return false
+		}
 		switch r.Out {
 		case BFloat16:
 			avx512BFloat16(dst, srcs, from, to, r.Divisor, op, stream)
@@ -55,7 +79,25 @@ func (r *Reduction) avx512(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to i
 			return false
 		}
 	case Float64:
+		if op < Sum || op > Max {
+			return false
+		}
 		avx512Float64(dst, srcs, from, to, r.Divisor, op, stream)
+	case Bool:
+		if op < And || op > Xor {
+			return false
+		}
+		avx512Bool(dst, srcs, from, to, r.Divisor, op, stream)
+	case Int16:
+		if op < Sum || op > Max {
+			return false
+		}
+		avx512Int16(dst, srcs, from, to, r.Divisor, op, stream)
+	case Uint16:
+		if op < Sum || op > Max {
+			return false
+		}
+		avx512Uint16(dst, srcs, from, to, r.Divisor, op, stream)
 	default:
 		return false
 	}
@@ -103,6 +145,15 @@ func avx512Float32(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to, divisor 
 
 //go:noescape
 func avx512Float64(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to, divisor int, op Op, stream bool)
+
+//go:noescape
+func avx512Bool(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to, divisor int, op Op, stream bool)
+
+//go:noescape
+func avx512Int16(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to, divisor int, op Op, stream bool)
+
+//go:noescape
+func avx512Uint16(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to, divisor int, op Op, stream bool)
 
 //go:noescape
 func avx512Stream(dst, src unsafe.Pointer, size int)

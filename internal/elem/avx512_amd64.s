@@ -3405,6 +3405,494 @@ return:
 	VZEROUPPER
 	RET
 
+// func avx512Bool(dst unsafe.Pointer, srcs []unsafe.Pointer, from int, to int, divisor int, op Op, stream bool)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, MMX+
+TEXT ·avx512Bool(SB), NOSPLIT, $0-58
+	MOVQ    dst+0(FP), AX
+	MOVQ    srcs_base+8(FP), CX
+	MOVQ    srcs_len+16(FP), DX
+	MOVQ    from+32(FP), BX
+	MOVQ    to+40(FP), SI
+	MOVBLZX op+56(FP), DI
+	MOVBLZX stream+57(FP), R8
+	LEAQ    (CX)(DX*8), DX
+	SUBQ    BX, SI
+	CMPQ    SI, $0x00000100
+	JLT     rest
+
+block_load:
+	MOVQ    (CX), R9
+	VMOVUPS (R9)(BX*1), Z0
+	VMOVUPS 64(R9)(BX*1), Z1
+	VMOVUPS 128(R9)(BX*1), Z2
+	VMOVUPS 192(R9)(BX*1), Z3
+	LEAQ    8(CX), R10
+	CMPQ    R10, DX
+	JEQ     block_folded
+	CMPB    DI, $0x06
+	JNE     block_other
+
+block_and:
+	MOVQ   (R10), R9
+	VANDPS (R9)(BX*1), Z0, Z0
+	VANDPS 64(R9)(BX*1), Z1, Z1
+	VANDPS 128(R9)(BX*1), Z2, Z2
+	VANDPS 192(R9)(BX*1), Z3, Z3
+	ADDQ   $0x08, R10
+	CMPQ   R10, DX
+	JNE    block_and
+
+block_folded:
+	TESTB   R8, R8
+	JNE     block_stream
+	VMOVUPS Z0, (AX)(BX*1)
+	VMOVUPS Z1, 64(AX)(BX*1)
+	VMOVUPS Z2, 128(AX)(BX*1)
+	VMOVUPS Z3, 192(AX)(BX*1)
+
+block_stored:
+	ADDQ $0x00000100, BX
+	SUBQ $0x00000100, SI
+	CMPQ SI, $0x00000100
+	JGE  block_load
+	JMP  rest
+
+block_other:
+	CMPB DI, $0x08
+	JEQ  block_xor
+
+block_or:
+	MOVQ  (R10), R9
+	VORPS (R9)(BX*1), Z0, Z0
+	VORPS 64(R9)(BX*1), Z1, Z1
+	VORPS 128(R9)(BX*1), Z2, Z2
+	VORPS 192(R9)(BX*1), Z3, Z3
+	ADDQ  $0x08, R10
+	CMPQ  R10, DX
+	JNE   block_or
+	JMP   block_folded
+
+block_xor:
+	MOVQ   (R10), R9
+	VXORPS (R9)(BX*1), Z0, Z0
+	VXORPS 64(R9)(BX*1), Z1, Z1
+	VXORPS 128(R9)(BX*1), Z2, Z2
+	VXORPS 192(R9)(BX*1), Z3, Z3
+	ADDQ   $0x08, R10
+	CMPQ   R10, DX
+	JNE    block_xor
+	JMP    block_folded
+
+block_stream:
+	VMOVNTDQ Z0, (AX)(BX*1)
+	VMOVNTDQ Z1, 64(AX)(BX*1)
+	VMOVNTDQ Z2, 128(AX)(BX*1)
+	VMOVNTDQ Z3, 192(AX)(BX*1)
+	JMP      block_stored
+
+rest:
+	CMPQ SI, $0x00000001
+	JLT  fence
+
+vector_load:
+	MOVQ       $-1, R9
+	BZHIQ      SI, R9, R9
+	KMOVQ      R9, K1
+	MOVQ       (CX), R9
+	VMOVDQU8.Z (R9)(BX*1), K1, Z0
+	LEAQ       8(CX), R10
+	CMPQ       R10, DX
+	JEQ        vector_folded
+	CMPB       DI, $0x06
+	JNE        vector_other
+
+vector_and:
+	MOVQ       (R10), R9
+	VMOVDQU8.Z (R9)(BX*1), K1, Z4
+	VANDPS     Z4, Z0, Z0
+	ADDQ       $0x08, R10
+	CMPQ       R10, DX
+	JNE        vector_and
+
+vector_folded:
+	VMOVDQU8 Z0, K1, (AX)(BX*1)
+	ADDQ     $0x00000040, BX
+	SUBQ     $0x00000040, SI
+	CMPQ     SI, $0x00000001
+	JGE      vector_load
+	JMP      fence
+
+vector_other:
+	CMPB DI, $0x08
+	JEQ  vector_xor
+
+vector_or:
+	MOVQ       (R10), R9
+	VMOVDQU8.Z (R9)(BX*1), K1, Z4
+	VORPS      Z4, Z0, Z0
+	ADDQ       $0x08, R10
+	CMPQ       R10, DX
+	JNE        vector_or
+	JMP        vector_folded
+
+vector_xor:
+	MOVQ       (R10), R9
+	VMOVDQU8.Z (R9)(BX*1), K1, Z4
+	VXORPS     Z4, Z0, Z0
+	ADDQ       $0x08, R10
+	CMPQ       R10, DX
+	JNE        vector_xor
+	JMP        vector_folded
+
+fence:
+	TESTB R8, R8
+	JEQ   return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func avx512Int16(dst unsafe.Pointer, srcs []unsafe.Pointer, from int, to int, divisor int, op Op, stream bool)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·avx512Int16(SB), NOSPLIT, $0-58
+	MOVQ    dst+0(FP), AX
+	MOVQ    srcs_base+8(FP), CX
+	MOVQ    srcs_len+16(FP), DX
+	MOVQ    from+32(FP), BX
+	MOVQ    to+40(FP), SI
+	MOVBLZX op+56(FP), DI
+	MOVBLZX stream+57(FP), R8
+	LEAQ    (CX)(DX*8), DX
+	SUBQ    BX, SI
+	CMPQ    SI, $0x00000080
+	JLT     rest
+
+block_load:
+	MOVQ    (CX), R9
+	VMOVUPS (R9)(BX*2), Z0
+	VMOVUPS 64(R9)(BX*2), Z1
+	VMOVUPS 128(R9)(BX*2), Z2
+	VMOVUPS 192(R9)(BX*2), Z3
+	LEAQ    8(CX), R10
+	CMPQ    R10, DX
+	JEQ     block_folded
+	CMPB    DI, $0x01
+	JNE     block_other
+
+block_sum:
+	MOVQ   (R10), R9
+	VPADDW (R9)(BX*2), Z0, Z0
+	VPADDW 64(R9)(BX*2), Z1, Z1
+	VPADDW 128(R9)(BX*2), Z2, Z2
+	VPADDW 192(R9)(BX*2), Z3, Z3
+	ADDQ   $0x08, R10
+	CMPQ   R10, DX
+	JNE    block_sum
+
+block_folded:
+	TESTB   R8, R8
+	JNE     block_stream
+	VMOVUPS Z0, (AX)(BX*2)
+	VMOVUPS Z1, 64(AX)(BX*2)
+	VMOVUPS Z2, 128(AX)(BX*2)
+	VMOVUPS Z3, 192(AX)(BX*2)
+
+block_stored:
+	ADDQ $0x00000080, BX
+	SUBQ $0x00000080, SI
+	CMPQ SI, $0x00000080
+	JGE  block_load
+	JMP  rest
+
+block_other:
+	CMPB DI, $0x03
+	JEQ  block_min
+	JHI  block_max
+
+block_prod:
+	MOVQ    (R10), R9
+	VPMULLW (R9)(BX*2), Z0, Z0
+	VPMULLW 64(R9)(BX*2), Z1, Z1
+	VPMULLW 128(R9)(BX*2), Z2, Z2
+	VPMULLW 192(R9)(BX*2), Z3, Z3
+	ADDQ    $0x08, R10
+	CMPQ    R10, DX
+	JNE     block_prod
+	JMP     block_folded
+
+block_min:
+	MOVQ    (R10), R9
+	VPMINSW (R9)(BX*2), Z0, Z0
+	VPMINSW 64(R9)(BX*2), Z1, Z1
+	VPMINSW 128(R9)(BX*2), Z2, Z2
+	VPMINSW 192(R9)(BX*2), Z3, Z3
+	ADDQ    $0x08, R10
+	CMPQ    R10, DX
+	JNE     block_min
+	JMP     block_folded
+
+block_max:
+	MOVQ    (R10), R9
+	VPMAXSW (R9)(BX*2), Z0, Z0
+	VPMAXSW 64(R9)(BX*2), Z1, Z1
+	VPMAXSW 128(R9)(BX*2), Z2, Z2
+	VPMAXSW 192(R9)(BX*2), Z3, Z3
+	ADDQ    $0x08, R10
+	CMPQ    R10, DX
+	JNE     block_max
+	JMP     block_folded
+
+block_stream:
+	VMOVNTDQ Z0, (AX)(BX*2)
+	VMOVNTDQ Z1, 64(AX)(BX*2)
+	VMOVNTDQ Z2, 128(AX)(BX*2)
+	VMOVNTDQ Z3, 192(AX)(BX*2)
+	JMP      block_stored
+
+rest:
+	CMPQ SI, $0x00000001
+	JLT  fence
+
+vector_load:
+	MOVQ        $-1, R9
+	BZHIQ       SI, R9, R9
+	KMOVQ       R9, K1
+	MOVQ        (CX), R9
+	VMOVDQU16.Z (R9)(BX*2), K1, Z0
+	LEAQ        8(CX), R10
+	CMPQ        R10, DX
+	JEQ         vector_folded
+	CMPB        DI, $0x01
+	JNE         vector_other
+
+vector_sum:
+	MOVQ        (R10), R9
+	VMOVDQU16.Z (R9)(BX*2), K1, Z4
+	VPADDW      Z4, Z0, Z0
+	ADDQ        $0x08, R10
+	CMPQ        R10, DX
+	JNE         vector_sum
+
+vector_folded:
+	VMOVDQU16 Z0, K1, (AX)(BX*2)
+	ADDQ      $0x00000020, BX
+	SUBQ      $0x00000020, SI
+	CMPQ      SI, $0x00000001
+	JGE       vector_load
+	JMP       fence
+
+vector_other:
+	CMPB DI, $0x03
+	JEQ  vector_min
+	JHI  vector_max
+
+vector_prod:
+	MOVQ        (R10), R9
+	VMOVDQU16.Z (R9)(BX*2), K1, Z4
+	VPMULLW     Z4, Z0, Z0
+	ADDQ        $0x08, R10
+	CMPQ        R10, DX
+	JNE         vector_prod
+	JMP         vector_folded
+
+vector_min:
+	MOVQ        (R10), R9
+	VMOVDQU16.Z (R9)(BX*2), K1, Z4
+	VPMINSW     Z4, Z0, Z0
+	ADDQ        $0x08, R10
+	CMPQ        R10, DX
+	JNE         vector_min
+	JMP         vector_folded
+
+vector_max:
+	MOVQ        (R10), R9
+	VMOVDQU16.Z (R9)(BX*2), K1, Z4
+	VPMAXSW     Z4, Z0, Z0
+	ADDQ        $0x08, R10
+	CMPQ        R10, DX
+	JNE         vector_max
+	JMP         vector_folded
+
+fence:
+	TESTB R8, R8
+	JEQ   return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func avx512Uint16(dst unsafe.Pointer, srcs []unsafe.Pointer, from int, to int, divisor int, op Op, stream bool)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
+TEXT ·avx512Uint16(SB), NOSPLIT, $0-58
+	MOVQ    dst+0(FP), AX
+	MOVQ    srcs_base+8(FP), CX
+	MOVQ    srcs_len+16(FP), DX
+	MOVQ    from+32(FP), BX
+	MOVQ    to+40(FP), SI
+	MOVBLZX op+56(FP), DI
+	MOVBLZX stream+57(FP), R8
+	LEAQ    (CX)(DX*8), DX
+	SUBQ    BX, SI
+	CMPQ    SI, $0x00000080
+	JLT     rest
+
+block_load:
+	MOVQ    (CX), R9
+	VMOVUPS (R9)(BX*2), Z0
+	VMOVUPS 64(R9)(BX*2), Z1
+	VMOVUPS 128(R9)(BX*2), Z2
+	VMOVUPS 192(R9)(BX*2), Z3
+	LEAQ    8(CX), R10
+	CMPQ    R10, DX
+	JEQ     block_folded
+	CMPB    DI, $0x01
+	JNE     block_other
+
+block_sum:
+	MOVQ   (R10), R9
+	VPADDW (R9)(BX*2), Z0, Z0
+	VPADDW 64(R9)(BX*2), Z1, Z1
+	VPADDW 128(R9)(BX*2), Z2, Z2
+	VPADDW 192(R9)(BX*2), Z3, Z3
+	ADDQ   $0x08, R10
+	CMPQ   R10, DX
+	JNE    block_sum
+
+block_folded:
+	TESTB   R8, R8
+	JNE     block_stream
+	VMOVUPS Z0, (AX)(BX*2)
+	VMOVUPS Z1, 64(AX)(BX*2)
+	VMOVUPS Z2, 128(AX)(BX*2)
+	VMOVUPS Z3, 192(AX)(BX*2)
+
+block_stored:
+	ADDQ $0x00000080, BX
+	SUBQ $0x00000080, SI
+	CMPQ SI, $0x00000080
+	JGE  block_load
+	JMP  rest
+
+block_other:
+	CMPB DI, $0x03
+	JEQ  block_min
+	JHI  block_max
+
+block_prod:
+	MOVQ    (R10), R9
+	VPMULLW (R9)(BX*2), Z0, Z0
+	VPMULLW 64(R9)(BX*2), Z1, Z1
+	VPMULLW 128(R9)(BX*2), Z2, Z2
+	VPMULLW 192(R9)(BX*2), Z3, Z3
+	ADDQ    $0x08, R10
+	CMPQ    R10, DX
+	JNE     block_prod
+	JMP     block_folded
+
+block_min:
+	MOVQ    (R10), R9
+	VPMINUW (R9)(BX*2), Z0, Z0
+	VPMINUW 64(R9)(BX*2), Z1, Z1
+	VPMINUW 128(R9)(BX*2), Z2, Z2
+	VPMINUW 192(R9)(BX*2), Z3, Z3
+	ADDQ    $0x08, R10
+	CMPQ    R10, DX
+	JNE     block_min
+	JMP     block_folded
+
+block_max:
+	MOVQ    (R10), R9
+	VPMAXUW (R9)(BX*2), Z0, Z0
+	VPMAXUW 64(R9)(BX*2), Z1, Z1
+	VPMAXUW 128(R9)(BX*2), Z2, Z2
+	VPMAXUW 192(R9)(BX*2), Z3, Z3
+	ADDQ    $0x08, R10
+	CMPQ    R10, DX
+	JNE     block_max
+	JMP     block_folded
+
+block_stream:
+	VMOVNTDQ Z0, (AX)(BX*2)
+	VMOVNTDQ Z1, 64(AX)(BX*2)
+	VMOVNTDQ Z2, 128(AX)(BX*2)
+	VMOVNTDQ Z3, 192(AX)(BX*2)
+	JMP      block_stored
+
+rest:
+	CMPQ SI, $0x00000001
+	JLT  fence
+
+vector_load:
+	MOVQ        $-1, R9
+	BZHIQ       SI, R9, R9
+	KMOVQ       R9, K1
+	MOVQ        (CX), R9
+	VMOVDQU16.Z (R9)(BX*2), K1, Z0
+	LEAQ        8(CX), R10
+	CMPQ        R10, DX
+	JEQ         vector_folded
+	CMPB        DI, $0x01
+	JNE         vector_other
+
+vector_sum:
+	MOVQ        (R10), R9
+	VMOVDQU16.Z (R9)(BX*2), K1, Z4
+	VPADDW      Z4, Z0, Z0
+	ADDQ        $0x08, R10
+	CMPQ        R10, DX
+	JNE         vector_sum
+
+vector_folded:
+	VMOVDQU16 Z0, K1, (AX)(BX*2)
+	ADDQ      $0x00000020, BX
+	SUBQ      $0x00000020, SI
+	CMPQ      SI, $0x00000001
+	JGE       vector_load
+	JMP       fence
+
+vector_other:
+	CMPB DI, $0x03
+	JEQ  vector_min
+	JHI  vector_max
+
+vector_prod:
+	MOVQ        (R10), R9
+	VMOVDQU16.Z (R9)(BX*2), K1, Z4
+	VPMULLW     Z4, Z0, Z0
+	ADDQ        $0x08, R10
+	CMPQ        R10, DX
+	JNE         vector_prod
+	JMP         vector_folded
+
+vector_min:
+	MOVQ        (R10), R9
+	VMOVDQU16.Z (R9)(BX*2), K1, Z4
+	VPMINUW     Z4, Z0, Z0
+	ADDQ        $0x08, R10
+	CMPQ        R10, DX
+	JNE         vector_min
+	JMP         vector_folded
+
+vector_max:
+	MOVQ        (R10), R9
+	VMOVDQU16.Z (R9)(BX*2), K1, Z4
+	VPMAXUW     Z4, Z0, Z0
+	ADDQ        $0x08, R10
+	CMPQ        R10, DX
+	JNE         vector_max
+	JMP         vector_folded
+
+fence:
+	TESTB R8, R8
+	JEQ   return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
 // func avx512Stream(dst unsafe.Pointer, src unsafe.Pointer, size int)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·avx512Stream(SB), NOSPLIT, $0-24

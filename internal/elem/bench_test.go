@@ -43,8 +43,10 @@ func BenchmarkRun(b *testing.B) {
 	}
 	var cases []benchCase
 	for _, r := range typePairs() {
-		r.Op, r.Divisor = Sum, 1
-		cases = append(cases, benchCase{r, 2, 8 << 10})
+		r.Op, r.Divisor = r.In.Ops()[0], 1
+		if r.In.Info().Class != Complex { // their sums are those of floats
+			cases = append(cases, benchCase{r, 2, 8 << 10})
+		}
 	}
 	sum := Reduction{Op: Sum, In: Float32, Out: Float32, Divisor: 1}
 	streamed := sum
@@ -55,6 +57,7 @@ func BenchmarkRun(b *testing.B) {
 		benchCase{Reduction{Op: Sum, In: BFloat16, Out: BFloat16, Divisor: 1}, 2, 8},
 		benchCase{Reduction{Op: Max, In: Float64, Out: Float64, Divisor: 1}, 2, 8},
 		benchCase{Reduction{Op: Sum, In: Int64, Out: Int64, Divisor: 1}, 2, 8},
+		benchCase{Reduction{Op: Or, In: Int64, Out: Int64, Divisor: 1}, 2, 8},
 		benchCase{Reduction{Op: Max, In: Float32, Out: Float32, Divisor: 1}, 2, 8 << 10},
 		benchCase{Reduction{Op: Avg, In: Float32, Out: Float32, Divisor: 2}, 2, 8 << 10},
 		benchCase{Reduction{Op: Avg, In: Float32, Out: Float32, Divisor: 3}, 3, 8 << 10},

@@ -42,7 +42,7 @@ func faults(f func()) (faulted bool) {
 
 func TestNothingBeyondTheVectorsIsTouched(t *testing.T) {
 	lengths := []int{0, 1, 3, 7, 8, 15, 16, 17, 31, 33, 63, 64, 65, 255, 256, 257, alignBytes, alignBytes + 5}
-	src, dst := guarded(t, 9*alignBytes), guarded(t, 9*alignBytes)
+	src, dst := guarded(t, 17*alignBytes), guarded(t, 17*alignBytes)
 	edges := map[string]func(b []byte, size int) unsafe.Pointer{
 		"start": func(b []byte, _ int) unsafe.Pointer { return pointer(b) },
 		"end": func(b []byte, size int) unsafe.Pointer {

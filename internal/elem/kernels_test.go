@@ -43,9 +43,13 @@ func compareWithTwin(t *testing.T, rng *rand.Rand, r Reduction, pool []byte, cou
 	if count == 1 && r.In == r.Out && r.Divisor <= 1 {
 		copy(want, srcs[0])
 	} else {
-		r.twin(pointer(want), pointers(srcs), 0, n)
-		if r.dividesIntegers() {
-			r.divideIntegers(pointer(want), 0, n)
+		twin := r
+		if typ := r.Op.KernelType(r.In); typ != r.In {
+			twin.In, twin.Out = typ, typ
+		}
+		twin.twin(pointer(want), pointers(srcs), 0, len(want)/twin.Out.Size())
+		if twin.dividesIntegers() {
+			twin.divideIntegers(pointer(want), 0, n)
 		}
 	}
 	alias, dstOffset := -1, offset(out)
@@ -75,6 +79,9 @@ func TestKernelsMatchTwin(t *testing.T) {
 			counts, divisors := []int{1, 2, 2, 2, 3, 4, 7, 16}, []int{-1, 0, 0, 1, 2, 3, 8, 1000, 1<<24 + 1}
 			try := func(count, n int) {
 				r.Divisor = divisors[rng.IntN(len(divisors))]
+				if kernel := r.Op.KernelType(r.In); !Max.Fits(kernel) {
+					r.Divisor = 0
+				}
 				compareWithTwin(t, rng, r, pool, count, n)
 			}
 			for _, r.Op = range r.In.Ops() {
@@ -87,7 +94,7 @@ func TestKernelsMatchTwin(t *testing.T) {
 				r.Stream = r.Op != Sum
 				try(2, long+rng.IntN(300))
 			}
-			r.Op, r.Divisor = Sum, 0
+			r.Op, r.Divisor = r.In.Ops()[0], 0
 			for range 500 {
 				compareWithTwin(t, rng, r, pool, 2+rng.IntN(3), 1+rng.IntN(tinyCount))
 			}

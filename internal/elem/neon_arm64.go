@@ -9,23 +9,41 @@ import "unsafe"
 // neon calls the kernel for r's types and operator, and reports whether there is one.
 func (r *Reduction) neon(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int, stream bool) bool {
 	op := r.Op.Step()
-	if op < Sum || op > Max {
-		return false
-	}
 	switch r.In {
 	case Int8:
+		if op < Sum || op > Max {
+			return false
+		}
 		neonInt8(dst, srcs, from, to, r.Divisor, op, stream)
 	case Uint8:
+		if op < Sum || op > Max {
+			return false
+		}
 		neonUint8(dst, srcs, from, to, r.Divisor, op, stream)
 	case Int32:
+		if op < Sum || op > Max {
+			return false
+		}
 		neonInt32(dst, srcs, from, to, r.Divisor, op, stream)
 	case Uint32:
+		if op < Sum || op > Max {
+			return false
+		}
 		neonUint32(dst, srcs, from, to, r.Divisor, op, stream)
 	case Int64:
+		if op < Sum || op > Max {
+			return false
+		}
 		neonInt64(dst, srcs, from, to, r.Divisor, op, stream)
 	case Uint64:
+		if op < Sum || op > Max {
+			return false
+		}
 		neonUint64(dst, srcs, from, to, r.Divisor, op, stream)
 	case Float16:
+		if op < Sum || op > Max {
+			return false
+		}
 		switch r.Out {
 		case Float16:
 			neonFloat16(dst, srcs, from, to, r.Divisor, op, stream)
@@ -35,6 +53,9 @@ func (r *Reduction) neon(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int
 			return false
 		}
 	case Float32:
+		if op < Sum || op > Max {
+			return false
+		}
 		switch r.Out {
 		case Float16:
 			neonFloat32ToFloat16(dst, srcs, from, to, r.Divisor, op, stream)
@@ -46,6 +67,9 @@ func (r *Reduction) neon(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int
 			return false
 		}
 	case BFloat16:
+		if op < Sum || op > Max {
+			return false
+		}
 		switch r.Out {
 		case BFloat16:
 			neonBFloat16(dst, srcs, from, to, r.Divisor, op, stream)
@@ -55,7 +79,25 @@ func (r *Reduction) neon(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int
 			return false
 		}
 	case Float64:
+		if op < Sum || op > Max {
+			return false
+		}
 		neonFloat64(dst, srcs, from, to, r.Divisor, op, stream)
+	case Bool:
+		if op < And || op > Xor {
+			return false
+		}
+		neonBool(dst, srcs, from, to, r.Divisor, op, stream)
+	case Int16:
+		if op < Sum || op > Max {
+			return false
+		}
+		neonInt16(dst, srcs, from, to, r.Divisor, op, stream)
+	case Uint16:
+		if op < Sum || op > Max {
+			return false
+		}
+		neonUint16(dst, srcs, from, to, r.Divisor, op, stream)
 	default:
 		return false
 	}
@@ -103,3 +145,12 @@ func neonFloat32(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to, divisor in
 
 //go:noescape
 func neonFloat64(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to, divisor int, op Op, stream bool)
+
+//go:noescape
+func neonBool(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to, divisor int, op Op, stream bool)
+
+//go:noescape
+func neonInt16(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to, divisor int, op Op, stream bool)
+
+//go:noescape
+func neonUint16(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to, divisor int, op Op, stream bool)

@@ -2875,3 +2875,481 @@ vector_divide:
 
 return:
 	RET
+
+// func neonBool(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to, divisor int, op Op, stream bool)
+TEXT ·neonBool(SB), NOSPLIT, $0-58
+	MOVD dst+0(FP), R0
+	MOVD srcs_base+8(FP), R1
+	MOVD srcs_len+16(FP), R2
+	MOVD from+32(FP), R3
+	MOVD to+40(FP), R4
+	MOVBU op+56(FP), R5
+	ADD R2<<3, R1, R2
+	SUB R3, R4
+	CMP $64, R4
+	BLT rest
+
+block_load:
+	MOVD R1, R7
+	MOVD.P 8(R7), R8
+	ADD R3<<0, R8, R8
+	FMOVQ 0(R8), F0
+	FMOVQ 16(R8), F1
+	FMOVQ 32(R8), F2
+	FMOVQ 48(R8), F3
+	CMP R2, R7
+	BEQ block_folded
+	CMP $6, R5
+	BNE block_other
+
+block_and:
+	MOVD.P 8(R7), R8
+	ADD R3<<0, R8, R8
+	FMOVQ 0(R8), F4
+	WORD $0x4e241c00 // and v0.16b, v0.16b, v4.16b
+	FMOVQ 16(R8), F4
+	WORD $0x4e241c21 // and v1.16b, v1.16b, v4.16b
+	FMOVQ 32(R8), F4
+	WORD $0x4e241c42 // and v2.16b, v2.16b, v4.16b
+	FMOVQ 48(R8), F4
+	WORD $0x4e241c63 // and v3.16b, v3.16b, v4.16b
+	CMP R2, R7
+	BNE block_and
+
+block_folded:
+	ADD R3<<0, R0, R8
+	FMOVQ F0, 0(R8)
+	FMOVQ F1, 16(R8)
+	FMOVQ F2, 32(R8)
+	FMOVQ F3, 48(R8)
+	ADD $64, R3
+	SUB $64, R4
+	CMP $64, R4
+	BGE block_load
+	B rest
+
+block_other:
+	CMP $8, R5
+	BEQ block_xor
+
+block_or:
+	MOVD.P 8(R7), R8
+	ADD R3<<0, R8, R8
+	FMOVQ 0(R8), F4
+	WORD $0x4ea41c00 // orr v0.16b, v0.16b, v4.16b
+	FMOVQ 16(R8), F4
+	WORD $0x4ea41c21 // orr v1.16b, v1.16b, v4.16b
+	FMOVQ 32(R8), F4
+	WORD $0x4ea41c42 // orr v2.16b, v2.16b, v4.16b
+	FMOVQ 48(R8), F4
+	WORD $0x4ea41c63 // orr v3.16b, v3.16b, v4.16b
+	CMP R2, R7
+	BNE block_or
+	B block_folded
+
+block_xor:
+	MOVD.P 8(R7), R8
+	ADD R3<<0, R8, R8
+	FMOVQ 0(R8), F4
+	WORD $0x6e241c00 // eor v0.16b, v0.16b, v4.16b
+	FMOVQ 16(R8), F4
+	WORD $0x6e241c21 // eor v1.16b, v1.16b, v4.16b
+	FMOVQ 32(R8), F4
+	WORD $0x6e241c42 // eor v2.16b, v2.16b, v4.16b
+	FMOVQ 48(R8), F4
+	WORD $0x6e241c63 // eor v3.16b, v3.16b, v4.16b
+	CMP R2, R7
+	BNE block_xor
+	B block_folded
+
+rest:
+	CMP $16, R4
+	BLT return
+
+vector_load:
+	MOVD R1, R7
+	MOVD.P 8(R7), R8
+	ADD R3<<0, R8, R8
+	FMOVQ 0(R8), F0
+	CMP R2, R7
+	BEQ vector_folded
+	CMP $6, R5
+	BNE vector_other
+
+vector_and:
+	MOVD.P 8(R7), R8
+	ADD R3<<0, R8, R8
+	FMOVQ 0(R8), F4
+	WORD $0x4e241c00 // and v0.16b, v0.16b, v4.16b
+	CMP R2, R7
+	BNE vector_and
+
+vector_folded:
+	ADD R3<<0, R0, R8
+	FMOVQ F0, 0(R8)
+	ADD $16, R3
+	SUB $16, R4
+	CMP $16, R4
+	BGE vector_load
+	B return
+
+vector_other:
+	CMP $8, R5
+	BEQ vector_xor
+
+vector_or:
+	MOVD.P 8(R7), R8
+	ADD R3<<0, R8, R8
+	FMOVQ 0(R8), F4
+	WORD $0x4ea41c00 // orr v0.16b, v0.16b, v4.16b
+	CMP R2, R7
+	BNE vector_or
+	B vector_folded
+
+vector_xor:
+	MOVD.P 8(R7), R8
+	ADD R3<<0, R8, R8
+	FMOVQ 0(R8), F4
+	WORD $0x6e241c00 // eor v0.16b, v0.16b, v4.16b
+	CMP R2, R7
+	BNE vector_xor
+	B vector_folded
+
+return:
+	RET
+
+// func neonInt16(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to, divisor int, op Op, stream bool)
+TEXT ·neonInt16(SB), NOSPLIT, $0-58
+	MOVD dst+0(FP), R0
+	MOVD srcs_base+8(FP), R1
+	MOVD srcs_len+16(FP), R2
+	MOVD from+32(FP), R3
+	MOVD to+40(FP), R4
+	MOVBU op+56(FP), R5
+	ADD R2<<3, R1, R2
+	SUB R3, R4
+	CMP $32, R4
+	BLT rest
+
+block_load:
+	MOVD R1, R7
+	MOVD.P 8(R7), R8
+	ADD R3<<1, R8, R8
+	FMOVQ 0(R8), F0
+	FMOVQ 16(R8), F1
+	FMOVQ 32(R8), F2
+	FMOVQ 48(R8), F3
+	CMP R2, R7
+	BEQ block_folded
+	CMP $1, R5
+	BNE block_other
+
+block_sum:
+	MOVD.P 8(R7), R8
+	ADD R3<<1, R8, R8
+	FMOVQ 0(R8), F4
+	WORD $0x4e648400 // add v0.8h, v0.8h, v4.8h
+	FMOVQ 16(R8), F4
+	WORD $0x4e648421 // add v1.8h, v1.8h, v4.8h
+	FMOVQ 32(R8), F4
+	WORD $0x4e648442 // add v2.8h, v2.8h, v4.8h
+	FMOVQ 48(R8), F4
+	WORD $0x4e648463 // add v3.8h, v3.8h, v4.8h
+	CMP R2, R7
+	BNE block_sum
+
+block_folded:
+	ADD R3<<1, R0, R8
+	FMOVQ F0, 0(R8)
+	FMOVQ F1, 16(R8)
+	FMOVQ F2, 32(R8)
+	FMOVQ F3, 48(R8)
+	ADD $32, R3
+	SUB $32, R4
+	CMP $32, R4
+	BGE block_load
+	B rest
+
+block_other:
+	CMP $3, R5
+	BEQ block_min
+	BGT block_max
+
+block_prod:
+	MOVD.P 8(R7), R8
+	ADD R3<<1, R8, R8
+	FMOVQ 0(R8), F4
+	WORD $0x4e649c00 // mul v0.8h, v0.8h, v4.8h
+	FMOVQ 16(R8), F4
+	WORD $0x4e649c21 // mul v1.8h, v1.8h, v4.8h
+	FMOVQ 32(R8), F4
+	WORD $0x4e649c42 // mul v2.8h, v2.8h, v4.8h
+	FMOVQ 48(R8), F4
+	WORD $0x4e649c63 // mul v3.8h, v3.8h, v4.8h
+	CMP R2, R7
+	BNE block_prod
+	B block_folded
+
+block_min:
+	MOVD.P 8(R7), R8
+	ADD R3<<1, R8, R8
+	FMOVQ 0(R8), F4
+	WORD $0x4e646c00 // smin v0.8h, v0.8h, v4.8h
+	FMOVQ 16(R8), F4
+	WORD $0x4e646c21 // smin v1.8h, v1.8h, v4.8h
+	FMOVQ 32(R8), F4
+	WORD $0x4e646c42 // smin v2.8h, v2.8h, v4.8h
+	FMOVQ 48(R8), F4
+	WORD $0x4e646c63 // smin v3.8h, v3.8h, v4.8h
+	CMP R2, R7
+	BNE block_min
+	B block_folded
+
+block_max:
+	MOVD.P 8(R7), R8
+	ADD R3<<1, R8, R8
+	FMOVQ 0(R8), F4
+	WORD $0x4e646400 // smax v0.8h, v0.8h, v4.8h
+	FMOVQ 16(R8), F4
+	WORD $0x4e646421 // smax v1.8h, v1.8h, v4.8h
+	FMOVQ 32(R8), F4
+	WORD $0x4e646442 // smax v2.8h, v2.8h, v4.8h
+	FMOVQ 48(R8), F4
+	WORD $0x4e646463 // smax v3.8h, v3.8h, v4.8h
+	CMP R2, R7
+	BNE block_max
+	B block_folded
+
+rest:
+	CMP $8, R4
+	BLT return
+
+vector_load:
+	MOVD R1, R7
+	MOVD.P 8(R7), R8
+	ADD R3<<1, R8, R8
+	FMOVQ 0(R8), F0
+	CMP R2, R7
+	BEQ vector_folded
+	CMP $1, R5
+	BNE vector_other
+
+vector_sum:
+	MOVD.P 8(R7), R8
+	ADD R3<<1, R8, R8
+	FMOVQ 0(R8), F4
+	WORD $0x4e648400 // add v0.8h, v0.8h, v4.8h
+	CMP R2, R7
+	BNE vector_sum
+
+vector_folded:
+	ADD R3<<1, R0, R8
+	FMOVQ F0, 0(R8)
+	ADD $8, R3
+	SUB $8, R4
+	CMP $8, R4
+	BGE vector_load
+	B return
+
+vector_other:
+	CMP $3, R5
+	BEQ vector_min
+	BGT vector_max
+
+vector_prod:
+	MOVD.P 8(R7), R8
+	ADD R3<<1, R8, R8
+	FMOVQ 0(R8), F4
+	WORD $0x4e649c00 // mul v0.8h, v0.8h, v4.8h
+	CMP R2, R7
+	BNE vector_prod
+	B vector_folded
+
+vector_min:
+	MOVD.P 8(R7), R8
+	ADD R3<<1, R8, R8
+	FMOVQ 0(R8), F4
+	WORD $0x4e646c00 // smin v0.8h, v0.8h, v4.8h
+	CMP R2, R7
+	BNE vector_min
+	B vector_folded
+
+vector_max:
+	MOVD.P 8(R7), R8
+	ADD R3<<1, R8, R8
+	FMOVQ 0(R8), F4
+	WORD $0x4e646400 // smax v0.8h, v0.8h, v4.8h
+	CMP R2, R7
+	BNE vector_max
+	B vector_folded
+
+return:
+	RET
+
+// func neonUint16(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to, divisor int, op Op, stream bool)
+TEXT ·neonUint16(SB), NOSPLIT, $0-58
+	MOVD dst+0(FP), R0
+	MOVD srcs_base+8(FP), R1
+	MOVD srcs_len+16(FP), R2
+	MOVD from+32(FP), R3
+	MOVD to+40(FP), R4
+	MOVBU op+56(FP), R5
+	ADD R2<<3, R1, R2
+	SUB R3, R4
+	CMP $32, R4
+	BLT rest
+
+block_load:
+	MOVD R1, R7
+	MOVD.P 8(R7), R8
+	ADD R3<<1, R8, R8
+	FMOVQ 0(R8), F0
+	FMOVQ 16(R8), F1
+	FMOVQ 32(R8), F2
+	FMOVQ 48(R8), F3
+	CMP R2, R7
+	BEQ block_folded
+	CMP $1, R5
+	BNE block_other
+
+block_sum:
+	MOVD.P 8(R7), R8
+	ADD R3<<1, R8, R8
+	FMOVQ 0(R8), F4
+	WORD $0x4e648400 // add v0.8h, v0.8h, v4.8h
+	FMOVQ 16(R8), F4
+	WORD $0x4e648421 // add v1.8h, v1.8h, v4.8h
+	FMOVQ 32(R8), F4
+	WORD $0x4e648442 // add v2.8h, v2.8h, v4.8h
+	FMOVQ 48(R8), F4
+	WORD $0x4e648463 // add v3.8h, v3.8h, v4.8h
+	CMP R2, R7
+	BNE block_sum
+
+block_folded:
+	ADD R3<<1, R0, R8
+	FMOVQ F0, 0(R8)
+	FMOVQ F1, 16(R8)
+	FMOVQ F2, 32(R8)
+	FMOVQ F3, 48(R8)
+	ADD $32, R3
+	SUB $32, R4
+	CMP $32, R4
+	BGE block_load
+	B rest
+
+block_other:
+	CMP $3, R5
+	BEQ block_min
+	BGT block_max
+
+block_prod:
+	MOVD.P 8(R7), R8
+	ADD R3<<1, R8, R8
+	FMOVQ 0(R8), F4
+	WORD $0x4e649c00 // mul v0.8h, v0.8h, v4.8h
+	FMOVQ 16(R8), F4
+	WORD $0x4e649c21 // mul v1.8h, v1.8h, v4.8h
+	FMOVQ 32(R8), F4
+	WORD $0x4e649c42 // mul v2.8h, v2.8h, v4.8h
+	FMOVQ 48(R8), F4
+	WORD $0x4e649c63 // mul v3.8h, v3.8h, v4.8h
+	CMP R2, R7
+	BNE block_prod
+	B block_folded
+
+block_min:
+	MOVD.P 8(R7), R8
+	ADD R3<<1, R8, R8
+	FMOVQ 0(R8), F4
+	WORD $0x6e646c00 // umin v0.8h, v0.8h, v4.8h
+	FMOVQ 16(R8), F4
+	WORD $0x6e646c21 // umin v1.8h, v1.8h, v4.8h
+	FMOVQ 32(R8), F4
+	WORD $0x6e646c42 // umin v2.8h, v2.8h, v4.8h
+	FMOVQ 48(R8), F4
+	WORD $0x6e646c63 // umin v3.8h, v3.8h, v4.8h
+	CMP R2, R7
+	BNE block_min
+	B block_folded
+
+block_max:
+	MOVD.P 8(R7), R8
+	ADD R3<<1, R8, R8
+	FMOVQ 0(R8), F4
+	WORD $0x6e646400 // umax v0.8h, v0.8h, v4.8h
+	FMOVQ 16(R8), F4
+	WORD $0x6e646421 // umax v1.8h, v1.8h, v4.8h
+	FMOVQ 32(R8), F4
+	WORD $0x6e646442 // umax v2.8h, v2.8h, v4.8h
+	FMOVQ 48(R8), F4
+	WORD $0x6e646463 // umax v3.8h, v3.8h, v4.8h
+	CMP R2, R7
+	BNE block_max
+	B block_folded
+
+rest:
+	CMP $8, R4
+	BLT return
+
+vector_load:
+	MOVD R1, R7
+	MOVD.P 8(R7), R8
+	ADD R3<<1, R8, R8
+	FMOVQ 0(R8), F0
+	CMP R2, R7
+	BEQ vector_folded
+	CMP $1, R5
+	BNE vector_other
+
+vector_sum:
+	MOVD.P 8(R7), R8
+	ADD R3<<1, R8, R8
+	FMOVQ 0(R8), F4
+	WORD $0x4e648400 // add v0.8h, v0.8h, v4.8h
+	CMP R2, R7
+	BNE vector_sum
+
+vector_folded:
+	ADD R3<<1, R0, R8
+	FMOVQ F0, 0(R8)
+	ADD $8, R3
+	SUB $8, R4
+	CMP $8, R4
+	BGE vector_load
+	B return
+
+vector_other:
+	CMP $3, R5
+	BEQ vector_min
+	BGT vector_max
+
+vector_prod:
+	MOVD.P 8(R7), R8
+	ADD R3<<1, R8, R8
+	FMOVQ 0(R8), F4
+	WORD $0x4e649c00 // mul v0.8h, v0.8h, v4.8h
+	CMP R2, R7
+	BNE vector_prod
+	B vector_folded
+
+vector_min:
+	MOVD.P 8(R7), R8
+	ADD R3<<1, R8, R8
+	FMOVQ 0(R8), F4
+	WORD $0x6e646c00 // umin v0.8h, v0.8h, v4.8h
+	CMP R2, R7
+	BNE vector_min
+	B vector_folded
+
+vector_max:
+	MOVD.P 8(R7), R8
+	ADD R3<<1, R8, R8
+	FMOVQ 0(R8), F4
+	WORD $0x6e646400 // umax v0.8h, v0.8h, v4.8h
+	CMP R2, R7
+	BNE vector_max
+	B vector_folded
+
+return:
+	RET

@@ -10,6 +10,7 @@ import (
 //
 // Half floats accumulate in float32 across all sources and are rounded once.
 // Integers wrap. Min and Max follow Go's built-ins: any NaN gives a NaN, and -0 < +0.
+// Complex numbers are summed and divided part by part.
 // The result has the same bits on every processor; to that end every NaN is
 // stored as the positive quiet NaN without a payload.
 type Reduction struct {
@@ -19,7 +20,8 @@ type Reduction struct {
 	// equal, or one is a half float and the other Float32.
 	In, Out Type
 	// Divisor, if above 1, divides the result before it is stored. Integers
-	// are truncated toward zero; half floats are divided in float32.
+	// are truncated toward zero; half floats are divided in float32. Bools and
+	// the products of complex numbers cannot be divided.
 	Divisor int
 	// Stream hints that the output is large and will not be read soon, so that
 	// it may bypass the caches. It is still in order with later stores.
@@ -55,6 +57,11 @@ func (r *Reduction) run(set kernelSet, dst unsafe.Pointer, srcs []unsafe.Pointer
 		if dst != srcs[0] {
 			set.copy(dst, srcs[0], n*r.Out.Size(), r.Stream)
 		}
+	case r.Op.KernelType(r.In) != r.In:
+		simpler := *r
+		simpler.In = r.Op.KernelType(r.In)
+		simpler.Out = simpler.In
+		simpler.run(set, dst, srcs, n*r.In.Size()>>simpler.In.Shift())
 	case n <= tinyCount && r.Op == Sum && r.In == r.Out && r.Divisor <= 1:
 		// Programs often sum one counter or one loss. Calling a kernel would cost more than that.
 		switch r.In {

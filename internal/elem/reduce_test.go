@@ -12,6 +12,7 @@ import (
 func TestKnownAnswers(t *testing.T) {
 	inf, nan, minusZero := math.Inf(1), math.NaN(), math.Copysign(0, -1)
 	floats := []Type{Float16, BFloat16, Float32, Float64}
+	integers := where(func(t Type) bool { return t != Bool && Xor.Fits(t) })
 	type known struct {
 		name    string
 		types   []Type
@@ -21,16 +22,22 @@ func TestKnownAnswers(t *testing.T) {
 		want    float64
 	}
 	cases := []known{
-		{"sum", Types, Sum, 0, []float64{1, 2, 3}, 6},
-		{"prod", Types, Prod, 1, []float64{2, 3, 4}, 24},
-		{"min", Types, Min, 0, []float64{5, 2, 9}, 2},
-		{"max", Types, Max, 0, []float64{5, 9, 2}, 9},
-		{"avg", Types, Avg, 3, []float64{1, 2, 9}, 4},
-		{"avg alone sums", Types, Avg, 0, []float64{1, 2}, 3},
-		{"one source is divided", Types, Avg, 4, []float64{12}, 3},
-		{"signed min", []Type{Int8, Int32, Int64}, Min, 0, []float64{1, -1}, -1},
-		{"unsigned min", []Type{Uint8, Uint32, Uint64}, Min, 0, []float64{1, -1}, 1},
-		{"toward zero", []Type{Int8, Int32, Int64}, Avg, 2, []float64{-3, -4}, -3},
+		{"sum", realTypes, Sum, 0, []float64{1, 2, 3}, 6},
+		{"prod", realTypes, Prod, 1, []float64{2, 3, 4}, 24},
+		{"min", realTypes, Min, 0, []float64{5, 2, 9}, 2},
+		{"max", realTypes, Max, 0, []float64{5, 9, 2}, 9},
+		{"avg", realTypes, Avg, 3, []float64{1, 2, 9}, 4},
+		{"avg alone sums", realTypes, Avg, 0, []float64{1, 2}, 3},
+		{"one source is divided", realTypes, Avg, 4, []float64{12}, 3},
+		{"and", integers, And, 0, []float64{-2, 13, 7}, 4},
+		{"or", integers, Or, 0, []float64{-8, 1, 3}, -5},
+		{"xor", integers, Xor, 0, []float64{-1, 1, 3}, -3},
+		{"all", []Type{Bool}, And, 0, []float64{1, 0, 1}, 0},
+		{"any", []Type{Bool}, Or, 0, []float64{1, 0, 1}, 1},
+		{"an odd number", []Type{Bool}, Xor, 0, []float64{1, 1, 1}, 1},
+		{"signed min", []Type{Int8, Int16, Int32, Int64}, Min, 0, []float64{1, -1}, -1},
+		{"unsigned min", []Type{Uint8, Uint16, Uint32, Uint64}, Min, 0, []float64{1, -1}, 1},
+		{"toward zero", []Type{Int8, Int16, Int32, Int64}, Avg, 2, []float64{-3, -4}, -3},
 		{"wraps before dividing", []Type{Int8}, Avg, 2, []float64{100, 100}, -28},
 		{"divisor beyond the type", []Type{Int8, Uint8}, Avg, 256, []float64{100, 1}, 0},
 		{"left to right", []Type{Float32, BFloat16}, Sum, 0, []float64{0x1p30, 1, -0x1p30, 1}, 1},
@@ -134,11 +141,17 @@ func TestTwinMatchesWideArithmetic(t *testing.T) {
 	rng := rand.New(rand.NewPCG(2, 2))
 	for _, r := range typePairs() {
 		expect := expectInteger
-		if r.In.IsFloat() {
+		switch r.In.Info().Class {
+		case Float:
 			expect = expectFloat
+		case Complex:
+			continue
 		}
 		for _, r.Op = range r.In.Ops() {
 			for _, r.Divisor = range []int{1, 2, 7} {
+				if r.Op.bitwise() {
+					r.Divisor = 1
+				}
 				srcs := make([][]byte, 2+rng.IntN(4))
 				for k := range srcs {
 					srcs[k] = trickyValues(rng, r.In, n)
@@ -151,6 +164,32 @@ func TestTwinMatchesWideArithmetic(t *testing.T) {
 				if d := difference(r.Out, got, want); d != "" {
 					t.Errorf("%+v of %d sources: %s", r, len(srcs), d)
 				}
+			}
+		}
+	}
+}
+
+func TestComplexNumbersFollowGo(t *testing.T) {
+	followsGo[complex64](t, Complex64)
+	followsGo[complex128](t, Complex128)
+}
+
+func followsGo[T complex64 | complex128](t *testing.T, typ Type) {
+	const n = 67
+	rng := rand.New(rand.NewPCG(4, 4))
+	var srcs [3][n]T
+	for i := range 3 * n { // few enough bits that Go's product is the same, fused or not
+		srcs[i/n][i%n] = T(complex(float64(rng.IntN(1<<16)-1<<15), float64(rng.IntN(1<<16)-1<<15)))
+	}
+	args := []unsafe.Pointer{pointer(srcs[0][:]), pointer(srcs[1][:]), pointer(srcs[2][:])}
+	for _, set := range sets {
+		var sum, avg, prod [n]T
+		(&Reduction{Op: Sum, In: typ, Out: typ}).run(set, pointer(sum[:]), args, n)
+		(&Reduction{Op: Avg, In: typ, Out: typ, Divisor: 4}).run(set, pointer(avg[:]), args, n)
+		(&Reduction{Op: Prod, In: typ, Out: typ}).run(set, pointer(prod[:]), args, n)
+		for i := range n {
+			if a, b, c := srcs[0][i], srcs[1][i], srcs[2][i]; sum[i] != a+b+c || avg[i] != (a+b+c)/4 || prod[i] != a*b*c {
+				t.Fatalf("%v: of the %v %v, %v and %v, the sum is %v, its quarter %v, and the product %v", set, typ, a, b, c, sum[i], avg[i], prod[i])
 			}
 		}
 	}

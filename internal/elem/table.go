@@ -22,6 +22,11 @@ const (
 	Float64
 	Float8E4M3
 	Float8E5M2
+	Bool
+	Int16
+	Uint16
+	Complex64
+	Complex128
 )
 
 // types has a row for every value of a Type, so that a lookup needs no bounds check.
@@ -40,6 +45,13 @@ var types = [256]TypeInfo{
 
 	Float8E4M3: {Name: "f8e4m3", Size: 1, Class: Float, Precision: 4, NCCL: new(10), OnlyNCCL: true},
 	Float8E5M2: {Name: "f8e5m2", Size: 1, Class: Float, Precision: 3, NCCL: new(11), OnlyNCCL: true},
+
+	Bool:   {Name: "bool", Size: 1, Class: Logical, Kind: reflect.Bool, CUDA: "Bits"},
+	Int16:  {Name: "int16", Size: 2, Class: Signed, Kind: reflect.Int16, CUDA: "Integer<short, int, u32>"},
+	Uint16: {Name: "uint16", Size: 2, Class: Unsigned, Kind: reflect.Uint16, CUDA: "Integer<u16, u32, u32>"},
+
+	Complex64:  {Name: "complex64", Size: 8, Class: Complex, Part: Float32, Kind: reflect.Complex64, CUDA: "Complex<Float32>"},
+	Complex128: {Name: "complex128", Size: 16, Class: Complex, Part: Float64, Kind: reflect.Complex128, CUDA: "Complex<Float64>"},
 }
 
 // The operators.
@@ -49,20 +61,38 @@ const (
 	Min
 	Max
 	Avg
+	And
+	Or
+	Xor
 )
 
 // ops has a row for every value of an Op, so that a lookup needs no bounds check.
 var ops = [256]OpInfo{
-	Sum:  {Name: "sum", Classes: numbers, Signed: add[int64], Unsigned: add[uint64], Float: add[float64], NCCL: new(0), CUDA: "sum"},
-	Prod: {Name: "prod", Classes: numbers, Signed: mul[int64], Unsigned: mul[uint64], Float: mul[float64], NCCL: new(1), CUDA: "prod"},
-	Min:  {Name: "min", Classes: numbers, Signed: least[int64], Unsigned: least[uint64], Float: least[float64], NCCL: new(3), CUDA: "least"},
-	Max:  {Name: "max", Classes: numbers, Signed: most[int64], Unsigned: most[uint64], Float: most[float64], NCCL: new(2), CUDA: "most"},
-	Avg:  {Name: "avg", Classes: numbers, NCCL: new(4)}, // the rest is in the row of its Step, which is Sum
+	Sum: {
+		Name: "sum", Classes: reals | Complex, NCCL: new(0), CUDA: "sum",
+		Signed: add[int64], Unsigned: add[uint64], Float: add[float64], Complex: add[complex128],
+	},
+	Prod: {
+		Name: "prod", Classes: reals | Complex, NCCL: new(1), CUDA: "prod",
+		Signed: mul[int64], Unsigned: mul[uint64], Float: mul[float64], Complex: mul[complex128],
+	},
+	Min: {Name: "min", Classes: reals, Signed: least[int64], Unsigned: least[uint64], Float: least[float64], NCCL: new(3), CUDA: "least"},
+	Max: {Name: "max", Classes: reals, Signed: most[int64], Unsigned: most[uint64], Float: most[float64], NCCL: new(2), CUDA: "most"},
+	Avg: {Name: "avg", Classes: reals | Complex, NCCL: new(4)}, // the rest is in the row of its Step, which is Sum
+	And: {Name: "and", Classes: integers | Logical, Signed: and[int64], Unsigned: and[uint64], CUDA: "bitAnd"},
+	Or:  {Name: "or", Classes: integers | Logical, Signed: or[int64], Unsigned: or[uint64], CUDA: "bitOr"},
+	Xor: {Name: "xor", Classes: integers | Logical, Signed: xor[int64], Unsigned: xor[uint64], CUDA: "bitXor"},
 }
 
-const numbers = Signed | Unsigned | Float
+const (
+	integers = Signed | Unsigned
+	reals    = integers | Float
+)
 
-func add[T integer | float](a, b T) T   { return a + b }
-func mul[T integer | float](a, b T) T   { return a * b }
-func least[T integer | float](a, b T) T { return min(a, b) }
-func most[T integer | float](a, b T) T  { return max(a, b) }
+func add[T integer | float | complex128](a, b T) T { return a + b }
+func mul[T integer | float | complex128](a, b T) T { return a * b }
+func least[T integer | float](a, b T) T            { return min(a, b) }
+func most[T integer | float](a, b T) T             { return max(a, b) }
+func and[T integer](a, b T) T                      { return a & b }
+func or[T integer](a, b T) T                       { return a | b }
+func xor[T integer](a, b T) T                      { return a ^ b }

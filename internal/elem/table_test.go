@@ -32,7 +32,9 @@ func TestTypeRowsAreComplete(t *testing.T) {
 func TestOperatorsAreDefinedOnTheirClasses(t *testing.T) {
 	for _, op := range Ops {
 		step := op.Step().Info()
-		for class, defined := range map[Class]bool{Signed: step.Signed != nil, Unsigned: step.Unsigned != nil, Float: step.Float != nil} {
+		for class, defined := range map[Class]bool{
+			Signed: step.Signed != nil, Unsigned: step.Unsigned != nil, Float: step.Float != nil, Complex: step.Complex != nil,
+		} {
 			if fits := op.Info().Classes&class != 0; fits != defined {
 				t.Errorf("%v fits class %d: %t; is defined on it: %t", op, class, fits, defined)
 			}
@@ -46,6 +48,9 @@ func TestUnknownTypesAndOperatorsAreRefused(t *testing.T) {
 			{Op: 0, In: Int32, Out: Int32},
 			{Op: 99, In: Float32, Out: Float32},
 			{Op: 99, In: BFloat16, Out: BFloat16},
+			{Op: Xor, In: Float32, Out: Float32},
+			{Op: Max, In: Complex64, Out: Complex64},
+			{Op: Sum, In: Bool, Out: Bool},
 			{Op: Sum, In: 99, Out: 99},
 			{Op: Sum, In: Float8E4M3, Out: Float8E4M3},
 		} {

@@ -16,8 +16,8 @@ type integer interface {
 
 type float interface{ float32 | float64 }
 
-// twin reduces the elements [from, to). Like the kernels, it leaves the
-// division of integers to divideIntegers.
+// twin reduces the elements [from, to), which are of the operator's KernelType.
+// Like the kernels, it leaves the division of integers to divideIntegers.
 func (r *Reduction) twin(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int) {
 	op := r.Op.Step()
 	switch reflect.Kind(packed[r.Out].kind) {
@@ -39,6 +39,14 @@ func (r *Reduction) twin(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int
 		reduceIntegers[uint64](op, dst, srcs, from, to)
 	case reflect.Float64:
 		reduceFloats(op, r.Divisor, dst, srcs, from, to, math.Float64frombits(nanFloat64))
+	case reflect.Bool:
+		words := (to - from) &^ 7
+		reduceBits[uint64](op, dst, srcs, from, from+words)
+		reduceBits[uint8](op, dst, srcs, from+words, to)
+	case reflect.Complex64:
+		multiplyComplex(op, dst, srcs, from, to, math.Float32frombits(nanFloat32))
+	case reflect.Complex128:
+		multiplyComplex(op, dst, srcs, from, to, math.Float64frombits(nanFloat64))
 	default:
 		if r.In == Float32 && r.Out == Float32 {
 			reduceFloats(op, r.Divisor, dst, srcs, from, to, math.Float32frombits(nanFloat32))
@@ -48,7 +56,10 @@ func (r *Reduction) twin(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int
 	}
 }
 
-const unknownType = "elem: no code reduces this type"
+const (
+	unknownType = "elem: no code reduces this type"
+	unknownOp   = "elem: no code reduces this type with this operator"
+)
 
 // at returns the address of element i of the vector at p.
 func at[T any](p unsafe.Pointer, i int) *T {
@@ -56,7 +67,7 @@ func at[T any](p unsafe.Pointer, i int) *T {
 	return (*T)(unsafe.Add(p, i*int(unsafe.Sizeof(x))))
 }
 
-// combine has the operators that the kernels have. It must stay small enough to be
+// combine has the operators that the kernels have for numbers. It must stay small enough to be
 // inlined, and so it cannot call the table's functions.
 func combine[T integer | float](op Op, a, b T) T {
 	switch op {
@@ -69,7 +80,7 @@ func combine[T integer | float](op Op, a, b T) T {
 	case Prod:
 		return a * b
 	}
-	panic("elem: combine lacks an operator")
+	panic(unknownOp)
 }
 
 func reduceIntegers[T integer](op Op, dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int) {
@@ -104,6 +115,27 @@ func reduceByTable[T integer](op Op, dst unsafe.Pointer, srcs []unsafe.Pointer, 
 	}
 }
 
+// reduceBits reduces the bytes [from, to), a whole T at a time.
+func reduceBits[T uint8 | uint64](op Op, dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int) {
+	for offset := from; offset < to; offset += int(unsafe.Sizeof(T(0))) {
+		acc := *(*T)(unsafe.Add(srcs[0], offset))
+		for _, src := range srcs[1:] {
+			x := *(*T)(unsafe.Add(src, offset))
+			switch op {
+			case And:
+				acc &= x
+			case Or:
+				acc |= x
+			case Xor:
+				acc ^= x
+			default:
+				panic(unknownOp)
+			}
+		}
+		*(*T)(unsafe.Add(dst, offset)) = acc
+	}
+}
+
 func reduceFloats[T float](op Op, divisor int, dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int, nan T) {
 	for i := from; i < to; i++ {
 		acc := *at[T](srcs[0], i)
@@ -117,6 +149,30 @@ func reduceFloats[T float](op Op, divisor int, dst unsafe.Pointer, srcs []unsafe
 			acc = nan
 		}
 		*at[T](dst, i) = acc
+	}
+}
+
+// multiplyComplex multiplies complex numbers whose parts are of type T. Like Go's own product, it computes
+// each step in float64. The conversions keep the compiler from fusing, which only some processors could.
+func multiplyComplex[T float](op Op, dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int, nan T) {
+	if op != Prod {
+		panic(unknownOp)
+	}
+	for i := from; i < to; i++ {
+		re, im := *at[T](srcs[0], 2*i), *at[T](srcs[0], 2*i+1)
+		for _, src := range srcs[1:] {
+			a, b := float64(re), float64(im)
+			c, d := float64(*at[T](src, 2*i)), float64(*at[T](src, 2*i+1))
+			re = T(float64(a*c) - float64(b*d))
+			im = T(float64(a*d) + float64(b*c))
+		}
+		if re != re {
+			re = nan
+		}
+		if im != im {
+			im = nan
+		}
+		*at[T](dst, 2*i), *at[T](dst, 2*i+1) = re, im
 	}
 }
 

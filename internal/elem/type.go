@@ -6,9 +6,11 @@ package elem
 
 import (
 	"cmp"
+	"fmt"
 	"math/bits"
 	"reflect"
 	"strconv"
+	"strings"
 )
 
 // A Type is an element type. The zero Type is no type.
@@ -22,6 +24,8 @@ const (
 	Signed Class = 1 << iota
 	Unsigned
 	Float
+	Complex
+	Logical // a byte that is 0 or 1
 )
 
 // A TypeInfo is a row of the table of types.
@@ -31,6 +35,7 @@ type TypeInfo struct {
 	Class     Class
 	Precision uint8        // the bits in a float's significand, with the implicit one
 	Wide      Type         // the accumulator's type, if that is another one
+	Part      Type         // the type of a complex number's two parts
 	OnlyNCCL  bool         // only allsum bench offers the type, and only NCCL reduces it
 	Kind      reflect.Kind // that of Go's built-in type, if there is one
 	NCCL      *int         // its ncclDataType_t; nil if NCCL lacks the type
@@ -105,10 +110,11 @@ type OpInfo struct {
 
 	// These define the operator on each of those classes. The conformance suite computes
 	// its reference with them. Integers are reduced with them where no faster code
-	// has the operator; an operator for floats also needs a case in combine, in twin.go.
+	// has the operator; an operator for other classes also needs its code in twin.go.
 	Signed   func(a, b int64) int64
-	Unsigned func(a, b uint64) uint64
+	Unsigned func(a, b uint64) uint64 // also for the class Logical
 	Float    func(a, b float64) float64
+	Complex  func(a, b complex128) complex128
 
 	NCCL *int   // its ncclRedOp_t; nil if NCCL lacks the operator
 	CUDA string // the method of the structs in move.cu that does it; empty if the GPU kernels lack it
@@ -126,11 +132,53 @@ func (o Op) Valid() bool { return ops[o].Classes != 0 }
 // Fits reports whether o can reduce elements of type t. It is false if either is unknown.
 func (o Op) Fits(t Type) bool { return ops[o].Classes&packed[t].class != 0 }
 
+// Unfit returns the error for an operator that does not fit t.
+func (o Op) Unfit(t Type) error {
+	var names []string
+	for _, op := range t.Ops() {
+		names = append(names, op.String())
+	}
+	return fmt.Errorf("%v does not work on %v, whose operators are %s", o, t, strings.Join(names, ", "))
+}
+
+// bitwise reports whether o treats each bit of an element apart from the others.
+func (o Op) bitwise() bool { return ops[o].Classes&Logical != 0 }
+
+// KernelType returns the type whose kernels reduce the memory of elements of type t with o.
+// That is t, except that complex numbers are summed as their parts, and that all
+// bitwise work is left to the kernels of Bool, which compute all 8 bits of each byte.
+func (o Op) KernelType(t Type) Type {
+	switch class := packed[t].class; {
+	case class == Complex && o.Step() == Sum:
+		return types[t].Part
+	case class&integers != 0 && o.bitwise():
+		return Bool
+	}
+	return t
+}
+
+// ForNCCL returns the operator and the type with which NCCL is asked to reduce the memory
+// of elements of type t with o. It knows neither bools nor complex numbers.
+func (o Op) ForNCCL(t Type) (Op, Type) {
+	switch {
+	case t == Bool && o == And:
+		return Min, Uint8
+	case t == Bool && o == Or:
+		return Max, Uint8
+	}
+	return o, o.KernelType(t)
+}
+
 // InNCCL reports whether NCCL can reduce elements of type t with o.
-func (o Op) InNCCL(t Type) bool { return o.Fits(t) && types[t].NCCL != nil && ops[o].NCCL != nil }
+func (o Op) InNCCL(t Type) bool {
+	op, typ := o.ForNCCL(t)
+	return o.Fits(t) && types[typ].NCCL != nil && ops[op].NCCL != nil
+}
 
 // InCUDA reports whether allsum's own GPU kernels can.
-func (o Op) InCUDA(t Type) bool { return o.Fits(t) && types[t].CUDA != "" && ops[o.Step()].CUDA != "" }
+func (o Op) InCUDA(t Type) bool {
+	return o.Fits(t) && types[o.KernelType(t)].CUDA != "" && ops[o.Step()].CUDA != ""
+}
 
 // Step returns the operator that combines two elements in a reduction with o.
 // That is o itself, except that Avg sums, and divides at the end.

@@ -33,6 +33,9 @@ func typePairs() []Reduction {
 	return all
 }
 
+// realTypes are the types that are integers or floats.
+var realTypes = where(func(t Type) bool { return Max.Fits(t) && !t.Info().OnlyNCCL })
+
 func pointer[T any](s []T) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(s)) }
 
 func pointers(vectors [][]byte) []unsafe.Pointer {
@@ -98,6 +101,9 @@ func decode(t Type, bits uint64) float64 {
 // trickyValues returns n elements: ordinary numbers, arbitrary bits, and the values
 // at the edges of t, such as zeros, subnormals, infinities and unusual NaNs.
 func trickyValues(rng *rand.Rand, t Type, n int) []byte {
+	if part := t.Info().Part; part != 0 {
+		return trickyValues(rng, part, 2*n)
+	}
 	sign := uint64(1) << (8*t.Size() - 1)
 	edges := []uint64{0, 0, 0, 1, 2, sign - 1}
 	if t.IsFloat() {
@@ -124,6 +130,9 @@ func trickyValues(rng *rand.Rand, t Type, n int) []byte {
 func difference(t Type, got, want []byte) string {
 	if string(got) == string(want) {
 		return ""
+	}
+	if part := t.Info().Part; part != 0 {
+		return "among the parts, " + difference(part, got, want)
 	}
 	i := 0
 	for got[i] == want[i] {

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/allsum-go/allsum/internal/coll"
@@ -104,7 +105,7 @@ func (c *communicator) checkMessage(call *coll.Call, posted bool) error {
 }
 
 func (c *communicator) travelsByNCCL(call *coll.Call) bool {
-	return call.OnGPU && c.messages.Mover() == nil
+	return call.OnGPU && (c.job.torchPeers || c.messages.Mover() == nil)
 }
 
 // checkTogether checks what no call shows by itself.
@@ -139,6 +140,9 @@ func (c *communicator) retain(call *coll.Call) error {
 		}
 		if !c.allowStreamMemory && (forStreams(dst) || forStreams(src)) {
 			return errors.New("memory from gpu.Wrap or gpu.AllocRegistered serves only a gpu.Stream")
+		}
+		if call.Kind.Reduces() && c.travelsByNCCL(call) && !call.Op.InNCCL(call.Type) {
+			return fmt.Errorf("NCCL cannot compute the %v of %v: copy the Array to a slice, and reduce that", call.Op, call.Type)
 		}
 	}
 	if dst != nil && !dst.Retain() {

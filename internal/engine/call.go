@@ -74,8 +74,8 @@ func NewCall(kind coll.Kind, dst, src coll.Ref, op elem.Op, root int) Call {
 }
 
 // NewCallV returns a call with a count for each rank. Only AllToAllV has srcCounts.
-func NewCallV(kind coll.Kind, dst, src coll.Ref, counts, srcCounts []int, root int) Call {
-	return Call{packHead(kind, 0, root), dst, src, intsOf(counts), intsOf(srcCounts)}
+func NewCallV(kind coll.Kind, dst, src coll.Ref, counts, srcCounts []int, op elem.Op, root int) Call {
+	return Call{packHead(kind, op, root), dst, src, intsOf(counts), intsOf(srcCounts)}
 }
 
 // BroadcastBytes returns a broadcast of a message whose length only the root knows.
@@ -105,7 +105,7 @@ func (c *Call) unpack(to *coll.Call) {
 		to.Message = (*[]byte)(c.dst.Buf().Ptr)
 	case coll.AllGatherBytes:
 		to.Messages = (*[][]byte)(c.dst.Buf().Ptr)
-	case coll.AllGatherV, coll.GatherV, coll.ScatterV, coll.AllToAllV:
+	case coll.AllGatherV, coll.GatherV, coll.ScatterV, coll.ReduceScatterV, coll.AllToAllV:
 		to.Counts = c.counts.slice()
 		to.SrcCounts = c.srcCounts.slice()
 		c.dst.Load(&to.Dst)

@@ -45,9 +45,6 @@ import "unsafe"
 // %[1]s calls the kernel for r's types and operator, and reports whether there is one.
 func (r *Reduction) %[1]s(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to int, stream bool) bool {
 	op := r.Op.Step()
-	if op < Sum || op > Max {
-		return false
-	}
 	switch r.In {
 `, set)
 	const call = "%s(dst, srcs, from, to, r.Divisor, op, stream)\n"
@@ -55,6 +52,8 @@ func (r *Reduction) %[1]s(dst unsafe.Pointer, srcs []unsafe.Pointer, from, to in
 	ins, groups := lists.GroupBy(forms(), func(f form) elem.Type { return f.in })
 	for i, group := range groups {
 		fmt.Fprintf(&b, "case %s:\n", identifier(ins[i]))
+		ops := group[0].ops()
+		fmt.Fprintf(&b, "if op < %s || op > %s {\nreturn false\n}\n", identifier(ops[0]), identifier(ops[len(ops)-1]))
 		if len(group) == 1 {
 			fmt.Fprintf(&b, call, group[0].kernel(set))
 			continue
@@ -84,17 +83,20 @@ func cudaHeader() ([]byte, error) {
 	}
 	b.WriteString("};\n")
 
-	listOps := func(macro string, classes elem.Class) {
+	// The kernels of all types of a class have the same operators as that of t.
+	listOps := func(macro string, t elem.Type) {
 		fmt.Fprintf(&b, "\n// X(operator, method)\n#define %s(X)", macro)
-		for _, op := range elem.Ops {
-			if info := op.Info(); info.CUDA != "" && info.Classes&classes != 0 {
+		for _, op := range t.Ops() {
+			if info := op.Info(); info.CUDA != "" && op.KernelType(t) == t {
 				fmt.Fprintf(&b, " \\\n\tX(%s, %s)", identifier(op), info.CUDA)
 			}
 		}
 		b.WriteString("\n")
 	}
-	listOps("INTEGER_OPS", elem.Signed|elem.Unsigned)
-	listOps("FLOAT_OPS", elem.Float)
+	listOps("INTEGER_OPS", elem.Int32)
+	listOps("FLOAT_OPS", elem.Float32)
+	listOps("COMPLEX_OPS", elem.Complex64)
+	listOps("LOGICAL_OPS", elem.Bool)
 
 	b.WriteString("\n// X(name, struct)\n#define ELEMENT_TYPES(X)")
 	for _, t := range elem.Types {

@@ -66,9 +66,12 @@ const (
 	f64  = elem.Float64
 )
 
-// kernelOps are the operators for which it knows them. Package elem does the others in plain Go.
-// The kernels rely on this order of the operators' values.
-var kernelOps = []elem.Op{elem.Sum, elem.Prod, elem.Min, elem.Max}
+// The operators for which it knows them, on numbers and on bits. Package elem does the others
+// in plain Go. The kernels rely on each list being a range of the operators' values, in order.
+var (
+	numberOps  = []elem.Op{elem.Sum, elem.Prod, elem.Min, elem.Max}
+	bitwiseOps = []elem.Op{elem.And, elem.Or, elem.Xor}
+)
 
 // nan holds the bits that stand for every NaN in an accumulator. Narrowing
 // turns the float32 one into those that package elem wants of the half floats.
@@ -81,7 +84,7 @@ type form struct{ in, acc, out elem.Type }
 func forms() (all []form) {
 	for _, t := range elem.Types {
 		isInteger := t.Info().Class&(elem.Signed|elem.Unsigned) != 0
-		if !isInteger && !slices.Contains([]elem.Type{f16, bf16, f32, f64}, t) {
+		if !isInteger && !slices.Contains([]elem.Type{f16, bf16, f32, f64, elem.Bool}, t) {
 			continue
 		}
 		acc := t.Wide()
@@ -91,6 +94,14 @@ func forms() (all []form) {
 		}
 	}
 	return all
+}
+
+// ops returns the operators of f's kernel.
+func (f form) ops() []elem.Op {
+	if f.acc == elem.Bool {
+		return bitwiseOps
+	}
+	return numberOps
 }
 
 // kernel returns the name of f's kernel in a set.

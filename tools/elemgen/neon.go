@@ -91,6 +91,7 @@ func (k neonKernel) loop(name string, n int, exit string) {
 		jump("BNE", o.String())
 	}
 	step := n * k.lanes()
+	ops := k.ops()
 
 	k.line("CMP $%d, %s", step, rLeft)
 	k.line("BLT %s", exit)
@@ -100,9 +101,9 @@ func (k neonKernel) loop(name string, n int, exit string) {
 	each(n, func(v int) { k.load(v, v) })
 	k.line("CMP %s, %s", rSrcsEnd, rNext)
 	jump("BEQ", "folded")
-	k.line("CMP $%d, %s", elem.Sum, rOp)
+	k.line("CMP $%d, %s", ops[0], rOp)
 	jump("BNE", "other")
-	fold(elem.Sum)
+	fold(ops[0])
 	label("folded")
 	if k.acc.IsFloat() {
 		k.line("CMP $1, %s", rDivisor)
@@ -119,10 +120,12 @@ func (k neonKernel) loop(name string, n int, exit string) {
 	k.line("B %s", exit)
 
 	label("other")
-	k.line("CMP $%d, %s", elem.Min, rOp)
-	jump("BEQ", "min")
-	jump("BGT", "max")
-	for _, o := range kernelOps[1:] {
+	k.line("CMP $%d, %s", ops[2], rOp)
+	jump("BEQ", ops[2].String())
+	if len(ops) > 3 {
+		jump("BGT", ops[3].String())
+	}
+	for _, o := range ops[1:] {
 		fold(o)
 		jump("B", "folded")
 	}
@@ -138,6 +141,7 @@ func (k neonKernel) loop(name string, n int, exit string) {
 var neonOpcodes = map[string]uint32{
 	"add": 0x4e208400, "mul": 0x4e209c00, "cmgt": 0x4e203400, "cmhi": 0x6e203400,
 	"smin": 0x4e206c00, "smax": 0x4e206400, "umin": 0x6e206c00, "umax": 0x6e206400,
+	"and": 0x4e201c00, "orr": 0x4ea01c00, "eor": 0x6e201c00,
 	"fadd": 0x4e20d400, "fmul": 0x6e20dc00, "fdiv": 0x6e20fc00, "fcmeq": 0x4e20e400,
 	"fmin": 0x4ea0f400, "fmax": 0x4e20f400,
 	"fcvtl": 0x0e217800, "fcvtn": 0x0e216800, "shll": 0x2e613800, "addhn": 0x0e604000,
@@ -148,6 +152,7 @@ var neonOps = map[elem.Class]map[elem.Op]string{
 	elem.Signed:   {elem.Sum: "add", elem.Prod: "mul", elem.Min: "smin", elem.Max: "smax"},
 	elem.Unsigned: {elem.Sum: "add", elem.Prod: "mul", elem.Min: "umin", elem.Max: "umax"},
 	elem.Float:    {elem.Sum: "fadd", elem.Prod: "fmul", elem.Min: "fmin", elem.Max: "fmax"},
+	elem.Logical:  {elem.And: "and", elem.Or: "orr", elem.Xor: "eor"},
 }
 
 // word emits an instruction with its size field and registers, and its operands in Arm's notation.

@@ -168,7 +168,7 @@ func (k *x86Kernel) prologue() {
 }
 
 // loop emits a loop over n vectors at a time, which leaves by a jump to exit.
-// A plain sum takes no branch. The code for all other cases lies after the loop.
+// The first operator, as in a plain sum, takes no branch. The code for all other cases lies after the loop.
 func (k *x86Kernel) loop(name string, n int, exit operand.LabelRef) {
 	label := func(step string) { k.Label(name + "_" + step) }
 	to := func(step string) operand.LabelRef { return operand.LabelRef(name + "_" + step) }
@@ -178,6 +178,7 @@ func (k *x86Kernel) loop(name string, n int, exit operand.LabelRef) {
 		least = 1
 	}
 	src, next := k.GP64(), k.GP64()
+	ops := k.ops()
 	fold := func(o elem.Op) {
 		label(o.String())
 		k.MOVQ(operand.Mem{Base: next}, src)
@@ -203,9 +204,9 @@ func (k *x86Kernel) loop(name string, n int, exit operand.LabelRef) {
 	k.LEAQ(operand.Mem{Base: k.srcs, Disp: 8}, next)
 	k.CMPQ(next, k.srcsEnd)
 	k.JEQ(to("folded"))
-	k.CMPB(k.op, operand.U8(elem.Sum))
+	k.CMPB(k.op, operand.U8(ops[0]))
 	k.JNE(to("other"))
-	fold(elem.Sum)
+	fold(ops[0])
 	label("folded")
 	if k.acc.IsFloat() {
 		k.CMPQ(k.divisor, operand.U8(1))
@@ -226,10 +227,12 @@ func (k *x86Kernel) loop(name string, n int, exit operand.LabelRef) {
 	k.JMP(exit)
 
 	label("other")
-	k.CMPB(k.op, operand.U8(elem.Min))
-	k.JEQ(to("min"))
-	k.JHI(to("max"))
-	for _, o := range kernelOps[1:] {
+	k.CMPB(k.op, operand.U8(ops[2]))
+	k.JEQ(to(ops[2].String()))
+	if len(ops) > 3 {
+		k.JHI(to(ops[3].String()))
+	}
+	for _, o := range ops[1:] {
 		fold(o)
 		k.JMP(to("folded"))
 	}

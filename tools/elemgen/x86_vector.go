@@ -51,7 +51,7 @@ func (k *x86Kernel) constants() {
 		fill(vNaN, nan[f32]*twice)
 	case k.acc == f64:
 		fill(vNaN, nan[f64])
-	case k.acc.Size() == 1:
+	case k.acc == elem.Int8 || k.acc == elem.Uint8:
 		fill(vLowBytes, 0x00ff_00ff*twice)
 	case k.acc == elem.Uint64 && !k.masks:
 		fill(vSign, 1<<63)
@@ -135,6 +135,7 @@ func (k *x86Kernel) direct(o elem.Op) instruction {
 		{elem.Unsigned, 4}: {elem.Sum: k.VPADDD, elem.Prod: k.VPMULLD, elem.Min: k.VPMINUD, elem.Max: k.VPMAXUD},
 		{elem.Signed, 8}:   {elem.Sum: k.VPADDQ, elem.Prod: k.VPMULLQ, elem.Min: k.VPMINSQ, elem.Max: k.VPMAXSQ},
 		{elem.Unsigned, 8}: {elem.Sum: k.VPADDQ, elem.Prod: k.VPMULLQ, elem.Min: k.VPMINUQ, elem.Max: k.VPMAXUQ},
+		{elem.Logical, 1}:  {elem.And: k.VANDPS, elem.Or: k.VORPS, elem.Xor: k.VXORPS},
 		{elem.Float, 4}:    {elem.Sum: k.VADDPS, elem.Prod: k.VMULPS},
 		{elem.Float, 8}:    {elem.Sum: k.VADDPD, elem.Prod: k.VMULPD},
 	}[lane{k.acc.Info().Class, k.acc.Size()}][o]

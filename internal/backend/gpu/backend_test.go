@@ -215,7 +215,7 @@ func TestCallsWaitForKernels(t *testing.T) {
 		}
 		data := r.array(0, 0)
 		second := gpubackend.Arg{Buf: coll.Opaque[coll.Ref](data.Slice(1, 2).Raw()).Value().Buf()}
-		if err := r.dev.Launch(kernel, driver.Grid{}, []gpubackend.Arg{{Size: 1, Bits: 1}, second, {Size: 4, Bits: 20}}); err != nil {
+		if err := r.dev.Launch(kernel, driver.Grid{}, []gpubackend.Arg{{Size: 1, Bits: [2]uint64{1}}, second, {Size: 4, Bits: [2]uint64{20}}}); err != nil {
 			return err
 		}
 		if err := r.Do(ctx, allsum.AllReduce(data, allsum.Sum)); err != nil {

@@ -12,8 +12,8 @@ import (
 
 // An Arg is one argument of a kernel: a scalar, or else the address of Buf.
 type Arg struct {
-	Size int // of the scalar, in bytes; 0 for a Buf
-	Bits uint64
+	Size int       // of the scalar, in bytes; 0 for a Buf
+	Bits [2]uint64 // the lower 8 bytes first
 	Buf  coll.Buf
 }
 
@@ -54,7 +54,7 @@ func (d *Device) withParams(k driver.Kernel, args []Arg, launch func(params []by
 				return fmt.Errorf("%w: argument %d has been freed", coll.ErrArgument, i)
 			}
 			defer arg.Buf.Block.Release() // once it is launched, Free waits for the kernel
-			arg = Arg{Size: 8, Bits: uint64(arg.Buf.Addr())}
+			arg = Arg{Size: 8, Bits: [2]uint64{uint64(arg.Buf.Addr())}}
 		}
 		if k.Params != nil && k.Params[i] != arg.Size {
 			return fmt.Errorf("%w: argument %d has %d bytes, and the kernel takes %d", coll.ErrArgument, i, arg.Size, k.Params[i])
@@ -62,7 +62,12 @@ func (d *Device) withParams(k driver.Kernel, args []Arg, launch func(params []by
 		for len(params)%arg.Size != 0 {
 			params = append(params, 0)
 		}
-		params = binary.LittleEndian.AppendUint64(params, arg.Bits)[:len(params)+arg.Size]
+		end := len(params) + arg.Size
+		params = binary.LittleEndian.AppendUint64(params, arg.Bits[0])
+		if arg.Size > 8 {
+			params = binary.LittleEndian.AppendUint64(params, arg.Bits[1])
+		}
+		params = params[:end]
 	}
 	return launch(params)
 }

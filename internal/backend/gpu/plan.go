@@ -78,6 +78,8 @@ func (p *plan) addCollective(c *coll.Call) {
 		p.native(nativeFuncs[c.Kind], c)
 	case coll.AllGatherV:
 		p.allGatherV(c)
+	case coll.ReduceScatterV:
+		p.reduceScatterV(c)
 	case coll.Gather, coll.GatherV:
 		p.gather(c)
 	case coll.Scatter, coll.ScatterV:
@@ -113,6 +115,24 @@ func (p *plan) allGatherV(c *coll.Call) {
 			src = c.Src.Addr()
 		}
 		p.add(nccl.Op{Func: nccl.Broadcast, Type: c.Type, Peer: r, Count: part.Len, Dst: part.Addr(), Src: src})
+	}
+}
+
+// reduceScatterV reduces each part to its owner. Equal parts go to NCCL's own
+// reduce-scatter instead, which is faster, and may round differently.
+func (p *plan) reduceScatterV(c *coll.Call) {
+	if slices.Min(c.Counts) == slices.Max(c.Counts) {
+		p.add(nccl.Op{Func: nccl.ReduceScatter, Type: c.Type, Op: c.Op, Count: c.Dst.Len, Dst: c.Dst.Addr(), Src: c.Src.Addr()})
+		return
+	}
+	src := parts{buf: c.Src, counts: c.Counts}
+	for r := range p.size {
+		part := src.next(r)
+		dst := part.Addr() // as in native
+		if r == p.rank {
+			dst = c.Dst.Addr()
+		}
+		p.add(nccl.Op{Func: nccl.Reduce, Type: c.Type, Op: c.Op, Peer: r, Count: part.Len, Dst: dst, Src: part.Addr()})
 	}
 }
 

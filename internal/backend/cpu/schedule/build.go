@@ -13,7 +13,7 @@ type builder struct {
 
 // Build makes s the schedule of one segment of a call. It reuses the memory of s.
 func (t *Topology) Build(s *Schedule, c *coll.Call, p *Plan, segment int) {
-	*s = Schedule{Sends: s.Sends[:0], Ops: s.Ops[:0], Starts: s.Starts[:0], offsets: s.offsets[:0]}
+	*s = Schedule{Sends: s.Sends[:0], Ops: s.Ops[:0], Starts: s.Starts[:0], offsets: s.offsets[:0], partials: s.partials[:0]}
 	b := builder{s, t, p, c, segment * p.elems, (segment + 1) * p.elems}
 	src, dst := vec{Src, c.Type, 0, c.Count}, vec{Dst, c.Type, 0, c.Count}
 	b.step(0)
@@ -33,7 +33,7 @@ func (t *Topology) Build(s *Schedule, c *coll.Call, p *Plan, segment int) {
 		} else {
 			b.allGatherDirect()
 		}
-	case coll.ReduceScatter:
+	case coll.ReduceScatter, coll.ReduceScatterV:
 		if t.flat() {
 			b.reduceScatterDirect()
 		} else {
@@ -89,16 +89,19 @@ func (p *parts) of(rank int) vec {
 // ownPart returns the call's other buffer, which holds only this rank's part of p.
 func (b *builder) ownPart(area Area, p *parts) vec { return vec{area, p.typ, 0, p.of(b.rank).n} }
 
-// sendPart and recvPart move this segment of a part. The first segment travels even when
-// it is empty, because its digest compares the two ranks' calls. For count, see Op.Count.
+// travels reports whether a part has this segment. The first segment travels even when
+// it is empty, because its digest compares the two ranks' calls.
+func (b *builder) travels(part vec) bool { return b.from < part.n || b.from == 0 }
+
+// sendPart and recvPart move this segment of a part. For count, see Op.Count.
 func (b *builder) sendPart(to int, part vec, count int) {
-	if v := b.segment(part); v.n > 0 || b.from == 0 {
-		b.send(to, v).Count = uint64(count)
+	if b.travels(part) {
+		b.send(to, b.segment(part)).Count = uint64(count)
 	}
 }
 
 func (b *builder) recvPart(from int, part vec, count int) {
-	if v := b.segment(part); v.n > 0 || b.from == 0 {
-		b.recv(from, v).Count = uint64(count)
+	if b.travels(part) {
+		b.recv(from, b.segment(part)).Count = uint64(count)
 	}
 }

@@ -33,7 +33,7 @@ const (
 	reductions     kindSet = allReduces | 1<<coll.Reduce
 	broadcasts     kindSet = 1 << coll.Broadcast
 	allGathers     kindSet = 1<<coll.AllGather | 1<<coll.AllGatherV
-	reduceScatters kindSet = 1 << coll.ReduceScatter
+	reduceScatters kindSet = 1<<coll.ReduceScatter | 1<<coll.ReduceScatterV
 	everyKind      kindSet = math.MaxUint32
 )
 
@@ -92,7 +92,7 @@ func (t *Topology) Choose(c *coll.Call) Plan {
 	switch c.Kind {
 	case coll.AllGather, coll.Gather, coll.Scatter, coll.ReduceScatter, coll.AllToAll:
 		bytes *= len(t.all)
-	case coll.AllGatherV, coll.GatherV, coll.ScatterV:
+	case coll.AllGatherV, coll.GatherV, coll.ScatterV, coll.ReduceScatterV:
 		longest = slices.Max(c.Counts)
 	case coll.AllToAllV:
 		longest = max(slices.Max(c.Counts), slices.Max(c.SrcCounts))

@@ -5,46 +5,51 @@ import "slices"
 // reduceScatterDirect is the pairwise exchange, without a wait between its rounds. It takes
 // one step, in which each rank sends p-1 messages and n(p-1)/p bytes.
 func (b *builder) reduceScatterDirect() {
-	src := b.divide(Src, nil)
+	src := b.divide(Src, b.call.Counts)
 	for d := 1; d < len(b.all); d++ {
 		to := after(b.rank, d, len(b.all))
-		b.send(to, b.segment(src.of(to)))
+		b.sendPart(to, src.of(to), 0)
 	}
-	b.reduceFinal(b.all, b.rank, b.segment(src.of(b.rank)), b.segment(b.ownPart(Dst, &src)))
+	if mine := src.of(b.rank); b.travels(mine) {
+		b.reduceFinal(b.all, b.rank, b.segment(mine), b.segment(b.ownPart(Dst, &src)))
+	}
 }
 
 // reduceScatterByHost takes two steps: one within each host, and one between the hosts.
 // A rank sends about p messages and n bytes in all, and so does a whole host over the network.
 func (b *builder) reduceScatterByHost() {
-	src := b.divide(Src, nil)
+	src := b.divide(Src, b.call.Counts)
 
 	// Each host reduces every part, on the part's relay there.
 	local := b.LocalRanks(b.rank)
 	me, _ := slices.BinarySearch(local, b.rank)
-	b.offsets = slices.Grow(b.offsets, len(b.all))[:len(b.all)]
-	var partial vec // the partial results differ only in their offsets
+	b.partials = slices.Grow(b.partials, len(b.all))[:len(b.all)]
 	for owner := range b.all {
+		part := src.of(owner)
 		if relay := b.relay(owner, b.rank); relay != b.rank {
-			b.send(relay, b.segment(src.of(owner)))
-		} else {
-			partial = b.reducePartial(local, me, b.segment(src.of(owner)))
-			b.offsets[owner] = partial.off
+			b.sendPart(relay, part, 0)
+		} else if b.travels(part) {
+			b.partials[owner] = b.reducePartial(local, me, b.segment(part))
 		}
 	}
 
 	// Then each part's owner reduces the hosts' results, in the hosts' order.
 	b.step(1)
 	for d := 1; d < len(b.all); d++ {
-		to, from := after(b.rank, d, len(b.all)), before(b.rank, d, len(b.all))
-		if b.relay(to, b.rank) == b.rank {
-			partial.off = b.offsets[to]
-			b.send(to, partial)
-		}
-		if b.relay(b.rank, from) == from {
-			b.Ops = append(b.Ops, Op{Code: RecvInput, From: from, Input: b.hostOf[from], Span: partial.span()})
+		to := after(b.rank, d, len(b.all))
+		if b.relay(to, b.rank) == b.rank && b.travels(src.of(to)) {
+			b.send(to, b.partials[to])
 		}
 	}
-	partial.off = b.offsets[b.rank]
-	b.Ops = append(b.Ops, Op{Code: LocalInput, Input: b.hostOf[b.rank], Span: partial.span()})
-	b.reduceInputs(b.segment(b.ownPart(Dst, &src)), len(b.hosts), partial.typ, true)
+	if !b.travels(src.of(b.rank)) {
+		return
+	}
+	mine := b.partials[b.rank]
+	for d := 1; d < len(b.all); d++ {
+		if from := before(b.rank, d, len(b.all)); b.relay(b.rank, from) == from {
+			b.Ops = append(b.Ops, Op{Code: RecvInput, From: from, Input: b.hostOf[from], Span: mine.span()})
+		}
+	}
+	b.Ops = append(b.Ops, Op{Code: LocalInput, Input: b.hostOf[b.rank], Span: mine.span()})
+	b.reduceInputs(b.segment(b.ownPart(Dst, &src)), len(b.hosts), mine.typ, true)
 }

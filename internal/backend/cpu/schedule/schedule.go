@@ -81,7 +81,9 @@ type Schedule struct {
 	Starts []StepStart // one for each step, and one for the end
 	Tmp    int         // bytes of Tmp in use
 
-	offsets []int // scratch for the builder
+	// Scratch for the builder.
+	offsets  []int
+	partials []vec
 }
 
 // step starts step n. Any steps that it skips are empty.

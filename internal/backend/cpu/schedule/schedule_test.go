@@ -125,7 +125,23 @@ func randomHosts(rng *rand.Rand, size int) []int {
 	return hostOf
 }
 
-var testedKinds = []coll.Kind{coll.AllReduce, coll.Reduce, coll.Broadcast, coll.AllGather, coll.ReduceScatter, coll.AllToAll}
+var testedKinds = []coll.Kind{
+	coll.AllReduce, coll.Reduce, coll.Broadcast, coll.AllGather, coll.ReduceScatter, coll.ReduceScatterV, coll.AllToAll,
+}
+
+// unevenCounts cuts n elements at random places. It returns the parts' lengths, and where they start.
+func unevenCounts(rng *rand.Rand, n, size int) (counts, starts []int) {
+	places := []int{0, n, rng.IntN(n + 1), rng.IntN(n + 1)} // so few that many parts are empty
+	starts = []int{0, n}
+	for range size - 1 {
+		starts = append(starts, []int{rng.IntN(n + 1), places[rng.IntN(len(places))]}[rng.IntN(2)])
+	}
+	slices.Sort(starts)
+	for rank := range size {
+		counts = append(counts, starts[rank+1]-starts[rank])
+	}
+	return counts, starts
+}
 
 func halves(mem []byte) []uint16 {
 	return unsafe.Slice((*uint16)(unsafe.Pointer(unsafe.SliceData(mem))), len(mem)/2)
@@ -155,11 +171,16 @@ func TestRandomGroupsFinishWithoutBuffersAndRoundOnce(t *testing.T) {
 		if srcParts > 1 || dstParts > 1 {
 			n = n/size + n%2
 		}
+		counts, starts := unevenCounts(rng, n, size)
 		all := make([]*simRank, size)
 		for rank := range all {
 			p := &simRank{Topology: NewTopology(rank, hostOf, oversubscribed), inputs: map[int][]byte{}}
 			p.call.Signature = coll.Signature{Kind: kind, Type: elem.BFloat16, Root: root, Count: n}
 			p.areas[Src], p.areas[Dst] = make([]byte, 2*n*srcParts), make([]byte, 2*n*dstParts)
+			if kind == coll.ReduceScatterV {
+				p.call.Counts = counts
+				p.areas[Dst] = make([]byte, 2*counts[rank])
+			}
 			for i := range n * srcParts {
 				halves(p.areas[Src])[i] = elem.ToBFloat16(value(rank, i))
 			}
@@ -186,6 +207,8 @@ func TestRandomGroupsFinishWithoutBuffersAndRoundOnce(t *testing.T) {
 					want = value(i/n, rank*n+i%n)
 				case kind == coll.ReduceScatter:
 					want = sums[(rank*n+i)%251]
+				case kind == coll.ReduceScatterV:
+					want = sums[(starts[rank]+i)%251]
 				case kind == coll.AllReduce || rank == root:
 					want = sums[i%251]
 				}
@@ -234,7 +257,11 @@ func TestScratchIsBounded(t *testing.T) {
 		hostOf := randomHosts(rng, size)
 		top := NewTopology([]int{0, rng.IntN(size)}[rng.IntN(2)], hostOf, rng.IntN(2) == 0)
 		for _, kind := range testedKinds {
-			c := coll.Call{Signature: coll.Signature{Kind: kind, Type: elem.Float16, Root: top.rank, Count: 1 << rng.IntN(34)}}
+			typ := []elem.Type{elem.Float16, elem.Float16, elem.Complex128}[rng.IntN(3)]
+			c := coll.Call{Signature: coll.Signature{Kind: kind, Type: typ, Root: top.rank, Count: 1 << rng.IntN(34)}}
+			if kind == coll.ReduceScatterV {
+				c.Counts, _ = unevenCounts(rng, c.Count, size)
+			}
 			p := top.Choose(&c)
 			top.Build(&s, &c, &p, 0)
 			if private, shared := scratch(top, &s, p); private > 8<<20 || kind.Reduces() && shared > maxShared {

@@ -31,9 +31,9 @@ func (l *Leader) Launch(c *coll.Call, locations []coll.Locations, counts []int) 
 	size := len(locations)
 	switch c.Kind {
 	case coll.AllReduce:
-		l.reduce(0, size, 0)
+		l.reduce(0, size, 0, c.Count)
 	case coll.Reduce:
-		l.reduce(c.Root, c.Root+1, 0)
+		l.reduce(c.Root, c.Root+1, 0, c.Count)
 	case coll.Broadcast:
 		l.copy(0, size, 0, c.Root, 0, c.Count)
 	case coll.AllToAll, coll.AllToAllV:
@@ -46,8 +46,8 @@ func (l *Leader) Launch(c *coll.Call, locations []coll.Locations, counts []int) 
 				n = c.Counts[r]
 			}
 			switch c.Kind {
-			case coll.ReduceScatter:
-				l.reduce(r, r+1, at)
+			case coll.ReduceScatter, coll.ReduceScatterV:
+				l.reduce(r, r+1, at, n)
 			case coll.AllGather, coll.AllGatherV:
 				l.copy(0, size, at, r, 0, n)
 			case coll.Gather, coll.GatherV:
@@ -90,22 +90,21 @@ func (l *Leader) address(rank int, loc coll.Location, at, n int) (addr uintptr) 
 	return addr
 }
 
-// reduce combines all ranks' src, from element at on, into the dst of the ranks [first, end).
-func (l *Leader) reduce(first, end, at int) {
-	c := l.call
-	if c.Count == 0 {
+// reduce combines n elements of all ranks' src, from element at on, into the dst of the ranks [first, end).
+func (l *Leader) reduce(first, end, at, n int) {
+	if n == 0 {
 		return
 	}
 	l.dsts = l.dsts[:0]
 	l.srcs = l.srcs[:0]
 	for r, buffers := range l.locations {
-		l.srcs = append(l.srcs, l.address(r, buffers.Src, at, c.Count))
+		l.srcs = append(l.srcs, l.address(r, buffers.Src, at, n))
 		if r >= first && r < end {
-			l.dsts = append(l.dsts, l.address(r, buffers.Dst, 0, c.Count))
+			l.dsts = append(l.dsts, l.address(r, buffers.Dst, 0, n))
 		}
 	}
 	if l.err == nil {
-		l.Reduce(l.dsts, l.srcs, c.Count, c.Type, c.Op)
+		l.Reduce(l.dsts, l.srcs, n, l.call.Type, l.call.Op)
 	}
 }
 

@@ -6,6 +6,9 @@ enum {
 	Min = 3,
 	Max = 4,
 	Avg = 5,
+	And = 6,
+	Or = 7,
+	Xor = 8,
 };
 
 // X(operator, method)
@@ -22,6 +25,16 @@ enum {
 	X(Min, least) \
 	X(Max, most)
 
+// X(operator, method)
+#define COMPLEX_OPS(X) \
+	X(Prod, prod)
+
+// X(operator, method)
+#define LOGICAL_OPS(X) \
+	X(And, bitAnd) \
+	X(Or, bitOr) \
+	X(Xor, bitXor)
+
 // X(name, struct)
 #define ELEMENT_TYPES(X) \
 	X(int8, Integer<signed char, int, u32>) \
@@ -33,4 +46,9 @@ enum {
 	X(float16, Float16) \
 	X(bfloat16, BFloat16) \
 	X(float32, Float32) \
-	X(float64, Float64)
+	X(float64, Float64) \
+	X(bool, Bits) \
+	X(int16, Integer<short, int, u32>) \
+	X(uint16, Integer<u16, u32, u32>) \
+	X(complex64, Complex<Float32>) \
+	X(complex128, Complex<Float64>)

@@ -89,10 +89,12 @@ extern "C" __global__ void copy(const __grid_constant__ Table table) {
 // accumulate, and how each operator combines them. The tables of package elem name the
 // structs and their methods, and that package defines the bits that must come out.
 
+enum Class { IntegerClass, FloatClass, ComplexClass, LogicalClass };
+
 template <class S, class A, class Unsigned> struct Integer {
 	typedef S Stored;
 	typedef A Wide;
-	static const bool isFloat = false;
+	static const Class kind = IntegerClass;
 	INLINE A widen(S x) { return x; }
 	INLINE A sum(A a, A b) { return A(Unsigned(a) + Unsigned(b)); }
 	INLINE A prod(A a, A b) { return A(Unsigned(a) * Unsigned(b)); }
@@ -102,18 +104,30 @@ template <class S, class A, class Unsigned> struct Integer {
 	INLINE S narrow(A a) { return S(a); }
 };
 
+// Bits does the bitwise work of all types, on their bytes.
+struct Bits {
+	typedef u8 Stored;
+	typedef u32 Wide;
+	static const Class kind = LogicalClass;
+	INLINE u32 widen(u8 x) { return x; }
+	INLINE u32 bitAnd(u32 a, u32 b) { return a & b; }
+	INLINE u32 bitOr(u32 a, u32 b) { return a | b; }
+	INLINE u32 bitXor(u32 a, u32 b) { return a ^ b; }
+	INLINE u8 narrow(u32 a) { return a; }
+};
+
 template <class To, class From> INLINE To cast(From from) {
 	union { From from; To to; } both = {from};
 	return both.to;
 }
 
-template <class F, class Bits> struct Float {
+template <class F, class Word> struct Float {
 	typedef F Wide;
-	static const bool isFloat = true;
+	static const Class kind = FloatClass;
 	INLINE F sum(F a, F b) { return a + b; }
 	INLINE F prod(F a, F b) { return a * b; }
 	// NaN wins, and -0 is less than +0.
-	INLINE F least(F a, F b) { return a < b ? a : b < a ? b : cast<F>(Bits(cast<Bits>(a) | cast<Bits>(b))); }
+	INLINE F least(F a, F b) { return a < b ? a : b < a ? b : cast<F>(Word(cast<Word>(a) | cast<Word>(b))); }
 	INLINE F most(F a, F b) { return -least(-a, -b); }
 	static __device__ __noinline__ F divide(F a, u32 n) { return a / F(n); }
 };
@@ -151,6 +165,19 @@ struct Float16 : Float<float, u32> {
 	INLINE u16 narrow(float a) { return a == a ? round(a) : 0x7e00; }
 };
 
+// Complex only multiplies: the kernel of its Part sums.
+template <class Part> struct Complex {
+	typedef typename Part::Wide F;
+	struct Stored { typename Part::Stored re, im; };
+	struct Wide { F re, im; };
+	static const Class kind = ComplexClass;
+	INLINE Wide widen(Stored x) { return {Part::widen(x.re), Part::widen(x.im)}; }
+	INLINE Wide prod(Wide a, Wide b) {
+		return {F(double(a.re) * b.re - double(a.im) * b.im), F(double(a.re) * b.im + double(a.im) * b.re)};
+	}
+	INLINE Stored narrow(Wide a) { return {Part::narrow(a.re), Part::narrow(a.im)}; }
+};
+
 #define EACH(i, N) _Pragma("unroll") for (int i = 0; i < N; i++)
 
 #ifdef __CUDA_ARCH__
@@ -161,16 +188,25 @@ struct Float16 : Float<float, u32> {
 
 template <class E> INLINE bool hasOp(u32 op) {
 #define OR_IS(code, method) || op == code
-	return E::isFloat ? false FLOAT_OPS(OR_IS) : false INTEGER_OPS(OR_IS);
+	switch (E::kind) {
+	case IntegerClass: return false INTEGER_OPS(OR_IS);
+	case FloatClass: return false FLOAT_OPS(OR_IS);
+	case ComplexClass: return false COMPLEX_OPS(OR_IS);
+	default: return false LOGICAL_OPS(OR_IS);
+	}
 }
 
 // combine needs an operator that hasOp accepts.
 template <class E, int N> INLINE void combine(u32 op, typename E::Wide (&acc)[N], const Vector<typename E::Stored, N> &in) {
 #define CASE(code, method) if (op == code) { EACH(i, N) acc[i] = E::method(acc[i], E::widen(in.at[i])); } else
-	if constexpr (E::isFloat) {
-		FLOAT_OPS(CASE) __builtin_unreachable();
-	} else {
+	if constexpr (E::kind == IntegerClass) {
 		INTEGER_OPS(CASE) __builtin_unreachable();
+	} else if constexpr (E::kind == FloatClass) {
+		FLOAT_OPS(CASE) __builtin_unreachable();
+	} else if constexpr (E::kind == ComplexClass) {
+		COMPLEX_OPS(CASE) __builtin_unreachable();
+	} else {
+		LOGICAL_OPS(CASE) __builtin_unreachable();
 	}
 }
 
@@ -194,7 +230,9 @@ template <class E, int N, int Loads> INLINE void reduceUnits(const Task &task, u
 				}
 			}
 		}
-		if (table.divisor > 1) EACH(i, N) acc[i] = E::divide(acc[i], table.divisor);
+		if constexpr (E::kind == IntegerClass || E::kind == FloatClass) {
+			if (table.divisor > 1) EACH(i, N) acc[i] = E::divide(acc[i], table.divisor);
+		}
 		Unit out;
 		EACH(i, N) out.at[i] = E::narrow(acc[i]);
 #pragma unroll 1

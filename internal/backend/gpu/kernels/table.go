@@ -79,7 +79,7 @@ func (b *Batch) Reduce(dsts, srcs []uintptr, n int, t elem.Type, op elem.Op) {
 	if op == elem.Avg {
 		s.divisor = uint32(len(srcs))
 	}
-	b.add(t, s, dsts, srcs, n*t.Size())
+	b.add(op.KernelType(t), s, dsts, srcs, n*t.Size())
 }
 
 func (b *Batch) add(kernel elem.Type, s shape, dsts, srcs []uintptr, size int) {

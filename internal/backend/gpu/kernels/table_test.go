@@ -17,6 +17,17 @@ func TestPTXHasTheKernelsOfTheTable(t *testing.T) {
 	}
 }
 
+// The engine relies on this: it refuses a reduction on the GPU only if that would go through NCCL.
+func TestEveryReductionHasAKernel(t *testing.T) {
+	for _, typ := range elem.Types {
+		for _, op := range typ.Ops() {
+			if !op.InCUDA(typ) {
+				t.Errorf("no kernel computes the %v of %v", op, typ)
+			}
+		}
+	}
+}
+
 func TestReductionWithoutAKernelIsRefused(t *testing.T) {
 	for typ, op := range map[elem.Type]elem.Op{elem.Float8E4M3: elem.Sum, elem.Float32: 99, elem.Int32: 0} {
 		var b Batch

@@ -12,15 +12,13 @@ import (
 
 	"github.com/allsum-go/allsum/internal/backend/gpu/dl"
 	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
+	"github.com/allsum-go/allsum/internal/elem"
 )
 
 var funcNames = [...]string{
 	AllReduce: "ncclAllReduce", Reduce: "ncclReduce", Broadcast: "ncclBroadcast", AllGather: "ncclAllGather",
 	ReduceScatter: "ncclReduceScatter", Send: "ncclSend", Recv: "ncclRecv",
 }
-
-// int8Code is ncclInt8, the type of plain bytes.
-const int8Code = 0
 
 type comm struct {
 	lib    *library
@@ -108,18 +106,19 @@ func (c *comm) Launch(ops []Op, s driver.Stream) error {
 }
 
 func (c *comm) enqueue(o *Op, s driver.Stream) error {
-	var count, typ, op uintptr
-	if code := o.Type.Info().NCCL; code != nil {
-		count, typ = uintptr(o.Count), uintptr(*code)
-	} else { // a type that NCCL lacks can still be moved, as bytes
-		count, typ = uintptr(o.Count*o.Type.Size()), int8Code
-	}
+	var op uintptr
+	as := o.Type
 	if o.Func == AllReduce || o.Func == Reduce || o.Func == ReduceScatter {
 		if !o.Op.InNCCL(o.Type) {
 			return fmt.Errorf("%w: NCCL cannot compute the %v of %v", errors.ErrUnsupported, o.Op, o.Type)
 		}
-		op = uintptr(*o.Op.Info().NCCL)
+		var with elem.Op
+		with, as = o.Op.ForNCCL(o.Type)
+		op = uintptr(*with.Info().NCCL)
+	} else if as.Info().NCCL == nil { // a type that NCCL lacks can still be moved, as bytes
+		as = elem.Int8
 	}
+	count, typ := uintptr(o.Count*o.Type.Size()>>as.Shift()), uintptr(*as.Info().NCCL)
 	peer, comm, stream := uintptr(o.Peer), c.handle, uintptr(s)
 	switch o.Func {
 	case AllReduce, ReduceScatter:

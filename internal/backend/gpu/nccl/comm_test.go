@@ -11,6 +11,10 @@ func TestReductionThatNCCLLacksIsRefused(t *testing.T) {
 	for _, o := range []Op{
 		{Func: AllReduce, Type: elem.Float32, Op: 99},
 		{Func: Reduce, Type: elem.Float32},
+		{Func: Reduce, Type: elem.Int16, Op: elem.Sum},
+		{Func: Reduce, Type: elem.Int32, Op: elem.Or},
+		{Func: Reduce, Type: elem.Bool, Op: elem.Xor},
+		{Func: Reduce, Type: elem.Complex64, Op: elem.Prod},
 		{Func: ReduceScatter, Type: 99, Op: elem.Sum},
 	} {
 		if err := new(comm).enqueue(&o, 0); !errors.Is(err, errors.ErrUnsupported) {

@@ -74,6 +74,10 @@ func TestBindings(t *testing.T) {
 		{Func: AllGather, Src: 1, Dst: 2, Count: 3, Type: elem.Uint64},
 		{Func: Send, Src: 1, Count: 3, Type: elem.Int8, Peer: 2},
 		{Func: Recv, Dst: 2, Count: 3, Type: elem.Int32, Peer: 6},
+		{Func: AllReduce, Src: 1, Dst: 2, Count: 3, Type: elem.Bool, Op: elem.And},
+		{Func: AllReduce, Src: 1, Dst: 2, Count: 3, Type: elem.Bool, Op: elem.Or},
+		{Func: ReduceScatter, Src: 1, Dst: 2, Count: 3, Type: elem.Complex64, Op: elem.Avg},
+		{Func: AllGather, Src: 1, Dst: 2, Count: 3, Type: elem.Complex128},
 	}, 88)
 	if err != nil {
 		t.Fatal(err)
@@ -105,6 +109,10 @@ func TestBindings(t *testing.T) {
 		"allgather 1>2 n=3 type=5 on 77/88",
 		"send 1 n=3 type=0 to=2 on 77/88",
 		"recv 2 n=3 type=2 from=6 on 77/88",
+		"allreduce 1>2 n=3 type=1 op=3 on 77/88",
+		"allreduce 1>2 n=3 type=1 op=2 on 77/88",
+		"reducescatter 1>2 n=6 type=7 op=4 on 77/88",
+		"allgather 1>2 n=48 type=0 on 77/88",
 		"end",
 		"start", "end",
 		"abort 77",
