@@ -5,6 +5,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -57,8 +58,8 @@ func AddFlags(flags *pflag.FlagSet) *Flags {
 	flags.StringP("warmup-iters", "w", "", "`number` of operations at each doubling of the size, before the sweep (default 1)")
 	flags.StringP("run-cycles", "N", "", "`number` of sweeps; 0 is for ever (default 1)")
 	flags.StringP("check", "c", "", "`number` of verified runs at each size (default 1)")
-	flags.StringP("op", "o", "", "`operator`: "+joinNames(elem.Ops, elem.Op.String)+" or all (default sum)")
-	flags.StringP("datatype", "d", "", "`type`: "+joinNames(elem.AllTypes, typeName)+"; or all, without fp8 (default float)")
+	flags.StringP("op", "o", "", "`operator`: "+joinNames(elem.Ops, elem.Op.String)+"; or all, for those of NCCL (default sum)")
+	flags.StringP("datatype", "d", "", "`type`: "+joinNames(elem.AllTypes, typeName)+"; or all, for those of NCCL but fp8 (default float)")
 	flags.StringP("root", "r", "", "root `rank`; -1 or all for each in turn (default 0)")
 	flags.StringP("blocking", "z", "", "`1` adds a barrier after each iteration, 3 one that is not timed, and 2 only waits for it")
 	flags.StringP("cudagraph", "G", "", "capture the iterations in a CUDA graph, and launch it this `number` of times")
@@ -152,6 +153,9 @@ func (f *Flags) Options(args []string, readBackend func(*cli.Reader) string) (op
 		}
 	}
 	f.readSweep(&opts.Plan)
+	if find(opts.Program).kind.Reduces() {
+		f.keepFitting(&opts.Plan)
+	}
 	f.readTiming(&opts.Plan)
 	f.readVariables(&opts)
 	f.readOutput()
@@ -206,6 +210,24 @@ func (f *Flags) readSweep(p *Plan) {
 	p.Cycles = f.integer("run-cycles", 0, math.MaxInt32, 1)
 	p.Checks = f.integer("check", 0, math.MaxInt32, 1)
 	p.Unalign = f.integer("unalign", 0, 1<<20, 0)
+}
+
+// keepFitting leaves out what "all" names and the other of -d and -o does not fit.
+// If both are "all", everything fits.
+func (f *Flags) keepFitting(p *Plan) {
+	typ, op := p.Types[0], p.Ops[0]
+	switch {
+	case len(p.Types) > 1:
+		p.Types = slices.DeleteFunc(p.Types, func(t elem.Type) bool { return !op.Fits(t) })
+	case op.Fits(typ):
+		p.Ops = slices.DeleteFunc(p.Ops, func(o elem.Op) bool { return !o.Fits(typ) })
+	default:
+		given := f.named("op")
+		if !given.Given() {
+			given = f.named("datatype")
+		}
+		f.Reject(given, "%v", op.Unfit(typ))
+	}
 }
 
 func (f *Flags) readTiming(p *Plan) {

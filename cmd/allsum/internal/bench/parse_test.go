@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -98,6 +99,31 @@ func TestAllRunsInTheOrderOfNCCLTests(t *testing.T) {
 	ops, _ := parseOps("all")
 	if got, want := joinNames(ops, elem.Op.String), "sum, prod, max, min, avg"; got != want {
 		t.Errorf("the operators are %s, want %s", got, want)
+	}
+}
+
+func TestOnlyOperatorsThatFitAreRun(t *testing.T) {
+	for args, want := range map[string]string{
+		"reduce -d all -o xor":       "[int8 uint8 int32 uint32 int64 uint64] [xor]",
+		"reduce -d complex64 -o all": "[complex64] [sum prod avg]",
+		"reduce -d bool -o or":       "[bool] [or]",
+		"broadcast -d bool":          "[bool] [sum]",
+		"reduce -d bool":             `(-d) "bool": sum does not work on bool, whose operators are and, or, xor`,
+		"reduce -o and":              `(-o) "and": and does not work on float32, whose operators are sum, prod, min, max, avg`,
+	} {
+		set := pflag.NewFlagSet("bench", pflag.ContinueOnError)
+		flags := AddFlags(set)
+		if err := set.Parse(strings.Fields(args)); err != nil {
+			t.Fatal(err)
+		}
+		opts, err := flags.Options(set.Args(), func(*cli.Reader) string { return Auto })
+		got := fmt.Sprint(opts.Types, opts.Ops)
+		if err != nil {
+			got = err.Error()
+		}
+		if !strings.HasSuffix(got, want) {
+			t.Errorf("%s: got %s, want %s", args, got, want)
+		}
 	}
 }
 
