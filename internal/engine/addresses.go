@@ -65,7 +65,7 @@ func (j *job) hintAtNAT(err error, seen *fault.Fault, peer int, store netip.Addr
 	switch {
 	case slices.Equal(addrs, j.ranks[j.Rank].Addrs):
 		sign = fmt.Sprintf("its host and this one both have the address %v", addrs[0])
-	case j.Interface == "" && !store.IsLoopback() && len(storeOwners) == 0:
+	case j.Interface == "" && store.IsValid() && !store.IsLoopback() && len(storeOwners) == 0:
 		sign = fmt.Sprintf("the store is at %v, which is no rank's address", store)
 	default:
 		return err

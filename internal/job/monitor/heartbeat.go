@@ -1,6 +1,8 @@
 package monitor
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/allsum-go/allsum/internal/job/fault"
@@ -9,6 +11,9 @@ import (
 // heartbeatInterval is the time between heartbeats, unless Silence is short. Ranks need
 // not have the same Silence, so a rank that has none sends heartbeats too.
 const heartbeatInterval = time.Second
+
+// redialTime is how long it may take to get a new link, once packets pass again.
+const redialTime = 400 * time.Millisecond
 
 // watchNeighbors sends heartbeats when they are due, and reports a neighbor that has sent nothing for too long.
 func (m *Monitor) watchNeighbors(now time.Time) {
@@ -20,23 +25,33 @@ func (m *Monitor) watchNeighbors(now time.Time) {
 		m.peers.heartbeatAt = now
 		m.flood(&message{}, nil)
 	}
-	for _, l := range m.peers.links {
-		m.reportIfSilent(l.peer, now.Sub(l.heardAt))
+	for rank, c := range m.peers.contacts {
+		// Around an outage, a rank is also unheard between two heartbeats, and until it is dialed.
+		m.reportIfSilent(rank, m.run.read(now)-c.heardAt-interval-redialTime)
+		m.keepContact(rank, c, now)
 	}
 }
 
-// checkUnreachable reports a rank that has answered neither a dial nor a query. There
-// is no link to it, so no missing heartbeat would show that it is silent.
+// checkUnreachable reports a rank that has answered neither a dial nor any query since.
+// There is no link to it, so no missing heartbeat would show that it is silent.
 func (m *Monitor) checkUnreachable(silent []int, now time.Time) {
-	for _, rank := range silent {
-		if since, ok := m.peers.unreachable[rank]; ok {
-			m.reportIfSilent(rank, now.Sub(since))
+	p := &m.peers
+	// If there was no query for a while, no call stalled, and so the rank was not silent.
+	interrupted := now.Sub(cmp.Or(m.query.closedAt, m.started)) > 2*(maxQueryInterval+m.slack)
+	for rank, since := range p.unreachable {
+		if interrupted || !slices.Contains(silent, rank) {
+			p.unreachable[rank] = m.run.read(now)
+			continue
+		}
+		m.reportIfSilent(rank, m.run.read(now)-since)
+		if !p.dialing[rank] {
+			m.dial(rank)
 		}
 	}
 }
 
 func (m *Monitor) reportIfSilent(rank int, unheard time.Duration) {
 	if m.Silence > 0 && unheard > m.Silence {
-		m.report(&Symptom{Reason: fault.Silent, Peer: rank, Text: "silent for " + m.Silence.String()})
+		m.report(&Symptom{Reason: fault.Silent, Peer: rank, Text: "silent for " + m.Silence.String(), Waited: m.Silence})
 	}
 }

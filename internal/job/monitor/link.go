@@ -2,8 +2,11 @@ package monitor
 
 import (
 	"bytes"
+	"errors"
+	"io"
 	"net"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/allsum-go/allsum/internal/wire"
@@ -20,10 +23,10 @@ type link struct {
 	ended chan struct{} // is closed when the reader has stopped
 
 	// Only the event loop uses these.
-	established bool // the peer's monitor has sent a message here, and so must say goodbye before it leaves
-	saidGoodbye bool
-	malformed   bool // the peer has sent a line that is not a message
-	heardAt     time.Time
+	established bool          // the peer's monitor has sent a message here, and so must say goodbye before it leaves
+	lifeline    bool          // see lifeline.go
+	malformed   bool          // the peer has sent a line that is not a message
+	heardAt     time.Duration // on the runClock
 
 	mu      sync.Mutex
 	queue   []byte        // lines that are yet to be written
@@ -31,8 +34,8 @@ type link struct {
 	wake    chan struct{} // tells the writer to look at those two
 }
 
-func newLink(peer int, conn net.Conn) *link {
-	return &link{peer: peer, conn: conn, ended: make(chan struct{}), wake: make(chan struct{}, 1), heardAt: time.Now()}
+func newLink(peer int, conn net.Conn, now time.Duration) *link {
+	return &link{peer: peer, conn: conn, ended: make(chan struct{}), wake: make(chan struct{}, 1), heardAt: now}
 }
 
 // send queues a line, or drops it if the queue is full. It never blocks.
@@ -63,20 +66,36 @@ func notify(signal chan<- struct{}) {
 	}
 }
 
-func (l *link) writeLoop() {
+// run reads and writes until the link ends. It reports whether the peer closed the
+// connection, as opposed to a reset or another failure.
+func (l *link) run(deliver func(line []byte)) (hungUp bool) {
+	writeFailed := make(chan bool)
+	go func() { writeFailed <- l.writeLoop() }()
+	err := l.readLoop(deliver)
+	l.close()
+	close(l.ended)
+	// The kernel reports a failure only once. If the writer got it, the reader sees io.EOF.
+	return !<-writeFailed && errors.Is(err, io.EOF)
+}
+
+// writeLoop reports whether a write failed for another reason than that an end was closed.
+func (l *link) writeLoop() (failed bool) {
 	for {
 		select {
 		case <-l.wake:
 		case <-l.ended:
-			return
+			return failed
 		}
 		l.mu.Lock()
 		queue, flushed := l.queue, l.flushed
 		l.queue, l.flushed = nil, nil
 		l.mu.Unlock()
 		if len(queue) > 0 {
-			// Only the reader decides that the link has failed: a goodbye may be waiting there.
-			_, _ = l.conn.Write(queue)
+			// Only the reader ends the link: a goodbye may be waiting there.
+			_, err := l.conn.Write(queue)
+			if errno, ok := errors.AsType[syscall.Errno](err); ok && errno != syscall.EPIPE {
+				failed = true
+			}
 		}
 		if flushed != nil {
 			close(flushed)
@@ -86,13 +105,12 @@ func (l *link) writeLoop() {
 
 // readLoop delivers lines until the link ends. It leaves the decoding to the event
 // loop, so that a link's goroutine needs only a small stack.
-func (l *link) readLoop(deliver func(line []byte)) {
-	defer close(l.ended)
+func (l *link) readLoop(deliver func(line []byte)) error {
 	lines := wire.NewReader[message](l.conn, maxMessage)
 	for {
 		line, err := lines.ReadLine()
 		if err != nil {
-			return
+			return err
 		}
 		deliver(bytes.Clone(line))
 	}
@@ -100,15 +118,17 @@ func (l *link) readLoop(deliver func(line []byte)) {
 
 func (l *link) close() { l.conn.Close() }
 
+// reset closes the link in a way that the peer cannot take for the end of this process.
+func (l *link) reset() {
+	if conn, ok := l.conn.(*net.TCPConn); ok {
+		_ = conn.SetLinger(0) // it fails only if the link has ended already
+	}
+	l.close()
+}
+
 // awaitLinks waits until each link has given a signal or has ended, or until the timeout.
 func awaitLinks(links []*link, timeout time.Duration, signal func(*link) <-chan struct{}) {
-	expired := time.After(timeout)
 	for _, l := range links {
-		select {
-		case <-signal(l):
-		case <-l.ended:
-		case <-expired:
-			return
-		}
+		timeout = await(signal(l), l.ended, timeout)
 	}
 }

@@ -74,7 +74,9 @@ func (m *Monitor) tick() {
 	if m.verdict != nil {
 		return
 	}
+	m.stepRunClock()
 	m.dialNeighbors()
+	m.keepLifeline(now)
 	m.watchNeighbors(now)
 	m.sampleWaits(now)
 	next := m.watchCalls(now)
@@ -86,18 +88,17 @@ func (m *Monitor) tick() {
 }
 
 // A pauseDetector notices when this process has been stopped, or has had no CPU time.
-// It hears nothing during such a pause. That is no evidence against the other ranks,
-// and they may have reached a verdict meanwhile.
+// Its calls make no progress during such a pause, and the other ranks may have reached a
+// verdict meanwhile.
 type pauseDetector struct {
-	lastRun time.Time     // of the event loop
-	length  time.Duration // of the last pause
-	endedAt time.Time
+	lastRun time.Time // of the event loop
+	endedAt time.Time // the last pause
 }
 
 // minPause is the shortest delay of the event loop that counts as a pause.
 const minPause = 500 * time.Millisecond
 
-// detectPause runs before each event. After a pause, it extends all timeouts by its length.
+// detectPause runs before each event. After a pause, it extends the calls' timeouts by its length.
 func (m *Monitor) detectPause() {
 	now := time.Now()
 	delay := now.Sub(m.pause.lastRun) - m.maxTick()
@@ -105,12 +106,11 @@ func (m *Monitor) detectPause() {
 	if delay <= minPause {
 		return
 	}
-	m.pause.length, m.pause.endedAt = delay, now
-	for _, l := range m.peers.links {
-		l.heardAt = l.heardAt.Add(delay)
-	}
+	m.pause.endedAt = now
 	for _, r := range m.recorders {
 		r.postpone(delay)
 	}
-	m.query.requestedAt = m.query.requestedAt.Add(delay)
 }
+
+// justResumed reports whether a pause has only just ended, so that a verdict may be waiting, unread.
+func (m *Monitor) justResumed(now time.Time) bool { return now.Sub(m.pause.endedAt) < roundTimeout }

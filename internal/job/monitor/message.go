@@ -3,7 +3,6 @@ package monitor
 import (
 	"encoding/json"
 	"slices"
-	"time"
 
 	"github.com/allsum-go/allsum/internal/job/blame"
 	"github.com/allsum-go/allsum/internal/job/fault"
@@ -18,6 +17,8 @@ type message struct {
 	Result   *result      `json:",omitempty"`
 	Verdict  *fault.Fault `json:",omitempty"`
 	Goodbye  *goodbye     `json:",omitempty"`
+	Exited   []int        `json:",omitempty"` // these ranks have ended without Close, as Config.MayExit allows
+	Lifeline bool         `json:",omitempty"` // the dialer's first message on a lifeline
 }
 
 // A request asks all ranks for their status, in one round of a query.
@@ -44,8 +45,8 @@ type result struct {
 // A goodbye is the last message of a rank that leaves in good order. It hands on what
 // that rank knows of others that have left.
 type goodbye struct {
-	Gone   blame.Ranges
-	Closed []blame.ClosedGroup
+	Gone, Exited, Refusing blame.Ranges // as in a blame.Status
+	Closed                 []blame.ClosedGroup
 }
 
 // encode returns a value as a line of JSON.
@@ -57,33 +58,37 @@ func encode[T *message | *blame.Status | *Snapshot](value T) []byte {
 	return line
 }
 
-// flood sends a message on all links but one. It encodes the message only once.
+// flood sends a message on all links but one, and on lifelines only if it is this rank's
+// last. It encodes the message only once.
 func (m *Monitor) flood(msg *message, except *link) {
 	line := encode(msg)
+	last := msg.Verdict != nil || msg.Goodbye != nil
 	for _, l := range m.peers.links {
-		if l != except {
+		if l != except && (last || !l.lifeline) {
 			l.send(line)
 		}
 	}
 }
 
-// onLine handles a line from a neighbor. It closes a link that brings anything but messages.
+// onLine handles a line from a neighbor. It resets a link that brings anything but messages.
 func (m *Monitor) onLine(from *link, line []byte) {
 	msg, err := wire.DecodeLine[message](line)
 	if err != nil || from.malformed {
 		from.malformed = true
-		from.close()
+		from.reset()
 		return
 	}
-	from.established = true
-	from.heardAt = time.Now()
+	from.lifeline = from.lifeline || msg.Lifeline
+	m.onHeard(from)
 	switch {
 	case msg.Goodbye != nil:
 		m.onGoodbye(from, msg.Goodbye)
-	case m.finished():
-	case msg.Verdict != nil:
+	case msg.Verdict != nil && m.verdict == nil: // also after a goodbye, so that Close returns it
 		msg.Verdict.Culprits = slices.DeleteFunc(msg.Verdict.Culprits, func(rank int) bool { return !m.exists(rank) })
 		m.adopt(msg.Verdict)
+	case m.finished():
+	case msg.Exited != nil:
+		m.onExited(from, msg.Exited)
 	case msg.Request != nil:
 		m.onRequest(from, *msg.Request)
 	case msg.Response != nil:

@@ -73,6 +73,7 @@ type Monitor struct {
 
 	// Only the event loop uses the rest.
 	timer      *time.Timer // for the next tick
+	run        runClock
 	pause      pauseDetector
 	peers      peers
 	query      query
@@ -98,6 +99,7 @@ func Start(ctx context.Context, cfg Config) *Monitor {
 		events: make(chan func(), 64), decided: make(chan struct{}),
 		timer: time.NewTimer(0), pause: pauseDetector{lastRun: now}, peers: newPeers(len(cfg.Hosts)),
 	}
+	m.run = runClock{steppedAt: now, maxStep: 2 * m.maxTick()}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.workers.Go(m.loop)
 	select {
@@ -189,22 +191,40 @@ const goodbyeTimeout = time.Second
 // Close leaves the job. If a fatal query is under way, it first waits for the verdict,
 // so that leaving hides no fault.
 func (m *Monitor) Close() {
+	for range goodbyeTimeout / minTick {
+		settled := true
+		m.postAndWait(func() { settled = m.settled(time.Now()) })
+		if settled {
+			break
+		}
+		time.Sleep(minTick)
+	}
 	var links []*link
-	var failing bool
 	m.postAndWait(func() {
-		failing = m.query.Fatal || m.verdict != nil
-		if !failing {
+		if !m.failing() {
 			m.leaving = true
 			links = slices.Clone(m.peers.links)
-			m.flood(&message{Goodbye: &goodbye{Gone: m.peers.gone.ranges(), Closed: m.closed}}, nil)
+			m.flood(m.goodbye(), nil)
 		}
 	})
+	// All that a neighbor has sent is read before its link ends, and may include a verdict.
+	awaitLinks(links, goodbyeTimeout, func(l *link) <-chan struct{} { return l.ended })
+	var failing bool
+	m.postAndWait(func() { failing = m.failing() })
 	if failing {
 		<-m.decided
 	}
-	awaitLinks(links, goodbyeTimeout, func(l *link) <-chan struct{} { return l.ended })
 	m.cancel()
 	m.workers.Wait()
+}
+
+func (m *Monitor) failing() bool { return m.query.Fatal || m.verdict != nil }
+
+// settled reports whether it is a good moment to leave. It is not while this rank catches
+// up after a pause, or dials a peer that would otherwise miss the goodbye, or has died.
+func (m *Monitor) settled(now time.Time) bool {
+	redialing := slices.ContainsFunc(m.cutOff(), func(rank int) bool { return !m.peers.contacts[rank].refused })
+	return m.failing() || !m.justResumed(now) && !redialing
 }
 
 // maxClosedGroups is how many closed groups are remembered. A rank that waits in a
@@ -241,9 +261,10 @@ func (m *Monitor) explainedSymptom() *Symptom {
 
 // status returns what this rank has to say about itself.
 func (m *Monitor) status(now time.Time) *blame.Status {
+	p := &m.peers
 	s := &blame.Status{
-		Rank: m.Rank, Symptom: m.explainedSymptom(),
-		Dead: m.peers.dead.sorted(), Gone: m.peers.gone.ranges(), Closed: slices.Clone(m.closed),
+		Rank: m.Rank, Symptom: m.explainedSymptom(), Closed: slices.Clone(m.closed),
+		Dead: p.dead.sorted(), Exited: p.exited.ranges(), Gone: p.gone.ranges(), Refusing: p.refusing.ranges(), CutOff: m.cutOff(),
 	}
 	for _, r := range m.recorders {
 		s.Groups = append(s.Groups, r.status(now))

@@ -17,13 +17,16 @@ import (
 type peers struct {
 	distances   []int // how many ranks ahead of this one its neighbors should be, ascending
 	links       []*link
-	heartbeatAt time.Time // when the last heartbeats were sent
+	contacts    map[int]*contact
+	heartbeatAt time.Time     // when the last heartbeats were sent
+	lifeline    *link         // the one that this rank has dialed
+	lifelineDue time.Duration // when it is to be dialed, on the runClock
 
-	dialed      rankSet           // a dial has begun, and is not to be repeated
-	dialing     rankSet           // that dial is still under way
-	unreachable map[int]time.Time // when a dial began that failed
-	dead        rankSet           // a link ended without a goodbye
-	gone        rankSet           // they said goodbye, or no longer listen
+	dialed      rankSet               // a first dial has begun, and is not to be repeated
+	dialing     rankSet               // a dial is under way
+	unreachable map[int]time.Duration // the first dial failed; since when the rank is not heard, on the runClock
+
+	dead, exited, gone, refusing rankSet // as in a blame.Status
 
 	ready   chan struct{} // is closed once the first dials are over, and their links established
 	isReady bool
@@ -32,9 +35,13 @@ type peers struct {
 func newPeers(size int) peers {
 	return peers{
 		distances: mesh.NeighborDistances(size), ready: make(chan struct{}),
-		dialed: rankSet{}, dialing: rankSet{}, unreachable: map[int]time.Time{}, dead: rankSet{}, gone: rankSet{},
+		contacts: map[int]*contact{}, dialed: rankSet{}, dialing: rankSet{}, unreachable: map[int]time.Duration{},
+		dead: rankSet{}, exited: rankSet{}, gone: rankSet{}, refusing: rankSet{},
 	}
 }
+
+// ended reports whether a rank is sure to be out of the job.
+func (p *peers) ended(rank int) bool { return p.dead[rank] || p.exited[rank] || p.gone[rank] }
 
 type rankSet map[int]bool
 
@@ -51,7 +58,7 @@ func (m *Monitor) neighbor(i int) (rank int, ok bool) {
 	}
 	for distance := p.distances[i]; distance < end; distance++ {
 		rank = (m.Rank + distance) % m.size
-		if _, unreachable := p.unreachable[rank]; !unreachable && !p.gone[rank] && !p.dead[rank] {
+		if _, unreachable := p.unreachable[rank]; !unreachable && !p.refusing[rank] && !p.ended(rank) {
 			return rank, true
 		}
 	}
@@ -72,7 +79,7 @@ func (m *Monitor) dialNeighbors() {
 		}
 		// Start also waits until the links are established. Before that, the end of a link
 		// does not prove a death, which would then be noticed only when a call stalls.
-		unestablished := func(l *link) bool { return l.peer == rank && !l.established }
+		unestablished := func(l *link) bool { return l.peer == rank && !l.lifeline && !l.established }
 		pending = pending || p.dialing[rank] || slices.ContainsFunc(p.links, unestablished)
 	}
 	if !pending && !p.isReady {
@@ -97,33 +104,44 @@ func (m *Monitor) dialSilent() {
 // dialTimeout is how long a rank is dialed before it counts as unreachable.
 const dialTimeout = 5 * time.Second
 
-// dial connects to a rank in the background.
-func (m *Monitor) dial(rank int) {
-	m.peers.dialed[rank], m.peers.dialing[rank] = true, true
-	began := time.Now()
+// connect dials a rank in the background, and has the event loop handle the outcome.
+func (m *Monitor) connect(rank int, handle func(net.Conn, error)) {
 	m.workers.Go(func() {
 		ctx, cancel := context.WithTimeout(m.ctx, dialTimeout+m.slack)
 		defer cancel()
 		conn, err := m.Network.DialControl(ctx, rank)
-		handled := m.postAndWait(func() { m.onDialed(rank, began, conn, err) })
+		handled := m.postAndWait(func() { handle(conn, err) })
 		if !handled && err == nil {
 			conn.Close()
 		}
 	})
 }
 
-func (m *Monitor) onDialed(rank int, began time.Time, conn net.Conn, err error) {
-	delete(m.peers.dialing, rank)
-	switch {
+// dial begins to make a link.
+func (m *Monitor) dial(rank int) {
+	m.peers.dialed[rank], m.peers.dialing[rank] = true, true
+	began := m.run.read(time.Now())
+	m.connect(rank, func(conn net.Conn, err error) { m.onDialed(rank, began, conn, err) })
+}
+
+func (m *Monitor) onDialed(rank int, began time.Duration, conn net.Conn, err error) {
+	p := &m.peers
+	delete(p.dialing, rank)
+	refused := errors.Is(err, mesh.ErrGone)
+	_, failedBefore := p.unreachable[rank]
+	switch c := p.contacts[rank]; {
 	case err == nil:
-		m.addLink(rank, conn)
-	case errors.Is(err, mesh.ErrGone):
-		m.markLost(m.peers.gone, rank)
-	default:
-		if mesh.IsLocal(err) && !m.peers.isReady {
-			m.reportOwnError(err)
-		}
-		m.peers.unreachable[rank] = began
+		m.addLink(rank, conn, &message{})
+	case mesh.IsLocal(err) && !p.isReady:
+		m.reportOwnError(err)
+		p.unreachable[rank] = began
+	case c != nil && c.established:
+		c.refused = c.refused || refused
+		m.keepContact(rank, c, time.Now())
+	case refused:
+		m.markRefusing(rank)
+	case !failedBefore:
+		p.unreachable[rank] = began
 	}
 	m.dialNeighbors()
 }
@@ -133,7 +151,7 @@ func (m *Monitor) onAccepted(incoming mesh.Incoming) {
 		m.reportOwnError(incoming.Err)
 		return
 	}
-	m.addLink(incoming.Peer, incoming.Conn)
+	m.addLink(incoming.Peer, incoming.Conn, &message{})
 	aboutPeer := m.symptom != nil && m.symptom.Reason == fault.LinkBroken && m.symptom.Peer == incoming.Peer
 	if now := time.Now(); aboutPeer && !m.finished() && m.queryActive(now) {
 		m.respond(now) // the connection may explain the symptom
@@ -144,58 +162,72 @@ func (m *Monitor) reportOwnError(err error) {
 	m.report(&Symptom{Reason: fault.Failed, Text: err.Error(), Cause: err})
 }
 
-// addLink starts a link, and tells the new neighbor what it has missed.
-func (m *Monitor) addLink(peer int, conn net.Conn) {
-	if m.leaving {
-		conn.Close()
-		return
+// addLink starts a link. Its first message establishes it: that is what the new neighbor
+// has missed, or else first.
+func (m *Monitor) addLink(peer int, conn net.Conn, first *message) *link {
+	p := &m.peers
+	now := time.Now()
+	l := newLink(peer, conn, m.run.read(now))
+	l.lifeline = first.Lifeline
+	p.links = append(p.links, l)
+	if p.contacts[peer] == nil && !p.ended(peer) {
+		p.contacts[peer] = &contact{heardAt: l.heardAt}
 	}
-	l := newLink(peer, conn)
-	m.peers.links = append(m.peers.links, l)
-	m.workers.Go(l.writeLoop)
 	m.workers.Go(func() {
-		l.readLoop(func(line []byte) { m.post(func() { m.onLine(l, line) }) })
-		m.post(func() { m.onLinkEnded(l) })
+		hungUp := l.run(func(line []byte) { m.post(func() { m.onLine(l, line) }) })
+		m.post(func() { m.onLinkEnded(l, hungUp) })
 	})
-	l.send(encode(&message{})) // a first heartbeat, which establishes the link
-	if m.verdict != nil {
+	switch {
+	case m.verdict != nil:
 		l.send(encode(&message{Verdict: m.verdict}))
-	} else if m.queryActive(time.Now()) {
+	case m.leaving:
+		l.send(encode(m.goodbye()))
+	case m.queryActive(now) && !l.lifeline:
 		l.send(encode(&message{Request: &m.query.request}))
+	default:
+		l.send(encode(first))
 	}
+	return l
 }
 
-func (m *Monitor) onLinkEnded(l *link) {
-	l.close()
-	m.peers.links = slices.DeleteFunc(m.peers.links, func(other *link) bool { return other == l })
-	switch {
-	case m.finished() || l.saidGoodbye:
-	case !l.established: // the peer may have left before it knew of the link; another dial will tell
-		delete(m.peers.dialed, l.peer)
-	default:
-		m.markLost(m.peers.dead, l.peer)
-		m.report(&Symptom{Reason: fault.Died})
-		m.advanceQuery(time.Now())
-	}
+func (m *Monitor) goodbye() *message {
+	p := &m.peers
+	return &message{Goodbye: &goodbye{Gone: p.gone.ranges(), Exited: p.exited.ranges(), Refusing: p.refusing.ranges(), Closed: m.closed}}
 }
 
 func (m *Monitor) onGoodbye(from *link, g *goodbye) {
-	from.saidGoodbye = true
 	from.close()
 	m.noteClosed(g.Closed...)
-	gone := []int{from.peer}
-	if g.Gone.Valid(m.size) {
-		gone = append(gone, g.Gone.Ranks()...)
+	ranksIn := func(r blame.Ranges) []int {
+		if !r.Valid(m.size) {
+			return nil
+		}
+		return r.Ranks()
 	}
-	m.markLost(m.peers.gone, gone...)
+	m.onExited(from, ranksIn(g.Exited))
+	m.markRefusing(ranksIn(g.Refusing)...)
+	m.markLost(m.peers.gone, append(ranksIn(g.Gone), from.peer)...)
 }
 
-// markLost adds ranks to the dead or to the gone. If a query is active, its initiator is told.
+// markRefusing notes ranks that refuse dials, except those that this rank knows more of.
+func (m *Monitor) markRefusing(ranks ...int) {
+	known := func(rank int) bool {
+		c := m.peers.contacts[rank]
+		return c != nil && c.established || m.peers.ended(rank)
+	}
+	m.markLost(m.peers.refusing, slices.DeleteFunc(ranks, known)...)
+}
+
+// markLost adds ranks to a set of those that are no longer watched. If a query is active,
+// its initiator is told.
 func (m *Monitor) markLost(set rankSet, ranks ...int) {
 	before := len(set)
 	for _, rank := range ranks {
 		if rank != m.Rank {
 			set[rank] = true
+		}
+		if m.peers.ended(rank) {
+			delete(m.peers.contacts, rank)
 		}
 	}
 	if now := time.Now(); len(set) > before && m.queryActive(now) {

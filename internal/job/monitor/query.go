@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"slices"
 	"time"
 
 	"github.com/allsum-go/allsum/internal/job/blame"
@@ -11,12 +12,12 @@ import (
 // A query is one rank's part in the latest status query. A rank takes part in only one
 // at a time, so of several that start together, only one is completed.
 type query struct {
-	request           // the latest, also after the query has ended
-	open        bool  // no result has come yet
-	parent      *link // on which the request came; nil on the initiator
-	requestedAt time.Time
-	closedAt    time.Time // when the last result came
-	responses   uint64    // how many this rank has ever given
+	request                   // the latest, also after the query has ended
+	open        bool          // no result has come yet
+	parent      *link         // on which the request came; nil on the initiator
+	requestedAt time.Duration // on the runClock
+	closedAt    time.Time     // when the last result came
+	responses   uint64        // how many this rank has ever given
 
 	// Only the initiator has these.
 	evidence    *blame.Evidence // from all rounds
@@ -57,10 +58,12 @@ func (m *Monitor) initiating() bool { return m.query.open && m.query.Initiator =
 // queryActive reports whether a query is open, and its initiator may still be there to end it.
 func (m *Monitor) queryActive(now time.Time) bool {
 	q := &m.query
-	lost := m.peers.dead[q.Initiator] || m.peers.gone[q.Initiator]
-	timedOut := now.Sub(q.requestedAt) >= initiatorTimeout+2*m.slack
-	return m.initiating() || q.open && !lost && !timedOut
+	timedOut := m.roundAge(now) >= initiatorTimeout+2*m.slack
+	return m.initiating() || q.open && !m.peers.ended(q.Initiator) && !timedOut
 }
+
+// roundAge returns the time since the last request.
+func (m *Monitor) roundAge(now time.Time) time.Duration { return m.run.read(now) - m.query.requestedAt }
 
 // initiate starts a query, or another round of the one that this rank has started.
 func (m *Monitor) initiate(isFatal bool) {
@@ -68,7 +71,7 @@ func (m *Monitor) initiate(isFatal bool) {
 	now := time.Now()
 	if !m.initiating() || isFatal != q.Fatal {
 		q.evidence = blame.NewEvidence(m.Hosts)
-		q.quiet = quietTimer{readAt: now}
+		q.quiet = quietTimer{readAt: m.run.read(now)}
 	}
 	q.responded = rankSet{}
 	q.goneAtStart = max(q.evidence.NumGone(), len(m.peers.gone))
@@ -77,16 +80,20 @@ func (m *Monitor) initiate(isFatal bool) {
 }
 
 func (m *Monitor) onRequest(from *link, req request) {
-	if req.supersedes(m.query.request) && m.exists(req.Initiator) && req.Initiator != m.Rank {
-		m.query.evidence = nil
+	switch q := &m.query; {
+	case req.supersedes(q.request) && m.exists(req.Initiator) && req.Initiator != m.Rank:
+		q.evidence = nil
 		m.beginRound(req, from, time.Now())
+	case req == q.request && q.open && q.parent != nil && q.parent.peer == from.peer && !slices.Contains(m.peers.links, q.parent):
+		q.parent = from // it replaces the link that has failed
+		m.respond(time.Now())
 	}
 }
 
 // beginRound passes a request on, and responds to it.
 func (m *Monitor) beginRound(req request, parent *link, now time.Time) {
 	q := &m.query
-	q.request, q.parent, q.requestedAt = req, parent, now
+	q.request, q.parent, q.requestedAt = req, parent, m.run.read(now)
 	q.open = true
 	m.flood(&message{Request: &req}, parent)
 	m.dialNeighbors()
@@ -100,9 +107,7 @@ func (m *Monitor) respond(now time.Time) {
 	s.Serial = m.query.responses
 	if m.query.Fatal {
 		s.DownInterface = m.downInterface()
-		if now.Sub(m.pause.endedAt) <= initiatorTimeout { // the query may be about that pause
-			s.Paused = m.pause.length
-		}
+		s.Paused = m.run.recentlyLost(now)
 	}
 	m.onResponse(&response{To: m.query.request, Status: encode(s)})
 }
@@ -129,7 +134,7 @@ func (m *Monitor) onResponse(r *response) {
 	}
 	now := time.Now()
 	if first {
-		q.quiet = quietTimer{readAt: now}
+		q.quiet = quietTimer{readAt: m.run.read(now)}
 	}
 	q.responded[s.Rank] = true
 	if q.roundComplete() {
@@ -143,9 +148,8 @@ func (q *query) roundComplete() bool { return q.evidence.AllAccountedFor(q.respo
 // advanceQuery ends this rank's query or starts another round, if it is time for that.
 // It also takes over a fatal query whose initiator is lost.
 func (m *Monitor) advanceQuery(now time.Time) {
-	justResumed := now.Sub(m.pause.endedAt) < roundTimeout // so a verdict may be waiting, unread
 	switch {
-	case m.finished() || justResumed:
+	case m.finished() || m.justResumed(now):
 	case m.initiating() && m.query.Fatal:
 		m.advanceFatal(now)
 	case m.initiating():
@@ -157,7 +161,7 @@ func (m *Monitor) advanceQuery(now time.Time) {
 
 func (m *Monitor) advanceFatal(now time.Time) {
 	q := &m.query
-	quiet := q.quiet.elapsed(now)
+	quiet := q.quiet.elapsed(m.run.read(now))
 	verdict, confidence := q.evidence.Judge()
 	complete := q.roundComplete()
 
@@ -169,7 +173,7 @@ func (m *Monitor) advanceFatal(now time.Time) {
 	case confidence == blame.Certain || confidence == blame.Likely:
 		wait = roundTimeout + m.slack
 	}
-	switch roundAge := now.Sub(q.requestedAt); {
+	switch roundAge := m.roundAge(now); {
 	case quiet >= wait:
 		m.adopt(verdict)
 	case roundAge > roundTimeout+m.slack:
@@ -183,9 +187,9 @@ func (m *Monitor) advanceFatal(now time.Time) {
 func (m *Monitor) advanceRoutine(now time.Time) {
 	q := &m.query
 	switch {
-	case q.roundComplete() || q.quiet.elapsed(now) > responseTimeout+m.slack:
+	case q.roundComplete() || q.quiet.elapsed(m.run.read(now)) > responseTimeout+m.slack:
 		m.endRoutine(q.evidence)
-	case q.evidence.NumGone() > q.goneAtStart && now.Sub(q.requestedAt) > minRound+m.slack/4:
+	case q.evidence.NumGone() > q.goneAtStart && m.roundAge(now) > minRound+m.slack/4:
 		m.initiate(routine) // responses may have been lost on their way through a rank that left
 	}
 }
@@ -202,6 +206,9 @@ func (m *Monitor) endRoutine(e *blame.Evidence) {
 		m.report(&Symptom{Reason: fault.Left})
 		return
 	}
+	if m.MayExit { // a silent rank may have exited together with all that knew of it
+		m.dialSilent()
+	}
 	m.onResult(nil, &result{Of: m.query.request, DoneByAll: e.DoneByAll(), Awaited: e.Awaited(), Silent: e.SilentRanks()})
 }
 
@@ -212,7 +219,6 @@ func (m *Monitor) onResult(from *link, res *result) {
 	}
 	now := time.Now()
 	q.open = false
-	q.closedAt = now
 	q.evidence = nil
 	m.flood(&message{Result: res}, from)
 	for _, r := range m.recorders {
@@ -220,6 +226,7 @@ func (m *Monitor) onResult(from *link, res *result) {
 	}
 	m.logWaits(res.Awaited, now)
 	m.checkUnreachable(res.Silent, now)
+	q.closedAt = now
 }
 
 // A quietTimer measures the time since an initiator last heard from a new rank. It
@@ -227,11 +234,11 @@ func (m *Monitor) onResult(from *link, res *result) {
 // other ranks wait just as long for a core.
 type quietTimer struct {
 	total  time.Duration
-	readAt time.Time
+	readAt time.Duration // on the runClock
 }
 
-func (t *quietTimer) elapsed(now time.Time) time.Duration {
-	t.total += min(now.Sub(t.readAt), 2*initiatorTick)
+func (t *quietTimer) elapsed(now time.Duration) time.Duration {
+	t.total += min(now-t.readAt, 2*initiatorTick)
 	t.readAt = now
 	return t.total
 }

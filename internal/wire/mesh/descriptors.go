@@ -19,8 +19,9 @@ func IsLocal(err error) bool { return errors.Is(err, ErrDescriptors) || errors.I
 // CheckDescriptors returns an error unless this process may open the descriptors
 // that it takes to join a job of size ranks, and extra ones besides.
 func CheckDescriptors(size, extra int) error {
-	const fixed = 8 // the store's client, shared memory, and connections being set up
-	need := openDescriptors() + fixed + 2*len(NeighborDistances(size)) + extra
+	const fixed = 8                                 // the store's client, shared memory, and connections being set up
+	links := 2 * (len(NeighborDistances(size)) + 1) // with the monitor's lifelines
+	need := openDescriptors() + fixed + links + extra
 	if limit := descriptorLimit(); uint64(need) > limit {
 		return fmt.Errorf("%w: joining needs %d, over the limit of %d; raise ulimit -n", ErrDescriptors, need, limit)
 	}

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -89,12 +91,8 @@ func (e *Endpoint) dialError(ctx context.Context, peer int, errs []error) error 
 const handshakeTries = 3
 
 func (e *Endpoint) try(ctx context.Context, addr netip.AddrPort, route Route) (candidate, error) {
-	var dialer net.Dialer
-	if route.Channel == Control || route.Channel == observer {
-		dialer.Control = wire.SmallSegments // these must work where a wrong MTU stops the data
-	}
 	for range handshakeTries {
-		conn, err := dialer.DialContext(ctx, "tcp", addr.String())
+		conn, err := e.connect(ctx, addr, route)
 		if err != nil {
 			return candidate{}, err
 		}
@@ -112,6 +110,39 @@ func (e *Endpoint) try(ctx context.Context, addr netip.AddrPort, route Route) (c
 	}
 	return candidate{}, fmt.Errorf("%v: %w", addr, errWrongListener)
 }
+
+// connect opens a TCP connection.
+func (e *Endpoint) connect(ctx context.Context, addr netip.AddrPort, route Route) (net.Conn, error) {
+	var dialer net.Dialer
+	if route.Channel == Control || route.Channel == observer {
+		dialer.Control = wire.SmallSegments // these must work where a wrong MTU stops the data
+	}
+	e.mu.Lock()
+	answeredBefore := e.knownAddrs[route.Peer] == addr
+	e.mu.Unlock()
+	if route.Channel != Control || !answeredBefore {
+		return dialer.DialContext(ctx, "tcp", addr.String())
+	}
+	// After an outage, TCP would repeat its request only seconds later. So one attempt waits
+	// for as long as it takes, and another is begun again and again.
+	attempt := func(ctx context.Context, timeout time.Duration) (net.Conn, error) {
+		dialer := dialer
+		dialer.Timeout = timeout
+		for {
+			conn, err := dialer.DialContext(ctx, "tcp", addr.String())
+			if timeout == 0 || !os.IsTimeout(err) || ctx.Err() != nil {
+				return conn, err
+			}
+		}
+	}
+	conn, ok, errs := wire.Race(ctx, []time.Duration{0, reconnectInterval}, attempt, func(c net.Conn) { c.Close() })
+	if !ok {
+		return nil, errs[0]
+	}
+	return conn, nil
+}
+
+const reconnectInterval = 250 * time.Millisecond
 
 // startHandshake makes the listener prove that it is the peer, and returns this rank's own proof.
 func (e *Endpoint) startHandshake(ctx context.Context, conn net.Conn, route Route) ([]byte, error) {
