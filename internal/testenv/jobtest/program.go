@@ -89,7 +89,7 @@ type Outcome struct {
 	Seq      uint64
 	Call     string
 	Reason   fault.Reason
-	Verdict  string // Text without the prefix that names the reporting rank
+	Verdict  string // Text without the words that depend on the reporting rank
 	Deadline bool   // the error is a context.DeadlineExceeded
 
 	Leaks []string // with CheckLeaks
@@ -109,6 +109,7 @@ func OutcomeOf(err error) Outcome {
 	}
 	if f, ok := errors.AsType[*fault.Fault](err); ok {
 		o.Reason = f.Reason
+		o.Verdict = strings.TrimPrefix(o.Verdict, fmt.Sprintf("rank %d's ", f.Caller))
 	}
 	return o
 }
