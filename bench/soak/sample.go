@@ -22,7 +22,11 @@ import (
 var gauges = [...]struct {
 	name  string
 	slack int
-}{{"heap KiB", 256}, {"resident KiB", 2048}, {"shared KiB", 256}, {"mappings", 4}, {"descriptors", 0}, {"goroutines", 0}, {"store keys", 0}}
+}{
+	{"heap KiB", 256}, {"resident KiB", 2048}, {"shared KiB", 256},
+	{"file MiB", 64}, // it never shrinks, and so follows the most that was ever in use
+	{"mappings", 4}, {"descriptors", 0}, {"goroutines", 0}, {"store keys", 0},
+}
 
 // A sample has the largest value of each gauge on any rank.
 type sample [len(gauges)]int
@@ -57,23 +61,26 @@ func takeSample(ctx context.Context, g *allsum.Group, client *store.Client) (sam
 		return sample{}, err
 	}
 	descriptors, _ := filepath.Glob("/proc/self/fd/*") // the pattern is well formed
+	shared, file := sharedBytes(descriptors)
 	s := sample{
-		int(heap.HeapAlloc >> 10), resident * os.Getpagesize() >> 10, sharedBytes(descriptors) >> 10,
+		int(heap.HeapAlloc >> 10), resident * os.Getpagesize() >> 10, shared >> 10, file >> 20,
 		bytes.Count(maps, []byte("memfd:")), len(descriptors), runtime.NumGoroutine(), keys,
 	}
 	err = g.Do(ctx, allsum.AllReduce(s[:], allsum.Max))
 	return s, err
 }
 
-// sharedBytes counts the pages of the host's shared memory, mapped or not.
-func sharedBytes(descriptors []string) (n int) {
+// sharedBytes returns the bytes of the host's shared memory that have pages, mapped or
+// not, and the size of its sparse file.
+func sharedBytes(descriptors []string) (used, size int) {
 	for _, path := range descriptors {
 		var stat syscall.Stat_t
 		if target, _ := os.Readlink(path); strings.Contains(target, "memfd:") && syscall.Stat(path, &stat) == nil {
-			n += int(stat.Blocks) * 512
+			used += int(stat.Blocks) * 512
+			size += int(stat.Size)
 		}
 	}
-	return n
+	return used, size
 }
 
 // checkFlat compares the last quarter of a run with the second. It skips the first, in

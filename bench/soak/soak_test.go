@@ -13,7 +13,7 @@ import (
 func TestFlatTellsALeakFromNoise(t *testing.T) {
 	history := make([]sample, samples)
 	for i := range history {
-		history[i] = sample{1000 * min(i, 9), 9000 * (i % 3), 0, 0, 20 + i/12, 0, i % 2}
+		history[i] = sample{1000 * min(i, 9), 9000 * (i % 3), 0, 0, 0, 20 + i/12, 0, i % 2}
 	}
 	if err := checkFlat(history); err == nil || !strings.HasPrefix(err.Error(), "descriptors grew") || strings.Contains(err.Error(), "\n") {
 		t.Errorf("checkFlat = %v, want only the descriptors", err)
