@@ -28,7 +28,7 @@ func (h *GoHeap) ID() uint64 { return uint64(uintptr(unsafe.Pointer(h))) }
 
 // Reserve implements Heap.
 func (h *GoHeap) Reserve(size int) (uint64, error) {
-	mem, err := allocGo(size)
+	mem, err := allocGo(size, 0)
 	if err != nil {
 		return 0, err
 	}

@@ -16,20 +16,25 @@ const (
 	arenaRoom = 128 << 20
 	// runtimeRoom is left for the runtime's other needs, such as a new thread's stack.
 	runtimeRoom = 16 << 20
+	// maxUnchecked is the most bytes taken between two checks, which cost more than a small Array.
+	maxUnchecked = 1 << 20
 )
 
-// roomMu keeps other ranks of this process from taking the room that one has found.
-var roomMu sync.Mutex
+// room is shared by the ranks of this process, so that none takes what another has just found.
+var room struct {
+	sync.Mutex
+	unchecked int
+}
 
 // AllocPrivate returns size zeroed bytes. They are on Go's heap, and free is nil, unless
 // address space is short. That heap never gives address space back, so it is only
 // used if there is still room for as much again.
 func AllocPrivate(size int) (mem []byte, free func() error, err error) {
-	roomMu.Lock()
-	defer roomMu.Unlock()
-	if size == 0 || checkRoom(2*size+arenaRoom) == nil {
-		return AlignedBytes(size), nil, nil
+	if mem, err := allocGo(size, size); err == nil {
+		return mem, nil, nil
 	}
+	room.Lock()
+	defer room.Unlock()
 	if err := checkRoom(size + runtimeRoom); err != nil {
 		return nil, nil, roomError(size, err)
 	}
@@ -39,13 +44,18 @@ func AllocPrivate(size int) (mem []byte, free func() error, err error) {
 	return mem, func() error { return unix.Munmap(mem) }, nil
 }
 
-// allocGo is AlignedBytes, with an error in place of a crash.
-func allocGo(size int) ([]byte, error) {
-	roomMu.Lock()
-	defer roomMu.Unlock()
-	if err := checkRoom(size + arenaRoom); err != nil {
+// allocGo is AlignedBytes, or an error if that would not leave room for spare bytes more.
+func allocGo(size, spare int) ([]byte, error) {
+	room.Lock()
+	defer room.Unlock()
+	if room.unchecked+size <= maxUnchecked {
+		room.unchecked += size
+		return AlignedBytes(size), nil
+	}
+	if err := checkRoom(size + spare + arenaRoom); err != nil {
 		return nil, roomError(size, err)
 	}
+	room.unchecked = 0
 	return AlignedBytes(size), nil
 }
 
