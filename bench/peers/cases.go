@@ -36,6 +36,10 @@ func allCases() []benchCase {
 		}
 	}
 	return append(cases,
+		benchCase{title: "ping-pong", op: "pingpong", ranks: 2, sizes: usualSizes[:5]},
+		benchCase{title: "ping-pong, TCP", op: "pingpong", ranks: 2, sizes: usualSizes[:5], tcp: true},
+		benchCase{title: "posted ping-pong", op: "postedpingpong", ranks: 2, sizes: usualSizes[:5]},
+		benchCase{title: "posted ping-pong, TCP", op: "postedpingpong", ranks: 2, sizes: usualSizes[:5], tcp: true},
 		benchCase{title: "bfloat16 all-reduce, 2 ranks", op: "allreduce", ranks: 2, sizes: usualSizes[3:], gloo: true},
 		benchCase{title: "broadcast of 45 MB, 8 ranks", op: "broadcast", ranks: 8, sizes: []int{matrixBytes}},
 		benchCase{title: "all-gather of 45 MB each, 8 ranks", op: "allgather", ranks: 8, sizes: []int{8 * matrixBytes}},
@@ -92,6 +96,9 @@ func (t *tools) contenders(c benchCase) []contender {
 	if c.op == "allreduce" && c.ranks == 2 {
 		const ring = "--mca smsc ^cma --mca coll_tuned_use_dynamic_rules 1 --mca coll_tuned_allreduce_algorithm 4"
 		all = append(all, openMPI("Open MPI, ring", ring))
+	}
+	if strings.HasSuffix(c.op, "pingpong") && !c.tcp {
+		all = append(all, openMPI("Open MPI, two copies", "--mca smsc ^cma"))
 	}
 	return all
 }

@@ -1,5 +1,5 @@
-// Command peers compares allsum's CPU collectives with tuned Open MPI, MPICH and
-// Gloo. The contenders take turns, so that they share any noise. From the
+// Command peers compares allsum's CPU collectives and messages with tuned Open MPI,
+// MPICH and Gloo. The contenders take turns, so that they share any noise. From the
 // repository's root, with cc and micromamba on PATH:
 //
 //	go run ./bench/peers [-rounds 5] [-only REGEXP] [-chart docs/speed.svg]

@@ -54,16 +54,19 @@ func digits(x float64) string {
 	return strconv.FormatFloat(x, 'f', max(0, 2-int(math.Floor(math.Log10(x)))), 64)
 }
 
-// printTables writes one table of ratios and one of times. The sizes of a case
-// that has fewer than usual go in the last columns.
+// printTables writes one table of ratios and one of times. An unusual size goes in the last column.
 func printTables(results []result) {
 	const sizes = "8 B | 4 KiB | 64 KiB | 1 MiB | 4 MiB | 64 MiB |"
 	cells := func(r *result, cell func(size int) string) string {
-		text := strings.Repeat(" |", len(usualSizes)-len(r.sizes))
+		first := slices.Index(usualSizes, r.sizes[0])
+		if first < 0 {
+			first = len(usualSizes) - 1
+		}
+		text := strings.Repeat(" |", first)
 		for size := range r.sizes {
 			text += " " + cell(size) + " |"
 		}
-		return text
+		return text + strings.Repeat(" |", len(usualSizes)-first-len(r.sizes))
 	}
 	fmt.Printf("| Times faster | Mean | Spread | %s\n|---|%s\n", sizes, strings.Repeat("--:|", len(usualSizes)+2))
 	for _, r := range results {

@@ -7,8 +7,10 @@
 enum { BATCHES = 7 };
 static const double BATCH_TIME = 0.025;
 
-enum op { ALLREDUCE, BROADCAST, ALLGATHER, REDUCESCATTER, ALLTOALL, OPS };
-static const char *const names[OPS] = {"allreduce", "broadcast", "allgather", "reducescatter", "alltoall"};
+enum op { ALLREDUCE, BROADCAST, ALLGATHER, REDUCESCATTER, ALLTOALL, PINGPONG, POSTEDPINGPONG, OPS };
+static const char *const names[OPS] = {
+    "allreduce", "broadcast", "allgather", "reducescatter", "alltoall", "pingpong", "postedpingpong",
+};
 
 static enum op op;
 static int p, me, n, part;
@@ -23,8 +25,25 @@ static int want(long i) {
     case BROADCAST: return value(0, i);
     case ALLGATHER: return value(i / part, i % part);
     case REDUCESCATTER: return sum((long)me * part + i);
+    case PINGPONG:
+    case POSTEDPINGPONG: return value(1 - me, i);
     default: return value(i / part, (long)me * part + i % part);
     }
+}
+
+static void ping_pong(void) {
+    if (me == 0) MPI_Send(src, n, MPI_FLOAT, 1, 0, MPI_COMM_WORLD);
+    MPI_Recv(dst, n, MPI_FLOAT, 1 - me, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    if (me == 1) MPI_Send(src, n, MPI_FLOAT, 0, 0, MPI_COMM_WORLD);
+}
+
+static void posted_ping_pong(void) {
+    MPI_Request recv, send;
+    MPI_Irecv(dst, n, MPI_FLOAT, 1 - me, 0, MPI_COMM_WORLD, &recv);
+    if (me == 1) MPI_Wait(&recv, MPI_STATUS_IGNORE);
+    MPI_Isend(src, n, MPI_FLOAT, 1 - me, 0, MPI_COMM_WORLD, &send);
+    MPI_Wait(&send, MPI_STATUS_IGNORE);
+    if (me == 0) MPI_Wait(&recv, MPI_STATUS_IGNORE);
 }
 
 static double batch(long calls) {
@@ -37,6 +56,8 @@ static double batch(long calls) {
         case BROADCAST: MPI_Bcast(dst, n, MPI_FLOAT, 0, world); break;
         case ALLGATHER: MPI_Allgather(src, part, MPI_FLOAT, dst, part, MPI_FLOAT, world); break;
         case REDUCESCATTER: MPI_Reduce_scatter_block(src, dst, part, MPI_FLOAT, MPI_SUM, world); break;
+        case PINGPONG: ping_pong(); break;
+        case POSTEDPINGPONG: posted_ping_pong(); break;
         default: MPI_Alltoall(src, part, MPI_FLOAT, dst, part, MPI_FLOAT, world);
         }
     }
@@ -59,7 +80,7 @@ static int ascending(const void *a, const void *b) {
 
 static double measure(void) {
     part = n / p > 1 ? n / p : 1;
-    long whole = op == ALLREDUCE || op == BROADCAST ? n : (long)part * p;
+    long whole = op == ALLGATHER || op == REDUCESCATTER || op == ALLTOALL ? (long)part * p : n;
     long dst_len = op == REDUCESCATTER ? part : whole;
     src = buffer(op == BROADCAST ? 0 : op == ALLGATHER ? part : whole);
     dst = buffer(dst_len);

@@ -1,9 +1,9 @@
 // Command rank is allsum's side of the comparison. Like mpi.c and gloo.py, it
-// takes a collective and sizes in bytes, and prints "size microseconds" for each.
+// takes an operation and sizes in bytes, and prints "size microseconds" for each.
 //
 // A size is that of the larger buffer. A time is the median of 7 batches of
 // about 25 ms, each timed by its slowest rank. Calls are out of place, and their
-// results are verified.
+// results are verified. The time of a ping-pong is that of a round trip.
 package main
 
 import (
@@ -70,18 +70,21 @@ func measure[T allsum.Elem](ctx context.Context, g *allsum.Group, op string, n i
 	part := max(n/p, 1)
 	value := func(rank, i int) int { return rank + i%13 }
 	sum := func(i int) int { return p*(p-1)/2 + p*(i%13) }
+	fromPeer := func(i int) int { return value(1-me, i) }
 	shape, ok := map[string]struct {
 		srcLen, dstLen int
 		want           func(i int) int
 	}{
-		"allreduce":     {n, n, sum},
-		"broadcast":     {0, n, func(i int) int { return value(0, i) }}, // in place, as MPI has no other
-		"allgather":     {part, part * p, func(i int) int { return value(i/part, i%part) }},
-		"reducescatter": {part * p, part, func(i int) int { return sum(me*part + i) }},
-		"alltoall":      {part * p, part * p, func(i int) int { return value(i/part, me*part+i%part) }},
+		"allreduce":      {n, n, sum},
+		"broadcast":      {0, n, func(i int) int { return value(0, i) }}, // in place, as MPI has no other
+		"allgather":      {part, part * p, func(i int) int { return value(i/part, i%part) }},
+		"reducescatter":  {part * p, part, func(i int) int { return sum(me*part + i) }},
+		"alltoall":       {part * p, part * p, func(i int) int { return value(i/part, me*part+i%part) }},
+		"pingpong":       {n, n, fromPeer},
+		"postedpingpong": {n, n, fromPeer},
 	}[op]
 	if !ok {
-		log.Fatalf("there is no collective %q", op)
+		log.Fatalf("there is no operation %q", op)
 	}
 	src, rawSrc, freeSrc := buffer[T](g, shape.srcLen)
 	dst, rawDst, freeDst := buffer[T](g, shape.dstLen)
@@ -132,8 +135,36 @@ func repeat(ctx context.Context, g *allsum.Group, op string, dst, src allsum.Raw
 			must(g.Do(ctx, allsum.AllGather(dst, src)))
 		case "reducescatter":
 			must(g.Do(ctx, allsum.ReduceScatter(dst, src, allsum.Sum)))
+		case "pingpong":
+			pingPong(ctx, g, dst, src)
+		case "postedpingpong":
+			postedPingPong(ctx, g, dst, src)
 		default:
 			must(g.Do(ctx, allsum.AllToAll(dst, src)))
 		}
+	}
+}
+
+func pingPong(ctx context.Context, g *allsum.Group, dst, src allsum.Raw) {
+	me := g.Rank()
+	if me == 0 {
+		must(g.Do(ctx, allsum.Send(src, 1)))
+	}
+	must(g.Do(ctx, allsum.Recv(dst, 1-me)))
+	if me == 1 {
+		must(g.Do(ctx, allsum.Send(src, 0)))
+	}
+}
+
+// postedPingPong has rank 0 post its receive before it sends, as programs for MPI do.
+func postedPingPong(ctx context.Context, g *allsum.Group, dst, src allsum.Raw) {
+	me := g.Rank()
+	recv := g.Post(ctx, allsum.Recv(dst, 1-me))
+	if me == 1 {
+		must(recv.Wait())
+	}
+	must(g.Post(ctx, allsum.Send(src, 1-me)).Wait())
+	if me == 0 {
+		must(recv.Wait())
 	}
 }
