@@ -176,6 +176,16 @@ func TestBroadcast(t *testing.T) {
 	})
 }
 
+func TestWorkQueue(t *testing.T) {
+	onEachBackend(t, func(t *testing.T, backend string) {
+		for _, c := range []struct{ size, limit, primes int }{{1, 10_000, 1229}, {4, 100_000, 9592}, {3, 10, 4}} {
+			printed := launch(t, c.size, "workqueue", "--backend", backend, "--limit", strconv.Itoa(c.limit))
+			want := fmt.Sprintf(`%d primes below %d; tasks done by each rank: \[(\d+ ?){%d}\]\n`, c.primes, c.limit, c.size)
+			expect(t, strings.Join(printed, ""), want)
+		}
+	})
+}
+
 func TestTrainMatchesOneProcess(t *testing.T) { onEachBackend(t, trainMatchesOneProcess) }
 
 func trainMatchesOneProcess(t *testing.T, backend string) {
@@ -215,6 +225,7 @@ func TestExitCodes(t *testing.T) {
 		{"", "smoke --tensor-elements many", 64, `"many"`},
 		{"", "smoke extra", 64, `"extra"`},
 		{"", "train --steps 0", 64, "--steps 0"},
+		{"", "workqueue --limit 0", 64, "--limit 0"},
 		{"", "twonode", 64, "--rank"},
 		{"", "twonode --backend cpu --rank 2", 64, "2"},
 		{"", "broadcast --backend cpu", 64, "--owner 3"},
