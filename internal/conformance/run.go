@@ -60,8 +60,9 @@ const (
 
 // Run verifies cases on all ranks of a group together, and then the calls that
 // have no element type. It adds what it sees to res. It returns an error only if a call fails.
-func (res *Result) Run(ctx context.Context, g *allsum.Group, memory Memory, cases []Case) error {
+func (res *Result) Run(ctx context.Context, g *allsum.Group, memory Memory, cases []Case) (err error) {
 	r := runner{Result: res, ctx: ctx, g: g, memory: memory}
+	defer func() { err = cmp.Or(err, r.freeArray()) }()
 	for len(cases) > 0 {
 		n := batchLength(cases, g.Size())
 		if err := r.runBatch(cases[:n]); err != nil {
@@ -92,10 +93,38 @@ func batchLength(cases []Case, ranks int) int {
 // A runner is one rank's state during Run.
 type runner struct {
 	*Result
-	ctx       context.Context
-	g         *allsum.Group
-	memory    Memory
-	got, want []byte // the memory of hostCopies, which all batches reuse
+	ctx    context.Context
+	g      *allsum.Group
+	memory Memory
+
+	// All batches reuse this memory, since the first touch of a page costs more than a call on it.
+	got, want []byte              // for hostCopies
+	array     *allsum.Array[byte] // for the arenas
+}
+
+// withRoom returns how much to allocate for a batch of some size, so that the next ones fit too.
+func withRoom(size int) int { return size + min(size, batchBytes) }
+
+// arrayArena returns an arena for a batch in the runner's Array, which it replaces if that is too short.
+func (r *runner) arrayArena(b *batch) (_ Arena, err error) {
+	if r.array.Len() < b.bytes() {
+		if err := r.freeArray(); err != nil {
+			return nil, err
+		}
+		if r.array, err = allsum.Alloc[byte](r.g, withRoom(b.bytes())); err != nil {
+			return nil, err
+		}
+	}
+	return ArrayArena(b.typ, r.array), nil
+}
+
+func (r *runner) freeArray() error {
+	array := r.array
+	if array == nil {
+		return nil
+	}
+	r.array = nil
+	return array.Free()
 }
 
 // A batch is cases of one type in one arena.
@@ -146,7 +175,8 @@ func (r *runner) runBatch(cases []Case) error {
 
 // hostCopies returns the arena as it is before the calls, and as it should be after them.
 func (r *runner) hostCopies(b *batch) (got, want []byte) {
-	if size := b.bytes(); len(r.got) < size {
+	if len(r.got) < b.bytes() {
+		size := withRoom(b.bytes())
 		r.got, r.want = make([]byte, size), make([]byte, size) // unlike slices.Grow, the runtime can preempt this
 	}
 	got, want = r.got[:b.bytes()], r.want[:b.bytes()]
@@ -163,12 +193,10 @@ func (r *runner) execute(b *batch, memory Memory) (got, want []byte, onGPU bool,
 		got, want = r.hostCopies(b)
 		return got, want, false, r.call(b, SliceArena(b.typ, got))
 	}
-	array, err := allsum.Alloc[byte](r.g, b.bytes())
+	arena, err := r.arrayArena(b)
 	if err != nil {
 		return nil, nil, false, err
 	}
-	arena := ArrayArena(b.typ, array)
-	defer func() { err = cmp.Or(err, arena.Free()) }()
 	byKernels := false
 	if b.bytes() >= minKernelBytes*(len(b.before)+len(b.after)) {
 		byKernels, err = fillOnGPU(arena, b.before)
