@@ -57,11 +57,6 @@ func (r *Reduction) run(set kernelSet, dst unsafe.Pointer, srcs []unsafe.Pointer
 		if dst != srcs[0] {
 			set.copy(dst, srcs[0], n*r.Out.Size(), r.Stream)
 		}
-	case r.Op.KernelType(r.In) != r.In:
-		simpler := *r
-		simpler.In = r.Op.KernelType(r.In)
-		simpler.Out = simpler.In
-		simpler.run(set, dst, srcs, n*r.In.Size()>>simpler.In.Shift())
 	case n <= tinyCount && r.Op == Sum && r.In == r.Out && r.Divisor <= 1:
 		// Programs often sum one counter or one loss. Calling a kernel would cost more than that.
 		switch r.In {
@@ -73,14 +68,26 @@ func (r *Reduction) run(set kernelSet, dst unsafe.Pointer, srcs []unsafe.Pointer
 			sumIntegers[uint32](dst, srcs, n)
 		case Int64, Uint64:
 			sumIntegers[uint64](dst, srcs, n)
+		case Complex64, Complex128:
+			r.runAsKernelType(set, dst, srcs, n)
 		default:
 			r.chunk(set, dst, srcs, 0, n, false)
 		}
+	case r.Op.KernelType(r.In) != r.In:
+		r.runAsKernelType(set, dst, srcs, n)
 	case n*r.Out.Size() < alignBytes && n*r.bytesPerElement(srcs) <= chunkBytes:
 		r.chunk(set, dst, srcs, 0, n, false)
 	default:
 		r.chunks(set, dst, srcs, n)
 	}
+}
+
+// runAsKernelType reduces the same memory as elements of the operator's KernelType.
+func (r *Reduction) runAsKernelType(set kernelSet, dst unsafe.Pointer, srcs []unsafe.Pointer, n int) {
+	as := *r
+	as.In = r.Op.KernelType(r.In)
+	as.Out = as.In
+	as.run(set, dst, srcs, n*r.In.Size()>>as.In.Shift())
 }
 
 // sumFloats and sumIntegers are small enough to be inlined in run.
