@@ -91,14 +91,9 @@ func TestStop(t *testing.T) {
 
 func TestTimeoutTellsLateFromFrozen(t *testing.T) {
 	eachTransport(t, func(t *testing.T, transport string) {
-		all := newJob("pause", 8, transport, shortTimeout).StartAll(t)
-		for _, r := range all {
-			r.Await("joined")
-		}
+		all := paused(t, newJob("pause", 8, transport, shortTimeout))
 		all[5].Signal(syscall.SIGSTOP)
-		for _, r := range except(all, 2) {
-			r.Resume()
-		}
+		resume(except(all, 2)...)
 		verdict(fault.Timeout, ranks(2, 5), "rank 2 on", "(alive but late", "rank 5 on", "(frozen or unreachable").
 			shared(t, ends(t, except(all, 2, 5)...)...)
 	})

@@ -19,6 +19,8 @@ func TestMain(m *testing.M) {
 		"sum":                     jobtest.Joined(func(ctx context.Context, g *allsum.Group, _ []string) error { return sum(ctx, g, 100) }),
 		"scenario":                jobtest.Joined(runScenario),
 		"pause":                   jobtest.Joined(sumAfterPause),
+		"spin":                    jobtest.Joined(sumAfterSpinning),
+		"exit":                    runWithExit,
 		"limited":                 limited,
 		"continueWithoutRankZero": jobtest.Joined(continueWithoutRankZero),
 		"sendThenBroadcast":       jobtest.Joined(sendThenBroadcast),

@@ -1,0 +1,110 @@
+package faulttest
+
+import (
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/allsum-go/allsum/internal/job/fault"
+	"github.com/allsum-go/allsum/internal/testenv/jobtest"
+	"github.com/allsum-go/allsum/internal/testenv/netns"
+)
+
+// paused starts a job of the program "pause", and waits until its ranks have joined.
+func paused(t *testing.T, job *jobtest.Job) []*jobtest.Rank {
+	t.Helper()
+	all := job.StartAll(t)
+	for _, r := range all {
+		r.Await("joined")
+	}
+	return all
+}
+
+func resume(all ...*jobtest.Rank) {
+	for _, r := range all {
+		r.Resume()
+	}
+}
+
+func TestResetDataConnectionNamesBothEnds(t *testing.T) {
+	t.Parallel()
+	job := newJob("pause", 4)
+	job.Hosts = jobtest.PlaceRanks(t, 0, 1, 2, 3)
+	all := paused(t, job)
+	job.Hosts[2].ResetConnections(job.Hosts[0])
+	resume(all...)
+	verdict(fault.LinkBroken, nil, "rank 0 on a", "rank 2 on c", "both are alive").shared(t, ends(t, all...)...)
+}
+
+// A short sum goes through rank 0, so ranks 1 and 2 have only control links to each other.
+func TestResetControlLinksAreDialedAgain(t *testing.T) {
+	t.Parallel()
+	job := newJob("pause", 6)
+	job.Hosts = jobtest.PlaceRanks(t, 0, 1, 2, 3, 4, 5)
+	all := paused(t, job)
+	b, c := job.Hosts[1], job.Hosts[2]
+	for range 3 {
+		b.ResetConnections(c)
+		eventually(t, "a new link", func() bool { return b.Run("ss", "-Htn", "state", "established", "dst", c.IP) != "" })
+	}
+	resume(all...)
+	succeed(t, all...)
+}
+
+// No third host can tell either side that the other is alive.
+func TestHostsThatRejectEachOtherBlameNoRank(t *testing.T) {
+	t.Parallel()
+	for _, rejection := range []netns.Rejection{netns.WithReset, netns.WithICMP} {
+		parallel(t, string(rejection), func(t *testing.T) {
+			job := scenarioJob("allreduce", 3, shortSilence)
+			job.Hosts = jobtest.PlaceRanks(t, 0, 0, 1)
+			all := running(t, job)
+			for _, h := range job.Hosts[1:] {
+				h.Run("sysctl", "-qw", "net.ipv4.icmp_ratelimit=0")
+				h.Run("nft", `table ip t { chain in { type filter hook input priority 0; iif eth0 tcp flags & rst == 0 reject with `+string(rejection)+"; }; }")
+			}
+			verdict(fault.LinkBroken, nil, " on a", "rank 2 on b", "firewall").each(t, ends(t, all...)...)
+		})
+	}
+}
+
+// The kernel resets a dying process's connections if they hold unread data, as a firewall would.
+func TestKillOfAStoppedRank(t *testing.T) {
+	t.Parallel()
+	all := running(t, scenarioJob("idle", 2))
+	all[1].Signal(syscall.SIGSTOP)
+	time.Sleep(1500 * time.Millisecond) // for a heartbeat
+	all[1].Signal(syscall.SIGKILL)
+	verdict(fault.Died, ranks(1)).shared(t, ends(t, all[0])...)
+}
+
+// TCP repeats a lost packet after about 0.2, 0.6, 1.4, 3 and 6.2 seconds.
+func TestOutageShorterThanSilence(t *testing.T) {
+	t.Parallel()
+	job := newJob("pause", 2, "ALLSUM_SILENCE=5")
+	job.Hosts = jobtest.PlaceRanks(t, 0, 1)
+	all := paused(t, job)
+	job.Hosts[0].DropFor(4400*time.Millisecond, job.Hosts[1])
+	time.Sleep(6500 * time.Millisecond)
+	resume(all...)
+	succeed(t, all...)
+}
+
+// Rank 2 offers an address that only it can reach, and that the other hosts have too.
+func TestOneRankBehindNAT(t *testing.T) {
+	t.Parallel()
+	job := newJob("sum", 3)
+	job.Hosts = jobtest.PlaceRanks(t, 0, 1, 2)
+	var all []*jobtest.Rank
+	for rank, name := range []string{"eth0", "eth0", "eth1"} {
+		job.Hosts[rank].AddInterface("eth1", "172.17.0.2/32")
+		all = append(all, job.StartPaused(t, rank, "ALLSUM_INTERFACE="+name))
+	}
+	jobtest.ResumeAll(all...)
+	for _, o := range ends(t, all...) {
+		if o.Reason != fault.LinkBroken || !strings.Contains(o.Text, "rank 2 on c") || !strings.Contains(o.Text, "(NAT)") {
+			t.Errorf("%s: %s", o.Reason, o.Text)
+		}
+	}
+}

@@ -1,0 +1,62 @@
+package faulttest
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/allsum-go/allsum"
+	"github.com/allsum-go/allsum/internal/job/fault"
+	"github.com/allsum-go/allsum/internal/testenv/jobtest"
+)
+
+// sumAfterSpinning has rank 1 run so many busy goroutines that each waits seconds for its turn.
+func sumAfterSpinning(ctx context.Context, g *allsum.Group, _ []string) error {
+	if g.Rank() == 1 {
+		runtime.GOMAXPROCS(1)
+		var busy sync.WaitGroup
+		end := time.Now().Add(5 * time.Second)
+		for range 2000 {
+			busy.Go(func() {
+				for time.Now().Before(end) { //nolint:revive // spinning is the fault
+				}
+			})
+		}
+		busy.Wait()
+	}
+	return sumOnce(ctx, g)
+}
+
+func TestStarvedRankBlamesNoOther(t *testing.T) {
+	t.Parallel()
+	job := newJob("spin", 3)
+	// The others never give up on rank 1, so any verdict would rest on its word.
+	all := []*jobtest.Rank{
+		job.StartPaused(t, 0, "ALLSUM_SILENCE=-1"),
+		job.StartPaused(t, 1, "ALLSUM_SILENCE=2"),
+		job.StartPaused(t, 2, "ALLSUM_SILENCE=-1"),
+	}
+	jobtest.ResumeAll(all...)
+	succeed(t, all...)
+}
+
+// Rank 1 finds all that its last call needs, and so learns of the verdict only from its monitor.
+func TestRankThatIsContinuedLastGetsTheVerdict(t *testing.T) {
+	t.Parallel()
+	var stopped, others []*jobtest.Rank
+	for range 6 {
+		all := paused(t, newJob("pause", 2, shortSilence))
+		all[1].Signal(syscall.SIGSTOP)
+		all[0].Resume()
+		stopped, others = append(stopped, all[1]), append(others, all[0])
+	}
+	ends(t, others...)
+	for _, r := range stopped {
+		r.Resume()
+		r.Signal(syscall.SIGCONT)
+	}
+	verdict(fault.Silent, ranks(1)).each(t, ends(t, stopped...)...)
+}
