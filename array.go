@@ -20,6 +20,9 @@ func (a *Array[T]) engine() *engine.Array { return (*engine.Array)(a) }
 
 // Alloc returns an Array of n zeros. It involves no other rank.
 func Alloc[T Elem](g *Group, n int) (*Array[T], error) {
+	if g == nil {
+		return nil, engine.ErrNilGroup
+	}
 	a, err := g.engine().Alloc(typeOf(reflect.TypeFor[T]()), n)
 	return (*Array[T])(a), err
 }
@@ -34,8 +37,8 @@ func (a *Array[T]) Slice(from, to int) *Array[T] { return (*Array[T])(a.engine()
 // Raw returns a Raw that refers to the elements of a.
 func (a *Array[T]) Raw() Raw { return Raw(coll.Hide(a.engine().Ref())) }
 
-// Host returns the memory itself, which must not be touched after Free. It
-// returns nil for an Array that is on a GPU or freed.
+// Host returns the memory itself, which must not be touched after Free: it may
+// then be another Array's. It returns nil for an Array that is on a GPU or freed.
 func (a *Array[T]) Host() []T {
 	first := a.engine().HostPointer()
 	if first == nil {

@@ -97,6 +97,11 @@ func TestAfterClose(t *testing.T) {
 	})
 }
 
+func TestAllocOnTheNilGroup(t *testing.T) {
+	_, err := allsum.Alloc[int](nil, 1)
+	wantError(t, err, allsum.ErrArgument, "the group is nil")
+}
+
 func TestSplit(t *testing.T) {
 	onRealLinks(t, 6, func(t *testing.T, g *allsum.Group) error {
 		ctx := t.Context()

@@ -131,14 +131,15 @@ func (p *Peer) wakeSlow(awaits uint32) {
 	}
 }
 
-// Fail tells the peers that the bodies of this member's zero-copy sends may change.
+// Fail tells the peers that the bodies of this member's zero-copy sends may change or be freed.
 func (e *Endpoint) Fail() { atomic.StoreUint32(&e.state.failed, 1) }
 
 // Failed reports whether the peer has called Fail.
 func (p *Peer) Failed() bool { return atomic.LoadUint32(&p.state.failed) != 0 }
 
 // Close unmaps the region. Peers can still read what was sent to them: the
-// last member to close frees the memory.
+// last member to close frees the memory. Call it once, and touch the region no
+// more: it may soon be another group's, or an Array.
 func (e *Endpoint) Close() error {
 	closed := atomic.AddUint32((*uint32)(unsafe.Pointer(&e.region[0])), 1)
 	return e.heap.Unmap(e.base, e.region, int(closed) == len(e.peers))
