@@ -34,6 +34,14 @@ func countAllocations(ctx context.Context, g *allsum.Group, _ []string) error {
 			func() error { return g.Do(ctx, allsum.AllToAllV(x, y, counts, counts), allsum.Barrier()) },
 			func() error { return g.Do(ctx, allsum.Send(x, next), allsum.Recv(y, prev)) },
 			func() error { return g.Start(ctx, allsum.AllToAll(x, y)).Wait() },
+			func() error {
+				w := g.Post(ctx, allsum.Recv(y, allsum.AnyRank).Tagged(1))
+				return errors.Join(g.Post(ctx, allsum.Send(x, next).Tagged(1)).Wait(), w.Wait())
+			},
+			func() error { // the first message comes before it is wanted
+				w := g.Post(ctx, allsum.Send(x, next).Tagged(2), allsum.Send(x, next).Tagged(3))
+				return errors.Join(g.Do(ctx, allsum.Recv(y, prev).Tagged(3)), g.Do(ctx, allsum.Recv(y, prev).Tagged(2)), w.Wait())
+			},
 		} {
 			// The average is rounded down, which forgives the heartbeats beside the calls.
 			allocations := testing.AllocsPerRun(100, func() { err = errors.Join(err, call()) })

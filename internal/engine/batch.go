@@ -124,11 +124,15 @@ func (c *communicator) checkTogether(b *batch) error {
 		}
 		wildcard = wildcard || call.Root == coll.AnyRank
 	}
-	// Otherwise the other half of a message to this rank itself may be somewhere else.
-	if ownByNCCL || own && !b.posted && !wildcard && !c.messages.HasPosted() {
-		return b.checker.CheckOwnMessages(b.calls, c.rank)
+	if !own {
+		return nil
 	}
-	return nil
+	// The other half of a message to this rank itself may be posted, or have been refused for the verdict.
+	elsewhere := b.posted || wildcard || c.messages.HasPosted() || c.job.monitor.Verdict() != nil
+	if elsewhere && !ownByNCCL {
+		return nil
+	}
+	return b.checker.CheckOwnMessages(b.calls, c.rank)
 }
 
 // retain keeps a call's Arrays from being freed, if this communicator can use them.

@@ -182,7 +182,7 @@ func TestRankAloneKeepsTheCode(t *testing.T) {
 }
 
 func TestRecvIsInVainOnlyIfNoMessageIsOnItsWay(t *testing.T) {
-	for want, sender := range map[bool]*Status{false: says(closes, sentTo0), true: says(closes)} {
+	for sender, want := range map[*Status]bool{says(closes, sentTo0): false, says(closes): false, says(closes, drained): true} {
 		j := job{says(receives(1)), sender, says(), says()}
 		proven, suspects := j.evidence().WaitsInVain(nil)
 		if proven {

@@ -1,6 +1,7 @@
 package blame
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -26,13 +27,16 @@ func (e *Evidence) timeout(reporters []int) *fault.Fault {
 	}
 	b := e.findBlockers(waiters)
 	f.Culprits = b.culprits()
+	if b.OneOf {
+		f.Code = fault.CodeAnyRank
+	}
 	switch {
 	case len(b.Left) > 0 && (len(reporters) == 0 || len(b.Left) == len(b.all())):
-		f = e.leftEarly(b.Left)
-		if b.OneOf && f.Reason == fault.Left {
-			f.Culprits = nil
+		left := e.leftEarly(b.Left)
+		if b.OneOf && left.Reason == fault.Left {
+			left.Culprits, left.Code = nil, f.Code
 		}
-		return f
+		return left
 	case len(reporters) == 0 && len(b.Silent) > 0: // the rank that reported a symptom is now silent itself
 		return &fault.Fault{Reason: fault.Silent, Culprits: b.Silent, Text: e.name(b.Silent...) + ": frozen or unreachable"}
 	case len(reporters) == 0:
@@ -71,16 +75,20 @@ func (e *Evidence) reportedWaits(rank int) []*GroupStatus {
 func (e *Evidence) withCall(f *fault.Fault, reporters []int) *fault.Fault {
 	relevance := func(w waiter) int {
 		switch {
+		case f.Reason == fault.Left && slices.Contains(f.Culprits, w.rank): // its call is only Close
+			return -1
 		case !slices.Contains(reporters, w.rank) || e.symptom(w.rank).Group != w.group.ID:
 			return 0
 		case w.group.expired():
+			return 3
+		case !w.group.forPosted:
 			return 2
 		}
 		return 1
 	}
 	var chosen waiter
 	for _, w := range e.waiters(0) {
-		if chosen.group == nil || relevance(w) > relevance(chosen) || relevance(chosen) == 0 && w.group.Age > chosen.group.Age {
+		if chosen.group == nil || cmp.Or(cmp.Compare(relevance(w), relevance(chosen)), cmp.Compare(w.group.Age, chosen.group.Age)) > 0 {
 			chosen = w
 		}
 	}

@@ -100,7 +100,7 @@ func (e *Evidence) WaitsInVain(earlier Suspects) (proven bool, suspects Suspects
 		}
 		lack := e.unmatched(w)
 		for _, peer := range slices.Concat(lack.all, lack.anyOf) {
-			if !e.hasLeft(peer, g.ID) {
+			if !e.hasLeft(peer, g.ID) || e.mayStillDeliver(peer, g.ID) {
 				continue
 			}
 			wait := p2pWait{w.rank, peer, g.ID, g.Progress, g.forPosted}
@@ -123,4 +123,11 @@ func (e *Evidence) lacksDepartedMember(w waiter) bool {
 		callsKnown := e.group(rank, id) != nil || closed || e.diedUnseen(rank) || e.neverJoined(rank, w.group)
 		return callsKnown && e.hasLeft(rank, id)
 	})
+}
+
+// mayStillDeliver reports whether a rank that is closing a group may have data or receipts on
+// their way to others. A rank that waits for other ranks has sent all that it can.
+func (e *Evidence) mayStillDeliver(rank int, group uint64) bool {
+	g := e.group(rank, group)
+	return g != nil && !g.Drained && len(g.Transfers)+len(g.Unaccepted)+len(g.Unexpected) == 0
 }

@@ -56,6 +56,7 @@ const (
 	CodeBadConfig  Code = "bad-config"  // the configuration is bad: coll.ErrConfig
 	CodeNCCL       Code = "nccl"        // NCCL failed: coll.ErrNCCL
 	CodeNCCLRemote Code = "nccl-remote" // and puts it down to another rank: coll.ErrNCCLRemote
+	CodeAnyRank    Code = "any-rank"    // a receive from any rank waited for several, of which only one need be at fault
 )
 
 // CodeOf returns the code of an error, or of the verdict that it wraps, or "".

@@ -20,7 +20,7 @@ type scenario struct {
 }
 
 func runScenario(ctx context.Context, g *allsum.Group, args []string) error {
-	all := slices.Concat(mismatches, earlyCloses, selfReported, timeouts, endlessJobs)
+	all := slices.Concat(mismatches, earlyCloses, selfReported, timeouts, messageFaults, messageTimeouts, endlessJobs)
 	return all[slices.IndexFunc(all, func(s scenario) bool { return s.name == args[0] })].program(ctx, g)
 }
 

@@ -40,8 +40,8 @@ func TestVerdictsComeInTime(t *testing.T) {
 		limit     time.Duration
 	}{
 		{selfReported, time.Second},
-		{slices.Concat(mismatches, earlyCloses), 2 * time.Second},
-		{timeouts, timeout + time.Second},
+		{slices.Concat(mismatches, earlyCloses, messageFaults), 2 * time.Second},
+		{slices.Concat(timeouts, messageTimeouts), timeout + time.Second},
 	} {
 		for _, s := range kind.scenarios {
 			t.Run(s.name, func(t *testing.T) {

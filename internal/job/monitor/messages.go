@@ -72,7 +72,7 @@ func (r *Recorder) addMessages(s *blame.GroupStatus, messages *coll.MessageStatu
 	} else if r.p2pIssued > 0 {
 		s.P2P = r.p2p[(r.p2pIssued-1)%historyLen].export(clock)
 	}
-	if last := messages.LastPosted; last != nil && !s.InCall && clock-last.IssuedAt <= s.Age+r.monitor.maxTick() {
+	if last := messages.LastPosted; last != nil && !s.InCall && last.IssuedAt >= r.begunAt {
 		s.P2P = r.postedRecord(last).export(clock)
 		s.Age = min(s.Age, s.P2P.Age)
 	}

@@ -47,7 +47,7 @@ type Recorder struct {
 	p2p         [historyLen]callRecord // a ring of the last sends and receives
 	p2pIssued   uint64
 
-	timeout          time.Duration // of the last batch
+	begunAt, timeout time.Duration // of the last batch
 	messages         Messages      // nil until the backend is there
 	queuedMessages   bool
 	closing, drained bool
@@ -116,7 +116,7 @@ func (r *Recorder) Clock() time.Duration { return time.Duration(r.monitor.clock.
 func (r *Recorder) Begin(calls []coll.Call, timeout time.Duration) {
 	now := r.Clock()
 	r.lock()
-	r.timeout = timeout
+	r.begunAt, r.timeout = now, timeout
 	r.batchesBegun++
 	r.progress++
 	for i := range calls {

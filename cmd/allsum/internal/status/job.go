@@ -107,9 +107,9 @@ func (j *Job) summarize(graph blame.WaitGraph, verdict *fault.Fault) {
 		j.State, j.Summary = Ended, "no rank is left"
 	case len(gone)+len(silent) == j.WorldSize:
 		j.State, j.Summary = Unreachable, "no rank answers: all are frozen, or cannot be reached from here"
-	case len(graph.Culprits) > 0:
+	case graph.Awaited != "":
 		j.State, j.Summary = Waiting, "for "+graph.Awaited
-		j.Culprits = graph.Culprits
+		j.Culprits = append(j.Culprits, graph.Culprits...)
 	case len(j.ranksIn(blame.Waiting)) > 0:
 		j.State, j.Summary = Waiting, "for data: all ranks have made the call, which is long, or a link is slow or drops packets"
 	default:

@@ -1,6 +1,7 @@
 package status_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -24,6 +25,7 @@ import (
 func TestMain(m *testing.M) {
 	jobtest.Serve(map[string]jobtest.Program{
 		"late": jobtest.Joined(late), "slow": jobtest.Joined(slow), "cycle": jobtest.Joined(cycle), "mismatch": jobtest.Joined(mismatch),
+		"posted": jobtest.Joined(posted),
 	})
 	m.Run()
 }
@@ -283,6 +285,39 @@ func TestCycleInASplitGroup(t *testing.T) {
 		`rank 0 .* for ranks 1,2, in call 2, barrier`, `rank 1 .* for rank 2, in recv\(.*\) of group`, `rank 2 .* for rank 1, in recv`).Jobs[0]
 	wantRanks(t, "culprits", j.Culprits, 1, 2)
 	wantFinding(t, j, "job.deadlock", 1, 2)
+}
+
+// posted has rank 0 wait for a message from any rank, beside one that it does not wait for yet.
+func posted(ctx context.Context, g *allsum.Group, _ []string) error {
+	if g.Rank() != 0 {
+		jobtest.Pause()
+		return g.Do(ctx, allsum.Send([]int32{0}, 0).Tagged(6+g.Rank()))
+	}
+	jobtest.Notify("post " + site(1))
+	later := g.Post(ctx, allsum.Recv([]int32{0}, 2).Tagged(8))
+	return cmp.Or(g.Post(ctx, allsum.Recv([]int32{0}, allsum.AnyRank).Tagged(7)).Wait(), later.Wait())
+}
+
+func TestPostedCalls(t *testing.T) {
+	t.Parallel()
+	job := jobtest.Job{Program: "posted", Size: 3, Env: []string{callSites}}
+	ranks := job.StartAll(t)
+	at := ranks[0].Await("post ")
+	j := await(t, observer(job.Addr), `^WAITING  for any one of ranks 1,2`, `rank 0 .* in recv\(1 x int32, from any rank, tag 7\)`).Jobs[0]
+	wantRanks(t, "culprits", j.Culprits)
+	wantFinding(t, j, "job.stuck-rank")
+	isLater := func(c status.Call) bool {
+		return c.Call == "recv(1 x int32, from 2, tag 8)" && c.State == "posted" && c.Site == at
+	}
+	if !slices.ContainsFunc(j.Ranks[0].Calls, isLater) {
+		t.Errorf("the calls of rank 0 are %+v", j.Ranks[0].Calls)
+	}
+
+	ranks[1].Resume()
+	j = await(t, observer(job.Addr), `^WAITING  for rank 2`, `rank 0 .* in recv\(1 x int32, from 2, tag 8\)`).Jobs[0]
+	wantFinding(t, j, "job.stuck-rank", 2)
+	ranks[2].Resume()
+	succeed(ranks...)
 }
 
 // The job must also end well, although several observers ask it all the time.

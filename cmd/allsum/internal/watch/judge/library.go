@@ -19,7 +19,7 @@ var verdictIDs = map[fault.Reason]string{
 var libraryFixes = map[string]string{
 	StuckRank: "find out what it does after its last call: ALLSUM_CALL_SITES=1 gives that call's line, and SIGQUIT ends it with its stacks",
 	Mismatch:  sameCalls,
-	Deadlock:  "make these calls in the same order on all ranks, and give a send and a receive that must overlap to one Do",
+	Deadlock:  "make these calls in the same order on all ranks, and use Post for sends and receives that must not wait for other calls",
 	Network:   "run `allsum check --links` on these hosts",
 	Straggler: "compare its share of the work, and its host's load, with the other ranks'",
 	Crashed:   "read that rank's output",
@@ -42,10 +42,12 @@ func OfLibrary(hosts []string, graph blame.WaitGraph, verdict *fault.Fault, last
 		id, ok := verdictIDs[verdict.Reason]
 		if !ok {
 			id = Crashed
-		} else if id == StuckRank && len(verdict.Culprits) == 0 {
+		} else if id == StuckRank && len(verdict.Culprits) == 0 && verdict.Code != fault.CodeAnyRank {
 			id = Network
 		}
 		findings = append(findings, *j.finding(id, j.existing(verdict.Culprits), verdict.Sentence(), nil, cmp.Or(verdict.Fix, libraryFixes[id])))
+	case stalled && graph.Blockers.OneOf:
+		findings = append(findings, *j.finding(StuckRank, nil, "a receive from any rank waits for "+graph.Awaited, nil, libraryFixes[StuckRank]))
 	case stalled:
 		f := analyze(j, graph).stall()
 		if len(f.Ranks) == 0 || j.Ranks[f.Ranks[0]].Recorded {
