@@ -126,7 +126,9 @@ var cases = []struct {
 		fault.Left, []int{2}, RestsOnSilence, ""},
 	{"a rank has left", job{says(sums(8), reports(fault.LinkBroken, 3)), says(sawGo(3), sawClose), says()}, fault.Left, []int{3}, RestsOnSilence, ""},
 	{"a rank died before it had a link", job{says(sums(8), reports(fault.LinkBroken, 3)), says(sawGo(3)), says()}, fault.Died, []int{3}, RestsOnSilence, ""},
-	{"all others died before they had a link", job{says(sums(8), reports(fault.LinkBroken, 3), sawGo(1, 2, 3))}, fault.LinkBroken, nil, RestsOnSilence, "all other"},
+	{"all others died before they had a link", job{says(sums(8), reports(fault.LinkBroken, 1), sawGo(1, 2, 3))}, fault.LinkBroken, nil, RestsOnSilence, "all other"},
+	{"only one host sees another refuse", job{says(sums(8), reports(fault.LinkBroken, 3), refusedBy(2, 3)), says()},
+		fault.LinkBroken, nil, RestsOnSilence, "firewall"},
 	{"late and frozen", job{says(sums(8), timesOut), says(receives(2)), says()}, fault.Timeout, []int{2, 3}, RestsOnSilence, "alive but late"},
 	{"a cycle with a tail", job{says(receives(1), timesOut), says(receives(2)), says(receives(3)), says(receives(2))},
 		fault.Deadlock, []int{2, 3}, RestsOnSilence, "cycle"},
@@ -147,6 +149,15 @@ func TestVerdictHasTheCulpritsHosts(t *testing.T) {
 	f, _ := job{says(sawDie(1, 2, 3))}.evidence().Judge()
 	if !slices.Equal(f.Hosts, []string{"a", "b"}) {
 		t.Errorf("the hosts are %q", f.Hosts)
+	}
+}
+
+func TestHostThatSeveralOthersHaveLostIsBlamed(t *testing.T) {
+	e := NewEvidence([]string{"a", "b", "c"})
+	e.Add(&Status{Rank: 0, CutOff: []int{2}})
+	e.Add(&Status{Rank: 1, CutOff: []int{2}})
+	if f, _ := e.Judge(); f.Reason != fault.LinkBroken || !slices.Equal(f.Culprits, []int{2}) {
+		t.Errorf("the verdict is %#v", f)
 	}
 }
 

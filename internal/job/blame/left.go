@@ -1,6 +1,7 @@
 package blame
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/allsum-go/allsum/internal/job/fault"
@@ -61,7 +62,17 @@ func (e *Evidence) leftEarly(ranks []int) *fault.Fault {
 	if !e.diedUnseen(ranks[0]) {
 		return &fault.Fault{Reason: fault.Left, Culprits: ranks, Text: e.name(ranks...) + " left the group without making this call"}
 	}
-	if size := len(e.hosts); size > 2 && len(e.gone) == size-1 && len(e.exited) == 0 {
+	if e.exited[ranks[0]] {
+		return e.died(ranks)
+	}
+	// A refusal from another host may be a firewall's. It takes a second witness to tell.
+	witnesses := e.ranksWhere(func(rank int) bool { return e.statuses[rank] != nil })
+	if hosts := e.hostsOf(witnesses); len(hosts) == 1 && e.hosts[ranks[0]] != hosts[0] {
+		text := fmt.Sprintf("connections from %s to %s are refused: a firewall rejects them, or that process has ended and its output says why",
+			e.name(witnesses...), e.name(ranks...))
+		return &fault.Fault{Reason: fault.LinkBroken, Text: text}
+	}
+	if size := len(e.hosts); size > 2 && len(e.gone) == size-1 {
 		return &fault.Fault{Reason: fault.LinkBroken, Text: "all other ranks ended before this one had a link to any; their output says why"}
 	}
 	return e.died(ranks)

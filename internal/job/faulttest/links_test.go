@@ -1,6 +1,8 @@
 package faulttest
 
 import (
+	"fmt"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -52,6 +54,14 @@ func TestResetControlLinksAreDialedAgain(t *testing.T) {
 	succeed(t, all...)
 }
 
+// rejectPackets makes hosts reject the packets that come from others and match an expression of nftables.
+func rejectPackets(hosts []*netns.Host, match string, with netns.Rejection) {
+	for _, h := range hosts {
+		h.Run("sysctl", "-qw", "net.ipv4.icmp_ratelimit=0")
+		h.Run("nft", fmt.Sprintf("table ip t { chain in { type filter hook input priority 0; iif eth0 %s reject with %s; }; }", match, with))
+	}
+}
+
 // No third host can tell either side that the other is alive.
 func TestHostsThatRejectEachOtherBlameNoRank(t *testing.T) {
 	t.Parallel()
@@ -60,11 +70,20 @@ func TestHostsThatRejectEachOtherBlameNoRank(t *testing.T) {
 			job := scenarioJob("allreduce", 3, shortSilence)
 			job.Hosts = jobtest.PlaceRanks(t, 0, 0, 1)
 			all := running(t, job)
-			for _, h := range job.Hosts[1:] {
-				h.Run("sysctl", "-qw", "net.ipv4.icmp_ratelimit=0")
-				h.Run("nft", `table ip t { chain in { type filter hook input priority 0; iif eth0 tcp flags & rst == 0 reject with `+string(rejection)+"; }; }")
-			}
+			rejectPackets(job.Hosts[1:], "tcp flags & rst == 0", rejection)
 			verdict(fault.LinkBroken, nil, " on a", "rank 2 on b", "firewall").each(t, ends(t, all...)...)
+		})
+	}
+}
+
+func TestFirewallThatOpensOnlyTheMasterPort(t *testing.T) {
+	t.Parallel()
+	for name, firewalls := range map[string]int{"on one host": 1, "on both": 2} {
+		parallel(t, name, func(t *testing.T) {
+			job := newJob("sum", 2)
+			job.Hosts = jobtest.PlaceRanks(t, 0, 1)
+			rejectPackets(job.Hosts[2-firewalls:], "tcp flags == syn tcp dport != 29500", netns.WithReset)
+			verdict(fault.LinkBroken, nil, "rank 0 on a", "rank 1 on b").each(t, ends(t, job.StartAll(t)...)...)
 		})
 	}
 }
@@ -91,20 +110,24 @@ func TestOutageShorterThanSilence(t *testing.T) {
 	succeed(t, all...)
 }
 
-// Rank 2 offers an address that only it can reach, and that the other hosts have too.
+// Rank 3 offers an address that only it can reach, and that the other hosts have too.
+// Only the ranks that it dials see the sign of NAT.
 func TestOneRankBehindNAT(t *testing.T) {
 	t.Parallel()
-	job := newJob("sum", 3)
-	job.Hosts = jobtest.PlaceRanks(t, 0, 1, 2)
+	job := newJob("sum", 6)
+	job.Hosts = jobtest.PlaceRanks(t, 0, 0, 0, 2, 1, 1)
+	for _, h := range job.Hosts[2:5] {
+		h.AddInterface("eth1", "172.17.0.2/32")
+	}
 	var all []*jobtest.Rank
-	for rank, name := range []string{"eth0", "eth0", "eth1"} {
-		job.Hosts[rank].AddInterface("eth1", "172.17.0.2/32")
+	for rank, name := range []string{"eth0", "eth0", "eth0", "eth1", "eth0", "eth0"} {
 		all = append(all, job.StartPaused(t, rank, "ALLSUM_INTERFACE="+name))
 	}
 	jobtest.ResumeAll(all...)
 	for _, o := range ends(t, all...) {
-		if o.Reason != fault.LinkBroken || !strings.Contains(o.Text, "rank 2 on c") || !strings.Contains(o.Text, "(NAT)") {
-			t.Errorf("%s: %s", o.Reason, o.Text)
+		innocent := slices.ContainsFunc(o.Culprits, func(rank int) bool { return rank != 3 })
+		if o.Reason != fault.LinkBroken || innocent || !strings.Contains(o.Text, "rank 3 on c") {
+			t.Errorf("%s with culprits %v: %s", o.Reason, o.Culprits, o.Text)
 		}
 	}
 }

@@ -20,6 +20,7 @@ func TestMain(m *testing.M) {
 		"scenario":                jobtest.Joined(runScenario),
 		"pause":                   jobtest.Joined(sumAfterPause),
 		"spin":                    jobtest.Joined(sumAfterSpinning),
+		"stop":                    jobtest.Joined(sumAfterStop),
 		"exit":                    runWithExit,
 		"limited":                 limited,
 		"continueWithoutRankZero": jobtest.Joined(continueWithoutRankZero),

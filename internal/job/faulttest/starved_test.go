@@ -2,6 +2,7 @@ package faulttest
 
 import (
 	"context"
+	"os"
 	"runtime"
 	"sync"
 	"syscall"
@@ -43,20 +44,29 @@ func TestStarvedRankBlamesNoOther(t *testing.T) {
 	succeed(t, all...)
 }
 
+// sumAfterStop has rank 1 stop itself. Once continued, it goes on before any other goroutine.
+func sumAfterStop(ctx context.Context, g *allsum.Group, _ []string) error {
+	if g.Rank() == 1 {
+		runtime.GOMAXPROCS(1)
+		began := time.Now()
+		if err := syscall.Kill(os.Getpid(), syscall.SIGSTOP); err != nil {
+			return err
+		}
+		for time.Since(began) < time.Second { //nolint:revive // another thread may get the signal
+		}
+	}
+	return sumOnce(ctx, g)
+}
+
 // Rank 1 finds all that its last call needs, and so learns of the verdict only from its monitor.
 func TestRankThatIsContinuedLastGetsTheVerdict(t *testing.T) {
 	t.Parallel()
-	var stopped, others []*jobtest.Rank
-	for range 6 {
-		all := paused(t, newJob("pause", 2, shortSilence))
-		all[1].Signal(syscall.SIGSTOP)
-		all[0].Resume()
-		stopped, others = append(stopped, all[1]), append(others, all[0])
+	for range 4 {
+		parallel(t, "run", func(t *testing.T) {
+			all := newJob("stop", 2, shortSilence).StartAll(t)
+			ends(t, all[0])
+			all[1].Signal(syscall.SIGCONT)
+			verdict(fault.Silent, ranks(1)).shared(t, ends(t, all...)...)
+		})
 	}
-	ends(t, others...)
-	for _, r := range stopped {
-		r.Resume()
-		r.Signal(syscall.SIGCONT)
-	}
-	verdict(fault.Silent, ranks(1)).each(t, ends(t, stopped...)...)
 }

@@ -3,10 +3,10 @@ package monitor
 import (
 	"context"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -15,28 +15,26 @@ import (
 	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
 
-// A oneLink is a network whose only peer has answered the dial.
-type oneLink struct{ conn net.Conn }
-
-func (n oneLink) DialControl(context.Context, int) (net.Conn, error) { return n.conn, nil }
-func (oneLink) Accepted() <-chan mesh.Incoming                       { return nil }
-
 func TestDeathRightAfterTheStartIsKnownAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		near, far := net.Pipe()
-		go io.Copy(io.Discard, far) //nolint:errcheck // it ends with the pipe
-		// The peer's monitor starts late.
-		late := time.AfterFunc(300*time.Millisecond, func() { _, _ = far.Write(encode(&message{})) })
-		m := Start(t.Context(), Config{Hosts: []string{"a", "b"}, Network: oneLink{near}, Logger: slog.New(slog.DiscardHandler)})
-		defer m.Close()
-		if late.Stop() {
+		ranks := newRanks(t, 2)
+		ranks[1].accepted = make(chan mesh.Incoming, 2) // its port answers before its monitor starts
+		var starting sync.WaitGroup
+		starting.Go(func() {
+			time.Sleep(300 * time.Millisecond)
+			ranks[1].start(t)
+		})
+		began := time.Now()
+		ranks[0].start(t)
+		if time.Since(began) < 300*time.Millisecond {
 			t.Error("Start returned before the peer's monitor had the link")
 		}
-		far.Close()
+		ranks[1].kill()
 		time.Sleep(500 * time.Millisecond)
-		if f := m.Verdict(); f == nil || f.Reason != fault.Died {
+		if f := ranks[0].Verdict(); f == nil || f.Reason != fault.Died {
 			t.Errorf("the verdict is %v", f)
 		}
+		starting.Wait()
 	})
 }
 
