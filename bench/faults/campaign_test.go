@@ -23,7 +23,8 @@ var (
 	healthyRuns = flag.Int("healthy", 4, "runs without one")
 	firstSeed   = flag.Uint64("seed", 1, "the first run's seed; each further run takes the next")
 	onlyKinds   = flag.String("faults", "", "skip the seeds whose kind of fault does not match this `regexp`")
-	together    = flag.Int("together", 16, "runs at a time")
+	together    = flag.Int("together", 20, "runs at a time")
+	busy        = flag.Int("busy", 8, "how many of those may be before their fault, when they use most of their CPU time")
 	silence     = flag.Duration("silence", 4*time.Second, "every rank's Silence; its Timeout is twice that")
 )
 
@@ -50,6 +51,7 @@ func TestHealthyUnderLoad(t *testing.T) {
 func campaign(t *testing.T, runs int, faulty bool) {
 	netns.New(t, 1) // or skip
 	plans := makePlans(t, runs, faulty)
+	beforeFault := make(chan struct{}, max(*busy, 1))
 	var workers sync.WaitGroup
 	board := newScoreboard()
 	for range min(*together, runs) {
@@ -57,7 +59,8 @@ func campaign(t *testing.T, runs int, faulty bool) {
 			t.Run("network", func(t *testing.T) {
 				network := netns.New(t, networkHosts)
 				for p := range plans {
-					r := execute(t, network, p)
+					beforeFault <- struct{}{}
+					r := execute(t, network, p, sync.OnceFunc(func() { <-beforeFault }))
 					violations := r.violations()
 					board.add(p.kind, r.latency(), violations)
 					if len(violations) > 0 {
@@ -91,12 +94,15 @@ func makePlans(t *testing.T, runs int, faulty bool) <-chan *plan {
 type run struct {
 	*plan
 	hosts      []*netns.Host
+	onFault    func()
 	injectedAt time.Time // of the first fault
 	outcomes   []jobtest.Outcome
 	hung       bool
 }
 
-func execute(t *testing.T, network *netns.Network, p *plan) *run {
+// execute makes one run. It calls onFault when it is time for the fault, and again at the end.
+func execute(t *testing.T, network *netns.Network, p *plan, onFault func()) *run {
+	defer onFault()
 	job := &jobtest.Job{Program: "campaign", Size: len(p.placement), Args: []string{fmt.Sprint(p.seed), string(p.kind), silence.String()}}
 	job.Env = []string{jobtest.CheckLeaks, fmt.Sprint("ALLSUM_SILENCE=", *silence), fmt.Sprint("ALLSUM_TIMEOUT=", 2**silence)}
 	if p.tcp {
@@ -106,7 +112,7 @@ func execute(t *testing.T, network *netns.Network, p *plan) *run {
 		job.Hosts = append(job.Hosts, network.Hosts[host])
 	}
 	all := job.StartAll(t)
-	r := &run{plan: p, hosts: network.Hosts}
+	r := &run{plan: p, hosts: network.Hosts, onFault: onFault}
 	var injecting sync.WaitGroup
 	times := make([]time.Time, len(p.injections))
 	for i, in := range p.injections[min(1, len(p.injections)):] {
@@ -156,6 +162,7 @@ func execute(t *testing.T, network *netns.Network, p *plan) *run {
 // time of the fault, or the zero time if the rank ends first.
 func (r *run) inject(in injection, process *jobtest.Rank) time.Time {
 	text, ok := process.TryAwait(faultPrefix)
+	r.onFault()
 	if !ok {
 		return time.Time{}
 	}

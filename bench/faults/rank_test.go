@@ -18,11 +18,11 @@ import (
 	"github.com/allsum-go/allsum/internal/testenv/jobtest"
 )
 
-// What a rank tells the campaign.
-const (
-	faultPrefix = "fault at " // and the time, in nanoseconds
-	wrongData   = "wrong data"
-)
+// faultPrefix begins the line with which a rank announces its fault. The time follows, in nanoseconds.
+const faultPrefix = "fault at "
+
+// wrongData begins the error of a rank that got a wrong result.
+var wrongData = conformance.ErrWrong.Error()
 
 func announceFault() { jobtest.Notify(fmt.Sprint(faultPrefix, time.Now().UnixNano())) }
 
@@ -103,14 +103,22 @@ func (p *program) setUp(ctx context.Context) error {
 	return g.Do(ctx, allsum.Barrier())
 }
 
+// programParts is the length of a step that has posted messages, tags, AnyRank and subgroups.
+const programParts = 8
+
+// runStep runs a short random program, or a few cases of the conformance suite.
 func (p *program) runStep(ctx context.Context, step int) error {
 	s := p.joined
 	if p.inSplit(step) {
 		s = p.split
 	}
 	random := rand.New(rand.NewPCG(p.seed, uint64(step)<<8|uint64(s.Size())<<1))
+	disagree := p.kind == mismatch && step == p.steps
+	if !disagree && random.IntN(3) == 0 {
+		return conformance.NewProgram(random.Uint64(), s.Size(), programParts).Run(ctx, s.Group)
+	}
 	memory, cases := conformance.Memory(random.IntN(2)), s.draw(random)
-	if p.kind == mismatch && step == p.steps {
+	if disagree {
 		usual, odd := s.disagreement(random)
 		cases[0] = usual
 		if p.fault == mismatch {
