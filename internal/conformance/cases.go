@@ -145,10 +145,12 @@ func Full(size int) []Case {
 				l.add(kind, typ, ops[(t+k+i)%len(ops)], n)
 			}
 			for _, op := range ops {
-				l.add(kind, typ, op, 1031)
+				l.addLong(kind, typ, op, 1031)
 			}
-			// Sizes on both sides of where the algorithm changes.
-			l.addLong(kind, typ, ops[(t+k)%len(ops)], (3001<<((t+k)%8))/typ.Size())
+			// Sizes on both sides of where the algorithm changes. The types take turns at them.
+			if turn := (t + 2*k) % len(elem.Types); turn < 8 || kind == coll.AllReduce {
+				l.addLong(kind, typ, ops[(t+k)%len(ops)], (3001<<(turn%8))/typ.Size())
+			}
 		}
 	}
 	for k, kind := range kinds {

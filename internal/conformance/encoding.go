@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"strconv"
+	"unsafe"
 
 	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/elem"
@@ -132,10 +133,11 @@ func fill(mem []byte, t elem.Type, pos int, scalar func(index int) uint64) {
 	size := scalarType.Size()
 	done := min(len(mem), period*t.Size())
 	index := pos % period * n
-	var word [8]byte
-	for i := 0; i*size < done; i++ {
-		binary.LittleEndian.PutUint64(word[:], scalar(index))
-		copy(mem[i*size:], word[:size])
+	var bits uint64
+	low := unsafe.Slice((*byte)(unsafe.Pointer(&bits)), size) // all supported processors are little-endian
+	for at := 0; at < done; at += size {
+		bits = scalar(index)
+		copy(mem[at:], low)
 		index++
 		if index == period*n {
 			index = 0
