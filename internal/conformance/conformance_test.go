@@ -100,6 +100,7 @@ func largeGroup(ctx context.Context, g *allsum.Group, _ []string) error {
 func TestMain(m *testing.M) {
 	jobtest.Serve(map[string]jobtest.Program{
 		"host": jobtest.Joined(onHost), "largeGroup": jobtest.Joined(largeGroup), "gpu": onGPU, "corrupted": corrupted,
+		"randomPrograms": jobtest.Joined(randomPrograms),
 	})
 	os.Exit(m.Run())
 }
