@@ -113,7 +113,7 @@ func Send[B Buffer](src B, to int) Call {
 	return engine.NewCall(coll.Send, coll.Ref{}, erase(src), 0, to)
 }
 
-// AnyRank, given to [Recv], takes the message of whichever rank sends one first.
+// AnyRank makes a [Recv] take the message of whichever rank sends one first.
 // [Work.Source] then tells which rank that was.
 const AnyRank = coll.AnyRank
 

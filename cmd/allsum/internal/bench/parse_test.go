@@ -117,7 +117,7 @@ func TestOnlyOperatorsThatFitAreRun(t *testing.T) {
 			t.Fatal(err)
 		}
 		opts, err := flags.Options(set.Args(), func(*cli.Reader) string { return Auto })
-		got := fmt.Sprint(opts.Types, opts.Ops)
+		got := fmt.Sprintf("%v %v", opts.Types, opts.Ops)
 		if err != nil {
 			got = err.Error()
 		}
