@@ -58,7 +58,7 @@ func (e *Evidence) Add(s *Status) (first, valid bool) {
 }
 
 func (s *Status) valid(size int) bool {
-	mentioned := slices.Concat([]int{s.Rank}, s.Dead, s.CutOff)
+	mentioned := slices.Concat([]int{s.Rank}, s.Dead, s.CutOff, s.Stalled)
 	if s.Symptom != nil {
 		mentioned = append(mentioned, s.Symptom.Peer)
 	}

@@ -65,7 +65,7 @@ func (e *Evidence) firstCause() (*fault.Fault, Confidence) {
 		return e.withCall(e.frozen(silent), nil), RestsOnSilence // the rank that had a symptom is among them
 	}
 	ranks := e.reporters(fault.Timeout)
-	return e.withCall(e.timeout(ranks), ranks), RestsOnSilence
+	return e.withCall(e.preferStalledLink(e.timeout(ranks)), ranks), RestsOnSilence
 }
 
 // reporters returns the ranks whose symptom has one of the reasons.

@@ -112,6 +112,22 @@ func (e *Evidence) leavingExplains(rank int, s *Symptom) bool {
 	return peer.Issued < g.Issued || peer.Drained
 }
 
+// preferStalledLink corrects the verdict on a timeout, if data is being lost between two ranks
+// that are alive. The ranks that wait for it would seem to be late, or to wait for each other.
+func (e *Evidence) preferStalledLink(f *fault.Fault) *fault.Fault {
+	if f.Reason != fault.Timeout && f.Reason != fault.Deadlock {
+		return f
+	}
+	for rank, s := range e.statuses {
+		for i := 0; s != nil && i < len(s.Stalled); i++ {
+			if peer := s.Stalled[i]; e.statuses[peer] != nil {
+				return &fault.Fault{Reason: fault.Timeout, Deadline: f.Deadline, Text: e.linkFailed(rank, peer) + "its packets are lost"}
+			}
+		}
+	}
+	return f
+}
+
 // linkFailed begins a sentence that the error completes.
 func (e *Evidence) linkFailed(from, to int) string {
 	return fmt.Sprintf("the link from %s to %s failed, though both are alive: ", e.name(from), e.name(to))

@@ -18,6 +18,7 @@ type Status struct {
 	Gone     Ranges `json:",omitempty"` // ranks that said goodbye
 	Refusing Ranges `json:",omitempty"` // ranks that refused their first dial: they have ended, or a firewall answers
 	CutOff   []int  `json:",omitempty"` // ranks whose link to it has failed, and has not been replaced
+	Stalled  []int  `json:",omitempty"` // ranks whose hosts do not acknowledge the data that it sends
 
 	Closed []ClosedGroup `json:",omitempty"` // groups that were closed by it, or by a rank that is gone
 

@@ -88,6 +88,21 @@ func TestFirewallThatOpensOnlyTheMasterPort(t *testing.T) {
 	}
 }
 
+// Ranks 0 and 3 of six have a data connection, and no control link. Once it loses a message,
+// they wait for each other, as in a deadlock.
+func TestDataConnectionThatLosesItsPackets(t *testing.T) {
+	t.Parallel()
+	for setting, reason := range map[string]fault.Reason{shortTimeout: fault.Timeout, "ALLSUM_SILENCE=2.5": fault.LinkBroken} {
+		parallel(t, setting, func(t *testing.T) {
+			job := scenarioJob("ping-pong", 6, setting)
+			job.Hosts = jobtest.PlaceRanks(t, 0, 2, 2, 1, 2, 2)
+			all := running(t, job)
+			job.Hosts[0].DropFor(hangAfter, job.Hosts[3])
+			verdict(reason, nil, "rank 0 on a", "rank 3 on b", "its packets").shared(t, ends(t, all...)...)
+		})
+	}
+}
+
 // The kernel resets a dying process's connections if they hold unread data, as a firewall would.
 func TestKillOfAStoppedRank(t *testing.T) {
 	t.Parallel()

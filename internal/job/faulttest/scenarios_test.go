@@ -20,7 +20,7 @@ type scenario struct {
 }
 
 func runScenario(ctx context.Context, g *allsum.Group, args []string) error {
-	all := slices.Concat(mismatches, earlyCloses, selfReported, timeouts, messageFaults, messageTimeouts, endlessJobs)
+	all := slices.Concat(mismatches, earlyCloses, selfReported, timeouts, messageFaults, messageTimeouts, endlessJobs, []scenario{pingPong})
 	return all[slices.IndexFunc(all, func(s scenario) bool { return s.name == args[0] })].program(ctx, g)
 }
 
@@ -187,4 +187,12 @@ var endlessJobs = []scenario{
 	{name: "send and recv", program: endless(ring)},
 	{name: "split groups", program: inHalves(endless(sumLong), endless(sumLong))},
 	{name: "idle", program: endless(idle)},
+}
+
+// pingPong is an endless job too. Only ranks 0 and 3 make calls.
+var pingPong = scenario{
+	name: "ping-pong",
+	program: endless(idle).
+		but(sequence(send(1, 3), recv(1, 3), endless(sequence(send(1, 3), recv(1, 3)))), 0).
+		but(endless(sequence(recv(1, 0), send(1, 0))), 3),
 }

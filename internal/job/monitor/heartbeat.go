@@ -2,6 +2,7 @@ package monitor
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -48,6 +49,24 @@ func (m *Monitor) checkUnreachable(silent []int, now time.Time) {
 			m.dial(rank)
 		}
 	}
+}
+
+// checkStalls reports a data connection that has lost all packets for longer than Silence.
+// Heartbeats need not show that, since most pairs of ranks have no control link.
+func (m *Monitor) checkStalls() {
+	if peers := m.stalledPeers(m.Silence); m.Silence > 0 && len(peers) > 0 {
+		m.report(&Symptom{Reason: fault.Silent, Peer: peers[0], Text: "its packets were lost for " + m.Silence.String(), Waited: m.Silence})
+	}
+}
+
+// stalledPeers returns the ranks to which a data connection has lost all packets for longer than d.
+func (m *Monitor) stalledPeers(d time.Duration) []int {
+	if m.Stalls == nil {
+		return nil
+	}
+	stalls := m.Stalls()
+	maps.DeleteFunc(stalls, func(_ int, length time.Duration) bool { return length <= d })
+	return slices.Sorted(maps.Keys(stalls))
 }
 
 func (m *Monitor) reportIfSilent(rank int, unheard time.Duration) {

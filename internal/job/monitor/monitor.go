@@ -50,6 +50,8 @@ type Config struct {
 
 	// Translation, if not nil, returns the sign that a peer is behind NAT, or "".
 	Translation func(peer int) string
+	// Stalls, if not nil, is [mesh.Endpoint.Stalls].
+	Stalls func() map[int]time.Duration
 }
 
 // A Symptom is one rank's reason to end the job.

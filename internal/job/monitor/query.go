@@ -107,6 +107,7 @@ func (m *Monitor) respond(now time.Time) {
 	s.Serial = m.query.responses
 	if m.query.Fatal {
 		s.DownInterface = m.downInterface()
+		s.Stalled = m.stalledPeers(blame.StallAfter / 2)
 		s.Paused = m.run.recentlyLost(now)
 	}
 	m.onResponse(&response{To: m.query.request, Status: encode(s)})
@@ -226,6 +227,7 @@ func (m *Monitor) onResult(from *link, res *result) {
 	}
 	m.logWaits(res.Awaited, now)
 	m.checkUnreachable(res.Silent, now)
+	m.checkStalls()
 	q.closedAt = now
 }
 

@@ -61,6 +61,7 @@ type Endpoint struct {
 	dialed     map[int]bool           // the ranks that this one has tried to reach
 	translated map[int]netip.Addr     // from where a rank's connections come, if it has not offered that address
 	parked     map[Route]net.Conn     // data connections that no group has taken yet
+	watched    map[int]int            // the peer of each data connection, by its descriptor
 
 	observerMu sync.Mutex // guards describe, and is held while that runs
 	describe   func() []byte
@@ -73,7 +74,7 @@ func Listen(loopback bool, ports Ports) (*Endpoint, error) {
 		return nil, err
 	}
 	e := &Endpoint{
-		ln: ln, control: make(chan Incoming), parked: map[Route]net.Conn{},
+		ln: ln, control: make(chan Incoming), parked: map[Route]net.Conn{}, watched: map[int]int{},
 		knownAddrs: map[int]netip.AddrPort{}, dialed: map[int]bool{}, translated: map[int]netip.Addr{},
 	}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
