@@ -74,6 +74,12 @@ func (r Ref) Load(b *Buf) {
 	}
 }
 
+// Message returns the bytes of a slice, and the MessageDigest of a Send or Recv of it. For an Array it reports false.
+func (r Ref) Message() (body []byte, digest uint64, ok bool) {
+	count, typ := int(r.shape>>8), elem.Type(r.shape)
+	return unsafe.Slice((*byte)(r.ptr), count*typ.Size()), messageDigest(count, typ), typ != 0
+}
+
 // Buf returns what r refers to.
 func (r Ref) Buf() (b Buf) {
 	r.Load(&b)

@@ -88,12 +88,14 @@ func Mix(digest, value uint64) uint64 {
 
 // MessageDigest packs what a Send and its Recv must agree on.
 func (s *Signature) MessageDigest() uint64 {
-	digest := uint64(s.Count)<<8 | uint64(s.Type)<<1
+	digest := messageDigest(s.Count, s.Type)
 	if s.OnGPU {
 		digest |= 1
 	}
 	return digest
 }
+
+func messageDigest(count int, typ elem.Type) uint64 { return uint64(count)<<8 | uint64(typ)<<1 }
 
 // SendOf undoes MessageDigest, for a message addressed to the given rank.
 func SendOf(digest uint64, to, tag int) Signature {

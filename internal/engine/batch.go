@@ -52,7 +52,7 @@ func (b *batch) copyCounts(counts []int) []int {
 // cannot be freed until release.
 func (c *communicator) prepare(b *batch, calls []Call) error {
 	b.calls = slices.Grow(b.calls[:0], len(calls))[:len(calls)]
-	independent := true // no call can disturb another
+	independent := true // no call can disturb another, or needs one
 	for i := range calls {
 		call := &b.calls[i]
 		calls[i].unpack(call)
@@ -72,7 +72,8 @@ func (c *communicator) prepare(b *batch, calls []Call) error {
 			release(b.calls[:i])
 			return err
 		}
-		independent = independent && !call.Kind.PointToPoint() && call.Counts == nil
+		alone := len(calls) == 1 && call.Root != c.rank
+		independent = independent && (alone || !call.Kind.PointToPoint()) && call.Counts == nil
 	}
 	if independent {
 		return nil

@@ -61,9 +61,15 @@ func (g *Group) Do(ctx context.Context, calls []Call) error {
 }
 
 func (g *Group) do(ctx context.Context, calls []Call) error {
+	var interrupt func() error
+	if options := optionsOf(ctx); options != nil {
+		interrupt = options.Interrupt
+	}
 	if g.queue.pending.Load() > 0 {
-		w := g.start(ctx, calls)
-		return w.Wait()
+		if interrupt != nil {
+			return g.WaitInterruptibly(g.start(ctx, calls), interrupt)
+		}
+		return g.start(ctx, calls).Wait()
 	}
 	if err := g.prepare(&g.batch, calls); err != nil {
 		return err
@@ -71,11 +77,10 @@ func (g *Group) do(ctx context.Context, calls []Call) error {
 	if g.callSite != "" {
 		g.recorder.SetCallSite(g.callSite)
 	}
-	options := optionsOf(ctx)
-	if options == nil {
+	if interrupt == nil {
 		return g.run(ctx, g.batch.calls)
 	}
-	g.watchdog.interrupt = interrupter{hook: options.Interrupt}
+	g.watchdog.interrupt = interrupter{hook: interrupt}
 	err := g.run(ctx, g.batch.calls)
 	g.watchdog.interrupt = interrupter{}
 	return err

@@ -9,7 +9,7 @@ import (
 type CallOptions struct {
 	// Timeout replaces Config.Timeout. Zero leaves that, and a negative value means no limit.
 	Timeout time.Duration
-	// Interrupt, if not nil, is called every 20 to 40 ms while Do or Wait blocks, on the blocked
+	// Interrupt, if not nil, is called every 20 to 40 ms while Do blocks, on the blocked
 	// goroutine. An error ends the job, as would a context that is canceled with that cause.
 	Interrupt func() error
 }

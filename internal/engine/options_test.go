@@ -14,10 +14,18 @@ import (
 )
 
 // ways has each way to issue a receive and wait for it.
-var ways = map[string]func(context.Context, *allsum.Group, allsum.Call) error{
-	"Do":    func(ctx context.Context, g *allsum.Group, c allsum.Call) error { return g.Do(ctx, c) },
-	"Start": func(ctx context.Context, g *allsum.Group, c allsum.Call) error { return g.Start(ctx, c).Wait() },
-	"Post":  func(ctx context.Context, g *allsum.Group, c allsum.Call) error { return g.Post(ctx, c).Wait() },
+var ways = map[string]func(ctx context.Context, g *engine.Group, c []allsum.Call, interrupt func() error) error{
+	"Do": func(ctx context.Context, g *engine.Group, c []allsum.Call, _ func() error) error { return g.Do(ctx, c) },
+	"Do after Start": func(ctx context.Context, g *engine.Group, c []allsum.Call, _ func() error) error {
+		g.Start(ctx, c)
+		return g.Do(ctx, nil)
+	},
+	"Start": func(ctx context.Context, g *engine.Group, c []allsum.Call, interrupt func() error) error {
+		return g.WaitInterruptibly(g.Start(ctx, c), interrupt)
+	},
+	"Post": func(ctx context.Context, g *engine.Group, c []allsum.Call, interrupt func() error) error {
+		return g.WaitInterruptibly(g.Post(ctx, c), interrupt)
+	},
 }
 
 // receiveWith has rank 0 wait for a message that rank 1 sends after two minutes, which is twice the group's timeout.
@@ -28,7 +36,7 @@ func receiveWith(t *testing.T, options engine.CallOptions, check func(t *testing
 				groups := allsumtest.Groups(t, 2)
 				defer time.AfterFunc(2*time.Minute, func() { groups[1].Post(t.Context(), allsum.Send([]int{1}, 0)) }).Stop()
 				began := time.Now()
-				err := wait(engine.WithOptions(t.Context(), options), groups[0], allsum.Recv([]int{0}, 1))
+				err := wait(engine.WithOptions(t.Context(), options), (*engine.Group)(groups[0]), []allsum.Call{allsum.Recv([]int{0}, 1)}, options.Interrupt)
 				check(t, err, time.Since(began))
 			})
 		})

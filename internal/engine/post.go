@@ -23,25 +23,60 @@ func (g *Group) Post(ctx context.Context, calls []Call) Work {
 	case g.closing.Load() || j.monitor.Verdict() != nil:
 		return Refused(g.Err())
 	}
+	posting := p2p.Posting{Context: ctx, Timeout: j.timeoutOf(ctx), IssuedAt: g.recorder.Clock()}
+	if j.CallSites {
+		posting.Site = g.callSites.find(1)
+	}
+	var m p2p.Message
+	if len(calls) != 1 || ctx.Err() != nil || !calls[0].simpleMessage(&m, len(g.members)) {
+		return g.postBatch(calls, &posting)
+	}
+	h, err := g.messages.PostOne(&m, &posting)
+	if err != nil {
+		return g.failPost(ctx, err)
+	}
+	w := Work{request: h.Request, number: h.ID}
+	if !m.Send {
+		w.source = &g.ranks[m.Peer]
+	}
+	return w
+}
+
+// simpleMessage describes a send or a receive of a slice, with a rank of a group of that size. Such
+// a call needs none of prepare's checks, which would take longer than a short message does.
+// For any other call, it reports false.
+func (c *Call) simpleMessage(m *p2p.Message, size int) bool {
+	kind, ref := coll.Kind(c.head), c.dst
+	if kind == coll.Send {
+		ref = c.src
+	}
+	body, digest, ok := ref.Message()
+	m.Send, m.Peer, m.Tag = kind == coll.Send, int(c.head>>16), int32(c.counts.n)
+	m.Body, m.Digest = body, digest
+	return ok && kind.PointToPoint() && uint(m.Peer) < uint(size)
+}
+
+func (g *Group) postBatch(calls []Call, posting *p2p.Posting) Work {
 	b := postBatches.Get().(*batch)
 	defer postBatches.Put(b)
 	if err := g.prepare(b, calls); err != nil {
 		return Refused(err)
 	}
-	posting := p2p.Posting{Context: ctx, Timeout: j.timeoutOf(ctx), IssuedAt: g.recorder.Clock()}
-	if j.CallSites {
-		posting.Site = g.callSites.find(1)
-	}
-	w := Work{group: g, source: g.source(b), options: optionsOf(ctx)}
+	ctx, source := posting.Context, g.source(b)
+	var h p2p.Handle
 	err := lateIfExpired(ctx.Err())
 	if err == nil {
-		w.posted, err = g.messages.Post(g.postWatchdog(ctx), b.calls, &posting)
+		h, err = g.messages.Post(g.postWatchdog(ctx), b.calls, posting)
 	}
-	if err == nil {
-		clear(b.calls) // their Blocks are now the endpoint's to release
-		return w
+	if err != nil {
+		release(b.calls)
+		return g.failPost(ctx, err)
 	}
-	release(b.calls)
+	clear(b.calls) // their Blocks are now the endpoint's to release
+	return Work{request: h.Request, number: h.ID, source: source}
+}
+
+func (g *Group) failPost(ctx context.Context, err error) Work {
 	if errors.Is(err, coll.ErrClosed) {
 		return Refused(g.Err())
 	}

@@ -28,6 +28,7 @@ type queue struct {
 
 // A task is the calls of one Start.
 type task struct {
+	queue        *queue
 	number       uint64
 	ctx          context.Context
 	batch        batch
@@ -44,7 +45,7 @@ func (g *Group) start(ctx context.Context, calls []Call) Work {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.free == nil {
-		q.free = &task{ended: sync.Cond{L: &q.mu}}
+		q.free = &task{queue: q, ended: sync.Cond{L: &q.mu}}
 	}
 	t := q.free
 	if err := g.prepare(&t.batch, calls); err != nil {
@@ -57,7 +58,7 @@ func (g *Group) start(ctx context.Context, calls []Call) Work {
 	t.callSite = g.callSite
 	t.next = nil
 	t.messages = coll.HasPointToPoint(t.batch.calls)
-	w := Work{group: g, task: t, number: t.number, source: g.source(&t.batch), options: optionsOf(ctx)}
+	w := Work{task: t, number: t.number, source: g.source(&t.batch)}
 
 	if q.first == nil {
 		q.first = t
@@ -129,8 +130,9 @@ func (q *queue) finishFirst(err error) {
 	t.ended.Broadcast()
 }
 
-// wait returns the outcome of the task that had that number.
-func (q *queue) wait(t *task, number uint64) error {
+// wait returns the outcome that the task has with that number.
+func (t *task) wait(number uint64) error {
+	q := t.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for q.finished < number {
@@ -142,8 +144,9 @@ func (q *queue) wait(t *task, number uint64) error {
 	return nil
 }
 
-// done returns a channel that is closed once wait would not block, or nil if that is so already.
-func (q *queue) done(t *task, number uint64) <-chan struct{} {
+// doneChannel returns a channel that is closed once wait would not block, or nil if that is so already.
+func (t *task) doneChannel(number uint64) <-chan struct{} {
+	q := t.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.finished >= number {

@@ -6,65 +6,65 @@ import (
 	"github.com/allsum-go/allsum/internal/backend/cpu/p2p"
 )
 
-// A Work stands for calls that were started or posted. Tasks and requests are reused, so it
-// also has the number that tells its own use of one.
+// A Work stands for calls that were started or posted. It has four words, which is the most
+// that Go keeps in registers. If it has neither a task nor a request, the calls have succeeded.
 type Work struct {
-	group   *Group
-	task    *task // of started calls
-	number  uint64
-	posted  p2p.Handle
-	source  *int // see communicator.source
-	options *CallOptions
-	err     error // if the calls never began
+	task    *task
+	request *p2p.Request
+	number  uint64 // tasks and requests are reused, and this tells which use is meant
+	source  *int   // see communicator.source
 }
 
 // Refused returns the Work of calls that never began.
-func Refused(err error) Work { return Work{err: err} }
-
-// Wait waits until the calls are done, and returns what Do would have.
-func (w *Work) Wait() error {
-	switch {
-	case w.task == nil && !w.posted.Pending():
-		return w.err
-	case w.options != nil && w.options.Interrupt != nil:
-		return w.waitInterruptibly()
-	case w.task != nil:
-		return w.group.queue.wait(w.task, w.number)
-	}
-	return w.group.messages.Wait(w.posted, nil)
+func Refused(err error) Work {
+	return Work{task: &task{queue: &queue{finished: 1, err: err}}, number: 1}
 }
 
-func (w *Work) waitInterruptibly() error {
-	g := w.group
-	watchdog := &watchdog{comm: &g.communicator, ctx: background, interrupt: interrupter{hook: w.options.Interrupt}}
-	if w.task == nil {
-		if err := g.messages.Wait(w.posted, watchdog); err != nil {
-			g.report(err)
-		}
-		return g.messages.Wait(w.posted, nil)
+func (w Work) posted() p2p.Handle { return p2p.Handle{Request: w.request, ID: w.number} }
+
+// Wait waits until the calls are done, and returns what Do would have.
+func (w Work) Wait() error {
+	if w.task != nil {
+		return w.task.wait(w.number)
 	}
+	return w.posted().Wait(nil)
+}
+
+// WaitInterruptibly is the Wait of one of the group's Works, with a [CallOptions.Interrupt].
+func (g *Group) WaitInterruptibly(w Work, interrupt func() error) error {
+	watchdog := &watchdog{comm: &g.communicator, ctx: background, interrupt: interrupter{hook: interrupt}}
+	var err error
+	if w.task == nil {
+		err = w.posted().Wait(watchdog)
+	} else {
+		err = awaitChannel(w.Done(), watchdog)
+	}
+	if err != nil {
+		g.report(err)
+	}
+	return w.Wait()
+}
+
+func awaitChannel(done <-chan struct{}, w *watchdog) error {
 	tick := time.NewTicker(interruptInterval)
 	defer tick.Stop()
-	for done := w.Done(); ; {
-		if err := watchdog.Err(); err != nil {
-			g.report(err)
-			return g.queue.wait(w.task, w.number)
+	for {
+		if err := w.Err(); err != nil {
+			return err
 		}
 		select {
 		case <-done:
-			return g.queue.wait(w.task, w.number)
+			return nil
 		case <-tick.C:
 		}
 	}
 }
 
 // Done returns a channel that is closed once Wait would not block.
-func (w *Work) Done() <-chan struct{} {
-	var done <-chan struct{}
+func (w Work) Done() <-chan struct{} {
+	done := w.posted().Done()
 	if w.task != nil {
-		done = w.group.queue.done(w.task, w.number)
-	} else if w.posted.Pending() {
-		done = w.group.messages.Done(w.posted)
+		done = w.task.doneChannel(w.number)
 	}
 	if done == nil {
 		return alreadyDone
@@ -79,7 +79,7 @@ var alreadyDone = func() chan struct{} {
 }()
 
 // Source waits, and returns the sender of the first receive. It returns -1 if there is none, or the calls failed.
-func (w *Work) Source() int {
+func (w Work) Source() int {
 	if w.Wait() != nil || w.source == nil {
 		return -1
 	}
@@ -88,11 +88,10 @@ func (w *Work) Source() int {
 
 // OnDone calls f with the result of Wait, on a goroutine of its own. So f may block, and may
 // issue calls. As with Done, the timeout of posted calls begins now.
-func (w *Work) OnDone(f func(error)) {
-	work, done := *w, w.Done()
-	work.options = nil
+func (w Work) OnDone(f func(error)) {
+	done := w.Done()
 	go func() {
 		<-done
-		f(work.Wait())
+		f(w.Wait())
 	}()
 }

@@ -127,11 +127,11 @@ func (b *Backend) newMessages() *p2p.Endpoint {
 	if b.shm != nil {
 		cfg.Shm = b.shm.Pipes()
 	}
-	cfg.Connect = func(rank int) (p2p.Pipe, bool) {
+	cfg.Connect = func(rank int) p2p.Pipe {
 		if member, ok := slices.BinarySearch(b.localRanks, rank); ok {
-			return cfg.Shm.To(member), true
+			return cfg.Shm.To(member)
 		}
-		return cfg.TCP.Pipe(b.route(rank, mesh.PointToPoint), cfg.Size), false
+		return cfg.TCP.Pipe(b.route(rank, mesh.PointToPoint), cfg.Size)
 	}
 	return p2p.New(cfg)
 }
@@ -205,7 +205,7 @@ func (b *Backend) run(calls []coll.Call) (err error) {
 		}
 	}
 	if b.transfers.Pending() {
-		err = b.Messages.Wait(b.transfers, b.watchdog)
+		err = b.transfers.Wait(b.watchdog)
 		b.transfers = p2p.Handle{}
 	}
 	return err

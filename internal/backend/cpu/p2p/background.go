@@ -131,9 +131,9 @@ func (e *Endpoint) checkRequests() {
 		if r.polled {
 			r.changed.Broadcast()
 		}
-		if r.posted() && e.err == nil && r.Context.Err() != nil {
+		if r.posted() && e.err == nil && r.posting.Context.Err() != nil {
 			r.awaited, r.expired = true, true
-			e.failWithContext(r.Context, r.Context.Err())
+			e.failWithContext(r.posting.Context, r.posting.Context.Err())
 		}
 	}
 }

@@ -3,6 +3,7 @@ package p2p
 import (
 	"encoding/binary"
 
+	"github.com/allsum-go/allsum/internal/backend/cpu/shm"
 	"github.com/allsum-go/allsum/internal/coll"
 )
 
@@ -16,8 +17,8 @@ const maxFrames = 64
 type link struct {
 	endpoint *Endpoint
 	rank     int
-	pipe     Pipe // nil if the peer is this rank
-	local    bool // the pipe is in shared memory
+	pipe     Pipe      // nil if the peer is this rank
+	shared   *shm.Pipe // the same, if it is in shared memory
 	window   int
 	active   bool // it is in Endpoint.active
 
@@ -35,7 +36,8 @@ func (e *Endpoint) link(rank int) *link {
 func (e *Endpoint) newLink(rank int) *link {
 	l := &link{endpoint: e, rank: rank}
 	if rank != e.cfg.Rank {
-		l.pipe, l.local = e.cfg.Connect(rank)
+		l.pipe = e.cfg.Connect(rank)
+		l.shared, _ = l.pipe.(*shm.Pipe)
 		l.window = l.pipe.Window()
 	}
 	e.links[rank] = l
@@ -79,13 +81,22 @@ const (
 )
 
 func (h *header) set(kind frameKind, digest uint64, tagOrID uint32) {
+	h.start().set(kind, digest, tagOrID)
+}
+func (h *header) start() *shortHeader { return (*shortHeader)(h[:]) }
+func (h *header) kind() frameKind     { return h.start().kind() }
+
+// A shortHeader is the part of a header that all frames have.
+type shortHeader [headerSize]byte
+
+func (h *shortHeader) set(kind frameKind, digest uint64, tagOrID uint32) {
 	binary.LittleEndian.PutUint64(h[0:], digest)
 	binary.LittleEndian.PutUint64(h[8:], uint64(kind)<<32|uint64(tagOrID))
 }
 
-func (h *header) digest() uint64  { return binary.LittleEndian.Uint64(h[0:]) }
-func (h *header) tagOrID() uint32 { return binary.LittleEndian.Uint32(h[8:]) }
-func (h *header) kind() frameKind { return frameKind(binary.LittleEndian.Uint32(h[12:])) }
+func (h *shortHeader) digest() uint64  { return binary.LittleEndian.Uint64(h[0:]) }
+func (h *shortHeader) tagOrID() uint32 { return binary.LittleEndian.Uint32(h[8:]) }
+func (h *shortHeader) kind() frameKind { return frameKind(binary.LittleEndian.Uint32(h[12:])) }
 
 func (h *header) size() int {
 	if h.kind() == offerFrame {

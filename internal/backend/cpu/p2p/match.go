@@ -8,8 +8,8 @@ import (
 
 // receive gives a receive the oldest message that fits it, or else leaves it for one to come.
 func (e *Endpoint) receive(r *transfer) {
-	if r.signature.Root != coll.AnyRank {
-		r.link = e.link(r.signature.Root)
+	if r.Peer != coll.AnyRank {
+		r.link = e.link(r.Peer)
 		r.link.in.receives++
 	}
 	if a := e.takeUnexpected(r); a != nil {
@@ -24,11 +24,11 @@ func (e *Endpoint) receive(r *transfer) {
 	e.order++
 	r.order = e.order
 	if r.link != nil {
-		r.link.in.posted.at(r.tag).push(r)
+		r.link.in.posted.at(r.Tag).push(r)
 		e.activate(r.link)
 		return
 	}
-	e.wildcards.at(r.tag).push(r)
+	e.wildcards.at(r.Tag).push(r)
 	e.numWildcards++
 	if e.numWildcards == 1 {
 		for rank := range e.links {
@@ -48,7 +48,7 @@ func (e *Endpoint) takeUnexpected(r *transfer) *transfer {
 	var oldest *transfer
 	for _, l := range candidates {
 		if l != nil && l.in.numUnexpected > 0 {
-			oldest = older(oldest, l.in.unexpected.at(r.tag).first)
+			oldest = older(oldest, l.in.unexpected.at(r.Tag).first)
 		}
 	}
 	if oldest == nil {
@@ -56,16 +56,16 @@ func (e *Endpoint) takeUnexpected(r *transfer) *transfer {
 	}
 	e.numUnexpected--
 	oldest.link.in.numUnexpected--
-	return oldest.link.in.unexpected.at(r.tag).pop()
+	return oldest.link.in.unexpected.at(r.Tag).pop()
 }
 
 // arrive gives a message to the oldest receive that fits it, and reports whether there was one.
 // If not, it keeps the message. That is an arrival, or a send to this rank itself.
 func (e *Endpoint) arrive(a *transfer) bool {
 	in := &a.link.in
-	receives := in.posted.at(a.tag)
+	receives := in.posted.at(a.Tag)
 	if e.numWildcards > 0 {
-		if wildcards := e.wildcards.at(a.tag); older(receives.first, wildcards.first) != receives.first {
+		if wildcards := e.wildcards.at(a.Tag); older(receives.first, wildcards.first) != receives.first {
 			receives = wildcards
 			e.numWildcards--
 		}
@@ -76,7 +76,7 @@ func (e *Endpoint) arrive(a *transfer) bool {
 	}
 	e.order++
 	a.order = e.order
-	in.unexpected.at(a.tag).push(a)
+	in.unexpected.at(a.Tag).push(a)
 	in.numUnexpected++
 	e.numUnexpected++
 	return false
@@ -96,11 +96,11 @@ func (e *Endpoint) match(r, a *transfer) {
 		l.in.receives++
 	}
 	r.matched = true
-	if r.source != nil {
-		*r.source = l.rank
+	if r.Source != nil {
+		*r.Source = l.rank
 	}
 	switch {
-	case a.digest != r.digest:
+	case a.Digest != r.Digest:
 		l.fail(mismatch(r, a))
 		l.in.current = nil
 	case l.pipe == nil:
@@ -114,12 +114,12 @@ func (e *Endpoint) match(r, a *transfer) {
 
 func mismatch(r, a *transfer) error {
 	sent, wanted := a.link.sendOf(a), a.link.sendOf(r)
-	return fmt.Errorf("%w: the %s differs in message %d: its %v meets %v", coll.ErrMismatch, sent.Differs(wanted), a.number, sent, r.signature)
+	return fmt.Errorf("%w: the %s differs in message %d: its %v meets %v", coll.ErrMismatch, sent.Differs(wanted), a.number, sent, r.signature())
 }
 
 // sendOf returns the peer's send that has a transfer's digest and tag.
 func (l *link) sendOf(t *transfer) coll.Signature {
-	return coll.SendOf(t.digest, l.endpoint.cfg.Rank, int(t.tag))
+	return coll.SendOf(t.Digest, l.endpoint.cfg.Rank, int(t.Tag))
 }
 
 // copyNext copies a message from a sender's buffer: this rank's own, or one on a shared GPU.
@@ -131,10 +131,10 @@ func (e *Endpoint) copyNext(w coll.Watchdog) {
 	e.mu.Unlock()
 	var err error
 	switch {
-	case !r.signature.OnGPU:
-		coll.Copy(r.body, r.ownSend.body)
+	case !r.onGPU():
+		coll.Copy(r.Body, r.ownSend.Body)
 	case e.mover != nil: // otherwise the GPU backend makes the copy
-		err = e.mover.Receive(w, &r.buf, l.rank, r.location)
+		err = e.mover.Receive(w, r.gpuBuffer(), l.rank, r.location)
 	}
 	e.mu.Lock()
 	e.copying = false

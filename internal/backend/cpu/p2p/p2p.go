@@ -53,8 +53,8 @@ type Config struct {
 
 	Shm *shm.Pipes    // nil if this rank has no local peers
 	TCP *tcp.Endpoint // for this endpoint alone, which closes it
-	// Connect returns the pipe to another rank, and whether that is in shared memory.
-	Connect func(rank int) (_ Pipe, local bool)
+	// Connect returns the pipe to another rank.
+	Connect func(rank int) Pipe
 	// PromptReceipts says that the process may end without Close, so that no receipt can wait.
 	PromptReceipts bool
 }
@@ -81,7 +81,7 @@ type Endpoint struct {
 	progress   progress
 	background background
 
-	closing *request // what Close waits for; nil before Close
+	closing *Request // what Close waits for; nil before Close
 	err     error    // once it is set, nothing touches the pipes or the buffers
 	errCtx  context.Context
 	verdict error // what unfinished calls return; the background goroutine sets it some time after err
@@ -112,7 +112,7 @@ func (e *Endpoint) Close(w coll.Watchdog) error {
 	for _, r := range e.requests.live {
 		r.awaited = true
 	}
-	e.closing = e.newRequest()
+	e.closing = e.newRequest(&notPosted, 0)
 	h := e.closing.handle()
 	for _, l := range e.links {
 		if l != nil {

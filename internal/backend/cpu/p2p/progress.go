@@ -36,7 +36,7 @@ func (e *Endpoint) round(w coll.Watchdog) (moved bool) {
 		}
 		l.progressReceives()
 		if l.sending() || l.receiving() || l.owesReceipt() {
-			p.onShm = p.onShm || l.local
+			p.onShm = p.onShm || l.shared != nil
 			i++
 			continue
 		}

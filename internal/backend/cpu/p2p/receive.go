@@ -40,8 +40,8 @@ func (l *link) receiving() bool {
 
 // progressReceives does what can be done without waiting.
 func (l *link) progressReceives() {
-	for range maxFrames {
-		if !l.receiving() || l.endpoint.err != nil || !l.readFrame() {
+	for i := 0; i < maxFrames && l.receiving() && l.endpoint.err == nil; i++ {
+		if !l.receiveShort() && !l.readFrame() {
 			break
 		}
 	}
@@ -106,13 +106,13 @@ func (l *link) read(dst []byte) int {
 // beginMessage acts on a header. If a body follows, it sets current and rest.
 func (l *link) beginMessage() {
 	e, in := l.endpoint, &l.in
-	h := &in.header
+	h := in.header.start()
 	if h.kind() == bodyFrame {
 		l.beginOfferedBody(in.offers[h.tagOrID()])
 		return
 	}
 	a := e.newArrival()
-	a.link, a.tag, a.digest = l, int32(h.tagOrID()), h.digest()
+	a.link, a.Tag, a.Digest = l, int32(h.tagOrID()), h.digest()
 	in.arrived++
 	a.number = in.arrived
 	switch h.kind() {
@@ -123,7 +123,7 @@ func (l *link) beginMessage() {
 			in.offers = map[uint32]*transfer{}
 		}
 		in.lastOffer = nextOffer(in.lastOffer)
-		a.offer, a.location = in.lastOffer, h.location()
+		a.offer, a.location = in.lastOffer, in.header.location()
 		in.offers[a.offer] = a
 	default:
 		l.fail(errDamaged)
@@ -148,19 +148,19 @@ func (l *link) beginOfferedBody(t *transfer) {
 	if t.isArrival() {
 		l.bufferBody(t)
 	} else {
-		in.current, in.rest = t, t.body
+		in.current, in.rest = t, t.Body
 	}
 }
 
 // bufferBody has the body that follows read into an arrival's own buffer.
 func (l *link) bufferBody(a *transfer) {
-	size := bodySize(a.digest)
+	size := bodySize(a.Digest)
 	if size < 0 || size > l.window {
 		l.fail(errDamaged)
 		return
 	}
 	a.allocBody(size)
-	l.in.current, l.in.rest = a, a.body
+	l.in.current, l.in.rest = a, a.Body
 }
 
 // takeOver makes a receive go on with the arrival that it has matched.
@@ -170,16 +170,16 @@ func (l *link) takeOver(r, a *transfer) {
 	case a.offer != 0:
 		r.offer, r.location = a.offer, a.location
 		in.offers[r.offer] = r
-		if r.signature.OnGPU {
+		if r.onGPU() {
 			l.endpoint.copies.push(r)
 		} else {
 			l.want(r)
 		}
 	case in.current == a:
-		got := copy(r.body, a.body[:len(a.body)-len(in.rest)])
-		in.current, in.rest = r, r.body[got:]
+		got := copy(r.Body, a.Body[:len(a.Body)-len(in.rest)])
+		in.current, in.rest = r, r.Body[got:]
 	default:
-		copy(r.body, a.body)
+		copy(r.Body, a.Body)
 		l.accept(r)
 	}
 }
@@ -212,7 +212,7 @@ func (l *link) accept(r *transfer) {
 	in := &l.in
 	in.receives--
 	in.receipt.Accepted++
-	in.receipt.Bytes += l.cost(len(r.body))
+	in.receipt.Bytes += l.cost(len(r.Body))
 	if l.travelsByNCCL(r) {
 		in.receipt.OnNCCL++
 	}
@@ -224,12 +224,12 @@ func (l *link) accept(r *transfer) {
 // background goroutine, if that is about to wake anyway.
 func (l *link) sendReceipt() {
 	e, now, sent := l.endpoint, &l.in.receipt, &l.in.sentReceipt
-	if *now == *sent {
+	if !l.owesReceipt() {
 		return
 	}
 	urgent := now.Wanted != sent.Wanted && now.Wanted != 0 || now.OnNCCL != sent.OnNCCL ||
 		now.Accepted-sent.Accepted >= maxAhead/4 || now.Bytes-sent.Bytes >= uint32(l.window/4)
-	if l.local || urgent || e.background.state != napping || e.cfg.PromptReceipts || e.closing != nil {
+	if l.shared != nil || urgent || e.background.state != napping || e.cfg.PromptReceipts || e.closing != nil {
 		l.flushReceipt()
 	} else {
 		e.activate(l)

@@ -9,27 +9,32 @@ import (
 	"github.com/allsum-go/allsum/internal/coll"
 )
 
-// A request is the sends and receives that were issued together. Once it has succeeded, it is reused.
-type request struct {
+// A Request is the sends and receives that were issued together. Once it has succeeded, it is reused.
+type Request struct {
+	endpoint   *Endpoint
 	id         uint64 // 0 while it is free
 	index      int    // in requests.live
 	transfers  []transfer
 	unfinished int
 
-	Posting                   // zero unless it was posted
+	posting     Posting       // zero unless it was posted
 	awaited     bool          // the program waits for it
 	awaitedFrom time.Duration // when the flight recorder first saw that; 0 before
 	expired     bool
 
 	changed sync.Cond     // its waiters sleep here
+	sleptOn bool          // one has
 	polled  bool          // one of them has a watchdog to ask
 	done    chan struct{} // made only if asked for
 }
 
 type requests struct {
-	live, free []*request
+	live, free []*Request
 	lastID     uint64
-	lastPosted coll.Transfer
+
+	lastPosted   Message // without its buffer
+	lastSite     string
+	lastIssuedAt time.Duration
 }
 
 // A Posting describes calls that were posted.
@@ -40,35 +45,37 @@ type Posting struct {
 	IssuedAt time.Duration // on the flight recorder's clock
 }
 
-func (r *request) posted() bool { return r.Context != nil }
+func (r *Request) posted() bool { return r.posting.Context != nil }
 
 // A Handle stands for sends and receives that have begun. The zero Handle stands for some that have succeeded.
 type Handle struct {
-	request *request
-	id      uint64
+	Request *Request
+	ID      uint64
 }
 
-func (r *request) handle() Handle { return Handle{r, r.id} }
+func (r *Request) handle() Handle { return Handle{r, r.id} }
 
 // Pending reports whether the calls were unfinished when the Handle was returned.
-func (h Handle) Pending() bool { return h.request != nil }
+func (h Handle) Pending() bool { return h.Request != nil }
 
 // succeeded needs the lock.
-func (h Handle) succeeded() bool { return h.request == nil || h.request.id != h.id }
+func (h Handle) succeeded() bool { return h.Request == nil || h.Request.id != h.ID }
 
 // Start begins the sends and receives among prepared calls. The caller must go on to Wait, and
 // may Poll before that.
 func (e *Endpoint) Start(w coll.Watchdog, calls []coll.Call) (Handle, error) {
-	return e.begin(w, calls, &Posting{})
+	if len(calls) == 1 && !calls[0].OnGPU {
+		m := messageOf(&calls[0])
+		return e.PostOne(&m, &notPosted)
+	}
+	return e.Post(w, calls, &notPosted)
 }
+
+var notPosted Posting
 
 // Post begins prepared sends and receives, which then progress by themselves. Unless it fails,
 // the endpoint releases their Blocks once they have ended.
 func (e *Endpoint) Post(w coll.Watchdog, calls []coll.Call, posting *Posting) (Handle, error) {
-	return e.begin(w, calls, posting)
-}
-
-func (e *Endpoint) begin(w coll.Watchdog, calls []coll.Call, posting *Posting) (Handle, error) {
 	if e.mover != nil && slices.ContainsFunc(calls, sendsFromGPU) {
 		if err := e.mover.AwaitKernels(w); err != nil {
 			return Handle{}, err
@@ -79,24 +86,24 @@ func (e *Endpoint) begin(w coll.Watchdog, calls []coll.Call, posting *Posting) (
 	if err := e.refusal(); err != nil {
 		return Handle{}, err
 	}
-	r := e.newRequest()
-	r.Posting = *posting
+	r := e.newRequest(posting, len(calls))
 	h := r.handle()
-	r.transfers = slices.Grow(r.transfers, len(calls)) // so that they do not move
-	r.unfinished = 1                                   // so that it does not finish within the loop
+	r.unfinished = 1 // so that it does not finish within the loop
+	withCollectives := false
 	for i := range calls {
-		if c := &calls[i]; c.Kind.PointToPoint() {
-			e.beginTransfer(r, c)
+		if !calls[i].Kind.PointToPoint() {
+			withCollectives = true
+			continue
 		}
-	}
-	if r.posted() && len(calls) > 0 {
-		e.noteLastPosted(&r.transfers[len(calls)-1])
+		m := messageOf(&calls[i])
+		e.notePosted(&m, posting)
+		e.beginTransfer(r, &m)
 	}
 	e.countDown(r)
 	if h.succeeded() {
 		return Handle{}, nil
 	}
-	if r.posted() || len(r.transfers) < len(calls) { // otherwise the caller's Wait follows at once
+	if r.posted() || withCollectives { // otherwise the caller's Wait follows at once
 		e.handOver()
 	}
 	return h, nil
@@ -104,32 +111,54 @@ func (e *Endpoint) begin(w coll.Watchdog, calls []coll.Call, posting *Posting) (
 
 func sendsFromGPU(c coll.Call) bool { return c.Kind == coll.Send && c.OnGPU }
 
-func (e *Endpoint) beginTransfer(r *request, c *coll.Call) {
+// PostOne is Post for one message in host memory. If it is posted, it must have no Block. Most short sends need no Request at all.
+func (e *Endpoint) PostOne(m *Message, posting *Posting) (h Handle, err error) {
+	e.mu.Lock()
+	switch err = e.refusal(); {
+	case err != nil:
+	case m.Send && e.sendShort(m):
+		e.notePosted(m, posting)
+	default:
+		e.notePosted(m, posting)
+		r := e.newRequest(posting, 1)
+		h = r.handle()
+		e.beginTransfer(r, m)
+		if h.succeeded() {
+			h = Handle{}
+		} else if r.posted() {
+			e.handOver()
+		}
+	}
+	e.mu.Unlock()
+	return h, err
+}
+
+func (e *Endpoint) beginTransfer(r *Request, m *Message) {
 	r.unfinished++
 	r.transfers = r.transfers[:len(r.transfers)+1]
 	t := &r.transfers[len(r.transfers)-1]
-	t.request = r
-	t.signature = c.Signature
-	t.digest = c.MessageDigest()
-	t.tag = int32(c.Tag)
-	if c.Kind == coll.Send {
-		t.setBuffer(&c.Src)
+	t.Message, t.request = *m, r
+	t.link, t.offer, t.matched, t.finished = nil, 0, false, false
+	if m.Send {
 		e.send(t)
 	} else {
-		t.setBuffer(&c.Dst)
-		t.source = c.Source
 		e.receive(t)
 	}
 }
 
-func (e *Endpoint) newRequest() *request {
+// newRequest returns one with room for so many transfers, which therefore never move.
+func (e *Endpoint) newRequest(posting *Posting, transfers int) *Request {
 	all := &e.requests
-	var r *request
+	var r *Request
 	if last := len(all.free) - 1; last >= 0 {
 		r, all.free = all.free[last], all.free[:last]
 	} else {
-		r = &request{changed: sync.Cond{L: &e.mu}}
+		r = &Request{endpoint: e, changed: sync.Cond{L: &e.mu}}
 	}
+	if cap(r.transfers) < transfers {
+		r.transfers = make([]transfer, 0, transfers)
+	}
+	r.posting = *posting
 	all.lastID++
 	r.id = all.lastID
 	r.index = len(all.live)
@@ -143,7 +172,7 @@ func (e *Endpoint) complete(t *transfer) {
 	e.countDown(t.request)
 }
 
-func (e *Endpoint) countDown(r *request) {
+func (e *Endpoint) countDown(r *Request) {
 	r.unfinished--
 	if r.unfinished == 0 {
 		e.finish(r)
@@ -151,7 +180,7 @@ func (e *Endpoint) countDown(r *request) {
 }
 
 // finish ends a request that has succeeded, and frees it.
-func (e *Endpoint) finish(r *request) {
+func (e *Endpoint) finish(r *Request) {
 	r.end()
 	all := &e.requests
 	last := all.live[len(all.live)-1]
@@ -162,50 +191,55 @@ func (e *Endpoint) finish(r *request) {
 	e.progress.finished++
 	e.progress.moved = true
 
-	clear(r.transfers)
 	r.transfers = r.transfers[:0]
 	r.id = 0
-	r.Posting = Posting{}
+	r.posting.Context = nil
 	r.awaited, r.awaitedFrom, r.expired = false, 0, false
-	r.polled, r.done = false, nil
+	r.sleptOn, r.polled, r.done = false, false, nil
 }
 
 // end lets go of a request's buffers, and wakes those who wait for it.
-func (r *request) end() {
+func (r *Request) end() {
 	for i := range r.transfers {
-		if block := r.transfers[i].buf.Block; block != nil && r.posted() {
-			block.Release()
+		t := &r.transfers[i]
+		if t.Block != nil && r.posted() {
+			t.Block.Release()
 		}
+		t.Body, t.Block, t.Source, t.ownSend = nil, nil, nil, nil
 	}
 	if r.done != nil {
 		close(r.done)
 	}
-	r.changed.Broadcast()
+	if r.sleptOn {
+		r.changed.Broadcast()
+	}
 }
 
 // Wait waits until the calls have ended. It gives up with the error of w, which may be nil.
 // The calls then go on, until Abort.
-func (e *Endpoint) Wait(h Handle, w coll.Watchdog) error {
+func (h Handle) Wait(w coll.Watchdog) error {
 	if !h.Pending() {
 		return nil
 	}
+	e := h.Request.endpoint
 	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.wait(h, w)
+	err := e.wait(h, w)
+	e.mu.Unlock()
+	return err
 }
 
 func (e *Endpoint) wait(h Handle, w coll.Watchdog) error {
 	if h.succeeded() {
 		return nil
 	}
-	r := h.request
+	r := h.Request
 	r.awaited = true
 	if !e.progress.driven {
 		if err := e.drive(h, w); err != nil || h.succeeded() {
 			return err
 		}
 	}
-	r.polled = r.polled || w != nil
+	r.sleptOn, r.polled = true, r.polled || w != nil
 	e.hurryBackground()
 	for !h.succeeded() {
 		if e.verdict != nil {
@@ -225,13 +259,17 @@ func (e *Endpoint) wait(h Handle, w coll.Watchdog) error {
 }
 
 // Done returns a channel that is closed once Wait would not block, or nil if that is so already.
-func (e *Endpoint) Done(h Handle) <-chan struct{} {
+func (h Handle) Done() <-chan struct{} {
+	if !h.Pending() {
+		return nil
+	}
+	e := h.Request.endpoint
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if h.succeeded() || e.verdict != nil {
 		return nil
 	}
-	r := h.request
+	r := h.Request
 	if r.done == nil {
 		r.done = make(chan struct{})
 		r.awaited = true
@@ -244,5 +282,5 @@ func (e *Endpoint) Done(h Handle) <-chan struct{} {
 func (e *Endpoint) HasPosted() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return slices.ContainsFunc(e.requests.live, (*request).posted)
+	return slices.ContainsFunc(e.requests.live, (*Request).posted)
 }

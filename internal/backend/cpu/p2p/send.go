@@ -23,10 +23,10 @@ type outbound struct {
 }
 
 func (e *Endpoint) send(t *transfer) {
-	l := e.link(t.signature.Root)
+	l := e.link(t.Peer)
 	t.link = l
-	if t.signature.OnGPU && e.mover != nil {
-		t.location = e.mover.Locate(&t.buf)
+	if t.onGPU() && e.mover != nil {
+		t.location = e.mover.Locate(t.gpuBuffer())
 	}
 	if l.pipe == nil {
 		e.sendToSelf(t)
@@ -80,7 +80,7 @@ func (l *link) releaseOffers() {
 	for o.pushed != o.lastOffer {
 		t := o.offers[nextOffer(o.pushed)]
 		if t != nil && l.mayGoAhead(t) {
-			if !l.hasRoom(t) {
+			if !l.hasRoom(&t.Message) {
 				return
 			}
 			l.queueBody(t)
@@ -91,27 +91,27 @@ func (l *link) releaseOffers() {
 
 func (l *link) queueBody(t *transfer) {
 	delete(l.out.offers, t.offer)
-	l.takeRoom(t)
+	l.takeRoom(&t.Message)
 	l.out.queue.push(t)
 }
 
 // mayGoAhead reports whether a message can ever be sent before its receive. On a shared GPU the
 // receiver copies from the sender's buffer, and then asks for the body, which is empty.
-func (l *link) mayGoAhead(t *transfer) bool { return len(t.body) <= l.window && !t.signature.OnGPU }
+func (l *link) mayGoAhead(t *transfer) bool { return len(t.Body) <= l.window && !t.onGPU() }
 
-func (l *link) hasRoom(t *transfer) bool {
+func (l *link) hasRoom(m *Message) bool {
 	o := &l.out
-	return o.unaccepted() < maxAhead && int(o.bytes-o.receipt.Bytes)+len(t.body) <= l.window
+	return o.unaccepted() < maxAhead && int(o.bytes-o.receipt.Bytes)+len(m.Body) <= l.window
 }
 
-func (l *link) takeRoom(t *transfer) {
+func (l *link) takeRoom(m *Message) {
 	o := &l.out
 	o.bodies++
-	o.bytes += l.cost(len(t.body))
-	o.lastDigest, o.lastTag = t.digest, t.tag
+	o.bytes += l.cost(len(m.Body))
+	o.lastDigest, o.lastTag = m.Digest, m.Tag
 }
 
-func (l *link) travelsByNCCL(t *transfer) bool { return t.signature.OnGPU && l.endpoint.mover == nil }
+func (l *link) travelsByNCCL(t *transfer) bool { return t.onGPU() && l.endpoint.mover == nil }
 
 // completeOnNCCL ends the sends that have met their receives. They cannot end sooner, or the
 // device could wait forever for a rank that disagrees. They have no tags, and so meet them in order.
@@ -148,14 +148,14 @@ func (l *link) beginFrame(t *transfer) {
 	o := &l.out
 	switch {
 	case t.offer != 0:
-		o.header.set(bodyFrame, t.digest, t.offer)
-		o.body = t.body
+		o.header.set(bodyFrame, t.Digest, t.offer)
+		o.body = t.Body
 	case l.isEager(t):
-		l.takeRoom(t)
-		o.header.set(eagerFrame, t.digest, uint32(t.tag))
-		o.body = t.body
+		l.takeRoom(&t.Message)
+		o.header.set(eagerFrame, t.Digest, uint32(t.Tag))
+		o.body = t.Body
 	default:
-		o.header.set(offerFrame, t.digest, uint32(t.tag))
+		o.header.set(offerFrame, t.Digest, uint32(t.Tag))
 		o.header.setLocation(t.location)
 	}
 }
@@ -164,10 +164,10 @@ func (l *link) isEager(t *transfer) bool {
 	if !l.mayGoAhead(t) {
 		return l.travelsByNCCL(t)
 	}
-	if !l.hasRoom(t) {
+	if !l.hasRoom(&t.Message) {
 		l.readReceipt()
 	}
-	return l.hasRoom(t)
+	return l.hasRoom(&t.Message)
 }
 
 func (l *link) endFrame(t *transfer) {

@@ -23,14 +23,14 @@ func (e *Endpoint) LongestWait(now time.Duration) (longest time.Duration, waitin
 		}
 		waited := r.waited(now)
 		longest, waiting = max(longest, waited), true
-		if r.Timeout > 0 && waited >= r.Timeout {
+		if r.posting.Timeout > 0 && waited >= r.posting.Timeout {
 			r.expired, timedOut = true, true
 		}
 	}
 	return longest, waiting, timedOut
 }
 
-func (r *request) waited(now time.Duration) time.Duration {
+func (r *Request) waited(now time.Duration) time.Duration {
 	if !r.awaited {
 		return 0
 	}
@@ -44,8 +44,8 @@ func (e *Endpoint) Status(now time.Duration) coll.MessageStatus {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	s := coll.MessageStatus{Transfers: e.listTransfers(now), Unexpected: e.unexpectedBacklogs(), Polls: e.progress.rounds}
-	if last := e.requests.lastPosted; last.Posted {
-		s.LastPosted = &last
+	if all := &e.requests; all.lastPosted.Digest != 0 {
+		s.LastPosted = &coll.Transfer{Signature: all.lastPosted.signature(), Site: all.lastSite, IssuedAt: all.lastIssuedAt}
 	}
 	for _, l := range e.links {
 		if l != nil && e.closing != nil && l.out.unaccepted() > 0 {
@@ -57,7 +57,7 @@ func (e *Endpoint) Status(now time.Duration) coll.MessageStatus {
 }
 
 func (e *Endpoint) listTransfers(now time.Duration) []coll.Transfer {
-	urgency := func(r *request) int {
+	urgency := func(r *Request) int {
 		switch {
 		case r.expired:
 			return 0
@@ -68,7 +68,7 @@ func (e *Endpoint) listTransfers(now time.Duration) []coll.Transfer {
 		}
 		return 3
 	}
-	requests := slices.SortedFunc(slices.Values(e.requests.live), func(a, b *request) int {
+	requests := slices.SortedFunc(slices.Values(e.requests.live), func(a, b *Request) int {
 		return cmp.Or(cmp.Compare(urgency(a), urgency(b)), cmp.Compare(b.waited(now), a.waited(now)), cmp.Compare(a.id, b.id))
 	})
 	type key struct {
@@ -91,21 +91,23 @@ func (e *Endpoint) listTransfers(now time.Duration) []coll.Transfer {
 }
 
 func (t *transfer) describe(now time.Duration) coll.Transfer {
-	d := coll.Transfer{Signature: t.signature, Peer: coll.AnyRank, Matched: t.matched}
+	d := coll.Transfer{Signature: t.signature(), Peer: coll.AnyRank, Matched: t.matched}
 	if t.link != nil {
 		d.Peer = t.link.rank
 	}
 	if r := t.request; r.posted() {
-		d.Posted, d.Serial, d.Site, d.IssuedAt = true, r.id, r.Site, r.IssuedAt
+		d.Posted, d.Serial, d.Site, d.IssuedAt = true, r.id, r.posting.Site, r.posting.IssuedAt
 		d.Awaited, d.Waited, d.Expired = r.awaited, r.waited(now), r.expired
 	}
 	return d
 }
 
-func (e *Endpoint) noteLastPosted(t *transfer) {
-	last := &e.requests.lastPosted
-	last.Signature, last.Peer = t.signature, t.signature.Root
-	last.Posted, last.Site, last.IssuedAt = true, t.request.Site, t.request.IssuedAt
+func (e *Endpoint) notePosted(m *Message, posting *Posting) {
+	if posting.Context != nil {
+		all, last := &e.requests, &e.requests.lastPosted
+		last.Send, last.Tag, last.Peer, last.Digest = m.Send, m.Tag, m.Peer, m.Digest
+		all.lastSite, all.lastIssuedAt = posting.Site, posting.IssuedAt
+	}
 }
 
 func (e *Endpoint) unexpectedBacklogs() (backlogs []coll.Backlog) {

@@ -7,38 +7,67 @@ import (
 	"github.com/allsum-go/allsum/internal/coll"
 )
 
+// A Message is a send or a receive that has been checked. It is much smaller than a coll.Call.
+type Message struct {
+	Send   bool
+	Tag    int32
+	Peer   int
+	Digest uint64 // see coll.Signature.MessageDigest
+	Body   []byte // the buffer, unless that is on a GPU
+
+	Block  *coll.Block // nil for a slice
+	Off    int         // bytes from the start of Block
+	Source *int        // see coll.Call
+}
+
+func messageOf(c *coll.Call) Message {
+	m := Message{Send: c.Kind == coll.Send, Tag: int32(c.Tag), Peer: c.Root, Digest: c.MessageDigest(), Source: c.Source}
+	buf := &c.Dst
+	if m.Send {
+		buf = &c.Src
+	}
+	m.Block, m.Off = buf.Block, buf.Off
+	if !c.OnGPU {
+		m.Body = buf.Bytes()
+	}
+	return m
+}
+
+func (m *Message) signature() coll.Signature {
+	s := coll.SendOf(m.Digest, m.Peer, int(m.Tag))
+	if !m.Send {
+		s.Kind = coll.Recv
+	}
+	return s
+}
+
+func (m *Message) onGPU() bool { return coll.SendOf(m.Digest, 0, 0).OnGPU }
+
+// gpuBuffer returns the buffer of a message on a GPU.
+func (m *Message) gpuBuffer() *coll.Buf {
+	s := m.signature()
+	return &coll.Buf{Len: s.Count, Type: s.Type, Block: m.Block, Off: m.Off}
+}
+
 // A transfer is a send or a receive. Or it is an arrival: a message that has come, as far
-// as it has, before it has met its receive.
+// as it has, before it has met its receive. That has a Tag, a Digest, and perhaps a Body of its own.
 type transfer struct {
-	next   *transfer // in its queue
-	link   *link     // nil for a receive from any rank that has no message yet
-	tag    int32
-	digest uint64 // its type, length and place
-	order  uint64 // of a receive or an arrival; see Endpoint.order
-	body   []byte // the user's buffer on the host, or an arrival's own
-
-	offer    uint32        // its id from its offer until its body begins; otherwise 0
+	Message
+	next     *transfer     // in its queue
+	link     *link         // nil for a receive from any rank that has no message yet
+	order    uint64        // of a receive or an arrival; see Endpoint.order
 	location coll.Location // of the sender's buffer on a shared GPU
-
-	// Only for a send or a receive.
-	request   *request
-	signature coll.Signature
-	buf       coll.Buf
-	source    *int      // see coll.Call
-	ownSend   *transfer // what a receive from this rank itself has matched
-	matched   bool
-	finished  bool
+	offer    uint32        // its id from its offer until its body begins; otherwise 0
 
 	// Only for an arrival.
 	number uint32  // among the link's messages, from 1
-	pooled *[]byte // holds body
-}
+	pooled *[]byte // holds Body
 
-func (t *transfer) setBuffer(buf *coll.Buf) {
-	t.buf = *buf
-	if !t.signature.OnGPU {
-		t.body = buf.Bytes()
-	}
+	// Only for a send or a receive.
+	request  *Request
+	ownSend  *transfer // what a receive from this rank itself has matched
+	matched  bool
+	finished bool
 }
 
 func (t *transfer) isArrival() bool { return t.request == nil }
@@ -54,9 +83,9 @@ func (e *Endpoint) newArrival() *transfer {
 
 func (e *Endpoint) freeArrival(a *transfer) {
 	if a.pooled != nil {
-		bodies[sizeClass(len(a.body))].Put(a.pooled)
+		bodies[sizeClass(len(a.Body))].Put(a.pooled)
 	}
-	a.body, a.pooled, a.offer = nil, nil, 0
+	a.Body, a.pooled, a.offer = nil, nil, 0
 	a.next, e.freeArrivals = e.freeArrivals, a
 }
 
@@ -75,7 +104,7 @@ func (t *transfer) allocBody(size int) {
 	if t.pooled == nil {
 		t.pooled = new(make([]byte, 1<<class))
 	}
-	t.body = (*t.pooled)[:size]
+	t.Body = (*t.pooled)[:size]
 }
 
 // A queue is a list of transfers, the oldest first. A transfer is in at most one.

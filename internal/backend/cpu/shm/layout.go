@@ -72,7 +72,4 @@ type counters struct {
 	pipeRead uint32       // by the owner: bytes read from the pipe; frees their room
 	receipt  coll.Receipt // by the owner, field by field
 	_        [108]byte
-
-	pipeWritten uint32 // by the sender: bytes written to the pipe; publishes them
-	_           [124]byte
 }

@@ -3,6 +3,7 @@ package shm
 import (
 	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/fence"
@@ -44,14 +45,33 @@ func wakeIfArmed(word *uint32, futex Futex) {
 }
 
 // A Pipe is a stream of bytes to a peer and one from it. It implements p2p.Pipe, and never fails.
+//
+// A stream is a ring of records. Each begins on a cache line, with a word that holds its length, and never
+// wraps around. The reader polls that word, so a short record reaches it in one cache miss. The writer stores the
+// word last, with fence.Release. Before that, it clears the word of the next record.
 type Pipe struct {
 	out, in                 []byte
 	outCounters, inCounters *counters
 	peerWord                *uint32
 	peerFutex               Futex
 
-	written, read         uint32 // private copies of the counters that this end writes
-	peerRead, peerWritten uint32 // the peer's, as they were last loaded
+	written  uint32 // where the next record to write begins; like all positions here, it wraps around
+	peerRead uint32 // outCounters.pipeRead, as it was last loaded
+	read     uint32 // where the record after the one being read begins
+	unread   []byte // what is left of the one being read
+}
+
+const (
+	lineSize   = 64
+	lengthSize = 8 // the bytes of a record before its data
+	// maxRecord is the most data in a record. The two ends copy at the same time, one record apart.
+	maxRecord = 16<<10 - lengthSize
+)
+
+func recordSize(data int) uint32 { return uint32(lengthSize+data+lineSize-1) &^ (lineSize - 1) }
+
+func lengthAt(ring []byte, position uint32) *uint32 {
+	return (*uint32)(unsafe.Pointer(&ring[int(position)&(len(ring)-1)]))
 }
 
 // To returns the pipe to a member. It must be called only once for each.
@@ -64,57 +84,72 @@ func (p *Pipes) To(member int) *Pipe {
 	return pipe
 }
 
-// maxBurst is the most bytes between two updates of a counter, so that the two
-// ends copy at the same time.
-const maxBurst = 32 << 10
-
 // Window implements p2p.Pipe.
 func (p *Pipe) Window() int { return len(p.out) }
 
-// Write implements p2p.Pipe.
-func (p *Pipe) Write(head, body []byte) (int, error) {
-	want := min(len(head)+len(body), maxBurst)
-	room := len(p.out) - int(p.written-p.peerRead)
-	if room < want {
+// Reserve returns room for up to n bytes, which Publish then sends. It is empty while the pipe is full.
+func (p *Pipe) Reserve(n int) []byte {
+	at := int(p.written) & (len(p.out) - 1)
+	n = min(n, maxRecord, len(p.out)-at-lengthSize)
+	if p.room() < n {
 		p.peerRead = atomic.LoadUint32(&p.outCounters.pipeRead)
-		room = len(p.out) - int(p.written-p.peerRead)
+		n = min(n, p.room())
+		if n <= 0 {
+			return nil
+		}
 	}
-	total := min(room, want)
-	if total == 0 {
-		return 0, nil
-	}
-	head = head[:min(len(head), total)]
-	p.put(head)
-	p.put(body[:total-len(head)])
-	fence.Release(&p.outCounters.pipeWritten, p.written)
-	wakeIfArmed(p.peerWord, p.peerFutex)
-	return total, nil
+	return p.out[at+lengthSize:][:n]
 }
 
-func (p *Pipe) put(data []byte) {
-	if n := copy(p.out[int(p.written)&(len(p.out)-1):], data); n < len(data) {
-		copy(p.out, data[n:])
+// room leaves out the first line of the next record.
+func (p *Pipe) room() int { return len(p.out) - int(p.written-p.peerRead) - lineSize - lengthSize }
+
+// Publish sends the first n bytes, at least 1, of what Reserve has returned.
+func (p *Pipe) Publish(n int) {
+	length := lengthAt(p.out, p.written)
+	p.written += recordSize(n)
+	*lengthAt(p.out, p.written) = 0
+	fence.Release(length, uint32(n))
+	wakeIfArmed(p.peerWord, p.peerFutex)
+}
+
+// Write implements p2p.Pipe.
+func (p *Pipe) Write(head, body []byte) (int, error) {
+	room := p.Reserve(len(head) + len(body))
+	if len(room) > 0 {
+		copy(room[copy(room, head):], body)
+		p.Publish(len(room))
 	}
-	p.written += uint32(len(data))
+	return len(room), nil
+}
+
+// Peek returns the next bytes, if any have come. They are valid until Discard.
+func (p *Pipe) Peek() []byte {
+	if len(p.unread) == 0 {
+		if n := atomic.LoadUint32(lengthAt(p.in, p.read)); n > 0 {
+			p.unread = p.in[int(p.read)&(len(p.in)-1)+lengthSize:][:n]
+			p.read += recordSize(int(n))
+		}
+	}
+	return p.unread
+}
+
+// Discard consumes the first n bytes, at least 1, of what Peek has returned.
+func (p *Pipe) Discard(n int) {
+	p.unread = p.unread[n:]
+	if len(p.unread) == 0 {
+		fence.Release(&p.inCounters.pipeRead, p.read)
+		wakeIfArmed(p.peerWord, p.peerFutex)
+	}
 }
 
 // Read implements p2p.Pipe.
 func (p *Pipe) Read(dst []byte) (int, error) {
-	dst = dst[:min(len(dst), maxBurst, len(p.in))]
-	if int(p.peerWritten-p.read) < len(dst) {
-		p.peerWritten = atomic.LoadUint32(&p.inCounters.pipeWritten)
-		dst = dst[:min(len(dst), int(p.peerWritten-p.read))]
-		if len(dst) == 0 {
-			return 0, nil
-		}
+	n := copy(dst, p.Peek())
+	if n > 0 {
+		p.Discard(n)
 	}
-	if n := copy(dst, p.in[int(p.read)&(len(p.in)-1):]); n < len(dst) {
-		copy(dst[n:], p.in)
-	}
-	p.read += uint32(len(dst))
-	fence.Release(&p.inCounters.pipeRead, p.read)
-	wakeIfArmed(p.peerWord, p.peerFutex)
-	return len(dst), nil
+	return n, nil
 }
 
 // SendReceipt implements p2p.Pipe. The peer may see some of its fields before the others.
