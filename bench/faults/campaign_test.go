@@ -25,7 +25,7 @@ var (
 	onlyKinds   = flag.String("faults", "", "skip the seeds whose kind of fault does not match this `regexp`")
 	together    = flag.Int("together", 20, "runs at a time")
 	busy        = flag.Int("busy", 8, "how many of those may be before their fault, when they use most of their CPU time")
-	silence     = flag.Duration("silence", 4*time.Second, "every rank's Silence; its Timeout is twice that")
+	silence     = flag.Duration("silence", 4*time.Second, "every rank's Silence; its Timeout follows from that")
 )
 
 // hangAfter counts from the fault, or from the start of a healthy run.
@@ -104,7 +104,7 @@ type run struct {
 func execute(t *testing.T, network *netns.Network, p *plan, onFault func()) *run {
 	defer onFault()
 	job := &jobtest.Job{Program: "campaign", Size: len(p.placement), Args: []string{fmt.Sprint(p.seed), string(p.kind), silence.String()}}
-	job.Env = []string{jobtest.CheckLeaks, fmt.Sprint("ALLSUM_SILENCE=", *silence), fmt.Sprint("ALLSUM_TIMEOUT=", 2**silence)}
+	job.Env = []string{jobtest.CheckLeaks, fmt.Sprint("ALLSUM_SILENCE=", *silence), fmt.Sprint("ALLSUM_TIMEOUT=", p.timeout(*silence))}
 	if p.tcp {
 		job.Env = append(job.Env, "ALLSUM_TRANSPORT=tcp")
 	}

@@ -43,7 +43,7 @@ var faultKinds = []faultKind{
 var reasons = map[faultKind][]fault.Reason{
 	kill: {fault.Died}, stop: {fault.Silent, fault.Timeout}, linkDown: {fault.Silent, fault.Timeout}, sleep: {fault.Timeout},
 	mismatch: {fault.Mismatch}, abort: {fault.Aborted}, cancel: {fault.Canceled}, leave: {fault.Left},
-	reset: {fault.LinkBroken}, reject: {fault.LinkBroken},
+	reset: {fault.LinkBroken}, reject: {fault.LinkBroken, fault.Timeout},
 	longStop: {fault.Silent, fault.Timeout}, starve: {fault.Silent, fault.Timeout},
 }
 
@@ -119,10 +119,8 @@ func (p *plan) placeRanks(random *rand.Rand) {
 	switch p.kind {
 	case twoAtOnce:
 		size = max(size, 3)
-	case linkDown, reset, outage:
+	case linkDown, reset, reject, outage:
 		hosts = max(hosts, 2)
-	case reject: // without a third host as a witness, nothing tells this from a death
-		size, hosts = max(size, 3), 3
 	}
 	oneAtEachEnd := p.kind.breaksLink() && random.IntN(2) == 0
 	for _, place := range random.Perm(size) {
@@ -143,6 +141,9 @@ func (p *plan) drawDetails(random *rand.Rand, silence time.Duration) {
 	switch p.kind {
 	case reject:
 		p.rejection = pick(random, netns.WithReset, netns.WithICMP)
+		if !p.hasThirdHost() { // Linux sends few ICMP errors a second, so host 0 would seem cut off
+			p.rejection = netns.WithReset
+		}
 	case outage:
 		p.length = silences(0.3, 0.8)
 		p.wholeHost = random.IntN(2) == 0
@@ -155,6 +156,18 @@ func (p *plan) drawDetails(random *rand.Rand, silence time.Duration) {
 		p.turn = silences(0.1, 1.5)
 		p.inCalls = random.IntN(2) == 0
 	}
+}
+
+// hasThirdHost reports whether hosts 0 and 1 can hear of each other without their link.
+func (p *plan) hasThirdHost() bool { return slices.Contains(p.placement, 2) }
+
+// timeout returns the ranks' Timeout. It is short, so that it competes with Silence, unless the job
+// must outlive its fault: TCP's next retry after an outage can come as late again as that was long.
+func (p *plan) timeout(silence time.Duration) time.Duration {
+	if p.kind == outage || p.kind == shortStop {
+		return 4 * silence
+	}
+	return 2 * silence
 }
 
 func pick[T any](random *rand.Rand, choices ...T) T {

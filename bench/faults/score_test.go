@@ -37,13 +37,18 @@ func (r *run) needsVerdict(rank int) bool {
 	return (kind != kill || o.Reported) && (kind != leave || o.Text != "")
 }
 
-// cutOff is true for the ranks behind a link that is down, which cannot hear the others' verdict.
-func (r *run) cutOff(rank int) bool { return r.kind == linkDown && slices.Contains(r.culprits(), rank) }
+// cutOff is true for the ranks on one side of a partition, which cannot hear the others' verdict.
+func (r *run) cutOff(rank int) bool {
+	if r.kind == reject && !r.hasThirdHost() {
+		return r.placement[rank] == 0
+	}
+	return r.kind == linkDown && slices.Contains(r.culprits(), rank)
+}
 
 func (r *run) violations() []violation {
 	found := map[violation]bool{hang: r.hung}
 	note := func(f violation, seen bool) { found[f] = found[f] || seen }
-	first := map[bool]string{} // the first verdict on each side of a link that is down
+	first := map[bool]string{} // the first verdict on each side of a partition
 	failed := slices.ContainsFunc(r.outcomes, func(o jobtest.Outcome) bool { return o.Text != "" })
 	for rank, o := range r.outcomes {
 		note(innocentNamed, slices.ContainsFunc(o.Culprits, r.innocent))

@@ -27,10 +27,11 @@ const (
 )
 
 // Reject makes the host reject all TCP packets to and from a peer, until [Host.StopRejecting].
+// Resets pass, since they are its answers.
 func (h *Host) Reject(peer *Host, with Rejection) {
 	h.network.t.Helper()
 	h.Run("nft", fmt.Sprintf(`table ip rejecting {
-		chain in { type filter hook input priority 0; ip saddr %[1]s meta l4proto tcp reject with %[2]s; }
+		chain in { type filter hook input priority 0; ip saddr %[1]s tcp flags & rst == 0 reject with %[2]s; }
 		chain out { type filter hook output priority 0; ip daddr %[1]s tcp flags & rst == 0 reject with %[2]s; }
 	}`, peer.IP, with))
 }
