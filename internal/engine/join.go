@@ -91,6 +91,7 @@ func (j *job) startMonitor(ctx context.Context, network monitor.Network) {
 	}
 	if j.mesh != nil {
 		cfg.Translation = j.mesh.Translation
+		cfg.Stalls = j.mesh.Stalls
 	}
 	j.monitor = monitor.Start(ctx, cfg)
 	j.onClose(j.monitor.Close)

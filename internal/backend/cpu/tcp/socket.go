@@ -103,6 +103,7 @@ func (s *Socket) connect() error {
 		return fmt.Errorf("keeping a connection: %w", err)
 	}
 	s.local.used.Store(true)
+	s.local.mesh.Watch(s.fd, s.route.Peer)
 	return nil
 }
 
@@ -176,6 +177,7 @@ func (e *Endpoint) Close() {
 			_ = s.connect() // take over a connection that has been made, to close it
 		}
 		if s.fd >= 0 {
+			e.mesh.Unwatch(s.fd)
 			unix.Close(s.fd)
 		}
 	}
