@@ -58,8 +58,8 @@ type Config struct {
 	// in a call or not. Zero means 20 seconds, and a negative value no limit.
 	Silence time.Duration
 
-	// CallSites records the file and line of each Do, Start and Split, for errors
-	// and for allsum status. That adds a look at the stack to each.
+	// CallSites records the file and line of each Do, Start, Post, Split and Subgroup, for
+	// errors and for allsum status. That adds a look at the stack to each.
 	CallSites bool
 
 	// Logger is told which ranks keep this one waiting, at level Warn, and details

@@ -18,6 +18,7 @@ func TestMain(m *testing.M) {
 	jobtest.Serve(map[string]jobtest.Program{
 		"allocations": jobtest.Joined(countAllocations), "huge": jobtest.Joined(sumHuge),
 		"rejoin": rejoin, "overhead": jobtest.Joined(measureOverhead), "links": jobtest.Joined(sumOverLinks),
+		"subgroups": jobtest.Joined(randomSubgroups), "timeSubgroups": jobtest.Joined(timeSubgroups), "differentLists": jobtest.Joined(differentLists),
 	})
 	goleak.VerifyTestMain(m)
 }

@@ -16,7 +16,8 @@ type Group struct {
 	communicator
 	localRank int
 	queue     queue
-	splits    uint64 // guarded by issuing; how many communicators were split from it
+	splits    uint64            // guarded by issuing; how many communicators were split from it
+	subgroups map[uint64]uint64 // guarded by issuing; how many were made from it, by a digest of their list
 }
 
 func (j *job) newGroup() *Group {

@@ -22,7 +22,7 @@ func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
 	if err := g.split(ctx, &child.communicator, color, key, coll.Device.Connect); err != nil || color < 0 {
 		return nil, err
 	}
-	child.localRank = slices.Index(child.peersIn(child.hosts), child.rank)
+	child.setLocalRank()
 	return child, nil
 }
 
@@ -53,29 +53,42 @@ func (g *Group) split(ctx context.Context, child *communicator, color, key int, 
 	}
 	ranks := slices.DeleteFunc(lists.UpTo(len(all)), func(rank int) bool { return all[rank].color != color })
 	slices.SortStableFunc(ranks, func(a, b int) int { return cmp.Compare(all[a].key, all[b].key) })
-	members := make([]int, len(ranks))
-	for i, rank := range ranks {
-		members[i] = g.members[rank]
-	}
-	const notJoined = 1 << 63
-	child.init(g.job, coll.Mix(coll.Mix(g.id, g.splits), uint64(color))|notJoined, members)
-
-	// On each host, the child's first rank reserves its shared memory.
-	peers := child.peersIn(child.heaps)
-	if len(peers) > 1 && peers[0] == child.rank {
-		if mine.region, err = g.job.heap.Reserve(shm.RegionSize(len(peers))); err != nil {
-			return g.fail(ctx, err)
-		}
+	g.initChild(child, coll.Mix(coll.Mix(g.id, g.splits), uint64(color)), ranks)
+	if mine.region, err = child.reserveRegion(); err != nil {
+		return g.fail(ctx, err)
 	}
 	if all, err = g.allGatherSplit(ctx, mine); err != nil {
 		return err
 	}
-	if err := child.connect(ctx, "split", all[ranks[peers[0]]].region, connectGPU); err != nil {
+	first := child.peersIn(child.heaps)[0]
+	if err := child.connect(ctx, "split", all[ranks[first]].region, connectGPU); err != nil {
 		return err
 	}
 	g.job.addChild(child)
 	return nil
 }
+
+// initChild makes child the communicator of some of this group's ranks.
+func (g *Group) initChild(child *communicator, id uint64, ranks []int) {
+	members := make([]int, len(ranks))
+	for i, rank := range ranks {
+		members[i] = g.members[rank]
+	}
+	const notJoined = 1 << 63
+	child.init(g.job, id|notJoined, members)
+}
+
+// reserveRegion reserves a new communicator's shared memory, if this is the first of
+// several ranks that share it. Otherwise it returns 0.
+func (c *communicator) reserveRegion() (uint64, error) {
+	peers := c.peersIn(c.heaps)
+	if len(peers) == 1 || peers[0] != c.rank {
+		return 0, nil
+	}
+	return c.job.heap.Reserve(shm.RegionSize(len(peers)))
+}
+
+func (g *Group) setLocalRank() { g.localRank = slices.Index(g.peersIn(g.hosts), g.rank) }
 
 // A splitInfo is what the ranks of a split tell each other. It travels as 64-bit integers.
 type splitInfo struct {

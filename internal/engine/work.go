@@ -32,15 +32,19 @@ func (w Work) Wait() error {
 
 // WaitInterruptibly is the Wait of one of the group's Works, with a [CallOptions.Interrupt].
 func (g *Group) WaitInterruptibly(w Work, interrupt func() error) error {
-	watchdog := &watchdog{comm: &g.communicator, ctx: background, interrupt: interrupter{hook: interrupt}}
-	var err error
-	if w.task == nil {
-		err = w.posted().Wait(watchdog)
-	} else {
-		err = awaitChannel(w.Done(), watchdog)
-	}
-	if err != nil {
+	if err := w.waitWith(&watchdog{comm: &g.communicator, ctx: background, interrupt: interrupter{hook: interrupt}}); err != nil {
 		g.report(err)
+	}
+	return w.Wait()
+}
+
+// waitWith is Wait, but gives up with the error of a watchdog. The calls then go on.
+func (w Work) waitWith(watchdog *watchdog) error {
+	if w.task == nil {
+		return w.posted().Wait(watchdog)
+	}
+	if err := awaitChannel(w.Done(), watchdog); err != nil {
+		return err
 	}
 	return w.Wait()
 }

@@ -181,7 +181,7 @@ func (e *Evidence) queuesMessages(rank int) bool {
 func (e *Evidence) describeRank(rank int) string {
 	if g := e.statuses[rank].longestWait(); g != nil {
 		seq, call := g.Current()
-		if g.Issued == g.Done { // the call is no collective, and so has no number
+		if g.Issued == g.Done || seq == 0 { // the call is no collective of the user's, and so has no number
 			return "in " + call + g.inProgress().atSite()
 		}
 		return fmt.Sprintf("in call %d, %s%s", seq, call, g.inProgress().atSite())

@@ -25,7 +25,8 @@ func (e *Evidence) hasLeft(rank int, group uint64) bool {
 
 // neverJoined reports whether a member lacks a group that is still being made.
 func (e *Evidence) neverJoined(rank int, g *GroupStatus) bool {
-	return g.Done == 0 && e.group(rank, g.ID) == nil && (e.statuses[rank] != nil || e.ended[rank])
+	beingMade := g.Done == 0 || g.exchange() != nil
+	return beingMade && e.group(rank, g.ID) == nil && (e.statuses[rank] != nil || e.ended[rank])
 }
 
 // diedUnseen reports whether a rank has ended without Close, although none reports it as dead.

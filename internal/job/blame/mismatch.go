@@ -15,8 +15,8 @@ func (e *Evidence) HasMismatch() bool {
 	return f != nil
 }
 
-// collectiveMismatch judges the first collective on which the ranks of a group differ.
-// It returns nil if there is none.
+// collectiveMismatch judges the first collective on which the ranks of a group differ, or
+// else their calls of Subgroup. It returns nil if there is none.
 func (e *Evidence) collectiveMismatch() (*fault.Fault, Confidence) {
 	for _, g := range e.distinctGroups() {
 		members := e.members(g)
@@ -26,7 +26,7 @@ func (e *Evidence) collectiveMismatch() (*fault.Fault, Confidence) {
 			}
 		}
 	}
-	return nil, Certain
+	return e.subgroupMismatch()
 }
 
 // firstDifference returns the lowest index at which the members' records differ, or 0.
@@ -85,13 +85,18 @@ func (e *Evidence) blameMinority(group uint64, members []int, index uint64) (*fa
 		Reason: fault.Mismatch, Culprits: culprits, Seq: usual.Seq, Call: usual.String(),
 		Text: fmt.Sprintf("the %s %s: %s", field, verb, strings.Join(calls, "; ")),
 	}
+	return f, minorityConfidence(len(majority), len(callers), len(members))
+}
+
+// minorityConfidence says whether the members that have yet to call could change who the minority is.
+func minorityConfidence(majority, callers, members int) Confidence {
 	switch {
-	case len(callers) == len(members):
-		return f, Certain
-	case 2*len(majority) > len(members):
-		return f, Likely
+	case callers == members:
+		return Certain
+	case 2*majority > members:
+		return Likely
 	}
-	return f, Doubtful
+	return Doubtful
 }
 
 // pairMismatch judges mismatches that only two ranks can see, such as between a send and

@@ -79,7 +79,11 @@ func (r *Recorder) addMessages(s *blame.GroupStatus, messages *coll.MessageStatu
 }
 
 func (r *Recorder) postedRecord(t *coll.Transfer) callRecord {
-	return callRecord{Record: blame.Record{Index: r.issued, Signature: t.Signature, Site: t.Site}, issuedAt: t.IssuedAt}
+	rec := callRecord{Record: blame.Record{Index: r.issued, Signature: t.Signature, Site: t.Site}, issuedAt: t.IssuedAt}
+	if t.Tag < 0 { // only Subgroup has the engine's own tags, and its call site is in the new group's record
+		rec.Phase, rec.Site = blame.SubgroupPhase, ""
+	}
+	return rec
 }
 
 func (r *Recorder) backlogs(list []coll.Backlog) (backlogs []blame.Backlog) {
