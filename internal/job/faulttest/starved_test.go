@@ -22,7 +22,7 @@ func sumAfterSpinning(ctx context.Context, g *allsum.Group, _ []string) error {
 		end := time.Now().Add(5 * time.Second)
 		for range 2000 {
 			busy.Go(func() {
-				for time.Now().Before(end) { //nolint:revive // spinning is the fault
+				for time.Now().Before(end) {
 				}
 			})
 		}
