@@ -120,8 +120,10 @@ func NewProgram(seed uint64, size, parts int) *Program {
 			g.addRing(group)
 		case percent < 83:
 			g.addRace(group)
-		case percent < 99:
+		case percent < 90:
 			g.addCollectives(group)
+		case percent < 99:
+			g.addSubgroup(group)
 		default:
 			g.addFlood(group)
 		}
@@ -139,6 +141,9 @@ func (g *generator) drawRank(group int) int { return g.random.IntN(len(g.members
 
 func (g *generator) drawRoute(group int) route {
 	r := route{group, g.drawRank(group), g.drawRank(group), pick(g.random, sharedTags...)}
+	if r.to == r.from { // draw again, so that few messages go to their own sender
+		r.to = g.drawRank(group)
+	}
 	if g.oneIn(3) {
 		r.tag = ownTag(r.from)
 	}
@@ -304,4 +309,16 @@ func (g *generator) addFlood(group int) {
 func (g *generator) addCollectives(group int) {
 	cases := slices.DeleteFunc(Quick(len(g.members[group]), 40_000), func(c Case) bool { return c.Kind == coll.Send })
 	g.steps = append(g.steps, step{action: collect, group: group, cases: []Case{pick(g.random, cases...), pick(g.random, cases...)}})
+}
+
+// addSubgroup adds a group of some of the parent's ranks, in any order.
+func (g *generator) addSubgroup(parent int) {
+	size := len(g.members[parent])
+	ranks := g.random.Perm(size)[:max(1+g.random.IntN(size), 1+g.random.IntN(size))]
+	members := make([]int, len(ranks))
+	for i, rank := range ranks {
+		members[i] = g.members[parent][rank]
+	}
+	g.steps = append(g.steps, step{action: divide, group: len(g.members), parent: parent, ranks: ranks})
+	g.members = append(g.members, members)
 }

@@ -72,6 +72,8 @@ func (r *programRunner) runStep(s step) error {
 		return r.postAtOnce(mine)
 	case collect:
 		return r.collect(s)
+	case divide:
+		return r.divide(s)
 	}
 	run := map[action]func(*batchOfCalls) error{post: r.post, wait: r.wait, do: r.do}[s.action]
 	for _, b := range mine {
@@ -144,6 +146,22 @@ func (r *programRunner) collect(s step) error {
 		return fmt.Errorf("%w: in group %d: %v", ErrWrong, s.group, result.Wrong)
 	}
 	return err
+}
+
+func (r *programRunner) divide(s step) error {
+	rank := slices.Index(r.members[s.group], r.groups[0].Rank())
+	if rank < 0 {
+		return nil
+	}
+	g, err := r.groups[s.parent].Subgroup(r.ctx, s.ranks)
+	if err != nil {
+		return err
+	}
+	r.groups[s.group] = g
+	if g.Rank() != rank || g.Size() != len(s.ranks) {
+		return fmt.Errorf("%w: rank %d of %d in the subgroup %v, expected rank %d", ErrWrong, g.Rank(), g.Size(), s.ranks, rank)
+	}
+	return nil
 }
 
 // prepare numbers the messages of a batch, and makes its buffers and calls.

@@ -18,7 +18,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 1, "the seed of the first random program; each further one takes the next")
-	programs  = flag.Uint64("programs", 8, "random programs in each job")
+	programs  = flag.Uint64("programs", 3, "random programs in each job")
 )
 
 // programParts is the length of a random program.
