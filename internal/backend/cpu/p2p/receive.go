@@ -41,7 +41,16 @@ func (l *link) receiving() bool {
 // progressReceives does what can be done without waiting.
 func (l *link) progressReceives() {
 	for i := 0; i < maxFrames && l.receiving() && l.endpoint.err == nil; i++ {
-		if !l.receiveShort() && !l.readFrame() {
+		if l.shared != nil && l.in.current == nil {
+			record := l.shared.Peek()
+			if len(record) == 0 {
+				break
+			}
+			if l.receiveShort(record) {
+				continue
+			}
+		}
+		if !l.readFrame() {
 			break
 		}
 	}
@@ -227,9 +236,13 @@ func (l *link) sendReceipt() {
 	if !l.owesReceipt() {
 		return
 	}
+	if l.shared != nil {
+		l.flushReceipt()
+		return
+	}
 	urgent := now.Wanted != sent.Wanted && now.Wanted != 0 || now.OnNCCL != sent.OnNCCL ||
 		now.Accepted-sent.Accepted >= maxAhead/4 || now.Bytes-sent.Bytes >= uint32(l.window/4)
-	if l.shared != nil || urgent || e.background.state != napping || e.cfg.PromptReceipts || e.closing != nil {
+	if urgent || e.background.state != napping || e.cfg.PromptReceipts || e.closing != nil {
 		l.flushReceipt()
 	} else {
 		e.activate(l)

@@ -21,14 +21,10 @@ func (e *Endpoint) sendShort(m *Message) bool {
 	return true
 }
 
-// receiveShort reports whether it has completed a receive.
-func (l *link) receiveShort() bool {
+// receiveShort reports whether it has completed a receive with what has come, between two bodies.
+func (l *link) receiveShort(record []byte) bool {
 	in := &l.in
-	if l.shared == nil || in.current != nil || in.read > 0 || l.endpoint.numWildcards > 0 {
-		return false
-	}
-	record := l.shared.Peek()
-	if len(record) < headerSize || (*shortHeader)(record).kind() != eagerFrame {
+	if in.read > 0 || l.endpoint.numWildcards > 0 || len(record) < headerSize || (*shortHeader)(record).kind() != eagerFrame {
 		return false
 	}
 	h := (*shortHeader)(record)
