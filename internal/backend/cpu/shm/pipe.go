@@ -54,6 +54,7 @@ type Pipe struct {
 	outCounters, inCounters *counters
 	peerWord                *uint32
 	peerFutex               Futex
+	copier                  copier
 
 	written  uint32 // where the next record to write begins; like all positions here, it wraps around
 	peerRead uint32 // outCounters.pipeRead, as it was last loaded
@@ -65,7 +66,7 @@ const (
 	lineSize   = 64
 	lengthSize = 8 // the bytes of a record before its data
 	// maxRecord is the most data in a record. The two ends copy at the same time, one record apart.
-	maxRecord = 16<<10 - lengthSize
+	maxRecord = 32<<10 - lengthSize
 )
 
 func recordSize(data int) uint32 { return uint32(lengthSize+data+lineSize-1) &^ (lineSize - 1) }
@@ -77,7 +78,7 @@ func lengthAt(ring []byte, position uint32) *uint32 {
 // To returns the pipe to a member. It must be called only once for each.
 func (p *Pipes) To(member int) *Pipe {
 	e := p.local
-	pipe := &Pipe{peerWord: &e.stateOf(member).awaitsPipes}
+	pipe := &Pipe{peerWord: &e.stateOf(member).awaitsPipes, copier: copier{epoch: time.Now()}}
 	pipe.peerFutex = e.heap.Futex(pipe.peerWord)
 	pipe.outCounters, _, pipe.out = e.link(e.member, member)
 	pipe.inCounters, _, pipe.in = e.link(member, e.member)
@@ -117,7 +118,8 @@ func (p *Pipe) Publish(n int) {
 func (p *Pipe) Write(head, body []byte) (int, error) {
 	room := p.Reserve(len(head) + len(body))
 	if len(room) > 0 {
-		copy(room[copy(room, head):], body)
+		rest := room[copy(room, head):]
+		p.copier.copy(rest, body[:len(rest)])
 		p.Publish(len(room))
 	}
 	return len(room), nil
