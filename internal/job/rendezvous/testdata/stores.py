@@ -19,5 +19,6 @@ for line in sys.stdin:
         value = store.get(call["Key"])
     else:
         value = b""
-        getattr(store, call["Method"])(call["Key"], base64.b64decode(call["Value"] or ""))
+        method = getattr(store, call["Method"])
+        method(call["Key"], base64.b64decode(call["Value"] or ""))
     print(json.dumps(base64.b64encode(value).decode()), flush=True)
