@@ -110,8 +110,10 @@ func NewProgram(seed uint64, size, parts int) *Program {
 	for range parts {
 		group := g.random.IntN(len(g.members))
 		switch percent := g.random.IntN(100); {
-		case percent < 30:
+		case percent < 24:
 			g.issueSome(g.newTransfer(g.drawRoute(group), g.oneIn(2)))
+		case percent < 30:
+			g.addQueue(group)
 		case percent < 50 && len(g.unmatched) > 0:
 			g.issueSome(g.answer(pick(g.random, g.unmatched...)))
 		case percent < 65:
@@ -240,6 +242,15 @@ func (g *generator) waitSome() {
 		}
 	}
 	g.unwaited = kept
+}
+
+// addQueue posts several receives that all fit one sender's next message, some of them from AnyRank.
+func (g *generator) addQueue(group int) {
+	r := g.drawRoute(group)
+	r.tag = ownTag(r.from)
+	for range 3 + g.random.IntN(4) {
+		g.post(post, newBatch(g.newTransfer(r, false)))
+	}
 }
 
 // addRing has every rank of a group send to one that is ahead, and receive, in one Do.
