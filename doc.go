@@ -9,7 +9,9 @@
 //	err = g.Do(ctx, allsum.AllReduce(grads, allsum.Sum))
 //	err = g.Close()
 //
-// All ranks of a group issue the same collectives in the same order.
+// All ranks of a group issue the same collectives in the same order. Sends and
+// receives match by sender and tag, and [Group.Post] lets them progress by themselves.
+// [Group.Subgroup] and [Group.Split] make groups of some of the ranks.
 //
 // # Results
 //
@@ -26,7 +28,7 @@
 // A call gives the right answer, or an [*Error] that names the ranks at fault.
 // Ranks compare their calls, monitor each other, and time every wait. The first
 // failure, or a cancelled context, ends the job: the joined group and all groups
-// split from it, on every rank, with one verdict that later calls return too.
+// made from it, on every rank, with one verdict that later calls return too.
 // The library never prints and never exits.
 //
 // A rank that only sends, as the root of a Broadcast does, hears of a failure from
