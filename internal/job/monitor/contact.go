@@ -19,6 +19,7 @@ type contact struct {
 	refused     bool // the last dial was refused, and the peer has not been heard since
 	hungUp      bool // the peer closed a link without a goodbye, and none was established since
 	hungUpAt    time.Duration
+	hasVerdict  bool // it has sent one
 }
 
 const (
@@ -30,7 +31,7 @@ const (
 )
 
 // onHeard notes that a message has come on a link.
-func (m *Monitor) onHeard(l *link) {
+func (m *Monitor) onHeard(l *link, msg *message) {
 	p := &m.peers
 	first := !l.established
 	l.established = true
@@ -41,6 +42,7 @@ func (m *Monitor) onHeard(l *link) {
 	}
 	c.heardAt = l.heardAt
 	c.refused = false
+	c.hasVerdict = c.hasVerdict || msg.Verdict != nil
 	if !first {
 		return
 	}

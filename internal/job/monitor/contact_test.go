@@ -99,6 +99,20 @@ func TestDeathAfterAResetIsKnownAtOnce(t *testing.T) {
 	})
 }
 
+func TestVerdictThatAResetHasTakenIsSentAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ranks := startRanks(t, 2)
+		a, b := ranks[0], ranks[1]
+		a.postAndWait(func() { a.adopt(&fault.Fault{Reason: fault.Aborted}) })
+		a.reset(b)
+		b.reset(a)
+		a.Close()
+		a.kill()
+		time.Sleep(2 * silence)
+		sharedVerdict(t, ranks)
+	})
+}
+
 // Close is the first thing that the event loop sees after the pause.
 func TestCloseAfterAPauseFindsTheVerdict(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

@@ -58,6 +58,18 @@ func (m *Monitor) postAndWait(event func()) bool {
 	}
 }
 
+// poll waits until a condition holds on the event loop, or until the timeout. It is for
+// other goroutines.
+func (m *Monitor) poll(timeout time.Duration, holds func() bool) {
+	for range timeout / minTick {
+		var held bool
+		if !m.postAndWait(func() { held = holds() }) || held {
+			return
+		}
+		time.Sleep(minTick)
+	}
+}
+
 const (
 	minTick       = 5 * time.Millisecond  // the shortest interval between ticks
 	initiatorTick = 20 * time.Millisecond // while this rank waits for responses

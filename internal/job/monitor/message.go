@@ -79,7 +79,7 @@ func (m *Monitor) onLine(from *link, line []byte) {
 		return
 	}
 	from.lifeline = from.lifeline || msg.Lifeline
-	m.onHeard(from)
+	m.onHeard(from, &msg)
 	switch {
 	case msg.Goodbye != nil:
 		m.onGoodbye(from, msg.Goodbye)

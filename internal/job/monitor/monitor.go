@@ -193,14 +193,7 @@ const goodbyeTimeout = time.Second
 // Close leaves the job. If a fatal query is under way, it first waits for the verdict,
 // so that leaving hides no fault.
 func (m *Monitor) Close() {
-	for range goodbyeTimeout / minTick {
-		settled := true
-		m.postAndWait(func() { settled = m.settled(time.Now()) })
-		if settled {
-			break
-		}
-		time.Sleep(minTick)
-	}
+	m.poll(goodbyeTimeout, m.settled)
 	var links []*link
 	m.postAndWait(func() {
 		if !m.failing() {
@@ -215,6 +208,8 @@ func (m *Monitor) Close() {
 	m.postAndWait(func() { failing = m.failing() })
 	if failing {
 		<-m.decided
+		// If a reset has taken the verdict from a neighbor, that one dials again, and gets it then.
+		m.poll(roundTimeout, m.neighborsHaveVerdict)
 	}
 	m.cancel()
 	m.workers.Wait()
@@ -224,9 +219,18 @@ func (m *Monitor) failing() bool { return m.query.Fatal || m.verdict != nil }
 
 // settled reports whether it is a good moment to leave. It is not while this rank catches
 // up after a pause, or dials a peer that would otherwise miss the goodbye, or has died.
-func (m *Monitor) settled(now time.Time) bool {
+func (m *Monitor) settled() bool {
 	redialing := slices.ContainsFunc(m.cutOff(), func(rank int) bool { return !m.peers.contacts[rank].refused })
-	return m.failing() || !m.justResumed(now) && !redialing
+	return m.failing() || !m.justResumed(time.Now()) && !redialing
+}
+
+func (m *Monitor) neighborsHaveVerdict() bool {
+	for _, c := range m.peers.contacts {
+		if !c.hasVerdict {
+			return false
+		}
+	}
+	return true
 }
 
 // maxClosedGroups is how many closed groups are remembered. A rank that waits in a
