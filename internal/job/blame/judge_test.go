@@ -129,6 +129,7 @@ var cases = []struct {
 	{"all others died before they had a link", job{says(sums(8), reports(fault.LinkBroken, 1), sawGo(1, 2, 3))}, fault.LinkBroken, nil, RestsOnSilence, "all other"},
 	{"only one host sees another refuse", job{says(sums(8), reports(fault.LinkBroken, 3), refusedBy(2, 3)), says()},
 		fault.LinkBroken, nil, RestsOnSilence, "firewall"},
+	{"others catch up after a frozen rank", job{says(sums(8), timesOut), says(), says(paused), says()}, fault.Timeout, []int{2}, RestsOnSilence, "21s"},
 	{"late and frozen", job{says(sums(8), timesOut), says(receives(2)), says()}, fault.Timeout, []int{2, 3}, RestsOnSilence, "alive but late"},
 	{"a cycle with a tail", job{says(receives(1), timesOut), says(receives(2)), says(receives(3)), says(receives(2))},
 		fault.Deadlock, []int{2, 3}, RestsOnSilence, "cycle"},
