@@ -108,7 +108,7 @@ func AllToAllV[B Buffer](dst, src B, dstCounts, srcCounts []int) Call {
 // Messages from one rank to another with one tag are received in the order sent.
 //
 // A Send may wait for its Recv. So ranks that send to each other either issue both
-// halves in one Do, or issue one by [Group.Post]. So does a rank that sends to itself.
+// halves in one Do, or first issue one by [Group.Post]. So does a rank that sends to itself.
 func Send[B Buffer](src B, to int) Call {
 	return engine.NewCall(coll.Send, coll.Ref{}, erase(src), 0, to)
 }

@@ -86,6 +86,21 @@ func TestSendGoesAheadOnceEarlierOnesAreReceived(t *testing.T) {
 	})
 }
 
+// These fitted a pipe of the first release.
+func TestAWindowOfSendsNeedsNoReceive(t *testing.T) {
+	for messages, size := range map[int]int{256: 1016, 1: 256<<10 - 8} {
+		allsumtest.Run(t, 2, func(g *allsum.Group) (err error) {
+			data := make([]byte, size)
+			for _, call := range []allsum.Call{allsum.Send(data, 1-g.Rank()), allsum.Recv(data, 1-g.Rank())} {
+				for range messages {
+					err = cmp.Or(err, g.Do(t.Context(), call))
+				}
+			}
+			return err
+		})
+	}
+}
+
 func TestRecvFromAnyRankOutlivesSomeSenders(t *testing.T) {
 	var firstHasLeft sync.Map // by the name of the test
 	onRealLinks(t, 3, func(t *testing.T, g *allsum.Group) error {

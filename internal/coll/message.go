@@ -18,13 +18,33 @@ type Transfer struct {
 	Matched bool // it is a receive, and its message has begun to arrive
 
 	// The rest is only for calls of Post.
-	Posted   bool
-	Serial   uint64 // tells it from an earlier, like call
+	Serial   uint64 // tells it from all other posted calls; 0 if it was not posted
 	Site     string
 	IssuedAt time.Duration // on the flight recorder's clock
-	Awaited  bool          // the program waits for it
+	Awaited  Awaited
 	Waited   time.Duration // for how long
 	Expired  bool          // its timeout or its context's deadline has passed
+}
+
+// Posted reports whether it is a call of Post.
+func (t *Transfer) Posted() bool { return t.Serial != 0 }
+
+// Awaited says how a program waits for a posted call.
+type Awaited uint8
+
+// The ways, from the weakest sign that the program is blocked to the strongest.
+const (
+	NotAwaited Awaited = iota
+	ByDone             // it has asked for the channel, and may only look at it now and then
+	ByWait
+)
+
+// PostedWaits sums up the posted calls that a program waits for.
+type PostedWaits struct {
+	Waiting  bool
+	Longest  time.Duration
+	TimedOut bool
+	Posts    uint64 // grows with each posted call
 }
 
 // A Backlog is the messages from one rank to another that no receive has taken yet.
@@ -37,8 +57,9 @@ type Backlog struct {
 // MessageStatus is the state of one rank's sends and receives in one group.
 type MessageStatus struct {
 	Transfers  []Transfer // those that have been awaited longest come first
+	Truncated  bool       // there are more Transfers than those
 	Unexpected []Backlog  // have come to this rank
 	Unaccepted []Backlog  // were sent by this rank, which is closing the group
 	LastPosted *Transfer  // it may have finished
-	Polls      uint64     // grows each time that the transfers are tried again
+	Retries    uint64     // grows each time that the transfers are tried again
 }

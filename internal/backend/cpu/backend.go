@@ -44,8 +44,8 @@ type Config struct {
 	Goroutines bool
 
 	// These are as in p2p.Config.
-	Job            p2p.Job
-	PromptReceipts bool
+	Job     p2p.Job
+	MayExit bool
 }
 
 // CountCores returns the number of cores in the union of some results of Cores.
@@ -122,7 +122,7 @@ func New(cfg Config) (b *Backend, err error) {
 func (b *Backend) newMessages() *p2p.Endpoint {
 	cfg := p2p.Config{
 		Rank: b.Rank, Size: len(b.Members), Job: b.Job, Wait: b.waiter.Config,
-		TCP: b.messageTCP, PromptReceipts: b.PromptReceipts,
+		TCP: b.messageTCP, MayExit: b.MayExit,
 	}
 	if b.shm != nil {
 		cfg.Shm = b.shm.Pipes()

@@ -11,7 +11,7 @@ func (b *Backend) progressUntil(poll func() (done, moved bool, err error)) error
 		if b.shm != nil {
 			b.shm.NewRound()
 		}
-		transfersMoved := b.transfers.Pending() && b.Messages.Poll(&b.transfers, b.watchdog)
+		transfersMoved := b.transfers.Pending() && b.Messages.Poll(&b.transfers)
 		done, moved, err := poll()
 		switch {
 		case err != nil:

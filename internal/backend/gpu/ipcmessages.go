@@ -47,8 +47,13 @@ func (m *ipcMessages) use(f func(*ipcWorker) error) error {
 	if m.err == nil && m.worker == nil {
 		m.worker, m.err = m.newWorker()
 	}
-	if m.err == nil {
-		m.err = f(m.worker)
+	if m.err != nil {
+		return m.err
+	}
+	m.err = f(m.worker)
+	if m.err != nil { // the caller gets its buffer back now, so a copy on the stream must end first
+		m.worker.abortGPU()
+		m.worker = nil
 	}
 	return m.err
 }

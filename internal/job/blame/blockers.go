@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
@@ -20,12 +21,17 @@ type Blockers struct {
 
 	// OneOf says that a receive from any rank waits, and that any one of the blockers could end the wait.
 	OneOf bool
+	// unsure are the ranks of the Cycle that may not be blocked at all.
+	unsure []int
 }
 
 // culprits returns the blockers, unless it cannot be told which of them is at fault.
 func (b *Blockers) culprits() []int {
 	if b.OneOf {
 		return nil
+	}
+	if len(b.unsure) > 0 {
+		return b.unsure
 	}
 	return b.all()
 }
@@ -45,7 +51,21 @@ func (e *Evidence) findBlockers(waiters []waiter) *Blockers {
 		b = e.followWaits(waiters, true)
 		b.OneOf = len(b.Cycle) == 0 && len(b.all()) > 1
 	}
+	b.unsure = filter(b.Cycle, e.onlyAskedForDone)
 	return b
+}
+
+// onlyAskedForDone reports whether all that a rank waits for is posted calls whose Done it has
+// called. If a cycle leads through it, it is either stuck elsewhere, or a true part of the cycle.
+func (e *Evidence) onlyAskedForDone(rank int) bool {
+	for _, g := range e.statuses[rank].Groups {
+		for _, wait := range g.Waits() {
+			if !wait.forPosted || wait.Transfers[0].Awaited != coll.ByDone {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 func (e *Evidence) followWaits(waiters []waiter, fromAnyRank bool) *Blockers {

@@ -62,8 +62,17 @@ func lostLink(ranks ...int) option { return func(s *Status, _ *GroupStatus) { s.
 func refusedBy(ranks ...int) option {
 	return func(s *Status, _ *GroupStatus) { s.Refusing = RangesOf(ranks) }
 }
-func sawClose(s *Status, _ *GroupStatus)  { s.Closed = []ClosedGroup{{JoinedGroup, 1}} }
-func drained(_ *Status, g *GroupStatus)   { g.Drained = true }
+func sawClose(s *Status, _ *GroupStatus) { s.Closed = []ClosedGroup{{JoinedGroup, 1}} }
+func drained(_ *Status, g *GroupStatus)  { g.Drained = true }
+func listsTooMany(s *Status, g *GroupStatus) {
+	receives(2)(s, g)
+	g.Truncated = true
+}
+
+func busy(_ *Status, g *GroupStatus)     { g.Age = 0 }
+func sleeps(_ *Status, g *GroupStatus)   { g.Age = time.Minute }
+func justCame(_ *Status, g *GroupStatus) { g.Age = time.Second }
+
 func sentTo0(_ *Status, g *GroupStatus)   { g.Unaccepted = []Backlog{{Peer: 0, Count: 1}} }
 func paused(s *Status, _ *GroupStatus)    { s.Paused = 21 * time.Second }
 func noCarrier(s *Status, _ *GroupStatus) { s.DownInterface = "eth0" }
@@ -133,6 +142,10 @@ var cases = []struct {
 	{"late and frozen", job{says(sums(8), timesOut), says(receives(2)), says()}, fault.Timeout, []int{2, 3}, RestsOnSilence, "alive but late"},
 	{"a cycle with a tail", job{says(receives(1), timesOut), says(receives(2)), says(receives(3)), says(receives(2))},
 		fault.Deadlock, []int{2, 3}, RestsOnSilence, "cycle"},
+	{"one has only just called", job{says(sums(8), timesOut), says(sums(8)), says(sums(8), justCame), says(sums(8))}, fault.Timeout, []int{2}, RestsOnSilence, "ran out"},
+	{"two have only just called", job{says(sums(8), timesOut), says(sums(8), justCame), says(sums(8), justCame), says(sums(8))}, fault.Timeout, nil, RestsOnSilence, ""},
+	{"a starved rank keeps another busy", job{says(sums(8), timesOut), says(sums(8)), says(busy), says(busy, paused)}, fault.Timeout, []int{3}, RestsOnSilence, "starved"},
+	{"one is starved, and another stuck", job{says(sums(8), timesOut), says(sums(8)), says(sleeps), says(sums(8), paused)}, fault.Timeout, []int{2}, RestsOnSilence, ""},
 	{"all have called", job{says(sums(8), timesOut), says(sums(8)), says(sums(8)), says(sums(8))}, fault.Timeout, nil, RestsOnSilence, "drops packets"},
 }
 
@@ -194,7 +207,7 @@ func TestRankAloneKeepsTheCode(t *testing.T) {
 }
 
 func TestRecvIsInVainOnlyIfNoMessageIsOnItsWay(t *testing.T) {
-	for sender, want := range map[*Status]bool{says(closes, sentTo0): false, says(closes): false, says(closes, drained): true} {
+	for sender, want := range map[*Status]bool{says(closes, sentTo0): false, says(closes, listsTooMany): false, says(closes): false, says(closes, drained): true} {
 		j := job{says(receives(1)), sender, says(), says()}
 		proven, suspects := j.evidence().WaitsInVain(nil)
 		if proven {
@@ -225,6 +238,19 @@ func TestRankThatHasYetToMakeAGroupHasNotLeftIt(t *testing.T) {
 		f, _ := c.job.evidence().Judge()
 		if inVain != c.inVain || f.Reason != c.reason || !slices.Equal(f.Culprits, []int{1}) {
 			t.Errorf("%s: in vain: %t, and %s: %v", name, inVain, f.Reason, f)
+		}
+	}
+}
+
+func TestCallsThatAreJustEndingAreNotInVain(t *testing.T) {
+	var suspects Suspects
+	for tag := range 3 {
+		j := job{says(receives(1)), says(closes, drained), says(), says()}
+		g := &j[0].Groups[0]
+		g.Transfers[0].Signature.Tag, g.Retries = tag, uint64(10*tag)
+		var proven bool
+		if proven, suspects = j.evidence().WaitsInVain(suspects); proven {
+			t.Errorf("proven at tag %d", tag)
 		}
 	}
 }

@@ -14,10 +14,11 @@ type Transfer struct {
 	Peer    int  // or coll.AnyRank
 	Matched bool `json:",omitempty"` // it is a receive, and its message has begun to arrive
 
-	Posted  uint64        `json:",omitempty"` // if it was posted, a number that no other posted call has
-	Awaited bool          `json:",omitempty"` // it was posted, and the program waits for it
-	Waited  time.Duration `json:",omitempty"` // for how long
-	Expired bool          `json:",omitempty"` // its timeout or its context's deadline has passed
+	// These are as in coll.Transfer.
+	Serial  uint64        `json:",omitempty"`
+	Awaited coll.Awaited  `json:",omitempty"`
+	Waited  time.Duration `json:",omitempty"`
+	Expired bool          `json:",omitempty"`
 }
 
 // A Backlog is the messages from one rank to another that no receive has taken.
@@ -47,9 +48,9 @@ func (g *GroupStatus) Waits() (waits []*GroupStatus) {
 		waits = append(waits, g)
 	}
 	for _, t := range g.Transfers {
-		if t.Awaited && !g.Closing { // otherwise Close waits for it
+		if t.Awaited != coll.NotAwaited && !g.Closing { // otherwise Close waits for it
 			waits = append(waits, &GroupStatus{
-				ID: g.ID, Members: g.Members, InCall: true, Age: t.Waited, Progress: t.Posted,
+				ID: g.ID, Members: g.Members, InCall: true, Age: t.Waited, Progress: t.Serial,
 				P2P: &t.Record, Transfers: []Transfer{t}, Retries: g.Retries, forPosted: true,
 			})
 		}
@@ -64,6 +65,9 @@ func (g *GroupStatus) expired() bool { return g.forPosted && g.Transfers[0].Expi
 type lack struct {
 	all   []int // each of these has not issued the other half of a call
 	anyOf []int // one of these must send a message, for a receive from any rank
+	// calls is a hash of those calls. Statuses are taken at different moments, so a call that
+	// is just ending seems unmatched too. But in the next status it is gone.
+	calls uint64
 }
 
 // unmatched returns the peers that have not issued the other half of a waiter's sends and receives.
@@ -73,13 +77,14 @@ func (e *Evidence) unmatched(w waiter) (l lack) {
 		t := &g.Transfers[i]
 		hasOtherHalf := func(peer int) bool { return e.hasOtherHalf(peer, w, t) }
 		switch {
-		case t.Posted != 0 && !g.forPosted && !g.Closing:
+		case t.Serial != 0 && !g.forPosted && !g.Closing:
 		case t.Peer == coll.AnyRank:
 			if !slices.ContainsFunc(e.members(g), hasOtherHalf) {
 				l.anyOf = e.possibleSenders(w)
 			}
 		case !hasOtherHalf(t.Peer):
 			l.all = append(l.all, t.Peer)
+			l.calls += coll.Mix(t.Signature.Chain(0), uint64(t.Signature.Tag))
 		}
 	}
 	for _, b := range g.Unaccepted {

@@ -28,6 +28,7 @@ type GroupStatus struct {
 
 	P2P        *Record    `json:",omitempty"` // an unfinished send or receive of the call in progress, or else the last one
 	Transfers  []Transfer `json:",omitempty"` // the unfinished sends and receives
+	Truncated  bool       `json:",omitempty"` // there are more of those
 	Unexpected []Backlog  `json:",omitempty"` // messages that have come, and have no receive
 	Unaccepted []Backlog  `json:",omitempty"` // while it is closing, the messages that it sent and that were not received
 	Retries    uint64     // grows each time that the rank has tried all those again

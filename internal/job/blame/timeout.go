@@ -2,6 +2,7 @@ package blame
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -49,12 +50,47 @@ func (e *Evidence) timeout(reporters []int) *fault.Fault {
 		f.Text = "after " + waited.Round(precision).String()
 		f.Continues = true
 	}
-	if len(b.all()) > 0 {
+	starved, arrived := e.starved(b, waited), e.justArrived(waiters)
+	switch {
+	case len(starved) > 0:
+		f.Culprits, f.Code = starved, ""
+		paused := e.statuses[starved[0]].Paused.Round(precision)
+		f.Text += fmt.Sprintf(", held up by %s (frozen or starved for %v)", e.name(starved...), paused)
+	case len(b.all()) > 0:
 		f.Text += ", waiting for " + e.describe(b)
-	} else {
+	case len(arrived) == 1: // of several, all but one may have waited for that one in another group
+		f.Culprits = arrived
+		f.Text += ", waiting for " + e.name(arrived...) + " (came to the call only as the time ran out)"
+	default:
 		f.Text += ", though all ranks are alive and have made the call: a link is slow or drops packets, or the timeout is too short"
 	}
 	return f
+}
+
+// starved returns the ranks that had no CPU time for much of a wait, if nothing else explains it.
+// Such a rank goes on making calls, slowly, and so makes those that it works with seem late.
+func (e *Evidence) starved(b *Blockers, waited time.Duration) []int {
+	isStuck := func(rank int) bool { return e.statuses[rank].activity().State == Outside }
+	if waited < StallAfter || len(b.Silent)+len(b.Left)+len(b.Cycle) > 0 || slices.ContainsFunc(b.Late, isStuck) {
+		return nil
+	}
+	starved := e.ranksWhere(func(rank int) bool { return e.statuses[rank] != nil && e.statuses[rank].Paused > waited/4 })
+	if len(starved) == len(e.hosts) { // the whole job was suspended
+		return nil
+	}
+	return starved
+}
+
+// justArrived returns the members that are in the first waiter's collective, but have only just begun it.
+func (e *Evidence) justArrived(waiters []waiter) []int {
+	if len(waiters) == 0 || waiters[0].group.Age < StallAfter {
+		return nil
+	}
+	g := waiters[0].group
+	return filter(e.members(g), func(rank int) bool {
+		member := e.group(rank, g.ID)
+		return member != nil && member.Issued == g.Issued && member.Done < g.Issued && member.Age < g.Age/4
+	})
 }
 
 // reportedWaits returns the calls that a rank's symptom is about: the posted ones whose time is

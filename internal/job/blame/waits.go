@@ -78,9 +78,9 @@ type Suspects map[p2pWait]uint64
 
 // A p2pWait is one call's wait for one peer.
 type p2pWait struct {
-	rank, peer      int
-	group, progress uint64
-	posted          bool
+	rank, peer             int
+	group, progress, calls uint64
+	posted                 bool
 }
 
 // WaitsInVain reports whether some call is proven to wait for a rank that has left, so
@@ -99,11 +99,14 @@ func (e *Evidence) WaitsInVain(earlier Suspects) (proven bool, suspects Suspects
 			proven = proven || e.lacksDepartedMember(w)
 		}
 		lack := e.unmatched(w)
+		if g.forPosted { // another goroutine of the rank itself may yet send to a receive from any rank
+			lack.anyOf = nil
+		}
 		for _, peer := range slices.Concat(lack.all, lack.anyOf) {
 			if !e.hasLeft(peer, g.ID) || e.mayStillDeliver(peer, g.ID) {
 				continue
 			}
-			wait := p2pWait{w.rank, peer, g.ID, g.Progress, g.forPosted}
+			wait := p2pWait{w.rank, peer, g.ID, g.Progress, lack.calls, g.forPosted}
 			retries, ok := earlier[wait]
 			if !ok {
 				retries = g.Retries
@@ -126,8 +129,9 @@ func (e *Evidence) lacksDepartedMember(w waiter) bool {
 }
 
 // mayStillDeliver reports whether a rank that is closing a group may have data or receipts on
-// their way to others. A rank that waits for other ranks has sent all that it can.
+// their way to others. A rank that waits for other ranks has sent all that it can,
+// but its status may not list all of its calls.
 func (e *Evidence) mayStillDeliver(rank int, group uint64) bool {
 	g := e.group(rank, group)
-	return g != nil && !g.Drained && len(g.Transfers)+len(g.Unaccepted)+len(g.Unexpected) == 0
+	return g != nil && (g.Truncated || !g.Drained && len(g.Transfers)+len(g.Unaccepted)+len(g.Unexpected) == 0)
 }

@@ -20,9 +20,12 @@ var afterExit = map[string]program{
 	"allreduce": sumOnce,
 	"broadcast": broadcastFrom(0),
 	"recv":      program(leave).but(recv(1, 0), 2),
+	// The connection that rank 0's message came on has been reset, since it left the receipt unread.
+	"any rank": program(leave).but(recv(1, allsum.AnyRank), 1).but(sequence(sleep(300*time.Millisecond), send(1, 1)), 2),
 }
 
-// runWithExit has rank 0 broadcast and exit. The others then receive that, and sum in a group of their own.
+// runWithExit has rank 0 broadcast, exchange a message with rank 1, and exit. The others then receive the broadcast,
+// and sum in a group of their own.
 func runWithExit(ctx context.Context, cfg allsum.Config, args []string) error {
 	joined, err := engine.Join(ctx, engine.Config(cfg), engine.Options{MayExit: true})
 	if err != nil {
@@ -35,10 +38,16 @@ func runWithExit(ctx context.Context, cfg allsum.Config, args []string) error {
 			return err
 		}
 		if g.Rank() == 0 {
-			if err := g.Do(ctx, allsum.Broadcast([]int32{7}, 0)); err != nil {
+			calls := []allsum.Call{allsum.Broadcast([]int32{7}, 0), allsum.Send(floats(1), 1), allsum.Recv(floats(1), 1).Tagged(1)}
+			if err := g.Do(ctx, calls...); err != nil {
 				return err
 			}
 			os.Exit(0)
+		}
+		if g.Rank() == 1 {
+			if err := sequence(recv(1, 0), blocking(sendOf(1, 0, 1)))(ctx, g); err != nil {
+				return err
+			}
 		}
 		jobtest.Pause()
 		got := []int32{0}
@@ -72,6 +81,10 @@ func TestExitFailsOnlyTheCallsThatNeedTheRank(t *testing.T) {
 					return
 				}
 				all[3].Resume()
+				if name == "any rank" {
+					succeed(t, all[1:]...)
+					return
+				}
 				died := verdict(fault.Died, ranks(0), "ended without closing")
 				if name == "recv" { // the other two may have left before
 					died.shared(t, ends(t, all[2])...)

@@ -2,10 +2,14 @@ package faulttest
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/allsum-go/allsum"
+	"github.com/allsum-go/allsum/allsumtest"
 	"github.com/allsum-go/allsum/internal/job/fault"
 )
 
@@ -53,6 +57,20 @@ func twoWaits(ctx context.Context, g *allsum.Group) error {
 	return within(2*time.Second, postAndWait(recvOf(1, 2, 5)))(ctx, g)
 }
 
+// pollStop looks once whether a message has come.
+func pollStop(ctx context.Context, g *allsum.Group) error {
+	g.Post(ctx, allsum.Recv(floats(1), allsum.AnyRank)).Done()
+	return nil
+}
+
+// chat has ranks 1 and 2 exchange messages, with rank 1 mostly waiting.
+func chat(ctx context.Context, g *allsum.Group) (err error) {
+	for err == nil {
+		err = blocking(recvOf(1, 2, 0)).but(sequence(sleep(50*time.Millisecond), blocking(sendOf(1, 1, 0))), 2)(ctx, g)
+	}
+	return err
+}
+
 var messageFaults = []scenario{
 	{
 		name: "a posted recv of another type, never waited for", size: 2, want: verdict(fault.Mismatch, nil, "element type", "tag 3"),
@@ -82,7 +100,7 @@ var messageFaults = []scenario{
 		want: verdict(fault.Left, ranks(1), "rank 0's recv(1 x float32, from 1, tag 9)"),
 	},
 	{
-		name: "all close on a recv from any rank", size: 3, program: program(leave).but(postAndWait(recvOf(1, allsum.AnyRank, 2)), 0),
+		name: "all close on a recv from any rank", size: 3, program: program(leave).but(blocking(recvOf(1, allsum.AnyRank, 2)), 0),
 		want: verdict(fault.Left, nil, "from any rank, tag 2", "ranks 1,2"), mayLeave: ranks(1, 2),
 	},
 	{name: "a posted call is canceled", size: 2, program: program(idle).but(cancelPosted, 1), want: verdict(fault.Canceled, ranks(1), errReason.Error())},
@@ -107,9 +125,40 @@ var messageTimeouts = []scenario{
 		want: verdict(fault.Timeout, nil, "any one of ranks 1,2", "tag 4"),
 	},
 	{
+		name: "sleeps after polling a posted recv", size: 4, program: program(sumOnce).but(sequence(pollStop, idle), 1),
+		want: verdict(fault.Deadlock, ranks(1)),
+	},
+	{
+		name: "the deadline of a recv that nobody waits for", size: 3,
+		program: program(chat).but(within(2*time.Second, sequence(post(recvOf(1, 1, 5)), idle)), 0),
+		want:    want{reason: fault.Timeout, culprits: ranks(1), deadline: true},
+	},
+	{
 		name: "one of two posted waits expires", size: 3, program: program(idle).but(twoWaits, 0),
 		want: want{reason: fault.Timeout, culprits: ranks(2), deadline: true, says: []string{"from 2, tag 5"}},
 	},
+}
+
+// None of these is a fault, however long it takes.
+func TestPatientProgramsRaiseNoAlarm(t *testing.T) {
+	for name, p := range map[string]program{
+		"a listener that its own rank stops": program(leave).but(func(ctx context.Context, g *allsum.Group) error {
+			time.AfterFunc(5*time.Second, func() { g.Post(ctx, allsum.Send(floats(1), 0)) })
+			return postAndWait(recvOf(1, allsum.AnyRank, 0))(ctx, g)
+		}, 0),
+		"a message that is polled for longer than the timeout": sequence(
+			program(leave).but(pollStop, 0),
+			sequence(slices.Repeat([]program{sleep(time.Second), sumOnce}, 30)...),
+			program(leave).but(blocking(sendOf(1, 0, 0)), 1),
+		),
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			groups := allsumtest.Groups(t, 2, func(cfg *allsum.Config) { cfg.Timeout = 10 * time.Second })
+			if err := errors.Join(runOnAll(t, groups, p)...); err != nil {
+				t.Errorf("%s: %v", name, err)
+			}
+		})
+	}
 }
 
 func TestMessageFaults(t *testing.T)   { runScenarios(t, messageFaults) }

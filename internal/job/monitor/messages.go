@@ -13,7 +13,7 @@ import (
 // still while the process does.
 type Messages interface {
 	Status(now time.Duration) coll.MessageStatus
-	LongestWait(now time.Duration) (longest time.Duration, waiting, timedOut bool)
+	Waits(now time.Duration, active bool) coll.PostedWaits
 }
 
 // SetMessages says whom to ask about sends and receives.
@@ -44,30 +44,35 @@ func (r *Recorder) messageStatus(now time.Time) coll.MessageStatus {
 	return coll.MessageStatus{}
 }
 
-// postedWait is Messages.LongestWait.
-func (r *Recorder) postedWait(now time.Time) (longest time.Duration, waiting, timedOut bool) {
+// postedWaits is Messages.Waits. It also notes whether the rank makes calls.
+func (r *Recorder) postedWaits(now time.Time) (waits coll.PostedWaits) {
+	m := r.monitor
 	if messages, clock := r.askMessages(now); messages != nil {
-		return messages.LongestWait(clock)
+		waits = messages.Waits(clock, m.wasActive)
 	}
-	return 0, false, false
+	if calls := r.seenProgress + waits.Posts; calls != r.seenCalls {
+		r.seenCalls = calls
+		m.active = true
+	}
+	return waits
 }
 
 // addMessages completes a status with the sends and receives. The caller holds the lock.
 func (r *Recorder) addMessages(s *blame.GroupStatus, messages *coll.MessageStatus, clock time.Duration) {
-	s.Retries, s.QueuedMessages = messages.Polls, r.queuedMessages
+	s.Retries, s.Truncated, s.QueuedMessages = messages.Retries, messages.Truncated, r.queuedMessages
 	s.Unexpected, s.Unaccepted = r.backlogs(messages.Unexpected), r.backlogs(messages.Unaccepted)
 	for _, t := range messages.Transfers {
 		record := blame.Record{Index: r.issued, Signature: t.Signature, Phase: r.phase, Site: r.site, Age: s.Age}
-		if t.Posted {
+		if t.Posted() {
 			record = *r.postedRecord(&t).export(clock)
 		}
 		s.Transfers = append(s.Transfers, blame.Transfer{
 			Record: record, Peer: r.jobRank(t.Peer), Matched: t.Matched,
-			Posted: t.Serial, Awaited: t.Awaited, Waited: t.Waited, Expired: t.Expired,
+			Serial: t.Serial, Awaited: t.Awaited, Waited: t.Waited, Expired: t.Expired,
 		})
 	}
 
-	if i := slices.IndexFunc(s.Transfers, func(t blame.Transfer) bool { return t.Posted == 0 }); i >= 0 {
+	if i := slices.IndexFunc(s.Transfers, func(t blame.Transfer) bool { return t.Serial == 0 }); i >= 0 {
 		s.P2P = &s.Transfers[i].Record
 	} else if r.p2pIssued > 0 {
 		s.P2P = r.p2p[(r.p2pIssued-1)%historyLen].export(clock)
@@ -120,7 +125,7 @@ func (r *Recorder) unfinished(rec callRecord, transfers []coll.Transfer) bool {
 	if rec.batch != r.batchesBegun || rec.batch == r.batchesEnded || r.closing {
 		return false
 	}
-	transfers = slices.DeleteFunc(slices.Clone(transfers), func(t coll.Transfer) bool { return t.Posted })
+	transfers = slices.DeleteFunc(slices.Clone(transfers), func(t coll.Transfer) bool { return t.Posted() })
 	isLike := func(t coll.Transfer) bool {
 		return t.Kind == rec.Signature.Kind && t.Root == rec.Signature.Root && t.Tag == rec.Signature.Tag
 	}

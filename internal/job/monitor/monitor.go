@@ -87,6 +87,8 @@ type Monitor struct {
 	leaving    bool                // this rank has said goodbye
 	waits      uint64              // see Snapshot.Waits
 	nextSample time.Time
+
+	active, wasActive bool // this rank was seen to make calls on this tick, and on the last
 }
 
 // firstLinksTimeout bounds the wait for the first links. Where packets are dropped in

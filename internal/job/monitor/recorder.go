@@ -56,6 +56,7 @@ type Recorder struct {
 	seenProgress    uint64
 	seenAt          time.Time     // when it first saw that progress
 	paused          time.Duration // how long the process has not run, in all
+	seenCalls       uint64        // seenProgress, and the posted calls
 	loggedAt        time.Time
 	sampledProgress uint64
 }

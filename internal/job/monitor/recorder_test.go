@@ -27,7 +27,7 @@ func (m *fixedMessages) Status(time.Duration) coll.MessageStatus {
 	return coll.MessageStatus{Transfers: slices.Clone(m.Transfers)}
 }
 
-func (*fixedMessages) LongestWait(time.Duration) (_ time.Duration, _, _ bool) { return }
+func (*fixedMessages) Waits(time.Duration, bool) coll.PostedWaits { return coll.PostedWaits{} }
 
 // wantHistory takes a snapshot, and compares the number, state and site of each of its last calls.
 func wantHistory(t *testing.T, r *Recorder, want ...string) *Snapshot {

@@ -6,7 +6,8 @@ import (
 )
 
 // A runClock measures the time in which this rank was able to hear the others. Every wait
-// that can end in blaming another rank is timed by it.
+// that can end in calling another rank silent or dead is timed by it. A call's timeout is
+// not: a starved rank must still get out of a call, and the flight records show who is late.
 //
 // Ticks that come on time do not prove that ability. Go runs a goroutine at once when its
 // timer fires, but one whose socket is ready queues behind all others, which takes many

@@ -117,10 +117,10 @@ func (r *Recorder) history(now time.Time) []HistoryEntry {
 		}
 		entries = append(entries, e)
 	}
-	posted := slices.DeleteFunc(transfers, func(t coll.Transfer) bool { return !t.Posted || t.Tag < 0 })
+	posted := slices.DeleteFunc(transfers, func(t coll.Transfer) bool { return !t.Posted() || t.Tag < 0 })
 	for _, t := range posted[:min(len(posted), historyLen)] {
 		e := HistoryEntry{Group: r.id, Call: t.String(), State: Posted, Age: clock - t.IssuedAt, Site: t.Site}
-		if t.Awaited {
+		if t.Awaited != coll.NotAwaited {
 			e.State = InProgress
 		}
 		entries = append(entries, e)

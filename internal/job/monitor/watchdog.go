@@ -17,6 +17,7 @@ func (m *Monitor) watchCalls(now time.Time) time.Duration {
 	if m.Timeout > 0 {
 		next = min(next, max(m.Timeout/8, minTick))
 	}
+	m.wasActive, m.active = m.active, false
 	for _, r := range m.recorders {
 		age, inCall := r.age(now)
 		if !inCall {
@@ -26,15 +27,15 @@ func (m *Monitor) watchCalls(now time.Time) time.Duration {
 			m.report(&Symptom{Reason: fault.Timeout, Group: r.id, Waited: age})
 			continue
 		}
-		waited, awaitsPosted, timedOut := r.postedWait(now)
-		if timedOut {
+		posted := r.postedWaits(now)
+		if posted.TimedOut {
 			m.report(&Symptom{Reason: fault.Timeout, Group: r.id})
 			continue
 		}
-		if !inCall && !awaitsPosted {
+		if !inCall && !posted.Waiting {
 			continue
 		}
-		age = max(age, waited)
+		age = max(age, posted.Longest)
 		confirming := r.confirming()
 		stalled := age >= blame.StallAfter+m.slack
 		if m.TimeoutOnly || !confirming && !stalled {

@@ -16,6 +16,8 @@ const (
 	busyRounds = 64
 	// checkInterval is the time between two looks at the verdict, the contexts and the watchdogs.
 	checkInterval = 20 * time.Millisecond
+	// checkIntervalPerRequest adds to that, so that those looks take only a small share of the time.
+	checkIntervalPerRequest = time.Microsecond
 )
 
 // A state is what the background goroutine is doing.
@@ -120,10 +122,9 @@ func (e *Endpoint) flushReceipts() {
 // checkRequests looks, now and then, for a reason why the unfinished calls must end.
 func (e *Endpoint) checkRequests() {
 	b := &e.background
-	if len(e.requests.live) == 0 || time.Since(b.checkedAt) < checkInterval {
+	if n := len(e.requests.live); n == 0 || time.Since(b.checkedAt) < checkInterval+time.Duration(n)*checkIntervalPerRequest {
 		return
 	}
-	b.checkedAt = time.Now()
 	if err := e.cfg.Job.Verdict(); err != nil {
 		e.fail(err)
 	}
@@ -132,17 +133,20 @@ func (e *Endpoint) checkRequests() {
 			r.changed.Broadcast()
 		}
 		if r.posted() && e.err == nil && r.posting.Context.Err() != nil {
-			r.awaited, r.expired = true, true
+			r.expire()
 			e.failWithContext(r.posting.Context, r.posting.Context.Err())
 		}
 	}
+	b.checkedAt = time.Now()
 }
 
 // progressInBackground makes one round, and then spins or sleeps once if nothing has moved.
 func (e *Endpoint) progressInBackground() {
 	b, p := &e.background, &e.progress
 	finished := p.finished
-	if e.round(nil) {
+	moved := e.round()
+	e.startCopier()
+	if moved {
 		e.endBackgroundWait()
 		b.streaming = p.finished == finished
 		e.mu.Unlock() // for those who wait for the lock
@@ -155,7 +159,10 @@ func (e *Endpoint) progressInBackground() {
 	onShm, onSockets, connecting := p.onShm, p.onSockets, p.connecting
 	rounds, lastID := p.rounds, e.requests.lastID
 	e.mu.Unlock()
-	maySleep := !b.waiter.Spin(onSockets, connecting || !b.streaming) && (!onShm || onSockets || b.waiter.Arm(e.cfg.Shm))
+	maySleep := !b.waiter.Spin(onSockets, connecting || !b.streaming)
+	if maySleep && onShm && !onSockets {
+		maySleep = b.waiter.Arm(e.cfg.Shm)
+	}
 	e.mu.Lock()
 	unchanged := func() bool { return p.rounds == rounds && e.requests.lastID == lastID && e.err == nil }
 	if maySleep && unchanged() {

@@ -105,7 +105,7 @@ func (e *Endpoint) match(r, a *transfer) {
 		l.in.current = nil
 	case l.pipe == nil:
 		r.ownSend, r.location = a, a.location
-		e.copies.push(r)
+		e.copyOwn(r)
 	default:
 		l.takeOver(r, a)
 		e.freeArrival(a)
@@ -120,35 +120,4 @@ func mismatch(r, a *transfer) error {
 // sendOf returns the peer's send that has a transfer's digest and tag.
 func (l *link) sendOf(t *transfer) coll.Signature {
 	return coll.SendOf(t.Digest, l.endpoint.cfg.Rank, int(t.Tag))
-}
-
-// copyNext copies a message from a sender's buffer: this rank's own, or one on a shared GPU.
-// That can take long, so it gives up the lock meanwhile.
-func (e *Endpoint) copyNext(w coll.Watchdog) {
-	r := e.copies.pop()
-	l := r.link
-	e.copying = true
-	e.mu.Unlock()
-	var err error
-	switch {
-	case !r.onGPU():
-		coll.Copy(r.Body, r.ownSend.Body)
-	case e.mover != nil: // otherwise the GPU backend makes the copy
-		err = e.mover.Receive(w, r.gpuBuffer(), l.rank, r.location)
-	}
-	e.mu.Lock()
-	e.copying = false
-	switch {
-	case err != nil:
-		l.fail(err)
-	case e.err != nil:
-	case r.ownSend != nil:
-		l.in.receives--
-		e.complete(r.ownSend)
-		e.complete(r)
-	default:
-		// The empty body will prove that the sender had not failed and changed its buffer meanwhile.
-		l.want(r)
-		l.sendReceipt()
-	}
 }

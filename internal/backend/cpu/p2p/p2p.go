@@ -55,8 +55,9 @@ type Config struct {
 	TCP *tcp.Endpoint // for this endpoint alone, which closes it
 	// Connect returns the pipe to another rank.
 	Connect func(rank int) Pipe
-	// PromptReceipts says that the process may end without Close, so that no receipt can wait.
-	PromptReceipts bool
+	// MayExit says that a rank's process may end without Close. So no receipt can wait, and
+	// a peer's connection may be reset at its end.
+	MayExit bool
 }
 
 // An Endpoint has one rank's sends and receives in one group. Its methods are safe from any goroutine.
@@ -110,7 +111,7 @@ func (e *Endpoint) Close(w coll.Watchdog) error {
 		return e.err
 	}
 	for _, r := range e.requests.live {
-		r.awaited = true
+		r.awaited = coll.ByWait
 	}
 	e.closing = e.newRequest(&notPosted, 0)
 	h := e.closing.handle()

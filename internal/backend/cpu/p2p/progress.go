@@ -19,8 +19,7 @@ type progress struct {
 }
 
 // round does what can be done without waiting, and reports whether anything moved.
-// A copy on the GPU gives up once w fails.
-func (e *Endpoint) round(w coll.Watchdog) (moved bool) {
+func (e *Endpoint) round() (moved bool) {
 	p := &e.progress
 	p.rounds++
 	e.cfg.TCP.NewRound()
@@ -49,13 +48,6 @@ func (e *Endpoint) round(w coll.Watchdog) (moved bool) {
 	if e.closing != nil && e.err == nil {
 		e.tryClose()
 	}
-	if e.copies.first != nil && !e.copying && e.err == nil {
-		if w == nil {
-			w = verdictWatchdog{e.cfg.Job}
-		}
-		e.copyNext(w)
-		return true
-	}
 	return p.moved
 }
 
@@ -65,7 +57,12 @@ func (e *Endpoint) drive(h Handle, w coll.Watchdog) (err error) {
 	p.driven = true
 	p.waiter.Reset()
 	for goOn := true; goOn && err == nil && e.err == nil; {
-		moved := e.round(w)
+		moved := e.round()
+		if e.copies.first != nil && !h.succeeded() {
+			if !e.copyWhileDriving(h, w) {
+				return nil
+			}
+		}
 		if h.succeeded() {
 			break
 		}
@@ -88,13 +85,34 @@ func (e *Endpoint) drive(h Handle, w coll.Watchdog) (err error) {
 	return err
 }
 
+// copyWhileDriving makes the next copy if the calls need it, and meanwhile lets others poll.
+// It reports false if one of them is still polling then.
+func (e *Endpoint) copyWhileDriving(h Handle, w coll.Watchdog) bool {
+	if !e.nextCopyIsFor(h) {
+		e.startCopier()
+		return true
+	}
+	e.progress.driven = false
+	if len(e.requests.live) > 1 {
+		e.handOver()
+	}
+	e.copyNext(w)
+	if e.progress.driven {
+		return false
+	}
+	e.progress.driven = true
+	e.progress.waiter.Reset()
+	return true
+}
+
 // Poll does what can be done without waiting, and reports whether anything moved. It makes the
 // Handle zero once its calls have succeeded. Wait returns any error.
-func (e *Endpoint) Poll(h *Handle, w coll.Watchdog) (moved bool) {
+func (e *Endpoint) Poll(h *Handle) (moved bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.err == nil && !h.succeeded() {
-		moved = e.round(w)
+		moved = e.round()
+		e.startCopier()
 		e.handOver()
 	}
 	if h.succeeded() {
@@ -102,9 +120,3 @@ func (e *Endpoint) Poll(h *Handle, w coll.Watchdog) (moved bool) {
 	}
 	return moved
 }
-
-// A verdictWatchdog gives up once the job has a verdict.
-type verdictWatchdog struct{ job Job }
-
-func (w verdictWatchdog) Err() error { return w.job.Verdict() }
-func (verdictWatchdog) Next(uint64)  {}

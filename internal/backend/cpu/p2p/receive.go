@@ -104,7 +104,7 @@ func (l *link) read(dst []byte) int {
 	case n > 0:
 		l.endpoint.progress.moved = true
 	case err == nil:
-	case errors.Is(err, tcp.ErrClosed) && l.in.receives == 0:
+	case l.in.receives == 0 && (errors.Is(err, tcp.ErrClosed) || l.endpoint.cfg.MayExit && errors.Is(err, coll.ErrPeerLost)):
 		l.in.closed = true // only receives from any rank were looking, and another rank can serve those
 	default:
 		l.fail(err)
@@ -242,7 +242,7 @@ func (l *link) sendReceipt() {
 	}
 	urgent := now.Wanted != sent.Wanted && now.Wanted != 0 || now.OnNCCL != sent.OnNCCL ||
 		now.Accepted-sent.Accepted >= maxAhead/4 || now.Bytes-sent.Bytes >= uint32(l.window/4)
-	if urgent || e.background.state != napping || e.cfg.PromptReceipts || e.closing != nil {
+	if urgent || e.background.state != napping || e.cfg.MayExit || e.closing != nil {
 		l.flushReceipt()
 	} else {
 		e.activate(l)

@@ -2,7 +2,6 @@ package p2p
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -17,8 +16,8 @@ type Request struct {
 	transfers  []transfer
 	unfinished int
 
-	posting     Posting       // zero unless it was posted
-	awaited     bool          // the program waits for it
+	posting     Posting // zero unless it was posted
+	awaited     coll.Awaited
 	awaitedFrom time.Duration // when the flight recorder first saw that; 0 before
 	expired     bool
 
@@ -32,6 +31,7 @@ type requests struct {
 	live, free []*Request
 	lastID     uint64
 
+	posts        uint64  // counts the posted calls
 	lastPosted   Message // without its buffer
 	lastSite     string
 	lastIssuedAt time.Duration
@@ -60,91 +60,6 @@ func (h Handle) Pending() bool { return h.Request != nil }
 
 // succeeded needs the lock.
 func (h Handle) succeeded() bool { return h.Request == nil || h.Request.id != h.ID }
-
-// Start begins the sends and receives among prepared calls. The caller must go on to Wait, and
-// may Poll before that.
-func (e *Endpoint) Start(w coll.Watchdog, calls []coll.Call) (Handle, error) {
-	if len(calls) == 1 && !calls[0].OnGPU {
-		m := messageOf(&calls[0])
-		return e.PostOne(&m, &notPosted)
-	}
-	return e.Post(w, calls, &notPosted)
-}
-
-var notPosted Posting
-
-// Post begins prepared sends and receives, which then progress by themselves. Unless it fails,
-// the endpoint releases their Blocks once they have ended.
-func (e *Endpoint) Post(w coll.Watchdog, calls []coll.Call, posting *Posting) (Handle, error) {
-	if e.mover != nil && slices.ContainsFunc(calls, sendsFromGPU) {
-		if err := e.mover.AwaitKernels(w); err != nil {
-			return Handle{}, err
-		}
-	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if err := e.refusal(); err != nil {
-		return Handle{}, err
-	}
-	r := e.newRequest(posting, len(calls))
-	h := r.handle()
-	r.unfinished = 1 // so that it does not finish within the loop
-	withCollectives := false
-	for i := range calls {
-		if !calls[i].Kind.PointToPoint() {
-			withCollectives = true
-			continue
-		}
-		m := messageOf(&calls[i])
-		e.notePosted(&m, posting)
-		e.beginTransfer(r, &m)
-	}
-	e.countDown(r)
-	if h.succeeded() {
-		return Handle{}, nil
-	}
-	if r.posted() || withCollectives { // otherwise the caller's Wait follows at once
-		e.handOver()
-	}
-	return h, nil
-}
-
-func sendsFromGPU(c coll.Call) bool { return c.Kind == coll.Send && c.OnGPU }
-
-// PostOne is Post for one message in host memory. If it is posted, it must have no Block. Most short sends need no Request at all.
-func (e *Endpoint) PostOne(m *Message, posting *Posting) (h Handle, err error) {
-	e.mu.Lock()
-	switch err = e.refusal(); {
-	case err != nil:
-	case m.Send && e.sendShort(m):
-		e.notePosted(m, posting)
-	default:
-		e.notePosted(m, posting)
-		r := e.newRequest(posting, 1)
-		h = r.handle()
-		e.beginTransfer(r, m)
-		if h.succeeded() {
-			h = Handle{}
-		} else if r.posted() {
-			e.handOver()
-		}
-	}
-	e.mu.Unlock()
-	return h, err
-}
-
-func (e *Endpoint) beginTransfer(r *Request, m *Message) {
-	r.unfinished++
-	r.transfers = r.transfers[:len(r.transfers)+1]
-	t := &r.transfers[len(r.transfers)-1]
-	t.Message, t.request = *m, r
-	t.link, t.offer, t.matched, t.finished = nil, 0, false, false
-	if m.Send {
-		e.send(t)
-	} else {
-		e.receive(t)
-	}
-}
 
 // newRequest returns one with room for so many transfers, which therefore never move.
 func (e *Endpoint) newRequest(posting *Posting, transfers int) *Request {
@@ -194,7 +109,7 @@ func (e *Endpoint) finish(r *Request) {
 	r.transfers = r.transfers[:0]
 	r.id = 0
 	r.posting.Context = nil
-	r.awaited, r.awaitedFrom, r.expired = false, 0, false
+	r.awaited, r.awaitedFrom, r.expired = coll.NotAwaited, 0, false
 	r.sleptOn, r.polled, r.done = false, false, nil
 }
 
@@ -213,74 +128,4 @@ func (r *Request) end() {
 	if r.sleptOn {
 		r.changed.Broadcast()
 	}
-}
-
-// Wait waits until the calls have ended. It gives up with the error of w, which may be nil.
-// The calls then go on, until Abort.
-func (h Handle) Wait(w coll.Watchdog) error {
-	if !h.Pending() {
-		return nil
-	}
-	e := h.Request.endpoint
-	e.mu.Lock()
-	err := e.wait(h, w)
-	e.mu.Unlock()
-	return err
-}
-
-func (e *Endpoint) wait(h Handle, w coll.Watchdog) error {
-	if h.succeeded() {
-		return nil
-	}
-	r := h.Request
-	r.awaited = true
-	if !e.progress.driven {
-		if err := e.drive(h, w); err != nil || h.succeeded() {
-			return err
-		}
-	}
-	r.sleptOn, r.polled = true, r.polled || w != nil
-	e.hurryBackground()
-	for !h.succeeded() {
-		if e.verdict != nil {
-			return e.verdict
-		}
-		r.changed.Wait()
-		if w != nil && !h.succeeded() {
-			e.mu.Unlock()
-			err := w.Err()
-			e.mu.Lock()
-			if err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// Done returns a channel that is closed once Wait would not block, or nil if that is so already.
-func (h Handle) Done() <-chan struct{} {
-	if !h.Pending() {
-		return nil
-	}
-	e := h.Request.endpoint
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if h.succeeded() || e.verdict != nil {
-		return nil
-	}
-	r := h.Request
-	if r.done == nil {
-		r.done = make(chan struct{})
-		r.awaited = true
-		e.hurryBackground()
-	}
-	return r.done
-}
-
-// HasPosted reports whether some posted call is unfinished.
-func (e *Endpoint) HasPosted() bool {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return slices.ContainsFunc(e.requests.live, (*Request).posted)
 }

@@ -11,31 +11,42 @@ import (
 // maxListed is the most transfers in a status.
 const maxListed = 256
 
-// LongestWait returns for how long the program has been waiting for a posted call, if it is, and
-// whether one has had its timeout. It is called on each tick of the flight recorder's clock, so
-// that Wait need not read a clock.
-func (e *Endpoint) LongestWait(now time.Duration) (longest time.Duration, waiting, timedOut bool) {
+// Waits times the posted calls that the program waits for. It is called on each tick of the flight
+// recorder's clock, so that Wait need not read a clock. Active says that the rank has made a call since the last
+// tick. It is then not blocked on the channel of a call, whose time therefore begins again.
+func (e *Endpoint) Waits(now time.Duration, active bool) coll.PostedWaits {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	waits := coll.PostedWaits{Posts: e.requests.posts}
 	for _, r := range e.requests.live {
-		if !r.posted() || !r.awaited {
+		if !r.posted() || r.awaited == coll.NotAwaited {
 			continue
 		}
+		if active && r.awaited == coll.ByDone && !r.expired {
+			r.awaitedFrom = now
+		}
 		waited := r.waited(now)
-		longest, waiting = max(longest, waited), true
+		waits.Waiting, waits.Longest = true, max(waits.Longest, waited)
 		if r.posting.Timeout > 0 && waited >= r.posting.Timeout {
-			r.expired, timedOut = true, true
+			r.expired, waits.TimedOut = true, true
 		}
 	}
-	return longest, waiting, timedOut
+	return waits
+}
+
+// expire notes that a posted call's context has ended. Unless the program has waited for
+// the call, the context has since it was posted.
+func (r *Request) expire() {
+	r.awaited, r.expired = coll.ByWait, true
+	r.awaitedFrom = cmp.Or(r.awaitedFrom, r.posting.IssuedAt+1)
 }
 
 func (r *Request) waited(now time.Duration) time.Duration {
-	if !r.awaited {
+	if r.awaited == coll.NotAwaited {
 		return 0
 	}
 	r.awaitedFrom = cmp.Or(r.awaitedFrom, now)
-	return now - r.awaitedFrom
+	return max(now-r.awaitedFrom, 0)
 }
 
 // Status describes the unfinished calls. Of those with one kind, peer and tag, it lists the
@@ -43,7 +54,8 @@ func (r *Request) waited(now time.Duration) time.Duration {
 func (e *Endpoint) Status(now time.Duration) coll.MessageStatus {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	s := coll.MessageStatus{Transfers: e.listTransfers(now), Unexpected: e.unexpectedBacklogs(), Polls: e.progress.rounds}
+	s := coll.MessageStatus{Unexpected: e.unexpectedBacklogs(), Retries: e.progress.rounds}
+	s.Transfers, s.Truncated = e.listTransfers(now)
 	if all := &e.requests; all.lastPosted.Digest != 0 {
 		s.LastPosted = &coll.Transfer{Signature: all.lastPosted.signature(), Site: all.lastSite, IssuedAt: all.lastIssuedAt}
 	}
@@ -56,14 +68,14 @@ func (e *Endpoint) Status(now time.Duration) coll.MessageStatus {
 	return s
 }
 
-func (e *Endpoint) listTransfers(now time.Duration) []coll.Transfer {
+func (e *Endpoint) listTransfers(now time.Duration) (list []coll.Transfer, truncated bool) {
 	urgency := func(r *Request) int {
 		switch {
 		case r.expired:
 			return 0
 		case !r.posted():
 			return 1
-		case r.awaited:
+		case r.awaited != coll.NotAwaited:
 			return 2
 		}
 		return 3
@@ -76,18 +88,22 @@ func (e *Endpoint) listTransfers(now time.Duration) []coll.Transfer {
 		peer, tag int
 		posted    bool
 	}
-	var list []coll.Transfer
 	listed := map[key]bool{}
 	for _, r := range requests {
-		for i := 0; i < len(r.transfers) && len(list) < maxListed; i++ {
+		for i := range r.transfers {
 			t := r.transfers[i].describe(now)
-			if k := (key{t.Kind, t.Peer, t.Tag, t.Posted}); !r.transfers[i].finished && !listed[k] {
-				listed[k] = true
-				list = append(list, t)
+			k := key{t.Kind, t.Peer, t.Tag, t.Posted()}
+			if r.transfers[i].finished || listed[k] {
+				continue
 			}
+			if len(list) == maxListed {
+				return list, true
+			}
+			listed[k] = true
+			list = append(list, t)
 		}
 	}
-	return list
+	return list, false
 }
 
 func (t *transfer) describe(now time.Duration) coll.Transfer {
@@ -96,7 +112,7 @@ func (t *transfer) describe(now time.Duration) coll.Transfer {
 		d.Peer = t.link.rank
 	}
 	if r := t.request; r.posted() {
-		d.Posted, d.Serial, d.Site, d.IssuedAt = true, r.id, r.posting.Site, r.posting.IssuedAt
+		d.Serial, d.Site, d.IssuedAt = r.id, r.posting.Site, r.posting.IssuedAt
 		d.Awaited, d.Waited, d.Expired = r.awaited, r.waited(now), r.expired
 	}
 	return d
@@ -105,6 +121,7 @@ func (t *transfer) describe(now time.Duration) coll.Transfer {
 func (e *Endpoint) notePosted(m *Message, posting *Posting) {
 	if posting.Context != nil {
 		all, last := &e.requests, &e.requests.lastPosted
+		all.posts++
 		last.Send, last.Tag, last.Peer, last.Digest = m.Send, m.Tag, m.Peer, m.Digest
 		all.lastSite, all.lastIssuedAt = posting.Site, posting.IssuedAt
 	}

@@ -22,7 +22,8 @@ const RingSize = 2 << 20
 // Queues and pipes shrink as the members grow in number, so a section stays
 // near 7 MiB. A page costs nothing until it is touched.
 type layout struct {
-	queueLen, pipeSize  int // slots in one queue, and bytes in one pipe; powers of two
+	queueLen            int // slots in one queue; a power of two
+	window, pipeSize    int // bytes of bodies that may wait in one pipe, and its size
 	queues, pipes, ring int // offsets in a section
 	section             int // its size
 }
@@ -38,7 +39,8 @@ func layoutFor(members int) (l layout) {
 	share := func(total, least, most int) int { return min(max(total>>bits.Len(uint(members-1)), least), most) }
 	wholePages := func(size int) int { return (size + pageSize - 1) &^ (pageSize - 1) }
 	l.queueLen = share(2048, 2, 128)
-	l.pipeSize = share(4<<20, 256, 256<<10)
+	l.window = share(4<<20, 256, 256<<10)
+	l.pipeSize = l.window + max(l.window/8, 2*lineSize) // with room for headers and padding
 	l.queues = stateSize + members*countersSize
 	l.pipes = wholePages(l.queues + members*l.queueLen*slotSize)
 	l.ring = wholePages(l.pipes + members*l.pipeSize)

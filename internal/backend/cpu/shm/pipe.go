@@ -56,10 +56,12 @@ type Pipe struct {
 	peerFutex               Futex
 	copier                  copier
 
-	written  uint32 // where the next record to write begins; like all positions here, it wraps around
-	peerRead uint32 // outCounters.pipeRead, as it was last loaded
-	read     uint32 // where the record after the one being read begins
-	unread   []byte // what is left of the one being read
+	window int
+
+	writeAt, readAt int    // in the rings: the next record to write, and the one after that being read
+	written, read   uint32 // the same as counts of bytes, which wrap around
+	peerRead        uint32 // outCounters.pipeRead, as it was last loaded
+	unread          []byte // what is left of the record being read
 }
 
 const (
@@ -69,16 +71,22 @@ const (
 	maxRecord = 32<<10 - lengthSize
 )
 
-func recordSize(data int) uint32 { return uint32(lengthSize+data+lineSize-1) &^ (lineSize - 1) }
-
-func lengthAt(ring []byte, position uint32) *uint32 {
-	return (*uint32)(unsafe.Pointer(&ring[int(position)&(len(ring)-1)]))
+// skipRecord moves a position in a ring, and its count of bytes, past a record with so much data.
+func skipRecord(ring []byte, at *int, count *uint32, data int) {
+	size := (lengthSize + data + lineSize - 1) &^ (lineSize - 1)
+	*count += uint32(size)
+	*at += size
+	if *at == len(ring) {
+		*at = 0
+	}
 }
+
+func lengthAt(ring []byte, at int) *uint32 { return (*uint32)(unsafe.Pointer(&ring[at])) }
 
 // To returns the pipe to a member. It must be called only once for each.
 func (p *Pipes) To(member int) *Pipe {
 	e := p.local
-	pipe := &Pipe{peerWord: &e.stateOf(member).awaitsPipes, copier: copier{epoch: time.Now()}}
+	pipe := &Pipe{peerWord: &e.stateOf(member).awaitsPipes, window: e.layout.window, copier: copier{epoch: time.Now()}}
 	pipe.peerFutex = e.heap.Futex(pipe.peerWord)
 	pipe.outCounters, _, pipe.out = e.link(e.member, member)
 	pipe.inCounters, _, pipe.in = e.link(member, e.member)
@@ -86,12 +94,11 @@ func (p *Pipes) To(member int) *Pipe {
 }
 
 // Window implements p2p.Pipe.
-func (p *Pipe) Window() int { return len(p.out) }
+func (p *Pipe) Window() int { return p.window }
 
 // Reserve returns room for up to n bytes, which Publish then sends. It is empty while the pipe is full.
 func (p *Pipe) Reserve(n int) []byte {
-	at := int(p.written) & (len(p.out) - 1)
-	n = min(n, maxRecord, len(p.out)-at-lengthSize)
+	n = min(n, maxRecord, len(p.out)-p.writeAt-lengthSize)
 	if p.room() < n {
 		p.peerRead = atomic.LoadUint32(&p.outCounters.pipeRead)
 		n = min(n, p.room())
@@ -99,7 +106,7 @@ func (p *Pipe) Reserve(n int) []byte {
 			return nil
 		}
 	}
-	return p.out[at+lengthSize:][:n]
+	return p.out[p.writeAt+lengthSize:][:n]
 }
 
 // room leaves out the first line of the next record.
@@ -107,9 +114,9 @@ func (p *Pipe) room() int { return len(p.out) - int(p.written-p.peerRead) - line
 
 // Publish sends the first n bytes, at least 1, of what Reserve has returned.
 func (p *Pipe) Publish(n int) {
-	length := lengthAt(p.out, p.written)
-	p.written += recordSize(n)
-	*lengthAt(p.out, p.written) = 0
+	length := lengthAt(p.out, p.writeAt)
+	skipRecord(p.out, &p.writeAt, &p.written, n)
+	*lengthAt(p.out, p.writeAt) = 0
 	fence.Release(length, uint32(n))
 	wakeIfArmed(p.peerWord, p.peerFutex)
 }
@@ -128,9 +135,9 @@ func (p *Pipe) Write(head, body []byte) (int, error) {
 // Peek returns the next bytes, if any have come. They are valid until Discard.
 func (p *Pipe) Peek() []byte {
 	if len(p.unread) == 0 {
-		if n := atomic.LoadUint32(lengthAt(p.in, p.read)); n > 0 {
-			p.unread = p.in[int(p.read)&(len(p.in)-1)+lengthSize:][:n]
-			p.read += recordSize(int(n))
+		if n := atomic.LoadUint32(lengthAt(p.in, p.readAt)); n > 0 {
+			p.unread = p.in[p.readAt+lengthSize:][:n]
+			skipRecord(p.in, &p.readAt, &p.read, int(n))
 		}
 	}
 	return p.unread
