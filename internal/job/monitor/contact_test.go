@@ -109,7 +109,9 @@ func TestVerdictThatAResetHasTakenIsSentAgain(t *testing.T) {
 		a.Close()
 		a.kill()
 		time.Sleep(2 * silence)
-		sharedVerdict(t, ranks)
+		if v := sharedVerdict(t, ranks); v.Reason != fault.Aborted {
+			t.Errorf("the verdict is %#v", v)
+		}
 	})
 }
 
