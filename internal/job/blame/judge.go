@@ -65,26 +65,7 @@ func (e *Evidence) firstCause() (*fault.Fault, Confidence) {
 		return e.withCall(e.frozen(silent), nil), RestsOnSilence // the rank that had a symptom is among them
 	}
 	ranks := e.reporters(fault.Timeout)
-	f := e.preferPaused(e.timeout(ranks), ranks)
-	return e.withCall(e.preferStalledLink(f), ranks), RestsOnSilence
-}
-
-// preferPaused corrects the verdict on a timeout that comes just after a rank was stopped or
-// starved for much of the wait. The ranks that it had held up are catching up, and would seem late.
-func (e *Evidence) preferPaused(f *fault.Fault, reporters []int) *fault.Fault {
-	stuck := func(rank int) bool { return e.statuses[rank] == nil || e.statuses[rank].activity().State != Running }
-	if f.Reason != fault.Timeout || len(reporters) == 0 || slices.ContainsFunc(f.Culprits, stuck) {
-		return f
-	}
-	waited := max(e.symptom(reporters[0]).Waited, e.statuses[reporters[0]].activity().Age)
-	long := max(waited/4, StallAfter)
-	paused := e.ranksWhere(func(rank int) bool { return e.statuses[rank] != nil && e.statuses[rank].Paused > long })
-	if len(paused) == 0 || slices.Contains(paused, reporters[0]) {
-		return f
-	}
-	text := fmt.Sprintf("after %v, held up by %s (frozen for %v)",
-		waited.Round(precision), e.name(paused...), e.statuses[paused[0]].Paused.Round(precision))
-	return &fault.Fault{Reason: fault.Timeout, Culprits: paused, Deadline: f.Deadline, Text: text, Continues: true}
+	return e.withCall(e.preferStalledLink(e.timeout(ranks)), ranks), RestsOnSilence
 }
 
 // reporters returns the ranks whose symptom has one of the reasons.
