@@ -1,6 +1,7 @@
 package p2p
 
 import (
+	"slices"
 	"sync"
 	"time"
 
@@ -94,9 +95,9 @@ func (e *Endpoint) runBackground() {
 			rounds = e.progress.rounds
 			continue
 		}
-		e.flushReceipts()
+		flushed := e.flushReceipts()
 		e.endBackgroundWait()
-		inUse := programPolls || e.requests.lastID != lastID
+		inUse := programPolls || !flushed || e.requests.lastID != lastID
 		rounds, lastID = e.progress.rounds, e.requests.lastID
 		if inUse {
 			e.pause(napping, napTime)
@@ -111,12 +112,14 @@ func (e *Endpoint) runBackground() {
 	e.failRequests()
 }
 
-func (e *Endpoint) flushReceipts() {
+// flushReceipts reports whether all receipts have been sent.
+func (e *Endpoint) flushReceipts() bool {
 	for _, l := range e.active {
 		if l.owesReceipt() {
 			l.flushReceipt()
 		}
 	}
+	return !slices.ContainsFunc(e.active, (*link).owesReceipt)
 }
 
 // checkRequests looks, now and then, for a reason why the unfinished calls must end.

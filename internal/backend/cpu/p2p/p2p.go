@@ -29,8 +29,8 @@ type Pipe interface {
 	Write(head, body []byte) (int, error)
 	// Read fills as much of dst, which is not empty, as has come, and returns how much.
 	Read(dst []byte) (int, error)
-	// SendReceipt is about the messages from the peer.
-	SendReceipt(coll.Receipt)
+	// SendReceipt is about the messages from the peer. If there is no room, the caller must try again later.
+	SendReceipt(coll.Receipt) (sent bool)
 	// Receipt returns the latest one about the messages to the peer.
 	Receipt() (coll.Receipt, error)
 	// Window returns the most bytes of bodies that may be sent before their receives. Both ends get the same.

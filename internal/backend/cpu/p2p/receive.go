@@ -252,6 +252,12 @@ func (l *link) sendReceipt() {
 func (l *link) owesReceipt() bool { return l.in.receipt != l.in.sentReceipt }
 
 func (l *link) flushReceipt() {
-	l.pipe.SendReceipt(l.in.receipt)
-	l.in.sentReceipt = l.in.receipt
+	if l.pipe.SendReceipt(l.in.receipt) {
+		l.in.sentReceipt = l.in.receipt
+		return
+	}
+	l.endpoint.activate(l)
+	if state := l.endpoint.background.state; state == parked || state == notStarted {
+		l.endpoint.wakeBackground() // it tries again after each nap
+	}
 }

@@ -162,13 +162,14 @@ func (p *Pipe) Read(dst []byte) (int, error) {
 }
 
 // SendReceipt implements p2p.Pipe. The peer may see some of its fields before the others.
-func (p *Pipe) SendReceipt(r coll.Receipt) {
+func (p *Pipe) SendReceipt(r coll.Receipt) (sent bool) {
 	shared := &p.inCounters.receipt
 	fence.Release(&shared.Bytes, r.Bytes)
 	fence.Release(&shared.Wanted, r.Wanted)
 	fence.Release(&shared.OnNCCL, r.OnNCCL)
 	fence.Release(&shared.Accepted, r.Accepted)
 	wakeIfArmed(p.peerWord, p.peerFutex)
+	return true
 }
 
 // Receipt implements p2p.Pipe.

@@ -21,6 +21,7 @@ type Pipe struct {
 	receipt    coll.Receipt
 	receipts   []byte // the start of one that has come in part, with room for many
 	receiptOut [receiptSize]byte
+	unsent     []byte // the end of receiptOut, if the socket had no room for that
 }
 
 const (
@@ -69,14 +70,27 @@ func (p *Pipe) Read(dst []byte) (int, error) {
 }
 
 // SendReceipt implements p2p.Pipe.
-func (p *Pipe) SendReceipt(r coll.Receipt) {
+func (p *Pipe) SendReceipt(r coll.Receipt) (sent bool) {
+	if len(p.unsent) > 0 && !p.writeReceipt() {
+		return false
+	}
 	binary.LittleEndian.PutUint32(p.receiptOut[0:], r.Accepted)
 	binary.LittleEndian.PutUint32(p.receiptOut[4:], r.Bytes)
 	binary.LittleEndian.PutUint32(p.receiptOut[8:], r.Wanted)
 	binary.LittleEndian.PutUint32(p.receiptOut[12:], r.OnNCCL)
-	// There is always room: the sender reads receipts whenever its window is full, and those of one window
-	// are far smaller than a socket's buffer. An error means that the sender is gone, but its message has come.
-	_, _ = p.in.Write(p.receiptOut[:], nil)
+	p.unsent = p.receiptOut[:]
+	return p.writeReceipt()
+}
+
+// writeReceipt reports whether the receipt is out. A few hundred can fill the socket, since
+// the kernel counts each packet's overhead until the peer's host has acknowledged it.
+func (p *Pipe) writeReceipt() bool {
+	n, err := p.in.Write(p.unsent, nil)
+	if err != nil { // the sender is gone, but its message has come
+		n = len(p.unsent)
+	}
+	p.unsent = p.unsent[n:]
+	return len(p.unsent) == 0
 }
 
 // Receipt implements p2p.Pipe. The caller must have sent a message that is not yet accepted.
