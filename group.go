@@ -133,7 +133,8 @@ type Work struct{ work engine.Work }
 func (w Work) Wait() error { return w.work.Wait() }
 
 // Done returns a channel that is closed once Wait would not block. For posted calls it starts
-// their timeout, which begins again whenever this rank makes a call. So a busy loop can poll the channel.
+// their timeout, which begins again whenever this rank makes a call. So a loop that
+// makes calls can poll the channel for as long as it likes.
 func (w Work) Done() <-chan struct{} { return w.work.Done() }
 
 // Source waits as Wait does, and returns the rank whose message the first [Recv] among the

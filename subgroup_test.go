@@ -167,19 +167,21 @@ func TestSubgroupFaults(t *testing.T) {
 		says     string
 		slow     bool // the verdict needs the timeout
 	}{
-		"order":                      {[4]program{with(2, 1, 0), three, three}, allsum.ErrMismatch, []int{0}, "rank 0 gave [2 1 0]; ranks 1,2 gave [0 1 2]", false},
-		"one fewer":                  {[4]program{three, three, with(1, 2)}, allsum.ErrMismatch, []int{2}, "gave [1 2]", false},
-		"one more":                   {[4]program{three, three, with(0, 1, 2, 3)}, allsum.ErrMismatch, []int{2}, "gave [0 1 2 3]", false},
-		"a tie":                      {[4]program{with(0, 1), with(1, 0), with(2, 3)}, allsum.ErrMismatch, nil, "gave [1 0]", false},
-		"short deadline":             {[4]program{hurried(three), hurried(three), hurried(with(0, 2, 1))}, allsum.ErrMismatch, []int{2}, "gave [0 2 1]", false},
-		"one absent":                 {[4]program{three, nil, three}, allsum.ErrTimeout, []int{1}, ": subgroup: timed out", true},
-		"two absent":                 {[4]program{2: three}, allsum.ErrTimeout, []int{0, 1}, ": subgroup: timed out", true},
-		"two absent, short deadline": {[4]program{2: hurried(three)}, allsum.ErrTimeout, []int{0, 1}, ": subgroup: timed out", false},
-		"a chain":                    {[4]program{with(0, 1), makes([]int{1, 2}, []int{0, 1})}, allsum.ErrTimeout, []int{2}, "rank 2 (alive", true},
-		"a cycle":                    {[4]program{with(0, 1), with(1, 2), with(2, 0)}, allsum.ErrTimeout, []int{0, 1, 2}, "(in subgroup)", true},
-		"the first left":             {[4]program{closes, three, three}, allsum.ErrPeerLost, []int{0}, "subgroup", false},
-		"another left":               {[4]program{three, three, closes}, allsum.ErrPeerLost, []int{2}, "subgroup", false},
-		"job's numbers":              {[4]program{nil, sums(1), sums(1), sums(2)}, allsum.ErrMismatch, []int{3}, "call 1, allreduce", false},
+		"order":     {[4]program{with(2, 1, 0), three, three}, allsum.ErrMismatch, []int{0}, "rank 0 gave [2 1 0]; ranks 1,2 gave [0 1 2]", false},
+		"one fewer": {[4]program{with(0, 1, 2, 3), with(0, 1, 2, 3), with(1, 2, 3), with(0, 1, 2, 3)}, allsum.ErrMismatch, []int{2}, "gave [1 2 3]", false},
+		// Ranks 1 and 2 may only differ in which of two subgroups they make first.
+		"a tie of those in both lists": {[4]program{three, three, with(1, 2)}, allsum.ErrMismatch, nil, "gave [1 2]", false},
+		"one more":                     {[4]program{three, three, with(0, 1, 2, 3)}, allsum.ErrMismatch, []int{2}, "gave [0 1 2 3]", false},
+		"a tie":                        {[4]program{with(0, 1), with(1, 0), with(2, 3)}, allsum.ErrMismatch, nil, "gave [1 0]", false},
+		"short deadline":               {[4]program{hurried(three), hurried(three), hurried(with(0, 2, 1))}, allsum.ErrMismatch, []int{2}, "gave [0 2 1]", false},
+		"one absent":                   {[4]program{three, nil, three}, allsum.ErrTimeout, []int{1}, ": subgroup: timed out", true},
+		"two absent":                   {[4]program{2: three}, allsum.ErrTimeout, []int{0, 1}, ": subgroup: timed out", true},
+		"two absent, short deadline":   {[4]program{2: hurried(three)}, allsum.ErrTimeout, []int{0, 1}, ": subgroup: timed out", false},
+		"a chain":                      {[4]program{with(0, 1), makes([]int{1, 2}, []int{0, 1})}, allsum.ErrTimeout, []int{2}, "rank 2 (alive", true},
+		"a cycle":                      {[4]program{with(0, 1), with(1, 2), with(2, 0)}, allsum.ErrTimeout, []int{0, 1, 2}, "(in subgroup)", true},
+		"the first left":               {[4]program{closes, three, three}, allsum.ErrPeerLost, []int{0}, "subgroup", false},
+		"another left":                 {[4]program{three, three, closes}, allsum.ErrPeerLost, []int{2}, "subgroup", false},
+		"job's numbers":                {[4]program{nil, sums(1), sums(1), sums(2)}, allsum.ErrMismatch, []int{3}, "call 1, allreduce", false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -213,7 +215,7 @@ func TestSubgroupFaults(t *testing.T) {
 func differentLists(ctx context.Context, g *allsum.Group, _ []string) error {
 	list := []int{0, 1, 2}
 	if g.Rank() == 1 {
-		list = []int{0, 1}
+		list = []int{1, 0, 2}
 	}
 	_, err := g.Subgroup(ctx, list)
 	return err

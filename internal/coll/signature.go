@@ -3,13 +3,17 @@ package coll
 import (
 	"fmt"
 	"math/bits"
+	"strconv"
 	"strings"
 
 	"github.com/allsum-go/allsum/internal/elem"
 )
 
 // String describes the call, as in "allreduce(sum, 1024 x float32)".
-func (s Signature) String() string {
+func (s Signature) String() string { return s.StringWithPeer(strconv.Itoa(s.Root)) }
+
+// StringWithPeer is String with another name for the peer of a send or a receive.
+func (s Signature) StringWithPeer(peer string) string {
 	var args []string
 	if s.Kind.Reduces() {
 		args = append(args, s.Op.String())
@@ -24,11 +28,11 @@ func (s Signature) String() string {
 	case s.Kind.Rooted():
 		args = append(args, fmt.Sprintf("root %d", s.Root))
 	case s.Kind == Send:
-		args = append(args, fmt.Sprintf("to %d", s.Root))
+		args = append(args, "to "+peer)
 	case s.Kind == Recv && s.Root == AnyRank:
 		args = append(args, "from any rank")
 	case s.Kind == Recv:
-		args = append(args, fmt.Sprintf("from %d", s.Root))
+		args = append(args, "from "+peer)
 	}
 	if s.Tag != 0 {
 		args = append(args, fmt.Sprintf("tag %d", s.Tag))

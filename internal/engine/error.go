@@ -27,7 +27,7 @@ func (e *Error) Error() string {
 	verdict, isVerdict := errors.AsType[*fault.Fault](e.detail)
 	switch {
 	case e.Call == "":
-	case isVerdict && e.inSendOrRecv():
+	case isVerdict && (e.inSendOrRecv() || e.Call == "close"):
 		text += fmt.Sprintf("rank %d's %s: ", verdict.Caller, e.Call)
 	case e.inCollective():
 		text += fmt.Sprintf("call %d, %s: ", e.Seq, e.Call)

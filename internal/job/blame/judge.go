@@ -160,7 +160,7 @@ func JudgeAlone(status *Status) *fault.Fault {
 	default:
 		f = ownFault([]int{status.Rank}, fmt.Sprint("rank ", status.Rank), s)
 	}
-	f.Alone = true
+	f.Alone, f.Caller = true, status.Rank
 	if current != nil {
 		f.Seq, f.Call = current.Current()
 	}

@@ -8,6 +8,7 @@
 package blame
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/allsum-go/allsum/internal/coll"
@@ -51,6 +52,7 @@ type Record struct {
 	// is 0 for a send or a receive.
 	Seq       uint64
 	Signature coll.Signature
+	PeerInJob *int          `json:",omitempty"` // of a send or a receive, if that differs from its number in the group
 	Phase     string        `json:",omitempty"` // the operation that issued it internally, such as "split"
 	Age       time.Duration // since it was issued
 	Site      string        `json:",omitempty"` // where the program made the call
@@ -60,6 +62,9 @@ type Record struct {
 func (r *Record) String() string {
 	if r.Phase != "" {
 		return r.Phase
+	}
+	if r.PeerInJob != nil {
+		return r.Signature.StringWithPeer(fmt.Sprintf("%d [rank %d]", r.Signature.Root, *r.PeerInJob))
 	}
 	return r.Signature.String()
 }

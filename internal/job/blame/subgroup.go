@@ -87,15 +87,20 @@ func (e *Evidence) subgroupMismatch() (*fault.Fault, Confidence) {
 	return nil, Certain
 }
 
-// blameListMinority takes the list that most ranks gave for the right one.
+// blameListMinority takes the list that most ranks gave for the right one. A rank that is not in all
+// lists has no vote: if the others only make two subgroups in different orders, it has chosen none.
 func (e *Evidence) blameListMinority(variants []*pendingSubgroup) (*fault.Fault, Confidence) {
-	var callers [][]int
+	inAllLists := func(rank int) bool {
+		return !slices.ContainsFunc(variants, func(s *pendingSubgroup) bool { return !slices.Contains(s.members, rank) })
+	}
+	var callers, voters [][]int
 	var listed []int
 	for _, s := range variants {
 		callers = append(callers, s.callers)
+		voters = append(voters, filter(s.callers, inAllLists))
 		listed = append(listed, s.members...)
 	}
-	culprits, largest := lists.Minority(callers)
+	culprits, largest := lists.Minority(voters)
 	var calls []string
 	for i, s := range variants {
 		if i != largest && len(calls) < maxVariants {

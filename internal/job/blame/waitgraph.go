@@ -70,7 +70,11 @@ func (e *Evidence) WaitGraphAfter(stalled time.Duration) WaitGraph {
 		ranks[w.rank].WaitsFor = peers
 	}
 	b := e.findBlockers(e.waiters(stalled))
-	return WaitGraph{Ranks: ranks, Blockers: *b, Culprits: b.culprits(), Awaited: e.describe(b)}
+	graph := WaitGraph{Ranks: ranks, Blockers: *b, Culprits: b.culprits(), Awaited: e.describe(b)}
+	if graph.Awaited != "" {
+		graph.Awaited += e.unreceived(e.ranksWhere(func(rank int) bool { return ranks[rank].State == Waiting }))
+	}
+	return graph
 }
 
 // longestWait returns nil if the rank waits for nothing.

@@ -87,7 +87,7 @@ type Fault struct {
 	Hosts    []string `json:",omitempty"` // the culprits' host names, where known, each once
 	Seq      uint64   `json:",omitempty"` // the number of the collective in its group, from 1
 	Call     string   `json:",omitempty"` // the call in which the fault showed, if any
-	Caller   int      `json:",omitempty"` // the rank that made Call, if that is a send or a receive
+	Caller   int      `json:",omitempty"` // the rank that made Call, if that is no collective
 	Text     string   // what was seen, with the culprits named in it
 	Fix      string   `json:",omitempty"` // what to do, if the usual advice for the Reason does not fit
 	Deadline bool     `json:",omitempty"` // a context's deadline, not the group's timeout, ended the wait

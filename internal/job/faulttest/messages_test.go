@@ -113,6 +113,11 @@ var messageTimeouts = []scenario{
 		want: verdict(fault.Deadlock, ranks(0, 1), "cycle", "tag 7", "tag 8"),
 	},
 	{
+		name: "tags that do not meet in a split group", size: 4,
+		program: inHalves(leave, sequence(blocking(sendOf(1, 1, 7)), blocking(recvOf(1, 1, 0))).but(blocking(recvOf(1, 0, 8)), 1)),
+		want:    verdict(fault.Deadlock, ranks(1, 3), "recv(1 x float32, from 0 [rank 1], tag 8)"),
+	},
+	{
 		name: "sleeps with a posted recv", size: 3, program: program(sumOnce).but(sequence(post(recvOf(1, 0, 1)), idle), 2),
 		want: verdict(fault.Timeout, ranks(2), "its last was recv(1 x float32, from 0, tag 1)"),
 	},

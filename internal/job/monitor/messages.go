@@ -81,6 +81,19 @@ func (r *Recorder) addMessages(s *blame.GroupStatus, messages *coll.MessageStatu
 		s.P2P = r.postedRecord(last).export(clock)
 		s.Age = min(s.Age, s.P2P.Age)
 	}
+	for i := range s.Transfers {
+		r.namePeer(&s.Transfers[i].Record)
+	}
+	if s.P2P != nil {
+		r.namePeer(s.P2P)
+	}
+}
+
+// namePeer adds to a send or a receive its peer's number in the job.
+func (r *Recorder) namePeer(record *blame.Record) {
+	if peer := r.jobRank(record.Signature.Root); peer != record.Signature.Root {
+		record.PeerInJob = &peer
+	}
 }
 
 func (r *Recorder) postedRecord(t *coll.Transfer) callRecord {
@@ -94,6 +107,7 @@ func (r *Recorder) postedRecord(t *coll.Transfer) callRecord {
 func (r *Recorder) backlogs(list []coll.Backlog) (backlogs []blame.Backlog) {
 	for _, b := range list {
 		example := blame.Record{Signature: b.Example}
+		r.namePeer(&example)
 		if b.Example.Tag < 0 {
 			example.Phase = "call of Subgroup" // nothing else has the engine's own tags
 		}

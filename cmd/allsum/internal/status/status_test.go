@@ -290,12 +290,15 @@ func TestCycleInASplitGroup(t *testing.T) {
 // posted has rank 0 wait for a message from any rank, beside one that it does not wait for yet.
 func posted(ctx context.Context, g *allsum.Group, _ []string) error {
 	if g.Rank() != 0 {
+		if g.Rank() == 1 { // rank 0 takes this last
+			g.Post(ctx, allsum.Send([]int32{0}, 0).Tagged(9))
+		}
 		jobtest.Pause()
 		return g.Do(ctx, allsum.Send([]int32{0}, 0).Tagged(6+g.Rank()))
 	}
 	jobtest.Notify("post " + site(1))
 	later := g.Post(ctx, allsum.Recv([]int32{0}, 2).Tagged(8))
-	return cmp.Or(g.Post(ctx, allsum.Recv([]int32{0}, allsum.AnyRank).Tagged(7)).Wait(), later.Wait())
+	return cmp.Or(g.Post(ctx, allsum.Recv([]int32{0}, allsum.AnyRank).Tagged(7)).Wait(), later.Wait(), g.Do(ctx, allsum.Recv([]int32{0}, 1).Tagged(9)))
 }
 
 func TestPostedCalls(t *testing.T) {
@@ -303,7 +306,8 @@ func TestPostedCalls(t *testing.T) {
 	job := jobtest.Job{Program: "posted", Size: 3, Env: []string{callSites}}
 	ranks := job.StartAll(t)
 	at := ranks[0].Await("post ")
-	j := await(t, observer(job.Addr), `^WAITING  for any one of ranks 1,2`, `rank 0 .* in recv\(1 x int32, from any rank, tag 7\)`).Jobs[0]
+	j := await(t, observer(job.Addr), `^WAITING  for any one of `, `has not received rank 1's send\(1 x int32, to 0, tag 9\)`,
+		`rank 0 .* in recv\(1 x int32, from any rank, tag 7\)`).Jobs[0]
 	wantRanks(t, "culprits", j.Culprits)
 	wantFinding(t, j, "job.stuck-rank")
 	isLater := func(c status.Call) bool {

@@ -114,7 +114,7 @@ func (e *Endpoint) match(r, a *transfer) {
 
 func mismatch(r, a *transfer) error {
 	sent, wanted := a.link.sendOf(a), a.link.sendOf(r)
-	return fmt.Errorf("%w: the %s differs in message %d: its %v meets %v", coll.ErrMismatch, sent.Differs(wanted), a.number, sent, r.signature())
+	return fmt.Errorf("%w: the %s differs in message %d: %v meets %v", coll.ErrMismatch, sent.Differs(wanted), a.number, sent, r.signature())
 }
 
 // sendOf returns the peer's send that has a transfer's digest and tag.

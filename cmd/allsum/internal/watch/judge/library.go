@@ -19,7 +19,7 @@ var verdictIDs = map[fault.Reason]string{
 var libraryFixes = map[string]string{
 	StuckRank: "find out what it does after its last call: ALLSUM_CALL_SITES=1 gives that call's line, and SIGQUIT ends it with its stacks",
 	Mismatch:  sameCalls,
-	Deadlock:  "make these calls in the same order on all ranks, and use Post for sends and receives that must not wait for other calls",
+	Deadlock:  "make these calls in the same order on all ranks, compare their tags, and use Post for sends and receives that must not wait for other calls",
 	Network:   "run `allsum check --links` on these hosts",
 	Straggler: "compare its share of the work, and its host's load, with the other ranks'",
 	Crashed:   "read that rank's output",
