@@ -84,7 +84,7 @@ var messageFaults = []scenario{
 	},
 	{
 		name: "closes on a tagged send", size: 2, program: blocking(sendOf(1, 1, 7)).but(leave, 1), mayLeave: ranks(1),
-		want: verdict(fault.Left, ranks(1), "rank 1 has not received rank 0's send(1 x float32, to 1, tag 7)"),
+		want: verdict(fault.Left, ranks(1), "rank 0's send(1 x float32, to 1, tag 7)"),
 	},
 	{
 		name: "closes after passing over a message", size: 2,

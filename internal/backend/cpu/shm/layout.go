@@ -20,7 +20,7 @@ const RingSize = 2 << 20
 //	ring                     the longer bodies of the messages that the owner sends
 //
 // Queues and pipes shrink as the members grow in number, so a section stays
-// near 7 MiB. A page costs nothing until it is touched.
+// under 8 MiB. A page costs nothing until it is touched.
 type layout struct {
 	queueLen            int // slots in one queue; a power of two
 	window, pipeSize    int // bytes of bodies that may wait in one pipe, and its size

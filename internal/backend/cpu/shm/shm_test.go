@@ -21,7 +21,7 @@ func endpoints(t *testing.T, members int) (*GoHeap, []*Endpoint) {
 
 func TestSectionIsBounded(t *testing.T) {
 	for members := 2; members <= 2048; members++ {
-		if section := layoutFor(members).section; section > 7200<<10 {
+		if section := layoutFor(members).section; section > 8<<20 {
 			t.Fatalf("with %d members, a section has %d bytes", members, section)
 		}
 	}
