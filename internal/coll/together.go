@@ -16,14 +16,14 @@ func (b *Buf) Overlaps(o *Buf) bool {
 		b.Len > 0 && o.Len > 0 && b.OnGPU() == o.OnGPU()
 }
 
-// HasPointToPoint reports whether one of the calls is a send or a receive.
-func HasPointToPoint(calls []Call) bool {
+// CountPointToPoint returns how many of the calls are sends or receives.
+func CountPointToPoint(calls []Call) (n int) {
 	for i := range calls {
 		if calls[i].Kind.PointToPoint() {
-			return true
+			n++
 		}
 	}
-	return false
+	return n
 }
 
 // A BatchChecker checks prepared calls that are issued together. It sorts rather than compares
@@ -67,6 +67,9 @@ var conflicts = [accesses]uint8{
 //   - A send or a receive shares no memory with another call, unless both only read
 //     it, since nothing orders the two.
 func (k *BatchChecker) CheckMemory(calls []Call, rank int) error {
+	if len(calls) == 2 && exchangeApart(&calls[0], &calls[1]) {
+		return nil
+	}
 	k.uses = k.uses[:0]
 	for i := range calls {
 		k.addUses(&calls[i], i, rank)
@@ -89,6 +92,15 @@ func (k *BatchChecker) CheckMemory(calls []Call, rank int) error {
 		}
 	}
 	return nil
+}
+
+// exchangeApart reports whether two calls are a send and a receive with buffers of their own. That
+// is the most common batch, and sorting would cost a short message a quarter of its time.
+func exchangeApart(a, b *Call) bool {
+	if a.Kind == Recv {
+		a, b = b, a
+	}
+	return a.Kind == Send && b.Kind == Recv && !a.Src.Overlaps(&b.Dst)
 }
 
 func (k *BatchChecker) addUses(c *Call, index, rank int) {

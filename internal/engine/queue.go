@@ -57,7 +57,7 @@ func (g *Group) start(ctx context.Context, calls []Call) Work {
 	t.ctx = ctx
 	t.callSite = g.callSite
 	t.next = nil
-	t.messages = coll.HasPointToPoint(t.batch.calls)
+	t.messages = coll.CountPointToPoint(t.batch.calls) > 0
 	w := Work{task: t, number: t.number, source: g.source(&t.batch)}
 
 	if q.first == nil {

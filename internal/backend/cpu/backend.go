@@ -185,7 +185,11 @@ func preferVerdict(w coll.Watchdog, err error) error {
 }
 
 func (b *Backend) run(calls []coll.Call) (err error) {
-	if coll.HasPointToPoint(calls) {
+	switch coll.CountPointToPoint(calls) {
+	case 0:
+	case len(calls):
+		return b.Messages.Run(b.watchdog, calls)
+	default:
 		if b.transfers, err = b.Messages.Start(b.watchdog, calls); err != nil {
 			return err
 		}

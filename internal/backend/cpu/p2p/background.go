@@ -44,6 +44,7 @@ type background struct {
 	timer     *time.Timer
 	sleeper   *tcp.Sleeper // nil until needed
 	waiter    spin.Waiter
+	polling   bool // the round in progress is its own
 	streaming bool // data has moved lately, so more is likely to come soon
 	checkedAt time.Time
 }
@@ -147,7 +148,9 @@ func (e *Endpoint) checkRequests() {
 func (e *Endpoint) progressInBackground() {
 	b, p := &e.background, &e.progress
 	finished := p.finished
+	b.polling = true
 	moved := e.round()
+	b.polling = false
 	e.startCopier()
 	if moved {
 		e.endBackgroundWait()

@@ -8,6 +8,7 @@ type outbound struct {
 	header  header
 	body    []byte // of the first's frame
 	written int    // of that frame, with its header
+	tries   int    // see maxTries
 
 	offers    map[uint32]*transfer // by id; those whose body is not yet in the queue
 	lastOffer uint32
@@ -124,8 +125,8 @@ func (l *link) completeOnNCCL() {
 func (l *link) writeFrames() {
 	o := &l.out
 	for i := 0; i < maxFrames && o.queue.first != nil && l.endpoint.err == nil; i++ {
-		if o.header.kind() == noFrame {
-			l.beginFrame(o.queue.first)
+		if o.header.kind() == noFrame && !l.beginFrame(o.queue.first) {
+			return
 		}
 		head := o.header[:o.header.size()]
 		n, err := l.pipe.Write(head[min(o.written, len(head)):], o.body[max(o.written-len(head), 0):])
@@ -144,7 +145,12 @@ func (l *link) writeFrames() {
 	}
 }
 
-func (l *link) beginFrame(t *transfer) {
+// maxTries is how often a blocking send looks for room in the window, before it is offered. In a
+// stream of short messages the room soon comes, and an offer would cost more than the message.
+const maxTries = 32
+
+// beginFrame reports false if the send is to wait for room a little longer.
+func (l *link) beginFrame(t *transfer) bool {
 	o := &l.out
 	switch {
 	case t.offer != 0:
@@ -154,10 +160,15 @@ func (l *link) beginFrame(t *transfer) {
 		l.takeRoom(&t.Message)
 		o.header.set(eagerFrame, t.Digest, uint32(t.Tag))
 		o.body = t.Body
+	case l.mayGoAhead(t) && o.tries < maxTries && !t.request.posted() && !l.endpoint.background.polling:
+		o.tries++
+		return false
 	default:
 		o.header.set(offerFrame, t.Digest, uint32(t.Tag))
 		o.header.setLocation(t.location)
 	}
+	o.tries = 0
+	return true
 }
 
 func (l *link) isEager(t *transfer) bool {

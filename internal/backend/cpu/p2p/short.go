@@ -1,5 +1,7 @@
 package p2p
 
+import "github.com/allsum-go/allsum/internal/backend/cpu/shm"
+
 // This file has the fast path: a message that is one record of a pipe in shared memory,
 // and whose receive is posted. It does what the general path would, in a third of the time.
 
@@ -14,8 +16,14 @@ func (e *Endpoint) sendShort(m *Message) bool {
 	if len(record) < size {
 		return false
 	}
+	// The receiver polls the record's first line, and would take it back if that were written first.
+	body := m.Body
+	if first := shm.FirstLine - headerSize; len(body) > first {
+		copy(record[shm.FirstLine:], body[first:])
+		body = body[:first]
+	}
+	copy(record[headerSize:], body)
 	(*shortHeader)(record).set(eagerFrame, m.Digest, uint32(m.Tag))
-	copy(record[headerSize:], m.Body)
 	l.shared.Publish(size)
 	l.takeRoom(m)
 	return true

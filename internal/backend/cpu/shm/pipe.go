@@ -67,6 +67,8 @@ type Pipe struct {
 const (
 	lineSize   = 64
 	lengthSize = 8 // the bytes of a record before its data
+	// FirstLine is how much of a record's data shares a cache line with its length.
+	FirstLine = lineSize - lengthSize
 	// maxRecord is the most data in a record. The two ends copy at the same time, one record apart.
 	maxRecord = 32<<10 - lengthSize
 )
