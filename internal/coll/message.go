@@ -60,6 +60,8 @@ type MessageStatus struct {
 	Truncated  bool       // there are more Transfers than those
 	Unexpected []Backlog  // have come to this rank
 	Unaccepted []Backlog  // were sent by this rank, which is closing the group
-	LastPosted *Transfer  // it may have finished
-	Retries    uint64     // grows each time that the transfers are tried again
+	// ReceiptsInTransit says that it is closing, and that some peers may not yet know what it has received.
+	ReceiptsInTransit bool
+	LastPosted        *Transfer // it may have finished
+	Retries           uint64    // grows each time that the transfers are tried again
 }

@@ -33,6 +33,8 @@ type GroupStatus struct {
 	Unexpected []Backlog  `json:",omitempty"` // messages that have come, and have no receive
 	Unaccepted []Backlog  `json:",omitempty"` // while it is closing, the messages that it sent and that were not received
 	Retries    uint64     // grows each time that the rank has tried all those again
+	// ReceiptsInTransit is as in coll.MessageStatus.
+	ReceiptsInTransit bool `json:",omitempty"`
 	// QueuedMessages says that calls wait behind the one in progress, and that it or they are sends or receives.
 	QueuedMessages bool `json:",omitempty"`
 

@@ -128,10 +128,13 @@ func (e *Evidence) lacksDepartedMember(w waiter) bool {
 	})
 }
 
-// mayStillDeliver reports whether a rank that is closing a group may have data or receipts on
-// their way to others. A rank that waits for other ranks has sent all that it can,
-// but its status may not list all of its calls.
+// mayStillDeliver reports whether a rank that is closing a group may yet serve another rank's call.
 func (e *Evidence) mayStillDeliver(rank int, group uint64) bool {
 	g := e.group(rank, group)
-	return g != nil && (g.Truncated || !g.Drained && len(g.Transfers)+len(g.Unaccepted)+len(g.Unexpected) == 0)
+	if g == nil {
+		return false
+	}
+	// A rank that waits for other ranks has sent all that it can.
+	waits := len(g.Transfers)+len(g.Unaccepted)+len(g.Unexpected) > 0
+	return g.Truncated || g.ReceiptsInTransit || !g.Drained && !waits
 }

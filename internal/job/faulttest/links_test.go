@@ -1,6 +1,7 @@
 package faulttest
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/testenv/jobtest"
 	"github.com/allsum-go/allsum/internal/testenv/netns"
@@ -121,6 +123,27 @@ func TestOutageShorterThanSilence(t *testing.T) {
 	all := paused(t, job)
 	job.Hosts[0].DropFor(4400*time.Millisecond, job.Hosts[1])
 	time.Sleep(6500 * time.Millisecond)
+	resume(all...)
+	succeed(t, all...)
+}
+
+// recvAfterPause has rank 3 receive a message that rank 0 has sent before.
+func recvAfterPause(ctx context.Context, g *allsum.Group, _ []string) error {
+	if err := sequence(program(leave).but(send(1, 3), 0), sumOnce)(ctx, g); err != nil {
+		return err
+	}
+	jobtest.Notify("joined")
+	jobtest.Pause()
+	return program(leave).but(recv(1, 0), 3)(ctx, g)
+}
+
+// The monitors of these two ranks reach each other through the others.
+func TestReceiptThatIsLostInAnOutage(t *testing.T) {
+	t.Parallel()
+	job := newJob("recvAfterPause", 6)
+	job.Hosts = jobtest.PlaceRanks(t, 0, 2, 2, 1, 2, 2)
+	all := paused(t, job)
+	job.Hosts[0].DropFor(2800*time.Millisecond, job.Hosts[3])
 	resume(all...)
 	succeed(t, all...)
 }

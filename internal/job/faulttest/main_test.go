@@ -22,6 +22,7 @@ func TestMain(m *testing.M) {
 		"spin":                    jobtest.Joined(sumAfterSpinning),
 		"stop":                    jobtest.Joined(sumAfterStop),
 		"exit":                    runWithExit,
+		"recvAfterPause":          jobtest.Joined(recvAfterPause),
 		"limited":                 limited,
 		"continueWithoutRankZero": jobtest.Joined(continueWithoutRankZero),
 		"sendThenBroadcast":       jobtest.Joined(sendThenBroadcast),

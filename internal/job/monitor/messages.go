@@ -60,6 +60,7 @@ func (r *Recorder) postedWaits(now time.Time) (waits coll.PostedWaits) {
 // addMessages completes a status with the sends and receives. The caller holds the lock.
 func (r *Recorder) addMessages(s *blame.GroupStatus, messages *coll.MessageStatus, clock time.Duration) {
 	s.Retries, s.Truncated, s.QueuedMessages = messages.Retries, messages.Truncated, r.queuedMessages
+	s.ReceiptsInTransit = messages.ReceiptsInTransit
 	s.Unexpected, s.Unaccepted = r.backlogs(messages.Unexpected), r.backlogs(messages.Unaccepted)
 	for _, t := range messages.Transfers {
 		record := blame.Record{Index: r.issued, Signature: t.Signature, Phase: r.phase, Site: r.site, Age: s.Age}

@@ -174,6 +174,9 @@ func (p *Pipe) SendReceipt(r coll.Receipt) (sent bool) {
 	return true
 }
 
+// ReceiptInTransit implements p2p.Pipe.
+func (p *Pipe) ReceiptInTransit() bool { return false }
+
 // Receipt implements p2p.Pipe.
 func (p *Pipe) Receipt() (coll.Receipt, error) {
 	shared := &p.outCounters.receipt

@@ -93,6 +93,11 @@ func (p *Pipe) writeReceipt() bool {
 	return len(p.unsent) == 0
 }
 
+// ReceiptInTransit implements p2p.Pipe.
+func (p *Pipe) ReceiptInTransit() bool {
+	return p.in != nil && p.in.fd >= 0 && hasUnacknowledged(p.in.fd)
+}
+
 // Receipt implements p2p.Pipe. The caller must have sent a message that is not yet accepted.
 func (p *Pipe) Receipt() (coll.Receipt, error) {
 	buf := p.receipts

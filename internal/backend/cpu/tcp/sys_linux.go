@@ -34,8 +34,13 @@ func poll(fds []unix.PollFd, timeout time.Duration) {
 }
 
 // hasUnsent reports whether a live connection still has bytes to put on the wire.
-func hasUnsent(fd int) bool {
-	if n, err := unix.IoctlGetInt(fd, unix.SIOCOUTQNSD); err != nil || n == 0 {
+func hasUnsent(fd int) bool { return hasQueued(fd, unix.SIOCOUTQNSD) }
+
+// hasUnacknowledged reports whether it has bytes that the peer's host has not acknowledged.
+func hasUnacknowledged(fd int) bool { return hasQueued(fd, unix.SIOCOUTQ) }
+
+func hasQueued(fd int, request uint) bool {
+	if n, err := unix.IoctlGetInt(fd, request); err != nil || n == 0 {
 		return false
 	}
 	broken, err := unix.Poll([]unix.PollFd{{Fd: int32(fd)}}, 0)

@@ -18,3 +18,6 @@ func poll(fds []unix.PollFd, timeout time.Duration) {
 
 // hasUnsent need not look: without containers, the kernel sends the rest after the process has ended.
 func hasUnsent(int) bool { return false }
+
+// hasUnacknowledged cannot tell on this system.
+func hasUnacknowledged(int) bool { return false }
