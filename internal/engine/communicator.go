@@ -37,7 +37,7 @@ type communicator struct {
 
 	issuing  fence.Lock // held while calls are issued, and for good by Close
 	batch    batch      // guarded by issuing
-	callSite string     // guarded by issuing; the user's file and line, if callSites is set
+	callSite string     // guarded by issuing; the user's file and line, if they are recorded
 	watchdog watchdog   // of the calls that are running
 	// expired is the context of a call that was still queued when its context ended.
 	// That ends the running calls too.
@@ -104,6 +104,8 @@ func (c *communicator) lockIssuing(ctx context.Context) error {
 	if !c.closing.Load() && c.issuing.TryLock() {
 		if c.callSites != nil {
 			c.callSite = c.callSites.find(2)
+		} else if options := optionsOf(ctx); options != nil {
+			c.callSite = options.Site
 		}
 		return nil
 	}

@@ -47,6 +47,11 @@ type Options struct {
 	// MayExit lets a rank's process end without Close after its last call. That then fails
 	// only the calls that need the rank. All ranks must give the same value.
 	MayExit bool
+	// LazyStart lets a started call wait for up to a millisecond before it begins. If Await comes
+	// first, it runs the call itself, which saves two switches between threads.
+	LazyStart bool
+	// Preferred is the address that other hosts try first, if Config.Store hides the way to the store.
+	Preferred netip.Addr
 }
 
 // A Discovery is a [discovery.Finder], as a user holds it.

@@ -47,6 +47,9 @@ func (g *Group) Host(rank int) int {
 	return g.hosts[rank]
 }
 
+// SharesGPU reports whether all ranks are on one GPU, and reach each other's Arrays without NCCL.
+func (g *Group) SharesGPU() bool { return g.messages != nil && g.messages.Mover() != nil }
+
 // Alloc returns an Array of n zeros.
 func (g *Group) Alloc(typ elem.Type, n int) (*Array, error) {
 	return g.job.newArray(g.job.alloc, typ, n)
@@ -62,13 +65,10 @@ func (g *Group) Do(ctx context.Context, calls []Call) error {
 }
 
 func (g *Group) do(ctx context.Context, calls []Call) error {
-	var interrupt func() error
-	if options := optionsOf(ctx); options != nil {
-		interrupt = options.Interrupt
-	}
+	interrupt := interruptOf(ctx)
 	if g.queue.pending.Load() > 0 {
 		if interrupt != nil {
-			return g.WaitInterruptibly(g.start(ctx, calls), interrupt)
+			return g.Await(ctx, g.start(ctx, calls))
 		}
 		return g.start(ctx, calls).Wait()
 	}

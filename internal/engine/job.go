@@ -30,6 +30,7 @@ type job struct {
 	device      coll.Device    // nil without a GPU
 	torchPeers  bool           // the other ranks are PyTorch's
 	mayExit     bool           // see Options
+	lazyStart   bool           // see Options
 	mesh        *mesh.Endpoint // nil if no rank is reached by sockets
 	heap        shm.Heap       // nil without shared memory
 	stopSharing func()         // ends the handing out of heap to other ranks; it can be repeated

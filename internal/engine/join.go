@@ -30,7 +30,7 @@ func Join(ctx context.Context, cfg Config, opts Options) (*Group, error) {
 		return nil, fmt.Errorf("%w: %w", coll.ErrConfig, err)
 	}
 	device := cfg.Device.ref()
-	j := &job{Config: cfg, device: device.Device, torchPeers: device.Torch, mayExit: opts.MayExit}
+	j := &job{Config: cfg, device: device.Device, torchPeers: device.Torch, mayExit: opts.MayExit, lazyStart: opts.LazyStart}
 	g, err := j.join(ctx, opts)
 	if err != nil {
 		j.close()
@@ -50,7 +50,7 @@ func (j *job) join(ctx context.Context, opts Options) (*Group, error) {
 		met = &rendezvous.Job{Ranks: []rendezvous.RankInfo{j.rankInfo()}}
 	default:
 		var err error
-		if met, err = j.meetAtStore(ctx); err != nil {
+		if met, err = j.meetAtStore(ctx, opts.Preferred); err != nil {
 			return nil, err
 		}
 		if j.Store != nil {
@@ -135,7 +135,7 @@ func (j *job) connectAll(ctx context.Context) (*Group, error) {
 
 // meetAtStore opens this rank's port, finds the host's shared memory, and takes part
 // in the rendezvous.
-func (j *job) meetAtStore(ctx context.Context) (*rendezvous.Job, error) {
+func (j *job) meetAtStore(ctx context.Context, preferred netip.Addr) (*rendezvous.Job, error) {
 	limited, cancel := j.withTimeout(ctx)
 	defer cancel()
 	finder := j.finder()
@@ -159,7 +159,7 @@ func (j *job) meetAtStore(ctx context.Context) (*rendezvous.Job, error) {
 		info := j.rankInfo()
 		info.Port = j.mesh.Port()
 		if !j.oneHost() {
-			info.Addrs = mesh.Offer(j.Interface, toStore)
+			info.Addrs = mesh.Offer(j.Interface, cmp.Or(toStore, preferred))
 		}
 		err := j.openHeap(ctx, key)
 		if err == nil {

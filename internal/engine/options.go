@@ -9,9 +9,11 @@ import (
 type CallOptions struct {
 	// Timeout replaces Config.Timeout. Zero leaves that, and a negative value means no limit.
 	Timeout time.Duration
-	// Interrupt, if not nil, is called every 20 to 40 ms while Do blocks, on the blocked
+	// Interrupt, if not nil, is called every 20 to 40 ms while Do or Await blocks, on the blocked
 	// goroutine. An error ends the job, as would a context that is canceled with that cause.
 	Interrupt func() error
+	// Site is the file and line of the call, in that language.
+	Site string
 }
 
 type optionsContext struct {
@@ -29,6 +31,13 @@ func WithOptions(ctx context.Context, options CallOptions) context.Context {
 func optionsOf(ctx context.Context) *CallOptions {
 	if c, ok := ctx.(*optionsContext); ok {
 		return &c.options
+	}
+	return nil
+}
+
+func interruptOf(ctx context.Context) func() error {
+	if options := optionsOf(ctx); options != nil {
+		return options.Interrupt
 	}
 	return nil
 }

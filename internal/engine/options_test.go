@@ -3,7 +3,9 @@ package engine_test
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -14,17 +16,17 @@ import (
 )
 
 // ways has each way to issue a receive and wait for it.
-var ways = map[string]func(ctx context.Context, g *engine.Group, c []allsum.Call, interrupt func() error) error{
-	"Do": func(ctx context.Context, g *engine.Group, c []allsum.Call, _ func() error) error { return g.Do(ctx, c) },
-	"Do after Start": func(ctx context.Context, g *engine.Group, c []allsum.Call, _ func() error) error {
+var ways = map[string]func(ctx context.Context, g *engine.Group, c []allsum.Call) error{
+	"Do": func(ctx context.Context, g *engine.Group, c []allsum.Call) error { return g.Do(ctx, c) },
+	"Do after Start": func(ctx context.Context, g *engine.Group, c []allsum.Call) error {
 		g.Start(ctx, c)
 		return g.Do(ctx, nil)
 	},
-	"Start": func(ctx context.Context, g *engine.Group, c []allsum.Call, interrupt func() error) error {
-		return g.WaitInterruptibly(g.Start(ctx, c), interrupt)
+	"Start": func(ctx context.Context, g *engine.Group, c []allsum.Call) error {
+		return g.Await(ctx, g.Start(ctx, c))
 	},
-	"Post": func(ctx context.Context, g *engine.Group, c []allsum.Call, interrupt func() error) error {
-		return g.WaitInterruptibly(g.Post(ctx, c), interrupt)
+	"Post": func(ctx context.Context, g *engine.Group, c []allsum.Call) error {
+		return g.Await(ctx, g.Post(ctx, c))
 	},
 }
 
@@ -36,7 +38,7 @@ func receiveWith(t *testing.T, options engine.CallOptions, check func(t *testing
 				groups := allsumtest.Groups(t, 2)
 				defer time.AfterFunc(2*time.Minute, func() { groups[1].Post(t.Context(), allsum.Send([]int{1}, 0)) }).Stop()
 				began := time.Now()
-				err := wait(engine.WithOptions(t.Context(), options), (*engine.Group)(groups[0]), []allsum.Call{allsum.Recv([]int{0}, 1)}, options.Interrupt)
+				err := wait(engine.WithOptions(t.Context(), options), (*engine.Group)(groups[0]), []allsum.Call{allsum.Recv([]int{0}, 1)})
 				check(t, err, time.Since(began))
 			})
 		})
@@ -106,6 +108,84 @@ func TestCallbackGetsTheResult(t *testing.T) {
 				w.OnDone(func(err error) { results <- err })
 			}
 			expect(want)
+		}
+	})
+}
+
+// lazyPair returns two ranks with Options.LazyStart.
+func lazyPair(t *testing.T) (groups [2]*engine.Group) {
+	options := engine.Options{InProcess: engine.NewInProcessJob(2), LazyStart: true}
+	onBoth := func(f func(rank int)) {
+		var ranks sync.WaitGroup
+		ranks.Go(func() { f(1) })
+		f(0)
+		ranks.Wait()
+	}
+	onBoth(func(rank int) {
+		var err error
+		if groups[rank], err = engine.Join(t.Context(), engine.Config{Rank: rank, Size: 2, Addr: "localhost:1"}, options); err != nil {
+			t.Error(err)
+		}
+	})
+	t.Cleanup(func() { onBoth(func(rank int) { _ = groups[rank].Close() }) })
+	return groups
+}
+
+func TestLazyCallsRunInOrderWhoeverRunsThem(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		groups, ctx := lazyPair(t), t.Context()
+		random := rand.New(rand.NewPCG(1, 2))
+		for range 200 {
+			sums := [2][]int{{1}, {1}}
+			var works [2][]engine.Work
+			n := 1 + random.IntN(4)
+			for range n {
+				for rank, g := range groups {
+					works[rank] = append(works[rank], g.Start(ctx, []allsum.Call{allsum.AllReduce(sums[rank], allsum.Sum)}))
+				}
+			}
+			// Nobody waits on the other rank, so its worker must run the calls.
+			rank := random.IntN(2)
+			if err := errors.Join(groups[rank].Await(ctx, works[rank][random.IntN(n)]), works[0][n-1].Wait(), works[1][n-1].Wait()); err != nil {
+				t.Fatal(err)
+			}
+			if want := 1 << n; sums[0][0] != want || sums[1][0] != want {
+				t.Fatalf("%d sums gave %v, want %d", n, sums, want)
+			}
+			time.Sleep(time.Duration(random.IntN(20_000)) * time.Microsecond)
+		}
+	})
+}
+
+func TestAwaitRunsALazyCallWithoutDelay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		groups, ctx := lazyPair(t), t.Context()
+		began := time.Now()
+		var ranks sync.WaitGroup
+		for _, g := range groups {
+			ranks.Go(func() {
+				for range 100 {
+					if err := g.Await(ctx, g.Start(ctx, []allsum.Call{allsum.Barrier()})); err != nil {
+						t.Error(err)
+					}
+				}
+			})
+		}
+		ranks.Wait()
+		if took := time.Since(began); took >= 50*time.Millisecond {
+			t.Errorf("on the fake clock, the calls took %v: they have waited for the worker", took)
+		}
+	})
+}
+
+func TestDeadlineOfAwaitNamesTheLateRank(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := lazyPair(t)[0]
+		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+		defer cancel()
+		w := g.Start(engine.WithOptions(t.Context(), engine.CallOptions{Site: "train.py:7"}), []allsum.Call{allsum.Barrier()})
+		if err := g.Await(ctx, w); !blames(err, allsum.ErrTimeout, 1) || !w.Finished() {
+			t.Error(err)
 		}
 	})
 }

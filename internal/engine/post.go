@@ -26,6 +26,8 @@ func (g *Group) Post(ctx context.Context, calls []Call) Work {
 	posting := p2p.Posting{Context: ctx, Timeout: j.timeoutOf(ctx), IssuedAt: g.recorder.Clock()}
 	if j.CallSites {
 		posting.Site = g.callSites.find(1)
+	} else if options := optionsOf(ctx); options != nil {
+		posting.Site = options.Site
 	}
 	var m p2p.Message
 	if len(calls) != 1 || ctx.Err() != nil || !calls[0].simpleMessage(&m, len(g.members)) {

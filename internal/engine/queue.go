@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/allsum-go/allsum/internal/coll"
 )
@@ -21,6 +22,7 @@ type queue struct {
 	finished    uint64
 	succeeded   uint64
 	err         error // of the tasks after those that succeeded
+	running     bool  // some goroutine runs the first task
 	hasWorker   bool
 	draining    bool
 	worker      sync.WaitGroup
@@ -81,31 +83,76 @@ func (g *Group) start(ctx context.Context, calls []Call) Work {
 	return w
 }
 
+// With Options.LazyStart, the worker sleeps for napTime whenever it finds nothing to do, and
+// nothing wakes it. It waits to be woken again once no task has come during idleNaps naps.
+const (
+	napTime  = time.Millisecond
+	idleNaps = 8
+)
+
 // work runs the queued tasks, until the queue is drained.
 func (g *Group) work() {
 	q := &g.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	var seen uint64
+	napsLeft := 0
 	for q.first != nil || !q.draining {
-		t := q.first
-		if t == nil {
+		if g.job.lazyStart && seen != q.started {
+			seen = q.started
+			napsLeft = idleNaps
+		}
+		switch {
+		case q.first != nil && !q.running:
+			g.runFirst(nil)
+		case napsLeft > 0:
+			napsLeft--
+			q.mu.Unlock()
+			time.Sleep(napTime)
+			q.mu.Lock()
+		default:
 			q.added.Wait()
-			continue
 		}
-		if t.stopWatching != nil {
-			t.stopWatching()
-			t.stopWatching = nil
-		}
-		q.mu.Unlock()
-		if t.callSite != "" {
-			g.recorder.SetCallSite(t.callSite)
-		}
-		err := g.run(t.ctx, t.batch.calls)
-		q.mu.Lock()
-		q.finishFirst(err)
-		if q.first == nil {
-			g.recorder.SetQueuedMessages(false)
-		}
+	}
+}
+
+// runUpTo runs the tasks up to a number on this goroutine, unless another is running one.
+func (g *Group) runUpTo(ctx context.Context, number uint64) {
+	if ctx.Done() != nil {
+		defer g.watchQueued(ctx)()
+	}
+	q := &g.queue
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for q.finished < number && !q.running {
+		g.runFirst(interruptOf(ctx))
+	}
+	if q.first != nil || q.draining {
+		q.added.Signal()
+	}
+}
+
+// runFirst runs the first task. The caller holds the queue's lock, which is released meanwhile.
+func (g *Group) runFirst(interrupt func() error) {
+	q := &g.queue
+	t := q.first
+	if t.stopWatching != nil {
+		t.stopWatching()
+		t.stopWatching = nil
+	}
+	q.running = true
+	q.mu.Unlock()
+	if t.callSite != "" {
+		g.recorder.SetCallSite(t.callSite)
+	}
+	g.watchdog.interrupt = interrupter{hook: interrupt}
+	err := g.run(t.ctx, t.batch.calls)
+	g.watchdog.interrupt = interrupter{}
+	q.mu.Lock()
+	q.running = false
+	q.finishFirst(err)
+	if q.first == nil {
+		g.recorder.SetQueuedMessages(false)
 	}
 }
 
@@ -142,6 +189,12 @@ func (t *task) wait(number uint64) error {
 		return q.err
 	}
 	return nil
+}
+
+func (t *task) finished(number uint64) bool {
+	t.queue.mu.Lock()
+	defer t.queue.mu.Unlock()
+	return t.queue.finished >= number
 }
 
 // doneChannel returns a channel that is closed once wait would not block, or nil if that is so already.

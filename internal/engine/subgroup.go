@@ -30,10 +30,8 @@ func (g *Group) Subgroup(ctx context.Context, ranks []int) (*Group, error) {
 	child := g.job.newGroup()
 	g.initChild(&child.communicator, g.subgroupID(ranks), ranks)
 	child.recorder.SetCallSite(g.callSite)
-	if options := optionsOf(ctx); options != nil {
-		child.watchdog.interrupt = interrupter{hook: options.Interrupt}
-		defer func() { child.watchdog.interrupt = interrupter{} }()
-	}
+	child.watchdog.interrupt = interrupter{hook: interruptOf(ctx)}
+	defer func() { child.watchdog.interrupt = interrupter{} }()
 	region, err := g.shareRegion(ctx, &child.communicator, ranks)
 	if err != nil {
 		return nil, child.fail(ctx, err)

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"time"
 
 	"github.com/allsum-go/allsum/internal/backend/cpu/p2p"
@@ -30,12 +31,30 @@ func (w Work) Wait() error {
 	return w.posted().Wait(nil)
 }
 
-// WaitInterruptibly is the Wait of one of the group's Works, with a [CallOptions.Interrupt].
-func (g *Group) WaitInterruptibly(w Work, interrupt func() error) error {
-	if err := w.waitWith(&watchdog{comm: &g.communicator, ctx: background, interrupt: interrupter{hook: interrupt}}); err != nil {
+// Await is the Wait of one of the group's Works, with a context, which may have [CallOptions].
+// If that ends first, the job ends.
+//
+// Started calls that have not begun run on the caller's goroutine.
+func (g *Group) Await(ctx context.Context, w Work) error {
+	if w.task != nil && !w.Finished() {
+		g.runUpTo(ctx, w.number)
+	}
+	if w.Finished() {
+		return w.Wait()
+	}
+	watchdog := &watchdog{comm: &g.communicator, ctx: ctx, interrupt: interrupter{hook: interruptOf(ctx)}}
+	if err := w.waitWith(watchdog); err != nil {
 		g.report(err)
 	}
 	return w.Wait()
+}
+
+// Finished reports whether Wait would not block. Unlike Done, it does not count as waiting.
+func (w Work) Finished() bool {
+	if w.task != nil {
+		return w.task.finished(w.number)
+	}
+	return w.posted().Finished()
 }
 
 // waitWith is Wait, but gives up with the error of a watchdog. The calls then go on.

@@ -77,7 +77,7 @@ func (b *ncclBackend) Abort() {
 func (b *ncclBackend) abortGPU() {
 	if !b.detached {
 		b.detachAfterFailure(b.tearDown)
-		b.dev.Lib.Flush()
+		b.dev.flushLog()
 	}
 }
 

@@ -52,6 +52,9 @@ func (d *Device) Connect(w coll.Watchdog, group coll.GroupInfo) (coll.Backend, e
 			return b, nil
 		}
 	}
+	if d.Lib == nil {
+		return group.Host, nil
+	}
 	b := new(ncclBackend)
 	if err := b.connect(w, d, &group, ranks, nil); err != nil {
 		return nil, err
@@ -125,14 +128,15 @@ func (b *ncclBackend) initComm(w coll.Watchdog, publish func([]byte) ([]byte, er
 // exchangeRankInfo gathers every rank's info, and applies NCCL's settings. It does that
 // also for a group that needs no NCCL, since a group split from it may.
 func (d *Device) exchangeRankInfo(group *coll.GroupInfo) ([]rankInfo, error) {
-	settings, applied := d.Lib.Settings()
 	hostname, _ := os.Hostname()
-	lib := d.Lib.Info()
-	ranks, err := wire.AllGather(group.AllGather, rankInfo{
-		GPU: d.GPU.Info().Card, Instance: d.GPU.Info().UUID, Process: processID(), Hostname: hostname,
-		HostID: settings.HostID, SettingsApplied: applied,
-		Library: strings.ToUpper(lib.Name) + " " + lib.Version.String(), OnlyNCCL: d.OnlyNCCL,
-	})
+	mine := rankInfo{GPU: d.GPU.Info().Card, Instance: d.GPU.Info().UUID, Process: processID(), Hostname: hostname, OnlyNCCL: d.OnlyNCCL}
+	if d.Lib == nil {
+		return wire.AllGather(group.AllGather, mine)
+	}
+	settings, applied := d.Lib.Settings()
+	mine.HostID, mine.SettingsApplied = settings.HostID, applied
+	mine.Library = strings.ToUpper(d.Lib.Info().Name) + " " + d.Lib.Info().Version.String()
+	ranks, err := wire.AllGather(group.AllGather, mine)
 	if err != nil {
 		return nil, err
 	}

@@ -37,7 +37,9 @@ var errDeviceClosed = fmt.Errorf("%w: the device is closed", coll.ErrArgument)
 type Device struct {
 	Driver driver.Driver
 	GPU    driver.GPU
-	Lib    nccl.Library
+	// Lib is nil in a process that leaves NCCL to PyTorch. Only groups that can use CUDA IPC
+	// may then make calls on the GPU, and there are no streams.
+	Lib nccl.Library
 	// OnlyNCCL makes ranks that share the GPU use NCCL, and not CUDA IPC.
 	OnlyNCCL bool
 	// KeepInterface makes the user's NCCL_SOCKET_IFNAME count for more than the group's interface.
@@ -124,6 +126,12 @@ func (d *Device) runIfOpen(f func() error) error {
 		return errDeviceClosed
 	}
 	return d.runBound(f)
+}
+
+func (d *Device) flushLog() {
+	if d.Lib != nil {
+		d.Lib.Flush()
+	}
 }
 
 func (d *Device) addGroups(n int) {

@@ -147,7 +147,7 @@ func (k *worker) awaitTask(w coll.Watchdog, checks ...func() error) error {
 			return err
 		case <-tick.C:
 		}
-		k.dev.Lib.Flush()
+		k.dev.flushLog()
 		if err := firstError(w, checks); err != nil {
 			return err
 		}

@@ -45,6 +45,17 @@ func (e *Endpoint) wait(h Handle, w coll.Watchdog) error {
 	return nil
 }
 
+// Finished reports whether Wait would not block.
+func (h Handle) Finished() bool {
+	if !h.Pending() {
+		return true
+	}
+	e := h.Request.endpoint
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return h.succeeded() || e.verdict != nil
+}
+
 // Done returns a channel that is closed once Wait would not block, or nil if that is so already.
 func (h Handle) Done() <-chan struct{} {
 	if !h.Pending() {
