@@ -50,6 +50,8 @@ type Options struct {
 	// LazyStart lets a started call wait for up to a millisecond before it begins. If Await comes
 	// first, it runs the call itself, which saves two switches between threads.
 	LazyStart bool
+	// Arrivals keeps the time at which each collective began, for observers.
+	Arrivals bool
 	// Preferred is the address that other hosts try first, if Config.Store hides the way to the store.
 	Preferred netip.Addr
 }

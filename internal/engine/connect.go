@@ -25,7 +25,7 @@ func (c *communicator) connect(ctx context.Context, phase string, region uint64,
 		Oversubscribed: c.oversubscribed(),
 		Goroutines:     slices.ContainsFunc(c.members, c.job.isPeerInThisProcess),
 		Job:            messageJob{c},
-		MayExit:        c.job.mayExit,
+		MayExit:        c.job.options.MayExit,
 	})
 	if err != nil {
 		return c.fail(ctx, err)

@@ -26,11 +26,10 @@ import (
 // A job is what a joined group shares with all the communicators split from it.
 type job struct {
 	Config
+	options     Options
 	ranks       []rendezvous.RankInfo
 	device      coll.Device    // nil without a GPU
 	torchPeers  bool           // the other ranks are PyTorch's
-	mayExit     bool           // see Options
-	lazyStart   bool           // see Options
 	mesh        *mesh.Endpoint // nil if no rank is reached by sockets
 	heap        shm.Heap       // nil without shared memory
 	stopSharing func()         // ends the handing out of heap to other ranks; it can be repeated

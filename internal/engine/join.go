@@ -30,15 +30,16 @@ func Join(ctx context.Context, cfg Config, opts Options) (*Group, error) {
 		return nil, fmt.Errorf("%w: %w", coll.ErrConfig, err)
 	}
 	device := cfg.Device.ref()
-	j := &job{Config: cfg, device: device.Device, torchPeers: device.Torch, mayExit: opts.MayExit, lazyStart: opts.LazyStart}
-	g, err := j.join(ctx, opts)
+	j := &job{Config: cfg, device: device.Device, torchPeers: device.Torch, options: opts}
+	g, err := j.join(ctx)
 	if err != nil {
 		j.close()
 	}
 	return g, err
 }
 
-func (j *job) join(ctx context.Context, opts Options) (*Group, error) {
+func (j *job) join(ctx context.Context) (*Group, error) {
+	opts := j.options
 	var network monitor.Network
 	var met *rendezvous.Job
 	switch {
@@ -50,7 +51,7 @@ func (j *job) join(ctx context.Context, opts Options) (*Group, error) {
 		met = &rendezvous.Job{Ranks: []rendezvous.RankInfo{j.rankInfo()}}
 	default:
 		var err error
-		if met, err = j.meetAtStore(ctx, opts.Preferred); err != nil {
+		if met, err = j.meetAtStore(ctx); err != nil {
 			return nil, err
 		}
 		if j.Store != nil {
@@ -86,8 +87,8 @@ func (j *job) startMonitor(ctx context.Context, network monitor.Network) {
 		hostNames[rank] = info.Name
 	}
 	cfg := monitor.Config{
-		Rank: j.Rank, Hosts: hostNames, Network: network, TimeoutOnly: j.torchPeers, MayExit: j.mayExit,
-		Timeout: j.Timeout, Silence: j.Silence, Logger: j.Logger,
+		Rank: j.Rank, Hosts: hostNames, Network: network, TimeoutOnly: j.torchPeers,
+		MayExit: j.options.MayExit, Arrivals: j.options.Arrivals, Timeout: j.Timeout, Silence: j.Silence, Logger: j.Logger,
 	}
 	if j.mesh != nil {
 		cfg.Translation = j.mesh.Translation
@@ -135,7 +136,7 @@ func (j *job) connectAll(ctx context.Context) (*Group, error) {
 
 // meetAtStore opens this rank's port, finds the host's shared memory, and takes part
 // in the rendezvous.
-func (j *job) meetAtStore(ctx context.Context, preferred netip.Addr) (*rendezvous.Job, error) {
+func (j *job) meetAtStore(ctx context.Context) (*rendezvous.Job, error) {
 	limited, cancel := j.withTimeout(ctx)
 	defer cancel()
 	finder := j.finder()
@@ -159,7 +160,7 @@ func (j *job) meetAtStore(ctx context.Context, preferred netip.Addr) (*rendezvou
 		info := j.rankInfo()
 		info.Port = j.mesh.Port()
 		if !j.oneHost() {
-			info.Addrs = mesh.Offer(j.Interface, cmp.Or(toStore, preferred))
+			info.Addrs = mesh.Offer(j.Interface, cmp.Or(toStore, j.options.Preferred))
 		}
 		err := j.openHeap(ctx, key)
 		if err == nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -179,13 +180,15 @@ func TestAwaitRunsALazyCallWithoutDelay(t *testing.T) {
 }
 
 func TestDeadlineOfAwaitNamesTheLateRank(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		g := lazyPair(t)[0]
-		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
-		defer cancel()
-		w := g.Start(engine.WithOptions(t.Context(), engine.CallOptions{Site: "train.py:7"}), []allsum.Call{allsum.Barrier()})
-		if err := g.Await(ctx, w); !blames(err, allsum.ErrTimeout, 1) || !w.Finished() {
-			t.Error(err)
-		}
-	})
+	for _, issue := range []func(*engine.Group, context.Context, []engine.Call) engine.Work{(*engine.Group).Start, (*engine.Group).Post} {
+		synctest.Test(t, func(t *testing.T) {
+			g := lazyPair(t)[0]
+			ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+			defer cancel()
+			w := issue(g, engine.WithOptions(t.Context(), engine.CallOptions{Site: "train.py:7"}), []allsum.Call{allsum.Recv([]int{0}, 1)})
+			if err := g.Await(ctx, w); !blames(err, allsum.ErrTimeout, 1) || !w.Finished() || !strings.Contains(err.Error(), "train.py:7") {
+				t.Error(err)
+			}
+		})
+	}
 }

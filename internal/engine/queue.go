@@ -98,7 +98,7 @@ func (g *Group) work() {
 	var seen uint64
 	napsLeft := 0
 	for q.first != nil || !q.draining {
-		if g.job.lazyStart && seen != q.started {
+		if g.job.options.LazyStart && seen != q.started {
 			seen = q.started
 			napsLeft = idleNaps
 		}
@@ -117,19 +117,18 @@ func (g *Group) work() {
 }
 
 // runUpTo runs the tasks up to a number on this goroutine, unless another is running one.
-func (g *Group) runUpTo(ctx context.Context, number uint64) {
-	if ctx.Done() != nil {
-		defer g.watchQueued(ctx)()
-	}
+// It reports whether they have finished.
+func (g *Group) runUpTo(number uint64, interrupt func() error) bool {
 	q := &g.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for q.finished < number && !q.running {
-		g.runFirst(interruptOf(ctx))
+		g.runFirst(interrupt)
 	}
 	if q.first != nil || q.draining {
 		q.added.Signal()
 	}
+	return q.finished >= number
 }
 
 // runFirst runs the first task. The caller holds the queue's lock, which is released meanwhile.

@@ -36,14 +36,20 @@ func (w Work) Wait() error {
 //
 // Started calls that have not begun run on the caller's goroutine.
 func (g *Group) Await(ctx context.Context, w Work) error {
-	if w.task != nil && !w.Finished() {
-		g.runUpTo(ctx, w.number)
-	}
 	if w.Finished() {
 		return w.Wait()
 	}
-	watchdog := &watchdog{comm: &g.communicator, ctx: ctx, interrupt: interrupter{hook: interruptOf(ctx)}}
-	if err := w.waitWith(watchdog); err != nil {
+	if ctx.Done() != nil {
+		defer context.AfterFunc(ctx, func() {
+			w.posted().Expire()
+			g.report(contextError{ctx})
+		})()
+	}
+	interrupt := interruptOf(ctx)
+	if w.task != nil && g.runUpTo(w.number, interrupt) {
+		return w.Wait()
+	}
+	if err := w.waitWith(&watchdog{comm: &g.communicator, ctx: background, interrupt: interrupter{hook: interrupt}}); err != nil {
 		g.report(err)
 	}
 	return w.Wait()

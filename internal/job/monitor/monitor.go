@@ -46,6 +46,7 @@ type Config struct {
 	Timeout     time.Duration // for each call; 0 means none
 	Silence     time.Duration // a neighbor that is not heard for so long is lost; 0 means never
 	MayExit     bool          // a rank that ends without Close fails only the calls that need it
+	Arrivals    bool          // each collective reads the clock, for Snapshot.Arrivals
 	Logger      *slog.Logger
 
 	// Translation, if not nil, returns the sign that a peer is behind NAT, or "".

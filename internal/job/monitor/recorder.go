@@ -46,6 +46,7 @@ type Recorder struct {
 	collectives []callRecord           // the last ones, ending with number issued
 	p2p         [historyLen]callRecord // a ring of the last sends and receives
 	p2pIssued   uint64
+	arrivals    []Arrival // a ring; nil without Config.Arrivals
 
 	begunAt, timeout time.Duration // of the last batch
 	messages         Messages      // nil until the backend is there
@@ -75,6 +76,9 @@ func (m *Monitor) NewRecorder(id uint64, members []int) *Recorder {
 	r := &Recorder{
 		monitor: m, id: id, members: members, memberRanges: blame.RangesOf(members),
 		doneByAllGrew: make(chan struct{}, 1), digest: id, timeout: m.Timeout, seenAt: time.Now(),
+	}
+	if m.Arrivals {
+		r.arrivals = make([]Arrival, keptArrivals)
 	}
 	m.postAndWait(func() { m.recorders = append(m.recorders, r) })
 	return r
@@ -143,6 +147,9 @@ func (r *Recorder) Begin(calls []coll.Call, timeout time.Duration) {
 		c.Digest = r.digest
 		if c.Confirms() {
 			r.confirmedAtEnd = r.issued
+			if r.arrivals != nil && r.phase == "" {
+				r.noteArrival()
+			}
 		} else if r.issued-r.confirmedAtEnd == maxRunAhead {
 			r.confirmedAtEnd = r.issued
 			c.Confirm = true

@@ -17,8 +17,9 @@ type Snapshot struct {
 	// Waits counts the calls in which the monitor's samples have found this rank. The rank
 	// that comes last to a call leaves it at once, so the rank with the lowest count has
 	// been last most often. Sampling costs the calls nothing, and a hang counts only once.
-	Waits   uint64
-	Verdict *fault.Fault `json:",omitempty"`
+	Waits    uint64
+	Arrivals []Arrival    `json:",omitempty"`
+	Verdict  *fault.Fault `json:",omitempty"`
 }
 
 // SnapshotJSON returns a Snapshot as JSON, or nil once the monitor is closed.
@@ -27,6 +28,9 @@ func (m *Monitor) SnapshotJSON() []byte {
 	taken := m.postAndWait(func() {
 		now := time.Now()
 		s = &Snapshot{Status: *m.status(now), History: m.history(now), Waits: m.waits, Verdict: m.verdict}
+		for _, r := range m.recorders {
+			s.Arrivals = r.appendArrivals(s.Arrivals)
+		}
 	})
 	if !taken {
 		return nil

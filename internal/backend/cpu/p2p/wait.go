@@ -56,6 +56,19 @@ func (h Handle) Finished() bool {
 	return h.succeeded() || e.verdict != nil
 }
 
+// Expire notes that the time of the calls is up, so that the verdict is about them.
+func (h Handle) Expire() {
+	if !h.Pending() {
+		return
+	}
+	e := h.Request.endpoint
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if !h.succeeded() {
+		h.Request.expired = true
+	}
+}
+
 // Done returns a channel that is closed once Wait would not block, or nil if that is so already.
 func (h Handle) Done() <-chan struct{} {
 	if !h.Pending() {
