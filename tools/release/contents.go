@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"compress/gzip"
 	"errors"
-	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -12,6 +11,8 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+
+	"github.com/allsum-go/allsum/tools/internal/build"
 )
 
 // A file is one that is installed.
@@ -26,7 +27,7 @@ const zshCompletion = "share/zsh/site-functions/_allsum"
 
 // sharedFiles makes, in dir, the files that are the same for every target.
 func (s source) sharedFiles(dir string) ([]file, error) {
-	program, err := s.build(target{os: runtime.GOOS, arch: runtime.GOARCH}, dir)
+	program, err := s.Command(build.Target{OS: runtime.GOOS, Arch: runtime.GOARCH}, dir)
 	if err != nil {
 		return nil, err
 	}
@@ -37,11 +38,11 @@ func (s source) sharedFiles(dir string) ([]file, error) {
 	for shell, name := range map[string]string{
 		"bash": "share/bash-completion/completions/allsum", "fish": "share/fish/vendor_completions.d/allsum.fish", "zsh": zshCompletion,
 	} {
-		if texts[name], err = s.output(nil, program, "completion", shell); err != nil {
+		if texts[name], err = s.Output(nil, program, "completion", shell); err != nil {
 			return nil, err
 		}
 	}
-	if texts["share/doc/allsum/copyright"], err = s.licences(); err != nil {
+	if texts["share/doc/allsum/copyright"], err = s.Licences(); err != nil {
 		return nil, err
 	}
 	var files []file
@@ -59,29 +60,6 @@ func (s source) sharedFiles(dir string) ([]file, error) {
 		files = append(files, f)
 	}
 	return files, nil
-}
-
-// licences returns allsum's, and those of the modules that are linked into it.
-// That of golang.org/x/sys is also the standard library's.
-func (s source) licences() (string, error) {
-	list, err := s.goCommand(targets[0], "list", "-deps", "-f", "{{with .Module}}{{if .Main}} {{end}}{{.Path}}\t{{.Dir}}{{end}}", "./cmd/allsum")
-	if err != nil {
-		return "", err
-	}
-	var b strings.Builder
-	for _, line := range slices.Compact(slices.Sorted(strings.Lines(list))) { // the space puts allsum first
-		path, dir, _ := strings.Cut(strings.TrimSpace(line), "\t")
-		names, _ := fs.Glob(os.DirFS(dir), "LICENSE*")
-		if len(names) == 0 {
-			return "", fmt.Errorf("%s has no LICENSE", path)
-		}
-		text, err := os.ReadFile(filepath.Join(dir, names[0]))
-		if err != nil {
-			return "", err
-		}
-		fmt.Fprintf(&b, "== %s ==\n\n%s\n", path, text)
-	}
-	return b.String(), nil
 }
 
 func compress(data []byte) ([]byte, error) {

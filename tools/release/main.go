@@ -1,4 +1,4 @@
-// Release builds allsum's archives, packages and checksums.
+// Release builds allsum's archives, packages, wheels and checksums.
 //
 //	go run -C tools ./release
 //
@@ -16,6 +16,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/allsum-go/allsum/tools/internal/build"
 )
 
 const sumsFile = "SHA256SUMS"
@@ -36,7 +38,7 @@ func main() {
 }
 
 func run(version, only, out string) error {
-	chosen, err := choose(only)
+	chosen, err := build.Choose(only)
 	if err != nil {
 		return err
 	}
@@ -46,15 +48,18 @@ func run(version, only, out string) error {
 	if _, err := os.Stat("cmd/allsum"); err != nil {
 		return errors.New("run it in the repository's root, as go run -C tools ./release")
 	}
-	s, err := describe(".", version)
+	s, err := build.Describe(".", version)
 	if err != nil {
 		return err
 	}
-	return s.release(chosen, out)
+	return source{s}.release(chosen, out)
 }
 
+// A source is the tree that is released.
+type source struct{ build.Source }
+
 // release writes the targets' files to out, in place of an earlier release's.
-func (s source) release(targets []target, out string) error {
+func (s source) release(targets []build.Target, out string) error {
 	if err := errors.Join(os.MkdirAll(out, 0o755), removeRelease(out)); err != nil {
 		return err
 	}
@@ -69,28 +74,52 @@ func (s source) release(targets []target, out string) error {
 	}
 	var sums strings.Builder
 	for _, t := range targets {
-		program, err := s.build(t, scratch)
+		outputs, err := s.outputs(t, shared, scratch)
 		if err != nil {
 			return err
 		}
-		files := slices.Concat([]file{{"bin/allsum", program, 0o755}}, shared)
-		base := fmt.Sprintf("allsum-%s-%s", strings.TrimPrefix(s.version, "v"), t)
-		for _, format := range t.formats() {
-			name := base + "." + format
-			sum, err := create(filepath.Join(out, name), func(w io.Writer) error {
-				if format == "tar.gz" {
-					return s.writeArchive(w, base, files)
-				}
-				return s.writePackage(w, format, t, files)
-			})
+		for _, o := range outputs {
+			sum, err := create(filepath.Join(out, o.name), o.write)
 			if err != nil {
-				return fmt.Errorf("%s: %w", name, err)
+				return fmt.Errorf("%s: %w", o.name, err)
 			}
-			fmt.Fprintf(&sums, "%x  %s\n", sum, name)
-			log.Print(filepath.Join(out, name))
+			fmt.Fprintf(&sums, "%x  %s\n", sum, o.name)
+			log.Print(filepath.Join(out, o.name))
 		}
 	}
 	return os.WriteFile(filepath.Join(out, sumsFile), []byte(sums.String()), 0o644)
+}
+
+// An artifact is one file of a release.
+type artifact struct {
+	name  string
+	write func(io.Writer) error
+}
+
+// outputs compiles a target in a scratch directory, and returns its files.
+func (s source) outputs(t build.Target, shared []file, scratch string) ([]artifact, error) {
+	program, err := s.Command(t, scratch)
+	if err != nil {
+		return nil, err
+	}
+	files := slices.Concat([]file{{"bin/allsum", program, 0o755}}, shared)
+	base := fmt.Sprintf("allsum-%s-%s", strings.TrimPrefix(s.Version, "v"), t)
+	all := []artifact{{base + ".tar.gz", func(w io.Writer) error { return s.writeArchive(w, base, files) }}}
+	if t.OS != "linux" || t.Static {
+		return all, nil
+	}
+	for _, format := range []string{"deb", "rpm"} {
+		all = append(all, artifact{base + "." + format, func(w io.Writer) error { return s.writePackage(w, format, t, files) }})
+	}
+	wheel, err := s.Wheel(t, program, scratch)
+	if errors.Is(err, build.ErrNoCompiler) {
+		log.Printf("no wheel for %s: %v", t, err)
+		return all, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return append(all, artifact{wheel.Name(), wheel.Write}), nil
 }
 
 // removeRelease removes a directory's checksum file, and the files that it lists.

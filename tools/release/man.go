@@ -30,7 +30,7 @@ func parseHelp(text string) help {
 
 // manPages returns a page for the program and for each of its commands, by file name.
 func (s source) manPages(program string) (map[string]string, error) {
-	text, err := s.output(nil, program, "--help")
+	text, err := s.Output(nil, program, "--help")
 	if err != nil {
 		return nil, err
 	}
@@ -41,7 +41,7 @@ func (s source) manPages(program string) (map[string]string, error) {
 		if command[1] == "help" || command[1] == "completion" {
 			continue
 		}
-		if text, err = s.output(nil, program, command[1], "--help"); err != nil {
+		if text, err = s.Output(nil, program, command[1], "--help"); err != nil {
 			return nil, err
 		}
 		name := "allsum-" + command[1]
@@ -60,7 +60,7 @@ func (s source) manPage(name, summary string, h help, seeAlso string) string {
 			fmt.Fprintf(&b, ".SH %s\n%s", title, body)
 		}
 	}
-	fmt.Fprintf(&b, ".TH %s 1 %s \"allsum %s\"\n.nh\n.ad l\n", strings.ToUpper(name), s.time.Format(time.DateOnly), s.version)
+	fmt.Fprintf(&b, ".TH %s 1 %s \"allsum %s\"\n.nh\n.ad l\n", strings.ToUpper(name), s.Time.Format(time.DateOnly), s.Version)
 	section("NAME", roff(name+" - "+summary))
 	section("SYNOPSIS", verbatim(h["Usage"]))
 	section("DESCRIPTION", paragraphs(h[""]))

@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/allsum-go/allsum/internal/testenv/need"
+	"github.com/allsum-go/allsum/tools/internal/build"
 )
 
 // A releaseDir is the directory of a whole release.
@@ -45,11 +46,13 @@ func TestRelease(t *testing.T) {
 		need.Missing(t, "Linux")
 	}
 	repository := snapshot(t)
+	useOldGlibc(t)
 	b := buildRelease(t, repository, "./release")
 	t.Run("checksums", b.checksums)
 	t.Run("archives", b.archives)
 	t.Run("deb", b.deb)
 	t.Run("rpm", b.rpm)
+	t.Run("wheels", b.wheels)
 	t.Run("man pages", b.manPages)
 	t.Run("completion", b.completion)
 	t.Run("arm64", b.emulated)
@@ -59,7 +62,7 @@ func TestRelease(t *testing.T) {
 		buildRelease(t, clone, "./release", "-only", native+"-static") // which the next must replace
 		again := buildRelease(t, clone, "-exec=env TZ=Asia/Tokyo GOAMD64=v2 GOFLAGS=-tags=purego", "./release", "-only", native)
 		contains(t, runIn(t, string(b), "cat", sumsFile), runIn(t, string(again), "cat", sumsFile))
-		if names, _ := os.ReadDir(string(again)); len(names) != 4 {
+		if names, _ := os.ReadDir(string(again)); len(names) != 5 {
 			t.Errorf("got %v", names)
 		}
 	})
@@ -67,20 +70,20 @@ func TestRelease(t *testing.T) {
 
 func (b releaseDir) checksums(t *testing.T) {
 	names, _ := os.ReadDir(string(b))
-	if checked := runIn(t, string(b), need.Program(t, "sha256sum"), "--check", "--strict", sumsFile); len(names) != 10 || strings.Count(checked, "\n") != 9 {
+	if checked := runIn(t, string(b), need.Program(t, "sha256sum"), "--check", "--strict", sumsFile); len(names) != 12 || strings.Count(checked, "\n") != 11 {
 		t.Errorf("of %v, it checked:\n%s", names, checked)
 	}
 }
 
 func (b releaseDir) archives(t *testing.T) {
 	for arch, want := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
-		for _, to := range []target{{"linux", arch, false}, {"linux", arch, true}} {
+		for _, to := range []build.Target{{OS: "linux", Arch: arch}, {OS: "linux", Arch: arch, Static: true}} {
 			program := b.unpack(t, to.String()) + "/bin/allsum"
-			if machine, static := inspect(t, program); machine != want || static != to.static {
+			if machine, static := inspect(t, program); machine != want || static != to.Static {
 				t.Errorf("%v is for %v, and static is %v", to, machine, static)
 			}
 			if arch == runtime.GOARCH {
-				works(t, program, to.static)
+				works(t, program, to.Static)
 			}
 		}
 	}

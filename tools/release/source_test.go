@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/allsum-go/allsum/internal/testenv/need"
+	"github.com/allsum-go/allsum/tools/internal/build"
 )
 
 func TestVersions(t *testing.T) {
@@ -21,20 +22,20 @@ func TestVersions(t *testing.T) {
 		{commit, "", `v1\.2\.3\+20260102030405\.g\w{7}`},
 	} {
 		runIn(t, dir, "sh", "-ec", step.script)
-		if s, err := describe(dir, step.given); err != nil || !regexp.MustCompile("^"+step.want+"$").MatchString(s.version) {
-			t.Errorf("after %q: got %q and %v, want %s", step.script, s.version, err, step.want)
+		if s, err := build.Describe(dir, step.given); err != nil || !regexp.MustCompile("^"+step.want+"$").MatchString(s.Version) {
+			t.Errorf("after %q: got %q and %v, want %s", step.script, s.Version, err, step.want)
 		}
 	}
 	for _, bad := range []string{"1.2.3", "v1.2", "v1.2.3 final"} {
-		if _, err := describe(dir, bad); err == nil {
+		if _, err := build.Describe(dir, bad); err == nil {
 			t.Errorf("the version %q is accepted", bad)
 		}
 	}
 	t.Setenv("SOURCE_DATE_EPOCH", "86400")
-	if s, err := describe(dir, ""); err != nil || s.time.Unix() != 86400 {
-		t.Errorf("got %v, %v", s.time, err)
+	if s, err := build.Describe(dir, ""); err != nil || s.Time.Unix() != 86400 {
+		t.Errorf("got %v, %v", s.Time, err)
 	}
-	if _, err := choose("linux-amd64,plan9-386"); err == nil {
+	if _, err := build.Choose("linux-amd64,plan9-386"); err == nil {
 		t.Error("an unknown target is accepted")
 	}
 }

@@ -1,4 +1,6 @@
-package main
+// Package build compiles allsum for a release, and makes its wheel. It needs only the
+// standard library, so that pip has no more to download than allsum itself needs.
+package build
 
 import (
 	"bytes"
@@ -13,20 +15,20 @@ import (
 	"time"
 )
 
-// A source is the tree that is released.
-type source struct {
-	dir, version string
-	commit       string    // empty outside a repository
-	time         time.Time // of every file in the release
+// A Source is the tree that is released.
+type Source struct {
+	Dir, Version string
+	Commit       string    // empty outside a repository
+	Time         time.Time // of every file in the release
 }
 
 var semanticVersion = regexp.MustCompile(`^v\d+\.\d+\.\d+(-[0-9A-Za-z.]+)?(\+[0-9A-Za-z.]+)?$`)
 
-// describe finds the version of the tree in dir. Unless one is given, it is the commit's
+// Describe finds the version of the tree in dir. Unless one is given, it is the commit's
 // tag, or else one that sorts after the last tag, as v1.2.3+20260102030405.gabcdef1
 // does. Uncommitted changes add ".dirty".
-func describe(dir, version string) (source, error) {
-	s := source{dir: dir, version: "v0.0.0+unknown", time: time.Now()}
+func Describe(dir, version string) (Source, error) {
+	s := Source{Dir: dir, Version: "v0.0.0+unknown", Time: time.Now()}
 	// Unpacked source may lie within some other repository.
 	if _, err := os.Stat(filepath.Join(dir, ".git")); err == nil {
 		if err := s.readGit(); err != nil {
@@ -38,19 +40,19 @@ func describe(dir, version string) (source, error) {
 		if err != nil {
 			return s, fmt.Errorf("SOURCE_DATE_EPOCH=%q: want seconds since 1970", text)
 		}
-		s.time = time.Unix(int64(seconds), 0)
+		s.Time = time.Unix(int64(seconds), 0)
 	}
-	s.version = cmp.Or(version, s.version)
-	s.time = s.time.UTC().Truncate(time.Second)
-	if !semanticVersion.MatchString(s.version) {
-		return s, fmt.Errorf("the version is %q: want one like v1.2.3 or v1.2.3-rc.1", s.version)
+	s.Version = cmp.Or(version, s.Version)
+	s.Time = s.Time.UTC().Truncate(time.Second)
+	if !semanticVersion.MatchString(s.Version) {
+		return s, fmt.Errorf("the version is %q: want one like v1.2.3 or v1.2.3-rc.1", s.Version)
 	}
 	return s, nil
 }
 
-func (s *source) readGit() error {
+func (s *Source) readGit() error {
 	git := func(args ...string) (string, error) {
-		out, err := s.output(nil, "git", args...)
+		out, err := s.Output(nil, "git", args...)
 		return strings.TrimSpace(out), err
 	}
 	head, err := git("log", "-1", "--no-show-signature", "--format=%H %ct")
@@ -58,10 +60,10 @@ func (s *source) readGit() error {
 		return err
 	}
 	var seconds int64
-	if _, err := fmt.Sscan(head, &s.commit, &seconds); err != nil {
+	if _, err := fmt.Sscan(head, &s.Commit, &seconds); err != nil {
 		return fmt.Errorf("git log printed %q: %w", head, err)
 	}
-	s.time = time.Unix(seconds, 0).UTC()
+	s.Time = time.Unix(seconds, 0).UTC()
 	changes, err := git("status", "--porcelain")
 	if err != nil {
 		return err
@@ -69,21 +71,21 @@ func (s *source) readGit() error {
 	// These fail where there is no such tag, as in a shallow clone.
 	exact, _ := git("describe", "--tags", "--match=v[0-9]*", "--exact-match")
 	last, _ := git("describe", "--tags", "--match=v[0-9]*", "--abbrev=0")
-	s.version = exact
+	s.Version = exact
 	if exact == "" || changes != "" {
-		s.version = fmt.Sprintf("%s+%s.g%.7s", cmp.Or(last, "v0.0.0"), s.time.Format("20060102150405"), s.commit)
+		s.Version = fmt.Sprintf("%s+%s.g%.7s", cmp.Or(last, "v0.0.0"), s.Time.Format("20060102150405"), s.Commit)
 	}
 	if changes != "" {
-		s.version += ".dirty"
+		s.Version += ".dirty"
 	}
 	return nil
 }
 
-// output runs a program in the tree, with further variables.
-func (s source) output(env []string, program string, args ...string) (string, error) {
+// Output runs a program in the tree, with further variables.
+func (s Source) Output(env []string, program string, args ...string) (string, error) {
 	var stderr bytes.Buffer
 	cmd := exec.Command(program, args...)
-	cmd.Dir = s.dir
+	cmd.Dir = s.Dir
 	cmd.Env = append(os.Environ(), env...)
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
