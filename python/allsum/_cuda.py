@@ -1,0 +1,229 @@
+"""Tensors on a GPU."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch._C._distributed_c10d import PrefixStore, _DistributedBackendOptions
+
+from allsum import _library, _replace, _site
+from allsum._batch import Batch
+from allsum._library import NO_TIME
+from allsum._methods import Method
+from allsum._queue import Queue
+from allsum._work import Done, Result
+
+if TYPE_CHECKING:
+    from torch.distributed.distributed_c10d import GroupName
+
+CUDA = torch.device("cuda")
+
+
+@functools.cache
+def is_present() -> bool:
+    """Unlike torch.cuda.is_available, this lets a forked child use CUDA."""
+    return torch.cuda.device_count() > 0
+
+
+class Route:
+    """The way that one group's tensors on a GPU take. It is one of three:
+
+    - CUDA IPC, if all its ranks share one GPU under `allsum run --share-gpus`;
+    - through host memory, if the group stands in for Gloo, which does the same;
+    - otherwise PyTorch's NCCL.
+    """
+
+    def __init__(
+        self,
+        options: _DistributedBackendOptions,
+        nccl_options: object,
+        queue: Queue,
+        shared: bool,
+    ) -> None:
+        self.options = options
+        self.nccl_options = nccl_options
+        self.queue = queue
+        self.pool = Pool(queue.handle) if shared else None
+        self.through_host = False
+        self.nccl_group: dist.ProcessGroup | None = None
+        self.on_nccl: Callable[[dist.ProcessGroup], None] | None = None
+        is_world = not options.global_ranks_in_group
+        if _replace.shares_gpus() and is_world and options.group_rank == 0:
+            way = "CUDA IPC" if shared else "NCCL"
+            print(f"allsum: the default group uses {way}", file=sys.stderr)
+
+    def is_nccl(self, where: Tensor | torch.device) -> bool:
+        is_cuda = where.is_cuda if isinstance(where, Tensor) else where.type == "cuda"
+        return is_cuda and self.pool is None and not self.through_host
+
+    def nccl(self) -> dist.ProcessGroup:
+        """Returns a plain group with NCCL. It connects at its first call."""
+        if self.nccl_group is not None:
+            return self.nccl_group
+        if not is_present() or not dist.is_nccl_available():
+            raise RuntimeError("for tensors on a GPU, allsum needs PyTorch's NCCL")
+        given = self.options
+        options = self.nccl_options
+        if not isinstance(options, dist.ProcessGroupNCCL.Options):
+            options = dist.ProcessGroupNCCL.Options()
+        options._timeout = self.queue.timeout
+        options.global_ranks_in_group = given.global_ranks_in_group
+        name = cast("GroupName", given.group_id)
+        options.group_name = name
+        store = PrefixStore("nccl", given.store)
+        rank, size = given.group_rank, given.group_size
+        backend = dist.ProcessGroupNCCL(store, rank, size, options)
+        group = dist.ProcessGroup(store, rank, size)
+        group._set_default_backend(dist.ProcessGroup.BackendType.NCCL)
+        group._register_backend(CUDA, dist.ProcessGroup.BackendType.NCCL, backend)
+        group._set_group_name(name)
+        self.nccl_group = group
+        if self.on_nccl is not None:
+            with suppress(Exception):  # no error of the hook may reach the program
+                self.on_nccl(group)
+        return group
+
+    def run(
+        self, method: Method, name: str, args: tuple[object, ...], timeout: timedelta
+    ) -> dist.Work:
+        if self.pool is None:
+            work: dist.Work | None = getattr(self.nccl(), name)(*args)
+            return Done([]) if work is None else work
+        # Even an asynchronous call waits for the other ranks. Its result is copied out
+        # on the caller's stream, which only this thread can do in order.
+        batch = self.batch()
+        result = method.add_calls(batch, *args)
+        self.queue.do(batch, timeout, _site.find())
+        return OnStream(result, batch.finished)
+
+    def batch(self) -> SharedBatch:
+        assert self.pool is not None
+        return SharedBatch(self.options.group_rank, self.options.group_size, self.pool)
+
+    def synchronize(self) -> None:
+        """Waits for the current stream before a barrier, as NCCL's barrier does."""
+        if not self.through_host and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+            torch.cuda.current_stream().synchronize()
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        if self.nccl_group is not None:
+            self.nccl_group._get_backend(CUDA)._set_default_timeout(timeout)
+
+    def shutdown(self) -> None:
+        if self.nccl_group is not None:
+            self.nccl_group.shutdown()
+        if self.pool is not None:
+            self.pool.clear()
+
+    def abort(self) -> None:
+        if self.nccl_group is not None:
+            self.nccl_group.abort()
+            self.nccl_group = None
+
+
+class OnStream(Done):
+    """Calls whose results are ready once a stream has reached an event."""
+
+    def __init__(self, result: Result, event: torch.cuda.Event) -> None:
+        super().__init__(result)
+        self.event = event
+
+    def wait(self, timeout: timedelta = NO_TIME) -> bool:
+        torch.cuda.current_stream().wait_event(self.event)
+        return True
+
+    def is_completed(self) -> bool:
+        return bool(self.event.query())  # type: ignore[no-untyped-call]
+
+
+class Block(NamedTuple):
+    """Memory of allsum's on the GPU, which the other ranks can reach."""
+
+    memory: Tensor  # of bytes
+    last_use: torch.cuda.Event
+
+
+class Memory:
+    """Describes an allocation to PyTorch."""
+
+    def __init__(self, address: int, size: int) -> None:
+        self.__cuda_array_interface__ = {
+            "data": (address, False),
+            "shape": (size,),
+            "typestr": "|u1",
+            "version": 2,
+        }
+
+
+class Pool:
+    """Keeps blocks for later calls, since each new one has to be mapped by a peer."""
+
+    SMALLEST = 2 << 20
+
+    def __init__(self, group: int) -> None:
+        self.group = group
+        self.lock = threading.Lock()
+        self.unused: list[Block] = []  # the smallest first
+
+    def take(self, size: int) -> Block:
+        """Returns a block that the current stream can use."""
+        with self.lock:
+            for i, block in enumerate(self.unused):
+                if len(block.memory) >= size:
+                    torch.cuda.current_stream().wait_event(block.last_use)
+                    return self.unused.pop(i)
+            if self.unused:  # the new one can serve in its place
+                self.free(self.unused.pop())
+        size = max(self.SMALLEST, 1 << (size - 1).bit_length())
+        address = cast(int, _library.call_json("alloc", self.group, size))
+        with torch.inference_mode(False):
+            memory = torch.as_tensor(Memory(address, size), device=CUDA)
+        return Block(memory, torch.cuda.Event())  # type: ignore[no-untyped-call]
+
+    def give_back(self, memory: list[Tensor], last_use: torch.cuda.Event) -> None:
+        with self.lock:
+            self.unused += [Block(tensor, last_use) for tensor in memory]
+            self.unused.sort(key=lambda block: len(block.memory))
+
+    def free(self, block: Block) -> None:
+        block.last_use.synchronize()
+        _library.call_json("free", self.group, block.memory.data_ptr())
+
+    def clear(self) -> None:
+        with self.lock:
+            while self.unused:
+                self.free(self.unused.pop())
+
+
+class SharedBatch(Batch):
+    """A batch on a shared GPU. Every tensor is copied, on the current stream."""
+
+    on_gpu = True
+
+    def __init__(self, rank: int, size: int, pool: Pool) -> None:
+        super().__init__(rank, size)
+        self.pool = pool
+        self.memory: list[Tensor] = []
+        self.finished = torch.cuda.Event()  # type: ignore[no-untyped-call]
+
+    def is_buffer(self, tensor: Tensor) -> bool:
+        return False
+
+    def empty(self, length: int, dtype: torch.dtype) -> Tensor:
+        size = length * dtype.itemsize
+        self.memory.append(self.pool.take(size).memory)
+        return self.memory[-1][:size].view(dtype)
+
+    def finish(self) -> None:
+        super().finish()
+        self.finished.record()
+        self.pool.give_back(self.memory, self.finished)

@@ -1,0 +1,90 @@
+"""Issues a group's batches to Go, and keeps those that have not finished."""
+
+from __future__ import annotations
+
+import struct
+from datetime import timedelta
+
+import torch
+
+from allsum import _library, _site, _waiters
+from allsum._batch import Batch
+from allsum._error import CollectiveError
+from allsum._job import Job
+from allsum._library import NO_TIME
+from allsum._methods import Options
+from allsum._work import Done, Pending, Result
+
+# The words that issue takes in Go, before the calls.
+HEADER = struct.Struct("3q")
+DONE = Done([])
+
+
+class Queue:
+    def __init__(self, job: Job, handle: int, timeout: timedelta) -> None:
+        self.job = job
+        self.handle = handle
+        self.set_timeout(timeout)
+        self.started: dict[int, Pending] = {}  # collectives, in order
+        self.posted: dict[int, Pending] = {}  # sends and receives
+        self.sweep_at = 1
+        job.groups[handle] = self.can_close
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self.timeout = timeout
+        self.timeout_ns = _library.nanoseconds(timeout) or -1
+
+    def do(self, batch: Batch, timeout: timedelta, site: int) -> None:
+        """Runs collectives, and returns when they and all before them have finished."""
+        if self.started:
+            for work in list(self.started.values()):
+                work.finish()
+        self.issue("do", batch, timeout, site)
+        batch.finish()
+
+    def run(self, batch: Batch, result: Result, options: Options, site: int) -> Done:
+        """Runs collectives, or starts them if the options ask for that."""
+        if not options.asyncOp:
+            self.do(batch, options.timeout, site)
+            return DONE
+        handle = self.issue("start", batch, options.timeout, site)
+        work = Pending(self.job, handle, site, batch, result, self.started)
+        if batch.results:  # the tensors must be filled even if nobody waits
+            _waiters.finish_later(work)
+        if len(self.started) > self.sweep_at:
+            self.sweep()
+        return work
+
+    def post(self, batch: Batch, result: Result) -> Pending:
+        site = _site.find()
+        handle = self.issue("post", batch, NO_TIME, site)
+        work = Pending(self.job, handle, site, batch, result, self.posted)
+        if len(self.posted) > self.sweep_at:
+            self.sweep()
+        return work
+
+    def issue(self, function: str, batch: Batch, timeout: timedelta, site: int) -> int:
+        timeout_ns = self.timeout_ns
+        if timeout > NO_TIME:
+            timeout_ns = _library.nanoseconds(timeout)
+        if batch.on_gpu:  # the buffers are filled on this stream
+            torch.cuda.current_stream().synchronize()
+        header = HEADER.pack(timeout_ns, site, batch.on_gpu)
+        try:
+            return _library.call(function, self.handle, header + batch.calls)
+        except CollectiveError as error:
+            raise self.job.to_raise(error, site) from None
+
+    def unfinished(self) -> list[Pending]:
+        return [*self.started.values(), *self.posted.values()]
+
+    def sweep(self) -> None:
+        """Lets go of the works that have ended, and that nobody has waited for."""
+        for work in self.unfinished():
+            if not work.futures:  # whose callbacks must not run inside another call
+                work.poll()
+        self.sweep_at = 1 + 2 * max(len(self.started), len(self.posted))
+
+    def can_close(self) -> bool:
+        """Returns whether every receive has its message."""
+        return all(work.poll() for work in self.unfinished() if work.receives)
