@@ -47,10 +47,28 @@ func presentContract(t *testing.T) contract.Record {
 	); err != nil {
 		t.Fatal(err)
 	}
+	addPython(t, r)
 	// These are for tests, or pass between allsum's own processes, or name a file.
 	private := re(`^variable ALLSUM_(TEST_.*|LAUNCHED_BY)$|^finding .*\.(html|json|xml|txt|log|conf|so|py)$`)
 	maps.DeleteFunc(r, func(name, _ string) bool { return private.MatchString(name) })
 	return r
+}
+
+// addPython adds the wheel's public classes, their attributes, and the variables that it reads.
+func addPython(t *testing.T, r contract.Record) {
+	for _, kind := range []struct{ prefix, file, pattern string }{
+		{"python allsum.", "__init__.py", `__all__ = \["(\w+)"\]`},
+		{"python allsum.CollectiveError.", "_error.py", `self\.([a-z]\w*):`},
+		{"variable ", "_replace.py", `"(ALLSUM_\w+)"`},
+	} {
+		text, err := os.ReadFile("../../python/allsum/" + kind.file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, match := range regexp.MustCompile(kind.pattern).FindAllSubmatch(text, -1) {
+			r[kind.prefix+string(match[1])] = ""
+		}
+	}
 }
 
 func TestContract(t *testing.T) {

@@ -120,6 +120,7 @@ func addRunFlags(flags *pflag.FlagSet) *runFlags {
 	cli.AddEnv(flags, "x")
 	flags.String("role", "", "the ranks' ROLE_NAME, a `name` (default \"default\")")
 	flags.Bool("virtual-local-rank", false, "show each rank one GPU, and set LOCAL_RANK=0")
+	flags.Bool("share-gpus", false, "the same, with more ranks than GPUs: for testing a script that wants a GPU for each")
 	flags.String("log-dir", "", "`directory` for log files (default: a temporary one)")
 	flags.StringP("redirects", "r", "", "`streams` that go to log files only: 1 stdout, 2 stderr, 3 both, or 0:1,1:2 by local rank")
 	flags.StringP("tee", "t", "", "`streams` that go to log files and, with a prefix, to the console")
@@ -157,6 +158,7 @@ func (f *runFlags) job(args []string) (launch.Job, error) {
 		Env:              f.Env(),
 		Role:             f.Get("role").Value,
 		VirtualLocalRank: f.Boolean(f.Get("virtual-local-rank")),
+		ShareGPUs:        f.Boolean(f.Flag("share-gpus")),
 		MaxRestarts:      f.Number(f.Get("max-restarts"), 0, math.MaxInt32, 0),
 		Logs:             f.logs(),
 		Watch:            f.watch(),

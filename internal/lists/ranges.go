@@ -31,6 +31,23 @@ func fold(numbers []int, width int) string {
 	return strings.Join(parts, ",")
 }
 
+// Unfold undoes Fold. It returns at most limit numbers, and none above it. It skips the
+// "..." of a list that was shortened.
+func Unfold(list string, limit int) (numbers []int) {
+	for run := range strings.SplitSeq(list, ",") {
+		from, to, isRun := strings.Cut(run, "-")
+		if !isRun {
+			to = from
+		}
+		first, err := strconv.Atoi(from)
+		last, _ := strconv.Atoi(to) // too many digits give the largest int
+		for n := first; err == nil && n <= min(last, limit) && len(numbers) < limit; n++ {
+			numbers = append(numbers, n)
+		}
+	}
+	return numbers
+}
+
 // Ranks names a set of ranks: "rank 2", "ranks 0-3,5" or "no rank".
 func Ranks(ranks []int) string {
 	switch text := Fold(ranks); {

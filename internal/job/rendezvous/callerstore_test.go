@@ -275,7 +275,7 @@ func TestOwnClientIsACallerStore(t *testing.T) {
 	for range 5 {
 		succeeds(t, client)
 	}
-	if job, err := rendezvous.Observe(t.Context(), client, "", auth.FromToken("")); err != nil || job == nil || len(job.Ranks) != 3 {
+	if job, err := rendezvous.Observe(t.Context(), client, rendezvous.Place{}, auth.FromToken("")); err != nil || job == nil || len(job.Ranks) != 3 {
 		t.Errorf("allsum status would see %+v (%v)", job, err)
 	}
 }

@@ -36,80 +36,89 @@ func (c *coordinator) deleteJobRecord(addr string) {
 
 // An Observation is a job as the store shows it.
 type Observation struct {
-	ID    string
+	Place
 	Key   auth.Key
 	Size  int
 	Ranks []RankInfo // by rank, once the job has formed
 
-	Locked   bool // the job has another token, so only its ID is known
+	Locked   bool // the job has another token, so only its Place is known
 	Joining  bool
 	Joined   []JoinRequest // by rank, while joining
 	Missing  []int         // while joining
 	Conflict string        // why the job will not form, if that is known
 }
 
-// JobIDs returns the ids of the jobs that are joining or running at a store.
+// A Place says where a job's keys are in a store.
+type Place struct {
+	// Prefix is what a caller's Store has put before each key, as PyTorch's do.
+	Prefix string
+	JobID  string
+}
+
+// Places returns those of the jobs that are joining or running at a store.
 // PyTorch's store can list its keys from version 2.10 on; an older one closes the connection.
-func JobIDs(ctx context.Context, client *store.Client) ([]string, error) {
+func Places(ctx context.Context, client *store.Client) ([]Place, error) {
 	all, err := client.ListKeys(ctx)
-	var ids []string
+	slices.Sort(all)
+	var places []Place
 	for _, key := range all {
-		rest, ours := strings.CutPrefix(key, keyPrefix)
+		prefix, rest, ours := strings.Cut(key, keyPrefix)
 		slash := strings.LastIndexByte(rest, '/')
 		if !ours || slash < 0 {
 			continue
 		}
-		id := rest[:slash]
-		if key == jobKeys(id).recordKey() || key == jobKeys(id).attemptKey() {
-			ids = append(ids, id)
+		place := Place{prefix, rest[:slash]}
+		k := jobKeys(place.JobID)
+		if (key == prefix+k.recordKey() || key == prefix+k.attemptKey()) && !slices.Contains(places, place) {
+			places = append(places, place)
 		}
 	}
-	slices.Sort(ids)
-	return slices.Compact(ids), err
+	return places, err
 }
 
 // Observe returns the latest attempt of a job, or nil if the store knows of none.
 // It changes nothing in the store.
-func Observe(ctx context.Context, client *store.Client, jobID string, token auth.Key) (*Observation, error) {
+func Observe(ctx context.Context, client *store.Client, place Place, token auth.Key) (*Observation, error) {
 	// The coordinator writes the record before it deletes the announcement and the log.
 	// So reading the record last finds a job that forms meanwhile.
-	k, s := jobKeys(jobID), dialedStore{client}
-	announcement, err := s.peek(ctx, k.attemptKey())
+	k := jobKeys(place.JobID)
+	peek := func(key string) ([]byte, error) { return dialedStore{client}.peek(ctx, place.Prefix+key) }
+	announcement, err := peek(k.attemptKey())
 	if err != nil {
 		return nil, err
 	}
 	forming, _, isForming := parseAnnouncement(k, token, announcement)
 	var log []byte
 	if isForming {
-		if log, err = s.peek(ctx, forming.logKey()); err != nil {
+		if log, err = peek(forming.logKey()); err != nil {
 			return nil, err
 		}
 	}
-	record, err := s.peek(ctx, k.recordKey())
+	record, err := peek(k.recordKey())
 	if err != nil {
 		return nil, err
 	}
 	formed, table, hasFormed := parseAnnouncement(k, token, record)
 	switch {
 	case isForming && forming.id != formed.id:
-		return observeJoining(jobID, forming, log), nil
+		return observeJoining(place, forming, log), nil
 	case forming.id == "" && formed.id == "":
 		return nil, nil
 	case !hasFormed:
-		return &Observation{ID: jobID, Locked: true}, nil
+		return &Observation{Place: place, Locked: true}, nil
 	}
 	infos, err := unpackTable(table)
 	if err != nil {
-		return nil, fmt.Errorf("job %.40q: %w", jobID, err)
+		return nil, fmt.Errorf("job %.40q: %w", place.JobID, err)
 	}
-	return &Observation{ID: jobID, Key: formed.secret, Size: len(infos), Ranks: infos}, nil
+	return &Observation{Place: place, Key: formed.secret, Size: len(infos), Ranks: infos}, nil
 }
 
-func observeJoining(jobID string, a attempt, log []byte) *Observation {
+func observeJoining(place Place, a attempt, log []byte) *Observation {
 	var state joinState
 	a.entries(log, state.add)
 	state.size = state.expectedSize()
-	o := &Observation{ID: jobID, Key: a.secret, Size: state.size, Joining: true, Joined: byRank(state.requests), Missing: state.missing()}
+	o := &Observation{Place: place, Key: a.secret, Size: state.size, Joining: true, Joined: byRank(state.requests), Missing: state.missing()}
 	if f := state.conflict(); f != nil {
 		o.Conflict = f.Text
 	}

@@ -20,6 +20,7 @@ import (
 
 	"github.com/allsum-go/allsum/internal/testenv/jobtest"
 	"github.com/allsum-go/allsum/internal/testenv/netns"
+	"github.com/allsum-go/allsum/internal/testenv/wheeltest"
 )
 
 // waitTimeout bounds every wait. It decides only how long a broken test takes.
@@ -39,6 +40,7 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	defer os.RemoveAll(dir)
+	defer wheeltest.Remove()
 	allsum = filepath.Join(dir, "allsum")
 	if out, err := exec.Command("go", "build", "-o", allsum, "../..").CombinedOutput(); err != nil {
 		panic(fmt.Sprintf("%v\n%s", err, out))

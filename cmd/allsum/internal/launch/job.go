@@ -46,6 +46,7 @@ type Job struct {
 
 	Role             string // ROLE_NAME; empty: "default"
 	VirtualLocalRank bool   // every rank sees one GPU, and has LOCAL_RANK=0
+	ShareGPUs        bool   // the same, with any number of ranks for each GPU
 	MaxRestarts      int
 	Logs             Logs
 	Watch            watch.Options // only the master's limits are used

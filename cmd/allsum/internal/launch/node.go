@@ -38,6 +38,9 @@ func (n *node) run() Outcome {
 	if problem != nil && n.Job.Nodes == 1 {
 		return Outcome{Failure: problem}
 	}
+	if text := n.plan.gpus.notice(n.Host); text != "" {
+		n.launcher.notice(text)
+	}
 	if n.plan.logs.kept {
 		n.launcher.notice(fmt.Sprintf("logs on %s are in %s", n.Host, n.plan.logs.path))
 	}

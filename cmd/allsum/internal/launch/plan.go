@@ -6,22 +6,21 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/allsum-go/allsum/internal/job/fault"
 )
 
 // A plan is what a node works out about its ranks before it meets the others.
 type plan struct {
-	procs   int
-	path    string
-	argv    []string
-	cpus    [][]int  // for each local rank; nil: not bound
-	devices []string // for each local rank, under VirtualLocalRank
-	logs    logDir
+	procs int
+	path  string
+	argv  []string
+	cpus  [][]int // for each local rank; nil: not bound
+	gpus  gpuPlan
+	logs  logDir
 }
 
 func makePlan(part assignment) (plan, *Failure) {
@@ -44,10 +43,8 @@ func makePlan(part assignment) (plan, *Failure) {
 	if p.cpus, err = job.Bind.Place(p.procs); err != nil {
 		return fail(err)
 	}
-	if job.VirtualLocalRank {
-		if p.devices, err = oneDeviceEach(p.procs); err != nil {
-			return fail(err)
-		}
+	if p.gpus, err = planGPUs(job, p.procs); err != nil {
+		return fail(err)
 	}
 	if p.logs, err = job.Logs.makeDir(job.ID); err != nil {
 		return fail(fmt.Errorf("log directory: %w", err))
@@ -150,31 +147,24 @@ func missingFile(name string, err error) error {
 	return &programError{name, err}
 }
 
+// pythonBesideThisBinary returns the Python of the virtual environment that pip has
+// installed allsum in, if it has. torchrun uses that one too, whatever PATH says.
+func pythonBesideThisBinary() []string {
+	self, _ := os.Executable() // without it, nothing is found
+	if _, err := os.Stat(filepath.Join(self, "../../pyvenv.cfg")); err != nil || self == "" {
+		return nil
+	}
+	return []string{filepath.Join(self, "../python3")}
+}
+
 func findPython() (string, error) {
 	if name := os.Getenv("PYTHON_EXEC"); name != "" {
 		return findProgram(name)
 	}
-	for _, name := range []string{"python3", "python"} {
+	for _, name := range append(pythonBesideThisBinary(), "python3", "python") {
 		if path, err := findProgram(name); err == nil {
 			return path, nil
 		}
 	}
 	return "", &programError{"python3", fmt.Errorf("%w; PYTHON_EXEC names another interpreter", exec.ErrNotFound)}
-}
-
-// oneDeviceEach returns a value of CUDA_VISIBLE_DEVICES for each local rank.
-func oneDeviceEach(procs int) ([]string, error) {
-	var devices []string
-	visible, ok := os.LookupEnv("CUDA_VISIBLE_DEVICES")
-	if !ok {
-		for i := range procs {
-			devices = append(devices, strconv.Itoa(i))
-		}
-		return devices, nil
-	}
-	devices = strings.FieldsFunc(visible, func(r rune) bool { return r == ',' || r == ' ' })
-	if len(devices) < procs {
-		return nil, fmt.Errorf("%d ranks need a GPU each, but CUDA_VISIBLE_DEVICES=%q", procs, visible)
-	}
-	return devices, nil
 }

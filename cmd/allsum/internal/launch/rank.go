@@ -172,10 +172,7 @@ func (n *node) environ(s start, localRank int, errorFile string) []string {
 		"ALLSUM_RUN":                     "1",
 	})
 	maps.Copy(env, n.watch.hook.Variables())
-	if n.Job.VirtualLocalRank {
-		env["LOCAL_RANK"] = "0"
-		env["CUDA_VISIBLE_DEVICES"] = n.plan.devices[localRank]
-	}
+	n.plan.gpus.setVariables(env, localRank, n.Job.Nodes == 1)
 	var entries []string
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		entries = append(entries, name+"="+env[name])

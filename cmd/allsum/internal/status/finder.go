@@ -57,7 +57,7 @@ func (f *Finder) Find(ctx context.Context) *View {
 				continue
 			}
 			if atStore { // what was seen there may have lacked the token
-				v.Jobs = slices.DeleteFunc(v.Jobs, func(seen Job) bool { return seen.ID == job.ID })
+				v.Jobs = slices.DeleteFunc(v.Jobs, func(seen Job) bool { return seen.ID == job.ID || seen.ofBackend })
 			}
 			others = append(others, job)
 		}

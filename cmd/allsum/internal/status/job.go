@@ -27,7 +27,7 @@ func newJob(id string, size int, state State, summary string) Job {
 
 // joiningJob describes a job that is in its rendezvous.
 func joiningJob(seen *rendezvous.Observation) Job {
-	j := newJob(seen.ID, seen.Size, Joining, seen.Conflict)
+	j := newJob(seen.JobID, seen.Size, Joining, seen.Conflict)
 	j.ofLibrary = true
 	switch {
 	case seen.Conflict != "":
@@ -66,7 +66,7 @@ func formedJob(seen *rendezvous.Observation, responses []response) Job {
 	}
 	graph := evidence.WaitGraph()
 
-	j := newJob(seen.ID, seen.Size, Running, nothingStalls)
+	j := newJob(seen.JobID, seen.Size, Running, nothingStalls)
 	j.ofLibrary = true
 	for rank, activity := range graph.Ranks {
 		r := Rank{Rank: rank, Host: hosts[rank], PID: seen.Ranks[rank].PID, State: activity.State}

@@ -46,14 +46,15 @@ func (o *Observer) Observe(ctx context.Context) *View {
 	for _, job := range o.jobs {
 		switch {
 		case job.Locked:
-			v.Jobs = append(v.Jobs, newJob(job.ID, job.Size, Unreachable, "its ALLSUM_TOKEN is not this command's: set that as its ranks have it"))
+			v.Jobs = append(v.Jobs, newJob(job.JobID, job.Size, Unreachable, "its ALLSUM_TOKEN is not this command's: set that as its ranks have it"))
 		case job.Joining:
 			v.Jobs = append(v.Jobs, joiningJob(job))
 		case len(job.Ranks[0].Addrs) == 0 && !o.storeIsLocal:
-			v.Jobs = append(v.Jobs, newJob(job.ID, job.Size, Unreachable, "its ranks listen on loopback alone: run this on "+job.Ranks[0].Name))
+			v.Jobs = append(v.Jobs, newJob(job.JobID, job.Size, Unreachable, "its ranks listen on loopback alone: run this on "+job.Ranks[0].Name))
 		default:
 			v.Jobs = append(v.Jobs, formedJob(job, o.askAll(ctx, job)))
 		}
+		v.Jobs[len(v.Jobs)-1].ofBackend = job.Prefix != ""
 	}
 	if len(v.Jobs) == 0 && v.Error == "" {
 		v.storeIsEmpty = true
@@ -79,9 +80,9 @@ func (o *Observer) readStore(ctx context.Context) error {
 		return err
 	}
 	defer client.Close()
-	ids := []string{o.JobID}
+	places := []rendezvous.Place{{JobID: o.JobID}}
 	if !o.Only && !o.cannotList {
-		ids, err = rendezvous.JobIDs(limited, client)
+		places, err = rendezvous.Places(limited, client)
 		if err != nil && limited.Err() == nil { // PyTorch's older stores hang up on this request
 			o.cannotList = true
 			return o.readStore(ctx)
@@ -91,8 +92,8 @@ func (o *Observer) readStore(ctx context.Context) error {
 		}
 	}
 	var jobs []*rendezvous.Observation
-	for _, id := range ids[:min(len(ids), maxJobs)] {
-		job, err := rendezvous.Observe(limited, client, id, auth.FromToken(o.Token))
+	for _, place := range places[:min(len(places), maxJobs)] {
+		job, err := rendezvous.Observe(limited, client, place, auth.FromToken(o.Token))
 		if err != nil {
 			return err
 		}

@@ -72,6 +72,7 @@ type Job struct {
 	NCCLReport string            `json:"nccl_report,omitempty"` // from an NCCL that allsum cannot judge
 
 	ofLibrary bool // the ranks' own monitors were asked
+	ofBackend bool // it has joined through one of PyTorch's stores, so a launcher may know it by another id
 }
 
 // A Rank is one process of a Job.

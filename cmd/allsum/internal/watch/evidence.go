@@ -56,6 +56,12 @@ func (e *evidence) addReply(node int, reply *hook.Reply) {
 		for _, h := range s.History {
 			e.addHistory(rank, h, offset)
 		}
+		for _, a := range s.Arrivals {
+			for _, call := range a.Calls {
+				arrival := judge.Arrival{Enqueued: time.UnixMicro(call.Time).Add(-offset)}
+				e.arrivals.Add(a.Group, e.job.Groups[a.Group].Members, call.Number, rank, arrival)
+			}
+		}
 	}
 }
 
@@ -70,9 +76,9 @@ func (e *evidence) addHistory(rank int, h hook.History, offset time.Duration) {
 		if entry.Number > compared {
 			e.job.Calls.Add(h.Group, cmp.Or(len(members), len(e.job.Ranks)), entry.Number, rank, call)
 		}
-		if entry.Enqueued != 0 {
+		if entry.Enqueued != 0 && judge.AllWait(call.Kind) {
 			arrival := judge.Arrival{Enqueued: time.UnixMicro(entry.Enqueued).Add(-offset), OnGPU: entry.OnGPU}
-			e.arrivals.Add(h.Group, members, entry.Number, rank, call.Kind, arrival)
+			e.arrivals.Add(h.Group, members, entry.Number, rank, arrival)
 		}
 	}
 }

@@ -34,14 +34,16 @@ type process struct {
 	answers               chan string // from the hook's thread; closed when the process has ended
 
 	// What its events have said.
-	eventBytes int64
-	thread     int             // the hook's own, if that can take stackSignal
-	served     map[string]bool // the backends whose record the server gives
-	world      *creation       // its last default group
-	problem    string          // why its calls are seen only in part
-	handling   string          // see judge.Rank
-	failure    *judge.Error
-	finished   bool // it has written its last record, and is exiting
+	eventBytes  int64
+	thread      int             // the hook's own, if that can take stackSignal
+	served      map[string]bool // the backends whose record the server gives
+	world       *creation       // its last default group
+	problem     string          // why its calls are seen only in part
+	handling    string          // see judge.Rank
+	failure     *judge.Error
+	finished    bool          // it has written its last record, and is exiting
+	jobs        []*backendJob // that it has not left
+	usesBackend bool          // it has had one of those
 
 	ended       bool
 	askedAt     time.Time      // for an answer that has not come yet
@@ -105,7 +107,8 @@ func (p *process) poll(elapsed time.Duration, wantStacks bool) {
 	before := p.counters
 	p.ask("c")
 	p.readStacks() // to drop those of a request that was answered late
-	moved := p.counters != before
+	p.readEvents()
+	moved := p.pollBackend(elapsed) || p.counters != before
 	if p.answered() && (wantStacks || !moved) {
 		p.ask("s")
 	}

@@ -83,7 +83,7 @@ func (n *Node) snapshot(local int, started Started, depth Depth) Snapshot {
 			p.signalForStacks()
 		}
 	}
-	upToDate := p.dump(s.Condition == judge.Suspended)
+	upToDate := p.dump(s.Condition == judge.Suspended) && p.backendAnswered()
 	s.Error = failure(started, p.failure)
 	if depth == Stacks {
 		s.Threads = p.threads
@@ -100,8 +100,12 @@ func (n *Node) snapshot(local int, started Started, depth Depth) Snapshot {
 	}
 	s.NewGroup = p.calls.newGroup()
 	s.Handling = p.handling
-	hasRecord := len(p.served) > 0 || p.finished
-	p.calls.fill(&s, upToDate && hasRecord, min(max(maxJobCalls/n.size, minRankCalls), noteSlots), now)
+	hasRecord := len(p.served) > 0 || p.finished || p.usesBackend
+	maxCalls := min(max(maxJobCalls/n.size, minRankCalls), noteSlots)
+	p.calls.fill(&s, upToDate && hasRecord, maxCalls, now)
+	for _, job := range p.jobs {
+		job.fill(&s, p.calls, maxCalls)
+	}
 	s.Exiting = p.finished
 	if p.function != "" && p.function == p.blockedIn() {
 		s.Blocked = p.calls.blocked(p.function, n.size)

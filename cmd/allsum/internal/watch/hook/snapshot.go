@@ -46,8 +46,22 @@ type NotSeen struct {
 // A Snapshot is one rank in a Reply.
 type Snapshot struct {
 	judge.Rank
-	History       []History `json:",omitempty"`
-	TransferShare float64   `json:",omitempty"` // of its recent time, in waits for sends and receives
+	History       []History  `json:",omitempty"`
+	Arrivals      []Arrivals `json:",omitempty"`
+	TransferShare float64    `json:",omitempty"` // of its recent time, in waits for sends and receives
+}
+
+// Arrivals say when a rank began a group's latest collectives, under allsum's own backend.
+// That compares the calls by itself, so they need no History.
+type Arrivals struct {
+	Group string
+	Calls []Arrival
+}
+
+// An Arrival is for a collective that waits for all ranks.
+type Arrival struct {
+	Number uint64 `json:"n"`
+	Time   int64  `json:"t"` // in microseconds since 1970
 }
 
 // A History is a rank's collectives in one group that are new, or had not ended at the last Reply.

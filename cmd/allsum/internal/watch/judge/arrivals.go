@@ -55,13 +55,14 @@ func (o *overlap) add(start, end time.Time) time.Duration {
 	return more
 }
 
-// allWait reports whether no rank can finish a collective of this kind before all have arrived.
-func allWait(kind string) bool {
+// AllWait reports whether no rank can finish a collective of this kind before all have arrived.
+func AllWait(kind string) bool {
 	return slices.Contains([]string{"all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier"}, kind)
 }
 
-// Add notes when a rank arrived at a group's collective with that number.
-func (a *Arrivals) Add(group string, members []int, number uint64, rank int, kind string, arrival Arrival) {
+// Add notes when a rank arrived at a group's collective with that number. It must be
+// one for which [AllWait] holds.
+func (a *Arrivals) Add(group string, members []int, number uint64, rank int, arrival Arrival) {
 	if a.groups == nil {
 		a.groups = map[string]*timedGroup{}
 	}
@@ -75,7 +76,7 @@ func (a *Arrivals) Add(group string, members []int, number uint64, rank int, kin
 		a.groups[group] = g
 	}
 	i, isMember := g.index[rank]
-	if !isMember || number <= g.number || !allWait(kind) {
+	if !isMember || number <= g.number {
 		return
 	}
 	if g.pending[number] == nil {

@@ -19,6 +19,9 @@ import (
 func (e *Error) cause() causes.Cause {
 	if e.known == nil {
 		cause, _ := causes.Of(e.Text)
+		if e.Verdict() != nil {
+			cause = verdictCause
+		}
 		e.known = &cause
 	}
 	return *e.known
@@ -53,7 +56,7 @@ func (j *Job) markFailedCalls() {
 	for rank := range j.Ranks {
 		r := &j.Ranks[rank]
 		last := r.lastCollective()
-		if !r.hasFailed() || !r.Recorded || last == nil || last.Done < last.Issued || !allWait(last.Call.Kind) {
+		if !r.hasFailed() || !r.Recorded || last == nil || last.Done < last.Issued || !AllWait(last.Call.Kind) {
 			continue
 		}
 		least, known := leastIssued[last.Group]

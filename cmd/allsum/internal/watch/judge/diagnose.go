@@ -94,7 +94,7 @@ func (s *analysis) cause(stalled []wait) *report.Finding {
 	case len(crashed) > 0 && !s.abortedWhileWaiting(crashed, stalled):
 		return s.crashed(crashed)
 	}
-	if f := cmp.Or(s.transferMismatch(stalled), s.memberMismatch(stalled), s.mismatchError()); f != nil {
+	if f := cmp.Or(s.ofVerdict(), s.transferMismatch(stalled), s.memberMismatch(stalled), s.mismatchError()); f != nil {
 		return f
 	}
 	// A rank that leaves can break connections. One that is only late cannot.

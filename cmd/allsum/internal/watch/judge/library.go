@@ -12,7 +12,15 @@ import (
 // verdictIDs has the finding for each reason of a verdict. Any other reason is a crash.
 var verdictIDs = map[fault.Reason]string{
 	fault.Mismatch: Mismatch, fault.Deadlock: Deadlock, fault.LinkBroken: Network,
-	fault.Timeout: StuckRank, fault.Silent: StuckRank, fault.Left: StuckRank,
+	fault.Timeout: StuckRank, fault.Silent: StuckRank, fault.Left: StuckRank, fault.MissingRank: StuckRank,
+}
+
+func idOf(verdict *fault.Fault) string {
+	id := cmp.Or(verdictIDs[verdict.Reason], Crashed)
+	if id == StuckRank && len(verdict.Culprits) == 0 && verdict.Code != fault.CodeAnyRank {
+		return Network
+	}
+	return id
 }
 
 // libraryFixes replace the usual fixes, which are for PyTorch's users.
@@ -39,12 +47,7 @@ func OfLibrary(hosts []string, graph blame.WaitGraph, verdict *fault.Fault, last
 	}
 	switch {
 	case verdict != nil:
-		id, ok := verdictIDs[verdict.Reason]
-		if !ok {
-			id = Crashed
-		} else if id == StuckRank && len(verdict.Culprits) == 0 && verdict.Code != fault.CodeAnyRank {
-			id = Network
-		}
+		id := idOf(verdict)
 		findings = append(findings, *j.finding(id, j.existing(verdict.Culprits), verdict.Sentence(), nil, cmp.Or(verdict.Fix, libraryFixes[id])))
 	case stalled && graph.Blockers.OneOf:
 		findings = append(findings, *j.finding(StuckRank, nil, "a receive from any rank waits for "+graph.Awaited, nil, libraryFixes[StuckRank]))

@@ -8,10 +8,12 @@ import (
 	"strings"
 )
 
-// HookPackage is the directory of allsum's own Python code in a rank. Its frames are left out.
+// HookPackage is the directory of the hook's Python code in a rank.
 const HookPackage = "_allsum_hook"
 
 var (
+	// allsumFile matches the files of the hook and of the wheel. Their frames are left out.
+	allsumFile = regexp.MustCompile(HookPackage + `|/allsum/_\w+\.py$|/_allsum_autoload\.py$`)
 	// libraryFile matches the files of Python itself, and of installed packages.
 	libraryFile = regexp.MustCompile(`^<frozen |/(site|dist)-packages/|/lib(64)?/python\d[\d.]*t?/|/torch/`)
 	// runtimeFile matches those of Python itself, and of PyTorch.
@@ -29,7 +31,7 @@ func (t Thread) without(files *regexp.Regexp) Thread {
 }
 
 func (t Thread) withoutHook() Thread {
-	return slices.DeleteFunc(slices.Clone(t), func(f Frame) bool { return strings.Contains(f.File, HookPackage) })
+	return slices.DeleteFunc(slices.Clone(t), func(f Frame) bool { return allsumFile.MatchString(f.File) })
 }
 
 // own returns the user's frames. For a program that is itself an installed package, whose

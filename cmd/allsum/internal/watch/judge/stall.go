@@ -131,9 +131,10 @@ func (s *analysis) deadlock(cycle []int) *report.Finding {
 	const most = 6
 	key := func(rank int) string { return s.graph.Ranks[rank].Call + s.graph.Ranks[rank].Site }
 	lines := folded(cycle, most, key, func(ranks []int) []string { return []string{s.waitLine(ranks, "")} })
-	return s.finding(Deadlock, cycle, s.name(cycle)+" wait for each other"+forSeconds(s.waited), append(lines, s.waiterLines(cycle)...),
-		"make these calls in the same order on all ranks, and with equal tags; ranks that both send and receive can use batch_isend_irecv")
+	return s.finding(Deadlock, cycle, s.name(cycle)+" wait for each other"+forSeconds(s.waited), append(lines, s.waiterLines(cycle)...), orderCalls)
 }
+
+const orderCalls = "make these calls in the same order on all ranks, and with equal tags; ranks that both send and receive can use batch_isend_irecv"
 
 // network judges a call that all its ranks have made.
 func (s *analysis) network() *report.Finding {

@@ -33,7 +33,7 @@ func (tr training) straggler() (ranks []int, summary string) {
 				if tr.onGPU {
 					arrival = Arrival{Enqueued: end, OnGPU: end.Sub(clocks[rank])}
 				}
-				a.Add(lists.Fold(members), members, uint64(step*tr.buckets+bucket+1), rank, "all_reduce", arrival)
+				a.Add(lists.Fold(members), members, uint64(step*tr.buckets+bucket+1), rank, arrival)
 			}
 			clocks[rank] = end
 		}

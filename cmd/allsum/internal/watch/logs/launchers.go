@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/judge"
+	"github.com/allsum-go/allsum/internal/lists"
 )
 
 // launcherRules read what launchers and schedulers say of how ranks have ended.
@@ -177,18 +178,4 @@ func (s *scanner) readMPIRankDied(_ line, groups []string) {
 }
 
 // unfold returns the numbers in a list such as "0-3,5".
-func unfold(list string) (numbers []int) {
-	for run := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == ',' }) {
-		if run == "..." { // in a list that was shortened
-			continue
-		}
-		first, last, isRun := strings.Cut(run, "-")
-		if !isRun {
-			last = first
-		}
-		for n := number(first); n <= min(number(last), maxProcesses) && len(numbers) < maxProcesses; n++ {
-			numbers = append(numbers, n)
-		}
-	}
-	return numbers
-}
+func unfold(list string) []int { return lists.Unfold(list, maxProcesses) }
