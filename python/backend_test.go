@@ -103,7 +103,7 @@ func TestTrainingOnTwoHosts(t *testing.T) {
 }
 
 func TestSharedGPUOnTheDouble(t *testing.T) {
-	inEach(t, []string{"torch"}, func(t *testing.T, python string) {
+	inEach(t, oldestAndNewest, func(t *testing.T, python string) {
 		env := append(gputest.Double(t), "CUDA_VISIBLE_DEVICES=0", "ALLSUM_SHARE_GPUS=1")
 		run(t, nil, env, python, script(t, "double.py"))
 	})

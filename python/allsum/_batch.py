@@ -38,6 +38,7 @@ class Batch:
 
     on_gpu = False
     receives = False
+    finished: torch.cuda.Event | None = None  # follows the copies of `finish` on a GPU
 
     def __init__(self, rank: int, size: int) -> None:
         self.rank = rank
@@ -147,7 +148,8 @@ class Batch:
         if self.results:
             with torch.inference_mode():
                 for tensor, buffer in self.results:
-                    tensor.copy_(buffer)
+                    # Autograd must not see a change, as it sees none under Gloo.
+                    tensor.data.copy_(buffer)
 
 
 class PlainSum(Batch):

@@ -17,7 +17,6 @@ from torch._C._distributed_c10d import PrefixStore, _DistributedBackendOptions
 
 from allsum import _library, _replace, _site
 from allsum._batch import Batch
-from allsum._library import NO_TIME
 from allsum._methods import Method
 from allsum._queue import Queue
 from allsum._work import Done, Result
@@ -54,6 +53,7 @@ class Route:
         self.queue = queue
         self.pool = Pool(queue.handle) if shared else None
         self.through_host = False
+        self.to_coalesce = 0
         self.nccl_group: dist.ProcessGroup | None = None
         self.on_nccl: Callable[[dist.ProcessGroup], None] | None = None
         is_world = not options.global_ranks_in_group
@@ -103,7 +103,21 @@ class Route:
         batch = self.batch()
         result = method.add_calls(batch, *args)
         self.queue.do(batch, timeout, _site.find())
-        return OnStream(result, batch.finished)
+        return Done(result, batch.finished)
+
+    def coalesce_next(self, transfers: int) -> None:
+        self.nccl()._start_coalescing(CUDA)
+        self.to_coalesce = transfers
+
+    def transfer(self, name: str, tensors: Result, peer: int, tag: int) -> dist.Work:
+        """Sends or receives by NCCL. Coalesced calls share the work of the last."""
+        work: dist.Work = getattr(self.nccl(), name)(tensors, peer, tag)
+        if self.to_coalesce == 0:
+            return work
+        self.to_coalesce -= 1
+        if self.to_coalesce == 0:
+            return self.nccl()._end_coalescing(CUDA)
+        return cast(dist.Work, None)  # which batch_isend_irecv leaves out
 
     def batch(self) -> SharedBatch:
         assert self.pool is not None
@@ -130,21 +144,6 @@ class Route:
             self.nccl_group = None
 
 
-class OnStream(Done):
-    """Calls whose results are ready once a stream has reached an event."""
-
-    def __init__(self, result: Result, event: torch.cuda.Event) -> None:
-        super().__init__(result)
-        self.event = event
-
-    def wait(self, timeout: timedelta = NO_TIME) -> bool:
-        torch.cuda.current_stream().wait_event(self.event)
-        return True
-
-    def is_completed(self) -> bool:
-        return bool(self.event.query())  # type: ignore[no-untyped-call]
-
-
 class Block(NamedTuple):
     """Memory of allsum's on the GPU, which the other ranks can reach."""
 
@@ -152,16 +151,12 @@ class Block(NamedTuple):
     last_use: torch.cuda.Event
 
 
-class Memory:
-    """Describes an allocation to PyTorch."""
-
-    def __init__(self, address: int, size: int) -> None:
-        self.__cuda_array_interface__ = {
-            "data": (address, False),
-            "shape": (size,),
-            "typestr": "|u1",
-            "version": 2,
-        }
+def view(address: int, size: int) -> Tensor:
+    """Returns a tensor of bytes, in memory on the GPU that PyTorch does not own."""
+    device = torch.device("cuda", torch.cuda.current_device())
+    storage = torch._C._construct_storage_from_data_pointer(address, device, size)
+    with torch.inference_mode(False):
+        return torch.empty(0, dtype=torch.uint8, device=device).set_(storage)
 
 
 class Pool:
@@ -185,9 +180,7 @@ class Pool:
                 self.free(self.unused.pop())
         size = max(self.SMALLEST, 1 << (size - 1).bit_length())
         address = cast(int, _library.call_json("alloc", self.group, size))
-        with torch.inference_mode(False):
-            memory = torch.as_tensor(Memory(address, size), device=CUDA)
-        return Block(memory, torch.cuda.Event())  # type: ignore[no-untyped-call]
+        return Block(view(address, size), torch.cuda.Event())  # type: ignore[no-untyped-call]
 
     def give_back(self, memory: list[Tensor], last_use: torch.cuda.Event) -> None:
         with self.lock:
@@ -207,12 +200,15 @@ class Pool:
 class SharedBatch(Batch):
     """A batch on a shared GPU. Every tensor is copied, on the current stream."""
 
+    ALIGNMENT = 256
     on_gpu = True
+    finished: torch.cuda.Event
 
     def __init__(self, rank: int, size: int, pool: Pool) -> None:
         super().__init__(rank, size)
         self.pool = pool
         self.memory: list[Tensor] = []
+        self.used = 0  # bytes of the last
         self.finished = torch.cuda.Event()  # type: ignore[no-untyped-call]
 
     def is_buffer(self, tensor: Tensor) -> bool:
@@ -220,8 +216,12 @@ class SharedBatch(Batch):
 
     def empty(self, length: int, dtype: torch.dtype) -> Tensor:
         size = length * dtype.itemsize
-        self.memory.append(self.pool.take(size).memory)
-        return self.memory[-1][:size].view(dtype)
+        if not self.memory or self.used + size > len(self.memory[-1]):
+            self.memory.append(self.pool.take(size).memory)
+            self.used = 0
+        start = self.used
+        self.used += -(-size // self.ALIGNMENT) * self.ALIGNMENT
+        return self.memory[-1][start : start + size].view(dtype)
 
     def finish(self) -> None:
         super().finish()

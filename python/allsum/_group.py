@@ -7,6 +7,7 @@ source of a receive, and each call would cost twice as much.
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 
@@ -46,6 +47,9 @@ class Group(dist.ProcessGroup):
         self.group_id = options.group_id
         self.description = "undefined"
         self.gpu = _cuda.Route(options, nccl, self.queue, group["shares_gpu"])
+        if group["why_no_ipc"]:
+            message = f"ranks on one GPU cannot use CUDA IPC: {group['why_no_ipc']}"
+            warnings.warn(message, stacklevel=1)
         self.before_coalescing: set[Pending] = set()
 
     def run(self, method: Method, name: str, args: tuple[object, ...]) -> dist.Work:
@@ -59,6 +63,8 @@ class Group(dist.ProcessGroup):
         elif tensor.is_sparse and isinstance(options, AllreduceOptions):
             _sparse.allreduce(self, tensor, options.reduceOp)
             return Done([tensor])
+        if self.queue.started and not options.asyncOp:
+            self.queue.finish_started()  # their results may be this call's inputs
         batch = Batch(*self.position)
         result = method.add_calls(batch, *args)
         return self.queue.run(batch, result, options, _site.find())
@@ -74,7 +80,7 @@ class Group(dist.ProcessGroup):
 
     def send(self, tensors: list[Tensor], dstRank: int, tag: int) -> dist.Work:
         if self.gpu.is_nccl(only(tensors)):
-            return self.gpu.nccl().send(tensors, dstRank, tag)
+            return self.gpu.transfer("send", tensors, dstRank, tag)
         batch = self.batch_for(tensors[0])
         buffer = batch.input(tensors[0])
         batch.add("send", buffer, buffer, root=dstRank, tag=tag)
@@ -82,7 +88,7 @@ class Group(dist.ProcessGroup):
 
     def recv(self, tensors: list[Tensor], srcRank: int, tag: int) -> dist.Work:
         if self.gpu.is_nccl(only(tensors)):
-            return self.gpu.nccl().recv(tensors, srcRank, tag)
+            return self.gpu.transfer("recv", tensors, srcRank, tag)
         batch = self.batch_for(tensors[0])
         batch.receives = True
         buffer = batch.output(tensors[0])
@@ -161,6 +167,8 @@ class Group(dist.ProcessGroup):
         """Serves the hook of allsum run. `on_nccl` gets the group's NCCL, once it has
         one. If the group has begun a job, this returns how to ask for its calls."""
         self.gpu.on_nccl = on_nccl
+        if self.gpu.nccl_group is not None:
+            on_nccl(self.gpu.nccl_group)
         job = self.queue.job
         if self.queue.handle != job.handle or len(job.ranks) == 1:
             return None

@@ -18,6 +18,7 @@ from allsum._error import CollectiveError
 class GroupInfo(TypedDict):
     handle: int
     shares_gpu: bool
+    why_no_ipc: str
 
 
 class Joined(TypedDict):

@@ -27,18 +27,22 @@ class Queue:
         self.set_timeout(timeout)
         self.started: dict[int, Pending] = {}  # collectives, in order
         self.posted: dict[int, Pending] = {}  # sends and receives
-        self.sweep_at = 1
+        self.without_work: set[Batch] = set()
+        self.sweep_at = 0
         job.groups[handle] = self.can_close
 
     def set_timeout(self, timeout: timedelta) -> None:
         self.timeout = timeout
         self.timeout_ns = _library.nanoseconds(timeout) or -1
 
+    def finish_started(self) -> None:
+        for work in list(self.started.values()):
+            work.finish()
+
     def do(self, batch: Batch, timeout: timedelta, site: int) -> None:
         """Runs collectives, and returns when they and all before them have finished."""
         if self.started:
-            for work in list(self.started.values()):
-                work.finish()
+            self.finish_started()
         self.issue("do", batch, timeout, site)
         batch.finish()
 
@@ -47,20 +51,32 @@ class Queue:
         if not options.asyncOp:
             self.do(batch, options.timeout, site)
             return DONE
-        handle = self.issue("start", batch, options.timeout, site)
-        work = Pending(self.job, handle, site, batch, result, self.started)
+        work = self.begin("start", batch, result, options.timeout, site)
         if batch.results:  # the tensors must be filled even if nobody waits
             _waiters.finish_later(work)
-        if len(self.started) > self.sweep_at:
-            self.sweep()
         return work
 
     def post(self, batch: Batch, result: Result) -> Pending:
-        site = _site.find()
-        handle = self.issue("post", batch, NO_TIME, site)
-        work = Pending(self.job, handle, site, batch, result, self.posted)
-        if len(self.posted) > self.sweep_at:
+        return self.begin("post", batch, result, NO_TIME, _site.find())
+
+    def begin(
+        self, function: str, batch: Batch, result: Result, timeout: timedelta, site: int
+    ) -> Pending:
+        unfinished = self.started if function == "start" else self.posted
+        if len(unfinished) > self.sweep_at:
             self.sweep()
+        # A signal handler may raise an exception once Go has the buffers, and before a
+        # work has them. So after any exception, they stay here.
+        self.without_work.add(batch)
+        try:
+            handle = self.issue(function, batch, timeout, site)
+            work = Pending(self.job, handle, site, batch, result, unfinished)
+        except (ValueError, CollectiveError):
+            raise
+        except BaseException as error:
+            self.job.abort(type(error).__name__)
+            raise
+        self.without_work.remove(batch)
         return work
 
     def issue(self, function: str, batch: Batch, timeout: timedelta, site: int) -> int:
@@ -83,7 +99,7 @@ class Queue:
         for work in self.unfinished():
             if not work.futures:  # whose callbacks must not run inside another call
                 work.poll()
-        self.sweep_at = 1 + 2 * max(len(self.started), len(self.posted))
+        self.sweep_at = 2 * max(len(self.started), len(self.posted))
 
     def can_close(self) -> bool:
         """Returns whether every receive has its message."""

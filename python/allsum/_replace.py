@@ -44,7 +44,8 @@ def install() -> None:
         from allsum._group import Group
 
         if isinstance(group, Group):  # it is not, on a rank that is no member
-            group.gpu.through_host = by_device.get("cuda") == "gloo"
+            is_gloo = by_device.get("cuda") == "gloo"
+            group.gpu.through_host = is_gloo and group.gpu.pool is None
             # Scripts, and PyTorch itself, choose what to do by the backend's name.
             c10d._world.pg_map[group] = (asked, c10d._world.pg_map[group][1])
             c10d._world.pg_backend_config[group] = str(config)

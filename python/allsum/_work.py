@@ -23,17 +23,20 @@ Result = list[torch.Tensor]
 
 
 class Done(dist.Work):
-    """Calls that have already succeeded."""
+    """Calls that have already succeeded. On a GPU, the result is ready at an event."""
 
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: Result, event: torch.cuda.Event | None = None) -> None:
         super().__init__()
         self.tensors = result
+        self.event = event
 
     def wait(self, timeout: timedelta = NO_TIME) -> bool:
+        if self.event is not None:
+            torch.cuda.current_stream().wait_event(self.event)
         return True
 
     def is_completed(self) -> bool:
-        return True
+        return self.event is None or self.event.query()  # type: ignore[no-untyped-call]
 
     def is_success(self) -> bool:
         return True
@@ -67,8 +70,7 @@ class Pending(Done):
         result: Result,
         unfinished: dict[int, Pending],
     ) -> None:
-        dist.Work.__init__(self)
-        self.tensors = result
+        super().__init__(result, batch.finished)
         self.job = job
         self.handle = handle
         self.site = site
@@ -86,7 +88,7 @@ class Pending(Done):
         self.finish(WORD.pack(_library.nanoseconds(timeout)) if timeout else ZERO)
         if self.error is not None:
             raise self.exception() or self.error
-        return True
+        return super().wait()
 
     def finish(self, timeout: bytes = ZERO) -> None:
         """Waits, fills the tensors and completes the future. It keeps any error."""
@@ -101,7 +103,6 @@ class Pending(Done):
         with self.lock:
             if self.batch is None:  # another thread was first
                 return
-            _library.call("release", self.handle)
             if error is None:
                 try:
                     self.batch.finish()
@@ -112,6 +113,7 @@ class Pending(Done):
             self.batch = None
             del self.unfinished[self.handle]
             futures, self.futures = self.futures, ()
+        _library.call("release", self.handle)
         for future in futures:
             self.complete(future)
 
@@ -125,7 +127,7 @@ class Pending(Done):
         return self.batch is None
 
     def is_completed(self) -> bool:
-        return self.poll(waiting=ONE)
+        return self.poll(waiting=ONE) and super().is_completed()
 
     def is_success(self) -> bool:
         return not self.poll() or self.error is None

@@ -182,6 +182,22 @@ def unusual_tensors(rank):
 
 
 @case()
+def autograd_sees_no_change(rank):
+    weight = strided(torch.ones(4)).requires_grad_()
+    loss = weight.square().sum()
+    dist.all_reduce(weight.detach())
+    loss.backward()
+
+
+@case()
+def a_blocking_call_sees_earlier_results(rank):
+    for layout in torch.clone, strided:
+        dist.all_reduce(tensor := layout(torch.ones(2)), async_op=True)
+        dist.all_reduce(tensor)
+        equal(tensor, [9, 9])
+
+
+@case()
 def sparse_sum(rank):
     dense = [data(r, 5, 4) * (data(r + 9, 5, 1) < r) for r in RANKS]  # one is all zero
     for sparse_dimensions in 1, 2:

@@ -1,5 +1,6 @@
 """A failure gives every rank an error that names the ranks at fault."""
 
+import gc
 import importlib
 import os
 import pickle
@@ -7,6 +8,8 @@ import signal
 import sys
 import threading
 import time
+import weakref
+from contextlib import suppress
 from datetime import timedelta
 
 import allsum
@@ -107,10 +110,13 @@ def each_kind_of_timeout(rank):
     def of_a_receive():
         dist.irecv(torch.ones(1), 1).wait(SHORT)
 
-    for call in of_a_group, of_a_call, of_a_wait, of_a_receive:
+    def of_a_barrier():
+        dist.monitored_barrier(timeout=SHORT)
+
+    for call in of_a_barrier, of_a_group, of_a_call, of_a_wait, of_a_receive:
         join(rank, 3)
         group = dist.new_group()
-        group.set_timeout(SHORT)
+        dist.distributed_c10d._set_pg_timeout(SHORT, group)
         if rank == 1:
             await_announcement(call.__name__)
             call = dist.barrier
@@ -187,6 +193,29 @@ def a_handler_that_raises_nothing_ends_nothing(rank):
         await_announcement("handled")
     dist.all_reduce(total := torch.ones(1))
     equal(total, [2])
+
+
+@case(ranks=2)
+def an_interrupt_just_after_a_call_was_issued(rank):
+    def interrupted(function, *args):
+        result = call(function, *args)
+        if function == "post":
+            raise KeyboardInterrupt
+        return result
+
+    if rank == 1:
+        with blames([0], "KeyboardInterrupt"):
+            dist.barrier()
+        return
+    library = sys.modules["allsum._library"]
+    call, library.call = library.call, interrupted
+    tensor = torch.ones(1)
+    alive = weakref.ref(tensor)
+    with suppress(KeyboardInterrupt):
+        dist.irecv(tensor, 1)
+    del tensor
+    gc.collect()
+    assert alive() is not None
 
 
 @case(ranks=2, codes={1: 3})

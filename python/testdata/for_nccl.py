@@ -6,14 +6,16 @@ allsum run --share-gpus --nproc-per-node 4 for_nccl.py [BACKEND]
 import os
 import sys
 import time
+from datetime import timedelta
 
 import torch
 import torch.distributed as dist
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
 device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
 torch.cuda.set_device(device)
 backend = sys.argv[1] if len(sys.argv) > 1 else "nccl"
-dist.init_process_group(backend, device_id=device)
+dist.init_process_group(backend, device_id=device, timeout=timedelta(seconds=60))
 rank, size = dist.get_rank(), dist.get_world_size()
 
 
@@ -48,7 +50,7 @@ def steplog():
 
 
 def streams():
-    """A call comes after the kernels on its stream, and before those after its wait."""
+    """A call comes after the kernels on its stream."""
     side = torch.cuda.Stream()
     for step in range(5):
         with torch.cuda.stream(side):
@@ -58,6 +60,15 @@ def streams():
             work = dist.all_reduce(tensor, async_op=True)
         work.wait()
         assert torch.all(tensor == step * size)
+
+
+def mixed_precision():
+    """FSDP2 averages its gradients with AVG, unless they are float64."""
+    torch.manual_seed(1)
+    model = torch.nn.Linear(64, 64, bias=False, device=device)
+    fully_shard(model, mp_policy=MixedPrecisionPolicy(torch.bfloat16, torch.float32))
+    model(torch.full((1, 64), float(rank), device=device)).sum().backward()
+    assert torch.all(model.weight.grad.full_tensor() == (size - 1) / 2)
 
 
 def ring():
@@ -72,9 +83,11 @@ def ring():
 
 
 def timing():
-    tensor = torch.zeros(16 << 20, device=device)
+    tensor = torch.empty(16 << 20, device=device)
     times = []
     for _ in range(6):
+        tensor.fill_(1)
+        torch.cuda.synchronize()
         dist.barrier()
         began = time.perf_counter()
         dist.all_reduce(tensor)
@@ -82,13 +95,14 @@ def timing():
         seconds = torch.tensor(time.perf_counter() - began, device=device)
         dist.all_reduce(seconds, dist.ReduceOp.MAX)
         times.append(seconds.item())
+        assert torch.all(tensor == size)
     if rank == 0:
         name = dist.group.WORLD.name()
         print(f"{name}: 64 MiB on {size} ranks in {sorted(times[1:])[2] * 1e3:.2f} ms")
 
 
 # Gloo cannot send a tensor that is on a GPU.
-for test in scatter, smoke, steplog, streams, ring, timing:
+for test in scatter, smoke, steplog, streams, mixed_precision, ring, timing:
     if backend != "gloo" or test is timing:
         test()
 dist.destroy_process_group()

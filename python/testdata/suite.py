@@ -17,9 +17,9 @@ import unittest
 
 import runner
 
-# These go by the backend's name, or PyTorch refuses their call by it.
+# These choose what to expect by the backend's name.
 # They must pass when allsum replaces Gloo.
-BY_NAME = r"test_accumulate_gradients_no_sync|test_monitored_barrier"
+BY_NAME = r"test_accumulate_gradients_no_sync"
 # These expect the text of an error of Gloo's, and must get one of allsum's.
 BY_WORDING = r"test_barrier_timeout|test_monitored_barrier"
 NEEDS_GPU = r"@(skip_if_no_gpu|skip_if_lt_x_gpu)"

@@ -8,6 +8,7 @@ With "nccl" it uses cuda:LOCAL_RANK. All ranks must see the directory.
 import copy
 import os
 import sys
+from datetime import timedelta
 
 import torch
 import torch.distributed as dist
@@ -26,7 +27,7 @@ device = torch.device("cpu")
 if backend == "nccl":
     device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
     torch.cuda.set_device(device)
-dist.init_process_group(backend)
+dist.init_process_group(backend, timeout=timedelta(minutes=3))
 rank, size = dist.get_rank(), dist.get_world_size()
 WIDTH = 16
 STEPS = 3

@@ -42,6 +42,8 @@ type Device struct {
 	Lib nccl.Library
 	// OnlyNCCL makes ranks that share the GPU use NCCL, and not CUDA IPC.
 	OnlyNCCL bool
+	// OnFallback, if set, is told why a group on one GPU cannot use CUDA IPC, on its rank 0.
+	OnFallback func(why string)
 	// KeepInterface makes the user's NCCL_SOCKET_IFNAME count for more than the group's interface.
 	KeepInterface bool
 

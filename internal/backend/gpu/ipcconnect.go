@@ -41,6 +41,9 @@ func (d *Device) connectIPC(w coll.Watchdog, group *coll.GroupInfo, ranks []rank
 		b.abortGPU()
 		if err == nil && group.Rank == 0 {
 			group.Logger.Warn("the ranks share a GPU but cannot share its memory, so they use NCCL, which is slow for them", "why", whyNot)
+			if d.OnFallback != nil {
+				d.OnFallback(whyNot)
+			}
 		}
 		return nil, err
 	}

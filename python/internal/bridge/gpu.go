@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	gpubackend "github.com/allsum-go/allsum/internal/backend/gpu"
 	"github.com/allsum-go/allsum/internal/coll"
@@ -25,8 +26,12 @@ var openGPU = sync.OnceValues(func() (*engine.Device, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", coll.ErrUnavailable, err)
 	}
+	d.OnFallback = func(why string) { whyNoIPC.Store(&why) }
 	return new(engine.Device(coll.Hide(&coll.DeviceRef{Device: d}))), nil
 })
+
+// whyNoIPC is for the group that is being made, if that cannot use CUDA IPC on one GPU.
+var whyNoIPC atomic.Pointer[string]
 
 // arrays are those of one job. Each holds bytes.
 type arrays struct {

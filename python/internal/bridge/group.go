@@ -25,12 +25,17 @@ type job struct {
 
 // groupInfo describes a new group.
 type groupInfo struct {
-	Handle    int64 `json:"handle"`
-	SharesGPU bool  `json:"shares_gpu"`
+	Handle    int64  `json:"handle"`
+	SharesGPU bool   `json:"shares_gpu"`
+	WhyNoIPC  string `json:"why_no_ipc"`
 }
 
 func (j *job) addGroup(g *engine.Group) groupInfo {
-	return groupInfo{groups.add(&group{g, j, make(chan struct{}, 1)}), g.SharesGPU()}
+	info := groupInfo{Handle: groups.add(&group{g, j, make(chan struct{}, 1)}), SharesGPU: g.SharesGPU()}
+	if why := whyNoIPC.Swap(nil); why != nil {
+		info.WhyNoIPC = *why
+	}
+	return info
 }
 
 func (g *group) result(err error) Reply {

@@ -1,0 +1,53 @@
+"""Before 2.14, three of PyTorch's functions serve only its own kinds of group. This
+makes them serve allsum's too, and changes nothing for the others."""
+
+from __future__ import annotations
+
+import functools
+from datetime import timedelta
+
+import torch.distributed as dist
+from torch.distributed import distributed_c10d as c10d
+
+from allsum._group import Group
+
+check_p2p_op_list = c10d._check_p2p_op_list
+set_pg_timeout = c10d._set_pg_timeout
+monitored_barrier = c10d.monitored_barrier
+
+
+def check_batch(operations: list[dist.P2POp]) -> None:
+    """batch_isend_irecv calls this first, and then makes the calls one by one. Under
+    NCCL, they would wait for each other unless they are coalesced."""
+    check_p2p_op_list(operations)
+    group = operations[0].group
+    if isinstance(group, Group) and group.gpu.is_nccl(operations[0].tensor):
+        group.gpu.coalesce_next(len(operations))
+
+
+@functools.wraps(set_pg_timeout)
+def set_timeout(timeout: timedelta, group: dist.ProcessGroup | None = None) -> None:
+    chosen = dist.group.WORLD if group is None else group
+    if isinstance(chosen, Group):
+        chosen.set_timeout(timeout)
+    else:
+        set_pg_timeout(timeout, group)
+
+
+@functools.wraps(monitored_barrier)
+def barrier(
+    group: dist.ProcessGroup | None = None,
+    timeout: timedelta | float | None = None,
+    wait_all_ranks: bool = False,
+) -> None:
+    chosen = dist.group.WORLD if group is None else group
+    if not isinstance(chosen, Group):
+        monitored_barrier(group, timeout, wait_all_ranks)
+    elif isinstance(timeout, int | float):
+        chosen.monitored_barrier(timedelta(seconds=timeout))
+    else:
+        chosen.monitored_barrier(timeout)
+
+
+vars(c10d).update(_check_p2p_op_list=check_batch, _set_pg_timeout=set_timeout)
+vars(c10d)["monitored_barrier"] = vars(dist)["monitored_barrier"] = barrier
