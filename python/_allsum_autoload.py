@@ -14,7 +14,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from torch._C._distributed_c10d import ProcessGroup, _DistributedBackendOptions
 
-OLDER = ("2.10.", "2.11.", "2.12.", "2.13.")
 registered = False
 
 
@@ -44,7 +43,7 @@ def register() -> None:
         dist.Backend.register_backend(
             "allsum", create_group, extended_api=True, devices=["cpu", "cuda"]
         )
-        if torch.__version__.startswith(OLDER):
+        if torch.__version__.startswith(("2.10.", "2.11.", "2.12.", "2.13.")):
             dist.Backend._plugins = Unlisted(dist.Backend._plugins)  # type: ignore[assignment]
         if os.getenv("ALLSUM_REPLACE") or os.getenv("ALLSUM_SHARE_GPUS"):
             from allsum import _replace
@@ -61,9 +60,7 @@ def create_group(
 
     if torch.__version__ < "2.10.0.dev0":
         raise RuntimeError(f"allsum needs PyTorch 2.10 or later: {torch.__version__}")
+    import allsum._patches  # noqa: F401
     from allsum._group import Group
-
-    if torch.__version__.startswith(OLDER):
-        import allsum._older  # noqa: F401
 
     return Group(options, nccl_options)

@@ -138,7 +138,7 @@ func (o Op) Unfit(t Type) error {
 	for _, op := range t.Ops() {
 		names = append(names, op.String())
 	}
-	return fmt.Errorf("%v does not work on %v, whose operators are %s", o, t, strings.Join(names, ", "))
+	return fmt.Errorf("the operator %v does not work on %v, whose operators are %s", o, t, strings.Join(names, ", "))
 }
 
 // bitwise reports whether o treats each bit of an element apart from the others.

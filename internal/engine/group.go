@@ -30,6 +30,9 @@ func (j *job) newGroup() *Group {
 	return g
 }
 
+// ID returns the number by which the flight recorders know the group.
+func (g *Group) ID() uint64 { return g.id }
+
 // Rank returns this rank's number in the group.
 func (g *Group) Rank() int { return g.rank }
 

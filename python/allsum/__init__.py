@@ -12,8 +12,12 @@ if TYPE_CHECKING:
 __all__ = ["CollectiveError"]
 
 
-def __getattr__(name: str) -> type:
+def __getattr__(name: str) -> object:
     """Imports PyTorch only when it is needed."""
+    if name == "__version__":
+        from importlib.metadata import version
+
+        return version("allsum")
     if name != "CollectiveError":
         raise AttributeError(f"module 'allsum' has no attribute {name!r}")
     from allsum._error import CollectiveError

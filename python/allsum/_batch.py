@@ -36,6 +36,7 @@ class Batch:
     a list, the batch makes a buffer. It copies the results out in `finish`.
     """
 
+    kind = "allreduce"  # of its last call
     on_gpu = False
     receives = False
     finished: torch.cuda.Event | None = None  # follows the copies of `finish` on a GPU
@@ -116,6 +117,7 @@ class Batch:
         src_counts: Sequence[int] = (),
     ) -> None:
         """Adds a call. For a buffer that this rank does not use, give the other one."""
+        self.kind = kind
         self.buffers += dst, src
         dtype = dst.dtype
         if dtype != src.dtype:

@@ -42,6 +42,7 @@ class Group(dist.ProcessGroup):
         ranks = options.global_ranks_in_group or list(range(size))
         job, group = _job.add_group(options.store, rank, ranks, options.timeout)
         self.queue = Queue(job, group["handle"], options.timeout)
+        self.monitor_id = group["id"]
         self.position = (rank, size)
         self.store = options.store
         self.group_id = options.group_id
@@ -163,22 +164,16 @@ class Group(dist.ProcessGroup):
 
     def allsum_watch(
         self, on_nccl: Callable[[dist.ProcessGroup], None]
-    ) -> dict[str, object] | None:
-        """Serves the hook of allsum run. `on_nccl` gets the group's NCCL, once it has
-        one. If the group has begun a job, this returns how to ask for its calls."""
+    ) -> dict[str, object]:
+        """Tells the hook of allsum run how to ask for the group's calls. `on_nccl` gets
+        the group's NCCL, once it has one."""
         self.gpu.on_nccl = on_nccl
         if self.gpu.nccl_group is not None:
             on_nccl(self.gpu.nccl_group)
         job = self.queue.job
-        if self.queue.handle != job.handle or len(job.ranks) == 1:
-            return None
-        return {
-            "port": job.port,
-            "key": job.key,
-            "rank": job.rank,
-            "ranks": job.ranks,
-            "is_default": not dist.is_initialized(),
-        }
+        if self.queue.handle != job.handle:
+            return {"port": job.port, "group": self.monitor_id}
+        return {"port": job.port, "key": job.key, "rank": job.rank, "ranks": job.ranks}
 
     def get_group_store(self) -> Store:
         return self.store

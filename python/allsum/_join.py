@@ -17,6 +17,7 @@ from allsum._error import CollectiveError
 
 class GroupInfo(TypedDict):
     handle: int
+    id: int
     shares_gpu: bool
     why_no_ipc: str
 
@@ -57,7 +58,13 @@ def join(
         "Interfaces": os.getenv("GLOO_SOCKET_IFNAME", "") if replaces_gloo else "",
         "StoreHost": host_of(store),
     }
-    joined = serve(cast(int, _library.call_json("join", 0, settings)), store)
+    try:
+        joined = serve(cast(int, _library.call_json("join", 0, settings)), store)
+    except CollectiveError as error:
+        if not replaces_gloo or not error.culprits:
+            raise
+        message = f"{error}; check also that all ranks have ALLSUM_REPLACE=gloo"
+        raise CollectiveError(message, error.culprits) from None
     if joined["warning"]:
         message = f"allsum ignores GLOO_SOCKET_IFNAME: {joined['warning']}"
         warnings.warn(message, stacklevel=1)

@@ -35,18 +35,26 @@ def call(function: str, handle: int = 0, data: bytes = b"") -> int:
             'made a group: start the child with the method "spawn", or fork it before '
             "init_process_group"
         )
-    try:
-        return _core.invoke(function, handle, data)  # type: ignore[return-value]
-    except _core.Failure as error:
-        failure = json.loads(error.args[0])
-    if failure["refused"]:
-        raise ValueError(failure["message"])
-    raise CollectiveError(failure["message"], failure["culprits"])
+    reply = _core.invoke(function, handle, data)
+    if type(reply) is int:
+        return reply
+    value = json.loads(cast(bytes, reply))
+    if "failure" not in value:
+        return value  # type: ignore[no-any-return]
+    if value["refused"]:
+        raise ValueError(value["failure"])
+    raise CollectiveError(value["failure"], value["culprits"])
+
+
+def profiled(name: str, function: str, handle: int, data: bytes) -> int:
+    """Is `call`, as an event of PyTorch's profiler."""
+    with torch.profiler.record_function(f"allsum:{name}"):
+        return call(function, handle, data)
 
 
 def call_json(function: str, handle: int = 0, request: object = None) -> object:
-    reply: object = call(function, handle, json.dumps(request).encode())
-    return json.loads(reply) if isinstance(reply, bytes) else reply
+    """Calls a function that takes JSON, and may return that."""
+    return call(function, handle, json.dumps(request).encode())
 
 
 class Constants(TypedDict):

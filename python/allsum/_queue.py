@@ -6,6 +6,7 @@ import struct
 from datetime import timedelta
 
 import torch
+from torch.autograd import profiler
 
 from allsum import _library, _site, _waiters
 from allsum._batch import Batch
@@ -85,9 +86,11 @@ class Queue:
             timeout_ns = _library.nanoseconds(timeout)
         if batch.on_gpu:  # the buffers are filled on this stream
             torch.cuda.current_stream().synchronize()
-        header = HEADER.pack(timeout_ns, site, batch.on_gpu)
+        request = HEADER.pack(timeout_ns, site, batch.on_gpu) + batch.calls
         try:
-            return _library.call(function, self.handle, header + batch.calls)
+            if profiler._is_profiler_enabled:
+                return _library.profiled(batch.kind, function, self.handle, request)
+            return _library.call(function, self.handle, request)
         except CollectiveError as error:
             raise self.job.to_raise(error, site) from None
 

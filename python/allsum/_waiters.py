@@ -1,7 +1,7 @@
 """Threads that finish the works which the program may never wait for itself.
 
 A future's callback may start another call and wait for that one's future. So no task
-waits for a thread: there are as many threads as there have been tasks at one time.
+waits for a thread: there are as many threads as there are tasks.
 """
 
 from __future__ import annotations
@@ -15,6 +15,8 @@ from collections.abc import Callable
 from typing import Protocol
 
 Task = Callable[[], None]
+
+MAX_IDLE = 4
 
 # Each thread has a queue of its own. Those of the idle threads are here.
 idle: list[queue.SimpleQueue[Task]] = []
@@ -39,6 +41,9 @@ def run(task: Task) -> None:
 def serve(tasks: queue.SimpleQueue[Task]) -> None:
     while True:
         tasks.get()()
+        if len(idle) >= MAX_IDLE:
+            threads.remove(threading.current_thread())
+            return
         idle.append(tasks)
 
 

@@ -8,6 +8,7 @@ from datetime import timedelta
 
 import torch
 import torch.distributed as dist
+from torch.autograd import profiler
 from torch.futures import Future
 
 from allsum import _library, _waiters
@@ -96,7 +97,10 @@ class Pending(Done):
             return
         error: Exception | None = None
         try:
-            source = _library.call("wait", self.handle, timeout)
+            if profiler._is_profiler_enabled:
+                source = _library.profiled("wait", "wait", self.handle, timeout)
+            else:
+                source = _library.call("wait", self.handle, timeout)
         except CollectiveError as failure:
             error = failure
             source = -1

@@ -33,7 +33,6 @@ func allsum_invoke(in *C.struct_invocation) { //nolint:revive // C's name for it
 	}
 	reply := bridge.Invoke(&request)
 	in.number = C.longlong(reply.Number)
-	in.failed = C.bool(reply.Failed)
 	if reply.JSON != nil {
 		in.json = (*C.char)(C.CBytes(reply.JSON))
 		in.json_size = C.ssize_t(len(reply.JSON))

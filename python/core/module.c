@@ -38,17 +38,12 @@ enum { METH_VARARGS = 1, PYTHON_ABI_VERSION = 3 };
 int _PyArg_ParseTuple_SizeT(PyObject *args, const char *format, ...);
 PyObject *PyBytes_FromStringAndSize(const char *bytes, ssize_t size);
 int PyErr_CheckSignals(void);
-PyObject *PyErr_NewException(const char *name, PyObject *base, PyObject *dict);
-void PyErr_SetObject(PyObject *type, PyObject *value);
 void PyEval_RestoreThread(void *state);
 void *PyEval_SaveThread(void);
 PyObject *PyLong_FromLongLong(long long value);
-int PyModule_AddObjectRef(PyObject *module, const char *name, PyObject *value);
 PyObject *PyModule_Create2(struct PyModuleDef *definition, int abi_version);
 int Py_AtExit(void (*function)(void));
-void Py_DecRef(PyObject *object);
 
-static PyObject *failure;       // the exception class
 static bool in_signal_handler;  // only the main thread uses it
 
 // Python runs signal handlers only on its main thread, which is the process's first.
@@ -84,11 +79,6 @@ static PyObject *invoke(PyObject *module, PyObject *args) {
     result = in.json ? PyBytes_FromStringAndSize(in.json, in.json_size) : PyLong_FromLongLong(in.number);
   }
   free(in.json);
-  if (result && in.failed) {
-    PyErr_SetObject(failure, result);
-    Py_DecRef(result);
-    return NULL;
-  }
   return result;
 }
 
@@ -110,8 +100,5 @@ PyObject *PyInit__core(void) {
   };
   static struct PyModuleDef definition = {
       .references = 1, .name = "allsum._core", .state_size = -1, .methods = methods};
-  PyObject *module = PyModule_Create2(&definition, PYTHON_ABI_VERSION);
-  failure = module ? PyErr_NewException("allsum._core.Failure", NULL, NULL) : NULL;
-  if (!failure || PyModule_AddObjectRef(module, "Failure", failure) != 0) return NULL;
-  return module;
+  return PyModule_Create2(&definition, PYTHON_ABI_VERSION);
 }

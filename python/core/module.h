@@ -14,7 +14,6 @@ struct invocation {
   long long number;
   char *json;  // from malloc
   ssize_t json_size;
-  bool failed;
 
   void *thread_state;  // Python's, while the GIL is released
   bool raised;         // a signal handler has raised an exception

@@ -197,6 +197,38 @@ def a_blocking_call_sees_earlier_results(rank):
         equal(tensor, [9, 9])
 
 
+@case(ranks=2)
+def ddp_with_uneven_inputs(rank):
+    norm = torch.nn.BatchNorm1d(1)  # its buffers add a blocking call to each step
+    model = torch.nn.parallel.DistributedDataParallel(norm)
+    with model.join(divide_by_initial_world_size=False):
+        for _ in range(2 + rank):
+            model.zero_grad()
+            model(torch.ones(2, 1)).sum().backward()
+            equal(norm.bias.grad, [2])
+
+
+@case(ranks=2)
+def the_profiler_sees_calls(rank):
+    with torch.profiler.profile() as profile:
+        dist.all_reduce(torch.ones(1))
+        dist.broadcast(torch.ones(1), 0, async_op=True).wait()
+    names = [event.name for event in profile.events() if "allsum" in event.name]
+    assert names == ["allsum:allreduce", "allsum:broadcast", "allsum:wait"], names
+
+
+@case(ranks=2)
+def many_futures_leave_few_threads(rank):
+    if rank == 1:
+        await_announcement("started")
+    works = [dist.all_reduce(torch.ones(1), async_op=True) for _ in range(100)]
+    futures = [work.get_future() for work in works]
+    announce("started")
+    assert all(result[0] == 2 for result in torch.futures.wait_all(futures))
+    while threading.active_count() > 10:
+        time.sleep(0.01)
+
+
 @case()
 def sparse_sum(rank):
     dense = [data(r, 5, 4) * (data(r + 9, 5, 1) < r) for r in RANKS]  # one is all zero

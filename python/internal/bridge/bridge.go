@@ -27,18 +27,17 @@ type Request struct {
 	InSignalHandler bool
 }
 
-// A Reply is JSON if that is not nil, and otherwise a number.
+// A Reply is JSON if that is not nil, and otherwise a number. Any function may reply with a failure.
 type Reply struct {
 	Number int64
 	JSON   []byte
-	Failed bool // JSON is a failure
 }
 
 // Invoke carries out a request. It is safe from any thread.
 func Invoke(r *Request) Reply {
 	switch r.Function {
 	case "constants":
-		return reply(constants(), nil)
+		return reply(constants())
 	case "site":
 		return Reply{Number: sites.add(string(r.Data))}
 	case "join":
@@ -86,10 +85,7 @@ func withJSON[T joinSettings | storeAnswer | subgroupSettings | int](r *Request,
 	return f(value)
 }
 
-func reply[T names | joinStep | groupInfo | failure](value T, err error) Reply {
-	if err != nil {
-		return fail(err)
-	}
+func reply[T names | joinStep | groupInfo | failure](value T) Reply {
 	text, _ := json.Marshal(value) // these types always can be
 	return Reply{JSON: text}
 }

@@ -13,7 +13,7 @@ import (
 
 // A failure is an error, as Python gets it.
 type failure struct {
-	Message  string `json:"message"`
+	Message  string `json:"failure"`
 	Culprits []int  `json:"culprits"`
 	// Refused says that the request made no sense, and that the job goes on.
 	Refused bool `json:"refused"`
@@ -54,15 +54,13 @@ func (global globalRanks) fail(err error) Reply {
 		}
 		f.Message = fmt.Sprintf("%s (%s): %s", atFault(f.Culprits), verdict.Reason, f.Message)
 	}
-	r := reply(f, nil)
-	r.Failed = true
-	return r
+	return reply(f)
 }
 
 func atFault(culprits []int) string {
 	switch len(culprits) {
 	case 0:
-		return "no rank can be named"
+		return "it is unclear which rank is at fault"
 	case 1:
 		return lists.Ranks(culprits) + " is at fault"
 	}

@@ -26,12 +26,13 @@ type job struct {
 // groupInfo describes a new group.
 type groupInfo struct {
 	Handle    int64  `json:"handle"`
+	ID        uint64 `json:"id"` // in the monitor's status
 	SharesGPU bool   `json:"shares_gpu"`
 	WhyNoIPC  string `json:"why_no_ipc"`
 }
 
 func (j *job) addGroup(g *engine.Group) groupInfo {
-	info := groupInfo{Handle: groups.add(&group{g, j, make(chan struct{}, 1)}), SharesGPU: g.SharesGPU()}
+	info := groupInfo{Handle: groups.add(&group{g, j, make(chan struct{}, 1)}), ID: g.ID(), SharesGPU: g.SharesGPU()}
 	if why := whyNoIPC.Swap(nil); why != nil {
 		info.WhyNoIPC = *why
 	}
@@ -95,7 +96,7 @@ func (g *group) subgroup(r *Request, s subgroupSettings) Reply {
 	if err != nil {
 		return g.result(err)
 	}
-	return reply(g.job.addGroup(sub), nil)
+	return reply(g.job.addGroup(sub))
 }
 
 // close waits until the other ranks have accepted this one's calls. An interrupt ends the job.

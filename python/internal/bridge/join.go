@@ -119,7 +119,7 @@ func join(ctx context.Context, cfg engine.Config, s joinSettings) Reply {
 		return s.Global.fail(err)
 	}
 	result.Group = (&job{joined: g, global: s.Global}).addGroup(g)
-	return reply(joinStep{Joined: &result}, nil)
+	return reply(joinStep{Joined: &result})
 }
 
 func addresses(ranks []rendezvous.RankInfo) (all []netip.AddrPort) {
@@ -139,7 +139,7 @@ func preferredAddr(ctx context.Context, s joinSettings) (addr netip.Addr, warnin
 		if err == nil {
 			return mesh.OrderAddrs(addrs)[0], ""
 		}
-		warning = err.Error()
+		warning = fmt.Sprintf("no interface named %q is up with an address", s.Interfaces)
 	}
 	if s.StoreHost == "" || s.OneHost {
 		return addr, warning
@@ -169,7 +169,7 @@ func continueJoin(r *Request, answer storeAnswer) Reply {
 	for {
 		select {
 		case j.served = <-j.calls:
-			return reply(joinStep{Store: j.served}, nil)
+			return reply(joinStep{Store: j.served})
 		case result := <-j.result:
 			joins.remove(r.Handle)
 			return result

@@ -108,8 +108,8 @@ func TestOnlyOperatorsThatFitAreRun(t *testing.T) {
 		"reduce -d complex64 -o all": "[complex64] [sum prod avg]",
 		"reduce -d bool -o or":       "[bool] [or]",
 		"broadcast -d bool":          "[bool] [sum]",
-		"reduce -d bool":             `(-d) "bool": sum does not work on bool, whose operators are and, or, xor`,
-		"reduce -o and":              `(-o) "and": and does not work on float32, whose operators are sum, prod, min, max, avg`,
+		"reduce -d bool":             `(-d) "bool": the operator sum does not work on bool, whose operators are and, or, xor`,
+		"reduce -o and":              `(-o) "and": the operator and does not work on float32, whose operators are sum, prod, min, max, avg`,
 	} {
 		set := pflag.NewFlagSet("bench", pflag.ContinueOnError)
 		flags := AddFlags(set)

@@ -51,6 +51,11 @@ func TestRunReportsTheBackendsVerdict(t *testing.T) {
 	tr.failsBy("job.mismatch", "rank 1 on a called allreduce(sum, 1024 x int32) at faulty.py:", 1)
 }
 
+func TestRunNamesARankThatLeavesTheBackendEarly(t *testing.T) {
+	t.Parallel()
+	trainOnBackend(t, 3, "", "loop leave").exits(1).failsBy("job.stuck-rank", "the same number of steps", 1)
+}
+
 func TestRunNamesACrashOnTheBackend(t *testing.T) {
 	t.Parallel()
 	trainOnBackend(t, 3, "", "loop raise --culprit 2").exits(1).failsBy("job.crashed", "ValueError: bad batch", 2)

@@ -9,6 +9,9 @@ import (
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
+// hasVerdict reports whether allsum, as the backend, has told a rank who is at fault.
+func hasVerdict(r judge.Rank) bool { return r.Error != nil && r.Error.Verdict() != nil }
+
 // notSeen lists what the files leave open. The cause may be nil.
 func (e *evidence) notSeen(cause *report.Finding) (sentences []string) {
 	const mostFiles = 3
@@ -28,7 +31,7 @@ func (e *evidence) notSeen(cause *report.Finding) (sentences []string) {
 		}
 	}
 	switch {
-	case cause == nil || e.verdict != nil:
+	case cause == nil || e.verdict != nil || slices.ContainsFunc(e.job.Ranks, hasVerdict):
 	case cause.ID == judge.StuckRank && len(cause.Ranks) == 1 && !e.job.Ranks[cause.Ranks[0]].Recorded:
 		sentences = append(sentences, "Any call of "+lists.Ranks(cause.Ranks)+". It is named as the only rank that did not report waiting.")
 	case cause.ID == judge.Network && len(e.dumps) == 0 && e.someError(causes.Network) == nil:

@@ -15,7 +15,6 @@ import (
 	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/job/blame"
 	"github.com/allsum-go/allsum/internal/job/monitor"
-	"github.com/allsum-go/allsum/internal/lists"
 	"github.com/allsum-go/allsum/internal/wire/auth"
 	"github.com/allsum-go/allsum/internal/wire/mesh"
 )
@@ -23,14 +22,35 @@ import (
 // This file has the calls of allsum's own backend, of which PyTorch keeps no record. The
 // rank's monitor is asked for them, as by allsum status. That needs no GIL.
 
+// A backendGroup is the hook's event after a group of allsum's was made.
+type backendGroup struct {
+	Port  uint16 // of the process, in the group's job; 0 if that has only one rank
+	Group uint64
+
+	// The rest is only for a job's first group.
+	Key   auth.Key
+	Rank  int   // the process's own, within the job
+	Ranks []int // the global number of each rank
+}
+
+func (p *process) addBackendGroup(g *backendGroup) {
+	p.usesBackend = true
+	if g.Group == blame.JoinedGroup && g.Port != 0 {
+		p.jobs = append(p.jobs, &backendJob{
+			backendGroup: *g, titles: map[uint64]string{}, arrivals: map[uint64][]Arrival{}, timed: map[uint64]uint64{},
+		})
+	}
+	for _, j := range p.jobs {
+		if made := p.calls.latest; made != nil && j.Port == g.Port {
+			j.titles[g.Group] = recorder.Title(made.Name, made.Description)
+		}
+	}
+}
+
 // A backendJob is a job of allsum's that a process has joined.
 type backendJob struct {
-	// These are from the hook's event.
-	Port      uint16
-	Key       auth.Key
-	Rank      int   // the process's own, within the job
-	Ranks     []int // the global number of each rank
-	IsDefault bool  `json:"is_default"` // its joined group is PyTorch's default group
+	backendGroup
+	titles map[uint64]string // by group
 
 	status      *blame.Status // from the last poll; nil if the monitor has not answered
 	progress    uint64
@@ -70,9 +90,6 @@ func (j *backendJob) poll(elapsed time.Duration) (moved bool) {
 }
 
 func (j *backendJob) addArrivals(arrivals []monitor.Arrival) {
-	if j.arrivals == nil {
-		j.arrivals, j.timed = map[uint64][]Arrival{}, map[uint64]uint64{}
-	}
 	for _, a := range arrivals {
 		if a.Seq > j.timed[a.Group] && len(j.arrivals[a.Group]) < noteSlots {
 			j.timed[a.Group] = a.Seq
@@ -112,11 +129,7 @@ func (j *backendJob) fill(s *Snapshot, log *callLog, maxCalls int) {
 	for i := range j.status.Groups {
 		g := &j.status.Groups[i]
 		key, members := j.key(g.ID), j.members(g)
-		if log.groups[key] == nil {
-			title := "group of " + lists.Ranks(lists.Distinct(members))
-			if g.ID == blame.JoinedGroup && j.IsDefault {
-				title = recorder.Title("0", "default_pg")
-			}
+		if title := j.titles[g.ID]; title != "" && log.groups[key] == nil {
 			log.groups[key] = &group{Group: judge.Group{Title: title, Members: members}}
 		}
 		if p, ok := progressOf(g, members); ok {

@@ -18,7 +18,7 @@ type event struct {
 	Group      *creation
 	Served     string // a backend
 	NoRecorder string `json:"no_recorder"` // a backend
-	Job        *backendJob
+	Backend    *backendGroup
 	Problem    string
 	Handling   *string
 	Traceback  string
@@ -43,9 +43,8 @@ func (p *process) readEvents() {
 				p.world = e.Group
 			}
 			p.calls.addCreation(*e.Group)
-		case e.Job != nil:
-			p.jobs = append(p.jobs, e.Job)
-			p.usesBackend = true
+		case e.Backend != nil:
+			p.addBackendGroup(e.Backend)
 		case handlers[e.Served] != "":
 			p.served[e.Served] = true
 		case e.NoRecorder != "":

@@ -91,6 +91,8 @@ func (s *analysis) describeStuck(rank int) []string {
 	return lines
 }
 
+const equalSteps = "give all ranks the same number of steps, as DistributedSampler does, and make no collective on some ranks alone"
+
 // left judges calls that wait for ranks which will make no more. The side that is smaller is at fault.
 func (s *analysis) left(ranks []int) *report.Finding {
 	isLeft := setOf(ranks)
@@ -100,14 +102,13 @@ func (s *analysis) left(ranks []int) *report.Finding {
 			callers = append(callers, rank)
 		}
 	}
-	const fix = "give all ranks the same number of steps, as DistributedSampler does, and make no collective on some ranks alone"
 	if len(callers) > 0 && len(callers) < len(ranks) {
 		lines := append(s.waiterLines(nil), lists.Ranks(ranks)+" left the group without making that call")
-		return s.finding(Mismatch, callers, s.name(callers)+" made a call that the others did not", lines, fix)
+		return s.finding(Mismatch, callers, s.name(callers)+" made a call that the others did not", lines, equalSteps)
 	}
 	lines := append(detailLines(ranks, s.describeStuck), s.waiterLines(ranks)...)
 	return s.finding(StuckRank, ranks, s.name(ranks)+" left the group without making the call that others wait in", lines,
-		"read its output for an error that it caught; if it has none, "+fix)
+		"read its output for an error that it caught; if it has none, "+equalSteps)
 }
 
 func (s *analysis) unreachable(ranks []int) *report.Finding {

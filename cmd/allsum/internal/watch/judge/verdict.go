@@ -11,13 +11,13 @@ import (
 
 // With allsum as PyTorch's backend, the ranks find the culprits themselves. The verdict is
 // then in their errors, which begin with its culprits and its reason for this purpose.
-var verdictText = regexp.MustCompile(`CollectiveError: (?:ranks? ([\d,.-]+) (?:is|are) at fault|no rank can be named) \(([a-z.-]+)\): (.*)`)
+var verdictText = regexp.MustCompile(`CollectiveError: (?:ranks? ([\d,.-]+) (?:is|are) at fault|it is unclear which rank is at fault) \(([a-z.-]+)\): (.*)`)
 
 // backendFixes has the fix for a verdict, by the id of its finding.
 var backendFixes = map[string]string{
 	StuckRank: "find out what it does in place of that call; if that is only slow, give the group a longer timeout",
 	Mismatch:  sameCalls,
-	Deadlock:  orderCalls,
+	Deadlock:  orderCalls + "; and all members of a new group must call new_group",
 	Network:   libraryFixes[Network],
 	Crashed:   libraryFixes[Crashed],
 }
@@ -45,7 +45,11 @@ func (s *analysis) ofVerdict() *report.Finding {
 		verdict := r.Error.Verdict()
 		id, culprits := idOf(verdict), s.existing(verdict.Culprits)
 		lines := detailLines(culprits, func(rank int) []string { return s.Ranks[rank].stackLines() })
-		return s.finding(id, culprits, verdict.Text, lines, backendFixes[id])
+		fix := backendFixes[id]
+		if verdict.Reason == fault.Left {
+			fix = equalSteps
+		}
+		return s.finding(id, culprits, verdict.Text, lines, fix)
 	}
 	return nil
 }

@@ -157,7 +157,7 @@ class Calls:
         if not isinstance(group, ProcessGroup) or not self.connection.active:
             return
         if hasattr(group, "allsum_watch"):  # allsum's backend, which has its own record
-            self.connection.event(job=group.allsum_watch(self.watch))
+            self.connection.event(backend=group.allsum_watch(self.watch))
             return
         for device in group._device_types:
             backend = group._get_backend(device).name()

@@ -1,12 +1,17 @@
-"""Before 2.14, three of PyTorch's functions serve only its own kinds of group. This
-makes them serve allsum's too, and changes nothing for the others."""
+"""Makes the parts of PyTorch that serve only its own kinds of group serve allsum's too.
+
+Importing this applies the patches. They change nothing for other groups.
+"""
 
 from __future__ import annotations
 
 import functools
 from datetime import timedelta
+from weakref import WeakKeyDictionary
 
+import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import Reducer
 from torch.distributed import distributed_c10d as c10d
 
 from allsum._group import Group
@@ -14,6 +19,15 @@ from allsum._group import Group
 check_p2p_op_list = c10d._check_p2p_op_list
 set_pg_timeout = c10d._set_pg_timeout
 monitored_barrier = c10d.monitored_barrier
+set_forward_work = Reducer._set_forward_pass_work_handle
+forward_works: WeakKeyDictionary[Reducer, dist.Work] = WeakKeyDictionary()
+
+
+def keep_forward_work(reducer: Reducer, work: dist.Work, static: bool) -> None:
+    """Under DDP's join, the reducer keeps only the C++ half of a work. Without its
+    Python half, a wait for it would never end."""
+    forward_works[reducer] = work
+    set_forward_work(reducer, work, static)
 
 
 def check_batch(operations: list[dist.P2POp]) -> None:
@@ -49,5 +63,7 @@ def barrier(
         chosen.monitored_barrier(timeout)
 
 
-vars(c10d).update(_check_p2p_op_list=check_batch, _set_pg_timeout=set_timeout)
-vars(c10d)["monitored_barrier"] = vars(dist)["monitored_barrier"] = barrier
+Reducer._set_forward_pass_work_handle = keep_forward_work  # type: ignore[method-assign, assignment]
+if torch.__version__ < "2.14.0.dev0":
+    vars(c10d).update(_check_p2p_op_list=check_batch, _set_pg_timeout=set_timeout)
+    vars(c10d)["monitored_barrier"] = vars(dist)["monitored_barrier"] = barrier
