@@ -24,12 +24,7 @@ func allsum_invoke(in *C.struct_invocation) { //nolint:revive // C's name for it
 		InSignalHandler: bool(in.in_signal_handler),
 	}
 	if in.on_main_thread {
-		request.Interrupt = func() error {
-			if C.allsum_run_signal_handlers(in) {
-				return bridge.ErrSignal
-			}
-			return nil
-		}
+		request.Interrupt = runSignalHandlers
 	}
 	reply := bridge.Invoke(&request)
 	in.number = C.longlong(reply.Number)
@@ -37,6 +32,13 @@ func allsum_invoke(in *C.struct_invocation) { //nolint:revive // C's name for it
 		in.json = (*C.char)(C.CBytes(reply.JSON))
 		in.json_size = C.ssize_t(len(reply.JSON))
 	}
+}
+
+func runSignalHandlers() error {
+	if C.allsum_run_signal_handlers() {
+		return bridge.ErrSignal
+	}
+	return nil
 }
 
 func main() {}

@@ -44,7 +44,8 @@ PyObject *PyLong_FromLongLong(long long value);
 PyObject *PyModule_Create2(struct PyModuleDef *definition, int abi_version);
 int Py_AtExit(void (*function)(void));
 
-static bool in_signal_handler;  // only the main thread uses it
+// The invocation that the main thread is in. Only that thread uses this.
+static struct invocation *on_main;
 
 // Python runs signal handlers only on its main thread, which is the process's first.
 static bool on_main_thread(void) {
@@ -53,26 +54,28 @@ static bool on_main_thread(void) {
   return answer;
 }
 
-bool allsum_run_signal_handlers(struct invocation *in) {
+bool allsum_run_signal_handlers(void) {
+  struct invocation *in = on_main;
   if (in->raised || in->in_signal_handler) return in->raised;
   PyEval_RestoreThread(in->thread_state);
-  in_signal_handler = true;
   in->raised = PyErr_CheckSignals() != 0;
-  in_signal_handler = false;
   in->thread_state = PyEval_SaveThread();
   return in->raised;
 }
 
 static PyObject *invoke(PyObject *module, PyObject *args) {
   struct invocation in = {.on_main_thread = on_main_thread()};
-  in.in_signal_handler = in.on_main_thread && in_signal_handler;
   if (!_PyArg_ParseTuple_SizeT(args, "s#Ly#", &in.function, &in.function_size, &in.handle,
                                &in.data, &in.data_size)) {
     return NULL;
   }
+  struct invocation *outer = in.on_main_thread ? on_main : NULL;
+  in.in_signal_handler = outer != NULL;
+  if (in.on_main_thread) on_main = &in;
   in.thread_state = PyEval_SaveThread();
   allsum_invoke(&in);
   PyEval_RestoreThread(in.thread_state);
+  if (in.on_main_thread) on_main = outer;
 
   PyObject *result = NULL;
   if (!in.raised) {

@@ -20,5 +20,5 @@ struct invocation {
 };
 
 // Takes the GIL, and runs Python's pending signal handlers. Returns whether one has
-// raised an exception.
-bool allsum_run_signal_handlers(struct invocation *in);
+// raised an exception. Only the main thread may call it, during an invocation.
+bool allsum_run_signal_handlers(void);

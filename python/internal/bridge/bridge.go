@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 
 	"github.com/allsum-go/allsum/internal/coll"
@@ -20,7 +21,7 @@ type Request struct {
 	Handle   int64
 	Data     []byte
 	// Interrupt runs Python's signal handlers, and returns ErrSignal if one has raised an
-	// exception. It is nil on other threads than the main one.
+	// exception. It is nil on other threads than the main one, and otherwise always the same function.
 	Interrupt func() error
 	// InSignalHandler says that this request comes from such a handler. So the thread
 	// is also inside another request, which cannot go on until this one returns.
@@ -66,7 +67,7 @@ func Invoke(r *Request) Reply {
 	case "free":
 		return withJSON(r, g.free)
 	}
-	return fail(fmt.Errorf("%w: there is no function %q", coll.ErrArgument, r.Function))
+	return fail(fmt.Errorf("%w: there is no function %q", coll.ErrArgument, strings.Clone(r.Function)))
 }
 
 // ErrSignal is the error of Request.Interrupt.

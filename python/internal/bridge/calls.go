@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
+	"sync"
 	"time"
 	"unsafe"
 
@@ -60,6 +61,35 @@ func (w *words) list() []int {
 	return list
 }
 
+// contexts keeps those that were made, so that a repeated call allocates nothing.
+var contexts struct {
+	sync.Mutex
+	made map[contextKey]context.Context
+}
+
+type contextKey struct {
+	timeout       time.Duration
+	site          int64
+	interruptible bool
+}
+
+// context returns one with the options for a request's calls.
+func (r *Request) context(timeout time.Duration, site int64) context.Context {
+	key := contextKey{timeout, site, r.Interrupt != nil}
+	contexts.Lock()
+	defer contexts.Unlock()
+	if ctx, ok := contexts.made[key]; ok {
+		return ctx
+	}
+	const most = 4096 // a program may give each call another timeout
+	if contexts.made == nil || len(contexts.made) == most {
+		contexts.made = map[contextKey]context.Context{}
+	}
+	name, _ := sites.get(site)
+	contexts.made[key] = engine.WithOptions(context.Background(), engine.CallOptions{Timeout: timeout, Interrupt: r.Interrupt, Site: name})
+	return contexts.made[key]
+}
+
 // issue takes a timeout in nanoseconds, the handle of a site, whether the buffers are on
 // the GPU, and calls as readCall takes them. Except for "do", it returns the handle of a work.
 func (g *group) issue(r *Request) Reply {
@@ -67,9 +97,10 @@ func (g *group) issue(r *Request) Reply {
 		return fail(errInHandler)
 	}
 	w := words(r.Data)
-	options := engine.CallOptions{Timeout: time.Duration(w.next())}
-	options.Site, _ = sites.get(int64(w.next()))
+	timeout := time.Duration(w.next())
+	site := int64(w.next())
 	onGPU := w.next() != 0
+	ctx := r.context(timeout, site)
 	calls := make([]engine.Call, 0, 1)
 	for len(w) > 0 {
 		call, err := g.readCall(&w, onGPU)
@@ -79,17 +110,16 @@ func (g *group) issue(r *Request) Reply {
 		calls = append(calls, call)
 	}
 	if r.Function == "post" {
-		return g.addWork(g.Post(engine.WithOptions(context.Background(), options), calls))
+		return g.addWork(g.Post(ctx, calls))
 	}
 	if err := g.lock(r); err != nil {
 		return fail(err)
 	}
 	defer g.unlock()
 	if r.Function == "start" {
-		return g.addWork(g.Start(engine.WithOptions(context.Background(), options), calls))
+		return g.addWork(g.Start(ctx, calls))
 	}
-	options.Interrupt = r.Interrupt
-	return g.result(g.Do(engine.WithOptions(context.Background(), options), calls))
+	return g.result(g.Do(ctx, calls))
 }
 
 // readCall reads a kind, a type, an operator, a root and a tag; the address and the length
@@ -170,13 +200,13 @@ func (w work) wait(r *Request, timeout time.Duration) Reply {
 	if r.InSignalHandler && !w.Finished() {
 		return fail(errInHandler)
 	}
-	ctx := context.Background()
+	ctx := r.context(0, 0)
 	if timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = awake.WithTimeoutCause(ctx, timeout, context.DeadlineExceeded)
+		limited, cancel := awake.WithTimeoutCause(ctx, timeout, context.DeadlineExceeded)
 		defer cancel()
+		ctx = engine.WithOptions(limited, engine.CallOptions{Interrupt: r.Interrupt})
 	}
-	if err := w.group.Await(engine.WithOptions(ctx, engine.CallOptions{Interrupt: r.Interrupt}), w.Work); err != nil {
+	if err := w.group.Await(ctx, w.Work); err != nil {
 		return w.group.result(err)
 	}
 	return Reply{Number: int64(w.Source())}

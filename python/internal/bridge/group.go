@@ -1,7 +1,6 @@
 package bridge
 
 import (
-	"context"
 	"errors"
 	"time"
 
@@ -90,9 +89,7 @@ func (g *group) subgroup(r *Request, s subgroupSettings) Reply {
 		return fail(err)
 	}
 	defer g.unlock()
-	site, _ := sites.get(s.Site)
-	ctx := engine.WithOptions(context.Background(), engine.CallOptions{Timeout: s.Timeout, Interrupt: r.Interrupt, Site: site})
-	sub, err := g.Subgroup(ctx, s.Ranks)
+	sub, err := g.Subgroup(r.context(s.Timeout, s.Site), s.Ranks)
 	if err != nil {
 		return g.result(err)
 	}
