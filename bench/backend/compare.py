@@ -2,8 +2,8 @@
 
     python bench/backend/compare.py [--rounds N] [--only REGEX]
 
-The wheel must be installed. The backends take turns, each in new processes. Gloo runs
-both as it comes and tuned, and each case takes the faster.
+The wheel must be installed. The backends take turns, each in new processes. Each runs
+in several setups, and each case takes its fastest.
 """
 
 import argparse
@@ -24,6 +24,9 @@ import torch.distributed as dist
 from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
+# "bound" gives each rank one core, and "batch" is the scheduler's policy.
+ALLSUM = ["allsum", "allsum bound"]
+GLOO = ["gloo", "gloo batch", "gloo batch bound"]
 RANKS = 2
 BATCHES = 7
 BATCH_SECONDS = 0.04
@@ -141,7 +144,7 @@ def main() -> None:
     names = [name for name in CASES if re.search(args.only, name)]
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     keep_freed_memory()
-    setups = ["allsum", "gloo", "gloo batch", "gloo batch bound"]
+    setups = ALLSUM + GLOO
     rounds = [{s: launch(s, names) for s in setups} for _ in range(args.rounds)]
 
     title = f"PyTorch {torch.__version__}"
@@ -149,11 +152,12 @@ def main() -> None:
     print("|---|--:|--:|--:|--:|")
     for name in names:
         median = {s: statistics.median(r[s][name] for r in rounds) for s in setups}
-        gloo = min(setups[1:], key=median.__getitem__)
-        ratios = [r[gloo][name] / r["allsum"][name] for r in rounds]
+        ours = min(ALLSUM, key=median.__getitem__)
+        gloo = min(GLOO, key=median.__getitem__)
+        ratios = [r[gloo][name] / r[ours][name] for r in rounds]
         print(
-            f"| {name} | {median['allsum'] * 1e6:,.1f} | {median[gloo] * 1e6:,.0f} "
-            f"| **{median[gloo] / median['allsum']:.2f}** "
+            f"| {name} | {median[ours] * 1e6:,.1f} | {median[gloo] * 1e6:,.0f} "
+            f"| **{median[gloo] / median[ours]:.2f}** "
             f"| {min(ratios):.1f}–{max(ratios):.1f} |"
         )
 
