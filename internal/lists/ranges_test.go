@@ -1,6 +1,23 @@
 package lists
 
-import "testing"
+import (
+	"slices"
+	"testing"
+)
+
+func FuzzUnfold(f *testing.F) {
+	for _, list := range []string{"", "0-3,5", "7,...,2", "0-99999999999999999999", "-1,3-,4-2"} {
+		f.Add(list)
+	}
+	f.Fuzz(func(t *testing.T, list string) {
+		const limit = 100
+		numbers := Unfold(list, limit)
+		outOfRange := slices.ContainsFunc(numbers, func(n int) bool { return n < 0 || n > limit })
+		if len(numbers) > limit || outOfRange || !slices.Equal(Unfold(Fold(numbers), limit), Distinct(numbers)) {
+			t.Errorf("%q gives %v", list, numbers)
+		}
+	})
+}
 
 func TestRanks(t *testing.T) {
 	for want, ranks := range map[string][]int{

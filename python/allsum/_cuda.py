@@ -124,8 +124,10 @@ class Route:
         return SharedBatch(self.options.group_rank, self.options.group_size, self.pool)
 
     def synchronize(self) -> None:
-        """Waits for the current stream before a barrier, as NCCL's barrier does."""
-        if not self.through_host and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        """Makes a barrier wait for the current stream, as NCCL's does, unless the group
+        has had nothing to do with the GPU."""
+        uses_gpu = self.pool is not None or self.nccl_group is not None
+        if uses_gpu and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             torch.cuda.current_stream().synchronize()
 
     def set_timeout(self, timeout: timedelta) -> None:

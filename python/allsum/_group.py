@@ -2,7 +2,7 @@
 
 It is a ProcessGroup, and not one of the Backends that PyTorch 2.14 lets Python define.
 The works of those reach the program in a wrapper, which drops `is_completed` and the
-source of a receive, and each call would cost twice as much.
+source of a receive, and each call would take a detour through PyTorch's dispatcher.
 """
 
 from __future__ import annotations
