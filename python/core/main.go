@@ -16,7 +16,7 @@ import (
 )
 
 //export allsum_invoke
-func allsum_invoke(in *C.struct_invocation) { //nolint:revive // C's name for it
+func allsum_invoke(in *C.struct_invocation) {
 	request := bridge.Request{
 		Function:        unsafe.String((*byte)(unsafe.Pointer(in.function)), in.function_size),
 		Handle:          int64(in.handle),
