@@ -7,6 +7,7 @@ import (
 	"net"
 	"reflect"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -159,4 +160,37 @@ func FuzzControlLink(f *testing.F) {
 			}
 		})
 	})
+}
+
+// Ranks that leave at the same moment cannot pass on each other's goodbyes. In a job of over
+// 16 ranks, the last one then has no link to some of them, and has heard nothing of them.
+func TestLastRankLearnsThatAllOthersHaveLeft(t *testing.T) {
+	for _, size := range []int{8, 19, 70} {
+		test := func(t *testing.T) {
+			ranks := startRanks(t, size)
+			broadcast := func(n *simRank) *Recorder {
+				r := n.NewRecorder(blame.JoinedGroup, nil)
+				r.Begin([]coll.Call{{Signature: coll.Signature{Kind: coll.Broadcast}}}, 0)
+				r.End()
+				return r
+			}
+			r := broadcast(ranks[0])
+			var leaving sync.WaitGroup
+			for _, n := range ranks[1:] {
+				leaving.Go(func() {
+					broadcast(n).Close()
+					n.Close()
+					n.kill()
+				})
+			}
+			leaving.Wait()
+			r.Closing()
+			defer time.AfterFunc(time.Minute, func() { ranks[0].Report(Symptom{Reason: fault.Timeout}) }).Stop()
+			r.ConfirmLastCalls()
+			if verdict := ranks[0].Verdict(); verdict != nil {
+				t.Errorf("%d ranks: %v", size, verdict)
+			}
+		}
+		t.Run(fmt.Sprint(size), func(t *testing.T) { synctest.Test(t, test) })
+	}
 }

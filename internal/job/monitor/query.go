@@ -207,7 +207,8 @@ func (m *Monitor) endRoutine(e *blame.Evidence) {
 		m.report(&Symptom{Reason: fault.Left})
 		return
 	}
-	if m.MayExit { // a silent rank may have exited together with all that knew of it
+	// A silent rank may have exited or left together with all that knew of it.
+	if m.MayExit || slices.ContainsFunc(m.recorders, (*Recorder).confirming) {
 		m.dialSilent()
 	}
 	m.onResult(nil, &result{Of: m.query.request, DoneByAll: e.DoneByAll(), Awaited: e.Awaited(), Silent: e.SilentRanks()})
