@@ -185,7 +185,7 @@ func TestLastRankLearnsThatAllOthersHaveLeft(t *testing.T) {
 			}
 			leaving.Wait()
 			r.Closing()
-			defer time.AfterFunc(time.Minute, func() { ranks[0].Report(Symptom{Reason: fault.Timeout}) }).Stop()
+			defer time.AfterFunc(time.Minute, func() { _ = ranks[0].Report(Symptom{Reason: fault.Timeout}) }).Stop()
 			r.ConfirmLastCalls()
 			if verdict := ranks[0].Verdict(); verdict != nil {
 				t.Errorf("%d ranks: %v", size, verdict)
