@@ -41,6 +41,12 @@ func (g *GroupStatus) peers() (ranks []int) {
 	return ranks
 }
 
+// exchangesWith reports whether the rank may have a message to or from a peer that is not finished.
+func (g *GroupStatus) exchangesWith(peer int) bool {
+	return g.Truncated || slices.ContainsFunc(g.Transfers, func(t Transfer) bool { return t.Peer == peer }) ||
+		slices.ContainsFunc(g.Unaccepted, func(b Backlog) bool { return b.Peer == peer })
+}
+
 // Waits returns what a rank waits for in a group: its call in progress, and each posted call that
 // it has begun to wait for. One of those is described as if it were the group's only call.
 func (g *GroupStatus) Waits() (waits []*GroupStatus) {

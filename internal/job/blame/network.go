@@ -100,16 +100,16 @@ func (e *Evidence) frozen(silent []int) *fault.Fault {
 }
 
 // leavingExplains reports whether a connection broke because its peer has left the group
-// too early. It did not if the peer had made the call, or still has its connections.
+// too early. It did not if the rank needs nothing more of the peer, or if that still has its connections.
 func (e *Evidence) leavingExplains(rank int, s *Symptom) bool {
 	g, peer := e.group(rank, s.Group), e.group(s.Peer, s.Group)
-	if g == nil || peer == nil {
+	switch {
+	case g == nil:
 		return true
+	case peer == nil:
+		return g.Issued > g.Done || g.exchangesWith(s.Peer)
 	}
-	if g.Issued > g.Done && len(g.Transfers)+len(g.Unaccepted) == 0 {
-		return peer.Issued < g.Issued
-	}
-	return peer.Issued < g.Issued || peer.Drained
+	return peer.Issued < g.Issued || peer.Drained && g.exchangesWith(s.Peer)
 }
 
 // preferStalledLink corrects the verdict on a timeout, if data is being lost between two ranks

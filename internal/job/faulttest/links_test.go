@@ -134,6 +134,7 @@ func recvAfterPause(ctx context.Context, g *allsum.Group, _ []string) error {
 	}
 	jobtest.Notify("joined")
 	jobtest.Pause()
+	defer jobtest.Notify("done")
 	return program(leave).but(recv(1, 0), 3)(ctx, g)
 }
 
@@ -146,6 +147,33 @@ func TestReceiptThatIsLostInAnOutage(t *testing.T) {
 	job.Hosts[0].DropFor(2800*time.Millisecond, job.Hosts[3])
 	resume(all...)
 	succeed(t, all...)
+}
+
+// Rank 3 receives its message and closes, but rank 0 cannot learn that.
+func TestReceiptThatIsLostInAReset(t *testing.T) {
+	t.Parallel()
+	for name, resetFirst := range map[string]bool{"before it is sent": true, "on its way": false} {
+		parallel(t, name, func(t *testing.T) {
+			job := newJob("recvAfterPause", 6)
+			job.Hosts = jobtest.PlaceRanks(t, 0, 2, 2, 1, 2, 2)
+			all := paused(t, job)
+			sender, receiver := job.Hosts[0], job.Hosts[3]
+			if resetFirst {
+				receiver.ResetConnections(sender)
+			} else {
+				sender.DropFor(hangAfter, receiver)
+			}
+			all[3].Resume()
+			all[3].Await("done")
+			if !resetFirst {
+				receiver.ResetConnections(sender)
+				sender.ResetConnections(receiver)
+			}
+			time.Sleep(200 * time.Millisecond) // for rank 3's Close to come first
+			resume(all[0], all[1], all[2], all[4], all[5])
+			verdict(fault.LinkBroken, nil, "rank 0 on a", "rank 3 on b", "both are alive").shared(t, ends(t, all...)...)
+		})
+	}
 }
 
 // Rank 3 offers an address that only it can reach, and that the other hosts have too.

@@ -15,7 +15,6 @@ package p2p
 import (
 	"cmp"
 	"context"
-	"slices"
 	"sync"
 
 	"github.com/allsum-go/allsum/internal/backend/cpu/shm"
@@ -33,7 +32,8 @@ type Pipe interface {
 	// SendReceipt is about the messages from the peer. If there is no room, the caller must try again later.
 	SendReceipt(coll.Receipt) (sent bool)
 	// ReceiptInTransit reports whether a receipt that was sent may not have reached the peer's host yet.
-	ReceiptInTransit() bool
+	// It returns an error if one never will.
+	ReceiptInTransit() (bool, error)
 	// Receipt returns the latest one about the messages to the peer.
 	Receipt() (coll.Receipt, error)
 	// Window returns the most bytes of bodies that may be sent before their receives. Both ends get the same.
@@ -130,17 +130,32 @@ func (e *Endpoint) Close(w coll.Watchdog) error {
 // has taken, the wait goes on, and the monitor soon names that message.
 func (e *Endpoint) tryClose() {
 	onlyClose := len(e.requests.live) == 1 && e.requests.live[0] == e.closing
-	if onlyClose && e.numUnexpected == 0 && len(e.active) == 0 && !e.receiptsInTransit() {
+	if !onlyClose || e.numUnexpected > 0 || len(e.active) > 0 {
+		return
+	}
+	switch inTransit, lost := e.receiptsInTransit(); {
+	case lost != nil:
+		e.fail(lost)
+	case !inTransit:
 		e.finish(e.closing)
 	}
 }
 
-// receiptsInTransit reports whether a peer may be waiting for a receipt that is on its way. If this rank
-// left before that has arrived, as it can in an outage, it would seem not to have received the message.
-func (e *Endpoint) receiptsInTransit() bool {
-	return slices.ContainsFunc(e.links, func(l *link) bool {
-		return l != nil && l.pipe != nil && (l.owesReceipt() || l.pipe.ReceiptInTransit())
-	})
+// receiptsInTransit reports whether a peer may be waiting for a receipt that is on its way, and returns
+// the error of a connection that has lost one. If this rank left in either case, it would seem not to
+// have received the message.
+func (e *Endpoint) receiptsInTransit() (inTransit bool, lost error) {
+	for _, l := range e.links {
+		if l == nil || l.pipe == nil {
+			continue
+		}
+		onItsWay, err := l.pipe.ReceiptInTransit()
+		inTransit = inTransit || onItsWay || l.owesReceipt()
+		if err != nil && !e.cfg.MayExit {
+			lost = coll.WithPeer(l.rank, err)
+		}
+	}
+	return inTransit, lost
 }
 
 // Abort closes the connections without waiting for any peer. If there are unfinished calls, the

@@ -56,7 +56,10 @@ func (e *Endpoint) Status(now time.Duration) coll.MessageStatus {
 	defer e.mu.Unlock()
 	s := coll.MessageStatus{Unexpected: e.unexpectedBacklogs(), Retries: e.progress.rounds}
 	s.Transfers, s.Truncated = e.listTransfers(now)
-	s.ReceiptsInTransit = e.closing != nil && e.err == nil && e.receiptsInTransit()
+	if e.closing != nil && e.err == nil {
+		inTransit, lost := e.receiptsInTransit()
+		s.ReceiptsInTransit = inTransit || lost != nil
+	}
 	if all := &e.requests; all.lastPosted.Digest != 0 {
 		s.LastPosted = &coll.Transfer{Signature: all.lastPosted.signature(), Site: all.lastSite, IssuedAt: all.lastIssuedAt}
 	}

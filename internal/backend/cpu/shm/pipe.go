@@ -175,7 +175,7 @@ func (p *Pipe) SendReceipt(r coll.Receipt) (sent bool) {
 }
 
 // ReceiptInTransit implements p2p.Pipe.
-func (p *Pipe) ReceiptInTransit() bool { return false }
+func (p *Pipe) ReceiptInTransit() (bool, error) { return false, nil }
 
 // Receipt implements p2p.Pipe.
 func (p *Pipe) Receipt() (coll.Receipt, error) {

@@ -2,6 +2,7 @@ package tcp
 
 import (
 	"encoding/binary"
+	"fmt"
 
 	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/wire/mesh"
@@ -18,10 +19,13 @@ type Pipe struct {
 
 	ahead, aheadBuf []byte // what was read before it was asked for, and its memory
 
-	receipt    coll.Receipt
-	receipts   []byte // the start of one that has come in part, with room for many
+	receipt  coll.Receipt
+	receipts []byte // the start of one that has come in part, with room for many
+
+	lastOut    coll.Receipt // the last that was begun
 	receiptOut [receiptSize]byte
 	unsent     []byte // the end of receiptOut, if the socket had no room for that
+	receiptErr error  // of a write of one
 }
 
 const (
@@ -74,6 +78,10 @@ func (p *Pipe) SendReceipt(r coll.Receipt) (sent bool) {
 	if len(p.unsent) > 0 && !p.writeReceipt() {
 		return false
 	}
+	if r == p.lastOut { // the peer may close once it has that, and its kernel would answer a copy with a reset
+		return true
+	}
+	p.lastOut = r
 	binary.LittleEndian.PutUint32(p.receiptOut[0:], r.Accepted)
 	binary.LittleEndian.PutUint32(p.receiptOut[4:], r.Bytes)
 	binary.LittleEndian.PutUint32(p.receiptOut[8:], r.Wanted)
@@ -86,7 +94,8 @@ func (p *Pipe) SendReceipt(r coll.Receipt) (sent bool) {
 // the kernel counts each packet's overhead until the peer's host has acknowledged it.
 func (p *Pipe) writeReceipt() bool {
 	n, err := p.in.Write(p.unsent, nil)
-	if err != nil { // the sender is gone, but its message has come
+	if err != nil { // the message has come all the same
+		p.receiptErr = err
 		n = len(p.unsent)
 	}
 	p.unsent = p.unsent[n:]
@@ -94,9 +103,18 @@ func (p *Pipe) writeReceipt() bool {
 }
 
 // ReceiptInTransit implements p2p.Pipe.
-func (p *Pipe) ReceiptInTransit() bool {
-	return p.in != nil && p.in.fd >= 0 && hasUnacknowledged(p.in.fd)
+func (p *Pipe) ReceiptInTransit() (bool, error) {
+	if p.receiptErr != nil || p.in == nil || p.in.fd < 0 || !hasUnacknowledged(p.in.fd) {
+		return false, p.receiptErr
+	}
+	// The bytes may have been acknowledged just before the connection broke, so look again.
+	if isBroken(p.in.fd) && hasUnacknowledged(p.in.fd) {
+		return false, errReset
+	}
+	return true, nil
 }
+
+var errReset = fmt.Errorf("%w: the connection was reset", coll.ErrPeerLost)
 
 // Receipt implements p2p.Pipe. The caller must have sent a message that is not yet accepted.
 func (p *Pipe) Receipt() (coll.Receipt, error) {

@@ -165,7 +165,13 @@ func (e *Endpoint) Sleep(timeout time.Duration) { poll(e.polls, timeout) }
 // Flushed reports whether all that was written has left this host. When a
 // container ends, whatever has not is lost.
 func (e *Endpoint) Flushed() bool {
-	return !slices.ContainsFunc(e.sockets, func(s *Socket) bool { return s.fd >= 0 && hasUnsent(s.fd) })
+	return !slices.ContainsFunc(e.sockets, func(s *Socket) bool { return s.fd >= 0 && hasUnsent(s.fd) && !isBroken(s.fd) })
+}
+
+// isBroken reports whether a connection was reset, so that nothing more can leave on it.
+func isBroken(fd int) bool {
+	ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd)}}, 0)
+	return err == nil && ready > 0
 }
 
 // Close ends all connections, and all attempts to make one.

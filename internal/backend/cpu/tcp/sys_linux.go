@@ -33,16 +33,13 @@ func poll(fds []unix.PollFd, timeout time.Duration) {
 	_, _ = unix.Ppoll(fds, &spec, nil) // whatever ends it, the caller tries again
 }
 
-// hasUnsent reports whether a live connection still has bytes to put on the wire.
+// hasUnsent reports whether a connection has bytes that it has not put on the wire.
 func hasUnsent(fd int) bool { return hasQueued(fd, unix.SIOCOUTQNSD) }
 
 // hasUnacknowledged reports whether it has bytes that the peer's host has not acknowledged.
 func hasUnacknowledged(fd int) bool { return hasQueued(fd, unix.SIOCOUTQ) }
 
 func hasQueued(fd int, request uint) bool {
-	if n, err := unix.IoctlGetInt(fd, request); err != nil || n == 0 {
-		return false
-	}
-	broken, err := unix.Poll([]unix.PollFd{{Fd: int32(fd)}}, 0)
-	return err != nil || broken == 0
+	n, err := unix.IoctlGetInt(fd, request)
+	return err == nil && n > 0
 }
