@@ -10,14 +10,13 @@ package gpu
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"os"
-	"sync"
 	"time"
 
 	"github.com/allsum-go/allsum"
 	gpubackend "github.com/allsum-go/allsum/internal/backend/gpu"
-	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
 	"github.com/allsum-go/allsum/internal/backend/gpu/nccl"
 	"github.com/allsum-go/allsum/internal/coll"
 )
@@ -25,12 +24,6 @@ import (
 // ErrUnavailable is wrapped by every error of Count and Open. The text says
 // what is missing, and where allsum looked for it.
 var ErrUnavailable = coll.ErrUnavailable
-
-const defaultTimeout = 5 * time.Minute
-
-// loadDriver loads AMD's runtime on a host that has AMD's GPUs and no usable one of
-// NVIDIA's, and otherwise NVIDIA's driver.
-var loadDriver = sync.OnceValues(func() (driver.Driver, error) { return gpubackend.FindHardware(os.DirFS("/")).LoadDriver() })
 
 // Hardware reports whether this host has a GPU, usable or not: one that a
 // driver knows, or an NVIDIA GPU or AMD accelerator on the PCI bus. Integrated
@@ -47,8 +40,8 @@ func Hardware() (present bool, detail string) {
 // Count returns how many GPUs this process can open. If that is none, it
 // returns an error that says why.
 func Count() (int, error) {
-	return withTimeout(defaultTimeout, func() (int, error) {
-		drv, err := loadDriver()
+	return gpubackend.AwaitDriver(context.Background(), gpubackend.DriverTimeout, func() (int, error) {
+		drv, err := gpubackend.LoadDriver()
 		if err != nil {
 			return 0, err
 		}
@@ -91,8 +84,8 @@ func Open(index int, opts ...Option) (*allsum.Device, error) {
 	for _, opt := range opts {
 		opt(&o)
 	}
-	return withTimeout(cmp.Or(o.timeout, defaultTimeout), func() (*allsum.Device, error) {
-		drv, err := loadDriver()
+	return gpubackend.AwaitDriver(context.Background(), cmp.Or(o.timeout, gpubackend.DriverTimeout), func() (*allsum.Device, error) {
+		drv, err := gpubackend.LoadDriver()
 		if err != nil {
 			return nil, err
 		}
@@ -110,31 +103,6 @@ func Open(index int, opts ...Option) (*allsum.Device, error) {
 		d.OnlyNCCL = o.onlyNCCL
 		return new(allsum.Device(coll.Hide(&coll.DeviceRef{Device: d, Torch: o.torch}))), nil
 	})
-}
-
-// withTimeout stops waiting for f after the limit, since the driver of a faulty GPU can
-// block for ever. It marks every error as ErrUnavailable.
-func withTimeout[T int | *allsum.Device](limit time.Duration, f func() (T, error)) (T, error) {
-	var value, none T
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		value, err = f()
-		done <- err
-	}()
-	var expired <-chan time.Time
-	if limit > 0 {
-		expired = time.After(limit)
-	}
-	select {
-	case err := <-done:
-		if err != nil {
-			return none, fmt.Errorf("%w: %w", ErrUnavailable, err)
-		}
-		return value, nil
-	case <-expired:
-		return none, fmt.Errorf("%w: the driver has not answered in %v", ErrUnavailable, limit)
-	}
 }
 
 // backendOf returns the backend's device that Open put in dev.

@@ -50,7 +50,8 @@ func (j *job) timeoutOf(ctx context.Context) time.Duration {
 	return j.Timeout
 }
 
-const interruptInterval = 20 * time.Millisecond
+// InterruptInterval is the least time between two calls of CallOptions.Interrupt.
+const InterruptInterval = 20 * time.Millisecond
 
 // An interrupter calls CallOptions.Interrupt during one wait.
 type interrupter struct {
@@ -65,7 +66,7 @@ func (i *interrupter) poll() context.Context {
 		return nil
 	}
 	first := i.next.IsZero()
-	i.next = now.Add(interruptInterval)
+	i.next = now.Add(InterruptInterval)
 	if first {
 		return nil
 	}

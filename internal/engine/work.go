@@ -75,7 +75,7 @@ func (w Work) waitWith(watchdog *watchdog) error {
 }
 
 func awaitChannel(done <-chan struct{}, w *watchdog) error {
-	tick := time.NewTicker(interruptInterval)
+	tick := time.NewTicker(InterruptInterval)
 	defer tick.Stop()
 	for {
 		if err := w.Err(); err != nil {

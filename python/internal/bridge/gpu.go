@@ -2,7 +2,6 @@ package bridge
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -18,13 +17,13 @@ import (
 
 // openGPU opens the process's first GPU. It loads no NCCL, since PyTorch has its own.
 var openGPU = sync.OnceValues(func() (*engine.Device, error) {
-	driver, err := gpubackend.FindHardware(os.DirFS("/")).LoadDriver()
+	driver, err := gpubackend.LoadDriver()
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", coll.ErrUnavailable, err)
+		return nil, err
 	}
 	d, err := gpubackend.Open(driver, 0, nil)
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", coll.ErrUnavailable, err)
+		return nil, err
 	}
 	d.OnFallback = func(why string) { whyNoIPC.Store(&why) }
 	return new(engine.Device(coll.Hide(&coll.DeviceRef{Device: d}))), nil

@@ -56,7 +56,7 @@ func (g *group) lock(r *Request) error {
 		select {
 		case g.issuing <- struct{}{}:
 			return nil
-		case <-time.After(interruptInterval):
+		case <-time.After(engine.InterruptInterval):
 			if err := r.interrupted(); err != nil {
 				return err
 			}
@@ -65,8 +65,6 @@ func (g *group) lock(r *Request) error {
 }
 
 func (g *group) unlock() { <-g.issuing }
-
-const interruptInterval = 20 * time.Millisecond
 
 func (r *Request) interrupted() error {
 	if r.Interrupt == nil {
@@ -115,7 +113,7 @@ func (g *group) close(r *Request) Reply {
 				err = nil
 			}
 			return g.result(err)
-		case <-time.After(interruptInterval):
+		case <-time.After(engine.InterruptInterval):
 			if err := r.interrupted(); err != nil {
 				g.Abort(err)
 			}

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"time"
 
+	gpubackend "github.com/allsum-go/allsum/internal/backend/gpu"
 	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/engine"
 	"github.com/allsum-go/allsum/internal/job/env"
@@ -110,7 +111,7 @@ func join(ctx context.Context, cfg engine.Config, s joinSettings) Reply {
 	options.Preferred, result.Warning = preferredAddr(ctx, s)
 	var err error
 	if s.GPU {
-		if cfg.Device, err = openGPU(); err != nil {
+		if cfg.Device, err = gpubackend.AwaitDriver(ctx, gpubackend.DriverTimeout, openGPU); err != nil {
 			return fail(err)
 		}
 	}
@@ -173,7 +174,7 @@ func continueJoin(r *Request, answer storeAnswer) Reply {
 		case result := <-j.result:
 			joins.remove(r.Handle)
 			return result
-		case <-time.After(interruptInterval):
+		case <-time.After(engine.InterruptInterval):
 			if err := r.interrupted(); err != nil {
 				return fail(err)
 			}

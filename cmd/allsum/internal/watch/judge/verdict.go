@@ -6,6 +6,7 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/watch/causes"
 	"github.com/allsum-go/allsum/internal/job/fault"
+	"github.com/allsum-go/allsum/internal/job/rendezvous"
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
@@ -28,10 +29,8 @@ func (e *Error) Verdict() *fault.Fault {
 	if groups == nil {
 		return nil
 	}
-	return &fault.Fault{Reason: fault.Reason(groups[2]), Culprits: lists.Unfold(groups[1], maxCulprits), Text: groups[3]}
+	return &fault.Fault{Reason: fault.Reason(groups[2]), Culprits: lists.Unfold(groups[1], rendezvous.MaxSize), Text: groups[3]}
 }
-
-const maxCulprits = 1 << 14
 
 // verdictCause makes a victim of a rank that has only got the verdict.
 var verdictCause = causes.Cause{Kind: causes.PeerLost, Meaning: "allsum has ended the job", Fix: "read the rest of that error"}
