@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 import time
+import traceback
 import weakref
 from contextlib import suppress
 from datetime import timedelta
@@ -30,6 +31,12 @@ def next_line():
 
 def die():
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def come_late():
+    """A barrier that others have given up can succeed, until their verdict comes."""
+    dist.barrier()
+    dist.barrier()
 
 
 def await_verdict():
@@ -119,7 +126,7 @@ def each_kind_of_timeout(rank):
         dist.distributed_c10d._set_pg_timeout(SHORT, group)
         if rank == 1:
             await_announcement(call.__name__)
-            call = dist.barrier
+            call = come_late
         with blames([1], "timed out"):
             call()
         announce(call.__name__)
@@ -134,7 +141,22 @@ def a_rank_does_not_join(rank):
 
 
 def press_control_c():
-    threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+    """Sends the signal once the main thread has stayed a while in one allsum call."""
+
+    def calls_of_allsum():
+        stack = traceback.walk_stack(
+            sys._current_frames()[threading.main_thread().ident]
+        )
+        return {f for f, _ in stack if f.f_globals["__name__"].startswith("allsum")}
+
+    def press():
+        earlier = set()
+        while not earlier & (now := calls_of_allsum()):
+            earlier = now
+            time.sleep(0.25)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=press, daemon=True).start()
 
 
 @case(ranks=2, init=False)
@@ -223,7 +245,7 @@ def a_handler_destroys_the_group(rank):
     if rank == 0:
         await_announcement("destroyed")
         with blames([1], "signal handler"):
-            dist.barrier()
+            come_late()
         return
 
     def handler(*_):

@@ -59,7 +59,7 @@ func chooseFallbacks(all []gpuResult, cause causes.Cause) []fallback {
 	return chosen
 }
 
-// fallbackTime returns how long the next of n fallbacks may take, or 0 if too little is
+// fallbackTime returns how long the next of n fallbacks may hang, or 0 if too little time is
 // left. Startup is how long the first test took to open the GPUs and to start NCCL.
 func fallbackTime(left time.Duration, n int, startup time.Duration) time.Duration {
 	if left < startup+time.Second {
@@ -106,7 +106,7 @@ func (c *checker) tryFallbacks(ctx context.Context, end time.Time, first []gpuRe
 		c.progress("gpu: again with " + f.settings)
 		c.log.Info("trying again with " + f.settings)
 		began := time.Now()
-		all, _, err := c.testGPUs(ctx, &f, began.Add(timeout))
+		all, err := c.retestGPUs(ctx, retest{f.settings, timeout}, end, first)
 		switch {
 		case err != nil:
 			return trials, err
@@ -123,6 +123,22 @@ func (c *checker) tryFallbacks(ctx context.Context, end time.Time, first []gpuRe
 	return trials, nil
 }
 
+// A retest is a test on the GPUs after the first has failed.
+type retest struct {
+	settings string
+	timeout  time.Duration // for each call, so that a test that is only slow can go on
+}
+
+// retestGPUs returns each rank's result. First has those of the first test.
+func (c *checker) retestGPUs(ctx context.Context, again retest, end time.Time, first []gpuResult) ([]gpuResult, error) {
+	// A child that hangs in the driver keeps no timeout, and would use up all the time.
+	if slices.ContainsFunc(first, func(r gpuResult) bool { return r.Hung }) {
+		end = time.Now().Add(again.timeout)
+	}
+	all, _, err := c.testGPUs(ctx, &again, end)
+	return all, err
+}
+
 // rerunGPUTest repeats the first test after a fallback has passed, since that may have been
 // luck. Took is how long the fallback took. With less than twice that, a timeout would prove nothing.
 func (c *checker) rerunGPUTest(ctx context.Context, end time.Time, took time.Duration, first []gpuResult) (rerunOutcome, error) {
@@ -136,7 +152,7 @@ func (c *checker) rerunGPUTest(ctx context.Context, end time.Time, took time.Dur
 	}
 	c.progress("gpu: again with no setting")
 	c.log.Info("trying again with no setting")
-	all, _, err := c.testGPUs(ctx, &fallback{}, time.Now().Add(timeout))
+	all, err := c.retestGPUs(ctx, retest{timeout: timeout}, end, first)
 	switch {
 	case err != nil || slices.ContainsFunc(all, gpuResult.timedOut) && !slices.ContainsFunc(first, gpuResult.timedOut):
 		return rerunUnfinished, err

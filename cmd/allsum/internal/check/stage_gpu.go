@@ -108,7 +108,7 @@ func misconfigured(r gpuResult) bool {
 
 // testGPUs has each rank's child open its GPU. If all succeed, the children also test
 // the GPUs. Again is nil for the first test. It returns each rank's last result.
-func (c *checker) testGPUs(ctx context.Context, again *fallback, end time.Time) (all []gpuResult, opened bool, err error) {
+func (c *checker) testGPUs(ctx context.Context, again *retest, end time.Time) (all []gpuResult, opened bool, err error) {
 	var settings []string
 	jobName := "/gpu"
 	if again != nil {
@@ -132,6 +132,9 @@ func (c *checker) testGPUs(ctx context.Context, again *fallback, end time.Time) 
 	request.Config.LocalRank = c.group.LocalRank()
 	request.Config.ExternalStore = true
 	request.Config.JobID += jobName
+	if again != nil {
+		request.Config.Timeout = again.timeout
+	}
 	child.Send(request)
 	all, err = c.allGatherResponses(ctx, child, end, "opening the GPU")
 	if err != nil || !usable(all) {

@@ -104,7 +104,7 @@ func TestTasksThatSeeOneGPUAreToldToShare(t *testing.T) {
 func TestSlowStartLeavesAFallbackItsTime(t *testing.T) {
 	t.Parallel()
 	// An even share of the time would be too short for the start.
-	v := fourGPUs(t, 1, "DOUBLE_BROKEN=p2p DOUBLE_LOCAL=P2P DOUBLE_START_MS=2000", "--timeout-seconds 22")
+	v := fourGPUs(t, 1, "DOUBLE_BROKEN=p2p DOUBLE_LOCAL=P2P DOUBLE_START_MS=4000", "--timeout-seconds 38")
 	v.tells("error call.timeout []", "export NCCL_P2P_DISABLE=1 (tested").lacks("NCCL_SHM_DISABLE", "firewalls")
 }
 
