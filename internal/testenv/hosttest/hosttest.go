@@ -3,7 +3,6 @@
 package hosttest
 
 import (
-	_ "embed"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -116,12 +115,9 @@ func InfiniBand(n int) Tree {
 	return t
 }
 
-//go:embed testdata/double.c
-var double string
-
 // Libraries builds doubles of NVML and libibverbs, and of an NCCL with a version
 // such as 22809. It returns their directory, for LD_LIBRARY_PATH. The variables
-// and compiler flags that control them are in testdata/double.c.
+// and compiler flags that control them are at the top of the files in testdata.
 func Libraries(t testing.TB, ncclVersion int, flags ...string) string {
 	t.Helper()
 	if err := dl.Supported(); err != nil {
@@ -130,14 +126,13 @@ func Libraries(t testing.TB, ncclVersion int, flags ...string) string {
 	dir := t.TempDir()
 	compile := func(name string, args ...string) {
 		cc := exec.Command(need.Program(t, "cc"), append([]string{"-shared", "-fPIC", "-o", filepath.Join(dir, name)}, args...)...)
-		cc.Stdin = strings.NewReader(double)
 		if out, err := cc.CombinedOutput(); err != nil {
 			t.Fatalf("%v\n%s", err, out)
 		}
 	}
 	compile("libnccl.so.2", fmt.Sprint("-DVERSION=", ncclVersion), need.SourceFile(t, "internal/backend/gpu/nccl/testdata/double.c"))
-	compile("libnvidia-ml.so.1", append(flags, "-x", "c", "-")...)
-	compile("libibverbs.so.1.14.50.0", "-x", "c", "-")
+	compile("libnvidia-ml.so.1", append(flags, need.SourceFile(t, "internal/testenv/hosttest/testdata/double.c"))...)
+	compile("libibverbs.so.1.14.50.0", fmt.Sprintf("-DSHARED=%q", t.TempDir()), need.SourceFile(t, "internal/testenv/hosttest/testdata/verbs.c"))
 	for _, name := range []string{"libibverbs.so", "libibverbs.so.1"} {
 		if err := os.Symlink("libibverbs.so.1.14.50.0", filepath.Join(dir, name)); err != nil {
 			t.Fatal(err)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/check/rules"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	"github.com/allsum-go/allsum/internal/lists"
 )
@@ -19,6 +20,7 @@ type reportBuilder struct {
 	required           []Requirements // each rank's
 	requiredTransports []string       // by any rank
 	strict             bool           // some rank has --strict
+	rdma               rules.RDMAVerdict
 	gpu                gpuSummary
 	factsNotTested     []string
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/netprobe/rdma"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	"github.com/allsum-go/allsum/internal/awake"
 	"github.com/allsum-go/allsum/internal/job/fault"
@@ -75,6 +76,10 @@ type checker struct {
 
 	ownFacts *rankFacts // nil until a stage has needed the facts
 
+	// The rdma stage sets these.
+	rdmaAgent  *rdmaAgent   // on a host's first rank, once it has had a request
+	rdmaSurvey *rdma.Survey // on rank 0
+
 	err  error // why the check cannot go on, if a stage has failed
 	stop bool  // the group works, but a stage found that the later ones make no sense
 	// refused says why the flags do not fit the job. It wraps allsum.ErrConfig, and all ranks have the same.
@@ -106,6 +111,9 @@ func Run(ctx context.Context, cfg allsum.Config, opts Options) (Result, error) {
 	}
 	if c.probe != nil {
 		c.probe.close()
+	}
+	if c.rdmaAgent != nil {
+		c.rdmaAgent.Kill(time.Second)
 	}
 	if c.refused != nil {
 		return Result{}, c.refused

@@ -65,6 +65,29 @@ func gather[T any](ctx context.Context, g *allsum.Group, mine T) ([]T, error) {
 	return all, atReceiver(0, err)
 }
 
+// scatter gives each rank its own of rank 0's values. The other ranks pass nil.
+func scatter[T any](ctx context.Context, g *allsum.Group, values []T) (mine T, err error) {
+	var messages []byte
+	lengths := make([]int, g.Size())
+	for rank, value := range values {
+		message, err := wire.Marshal(value)
+		if err != nil {
+			return mine, err
+		}
+		messages = append(messages, message...)
+		lengths[rank] = len(message)
+	}
+	if lengths, err = broadcast(ctx, g, lengths); err != nil {
+		return mine, err
+	}
+	received := make([]byte, lengths[g.Rank()])
+	if err := g.Do(ctx, allsum.ScatterV(received, messages, lengths, 0)); err != nil {
+		return mine, err
+	}
+	mine, err = wire.Unmarshal[T](received)
+	return mine, atReceiver(g.Rank(), err)
+}
+
 // broadcast gives every rank the value of rank 0.
 func broadcast[T any](ctx context.Context, g *allsum.Group, value T) (received T, err error) {
 	message, err := wire.Marshal(value)

@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
-	"syscall"
 	"time"
 
 	"github.com/allsum-go/allsum"
@@ -20,7 +18,6 @@ import (
 	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/conformance"
 	"github.com/allsum-go/allsum/internal/job/fault"
-	"github.com/allsum-go/allsum/internal/wire"
 )
 
 // gpuHelper is the child process in which a rank uses its GPU. A driver or NCCL can
@@ -65,13 +62,9 @@ type gpuResult struct {
 
 func (r gpuResult) failed() bool { return r.Error != "" || r.Verdict != nil }
 
-// Child returns at once, unless a check started this process to use a GPU. Then it
-// does that, and exits. Call it first in main.
-func Child() { gpuHelper.Serve(serveGPURequests) }
-
 func serveGPURequests(parent *subproc.Parent[gpuRequest, gpuResult]) error {
-	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP) // the parent decides when to stop
-	request, _ := parent.Receive()                                 // the process exits if the parent has gone
+	leaveSignalsToParent()
+	request, _ := parent.Receive() // the process exits if the parent has gone
 	began := time.Now()
 	device, result := request.open()
 	result.OpenTime = time.Since(began)
@@ -189,27 +182,12 @@ func (c *checker) startGPUChild(env []string) (child gpuChild, err error) {
 	return child, err
 }
 
-// response waits for the child's next response. If there is none by the deadline,
-// the result's Error says why, and what the child was doing. The error is that of
-// the parents' group g, if it fails meanwhile.
+// response is awaitResponse for a GPU child. The result's Error says why there is no response.
 func (c gpuChild) response(ctx context.Context, g *allsum.Group, deadline time.Time, doing string) (gpuResult, error) {
-	for ctx.Err() == nil && time.Now().Before(deadline) {
-		poll, cancel := context.WithTimeout(context.Background(), 50*time.Millisecond)
-		result, err := c.Receive(poll)
-		cancel()
-		switch exit, exited := errors.AsType[*subproc.ExitError](err); {
-		case err == nil:
-			return result, nil
-		case exited:
-			return gpuResult{Error: fmt.Sprintf("its process ended while %s (%v): %s", doing, exit.State, exit.Output)}, nil
-		case errors.Is(err, wire.ErrTooLong):
-			return gpuResult{Error: fmt.Sprintf("its report is longer than the limit of %d MiB", c.maxResponse>>20)}, nil
-		case !errors.Is(err, context.DeadlineExceeded):
-			return gpuResult{Error: fmt.Sprintf("its process failed while %s: %v", doing, err)}, nil
-		}
-		if err := g.Err(); err != nil {
-			return gpuResult{}, err
-		}
+	result, missing, err := awaitResponse(ctx, g, c.Child, deadline)
+	if missing != nil {
+		result.Error = describeMissing(missing, doing, c.maxResponse)
+		result.Hung = errors.Is(missing, errHung)
 	}
-	return gpuResult{Error: "it hung while " + doing, Hung: true}, nil
+	return result, err
 }

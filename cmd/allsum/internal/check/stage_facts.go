@@ -76,6 +76,19 @@ func (c *checker) awaitFacts(ctx context.Context) error {
 	return err
 }
 
+// gatherFacts puts the hosts' facts into rank 0's report, for a stage that cannot wait for the
+// facts stage. All ranks call it together.
+func (c *checker) gatherFacts(ctx context.Context) error {
+	if err := c.awaitFacts(ctx); err != nil {
+		return err
+	}
+	all, err := gather(ctx, c.group, *c.ownFacts)
+	if err == nil && c.cfg.Rank == 0 {
+		c.report.setFacts(all)
+	}
+	return err
+}
+
 // runFacts has rank 0 judge each host's facts, and compare the hosts.
 func runFacts(ctx context.Context, c *checker) (string, error) {
 	if err := c.awaitFacts(ctx); err != nil {
@@ -100,6 +113,7 @@ func runFacts(ctx context.Context, c *checker) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	verdict.Findings = slices.DeleteFunc(verdict.Findings, c.report.foundByTrying)
 	c.report.addForHosts(verdict.Findings)
 	c.report.factsNotTested = slices.Concat(verdict.UnusedGPUs, verdict.NotChecked)
 	incomplete := ""

@@ -66,8 +66,12 @@ func gpuNotTested(b *reportBuilder, _ bool) (what []string) {
 	case 1:
 		what = append(what, "links between GPUs")
 	}
-	if !b.usedTransport("rdma") {
+	switch {
+	case b.usedTransport("rdma"):
+	case !b.rdma.Tried:
 		what = append(what, "RDMA")
+	case b.gpu.count > 0:
+		what = append(what, "RDMA through NCCL")
 	}
 	return what
 }

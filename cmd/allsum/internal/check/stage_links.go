@@ -92,14 +92,9 @@ type gpuLinksRequest struct {
 // together, since rank 0 needs the hosts' facts to tell which links are alike.
 func (c *checker) requestGPULinks(ctx context.Context) (gpuLinksRequest, error) {
 	r := gpuLinksRequest{Links: c.Links}
-	if err := c.awaitFacts(ctx); err != nil {
+	if err := c.gatherFacts(ctx); err != nil || c.cfg.Rank != 0 {
 		return r, err
 	}
-	all, err := gather(ctx, c.group, *c.ownFacts)
-	if err != nil || c.cfg.Rank != 0 {
-		return r, err
-	}
-	c.report.setFacts(all)
 	r.GPUs = c.report.gpu.numbers
 	r.Buses = c.report.gpu.buses
 	for _, host := range c.report.Hosts {

@@ -144,7 +144,8 @@ type probeSummary struct {
 	Findings  []report.Finding
 	Detail    string
 	NotTested []string
-	Blocked   bool // the group's data cannot pass
+	Blocked   bool   // the group's data cannot pass
+	WhyNoRDMA string // why the rdma stage has nothing to try, if so
 }
 
 func summarizeProbe(results *rules.NetworkProbe) probeSummary {
@@ -152,7 +153,9 @@ func summarizeProbe(results *rules.NetworkProbe) probeSummary {
 	if blocked { // the facts stage will not run
 		findings = append(findings, rules.Hosts(results.Hosts, false)...)
 	}
-	return probeSummary{Findings: findings, Detail: results.Coverage(), NotTested: results.NotTested(), Blocked: blocked}
+	return probeSummary{
+		Findings: findings, Detail: results.Coverage(), NotTested: results.NotTested(), Blocked: blocked, WhyNoRDMA: whyNoRDMA(results.Hosts),
+	}
 }
 
 // startNetworkProbe starts a probe, which calls onBlocked if it finds that the group cannot work.

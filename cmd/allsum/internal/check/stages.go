@@ -18,6 +18,7 @@ var stages = []stage{
 	{name: "net", run: runNet, skip: skipNet, notTested: netNotTested, afterFailure: true},
 	{name: "hosts", run: runHosts},
 	{name: "data", run: runData, notTested: ifSkipped("collectives")},
+	{name: "rdma", run: runRDMA, skip: skipRDMA, notTested: rdmaNotTested},
 	{name: "gpu", run: runGPU, skip: skipGPU, notTested: gpuNotTested},
 	{name: "links", run: runLinks, skip: skipLinks, notTested: ifSkipped("the speed of links")},
 	{name: "facts", run: runFacts, notTested: factsNotTested},
@@ -29,7 +30,7 @@ type stage struct {
 
 	// run does the work, adds findings to the report, and returns the stage's line
 	// of the report. The stage fails if it adds a finding that is an error, and the
-	// check then goes on. It returns an error only if the check cannot go on.
+	// check then goes on. Any error but errSkipped says that the check cannot go on.
 	run func(context.Context, *checker) (detail string, err error)
 
 	// skip returns why the stage does not run, or "" if it does. All ranks must come
@@ -65,6 +66,9 @@ const (
 // check cannot go on. Such an error adds no finding of its own.
 var errReported = errors.New("rank 0 has the details")
 
+// errSkipped is returned by a stage that finds out only as it runs that it has nothing to test.
+var errSkipped = errors.New("nothing to test")
+
 // stopped reports whether a stage has stopped the check.
 func (c *checker) stopped() bool { return c.err != nil || c.stop }
 
@@ -94,11 +98,15 @@ func (c *checker) runStage(ctx context.Context, s stage) {
 	earlierFindings := len(c.report.Findings)
 
 	detail, err := s.run(ctx, c)
+	status := report.Passed
+	if errors.Is(err, errSkipped) {
+		status = report.Skipped
+		err = nil
+	}
 	c.err = cmp.Or(err, c.err)
 	if err != nil && !errors.Is(err, errReported) {
 		detail = unfinished
 	}
-	status := report.Passed
 	if err != nil || hasError(c.report.Findings[earlierFindings:]) {
 		status = report.Failed
 	}

@@ -136,10 +136,6 @@ func TestFaultyMachinesAreNamed(t *testing.T) {
 			}},
 			"warning rdma.no-device-node [b]", "rdmap16s27:1",
 		},
-		"a Spark's second device is down": {
-			machineCase{machine: hosttest.Spark, hosts: 2, plant: func(m *hosttest.Machine) { m.Down("sys/class/infiniband/roceP2p1s0f1/ports/1") }},
-			"warning hosts.rdma-ports []", "on b, roceP2p1s0f1:1 is down",
-		},
 		"a card's riser is bad": {
 			machineCase{machine: alike(hosttest.ThreeCards), plant: sets("DOUBLE_LANES=16,16,1")},
 			"warning gpu.pcie-width [a]", "GPU 2 at 0000:33:00.0 has 1 PCIe lanes up",
@@ -165,6 +161,14 @@ func TestFaultyMachinesAreNamed(t *testing.T) {
 			c.run(t, libraries, 1).tells(c.want, c.phrase).findsOnly(1)
 		})
 	}
+}
+
+func TestSparkWithADeviceDown(t *testing.T) {
+	t.Parallel()
+	down := func(m *hosttest.Machine) { m.Down("sys/class/infiniband/roceP2p1s0f1/ports/1") }
+	machineCase{machine: hosttest.Spark, hosts: 2, plant: down}.run(t, machineLibraries(t), 1).
+		tells("error rdma.port-down [b]", "roceP2p1s0f1:1 of b: it is down", "NCCL_IB_HCA==rocep1s0f1:1 (tested)").
+		tells("warning hosts.rdma-ports []", "on b, roceP2p1s0f1:1 is down").findsOnly(2)
 }
 
 func TestIdleGPUIsReadAgainAfterTheTests(t *testing.T) {

@@ -91,7 +91,7 @@ func TestInfiniBandNode(t *testing.T) {
 	if h.GPUsOnBus != 8 || len(h.GPUs) != 8 || len(h.RDMA) != 9 || h.Driver != "580.65.06" || h.GPUDirect != PeerMemory || h.Verbs == nil || h.NotChecked != nil {
 		t.Fatalf("got %+v", h)
 	}
-	same(t, h.RDMA[2], Port{Device: "mlx5_2", Number: 1, State: "active", Layer: "InfiniBand", Gbit: 400, PCIe: Lanes{8, 16}, RootPort: "0000:30:01.0", Node: "uverbs2"})
+	same(t, h.RDMA[2], Port{Device: "mlx5_2", Number: 1, State: "active", Layer: "InfiniBand", Gbit: 400, Bus: "0000:34:00.0", PCIe: Lanes{8, 16}, RootPort: "0000:30:01.0", Node: "uverbs2"})
 	for i, g := range h.GPUs {
 		same(t, g.NIC+" "+g.NICVia, fmt.Sprintf("mlx5_%d:1 switch", i))
 	}

@@ -174,6 +174,7 @@ type Port struct {
 	State          string     `json:"state" redact:"-"`      // "active", "down", "init" or "armed"
 	Layer          string     `json:"link_layer" redact:"-"` // "InfiniBand", "Ethernet" or "EFA"
 	Gbit           float64    `json:"rated_gbit_per_s"`
+	Bus            string     `json:"bus_id,omitempty" redact:"-"` // empty for a device in software, such as soft-RoCE
 	PCIe           Lanes      `json:"pcie_lanes,omitzero"`
 	PCIeGeneration Generation `json:"pcie_generation,omitzero"`
 	RootPort       string     `json:"pcie_root_port,omitempty" redact:"-"`

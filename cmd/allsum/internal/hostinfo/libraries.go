@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/netprobe/verbs"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/subproc"
 	"github.com/allsum-go/allsum/internal/backend/gpu/dl"
 	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
@@ -144,19 +145,16 @@ func (l *libraries) failStep(request loadRequest, why string) {
 	}
 }
 
-// loadVerbs looks for libibverbs as NCCL does: under two names, on the loader's path.
 func loadVerbs() *Library {
 	l := new(Library)
-	accept := func(lib dl.Lib) error {
+	err := verbs.Find(func(lib dl.Lib) error {
 		if f := lib.Lookup("ibv_get_device_list"); f != 0 {
 			l.Path, l.Version = realFile(f)
 		}
 		return nil
-	}
-	if dl.Load("libibverbs.so", accept) != nil {
-		if err := dl.Search([]string{"libibverbs.so.1"}, []string{""}, accept); err != nil {
-			l.Error = err.Error()
-		}
+	})
+	if err != nil {
+		l.Error = err.Error()
 	}
 	return l
 }

@@ -42,6 +42,7 @@ func (m machine) ports(h *Host) {
 		if p.State == unknownState && !h.Skipped(PartRDMA) {
 			h.skip(PartRDMA, unreadable)
 		}
+		p.Bus = bus
 		p.PCIe = m.inSlot(bus, m.lanes(pci))
 		p.PCIeGeneration = m.generation(pci, bus)
 		if place, ok := m.pciDevice("", bus); ok {
@@ -115,7 +116,7 @@ func (m machine) gidTables(h *Host) {
 	chosen, _ := strconv.Atoi(h.Settings["NCCL_IB_GID_INDEX"])
 	h.RDMA = slices.Clone(h.RDMA)
 	for i, p := range h.RDMA {
-		if p.Active() && p.Layer == "Ethernet" {
+		if p.Active() && p.IsRoCE() {
 			h.RDMA[i].GIDs = m.gids(fmt.Sprintf("%s%s/ports/%d/", rdmaClass, p.Device, p.Number), chosen)
 		}
 	}

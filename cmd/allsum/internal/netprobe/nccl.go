@@ -29,11 +29,7 @@ const (
 // NCCL returns the addresses at which NCCL listens, first that of its bootstrap. If
 // the facts lack NCCL's version, the choices that only older versions make come last.
 func NCCL(h *hostinfo.Host, commID Lookup) []Choice {
-	var minor int
-	if h.NCCL != nil {
-		_, _ = fmt.Sscanf(h.NCCL.Version, "2.%d", &minor) // an error leaves it unknown
-	}
-	if minor > 0 {
+	if minor := h.NCCLMinor(); minor > 0 {
 		return ncclChoices(h, commID, minor)
 	}
 	choices := ncclChoices(h, commID, skipsStopped)

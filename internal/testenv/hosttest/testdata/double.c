@@ -1,4 +1,4 @@
-// A test double of NVML, with the one function of libibverbs that is looked up.
+// A test double of NVML.
 //
 //   DOUBLE_GPUS     the number of GPUs; 8
 //   DOUBLE_MODEL    their name
@@ -41,8 +41,6 @@ static int text(char *to, unsigned room, const char *from) {
 	strcpy(to, from);
 	return OK;
 }
-
-void *ibv_get_device_list(int *n) { *n = 0; return NULL; }
 
 const char *nvmlErrorString(int result) {
 	if (fault("flood")) return memset(calloc(1, 3 << 20), 'x', 2 << 20);

@@ -15,6 +15,19 @@ import (
 // to lift it; the defaults that break RDMA are from 64 KiB to 64 MiB.
 const minLockedMemory = 256 << 20
 
+// The facts predict these faults, and the rdma stage finds them by trying.
+var (
+	gidIndexRule = rule{
+		id: "rdma.gid-index", summary: "NCCL_IB_GID_INDEX names no usable address",
+		fix: "unset NCCL_IB_GID_INDEX: NCCL 2.21 and later choose the GID themselves. For an older one, take a RoCE v2 index from `allsum doctor`",
+	}
+	noAddressRule = rule{
+		id: "rdma.no-address", summary: "a RoCE port has no IP address",
+		fix: "give its interface an address (`rdma link` shows which it is), in the container if there is one; or list the other ports in NCCL_IB_HCA",
+	}
+	lockedMemoryRule = rule{id: "limit.locked-memory", summary: "too little memory can be locked for RDMA", fix: causes.RaiseLockedMemory}
+)
+
 // rdmaObstacles names what makes RDMA fail or run slowly once NCCL has chosen it.
 // Worked says that NCCL has just moved data over RDMA, which overrules most predictions.
 func rdmaObstacles(hosts hostList, worked bool) []report.Finding {
@@ -28,20 +41,14 @@ func rdmaObstacles(hosts hostList, worked bool) []report.Finding {
 		})
 	}
 	findings := slices.Concat(
-		check(rule{
-			id: "rdma.gid-index", summary: "NCCL_IB_GID_INDEX names no usable address",
-			fix: "unset NCCL_IB_GID_INDEX: NCCL 2.21 and later choose the GID themselves. For an older one, take a RoCE v2 index from `allsum doctor`",
-		}, wrongGIDIndex),
-		check(rule{id: "limit.locked-memory", summary: "too little memory can be locked for RDMA", fix: causes.RaiseLockedMemory}, littleLockedMemory),
+		check(gidIndexRule, wrongGIDIndex),
+		check(lockedMemoryRule, littleLockedMemory),
 	)
 	if worked {
 		return findings
 	}
 	return slices.Concat(findings,
-		check(rule{
-			id: "rdma.no-address", summary: "a RoCE port has no IP address",
-			fix: "give its interface an address (`rdma link` shows which it is), in the container if there is one; or list the other ports in NCCL_IB_HCA",
-		}, portsWithoutAddress),
+		check(noAddressRule, portsWithoutAddress),
 		check(rule{
 			id: "rdma.mixed-ports", summary: "NCCL may mix InfiniBand and RoCE ports", fix: "list the ports of one kind in NCCL_IB_HCA",
 		}, mixedPorts),
