@@ -6,8 +6,10 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"time"
 
+	"github.com/allsum-go/allsum/internal/wire"
 	"github.com/allsum-go/allsum/internal/wire/auth"
 )
 
@@ -25,6 +27,8 @@ var (
 )
 
 const (
+	// dialAttempts is how many connections must fail for a dial to fail.
+	dialAttempts = 3
 	// connectTimeout covers a SYN and its first retransmission. The kernel answers
 	// those, so a busy host does not need more.
 	connectTimeout = 1200 * time.Millisecond
@@ -36,25 +40,54 @@ const (
 
 // dial returns an authenticated connection to the host, which is closed when ctx ends.
 func (t Target) dial(ctx context.Context, m mode) (*net.TCPConn, error) {
+	return t.dialAnd(ctx, m, func(*net.TCPConn) error { return nil })
+}
+
+// dialAnd is dial, with a first use of the connection that must succeed too. If that takes
+// long or fails, it tries on further connections meanwhile. So packets that are lost by
+// chance cause no error, and little delay.
+func (t Target) dialAnd(ctx context.Context, m mode, use func(*net.TCPConn) error) (*net.TCPConn, error) {
+	attempt := func(ctx context.Context, addr netip.AddrPort) (*net.TCPConn, error) {
+		conn, err := dialTCP(ctx, addr)
+		if err != nil {
+			return nil, err
+		}
+		keep := context.AfterFunc(ctx, func() { conn.Close() })
+		if err = t.authenticate(conn, m); err == nil {
+			err = use(conn)
+		}
+		if !keep() || err != nil {
+			conn.Close()
+			return nil, errors.Join(err, ctx.Err())
+		}
+		return conn, nil
+	}
+	conn, ok, errs := wire.Race(ctx, slices.Repeat([]netip.AddrPort{t.Addr}, dialAttempts), attempt, func(conn *net.TCPConn) { conn.Close() })
+	if !ok {
+		return nil, errs[0]
+	}
+	context.AfterFunc(ctx, func() { conn.Close() })
+	return conn, nil
+}
+
+func dialTCP(ctx context.Context, addr netip.AddrPort) (*net.TCPConn, error) {
 	dialer := net.Dialer{Timeout: connectTimeout}
-	conn, err := dialer.DialContext(ctx, "tcp", t.Addr.String())
+	conn, err := dialer.DialContext(ctx, "tcp", addr.String())
 	if timedOut(err) {
-		conn, err = dialer.DialContext(ctx, "tcp", t.Addr.String())
+		conn, err = dialer.DialContext(ctx, "tcp", addr.String())
 	}
 	if err != nil {
 		return nil, err
 	}
-	context.AfterFunc(ctx, func() { conn.Close() })
-	tcp := conn.(*net.TCPConn)
-	err = t.Job.Connect(&lossDetector{conn: tcp}, append(hello(t.Job, t.Host), byte(m)))
-	if err == nil {
-		return tcp, nil
+	return conn.(*net.TCPConn), nil
+}
+
+func (t Target) authenticate(conn *net.TCPConn, m mode) error {
+	err := t.Job.Connect(&lossDetector{conn: conn}, append(hello(t.Job, t.Host), byte(m)))
+	if err != nil && !errors.Is(err, errLost) && !errors.Is(err, errSlow) {
+		return errWrongHost
 	}
-	conn.Close()
-	if !errors.Is(err, errLost) && !errors.Is(err, errSlow) {
-		err = errWrongHost
-	}
-	return nil, errors.Join(err, ctx.Err())
+	return err
 }
 
 func timedOut(err error) bool {
@@ -88,7 +121,7 @@ func (d *lossDetector) Read(answer []byte) (int, error) {
 			return 0, errSlow
 		}
 		info := tcpInfoOf(d.conn)
-		stuckHere := info.unsent && time.Since(began) > sendTimeout
+		stuckHere := info.unsent > 0 && time.Since(began) > sendTimeout
 		if stuckHere || retransmittedTwice && info.inFlight > 0 {
 			return 0, errLost
 		}
@@ -112,11 +145,16 @@ func ping(conn *net.TCPConn, message []byte) error {
 type tcpInfo struct {
 	mss         int // the payload of a full segment
 	timestamps  bool
-	inFlight    int // segments
-	unsent      bool
+	inFlight    int  // segments
+	unsent      int  // bytes
 	recovering  bool // from a loss
 	retransmits int
 	acked       uint64 // bytes
+	minRTT      time.Duration
+
+	// Linux counts these from 4.19 on.
+	sent       int // bytes, including those sent again
+	duplicates int // segments that the peer got twice (DSACK)
 }
 
 // headerSize returns the bytes of a packet's IP and TCP headers.

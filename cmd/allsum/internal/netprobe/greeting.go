@@ -2,7 +2,6 @@ package netprobe
 
 import (
 	"encoding/binary"
-	"io"
 	"net"
 	"net/netip"
 	"time"
@@ -22,12 +21,13 @@ func greet(conn net.Conn) error {
 	return binary.Write(conn, binary.LittleEndian, g)
 }
 
-// readGreeting fills in what the greeting tells of a path. The connection was dialed at began.
-func (p *Path) readGreeting(from io.Reader, local net.Addr, began time.Time) error {
-	var g greeting
-	if err := binary.Read(from, binary.LittleEndian, &g); err != nil {
-		return err
-	}
+func readGreeting(conn *net.TCPConn) (g greeting, err error) {
+	err = binary.Read(&lossDetector{conn: conn}, binary.LittleEndian, &g)
+	return g, err
+}
+
+// noteGreeting fills in what the greeting tells of a path. The connection was dialed at began.
+func (p *Path) noteGreeting(g greeting, local net.Addr, began time.Time) {
 	// The server read its clock at some time since began. Take the least offset that
 	// fits, so that a slow host or network is never taken for a wrong clock.
 	theirs := time.Unix(0, g.UnixNano)
@@ -35,7 +35,6 @@ func (p *Path) readGreeting(from io.Reader, local net.Addr, began time.Time) err
 	if seen := netip.AddrFrom16(g.Client).Unmap(); seen != ipOf(local) {
 		p.SeenAs = seen
 	}
-	return nil
 }
 
 func ipOf(addr net.Addr) netip.Addr {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"sync"
 	"syscall"
 	"time"
 
@@ -67,8 +68,10 @@ func (p *Path) try(ctx context.Context, t Target, connected func()) {
 	step := max(info.mss/32, 64)
 	fits, err := findPathMTU(conn, 0, info.mss, step)
 	if errors.Is(err, errLost) {
-		// A lost segment blocks its connection. Search on, byte by byte, on a new
-		// one: if the loss was by chance, it does not happen again.
+		err = sendFullSegment(ctx, t, info.mss) // which passes if the loss was by chance
+	}
+	if errors.Is(err, errLost) {
+		// A lost segment blocks its connection. Search on, byte by byte, on a new one.
 		if conn, err = p.connect(ctx, t); err == nil {
 			fits, err = findPathMTU(conn, fits, min(fits+step, info.mss), 1)
 		}
@@ -85,14 +88,31 @@ func (p *Path) try(ctx context.Context, t Target, connected func()) {
 	}
 }
 
+// sendFullSegment fails only if a segment of that size arrives on none of several new connections.
+func sendFullSegment(ctx context.Context, t Target, mss int) error {
+	_, err := t.dialAnd(ctx, pings, func(conn *net.TCPConn) error {
+		if _, err := readGreeting(conn); err != nil {
+			return err
+		}
+		_, err := findPathMTU(conn, 0, mss, mss)
+		return err
+	})
+	return err
+}
+
 // connect opens a connection for pings, which is closed when ctx ends.
 func (p *Path) connect(ctx context.Context, t Target) (*net.TCPConn, error) {
 	began := now()
-	conn, err := t.dial(ctx, pings)
-	if err != nil {
-		return nil, err
-	}
-	return conn, p.readGreeting(&lossDetector{conn: conn}, conn.LocalAddr(), began)
+	var mu sync.Mutex // the attempts overlap
+	return t.dialAnd(ctx, pings, func(conn *net.TCPConn) error {
+		g, err := readGreeting(conn)
+		if err == nil {
+			mu.Lock()
+			defer mu.Unlock()
+			p.noteGreeting(g, conn.LocalAddr(), began)
+		}
+		return err
+	})
 }
 
 // outcomeAt only connects to a target, and returns the outcome.

@@ -16,6 +16,11 @@ type Sample struct {
 	Gbit     float64
 	RTT      time.Duration
 	CPUBound bool `json:",omitempty"` // a host limited the rate, and the link did not
+
+	// These are zero if the kernel does not tell.
+	Sent      int           `json:",omitempty"` // packets, at a rate that fills no queue
+	Lost      int           `json:",omitempty"` // of those
+	KernelRTT time.Duration `json:",omitempty"` // the shortest time until one was acknowledged
 }
 
 const (
@@ -31,34 +36,44 @@ const (
 // MaxMeasureTime is the most time that Measure takes.
 const MaxMeasureTime = 3 * time.Second
 
-// Measure sends to a host for about so long, on several connections. If the host
-// is too slow to accept them, the sample has no rate and is CPUBound.
+// Measure sends to a host for about so long: a quarter of the time to count lost packets,
+// and the rest to measure the rate. If the host is too slow to accept the connections, the
+// sample has no rate and is CPUBound. After an error, it has no rate either.
 func Measure(ctx context.Context, t Target, length time.Duration) (Sample, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer time.AfterFunc(MaxMeasureTime, cancel).Stop()
-	s, err := measure(ctx, t, length)
+	s, err := countLosses(ctx, t, length/4)
+	if err == nil {
+		s.RTT, err = roundTrip(ctx, t)
+	}
+	if err == nil {
+		s.Gbit, s.CPUBound, err = measureRate(ctx, t, length*3/4)
+	}
 	if err != nil && ctx.Err() != nil {
-		return Sample{RTT: s.RTT, CPUBound: true}, nil
+		s.CPUBound = true
+		return s, nil
 	}
 	return s, err
 }
 
-func measure(ctx context.Context, t Target, length time.Duration) (Sample, error) {
-	rtt, err := roundTrip(ctx, t)
-	if err != nil {
-		return Sample{}, err
-	}
-	s := Sample{RTT: rtt}
+// measureRate sends as fast as it can, on several connections.
+func measureRate(ctx context.Context, t Target, length time.Duration) (gbit float64, cpuBound bool, err error) {
 	flows := make([]flow, min(max(runtime.NumCPU()/2, 4), 8))
+	var dials sync.WaitGroup
 	for i := range flows {
-		conn, err := t.dial(ctx, stream)
-		if err != nil {
-			return s, err
+		dials.Go(func() { flows[i].conn, flows[i].err = t.dial(ctx, stream) })
+	}
+	dials.Wait()
+	for _, f := range flows {
+		err = errors.Join(err, f.err)
+		if f.conn != nil {
+			defer f.conn.Close()
+			_ = f.conn.SetLinger(0) // or what is still queued would slow down the next measurement
 		}
-		defer conn.Close()
-		_ = conn.SetLinger(0) // or what is still queued would slow down the next measurement
-		flows[i].conn = conn
+	}
+	if err != nil {
+		return 0, false, err
 	}
 	from := time.Now().Add(warmUp)
 	data := make([]byte, chunk)
@@ -71,19 +86,20 @@ func measure(ctx context.Context, t Target, length time.Duration) (Sample, error
 	senderBound := true // no flow kept the link busy
 	var written, backlog uint64
 	for _, f := range flows {
-		err = errors.Join(err, f.err)
+		if f.err != nil {
+			return 0, false, f.err
+		}
 		written += f.written
 		backlog += f.receiverBacklog()
 		if f.took == 0 {
 			continue
 		}
-		s.Gbit += 8 * float64(f.acked) / float64(f.took)
+		gbit += 8 * float64(f.acked) / float64(f.took)
 		if f.took >= length/2 && float64(f.busy) >= minBusyShare*float64(f.took) {
 			senderBound = false
 		}
 	}
-	s.CPUBound = senderBound || backlog > written/4
-	return s, err
+	return gbit, senderBound || backlog > written/4, nil
 }
 
 // roundTrip returns the shortest of a few round trips, which is the one that a busy

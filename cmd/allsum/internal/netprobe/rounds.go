@@ -13,7 +13,9 @@ const MaxAllPairs = 32
 
 // Partners returns the partner of one of n hosts in each round, or -1 where it has
 // none. Unless all is set, a large job gets a sample of about log2(n) rounds.
-func Partners(host, n int, all bool) []int {
+func Partners(host, n int, all bool) []int { return partnersOf(host, n, !all && n > MaxAllPairs) }
+
+func partnersOf(host, n int, sample bool) []int {
 	if n < 2 {
 		return nil
 	}
@@ -22,7 +24,7 @@ func Partners(host, n int, all bool) []int {
 	// Host r itself gets the host that is left over, if n is even.
 	circle := n - 1 + n%2
 	rounds := circle
-	if !all && n > MaxAllPairs {
+	if sample {
 		rounds = bits.Len(uint(n - 1))
 	}
 	partners := make([]int, rounds)
@@ -46,10 +48,15 @@ func Partners(host, n int, all bool) []int {
 
 // Rounds returns all partners as pairs, with a round for each direction. In a round,
 // each host is in at most one pair, so the pairs can be measured at the same time.
-func Rounds(n int, all bool) [][]Pair {
-	rounds := make([][]Pair, 2*len(Partners(0, n, all)))
+func Rounds(n int, all bool) [][]Pair { return roundsOf(n, !all && n > MaxAllPairs) }
+
+// SampledRounds is Rounds with a sample of the pairs, even for a small job.
+func SampledRounds(n int) [][]Pair { return roundsOf(n, true) }
+
+func roundsOf(n int, sample bool) [][]Pair {
+	rounds := make([][]Pair, 2*len(partnersOf(0, n, sample)))
 	for host := range n {
-		for i, other := range Partners(host, n, all) {
+		for i, other := range partnersOf(host, n, sample) {
 			if host < other {
 				rounds[2*i] = append(rounds[2*i], Pair{host, other})
 				rounds[2*i+1] = append(rounds[2*i+1], Pair{other, host})
