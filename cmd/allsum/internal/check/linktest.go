@@ -1,13 +1,10 @@
 package check
 
 import (
-	"context"
-	"fmt"
 	"net/netip"
 	"slices"
 	"time"
 
-	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/check/rules"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/netprobe"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
@@ -21,26 +18,24 @@ const (
 )
 
 // A linkTest measures links, over any transport. It works in rounds. The transfers
-// of a round run at the same time, and no rank takes part in two of them. All ranks
-// run the test, but only rank 0 plans the rounds and judges the results.
+// of a round run at the same time, and no rank takes part in two of one set. Rank 0
+// plans the rounds and judges the results.
 type linkTest struct {
-	measure  measureFunc
-	deadline time.Time
-
-	// These matter on rank 0 only.
-	sets     []linkSet                          // no rank is in two sets
-	address  func(netprobe.Pair) netip.AddrPort // where to send; nil if the transport needs no address
-	progress func(text string)                  // may be nil
+	sets []linkSet
+	// setsPerRound is how many sets may share a round, if they have the same ranks. Each
+	// set is then retested alone. It is 0 if no rank is in two sets: all share all rounds.
+	setsPerRound int
+	deadline     time.Time
 }
 
-// A measureFunc is called at both ends of a transfer. Only the sender's sample is used.
-type measureFunc func(context.Context, transfer, time.Duration) (netprobe.Sample, error)
-
 // A linkSet is some links that are compared with each other: those between the
-// hosts, or those between the GPUs of one host.
+// hosts in one network, or those between the GPUs of one host.
 type linkSet struct {
 	rules.Measured
-	ranks []int // for each host or GPU, the rank that sends and receives for it
+	ranks   []int                              // for each host or GPU, the rank that sends and receives for it
+	address func(netprobe.Pair) netip.AddrPort // where to send; nil if the transport needs no address
+	// optional says that the check does not fail if there is no time for this set.
+	optional bool
 }
 
 // linksBetweenHosts returns the set of links between the hosts' first ranks.
@@ -60,7 +55,7 @@ type transfer struct {
 	Ends     netprobe.Pair  // as that set numbers them
 }
 
-// A batch is the rounds that the ranks run next. It has none when the test is over.
+// A batch is the rounds that the ranks run next.
 type batch struct {
 	Rounds   [][]transfer
 	Duration time.Duration // of each transfer
@@ -74,78 +69,57 @@ type measurement struct {
 // A linkResult is what a linkTest found.
 type linkResult struct {
 	rules.Judgement
-	Detail string
+	Detail    string
+	OutOfTime []string // the networks of the optional sets that were not finished
 }
 
-// run returns the result on rank 0.
-func (t *linkTest) run(ctx context.Context, g *allsum.Group) (linkResult, error) {
-	var planned batch
-	roundsDone := 0
+// drive runs the test on rank 0. RunBatch runs some rounds, one after another and each
+// within netprobe.MaxMeasureTime, and returns their measurements.
+func (t *linkTest) drive(runBatch func(batch) ([]measurement, error)) (linkResult, error) {
 	end := awake.Now().Add(time.Until(t.deadline))
-	for {
+	planned := t.plan()
+	for len(planned.Rounds) > 0 {
+		// Run only as many rounds as are sure to end in time.
+		n := min(len(planned.Rounds), int(end.Sub(awake.Now())/netprobe.MaxMeasureTime))
+		if n <= 0 {
+			break
+		}
+		measurements, err := runBatch(batch{planned.Rounds[:n], planned.Duration})
+		if err != nil {
+			return linkResult{}, err
+		}
+		for _, m := range measurements {
+			t.sets[m.Transfer.Set].Add(m.Transfer.Ends, m.Sample)
+		}
+		planned.Rounds = planned.Rounds[n:]
 		if len(planned.Rounds) == 0 {
 			planned = t.plan()
 		}
-		// Rank 0 sends only as many rounds as are sure to end in time.
-		timeFor := max(int(end.Sub(awake.Now())/netprobe.MaxMeasureTime), 0)
-		n := min(len(planned.Rounds), timeFor)
-		next, err := broadcast(ctx, g, batch{planned.Rounds[:n], planned.Duration})
-		if err != nil {
-			return linkResult{}, err
-		}
-		planned.Rounds = planned.Rounds[n:]
-		if len(next.Rounds) == 0 {
-			return t.judge(len(planned.Rounds) > 0), nil
-		}
-
-		mine, err := t.runBatch(ctx, g, next, roundsDone)
-		if err != nil {
-			return linkResult{}, err
-		}
-		roundsDone += len(next.Rounds)
-		all, err := gather(ctx, g, mine)
-		if err != nil {
-			return linkResult{}, err
-		}
-		for _, m := range slices.Concat(all...) {
-			t.sets[m.Transfer.Set].Add(m.Transfer.Ends, m.Sample)
+	}
+	unfinished := map[int]bool{}
+	for ; len(planned.Rounds) > 0; planned = t.plan() {
+		for _, tr := range slices.Concat(planned.Rounds...) {
+			unfinished[tr.Set] = true
 		}
 	}
+	return t.judge(unfinished), nil
 }
 
-// runBatch does this rank's part in a batch, and returns what it measured as a sender.
-func (t *linkTest) runBatch(ctx context.Context, g *allsum.Group, b batch, roundsDone int) ([]measurement, error) {
-	var mine []measurement
-	for i, round := range b.Rounds {
-		if t.progress != nil {
-			t.progress(fmt.Sprintf("links: round %d", roundsDone+i+1))
-		}
-		for _, tr := range round {
-			if tr.From != g.Rank() && tr.To != g.Rank() {
-				continue
-			}
-			sample, err := t.measure(ctx, tr, b.Duration)
-			if err != nil {
-				return nil, err
-			}
-			if tr.From == g.Rank() {
-				mine = append(mine, measurement{tr, sample})
-			}
-		}
-		if err := g.Do(ctx, allsum.Barrier()); err != nil {
-			return nil, err
-		}
-	}
-	return mine, nil
-}
-
-// plan asks each set for its next rounds, and merges them so that the sets are
-// measured at the same time.
+// plan asks the first sets that are not finished for their next rounds, and merges
+// them so that those sets are measured at the same time.
 func (t *linkTest) plan() batch {
 	next := batch{Duration: firstTestDuration}
+	limited := t.setsPerRound > 0
+	merged := 0
 	for setIndex, set := range t.sets {
+		if limited && merged > 0 && set.OnlyRetestsLeft() {
+			continue
+		}
 		rounds, retest := set.Next()
-		if retest && len(rounds) > 0 {
+		if len(rounds) == 0 {
+			continue
+		}
+		if retest {
 			next.Duration = retestDuration
 		}
 		for round, pairs := range rounds {
@@ -154,25 +128,35 @@ func (t *linkTest) plan() batch {
 			}
 			for _, p := range pairs {
 				tr := transfer{From: set.ranks[p.From], To: set.ranks[p.To], Set: setIndex, Ends: p}
-				if t.address != nil {
-					tr.Addr = t.address(p)
+				if set.address != nil {
+					tr.Addr = set.address(p)
 				}
 				next.Rounds[round] = append(next.Rounds[round], tr)
 			}
+		}
+		merged++
+		if limited && (retest || merged == t.setsPerRound) {
+			break
 		}
 	}
 	return next
 }
 
-// judge judges all sets. TimedOut says that some planned rounds did not run.
-func (t *linkTest) judge(timedOut bool) linkResult {
+// judge judges all sets. Unfinished has the indexes of those for which the time ran out.
+func (t *linkTest) judge(unfinished map[int]bool) (result linkResult) {
 	var measured []rules.Measured
 	possible := 0
-	for _, set := range t.sets {
+	timedOut := false
+	for i, set := range t.sets {
 		measured = append(measured, set.Measured)
 		possible += len(set.ranks) * (len(set.ranks) - 1)
+		if unfinished[i] && set.optional {
+			result.OutOfTime = append(result.OutOfTime, set.Network)
+		} else if unfinished[i] {
+			timedOut = true
+		}
 	}
-	result := linkResult{Judgement: rules.Links(measured...)}
+	result.Judgement = rules.Links(measured...)
 	if timedOut {
 		result.Findings = append(result.Findings, rules.Unfinished(t.sets[0].Over))
 	}

@@ -3,6 +3,7 @@ package check
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -37,22 +38,68 @@ func runLinks(ctx context.Context, c *checker) (detail string, err error) {
 	return joinDetails(detail, throughNCCL.Detail), err
 }
 
-// testTCPLinks measures the paths between hosts that the network probe found.
+// maxFurtherNetworks is how many networks are measured over TCP, besides that of allsum's data.
+const maxFurtherNetworks = 24
+
+// testTCPLinks measures the paths between hosts that the network probe found. It takes one
+// network at a time, since TCP at full rate can use up a host's CPUs.
 func (c *checker) testTCPLinks(ctx context.Context, measure measureFunc) (string, error) {
-	test := linkTest{measure: measure, progress: c.progress, deadline: workDeadline(ctx)}
+	test := linkTest{setsPerRound: 1, deadline: workDeadline(ctx)}
+	var notTested []string
 	if c.cfg.Rank == 0 {
-		test.sets = []linkSet{linksBetweenHosts(c.report.Hosts, "tcp", c.Links, c.probe.results.OutgoingInterface)}
-		test.address = c.probe.results.ServerAddr
+		test.sets, notTested = c.tcpLinkSets()
 	}
-	result, err := test.run(ctx, c.group)
+	rounds := groupRounds{group: c.group, measure: measure, progress: c.progress}
+	result, err := rounds.run(ctx, test)
 	if err != nil {
 		return "", err
 	}
 	c.report.Links = append(result.Links, c.report.Links...)
-	result.Links = nil // only rank 0 keeps the measurements
-	result, err = broadcast(ctx, c.group, result)
-	c.report.addForHosts(result.Findings)
-	return "TCP: " + result.Detail, err
+	if len(result.OutOfTime) > 0 {
+		notTested = append(notTested, "some links on "+lists.Names(result.OutOfTime)+" (raise --timeout-seconds)")
+	}
+	if slices.ContainsFunc(result.Links, func(l report.Link) bool { return l.Loss == nil && l.GbitPerS > 0 }) {
+		notTested = append(notTested, "lost packets on some links (it needs Linux 4.19)")
+	}
+	// Only rank 0 keeps the measurements.
+	summary, err := broadcast(ctx, c.group, linksSummary{result.Findings, result.Detail, notTested})
+	c.report.addForHosts(summary.Findings)
+	c.report.NotTested = append(c.report.NotTested, summary.NotTested...)
+	return "TCP: " + summary.Detail, err
+}
+
+// A linksSummary is what rank 0 concludes from the measurements.
+type linksSummary struct {
+	Findings  []report.Finding
+	Detail    string
+	NotTested []string
+}
+
+// tcpLinkSets returns a set for each network. The first is that of allsum's data, and
+// only it is held to --min-gbit.
+func (c *checker) tcpLinkSets() (sets []linkSet, notTested []string) {
+	probe := &c.probe.results
+	data := linksBetweenHosts(c.report.Hosts, "tcp", c.Links, probe.OutgoingInterface)
+	data.address = probe.ServerAddr
+	sets = append(sets, data)
+	further := probe.FurtherNetworks()
+	if len(further) > maxFurtherNetworks {
+		notTested = append(notTested, "the links of the "+report.Count(len(further)-maxFurtherNetworks, "smallest network"))
+		further = further[:maxFurtherNetworks]
+	}
+	for _, network := range further {
+		usable := func(p netprobe.Pair) bool { return network.ServerAddr(p).IsValid() }
+		set := linkSet{address: network.ServerAddr, optional: true, Measured: rules.Measured{
+			LinkMatrix: rules.NewRailMatrix(len(network.Hosts), len(further), c.Links.All, 0, usable),
+			Over:       "tcp", Network: network.Name, InterfaceOf: network.OutgoingInterface,
+		}}
+		for _, host := range network.Hosts {
+			set.Hosts = append(set.Hosts, c.report.Hosts[host])
+			set.ranks = append(set.ranks, c.report.Hosts[host].Ranks[0])
+		}
+		sets = append(sets, set)
+	}
+	return sets, notTested
 }
 
 // measureTCP is the measureFunc for TCP. The receiving rank has nothing to do,
@@ -61,11 +108,10 @@ func (c *checker) measureTCP(ctx context.Context, t transfer, duration time.Dura
 	if t.From != c.cfg.Rank {
 		return netprobe.Sample{}, nil
 	}
-	sample, err := netprobe.Measure(ctx, netprobe.Target{Job: c.probe.job.Key, Host: t.Ends.To, Addr: t.Addr}, duration)
+	sample, err := netprobe.Measure(ctx, netprobe.Target{Job: c.probe.job.Key, Host: c.report.hostOf[t.To], Addr: t.Addr}, duration)
 	if err != nil {
 		// The link counts as one that carries nothing. If the other host has died, the group will say so.
 		c.log.Info("cannot measure a link", "to", t.Addr, "err", err)
-		return netprobe.Sample{}, nil
 	}
 	return sample, nil
 }
@@ -114,11 +160,11 @@ func (r gpuLinksRequest) run(ctx context.Context, g *allsum.Group) (all linkResu
 	}
 	// measure runs one test on all ranks. Only rank 0 has sets.
 	measure := func(label string, sets []linkSet, bytes int) error {
-		test := linkTest{sets: sets, deadline: r.Deadline}
-		test.measure = func(ctx context.Context, t transfer, duration time.Duration) (netprobe.Sample, error) {
+		rounds := groupRounds{group: g}
+		rounds.measure = func(ctx context.Context, t transfer, duration time.Duration) (netprobe.Sample, error) {
 			return measureThroughGroup(ctx, g, t, bytes, duration)
 		}
-		result, err := test.run(ctx, g)
+		result, err := rounds.run(ctx, linkTest{sets: sets, deadline: r.Deadline})
 		if err == nil && len(sets) > 0 {
 			all.Findings = append(all.Findings, result.Findings...)
 			all.Links = append(all.Links, result.Links...)
@@ -147,7 +193,7 @@ func (r gpuLinksRequest) linksWithinHosts() []linkSet {
 			buses = append(buses, r.Buses[sharing[0]])
 		}
 		if len(ranks) > 1 {
-			sets = append(sets, linkSet{rules.BetweenGPUs(r.Hosts, i, buses, r.All), ranks})
+			sets = append(sets, linkSet{Measured: rules.BetweenGPUs(r.Hosts, i, buses, r.All), ranks: ranks})
 		}
 	}
 	return sets

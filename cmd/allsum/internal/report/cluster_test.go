@@ -105,6 +105,6 @@ func unescaped() *Report {
 		Hosts: []Host{{Name: odd, Facts: &hostinfo.Host{System: odd, Settings: map[string]string{odd: odd}}}, {Name: "a"}},
 		GPUs:  []GPU{{Model: odd}}, Stages: []Stage{{Name: odd, Status: odd, Detail: odd}},
 		Findings: []Finding{{ID: odd, Severity: odd, Hosts: []string{odd}, Interface: odd, Summary: odd, Message: odd, Fix: "`" + odd + "` X_Y=" + odd}},
-		Links:    []Link{{From: odd, To: "a", Over: odd, GbitPerS: 1, Slow: true}},
+		Links:    []Link{{From: odd, To: "a", Over: odd, Network: odd, GbitPerS: 1, Slow: true}},
 	}
 }

@@ -82,19 +82,29 @@ func (f Finding) title() string { return strings.TrimSuffix(f.ID+" on "+f.Culpri
 // newFindings returns the findings of r that the other report lacks, or has only as a
 // warning while r has an error. Each keeps only the hosts that the other does not name for it.
 func newFindings(r, other *Report) (found []Finding) {
-	type blame struct{ id, host string } // with no host, the id alone
+	type blame struct{ id, host, nic string } // with no host, the id alone
+	nicsOf := func(f Finding) []string {
+		if strings.HasPrefix(f.ID, "link.") { // a second slow rail is a second fault
+			return f.interfaces()
+		}
+		return []string{""}
+	}
 	known := map[blame]Severity{}
 	for _, f := range other.Findings {
 		for _, host := range append([]string{""}, f.Hosts...) {
-			if known[blame{f.ID, host}] != Error {
-				known[blame{f.ID, host}] = f.Severity
+			for _, nic := range nicsOf(f) {
+				if known[blame{f.ID, host, nic}] != Error {
+					known[blame{f.ID, host, nic}] = f.Severity
+				}
 			}
 		}
 	}
 	for _, f := range r.Findings {
 		isKnown := func(host string) bool {
-			severity := known[blame{f.ID, host}]
-			return severity == Error || severity == f.Severity
+			return slices.ContainsFunc(nicsOf(f), func(nic string) bool {
+				severity := known[blame{f.ID, host, nic}]
+				return severity == Error || severity == f.Severity
+			})
 		}
 		hosts := slices.DeleteFunc(slices.Clone(f.Hosts), isKnown)
 		if len(hosts) < len(f.Hosts) {
@@ -117,13 +127,13 @@ func (r *Report) hostNames() (names []string) {
 
 func (c *Comparison) links(before, after []linkGroup) {
 	for _, old := range before {
-		i := slices.IndexFunc(after, func(g linkGroup) bool { return g.linkKind == old.linkKind })
+		i := sameNetwork(old, after)
 		if i < 0 {
 			c.Add(Changed, "links", "%v was not measured again", old.linkKind)
 			continue
 		}
 		now := after[i]
-		if was, is := old.interfaces(), now.interfaces(); len(without(was, is)) == len(was) {
+		if was, is := old.interfaces(), now.interfaces(); !overlap(was, is) {
 			c.Add(Changed, "links", "%v was measured on %s, and not again on %s", old.linkKind, strings.Join(is, ", "), strings.Join(was, ", "))
 			continue
 		}
@@ -139,6 +149,23 @@ func (c *Comparison) links(before, after []linkGroup) {
 		c.eachLink(Worse, "slower", old, now)
 		c.eachLink(Better, "faster", now, old)
 	}
+}
+
+// sameNetwork returns the index of the group to compare an older one with, or -1. If the
+// data takes another network now, the groups have other names, and their interfaces tell.
+func sameNetwork(old linkGroup, groups []linkGroup) int {
+	interfaces := old.interfaces()
+	sameInterfaces := func(g linkGroup) bool {
+		return g.over == old.over && g.inHost == old.inHost && overlap(interfaces, g.interfaces())
+	}
+	named := slices.IndexFunc(groups, func(g linkGroup) bool { return g.linkKind == old.linkKind })
+	if named >= 0 && sameInterfaces(groups[named]) {
+		return named
+	}
+	if i := slices.IndexFunc(groups, sameInterfaces); i >= 0 && (old.network == "" || groups[i].network == "") {
+		return i
+	}
+	return named
 }
 
 // eachLink notes the links that are far slower in low than in high. A rate above

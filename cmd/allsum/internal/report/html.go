@@ -81,24 +81,25 @@ func (h Host) addresses() (all []string) {
 
 // A linkGroupView is the part of the page that shows one linkGroup.
 type linkGroupView struct {
-	Title, CellIs    string
-	Links, Slow      int
-	Possible         int // how many links exist, if only a sample was measured
-	Least, Most, RTT float64
-	Small            bool // the map leaves room beside it
-	Map              page.Heatmap
-	Histogram        template.HTML
-	Slowest          []linkView
+	Title, CellIs      string
+	Links, Slow, Lossy int
+	CountedLosses      bool
+	Possible           int // how many links exist, if only a sample was measured
+	Least, Most, RTT   float64
+	Small              bool // the map leaves room beside it
+	Map                page.Heatmap
+	Histogram          template.HTML
+	Slowest            []linkView
 }
 
 type linkView struct {
 	Link
-	Path, Share string
+	Path, Share, Lost string
 }
 
 func (r *Report) view(g linkGroup) linkGroupView {
 	v := linkGroupView{
-		Title: g.String(), CellIs: "one direction of a link", Links: len(g.links), Slow: g.slow(),
+		Title: g.String(), CellIs: "one direction of a link", Links: len(g.links), Slow: g.slow(), Lossy: g.lossy(), CountedLosses: g.countedLosses(),
 		Map: r.heatmap(g), Slowest: slowest(g), Least: g.links[0].GbitPerS, Most: g.links[len(g.links)-1].GbitPerS,
 	}
 	ends := len(v.Map.Ends)
@@ -124,7 +125,7 @@ func (r *Report) view(g linkGroup) linkGroupView {
 	return v
 }
 
-// slowest lists the three slowest links, and further ones that a finding calls slow. It
+// slowest lists the three slowest links, and further ones that a finding calls slow or lossy. It
 // takes only three for each sender and receiver, so that one bad host does not fill the list.
 func slowest(g linkGroup) (views []linkView) {
 	const minRows, maxRows, maxPerEnd = 3, 24, 3
@@ -132,14 +133,21 @@ func slowest(g linkGroup) (views []linkView) {
 	from, to := map[end]int{}, map[end]int{}
 	for _, l := range g.links {
 		sender, receiver := end{l.From, g.sender(l)}, end{l.To, g.receiver(l)}
-		wanted := len(views) < minRows || l.Slow && len(views) < maxRows
+		wanted := len(views) < minRows || l.isEvidence() && len(views) < maxRows
 		if wanted && from[sender] < maxPerEnd && to[receiver] < maxPerEnd {
-			views = append(views, linkView{l, g.path(l), percent(l.GbitPerS, g.median)})
+			views = append(views, linkView{l, g.path(l), percent(l.GbitPerS, g.median), l.lossPercent()})
 			from[sender]++
 			to[receiver]++
 		}
 	}
 	return views
+}
+
+func (l Link) lossPercent() string {
+	if l.Loss == nil {
+		return "-"
+	}
+	return fmt.Sprintf("%.1f%%", 100**l.Loss)
 }
 
 func percent(part, whole float64) string {
@@ -168,14 +176,20 @@ func (r *Report) heatmap(g linkGroup) page.Heatmap {
 		}
 	} else {
 		for _, h := range r.Hosts {
-			place(h.Name)
+			_, isMember := sends[h.Name]
+			if isMember || g.network == "" {
+				place(h.Name)
+			}
 		}
 	}
-	// A host is blamed for a slow link if an error names it. But if errors name the peer
+	// A host is blamed for a slow link if an error names it in this network. But if errors name the peer
 	// too, one must name both: otherwise the peer's own fault explains the link.
 	errorsOf := r.findingsByHost()
+	interfaces := g.interfaces()
 	for host, findings := range errorsOf {
-		errorsOf[host] = slices.DeleteFunc(findings, func(f *Finding) bool { return f.Severity != Error })
+		errorsOf[host] = slices.DeleteFunc(findings, func(f *Finding) bool {
+			return f.Severity != Error || f.Interface != "" && !overlap(f.interfaces(), interfaces)
+		})
 	}
 	blamed := func(host, peer string) bool {
 		return slices.ContainsFunc(errorsOf[host], func(f *Finding) bool {
@@ -191,13 +205,16 @@ func (r *Report) heatmap(g linkGroup) page.Heatmap {
 		}
 		if !taken && len(m.Ends) <= page.MaxDetailedEnds {
 			cell.Title = fmt.Sprintf("%s: %s Gbit/s, round trip %s µs", g.path(l), page.Number(l.GbitPerS), page.Number(l.RTTMicro))
+			if l.Loss != nil {
+				cell.Title += ", " + l.lossPercent() + " lost"
+			}
 		}
-		cell.Slow = cell.Slow || l.Slow
+		cell.Slow = cell.Slow || l.isEvidence()
 		m.Cells[p] = cell
-		if l.Slow && blamed(sender, receiver) {
+		if l.isEvidence() && blamed(sender, receiver) {
 			m.Ends[p.From].Sends.Blamed = true
 		}
-		if l.Slow && blamed(receiver, sender) {
+		if l.isEvidence() && blamed(receiver, sender) {
 			m.Ends[p.To].Receives.Blamed = true
 		}
 	}

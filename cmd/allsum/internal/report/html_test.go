@@ -27,7 +27,7 @@ func TestPageInChromium(t *testing.T) {
 	for _, c := range []struct{ hosts, peers int }{{4, 3}, {12, 11}, {32, 31}, {256, 255}, {256, 16}, {1024, 20}} {
 		r := cluster(c.hosts, c.peers)
 		if c.hosts <= 32 {
-			withGPUs(r)
+			withRail(withGPUs(r), "tcp", "eth3", r.Hosts[0].Name)
 		}
 		html, name := render(t, r.WriteHTML), fmt.Sprintf("%d-hosts-%d-peers", c.hosts, c.peers)
 		if len(html) > 1<<20 {

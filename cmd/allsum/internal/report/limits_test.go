@@ -25,7 +25,7 @@ func TestReportOverALimitIsRefused(t *testing.T) {
 		"65537 hosts, and the limit is 65536": repeated(`"hosts":[`, `{}`, `]`, maxHosts+1),
 		"65537 findings":                      repeated(`"findings":[`, `{}`, `]`, maxFindings+1),
 		"65 stages":                           repeated(`"stages":[`, `{}`, `]`, maxItems+1),
-		"9 kinds of link or more":             repeated(`"links":[`, `{"over":"#"}`, `]`, 20),
+		"65 kinds of link or more":            repeated(`"links":[`, `{"over":"#"}`, `]`, 2*maxLinkKinds),
 		`two hosts are named "a"`:             repeated(`"hosts":[`, `{"name":"a"}`, `]`, 2),
 		"limit of 512 bytes":                  repeated(`"hosts":[`, `{"name":"`+long+`"}`, `]`, 1),
 		"limit of 64 bytes":                   repeated(`"findings":[`, `{"id":"`+long+`"}`, `]`, 1),

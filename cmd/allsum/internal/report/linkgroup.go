@@ -16,15 +16,19 @@ type linkGroup struct {
 	median float64 // in Gbit/s
 }
 
-// A linkKind is a transport, either between hosts or between the GPUs of one host.
+// A linkKind is a transport, either between hosts in one network or between the GPUs of one host.
 type linkKind struct {
-	over   string
-	inHost bool
+	over    string
+	inHost  bool
+	network string
 }
 
-func kindOf(l Link) linkKind { return linkKind{cmp.Or(l.Over, "tcp"), len(l.GPUs) == 2} }
+// isEvidence reports whether a finding calls the link slow or lossy.
+func (l Link) isEvidence() bool { return l.Slow || l.Lossy }
 
-// linkGroups returns the groups between hosts first, and TCP before NCCL.
+func kindOf(l Link) linkKind { return linkKind{cmp.Or(l.Over, "tcp"), len(l.GPUs) == 2, l.Network} }
+
+// linkGroups returns the groups between hosts first, TCP before NCCL, and the network of allsum's data before others.
 func (r *Report) linkGroups() []linkGroup {
 	var all []linkGroup
 	kinds, groups := lists.GroupBy(r.Links, kindOf)
@@ -36,7 +40,7 @@ func (r *Report) linkGroups() []linkGroup {
 		all = append(all, linkGroup{kinds[i], links, links[len(links)/2].GbitPerS})
 	}
 	slices.SortFunc(all, func(a, b linkGroup) int {
-		return cmp.Or(strings.Compare(b.between(), a.between()), strings.Compare(b.over, a.over))
+		return cmp.Or(strings.Compare(b.between(), a.between()), strings.Compare(b.over, a.over), naturalOrder(a.network, b.network))
 	})
 	return all
 }
@@ -51,6 +55,9 @@ func (k linkKind) between() string {
 func (k linkKind) String() string {
 	if k.inHost {
 		return strings.ToUpper(k.over) + " between the GPUs of a host"
+	}
+	if k.network != "" {
+		return strings.ToUpper(k.over) + " between hosts on " + k.network
 	}
 	return strings.ToUpper(k.over) + " between hosts"
 }
@@ -79,6 +86,14 @@ func (g linkGroup) interfaces() []string {
 	names, _ := lists.GroupBy(g.links, func(l Link) string { return l.Interface })
 	return names
 }
+
+func overlap(a, b []string) bool { return len(without(a, b)) < len(a) }
+
+func (g linkGroup) countedLosses() bool {
+	return slices.ContainsFunc(g.links, func(l Link) bool { return l.Loss != nil })
+}
+
+func (g linkGroup) lossy() int { return count(g.links, func(l Link) bool { return l.Lossy }) }
 
 func (g linkGroup) slow() int { return count(g.links, func(l Link) bool { return l.Slow }) }
 

@@ -30,6 +30,9 @@ func (g *Gauges) Add(name, help string, labels ...string) Gauge {
 	return gauge
 }
 
+// networkLabel tells rails apart. It is left out where it is empty, which is the same series.
+const networkLabel = "network"
+
 var labelEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
 
 // series writes the labels of a series, such as {host="a",over="tcp"}.
@@ -37,9 +40,11 @@ func (g Gauge) series(values []string) string {
 	if len(g.labels) == 0 {
 		return ""
 	}
-	pairs := make([]string, len(g.labels))
+	var pairs []string
 	for i, name := range g.labels {
-		pairs[i] = name + `="` + labelEscapes.Replace(Plain(values[i])) + `"`
+		if name != networkLabel || values[i] != "" {
+			pairs = append(pairs, name+`="`+labelEscapes.Replace(Plain(values[i]))+`"`)
+		}
 	}
 	return "{" + strings.Join(pairs, ",") + "}"
 }
@@ -135,37 +140,53 @@ func (g *Gauges) addFindings(all []Finding) {
 
 func (r *Report) linkGauges(g *Gauges) {
 	const bytesPerGbit = 1e9 / 8
-	// With more links than 32 hosts have over TCP and NCCL, only slow ones get series of their own.
+	// With more links than 32 hosts have over TCP and NCCL, only slow and lossy ones get series
+	// of their own. The links of further networks are counted apart, so that they displace no others.
 	const maxLinkSeries = 2 * 32 * 31
-	ends := []string{"from", "to", "over", "gpus"}
-	measured := g.Add("links", "Links that were measured.", "over", "between")
-	slow := g.Add("slow_links", "Links that a finding calls slow.", "over", "between")
-	typical := g.Add("median_bytes_per_second", "The median rate of the links.", "over", "between")
-	hosts := g.Add("host_bytes_per_second", "The median rate of a host's links to other hosts.", "host", "over", "direction")
+	further := count(r.Links, func(l Link) bool { return l.Network != "" })
+	groups := []string{"over", "between", networkLabel}
+	ends := []string{"from", "to", "over", "gpus", networkLabel}
+	measured := g.Add("links", "Links that were measured.", groups...)
+	slow := g.Add("slow_links", "Links that a finding calls slow.", groups...)
+	lossy := g.Add("lossy_links", "Links that a finding calls lossy.", groups...)
+	typical := g.Add("median_bytes_per_second", "The median rate of the links.", groups...)
+	hosts := g.Add("host_bytes_per_second", "The median rate of a host's links to other hosts.", "host", "over", "direction", networkLabel)
 	rate := g.Add("link_bytes_per_second", "The rate of a link.", ends...)
 	rtt := g.Add("link_rtt_seconds", "The round trip of a link.", ends...)
+	loss := g.Add("link_loss_ratio", "The fraction of its packets that a link lost.", ends...)
 	for _, group := range r.linkGroups() {
-		measured.Set(float64(len(group.links)), group.over, group.between())
-		slow.Set(float64(group.slow()), group.over, group.between())
-		typical.Set(group.median*bytesPerGbit, group.over, group.between())
+		kind := []string{group.over, group.between(), group.network}
+		measured.Set(float64(len(group.links)), kind...)
+		slow.Set(float64(group.slow()), kind...)
+		if group.countedLosses() {
+			lossy.Set(float64(group.lossy()), kind...)
+		}
+		typical.Set(group.median*bytesPerGbit, kind...)
 		if !group.inHost {
 			for host, gbit := range group.mediansBy(group.sender) {
-				hosts.Set(gbit*bytesPerGbit, host, group.over, "send")
+				hosts.Set(gbit*bytesPerGbit, host, group.over, "send", group.network)
 			}
 			for host, gbit := range group.mediansBy(group.receiver) {
-				hosts.Set(gbit*bytesPerGbit, host, group.over, "receive")
+				hosts.Set(gbit*bytesPerGbit, host, group.over, "receive", group.network)
 			}
 		}
+		series := further
+		if group.network == "" {
+			series = len(r.Links) - further
+		}
 		for _, l := range group.links {
-			if len(r.Links) > maxLinkSeries && !l.Slow {
+			if series > maxLinkSeries && !l.isEvidence() {
 				continue
 			}
-			labels := []string{l.From, l.To, l.Over, ""}
+			labels := []string{l.From, l.To, l.Over, "", l.Network}
 			if group.inHost {
 				labels[3] = strconv.Itoa(l.GPUs[0]) + ">" + strconv.Itoa(l.GPUs[1])
 			}
 			rate.Set(l.GbitPerS*bytesPerGbit, labels...)
 			rtt.Set(l.RTTMicro/1e6, labels...)
+			if l.Loss != nil {
+				loss.Set(*l.Loss, labels...)
+			}
 		}
 	}
 }

@@ -11,7 +11,7 @@ import (
 )
 
 func TestRedactedReportLeaksNothing(t *testing.T) {
-	r := withGPUs(cluster(12, 11))
+	r := withRail(withGPUs(cluster(12, 11)), "tcp", "enx0c42a1c0ffee 10.93.7.0/24", "")
 	h := r.Hosts[3].Facts
 	h.Name += ".hpc.acme.example"
 	h.RDMA = []hostinfo.Port{{Device: "mlx5_0", State: "active", GIDs: []hostinfo.GID{{RoCE: 2, Addr: netip.MustParseAddr("fd42:beef::9")}}}}

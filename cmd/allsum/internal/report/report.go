@@ -100,16 +100,19 @@ type Finding struct {
 // A Link is the best measurement from one host to another, or from one GPU of a
 // host to another. From and To are then equal.
 type Link struct {
-	From      string  `json:"from" redact:"host"`
-	To        string  `json:"to" redact:"host"`
-	Over      string  `json:"over" redact:"-"`     // "tcp" or "nccl"
-	Interface string  `json:"interface,omitempty"` // the sender's, for TCP
-	GPUs      []int   `json:"gpus,omitempty"`      // within a host: the sender's and the receiver's number
-	GbitPerS  float64 `json:"gbit_per_s"`
-	RTTMicro  float64 `json:"rtt_us"`
-	Tries     int     `json:"tries"`
-	Slow      bool    `json:"slow,omitempty"`      // it is evidence for a finding
-	CPUBound  bool    `json:"cpu_bound,omitempty"` // a host's CPU limited the rate, so the link may be faster
+	From      string   `json:"from" redact:"host"`
+	To        string   `json:"to" redact:"host"`
+	Over      string   `json:"over" redact:"-"`     // "tcp", "rdma" or "nccl"
+	Network   string   `json:"network,omitempty"`   // tells rails apart; "" for that of allsum's data, and for NCCL
+	Interface string   `json:"interface,omitempty"` // the sender's, for TCP
+	GPUs      []int    `json:"gpus,omitempty"`      // within a host: the sender's and the receiver's number
+	GbitPerS  float64  `json:"gbit_per_s"`
+	RTTMicro  float64  `json:"rtt_us"`
+	Loss      *float64 `json:"loss,omitempty"` // the fraction of packets that were lost, if they were counted
+	Tries     int      `json:"tries"`
+	Slow      bool     `json:"slow,omitempty"`      // its rate is evidence for a finding
+	Lossy     bool     `json:"lossy,omitempty"`     // its loss is
+	CPUBound  bool     `json:"cpu_bound,omitempty"` // a host's CPU limited the rate, so the link may be faster
 }
 
 // A GPU is one combination of hardware and software, and the ranks that used it.
@@ -134,6 +137,8 @@ func (f Finding) ExitCode() int {
 	}
 	return 1
 }
+
+func (f Finding) interfaces() []string { return strings.Split(f.Interface, ",") }
 
 // ExitCode returns what the command exits with.
 func (r *Report) ExitCode() int {

@@ -96,7 +96,7 @@ func unmeasuredLinks(f Finding, before, after *Report) string {
 	rates := f.bestRates(after.Links)
 	for _, l := range f.evidence(before.Links) {
 		if _, measured := rates[f.pathOf(l)]; !measured {
-			return "the newer check did not measure " + strings.TrimSuffix(kindOf(l).String()+" on "+l.Interface, " on ")
+			return "the newer check did not measure " + strings.TrimSuffix(f.pathOf(l).String()+" on "+l.Interface, " on ")
 		}
 	}
 	return ""
@@ -113,8 +113,9 @@ func isAsSlow(f Finding, before, after *Report) bool {
 // A findingPath is a link, as far as a finding tells links apart. A large job is sampled,
 // so any link of a slow host will do, in the same direction and on the same network.
 type findingPath struct {
-	linkKind
+	linkKind             // without its network, whose name depends on where the data goes
 	nic, from, to string // a host that the finding does not name is ""
+	lossCounted   bool   // if the finding is about that
 }
 
 func (f Finding) pathOf(l Link) findingPath {
@@ -124,14 +125,23 @@ func (f Finding) pathOf(l Link) findingPath {
 		}
 		return ""
 	}
-	return findingPath{kindOf(l), l.Interface, named(l.From), named(l.To)}
+	l.Network = ""
+	return findingPath{kindOf(l), l.Interface, named(l.From), named(l.To), f.ID == "link.lossy" && l.Loss != nil}
 }
 
 // evidence returns the links that a finding about links rests on.
 func (f Finding) evidence(links []Link) (evidence []Link) {
+	networks := map[string]bool{"": f.Interface == ""}
+	interfaces := f.interfaces()
+	for _, l := range links {
+		if slices.Contains(interfaces, l.Interface) && (len(f.Hosts) == 0 || slices.Contains(f.Hosts, l.From)) {
+			networks[l.Network] = true
+		}
+	}
+	marksNoLinks := f.ID == "link.min-gbit" || f.ID == "link.long-round-trip"
 	for _, l := range links {
 		ofCulprit := slices.Contains(f.Hosts, l.From) || slices.Contains(f.Hosts, l.To)
-		if len(f.Hosts) == 0 || ofCulprit && (l.Slow || f.ID == "link.min-gbit") {
+		if networks[l.Network] && (len(f.Hosts) == 0 || ofCulprit && (l.isEvidence() || marksNoLinks)) {
 			evidence = append(evidence, l)
 		}
 	}

@@ -212,9 +212,9 @@ const (
 	maxFindings     = 1 << 16
 	maxMessageLines = 1 << 16
 	maxItems        = 64 // stages, transports, things not tested
-	maxLinkKinds    = 8
+	maxLinkKinds    = 64
 	maxNameBytes    = 512 // of a host
-	maxLabelBytes   = 64  // of an id, a severity or a transport
+	maxLabelBytes   = 64  // of an id, a severity, a transport or a network
 
 	maxNotTestedBytes = 2048 // of one thing that was not tested; it may name a host
 )
@@ -244,7 +244,7 @@ func (r *Report) checkLimits() error {
 	kinds := map[linkKind]bool{}
 	for i := 0; i < len(r.Links) && err == nil; i++ {
 		kinds[kindOf(r.Links[i])] = true
-		err = cmp.Or(checkLength("word", maxLabelBytes, r.Links[i].Over), checkCount("kinds of link or more", len(kinds), maxLinkKinds))
+		err = cmp.Or(checkLength("word", maxLabelBytes, r.Links[i].Over, r.Links[i].Network), checkCount("kinds of link or more", len(kinds), maxLinkKinds))
 	}
 	return err
 }

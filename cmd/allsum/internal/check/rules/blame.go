@@ -106,6 +106,9 @@ type netFault struct {
 // hasSuspects reports whether the fault lies with its hosts, and not between them.
 func (f netFault) hasSuspects() bool { return f.in || f.out }
 
+// sameSymptom is the symptom of paths that can be bad in only one way.
+func sameSymptom(netprobe.Pair) string { return "" }
+
 // explainPaths blames bad paths. Suspects whose paths have the same symptoms share a fault.
 func explainPaths(isBad map[netprobe.Pair]bool, symptom func(netprobe.Pair) string) (faults []netFault) {
 	suspects, unexplained := blame(isBad)

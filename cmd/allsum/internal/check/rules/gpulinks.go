@@ -114,7 +114,7 @@ func (m Measured) slowGPUs(kind linkKind, isBad map[netprobe.Pair]bool, rest str
 	}
 	host := m.Hosts[m.Host].Name
 	look := "`nvidia-smi topo -m` and `nvidia-smi nvlink -s`, or for AMD `amd-smi topology`"
-	for _, cause := range explainPaths(isBad, func(netprobe.Pair) string { return "" }) {
+	for _, cause := range explainPaths(isBad, sameSymptom) {
 		what := "links between the GPUs"
 		if cause.hasSuspects() {
 			what = "the links of GPU " + numbers(cause.hosts)

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -32,6 +33,7 @@ type LinkMatrix struct {
 	passes  int // of retests
 	links   map[netprobe.Pair]*link
 	kindOf  func(netprobe.Pair) linkKind // nil if all links are of one kind
+	usable  func(netprobe.Pair) bool     // nil if every pair can be measured
 }
 
 // A linkKind is a way in which two nodes are joined. A link is compared only with others of its kind.
@@ -47,22 +49,26 @@ func (c *LinkMatrix) byKind() (kinds []linkKind, parts []*LinkMatrix) {
 		return []linkKind{{}}, []*LinkMatrix{c}
 	}
 	kinds, groups := lists.GroupBy(c.pairs(), c.kindOf)
-	for _, pairs := range groups {
-		part := &LinkMatrix{n: c.n, floor: c.floor, links: map[netprobe.Pair]*link{}}
-		for _, p := range pairs {
-			part.links[p] = c.links[p]
-		}
-		parts = append(parts, part)
+	return kinds, mapped(groups, c.part)
+}
+
+// part returns the measurements of some links, only for reading.
+func (c *LinkMatrix) part(pairs []netprobe.Pair) *LinkMatrix {
+	part := &LinkMatrix{n: c.n, floor: c.floor, links: map[netprobe.Pair]*link{}}
+	for _, p := range pairs {
+		part.links[p] = c.links[p]
 	}
-	return kinds, parts
+	return part
 }
 
 type link struct {
 	gbit       float64       // the best rate
 	rtt        time.Duration // the shortest
+	kernelRTT  time.Duration // likewise
 	cpuBound   bool          // in the best try
 	tries      int
 	conclusive int // the tries in which the link limited the rate, and no CPU did
+	losses
 }
 
 // NewLinkMatrix returns an empty matrix for n nodes. A link under floor Gbit/s is tried
@@ -71,6 +77,35 @@ func NewLinkMatrix(n int, all bool, floor float64) *LinkMatrix {
 	planned := netprobe.Rounds(n, all && n <= maxAllPairs)
 	return &LinkMatrix{n: n, floor: floor, planned: planned, links: map[netprobe.Pair]*link{}}
 }
+
+// NewRailMatrix returns an empty matrix for one of so many networks, which are measured
+// one after another. It takes a sample of the pairs if all would take too long, or make
+// the report too large. Only usable pairs are measured.
+func NewRailMatrix(n, networks int, all bool, floor float64, usable func(netprobe.Pair) bool) *LinkMatrix {
+	const (
+		alwaysAllPairs = 8                             // hosts
+		maxRounds      = 128                           // of all networks together, unless the user asks for all pairs
+		maxLinks       = maxAllPairs * maxAllPairs / 4 // and if the user does
+	)
+	c := &LinkMatrix{n: n, floor: floor, links: map[netprobe.Pair]*link{}, usable: usable}
+	planned := netprobe.SampledRounds(n)
+	all = all && networks*n*n <= maxLinks
+	if all || n <= alwaysAllPairs || networks*2*n <= maxRounds {
+		planned = netprobe.Rounds(n, all)
+	}
+	for _, round := range planned {
+		round = slices.DeleteFunc(round, c.unusable)
+		if len(round) > 0 {
+			c.planned = append(c.planned, round)
+		}
+	}
+	return c
+}
+
+func (c *LinkMatrix) unusable(p netprobe.Pair) bool { return c.usable != nil && !c.usable(p) }
+
+// OnlyRetestsLeft reports whether Next has returned all first tries.
+func (c *LinkMatrix) OnlyRetestsLeft() bool { return len(c.planned) == 0 }
 
 // Next returns some rounds to measure, and whether they are retests. The caller adds
 // their samples before it calls Next again. No rounds means that all is measured.
@@ -88,7 +123,7 @@ func (c *LinkMatrix) Next() (rounds [][]netprobe.Pair, retest bool) {
 	return c.retests(), true
 }
 
-// retests returns the rounds in which to try the slow links again.
+// retests returns the rounds in which to try the slow and the lossy links again.
 func (c *LinkMatrix) retests() (rounds [][]netprobe.Pair) {
 	isBad := map[netprobe.Pair]bool{}
 	_, parts := c.byKind()
@@ -96,10 +131,18 @@ func (c *LinkMatrix) retests() (rounds [][]netprobe.Pair) {
 		limit := max(slowShare*part.reference(true), c.floor, deadGbit)
 		maps.Copy(isBad, part.slowLinks(limit, 0))
 	}
-	slow := slices.DeleteFunc(c.pairs(), func(p netprobe.Pair) bool { return !isBad[p] })
-	again := slices.DeleteFunc(slices.Clone(slow), func(p netprobe.Pair) bool {
-		return c.links[p].conclusive >= triesToBlame || c.links[p].tries >= maxTries
-	})
+	var bad, again []netprobe.Pair
+	for _, p := range c.pairs() {
+		l := c.links[p]
+		mayBeSlow := isBad[p] && l.conclusive < triesToBlame
+		if (mayBeSlow || l.share() >= retestShare) && !l.lossy() && l.tries < maxTries {
+			again = append(again, p)
+		}
+		isBad[p] = isBad[p] || l.share() >= retestShare
+		if isBad[p] {
+			bad = append(bad, p)
+		}
+	}
 	// Links that no host explains may have been slow only because they shared an uplink
 	// in their round. If they are few, each gets a round to itself.
 	const maxAlone = 16
@@ -116,7 +159,7 @@ func (c *LinkMatrix) retests() (rounds [][]netprobe.Pair) {
 		}
 	}
 	if c.passes == 1 {
-		together = append(together, c.followUp(again, nodesOf(slow))...)
+		together = append(together, c.followUp(again, nodesOf(bad))...)
 	}
 	return append(rounds, netprobe.Pack(together)...)
 }
@@ -134,7 +177,7 @@ func (c *LinkMatrix) followUp(slow []netprobe.Pair, suspected []int) (pairs []ne
 			if s.sends {
 				p = p.Reversed()
 			}
-			if _, isSuspect := slices.BinarySearch(suspected, other); !isSuspect && c.links[p] == nil {
+			if _, isSuspect := slices.BinarySearch(suspected, other); !isSuspect && c.links[p] == nil && !c.unusable(p) {
 				pairs = append(pairs, p)
 				added++
 			}
@@ -154,14 +197,17 @@ func (c *LinkMatrix) Add(p netprobe.Pair, s netprobe.Sample) {
 		l.gbit = s.Gbit
 		l.cpuBound = s.CPUBound
 	}
-	if l.rtt == 0 || s.RTT > 0 && s.RTT < l.rtt {
-		l.rtt = s.RTT
-	}
+	l.rtt = shorter(l.rtt, s.RTT)
+	l.kernelRTT = shorter(l.kernelRTT, s.KernelRTT)
+	l.add(s)
 	l.tries++
 	if !s.CPUBound {
 		l.conclusive++
 	}
 }
+
+// shorter returns the shorter of two times, of which 0 is not known.
+func shorter(a, b time.Duration) time.Duration { return cmp.Or(min(a, b), a, b) }
 
 func (c *LinkMatrix) pairs() []netprobe.Pair {
 	return slices.SortedFunc(maps.Keys(c.links), comparePairs)

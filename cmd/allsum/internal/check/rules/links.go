@@ -10,23 +10,16 @@ import (
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/netprobe"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
-	"github.com/allsum-go/allsum/internal/job/fault"
+	"github.com/allsum-go/allsum/internal/lists"
 )
-
-const (
-	linkSlowPair   = "link.slow-pair"
-	linkUneven     = "link.uneven"
-	linkUnderFloor = "link.min-gbit"
-)
-
-// maxTCPGbit is the most that a few TCP connections are expected to carry.
-const maxTCPGbit = 25.0
 
 // Measured is a finished link matrix, and what its nodes are.
 type Measured struct {
 	*LinkMatrix
 	Hosts hostList
-	Over  string // "tcp" or "nccl"
+	Over  string // "tcp", "rdma" or "nccl"
+	// Network tells rails apart. It is "" for the network that allsum's data takes, and for NCCL.
+	Network string
 
 	// Between hosts, the nodes are the hosts. This returns the interface that a pair's
 	// packets leave by, or "".
@@ -75,219 +68,86 @@ func Links(all ...Measured) (j Judgement) {
 
 // judge judges links of one kind. Usual is their rate within most hosts, or 0.
 func (m Measured) judge(kind linkKind, usual float64) (j Judgement) {
-	reference := m.reference(false)
-	isBad := m.slowLinks(max(slowShare*reference, deadGbit), triesToBlame)
-	allSlow := usual > 0 && slices.Max(m.rates(m.pairs())) < slowShare*usual
-	if allSlow {
-		isBad = m.slowLinks(slowShare*usual, 0)
+	// Lost packets make a link slow too, so its rate is not judged.
+	rest := m.pairs()
+	isLossy := map[netprobe.Pair]bool{}
+	for _, cause := range m.lossFaults() {
+		j.Findings = append(j.Findings, m.lossFinding(cause))
+		rest = slices.DeleteFunc(rest, cause.affects)
+		for _, p := range cause.paths {
+			isLossy[p] = true
+		}
 	}
-	var healthy []netprobe.Pair
+	rated := m
+	rated.LinkMatrix = m.part(rest)
+	findings, isSlow := rated.judgeRates(kind, usual)
+	j.Findings = append(j.Findings, findings...)
+	j.Unjudged = len(rest) - len(isSlow)
+	j.Findings = append(j.Findings, m.longRoundTrips(slices.DeleteFunc(rest, func(p netprobe.Pair) bool { return isSlow[p] }))...)
 	for _, p := range m.pairs() {
-		l := m.links[p]
-		entry := report.Link{
-			Over: m.Over, GbitPerS: math.Round(l.gbit*1e4) / 1e4, RTTMicro: math.Round(l.rtt.Seconds()*1e7) / 10,
-			Tries: l.tries, Slow: isBad[p], CPUBound: l.cpuBound,
-		}
-		if m.GPUs != nil {
-			entry.From = m.Hosts[m.Host].Name
-			entry.To = entry.From
-			entry.GPUs = []int{m.GPUs[p.From], m.GPUs[p.To]}
-		} else {
-			entry.From, entry.To = m.Hosts[p.From].Name, m.Hosts[p.To].Name
-			entry.Interface = m.InterfaceOf(p)
-		}
+		entry := m.entry(p)
+		entry.Slow = isSlow[p]
+		entry.Lossy = isLossy[p]
 		j.Links = append(j.Links, entry)
-		if bad, judged := isBad[p]; !judged {
-			j.Unjudged++
-		} else if !bad {
-			healthy = append(healthy, p)
+	}
+	if m.Network != "" {
+		for i, f := range j.Findings {
+			j.Findings[i].Summary = "on " + m.Network + ", " + f.Summary
+			j.Findings[i].Interface = cmp.Or(f.Interface, joinNames(mapped(m.pairs(), m.InterfaceOf)))
 		}
 	}
-	if allSlow {
-		j.Findings = m.slowGPUs(kind, isBad, fmt.Sprintf("; on other hosts they carry %s", gbit(usual)))
-		if len(m.links) <= 2 { // one pair of GPUs, measured once, may just have been busy
-			j.Findings[0].Severity = report.Warning
-			j.Findings[0].Exclude = nil
-		}
-		return j
-	}
-	if len(healthy) == 0 || reference < deadGbit {
-		j.Findings = slices.Concat(m.dead(isBad), m.underFloor(isBad))
-		return j
-	}
-	rest := fmt.Sprintf("; healthy links carry %s; the same on a retest", m.rateRange(healthy))
-	if m.GPUs != nil {
-		j.Findings = m.slowGPUs(kind, isBad, rest)
-		return j
-	}
-	j.Findings = slices.Concat(m.slowHosts(isBad, reference, rest), m.uneven(healthy), m.underFloor(isBad), m.underRated(healthy))
 	return j
 }
 
-// dead reports the links that carry nothing, when there is no healthy rate to compare them with.
-func (m Measured) dead(isBad map[netprobe.Pair]bool) []report.Finding {
-	dead := slices.DeleteFunc(m.pairs(), func(p netprobe.Pair) bool { return !isBad[p] })
-	if len(dead) == 0 {
-		return nil
+// entry returns a link's measurements as the report has them.
+func (m Measured) entry(p netprobe.Pair) report.Link {
+	l := m.links[p]
+	entry := report.Link{
+		Over: m.Over, Network: m.Network, GbitPerS: math.Round(l.gbit*1e4) / 1e4, RTTMicro: math.Round(l.rtt.Seconds()*1e7) / 10,
+		Loss: l.reported(), Tries: l.tries, CPUBound: l.cpuBound,
 	}
-	return []report.Finding{{
-		ID: string(fault.LinkBroken), Severity: report.Error, Summary: fmt.Sprintf("%d of %d links carry nothing", len(dead), len(m.links)),
-		Message: fmt.Sprintf("in at least %d tries each, no data arrived%s", triesToBlame, m.through()),
-		Fix:     "run again with -v, which logs why; look for a firewall that limits connections, and at `ulimit -n`",
-	}}
+	if m.GPUs != nil {
+		entry.From = m.Hosts[m.Host].Name
+		entry.To = entry.From
+		entry.GPUs = []int{m.GPUs[p.From], m.GPUs[p.To]}
+	} else {
+		entry.From, entry.To = m.Hosts[p.From].Name, m.Hosts[p.To].Name
+		entry.Interface = m.InterfaceOf(p)
+	}
+	return entry
 }
 
-func (m Measured) through() string { return textIf(m.Over == "nccl", " through NCCL") }
-
-func (m Measured) slowHosts(isBad map[netprobe.Pair]bool, reference float64, rest string) (findings []report.Finding) {
-	for _, cause := range explainPaths(isBad, func(netprobe.Pair) string { return "" }) {
-		f := report.Finding{ID: linkSlowPair, Severity: report.Error, Hosts: m.Hosts.names(cause.hosts)}
-		if cause.hasSuspects() {
-			f.ID = "link.slow-host"
-		}
-		f.Message = fmt.Sprintf("%s Gbit/s%s %s%s%s", m.rateRange(cause.paths), m.through(), m.Hosts.describePaths(cause), rest, m.Hosts.whyNoCulprit(cause))
-		var names []string
-		rate := 0.0
-		for _, p := range cause.paths {
-			rate += m.links[p].gbit / float64(len(cause.paths))
-			if !slices.Contains(cause.hosts, p.From) { // name the culprit's interface
-				p = p.Reversed()
-			}
-			names = append(names, m.InterfaceOf(p))
-		}
-		f.Interface = joinNames(names)
-		look := fmt.Sprintf("`ethtool -S %s`", cmp.Or(names[0], "INTERFACE"))
-		if m.Over == "nccl" {
-			look = "`allsum doctor`"
-		}
-		share := fmt.Sprintf(" at %.0f%% of the others' rate", 100*rate/reference)
-		f.Fix = fmt.Sprintf("on %s, read %s, and check the cable and switch port", m.Hosts.list(cause.hosts), look)
-		f.Exclude = f.Hosts
-		if cause.hasSuspects() && anyHealthyAmong(isBad, cause.hosts) {
-			f.Fix = "they are fast with each other, so check the switch uplink that they share"
-		}
-		switch {
-		case cause.in && cause.out:
-			f.Summary = m.Hosts.subject(cause.hosts, "sends and receives", "send and receive") + share
-		case cause.out:
-			f.Summary = m.Hosts.subject(cause.hosts, "sends", "send") + share
-		case cause.in:
-			f.Summary = m.Hosts.subject(cause.hosts, "receives", "receive") + share
-		case len(m.Hosts) == 2:
-			f.Summary = "the link " + m.Hosts.describePaths(cause) + " is slow"
-			f.Fix = fmt.Sprintf("check again with a third host, and on both read %s", look)
-		case len(cause.hosts) == 2:
-			f.Summary = "the link " + m.Hosts.describePaths(cause) + " is slow"
-			f.Fix = "check the switches between them, and each member of any bond"
-			f.Exclude = f.Hosts[:1] // either would do
-		default:
-			f.Summary = fmt.Sprintf("%d links are slow, and no one host explains them", len(cause.paths))
-			f.Fix = "look for a switch or an uplink that they share; --out links.html shows them as a map"
-		}
-		findings = append(findings, f)
-	}
-	return findings
+func (m Measured) through() string {
+	return map[string]string{"nccl": " through NCCL", "rdma": " over RDMA"}[m.Over]
 }
 
-// anyHealthyAmong reports whether any link among some nodes is healthy.
-func anyHealthyAmong(isBad map[netprobe.Pair]bool, nodes []int) bool {
-	for p, bad := range isBad {
-		if !bad && slices.Contains(nodes, p.From) && slices.Contains(nodes, p.To) {
-			return true
+// hostFinding returns an error that blames a fault's hosts and their interfaces, and says
+// where to look. It has no summary and no message yet.
+func (m Measured) hostFinding(id string, cause netFault) report.Finding {
+	names := mapped(cause.paths, func(p netprobe.Pair) string {
+		if !slices.Contains(cause.hosts, p.From) { // name the culprit's interface
+			p = p.Reversed()
 		}
-	}
-	return false
-}
-
-// uneven warns if most links are slow, so that none of them is an outlier, and some are
-// far faster. The cause may be a slow uplink or many slow hosts. But the fast links may
-// also just be those between neighbors on one switch.
-func (m Measured) uneven(healthy []netprobe.Pair) []report.Finding {
-	const unevenShare = 1.0 / 3 // of the best rate, under which a link is far slower
-	best := slices.Max(m.rates(healthy))
-	var slow, fast []netprobe.Pair
-	for _, p := range healthy {
-		if l := m.links[p]; l.gbit >= slowShare*best {
-			fast = append(fast, p)
-		} else if l.gbit < unevenShare*best && !l.cpuBound {
-			slow = append(slow, p)
-		}
-	}
-	if 2*len(slow) < len(healthy) || len(fast) < 2 {
-		return nil
-	}
-	return []report.Finding{{
-		ID: linkUneven, Severity: report.Warning, Summary: "most links are far slower than the best",
-		Message: fmt.Sprintf("%d links carry %s Gbit/s%s, and %d among %s carry %s",
-			len(slow), m.rateRange(slow), m.through(), len(fast), m.Hosts.list(nodesOf(fast)), m.rateRange(fast)),
-		Fix: "unless the network was built so, look for a slow uplink or many slow hosts: --out links.html shows a map, and --min-gbit names the hosts",
-	}}
-}
-
-// underFloor reports the links that miss --min-gbit and are no outliers. A link
-// counts even if a busy host was the limit, since the user asked to see that rate.
-func (m Measured) underFloor(outlier map[netprobe.Pair]bool) []report.Finding {
-	isBad := map[netprobe.Pair]bool{}
-	busy := 0
-	var under []netprobe.Pair
-	for _, p := range m.pairs() {
-		switch l := m.links[p]; {
-		case outlier[p]:
-		case l.gbit >= m.floor:
-			isBad[p] = false
-		case l.conclusive < triesToBlame:
-			under = append(under, p)
-			busy++
-		default:
-			under = append(under, p)
-			isBad[p] = true
-		}
-	}
-	if len(under) == 0 {
-		return nil
-	}
-	suspects, _ := blame(isBad)
-	culprits := mapped(suspects, func(s suspect) int { return s.node })
-	f := report.Finding{
-		ID: linkUnderFloor, Severity: report.Error, Hosts: m.Hosts.names(culprits),
-		Summary: fmt.Sprintf("%d of %d links are under %v Gbit/s", len(under), len(m.links), m.floor),
-		Message: fmt.Sprintf("--min-gbit %v, but %s Gbit/s%s %s", m.floor, m.rateRange(under), m.through(), m.Hosts.describePaths(netFault{paths: under})),
-		Fix:     "check that the data takes the fast network (--interface), and that nothing else is using it",
-	}
-	f.Message += textIf(busy > 0, "; on %d of them a host's CPU was the limit", busy)
-	f.Exclude = f.Hosts
-	if m.Over == "tcp" && m.floor > maxTCPGbit && len(culprits) == 0 {
-		f.Fix += fmt.Sprintf("; TCP seldom carries over %v Gbit/s, so if this floor was meant for NCCL, give --min-gbit nccl=%v", maxTCPGbit, m.floor)
-	}
-	return []report.Finding{f}
-}
-
-// underRated warns if most links, though alike, carry under half of what their
-// interfaces are rated for.
-func (m Measured) underRated(healthy []netprobe.Pair) []report.Finding {
-	rated := func(p netprobe.Pair) (gbit float64) {
-		if f := m.Hosts[p.From].Facts; f != nil {
-			for _, in := range f.Interfaces {
-				if in.Name == m.InterfaceOf(p) {
-					gbit = float64(in.Mbit) / 1000
-				}
-			}
-		}
-		return gbit
-	}
-	low := slices.DeleteFunc(slices.Clone(healthy), func(p netprobe.Pair) bool {
-		l := m.links[p]
-		return l.cpuBound || l.gbit >= min(rated(p), rated(p.Reversed()), maxTCPGbit)/2
+		return m.InterfaceOf(p)
 	})
-	if 2*len(low) <= len(m.links) {
-		return nil
+	look := "`allsum doctor`"
+	if m.Over == "tcp" {
+		look = fmt.Sprintf("`ethtool -S %s`", cmp.Or(names[0], "INTERFACE"))
 	}
-	name := m.InterfaceOf(low[0])
-	return []report.Finding{{
-		ID: "link.below-rated", Severity: report.Warning, Summary: "the links are far below their rated speed",
-		Message: fmt.Sprintf("%d of %d links carry %s Gbit/s, and %s is rated for %v", len(low), len(m.links), m.rateRange(low), name, rated(low[0])),
-		Fix:     fmt.Sprintf("look for a rate limit (`tc qdisc show dev %s`, or the provider's), a slower switch or uplink, or other traffic", name),
-	}}
+	f := report.Finding{ID: id, Severity: report.Error, Hosts: m.Hosts.names(cause.hosts), Interface: joinNames(names)}
+	f.Exclude = f.Hosts
+	switch {
+	case cause.hasSuspects():
+		f.Fix = fmt.Sprintf("on %s, read %s, and check the cable and switch port", m.Hosts.list(cause.hosts), look)
+	case len(m.Hosts) == 2:
+		f.Fix = "check again with a third host, and on both read " + look
+	case len(cause.hosts) == 2:
+		f.Fix = "check the switches between them, and each member of any bond"
+		f.Exclude = f.Hosts[:1] // either would do
+	default:
+		f.Fix = "look for a switch or an uplink that they share; --out links.html shows them as a map"
+	}
+	return f
 }
 
 // Unfinished is the finding for a measurement that ran out of time. It is an
@@ -302,22 +162,33 @@ func Unfinished(over string) report.Finding {
 
 // Summary says in a line what was measured, of so many possible links.
 func Summary(j Judgement, possible int) string {
-	var rates []float64
-	slow := 0
+	if len(j.Links) == 0 {
+		return "none measured"
+	}
+	slow, lossy := 0, 0
 	for _, l := range j.Links {
-		rates = append(rates, l.GbitPerS)
 		if l.Slow {
 			slow++
 		}
+		if l.Lossy {
+			lossy++
+		}
 	}
-	slices.Sort(rates)
-	if len(rates) == 0 {
-		return "none measured"
+	_, networks := lists.GroupBy(j.Links, func(l report.Link) string { return l.Network })
+	medians := mapped(networks, func(links []report.Link) float64 {
+		rates := mapped(links, func(l report.Link) float64 { return l.GbitPerS })
+		slices.Sort(rates)
+		return rates[len(rates)/2]
+	})
+	rate := " at a median of " + gbit(medians[0])
+	if len(networks) > 1 {
+		rate = fmt.Sprintf(" on %d networks, at medians of %s to %s", len(networks), gbit(slices.Min(medians)), gbit(slices.Max(medians)))
 	}
-	return strconv.Itoa(len(rates)) +
-		textIf(len(rates) < possible, " sampled of %d", possible) +
-		fmt.Sprintf(" at a median of %s Gbit/s", gbit(rates[len(rates)/2])) +
+	return strconv.Itoa(len(j.Links)) +
+		textIf(len(j.Links) < possible, " sampled of %d", possible) +
+		rate + " Gbit/s" +
 		textIf(j.Kinds > 1, ", in %d kinds, each compared only with itself", j.Kinds) +
 		textIf(slow > 0, ", %d slow", slow) +
+		textIf(lossy > 0, ", %d lossy", lossy) +
 		textIf(j.Unjudged > 0, ", %d not judged because a CPU was the limit", j.Unjudged)
 }

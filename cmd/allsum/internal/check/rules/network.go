@@ -109,14 +109,9 @@ func Network(s *NetworkProbe) (findings []report.Finding, blocked bool) {
 // hosts. One in which nothing passes, such as the hosts' container bridges, was mostly
 // never meant to. The interfaces of such networks are in unused.
 func (s *NetworkProbe) otherNetworks(paths []probedPath) (shared [][]probedPath, unused []string) {
-	type hostInterface struct {
-		host int
-		name string
-	}
-	target := func(p probedPath) hostInterface { return hostInterface{p.To, s.address(p.To, p.Addr).Interface} }
 	working := map[hostInterface]bool{}
 	for _, p := range paths {
-		working[target(p)] = working[target(p)] || p.Connects()
+		working[s.target(p)] = working[s.target(p)] || p.Connects()
 	}
 	cabled := map[string]bool{}
 	for _, subnet := range allSubnets(s.Hosts) {
@@ -124,14 +119,14 @@ func (s *NetworkProbe) otherNetworks(paths []probedPath) (shared [][]probedPath,
 	}
 	names, networks := lists.GroupBy(paths, s.network)
 	for i, network := range networks {
-		dead := slices.DeleteFunc(slices.Clone(network), func(p probedPath) bool { return working[target(p)] || target(p).name == "" })
+		dead := slices.DeleteFunc(slices.Clone(network), func(p probedPath) bool { return working[s.target(p)] || s.target(p).name == "" })
 		switch {
 		case slices.ContainsFunc(network, probedPath.Connects), slices.ContainsFunc(dead, s.named):
 			shared = append(shared, network)
 		case cabled[names[i]] && slices.ContainsFunc(dead, s.shouldConnect):
 			shared = append(shared, network)
 		case len(dead) > 0:
-			unused = append(unused, target(dead[0]).name)
+			unused = append(unused, s.target(dead[0]).name)
 		}
 	}
 	return shared, unused

@@ -36,7 +36,7 @@ type Pair struct{ From, To int }
 // A Cell is one link.
 type Cell struct {
 	Rate  float64
-	Slow  bool
+	Slow  bool   // or lossy
 	Title string // the tooltip, in a map of up to MaxDetailedEnds ends
 }
 
@@ -287,7 +287,7 @@ func (h Heatmap) Legend() template.HTML {
 	for i, s := range shades {
 		key(fmt.Sprint("shade", i), s.words)
 	}
-	key("slow", "judged slow")
+	key("slow", "slow or lossy")
 	key("grid", "not measured")
 	return c.svg("legend", "The key to the map", x, 20)
 }
