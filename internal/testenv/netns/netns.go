@@ -137,8 +137,13 @@ func (h *Host) shape(device string, mbit int) {
 // AddInterface gives the host another interface on the switch, with an address such as "10.78.0.1/24".
 func (h *Host) AddInterface(name, address string) {
 	h.network.t.Helper()
+	h.addInterface(name, address, "br0")
+}
+
+func (h *Host) addInterface(name, address, bridge string) {
+	h.network.t.Helper()
 	port := h.port() + "-" + name
-	h.network.Switch.Run("ip", "link", "add", port, "up", "master", "br0", "type", "veth", "peer", "name", name, "netns", strconv.Itoa(h.pid))
+	h.network.Switch.Run("ip", "link", "add", port, "up", "master", bridge, "type", "veth", "peer", "name", name, "netns", strconv.Itoa(h.pid))
 	h.Run("ip", "address", "add", address, "dev", name)
 	h.Run("ip", "link", "set", name, "up")
 	h.awaitLink(name, port)

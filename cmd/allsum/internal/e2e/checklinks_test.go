@@ -15,6 +15,8 @@ import (
 func TestLinksAreMeasured(t *testing.T) {
 	t.Parallel()
 	hosts := netns.New(t, 3).Hosts
+	hosts[1].AddInterface("eth1", "10.78.0.2/24")
+	hosts[2].AddInterface("eth1", "10.78.0.3/24")
 	// No link reaches this rate. Some may also be slow beside the others, which gives the same exit code.
 	v := diagnose(t, slices.Concat(hosts, hosts[:1]), 1, "--links=all --min-gbit 100000")
 	if !slices.ContainsFunc(v.Findings, func(f report.Finding) bool { return f.ID == "link.min-gbit" }) {
@@ -22,13 +24,16 @@ func TestLinksAreMeasured(t *testing.T) {
 	}
 	var measured []string
 	for _, l := range v.Links {
-		measured = append(measured, l.From+l.To)
+		measured = append(measured, l.From+l.To+l.Network)
+		if l.Network != "" { // which has no floor, and so may have had only one try
+			continue
+		}
 		if l.GbitPerS <= 0 || l.RTTMicro <= 0 || l.Over != "tcp" || l.Interface != "eth0" || l.Tries < 2 {
 			t.Errorf("got %+v", l)
 		}
 	}
 	slices.Sort(measured)
-	if fmt.Sprint(measured) != "[ab ac ba bc ca cb]" || slices.Contains(v.NotTested, "the speed of links") {
+	if fmt.Sprint(measured) != "[ab ac ba bc bceth1 ca cb cbeth1]" || slices.Contains(v.NotTested, "the speed of links") {
 		t.Errorf("got %+v", v.Report)
 	}
 }
@@ -57,10 +62,16 @@ const fullRate = 100
 func shapedHosts(t *testing.T, n int) []*netns.Host {
 	t.Helper()
 	hosts := netns.New(t, n).Hosts
-	for _, h := range hosts {
-		h.Shape(fullRate)
-	}
+	shapeAll(hosts, "eth0")
 	return hosts
+}
+
+func shapeAll(hosts []*netns.Host, interfaces ...string) {
+	for _, h := range hosts {
+		for _, name := range interfaces {
+			netns.NIC{Host: h, Name: name}.Shape(fullRate)
+		}
+	}
 }
 
 // slowPath limits what one host sends to one other.
@@ -101,6 +112,35 @@ func TestNetworkCampaignSlowLinks(t *testing.T) {
 			if found != c.links || len(v.Links) != c.size*(c.size-1) || f.Interface != "eth0" {
 				t.Errorf("got %+v\n%+v", f, v.Links)
 			}
+		})
+	}
+}
+
+func TestNetworkCampaignLossyLinks(t *testing.T) {
+	onlyInCampaign(t)
+	for name, c := range map[string]struct {
+		nic       string
+		out, in   int // percent
+		direction string
+	}{
+		"a sender":                  {"eth0", 1, 0, "outgoing"},
+		"a receiver":                {"eth1", 0, 1, "incoming"},
+		"lost acknowledgements":     {"eth0", 0, 10, "incoming"},
+		"heavy loss for all stages": {"eth0", 10, 10, "both directions"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			network := netns.New(t, 4)
+			network.AddRail("eth1", "10.78.0")
+			shapeAll(network.Hosts, "eth0", "eth1")
+			nic := netns.NIC{Host: network.Hosts[2], Name: c.nic}
+			nic.Lose(c.out)
+			nic.LoseInput(c.in)
+			v := diagnose(t, network.Hosts, 1, "--links")
+			f := v.finds("link.lossy", "c", c.direction, "retest")
+			if f.Interface != c.nic {
+				t.Errorf("got %+v", f)
+			}
+			t.Logf("%v: %s: %s", v.Stages, f.Summary, f.Message)
 		})
 	}
 }

@@ -31,70 +31,98 @@ func onlyInCampaign(t *testing.T) {
 
 // A netFault is injected into one host.
 type netFault struct {
-	name   string
-	slows  bool // only a measurement of throughput shows it
-	inject func(random *rand.Rand, h *netns.Host)
+	name string
+	// link is the finding of --links, if only that shows the fault. Such a fault can be on either rail.
+	link   string
+	inject func(random *rand.Rand, c netns.NIC)
 }
 
 func slowRate(random *rand.Rand) int { return fullRate * (10 + random.IntN(36)) / 100 }
 
+func lossPercent(random *rand.Rand) int { return []int{1, 1, 2, 5, 10}[random.IntN(5)] }
+
 // netFaults has two sets of faults. Those of the first stop a check at the net stage,
 // and those of the second do not. So one report can show several only from one set.
 var netFaults = [][]netFault{{
-	{"drops", false, func(_ *rand.Rand, h *netns.Host) { firewall(h, "29500", "drop") }},
-	{"refuses", false, func(_ *rand.Rand, h *netns.Host) { firewall(h, "29500", "reject with tcp reset") }},
-	{"cannot connect", false, func(_ *rand.Rand, h *netns.Host) { outboundFirewall(h, "", "drop") }},
-	{"small MTU", false, func(random *rand.Rand, h *netns.Host) { h.PortMTU(700 + random.IntN(750)) }},
+	{"drops", "", func(_ *rand.Rand, c netns.NIC) { firewall(c.Host, "29500", "drop") }},
+	{"refuses", "", func(_ *rand.Rand, c netns.NIC) { firewall(c.Host, "29500", "reject with tcp reset") }},
+	{"cannot connect", "", func(_ *rand.Rand, c netns.NIC) { outboundFirewall(c.Host, "", "drop") }},
+	{"small MTU", "", func(random *rand.Rand, c netns.NIC) { c.Host.PortMTU(700 + random.IntN(750)) }},
 }, {
-	{"sends slowly", true, func(random *rand.Rand, h *netns.Host) { h.Shape(slowRate(random)) }},
-	{"receives slowly", true, func(random *rand.Rand, h *netns.Host) { h.ShapeInput(slowRate(random)) }},
-	{"slow both ways", true, func(random *rand.Rand, h *netns.Host) { h.Shape(slowRate(random)); h.ShapeInput(slowRate(random)) }},
-	{"name on loopback", false, func(_ *rand.Rand, h *netns.Host) { editEtcHosts(h, h.IP+" "+h.Name, "127.0.1.1 "+h.Name) }},
+	{"sends slowly", "link.slow-host", func(random *rand.Rand, c netns.NIC) { c.Shape(slowRate(random)) }},
+	{"receives slowly", "link.slow-host", func(random *rand.Rand, c netns.NIC) { c.ShapeInput(slowRate(random)) }},
+	{"slow both ways", "link.slow-host", func(random *rand.Rand, c netns.NIC) { c.Shape(slowRate(random)); c.ShapeInput(slowRate(random)) }},
+	{"loses outgoing packets", "link.lossy", func(random *rand.Rand, c netns.NIC) { c.Lose(lossPercent(random)) }},
+	{"loses incoming packets", "link.lossy", func(random *rand.Rand, c netns.NIC) { c.LoseInput(lossPercent(random)) }},
+	{"loses both ways", "link.lossy", func(random *rand.Rand, c netns.NIC) { c.Lose(lossPercent(random)); c.LoseInput(lossPercent(random)) }},
+	{"name on loopback", "", func(_ *rand.Rand, c netns.NIC) {
+		editEtcHosts(c.Host, c.Host.IP+" "+c.Host.Name, "127.0.1.1 "+c.Host.Name)
+	}},
 }}
 
+// culprit names a host. For a finding of --links, it adds the id and the interface.
+func culprit(host, id, nic string) string {
+	if strings.HasPrefix(id, "link.") {
+		return fmt.Sprint(host, " ", id, " ", nic)
+	}
+	return host
+}
+
 // netRun checks 4 to 12 hosts. If faulty is set, it first injects faults into up to a
-// third of them, or into the path between two. It returns the hosts with a fault,
-// and those that the check blames. Outside the campaign it neither shapes nor measures links.
+// third of them, or into the path between two. It returns the culprits, and those that the
+// check blames. Only in the campaign does it add a second rail, and shape and measure links.
 func netRun(t *testing.T, seed uint64, faulty bool) (want, got []string) {
 	random := rand.New(rand.NewPCG(seed, 6))
 	n := 4 + random.IntN(9)
-	hosts := netns.New(t, n).Hosts
-	if inCampaign() && (faulty || seed%2 == 0) { // in the other runs, the rates vary with the load on the CPU
-		for _, h := range hosts {
-			h.Shape(fullRate)
-		}
-	}
+	network := netns.New(t, n)
+	hosts := network.Hosts
+	rails := []string{"eth0", "eth1"}
 	flags := "--json --tensor-elements 100"
 	faults := netFaults[seed%2]
-	if inCampaign() {
+	switch {
+	case !inCampaign():
+		faults = slices.DeleteFunc(slices.Clone(faults), func(f netFault) bool { return f.link != "" })
+	case faulty && seed%2 == 0: // with a second rail, the data would go round these faults
 		flags += " --links"
-	} else {
-		faults = slices.DeleteFunc(slices.Clone(faults), func(f netFault) bool { return f.slows })
+	default:
+		flags += " --links"
+		network.AddRail(rails[1], "10.78.0")
+		if faulty || seed%2 == 0 { // in the other runs, the rates vary with the load on the CPU
+			shapeAll(hosts, rails...)
+		}
 	}
 	order := random.Perm(n)
 	switch from, to := hosts[order[0]], hosts[order[1]]; {
 	case !faulty:
 	case random.IntN(6) == 0:
-		want = []string{from.Name, to.Name}
+		id := ""
 		if seed%2 == 0 || !inCampaign() {
 			outboundFirewall(from, "ip daddr "+to.IP, "drop")
 		} else {
 			slowPath(from, to, slowRate(random))
+			id = "link.slow-pair"
 		}
+		want = []string{culprit(from.Name, id, rails[0]), culprit(to.Name, id, rails[0])}
 		t.Logf("%d hosts; the path from %s to %s", n, from.Name, to.Name)
 	default:
 		for _, i := range order[:1+random.IntN(min(n/3, 3))] {
 			fault := faults[random.IntN(len(faults))]
-			fault.inject(random, hosts[i])
-			want = append(want, hosts[i].Name)
-			t.Logf("%d hosts; %s: %s", n, hosts[i].Name, fault.name)
+			nic := netns.NIC{Host: hosts[i], Name: rails[0]}
+			if fault.link != "" {
+				nic.Name = rails[random.IntN(len(rails))]
+			}
+			fault.inject(random, nic)
+			want = append(want, culprit(hosts[i].Name, fault.link, nic.Name))
+			t.Logf("%d hosts; %s, %s: %s", n, hosts[i].Name, nic.Name, fault.name)
 		}
 	}
 	ranks := byHand(t, hosts, flags)
 	v := ranks[0].checkReport()
 	allExit(v.ExitCode(), ranks)
 	for _, f := range v.Findings {
-		got = append(got, f.Hosts...)
+		for _, host := range f.Hosts {
+			got = append(got, culprit(host, f.ID, f.Interface))
+		}
 		t.Logf("%.1f s: %s: %s", v.Seconds, f.Summary, f.Message)
 	}
 	if !faulty {
@@ -127,8 +155,8 @@ func TestNetworkCampaign(t *testing.T) {
 			t.Parallel()
 			scores[i] = "no verdict"
 			switch want, got := netRun(t, seed, faulty); {
-			case slices.ContainsFunc(got, func(host string) bool { return !slices.Contains(want, host) }):
-				scores[i] = "blamed an innocent host"
+			case slices.ContainsFunc(got, func(blamed string) bool { return !slices.Contains(want, blamed) }):
+				scores[i] = "blamed an innocent host or interface, or for the wrong fault"
 			case len(got) < len(want):
 				scores[i] = "missed a culprit"
 			case faulty:
