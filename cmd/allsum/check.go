@@ -187,7 +187,7 @@ func addCheckFlags(flags *pflag.FlagSet) *checkFlags {
 	// The empty back quotes keep the help from showing `--links string`, which would not parse.
 	flags.String("links", "", "``also measure the links: every pair of up to 32 hosts, or with --links=all of 512; else a sample")
 	flags.Lookup("links").NoOptDefVal = "true"
-	flags.String("min-gbit", "", "measure the links, and fail if one between hosts is under this `rate` in Gbit/s: N, or as in tcp=20,nccl=300")
+	flags.String("min-gbit", "", "measure the links, and fail if one between hosts is under this `rate` in Gbit/s: N, or as in tcp=20,rdma=300,nccl=300")
 	flags.Bool("strict", false, "fail on warnings too")
 	flags.BoolP("verbose", "v", false, "log every step to stderr")
 	flags.VisitAll(func(flag *pflag.Flag) { f.shared = append(f.shared, flag.Name) })

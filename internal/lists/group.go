@@ -64,3 +64,29 @@ func Minority(groups [][]int) (minority []int, largest int) {
 	slices.Sort(minority)
 	return minority, largest
 }
+
+// Commonest returns the key that most items have, and of several the first. There must be an item.
+func Commonest[T any, K comparable](items []T, key func(T) K) K {
+	_, groups := GroupBy(items, key)
+	return key(slices.MaxFunc(groups, func(a, b []T) int { return len(a) - len(b) })[0])
+}
+
+// Connected groups the edges of a graph that share a node, directly or through other edges.
+func Connected[Edge any, Node comparable](edges []Edge, ends func(Edge) [2]Node) [][]Edge {
+	parent := map[Node]Node{} // a union-find forest
+	var root func(Node) Node
+	root = func(n Node) Node {
+		if up, ok := parent[n]; ok && up != n {
+			parent[n] = root(up)
+			return parent[n]
+		}
+		return n
+	}
+	for _, e := range edges {
+		nodes := ends(e)
+		joined := root(nodes[0])
+		parent[root(nodes[1])] = joined
+	}
+	_, groups := GroupBy(edges, func(e Edge) Node { return root(ends(e)[0]) })
+	return groups
+}

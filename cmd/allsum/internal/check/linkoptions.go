@@ -31,27 +31,26 @@ func (l Links) String() (flags string) {
 
 // Floors are the lowest rates between hosts that pass, in Gbit/s. Zero passes any rate.
 type Floors struct {
-	Each float64 // for whatever is measured; if it is set, the others are not
+	Each float64 // for TCP, and for NCCL on the first GPUs; if it is set, the others are not
 	TCP  float64
+	RDMA float64 // if it is set, RDMA must be measured
 	NCCL float64 // if it is set, NCCL must be measured
 }
 
-// ParseFloors reads the value of --min-gbit: "20", or "tcp=20,nccl=300".
+// ParseFloors reads the value of --min-gbit: "20", or "tcp=20,rdma=300,nccl=300".
 func ParseFloors(text string) (f Floors, err error) {
 	if !strings.Contains(text, "=") {
 		f.Each, err = parseGbit(text)
 		return f, err
 	}
-	floors := map[string]*float64{"tcp": &f.TCP, "nccl": &f.NCCL, "rccl": &f.NCCL}
+	floors := map[string]*float64{"tcp": &f.TCP, "rdma": &f.RDMA, "nccl": &f.NCCL, "rccl": &f.NCCL}
 	for item := range strings.SplitSeq(strings.ToLower(text), ",") {
 		name, rate, _ := strings.Cut(item, "=")
 		name = strings.TrimSpace(name)
 		floor := floors[name]
 		switch {
-		case name == "rdma":
-			return f, errors.New("RDMA is measured through NCCL: give its floor as nccl=N")
 		case floor == nil:
-			return f, fmt.Errorf("%q is not tcp or nccl", name)
+			return f, fmt.Errorf("%q is not tcp, rdma or nccl", name)
 		case *floor != 0:
 			return f, fmt.Errorf("%s has two floors", name)
 		}
@@ -65,17 +64,9 @@ func ParseFloors(text string) (f Floors, err error) {
 func parseGbit(text string) (float64, error) {
 	gbit, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
 	if err != nil || gbit <= 0 || math.IsNaN(gbit) || math.IsInf(gbit, 0) {
-		return 0, errors.New("want a number of Gbit/s above 0, or one for each transport, as in tcp=20,nccl=300")
+		return 0, errors.New("want a number of Gbit/s above 0, or one for each transport, as in tcp=20,rdma=300,nccl=300")
 	}
 	return gbit, nil
-}
-
-// over returns the floor for "tcp" or "nccl".
-func (f Floors) over(transport string) float64 {
-	if transport == "tcp" {
-		return max(f.Each, f.TCP)
-	}
-	return max(f.Each, f.NCCL)
 }
 
 // String returns the floors as ParseFloors reads them.
@@ -86,6 +77,9 @@ func (f Floors) String() string {
 	var items []string
 	if f.TCP > 0 {
 		items = append(items, fmt.Sprint("tcp=", f.TCP))
+	}
+	if f.RDMA > 0 {
+		items = append(items, fmt.Sprint("rdma=", f.RDMA))
 	}
 	if f.NCCL > 0 {
 		items = append(items, fmt.Sprint("nccl=", f.NCCL))

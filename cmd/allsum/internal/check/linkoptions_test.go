@@ -6,13 +6,13 @@ import (
 )
 
 func TestParseFloors(t *testing.T) {
-	for text, want := range map[string]Floors{"20": {Each: 20}, "nccl=300": {NCCL: 300}, "TCP = 2.5, rccl=300": {TCP: 2.5, NCCL: 300}} {
+	for text, want := range map[string]Floors{"20": {Each: 20}, "nccl=300,rdma=9": {NCCL: 300, RDMA: 9}, "TCP = 2.5, rccl=300": {TCP: 2.5, NCCL: 300}} {
 		if got, err := ParseFloors(text); got != want || err != nil {
 			t.Errorf("ParseFloors(%q) = %+v, %v", text, got, err)
 		}
 	}
 	for text, want := range map[string]string{
-		"": "above 0", "tcp=": "above 0", "tcp=Inf": "above 0", "20,nccl=300": `"20" is not`, "tcp=1,tcp=2": "two floors", "rdma=300": "nccl=N",
+		"": "above 0", "tcp=": "above 0", "tcp=Inf": "above 0", "20,nccl=300": `"20" is not`, "tcp=1,tcp=2": "two floors", "ib=300": "not tcp, rdma or nccl",
 	} {
 		if _, err := ParseFloors(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("ParseFloors(%q): %v, want %q", text, err, want)
@@ -21,7 +21,7 @@ func TestParseFloors(t *testing.T) {
 }
 
 func FuzzParseFloors(f *testing.F) {
-	f.Add("tcp=20,nccl=3e2")
+	f.Add("tcp=20,rdma=1,nccl=3e2")
 	f.Fuzz(func(t *testing.T, text string) {
 		floors, err := ParseFloors(text)
 		if err != nil {

@@ -9,6 +9,7 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/netprobe"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	"github.com/allsum-go/allsum/internal/awake"
+	"github.com/allsum-go/allsum/internal/lists"
 )
 
 // How long data is sent to measure a link.
@@ -38,13 +39,12 @@ type linkSet struct {
 	optional bool
 }
 
-// linksBetweenHosts returns the set of links between the hosts' first ranks.
-func linksBetweenHosts(hosts []report.Host, over string, opts Links, interfaceOf func(netprobe.Pair) string) linkSet {
-	set := linkSet{Measured: rules.Measured{LinkMatrix: rules.NewLinkMatrix(len(hosts), opts.All, opts.MinGbit.over(over)), Hosts: hosts, Over: over, InterfaceOf: interfaceOf}}
+// firstRanks returns the ranks that act for some hosts.
+func firstRanks(hosts []report.Host) (ranks []int) {
 	for _, h := range hosts {
-		set.ranks = append(set.ranks, h.Ranks[0])
+		ranks = append(ranks, h.Ranks[0])
 	}
-	return set
+	return ranks
 }
 
 // A transfer is one measurement of one link, in one direction.
@@ -71,6 +71,13 @@ type linkResult struct {
 	rules.Judgement
 	Detail    string
 	OutOfTime []string // the networks of the optional sets that were not finished
+}
+
+func (r linkResult) notTested() []string {
+	if len(r.OutOfTime) == 0 {
+		return nil
+	}
+	return []string{"some links on " + lists.Names(r.OutOfTime) + " (raise --timeout-seconds)"}
 }
 
 // drive runs the test on rank 0. RunBatch runs some rounds, one after another and each

@@ -79,11 +79,11 @@ func TestHealthyMachinesPass(t *testing.T) {
 		links int // through NCCL
 	}{
 		"H100":        {machineCase{machine: alike(hosttest.H100)}, 56},
-		"two H100":    {machineCase{machine: alike(hosttest.H100), hosts: 2, ranks: 2, flags: overRDMA}, 6},
-		"two EFA":     {machineCase{machine: alike(hosttest.EFA), hosts: 2, ranks: 2, flags: overRDMA}, 6},
+		"two H100":    {machineCase{machine: alike(hosttest.H100), hosts: 2, ranks: 2, flags: overRDMA}, 8},
+		"two EFA":     {machineCase{machine: alike(hosttest.EFA), hosts: 2, ranks: 2, flags: overRDMA}, 8},
 		"two Sparks":  {machineCase{machine: hosttest.Spark, hosts: 2, flags: overRDMA}, 2},
 		"three cards": {machineCase{machine: alike(hosttest.ThreeCards)}, 6},
-		"two MI300X":  {machineCase{machine: alike(hosttest.MI300X), hosts: 2, ranks: 2, flags: overRDMA}, 6},
+		"two MI300X":  {machineCase{machine: alike(hosttest.MI300X), hosts: 2, ranks: 2, flags: overRDMA}, 8},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

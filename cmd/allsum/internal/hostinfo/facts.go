@@ -5,6 +5,7 @@ package hostinfo
 
 import (
 	"net/netip"
+	"slices"
 	"strconv"
 )
 
@@ -188,6 +189,26 @@ func (p Port) Name() string { return p.Device + ":" + strconv.Itoa(p.Number) }
 
 // Active reports whether the port can carry data.
 func (p Port) Active() bool { return p.State == "active" }
+
+// MaxGbit returns the port's rated speed, or what its PCIe slot allows if that is less.
+func (p Port) MaxGbit() float64 {
+	if p.PCIe.Of == 0 || p.PCIeGeneration.Of < 3 {
+		return p.Gbit
+	}
+	const gbitPerGen3Lane = 8 // each later generation doubles it
+	return min(p.Gbit, float64(p.PCIe.Of*gbitPerGen3Lane<<(p.PCIeGeneration.Of-3)))
+}
+
+// RatedGbit returns the most that an interface or an RDMA port can carry, or 0 if that is not known.
+func (h *Host) RatedGbit(name string) float64 {
+	if i := slices.IndexFunc(h.RDMA, func(p Port) bool { return p.Name() == name }); i >= 0 {
+		return h.RDMA[i].MaxGbit()
+	}
+	if i := slices.IndexFunc(h.Interfaces, func(in Interface) bool { return in.Name == name }); i >= 0 {
+		return float64(h.Interfaces[i].Mbit) / 1000
+	}
+	return 0
+}
 
 // A GID is an address of a RoCE port.
 type GID struct {

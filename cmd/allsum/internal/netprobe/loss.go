@@ -61,7 +61,7 @@ func lossesBetween(first, last tcpInfo, written int) Sample {
 	sent := (last.sent - first.sent) / segmentBytes
 	distinct := written - last.unsent/segmentBytes
 	arrivedTwice := last.duplicates - first.duplicates
-	return Sample{Sent: sent, Lost: max(sent-distinct-arrivedTwice, 0), KernelRTT: last.minRTT}
+	return Sample{Sent: sent, Lost: max(sent-distinct-arrivedTwice, 0), AckRTT: last.minRTT}
 }
 
 // writeSegments writes n segments. MSG_EOR keeps the kernel from merging them, so each is a packet.

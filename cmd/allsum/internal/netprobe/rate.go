@@ -18,9 +18,9 @@ type Sample struct {
 	CPUBound bool `json:",omitempty"` // a host limited the rate, and the link did not
 
 	// These are zero if the kernel does not tell.
-	Sent      int           `json:",omitempty"` // packets, at a rate that fills no queue
-	Lost      int           `json:",omitempty"` // of those
-	KernelRTT time.Duration `json:",omitempty"` // the shortest time until one was acknowledged
+	Sent   int           `json:",omitempty"` // packets, at a rate that fills no queue
+	Lost   int           `json:",omitempty"` // of those
+	AckRTT time.Duration `json:",omitempty"` // the shortest time until one was acknowledged
 }
 
 const (

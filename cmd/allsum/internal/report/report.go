@@ -103,10 +103,11 @@ type Link struct {
 	From      string   `json:"from" redact:"host"`
 	To        string   `json:"to" redact:"host"`
 	Over      string   `json:"over" redact:"-"`     // "tcp", "rdma" or "nccl"
-	Network   string   `json:"network,omitempty"`   // tells rails apart; "" for that of allsum's data, and for NCCL
-	Interface string   `json:"interface,omitempty"` // the sender's, for TCP
+	Network   string   `json:"network,omitempty"`   // tells rails apart; "" for TCP where allsum's data goes, and for NCCL on the first GPUs
+	Interface string   `json:"interface,omitempty"` // the sender's interface, RDMA port or GPU
 	GPUs      []int    `json:"gpus,omitempty"`      // within a host: the sender's and the receiver's number
 	GbitPerS  float64  `json:"gbit_per_s"`
+	RatedGbit float64  `json:"rated_gbit_per_s,omitempty"` // of its slower end, if that is known
 	RTTMicro  float64  `json:"rtt_us"`
 	Loss      *float64 `json:"loss,omitempty"` // the fraction of packets that were lost, if they were counted
 	Tries     int      `json:"tries"`

@@ -27,6 +27,8 @@ func whyNotRetested(f Finding, before, after *Report) string {
 		return fmt.Sprintf("the newer check has %s, not %d", Count(len(after.Hosts), "host"), len(before.Hosts))
 	case family == "net" && after.skipped("net"):
 		return "the newer check did not try the network"
+	case family == "rdma" && after.skipped("rdma") && before.ran("rdma"):
+		return "the newer check made no RDMA writes"
 	case was != is && slices.Contains([]string{"net", "link", "data", "call"}, family):
 		if is == "" {
 			return "the newer check lacks --interface " + was
@@ -44,6 +46,11 @@ func whyNotRetested(f Finding, before, after *Report) string {
 
 func (r *Report) skipped(stage string) bool {
 	return slices.ContainsFunc(r.Stages, func(s Stage) bool { return s.Name == stage && s.Status == Skipped })
+}
+
+// ran is false for a stage that the report's release lacked, as skipped is.
+func (r *Report) ran(stage string) bool {
+	return slices.ContainsFunc(r.Stages, func(s Stage) bool { return s.Name == stage && s.Status != Skipped })
 }
 
 // unreadFacts names facts of a finding's hosts that the earlier check read, and the later one did not.

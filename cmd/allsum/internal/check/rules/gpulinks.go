@@ -101,8 +101,7 @@ func usualGPURates(all []Measured) map[linkKind]float64 {
 	}
 	usual := map[linkKind]float64{}
 	for kind, rates := range medians {
-		slices.Sort(rates)
-		usual[kind] = rates[len(rates)/2]
+		usual[kind] = median(rates)
 	}
 	return usual
 }

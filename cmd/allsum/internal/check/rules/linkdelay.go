@@ -15,13 +15,13 @@ import (
 const longRatio, longMargin = 5, time.Millisecond
 
 // longRoundTrips warns of hosts and pairs whose shortest round trip is far above the
-// others. It goes by the kernel's timing, which a busy process does not delay, and by the
+// others. It goes by acknowledgements, which a busy receiver does not delay, and by the
 // shorter of a pair's two directions, which were measured at different times.
 func (m Measured) longRoundTrips(pairs []netprobe.Pair) (findings []report.Finding) {
 	rtts := map[netprobe.Pair]time.Duration{}
 	for _, p := range pairs {
-		if back := m.links[p.Reversed()]; back != nil && back.kernelRTT > 0 && m.links[p].kernelRTT > 0 {
-			rtts[p] = min(m.links[p].kernelRTT, back.kernelRTT)
+		if back := m.links[p.Reversed()]; back != nil && back.ackRTT > 0 && m.links[p].ackRTT > 0 {
+			rtts[p] = min(m.links[p].ackRTT, back.ackRTT)
 		}
 	}
 	if len(rtts) == 0 {

@@ -94,7 +94,7 @@ func TestLongRoundTrips(t *testing.T) {
 		"only one direction": {6, func(p pair) bool { return p.From == 1 }, 20 * us, 3000 * us, ""},
 	} {
 		j, _ := simulate(between(c.hosts, 0), func(p pair, _ int) netprobe.Sample {
-			return netprobe.Sample{Gbit: 23, KernelRTT: map[bool]time.Duration{false: c.usual, true: c.long}[c.isLong(p)]}
+			return netprobe.Sample{Gbit: 23, AckRTT: map[bool]time.Duration{false: c.usual, true: c.long}[c.isLong(p)]}
 		})
 		if got := describeFindings(j.Findings); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)

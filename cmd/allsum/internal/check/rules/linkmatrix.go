@@ -27,13 +27,15 @@ const (
 // A LinkMatrix decides which links between some hosts or GPUs to measure, and keeps
 // the results.
 type LinkMatrix struct {
-	n       int
-	floor   float64 // Gbit/s
-	planned [][]netprobe.Pair
-	passes  int // of retests
-	links   map[netprobe.Pair]*link
-	kindOf  func(netprobe.Pair) linkKind // nil if all links are of one kind
-	usable  func(netprobe.Pair) bool     // nil if every pair can be measured
+	n     int
+	floor float64 // Gbit/s
+	// retestUnder is a rate under which a link is tried again, although that is no fault.
+	retestUnder float64
+	planned     [][]netprobe.Pair
+	passes      int // of retests
+	links       map[netprobe.Pair]*link
+	kindOf      func(netprobe.Pair) linkKind // nil if all links are of one kind
+	usable      func(netprobe.Pair) bool     // nil if every pair can be measured
 }
 
 // A linkKind is a way in which two nodes are joined. A link is compared only with others of its kind.
@@ -64,7 +66,7 @@ func (c *LinkMatrix) part(pairs []netprobe.Pair) *LinkMatrix {
 type link struct {
 	gbit       float64       // the best rate
 	rtt        time.Duration // the shortest
-	kernelRTT  time.Duration // likewise
+	ackRTT     time.Duration // likewise
 	cpuBound   bool          // in the best try
 	tries      int
 	conclusive int // the tries in which the link limited the rate, and no CPU did
@@ -128,7 +130,7 @@ func (c *LinkMatrix) retests() (rounds [][]netprobe.Pair) {
 	isBad := map[netprobe.Pair]bool{}
 	_, parts := c.byKind()
 	for _, part := range parts {
-		limit := max(slowShare*part.reference(true), c.floor, deadGbit)
+		limit := max(slowShare*part.reference(true), c.floor, c.retestUnder, deadGbit)
 		maps.Copy(isBad, part.slowLinks(limit, 0))
 	}
 	var bad, again []netprobe.Pair
@@ -198,7 +200,7 @@ func (c *LinkMatrix) Add(p netprobe.Pair, s netprobe.Sample) {
 		l.cpuBound = s.CPUBound
 	}
 	l.rtt = shorter(l.rtt, s.RTT)
-	l.kernelRTT = shorter(l.kernelRTT, s.KernelRTT)
+	l.ackRTT = shorter(l.ackRTT, s.AckRTT)
 	l.add(s)
 	l.tries++
 	if !s.CPUBound {

@@ -167,30 +167,43 @@ func (m Measured) underFloor(outlier map[netprobe.Pair]bool) []report.Finding {
 	return []report.Finding{f}
 }
 
-// underRated warns if most links, though alike, carry under half of what their
-// interfaces are rated for.
-func (m Measured) underRated(healthy []netprobe.Pair) []report.Finding {
-	rated := func(p netprobe.Pair) (gbit float64) {
-		if f := m.Hosts[p.From].Facts; f != nil {
-			for _, in := range f.Interfaces {
-				if in.Name == m.InterfaceOf(p) {
-					gbit = float64(in.Mbit) / 1000
-				}
-			}
-		}
-		return gbit
+// A link is far below its rated speed if it carries under lowShare of that.
+const lowShare = 0.5
+
+// ratedGbit returns the rated speed of the slower end of a link, or 0 if that is not known.
+func (m Measured) ratedGbit(p netprobe.Pair) float64 {
+	if m.InterfaceOf == nil {
+		return 0
 	}
+	ofSender := func(p netprobe.Pair) float64 {
+		if facts := m.Hosts[p.From].Facts; facts != nil {
+			return facts.RatedGbit(m.InterfaceOf(p))
+		}
+		return 0
+	}
+	return min(ofSender(p), ofSender(p.Reversed()))
+}
+
+// underRated warns if most links, though alike, carry far less than they are rated for.
+func (m Measured) underRated(healthy []netprobe.Pair) []report.Finding {
 	low := slices.DeleteFunc(slices.Clone(healthy), func(p netprobe.Pair) bool {
-		l := m.links[p]
-		return l.cpuBound || l.gbit >= min(rated(p), rated(p.Reversed()), maxTCPGbit)/2
+		expected := m.ratedGbit(p)
+		if m.Over == "tcp" {
+			expected = min(expected, maxTCPGbit)
+		}
+		return m.links[p].cpuBound || m.links[p].gbit >= lowShare*expected
 	})
 	if 2*len(low) <= len(m.links) {
 		return nil
 	}
 	name := m.InterfaceOf(low[0])
+	fix := fmt.Sprintf("look for a rate limit (`tc qdisc show dev %s`, or the provider's), a slower switch or uplink, or other traffic", name)
+	if m.Over == "rdma" {
+		fix = "compare with `ib_write_bw`; look for a slower switch or uplink, lost packets, other traffic, or a NIC that needs a reset"
+	}
 	return []report.Finding{{
-		ID: "link.below-rated", Severity: report.Warning, Summary: "the links are far below their rated speed",
-		Message: fmt.Sprintf("%d of %d links carry %s Gbit/s, and %s is rated for %v", len(low), len(m.links), m.rateRange(low), name, rated(low[0])),
-		Fix:     fmt.Sprintf("look for a rate limit (`tc qdisc show dev %s`, or the provider's), a slower switch or uplink, or other traffic", name),
+		ID: "link.below-rated", Severity: report.Warning, Summary: "the links are far below their rated speed", Fix: fix,
+		Message: fmt.Sprintf("%d of %d links carry %s Gbit/s%s, and %s is rated for %v",
+			len(low), len(m.links), m.rateRange(low), m.through(), name, m.ratedGbit(low[0])),
 	}}
 }

@@ -18,7 +18,7 @@ type Measured struct {
 	*LinkMatrix
 	Hosts hostList
 	Over  string // "tcp", "rdma" or "nccl"
-	// Network tells rails apart. It is "" for the network that allsum's data takes, and for NCCL.
+	// Network tells rails apart. It is "" for TCP where allsum's data goes, and for NCCL on the first GPUs.
 	Network string
 
 	// Between hosts, the nodes are the hosts. This returns the interface that a pair's
@@ -104,7 +104,7 @@ func (m Measured) entry(p netprobe.Pair) report.Link {
 	l := m.links[p]
 	entry := report.Link{
 		Over: m.Over, Network: m.Network, GbitPerS: math.Round(l.gbit*1e4) / 1e4, RTTMicro: math.Round(l.rtt.Seconds()*1e7) / 10,
-		Loss: l.reported(), Tries: l.tries, CPUBound: l.cpuBound,
+		RatedGbit: m.ratedGbit(p), Loss: l.reported(), Tries: l.tries, CPUBound: l.cpuBound,
 	}
 	if m.GPUs != nil {
 		entry.From = m.Hosts[m.Host].Name
@@ -176,9 +176,7 @@ func Summary(j Judgement, possible int) string {
 	}
 	_, networks := lists.GroupBy(j.Links, func(l report.Link) string { return l.Network })
 	medians := mapped(networks, func(links []report.Link) float64 {
-		rates := mapped(links, func(l report.Link) float64 { return l.GbitPerS })
-		slices.Sort(rates)
-		return rates[len(rates)/2]
+		return median(mapped(links, func(l report.Link) float64 { return l.GbitPerS }))
 	})
 	rate := " at a median of " + gbit(medians[0])
 	if len(networks) > 1 {
@@ -186,9 +184,29 @@ func Summary(j Judgement, possible int) string {
 	}
 	return strconv.Itoa(len(j.Links)) +
 		textIf(len(j.Links) < possible, " sampled of %d", possible) +
-		rate + " Gbit/s" +
+		rate + " Gbit/s" + shareOfRated(j.Links) +
 		textIf(j.Kinds > 1, ", in %d kinds, each compared only with itself", j.Kinds) +
 		textIf(slow > 0, ", %d slow", slow) +
 		textIf(lossy > 0, ", %d lossy", lossy) +
 		textIf(j.Unjudged > 0, ", %d not judged because a CPU was the limit", j.Unjudged)
+}
+
+// shareOfRated gives the median share of their rated speeds that links carry, if some are known.
+func shareOfRated(links []report.Link) string {
+	var shares []float64
+	for _, l := range links {
+		if l.RatedGbit > 0 {
+			shares = append(shares, l.GbitPerS/l.RatedGbit)
+		}
+	}
+	if len(shares) == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" (%.0f%% of the rated speed)", 100*median(shares))
+}
+
+// median sorts the values, of which there must be one.
+func median(values []float64) float64 {
+	slices.Sort(values)
+	return values[len(values)/2]
 }

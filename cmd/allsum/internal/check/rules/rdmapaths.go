@@ -31,19 +31,19 @@ type pathVerdict struct {
 func (j rdmaJudge) judgePaths() pathVerdict {
 	pj := pathJudge{rdmaJudge: j, reaches: map[*rdma.Port][]*rdma.Port{}, reachesMost: j.ReachesMost(), working: j.WorkingGIDs()}
 	var searched []rdma.Path // that reach, as NCCL would connect them
-	for i, path := range slices.Concat(j.Rails, j.Searched) {
+	for i, path := range slices.Concat(j.InPlace, j.Searched) {
 		if !path.Reaches() || !path.AsNCCL() {
 			continue
 		}
 		a, b := path.Ports[0], path.Ports[1]
 		pj.reaches[a] = append(pj.reaches[a], b)
 		pj.reaches[b] = append(pj.reaches[b], a)
-		if i >= len(j.Rails) {
+		if i >= len(j.InPlace) {
 			searched = append(searched, path)
 		}
 	}
 	ring := pj.isRing()
-	pj.paths = slices.DeleteFunc(slices.Clone(j.Rails), func(path rdma.Path) bool { return pj.needNotReach(path, ring) })
+	pj.paths = slices.DeleteFunc(slices.Clone(j.InPlace), func(path rdma.Path) bool { return pj.needNotReach(path, ring) })
 	pj.paths = append(pj.paths, searched...)
 	return pathVerdict{pj.findings(), pj.detail(ring)}
 }
@@ -128,7 +128,7 @@ func (j pathJudge) findings() []report.Finding {
 func (j pathJudge) judgeGIDs() (findings []report.Finding, wrong map[*rdma.Port]bool) {
 	linkLocalWorks := slices.ContainsFunc(j.Ports, func(p *rdma.Port) bool { return len(j.reaches[p]) > 0 && lacksAddress(p.Port) })
 	failing := map[*rdma.Port]bool{}
-	for _, path := range j.Rails {
+	for _, path := range j.InPlace {
 		for _, p := range path.Ports {
 			failing[p] = p.IsRoCE() && len(j.reaches[p]) == 0
 		}
@@ -239,7 +239,7 @@ func (j pathJudge) isCrossed(p *rdma.Port) bool {
 func (j pathJudge) explain(kind pathFault, bad []rdma.Path) (findings []report.Finding) {
 	pairOf := func(path rdma.Path) netprobe.Pair { return netprobe.Pair{From: path.Ports[0].ID, To: path.Ports[1].ID} }
 	isBad := map[netprobe.Pair]bool{}
-	for _, path := range slices.Concat(passing(j.Rails), bad) {
+	for _, path := range slices.Concat(passing(j.InPlace), bad) {
 		isBad[pairOf(path)] = !path.Passed()
 		isBad[pairOf(path).Reversed()] = !path.Passed()
 	}
@@ -249,6 +249,9 @@ func (j pathJudge) explain(kind pathFault, bad []rdma.Path) (findings []report.F
 		isUnexplained[pair] = true
 	}
 	r := rule{id: kind.id, summary: kind.summary, fix: kind.fix + j.orLeaveOut(), fatal: kind == wrongBytes}
+	if kind == blockedRoCE && j.railsMeet() {
+		r.fix = arpFluxFix + "; otherwise " + r.fix
+	}
 	r.fix += textIf(len(j.reaches) == 0, "; to run over TCP until then, export NCCL_IB_DISABLE=1")
 
 	if explained := slices.DeleteFunc(slices.Clone(bad), func(p rdma.Path) bool { return isUnexplained[pairOf(p)] }); len(explained) > 0 {
@@ -272,6 +275,14 @@ func (j pathJudge) explain(kind pathFault, bad []rdma.Path) (findings []report.F
 	}
 	message := fmt.Sprintf("on %s among %s (%s), %s", report.Count(len(rest), "path"), j.portList(ports), whyNotOne, j.evidence(kind, rest))
 	return append(findings, r.finding(culprits, message)...)
+}
+
+const arpFluxFix = "if a host's ports are in one VLAN, it may answer ARP on the wrong one: " +
+	"on all hosts, `sysctl -w net.ipv4.conf.all.arp_ignore=1 && ip neigh flush all`"
+
+// railsMeet reports whether some port reaches two ports of one host.
+func (j pathJudge) railsMeet() bool {
+	return slices.ContainsFunc(j.Ports, func(p *rdma.Port) bool { return len(hostsOfPorts(j.reaches[p])) < len(j.reaches[p]) })
 }
 
 func passing(paths []rdma.Path) []rdma.Path {
@@ -319,7 +330,7 @@ func (j pathJudge) crossing(kind pathFault, path rdma.Path) string {
 
 // detail is the stage's line in the report.
 func (j pathJudge) detail(ring bool) string {
-	if len(j.Rails)+len(j.Searched) == 0 {
+	if len(j.InPlace)+len(j.Searched) == 0 {
 		return "no two hosts have ports that can be tried"
 	}
 	passed := len(passing(j.paths))

@@ -47,9 +47,9 @@ func RDMA(hosts []report.Host, s *rdma.Survey, required bool) RDMAVerdict {
 
 	paths := j.judgePaths()
 	return RDMAVerdict{
-		Findings:  slices.Concat(j.lostAgents(), j.obstacles(required), j.downPorts(), paths.findings, j.unfinished()),
+		Findings:  slices.Concat(LostAgents(hosts, s.Hosts), j.obstacles(required), j.downPorts(), paths.findings, j.unfinished()),
 		Detail:    paths.detail,
-		Tried:     len(s.Rails)+len(s.Searched) > 0,
+		Tried:     len(s.InPlace)+len(s.Searched) > 0,
 		NotTested: j.notTested(),
 	}
 }
@@ -105,13 +105,14 @@ const (
 	rdmaFailedFix = "on that host, see whether `ibv_devinfo` works, and read `dmesg -T` for errors of the NIC's driver"
 )
 
-func (j rdmaJudge) lostAgents() []report.Finding {
+// LostAgents names those of some hosts whose agents have crashed or hung.
+func LostAgents(hosts []report.Host, among []*rdma.Host) []report.Finding {
 	lost := map[*hostinfo.Host]string{}
-	for _, h := range j.Hosts {
-		lost[h.Facts] = h.Lost
+	for _, h := range among {
+		lost[hosts[h.Index].Facts] = h.Lost
 	}
 	return rule{id: rdmaFailed, fatal: true, summary: "the RDMA test crashed or hung", fix: rdmaFailedFix}.
-		check(j.hosts, func(h *hostinfo.Host) string { return lost[h] })
+		check(hosts, func(h *hostinfo.Host) string { return lost[h] })
 }
 
 func (j rdmaJudge) obstacles(required bool) []report.Finding {
@@ -180,7 +181,7 @@ func (j rdmaJudge) unfinished() []report.Finding {
 // notTested lists the active ports that NCCL may take, and that no path has tried.
 func (j rdmaJudge) notTested() (items []string) {
 	tried := map[*rdma.Port]bool{}
-	for _, path := range slices.Concat(j.Rails, j.Searched) {
+	for _, path := range slices.Concat(j.InPlace, j.Searched) {
 		for _, p := range path.Ports {
 			tried[p] = tried[p] || path.Reaches() || !j.lacksCounterparts(p)
 		}

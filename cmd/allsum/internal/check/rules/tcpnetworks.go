@@ -21,10 +21,13 @@ type FurtherNetwork struct {
 }
 
 // FurtherNetworks returns the networks in which the probe found paths that pass, the
-// largest first. A network is a set of interfaces that such paths join.
+// largest first. A network is a set of interfaces that such paths join, so a routed
+// network is one, although it has many subnets.
 func (s *NetworkProbe) FurtherNetworks() (networks []FurtherNetwork) {
-	groups := s.joinByInterface(s.furtherPaths())
-	names := mapped(groups, commonestInterface)
+	groups := lists.Connected(s.furtherPaths(), func(p probedPath) [2]hostInterface { return [2]hostInterface{p.source(), s.target(p)} })
+	names := mapped(groups, func(paths []probedPath) string {
+		return lists.Commonest(paths, func(p probedPath) string { return p.Interface })
+	})
 	uses := map[string]int{}
 	for _, name := range names {
 		uses[name]++
@@ -79,31 +82,6 @@ func (s *NetworkProbe) furtherPaths() (paths []probedPath) {
 		}
 	}
 	return paths
-}
-
-// joinByInterface groups paths that share an interface, directly or through other paths.
-// So a routed network is one group, although it has many subnets.
-func (s *NetworkProbe) joinByInterface(paths []probedPath) [][]probedPath {
-	parent := map[hostInterface]hostInterface{} // a union-find forest
-	var root func(hostInterface) hostInterface
-	root = func(in hostInterface) hostInterface {
-		if up, ok := parent[in]; ok && up != in {
-			parent[in] = root(up)
-			return parent[in]
-		}
-		return in
-	}
-	for _, p := range paths {
-		joined := root(p.source())
-		parent[root(s.target(p))] = joined
-	}
-	_, groups := lists.GroupBy(paths, func(p probedPath) hostInterface { return root(p.source()) })
-	return groups
-}
-
-func commonestInterface(paths []probedPath) string {
-	_, groups := lists.GroupBy(paths, func(p probedPath) string { return p.Interface })
-	return slices.MaxFunc(groups, func(a, b []probedPath) int { return len(a) - len(b) })[0].Interface
 }
 
 // ServerAddr returns where one host reaches another's server. If that pair was not probed,

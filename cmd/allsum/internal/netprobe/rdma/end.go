@@ -174,6 +174,8 @@ func (e *end) measure(duration time.Duration) (s netprobe.Sample, err error) {
 		s.RTT = min(s.RTT, time.Since(sent))
 	}
 
+	s.AckRTT = s.RTT
+
 	var total, inFlight int
 	var idle time.Duration // at most so long, the queue was empty
 	began := time.Now()

@@ -29,7 +29,7 @@ func (h *Host) with(settings ...Setting) *hostinfo.Host {
 // allPass reports whether some trials pass. It makes those that have not been made.
 func (s *Survey) allPass(trials []Trial) (bool, error) {
 	passed := map[Trial]bool{}
-	for _, path := range slices.Concat(s.Rails, s.Searched) {
+	for _, path := range slices.Concat(s.InPlace, s.Searched) {
 		passed[path.Trial] = path.Passed()
 	}
 	var untried []Trial
@@ -63,7 +63,7 @@ func (s *Survey) findGIDFix() error {
 		}
 		// The paths of the wrong ports must be mended, and no others broken.
 		var trials []Trial
-		for _, path := range s.Rails {
+		for _, path := range s.InPlace {
 			a, b := path.Ports[0], path.Ports[1]
 			_, aWorks := working[a]
 			_, bWorks := working[b]
@@ -123,7 +123,7 @@ func settingsThatMayChoose(gid hostinfo.GID) (all [][]Setting) {
 // findPortsFix keeps the names under which every host has a port that passes on its rail.
 func (s *Survey) findPortsFix() error {
 	passes, fails := map[*Port]bool{}, map[*Port]bool{}
-	for _, path := range s.Rails {
+	for _, path := range s.InPlace {
 		for _, p := range path.Ports {
 			passes[p] = passes[p] || path.Passed()
 			fails[p] = fails[p] || !path.Passed()

@@ -12,11 +12,11 @@ import (
 // A Survey is what the trials of a fabric have shown.
 type Survey struct {
 	*Fabric
-	// Rails has the paths between ports that have the same place on their hosts. NCCL connects those.
-	Rails []Path
+	// InPlace has the paths between ports that have the same place on their hosts. NCCL connects those.
+	InPlace []Path
 	// Searched has what else was tried where those failed: other ports, other GIDs and smaller MTUs.
 	Searched  []Path
-	SecondTry int   // how many paths of Rails failed, and then passed
+	SecondTry int   // how many paths of InPlace failed, and then passed
 	OutOfTime error // why some trials were not made; it wraps [ErrOutOfTime]
 
 	// GIDFix is settings with which the ports that have a wrong GID pass, or nil if none were found.
@@ -94,7 +94,7 @@ func (s *Survey) tryRails() error {
 	var again []Trial
 	for _, path := range first {
 		if path.Passed() || path.FailedAt == Verify {
-			s.Rails = append(s.Rails, path)
+			s.InPlace = append(s.InPlace, path)
 		} else {
 			again = append(again, path.Trial)
 		}
@@ -103,7 +103,7 @@ func (s *Survey) tryRails() error {
 		return err
 	}
 	second, err := s.Try(again, Patient)
-	s.Rails = append(s.Rails, second...)
+	s.InPlace = append(s.InPlace, second...)
 	s.SecondTry = len(slices.DeleteFunc(second, func(p Path) bool { return !p.Passed() }))
 	return err
 }
@@ -117,7 +117,7 @@ func (s *Survey) search() (err error) {
 	}
 	var trials []Trial
 	planned := map[Trial]bool{}
-	for _, path := range s.Rails {
+	for _, path := range s.InPlace {
 		planned[path.Trial] = true
 	}
 	plan := func(more []Trial) {
@@ -130,7 +130,7 @@ func (s *Survey) search() (err error) {
 	}
 
 	searches := map[*Port]int{}
-	for _, path := range s.Rails {
+	for _, path := range s.InPlace {
 		a, b := path.Ports[0], path.Ports[1]
 		if path.FailedAt == WriteLong && searches[a] < partners && searches[b] < partners {
 			searches[a]++
@@ -157,7 +157,7 @@ func (s *Survey) search() (err error) {
 func (s *Survey) ReachesMost() map[*Port]bool {
 	lead := map[*Port]int{} // of the paths that reach over those that do not
 	most := map[*Port]bool{}
-	for _, path := range s.Rails {
+	for _, path := range s.InPlace {
 		for _, p := range path.Ports {
 			if path.Reaches() {
 				lead[p]++
@@ -219,7 +219,7 @@ func routableGIDs(p *Port) []hostinfo.GID {
 // NCCL's, if it is one.
 func (s *Survey) WorkingGIDs() map[*Port]int {
 	working := map[*Port]int{}
-	for _, path := range slices.Concat(s.Rails, s.Searched) {
+	for _, path := range slices.Concat(s.InPlace, s.Searched) {
 		for side, p := range path.Ports {
 			_, known := working[p]
 			if path.Reaches() && (!known || path.GIDs[side] == p.NCCLGID) {

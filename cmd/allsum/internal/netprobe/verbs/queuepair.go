@@ -71,7 +71,8 @@ type Path struct {
 // A Timeout is how long a device waits for an acknowledgement: 4.096 µs, doubled so many times.
 type Timeout uint8
 
-const retries = 7 // the most that there can be
+// retries is the most that every device takes as a limit. To soft-RoCE, 7 means no limit.
+const retries = 6
 
 // Total returns after how long a write to a dead peer fails. A device may take four times as long.
 func (t Timeout) Total() time.Duration { return (retries + 1) * 4096 * time.Nanosecond << t }
