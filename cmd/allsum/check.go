@@ -85,6 +85,7 @@ func (f *checkFlags) runRank(cmd *cobra.Command, cfg allsum.Config, opts check.O
 	if !opts.Verbose {
 		opts.Progress = progress.Set
 	}
+	opts.Interim = f.interimSaver(cmd)
 	f.NoteMaster(cfg.Addr)
 	result, err := check.Run(ctx, cfg, opts)
 	progress.Stop()
@@ -125,6 +126,7 @@ func (f *checkFlags) launch(cmd *cobra.Command, opts check.Options) error {
 	opts.StartedBy = f.StartedBy()
 	opts.SeparateJobs = f.SeparateJobs
 	opts.Progress = progress.Set
+	opts.Interim = f.interimSaver(cmd)
 	log := &selflaunch.Log{Stderr: progress, Command: cmd.CommandPath(), ShowRepeats: opts.Verbose}
 	ended := check.Start(ctx, job, opts, log)
 	progress.Stop()
@@ -142,14 +144,8 @@ func (f *checkFlags) launch(cmd *cobra.Command, opts check.Options) error {
 // or its launcher, which also saves the report. The others print one line, unless
 // rank 0 may not have their result.
 func (f *checkFlags) printResult(cmd *cobra.Command, result check.Result, first bool) error {
-	r := result.Report
+	r := f.completed(cmd, *result.Report)
 	code := r.ExitCode()
-	r.Ended = time.Now().UTC().Truncate(time.Second)
-	r.Flags = f.recorded()
-	adviseExclusion(r.Findings, cmd.Flags())
-	if names := f.Redactor(); names != nil {
-		r = r.Redact(names)
-	}
 	if !first && !result.Alone {
 		cmd.PrintErrf("%s (rank 0 has the report)\n", r.Headline())
 		return exitCode(code)
@@ -165,6 +161,23 @@ func (f *checkFlags) printResult(cmd *cobra.Command, result check.Result, first 
 	return exitCode(code)
 }
 
+// interimSaver returns the function that saves a report during a burn-in. If that fails, the burn-in goes on.
+func (f *checkFlags) interimSaver(cmd *cobra.Command) func(*report.Report) {
+	return func(r *report.Report) { f.Save(cmd, f.completed(cmd, *r).Forms()) }
+}
+
+// completed returns a report with what the flags add to it, or take from it.
+func (f *checkFlags) completed(cmd *cobra.Command, r report.Report) *report.Report {
+	r.Ended = time.Now().UTC().Truncate(time.Second)
+	r.Flags = f.recorded()
+	r.Findings = slices.Clone(r.Findings)
+	adviseExclusion(r.Findings, cmd.Flags())
+	if names := f.Redactor(); names != nil {
+		return r.Redact(names)
+	}
+	return &r
+}
+
 // checkFlags are the flags of allsum check.
 type checkFlags struct {
 	*cli.Place
@@ -178,7 +191,7 @@ func addCheckFlags(flags *pflag.FlagSet) *checkFlags {
 	flags.String("backend", "", "`auto` (the default: NCCL if any host has a GPU), cpu or nccl")
 	flags.String("nccl-lib", "", "NCCL's `file`, instead of searching for it")
 	flags.String("interface", "", "network `interfaces` to use, in NCCL_SOCKET_IFNAME's syntax")
-	flags.String("timeout-seconds", "", "`seconds` for the whole check (default 120, or 300 with GPUs)")
+	flags.String("timeout-seconds", "", "`seconds` for the whole check, or each round of --duration (default 120, or 300 with GPUs)")
 	flags.String("tensor-elements", "", "`number` of elements in the long calls (default 1048576)")
 	flags.String("require-world-size", "", "fail unless the job has exactly this `number` of ranks")
 	flags.String("require-hosts", "", "fail unless the job has at least this `number` of hosts")
@@ -188,6 +201,7 @@ func addCheckFlags(flags *pflag.FlagSet) *checkFlags {
 	flags.String("links", "", "``also measure the links: every pair of up to 32 hosts, or with --links=all of 512; else a sample")
 	flags.Lookup("links").NoOptDefVal = "true"
 	flags.String("min-gbit", "", "measure the links, and fail if one between hosts is under this `rate` in Gbit/s: N, or as in tcp=20,rdma=300,nccl=300")
+	flags.String("duration", "", "burn in: repeat the check for this `time`, such as 30m or 8h, and report what failed when")
 	flags.Bool("strict", false, "fail on warnings too")
 	flags.BoolP("verbose", "v", false, "log every step to stderr")
 	flags.VisitAll(func(flag *pflag.Flag) { f.shared = append(f.shared, flag.Name) })
@@ -204,7 +218,7 @@ func (f *checkFlags) recorded() map[string]string {
 		values["interface"] = s.Value
 	}
 	for _, name := range f.shared {
-		if s := f.Flag(name); s.Given() && (name == "interface" || name == "min-gbit" || strings.HasPrefix(name, "require-")) {
+		if s := f.Flag(name); s.Given() && (name == "interface" || name == "min-gbit" || name == "duration" || strings.HasPrefix(name, "require-")) {
 			values[name] = s.Value
 		}
 	}
@@ -243,6 +257,16 @@ func (f *checkFlags) links() (l check.Links) {
 	return l
 }
 
+func (f *checkFlags) duration() time.Duration {
+	const most = 1000 * time.Hour
+	s := f.Flag("duration")
+	d, err := time.ParseDuration(strings.TrimSpace(s.Value))
+	if s.Given() && (err != nil || d <= 0 || d > most) {
+		f.Reject(s, "want a time with its unit, such as 90s, 30m or 8h, up to 1000h")
+	}
+	return d
+}
+
 // The default time limits. NCCL can take a minute to start, and its test gets under half of the time.
 const (
 	cpuTimeout = 120 * time.Second
@@ -268,6 +292,7 @@ func (f *checkFlags) options() (check.Options, error) {
 		Strict:   f.Boolean(f.Flag("strict")),
 		Verbose:  f.Boolean(f.Flag("verbose")),
 		Links:    f.links(),
+		Duration: f.duration(),
 		Require:  check.Requirements{WorldSize: count("require-world-size"), Hosts: count("require-hosts"), GPUs: count("require-gpus")},
 	}
 	opts.Timeout = cmp.Or(f.Timeout(), defaultTimeout(opts.Backend))

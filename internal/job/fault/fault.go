@@ -51,13 +51,17 @@ type Code string
 
 // The codes. They contain no dot, so that nobody takes them for ids of findings.
 const (
-	CodeDamaged    Code = "damaged"     // a message arrived damaged: wire.ErrDamaged
-	CodeDigest     Code = "digest"      // a message is damaged, or of another call: wire.ErrWrongDigest
-	CodeBadConfig  Code = "bad-config"  // the configuration is bad: coll.ErrConfig
-	CodeNCCL       Code = "nccl"        // NCCL failed: coll.ErrNCCL
-	CodeNCCLRemote Code = "nccl-remote" // and puts it down to another rank: coll.ErrNCCLRemote
-	CodeAnyRank    Code = "any-rank"    // a receive from any rank waited for several, of which only one need be at fault
+	CodeDamaged     Code = "damaged"     // a message arrived damaged: wire.ErrDamaged
+	CodeDigest      Code = "digest"      // a message is damaged, or of another call: wire.ErrWrongDigest
+	CodeBadConfig   Code = "bad-config"  // the configuration is bad: coll.ErrConfig
+	CodeNCCL        Code = "nccl"        // NCCL failed: coll.ErrNCCL
+	CodeNCCLRemote  Code = "nccl-remote" // and puts it down to another rank: coll.ErrNCCLRemote
+	CodeAnyRank     Code = "any-rank"    // a receive from any rank waited for several, of which only one need be at fault
+	CodeInterrupted Code = "interrupted" // the user pressed Ctrl-C: ErrInterrupted
 )
+
+// ErrInterrupted is the cause of a context that SIGINT has ended.
+var ErrInterrupted = errors.New("got SIGINT")
 
 // CodeOf returns the code of an error, or of the verdict that it wraps, or "".
 func CodeOf(err error) Code {
@@ -75,6 +79,8 @@ func CodeOf(err error) Code {
 		return CodeNCCLRemote
 	case errors.Is(err, coll.ErrNCCL):
 		return CodeNCCL
+	case errors.Is(err, ErrInterrupted):
+		return CodeInterrupted
 	}
 	return ""
 }

@@ -50,6 +50,12 @@ func (c NIC) LoseInput(percent int) {
 	c.lose("oifname", percent)
 }
 
+// LoseNothing undoes Lose and LoseInput, for all NICs.
+func (c NIC) LoseNothing() {
+	c.Host.network.t.Helper()
+	c.Host.network.Switch.Run("nft", "delete table bridge loss")
+}
+
 func (c NIC) lose(match string, percent int) {
 	c.Host.network.t.Helper()
 	c.Host.network.Switch.Run("nft", fmt.Sprintf(`table bridge loss {

@@ -38,6 +38,15 @@ func newReportBuilder(opts Options, size int) *reportBuilder {
 	return b
 }
 
+// clone returns a copy that can be added to. It shares the hosts.
+func (b *reportBuilder) clone() *reportBuilder {
+	c := *b
+	c.Stages = slices.Clone(b.Stages)
+	c.Findings = slices.Clone(b.Findings)
+	c.NotTested = slices.Clone(b.NotTested)
+	return &c
+}
+
 // stage returns a stage's entry in the report.
 func (b *reportBuilder) stage(name string) *report.Stage {
 	return &b.Stages[slices.IndexFunc(b.Stages, func(s report.Stage) bool { return s.Name == name })]
@@ -133,6 +142,7 @@ func (b *reportBuilder) finish(took time.Duration) *report.Report {
 			r.NotTested = append(r.NotTested, s.notTested(b, ran.Status == report.Skipped || ran.Detail == unfinished)...)
 		}
 	}
+	r.NotTested, _ = lists.GroupBy(r.NotTested, func(item string) string { return item }) // each once
 	worstFirst := func(x, y report.Finding) int { return y.ExitCode() - x.ExitCode() }
 	r.Findings = slices.SortedStableFunc(slices.Values(b.Findings), worstFirst)
 	switch {

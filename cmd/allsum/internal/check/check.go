@@ -39,6 +39,8 @@ type Options struct {
 	Require  Requirements
 	Links    Links
 	Strict   bool // a warning fails the check
+	// Duration, unless zero, is how long a burn-in goes on. Timeout then holds for each round.
+	Duration time.Duration `json:",omitempty"`
 
 	Timeout   time.Duration `json:"-"` // for the whole check
 	Library   string        `json:"-"` // NCCL's file; empty to search
@@ -49,6 +51,8 @@ type Options struct {
 
 	// Progress, unless nil, is called on rank 0 with what the check is doing.
 	Progress func(text string) `json:"-"`
+	// Interim, unless nil, is called on rank 0 during a burn-in, with a report of the time so far.
+	Interim func(*report.Report) `json:"-"`
 }
 
 // Requirements are what a job must have in order to pass. A zero value requires nothing.
@@ -80,6 +84,11 @@ type checker struct {
 	rdmaAgent  *rdmaAgent   // on a host's first rank, once it has had a request
 	rdmaSurvey *rdma.Survey // on rank 0
 
+	// A burn-in sets these, once its first round has ended.
+	history     *history
+	soFar       string // begins the text of the progress
+	nextInterim time.Time
+
 	err  error // why the check cannot go on, if a stage has failed
 	stop bool  // the group works, but a stage found that the later ones make no sense
 	// refused says why the flags do not fit the job. It wraps allsum.ErrConfig, and all ranks have the same.
@@ -103,7 +112,12 @@ func Run(ctx context.Context, cfg allsum.Config, opts Options) (Result, error) {
 
 	c.untimed = ctx
 	ctx, cancel := awake.WithTimeout(ctx, opts.Timeout)
-	c.runStages(ctx, stages)
+	c.runStages(ctx, stages[:stagesRunOnce])
+	formed := c.report.clone()
+	c.runStages(ctx, stages[stagesRunOnce:])
+	if c.Duration > 0 && !c.stopped() {
+		c.burnIn(formed)
+	}
 	c.closeGroup()
 	cancel()
 	if c.facts != nil {
@@ -112,9 +126,7 @@ func Run(ctx context.Context, cfg allsum.Config, opts Options) (Result, error) {
 	if c.probe != nil {
 		c.probe.close()
 	}
-	if c.rdmaAgent != nil {
-		c.rdmaAgent.Kill(time.Second)
-	}
+	c.endRDMAAgent()
 	if c.refused != nil {
 		return Result{}, c.refused
 	}
@@ -123,9 +135,13 @@ func Run(ctx context.Context, cfg allsum.Config, opts Options) (Result, error) {
 	}
 
 	var result Result
-	if c.err != nil && !errors.Is(c.err, errReported) {
+	interrupted := c.history != nil && fault.CodeOf(c.err) == fault.CodeInterrupted
+	if c.err != nil && !errors.Is(c.err, errReported) && !interrupted {
 		c.report.failure(c.err)
 		result.Alone = unknownToRank0(c.err)
+	}
+	if c.history != nil {
+		c.report = c.endBurnIn(interrupted)
 	}
 	result.Report = c.report.finish(time.Since(c.began))
 	if host, err := os.Hostname(); err == nil && result.Alone {
@@ -177,7 +193,7 @@ func unknownToRank0(err error) bool {
 // progress shows the user what the check is doing.
 func (c *checker) progress(text string) {
 	if c.Progress != nil && c.cfg.Rank == 0 {
-		c.Progress(text)
+		c.Progress(c.soFar + text)
 	}
 }
 
@@ -186,4 +202,10 @@ func (c *checker) progress(text string) {
 func workDeadline(ctx context.Context) time.Time {
 	deadline, _ := ctx.Deadline()
 	return deadline.Add(-min(time.Until(deadline)/8, 2*time.Second))
+}
+
+// countdown returns a function for the time until a deadline. That time stands still while the process is suspended.
+func countdown(deadline time.Time) func() time.Duration {
+	end := awake.Now().Add(time.Until(deadline))
+	return func() time.Duration { return end.Sub(awake.Now()) }
 }

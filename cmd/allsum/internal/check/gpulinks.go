@@ -57,7 +57,7 @@ func (r gpuLinksRequest) run(ctx context.Context, g *allsum.Group) (all linkResu
 		rounds.measure = func(ctx context.Context, t transfer, duration time.Duration) (netprobe.Sample, error) {
 			return measureThroughGroup(ctx, g, t, bytes, duration)
 		}
-		test.deadline = r.Deadline
+		test.timeLeft = countdown(r.Deadline)
 		result, err := rounds.run(ctx, test)
 		if err == nil && len(test.sets) > 0 {
 			all.Findings = append(all.Findings, result.Findings...)

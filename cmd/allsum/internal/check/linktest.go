@@ -8,7 +8,6 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/check/rules"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/netprobe"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
-	"github.com/allsum-go/allsum/internal/awake"
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
@@ -26,7 +25,7 @@ type linkTest struct {
 	// setsPerRound is how many sets may share a round, if they have the same ranks. Each
 	// set is then retested alone. It is 0 if no rank is in two sets: all share all rounds.
 	setsPerRound int
-	deadline     time.Time
+	timeLeft     func() time.Duration
 }
 
 // A linkSet is some links that are compared with each other: those between the
@@ -83,11 +82,10 @@ func (r linkResult) notTested() []string {
 // drive runs the test on rank 0. RunBatch runs some rounds, one after another and each
 // within netprobe.MaxMeasureTime, and returns their measurements.
 func (t *linkTest) drive(runBatch func(batch) ([]measurement, error)) (linkResult, error) {
-	end := awake.Now().Add(time.Until(t.deadline))
 	planned := t.plan()
 	for len(planned.Rounds) > 0 {
 		// Run only as many rounds as are sure to end in time.
-		n := min(len(planned.Rounds), int(end.Sub(awake.Now())/netprobe.MaxMeasureTime))
+		n := min(len(planned.Rounds), int(t.timeLeft()/netprobe.MaxMeasureTime))
 		if n <= 0 {
 			break
 		}

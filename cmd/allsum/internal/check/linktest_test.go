@@ -40,7 +40,8 @@ func railSets(hosts, rails int, opts Links) []linkSet {
 // takes as long as a real one, so the caller needs a fake clock.
 func driveAt(t *testing.T, test linkTest, timeout time.Duration, gbit func(transfer) float64) (result linkResult, rounds []string) {
 	t.Helper()
-	test.deadline = time.Now().Add(timeout)
+	deadline := time.Now().Add(timeout)
+	test.timeLeft = func() time.Duration { return time.Until(deadline) }
 	result, err := test.drive(func(b batch) (all []measurement, _ error) {
 		for _, round := range b.Rounds {
 			var sets []int

@@ -8,7 +8,6 @@ import (
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/netprobe/rdma"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/subproc"
-	"github.com/allsum-go/allsum/internal/awake"
 )
 
 // rdmaHelper is the child process in which a host's first rank uses libibverbs, since a
@@ -57,9 +56,9 @@ func (c *checker) withAgents(ctx context.Context, deadline time.Time, lead func(
 			}
 		}
 	}
-	end := awake.Now().Add(time.Until(deadline))
+	timeLeft := countdown(deadline)
 	err := lead(func(requests []rdma.Request) ([]rdma.Response, error) {
-		return c.askAgents(ctx, requests, min(end.Sub(awake.Now()), agentTimeout))
+		return c.askAgents(ctx, requests, min(timeLeft(), agentTimeout))
 	})
 	if err != nil {
 		return err
@@ -129,4 +128,12 @@ func (c *checker) askOwnAgent(ctx context.Context, order agentOrder) (report age
 		report.Lost = describeMissing(missing, fmt.Sprintf("in the step %q", order.Step), maxAgentResponse)
 	}
 	return report, nil
+}
+
+// endRDMAAgent ends this host's agent, if it has one. The next request starts another.
+func (c *checker) endRDMAAgent() {
+	if c.rdmaAgent != nil {
+		c.rdmaAgent.Kill(time.Second)
+		c.rdmaAgent = nil
+	}
 }

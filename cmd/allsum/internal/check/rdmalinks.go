@@ -20,8 +20,8 @@ func (c *checker) testRDMALinks(ctx context.Context) (string, error) {
 		return "", err
 	}
 	var result linkResult
-	test := linkTest{deadline: workDeadline(ctx)}
-	err = c.withAgents(ctx, test.deadline, func(ask rdma.AskFunc) (err error) {
+	test := linkTest{timeLeft: countdown(workDeadline(ctx))}
+	err = c.withAgents(ctx, workDeadline(ctx), func(ask rdma.AskFunc) (err error) {
 		test.setsPerRound = max(slices.Min(cpus)/2, 1) // each sender keeps a CPU busy
 		result, err = c.measureRails(test, ask)
 		return err

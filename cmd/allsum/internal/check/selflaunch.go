@@ -21,10 +21,11 @@ import (
 )
 
 // A rankEvent is what a rank sends to the launcher that started it. Rank 0 sends its
-// progress, and in the end every rank sends its result.
+// progress and its interim reports, and in the end every rank sends its result.
 type rankEvent struct {
-	Progress string  `json:",omitempty"`
-	Result   *Result `json:",omitempty"`
+	Progress string         `json:",omitempty"`
+	Interim  *report.Report `json:",omitempty"`
+	Result   *Result        `json:",omitempty"`
 }
 
 // RunForLauncher is Run for a rank that [Start] started, which reads its stdout.
@@ -34,6 +35,7 @@ func RunForLauncher(ctx context.Context, cfg allsum.Config, opts Options, stdout
 	opts.Progress = func(text string) {
 		_ = launcher.Write(rankEvent{Progress: text}) // writing the result will fail too
 	}
+	opts.Interim = func(r *report.Report) { _ = launcher.Write(rankEvent{Interim: r}) }
 	result, err := Run(ctx, cfg, opts)
 	if err != nil {
 		return result, err
@@ -51,7 +53,8 @@ func RunForLauncher(ctx context.Context, cfg allsum.Config, opts Options, stdout
 func Start(ctx context.Context, job launch.Job, opts Options, log *selflaunch.Log) Launch {
 	began, end := time.Now(), awake.Now().Add(opts.Timeout)
 	// The ranks have a timeout of their own. This one is for when all are frozen, or began late.
-	ctx, cancel := awake.WithTimeoutCause(ctx, opts.Timeout+selflaunch.ShutdownTime, errors.New("--timeout-seconds ran out"))
+	limit := opts.Timeout + opts.Duration // the last round of a burn-in may begin just before its end
+	ctx, cancel := awake.WithTimeoutCause(ctx, limit+selflaunch.ShutdownTime, errors.New("--timeout-seconds ran out"))
 	defer cancel()
 	patience := max(opts.Timeout/3, 3*time.Second).Round(time.Second) // leaves time for the other hosts
 	job.LoginTimeout = min(patience, time.Minute)
@@ -83,6 +86,11 @@ func startOnce(ctx context.Context, job launch.Job, opts Options, log *selflaunc
 		switch {
 		case e.Result != nil && e.Result.Report != nil:
 			l.Results[rank] = *e.Result
+		case e.Interim != nil:
+			l.Interim = e.Interim
+			if opts.Interim != nil {
+				opts.Interim(e.Interim)
+			}
 		case opts.Progress != nil:
 			opts.Progress(e.Progress)
 		}
@@ -96,6 +104,7 @@ func startOnce(ctx context.Context, job launch.Job, opts Options, log *selflaunc
 type Launch struct {
 	launch.Outcome
 	Results map[int]Result // by rank, of those that sent one
+	Interim *report.Report // the latest of a burn-in
 	Overdue bool           // the launcher stopped the ranks because time was up
 	LeftOut []fault.Fault  // why earlier starts failed, on hosts that the last one did not use
 	Took    time.Duration
@@ -105,6 +114,9 @@ type Launch struct {
 // job failed, it reports the launcher's own verdict.
 func (l Launch) Result(opts Options) Result {
 	result := l.lastResult(opts)
+	if l.Interim != nil {
+		result.Report = withInterim(*result.Report, l.Interim)
+	}
 	hostOf := map[int]string{}
 	for _, e := range l.Ranks {
 		hostOf[e.Rank] = e.Host
@@ -115,6 +127,24 @@ func (l Launch) Result(opts Options) Result {
 		result.Report = withSeparateJobs(*result.Report, opts)
 	}
 	return result
+}
+
+// withInterim adds what a report lacks if rank 0 was lost during a burn-in, or all ranks were.
+func withInterim(r report.Report, interim *report.Report) *report.Report {
+	if r.BurnIn == nil {
+		failure := r.Findings
+		r = *interim
+		earlier := slices.DeleteFunc(slices.Clone(r.Findings), func(f report.Finding) bool { return f.ID == burnInUnfinished.id })
+		r.Findings = slices.Concat(failure, earlier)
+		r.Summary = slices.Concat(failure, interim.Findings)[0].Summary
+	}
+	if len(r.Links) == 0 {
+		r.Links = interim.Links
+	}
+	if len(r.Hosts) > 0 && r.Hosts[0].Facts == nil {
+		r.Hosts = interim.Hosts
+	}
+	return &r
 }
 
 var separateJobs = findingKind{

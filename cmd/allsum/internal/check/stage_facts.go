@@ -35,19 +35,20 @@ type factsVerdict struct {
 }
 
 // startCollectingFacts collects this host's facts in the background, since GPUs can
-// take seconds to answer. It reuses those that the network probe has read.
-func (c *checker) startCollectingFacts(ctx context.Context) {
-	c.facts = make(chan hostinfo.Host, 1)
+// take seconds to answer. It reuses those that a probe has read, unless that is nil.
+func (c *checker) startCollectingFacts(ctx context.Context, probe *networkProbe) {
+	facts := make(chan hostinfo.Host, 1)
+	c.facts = facts
 	go func() {
-		defer close(c.facts)
+		defer close(facts)
 		opts := hostinfo.Options{Library: c.Library, NoGPUs: c.Backend == CPU}
-		if c.probe == nil {
-			c.facts <- hostinfo.Collect(ctx, opts)
+		if probe == nil {
+			facts <- hostinfo.Collect(ctx, opts)
 			return
 		}
 		select {
-		case partial := <-c.probe.partial:
-			c.facts <- partial.Finish(ctx, opts)
+		case partial := <-probe.partial:
+			facts <- partial.Finish(ctx, opts)
 		case <-ctx.Done():
 		}
 	}()

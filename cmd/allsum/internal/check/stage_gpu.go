@@ -115,6 +115,9 @@ func misconfigured(r gpuResult) bool {
 func (c *checker) testGPUs(ctx context.Context, again *retest, end time.Time) (all []gpuResult, opened bool, err error) {
 	var settings []string
 	jobName := "/gpu"
+	if c.history != nil {
+		jobName += fmt.Sprint("/", c.history.burnIn.Rounds)
+	}
 	if again != nil {
 		settings = strings.Fields(again.settings)
 		jobName += "/again/" + again.settings

@@ -124,7 +124,11 @@ func jobHas(n int, thing string, required int) string {
 func (b *reportBuilder) judgeFlags(all []rankSetup) {
 	flags, groups := lists.GroupIndexes(all, func(setup rankSetup) string {
 		o := setup.Options
-		return fmt.Sprintf("--backend %s --tensor-elements %d%v", o.Backend, o.Elements, o.Links)
+		text := fmt.Sprintf("--backend %s --tensor-elements %d%v", o.Backend, o.Elements, o.Links)
+		if o.Duration > 0 {
+			text += fmt.Sprint(" --duration ", o.Duration)
+		}
+		return text
 	})
 	b.sameFlags = len(groups) == 1
 	if b.sameFlags {

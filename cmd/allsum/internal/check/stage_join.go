@@ -29,7 +29,7 @@ func runJoin(ctx context.Context, c *checker) (string, error) {
 			c.probe = startNetworkProbe(c, job, cancelJoin)
 		}
 		if c.report.host(c.cfg.Rank).Ranks[0] == c.cfg.Rank { // the first rank of a host acts for the host
-			c.startCollectingFacts(ctx)
+			c.startCollectingFacts(ctx, c.probe)
 		}
 	}
 	g, err := engine.Join(joinCtx, engine.Config(c.cfg), engine.Options{OnRendezvous: onRendezvous})

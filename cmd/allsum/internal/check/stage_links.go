@@ -11,6 +11,8 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 )
 
+const stageLinks = "links"
+
 func skipLinks(c *checker) string {
 	switch {
 	case c.stopped():
@@ -70,7 +72,7 @@ const maxFurtherNetworks = 24
 // testTCPLinks measures the paths between hosts that the network probe found. It takes one
 // network at a time, since TCP at full rate can use up a host's CPUs.
 func (c *checker) testTCPLinks(ctx context.Context, measure measureFunc) (string, error) {
-	test := linkTest{setsPerRound: 1, deadline: workDeadline(ctx)}
+	test := linkTest{setsPerRound: 1, timeLeft: countdown(workDeadline(ctx))}
 	var notTested []string
 	if c.cfg.Rank == 0 {
 		test.sets, notTested = c.tcpLinkSets()

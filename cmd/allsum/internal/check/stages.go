@@ -20,9 +20,12 @@ var stages = []stage{
 	{name: "data", run: runData, notTested: ifSkipped("collectives")},
 	{name: "rdma", run: runRDMA, skip: skipRDMA, notTested: rdmaNotTested},
 	{name: "gpu", run: runGPU, skip: skipGPU, notTested: gpuNotTested},
-	{name: "links", run: runLinks, skip: skipLinks, notTested: ifSkipped("the speed of links")},
+	{name: stageLinks, run: runLinks, skip: skipLinks, notTested: ifSkipped("the speed of links")},
 	{name: "facts", run: runFacts, notTested: factsNotTested},
 }
+
+// stagesRunOnce is how many of the first stages a burn-in does not repeat.
+const stagesRunOnce = 3
 
 // A stage is one part of a check. All ranks run it together.
 type stage struct {

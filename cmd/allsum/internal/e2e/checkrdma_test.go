@@ -69,3 +69,20 @@ func TestRDMADeviceThatHangs(t *testing.T) {
 	hosts, env := infiniBandHosts(t, 3)
 	checkEach(t, hosts, 1, "--timeout-seconds 600", env("DOUBLE_FAULT=rdma_hang")...).tells("error rdma.failed [c]", "it hung").findsOnly(1)
 }
+
+func TestEachRDMARailIsMeasured(t *testing.T) {
+	t.Parallel()
+	hosts, env := infiniBandHosts(t, 3)
+	v := checkEach(t, hosts, 1, "--min-gbit rdma=100000", env()...).stage("links", report.Failed, "RDMA: 12 on 2 networks")
+	v.tells("error link.min-gbit []", "over RDMA")
+	for _, l := range v.Links {
+		if l.Over == "rdma" && (l.GbitPerS <= 0 || l.RatedGbit != 200 || l.Network != l.Interface || l.Tries < 2) {
+			t.Errorf("got %+v", l)
+		}
+	}
+}
+
+func TestFloorForRDMANeedsRDMA(t *testing.T) {
+	t.Parallel()
+	diagnose(t, netns.New(t, 2).Hosts, 1, "--min-gbit rdma=1").tells("error require.transport []", "no RDMA write has passed on a, b")
+}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/allsum-go/allsum/internal/lists"
 	"github.com/allsum-go/allsum/internal/testenv/netns"
@@ -60,6 +61,39 @@ var netFaults = [][]netFault{{
 	}},
 }}
 
+// atTimes is the id of all findings of links in a burn-in, since a fault that comes and goes may get any.
+const atTimes = "link.at-times"
+
+// comeAndGo makes a NIC slow or lossy for a tenth to a third of the time, in spells of 0.5 to 2.5 s,
+// until the test ends. It returns a time in which the spells add up to 16 s.
+func comeAndGo(t *testing.T, random *rand.Rand, c netns.NIC) time.Duration {
+	const spells = 16 * time.Second
+	every := []time.Duration{3, 4, 5, 10}[random.IntN(4)]
+	rate, loss := fullRate*(10+random.IntN(20))/100, 2+random.IntN(9)
+	fault := [][2]func(){
+		{func() { c.Shape(rate) }, func() { c.Shape(fullRate) }},
+		{func() { c.ShapeInput(rate) }, func() { c.ShapeInput(0) }},
+		{func() { c.Lose(loss) }, c.LoseNothing},
+	}[random.IntN(3)]
+	t.Logf("%s, %s: bad for 1/%d of the time", c.Host.Name, c.Name, every)
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		for t.Context().Err() == nil {
+			spell := time.Duration(500+random.IntN(2000)) * time.Millisecond
+			select {
+			case <-t.Context().Done():
+			case <-time.After((every - 1) * spell):
+				fault[0]()
+				time.Sleep(spell)
+				fault[1]()
+			}
+		}
+	}()
+	t.Cleanup(func() { <-ended })
+	return every * spells
+}
+
 // culprit names a host. For a finding of --links, it adds the id and the interface.
 func culprit(host, id, nic string) string {
 	if strings.HasPrefix(id, "link.") {
@@ -93,7 +127,13 @@ func netRun(t *testing.T, seed uint64, faulty bool) (want, got []string) {
 	}
 	order := random.Perm(n)
 	switch from, to := hosts[order[0]], hosts[order[1]]; {
+	case !faulty && inCampaign() && seed%5 == 0:
+		flags += " --duration 40s"
 	case !faulty:
+	case inCampaign() && seed%10 == 1:
+		nic := netns.NIC{Host: from, Name: rails[random.IntN(len(rails))]}
+		flags += fmt.Sprint(" --duration ", comeAndGo(t, random, nic))
+		want = []string{culprit(from.Name, atTimes, nic.Name)}
 	case random.IntN(6) == 0:
 		id := ""
 		if seed%2 == 0 || !inCampaign() {
@@ -120,6 +160,9 @@ func netRun(t *testing.T, seed uint64, faulty bool) (want, got []string) {
 	v := ranks[0].checkReport()
 	allExit(v.ExitCode(), ranks)
 	for _, f := range v.Findings {
+		if v.BurnIn != nil && strings.HasPrefix(f.ID, "link.") {
+			f.ID = atTimes
+		}
 		for _, host := range f.Hosts {
 			got = append(got, culprit(host, f.ID, f.Interface))
 		}

@@ -34,6 +34,7 @@ type checkView struct {
 	Findings   splitList[Finding]
 	Stages     []Stage
 	NotTested  string
+	Timeline   template.HTML
 	LinkGroups []linkGroupView
 	Topics     []topic
 	Hosts      []hostView
@@ -48,7 +49,7 @@ type hostView struct {
 func (r *Report) WriteHTML(w io.Writer) error {
 	v := checkView{
 		Findings: showFirst(maxExpandedFindings, r.Findings), Stages: r.Stages,
-		NotTested: strings.Join(r.NotTested, ", "), Topics: topics(r.Hosts),
+		NotTested: strings.Join(r.NotTested, ", "), Timeline: r.timeline(), Topics: topics(r.Hosts),
 	}
 	for _, g := range r.linkGroups() {
 		v.LinkGroups = append(v.LinkGroups, r.view(g))

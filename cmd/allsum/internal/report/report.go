@@ -62,9 +62,10 @@ type Report struct {
 	NotTested      []string  `json:"not_tested"`
 	Seconds        float64   `json:"seconds"`
 	Ended          time.Time `json:"ended,omitzero"`
+	BurnIn         *BurnIn   `json:"burn_in,omitempty"`
 	Redacted       bool      `json:"redacted,omitempty"`
 
-	// Flags has the values of --interface, --min-gbit and the --require flags, by name, if they were given.
+	// Flags has the values of --interface, --min-gbit, --duration and the --require flags, by name, if they were given.
 	Flags map[string]string `json:"flags,omitempty"`
 }
 
@@ -95,6 +96,10 @@ type Finding struct {
 	Fix       string   `json:"fix"`
 	// Exclude lists the hosts that jobs should avoid until the fault is mended. The fix says how.
 	Exclude []string `json:"exclude,omitempty" redact:"host"`
+
+	// In a burn-in, these say in how many rounds it was seen, and when.
+	Rounds int   `json:"rounds,omitempty"`
+	At     Spans `json:"at,omitempty"`
 }
 
 // A Link is the best measurement from one host to another, or from one GPU of a
@@ -107,13 +112,23 @@ type Link struct {
 	Interface string   `json:"interface,omitempty"` // the sender's interface, RDMA port or GPU
 	GPUs      []int    `json:"gpus,omitempty"`      // within a host: the sender's and the receiver's number
 	GbitPerS  float64  `json:"gbit_per_s"`
+	WorstGbit *float64 `json:"worst_gbit_per_s,omitempty"` // of the tries that no CPU limited, if that is less
 	RatedGbit float64  `json:"rated_gbit_per_s,omitempty"` // of its slower end, if that is known
 	RTTMicro  float64  `json:"rtt_us"`
 	Loss      *float64 `json:"loss,omitempty"` // the fraction of packets that were lost, if they were counted
 	Tries     int      `json:"tries"`
-	Slow      bool     `json:"slow,omitempty"`      // its rate is evidence for a finding
-	Lossy     bool     `json:"lossy,omitempty"`     // its loss is
-	CPUBound  bool     `json:"cpu_bound,omitempty"` // a host's CPU limited the rate, so the link may be faster
+	BadRounds int      `json:"bad_rounds,omitempty"` // of a burn-in
+	Slow      bool     `json:"slow,omitempty"`       // its rate is evidence for a finding
+	Lossy     bool     `json:"lossy,omitempty"`      // its loss is
+	CPUBound  bool     `json:"cpu_bound,omitempty"`  // a host's CPU limited the rate, so the link may be faster
+}
+
+// Worst returns the lowest rate of a try that no CPU limited, if there was such a try.
+func (l Link) Worst() (gbit float64, known bool) {
+	if l.WorstGbit != nil {
+		return *l.WorstGbit, true
+	}
+	return l.GbitPerS, !l.CPUBound
 }
 
 // A GPU is one combination of hardware and software, and the ranks that used it.

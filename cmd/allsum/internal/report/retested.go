@@ -17,6 +17,8 @@ func whyNotRetested(f Finding, before, after *Report) string {
 	family, _, _ := strings.Cut(f.ID, ".")
 	was, is := before.Flags["interface"], after.Flags["interface"]
 	switch {
+	case before.BurnIn != nil && f.Rounds < before.BurnIn.Rounds && family != "check" && after.burnInSeconds() < 0.9*before.burnInSeconds():
+		return "it was seen only at times, and the newer check lacks a --duration of " + Elapsed(before.burnInSeconds())
 	case family == "require":
 		return droppedRequirement(before, after)
 	case f.ID == "link.min-gbit":
@@ -46,6 +48,13 @@ func whyNotRetested(f Finding, before, after *Report) string {
 
 func (r *Report) skipped(stage string) bool {
 	return slices.ContainsFunc(r.Stages, func(s Stage) bool { return s.Name == stage && s.Status == Skipped })
+}
+
+func (r *Report) burnInSeconds() float64 {
+	if r.BurnIn == nil {
+		return 0
+	}
+	return r.BurnIn.Seconds
 }
 
 // ran is false for a stage that the report's release lacked, as skipped is.

@@ -230,6 +230,9 @@ func (r *Report) checkLimits() error {
 		checkLength("word", maxLabelBytes, r.Transports...),
 		checkLength("text", maxNotTestedBytes, r.NotTested...),
 	)
+	if r.BurnIn != nil {
+		err = cmp.Or(err, checkCount("times of bad links", len(r.BurnIn.BadLinksAt), MaxSpans))
+	}
 	if err != nil {
 		return err
 	}
@@ -270,6 +273,7 @@ func checkFindings(findings []Finding) error {
 			checkCount("lines in a message", strings.Count(f.Message, "\n"), maxMessageLines),
 			checkLength("word", maxLabelBytes, f.ID, string(f.Severity)),
 			checkLength("name", maxNameBytes, f.Hosts...),
+			checkCount("times in a finding", len(f.At), MaxSpans),
 			checkCount("culprits in a finding", max(len(f.Hosts), len(f.Ranks)), maxHosts))
 	}
 	return err

@@ -203,6 +203,9 @@ func (r *Report) coverage(maxGPUs int) []string {
 		lines = append(lines, fmt.Sprintf("%d x %s (%s), driver %s, %s %s from %s.", g.Devices, g.Model,
 			lists.Ranks(g.Ranks), g.DriverVersion, strings.ToUpper(r.Backend), g.LibraryVersion, g.LibraryPath))
 	}
+	if r.BurnIn != nil {
+		lines = append(lines, r.BurnIn.String())
+	}
 	if len(r.NotTested) > 0 {
 		lines = append(lines, "Not tested: "+strings.Join(r.NotTested, ", ")+".")
 	}

@@ -2,7 +2,7 @@
 // every other. A queue pair is a file in the directory SHARED, where its peer leaves writes.
 // It goes by offsets, so that it needs no header.
 //
-//   DOUBLE_RDMA_GBIT  the rate of writes; 0.4
+//   DOUBLE_RDMA_GBIT  the rate of writes; 400
 //   DOUBLE_FAULT      rdma_crash or rdma_hang, when a queue pair connects; rdma_flip, of a bit in what it sends
 #include <dirent.h>
 #include <errno.h>
@@ -56,7 +56,7 @@ static int post_send(queue_pair *qp, void *request, void **refused) {
 		m->bytes[length - 1] ^= fault("rdma_flip");
 		qp->peer->count++;
 	}
-	double gbit = getenv("DOUBLE_RDMA_GBIT") ? atof(getenv("DOUBLE_RDMA_GBIT")) : 0.4;
+	double gbit = getenv("DOUBLE_RDMA_GBIT") ? atof(getenv("DOUBLE_RDMA_GBIT")) : 400;
 	double previous = qp->due[(qp->posted + DEPTH - 1) % DEPTH];
 	qp->due[qp->posted++ % DEPTH] = (previous > now() ? previous : now()) + 8.0 * length / gbit / 1e9;
 	return 0;

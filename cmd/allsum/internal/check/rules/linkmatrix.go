@@ -3,6 +3,7 @@ package rules
 import (
 	"cmp"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -65,6 +66,7 @@ func (c *LinkMatrix) part(pairs []netprobe.Pair) *LinkMatrix {
 
 type link struct {
 	gbit       float64       // the best rate
+	worstGbit  float64       // of the conclusive tries
 	rtt        time.Duration // the shortest
 	ackRTT     time.Duration // likewise
 	cpuBound   bool          // in the best try
@@ -192,7 +194,7 @@ func (c *LinkMatrix) followUp(slow []netprobe.Pair, suspected []int) (pairs []ne
 func (c *LinkMatrix) Add(p netprobe.Pair, s netprobe.Sample) {
 	l := c.links[p]
 	if l == nil {
-		l = &link{gbit: -1}
+		l = &link{gbit: -1, worstGbit: math.Inf(1)}
 		c.links[p] = l
 	}
 	if s.Gbit > l.gbit {
@@ -205,6 +207,7 @@ func (c *LinkMatrix) Add(p netprobe.Pair, s netprobe.Sample) {
 	l.tries++
 	if !s.CPUBound {
 		l.conclusive++
+		l.worstGbit = min(l.worstGbit, s.Gbit)
 	}
 }
 

@@ -106,6 +106,9 @@ func (m Measured) entry(p netprobe.Pair) report.Link {
 		Over: m.Over, Network: m.Network, GbitPerS: math.Round(l.gbit*1e4) / 1e4, RTTMicro: math.Round(l.rtt.Seconds()*1e7) / 10,
 		RatedGbit: m.ratedGbit(p), Loss: l.reported(), Tries: l.tries, CPUBound: l.cpuBound,
 	}
+	if l.worstGbit < l.gbit {
+		entry.WorstGbit = new(math.Round(l.worstGbit*1e4) / 1e4)
+	}
 	if m.GPUs != nil {
 		entry.From = m.Hosts[m.Host].Name
 		entry.To = entry.From

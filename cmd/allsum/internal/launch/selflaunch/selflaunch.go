@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch"
+	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/wire"
 )
 
@@ -148,8 +149,11 @@ func UntilSignal(ctx context.Context) context.Context {
 		signal.Notify(signals, syscall.SIGHUP)
 	}
 	go func() {
-		sig := <-signals
-		cancel(fmt.Errorf("got %s", unix.SignalName(sig.(syscall.Signal))))
+		if sig := <-signals; sig == syscall.SIGINT {
+			cancel(fault.ErrInterrupted)
+		} else {
+			cancel(fmt.Errorf("got %s", unix.SignalName(sig.(syscall.Signal))))
+		}
 		time.Sleep(time.Second) // one Ctrl-C can arrive twice: from the terminal, and from a launcher
 		signal.Reset(syscall.SIGINT)
 	}()

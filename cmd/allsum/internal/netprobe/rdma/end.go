@@ -177,10 +177,11 @@ func (e *end) measure(duration time.Duration) (s netprobe.Sample, err error) {
 	s.AckRTT = s.RTT
 
 	var total, inFlight int
-	var idle time.Duration // at most so long, the queue was empty
+	var gaps []time.Duration // between two polls, if long enough to matter on the fastest link
+	const minGap = 20 * time.Microsecond
 	began := time.Now()
-	now := began
-	for now.Sub(began) < duration {
+	var took time.Duration
+	for took < duration {
 		for ; inFlight < verbs.QueueDepth; inFlight++ {
 			if err := e.qp.PostWrite(e.peer.Inbox, e.region, LongBytes, 0); err != nil {
 				return s, err
@@ -192,15 +193,25 @@ func (e *end) measure(duration time.Duration) (s netprobe.Sample, err error) {
 		}
 		total += written
 		inFlight -= written
-		if inFlight == 0 {
-			idle += time.Since(now)
+		gap := time.Since(began) - took
+		took += gap
+		if gap > minGap {
+			gaps = append(gaps, gap)
 		}
-		now = time.Now()
 	}
-	took := now.Sub(began)
 	s.Gbit = 8 * LongBytes * float64(total) / float64(took)
-	s.CPUBound = idle > took/5
+	s.CPUBound = mayHaveIdled(gaps, took, total) > took/5
 	return s, nil
+}
+
+// mayHaveIdled returns for how long the queue may have been empty, in a time in which so many writes
+// were acknowledged. That is the part of each gap after which half of the queue was done.
+func mayHaveIdled(gaps []time.Duration, took time.Duration, written int) (idle time.Duration) {
+	halfQueue := took * verbs.QueueDepth / 2 / time.Duration(max(written, 1))
+	for _, gap := range gaps {
+		idle += max(gap-halfQueue, 0)
+	}
+	return idle
 }
 
 func (e *end) close() {
