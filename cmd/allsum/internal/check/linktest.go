@@ -72,6 +72,11 @@ type linkResult struct {
 	OutOfTime []string // the networks of the optional sets that were not finished
 }
 
+// lacksLosses reports whether the lost packets of some link that works were not counted.
+func (r linkResult) lacksLosses() bool {
+	return slices.ContainsFunc(r.Links, func(l report.Link) bool { return l.Loss == nil && l.GbitPerS > 0 })
+}
+
 func (r linkResult) notTested() []string {
 	if len(r.OutOfTime) == 0 {
 		return nil

@@ -88,7 +88,7 @@ func TestEachNetworkIsComparedWithItself(t *testing.T) {
 func TestTimeForFurtherNetworks(t *testing.T) {
 	for timeout, want := range map[time.Duration]string{
 		60 * time.Second: "",
-		37 * time.Second: "eth[7,8]",
+		37 * time.Second: "eth[6-8]",
 		10 * time.Second: "link.unfinished eth[1-8]",
 	} {
 		synctest.Test(t, func(t *testing.T) {

@@ -29,7 +29,11 @@ func (c *checker) testRDMALinks(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return c.shareLinks(ctx, "RDMA", result, nil)
+	var notTested []string
+	if result.lacksLosses() {
+		notTested = []string{"lost RDMA packets (a driver does not count them)"}
+	}
+	return c.shareLinks(ctx, "RDMA", result, notTested)
 }
 
 // measureRails is rank 0's part of testRDMALinks.

@@ -82,7 +82,7 @@ func (c *checker) testTCPLinks(ctx context.Context, measure measureFunc) (string
 	if err != nil {
 		return "", err
 	}
-	if slices.ContainsFunc(result.Links, func(l report.Link) bool { return l.Loss == nil && l.GbitPerS > 0 }) {
+	if result.lacksLosses() {
 		notTested = append(notTested, "lost packets on some links (it needs Linux 4.19)")
 	}
 	return c.shareLinks(ctx, "TCP", result, notTested)

@@ -40,14 +40,14 @@ func switchPort(fault rdmalab.PortFault) func(*testing.T, *rdmalab.Lab, *rdmalab
 // labMbit is a rate that the guests' CPUs can sustain.
 const labMbit = 20
 
-// slowPort limits the rail to a rate, and all others to labMbit.
-func slowPort(mbit int) func(*testing.T, *rdmalab.Lab, *rdmalab.Host) {
+// behindLimitedPorts is switchPort, and limits all other ports to labMbit.
+func behindLimitedPorts(fault rdmalab.PortFault) func(*testing.T, *rdmalab.Lab, *rdmalab.Host) {
 	return func(_ *testing.T, lab *rdmalab.Lab, c *rdmalab.Host) {
 		for _, h := range lab.Hosts {
 			h.SetSwitchPort(0, rdmalab.PortFault{Mbit: labMbit})
 			h.SetSwitchPort(1, rdmalab.PortFault{Mbit: labMbit})
 		}
-		c.SetSwitchPort(1, rdmalab.PortFault{Mbit: mbit})
+		c.SetSwitchPort(1, fault)
 	}
 }
 
@@ -164,10 +164,18 @@ var labCases = []labCase{
 	{name: "a switch's MTU", plant: switchPort(rdmalab.PortFault{MTU: 1500}), errors: "rdma.large-packets c, rxe1:1", phrases: []string{"pass with a path MTU of 1024"}},
 
 	{
-		name: "a slow port", few: true, plant: slowPort(2), flags: "--links",
+		name: "a slow port", plant: behindLimitedPorts(rdmalab.PortFault{Mbit: labMbit / 4}), flags: "--links",
 		errors: "link.slow-host c, rxe1:1", phrases: []string{"RDMA: 12 on 2 networks", "host c sends at"},
 	},
-	{name: "no slow port", plant: slowPort(labMbit), flags: "--links", phrases: []string{"RDMA: 12 on 2 networks"}},
+	{
+		name: "lost packets", few: true, flags: "--links", errors: "link.lossy c, rxe1:1", phrases: []string{"of incoming packets"},
+		plant: behindLimitedPorts(rdmalab.PortFault{Mbit: labMbit, DropEvery: 50}),
+	},
+	{
+		name: "damaged packets", flags: "--links", errors: "link.lossy c, rxe1:1", phrases: []string{"of incoming packets"},
+		plant: behindLimitedPorts(rdmalab.PortFault{Mbit: labMbit, CorruptEvery: 50}),
+	},
+	{name: "no slow port", plant: behindLimitedPorts(rdmalab.PortFault{Mbit: labMbit}), flags: "--links", phrases: []string{"RDMA: 12 on 2 networks"}},
 
 	{name: "64 KiB of locked memory", prefix: "prlimit --memlock=65536 " + asNobody, errors: "limit.locked-memory c, rxe0:1,rxe1:1"},
 	{name: "8 MiB of locked memory", prefix: "prlimit --memlock=8388608 " + asNobody, errors: "limit.locked-memory c, rxe0:1,rxe1:1"},

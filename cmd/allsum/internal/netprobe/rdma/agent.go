@@ -12,6 +12,7 @@ import (
 // An Agent does one host's part in the trials. The zero value is ready for the step Open.
 type Agent struct {
 	settings Settings
+	names    []PortName
 	ports    []*verbs.Port // nil for one that did not open
 	ends     map[uint32]*end
 }
@@ -27,7 +28,9 @@ func (a *Agent) Do(r Request) Response {
 		}
 		a.ends = map[uint32]*end{}
 		for _, request := range r.Ends {
-			a.ends[request.ID] = &end{port: a.ports[request.Port], settings: a.settings, roce: request.RoCE, gidIndex: request.GID}
+			a.ends[request.ID] = &end{
+				name: a.names[request.Port], port: a.ports[request.Port], settings: a.settings, roce: request.RoCE, gidIndex: request.GID,
+			}
 		}
 	}
 	responses := make([]EndResponse, len(r.Ends))
@@ -45,6 +48,7 @@ func (a *Agent) open(r Request) Response {
 		return Response{NoLibrary: err.Error()}
 	}
 	a.settings = r.Settings
+	a.names = r.Ports
 	a.ports = make([]*verbs.Port, len(r.Ports))
 	statuses := make([]PortStatus, len(r.Ports))
 	for i, name := range r.Ports {

@@ -7,11 +7,9 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
-	"runtime"
 	"slices"
 	"time"
 
-	"github.com/allsum-go/allsum/cmd/allsum/internal/netprobe"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/netprobe/verbs"
 )
 
@@ -23,6 +21,7 @@ const (
 
 // An end is one queue pair of a trial, with its memory.
 type end struct {
+	name     PortName
 	port     *verbs.Port
 	settings Settings
 	roce     bool
@@ -157,61 +156,6 @@ func (e *end) verify() error {
 		i++
 	}
 	return fmt.Errorf("byte %d is %#02x, expected %#02x", i%LongBytes, got[i], want[i])
-}
-
-// measure takes the shortest of a few round trips, and then keeps the queue full for a time.
-func (e *end) measure(duration time.Duration) (s netprobe.Sample, err error) {
-	const trips = 10
-	s.RTT = time.Hour
-	for range trips {
-		sent := time.Now()
-		if err := e.qp.PostWrite(e.shortInbox(), e.region, ShortBytes, 0); err != nil {
-			return netprobe.Sample{}, err
-		}
-		if err := e.await(runtime.Gosched, func(written int) bool { return written > 0 }); err != nil {
-			return netprobe.Sample{}, err
-		}
-		s.RTT = min(s.RTT, time.Since(sent))
-	}
-
-	s.AckRTT = s.RTT
-
-	var total, inFlight int
-	var gaps []time.Duration // between two polls, if long enough to matter on the fastest link
-	const minGap = 20 * time.Microsecond
-	began := time.Now()
-	var took time.Duration
-	for took < duration {
-		for ; inFlight < verbs.QueueDepth; inFlight++ {
-			if err := e.qp.PostWrite(e.peer.Inbox, e.region, LongBytes, 0); err != nil {
-				return s, err
-			}
-		}
-		written, _, err := e.qp.Poll()
-		if err != nil {
-			return s, err
-		}
-		total += written
-		inFlight -= written
-		gap := time.Since(began) - took
-		took += gap
-		if gap > minGap {
-			gaps = append(gaps, gap)
-		}
-	}
-	s.Gbit = 8 * LongBytes * float64(total) / float64(took)
-	s.CPUBound = mayHaveIdled(gaps, took, total) > took/5
-	return s, nil
-}
-
-// mayHaveIdled returns for how long the queue may have been empty, in a time in which so many writes
-// were acknowledged. That is the part of each gap after which half of the queue was done.
-func mayHaveIdled(gaps []time.Duration, took time.Duration, written int) (idle time.Duration) {
-	halfQueue := took * verbs.QueueDepth / 2 / time.Duration(max(written, 1))
-	for _, gap := range gaps {
-		idle += max(gap-halfQueue, 0)
-	}
-	return idle
 }
 
 func (e *end) close() {

@@ -172,7 +172,7 @@ func (f *Fabric) Try(trials []Trial, timeout verbs.Timeout) (paths []Path, err e
 
 // Measure measures some paths at the same time, and otherwise is like Try. No port may be in two of them.
 func (f *Fabric) Measure(trials []Trial, duration time.Duration) ([]Path, error) {
-	return f.run(trials, Request{Timeout: Quick, Duration: duration}, Create, Connect, WriteShort, Measure)
+	return f.run(trials, Request{Timeout: Patient, Duration: duration}, Create, Connect, WriteShort, Measure)
 }
 
 // batches puts each trial into the first batch in which both its hosts have room.
