@@ -94,6 +94,7 @@ type Totals struct {
 	Stopped      bool     `json:"stopped,omitempty"` // a signal ended a run that has no other end
 	FailedChecks int      `json:"failed_checks"`
 	BusBW        float64  `json:"avg_bus_bw"`
+	RatedBusBW   float64  `json:"rated_bus_bw,omitempty"` // what the hosts' NICs allow, if that is known
 	TooSlow      bool     `json:"below_min_bw,omitempty"`
 	Transports   []string `json:"transports,omitempty" redact:"-"`
 }

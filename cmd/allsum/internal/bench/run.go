@@ -111,17 +111,21 @@ func (r *runner) join(ctx context.Context, cfg allsum.Config) (*allsum.Group, er
 	return g, err
 }
 
-func (r *runner) rankInfo(g *allsum.Group) rankInfo {
-	localRanks := 0
+// localRanks returns how many ranks this host has.
+func localRanks(g *allsum.Group) (n int) {
 	for rank := range g.Size() {
 		if g.Host(rank) == g.Host(g.Rank()) {
-			localRanks++
+			n++
 		}
 	}
+	return n
+}
+
+func (r *runner) rankInfo(g *allsum.Group) rankInfo {
 	info := rankInfo{
 		Plan:   fmt.Sprint(r.Plan),
 		Sample: r.Sample || r.PerIter,
-		Memory: int(procinfo.Memory() / uint64(localRanks)),
+		Memory: int(procinfo.Memory() / uint64(localRanks(g))),
 		Device: Device{Rank: g.Rank(), Group: r.Split.color(g.Rank()), PID: os.Getpid(), Bus: CPU, Model: "CPU, " + elem.Kernels() + " kernels"},
 	}
 	info.HasGPU, _ = gpu.Hardware()
@@ -191,6 +195,9 @@ func (r *runner) measure(ctx context.Context, world *allsum.Group, all []rankInf
 	}
 	used, err := allGather(ctx, world, transports())
 	r.end.Transports = lists.Distinct(slices.Concat(used...))
+	if err == nil && len(groups) == 1 {
+		r.end.RatedBusBW, err = r.ratedBusBW(ctx, world, b.program)
+	}
 	return err
 }
 

@@ -49,8 +49,10 @@ func (r *Report) summary() string {
 	}
 	busBW, at := r.peak()
 	text := fmt.Sprintf("%s reaches %s GB/s, at %s", name, page.Number(busBW), at.SizeName())
-	if worst := r.worstRun(); worst != "" {
-		text += "; " + worst
+	for _, more := range []string{r.shareOfRated(), r.worstRun()} {
+		if more != "" {
+			text += "; " + more
+		}
 	}
 	return text
 }

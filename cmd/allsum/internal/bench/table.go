@@ -106,6 +106,9 @@ func (t Table) Foot() string {
 	if len(e.Transports) > 0 {
 		fmt.Fprintf(&b, "# Transports           : %s\n", report.Plain(strings.Join(e.Transports, ", ")))
 	}
+	if share := t.shareOfRated(); share != "" {
+		fmt.Fprintf(&b, "# Rated speed          : %s\n", share)
+	}
 	verdict := map[bool]string{false: "OK", true: "FAILED"}
 	fast := ""
 	if t.Plan.MinBW >= 0 {

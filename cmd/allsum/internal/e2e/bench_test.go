@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/allsum-go/allsum/internal/testenv/hosttest"
 	"github.com/allsum-go/allsum/internal/testenv/need"
 	"github.com/allsum-go/allsum/internal/testenv/netns"
 )
@@ -267,4 +268,17 @@ func TestBenchUnderTorchrun(t *testing.T) {
 	torchrun := need.Peer(t, "torch", "torchrun")
 	p := start(t, netns.New(t, 1).Hosts[0], noGPU, torchrun, "--standalone", "--nproc-per-node=2", "--no-python", allsum, "bench", "alltoall", "-b1K", "-e1K", "-g1")
 	p.exits(0).matches(`started by torchrun`, `Rank  1 `, `^# Out of bounds values : 0 OK$`)
+}
+
+func TestBenchGivesTheShareOfTheRatedSpeed(t *testing.T) {
+	t.Parallel()
+	hosts := netns.New(t, 2).Hosts
+	var ranks []*process
+	for rank, h := range hosts {
+		equip(t, h, hosttest.Tree{}.Put("sys/class/net/eth0", "speed", []string{"8000", "800"}[rank], "device/vendor", "0x8086"))
+		h.Shape(fullRate)
+		ranks = append(ranks, bench(t, h, fmt.Sprintf("all_reduce -b 256K -e 256K -n 1 --rank %d --master-addr %s", rank, hosts[0].IP)))
+	}
+	ranks[1].exits(0)
+	ranks[0].exits(0).matches(`^# Rated speed +: the peak is \d+% of the 0.10* GB/s .* check --links`)
 }

@@ -198,6 +198,14 @@ func TestCheckUnderSlurm(t *testing.T) {
 		parseCheckReport(t, sbatch(t, "-N", "2", "--ntasks-per-node", "2", "--wrap", mpirun+" allsum check --json 2>/dev/null"+quick)).
 			passes("Open MPI", "b[0 1] c[2 3]")
 	})
+	t.Run("deploy/accept.sbatch", func(t *testing.T) {
+		dir := t.TempDir()
+		sbatch(t, "--chdir", dir, absolute(t, "../../../../deploy/accept.sbatch"), "--duration", "1ms", "--links=false", "--tensor-elements", "16")
+		reports, _ := filepath.Glob(dir + "/accept-*.json")
+		if len(reports) != 1 || parseCheckReport(t, read(t, reports[0])).BurnIn.Rounds != 1 {
+			t.Errorf("the reports are %q, want one of one round", reports)
+		}
+	})
 	t.Run("deploy/allsum.sbatch", func(t *testing.T) {
 		out := sbatch(t, absolute(t, "../../../../deploy/allsum.sbatch"), "sh", "-c", `echo ran $GROUP_RANK $(hostname)`)
 		for _, want := range []string{"PASS  all collectives are right, across 2 hosts", "ran 0 b", "ran 1 c"} {

@@ -15,8 +15,8 @@ const (
 	linkUnderFloor = "link.min-gbit"
 )
 
-// maxTCPGbit is the most that a few TCP connections are expected to carry.
-const maxTCPGbit = 25.0
+// MaxTCPGbit is the most that a few TCP connections are expected to carry.
+const MaxTCPGbit = 25.0
 
 // judgeRates also tells for each link whether it is slow, unless that cannot be told.
 func (m Measured) judgeRates(kind linkKind, usual float64) (findings []report.Finding, isBad map[netprobe.Pair]bool) {
@@ -161,8 +161,8 @@ func (m Measured) underFloor(outlier map[netprobe.Pair]bool) []report.Finding {
 	}
 	f.Message += textIf(busy > 0, "; on %d of them a host's CPU was the limit", busy)
 	f.Exclude = f.Hosts
-	if m.Over == "tcp" && m.floor > maxTCPGbit && len(culprits) == 0 {
-		f.Fix += fmt.Sprintf("; TCP seldom carries over %v Gbit/s, so if this floor was meant for NCCL, give --min-gbit nccl=%v", maxTCPGbit, m.floor)
+	if m.Over == "tcp" && m.floor > MaxTCPGbit && len(culprits) == 0 {
+		f.Fix += fmt.Sprintf("; TCP seldom carries over %v Gbit/s, so if this floor was meant for NCCL, give --min-gbit nccl=%v", MaxTCPGbit, m.floor)
 	}
 	return []report.Finding{f}
 }
@@ -189,7 +189,7 @@ func (m Measured) underRated(healthy []netprobe.Pair) []report.Finding {
 	low := slices.DeleteFunc(slices.Clone(healthy), func(p netprobe.Pair) bool {
 		expected := m.ratedGbit(p)
 		if m.Over == "tcp" {
-			expected = min(expected, maxTCPGbit)
+			expected = min(expected, MaxTCPGbit)
 		}
 		return m.links[p].cpuBound || m.links[p].gbit >= lowShare*expected
 	})
