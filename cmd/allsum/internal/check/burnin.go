@@ -8,6 +8,7 @@ import (
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	"github.com/allsum-go/allsum/internal/awake"
+	"github.com/allsum-go/allsum/internal/job/fault"
 )
 
 // A burn-in repeats the stages that need no new group, in rounds, until --duration is over.
@@ -17,11 +18,22 @@ var burnInUnfinished = findingKind{
 	fix: "wait for the check to end and replace this report; if it is not running, find out what ended it, and run it again",
 }
 
+const notEnded = "the burn-in has not ended"
+
 // A roundVerdict is what rank 0 tells the others after a round.
 type roundVerdict struct {
 	BurnIn       report.BurnIn
 	Intermittent []report.Finding
 	Last         bool
+}
+
+// saveNoPass replaces the report of an earlier check, which a crash in the first round would leave.
+func (c *checker) saveNoPass() {
+	if c.Duration > 0 && c.Interim != nil && c.cfg.Rank == 0 && !c.stopped() {
+		b := c.report.clone()
+		b.add(burnInUnfinished.finding(notEnded, "this report was saved in its first round"))
+		c.Interim(b.finish(time.Since(c.began)))
+	}
 }
 
 // burnIn goes on after the first round, which is in c.report. Each further round starts from a copy
@@ -46,7 +58,7 @@ func (c *checker) endRound(ctx context.Context, formed *reportBuilder) bool {
 	fresh := h.addRound(c.report, h.until(elapsed))
 	c.report = formed.clone()
 	if c.cfg.Rank == 0 {
-		h.ofLinks = h.links.Judge()
+		fresh = append(fresh, h.judgeLinks()...)
 	}
 	verdict, err := broadcast(ctx, c.group, roundVerdict{h.burnIn, h.ofLinks.Findings, elapsed >= c.Duration})
 	if err != nil {
@@ -74,7 +86,7 @@ func (c *checker) showSoFar(fresh []report.Finding) {
 		return
 	}
 	began := time.Now()
-	b.add(burnInUnfinished.finding("the burn-in has not ended", "this report was saved after "+done))
+	b.add(burnInUnfinished.finding(notEnded, "this report was saved after "+done))
 	c.Interim(b.finish(time.Since(c.began)))
 	const minPause, pausePerWork = 5 * time.Second, 20 // a large report takes seconds to write
 	c.nextInterim = time.Now().Add(max(minPause, pausePerWork*time.Since(began)))
@@ -90,15 +102,27 @@ func (c *checker) runRound(ctx context.Context) {
 	c.runStages(ctx, stages[stagesRunOnce:])
 }
 
-// endBurnIn returns a builder with all rounds. Ctrl-C fails no stage.
+// interrupted reports whether Ctrl-C has ended a burn-in that was going well. After a round
+// has taken far longer than all others, the user has ended a hang.
+func (c *checker) interrupted() bool {
+	if c.history == nil || fault.CodeOf(c.err) != fault.CodeInterrupted {
+		return false
+	}
+	const ratio, margin = 3, 30 // seconds
+	round := c.history.until(awake.Since(c.began))
+	return round[1]-round[0] < ratio*c.history.longestRound+margin
+}
+
+// endBurnIn returns a builder with all rounds. After Ctrl-C, the round in progress counts only with its findings.
 func (c *checker) endBurnIn(interrupted bool) *reportBuilder {
 	h := c.history
+	ended := h.burnIn.Seconds
 	if interrupted {
-		c.report.Stages = slices.DeleteFunc(c.report.Stages, func(s report.Stage) bool { return s.Detail == unfinished || s.Detail == notReached })
+		c.report.Stages = slices.DeleteFunc(c.report.Stages, func(s report.Stage) bool { return s.Detail == unfinished })
 	}
 	h.addFailures(c.report, h.until(awake.Since(c.began)))
 	b := h.merged()
-	if left := c.Duration.Seconds() - h.burnIn.Seconds; left >= 1 {
+	if left := c.Duration.Seconds() - ended; left >= 1 {
 		b.NotTested = append(b.NotTested, "the last "+report.Elapsed(left)+" of --duration")
 	}
 	return b

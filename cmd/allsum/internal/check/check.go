@@ -84,9 +84,10 @@ type checker struct {
 	rdmaAgent  *rdmaAgent   // on a host's first rank, once it has had a request
 	rdmaSurvey *rdma.Survey // on rank 0
 
-	// A burn-in sets these, once its first round has ended.
+	// A burn-in sets these. It has a history once its first round has ended.
 	history     *history
-	soFar       string // begins the text of the progress
+	firstSurvey *rdma.Survey // on rank 0
+	soFar       string       // begins the text of the progress
 	nextInterim time.Time
 
 	err  error // why the check cannot go on, if a stage has failed
@@ -114,6 +115,7 @@ func Run(ctx context.Context, cfg allsum.Config, opts Options) (Result, error) {
 	ctx, cancel := awake.WithTimeout(ctx, opts.Timeout)
 	c.runStages(ctx, stages[:stagesRunOnce])
 	formed := c.report.clone()
+	c.saveNoPass()
 	c.runStages(ctx, stages[stagesRunOnce:])
 	if c.Duration > 0 && !c.stopped() {
 		c.burnIn(formed)
@@ -135,7 +137,7 @@ func Run(ctx context.Context, cfg allsum.Config, opts Options) (Result, error) {
 	}
 
 	var result Result
-	interrupted := c.history != nil && fault.CodeOf(c.err) == fault.CodeInterrupted
+	interrupted := c.interrupted()
 	if c.err != nil && !errors.Is(c.err, errReported) && !interrupted {
 		c.report.failure(c.err)
 		result.Alone = unknownToRank0(c.err)

@@ -18,10 +18,11 @@ const alwaysShare = 0.8
 
 // A history merges the rounds of a burn-in into one report. Its size does not grow with their number.
 type history struct {
-	burnIn    report.BurnIn
-	latest    *reportBuilder // of the last round that has ended
-	stages    []report.Stage // each from the first round in which it failed, or else from the latest
-	notTested []string
+	burnIn       report.BurnIn
+	latest       *reportBuilder // of the last round that has ended
+	stages       []report.Stage // each from the first round in which it failed, or else from the latest
+	notTested    []string
+	longestRound float64 // seconds
 
 	findings []*report.Finding
 	byKey    map[findingKey]*report.Finding
@@ -53,6 +54,7 @@ func (h *history) until(elapsed time.Duration) report.Span {
 func (h *history) addRound(round *reportBuilder, during report.Span) (fresh []report.Finding) {
 	h.latest = round
 	h.burnIn.Rounds++
+	h.longestRound = max(h.longestRound, during[1]-during[0])
 	for _, item := range round.finish(0).NotTested {
 		if !slices.Contains(h.notTested, item) && len(h.notTested) < maxKeptNotTested {
 			h.notTested = append(h.notTested, item)
@@ -104,6 +106,15 @@ func (h *history) addFailures(round *reportBuilder, during report.Span) (fresh [
 	return fresh
 }
 
+// judgeLinks sets ofLinks, and returns the findings that it did not have before.
+func (h *history) judgeLinks() (fresh []report.Finding) {
+	before := h.ofLinks.Findings
+	h.ofLinks = h.links.Judge()
+	return slices.DeleteFunc(slices.Clone(h.ofLinks.Findings), func(f report.Finding) bool {
+		return slices.ContainsFunc(before, func(old report.Finding) bool { return old.Culprits() == f.Culprits() })
+	})
+}
+
 // merged returns a builder with all rounds so far.
 func (h *history) merged() *reportBuilder {
 	b := h.latest.clone()
@@ -134,22 +145,32 @@ func (h *history) merged() *reportBuilder {
 	}
 	ofHosts := slices.DeleteFunc(slices.Clone(atTimes), func(f report.Finding) bool { return len(f.Hosts) != 1 })
 	for _, f := range atTimes {
-		if !explains(b.Findings, f) && (len(f.Hosts) == 1 || !explains(ofHosts, f)) {
-			b.Findings = append(b.Findings, f)
+		if explains(b.Findings, f) || len(f.Hosts) != 1 && explains(ofHosts, f) {
+			continue
 		}
+		if isOfLinks(f) && isOfPair(f) {
+			f.Hosts, f.Ranks, f.Exclude = nil, nil, nil
+			f.Fix = "run a longer burn-in: a fault of either host that lasts only a moment looks like this too"
+		}
+		b.Findings = append(b.Findings, f)
 	}
 	return b
 }
 
+// isOfLinks reports whether a finding is about slow or lossy links.
+func isOfLinks(f report.Finding) bool {
+	return slices.Contains([]string{"link.slow-host", "link.slow-pair", "link.slow-gpu", "link.lossy", "link.intermittent"}, f.ID)
+}
+
+// isOfPair reports whether such a finding names the two ends of a link. Leaving out one of them then mends it.
+func isOfPair(f report.Finding) bool { return len(f.Hosts) == 2 && len(f.Exclude) == 1 }
+
 // explains reports whether some error about slow or lossy links accounts for a finding about such
 // links. A host that is bad for a moment can look like a bad pair, or like no one host.
 func explains(findings []report.Finding, f report.Finding) bool {
-	isOfLinks := func(f report.Finding) bool {
-		return slices.Contains([]string{"link.slow-host", "link.slow-pair", "link.slow-gpu", "link.lossy", "link.intermittent"}, f.ID)
-	}
 	return isOfLinks(f) && slices.ContainsFunc(findings, func(cause report.Finding) bool {
 		named := len(slices.DeleteFunc(slices.Clone(f.Hosts), func(host string) bool { return !slices.Contains(cause.Hosts, host) }))
-		isPairOfCulprit := len(f.Hosts) == 2 && named == 1 && len(cause.Hosts) == 1 && f.ID != "link.slow-host"
+		isPairOfCulprit := isOfPair(f) && named == 1 && len(cause.Hosts) == 1
 		sameInterface := slices.ContainsFunc(strings.Split(cause.Interface, ","), func(name string) bool {
 			return slices.Contains(strings.Split(f.Interface, ","), name)
 		})

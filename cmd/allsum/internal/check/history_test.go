@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
@@ -29,7 +30,7 @@ func burnIn(hosts, rounds int, change func(round int, b *reportBuilder)) *report
 		change(round, b)
 		h.addRound(b, h.until(time.Duration(round+1)*10*time.Second))
 	}
-	h.ofLinks = h.links.Judge()
+	h.judgeLinks()
 	return h.merged().finish(time.Duration(rounds) * 10 * time.Second)
 }
 
@@ -75,8 +76,8 @@ func TestLinksThatAreBadAtTimes(t *testing.T) {
 				}
 				return noise
 			}))
-			if got := fmt.Sprint(culpritsOf(r)); got != c.want {
-				t.Errorf("%s, seed %d: got %s, want %s", name, seed, got, c.want)
+			if got := fmt.Sprint(culpritsOf(r)); got != c.want || len(r.Findings) > 0 && r.Findings[0].Interface != "eth0" {
+				t.Errorf("%s, seed %d: got %+v, want %s on eth0", name, seed, r.Findings, c.want)
 			}
 		}
 	}
@@ -129,10 +130,10 @@ func TestFlappingHostGetsOneFinding(t *testing.T) {
 		slow(round, b)
 		hosts := map[int][]string{10: {"a", "c"}, 20: {"c"}, 30: nil, 40: {"a", "b"}}
 		if blamed, seen := hosts[round]; seen {
-			b.addForHosts([]report.Finding{{ID: "link.slow-pair", Severity: report.Error, Hosts: blamed, Interface: "eth0"}})
+			b.addForHosts([]report.Finding{{ID: "link.slow-pair", Severity: report.Error, Hosts: blamed, Exclude: blamed[:min(len(blamed), 1)], Interface: "eth0"}})
 		}
 	})
-	if got := fmt.Sprint(culpritsOf(r)); got != "[link.intermittent[c] link.slow-pair[a b]]" {
+	if got := fmt.Sprint(culpritsOf(r)); got != "[link.intermittent[c] link.slow-pair[]]" {
 		t.Errorf("got %s", got)
 	}
 }
@@ -179,6 +180,51 @@ func TestSpansForgetNoTime(t *testing.T) {
 	for _, at := range times {
 		if !slices.ContainsFunc(spans, func(s report.Span) bool { return s[0] <= at && at+1 <= s[1] }) || len(spans) != report.MaxSpans {
 			t.Fatalf("%v is not in %v", at, []report.Span(spans))
+		}
+	}
+}
+
+func TestWhatABurnInMakesOfItsSamples(t *testing.T) {
+	for name, c := range map[string]struct {
+		change func(round int, l *report.Link)
+		want   string
+	}{
+		"rails that share a slot are faster on a retest": {func(_ int, l *report.Link) { l.WorstGbit = new(45.0) }, "[]"},
+		"an early outage of all links": {func(round int, l *report.Link) {
+			if round >= 20 && round < 24 {
+				l.GbitPerS = 10
+			}
+		}, "[link.intermittent[]]"},
+		"losses that no retest repeats": {func(round int, l *report.Link) {
+			if l.To == "b" && round%10 == 0 {
+				l.Loss, l.WorstLoss = new(0.0016), 0.01
+			}
+		}, "[link.intermittent[b]]"},
+	} {
+		r := burnIn(4, 1000, func(round int, b *reportBuilder) {
+			for i := range b.Links {
+				c.change(round, &b.Links[i])
+			}
+		})
+		if got := fmt.Sprint(culpritsOf(r)); got != c.want {
+			t.Errorf("%s: got %s, want %s", name, got, c.want)
+		}
+	}
+}
+
+func TestWorstRateOfTheFirstRoundIsKept(t *testing.T) {
+	l := burnIn(2, 3, func(round int, b *reportBuilder) { b.Links[0].GbitPerS = []float64{40, 400, 300}[round] }).Links[0]
+	if worst, _ := l.Worst(); worst != 40 || l.GbitPerS != 400 {
+		t.Errorf("got %v to %v", worst, l.GbitPerS)
+	}
+}
+
+func TestCtrlCInAHangIsNoPass(t *testing.T) {
+	for since, want := range map[time.Duration]bool{15 * time.Second: true, 10 * time.Minute: false} {
+		c := &checker{began: time.Now().Add(-since), history: newHistory(time.Now()), err: fault.ErrInterrupted}
+		c.history.addRound(judged(nil, 0, 1), report.Span{0, 10})
+		if c.interrupted() != want {
+			t.Errorf("%v after the start, with one round of 10 s: got %v", since, !want)
 		}
 	}
 }

@@ -58,7 +58,7 @@ func (r *groupRounds) runBatch(ctx context.Context, b batch) ([]measurement, err
 	for _, round := range b.Rounds {
 		r.begun++
 		if r.progress != nil {
-			r.progress(fmt.Sprintf("links: round %d", r.begun))
+			r.progress(fmt.Sprintf("links: step %d", r.begun))
 		}
 		for _, tr := range round {
 			if tr.From != rank && tr.To != rank {

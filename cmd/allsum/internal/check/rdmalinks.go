@@ -19,43 +19,48 @@ func (c *checker) testRDMALinks(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	var rails []rules.RDMARail // on rank 0
+	if survey := c.rdmaSurvey; survey != nil && survey.OutOfTime == nil {
+		rails = rules.RDMARails(c.report.Hosts, survey, c.Links.All, c.Links.MinGbit.RDMA)
+	}
+	var notTested []string
+	for _, rail := range rails {
+		if c.Links.MinGbit.RDMA > 0 && !rail.ForNCCL {
+			notTested = append(notTested, "--min-gbit on "+rail.Network+" (it seems to be for management or storage)")
+		}
+	}
 	var result linkResult
 	test := linkTest{timeLeft: countdown(workDeadline(ctx))}
 	err = c.withAgents(ctx, workDeadline(ctx), func(ask rdma.AskFunc) (err error) {
 		test.setsPerRound = max(slices.Min(cpus)/2, 1) // each sender keeps a CPU busy
-		result, err = c.measureRails(test, ask)
+		result, err = c.measureRails(rails, test, ask)
 		return err
 	})
 	if err != nil {
 		return "", err
 	}
-	var notTested []string
 	if result.lacksLosses() {
-		notTested = []string{"lost RDMA packets (a driver does not count them)"}
+		notTested = append(notTested, "lost RDMA packets (a driver does not count them)")
 	}
 	return c.shareLinks(ctx, "RDMA", result, notTested)
 }
 
 // measureRails is rank 0's part of testRDMALinks.
-func (c *checker) measureRails(test linkTest, ask rdma.AskFunc) (linkResult, error) {
-	survey := c.rdmaSurvey
-	var rails []rules.RDMARail
-	if survey != nil && survey.OutOfTime == nil {
-		survey.Ask = ask
-		rails = rules.RDMARails(c.report.Hosts, survey, c.Links.All, c.Links.MinGbit.RDMA)
-	}
+func (c *checker) measureRails(rails []rules.RDMARail, test linkTest, ask rdma.AskFunc) (linkResult, error) {
 	if len(rails) == 0 {
 		return linkResult{Judgement: rules.Judgement{Findings: c.hostsWithoutRail(nil)}}, nil
 	}
 	for _, rail := range rails {
 		test.sets = append(test.sets, linkSet{Measured: rail.Measured, ranks: firstRanks(rail.Hosts)})
 	}
+	survey := c.rdmaSurvey
+	survey.Ask = ask
 	working := survey.UsableHosts()
 	rounds := 0
 	result, err := test.drive(func(b batch) (all []measurement, _ error) {
 		for _, round := range b.Rounds {
 			rounds++
-			c.progress(fmt.Sprintf("links: RDMA, round %d", rounds))
+			c.progress(fmt.Sprintf("links: RDMA, step %d", rounds))
 			var trials []rdma.Trial
 			transferOf := map[rdma.Trial]transfer{}
 			for _, tr := range round {

@@ -114,7 +114,7 @@ type Launch struct {
 // job failed, it reports the launcher's own verdict.
 func (l Launch) Result(opts Options) Result {
 	result := l.lastResult(opts)
-	if l.Interim != nil {
+	if l.Interim != nil && l.Interim.BurnIn != nil {
 		result.Report = withInterim(*result.Report, l.Interim)
 	}
 	hostOf := map[int]string{}

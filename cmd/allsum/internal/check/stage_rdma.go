@@ -50,10 +50,15 @@ func runRDMA(ctx context.Context, c *checker) (string, error) {
 		for _, h := range c.report.Hosts {
 			facts = append(facts, h.Facts)
 		}
-		if c.rdmaSurvey, err = rdma.Explore(facts, ask); err == nil {
-			verdict = rules.RDMA(c.report.Hosts, c.rdmaSurvey, slices.Contains(c.report.requiredTransports, "rdma"))
+		if c.rdmaSurvey, err = rdma.Explore(facts, ask); err != nil {
+			return err
 		}
-		return err
+		if c.Duration > 0 && c.firstSurvey == nil {
+			c.firstSurvey = c.rdmaSurvey
+		}
+		opts := rules.RDMAOptions{Required: slices.Contains(c.report.requiredTransports, "rdma"), First: c.firstSurvey}
+		verdict = rules.RDMA(c.report.Hosts, c.rdmaSurvey, opts)
+		return nil
 	})
 	if err != nil {
 		return "", err

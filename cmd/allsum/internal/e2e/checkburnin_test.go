@@ -12,12 +12,13 @@ import (
 	"github.com/allsum-go/allsum/internal/testenv/netns"
 )
 
+// savedCheck waits until a burn-in has saved its first round.
 func savedCheck(t *testing.T, path string) checkReport {
 	t.Helper()
 	var text []byte
 	eventually(t, "a saved report", func() bool {
 		text, _ = os.ReadFile(path)
-		return len(text) > 0
+		return strings.Contains(string(text), `"burn_in"`)
 	})
 	return parseCheckReport(t, string(text))
 }
@@ -99,4 +100,21 @@ func TestBurnInKeepsAFaultThatHasPassed(t *testing.T) {
 	ranks[0].signal(syscall.SIGINT)
 	allExit(0, ranks)
 	ranks[0].checkReport().tells("warning hosts.mtu []", "rounds, between").stage("rdma", report.Passed, "2 paths").findsOnly(1)
+}
+
+func TestBurnInNamesARailThatDiesEverywhere(t *testing.T) {
+	t.Parallel()
+	hosts, env := infiniBandHosts(t, 2)
+	path := filepath.Join(t.TempDir(), "soak.json")
+	ranks := byHand(t, hosts, "--duration 8h --json --out "+path+quick, env()[0]...)
+	savedCheck(t, path)
+	for _, h := range hosts {
+		h.Run("sh", "-c", "echo 1: DOWN >/sys/class/infiniband/mlx5_1/ports/1/state")
+	}
+	eventually(t, "a finding for both hosts", func() bool {
+		return slices.ContainsFunc(savedCheck(t, path).Findings, func(f report.Finding) bool { return f.ID == "rdma.port-down" && len(f.Hosts) == 2 })
+	})
+	ranks[0].signal(syscall.SIGINT)
+	allExit(1, ranks)
+	ranks[0].checkReport().tells("error rdma.port-down [a b]", "mlx5_1:1", "when the burn-in began")
 }

@@ -24,7 +24,7 @@ import (
 )
 
 // waitTimeout bounds every wait. It decides only how long a broken test takes.
-const waitTimeout = 3 * time.Minute
+var waitTimeout = 3 * time.Minute
 
 var allsum string // the command, alone in its directory
 

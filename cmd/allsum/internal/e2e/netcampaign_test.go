@@ -65,9 +65,9 @@ var netFaults = [][]netFault{{
 const atTimes = "link.at-times"
 
 // comeAndGo makes a NIC slow or lossy for a tenth to a third of the time, in spells of 0.5 to 2.5 s,
-// until the test ends. It returns a time in which the spells add up to 16 s.
+// until the test ends. It returns a time in which the spells add up to 30 s.
 func comeAndGo(t *testing.T, random *rand.Rand, c netns.NIC) time.Duration {
-	const spells = 16 * time.Second
+	const spells = 30 * time.Second
 	every := []time.Duration{3, 4, 5, 10}[random.IntN(4)]
 	rate, loss := fullRate*(10+random.IntN(20))/100, 2+random.IntN(9)
 	fault := [][2]func(){
@@ -182,6 +182,9 @@ func TestNetworkCampaign(t *testing.T) {
 		t.Parallel()
 		faultyRuns, healthyRuns = 4, 2
 		firstSeed = 34 // these seeds draw a firewall, a blocked pair, a small MTU and a name on loopback
+	}
+	if inCampaign() {
+		waitTimeout = 10 * time.Minute // for its burn-ins. No parallel test has begun yet
 	}
 	netns.New(t, 1) // skips the test on a machine that cannot make namespaces
 	scores := make([]string, faultyRuns+healthyRuns)

@@ -115,7 +115,8 @@ type Link struct {
 	WorstGbit *float64 `json:"worst_gbit_per_s,omitempty"` // of the tries that no CPU limited, if that is less
 	RatedGbit float64  `json:"rated_gbit_per_s,omitempty"` // of its slower end, if that is known
 	RTTMicro  float64  `json:"rtt_us"`
-	Loss      *float64 `json:"loss,omitempty"` // the fraction of packets that were lost, if they were counted
+	Loss      *float64 `json:"loss,omitempty"`       // the fraction of packets that were lost, if they were counted
+	WorstLoss float64  `json:"worst_loss,omitempty"` // that of one try, if it lost several packets and others lost less
 	Tries     int      `json:"tries"`
 	BadRounds int      `json:"bad_rounds,omitempty"` // of a burn-in
 	Slow      bool     `json:"slow,omitempty"`       // its rate is evidence for a finding

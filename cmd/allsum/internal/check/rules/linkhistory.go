@@ -18,13 +18,15 @@ const (
 	// and a chance of under maxChance that some suspect of its network looks as bad by accident.
 	minBad, oddsRatio, maxChance = 3, 5, 0.003
 	// A network is at fault if no suspect explains commonShare of its samples, and minCommon.
+	// However long the burn-in goes on, it also is if most of its links were bad in minBad rounds.
 	commonShare, minCommon = 0.05, 8
 )
 
 // A LinkHistory sums up the links of all rounds. Its size does not grow with their number.
 type LinkHistory struct {
-	links []*linkRecord
-	byKey map[linkKey]*linkRecord
+	links     []*linkRecord
+	byKey     map[linkKey]*linkRecord
+	mostlyBad map[networkKey]int // rounds
 }
 
 // A networkKey is what the links that are compared with each other have in common.
@@ -47,6 +49,7 @@ type linkRecord struct {
 	sum              report.Link // as a report has it, except for the loss
 	sumGbit, sumLoss float64
 	rounds           int
+	rates            int // the rounds in which no CPU was the limit
 	slow, lossy      int // rounds
 	badAt            report.Spans
 }
@@ -55,7 +58,9 @@ type linkRecord struct {
 func (h *LinkHistory) Add(links []report.Link, during report.Span) (bad int) {
 	if h.byKey == nil {
 		h.byKey = map[linkKey]*linkRecord{}
+		h.mostlyBad = map[networkKey]int{}
 	}
+	lead := map[networkKey]int{} // of the bad links over the good ones
 	for _, l := range links {
 		key := keyOf(l)
 		if h.byKey[key] == nil {
@@ -65,6 +70,14 @@ func (h *LinkHistory) Add(links []report.Link, during report.Span) (bad int) {
 		}
 		if h.byKey[key].add(l, during) {
 			bad++
+			lead[key.networkKey]++
+		} else {
+			lead[key.networkKey]--
+		}
+	}
+	for network, n := range lead {
+		if n > 0 {
+			h.mostlyBad[network]++
 		}
 	}
 	return bad
@@ -73,25 +86,18 @@ func (h *LinkHistory) Add(links []report.Link, during report.Span) (bad int) {
 // add reports whether the sample is bad. A try that a busy CPU limited never makes it so.
 func (r *linkRecord) add(l report.Link, during report.Span) (bad bool) {
 	r.rounds++
-	r.sumGbit += l.GbitPerS
-	if l.GbitPerS > r.sum.GbitPerS {
-		r.sum.GbitPerS = l.GbitPerS
-		r.sum.CPUBound = l.CPUBound
-	}
-	if l.RTTMicro > 0 && (l.RTTMicro < r.sum.RTTMicro || r.sum.RTTMicro == 0) {
-		r.sum.RTTMicro = l.RTTMicro
-	}
-	r.sum.Tries += l.Tries
+	r.keepExtremes(l)
 	worst, known := l.Worst()
-	if before, had := r.sum.Worst(); known && (!had || worst < before) {
-		r.sum.WorstGbit = &worst
+	if known {
+		r.rates++
+		r.sumGbit += worst
 	}
-
-	slow := l.Slow || known && worst < dipShare*r.usualGbit()
+	// A link's worst tries are compared with each other, since only retests have the network to themselves.
+	slow := l.Slow || known && worst < dipShare*r.sumGbit/float64(r.rates)
 	lossy := l.Lossy
 	if l.Loss != nil {
 		r.sumLoss += *l.Loss
-		lossy = lossy || *l.Loss >= lossyShare
+		lossy = lossy || max(*l.Loss, l.WorstLoss) >= lossyShare
 	}
 	switch {
 	case lossy:
@@ -106,7 +112,26 @@ func (r *linkRecord) add(l report.Link, during report.Span) (bad bool) {
 	return true
 }
 
-func (r *linkRecord) usualGbit() float64 { return r.sumGbit / float64(r.rounds) }
+func (r *linkRecord) keepExtremes(l report.Link) {
+	worst, known := l.Worst()
+	if before, had := r.sum.Worst(); had && (!known || before < worst) {
+		worst, known = before, true
+	}
+	if l.GbitPerS > r.sum.GbitPerS {
+		r.sum.GbitPerS = l.GbitPerS
+		r.sum.CPUBound = l.CPUBound
+	}
+	if known && worst < r.sum.GbitPerS {
+		r.sum.WorstGbit = &worst
+	}
+	if l.RTTMicro > 0 && (l.RTTMicro < r.sum.RTTMicro || r.sum.RTTMicro == 0) {
+		r.sum.RTTMicro = l.RTTMicro
+	}
+	if l.Loss != nil {
+		r.sum.WorstLoss = max(r.sum.WorstLoss, l.WorstLoss, *l.Loss)
+	}
+	r.sum.Tries += l.Tries
+}
 
 // A linkSuspect is a host's sending, its receiving, both, or the links between two hosts.
 // Within a host, GPUs take the place of hosts.
@@ -182,8 +207,9 @@ func (h *LinkHistory) Judge() (j Judgement) {
 			blamed[r] = true
 		}
 	}
-	_, networks := lists.GroupBy(h.links, func(r *linkRecord) networkKey { return r.networkKey })
-	for _, rest := range networks {
+	keys, networks := lists.GroupBy(h.links, func(r *linkRecord) networkKey { return r.networkKey })
+	for i, rest := range networks {
+		hadOutage := h.mostlyBad[keys[i]] >= minBad
 		for tallyOf(rest).bad >= minBad {
 			s, found := likeliest(rest)
 			if !found {
@@ -194,10 +220,11 @@ func (h *LinkHistory) Judge() (j Judgement) {
 			}
 			own := slices.DeleteFunc(slices.Clone(rest), func(r *linkRecord) bool { return !slices.Contains(r.suspects(), s) })
 			rest = slices.DeleteFunc(rest, func(r *linkRecord) bool { return slices.Contains(r.suspects(), s) })
-			blame(intermittent(s, own, tallyOf(rest)), own)
+			hadOutage = false // in a small network, a suspect has most of the links
+			blame(h.intermittent(s, own, tallyOf(rest)), own)
 		}
-		if t := tallyOf(rest); t.bad >= minCommon && t.share() >= commonShare {
-			blame(intermittent(linkSuspect{}, rest, tally{}), rest)
+		if t := tallyOf(rest); hadOutage || t.bad >= minCommon && t.share() >= commonShare {
+			blame(h.intermittent(linkSuspect{}, rest, tally{}), rest)
 		}
 	}
 	for _, r := range h.links {
@@ -213,7 +240,7 @@ func (h *LinkHistory) Judge() (j Judgement) {
 }
 
 // intermittent describes the bad samples of a suspect's links. The zero suspect is a whole network.
-func intermittent(s linkSuspect, links []*linkRecord, others tally) report.Finding {
+func (h *LinkHistory) intermittent(s linkSuspect, links []*linkRecord, others tally) report.Finding {
 	f := report.Finding{ID: "link.intermittent", Severity: report.Error}
 	var slow, lossy int
 	var spans []report.Span
@@ -222,9 +249,10 @@ func intermittent(s linkSuspect, links []*linkRecord, others tally) report.Findi
 		slow += r.slow
 		lossy += r.lossy
 		spans = append(spans, r.badAt...)
-		if r.from == s.node || s.node == "" || s.peer != "" {
-			interfaces = append(interfaces, r.sum.Interface)
+		if back := h.byKey[linkKey{r.networkKey, r.to, r.from}]; back != nil && r.to == s.node && s.peer == "" {
+			r = back // which has the suspect's interface
 		}
+		interfaces = append(interfaces, r.sum.Interface)
 	}
 	f.At = f.At.With(spans...)
 	f.Interface = joinNames(interfaces)

@@ -21,7 +21,8 @@ const (
 // losses counts the packets of all tries of a link.
 type losses struct {
 	sent, lost int
-	lossyTries int // those that lost more than one packet
+	worstShare float64 // of the tries that lost several packets
+	lossyTries int     // those that lost more than one packet
 }
 
 func (l *losses) add(s netprobe.Sample) {
@@ -29,6 +30,7 @@ func (l *losses) add(s netprobe.Sample) {
 	l.lost += s.Lost
 	if s.Lost > 1 {
 		l.lossyTries++
+		l.worstShare = max(l.worstShare, float64(s.Lost)/float64(max(s.Sent, minSent)))
 	}
 }
 

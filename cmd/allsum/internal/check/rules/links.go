@@ -106,6 +106,9 @@ func (m Measured) entry(p netprobe.Pair) report.Link {
 		Over: m.Over, Network: m.Network, GbitPerS: math.Round(l.gbit*1e4) / 1e4, RTTMicro: math.Round(l.rtt.Seconds()*1e7) / 10,
 		RatedGbit: m.ratedGbit(p), Loss: l.reported(), Tries: l.tries, CPUBound: l.cpuBound,
 	}
+	if l.worstShare > l.share() {
+		entry.WorstLoss = math.Round(l.worstShare*1e5) / 1e5
+	}
 	if l.worstGbit < l.gbit {
 		entry.WorstGbit = new(math.Round(l.worstGbit*1e4) / 1e4)
 	}
@@ -159,7 +162,7 @@ func Unfinished(over string) report.Finding {
 	return report.Finding{
 		ID: "link.unfinished", Severity: report.Error, Summary: "the time ran out before all links were measured",
 		Message: "--timeout-seconds left too little time to measure the links over " + strings.ToUpper(over),
-		Fix:     "raise --timeout-seconds: each round takes about 0.3 s, and --links=all takes two for each host",
+		Fix:     "raise --timeout-seconds: --links=all takes about 0.6 s for each host and network",
 	}
 }
 

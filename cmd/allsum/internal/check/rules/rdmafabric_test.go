@@ -103,7 +103,7 @@ func (f *simulatedFabric) judge(t *testing.T) RDMAVerdict {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return RDMA(f.hosts, survey, false)
+	return RDMA(f.hosts, survey, RDMAOptions{})
 }
 
 func (f *simulatedFabric) step(step rdma.Step, r rdma.EndRequest, ports []*simulatedPort) rdma.EndResponse {

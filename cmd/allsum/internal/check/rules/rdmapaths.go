@@ -45,7 +45,26 @@ func (j rdmaJudge) judgePaths() pathVerdict {
 	ring := pj.isRing()
 	pj.paths = slices.DeleteFunc(slices.Clone(j.InPlace), func(path rdma.Path) bool { return pj.needNotReach(path, ring) })
 	pj.paths = append(pj.paths, searched...)
-	return pathVerdict{pj.findings(), pj.detail(ring)}
+	findings := pj.findings()
+	if ring && len(findings) == 0 {
+		findings = pj.openRing()
+	}
+	return pathVerdict{findings, pj.detail(ring)}
+}
+
+// openRing names the hosts that have one neighbor, where a cable that is out looks like two spare ports.
+func (j pathJudge) openRing() []report.Finding {
+	var ends []int
+	for _, h := range j.UsableHosts() {
+		if len(hostsOfPorts(slices.Concat(mapped(h.Ports, func(p *rdma.Port) []*rdma.Port { return j.reaches[p] })...))) == 1 {
+			ends = append(ends, h.Index)
+		}
+	}
+	if len(ends) == 0 {
+		return nil
+	}
+	return rule{id: rdmaUnreachable, fatal: true, summary: "the ring of RDMA cables is open", fix: "check the cable that should close the ring, and `rdma link` at its ends"}.
+		finding(j.hosts.names(ends), "the hosts are cabled without a switch, and "+j.hosts.list(ends)+" reach only one other host each")
 }
 
 // isRing reports whether cables join the hosts directly: no port reaches two hosts, and yet some host does.
@@ -336,6 +355,6 @@ func (j pathJudge) detail(ring bool) string {
 	passed := len(passing(j.paths))
 	return fmt.Sprintf("verified writes pass both ways on %s%s between %s",
 		textIf(passed < len(j.paths), "%d of ", passed), report.Count(len(j.paths), "path"), report.Count(len(j.portsWhere((*rdma.Port).Usable)), "port")) +
-		textIf(j.SecondTry > 0, "; on %d only at the second try", j.SecondTry) +
+		textIf(len(j.SecondTry) > 0, "; on %d only at the second try", len(j.SecondTry)) +
 		textIf(ring, "; the hosts are cabled without a switch, so NCCL needs %s=1", subnetAware)
 }

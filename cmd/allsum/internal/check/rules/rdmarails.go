@@ -3,7 +3,6 @@ package rules
 import (
 	"slices"
 
-	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/netprobe"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/netprobe/rdma"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
@@ -12,7 +11,8 @@ import (
 // An RDMARail is an empty matrix for the links of a rail.
 type RDMARail struct {
 	Measured
-	rail *rdma.Rail
+	ForNCCL bool // NCCL is likely to take some port of it
+	rail    *rdma.Rail
 }
 
 // Trial returns the trial that measures a link.
@@ -41,8 +41,10 @@ func RDMARails(hosts []report.Host, s *rdma.Survey, all bool, floor float64) (ra
 			continue
 		}
 		example := r.planned[0][0]
-		isExample := func(p hostinfo.Port) bool { return p.Name() == r.InterfaceOf(example) }
-		if slices.ContainsFunc(fabricPorts(r.Hosts[example.From].Facts), isExample) {
+		r.ForNCCL = slices.ContainsFunc(slices.Concat(r.planned...), func(p netprobe.Pair) bool {
+			return isFabricPort(r.Hosts[p.From].Facts, r.InterfaceOf(p))
+		})
+		if r.ForNCCL {
 			r.floor = floor
 		}
 		r.retestUnder = lowShare * r.ratedGbit(example) // rails in one round may share a PCIe link

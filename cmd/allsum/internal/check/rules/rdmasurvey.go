@@ -25,18 +25,25 @@ type RDMAVerdict struct {
 // An rdmaJudge judges one survey.
 type rdmaJudge struct {
 	*rdma.Survey
+	RDMAOptions
 	hosts  hostList
 	fabric map[*rdma.Port]bool // NCCL is likely to take it
 	usual  *rdma.Host          // it has as many active ports as most hosts
 }
 
-// RDMA judges a survey. Required says that the user requires RDMA.
-func RDMA(hosts []report.Host, s *rdma.Survey, required bool) RDMAVerdict {
-	j := rdmaJudge{Survey: s, hosts: hosts, fabric: map[*rdma.Port]bool{}}
+// RDMAOptions are what the user has asked of RDMA.
+type RDMAOptions struct {
+	Required bool
+	// First is the first survey of a burn-in, which may be the one to judge. Otherwise it is nil.
+	First *rdma.Survey
+}
+
+// RDMA judges a survey.
+func RDMA(hosts []report.Host, s *rdma.Survey, opts RDMAOptions) RDMAVerdict {
+	j := rdmaJudge{Survey: s, RDMAOptions: opts, hosts: hosts, fabric: map[*rdma.Port]bool{}}
 	for _, h := range s.Hosts {
-		likely := mapped(fabricPorts(h.Facts), hostinfo.Port.Name)
 		for _, p := range h.Ports {
-			j.fabric[p] = slices.Contains(likely, p.Name())
+			j.fabric[p] = isFabricPort(h.Facts, p.Name())
 		}
 	}
 	counts, alike := lists.GroupBy(s.Hosts, activePorts)
@@ -47,11 +54,15 @@ func RDMA(hosts []report.Host, s *rdma.Survey, required bool) RDMAVerdict {
 
 	paths := j.judgePaths()
 	return RDMAVerdict{
-		Findings:  slices.Concat(LostAgents(hosts, s.Hosts), j.obstacles(required), j.downPorts(), paths.findings, j.unfinished()),
+		Findings:  slices.Concat(LostAgents(hosts, s.Hosts), j.obstacles(), j.downPorts(), paths.findings, j.secondTries(), j.unfinished()),
 		Detail:    paths.detail,
 		Tried:     len(s.InPlace)+len(s.Searched) > 0,
 		NotTested: j.notTested(),
 	}
+}
+
+func isFabricPort(h *hostinfo.Host, name string) bool {
+	return slices.ContainsFunc(fabricPorts(h), func(p hostinfo.Port) bool { return p.Name() == name })
 }
 
 func activePorts(h *rdma.Host) int {
@@ -115,7 +126,7 @@ func LostAgents(hosts []report.Host, among []*rdma.Host) []report.Finding {
 		check(hosts, func(h *hostinfo.Host) string { return lost[h] })
 }
 
-func (j rdmaJudge) obstacles(required bool) []report.Finding {
+func (j rdmaJudge) obstacles() []report.Finding {
 	with := func(o rdma.Obstacle) []*rdma.Port {
 		return j.portsWhere(func(p *rdma.Port) bool { return p.Obstacle == o })
 	}
@@ -124,7 +135,7 @@ func (j rdmaJudge) obstacles(required bool) []report.Finding {
 		id: "rdma.no-provider", summary: "libibverbs has no provider for an RDMA device",
 		fix: "`apt install ibverbs-providers`, or the NIC's own from its maker, in the container if there is one; `ibv_devinfo` must list the device",
 	}, unlisted, "the kernel has "+j.portList(unlisted)+" active, but libibverbs does not list the device, so NCCL cannot use it")
-	if len(noProvider) > 0 && len(j.UsableHosts()) == 0 && !required { // NCCL then takes sockets on all hosts
+	if len(noProvider) > 0 && len(j.UsableHosts()) == 0 && !j.Required { // NCCL then takes sockets on all hosts
 		noProvider[0].Severity = report.Warning
 		noProvider[0].Exclude = nil
 	}
@@ -140,34 +151,16 @@ func (j rdmaJudge) obstacles(required bool) []report.Finding {
 	)
 }
 
-// downPorts names the ports that a host lacks, and most others have active. A port that is down everywhere is a spare.
-func (j rdmaJudge) downPorts() []report.Finding {
-	var down []*rdma.Port
-	for _, h := range j.Hosts {
-		if activePorts(h) >= activePorts(j.usual) {
-			continue
-		}
-		for _, want := range j.usual.Ports {
-			p := want.InSamePlace(h)
-			if p == nil && j.isAbsent(want, h) {
-				p = &rdma.Port{Host: h, Port: hostinfo.Port{Device: want.Device, Number: want.Number, State: "absent"}}
-			}
-			if p != nil && want.Active() && !p.Active() {
-				down = append(down, p)
-				j.fabric[p] = j.fabric[want]
-			}
-		}
+// secondTries warns, in a burn-in, of paths that failed and then passed.
+func (j rdmaJudge) secondTries() []report.Finding {
+	if j.First == nil || len(j.SecondTry) == 0 {
+		return nil
 	}
-	states := j.describePorts(down, func(p *rdma.Port) string { return "it is " + p.State })
-	return j.blamePorts(rule{id: "rdma.port-down", summary: "an RDMA port is down or absent", fix: portFix + j.orLeaveOut()}, down,
-		fmt.Sprintf("%s; hosts such as %s have an active port in that place", states, j.hosts[j.usual.Index].Name))
-}
-
-// isAbsent reports whether a host lacks a port of the usual host, and is otherwise built like it.
-func (j rdmaJudge) isAbsent(want *rdma.Port, h *rdma.Host) bool {
-	own, usual := mapped(h.Facts.RDMA, hostinfo.Port.Name), mapped(j.usual.Facts.RDMA, hostinfo.Port.Name)
-	hasOthers := slices.ContainsFunc(own, func(name string) bool { return !slices.Contains(usual, name) })
-	return len(own) > 0 && !hasOthers && !slices.Contains(own, want.Name()) && h.Facts.GPUsOnBus == j.usual.Facts.GPUsOnBus
+	ports := slices.Concat(mapped(j.SecondTry, func(p rdma.Path) []*rdma.Port { return p.Ports[:] })...)
+	return rule{
+		id: rdmaUnreachable, summary: "RDMA writes passed only at the second try", nic: joinNames(mapped(ports, (*rdma.Port).Name)),
+		fix: "look in `dmesg -T` and the switches' logs at those times",
+	}.finding(nil, fmt.Sprintf("the first try failed on %s among %s", report.Count(len(j.SecondTry), "path"), j.portList(ports)))
 }
 
 func (j rdmaJudge) unfinished() []report.Finding {
@@ -225,7 +218,7 @@ func WhyNoRDMA(h *hostinfo.Host) string {
 	switch {
 	case slices.ContainsFunc(rdma.Candidates(h), hostinfo.Port.Active):
 		return ""
-	case h.Skipped(hostinfo.PartRDMA):
+	case h.Skipped(hostinfo.PartRDMA), h.Skipped(hostinfo.PartGIDs):
 		return "the ports could not be read"
 	case len(h.ActivePorts()) == 0:
 		return "no active port"

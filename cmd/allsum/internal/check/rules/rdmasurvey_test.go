@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/netprobe/rdma"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 )
@@ -65,6 +66,24 @@ func TestRDMASurvey(t *testing.T) {
 		"a ring with a dead cable": {
 			4, 2, func(f fabric) { cableRing(f); f.ports[1][1].blocked = true },
 			"error rdma.unreachable [n1 n2] mlx5_0:1,mlx5_1:1", "mlx5_1:1 of n1, mlx5_0:1 of n2",
+		},
+		"a ring with a cable out": {
+			3, 2, func(f fabric) { cableRing(f); f.ports[2][1].State, f.ports[0][0].State = "down", "down" },
+			"error rdma.unreachable [n0 n2]", "reach only one other host",
+		},
+		"a rail is down on most hosts": {
+			5, 2, func(f fabric) {
+				for h := range 3 {
+					f.ports[h][1].State = "down"
+					f.hosts[h].Facts.GPUsOnBus = 2
+				}
+			}, "error rdma.port-down [n0 n1 n2] mlx5_1:1", "writes pass in that place on hosts such as n3",
+		},
+		"a GID table is not read in time": {
+			3, 1, func(f fabric) {
+				f.ports[0][0].GIDs = nil
+				f.hosts[0].Facts.NotChecked = []string{hostinfo.PartGIDs + ": no answer"}
+			}, "", "RDMA writes on n0 (the ports could not be read)",
 		},
 		"a port is blocked": {
 			3, 3, func(f fabric) { f.ports[0][1].blocked = true },

@@ -57,12 +57,14 @@ func (h *Host) Usable() []*Port {
 }
 
 // Candidates returns the ports of a host that NCCL's own transport may take, active or not.
+// It leaves out those that cannot be tried.
 func Candidates(h *hostinfo.Host) []hostinfo.Port {
 	if h.RDMATurnedOff() != "" {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(h.RDMA), func(p hostinfo.Port) bool {
-		return !h.Allows(p) || p.NodeError != "" || !p.IsRoCE() && p.Layer != "InfiniBand"
+		hasAddress := p.Layer == "InfiniBand" || p.IsRoCE() && !h.Skipped(hostinfo.PartGIDs)
+		return !h.Allows(p) || p.NodeError != "" || !hasAddress
 	})
 }
 

@@ -16,8 +16,8 @@ type Survey struct {
 	InPlace []Path
 	// Searched has what else was tried where those failed: other ports, other GIDs and smaller MTUs.
 	Searched  []Path
-	SecondTry int   // how many paths of InPlace failed, and then passed
-	OutOfTime error // why some trials were not made; it wraps [ErrOutOfTime]
+	SecondTry []Path // the paths of InPlace that failed, and then passed
+	OutOfTime error  // why some trials were not made; it wraps [ErrOutOfTime]
 
 	// GIDFix is settings with which the ports that have a wrong GID pass, or nil if none were found.
 	GIDFix []Setting
@@ -104,7 +104,7 @@ func (s *Survey) tryRails() error {
 	}
 	second, err := s.Try(again, Patient)
 	s.InPlace = append(s.InPlace, second...)
-	s.SecondTry = len(slices.DeleteFunc(second, func(p Path) bool { return !p.Passed() }))
+	s.SecondTry = slices.DeleteFunc(second, func(p Path) bool { return !p.Passed() })
 	return err
 }
 
