@@ -76,10 +76,12 @@ func (c *checker) endRound(ctx context.Context, formed *reportBuilder) bool {
 // showSoFar logs the new findings, and hands out a report if that is due.
 func (c *checker) showSoFar(fresh []report.Finding) {
 	h := c.history
-	for _, f := range fresh {
-		c.log.Warn(fmt.Sprintf("round %d: %s %s: %s", h.burnIn.Rounds, f.Severity, f.ID, f.Summary))
-	}
 	b := h.merged()
+	for _, f := range fresh {
+		if slices.ContainsFunc(b.Findings, func(kept report.Finding) bool { return kept.Summary == f.Summary }) { // no other explains it
+			c.log.Warn(fmt.Sprintf("round %d: %s %s: %s", h.burnIn.Rounds, f.Severity, f.ID, f.Summary))
+		}
+	}
 	done := report.Elapsed(h.burnIn.Seconds) + " of " + report.Elapsed(c.Duration.Seconds())
 	c.soFar = fmt.Sprintf("%s, round %d, %s; ", done, h.burnIn.Rounds+1, report.Count(len(b.Findings), "finding"))
 	if c.Interim == nil || len(fresh) == 0 && time.Now().Before(c.nextInterim) {

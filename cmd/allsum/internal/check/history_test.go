@@ -2,6 +2,7 @@ package check
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -9,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/check/rules"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/netprobe"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/lists"
@@ -226,5 +229,63 @@ func TestCtrlCInAHangIsNoPass(t *testing.T) {
 		if c.interrupted() != want {
 			t.Errorf("%v after the start, with one round of 10 s: got %v", since, !want)
 		}
+	}
+}
+
+// Host 700 is slow on rail 3, and host 300 loses packets on rail 5 in the second round.
+func TestBurnInOf1024HostsWithEightRails(t *testing.T) {
+	if testing.Short() {
+		t.Skip("-short leaves it out, since the race detector is slow on so many links")
+	}
+	const hosts = 1024
+	formed := judged(nil, lists.UpTo(hosts)...)
+	for i := range formed.Hosts {
+		formed.Hosts[i].Name = fmt.Sprint("node", i)
+	}
+	h := newHistory(time.Now())
+	for round := range 3 {
+		test := linkTest{setsPerRound: 8, timeLeft: func() time.Duration { return time.Hour }}
+		for rail := range 8 {
+			port := fmt.Sprintf("mlx5_%d:1", rail)
+			test.sets = append(test.sets, linkSet{ranks: firstRanks(formed.Hosts), Measured: rules.Measured{
+				LinkMatrix: rules.NewRailMatrix(hosts, 8, true, 0, nil), Hosts: formed.Hosts,
+				Over: "rdma", Network: port, InterfaceOf: func(netprobe.Pair) string { return port },
+			}})
+		}
+		result, _ := test.drive(func(b batch) (all []measurement, _ error) {
+			for _, tr := range slices.Concat(b.Rounds...) {
+				s := netprobe.Sample{Gbit: 380, RTT: 3 * time.Microsecond, Sent: 1000}
+				if tr.Set == 3 && tr.From == 700 {
+					s.Gbit = 90
+				}
+				if tr.Set == 5 && tr.To == 300 && round == 1 {
+					s.Lost = 20
+				}
+				all = append(all, measurement{tr, s})
+			}
+			return all, nil
+		})
+		b := formed.clone()
+		b.Links = result.Links
+		b.addForHosts(result.Findings)
+		h.addRound(b, h.until(time.Duration(round+1)*time.Minute))
+	}
+	h.judgeLinks()
+	r := h.merged().finish(3 * time.Minute)
+
+	want := "[link.slow-host[node700] link.intermittent[node300]]"
+	if got := fmt.Sprint(culpritsOf(r)); got != want || r.Findings[0].Interface != "mlx5_3:1" || r.Findings[1].Interface != "mlx5_5:1" {
+		t.Errorf("got %+v, want %s", r.Findings, want)
+	}
+	var text, saved bytes.Buffer
+	if err := errors.Join(r.WriteText(&text), r.WriteJSON(&saved)); err != nil || strings.Count(text.String(), "\n") > 44 {
+		t.Errorf("%v; the text is\n%s", err, &text)
+	}
+	s, err := report.Parse(saved.Bytes())
+	if err == nil {
+		_, err = s.Check()
+	}
+	if err != nil {
+		t.Error(err)
 	}
 }

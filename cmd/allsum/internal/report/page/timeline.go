@@ -55,14 +55,15 @@ func (t Timeline) SVG() template.HTML {
 
 // timeTicks returns round times from 0 up to so many seconds.
 func timeTicks(seconds float64) (ticks []float64) {
-	unit := 1.0
-	for unit < 3600 && seconds >= 6*60*unit {
-		unit *= 60
-	}
-	for _, tick := range linearTicks(max(seconds/unit, 6)) {
-		if tick*unit <= seconds {
-			ticks = append(ticks, tick*unit)
+	const maxSteps = 8
+	step := 1.0
+	for _, step = range []float64{1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400, 604800} {
+		if seconds <= maxSteps*step {
+			break
 		}
+	}
+	for i := 0.0; i <= maxSteps && i*step <= seconds; i++ {
+		ticks = append(ticks, i*step)
 	}
 	return ticks
 }
