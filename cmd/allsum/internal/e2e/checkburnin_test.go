@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/internal/testenv/gputest"
 	"github.com/allsum-go/allsum/internal/testenv/netns"
 )
 
@@ -117,4 +118,16 @@ func TestBurnInNamesARailThatDiesEverywhere(t *testing.T) {
 	ranks[0].signal(syscall.SIGINT)
 	allExit(1, ranks)
 	ranks[0].checkReport().tells("error rdma.port-down [a b]", "mlx5_1:1", "when the burn-in began")
+}
+
+func TestBurnInOpensTheGPUsAgain(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "soak.json")
+	p := onDouble(t, gputest.GPUs+"=2 "+smallCheck+" --nproc-per-node 2 --duration 8h --out "+path)
+	eventually(t, "a second round", func() bool { return savedCheck(t, path).BurnIn.Rounds > 1 })
+	p.signal(syscall.SIGINT)
+	v := p.exits(0).checkReport().stage("gpu", report.Passed, "on 2 GPUs")
+	if len(v.GPUs) != 1 || len(v.GPUs[0].Ranks) != 2 {
+		t.Errorf("got %+v", v.GPUs)
+	}
 }
