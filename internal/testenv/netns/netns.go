@@ -114,13 +114,13 @@ func (h *Host) LinkUp() {
 // Shape limits what the host sends on eth0 to mbit Mbit/s. Zero lifts the limit.
 func (h *Host) Shape(mbit int) {
 	h.network.t.Helper()
-	h.shape("eth0", mbit)
+	NIC{h, "eth0"}.Shape(mbit)
 }
 
 // ShapeInput is Shape for what the host receives.
 func (h *Host) ShapeInput(mbit int) {
 	h.network.t.Helper()
-	h.network.Switch.shape(h.port(), mbit)
+	NIC{h, "eth0"}.ShapeInput(mbit)
 }
 
 func (h *Host) shape(device string, mbit int) {
@@ -142,7 +142,7 @@ func (h *Host) AddInterface(name, address string) {
 
 func (h *Host) addInterface(name, address, bridge string) {
 	h.network.t.Helper()
-	port := h.port() + "-" + name
+	port := NIC{h, name}.port()
 	h.network.Switch.Run("ip", "link", "add", port, "up", "master", bridge, "type", "veth", "peer", "name", name, "netns", strconv.Itoa(h.pid))
 	h.Run("ip", "address", "add", address, "dev", name)
 	h.Run("ip", "link", "set", name, "up")

@@ -8,6 +8,7 @@ import (
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/check/rules"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report/page"
 	"github.com/allsum-go/allsum/internal/coll"
 	"github.com/allsum-go/allsum/internal/wire/mesh"
@@ -16,10 +17,6 @@ import (
 // This file compares a run across hosts with the rated speed of their NICs.
 
 const gbitPerGB = 8
-
-func overRDMA(transports []string) bool {
-	return slices.Contains(transports, "nccl/ib") && !slices.Contains(transports, "nccl/socket")
-}
 
 // ratedBusBW returns the bus bandwidth that the NICs of the slowest host allow, in GB/s, or 0 if that is not known.
 func (r *runner) ratedBusBW(ctx context.Context, world *allsum.Group, p *program) (float64, error) {
@@ -35,7 +32,7 @@ func (r *runner) ratedBusBW(ctx context.Context, world *allsum.Group, p *program
 	if mine.First {
 		facts := hostinfo.Begin(ctx).Host()
 		gbit := fastestInterface(&facts, r.cfg.Interface)
-		if overRDMA(r.end.Transports) {
+		if report.UsedRDMA(r.end.Transports) {
 			gbit = rules.FabricGbit(&facts, local)
 		}
 		mine.BusBW = gbit / gbitPerGB * p.busPerHostByte(world.Size(), local)
@@ -78,25 +75,19 @@ func (p *program) busPerHostByte(ranks, local int) float64 {
 
 // shareOfRated says how the peak compares with the rated speed. It returns "" if that is not known.
 func (r *Report) shareOfRated() string {
-	const (
-		lowShare   = 0.5
-		minSeconds = 0.002 // at the rated speed. In a shorter call, latency counts
-	)
+	const minSeconds = 0.004 // at the rate that counts as low. In a shorter call, latency counts
 	rated := r.Ending.RatedBusBW
 	if rated <= 0 || len(r.Rows) == 0 {
 		return ""
 	}
 	peak, _ := r.peak()
 	text := fmt.Sprintf("the peak is %.0f%% of the %s GB/s that the NICs are rated for", 100*peak/rated, page.Number(rated))
-	expected := rated
-	if !overRDMA(r.Ending.Transports) {
-		expected = min(rated, rules.MaxTCPGbit/gbitPerGB)
-	}
+	low := rules.LowGbit(rated*gbitPerGB, !report.UsedRDMA(r.Ending.Transports)) / gbitPerGB
 	largest := slices.MaxFunc(r.Rows, func(a, b Row) int { return a.Size - b.Size })
 	switch {
-	case peak >= lowShare*expected:
+	case peak >= low:
 		return text
-	case float64(largest.Size) < minSeconds*expected*1e9:
+	case float64(largest.Size) < minSeconds*low*1e9:
 		return text + "; larger sizes would come closer"
 	}
 	return text + "; `allsum check --links` names a slow host or link"

@@ -119,8 +119,10 @@ func (c *checker) interrupted() bool {
 func (c *checker) endBurnIn(interrupted bool) *reportBuilder {
 	h := c.history
 	ended := h.burnIn.Seconds
-	if interrupted {
-		c.report.Stages = slices.DeleteFunc(c.report.Stages, func(s report.Stage) bool { return s.Detail == unfinished })
+	for i, s := range c.report.Stages {
+		if interrupted && s.Detail == unfinished {
+			c.report.Stages[i].Status = report.Skipped
+		}
 	}
 	h.addFailures(c.report, h.until(awake.Since(c.began)))
 	b := h.merged()

@@ -3,7 +3,6 @@ package check
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/check/rules"
@@ -79,8 +78,7 @@ func (h *history) addRound(round *reportBuilder, during report.Span) (fresh []re
 // addFailures takes the findings and the failed stages of a round, which need not have ended.
 func (h *history) addFailures(round *reportBuilder, during report.Span) (fresh []report.Finding) {
 	h.burnIn.Seconds = during[1]
-	for _, s := range round.Stages {
-		i := slices.IndexFunc(h.stages, func(kept report.Stage) bool { return kept.Name == s.Name })
+	for i, s := range round.Stages {
 		if h.stages[i].Status != report.Failed && s.Status == report.Failed {
 			h.stages[i] = s
 		}
@@ -171,9 +169,6 @@ func explains(findings []report.Finding, f report.Finding) bool {
 	return isOfLinks(f) && slices.ContainsFunc(findings, func(cause report.Finding) bool {
 		named := len(slices.DeleteFunc(slices.Clone(f.Hosts), func(host string) bool { return !slices.Contains(cause.Hosts, host) }))
 		isPairOfCulprit := isOfPair(f) && named == 1 && len(cause.Hosts) == 1
-		sameInterface := slices.ContainsFunc(strings.Split(cause.Interface, ","), func(name string) bool {
-			return slices.Contains(strings.Split(f.Interface, ","), name)
-		})
-		return isOfLinks(cause) && cause.Severity == report.Error && sameInterface && (named == len(f.Hosts) || isPairOfCulprit)
+		return isOfLinks(cause) && cause.Severity == report.Error && cause.SharesInterface(f) && (named == len(f.Hosts) || isPairOfCulprit)
 	})
 }

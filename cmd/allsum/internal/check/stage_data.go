@@ -133,8 +133,8 @@ func (b *reportBuilder) locateWrongData(all []dataResult) (culprits []int, where
 // Transports are the names that --require-transport accepts.
 var Transports = []string{"shm", "tcp", "p2p", "rdma"}
 
-// ncclTransports has the name under which a group reports each of those, if NCCL used it.
-var ncclTransports = map[string]string{"shm": "nccl/shm", "tcp": "nccl/socket", "p2p": "nccl/p2p", "rdma": "nccl/ib"}
+// ncclTransports has the name under which a group reports each of those but RDMA, if NCCL used it.
+var ncclTransports = map[string]string{"shm": "nccl/shm", "tcp": "nccl/socket", "p2p": "nccl/p2p"}
 
 // usedTransport reports whether the backend under test used a transport. RDMA
 // counts only if NCCL used sockets nowhere.
@@ -142,8 +142,8 @@ func (b *reportBuilder) usedTransport(name string) bool {
 	if b.Backend == CPU {
 		return slices.Contains(b.Transports, name)
 	}
-	if name == "rdma" && b.usedTransport("tcp") {
-		return false
+	if name == "rdma" {
+		return report.UsedRDMA(b.Transports)
 	}
 	return slices.Contains(b.Transports, ncclTransports[name])
 }

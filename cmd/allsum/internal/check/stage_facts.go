@@ -80,6 +80,9 @@ func (c *checker) awaitFacts(ctx context.Context) error {
 // gatherFacts puts the hosts' facts into rank 0's report, for a stage that cannot wait for the
 // facts stage. All ranks call it together.
 func (c *checker) gatherFacts(ctx context.Context) error {
+	if c.ownFacts != nil { // an earlier stage has gathered them
+		return nil
+	}
 	if err := c.awaitFacts(ctx); err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ package report
 import (
 	"encoding/json"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -156,6 +157,16 @@ func (f Finding) ExitCode() int {
 }
 
 func (f Finding) interfaces() []string { return strings.Split(f.Interface, ",") }
+
+// SharesInterface reports whether two findings name the same interface, or both name none.
+func (f Finding) SharesInterface(other Finding) bool {
+	return overlap(f.interfaces(), other.interfaces())
+}
+
+// UsedRDMA reports whether NCCL used RDMA, and sockets nowhere.
+func UsedRDMA(transports []string) bool {
+	return slices.Contains(transports, "nccl/ib") && !slices.Contains(transports, "nccl/socket")
+}
 
 // ExitCode returns what the command exits with.
 func (r *Report) ExitCode() int {

@@ -15,8 +15,8 @@ const (
 	linkUnderFloor = "link.min-gbit"
 )
 
-// MaxTCPGbit is the most that a few TCP connections are expected to carry.
-const MaxTCPGbit = 25.0
+// maxTCPGbit is the most that a few TCP connections are expected to carry.
+const maxTCPGbit = 25.0
 
 // judgeRates also tells for each link whether it is slow, unless that cannot be told.
 func (m Measured) judgeRates(kind linkKind, usual float64) (findings []report.Finding, isBad map[netprobe.Pair]bool) {
@@ -161,14 +161,19 @@ func (m Measured) underFloor(outlier map[netprobe.Pair]bool) []report.Finding {
 	}
 	f.Message += textIf(busy > 0, "; on %d of them a host's CPU was the limit", busy)
 	f.Exclude = f.Hosts
-	if m.Over == "tcp" && m.floor > MaxTCPGbit && len(culprits) == 0 {
-		f.Fix += fmt.Sprintf("; TCP seldom carries over %v Gbit/s, so if this floor was meant for NCCL, give --min-gbit nccl=%v", MaxTCPGbit, m.floor)
+	if m.Over == "tcp" && m.floor > maxTCPGbit && len(culprits) == 0 {
+		f.Fix += fmt.Sprintf("; TCP seldom carries over %v Gbit/s, so if this floor was meant for NCCL, give --min-gbit nccl=%v", maxTCPGbit, m.floor)
 	}
 	return []report.Finding{f}
 }
 
-// A link is far below its rated speed if it carries under lowShare of that.
-const lowShare = 0.5
+// LowGbit returns the rate under which a link is far below its rated speed.
+func LowGbit(rated float64, overTCP bool) float64 {
+	if overTCP {
+		rated = min(rated, maxTCPGbit)
+	}
+	return rated / 2
+}
 
 // ratedGbit returns the rated speed of the slower end of a link, or 0 if that is not known.
 func (m Measured) ratedGbit(p netprobe.Pair) float64 {
@@ -187,11 +192,7 @@ func (m Measured) ratedGbit(p netprobe.Pair) float64 {
 // underRated warns if most links, though alike, carry far less than they are rated for.
 func (m Measured) underRated(healthy []netprobe.Pair) []report.Finding {
 	low := slices.DeleteFunc(slices.Clone(healthy), func(p netprobe.Pair) bool {
-		expected := m.ratedGbit(p)
-		if m.Over == "tcp" {
-			expected = min(expected, MaxTCPGbit)
-		}
-		return m.links[p].cpuBound || m.links[p].gbit >= lowShare*expected
+		return m.links[p].cpuBound || m.links[p].gbit >= LowGbit(m.ratedGbit(p), m.Over == "tcp")
 	})
 	if 2*len(low) <= len(m.links) {
 		return nil

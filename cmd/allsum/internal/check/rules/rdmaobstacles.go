@@ -135,12 +135,12 @@ func fabricPorts(h *hostinfo.Host) []hostinfo.Port {
 
 // FabricGbit returns the rated speed of the ports that so many ranks of a host can use together.
 func FabricGbit(h *hostinfo.Host, ranks int) (gbit float64) {
-	for _, p := range fabricPorts(h) {
+	ports := fabricPorts(h)
+	for _, p := range ports {
 		gbit += p.MaxGbit()
 	}
-	ports := len(fabricPorts(h))
-	if gpus := countGPUs(h); ranks < gpus && ranks < ports { // each rank takes the ports beside its GPU
-		gbit *= float64(ranks) / float64(min(gpus, ports))
+	if shares := min(countGPUs(h), len(ports)); ranks < shares { // each rank takes the ports beside its GPU
+		gbit *= float64(ranks) / float64(shares)
 	}
 	return gbit
 }

@@ -56,7 +56,7 @@ func (j rdmaJudge) judgePaths() pathVerdict {
 func (j pathJudge) openRing() []report.Finding {
 	var ends []int
 	for _, h := range j.UsableHosts() {
-		if len(hostsOfPorts(slices.Concat(mapped(h.Ports, func(p *rdma.Port) []*rdma.Port { return j.reaches[p] })...))) == 1 {
+		if j.neighbors(h) == 1 {
 			ends = append(ends, h.Index)
 		}
 	}
@@ -69,14 +69,21 @@ func (j pathJudge) openRing() []report.Finding {
 
 // isRing reports whether cables join the hosts directly: no port reaches two hosts, and yet some host does.
 func (j pathJudge) isRing() bool {
-	neighbors := map[*rdma.Host][]*rdma.Port{}
-	for p, peers := range j.reaches {
+	for _, peers := range j.reaches {
 		if len(hostsOfPorts(peers)) > 1 {
 			return false
 		}
-		neighbors[p.Host] = append(neighbors[p.Host], peers...)
 	}
-	return slices.ContainsFunc(j.Hosts, func(h *rdma.Host) bool { return len(hostsOfPorts(neighbors[h])) > 1 })
+	return slices.ContainsFunc(j.Hosts, func(h *rdma.Host) bool { return j.neighbors(h) > 1 })
+}
+
+// neighbors returns how many hosts the ports of a host reach.
+func (j pathJudge) neighbors(h *rdma.Host) int {
+	var peers []*rdma.Port
+	for _, p := range h.Ports {
+		peers = append(peers, j.reaches[p]...)
+	}
+	return len(hostsOfPorts(peers))
 }
 
 // needNotReach reports whether a path on a rail fails by design, while both its ports reach others.
@@ -284,7 +291,7 @@ func (j pathJudge) explain(kind pathFault, bad []rdma.Path) (findings []report.F
 	if len(rest) == 0 {
 		return findings
 	}
-	ports := slices.Concat(mapped(rest, func(p rdma.Path) []*rdma.Port { return p.Ports[:] })...)
+	ports := endsOf(rest)
 	hosts := hostsOfPorts(ports)
 	r.fatal = r.fatal || slices.ContainsFunc(ports, func(p *rdma.Port) bool { return j.fabric[p] })
 	r.nic = joinNames(mapped(ports, (*rdma.Port).Name))
@@ -302,6 +309,13 @@ const arpFluxFix = "if a host's ports are in one VLAN, it may answer ARP on the 
 // railsMeet reports whether some port reaches two ports of one host.
 func (j pathJudge) railsMeet() bool {
 	return slices.ContainsFunc(j.Ports, func(p *rdma.Port) bool { return len(hostsOfPorts(j.reaches[p])) < len(j.reaches[p]) })
+}
+
+func endsOf(paths []rdma.Path) (ports []*rdma.Port) {
+	for _, path := range paths {
+		ports = append(ports, path.Ports[:]...)
+	}
+	return ports
 }
 
 func passing(paths []rdma.Path) []rdma.Path {

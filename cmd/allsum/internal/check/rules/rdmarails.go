@@ -47,7 +47,7 @@ func RDMARails(hosts []report.Host, s *rdma.Survey, all bool, floor float64) (ra
 		if r.ForNCCL {
 			r.floor = floor
 		}
-		r.retestUnder = lowShare * r.ratedGbit(example) // rails in one round may share a PCIe link
+		r.retestUnder = LowGbit(r.ratedGbit(example), false) // rails in one round may share a PCIe link
 		rails = append(rails, r)
 	}
 	return rails

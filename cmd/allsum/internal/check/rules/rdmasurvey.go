@@ -156,7 +156,7 @@ func (j rdmaJudge) secondTries() []report.Finding {
 	if j.First == nil || len(j.SecondTry) == 0 {
 		return nil
 	}
-	ports := slices.Concat(mapped(j.SecondTry, func(p rdma.Path) []*rdma.Port { return p.Ports[:] })...)
+	ports := endsOf(j.SecondTry)
 	return rule{
 		id: rdmaUnreachable, summary: "RDMA writes passed only at the second try", nic: joinNames(mapped(ports, (*rdma.Port).Name)),
 		fix: "look in `dmesg -T` and the switches' logs at those times",

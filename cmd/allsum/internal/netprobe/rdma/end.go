@@ -120,7 +120,7 @@ func sleep() { time.Sleep(time.Millisecond) }
 
 // await polls, with pauses, until done accepts the number of writes that have been acknowledged.
 func (e *end) await(pause func(), done func(written int) bool) error {
-	limit := MaxWait(e.timeout)
+	limit := maxWait(e.timeout)
 	for began := time.Now(); ; pause() {
 		late := time.Since(began) > limit // before the poll, in case this process is starved
 		written, arrived, err := e.qp.Poll()
@@ -134,8 +134,8 @@ func (e *end) await(pause func(), done func(written int) bool) error {
 	}
 }
 
-// MaxWait is how long an agent waits for a completion. The device should have given up before.
-func MaxWait(t verbs.Timeout) time.Duration { return 4*t.Total() + 2*time.Second }
+// maxWait is how long an agent waits for a completion. The device should have given up before.
+func maxWait(t verbs.Timeout) time.Duration { return 4*t.Total() + 2*time.Second }
 
 func (e *end) verify() error {
 	if err := e.await(sleep, func(int) bool { return len(e.arrived) >= 2 }); err != nil {

@@ -80,7 +80,6 @@ func (s *Survey) Rails() []*Rail {
 	rails = append(rails, cables...)
 	taken := map[string]int{}
 	for _, rail := range rails {
-
 		ports := slices.DeleteFunc(slices.Clone(s.Ports), func(p *Port) bool { return railOf[p] != rail })
 		rail.Hosts, _ = lists.GroupBy(ports, func(p *Port) *Host { return p.Host })
 		rail.Name = lists.Commonest(ports, (*Port).Name)

@@ -57,6 +57,14 @@ func (c *canvas) svg(class, description string, w, h float64) template.HTML {
 // textWidth returns enough pixels for a label in any common font.
 func textWidth(text string) float64 { return 7.6 * float64(utf8.RuneCountInString(text)) }
 
+// truncate cuts a text that has more letters than there is room for.
+func truncate(text string, room int) string {
+	if runes := []rune(text); len(runes) > room {
+		return string(runes[:room-1]) + "…"
+	}
+	return text
+}
+
 // linearTicks returns round numbers from 0 to the first that is at least most.
 func linearTicks(most float64) []float64 {
 	if !(most > 1e-300 && most < 1e300) {

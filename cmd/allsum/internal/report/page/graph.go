@@ -66,11 +66,7 @@ func (n Node) draw(c *canvas, x, y float64) {
 
 // fitNode cuts a text that is too long for a box.
 func fitNode(text string) string {
-	room := int(math.Floor((nodeWidth - 2*nodeIndent) / textWidth("x")))
-	if runes := []rune(text); len(runes) > room {
-		return string(runes[:room-1]) + "…"
-	}
-	return text
+	return truncate(text, int(math.Floor((nodeWidth-2*nodeIndent)/textWidth("x"))))
 }
 
 // drawArrow draws a curve between two heights on the boxes' edge at x. It bends out

@@ -35,11 +35,7 @@ func (t Timeline) SVG() template.HTML {
 	c.line(left, bottom, width-right, bottom, "axis")
 	for i, row := range t.Rows {
 		top := rowHeight * float64(i)
-		name := row.Name
-		if letters := []rune(name); len(letters) > maxName {
-			name = string(letters[:maxName-1]) + "…"
-		}
-		c.withTooltip(row.Name, func() { c.text(left-10, top+16, "end ink", name) })
+		c.withTooltip(row.Name, func() { c.text(left-10, top+16, "end ink", truncate(row.Name, maxName)) })
 		class := "bar"
 		if row.Severe {
 			class = "shade3"
