@@ -31,7 +31,7 @@ func verify(ctx context.Context, g *allsum.Group, cases []conformance.Case, memo
 			return err
 		}
 		if result.Cases < len(cases) || result.Elements > 0 {
-			return fmt.Errorf("on %v: ran %d of %d cases; wrong: %v", memory, result.Cases, len(cases), result.Wrong)
+			return fmt.Errorf("on %v: ran %d cases, of at least %d; wrong: %v", memory, result.Cases, len(cases), result.Wrong)
 		}
 	}
 	return nil
@@ -176,7 +176,7 @@ func onGPUs(t *testing.T, sizes []int, transport string) {
 		if testing.Short() {
 			t.Skip("-short leaves out the double")
 		}
-		sizes = []int{3}
+		sizes = slices.DeleteFunc(slices.Clone(sizes), func(size int) bool { return size != 1 && size != 3 })
 	}
 	eachSize(t, sizes, func(t *testing.T, size int) {
 		(&jobtest.Job{Program: "gpu", Size: size, Args: []string{transport}, Env: env}).Run(t)

@@ -5,6 +5,7 @@ import (
 
 	"github.com/allsum-go/allsum/internal/backend/gpu/nccl"
 	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/elem"
 )
 
 // A plan is a list of calls, translated into launches that run one after another.
@@ -195,6 +196,10 @@ func (p *plan) recv(dst coll.Buf, from int) {
 
 // add drops an empty op, as does every other rank that takes part in it.
 func (p *plan) add(o nccl.Op) {
+	// For some counts, NCCL's kernel for the average of a single rank leaves out the last elements.
+	if o.Op == elem.Avg && p.size == 1 {
+		o.Op = elem.Sum
+	}
 	if o.Count > 0 {
 		p.ops = append(p.ops, o)
 	}

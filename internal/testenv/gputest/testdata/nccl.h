@@ -82,6 +82,10 @@ struct Comm {
 			if (part.size() != bytes) return until([&] { return aborted.load(); });
 			all += part;
 		}
+		if (o.op == 4 && size == 1 && bytes) { // NCCL gives each block an equal share, and forgets the remainder
+			const size_t blocks = std::min<size_t>(32, (bytes + 16383) / 16384), share = (o.count / blocks * typeSizes[o.type] + 15) / 16 * 16;
+			all.resize(std::min(bytes, blocks * share));
+		}
 		if (o.op < 0 || size == 1) return void(all.copy(o.dst, all.size()));
 		const u32 ops[] = {Sum, Prod, Max, Min, Sum};
 		Table table = {u32(size), 1, ops[o.op], o.op == 4 ? u32(size) : 0, {bytes}};
