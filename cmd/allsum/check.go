@@ -201,6 +201,7 @@ func addCheckFlags(flags *pflag.FlagSet) *checkFlags {
 	flags.String("links", "", "``also measure the links: every pair of up to 32 hosts, or with --links=all of 512; else a sample")
 	flags.Lookup("links").NoOptDefVal = "true"
 	flags.String("min-gbit", "", "measure the links, and fail if one between hosts is under this `rate` in Gbit/s: N, or as in tcp=20,rdma=300,nccl=300")
+	flags.Bool("gpu-health", false, "also put each GPU under full load for 15 s, verify its memory and arithmetic, and compare its speed")
 	flags.String("duration", "", "burn in: repeat the check for this `time`, such as 30m or 8h, and report what failed when")
 	flags.Bool("strict", false, "fail on warnings too")
 	flags.BoolP("verbose", "v", false, "log every step to stderr")
@@ -286,14 +287,15 @@ func (f *checkFlags) options() (check.Options, error) {
 	count := func(name string) int { return f.Number(f.Flag(name), 1, math.MaxInt32, 0) }
 	backend, elements := f.Flag("backend"), f.Flag("tensor-elements")
 	opts := check.Options{
-		Backend:  readBackend(&f.Reader),
-		Elements: f.Number(elements, 1, 1<<40, 1<<20),
-		Library:  f.Flag("nccl-lib").Value,
-		Strict:   f.Boolean(f.Flag("strict")),
-		Verbose:  f.Boolean(f.Flag("verbose")),
-		Links:    f.links(),
-		Duration: f.duration(),
-		Require:  check.Requirements{WorldSize: count("require-world-size"), Hosts: count("require-hosts"), GPUs: count("require-gpus")},
+		Backend:   readBackend(&f.Reader),
+		Elements:  f.Number(elements, 1, 1<<40, 1<<20),
+		Library:   f.Flag("nccl-lib").Value,
+		Strict:    f.Boolean(f.Flag("strict")),
+		Verbose:   f.Boolean(f.Flag("verbose")),
+		Links:     f.links(),
+		GPUHealth: f.Boolean(f.Flag("gpu-health")),
+		Duration:  f.duration(),
+		Require:   check.Requirements{WorldSize: count("require-world-size"), Hosts: count("require-hosts"), GPUs: count("require-gpus")},
 	}
 	opts.Timeout = cmp.Or(f.Timeout(), defaultTimeout(opts.Backend))
 	if err := check.FitsMemory(1, opts.Elements, procinfo.Memory()); err != nil {
@@ -301,6 +303,9 @@ func (f *checkFlags) options() (check.Options, error) {
 	}
 	if opts.Backend == check.CPU && opts.Require.GPUs > 0 {
 		f.Reject(f.Flag("require-gpus"), "does not go with %v", backend)
+	}
+	if opts.Backend == check.CPU && opts.GPUHealth {
+		f.Reject(f.Flag("gpu-health"), "does not go with %v", backend)
 	}
 	if s := f.Flag("require-transport"); s.Given() {
 		for name := range strings.SplitSeq(strings.ToLower(s.Value), ",") {

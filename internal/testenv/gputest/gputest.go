@@ -57,6 +57,10 @@ const (
 	//	memlock  ibv_reg_mr fails, likewise
 	//	socket   no route to the other host
 	Broken = "DOUBLE_BROKEN"
+	// Health makes events show the time that copies and matrix products would take at fixed rates. It
+	// names a fault of the second GPU, or is "good": slow, slow-memory, slow-link, memory-bit, tensor-bit,
+	// link-bit, crash, hang, error, or old for one without bfloat16.
+	Health = "DOUBLE_HEALTH"
 )
 
 // IsDouble reports whether this process was given the double.

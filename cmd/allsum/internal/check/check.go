@@ -34,11 +34,12 @@ const (
 
 // Options say what to check. The ranks tell each other the fields that JSON keeps.
 type Options struct {
-	Backend  string
-	Elements int // in the largest calls
-	Require  Requirements
-	Links    Links
-	Strict   bool // a warning fails the check
+	Backend   string
+	Elements  int // in the largest calls
+	Require   Requirements
+	Links     Links
+	GPUHealth bool `json:",omitempty"`
+	Strict    bool // a warning fails the check
 	// Duration, unless zero, is how long a burn-in goes on. Timeout then holds for each round.
 	Duration time.Duration `json:",omitempty"`
 

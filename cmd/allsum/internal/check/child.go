@@ -17,6 +17,7 @@ import (
 // it does that, and exits. Call it first in main.
 func Child() {
 	gpuHelper.Serve(serveGPURequests)
+	healthHelper.Serve(serveHealthRequests)
 	rdmaHelper.Serve(serveRDMARequests)
 }
 

@@ -21,7 +21,8 @@ type history struct {
 	latest       *reportBuilder // of the last round that has ended
 	stages       []report.Stage // each from the first round in which it failed, or else from the latest
 	notTested    []string
-	longestRound float64 // seconds
+	longestRound float64            // seconds
+	gpuHealth    []report.GPUHealth // on rank 0
 
 	findings []*report.Finding
 	byKey    map[findingKey]*report.Finding
@@ -78,6 +79,7 @@ func (h *history) addRound(round *reportBuilder, during report.Span) (fresh []re
 // addFailures takes the findings and the failed stages of a round, which need not have ended.
 func (h *history) addFailures(round *reportBuilder, during report.Span) (fresh []report.Finding) {
 	h.burnIn.Seconds = during[1]
+	h.gpuHealth = report.KeepWorst(h.gpuHealth, round.GPUHealth)
 	for i, s := range round.Stages {
 		if h.stages[i].Status != report.Failed && s.Status == report.Failed {
 			h.stages[i] = s
@@ -120,6 +122,7 @@ func (h *history) merged() *reportBuilder {
 	b.Stages = slices.Clone(h.stages)
 	b.NotTested = slices.Clone(h.notTested)
 	b.Links = h.ofLinks.Links
+	b.GPUHealth = h.gpuHealth
 	b.Findings = nil
 
 	var always, atTimes []report.Finding

@@ -19,7 +19,7 @@ var (
 		id: "job.single-rank", severity: report.Warning,
 		fix: "to test several ranks, start them as one job: under a launcher, or by --nproc-per-node, --hosts or --rank",
 	}
-	differentFlags   = findingKind{id: "job.different-flags", fix: "give all ranks the same --backend, --tensor-elements, --links and --min-gbit"}
+	differentFlags   = findingKind{id: "job.different-flags", fix: "give all ranks the same --backend, --tensor-elements, --links, --min-gbit, --gpu-health and --duration"}
 	requireWorldSize = findingKind{id: "require.world-size", fix: "start all ranks as one job, with one master address and world size"}
 	requireHosts     = findingKind{id: "require.hosts", fix: "start ranks on all hosts as one job, with one master address"}
 )
@@ -77,7 +77,7 @@ func (b *reportBuilder) judgeHosts(all []rankSetup) string {
 		b.required = append(b.required, setup.Options.Require)
 		b.requiredTransports = append(b.requiredTransports, setup.Options.Require.Transports...)
 		b.strict = b.strict || setup.Options.Strict
-		wantsGPU = wantsGPU || setup.HasGPU || setup.Options.Require.GPUs > 0
+		wantsGPU = wantsGPU || setup.HasGPU || setup.Options.Require.GPUs > 0 || setup.Options.GPUHealth
 	}
 	b.Kernels = lists.Distinct(b.Kernels)
 	b.judgeFlags(all)
@@ -125,6 +125,9 @@ func (b *reportBuilder) judgeFlags(all []rankSetup) {
 	flags, groups := lists.GroupIndexes(all, func(setup rankSetup) string {
 		o := setup.Options
 		text := fmt.Sprintf("--backend %s --tensor-elements %d%v", o.Backend, o.Elements, o.Links)
+		if o.GPUHealth {
+			text += " --gpu-health"
+		}
 		if o.Duration > 0 {
 			text += fmt.Sprint(" --duration ", o.Duration)
 		}

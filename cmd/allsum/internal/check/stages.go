@@ -20,6 +20,7 @@ var stages = []stage{
 	{name: "data", run: runData, notTested: ifSkipped("collectives")},
 	{name: "rdma", run: runRDMA, skip: skipRDMA, notTested: rdmaNotTested},
 	{name: "gpu", run: runGPU, skip: skipGPU, notTested: gpuNotTested},
+	{name: "health", run: runHealth, skip: skipHealth, notTested: healthNotTested},
 	{name: stageLinks, run: runLinks, skip: skipLinks, notTested: ifSkipped("the speed of links")},
 	{name: "facts", run: runFacts, notTested: factsNotTested},
 }

@@ -83,10 +83,9 @@ func (n nvml) explain(result int32) string {
 	return fmt.Sprint("error ", result)
 }
 
-// queryNVML loads NVML, adds what it reports, and returns the driver's CUDA version or 0.
-func (l *libraries) queryNVML() driver.Version {
-	var n nvml
-	l.NVML = new(Library)
+// startNVML loads and starts NVML. The library's Error says why it could not.
+func startNVML() (n nvml, l *Library) {
+	l = new(Library)
 	dirs := []string{"", "/usr/local/nvidia/lib64", "/usr/lib/wsl/lib"} // where installers put it; "" is the loader's path
 	err := dl.Search([]string{"libnvidia-ml.so.1"}, dirs, func(lib dl.Lib) error {
 		var start dl.Func
@@ -94,20 +93,26 @@ func (l *libraries) queryNVML() driver.Version {
 			return err
 		}
 		n.lib = lib
-		l.NVML.Path, l.NVML.Version = realFile(start)
+		l.Path, l.Version = realFile(start)
 		return nil
 	})
 	if err != nil {
-		l.NVML.Error = err.Error()
+		l.Error = err.Error()
+	} else if result := n.call("nvmlInit_v2"); result != nvmlSuccess {
+		l.Error = n.explain(result)
+	}
+	return n, l
+}
+
+// queryNVML adds what NVML reports, and returns the driver's CUDA version or 0.
+func (l *libraries) queryNVML() driver.Version {
+	var n nvml
+	if n, l.NVML = startNVML(); l.NVML.Error != "" {
 		return 0
 	}
+	defer n.call("nvmlShutdown")
 	var count uint32
-	result := n.call("nvmlInit_v2")
-	if result == nvmlSuccess {
-		defer n.call("nvmlShutdown")
-		result = n.call("nvmlDeviceGetCount_v2", uintptr(unsafe.Pointer(&count)))
-	}
-	if result != nvmlSuccess {
+	if result := n.call("nvmlDeviceGetCount_v2", uintptr(unsafe.Pointer(&count))); result != nvmlSuccess {
 		l.NVML.Error = n.explain(result)
 		return 0
 	}
@@ -167,6 +172,23 @@ func (d *nvmlDevice) number(name string) int {
 	return int(value)
 }
 
+// text returns the result of a query for a string, or "" if it fails.
+func (d *nvmlDevice) text(name string) string {
+	var value [nvmlMaxText]byte
+	if !d.query(name, uintptr(unsafe.Pointer(&value)), nvmlMaxText) {
+		return ""
+	}
+	return unix.ByteSliceToString(value[:])
+}
+
+func (d *nvmlDevice) celsius() int {
+	var value uint32
+	if !d.query("nvmlDeviceGetTemperature", nvmlDieSensor, uintptr(unsafe.Pointer(&value))) {
+		return 0
+	}
+	return int(value)
+}
+
 // gpu queries one GPU. It reports false for one that this process may not use, as when
 // it is kept for another job.
 func (n nvml) gpu(index int) (g GPU, permitted bool) {
@@ -176,21 +198,16 @@ func (n nvml) gpu(index int) (g GPU, permitted bool) {
 		g.Error = n.explain(result)
 		return g, result != nvmlNoPermission
 	}
-	var name [nvmlMaxText]byte
-	if d.query("nvmlDeviceGetName", uintptr(unsafe.Pointer(&name)), nvmlMaxText) {
-		g.Model = unix.ByteSliceToString(name[:])
-	}
+	g.Model = d.text("nvmlDeviceGetName")
 	var pci nvmlPCIInfo
 	if d.query("nvmlDeviceGetPciInfo_v3", uintptr(unsafe.Pointer(&pci))) {
 		g.Bus = pci.busID()
 	}
-	var mig, pendingMIG, celsius uint32
+	var mig, pendingMIG uint32
 	if d.query("nvmlDeviceGetMigMode", uintptr(unsafe.Pointer(&mig)), uintptr(unsafe.Pointer(&pendingMIG))) {
 		g.MIG = mig != 0
 	}
-	if d.query("nvmlDeviceGetTemperature", nvmlDieSensor, uintptr(unsafe.Pointer(&celsius))) {
-		g.Celsius = int(celsius)
-	}
+	g.Celsius = d.celsius()
 	g.Throttled = d.throttles()
 	d.addPCIe(&g)
 	d.addNVLinks(&g)

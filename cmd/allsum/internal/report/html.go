@@ -36,6 +36,7 @@ type checkView struct {
 	NotTested  string
 	Timeline   template.HTML
 	LinkGroups []linkGroupView
+	GPUHealth  splitList[GPUHealth]
 	Topics     []topic
 	Hosts      []hostView
 }
@@ -49,7 +50,7 @@ type hostView struct {
 func (r *Report) WriteHTML(w io.Writer) error {
 	v := checkView{
 		Findings: showFirst(maxExpandedFindings, r.Findings), Stages: r.Stages,
-		NotTested: strings.Join(r.NotTested, ", "), Timeline: r.timeline(), Topics: topics(r.Hosts),
+		NotTested: strings.Join(r.NotTested, ", "), Timeline: r.timeline(), GPUHealth: r.healthView(), Topics: topics(r.Hosts),
 	}
 	for _, g := range r.linkGroups() {
 		v.LinkGroups = append(v.LinkGroups, r.view(g))

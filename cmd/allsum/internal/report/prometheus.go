@@ -104,6 +104,7 @@ func (r *Report) WritePrometheus(w io.Writer) error {
 		transports.Set(1, name)
 	}
 	r.linkGauges(&g)
+	r.healthGauges(&g)
 	return g.Write(w)
 }
 

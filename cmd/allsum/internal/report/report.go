@@ -45,26 +45,27 @@ const (
 
 // A Report is all that a check found.
 type Report struct {
-	Schema         int       `json:"schema"`
-	Status         Status    `json:"status"`
-	Summary        string    `json:"summary"`
-	Backend        string    `json:"backend" redact:"-"`
-	WorldSize      int       `json:"world_size"`
-	CUDADevices    int       `json:"cuda_devices"` // that rank 0 can open
-	TensorElements int       `json:"tensor_elements_per_rank"`
-	Transports     []string  `json:"transports" redact:"-"`
-	Hosts          []Host    `json:"hosts"`
-	Stages         []Stage   `json:"stages"`
-	Findings       []Finding `json:"findings"`
-	Links          []Link    `json:"links"`
-	GPUs           []GPU     `json:"gpus"`
-	Kernels        []string  `json:"cpu_kernels"`
-	StartedBy      string    `json:"started_by"`
-	NotTested      []string  `json:"not_tested"`
-	Seconds        float64   `json:"seconds"`
-	Ended          time.Time `json:"ended,omitzero"`
-	BurnIn         *BurnIn   `json:"burn_in,omitempty"`
-	Redacted       bool      `json:"redacted,omitempty"`
+	Schema         int         `json:"schema"`
+	Status         Status      `json:"status"`
+	Summary        string      `json:"summary"`
+	Backend        string      `json:"backend" redact:"-"`
+	WorldSize      int         `json:"world_size"`
+	CUDADevices    int         `json:"cuda_devices"` // that rank 0 can open
+	TensorElements int         `json:"tensor_elements_per_rank"`
+	Transports     []string    `json:"transports" redact:"-"`
+	Hosts          []Host      `json:"hosts"`
+	Stages         []Stage     `json:"stages"`
+	Findings       []Finding   `json:"findings"`
+	Links          []Link      `json:"links"`
+	GPUs           []GPU       `json:"gpus"`
+	GPUHealth      []GPUHealth `json:"gpu_health,omitempty"`
+	Kernels        []string    `json:"cpu_kernels"`
+	StartedBy      string      `json:"started_by"`
+	NotTested      []string    `json:"not_tested"`
+	Seconds        float64     `json:"seconds"`
+	Ended          time.Time   `json:"ended,omitzero"`
+	BurnIn         *BurnIn     `json:"burn_in,omitempty"`
+	Redacted       bool        `json:"redacted,omitempty"`
 
 	// Flags has the values of --interface, --min-gbit, --duration and the --require flags, by name, if they were given.
 	Flags map[string]string `json:"flags,omitempty"`

@@ -41,7 +41,7 @@ func whyNotRetested(f Finding, before, after *Report) string {
 	case before.Backend != "cpu" && after.Backend == "cpu":
 		return "the newer check used no GPU"
 	case slices.Contains([]string{"gpu", "rdma", "hosts", "limit"}, family):
-		return unreadFacts(f, before, after)
+		return cmp.Or(untestedGPU(f, before, after), unreadFacts(f, before, after))
 	}
 	return ""
 }

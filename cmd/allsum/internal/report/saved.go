@@ -224,6 +224,7 @@ func (r *Report) checkLimits() error {
 	err := cmp.Or(
 		checkCount("hosts", len(r.Hosts), maxHosts),
 		checkFindings(r.Findings),
+		checkCount("GPUs", len(r.GPUHealth), maxHosts),
 		checkCount("stages", len(r.Stages), maxItems),
 		checkCount("transports", len(r.Transports), maxItems),
 		checkCount("things not tested", len(r.NotTested), maxItems),

@@ -50,7 +50,7 @@ func (r *Report) text(findings, linesEach int) string {
 	writeMoreFindings(&b, r.Findings[findings:])
 	b.WriteString("\n")
 	for _, s := range r.Stages {
-		wrap(&b, fmt.Sprintf("%-4s  %-5s  ", s.Mark(), Plain(s.Name)), s.Detail, 2)
+		wrap(&b, fmt.Sprintf("%-4s  %-6s  ", s.Mark(), Plain(s.Name)), s.Detail, 2)
 	}
 	b.WriteString("\n")
 	for _, line := range r.coverage(maxShownGPUs) {

@@ -47,6 +47,7 @@ type api struct {
 	graphLaunch, graphExecDestroy                                function
 	moduleLoad, moduleUnload, moduleGetFunction, launchKernel    function
 	funcGetParamInfo, instanceGetUUID, ipcGet, ipcOpen, ipcClose function
+	deviceGetAttribute, hostAlloc                                function
 }
 
 // A symbol names a function in CUDA and in HIP. Where CUDA's name ends in _v2, the name
@@ -101,6 +102,8 @@ func (a *api) symbols() (needed, optional []symbol) {
 			{&a.graphInstantiate, "cuGraphInstantiateWithFlags", "hipGraphInstantiateWithFlags"}, // CUDA 11.4
 			{&a.funcGetParamInfo, "cuFuncGetParamInfo", ""},                                      // CUDA 12.4
 			{&a.instanceGetUUID, "cuDeviceGetUuid_v2", ""},                                       // CUDA 11.4
+			{&a.deviceGetAttribute, "cuDeviceGetAttribute", ""},
+			{&a.hostAlloc, "cuMemHostAlloc", ""},
 			{&a.ipcGet, "cuIpcGetMemHandle", ""},
 			{&a.ipcOpen, "cuIpcOpenMemHandle_v2", ""},
 			{&a.ipcClose, "cuIpcCloseMemHandle", ""},

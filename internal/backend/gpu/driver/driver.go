@@ -43,7 +43,10 @@ type GPU interface {
 	Bind() error
 	Close() error
 
+	Architecture() (Architecture, error)
 	Memory() (Memory, error)
+	// AllocPinned returns host memory that the GPU copies at full speed. It lasts as long as the context.
+	AllocPinned(size int) ([]byte, error)
 	Alloc(size int) (uintptr, error)
 	// Free may wait for all work on the device, on any stream.
 	Free(addr uintptr) error
@@ -101,6 +104,13 @@ type Info struct {
 	UUID  string // the same in every process and container that sees this GPU
 	// Card is the UUID of the whole GPU. It differs from UUID for a MIG instance.
 	Card string
+}
+
+// Architecture is what decides which kernels one of NVIDIA's GPUs can run, and how many at once.
+type Architecture struct {
+	Major           int // of its compute capability
+	Multiprocessors int
+	Integrated      bool // its memory is the host's
 }
 
 // Memory is the size of a GPU's memory, in bytes.

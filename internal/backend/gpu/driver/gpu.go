@@ -74,6 +74,32 @@ func (g *gpu) Close() error {
 	return g.check(&g.ctxRelease, g.ctxRelease.Call(g.device))
 }
 
+func (g *gpu) Architecture() (Architecture, error) {
+	if g.deviceGetAttribute.Func == 0 {
+		return Architecture{}, g.unsupported("the attributes of a GPU")
+	}
+	const multiprocessorCount, integrated, capabilityMajor = 16, 18, 75 // CU_DEVICE_ATTRIBUTE_...
+	var err error
+	attribute := func(which uintptr) int {
+		var value int32
+		err = cmp.Or(err, g.check(&g.deviceGetAttribute, g.deviceGetAttribute.Call(uintptr(unsafe.Pointer(&value)), which, g.device)))
+		return int(value)
+	}
+	a := Architecture{Major: attribute(capabilityMajor), Multiprocessors: attribute(multiprocessorCount), Integrated: attribute(integrated) != 0}
+	return a, err
+}
+
+func (g *gpu) AllocPinned(size int) ([]byte, error) {
+	if g.hostAlloc.Func == 0 {
+		return nil, g.unsupported("pinned memory")
+	}
+	var first *byte
+	if err := g.check(&g.hostAlloc, g.hostAlloc.Call(uintptr(unsafe.Pointer(&first)), uintptr(size), 0)); err != nil {
+		return nil, err
+	}
+	return unsafe.Slice(first, size), nil
+}
+
 func (g *gpu) Alloc(size int) (uintptr, error) {
 	var addr uintptr
 	result := g.memAlloc.Call(uintptr(unsafe.Pointer(&addr)), uintptr(size))

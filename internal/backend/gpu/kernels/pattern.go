@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"unsafe"
 
 	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
 )
@@ -86,10 +85,8 @@ func (p *PatternKernels) launch(k driver.Kernel, addr uintptr, size int, pattern
 	if err := p.gpu.Upload(p.scratch, p.staging[:unitBytes+tileBytes], p.stream); err != nil {
 		return err
 	}
-	const enoughBlocks = 4096 // to fill any GPU
 	units := tileBytes / unitBytes
 	blocks := min(ceilDiv(enoughBlocks, units)*units, ceilDiv(skew+size, threads*unitBytes))
 	args := &patternArgs{begin: addr, end: addr + uintptr(size), tile: p.scratch + unitBytes, differs: p.scratch, tileUnits: uintptr(units)}
-	grid := driver.Grid{Blocks: [3]uint32{uint32(blocks), 1, 1}, Threads: [3]uint32{threads, 1, 1}}
-	return p.gpu.Launch(k, grid, unsafe.Slice((*byte)(unsafe.Pointer(args)), unsafe.Sizeof(*args)), p.stream)
+	return p.gpu.Launch(k, gridOf(blocks), bytesOf(args), p.stream)
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"unsafe"
 
 	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
 	"github.com/allsum-go/allsum/internal/elem"
@@ -114,7 +113,7 @@ func (b *Batch) launch() {
 		blocks := uint32(min(ceilDiv(b.longest, perBlock), maxBlocks))
 		tasks := uint32(b.used) / (1 + b.table.srcs + b.table.dsts)
 		grid := driver.Grid{Blocks: [3]uint32{blocks, tasks, 1}, Threads: [3]uint32{threads, 1, 1}}
-		params := unsafe.Slice((*byte)(unsafe.Pointer(&b.table)), unsafe.Sizeof(b.table))
+		params := bytesOf(&b.table)
 		b.err = b.GPU.Launch(b.Movers[b.kernel], grid, params, b.Stream)
 		b.launched = true
 	}

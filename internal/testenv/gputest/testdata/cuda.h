@@ -50,6 +50,9 @@ static std::string busID(long gpu) {
 
 static long busOf(long gpu) { return strtol(busID(gpu).substr(5).c_str(), 0, 16); }
 
+// ailing reports whether DOUBLE_HEALTH gives a GPU a fault. It is always the host's second.
+static bool ailing(long gpu, const char *fault) { return gpu == 2 && text("DOUBLE_HEALTH", "") == fault; }
+
 #define TRY(result) if (int failed = (result)) return failed
 #define ON(gpu) TRY(injected(__func__)); if (!current || (gpu) != current) return InvalidContext
 
@@ -85,6 +88,7 @@ static size_t unmap(char *at, bool own) {
 struct Stream {
 	long gpu = current;
 	Graph *capture = 0;
+	double modelled = 0; // the seconds that its copies and matrix products would have taken
 	std::mutex mutex;
 	std::condition_variable more;
 	std::deque<Work> queue;
@@ -107,7 +111,7 @@ struct Stream {
 	bool done() { Lock lock(mutex); return queue.empty(); }
 };
 
-struct Timestamp { std::atomic<bool> reached{false}; Clock::time_point at; };
+struct Timestamp { std::atomic<bool> reached{false}; Clock::time_point at; double modelled; };
 struct Event { std::shared_ptr<Timestamp> last; };
 struct Handle { long pid, fd, size, unused[5]; };
 
@@ -139,6 +143,11 @@ int cuDeviceGetUuid(size_t *uuid, int device) {
 
 // GPUs with one bus id are MIG instances, which only this function tells apart.
 int cuDeviceGetUuid_v2(size_t *uuid, int device) { cuDeviceGetUuid(uuid, device), uuid[1] += visible.at(device); return 0; }
+
+int cuDeviceGetAttribute(int *value, int which, int device) {
+	*value = which == 16 ? multiprocessorCount : which == 75 ? (ailing(visible.at(device), "old") ? 7 : 9) : 0;
+	return 0;
+}
 
 int cuDevicePrimaryCtxRetain(long *context, int device) { *context = visible.at(device); return injected(__func__); }
 int cuDevicePrimaryCtxRelease_v2(int) { return 0; }
@@ -203,9 +212,27 @@ int cuMemsetD8Async(char *dst, unsigned char value, size_t size, Stream *s) {
 	});
 }
 
-int cuMemcpyHtoDAsync_v2(char *dst, char *src, size_t size, Stream *s) { ON(s->gpu); ON(gpuOf(dst, size)); return s->put([=] { memcpy(dst, src, size); }); }
-int cuMemcpyDtoHAsync_v2(char *dst, char *src, size_t size, Stream *s) { ON(s->gpu); ON(gpuOf(src, size)); return s->put([=] { memcpy(dst, src, size); }); }
-int cuMemcpyDtoDAsync_v2(char *dst, char *src, size_t size, Stream *s) { ON(gpuOf(src, size)); return cuMemcpyHtoDAsync_v2(dst, src, size, s); }
+static int copyAt(double gbyte, char *dst, char *src, size_t size, Stream *s) {
+	ON(s->gpu);
+	s->modelled += size / gbyte / 1e9;
+	return s->put([=] { memcpy(dst, src, size); });
+}
+
+int cuMemcpyHtoDAsync_v2(char *dst, char *src, size_t size, Stream *s) {
+	ON(gpuOf(dst, size));
+	if (ailing(current, "link-bit") && size >= 1 << 20) memset(src + 96, 0, 8);
+	return copyAt(ailing(current, "slow-link") ? 25 : 50, dst, src, size, s);
+}
+
+int cuMemcpyDtoHAsync_v2(char *dst, char *src, size_t size, Stream *s) { ON(gpuOf(src, size)); return copyAt(50, dst, src, size, s); }
+
+int cuMemcpyDtoDAsync_v2(char *dst, char *src, size_t size, Stream *s) {
+	ON(gpuOf(src, size));
+	ON(gpuOf(dst, size));
+	return copyAt(ailing(current, "slow-memory") ? 1000 : 1500, dst, src, size, s);
+}
+
+int cuMemHostAlloc(void **at, size_t size, unsigned) { ON(current); *at = malloc(size); return 0; }
 
 int cuEventCreate(Event **e, unsigned) { ON(current); *e = new Event; return 0; }
 int cuEventDestroy_v2(Event *e) { delete e; return 0; }
@@ -213,7 +240,9 @@ int cuEventQuery(Event *e) { return !e->last || e->last->reached ? 0 : NotReady;
 
 int cuEventRecord(Event *e, Stream *s) {
 	ON(s->gpu);
-	return s->put([m = e->last = std::make_shared<Timestamp>()] { m->at = Clock::now(), m->reached = true; });
+	e->last = std::make_shared<Timestamp>();
+	e->last->modelled = s->modelled;
+	return s->put([m = e->last] { m->at = Clock::now(), m->reached = true; });
 }
 
 int cuStreamWaitEvent(Stream *s, Event *e, unsigned) {
@@ -225,6 +254,7 @@ int cuEventElapsedTime(float *ms, Event *from, Event *to) {
 	if (!from->last || !to->last) return InvalidValue;
 	TRY(cuEventQuery(from) | cuEventQuery(to));
 	*ms = std::chrono::duration<float, std::milli>(to->last->at - from->last->at).count();
+	if (getenv("DOUBLE_HEALTH")) *ms = 1e3 * (to->last->modelled - from->last->modelled);
 	return 0;
 }
 
@@ -253,7 +283,15 @@ int cuModuleGetFunction(const Kernel **kernel, long module, const char *name) {
 int cuLaunchKernel(const Kernel *kernel, unsigned x, unsigned y, unsigned, unsigned threads, unsigned, unsigned, unsigned, Stream *s, void **, char **extra) {
 	ON(s->gpu);
 	if (*(size_t *)extra[3] != kernel->paramBytes || !x || !y) return InvalidValue;
-	return s->put([=, params = std::vector<char>(extra[1], extra[1] + kernel->paramBytes)] { kernel->run({x, y}, threads, params.data()); });
+	s->put([=, params = std::vector<char>(extra[1], extra[1] + kernel->paramBytes)] { kernel->run({x, y}, threads, params.data()); });
+	if (kernel == &kernels.at("write_units") && ailing(current, "memory-bit"))
+		s->put([a = *(memtest::Args *)extra[1]] { a.begin[a.units - 1].high |= 1 << 5; }); // stuck at 1
+	if (kernel != &kernels.at("multiply")) return 0;
+	s->modelled += ailing(current, "slow") ? 2 : 1;
+	if (ailing(current, "crash")) abort();
+	if (ailing(current, "hang")) s->put([] { pause(); });
+	if (ailing(current, "tensor-bit")) s->put([=, a = *(tensor::Args *)extra[1]] { a.digests[6 * threads] ^= a.seed == 5; });
+	return ailing(current, "error") ? 719 : 0;
 }
 
 }

@@ -9,8 +9,22 @@
 struct Dim { unsigned x, y; };
 static thread_local Dim gridDim, blockDim, blockIdx, threadIdx;
 
+typedef unsigned long long Word;
+static void atomicAdd(Word *at, Word value) { *at += value; }
+static void atomicMax(Word *at, Word value) { *at = std::max(*at, value); }
+static void atomicOr(Word *at, Word value) { *at |= value; }
+static unsigned __float_as_uint(float value) { return *(unsigned *)&value; }
+
+static const unsigned multiprocessorCount = 4;
+static unsigned multiprocessor() { return blockIdx.x % multiprocessorCount; }
+static void multiplyAdd(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]) { c[0] += *(float *)a * *(float *)b; }
+
+#include "../../../backend/gpu/kernels/memtest.cu"
 #include "../../../backend/gpu/kernels/move.cu"
 #include "../../../backend/gpu/kernels/pattern.cu"
+#include "../../../backend/gpu/kernels/tensor.cu"
+
+static void multiplyOnce(tensor::Args args) { args.rounds = 1, tensor::multiply(args); }
 
 struct Kernel {
 	size_t paramBytes;
@@ -28,6 +42,7 @@ struct Kernel {
 
 static const std::map<std::string, Kernel> kernels = {
 	{"copy", copy}, {"fill", pattern::fill}, {"compare", pattern::compare},
+	{"write_units", memtest::write_units}, {"verify_units", memtest::verify_units}, {"multiply", multiplyOnce},
 #define REDUCE_ENTRY(name, ...) {"reduce_" #name, reduce_##name},
 	ELEMENT_TYPES(REDUCE_ENTRY)
 };

@@ -20,12 +20,13 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { OK, UNINITIALIZED, INVALID, UNSUPPORTED, NO_PERMISSION, TOO_SMALL = 7, LOST = 15, MISMATCH = 18 };
+enum { OK, UNINITIALIZED, INVALID, UNSUPPORTED, NO_PERMISSION, TOO_SMALL = 7, TIMEOUT = 10, LOST = 15, MISMATCH = 18 };
 
 typedef struct { char legacy[16]; unsigned domain, bus, device, id, subsystem; char bus_id[32]; } pci_info;
 typedef struct { unsigned version; unsigned char cluster[16]; int status; unsigned clique; unsigned char state; unsigned health; } fabric_info;
 typedef struct { unsigned id, scope; long long time, latency; int type, result; union { double d; unsigned ui; } value; } field_value;
-typedef struct { unsigned index, awake, fabric_queries; } gpu;
+typedef struct { unsigned index, awake, fabric_queries, loaded; } gpu;
+typedef struct { gpu *device; unsigned long long type, data; unsigned instances[2]; } event;
 
 static gpu gpus[16];
 static int started;
@@ -71,6 +72,28 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, gpu **g) {
 	if (has(*g, "wakes_late") && !(*g)->awake) sleep(3);
 	(*g)->awake = 1;
 	return has(*g, "lost") ? LOST : has(*g, "denied") ? NO_PERMISSION : OK;
+}
+
+int nvmlDeviceGetHandleByPciBusId_v2(const char *bus, gpu **g) {
+	const unsigned index = (strtol(bus + 5, 0, 16) - 0x13) / 0x10;
+	*g = &gpus[index];
+	(*g)->index = index;
+	return OK;
+}
+
+int nvmlDeviceGetSerial(gpu *g, char *to, unsigned room) { snprintf(to, room, "165412301234%u", g->index); return OK; }
+int nvmlDeviceGetEnforcedPowerLimit(gpu *g, unsigned *milliwatts) { *milliwatts = has(g, "low_limit") ? 400000 : 700000; return OK; }
+int nvmlDeviceGetPowerUsage(gpu *g, unsigned *milliwatts) { *milliwatts = 390000; g->loaded = 1; return OK; }
+
+// An event set holds the GPU, until that has had its one event.
+int nvmlEventSetCreate(gpu ***set) { *set = calloc(1, sizeof **set); return OK; }
+int nvmlDeviceRegisterEvents(gpu *g, unsigned long long types, gpu **set) { *set = g; return types == 8 ? OK : INVALID; }
+
+int nvmlEventSetWait_v2(gpu **set, event *e, unsigned milliseconds) {
+	if (!*set || !(*set)->loaded || !(has(*set, "xid") || has(*set, "others_xid"))) return TIMEOUT;
+	*e = (event){*set, 8, fault("xid") ? 94 : 13};
+	*set = 0;
+	return OK;
 }
 
 int nvmlDeviceGetName(gpu *g, char *to, unsigned room) { return text(to, room, setting("DOUBLE_MODEL", "NVIDIA H100 80GB HBM3")); }
@@ -123,10 +146,11 @@ int nvmlDeviceGetNvLinkRemotePciInfo_v2(gpu *g, unsigned link, pci_info *info) {
 
 int nvmlDeviceGetTotalEccErrors(gpu *g, int uncorrected, int lifetime, unsigned long long *n) {
 	*n = lifetime ? 99 : !has(g, "faulty") ? 0 : uncorrected ? 2 : 5000000000;
+	if (g->loaded && has(g, uncorrected ? "uncorrected_under_load" : "corrected_under_load")) *n += 3;
 	return getenv("DOUBLE_NO_ECC") ? UNSUPPORTED : OK;
 }
 
-static int reasons(gpu *g, unsigned long long *mask) { *mask = has(g, "faulty") ? 0x4c : 0x1; return OK; }
+static int reasons(gpu *g, unsigned long long *mask) { *mask = has(g, "faulty") ? 0x4c : !g->loaded ? 0x1 : has(g, "hot_under_load") ? 0x24 : 0x4; return OK; }
 
 #ifdef OLD
 int nvmlDeviceGetCurrentClocksThrottleReasons(gpu *g, unsigned long long *mask) { return reasons(g, mask); }

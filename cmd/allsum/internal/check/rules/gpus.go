@@ -17,6 +17,11 @@ const hotCelsius = 80
 const driverFix = "run `nvidia-smi`, and look for Xid errors with `dmesg -T`; after a change of driver, reboot; " +
 	"a container needs NVIDIA_DRIVER_CAPABILITIES=compute,utility"
 
+var gpuThrottled = rule{
+	id: "gpu.throttled", summary: "a GPU is throttled",
+	fix: "read `nvidia-smi -q -d PERFORMANCE,TEMPERATURE,POWER`, and check the host's fans and power supplies",
+}
+
 // loaded returns what loading a library gave. That is nothing if it was not looked for.
 func loaded(l *hostinfo.Library) hostinfo.Library { return *cmp.Or(l, &hostinfo.Library{}) }
 
@@ -96,10 +101,7 @@ func gpuHealth(hosts hostList) []report.Finding {
 				textIf(g.ECC != nil && g.ECC.RepairPending, "has bad memory, which only a reset retires or remaps"),
 				textIf(g.Recovery == hostinfo.DrainAndReset, "needs %s", g.Recovery))
 		}),
-		each(rule{
-			id: "gpu.throttled", summary: "a GPU is throttled",
-			fix: "read `nvidia-smi -q -d PERFORMANCE,TEMPERATURE,POWER`, and check the host's fans and power supplies",
-		}, throttling),
+		each(gpuThrottled, throttling),
 	)
 }
 

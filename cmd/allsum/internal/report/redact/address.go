@@ -101,4 +101,16 @@ func (r *Redactor) matchHardwareID(_, text string) (int, string) {
 	return len(found), string(out)
 }
 
+// matchSerial replaces the number after the word "serial".
+func (r *Redactor) matchSerial(before, text string) (int, string) {
+	if !strings.HasSuffix(before, " serial ") {
+		return 0, ""
+	}
+	found := leading(text, inWord)
+	if !strings.ContainsAny(found, "0123456789") {
+		return 0, ""
+	}
+	return len(found), r.secret(found)
+}
+
 func (r *Redactor) secret(text string) string { return fmt.Sprint("secret", r.number("secret", text)) }

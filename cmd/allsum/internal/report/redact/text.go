@@ -34,7 +34,7 @@ type matcher func(before, text string) (int, string)
 // At each position, the first matcher that matches wins.
 func (r *Redactor) text(text string) string {
 	matchers := []matcher{
-		r.matchIPv4, r.matchIPv6, r.matchHardwareID, r.matchPath, r.matchRelativePath, r.matchLogin,
+		r.matchIPv4, r.matchIPv6, r.matchHardwareID, r.matchSerial, r.matchPath, r.matchRelativePath, r.matchLogin,
 		r.matchList, r.matchDomain, r.matchHost, r.matchUser,
 	}
 	var b strings.Builder

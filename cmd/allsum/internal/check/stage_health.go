@@ -1,0 +1,155 @@
+package check
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/allsum-go/allsum"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/check/rules"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/gpuhealth"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/subproc"
+)
+
+// A step of the test has up to healthStepLimit. It counts as hung if it had half of that.
+const healthStepLimit = time.Minute
+
+func skipHealth(c *checker) string {
+	switch {
+	case c.stopped():
+		return notReached
+	case !c.GPUHealth:
+		return "not asked for: --gpu-health"
+	case c.report.gpu.count == 0:
+		return "no usable GPU"
+	case c.report.Backend != NCCL:
+		return "the test runs only on NVIDIA's GPUs"
+	}
+	return ""
+}
+
+func healthNotTested(b *reportBuilder, skipped bool) []string {
+	if skipped && b.gpu.count > 0 {
+		return []string{"the GPUs under load"}
+	}
+	return nil
+}
+
+// runHealth puts all GPUs under load at once, and has rank 0 judge them. Of the ranks
+// that share a GPU, the first tests it.
+func runHealth(ctx context.Context, c *checker) (string, error) {
+	if err := c.gatherFacts(ctx); err != nil { // they have each GPU's index and slot
+		return "", err
+	}
+	mine, err := c.testHealth(ctx)
+	if err != nil {
+		return "", err
+	}
+	all, err := gather(ctx, c.group, mine)
+	if err != nil {
+		return "", err
+	}
+	var verdict rules.HealthVerdict
+	if c.cfg.Rank == 0 {
+		c.report.setHealth(all)
+		verdict = rules.GPUHealth(c.report.Hosts, c.report.GPUHealth)
+	}
+	verdict, err = broadcast(ctx, c.group, verdict)
+	c.report.Findings = append(c.report.Findings, verdict.Findings...)
+	c.report.NotTested = append(c.report.NotTested, verdict.NotTested...)
+	return verdict.Detail, err
+}
+
+// testHealth runs the steps, together with all ranks. It returns nil if another rank tests this one's GPU.
+func (c *checker) testHealth(ctx context.Context) (*report.GPUHealth, error) {
+	rank, numbers := c.cfg.Rank, c.report.gpu.numbers
+	var test *healthTest
+	if c.report.ranksOnGPU(rank)[0] == rank {
+		child, err := healthHelper.Start(subproc.Options{MaxResponse: maxHealthResponse})
+		if err != nil {
+			return nil, err
+		}
+		defer child.Kill(5 * time.Second)
+		test = &healthTest{child: child, group: c.group, end: workDeadline(ctx)}
+	}
+	for _, step := range gpuhealth.Steps {
+		c.progress("health: each GPU is " + step.Doing)
+		turns, myTurn := 1, 0
+		if step.Alone {
+			turns, myTurn = slices.Max(numbers)+1, numbers[rank]
+		}
+		for turn := range turns {
+			if test != nil && turn == myTurn {
+				if err := test.run(ctx, step); err != nil {
+					return nil, err
+				}
+			}
+			if err := c.group.Do(ctx, allsum.Barrier()); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if test == nil {
+		return nil, nil
+	}
+	return &test.health, nil
+}
+
+// A healthTest is a rank's handle on the test of its GPU.
+type healthTest struct {
+	child  *subproc.Child[healthRequest, healthResponse]
+	group  *allsum.Group
+	end    time.Time
+	health report.GPUHealth
+}
+
+// run runs a step, unless an earlier one has failed. The error is that of the group.
+func (t *healthTest) run(ctx context.Context, step gpuhealth.Step) error {
+	h := &t.health
+	if h.Error != "" || h.OutOfTime != "" {
+		return nil
+	}
+	limit := min(healthStepLimit, time.Until(t.end))
+	t.child.Send(healthRequest{t.group.LocalRank()})
+	response, missing, err := awaitResponse(ctx, t.group, t.child, time.Now().Add(limit))
+	switch {
+	case errors.Is(missing, errHung) && limit < healthStepLimit/2:
+		h.OutOfTime = step.Doing
+	case missing != nil:
+		h.Error = describeMissing(missing, step.Doing, maxHealthResponse)
+	case response.Error != "":
+		h.Result = response.Result
+		h.Error = "it failed while " + step.Doing + ": " + response.Error
+	default:
+		h.Result = response.Result
+	}
+	return err
+}
+
+// ranksOnGPU returns all ranks that use the same GPU as one of them.
+func (b *reportBuilder) ranksOnGPU(rank int) []int {
+	usesAnother := func(other int) bool { return b.gpu.numbers[other] != b.gpu.numbers[rank] }
+	return slices.DeleteFunc(slices.Clone(b.host(rank).Ranks), usesAnother)
+}
+
+// setHealth takes each rank's result, and puts those of the ranks that tested a GPU into the report.
+func (b *reportBuilder) setHealth(all []*report.GPUHealth) {
+	b.GPUHealth = nil
+	for rank, h := range all {
+		if h == nil {
+			continue
+		}
+		host := b.host(rank)
+		h.Host = host.Name
+		h.Ranks = b.ranksOnGPU(rank)
+		h.Bus = b.gpu.buses[rank] // a child that hung at once has not said it
+		h.Index = b.gpu.numbers[rank]
+		if i := slices.IndexFunc(host.Facts.GPUs, func(g hostinfo.GPU) bool { return g.Bus == h.Bus }); i >= 0 {
+			h.Index = host.Facts.GPUs[i].Index
+		}
+		b.GPUHealth = append(b.GPUHealth, *h)
+	}
+}
