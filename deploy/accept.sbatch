@@ -1,5 +1,5 @@
 #!/bin/bash
-# Accepts a cluster: collectives, RDMA ports and links, again and again for an hour.
+# Accepts a cluster: collectives, RDMA ports, links and GPUs, again and again for an hour.
 #
 #   sbatch --nodes=32 --gpus-per-node=8 deploy/accept.sbatch [FLAGS OF allsum check]
 #
@@ -14,5 +14,5 @@ set -euo pipefail
 
 # Without --propagate=NONE, the ranks would get the login node's limit on locked memory.
 srun --cpu-bind=none --propagate=NONE allsum check --nnodes "$SLURM_JOB_NUM_NODES" --require-hosts "$SLURM_JOB_NUM_NODES" \
-	--strict --links=all --duration 1h --timeout-seconds 1200 \
+	--strict --links=all --gpu-health --duration 1h --timeout-seconds 1200 \
 	--out "accept-$SLURM_JOB_ID.html" --out "accept-$SLURM_JOB_ID.json" "$@"

@@ -201,7 +201,7 @@ func addCheckFlags(flags *pflag.FlagSet) *checkFlags {
 	flags.String("links", "", "``also measure the links: every pair of up to 32 hosts, or with --links=all of 512; else a sample")
 	flags.Lookup("links").NoOptDefVal = "true"
 	flags.String("min-gbit", "", "measure the links, and fail if one between hosts is under this `rate` in Gbit/s: N, or as in tcp=20,rdma=300,nccl=300")
-	flags.Bool("gpu-health", false, "also put each GPU under full load for 15 s, verify its memory and arithmetic, and compare its speed")
+	flags.Bool("gpu-health", false, "also put each GPU under full load for 12 s, verify its memory and arithmetic, and compare its speed")
 	flags.String("duration", "", "burn in: repeat the check for this `time`, such as 30m or 8h, and report what failed when")
 	flags.Bool("strict", false, "fail on warnings too")
 	flags.BoolP("verbose", "v", false, "log every step to stderr")

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/subproc"
+	"github.com/allsum-go/allsum/internal/awake"
 )
 
 // A step of the test has up to healthStepLimit. It counts as hung if it had half of that.
@@ -73,7 +75,7 @@ func (c *checker) testHealth(ctx context.Context) (*report.GPUHealth, error) {
 			return nil, err
 		}
 		defer child.Kill(5 * time.Second)
-		test = &healthTest{child: child, group: c.group, end: workDeadline(ctx)}
+		test = &healthTest{child: child, group: c.group, timeLeft: countdown(workDeadline(ctx))}
 	}
 	for _, step := range gpuhealth.Steps {
 		c.progress("health: each GPU is " + step.Doing)
@@ -82,12 +84,8 @@ func (c *checker) testHealth(ctx context.Context) (*report.GPUHealth, error) {
 			turns, myTurn = slices.Max(numbers)+1, numbers[rank]
 		}
 		for turn := range turns {
-			if test != nil && turn == myTurn {
-				if err := test.run(ctx, step); err != nil {
-					return nil, err
-				}
-			}
-			if err := c.group.Do(ctx, allsum.Barrier()); err != nil {
+			running := test != nil && turn == myTurn && test.begin(step)
+			if err := c.awaitStep(ctx, test, running); err != nil {
 				return nil, err
 			}
 		}
@@ -98,35 +96,61 @@ func (c *checker) testHealth(ctx context.Context) (*report.GPUHealth, error) {
 	return &test.health, nil
 }
 
-// A healthTest is a rank's handle on the test of its GPU.
-type healthTest struct {
-	child  *subproc.Child[healthRequest, healthResponse]
-	group  *allsum.Group
-	end    time.Time
-	health report.GPUHealth
+// awaitStep returns when no rank's step is running. The ranks meet twice a second
+// meanwhile, so that none is logged as holding up the others.
+func (c *checker) awaitStep(ctx context.Context, test *healthTest, running bool) (err error) {
+	for anyRunning := []bool{true}; anyRunning[0] && err == nil; {
+		if running {
+			running, err = test.poll(ctx, 500*time.Millisecond)
+		}
+		anyRunning[0] = running
+		err = cmp.Or(err, c.group.Do(ctx, allsum.AllReduce(anyRunning, allsum.Or)))
+	}
+	return err
 }
 
-// run runs a step, unless an earlier one has failed. The error is that of the group.
-func (t *healthTest) run(ctx context.Context, step gpuhealth.Step) error {
-	h := &t.health
-	if h.Error != "" || h.OutOfTime != "" {
-		return nil
+// A healthTest is a rank's handle on the test of its GPU.
+type healthTest struct {
+	child    *subproc.Child[healthRequest, healthResponse]
+	group    *allsum.Group
+	timeLeft func() time.Duration // of the check
+	health   report.GPUHealth
+
+	// These are of the step that is running.
+	doing string
+	began time.Time
+}
+
+// begin starts a step and reports true, unless an earlier one has failed.
+func (t *healthTest) begin(step gpuhealth.Step) bool {
+	if t.health.Error != "" || t.health.OutOfTime != "" {
+		return false
 	}
-	limit := min(healthStepLimit, time.Until(t.end))
+	t.doing = step.Doing
+	t.began = awake.Now()
 	t.child.Send(healthRequest{t.group.LocalRank()})
-	response, missing, err := awaitResponse(ctx, t.group, t.child, time.Now().Add(limit))
-	switch {
-	case errors.Is(missing, errHung) && limit < healthStepLimit/2:
-		h.OutOfTime = step.Doing
+	return true
+}
+
+// poll waits a while for the step to end. The error is that of the group.
+func (t *healthTest) poll(ctx context.Context, wait time.Duration) (running bool, err error) {
+	h := &t.health
+	response, missing, err := awaitResponse(ctx, t.group, t.child, time.Now().Add(min(wait, t.timeLeft())))
+	took := awake.Since(t.began)
+	switch silent := errors.Is(missing, errHung); {
+	case silent && t.timeLeft() > 0 && took < healthStepLimit:
+		return true, err
+	case silent && took < healthStepLimit/2:
+		h.OutOfTime = t.doing
 	case missing != nil:
-		h.Error = describeMissing(missing, step.Doing, maxHealthResponse)
+		h.Error = describeMissing(missing, t.doing, maxHealthResponse)
 	case response.Error != "":
 		h.Result = response.Result
-		h.Error = "it failed while " + step.Doing + ": " + response.Error
+		h.Error = "it failed while " + t.doing + ": " + response.Error
 	default:
 		h.Result = response.Result
 	}
-	return err
+	return false, err
 }
 
 // ranksOnGPU returns all ranks that use the same GPU as one of them.

@@ -200,7 +200,7 @@ func TestCheckUnderSlurm(t *testing.T) {
 	})
 	t.Run("deploy/accept.sbatch", func(t *testing.T) {
 		dir := t.TempDir()
-		sbatch(t, "--chdir", dir, absolute(t, "../../../../deploy/accept.sbatch"), "--duration", "1ms", "--links=false", "--tensor-elements", "16")
+		sbatch(t, "--chdir", dir, absolute(t, "../../../../deploy/accept.sbatch"), "--duration", "1ms", "--links=false", "--gpu-health=false", "--tensor-elements", "16")
 		reports, _ := filepath.Glob(dir + "/accept-*.json")
 		if len(reports) != 1 || parseCheckReport(t, read(t, reports[0])).BurnIn.Rounds != 1 {
 			t.Errorf("the reports are %q, want one of one round", reports)

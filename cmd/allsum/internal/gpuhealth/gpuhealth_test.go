@@ -98,8 +98,9 @@ func TestRealGPU(t *testing.T) {
 		t.Errorf("got %+v", healthy)
 	}
 	faulty := onRealGPU(t, func(test *Test) error {
-		test.gpu.(*corrupting).armed = true
-		return flip(test.gpu, test.memory+uintptr(test.size-8), test.stream)
+		gpu := test.gpu.(*corrupting)
+		gpu.armed = true
+		return flip(gpu.GPU, test.memory+uintptr(test.size-8), test.stream)
 	})
 	if wrong := faulty.Wrong; len(wrong) != 2 || !strings.Contains(wrong[0], " in 1 of ") || !strings.Contains(wrong[1], "wrong bits 0x4 in 1 of ") {
 		t.Errorf("with two wrong bits, got %q", wrong)

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/gpuhealth"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
 	"github.com/allsum-go/allsum/internal/testenv/reporttest"
 )
@@ -40,6 +41,10 @@ func cluster(n, peers int) *Report {
 		}
 		for g := range 8 {
 			h.Ranks = append(h.Ranks, 8*i+g)
+			r.GPUHealth = append(r.GPUHealth, GPUHealth{Host: h.Name, Index: g, Ranks: []int{8*i + g}, Compared: true, Result: gpuhealth.Result{
+				TFLOPS: float64(610 + (7*i+3*g)%20), MemoryGB: 3019, UploadGB: 54.4, DownloadGB: 55.2,
+				GPUReadings: hostinfo.GPUReadings{Serial: fmt.Sprint(1654123000000 + 8*i + g), Watts: 698, PowerLimitWatts: 700, Celsius: 61},
+			}})
 			h.Facts.GPUs = append(h.Facts.GPUs, hostinfo.GPU{Index: g, Model: "NVIDIA H100", Celsius: 35 + random.IntN(20), ECC: &hostinfo.ECC{}, PCIe: hostinfo.Lanes{Up: 16, Of: 16}})
 		}
 		r.Hosts = append(r.Hosts, h)

@@ -72,13 +72,14 @@ func untestedGPU(f Finding, before, after *Report) string {
 	return ""
 }
 
-// healthView lists the GPUs with findings first, and then the slowest.
+// healthView lists the GPUs with findings first, and then the slowest. It leaves out the best of a large job.
 func (r *Report) healthView() splitList[GPUHealth] {
-	const shown = 16
+	const shown, listed = 16, 256
 	worstFirst := func(a, b GPUHealth) int {
 		return cmp.Or(cmp.Compare(len(b.Findings), len(a.Findings)), cmp.Compare(a.TFLOPS, b.TFLOPS))
 	}
-	return showFirst(shown, slices.SortedStableFunc(slices.Values(r.GPUHealth), worstFirst))
+	gpus := slices.SortedStableFunc(slices.Values(r.GPUHealth), worstFirst)
+	return showFirst(shown, gpus[:min(len(gpus), listed)])
 }
 
 func (r *Report) healthGauges(g *Gauges) {

@@ -47,9 +47,9 @@ error    data.wrong   c (ranks 1-3), eth2
          a long story a long story
   fix    replace it
 
-ok    join   4 ranks
-FAIL  data   1 wrong element
-skip  gpu    no GPU
+ok    join    4 ranks
+FAIL  data    1 wrong element
+skip  gpu     no GPU
 
 Started by Slurm. Used shared memory, TCP.
 Not tested: GPUs, RDMA.

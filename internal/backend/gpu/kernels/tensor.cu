@@ -6,7 +6,7 @@ namespace tensor {
 typedef unsigned int u32;
 
 // These are repeated in tensor.go.
-const int warpThreads = 32, accumulators = 8, repeats = 64;
+const int warpThreads = 32, accumulators = 8, repeats = 256;
 
 // Args is the kernel's argument. It has the layout of tensorArgs in tensor.go.
 struct Args {
@@ -42,15 +42,14 @@ extern "C" __global__ void multiply(const Args s) {
 	u32 state = (s.seed * warpThreads + threadIdx.x % warpThreads) * 0x9e3779b9;
 	u32 digest = 0;
 	for (u32 round = 0; round < s.rounds; round++) {
-		u32 a[2][4], b[accumulators / 2][2];
-		for (auto &matrix : a)
-			for (u32 &pair : matrix) pair = randomPair(state);
+		u32 a[4], b[accumulators][2];
+		for (u32 &pair : a) pair = randomPair(state);
 		for (auto &matrix : b)
 			for (u32 &pair : matrix) pair = randomPair(state);
 		float c[accumulators][4] = {};
 #pragma unroll 4
 		for (int i = 0; i < repeats; i++)
-			for (int k = 0; k < accumulators; k++) multiplyAdd(c[k], a[k / (accumulators / 2)], b[k % (accumulators / 2)]);
+			for (int k = 0; k < accumulators; k++) multiplyAdd(c[k], a, b[k]);
 		for (auto &matrix : c)
 			for (float value : matrix) digest = digest * 0x01000193 + __float_as_uint(value); // an odd factor loses no bit
 	}

@@ -15,10 +15,10 @@ var tensorPTX string
 const TensorMajor = 8
 
 // These are repeated in tensor.cu.
-const warpThreads, accumulators, repeats = 32, 8, 64
+const warpThreads, accumulators, repeats = 32, 8, 256
 
 // A launch takes about 30 ms on an H100.
-const tensorRounds, blocksPerMultiprocessor = 2048, 4
+const tensorRounds, blocksPerMultiprocessor = 512, 4
 
 // tensorArgs has the layout of Args in tensor.cu.
 type tensorArgs struct {

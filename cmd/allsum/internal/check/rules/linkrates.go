@@ -133,13 +133,14 @@ func (m Measured) uneven(healthy []netprobe.Pair) []report.Finding {
 // counts even if a busy host was the limit, since the user asked to see that rate.
 func (m Measured) underFloor(outlier map[netprobe.Pair]bool) []report.Finding {
 	isBad := map[netprobe.Pair]bool{}
-	busy := 0
+	busy, meetsFloor := 0, false
 	var under []netprobe.Pair
 	for _, p := range m.pairs() {
 		switch l := m.links[p]; {
 		case outlier[p]:
 		case l.gbit >= m.floor:
 			isBad[p] = false
+			meetsFloor = true
 		case l.conclusive < triesToBlame:
 			under = append(under, p)
 			busy++
@@ -151,8 +152,11 @@ func (m Measured) underFloor(outlier map[netprobe.Pair]bool) []report.Finding {
 	if len(under) == 0 {
 		return nil
 	}
-	suspects, _ := blame(isBad)
-	culprits := mapped(suspects, func(s suspect) int { return s.node })
+	var culprits []int
+	if meetsFloor { // otherwise the floor may be too high for the whole network
+		suspects, _ := blame(isBad)
+		culprits = mapped(suspects, func(s suspect) int { return s.node })
+	}
 	f := report.Finding{
 		ID: linkUnderFloor, Severity: report.Error, Hosts: m.Hosts.names(culprits),
 		Summary: fmt.Sprintf("%d of %d links are under %v Gbit/s", len(under), len(m.links), m.floor),

@@ -163,6 +163,15 @@ func TestSampleFollowsUpOnASlowPair(t *testing.T) {
 	}
 }
 
+func TestFloorThatNoLinkMeetsBlamesNobody(t *testing.T) {
+	j, _ := simulate(between(3, 100), func(p netprobe.Pair, _ int) netprobe.Sample {
+		return netprobe.Sample{Gbit: 20, CPUBound: p.From != 0}
+	})
+	if len(j.Findings) != 1 || len(j.Findings[0].Hosts) > 0 {
+		t.Errorf("got %+v", j.Findings)
+	}
+}
+
 func TestFloor(t *testing.T) {
 	j, _ := simulate(between(4, 20), func(p netprobe.Pair, _ int) netprobe.Sample {
 		return netprobe.Sample{Gbit: map[bool]float64{true: 18, false: 23}[p.From == 2]}
