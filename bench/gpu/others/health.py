@@ -8,7 +8,7 @@ import torch
 
 def seconds(work: Callable[[], object], repeats: int) -> float:
     """Return the GPU's time for one call."""
-    began, ended = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    began, ended = (torch.Event("cuda", enable_timing=True) for _ in range(2))
     began.record()
     for _ in range(repeats):
         work()
@@ -33,7 +33,7 @@ tflops = 2 * n**3 / statistics.median(times[len(times) // 2 :]) / 1e12
 memory = torch.randint(256, (2, 1 << 31), device="cuda", dtype=torch.uint8)
 pinned = torch.empty(1 << 27, dtype=torch.uint8, pin_memory=True)
 part = memory[0, : 1 << 27]
-print(
-    f"PyTorch: {tflops:.0f} TFLOP/s, {2 * copy_rate(memory[0], memory[1]):.0f} GB/s in memory, "
-    f"{copy_rate(part, pinned):.1f} GB/s from the host, {copy_rate(pinned, part):.1f} GB/s to it"
-)
+print(f"PyTorch: {tflops:.0f} TFLOP/s")
+print(f"  {2 * copy_rate(memory[0], memory[1]):.0f} GB/s in memory")
+print(f"  {copy_rate(part, pinned):.1f} GB/s from the host")
+print(f"  {copy_rate(pinned, part):.1f} GB/s to the host")

@@ -72,6 +72,7 @@ func TestLargestJobIsWithinTheLimits(t *testing.T) {
 	for i := range single.Hosts {
 		single.Hosts[i].Facts.GPUs = single.Hosts[i].Facts.GPUs[:4] // as much JSON as one GPU with its port and more routes
 	}
+	single.GPUHealth = single.GPUHealth[:len(single.Hosts)]
 	for _, r := range []*Report{single, withGPUs(cluster(2048/parts, 2*11))} {
 		saved := render(t, r.WriteJSON)
 		if size := parts * len(saved); size > MaxBytes*3/4 {
