@@ -80,6 +80,7 @@ func gpuNotTested(b *reportBuilder, _ bool) (what []string) {
 // half of the time that is left. The other half is for the fallbacks, if it fails.
 func runGPU(ctx context.Context, c *checker) (string, error) {
 	end := workDeadline(ctx)
+	end = end.Add(-c.timeForHealth(end))
 	firstEnd := end
 	if c.group.Size() > 1 { // a single rank uses no transport, so it needs no fallback
 		firstEnd = end.Add(-time.Until(end) / 2)

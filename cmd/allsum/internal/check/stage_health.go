@@ -19,6 +19,14 @@ import (
 // A step of the test has up to healthStepLimit. It counts as hung if it had half of that.
 const healthStepLimit = time.Minute
 
+// timeForHealth returns how much of the time up to a deadline the gpu stage must leave to this one.
+func (c *checker) timeForHealth(deadline time.Time) time.Duration {
+	if !c.GPUHealth {
+		return 0
+	}
+	return min(time.Minute, time.Until(deadline)/3)
+}
+
 func skipHealth(c *checker) string {
 	switch {
 	case c.stopped():
@@ -46,8 +54,21 @@ func runHealth(ctx context.Context, c *checker) (string, error) {
 	if err := c.gatherFacts(ctx); err != nil { // they have each GPU's index and slot
 		return "", err
 	}
-	mine, err := c.testHealth(ctx)
-	if err != nil {
+	if err := c.group.Do(ctx, allsum.Barrier()); err != nil { // all children of the gpu stage have ended
+		return "", err
+	}
+	var test *healthTest
+	var mine *report.GPUHealth
+	if c.report.ranksOnGPU(c.cfg.Rank)[0] == c.cfg.Rank {
+		child, err := healthHelper.Start(subproc.Options{MaxResponse: maxHealthResponse})
+		if err != nil {
+			return "", err
+		}
+		defer child.Kill(5 * time.Second)
+		test = &healthTest{child: child, group: c.group, timeLeft: countdown(workDeadline(ctx))}
+		mine = &test.health
+	}
+	if err := c.runHealthSteps(ctx, test); err != nil {
 		return "", err
 	}
 	all, err := gather(ctx, c.group, mine)
@@ -65,18 +86,9 @@ func runHealth(ctx context.Context, c *checker) (string, error) {
 	return verdict.Detail, err
 }
 
-// testHealth runs the steps, together with all ranks. It returns nil if another rank tests this one's GPU.
-func (c *checker) testHealth(ctx context.Context) (*report.GPUHealth, error) {
+// runHealthSteps runs the steps, together with all ranks. Test is nil if another rank tests this one's GPU.
+func (c *checker) runHealthSteps(ctx context.Context, test *healthTest) error {
 	rank, numbers := c.cfg.Rank, c.report.gpu.numbers
-	var test *healthTest
-	if c.report.ranksOnGPU(rank)[0] == rank {
-		child, err := healthHelper.Start(subproc.Options{MaxResponse: maxHealthResponse})
-		if err != nil {
-			return nil, err
-		}
-		defer child.Kill(5 * time.Second)
-		test = &healthTest{child: child, group: c.group, timeLeft: countdown(workDeadline(ctx))}
-	}
 	for _, step := range gpuhealth.Steps {
 		c.progress("health: each GPU is " + step.Doing)
 		turns, myTurn := 1, 0
@@ -86,14 +98,11 @@ func (c *checker) testHealth(ctx context.Context) (*report.GPUHealth, error) {
 		for turn := range turns {
 			running := test != nil && turn == myTurn && test.begin(step)
 			if err := c.awaitStep(ctx, test, running); err != nil {
-				return nil, err
+				return err
 			}
 		}
 	}
-	if test == nil {
-		return nil, nil
-	}
-	return &test.health, nil
+	return nil
 }
 
 // awaitStep returns when no rank's step is running. The ranks meet twice a second
@@ -123,7 +132,7 @@ type healthTest struct {
 
 // begin starts a step and reports true, unless an earlier one has failed.
 func (t *healthTest) begin(step gpuhealth.Step) bool {
-	if t.health.Error != "" || t.health.OutOfTime != "" {
+	if t.health.Error != "" || t.health.Obstacle != "" {
 		return false
 	}
 	t.doing = step.Doing
@@ -137,18 +146,23 @@ func (t *healthTest) poll(ctx context.Context, wait time.Duration) (running bool
 	h := &t.health
 	response, missing, err := awaitResponse(ctx, t.group, t.child, time.Now().Add(min(wait, t.timeLeft())))
 	took := awake.Since(t.began)
-	switch silent := errors.Is(missing, errHung); {
+	silent := errors.Is(missing, errHung) || response.Readings != nil
+	if response.Readings != nil {
+		h.GPUReadings = *response.Readings
+	} else if missing == nil {
+		h.Result = response.Result
+	}
+	switch {
 	case silent && t.timeLeft() > 0 && took < healthStepLimit:
 		return true, err
 	case silent && took < healthStepLimit/2:
-		h.OutOfTime = t.doing
-	case missing != nil:
-		h.Error = describeMissing(missing, t.doing, maxHealthResponse)
+		h.Obstacle = "the check's time ended while it was " + t.doing
+	case silent || missing != nil:
+		h.Error = describeMissing(cmp.Or(missing, errHung), t.doing, maxHealthResponse)
+	case response.Obstacle:
+		h.Obstacle = response.Error
 	case response.Error != "":
-		h.Result = response.Result
 		h.Error = "it failed while " + t.doing + ": " + response.Error
-	default:
-		h.Result = response.Result
 	}
 	return false, err
 }

@@ -25,7 +25,7 @@ func TestHealthyGPUsPassUnderLoad(t *testing.T) {
 		t.Fatalf("got %+v", v.GPUHealth)
 	}
 	for i, g := range v.GPUHealth {
-		if g.Index != i || g.VerifiedBytes < 18e6 || int(g.MemoryGB+5)/10 != 300 || g.UploadGB != 50 || g.TFLOPS == 0 || !g.Compared || g.Watts != 390 {
+		if g.Index != i || g.VerifiedBytes < 18e6 || int(g.MemoryGB+5)/10 != 300 || g.UploadGB != 50 || g.TFLOPS == 0 || len(g.NotTested) > 0 || g.Watts != 390 {
 			t.Errorf("got %+v", g)
 		}
 	}
@@ -38,7 +38,7 @@ func TestRanksThatShareAGPUTestItOnce(t *testing.T) {
 	if g := v.GPUHealth; len(g) != 1 || g[0].Index != 5 || len(g[0].Ranks) != 3 {
 		t.Errorf("got %+v", g)
 	}
-	if !slices.Contains(v.NotTested, "the speed of a GPU that has no peer of its model and power limit on a") {
+	if !slices.Contains(v.NotTested, "the speed of a GPU that has no peer of its model on a") {
 		t.Errorf("not tested: %q", v.NotTested)
 	}
 }
@@ -49,7 +49,7 @@ func TestFaultsUnderLoadNameTheGPU(t *testing.T) {
 	for fault, c := range map[string]struct{ want, phrase string }{
 		"DOUBLE_HEALTH=memory-bit":            {"error gpu.wrong", "its memory had wrong bits 0x20 in 1 of"},
 		"DOUBLE_HEALTH=tensor-bit":            {"error gpu.wrong", "in 1 of 1280 results, on multiprocessor 2"},
-		"DOUBLE_HEALTH=link-bit":              {"error gpu.wrong", "a copy to the host and back had wrong bits"},
+		"DOUBLE_HEALTH=link-bit":              {"error gpu.wrong", "and the host's memory had wrong bits"},
 		"DOUBLE_HEALTH=slow":                  {"error gpu.slow", "TFLOP/s, where its peers have"},
 		"DOUBLE_HEALTH=slow-memory":           {"error gpu.slow", "2000 GB/s in memory, where its peers have 3000"},
 		"DOUBLE_HEALTH=slow-link":             {"warning gpu.slow-host-link", "25.0 GB/s from the host, where its peers have 50.0"},
@@ -75,7 +75,13 @@ func TestFaultsUnderLoadNameTheGPU(t *testing.T) {
 func TestGPUWithoutTimeIsNoPassAndNoCulprit(t *testing.T) {
 	t.Parallel()
 	underLoad("--timeout-seconds 25", gputest.Health+"=hang").run(t, machineLibraries(t), 1).
-		tells("error gpu.out-of-time []", "GPU 1 of a", "was still computing at full power").findsOnly(1)
+		tells("error gpu.not-tested []", "GPU 1 of a", "ended while it was computing at full power").findsOnly(1)
+}
+
+func TestOldDriverIsNoFaultOfTheGPU(t *testing.T) {
+	t.Parallel()
+	underLoad("", gputest.Fail+"=cuModuleLoadDataEx=222").run(t, machineLibraries(t), 1).
+		tells("error gpu.not-tested []", "the driver is too old").findsOnly(1)
 }
 
 func TestOldGPUHasOnlyItsMemoryTested(t *testing.T) {

@@ -6,6 +6,8 @@ package gpuhealth
 
 import (
 	"cmp"
+	"context"
+	"sync"
 	"time"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
@@ -18,8 +20,7 @@ type Result struct {
 	Model           string `json:"model"`
 	Bus             string `json:"bus_id" redact:"-"`
 	Multiprocessors int    `json:"multiprocessors,omitempty"`
-	// OthersBytes is the memory that was in use before the test, if that shows that another process uses the GPU.
-	OthersBytes int `json:"others_bytes,omitempty"`
+	Shared          bool   `json:"shared,omitempty"` // another process uses the GPU
 
 	VerifiedBytes int     `json:"verified_bytes,omitempty"`
 	TFLOPS        float64 `json:"tflop_per_s,omitempty"`
@@ -55,13 +56,15 @@ type Step struct {
 	Run   func(*Test) error
 	// Alone says that the GPUs of a host must take turns, because they share what is measured.
 	Alone bool
+	long  bool // the GPU is monitored while it runs, and not only after it
 }
 
 // Steps are all parts, in their order. The memory holds a pattern while the arithmetic heats the GPU.
 var Steps = []Step{
+	{Doing: "starting", Run: (*Test).startMonitor},
 	{Doing: "taking its memory", Run: (*Test).prepare},
-	{Doing: "computing at full power", Run: (*Test).testArithmetic},
-	{Doing: "testing its memory", Run: (*Test).testMemory},
+	{Doing: "computing at full power", Run: (*Test).testArithmetic, long: true},
+	{Doing: "testing its memory", Run: (*Test).testMemory, long: true},
 	{Doing: "copying to and from the host", Run: (*Test).testHostLink, Alone: true},
 }
 
@@ -70,18 +73,37 @@ func New(gpu driver.GPU) *Test {
 	return &Test{gpu: gpu, Result: Result{Model: gpu.Info().Model, Bus: gpu.Info().BusID}}
 }
 
-// Do runs a step, and brings the result up to date even if that fails.
-func (t *Test) Do(step Step) error {
-	err := step.Run(t)
-	if t.monitor != nil {
-		t.monitor.ReadErrors()
-		t.GPUReadings = t.monitor.GPUReadings
+// Do runs a step, and brings the result up to date even if that fails. Meanwhile it passes the
+// readings to report, from another goroutine, since the step may crash or hang.
+func (t *Test) Do(step Step, report func(hostinfo.GPUReadings)) error {
+	ctx, stop := context.WithCancel(context.Background())
+	var monitoring sync.WaitGroup
+	if step.long && t.monitor != nil {
+		monitoring.Go(func() { t.monitorUntil(ctx, report) })
 	}
-	return err
+	err := step.Run(t)
+	stop()
+	monitoring.Wait()
+	var lost error
+	if t.monitor != nil {
+		t.GPUReadings, lost = t.monitor.Read()
+	}
+	return cmp.Or(err, lost)
+}
+
+func (t *Test) monitorUntil(ctx context.Context, report func(hostinfo.GPUReadings)) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(200 * time.Millisecond):
+			readings, _ := t.monitor.Read() // the reading after the step has the same error
+			report(readings)
+		}
+	}
 }
 
 func (t *Test) prepare() (err error) {
-	t.startMonitor()
 	if t.architecture, err = t.gpu.Architecture(); err != nil {
 		return err
 	}
@@ -106,25 +128,23 @@ func (t *Test) prepare() (err error) {
 	return t.takeMemory()
 }
 
-func (t *Test) startMonitor() {
-	var err error
-	t.monitor, err = hostinfo.MonitorGPU(t.Bus)
-	switch {
-	case err != nil:
-		t.NotTested = append(t.NotTested, "Xid errors, ECC errors and throttling under load (NVML does not answer)")
-	case !t.monitor.SeesXids():
-		t.NotTested = append(t.NotTested, "Xid errors under load (the driver does not report them)")
+func (t *Test) startMonitor() error {
+	unseen := []string{"Xid errors, ECC errors and throttling"}
+	if monitor, err := hostinfo.MonitorGPU(t.Bus); err == nil {
+		t.monitor = monitor
+		t.Shared = monitor.Processes() > 1
+		unseen = monitor.Unseen()
 	}
+	for _, what := range unseen {
+		t.NotTested = append(t.NotTested, what+" under load (NVML does not report them)")
+	}
+	return nil
 }
 
 // timed returns how long the GPU takes for the work that enqueue puts on the stream.
-// It reads the sensors while the GPU works.
 func (t *Test) timed(enqueue func() error) (time.Duration, error) {
 	if err := cmp.Or(t.gpu.Record(t.began, t.stream), enqueue(), t.gpu.Record(t.ended, t.stream)); err != nil {
 		return 0, err
-	}
-	if t.monitor != nil {
-		t.monitor.ReadSensors()
 	}
 	if err := t.gpu.Sync(t.stream); err != nil {
 		return 0, err

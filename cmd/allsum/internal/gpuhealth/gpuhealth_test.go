@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/hostinfo"
 	gpubackend "github.com/allsum-go/allsum/internal/backend/gpu"
 	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
 	"github.com/allsum-go/allsum/internal/backend/gpu/kernels"
@@ -60,7 +61,7 @@ func flip(gpu driver.GPU, addr uintptr, s driver.Stream) error {
 	return cmp.Or(err, gpu.Upload(addr, value, s), gpu.Sync(s))
 }
 
-// onRealGPU runs all steps, and calls plant after the first.
+// onRealGPU runs all steps, and calls plant once the memory has its first pattern.
 func onRealGPU(t *testing.T, plant func(*Test) error) Result {
 	t.Helper()
 	gputest.Real(t)
@@ -77,7 +78,7 @@ func onRealGPU(t *testing.T, plant func(*Test) error) Result {
 	err = gpu.Bind()
 	for i, step := range Steps {
 		began := time.Now()
-		if err = cmp.Or(err, test.Do(step)); err == nil && i == 0 {
+		if err = cmp.Or(err, test.Do(step, func(hostinfo.GPUReadings) {})); err == nil && i == 1 {
 			err = plant(test)
 		}
 		if err != nil {
@@ -94,7 +95,7 @@ func onRealGPU(t *testing.T, plant func(*Test) error) Result {
 
 func TestRealGPU(t *testing.T) {
 	healthy := onRealGPU(t, func(*Test) error { return nil })
-	if len(healthy.Wrong) > 0 || healthy.VerifiedBytes == 0 || healthy.TFLOPS == 0 || healthy.UploadGB == 0 || healthy.Watts == 0 {
+	if len(healthy.Wrong) > 0 || healthy.VerifiedBytes == 0 || healthy.TFLOPS == 0 || healthy.UploadGB == 0 || healthy.Watts == 0 || healthy.Shared {
 		t.Errorf("got %+v", healthy)
 	}
 	faulty := onRealGPU(t, func(test *Test) error {

@@ -26,7 +26,7 @@ func (t *Test) takeMemory() error {
 	if t.architecture.Integrated {
 		percent = 50 // the host needs the rest
 	} else if m.Total-m.Free > ownBytes {
-		t.OthersBytes = m.Total - m.Free
+		t.Shared = true // in a container, NVML may not list the process
 	}
 	const granule = 1 << 20
 	t.size = max(m.Free/100*percent/granule, 1) * granule
@@ -51,17 +51,13 @@ func (t *Test) testMemory() error {
 	t.VerifiedBytes = t.size
 
 	size := min(t.size/2, memoryCopyBytes)
-	copied := t.memory + uintptr(size)
-	rate, err := t.bestRate(2*size, func() error { return t.gpu.Copy(copied, t.memory, size, t.stream) })
-	if err != nil {
-		return err
-	}
-	t.MemoryGB = rate
-	_, err = t.verify("a copy within its memory", copied, size, memoryPatterns-1)
+	copyWithin := func(dst, src uintptr) error { return t.gpu.Copy(dst, src, size, t.stream) }
+	rates, err := t.timeCopies("a copy within its memory", size, copyWithin)
+	t.MemoryGB = 2 * rates[0]
 	return err
 }
 
-// testHostLink times copies to pinned memory and back, and verifies what returns.
+// testHostLink times copies to pinned memory and back.
 func (t *Test) testHostLink() error {
 	if len(t.Wrong) > 0 { // that would look like a fault of the link
 		return nil
@@ -69,24 +65,40 @@ func (t *Test) testHostLink() error {
 	if t.monitor != nil {
 		t.monitor.MoveThreadNearGPU() // so that the pinned memory is near it too
 	}
-	const pattern = memoryPatterns // a new one
 	size := min(t.size/2, hostCopyBytes)
-	returned := t.memory + uintptr(size)
 	pinned, err := t.gpu.AllocPinned(size)
 	if err != nil {
 		return err
 	}
-	if err := t.memoryTest.Write(t.memory, size, pattern); err != nil {
-		return err
-	}
-	if t.DownloadGB, err = t.bestRate(size, func() error { return t.gpu.Download(pinned, t.memory, t.stream) }); err != nil {
-		return err
-	}
-	if t.UploadGB, err = t.bestRate(size, func() error { return t.gpu.Upload(returned, pinned, t.stream) }); err != nil {
-		return err
-	}
-	_, err = t.verify("a copy to the host and back", returned, size, pattern)
+	download := func(_, src uintptr) error { return t.gpu.Download(pinned, src, t.stream) }
+	upload := func(dst, _ uintptr) error { return t.gpu.Upload(dst, pinned, t.stream) }
+	rates, err := t.timeCopies("a copy through its PCIe link and the host's memory", size, download, upload)
+	t.DownloadGB, t.UploadGB = rates[0], rates[1]
 	return err
+}
+
+// timeCopies moves size bytes from one place in the GPU's memory to another, by some copies in a row.
+// It does that several times, verifies what arrives, and returns the best rate of each copy in GB/s.
+func (t *Test) timeCopies(what string, size int, copies ...func(dst, src uintptr) error) ([]float64, error) {
+	const tries = 8
+	src, dst := t.memory, t.memory+uintptr(size)
+	rates := make([]float64, len(copies))
+	for pattern := range kernels.MemoryPattern(tries) {
+		if err := t.memoryTest.Write(src, size, pattern); err != nil {
+			return rates, err
+		}
+		for i, enqueue := range copies {
+			took, err := t.timed(func() error { return enqueue(dst, src) })
+			if err != nil {
+				return rates, err
+			}
+			rates[i] = max(rates[i], rounded(float64(size)/took.Seconds()/1e9))
+		}
+		if right, err := t.verify(what, dst, size, pattern); err != nil || !right {
+			return rates, err
+		}
+	}
+	return rates, nil
 }
 
 // verify reports whether some memory holds a pattern. If not, it adds that to the result.
@@ -97,20 +109,6 @@ func (t *Test) verify(what string, addr uintptr, size int, pattern kernels.Memor
 			what, found.Bits, found.Words, size/8, found.LastOffset))
 	}
 	return found.Words == 0, err
-}
-
-// bestRate repeats a copy that moves so many bytes, and returns its best rate in GB/s.
-func (t *Test) bestRate(bytes int, enqueue func() error) (float64, error) {
-	const tries = 8
-	best := 0.0
-	for range tries {
-		took, err := t.timed(enqueue)
-		if err != nil {
-			return 0, err
-		}
-		best = max(best, float64(bytes)/took.Seconds()/1e9)
-	}
-	return rounded(best), nil
 }
 
 func rounded(rate float64) float64 { return math.Round(10*rate) / 10 }

@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/allsum-go/allsum/internal/backend/gpu/dl"
+	"github.com/allsum-go/allsum/internal/lists"
 )
 
 // GPUReadings are what NVML has said about a GPU while it was under load. One that is not reported is zero.
@@ -21,9 +22,9 @@ type GPUReadings struct {
 }
 
 // A GPUMonitor collects the readings of one GPU. Use it only in a process that can be killed,
-// since NVML can hang.
+// since NVML can hang. Its methods may be called from any goroutine, one at a time.
 type GPUMonitor struct {
-	GPUReadings
+	readings  GPUReadings
 	device    *nvmlDevice
 	events    uintptr // NVML's event set; 0 if Xid errors cannot be seen
 	eccBefore *ECC
@@ -48,8 +49,8 @@ func MonitorGPU(bus string) (*GPUMonitor, error) {
 		return nil, errors.New(n.explain(result))
 	}
 	m := &GPUMonitor{device: d, eccBefore: d.ecc()}
-	m.Serial = d.text("nvmlDeviceGetSerial")
-	m.PowerLimitWatts = d.number("nvmlDeviceGetEnforcedPowerLimit") / 1000
+	m.readings.Serial = d.text("nvmlDeviceGetSerial")
+	m.readings.PowerLimitWatts = d.number("nvmlDeviceGetEnforcedPowerLimit") / 1000
 	const xidEvents = 8
 	var events uintptr
 	if n.call("nvmlEventSetCreate", uintptr(unsafe.Pointer(&events))) == nvmlSuccess && d.query("nvmlDeviceRegisterEvents", xidEvents, events) {
@@ -58,37 +59,52 @@ func MonitorGPU(bus string) (*GPUMonitor, error) {
 	return m, nil
 }
 
-// SeesXids reports whether the driver tells this process of the GPU's Xid errors.
-func (m *GPUMonitor) SeesXids() bool { return m.events != 0 }
+// Unseen names what the driver does not report of this GPU.
+func (m *GPUMonitor) Unseen() (what []string) {
+	if m.events == 0 {
+		what = append(what, "Xid errors")
+	}
+	if m.eccBefore == nil {
+		what = append(what, "ECC errors")
+	}
+	return what
+}
+
+// Processes returns how many processes compute on the GPU, as far as this one may know.
+func (m *GPUMonitor) Processes() int {
+	var count uint32 // with no room for a list, the query fails, and sets this
+	m.device.query("nvmlDeviceGetComputeRunningProcesses_v3", uintptr(unsafe.Pointer(&count)), 0)
+	return int(count)
+}
 
 // MoveThreadNearGPU binds the calling thread to the CPUs that are nearest to the GPU, if it may use any.
 func (m *GPUMonitor) MoveThreadNearGPU() { m.device.query("nvmlDeviceSetCpuAffinity") }
 
-// ReadSensors reads the power, the temperature and the throttling. Call it while the GPU is under load.
-func (m *GPUMonitor) ReadSensors() {
-	m.Watts = max(m.Watts, m.device.number("nvmlDeviceGetPowerUsage")/1000)
-	m.Celsius = max(m.Celsius, m.device.celsius())
-	for _, t := range m.device.throttles() {
-		if !slices.Contains(m.Throttled, t) {
-			m.Throttled = append(m.Throttled, t)
-		}
+// Read asks NVML again, and returns all readings since the start. It fails if the GPU is lost.
+func (m *GPUMonitor) Read() (GPUReadings, error) {
+	r := &m.readings
+	r.Watts = max(r.Watts, m.device.number("nvmlDeviceGetPowerUsage")/1000)
+	r.Celsius = max(r.Celsius, m.device.celsius())
+	r.Throttled = lists.Distinct(slices.Concat(r.Throttled, m.device.throttles()))
+	r.Xids = lists.Distinct(slices.Concat(r.Xids, m.newXids()))
+	if before, now := m.eccBefore, m.device.ecc(); before != nil && now != nil {
+		r.Corrected = max(now.Corrected, before.Corrected) - before.Corrected // the counts may have been reset
+		r.Uncorrected = max(now.Uncorrected, before.Uncorrected) - before.Uncorrected
 	}
+	if m.device.lost != "" {
+		return *r, errors.New("NVML: " + m.device.lost)
+	}
+	return *r, nil
 }
 
-// ReadErrors reads the Xid and ECC errors since the start.
-func (m *GPUMonitor) ReadErrors() {
-	const mostEvents, waitMillis = 64, 10
-	for i := 0; i < mostEvents && m.SeesXids(); i++ {
+func (m *GPUMonitor) newXids() (xids []int) {
+	const mostEvents, waitMillis = 64, 1
+	for m.events != 0 && len(xids) < mostEvents {
 		var event nvmlEvent
 		if m.device.call("nvmlEventSetWait_v2", m.events, uintptr(unsafe.Pointer(&event)), waitMillis) != nvmlSuccess {
 			break
 		}
-		if !slices.Contains(m.Xids, int(event.xid)) {
-			m.Xids = append(m.Xids, int(event.xid))
-		}
+		xids = append(xids, int(event.xid))
 	}
-	if before, now := m.eccBefore, m.device.ecc(); before != nil && now != nil {
-		m.Corrected = max(now.Corrected, before.Corrected) - before.Corrected // the counts may have been reset
-		m.Uncorrected = max(now.Uncorrected, before.Uncorrected) - before.Uncorrected
-	}
+	return xids
 }

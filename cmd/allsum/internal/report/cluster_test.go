@@ -41,7 +41,7 @@ func cluster(n, peers int) *Report {
 		}
 		for g := range 8 {
 			h.Ranks = append(h.Ranks, 8*i+g)
-			r.GPUHealth = append(r.GPUHealth, GPUHealth{Host: h.Name, Index: g, Ranks: []int{8*i + g}, Compared: true, Result: gpuhealth.Result{
+			r.GPUHealth = append(r.GPUHealth, GPUHealth{Host: h.Name, Index: g, Ranks: []int{8*i + g}, Result: gpuhealth.Result{
 				TFLOPS: float64(610 + (7*i+3*g)%20), MemoryGB: 3019, UploadGB: 54.4, DownloadGB: 55.2,
 				GPUReadings: hostinfo.GPUReadings{Serial: fmt.Sprint(1654123000000 + 8*i + g), Watts: 698, PowerLimitWatts: 700, Celsius: 61},
 			}})

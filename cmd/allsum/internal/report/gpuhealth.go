@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/gpuhealth"
+	"github.com/allsum-go/allsum/internal/lists"
 )
 
 // GPUHealth is what --gpu-health has found on one GPU.
@@ -15,10 +16,9 @@ type GPUHealth struct {
 	Index int    `json:"index"` // as in the host's facts
 	Ranks []int  `json:"ranks"`
 	gpuhealth.Result
-	Error     string   `json:"error,omitempty"`               // why the test did not end
-	OutOfTime string   `json:"out_of_time,omitempty"`         // what it was doing when the check's time was over
-	Compared  bool     `json:"compared,omitempty"`            // its speed, with that of other GPUs
-	Findings  []string `json:"findings,omitempty" redact:"-"` // the ids of those that name it
+	Error    string   `json:"error,omitempty"`               // how the GPU failed
+	Obstacle string   `json:"obstacle,omitempty"`            // why the test ended early, by no fault of the GPU
+	Findings []string `json:"findings,omitempty" redact:"-"` // the ids of those that name it
 }
 
 // String names the GPU, as in "GPU 3 of node7 (0000:5d:00.0, serial 1654123012345)".
@@ -30,43 +30,48 @@ func (g *GPUHealth) String() string {
 	return fmt.Sprintf("GPU %d of %s (%s%s)", g.Index, g.Host, g.Bus, serial)
 }
 
-// A gpuSlot is where a GPU is.
-type gpuSlot struct{ host, bus string }
-
-func (g *GPUHealth) slot() gpuSlot { return gpuSlot{g.Host, g.Bus} }
-
-// KeepWorst returns the results of a round of a burn-in. In place of a GPU's, it has
-// the earlier one if that has findings. Any round may have failed to test some GPUs.
+// KeepWorst adds a round of a burn-in to the earlier results. A GPU keeps those of its first
+// round with a finding, and gains the findings and lower rates of later ones.
 func KeepWorst(earlier, round []GPUHealth) []GPUHealth {
-	type place struct {
-		host string
-		rank int // MIG instances share a slot
-	}
-	at := map[place]int{}
+	byRank := map[int]int{}
 	merged := slices.Clone(earlier)
 	for i, g := range merged {
-		at[place{g.Host, g.Ranks[0]}] = i
+		byRank[g.Ranks[0]] = i
 	}
 	for _, g := range round {
-		switch i, known := at[place{g.Host, g.Ranks[0]}]; {
+		switch i, known := byRank[g.Ranks[0]]; {
 		case !known:
 			merged = append(merged, g)
-		case len(g.Findings) > len(merged[i].Findings) || len(merged[i].Findings) == 0:
+		case len(merged[i].Findings) == 0:
 			merged[i] = g
+		case len(g.Findings) > 0:
+			merged[i].addRound(g)
 		}
 	}
 	return merged
 }
 
-// untestedGPU names a GPU behind a finding of --gpu-health, which the later check did not test in the same way.
-func untestedGPU(f Finding, before, after *Report) string {
-	retested := map[gpuSlot]bool{}
-	for _, g := range after.GPUHealth {
-		retested[g.slot()] = g.Error == "" && g.OutOfTime == "" && (g.Compared || f.ID != "gpu.slow" && f.ID != "gpu.slow-host-link")
+func (g *GPUHealth) addRound(later GPUHealth) {
+	g.Findings = lists.Distinct(slices.Concat(g.Findings, later.Findings))
+	g.Error = cmp.Or(g.Error, later.Error)
+	g.TFLOPS = min(g.TFLOPS, cmp.Or(later.TFLOPS, g.TFLOPS))
+	g.MemoryGB = min(g.MemoryGB, cmp.Or(later.MemoryGB, g.MemoryGB))
+	if len(g.Wrong) == 0 {
+		g.Wrong = later.Wrong
 	}
-	for _, g := range before.GPUHealth {
-		if slices.Contains(g.Findings, f.ID) && slices.Contains(f.Hosts, g.Host) && !retested[g.slot()] {
-			return fmt.Sprintf("the newer check did not test GPU %d of %s with --gpu-health and its peers", g.Index, g.Host)
+}
+
+// untestedGPU names a GPU behind a finding of --gpu-health, of which the later check tested less.
+func untestedGPU(f Finding, before, after *Report) string {
+	for _, was := range before.GPUHealth {
+		if !slices.Contains(was.Findings, f.ID) || len(f.Hosts) > 0 && !slices.Contains(f.Hosts, was.Host) {
+			continue
+		}
+		retested := func(is GPUHealth) bool {
+			return is.Host == was.Host && is.Bus == was.Bus && is.Error == "" && is.Obstacle == "" && len(without(is.NotTested, was.NotTested)) == 0
+		}
+		if !slices.ContainsFunc(after.GPUHealth, retested) {
+			return fmt.Sprintf("the newer check did not test GPU %d of %s with --gpu-health and its peers", was.Index, was.Host)
 		}
 	}
 	return ""

@@ -8,7 +8,7 @@ import (
 )
 
 func underLoad(host string, tflops float64, findings ...string) GPUHealth {
-	return GPUHealth{Host: host, Ranks: []int{0}, Result: gpuhealth.Result{TFLOPS: tflops}, Compared: true, Findings: findings}
+	return GPUHealth{Host: host, Ranks: []int{int(host[0])}, Result: gpuhealth.Result{TFLOPS: tflops}, Findings: findings}
 }
 
 func TestBurnInKeepsAGPUsBadRound(t *testing.T) {
@@ -17,11 +17,12 @@ func TestBurnInKeepsAGPUsBadRound(t *testing.T) {
 		{underLoad("a", 600), underLoad("b", 601)},
 		{underLoad("a", 300, "gpu.slow"), underLoad("b", 602)},
 		nil,
+		{underLoad("a", 590, "gpu.wrong"), underLoad("b", 602)},
 		{underLoad("a", 603), underLoad("b", 604)},
 	} {
 		kept = KeepWorst(kept, round)
 	}
-	if len(kept) != 2 || kept[0].TFLOPS != 300 || kept[1].TFLOPS != 604 {
+	if len(kept) != 2 || kept[0].TFLOPS != 300 || len(kept[0].Findings) != 2 || kept[1].TFLOPS != 604 {
 		t.Errorf("got %+v", kept)
 	}
 }
@@ -30,7 +31,7 @@ func TestSlowGPUIsMendedOnlyIfItIsComparedAgain(t *testing.T) {
 	f := Finding{ID: "gpu.slow", Hosts: []string{"a"}}
 	before := &Report{GPUHealth: []GPUHealth{underLoad("a", 300, f.ID)}}
 	alone := underLoad("a", 300)
-	alone.Compared = false
+	alone.NotTested = []string{"its speed"}
 	for _, after := range []*Report{{}, {GPUHealth: []GPUHealth{alone}}} {
 		if why := whyNotRetested(f, before, after); !strings.Contains(why, "did not test GPU 0 of a") {
 			t.Errorf("after %+v: %q", after.GPUHealth, why)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"unsafe"
 
@@ -187,7 +188,22 @@ func (a *api) describe(function string, code int32) error {
 	if advice != "" {
 		message += ": " + advice
 	}
-	return errors.New(message)
+	return resultError{message, code}
+}
+
+type resultError struct {
+	message string
+	code    int32
+}
+
+func (e resultError) Error() string { return e.message }
+
+// IsObstacle reports whether an error is one that a healthy GPU can give: there is no
+// memory, or the GPU or its driver is too old for some PTX.
+func IsObstacle(err error) bool {
+	const noBinaryForGPU, invalidPTX, noCompiler, newerPTX = 209, 218, 221, 222
+	e, ok := errors.AsType[resultError](err)
+	return ok && slices.Contains([]int32{outOfMemory, noBinaryForGPU, invalidPTX, noCompiler, newerPTX}, e.code)
 }
 
 // unsupported is the error for a feature that this driver has no functions for.

@@ -107,7 +107,7 @@ int nvmlDeviceGetPciInfo_v3(gpu *g, pci_info *info) {
 }
 
 int nvmlDeviceGetTemperature(gpu *g, int sensor, unsigned *celsius) {
-	*celsius = has(g, "faulty") ? 91 : 35;
+	*celsius = has(g, "faulty") || (g->loaded && has(g, "hot_under_load")) ? 91 : 35;
 	return sensor ? INVALID : has(g, "lost_later") ? LOST : OK;
 }
 

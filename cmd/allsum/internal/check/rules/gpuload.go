@@ -38,11 +38,14 @@ func GPUHealth(hosts []report.Host, results []report.GPUHealth) HealthVerdict {
 	for i := range results {
 		gpus = append(gpus, &results[i])
 	}
-	odd, slow, slowLink := oddDigests(gpus), slowGPUs(gpus), slowHostLinks(hosts, gpus)
+	odd, tied := oddDigests(gpus)
+	slow, slowLink := slowGPUs(hosts, gpus)
 	lowLimit := lowPowerLimits(gpus)
 	findings := slices.Concat(
 		rule{id: "gpu.wrong", fatal: true, exclude: true, summary: "a GPU gives wrong results", fix: replaceGPU}.checkLoaded(gpus,
 			func(g loadedGPU) string { return cmp.Or(strings.Join(g.Wrong, "; "), odd[g]) }),
+		rule{id: "gpu.wrong", fatal: true, summary: "GPUs of one model give different results", fix: "check them together with another GPU of that model"}.
+			checkLoaded(gpus, func(g loadedGPU) string { return tied[g] }),
 		rule{
 			id: "gpu.failed", fatal: true, exclude: true, summary: "a GPU failed under load",
 			fix: "make sure that no other job uses it, look for Xid errors with `dmesg -T`, and reset it with `nvidia-smi -r -i BUS_ID`",
@@ -62,13 +65,13 @@ func GPUHealth(hosts []report.Host, results []report.GPUHealth) HealthVerdict {
 		}),
 		rule{id: "gpu.slow", fatal: true, exclude: true, summary: "a GPU is slow", fix: slowGPUFix}.checkLoaded(gpus,
 			func(g loadedGPU) string { return slow[g] }),
-		outOfTime(gpus),
+		untestedGPUs(gpus),
 		rule{
 			id: "gpu.slow-host-link", summary: "a GPU's link to its host is slow",
 			fix: "read `nvidia-smi -q -i BUS_ID` for its PCIe lanes, generation and replays; reseat it or its riser; let its rank use the CPUs near it",
 		}.checkLoaded(gpus, func(g loadedGPU) string { return slowLink[g] }),
 		gpuThrottled.checkLoaded(gpus, func(g loadedGPU) string {
-			return textIf(!slices.Contains(g.Findings, "gpu.slow"), "%s", prefixed("under load it was slowed by ", throttlingUnderLoad(g)))
+			return textIf(!slices.Contains(g.Findings, "gpu.slow"), "%s", prefixed("under load it ", throttlingUnderLoad(g)))
 		}),
 		rule{
 			id: "gpu.corrected-errors", summary: "ECC corrected errors in a GPU's memory",
@@ -111,26 +114,21 @@ func distinctInOrder(names []string) []string {
 	return distinct
 }
 
-// outOfTime blames nobody, since a GPU that was given too little time may be healthy.
-func outOfTime(gpus []loadedGPU) []report.Finding {
-	late := firstFew(slices.DeleteFunc(mapped(gpus, func(g loadedGPU) string {
-		return textIf(g.OutOfTime != "", "%v was still %s", g, g.OutOfTime)
-	}), isEmpty), "\n")
-	if late == "" {
-		return nil
+// untestedGPUs blames nobody, since those GPUs may be healthy.
+func untestedGPUs(gpus []loadedGPU) []report.Finding {
+	r := rule{
+		id: "gpu.not-tested", fatal: true, summary: "--gpu-health could not test a GPU",
+		fix: "remove the cause: raise --timeout-seconds, end other jobs on the GPU, or install a driver for CUDA 12. The test needs Volta or later",
 	}
-	return rule{id: "gpu.out-of-time", fatal: true, summary: "--gpu-health ran out of time", fix: "raise --timeout-seconds"}.finding(nil, late)
+	findings := r.checkLoaded(gpus, func(g loadedGPU) string { return g.Obstacle })
+	for i := range findings {
+		findings[i].Ranks, findings[i].Hosts = nil, nil
+	}
+	return findings
 }
 
-// throttlingUnderLoad leaves out the power cap, at which a busy GPU is meant to run.
 func throttlingUnderLoad(g loadedGPU) string {
-	var reasons []string
-	for _, t := range g.Throttled {
-		if t == hostinfo.Heat || t == hostinfo.Overheating || t == hostinfo.PowerBrake {
-			reasons = append(reasons, string(t))
-		}
-	}
-	return textIf(len(reasons) > 0, "%s, at up to %d C", strings.Join(reasons, " and "), g.Celsius)
+	return throttling(hostinfo.GPU{Throttled: g.Throttled, Celsius: g.Celsius})
 }
 
 // notTestedUnderLoad lists what some GPUs did not get, with their hosts.
@@ -138,15 +136,7 @@ func notTestedUnderLoad(gpus []loadedGPU) (items []string) {
 	type gap struct{ what, host string }
 	var gaps []gap
 	for _, g := range gpus {
-		all := slices.Clone(g.NotTested)
-		switch {
-		case g.Compared || g.MemoryGB == 0:
-		case g.OthersBytes > 0:
-			all = append(all, "the speed of a GPU that another process uses")
-		default:
-			all = append(all, "the speed of a GPU that has no peer of its model and power limit")
-		}
-		for _, what := range all {
+		for _, what := range g.NotTested {
 			gaps = append(gaps, gap{what, g.Host})
 		}
 	}
@@ -168,7 +158,7 @@ func describeLoad(gpus []loadedGPU) string {
 	}
 	verified := typical(func(g loadedGPU) float64 { return float64(g.VerifiedBytes) })
 	parts := []string{textIf(verified > 0, "%s verified", page.Bytes(verified))}
-	for _, r := range slices.Concat(gpuRates, hostLinkRates) {
+	for _, r := range []gpuRate{arithmeticRate, memoryRate, uploadRate, downloadRate} {
 		value := typical(r.of)
 		parts = append(parts, textIf(value > 0, "%s %s", page.Number(value), r.unit))
 	}

@@ -48,15 +48,16 @@ func TestGPUsAreComparedOnlyWithTheirPeers(t *testing.T) {
 		}, "gpu.slow[0 1 2 3 4 5]", ""},
 		"heat is the cause, and no second finding": {1, func(_ hostList, g gpus) {
 			g[1].TFLOPS = 300
-			g[1].Throttled = []hostinfo.Throttle{hostinfo.Heat}
+			g[1].Throttled = []hostinfo.Throttle{hostinfo.Overheating}
 		}, "gpu.slow[1]", ""},
-		"another model":          {1, func(_ hostList, g gpus) { g[1].Model, g[1].TFLOPS, g[1].Digest = "A100", 290, "other" }, "", "has no peer"},
-		"a smaller MIG instance": {1, func(_ hostList, g gpus) { g[1].Multiprocessors, g[1].TFLOPS = 16, 80 }, "", "has no peer"},
-		"a lower power limit":    {1, func(_ hostList, g gpus) { g[1].PowerLimitWatts, g[1].TFLOPS = 350, 400 }, "gpu.power-limit[1]", "has no peer"},
-		"another job":            {1, func(_ hostList, g gpus) { g[1].OthersBytes, g[1].TFLOPS = 9<<30, 300 }, "", "another process"},
-		"a narrow slot":          {1, func(h hostList, g gpus) { h[0].Facts.GPUs[1].PCIe.Of, g[1].UploadGB = 4, 13 }, "", ""},
-		"lanes are down":         {1, func(h hostList, g gpus) { h[0].Facts.GPUs[1].PCIe.Up, g[1].UploadGB = 4, 13 }, "gpu.slow-host-link[1]", ""},
-		"other bits":             {2, func(_ hostList, g gpus) { g[9].Digest = "wrong" }, "gpu.wrong[9]", ""},
+		"another model":                {1, func(_ hostList, g gpus) { g[1].Model, g[1].TFLOPS, g[1].Digest = "A100", 290, "other" }, "", "has no peer"},
+		"a smaller MIG instance":       {1, func(h hostList, g gpus) { h[0].Facts.GPUs[1].MIG, g[1].TFLOPS = true, 80 }, "", "MIG"},
+		"a slightly lower power limit": {1, func(_ hostList, g gpus) { g[1].PowerLimitWatts, g[1].TFLOPS = 650, 300 }, "gpu.slow[1]", ""},
+		"a lower power limit":          {1, func(_ hostList, g gpus) { g[1].PowerLimitWatts, g[1].TFLOPS = 350, 400 }, "gpu.power-limit[1]", "has no peer"},
+		"another job":                  {1, func(_ hostList, g gpus) { g[1].Shared, g[1].TFLOPS = true, 300 }, "", "another process"},
+		"a narrow slot":                {1, func(h hostList, g gpus) { h[0].Facts.GPUs[1].PCIe.Of, g[1].UploadGB = 4, 13 }, "", "in a like slot"},
+		"lanes are down":               {1, func(h hostList, g gpus) { h[0].Facts.GPUs[1].PCIe.Up, g[1].UploadGB = 4, 13 }, "gpu.slow-host-link[1]", ""},
+		"other bits":                   {2, func(_ hostList, g gpus) { g[9].Digest = "wrong" }, "gpu.wrong[9]", ""},
 		"a tie of bits": {1, func(_ hostList, g gpus) {
 			g[0].Model, g[1].Model, g[1].Digest = "A100", "A100", "wrong"
 		}, "gpu.wrong[0 1]", ""},

@@ -20,23 +20,11 @@ type gpuRate struct {
 }
 
 var (
-	gpuRates = []gpuRate{
-		{"TFLOP/s", func(g loadedGPU) float64 { return g.TFLOPS }},
-		{"GB/s in memory", func(g loadedGPU) float64 { return g.MemoryGB }},
-	}
-	hostLinkRates = []gpuRate{
-		{"GB/s from the host", func(g loadedGPU) float64 { return g.UploadGB }},
-		{"GB/s to the host", func(g loadedGPU) float64 { return g.DownloadGB }},
-	}
+	arithmeticRate = gpuRate{"TFLOP/s", func(g loadedGPU) float64 { return g.TFLOPS }}
+	memoryRate     = gpuRate{"GB/s in memory", func(g loadedGPU) float64 { return g.MemoryGB }}
+	uploadRate     = gpuRate{"GB/s from the host", func(g loadedGPU) float64 { return g.UploadGB }}
+	downloadRate   = gpuRate{"GB/s to the host", func(g loadedGPU) float64 { return g.DownloadGB }}
 )
-
-// A gpuKind is equal for GPUs that should be equally fast.
-type gpuKind struct {
-	model                  string
-	multiprocessors, watts int // MIG instances of one GPU differ in the first
-}
-
-func kindOfGPU(g loadedGPU) gpuKind { return gpuKind{g.Model, g.Multiprocessors, g.PowerLimitWatts} }
 
 func modelOf(g loadedGPU) string { return g.Model }
 
@@ -45,87 +33,128 @@ func keep(gpus []loadedGPU, wanted func(loadedGPU) bool) []loadedGPU {
 	return slices.DeleteFunc(slices.Clone(gpus), func(g loadedGPU) bool { return !wanted(g) })
 }
 
-func hadItToItself(g loadedGPU) bool { return g.OthersBytes == 0 && g.MemoryGB > 0 }
-
-// slowGPUs also marks the GPUs that have a peer as compared.
-func slowGPUs(gpus []loadedGPU) map[loadedGPU]string {
-	_, groups := lists.GroupBy(keep(gpus, hadItToItself), kindOfGPU)
-	for _, peers := range groups {
-		for _, g := range peers {
-			g.Compared = len(peers) > 1
+// slowGPUs compares the GPUs themselves, and their host links. It notes in each GPU what it cannot compare.
+func slowGPUs(hosts []report.Host, gpus []loadedGPU) (slow, slowLink map[loadedGPU]string) {
+	facts := factsOfGPUs(hosts, gpus)
+	_, models := lists.GroupBy(comparableGPUs(gpus, facts), modelOf)
+	slow, slowLink = map[loadedGPU]string{}, map[loadedGPU]string{}
+	for _, model := range models {
+		if len(model) == 1 {
+			model[0].NotTested = append(model[0].NotTested, "the speed of a GPU that has no peer of its model")
+			continue
+		}
+		addSlow(slow, model, memoryRate, slowGPUShare)
+		usual := usualPowerLimit(model)
+		limitOf := func(g loadedGPU) int {
+			if isNearLimit(g.PowerLimitWatts, usual) {
+				return usual
+			}
+			return g.PowerLimitWatts
+		}
+		for _, peers := range peerGroups(model, limitOf, "the arithmetic speed of a GPU that has no peer with its power limit") {
+			addSlow(slow, peers, arithmeticRate, slowGPUShare)
+		}
+		slotOf := func(g loadedGPU) [2]int { return [2]int{facts[g].PCIe.Of, facts[g].PCIeGeneration.Of} }
+		for _, peers := range peerGroups(model, slotOf, "the speed of a GPU's host link that has no peer in a like slot") {
+			addSlow(slowLink, peers, uploadRate, slowHostLinkShare)
+			addSlow(slowLink, peers, downloadRate, slowHostLinkShare)
 		}
 	}
-	slow := slowerThanPeers(groups, gpuRates, slowGPUShare)
 	for g := range slow {
-		slow[g] += prefixed("; it was slowed by ", throttlingUnderLoad(g))
+		slow[g] += prefixed("; it ", throttlingUnderLoad(g))
 	}
-	return slow
+	return slow, slowLink
 }
 
-// slowHostLinks compares only GPUs whose slots have the same lanes and generation.
-func slowHostLinks(hosts []report.Host, gpus []loadedGPU) map[loadedGPU]string {
-	type place struct{ host, bus string }
-	facts := map[place]hostinfo.GPU{}
+func factsOfGPUs(hosts []report.Host, gpus []loadedGPU) map[loadedGPU]hostinfo.GPU {
+	ofHost := map[string][]hostinfo.GPU{}
 	for _, h := range hosts {
-		for _, g := range h.Facts.GPUs {
-			facts[place{h.Name, g.Bus}] = g
-		}
+		ofHost[h.Name] = h.Facts.GPUs
 	}
-	type slot struct {
-		gpuKind
-		lanes, generation int
-	}
-	_, groups := lists.GroupBy(keep(gpus, hadItToItself), func(g loadedGPU) slot {
-		own := facts[place{g.Host, g.Bus}]
-		return slot{kindOfGPU(g), own.PCIe.Of, own.PCIeGeneration.Of}
-	})
-	return slowerThanPeers(groups, hostLinkRates, slowHostLinkShare)
-}
-
-// slowerThanPeers holds each GPU to a share of its group's upper quartile. That still works if most of them are slow.
-func slowerThanPeers(groups [][]loadedGPU, rates []gpuRate, share float64) map[loadedGPU]string {
-	symptoms := map[loadedGPU]string{}
-	for _, peers := range groups {
-		for _, r := range rates {
-			usual := slices.Sorted(slices.Values(mapped(peers, r.of)))[3*len(peers)/4]
-			for _, g := range peers {
-				if rate := r.of(g); rate > 0 && rate < share*usual {
-					text := fmt.Sprintf("%s %s, where its peers have %s", page.Number(rate), r.unit, page.Number(usual))
-					symptoms[g] = strings.TrimPrefix(symptoms[g]+"; "+text, "; ")
-				}
+	facts := map[loadedGPU]hostinfo.GPU{}
+	for _, g := range gpus {
+		for _, own := range ofHost[g.Host] {
+			if own.Bus == g.Bus {
+				facts[g] = own
 			}
 		}
 	}
-	return symptoms
+	return facts
 }
 
-// oddDigests finds GPUs whose tensor cores agree with each other, but not with those of the other GPUs of their model.
-func oddDigests(gpus []loadedGPU) map[loadedGPU]string {
-	symptoms := map[loadedGPU]string{}
+// comparableGPUs returns those that were measured, and had a whole card to themselves.
+func comparableGPUs(gpus []loadedGPU, facts map[loadedGPU]hostinfo.GPU) (alone []loadedGPU) {
+	for _, g := range gpus {
+		switch {
+		case g.MemoryGB == 0:
+		case g.Shared:
+			g.NotTested = append(g.NotTested, "the speed of a GPU that another process uses")
+		case facts[g].MIG:
+			g.NotTested = append(g.NotTested, "the speed of MIG instances")
+		default:
+			alone = append(alone, g)
+		}
+	}
+	return alone
+}
+
+// peerGroups groups GPUs by a key. One that is alone in its group gets notTested.
+func peerGroups[K comparable](gpus []loadedGPU, key func(loadedGPU) K, notTested string) [][]loadedGPU {
+	_, groups := lists.GroupBy(gpus, key)
+	for _, peers := range groups {
+		if len(peers) == 1 {
+			peers[0].NotTested = append(peers[0].NotTested, notTested)
+		}
+	}
+	return groups
+}
+
+// addSlow holds each GPU to a share of its peers' upper quartile. That still works if most of them are slow.
+func addSlow(symptoms map[loadedGPU]string, peers []loadedGPU, r gpuRate, share float64) {
+	usual := slices.Sorted(slices.Values(mapped(peers, r.of)))[3*len(peers)/4]
+	for _, g := range peers {
+		if rate := r.of(g); rate > 0 && rate < share*usual {
+			text := fmt.Sprintf("%s %s, where its peers have %s", page.Number(rate), r.unit, page.Number(usual))
+			symptoms[g] = strings.TrimPrefix(symptoms[g]+"; "+text, "; ")
+		}
+	}
+}
+
+// oddDigests finds GPUs whose tensor cores agree with each other, but not with those of most GPUs
+// of their model. Tied are those of a model that has no majority.
+func oddDigests(gpus []loadedGPU) (odd, tied map[loadedGPU]string) {
+	odd, tied = map[loadedGPU]string{}, map[loadedGPU]string{}
 	_, models := lists.GroupBy(keep(gpus, func(g loadedGPU) bool { return g.Digest != "" && len(g.Wrong) == 0 }), modelOf)
 	for _, peers := range models {
 		_, groups := lists.GroupIndexes(peers, func(g loadedGPU) string { return g.Digest })
 		minority, largest := lists.Minority(groups)
-		text := "its tensor cores gave other bits than " + report.Count(len(groups[largest]), "GPU") + " of its model"
-		if len(groups) > 1 && len(minority) == 0 {
-			minority = lists.UpTo(len(peers))
-			text = "the GPUs of its model gave different bits, and without one more it cannot be told which are right"
-		}
 		for _, i := range minority {
-			symptoms[peers[i]] = text
+			odd[peers[i]] = "its tensor cores gave other bits than " + report.Count(len(groups[largest]), "GPU") + " of its model"
+		}
+		if len(groups) > 1 && len(minority) == 0 {
+			for _, g := range peers {
+				tied[g] = "its results have the digest " + g.Digest + ", and it cannot be told which is right"
+			}
 		}
 	}
-	return symptoms
+	return odd, tied
 }
+
+func usualPowerLimit(model []loadedGPU) int {
+	limits := mapped(model, func(g loadedGPU) int { return g.PowerLimitWatts })
+	return slices.Sorted(slices.Values(limits))[len(limits)/2]
+}
+
+// isNearLimit allows a tenth, since the makers of cards with one chip choose different limits.
+func isNearLimit(watts, usual int) bool { return 10*watts >= 9*usual && 10*watts <= 11*usual }
 
 func lowPowerLimits(gpus []loadedGPU) map[loadedGPU]string {
 	symptoms := map[loadedGPU]string{}
 	_, models := lists.GroupBy(keep(gpus, func(g loadedGPU) bool { return g.PowerLimitWatts > 0 }), modelOf)
-	for _, peers := range models {
-		limits := slices.Sorted(slices.Values(mapped(peers, func(g loadedGPU) int { return g.PowerLimitWatts })))
-		usual := limits[len(limits)/2]
-		for _, g := range peers {
-			if float64(g.PowerLimitWatts) < 0.9*float64(usual) { // the makers of cards with one chip choose limits that differ a little
+	for _, model := range models {
+		usual := usualPowerLimit(model)
+		for _, g := range model {
+			if g.PowerLimitWatts < usual && !isNearLimit(g.PowerLimitWatts, usual) {
 				symptoms[g] = fmt.Sprintf("%d W, where others have %d W", g.PowerLimitWatts, usual)
 			}
 		}
