@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/cli"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/procgroup"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/selflaunch"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/watch"
@@ -34,6 +36,8 @@ Ranks that use torch.distributed are watched, with no change to the script. If
 they hang, differ in a call, crash or keep waiting for a slow rank, it names the
 rank at fault, with its Python lines.
 
+With --nnodes MIN:MAX or --spares, and --max-restarts, the job outlives a node.
+
 Flags take - or _. torchrun's take their defaults from variables such as
 PET_NPROC_PER_NODE.
 
@@ -44,7 +48,8 @@ Otherwise the code is that of the first rank to fail, or 128 + n for signal n.`,
 		Example: `  allsum run --nproc-per-node 8 train.py --epochs 3
   allsum run --nproc-per-node 8 --hang-seconds 300 --out job.html train.py
   allsum run --nnodes 2 --node-rank 1 --master-addr a --nproc-per-node gpu ./train
-  allsum run --hosts 'a,b[1-4]' --nproc-per-node gpu ./train`,
+  allsum run --hosts 'a,b[1-4]' --nproc-per-node gpu ./train
+  allsum run --hosts 'node[1-9]' --spares 1 --max-restarts 5 --preflight --nproc-per-node gpu train.py`,
 		DisableFlagsInUseLine: true,
 	}
 	cmd.Flags().SetInterspersed(false)
@@ -93,7 +98,6 @@ func (f *runFlags) save(cmd *cobra.Command, job launch.Job, outcome launch.Outco
 
 // refusedFlags are torchrun's flags that allsum does not have, each with what to use instead.
 var refusedFlags = []struct{ name, instead string }{
-	{"numa-binding", "see --bind-to"},
 	{"logs-specs", "see --log-dir, --redirects and --tee"},
 	{"event-log-handler", "allsum has no event log"},
 	{"duplicate-stdout-filters", "use --tee, and search the log"},
@@ -109,7 +113,13 @@ type runFlags struct {
 
 func addRunFlags(flags *pflag.FlagSet) *runFlags {
 	f := &runFlags{Launch: cli.AddLaunch(flags)}
-	flags.String("max-restarts", "", "`number` of times that all ranks start again after one fails (default 0)")
+	f.Elastic = true
+	flags.String("max-restarts", "", "`number` of times that all ranks start again after one fails, or a node is lost (default 0)")
+	flags.String("spares", "", "`number` of further nodes, which wait to take the place of one that is lost or at fault")
+	flags.String("preflight", "", "``check the nodes before the start and after each failure, and leave out those at fault; --preflight=full adds --gpu-health")
+	flags.Lookup("preflight").NoOptDefVal = "true"
+	flags.String("exclude", "", "never use these hosts: a `list` like a,b[1-4]")
+	flags.String("numa-binding", "", "bind each rank to CPUs near its GPU: `node`, socket, exclusive or core-complex")
 	flags.String("stall-seconds", "", "`seconds` that PyTorch's ranks may wait, before allsum names the rank at fault (default 60)")
 	flags.String("hang-seconds", "", "`seconds` that they may wait, before the job fails (default: no limit)")
 	flags.Bool("no-watch", false, "do not watch PyTorch's ranks, and leave PYTHONPATH as it is")
@@ -160,6 +170,9 @@ func (f *runFlags) job(args []string) (launch.Job, error) {
 		VirtualLocalRank: f.Boolean(f.Get("virtual-local-rank")),
 		ShareGPUs:        f.Boolean(f.Flag("share-gpus")),
 		MaxRestarts:      f.Number(f.Get("max-restarts"), 0, math.MaxInt32, 0),
+		Preflight:        f.preflight(),
+		Exclude:          f.Excluded(),
+		NUMABinding:      f.numaBinding(),
 		Logs:             f.logs(),
 		Watch:            f.watch(),
 		StopTimeout:      f.Seconds(f.Get("shutdown-timeout", "TORCH_ELASTIC_SHUTDOWN_TIMEOUT")),
@@ -168,6 +181,9 @@ func (f *runFlags) job(args []string) (launch.Job, error) {
 	var err error
 	if job.Layout, err = f.Layout(launch.Procs{N: 1}); err != nil {
 		return job, err
+	}
+	if s := f.Flag("spares"); s.Given() && job.MaxRestarts == 0 && job.MinNodes > 0 {
+		f.Warnings = append(f.Warnings, "without --max-restarts, a spare steps in only before the start")
 	}
 	if len(args) == 0 || args[0] == "" {
 		return job, cli.UsageErrorf("no PROGRAM to run")
@@ -178,6 +194,36 @@ func (f *runFlags) job(args []string) (launch.Job, error) {
 		job.Program = "" // a host may have only the copy that the launcher sends
 	}
 	return job, cmp.Or(f.Err, f.out.CheckNames(new(report.Job).Forms()))
+}
+
+func (f *runFlags) preflight() launch.Preflight {
+	s := f.Flag("preflight")
+	if strings.EqualFold(s.Value, "full") {
+		return launch.FullPreflight
+	}
+	on, err := strconv.ParseBool(cmp.Or(s.Value, "false"))
+	if err != nil {
+		f.Reject(s, "want --preflight or --preflight=full")
+	}
+	if !on {
+		return launch.NoPreflight
+	}
+	return launch.LinksPreflight
+}
+
+func (f *runFlags) numaBinding() procgroup.NUMABinding {
+	s := f.Get("numa-binding")
+	if !s.Given() || s.Value == "null" {
+		return ""
+	}
+	binding, err := procgroup.ParseNUMABinding(s.Value)
+	if err != nil {
+		f.Reject(s, "%v", err)
+	}
+	if other := f.Flag("bind-to"); other.Given() {
+		f.Reject(s, "does not go with %s", other.Source)
+	}
+	return binding
 }
 
 func (f *runFlags) watch() watch.Options {

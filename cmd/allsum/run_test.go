@@ -59,7 +59,30 @@ func TestLaunchLayout(t *testing.T) {
 	static := func(nodes, rank int, addr string, port int) launch.Layout {
 		return launch.Layout{Procs: one, Nodes: nodes, NodeRank: rank, MasterAddr: addr, MasterPort: port}
 	}
+	elastic := func(l launch.Layout, e launch.Elastic) launch.Layout {
+		l.Elastic = e
+		return l
+	}
+	listed := func(names string, least, most int) launch.Layout {
+		l := launch.Layout{Procs: one, Nodes: most, Elastic: launch.Elastic{MinNodes: least}}
+		for name := range strings.FieldsSeq(names) {
+			l.Hosts = append(l.Hosts, hostfile.Host{Name: name})
+		}
+		return l
+	}
 	for line, want := range map[string]launch.Layout{
+		"--hosts a,b,c --nnodes 2":                  listed("a b", 0, 0),
+		"--hosts a,b,c --nnodes 2:2":                listed("a b c", 2, 2),
+		"--hosts a,b,c --nnodes 1:8":                listed("a b c", 1, 3),
+		"--hosts a,b,c --spares 1":                  listed("a b c", 2, 2),
+		"--hosts a,b,c --nnodes 1 --spares 1":       listed("a b", 1, 1),
+		"--hosts a,me@b.x,c --nnodes 2 --exclude b": listed("a c", 0, 0),
+		"PET_NNODES=2:4 PET_RDZV_BACKEND=c10d PET_RDZV_ENDPOINT=a --rdzv-conf last_call_timeout=5,read_timeout=9,store_type=tcp": elastic(
+			static(4, launch.OnArrival, "a", 29400), launch.Elastic{MinNodes: 2, LastCall: 5 * time.Second, Rejoin: 9 * time.Second}),
+		"JOB_COMPLETION_INDEX=2 MASTER_ADDR=m --nnodes 2 --spares 1": elastic(static(2, 2, "m", 29500), launch.Elastic{MinNodes: 2, Launchers: 3}),
+		"PMI_RANK=4 PMI_SIZE=5 MASTER_ADDR=m --spares 1":             elastic(static(4, 4, "m", 29500), launch.Elastic{MinNodes: 4, Launchers: 5, Closed: true}),
+		"PMI_RANK=4 PMI_SIZE=5 MASTER_ADDR=m --nnodes 2:3":           elastic(static(3, 4, "m", 29500), launch.Elastic{MinNodes: 2, Launchers: 5, Closed: true}),
+
 		"":                                   static(1, 0, "", 0),
 		"--master_port=1234":                 static(1, 0, "", 1234),
 		"--nnodes 2:2 --node_rank 1":         static(2, 1, "", 29500),
@@ -69,12 +92,12 @@ func TestLaunchLayout(t *testing.T) {
 		"MASTER_PORT=8 --nnodes 2 --master-addr a:7":                     static(2, 0, "a", 7),
 		"MASTER_ADDR=a MASTER_PORT=8":                                    static(1, 0, "", 0),
 		"PET_NNODES=4 PET_NODE_RANK=3 --nnodes 2 --node-rank 1":          static(2, 1, "", 29500),
-		"--nnodes 2 --rdzv-backend c10d --rdzv-endpoint a":               static(2, launch.OnArrival, "a", 29400),
+		"--nnodes 2 --rdzv-backend c10d --rdzv-endpoint a":               elastic(static(2, launch.OnArrival, "a", 29400), launch.Elastic{MinNodes: 2}),
 		"--rdzv-backend c10d --rdzv-endpoint localhost:0":                static(1, launch.OnArrival, "", 0),
 		"PET_NNODES=2 PET_MASTER_PORT=7 --standalone --nproc auto":       {Procs: auto},
 		"--nnodes 2 --rdzv_backend c10d --rdzv_endpoint a:7 --rdzv_id x --local-addr b --rdzv-conf is_host=0,join_timeout=1.5": {
 			Procs: one, Nodes: 2, NodeRank: launch.OnArrival, MasterAddr: "a", MasterPort: 7, ID: "x", Advertise: "b",
-			Serve: launch.Never, JoinTimeout: 1500 * time.Millisecond,
+			Serve: launch.Never, JoinTimeout: 1500 * time.Millisecond, Elastic: launch.Elastic{MinNodes: 2},
 		},
 
 		// Indexed Job and JobSet, LeaderWorkerSet, Kubeflow's Trainer and PyTorchJob.
@@ -149,8 +172,12 @@ func TestRunFlags(t *testing.T) {
 
 func TestRunRefuses(t *testing.T) {
 	for line, quoted := range map[string]string{
-		"--nnodes 1:4":                    `--nnodes "1:4": a MIN:MAX range`,
-		"PET_NNODES=1:4":                  `PET_NNODES="1:4"`,
+		"--nnodes 4:1":                    `--nnodes "4:1": MIN is more than MAX`,
+		"PET_NNODES=1:x":                  `PET_NNODES="x"`,
+		"--hosts a,b --spares 2":          `--spares "2": --hosts names only 2`,
+		"--hosts a --exclude a":           "besides those of --exclude",
+		"--exclude a[1-":                  `--exclude "a[1-"`,
+		"--preflight=quick":               `--preflight "quick"`,
 		"--rdzv-backend etcd-v2":          `"etcd-v2": this backend is not supported`,
 		"--nnodes 2 --node-rank 2":        `--node-rank "2"`,
 		"--nproc-per-node 0":              `--nproc-per-node "0"`,
@@ -159,9 +186,9 @@ func TestRunRefuses(t *testing.T) {
 		"--master-port 70000":             `--master-port "70000"`,
 		"--nnodes 2 --master-port 0":      `--master-port "0"`,
 		"--standalone --nnodes 2":         `--nnodes "2"`,
-		"--rdzv-conf store_type=file":     `"store_type"`,
+		"--rdzv-conf store_type=file":     `store_type "file"`,
 		"--rdzv-conf timeout=soon":        `"soon"`,
-		"--numa-binding node":             "--numa-binding",
+		"--numa-binding core":             "--numa-binding",
 		"PET_EVENT_LOG_HANDLER=console":   "PET_EVENT_LOG_HANDLER",
 		"--max-restarts -1":               `"-1"`,
 		"--tee 4":                         `--tee "4"`,

@@ -76,6 +76,7 @@ func (g *fakeGPU) Stub() string                 { return "" }
 func (g *fakeGPU) Version() driver.Version      { return 13000 }
 func (g *fakeGPU) Release() string              { return "" }
 func (g *fakeGPU) Count() int                   { return 1 }
+func (g *fakeGPU) BusID(int) (string, error)    { return g.Info().BusID, nil }
 func (g *fakeGPU) Open(int) (driver.GPU, error) { return g, nil }
 func (g *fakeGPU) Info() driver.Info            { return driver.Info{UUID: g.uuid, Card: g.uuid} }
 func (g *fakeGPU) Bind() error                  { return nil }

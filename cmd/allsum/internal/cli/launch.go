@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -35,6 +36,8 @@ type Launch struct {
 	SeparateJobs string
 	// JoinTimeout, unless zero, is Layout's default for that. It does not apply to hosts that ssh starts.
 	JoinTimeout time.Duration
+	// Elastic says that the command has --spares, and takes a range in --nnodes.
+	Elastic bool
 	// The number of nodes, if the command has made each task of srun or mpirun one.
 	tasks Setting
 }
@@ -47,12 +50,12 @@ func AddLaunch(flags *pflag.FlagSet) *Launch {
 		f.starting = append(f.starting, name)
 	}
 	add("nproc-per-node", "ranks on each node: a `number`, gpu, cpu, or auto (GPUs if any, else CPUs)")
-	add("nnodes", "`number` of nodes, each with a launcher of its own")
+	add("nnodes", "`number` of nodes, each with a launcher of its own; in allsum run also MIN:MAX")
 	add("node-rank", "this node's `number`, from 0")
 	add("rdzv-backend", "`static` (nodes have a --node-rank) or c10d (they are numbered on arrival)")
 	add("rdzv-endpoint", "`host[:port]` at which the nodes meet")
 	add("rdzv-id", "the job's `name`, equal on all nodes")
-	add("rdzv-conf", "`key=value,...`: join_timeout, is_host, keep_alive_interval, keep_alive_max_attempt")
+	add("rdzv-conf", "`key=value,...`: join_timeout, last_call_timeout, is_host, keep_alive_interval, keep_alive_max_attempt")
 	add("local-addr", "under c10d, the `address` that the master gives the ranks")
 	add("hosts", "start on these hosts over ssh: a `list` like a,b[1-4]:8")
 	add("hostfile", "start over ssh on the hosts in this `file`")
@@ -92,11 +95,11 @@ func (f *Launch) Layout(fallback launch.Procs) (launch.Layout, error) {
 	case hosts.Given():
 		f.overSSH(&l, hosts)
 	case f.Boolean(standalone):
-		if s := f.Flag("nnodes"); f.nodes(s) > 1 {
+		if s := f.Flag("nnodes"); f.nodeRange(s).most > 1 {
 			f.Reject(s, "%s means one node", standalone.Source)
 		}
 		l.ID = ""
-		f.unused("with "+standalone.Source, "master-addr", "master-port", "rdzv-endpoint", "rdzv-id")
+		f.unused("with "+standalone.Source, "master-addr", "master-port", "rdzv-endpoint", "rdzv-id", "spares")
 	case backend.Value == "c10d":
 		f.onArrival(&l)
 	default:
@@ -139,14 +142,34 @@ func (f *Launch) procs(fallback launch.Procs) launch.Procs {
 	return launch.Procs{N: n}
 }
 
-func (f *Launch) nodes(s Setting) int {
-	if least, most, ok := strings.Cut(s.Value, ":"); ok {
-		if least != most {
-			f.Reject(s, "a MIN:MAX range of nodes (an elastic job) is not supported: give one number")
-		}
-		s.Value = most
+// A nodeRange is the value of --nnodes.
+type nodeRange struct {
+	least, most int
+	isRange     bool // it has a colon
+}
+
+func (f *Launch) nodeRange(s Setting) nodeRange {
+	least, most, isRange := strings.Cut(s.Value, ":")
+	if !isRange {
+		most = least
 	}
-	return f.Number(s, 1, launch.MaxNodes, 1)
+	if !f.Elastic && least != most {
+		f.Reject(s, "only allsum run takes a MIN:MAX range of nodes: give one number")
+	}
+	number := func(text string) int { return f.Number(Setting{s.Source, text}, 1, launch.MaxNodes, 1) }
+	r := nodeRange{number(least), number(most), isRange}
+	if r.least > r.most {
+		f.Reject(s, "MIN is more than MAX")
+	}
+	return r
+}
+
+// spares returns the value of --spares, or -1 if it is not given.
+func (f *Launch) spares() int {
+	if !f.Elastic {
+		return -1
+	}
+	return f.Number(f.Flag("spares"), 0, launch.MaxNodes, -1)
 }
 
 func (f *Launch) readConf(l *launch.Layout) {
@@ -169,7 +192,17 @@ func (f *Launch) readConf(l *launch.Layout) {
 			interval = min(f.Seconds(s), 24*time.Hour)
 		case "keep_alive_max_attempt":
 			attempts = f.Number(s, 1, 10000, 0)
-		case "last_call_timeout", "close_timeout", "read_timeout", "heartbeat_timeout":
+		case "last_call_timeout":
+			l.LastCall = f.Seconds(s)
+		case "read_timeout":
+			l.Rejoin = f.Seconds(s)
+		case "store_type":
+			if !strings.EqualFold(strings.TrimSpace(value), "tcp") {
+				f.Reject(s, "only tcp is supported")
+			}
+		case "use_libuv":
+			f.Boolean(s) // allsum's store has one implementation
+		case "close_timeout", "heartbeat_timeout":
 			f.Seconds(s)
 			f.Warnings = append(f.Warnings, fmt.Sprintf("%s has no effect: allsum has no such wait", s.Source))
 		default:
@@ -218,7 +251,7 @@ func (r *Reader) master(host, port Setting) (string, int) {
 // endpoint prefers --rdzv-endpoint to --master-addr, as torchrun does.
 func (f *Launch) endpoint(l *launch.Layout, defaultPort int) {
 	host, port := f.Get("master-addr"), f.Get("master-port")
-	if l.Nodes > 1 {
+	if !l.IsOneNode() {
 		host = cmp.Or(host, ofPod(Variable("LWS_LEADER_ADDRESS")), Variable("MASTER_ADDR"), ofPod(firstPod()))
 		port = cmp.Or(port, Variable("MASTER_PORT"))
 	}
@@ -234,7 +267,7 @@ func (f *Launch) endpoint(l *launch.Layout, defaultPort int) {
 		port = Setting{}
 	}
 	l.MasterAddr, l.MasterPort = f.master(host, port)
-	if l.Nodes > 1 {
+	if !l.IsOneNode() {
 		if port.Value == "0" || strings.HasSuffix(host.Value, ":0") && l.MasterPort == 0 {
 			f.Reject(cmp.Or(port, host), "the other nodes could not find a free port: name one")
 		}
@@ -253,14 +286,23 @@ func (f *Launch) nodeRank() Setting {
 
 func (f *Launch) static(l *launch.Layout) {
 	nodes := f.nodeCount()
-	l.Nodes = f.nodes(nodes)
+	spares := f.spares()
+	if job, err := env.ReadTask(os.Getenv); err == nil && !nodes.Given() && spares >= 0 && job.Size > spares {
+		nodes = Setting{"the tasks that are no spares", strconv.Itoa(job.Size - spares)}
+	}
+	r := f.nodeRange(nodes)
+	l.Nodes = r.most
+	launchers := r.most + max(spares, 0)
+	if r.least < launchers {
+		l.MinNodes, l.Launchers = r.least, launchers
+	}
 	rank := f.Get("node-rank")
-	if l.Nodes > 1 { // otherwise the pods of an Indexed Job are separate jobs
+	if !l.IsOneNode() { // otherwise the pods of an Indexed Job are separate jobs
 		rank = f.nodeRank()
 	}
 	l.NodeRank = f.Number(rank, 0, launch.MaxNodes, 0)
-	if l.NodeRank >= l.Nodes {
-		f.Reject(rank, "with %v, node ranks go from 0 to %d", cmp.Or(nodes, Setting{"--nnodes", "1"}), l.Nodes-1)
+	if l.NodeRank >= launchers {
+		f.Reject(rank, "with %v, node ranks go from 0 to %d", cmp.Or(nodes, Setting{"--nnodes", "1"}), launchers-1)
 	}
 	f.endpoint(l, staticPort)
 	f.unused("without --rdzv-backend c10d", "local-addr")
@@ -270,10 +312,17 @@ func (f *Launch) static(l *launch.Layout) {
 }
 
 func (f *Launch) onArrival(l *launch.Layout) {
-	l.Nodes = f.nodes(f.nodeCount())
+	r := f.nodeRange(f.nodeCount())
+	l.Nodes = r.most
+	if spares := f.spares(); spares > 0 {
+		l.Launchers = r.most + spares
+	}
+	if f.Elastic && !l.IsOneNode() {
+		l.MinNodes = r.least
+	}
 	l.NodeRank = launch.OnArrival
 	f.endpoint(l, c10dPort)
-	if l.Nodes == 1 { // it needs no rendezvous, and must not collide with another job
+	if l.IsOneNode() { // it needs no rendezvous, and must not collide with another job
 		l.MasterAddr, l.MasterPort = "", 0
 		return
 	}
@@ -292,14 +341,9 @@ func (f *Launch) overSSH(l *launch.Layout, hosts Setting) {
 		f.Reject(hosts, "%v", err)
 		return
 	}
-	if s := f.Flag("nnodes"); s.Given() {
-		n := f.nodes(s)
-		if n > len(l.Hosts) {
-			f.Reject(s, "%s names only %d", hosts.Source, len(l.Hosts))
-			return
-		}
-		l.Hosts = l.Hosts[:n]
-	}
+	excluded := f.Excluded()
+	l.Hosts = slices.DeleteFunc(l.Hosts, func(h hostfile.Host) bool { return launch.IsExcluded(excluded, h.Name) })
+	f.chooseHosts(l, hosts)
 	if f.Flags.Changed("nproc-per-node") {
 		for i := range l.Hosts {
 			l.Hosts[i].Slots = 0
@@ -312,6 +356,49 @@ func (f *Launch) overSSH(l *launch.Layout, hosts Setting) {
 			f.Reject(ssh, "want a command")
 		}
 	}
+}
+
+// chooseHosts keeps the hosts that --nnodes and --spares ask for. With a range and no --spares, that is all.
+func (f *Launch) chooseHosts(l *launch.Layout, hosts Setting) {
+	nodes, spares := f.Flag("nnodes"), f.spares()
+	all := len(l.Hosts) - max(spares, 0)
+	r := nodeRange{least: all, most: all}
+	if nodes.Given() {
+		r = f.nodeRange(nodes)
+	}
+	if r.least < 1 || r.least > all {
+		besides := ""
+		if len(f.Excluded()) > 0 {
+			besides = " besides those of --exclude"
+		}
+		culprit := cmp.Or(nodes, hosts)
+		if spares > 0 {
+			culprit = f.Flag("spares")
+		}
+		f.Reject(culprit, "%s names only %d%s", hosts.Source, len(l.Hosts), besides)
+		return
+	}
+	if spares >= 0 || !r.isRange || !f.Elastic {
+		l.Hosts = l.Hosts[:min(r.most+max(spares, 0), len(l.Hosts))]
+	}
+	if len(l.Hosts) > r.least {
+		l.MinNodes, l.Nodes = r.least, min(r.most, len(l.Hosts))
+	}
+}
+
+// Excluded returns the hosts of --exclude.
+func (f *Launch) Excluded() (names []string) {
+	if !f.Elastic || f.Flag("exclude").Value == "" { // it may come from a variable that lists no host
+		return nil
+	}
+	hosts, err := hostfile.ParseList(f.Flag("exclude").Value)
+	if err != nil {
+		f.Reject(f.Flag("exclude"), "%v", err)
+	}
+	for _, h := range hosts {
+		names = append(names, h.Name)
+	}
+	return names
 }
 
 func readHosts(s Setting) ([]hostfile.Host, error) {

@@ -58,7 +58,15 @@ func (f *Launch) placeTask(l *launch.Layout) {
 	case err != nil:
 		f.Err = UsageError{err}
 		return
-	case job.Size == 1, numbered && job.Size != l.Nodes:
+	case job.Size == 1:
+		return
+	case l.MinNodes > 0 && job.Size >= l.MinNodes: // each task is a node or a spare, and no other can come
+		l.Launchers = job.Size
+		l.Closed = true
+		if !numbered {
+			l.NodeRank = job.Task.NodeRank
+		}
+	case numbered && job.Size != l.Nodes:
 		return
 	case job.Size != l.Nodes:
 		f.Reject(f.nodeCount(), "%s has started %d tasks, and each would be a node: start %d, one on each host",

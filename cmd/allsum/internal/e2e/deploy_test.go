@@ -49,6 +49,7 @@ func TestKubernetesAcceptsTheManifests(t *testing.T) {
 
 	path := absolute(t, "../../../../deploy/kubernetes.yaml")
 	dryRun(path).exits(0).prints("service/allsum", "job.batch/allsum")
+	dryRun(absolute(t, "../../../../deploy/elastic.yaml")).exits(0).prints("service/train", "job.batch/train")
 	manifest, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
@@ -72,6 +73,24 @@ func TestCheckInThePodsOfAPyTorchJob(t *testing.T) {
 		allExit(0, pods)
 		pods[0].matches(`"world_size":4`, `for PET_NPROC_PER_NODE PET_NNODES`)
 	}
+}
+
+func TestElasticManifestsArgumentsKeepAPodAsASpare(t *testing.T) {
+	t.Parallel()
+	args := regexp.MustCompile(`args: \[run, (.*), train.py\]`).FindStringSubmatch(read(t, "../../../../deploy/elastic.yaml"))
+	if args == nil {
+		t.Fatal("the manifest does not run a program")
+	}
+	var pods []*process
+	for i, h := range netns.New(t, 3).Hosts {
+		h.Run("hostname", fmt.Sprint("train-", i))
+		h.Run("sh", "-c", `for i in 0 1 2; do echo 10.77.0.$((i+1)) train-$i.train.default.svc.cluster.local train-$i; done >/etc/hosts`)
+		flags := strings.ReplaceAll(args[1], ",", "") + " --nproc-per-node=1"
+		pods = append(pods, run(t, h, flags, "echo $RANK/$WORLD_SIZE", fmt.Sprint("JOB_COMPLETION_INDEX=", i)))
+	}
+	pods[0].exits(0, "3 nodes passed", "spare: train-2").prints("0/2")
+	pods[1].exits(0).prints("1/2")
+	pods[2].exits(0).prints()
 }
 
 func TestManifestsArgumentsCheckTwoPods(t *testing.T) {

@@ -41,11 +41,17 @@ PartitionName=three Nodes=ALL
 // also has host d, as node a0. It returns a, and the variable that points Slurm's commands at them.
 func newSlurm(t *testing.T) (login *netns.Host, conf string) {
 	t.Helper()
+	hosts := netns.New(t, 4).Hosts
+	return hosts[0], startSlurm(t, hosts)
+}
+
+func startSlurm(t *testing.T, hosts []*netns.Host) (conf string) {
+	t.Helper()
 	munged, slurmctld, slurmd := need.Program(t, "munged"), need.Program(t, "slurmctld"), need.Program(t, "slurmd")
 	if os.Geteuid() != 0 {
 		need.Missing(t, "root, for slurmd")
 	}
-	hosts, dir := netns.New(t, 4).Hosts, t.TempDir()
+	dir := t.TempDir()
 	key := write(t, dir+"/key", rand.Text()+rand.Text())
 	conf = "SLURM_CONF=" + write(t, dir+"/slurm.conf", slurmConf)
 	write(t, dir+"/cgroup.conf", "CgroupPlugin=cgroup/v1\n") // which, unlike v2, touches nothing until it is used
@@ -61,7 +67,26 @@ func newSlurm(t *testing.T) (login *netns.Host, conf string) {
 	eventually(t, "idle nodes", func() bool {
 		return start(t, hosts[0], conf, "sinfo", "-h", "-p", "three", "-o", "%t %D").exits(0).stdout.String() == "idle 3\n"
 	})
-	return hosts[0], conf
+	return conf
+}
+
+func TestSlurmJobLeavesOutASlowNode(t *testing.T) {
+	t.Parallel()
+	hosts := netns.New(t, 4).Hosts
+	conf, dir := startSlurm(t, hosts), t.TempDir()
+	// The rates are so low that a busy machine keeps to them.
+	hosts[1].Shape(fullRate / 10)
+	hosts[2].Shape(fullRate)
+	hosts[3].Shape(fullRate)
+	path := "PATH=" + filepath.Dir(allsum) + ":" + os.Getenv("PATH")
+	start(t, hosts[0], noGPU, conf, path, "sbatch", "--wait", "-p", "three", "--nodes=3", "--gpus-per-node=0", "--chdir", dir, "--output", dir+"/out",
+		absolute(t, "../../../../deploy/elastic.sbatch"), "--nproc-per-node", "1", "sh", "-c", `echo ran $RANK on $(hostname)`).exits(0)
+	out := read(t, dir+"/out")
+	for _, want := range []string{"left out b: the preflight found link.slow-host", "ran 0 on d", "ran 1 on c"} {
+		if !strings.Contains(out, want) {
+			t.Errorf("the output lacks %q:\n%s", want, out)
+		}
+	}
 }
 
 func TestCheckUnderSlurm(t *testing.T) {
@@ -205,6 +230,10 @@ func TestCheckUnderSlurm(t *testing.T) {
 		if len(reports) != 1 || parseCheckReport(t, read(t, reports[0])).BurnIn.Rounds != 1 {
 			t.Errorf("the reports are %q, want one of one round", reports)
 		}
+	})
+	t.Run("a task is a spare", func(t *testing.T) {
+		const program = ` sh -c 'echo $RANK of $WORLD_SIZE on $(hostname)'`
+		shell(t, "srun -p three -N 3 allsum run --spares 1 --max-restarts 1"+program).exits(0, "spare: c").prints("0 of 2 on d", "1 of 2 on b")
 	})
 	t.Run("deploy/allsum.sbatch", func(t *testing.T) {
 		out := sbatch(t, absolute(t, "../../../../deploy/allsum.sbatch"), "sh", "-c", `echo ran $GROUP_RANK $(hostname)`)

@@ -29,12 +29,23 @@ type cluster struct {
 
 func newCluster(t *testing.T) cluster {
 	t.Helper()
+	c, hosts := newSSHConfig(t), netns.New(t, 3).Hosts
+	c.login, c.b, c.c = hosts[0], hosts[1], hosts[2]
+	for _, h := range hosts[1:] {
+		c.serve(t, h, h.IP)
+	}
+	return c
+}
+
+// newSSHConfig returns a cluster without hosts.
+func newSSHConfig(t *testing.T) cluster {
+	t.Helper()
 	sshd, keygen := need.Program(t, "sshd"), need.Program(t, "ssh-keygen")
 	if os.Geteuid() != 0 {
 		need.Missing(t, "root, for sshd to separate its privileges")
 	}
-	hosts, dir := netns.New(t, 3).Hosts, t.TempDir()
-	c := cluster{login: hosts[0], b: hosts[1], c: hosts[2], tmp: t.TempDir()}
+	dir := t.TempDir()
+	c := cluster{tmp: t.TempDir()}
 	key := filepath.Join(dir, "key")
 	start(t, nil, keygen, "-q", "-t", "ed25519", "-N", "", "-f", key).exits(0)
 	public, err := os.ReadFile(key + ".pub")
@@ -48,17 +59,16 @@ func newCluster(t *testing.T) cluster {
 	config := write(t, dir+"/sshd_config", fmt.Sprintf(
 		"HostKey %s\nAuthorizedKeysFile %[1]s.pub\nStrictModes no\nPidFile none\nSetEnv HOME=%s TMPDIR=%s\n", key, dir, c.tmp))
 	c.sshd = []string{sshd, "-D", "-e", "-f", config}
-	for _, h := range hosts[1:] {
-		c.serve(t, h, h.IP)
-	}
 	return c
 }
 
 // serve starts an sshd at an address, which may have a port.
-func (c cluster) serve(t *testing.T, h *netns.Host, addr string, options ...string) {
+func (c cluster) serve(t *testing.T, h *netns.Host, addr string, options ...string) *process {
 	t.Helper()
 	h.Run("mkdir", "-p", "/run/sshd")
-	start(t, h, slices.Concat(c.sshd, []string{"-o", "ListenAddress=" + addr}, options)...).says("listening")
+	sshd := start(t, h, slices.Concat(c.sshd, []string{"-o", "ListenAddress=" + addr}, options)...)
+	sshd.says("listening")
+	return sshd
 }
 
 // hideBinary takes the allsum binary away from a host.

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/procgroup"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/subproc"
@@ -72,6 +73,9 @@ func runAgent(parent *subproc.Parent[request, event]) error {
 	n.noteOwnUserSignals()
 	go n.launcher.readRequests(n.assignment)
 	go n.launcher.writeEvents()
+	if n.Listed && n.Job.isElastic() {
+		go n.launcher.sendHeartbeats(heartbeatInterval(n.Job.Silence))
+	}
 
 	outcome := n.run()
 	n.launcher.send(event{Outcome: &outcome})
@@ -92,8 +96,8 @@ type launcherConn struct {
 
 	orderKill, markClosed context.CancelFunc
 
-	notices    sync.WaitGroup // those of noticeLater that are not sent yet
-	lastNotice chan struct{}  // closed when the last of them is
+	deferred     sync.WaitGroup // the events of sendLater that are not sent yet
+	lastDeferred chan struct{}  // closed when the last of them is
 }
 
 func newLauncherConn(parent *subproc.Parent[request, event]) *launcherConn {
@@ -133,17 +137,24 @@ func (l *launcherConn) liftWindows(lifted bool) {
 
 func (l *launcherConn) notice(text string) { l.send(event{Notice: []byte(text)}) }
 
-// noticeLater is like notice, but does not wait for a launcher that is suspended. Only one goroutine may call it.
-func (l *launcherConn) noticeLater(text string) {
-	before, sent := l.lastNotice, make(chan struct{})
-	l.lastNotice = sent
-	l.notices.Go(func() {
+// sendLater is like send, but does not wait for a launcher that is suspended. Only one goroutine may call it.
+func (l *launcherConn) sendLater(e event) {
+	before, sent := l.lastDeferred, make(chan struct{})
+	l.lastDeferred = sent
+	l.deferred.Go(func() {
 		defer close(sent)
 		if before != nil {
 			<-before
 		}
-		l.notice(text)
+		l.send(e)
 	})
+}
+
+func (l *launcherConn) sendHeartbeats(interval time.Duration) {
+	for l.open.Err() == nil {
+		time.Sleep(interval)
+		l.send(event{})
+	}
 }
 
 func (l *launcherConn) stop(f *Failure) {

@@ -10,7 +10,7 @@ import (
 )
 
 // protocol is the version of all messages between launcher, agents and coordinator.
-const protocol = 4
+const protocol = 5
 
 // agentHelper is the agent, as a helper process. It has ranks to end once its
 // launcher has gone.
@@ -29,7 +29,7 @@ type request struct {
 	Shown  map[Stream]int `json:",omitempty"` // further bytes of output that have left the window
 }
 
-// An event goes from an agent to its launcher, with one field set.
+// An event goes from an agent to its launcher, with one field set. An empty one is a heartbeat.
 type event struct {
 	Protocol  int         `json:",omitempty"` // first, and once
 	Listening *listening  `json:",omitempty"` // from the master, once its port is open
@@ -39,6 +39,7 @@ type event struct {
 	Notice    []byte      `json:",omitempty"` // it may hold a path that is not UTF-8
 	LogError  []byte      `json:",omitempty"` // why a log file is incomplete
 	Node      *int        `json:",omitempty"` // its number, once the coordinator has given it one
+	History   *History    `json:",omitempty"` // from the master, whenever it changes
 	Outcome   *Outcome    `json:",omitempty"` // last
 
 	written chan struct{} // unless nil, closed once the agent has written the event
@@ -70,6 +71,8 @@ type assignment struct {
 	Remote  bool           // the launcher is at the other end of ssh
 	Dir     string         // for Remote: the launcher's working directory
 	Python  launcherPython // for Remote
+	Listed  bool           // the node is one of Job.Hosts
+	History History        // for a master that replaces a lost one
 }
 
 // quoted returns the assignment as it travels. Arguments, variables and paths need

@@ -50,6 +50,7 @@ type message struct {
 	Start   *start        `json:",omitempty"`
 	Stop    *Failure      `json:",omitempty"` // end this attempt's ranks
 	Verdict *verdict      `json:",omitempty"`
+	History *History      `json:",omitempty"` // to the master, whenever it changes
 	Look    *hook.Request `json:",omitempty"`
 	Job     *RunningJob   `json:",omitempty"` // the answer to Observe
 
@@ -71,42 +72,60 @@ type banner struct {
 	Protocol  int
 	ID        string // the job's
 	Host      string
-	Instance  string // random, to tell two coordinators of one job apart
-	Advertise string `json:",omitempty"` // the job's
+	Instance  string        // random, to tell two coordinators of one job apart
+	Advertise string        `json:",omitempty"` // the job's
+	Silence   time.Duration `json:",omitempty"` // in an elastic job, what all nodes must use
 }
 
 // A joinRequest asks for a place in the job.
 type joinRequest struct {
-	Host        string
-	PID         int    // the launcher's
-	Master      bool   // the coordinator runs in this node's agent
-	Quiet       bool   // its launcher gets notices through the master
-	Via         string // the master's address, for this node's ranks
-	Indirect    bool   // Via is loopback, or on the master an address that it does not have
-	Node, Nodes int
-	Procs       int
-	MaxRestarts int
-	Timeout     time.Duration // what is left of the node's JoinTimeout
-	Problem     *Failure      // why the node cannot start
+	Host           string
+	PID            int    // the launcher's
+	Master         bool   // the coordinator runs in this node's agent
+	Quiet          bool   // its launcher gets notices through the master
+	Via            string // the master's address, for this node's ranks
+	Indirect       bool   // Via is loopback, or on the master an address that it does not have
+	Node, Nodes    int
+	MinNodes       int
+	Procs          int
+	Preflight      Preflight
+	PreflightProcs int
+	Excluded       bool // by its own Job.Exclude
+	MaxRestarts    int
+	Timeout        time.Duration // what is left of the node's JoinTimeout
+	Problem        *Failure      // why the node cannot start
 }
 
 // A start tells a node to start its ranks.
 type start struct {
-	Attempt, Node   int
-	FirstRank, Size int
-	MasterAddr      string
+	attemptInfo
+	Node, Nodes int
+	FirstRank   int
+	MasterAddr  string
+	Preflight   bool // the ranks are those of the check
+}
+
+// attemptInfo is what all nodes of an attempt share.
+type attemptInfo struct {
+	Attempt  int // from 0
+	Restarts int // those that failures have caused
+	Size     int
 }
 
 // A done says that a node has no process left of this attempt.
 type done struct {
-	FirstExit *Exit       // of the rank that failed first on this node, if any
-	Reply     *hook.Reply // from the last look at its ranks, if it took one
+	FirstExit *Exit            // of the rank that failed first on this node, if any
+	Reply     *hook.Reply      // from the last look at its ranks, if it took one
+	Preflight *preflightResult // if one of its ranks has printed the check's report
 }
 
 // A verdict is the coordinator's last message to a node.
 type verdict struct {
 	Failure *Failure      // nil: the job has succeeded
 	Watched *watch.Result // nil if no attempt has ended
+	Last    attemptInfo   // of the last attempt; zero if there was none
+	// Dismissed says that the failure is only this node's, and that the job goes on without it.
+	Dismissed bool
 }
 
 // ownToken returns ALLSUM_TOKEN, which may be unset on both sides.
@@ -157,13 +176,17 @@ func (c *connection) receive() (message, error) {
 		m, err := c.read()
 		switch {
 		case errors.Is(err, os.ErrDeadlineExceeded):
-			return m, fmt.Errorf("it was silent for %v, so it is frozen or unreachable", cmp.Or(c.silence, handshakeTimeout))
+			return m, silentFor(cmp.Or(c.silence, handshakeTimeout))
 		case errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET):
-			return m, errors.New("it closed the connection")
+			return m, errClosed
 		case err != nil || m != (message{}):
 			return m, err
 		}
 	}
+}
+
+func silentFor(d time.Duration) error {
+	return fmt.Errorf("it was silent for %v, so it is frozen or unreachable", d)
 }
 
 // keepAlive expects heartbeats from now on, and sends them until one cannot be written.
@@ -196,6 +219,7 @@ func (c *connection) ownLinkDown(node int, host string) *Failure {
 func (c *connection) close() { c.conn.Close() }
 
 var (
+	errClosed     = errors.New("it closed the connection")
 	errNoAnswer   = errors.New("does not answer: the host is down, or a firewall drops packets")
 	errNoListener = errors.New("nothing listens")
 	errUnresolved = errors.New("does not resolve")
@@ -282,7 +306,7 @@ func (c *coordinatorConn) authenticate(ctx context.Context, token string) error 
 // join asks for a place in the job. The coordinator's messages then arrive in inbox.
 func (c *coordinatorConn) join(r *joinRequest, silence time.Duration) {
 	c.send(message{Join: r})
-	c.keepAlive(silence)
+	c.keepAlive(cmp.Or(c.Silence, silence))
 	c.inbox = make(chan message, 16)
 	go func() {
 		defer close(c.inbox)

@@ -33,7 +33,7 @@ func fakeMaster(t *testing.T, reply string, key auth.Key) *node {
 	return n
 }
 
-const ownBanner = `{"Greeting":{"Protocol":4,"ID":"job"}}` + "\n"
+const ownBanner = `{"Greeting":{"Protocol":5,"ID":"job"}}` + "\n"
 
 func TestNodeJoinsOnlyACoordinatorWithItsToken(t *testing.T) {
 	noToken := tokenKey(ownToken())
@@ -52,8 +52,8 @@ func TestNodeJoinsOnlyACoordinatorWithItsToken(t *testing.T) {
 
 func TestWrongListenerIsNamed(t *testing.T) {
 	for reply, want := range map[string]string{
-		`{"Greeting":{"Protocol":1,"ID":"job","Hub":"x"}}`: "speaks launch protocol 1, and this one 4",
-		`{"Greeting":{"Protocol":4,"ID":"other"}}`:         `belongs to job "other"`,
+		`{"Greeting":{"Protocol":1,"ID":"job","Hub":"x"}}`: "speaks launch protocol 1, and this one 5",
+		`{"Greeting":{"Protocol":5,"ID":"other"}}`:         `belongs to job "other"`,
 		"HTTP/1.1 400 Bad Request":                         "is not allsum's launcher",
 	} {
 		_, err := fakeMaster(t, reply+"\n", tokenKey(ownToken())).findCoordinator(t.Context())
@@ -114,7 +114,7 @@ func TestCoordinatorStartsOnlyNodesWithItsToken(t *testing.T) {
 		t.Fatal(err)
 	}
 	job := Job{Layout: Layout{Nodes: 2, ID: "job", MasterPort: port.number()}}.withDefaults()
-	c := startCoordinator(port, job, "a", "")
+	c := startCoordinator(port, job, "a", "", History{})
 	t.Cleanup(func() {
 		<-c.stopped
 		c.close(nil)
@@ -131,7 +131,7 @@ func TestCoordinatorStartsOnlyNodesWithItsToken(t *testing.T) {
 			t.Fatal(err)
 		}
 		_, _ = conn.conn.Write(choose(right))
-		conn.join(&joinRequest{Node: node, Nodes: 2, Procs: 1, Quiet: true}, time.Minute)
+		conn.join(&joinRequest{Node: node, Nodes: 2, MinNodes: 2, Procs: 1, Quiet: true}, time.Minute)
 		return conn.inbox
 	}
 

@@ -7,14 +7,12 @@ import (
 	"io"
 	"net"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/watch"
 	"github.com/allsum-go/allsum/internal/awake"
 	"github.com/allsum-go/allsum/internal/job/fault"
-	"github.com/allsum-go/allsum/internal/lists"
 	"github.com/allsum-go/allsum/internal/wire"
 )
 
@@ -24,18 +22,20 @@ const linger = 2 * time.Second
 
 // A phase is the state of a coordinator. These are all the transitions:
 //
-//	joining -> running   all nodes have joined (onJoin)
-//	joining -> decided   a node cannot start or disagrees, or time is up (fail)
-//	running -> stopping  the attempt has its first failure (fail)
-//	running -> decided   all nodes are done (endAttempt)
-//	stopping -> running  all nodes are done, and restart (endAttempt)
-//	stopping -> decided  all nodes are done, and cannot restart (endAttempt)
+//	joining -> running   enough nodes are there (startIfReady)
+//	joining -> decided   a node cannot start or disagrees, too few are left, or time is up (fail)
+//	running -> stopping  the attempt has its first failure, or more nodes have come (fail)
+//	running -> decided   all members are done (endAttempt)
+//	stopping -> joining  all members are done, and the job restarts (endAttempt)
+//	stopping -> decided  all members are done, and it cannot restart (endAttempt)
+//
+// A preflight goes through the same phases as an attempt, and ends in endPreflight.
 type phase int
 
 const (
 	joining  phase = iota // it waits for the nodes
-	running               // the nodes run their ranks
-	stopping              // the nodes end their ranks
+	running               // the members run their ranks
+	stopping              // the members end their ranks
 	decided               // the verdict is out
 )
 
@@ -52,14 +52,21 @@ type coordinator struct {
 	observe  chan chan *RunningJob // each is for the answer to one observer
 	stopped  chan struct{}         // closed when run returns
 
-	// Only the goroutine in run uses the rest.
-	phase         phase
-	participants  []*participant // in order of arrival, and once started in node order
-	expected      int            // the nodes that may still arrive
-	deadline      time.Time      // for them to arrive, by awake.Now
-	attempts      int            // started so far
-	failure       *Failure       // the first of this attempt
-	noRestart     bool           // a restart is impossible, or would not help
+	// Only the goroutine in run uses the rest. Its times are by awake.Now.
+	phase        phase
+	wakeAt       time.Time      // the earliest that advance waits for
+	participants []*participant // in order of arrival
+	wait         joinWait
+
+	// These are of the current attempt or preflight, or else of the last one.
+	members   []*participant // in node order, with those that were lost
+	preflight *preflightRun  // nil in an attempt
+	failure   *Failure       // the first
+
+	history       History
+	last          attemptInfo
+	lastMembers   []*participant // of the last attempt
+	fatal         *Failure       // why a restart is impossible, or would not help
 	watcher       *watch.Watcher
 	watched       *watch.Result // after an attempt
 	observers     []chan *RunningJob
@@ -70,7 +77,13 @@ type coordinator struct {
 type participant struct {
 	*connection
 	joinRequest
-	done bool // it has no process left of this attempt
+	place   int      // among the members, when it last was one
+	busy    bool     // it has processes of the current attempt or preflight
+	leaving *Failure // its verdict, once it is not busy
+
+	leftOut  bool // it gets no ranks any more
+	checked  bool // it has passed a preflight since the last failure
+	failures int  // of which it alone was the cause
 }
 
 func (p *participant) String() string { return fmt.Sprintf("%s (pid %d)", p.Host, p.PID) }
@@ -82,11 +95,11 @@ type participantEvent struct {
 	err error
 }
 
-func startCoordinator(port *masterPort, job Job, host, addrFix string) *coordinator {
+func startCoordinator(port *masterPort, job Job, host, addrFix string, history History) *coordinator {
 	c := &coordinator{
 		port: port, job: job, host: host, addrFix: addrFix, instance: randomID(),
 		events: make(chan participantEvent), observe: make(chan chan *RunningJob), stopped: make(chan struct{}),
-		expected: job.Nodes, deadline: awake.Now().Add(job.JoinTimeout), watcher: watch.New(job.Watch),
+		wait: newJoinWait(job, cmp.Or(job.Launchers, job.Nodes)), history: history, watcher: watch.New(job.Watch),
 		passedSignals: map[syscall.Signal]passedSignal{},
 	}
 	c.server = port.serve(c.serveAgent)
@@ -115,7 +128,11 @@ func (c *coordinator) serveAgent(ctx context.Context, netConn net.Conn, keep fun
 	if _, err := io.ReadFull(netConn, first); err != nil || string(first) != magic {
 		return
 	}
-	conn.send(message{Banner: &banner{Protocol: protocol, ID: c.job.ID, Host: c.host, Instance: c.instance, Advertise: c.job.Advertise}})
+	b := &banner{Protocol: protocol, ID: c.job.ID, Host: c.host, Instance: c.instance, Advertise: c.job.Advertise}
+	if c.job.isElastic() {
+		b.Silence = c.job.Silence
+	}
+	conn.send(message{Banner: b})
 	if tokenKey(ownToken()).Accept(netConn, nil) != nil || !keep() {
 		return
 	}
@@ -147,31 +164,24 @@ func (c *coordinator) serveAgent(ctx context.Context, netConn net.Conn, keep fun
 
 func (c *coordinator) run() {
 	defer close(c.stopped)
-	reminder := time.NewTimer(firstNotice)
+	c.advance()
 	for !c.finished() {
-		var remind, timeout <-chan time.Time
-		if c.phase == joining {
-			remind = reminder.C
-			timeout = time.After(c.deadline.Sub(awake.Now()))
+		var wake <-chan time.Time
+		if !c.wakeAt.IsZero() {
+			wake = time.After(c.wakeAt.Sub(awake.Now()))
 		}
 		select {
 		case e := <-c.events:
 			c.onEvent(e)
-		case <-remind:
-			reminder.Reset(nextNotice)
-			who, _ := c.missing()
-			c.announce(withFix("waiting for "+who, c.joinFix()))
-		case <-timeout:
-			if !awake.Now().Before(c.deadline) { // or else the job was suspended
-				c.onJoinTimeout()
-			}
 		case answer := <-c.observe:
 			c.observers = append(c.observers, answer)
-			if c.phase == running {
+			if c.programRuns() {
 				c.watcher.Observe()
 			}
+		case <-wake:
 		case <-c.watchDue():
 		}
+		c.advance()
 		c.stepWatcher()
 	}
 }
@@ -180,155 +190,103 @@ func (c *coordinator) run() {
 // has disconnected.
 func (c *coordinator) finished() bool {
 	allLeft := c.phase == decided && len(c.participants) == 0
-	return allLeft && (c.expected <= 0 || c.failure.Reason == fault.Canceled)
+	return allLeft && (c.wait.expected <= 0 || c.failure.Reason == fault.Canceled)
+}
+
+func (c *coordinator) inAttempt() bool { return c.phase == running || c.phase == stopping }
+
+func (c *coordinator) programRuns() bool { return c.phase == running && c.preflight == nil }
+
+// advance does what the last event, or the time, has made due.
+func (c *coordinator) advance() {
+	c.wakeAt = time.Time{}
+	allDone := c.inAttempt() && !slices.ContainsFunc(c.members, func(p *participant) bool { return p.busy })
+	switch {
+	case allDone && c.preflight != nil:
+		c.endPreflight()
+	case allDone:
+		c.endAttempt()
+	}
+	if c.phase == joining {
+		c.startIfReady()
+	}
+	switch {
+	case c.programRuns():
+		c.growIfDue()
+	case c.phase == running && c.reached(c.preflight.deadline):
+		c.fail(failf(FailedPreflight, "", "the preflight has not ended in %v", preflightLimit))
+	}
+}
+
+// reached reports whether a time has come. If not, advance is called again then.
+func (c *coordinator) reached(t time.Time) bool {
+	if !awake.Now().Before(t) {
+		return true
+	}
+	if c.wakeAt.IsZero() || t.Before(c.wakeAt) {
+		c.wakeAt = t
+	}
+	return false
 }
 
 func (c *coordinator) onEvent(e participantEvent) {
+	p := e.from
 	switch {
 	case e.Join != nil:
-		c.onJoin(e.from)
-	case !slices.Contains(c.participants, e.from): // it was refused
+		c.onJoin(p)
+	case !slices.Contains(c.participants, p): // it was refused or dismissed
 	case e.err != nil:
-		c.onDisconnect(e.from, e.err)
+		c.onDisconnect(p, e.err)
 	case e.Failed != nil:
-		c.fail(e.Failed)
-	case c.phase != running && c.phase != stopping:
-	case e.Signal != 0:
-		c.onUserSignal(e.from, e.Signal)
+		c.onFailed(p, e.Failed)
+	case e.Signal != 0 && c.inAttempt() && c.preflight == nil:
+		c.onUserSignal(p, e.Signal)
+	case !p.busy:
 	case e.Reply != nil:
-		c.watcher.Add(e.from.Node, e.Reply, time.Now())
+		c.watcher.Add(p.place, e.Reply, time.Now())
 	case e.Done != nil:
-		e.from.done = true
-		c.watcher.AddLast(e.from.Node, e.Done.Reply)
-		c.failure.completeExit(e.Done.FirstExit)
-	}
-	inAttempt := c.phase == running || c.phase == stopping
-	if inAttempt && !slices.ContainsFunc(c.participants, func(p *participant) bool { return !p.done }) {
-		c.endAttempt()
+		c.onDone(p, e.Done)
 	}
 }
 
-func (c *coordinator) onJoin(p *participant) {
-	if f := c.refusal(p); f != nil {
-		p.send(message{Verdict: &verdict{Failure: f}})
-		return
+func (c *coordinator) onDone(p *participant, d *done) {
+	p.busy = false
+	c.failure.completeExit(d.FirstExit)
+	if c.preflight != nil {
+		c.preflight.add(d.Preflight)
+	} else {
+		c.watcher.AddLast(p.place, d.Reply)
 	}
-	problem := cmp.Or(p.Problem, c.conflict(p))
-	c.participants = append(c.participants, p)
-	c.expected--
-	if theirs := awake.Now().Add(p.Timeout); !p.Quiet && theirs.Before(c.deadline) {
-		c.deadline = theirs
-	}
-	switch {
-	case c.phase == decided:
-		c.sendVerdict(p)
-	case problem != nil:
-		c.fail(problem)
-	case c.expected == 0:
-		c.numberNodes()
-		c.startAttempt()
-	}
-}
-
-func (c *coordinator) onJoinTimeout() {
-	who, nodes := c.missing()
-	f := failf(NoJoin, "", "gave up waiting for %s", who)
-	f.Nodes = nodes
-	f.Fix = cmp.Or(c.joinFix(), "start the missing nodes with the same address and port; if they were started, their output says what stops them")
-	c.expected = 0
-	c.fail(f)
-}
-
-// joinFix returns addrFix, unless some node has shown that other hosts reach this one.
-func (c *coordinator) joinFix() string {
-	if c.publicAddr() != "" {
-		return ""
-	}
-	return c.addrFix
-}
-
-// publicAddr returns the address at which another host has reached this one, or "".
-func (c *coordinator) publicAddr() string {
-	for _, p := range c.participants {
-		if ip := p.conn.LocalAddr().(*net.TCPAddr).IP; !ip.IsLoopback() {
-			return ip.String()
-		}
-	}
-	return ""
-}
-
-func (c *coordinator) onDisconnect(p *participant, err error) {
-	c.participants = slices.DeleteFunc(c.participants, func(other *participant) bool { return other == p })
-	switch {
-	case c.phase == joining:
-		c.expected++ // it may come back, as a pod does
-	case c.phase == running && p.done:
-		c.noRestart = true // its ranks have succeeded, but cannot be started again
-	default:
-		c.fail(cmp.Or(p.ownLinkDown(0, c.host), nodeLost(p.Node, p.Host, err.Error())))
+	if p.leaving != nil {
+		c.dismiss(p)
 	}
 }
 
 // fail handles any failure. Only the first of an attempt is reported.
 func (c *coordinator) fail(f *Failure) {
-	if f.Reason != fault.Died && f.Code != Hung {
-		c.noRestart = true
+	if f.Reason != fault.Died && f.Reason != Resized && f.Code != Hung {
+		c.fatal = cmp.Or(c.fatal, f)
 	}
 	switch c.phase {
 	case joining:
-		c.failure = f
-		c.decide()
+		c.decide(f)
 	case running:
-		c.failure = f
-		c.phase = stopping
-		c.broadcast(message{Stop: f})
+		c.stop(f)
 	}
 }
 
-// startAttempt starts the ranks on every node.
-func (c *coordinator) startAttempt() {
-	size := 0
-	for _, p := range c.participants {
-		size += p.Procs
-	}
-	public := c.publicAddr()
-	firstRank := 0
-	for _, p := range c.participants {
-		// Ranks find their own address by their route to the master, so in a
-		// job that spans hosts none may be given loopback. Nor is the master's
-		// translated address sure to work from the master itself.
-		addr := p.Via
-		if p.Indirect {
-			addr = cmp.Or(public, addr)
-		}
-		p.done = false
-		p.send(message{Start: &start{
-			Attempt: c.attempts, Node: p.Node, FirstRank: firstRank, Size: size, MasterAddr: addr,
-		}})
-		firstRank += p.Procs
-	}
-	c.attempts++
-	c.failure = nil
-	c.phase = running
-	c.startWatching()
+// stop ends the attempt, for a reason that replaces any earlier one.
+func (c *coordinator) stop(f *Failure) {
+	c.failure = f
+	c.phase = stopping
+	c.tellMembers(message{Stop: f})
 }
 
-// endAttempt restarts the job or ends it, once no node has a process left.
-func (c *coordinator) endAttempt() {
-	why := c.endWatching()
-	if c.phase == running || c.noRestart || c.attempts > c.job.MaxRestarts {
+func (c *coordinator) decide(f *Failure) {
+	if c.hasStarted() {
 		c.port.close() // before any node can come back for its next job
-		c.decide()
-		return
 	}
-	// PyTorch's keys do not carry the attempt: its new ranks would read the
-	// addresses of the dead ones.
-	c.port.renewStore()
-	c.announce(fmt.Sprintf("%s; restart %d of %d", why, c.attempts, c.job.MaxRestarts))
-	c.startAttempt()
-}
-
-func (c *coordinator) decide() {
+	c.failure = f
 	c.phase = decided
 	for _, p := range c.participants {
 		c.sendVerdict(p)
@@ -336,8 +294,8 @@ func (c *coordinator) decide() {
 }
 
 func (c *coordinator) sendVerdict(p *participant) {
-	v := &verdict{c.failure, c.watched}
-	if c.watched != nil && p.Node != 0 { // only node 0's launcher saves a report
+	v := &verdict{Failure: c.failure, Watched: c.watched, Last: c.last}
+	if c.watched != nil && !p.Master { // only its launcher saves a report
 		v.Watched = new(*c.watched)
 		v.Watched.Activities = nil
 	}
@@ -353,93 +311,8 @@ func (c *coordinator) announce(text string) {
 	}
 }
 
-func (c *coordinator) broadcast(m message) {
-	for _, p := range c.participants {
+func (c *coordinator) tellMembers(m message) {
+	for _, p := range c.members {
 		p.send(m)
-	}
-}
-
-// refusal says why a node may not join, or returns nil. The job goes on without it.
-func (c *coordinator) refusal(p *participant) *Failure {
-	switch {
-	case c.attempts > 0:
-		return refused(p.Host, fmt.Sprintf("job %q is already running on its %d nodes", c.job.ID, c.job.Nodes))
-	case p.Problem == nil && (p.Procs < 1 || p.Procs > MaxRanksPerNode):
-		return refused(p.Host, fmt.Sprintf("a node has 1 to %d ranks, not %d", MaxRanksPerNode, p.Procs))
-	}
-	return nil
-}
-
-func refused(host, why string) *Failure {
-	return failf(NoJoin, host, "the master turned %s away: %s", host, why)
-}
-
-// conflict compares a new node with the master, and with those that came before.
-// A conflict ends the job.
-func (c *coordinator) conflict(p *participant) *Failure {
-	differs := func(flag string, theirs, ours int) *Failure {
-		return failf(NoJoin, p.Host, "%s has %s %d, but the master %s has %d", p, flag, theirs, c.host, ours)
-	}
-	switch {
-	case p.Nodes != c.job.Nodes:
-		return differs("--nnodes", p.Nodes, c.job.Nodes)
-	case p.MaxRestarts != c.job.MaxRestarts:
-		return differs("--max-restarts", p.MaxRestarts, c.job.MaxRestarts)
-	case (p.Node == OnArrival) != (c.job.NodeRank == OnArrival):
-		return failf(NoJoin, p.Host, "%s and the master %s differ in --rdzv-backend", p, c.host)
-	case p.Node == OnArrival:
-		return nil
-	case p.Node < 0 || p.Node >= c.job.Nodes:
-		return failf(NoJoin, p.Host, "%s has --node-rank %d, of %d nodes", p, p.Node, c.job.Nodes)
-	}
-	for _, other := range c.participants {
-		if other.Node == p.Node {
-			f := failf(NoJoin, p.Host, "%s and %s both have --node-rank %d", other, p, p.Node)
-			f.Hosts = append(f.Hosts, other.Host)
-			return f
-		}
-	}
-	return nil
-}
-
-// missing describes the nodes that have not arrived. It also returns their numbers,
-// if they have any.
-func (c *coordinator) missing() (who string, nodes []int) {
-	const maxNamed = 8
-	const maxListed = 1000 // keeps the message within its limit
-	present := map[int]bool{}
-	var hosts []string
-	for _, p := range c.participants {
-		present[p.Node] = true
-		hosts = append(hosts, p.Host)
-	}
-	if len(hosts) > maxNamed {
-		hosts = append(hosts[:maxNamed], "...")
-	}
-	arrived := fmt.Sprintf("%d of %d have reached port %d on %s (%s)",
-		len(c.participants), c.job.Nodes, c.port.number(), c.host, strings.Join(hosts, ", "))
-	if c.job.NodeRank == OnArrival {
-		return "more nodes: " + arrived, nil
-	}
-	for node := range c.job.Nodes {
-		if !present[node] && len(nodes) < maxListed {
-			nodes = append(nodes, node)
-		}
-	}
-	return "node " + lists.Ranks(nodes) + ": " + arrived, nodes
-}
-
-// numberNodes puts the participants in node order. The master is node 0, so that
-// MASTER_ADDR is rank 0's host.
-func (c *coordinator) numberNodes() {
-	key := func(p *participant) int {
-		if p.Master {
-			return OnArrival - 1 // before all others
-		}
-		return p.Node
-	}
-	slices.SortStableFunc(c.participants, func(a, b *participant) int { return key(a) - key(b) })
-	for i, p := range c.participants {
-		p.Node = i
 	}
 }

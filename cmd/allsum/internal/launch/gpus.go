@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -44,6 +45,22 @@ func planGPUs(job Job, procs int) (gpuPlan, error) {
 	}
 	p.devices = p.devices[:min(n, procs)]
 	return p, nil
+}
+
+// placeNearGPUs returns the CPUs of each rank under Job.NUMABinding.
+func placeNearGPUs(job Job, procs int) ([][]int, error) {
+	gpus, err := askCounter(gpuQuery{Buses: true})
+	if err != nil {
+		return nil, err
+	}
+	if gpus.N < procs && !job.ShareGPUs {
+		return nil, fmt.Errorf("%d ranks need a GPU each, and there are %d", procs, gpus.N)
+	}
+	near, err := job.NUMABinding.Place(gpus.Buses)
+	if err != nil {
+		return nil, err
+	}
+	return slices.Repeat(near, procs)[:procs], nil
 }
 
 // notice tells the user what sharing changes. It is empty without sharing.

@@ -11,6 +11,9 @@
 // which failure came first and whether to restart. One start of all ranks is an
 // attempt. The same port serves the ranks' store, and allsum status.
 //
+// In an [Elastic] job the coordinator also chooses each attempt's members among the nodes, and
+// the others wait as spares. If the job has Hosts, its launcher replaces a lost master.
+//
 // The coordinator also runs the job's [watch.Watcher], and each agent answers for its ranks.
 package launch
 
@@ -44,10 +47,13 @@ type Job struct {
 	Python  Python
 	Env     []string // NAME=value, added to what the ranks inherit
 
-	Role             string // ROLE_NAME; empty: "default"
-	VirtualLocalRank bool   // every rank sees one GPU, and has LOCAL_RANK=0
-	ShareGPUs        bool   // the same, with any number of ranks for each GPU
+	Role             string                // ROLE_NAME; empty: "default"
+	VirtualLocalRank bool                  // every rank sees one GPU, and has LOCAL_RANK=0
+	ShareGPUs        bool                  // the same, with any number of ranks for each GPU
+	NUMABinding      procgroup.NUMABinding // in place of Bind
 	MaxRestarts      int
+	Preflight        Preflight
+	Exclude          []string // hosts that get no ranks
 	Logs             Logs
 	Watch            watch.Options // only the master's limits are used
 
@@ -86,7 +92,7 @@ type Layout struct {
 	SSH   []string // the command that reaches a host; nil: ssh
 
 	// Without Hosts, every node has a launcher of its own.
-	Nodes    int   // zero: one
+	Nodes    int   // zero: one. In an elastic job, also with Hosts, the most that an attempt uses
 	NodeRank int   // or OnArrival
 	Serve    Serve // under OnArrival: whether this node is the master
 
@@ -97,7 +103,33 @@ type Layout struct {
 
 	JoinTimeout time.Duration // for all nodes to arrive; zero: 10 minutes, or HostsJoinTimeout
 	Silence     time.Duration // after which a node is lost; zero: 20 seconds
+
+	Elastic
 }
+
+// Elastic describes a job that can go on without a node, and whose further nodes are spares.
+type Elastic struct {
+	MinNodes  int  // the fewest that an attempt needs; zero: the job is not elastic
+	Launchers int  // how many nodes will join, with the spares; zero if that is not known
+	Closed    bool // no other node can come later
+
+	LastCall time.Duration // how long MinNodes wait for more; zero: 30 seconds
+	Rejoin   time.Duration // how long a node that was cut off tries to come back; zero: a minute
+}
+
+func (l Layout) isElastic() bool { return l.MinNodes > 0 }
+
+func (l Layout) minNodes() int { return cmp.Or(l.MinNodes, l.Nodes) }
+
+// IsOneNode reports whether the job has one node, and no spare.
+func (l Layout) IsOneNode() bool { return l.Nodes == 1 && l.Launchers <= 1 }
+
+// outlivesNodes reports whether the ranks may start again while a lost node's are still running.
+func (j Job) outlivesNodes() bool { return j.isElastic() && j.MaxRestarts > 0 }
+
+// fenceTime is how long after a node has been silent for Silence its ranks are sure to be dead. It has
+// heard nothing for as long, give or take a heartbeat, and has killed them one heartbeat later.
+func (l Layout) fenceTime() time.Duration { return max(4*heartbeatInterval(l.Silence), time.Second) }
 
 // MayBeFirst reports whether this node is node 0, or will try to be. Under
 // OnArrival that can take looking up the master's name.
@@ -134,16 +166,24 @@ type Procs struct {
 var defaultSignals = []syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT}
 
 func (j Job) withDefaults() Job {
-	j.Nodes = cmp.Or(len(j.Hosts), j.Nodes, 1)
+	if !j.isElastic() {
+		j.Nodes = cmp.Or(len(j.Hosts), j.Nodes, 1)
+		j.Launchers = j.Nodes
+		j.Closed = true
+	}
 	j.Role = cmp.Or(j.Role, "default")
 	j.StopTimeout = cmp.Or(j.StopTimeout, 30*time.Second)
 	j.LoginTimeout = cmp.Or(j.LoginTimeout, time.Minute)
 	j.Silence = cmp.Or(j.Silence, 20*time.Second)
 	if len(j.Hosts) > 0 {
 		j.JoinTimeout = cmp.Or(j.JoinTimeout, HostsJoinTimeout)
+		j.Launchers = len(j.Hosts)
+		j.Closed = true
 	}
 	j.JoinTimeout = cmp.Or(j.JoinTimeout, 10*time.Minute)
-	if j.Nodes == 1 {
+	j.LastCall = min(cmp.Or(j.LastCall, 30*time.Second), j.JoinTimeout)
+	j.Rejoin = cmp.Or(j.Rejoin, time.Minute)
+	if j.IsOneNode() {
 		j.NodeRank = 0
 	}
 	if len(j.Hosts) > 0 || j.MasterPort == 0 {

@@ -33,6 +33,9 @@ func (n *node) joinUnlessStopped(problem *Failure) *Failure {
 	if problem != nil {
 		timeout = min(timeout, 5*time.Second)
 	}
+	if n.conn != nil {
+		timeout = n.Job.Rejoin
+	}
 	ctx, cancel := awake.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	result := make(chan *Failure, 1)
@@ -45,7 +48,7 @@ func (n *node) joinUnlessStopped(problem *Failure) *Failure {
 		if failure := <-result; failure != nil {
 			return stop
 		}
-		n.fail(stop) // it has joined after all
+		n.leave(stop) // it has joined after all
 		return nil
 	}
 }
@@ -59,6 +62,9 @@ func (n *node) join(ctx context.Context, problem *Failure) *Failure {
 			return f
 		}
 		conn, err := n.findCoordinator(ctx)
+		if n.oldMasterIsGone(conn, err) {
+			return n.outcome.Failure
+		}
 		if err == nil && problem == nil {
 			problem, err = n.tryAdvertised(ctx, conn)
 		}
@@ -93,6 +99,19 @@ func (n *node) join(ctx context.Context, problem *Failure) *Failure {
 			return f
 		}
 	}
+}
+
+// oldMasterIsGone reports whether a node that wants to come back has found that its job has ended.
+// It must not join another job with the same id, so it closes a connection to one.
+func (n *node) oldMasterIsGone(found *coordinatorConn, err error) bool {
+	if n.conn == nil {
+		return false
+	}
+	if err == nil && found.Instance != n.conn.Instance {
+		found.close()
+		return true
+	}
+	return errors.Is(err, errNoListener) || errors.Is(err, errOtherJob)
 }
 
 // tryAdvertised makes sure that this node's ranks will reach the master at its --local-addr.
@@ -136,6 +155,7 @@ func (n *node) joinRequest(timeout time.Duration) *joinRequest {
 	return &joinRequest{
 		Host: n.Host, PID: os.Getppid(), Quiet: n.Quiet, Timeout: timeout,
 		Node: n.Job.NodeRank, Nodes: n.Job.Nodes, Procs: n.plan.procs, MaxRestarts: n.Job.MaxRestarts,
+		MinNodes: n.Job.minNodes(), Preflight: n.Job.Preflight, PreflightProcs: n.preflightPlan.procs, Excluded: IsExcluded(n.Job.Exclude, n.Host),
 	}
 }
 
@@ -168,7 +188,7 @@ func (n *node) setDialStatus(ctx context.Context, err error) {
 // coordinateIfMaster starts the coordinator if this node is the master, and has none yet.
 func (n *node) coordinateIfMaster(ctx context.Context) *Failure {
 	job := n.Job
-	if n.coordinator != nil || !job.MayBeFirst(ctx) {
+	if n.coordinator != nil || n.conn != nil || !job.MayBeFirst(ctx) {
 		return nil
 	}
 	mustServe := job.NodeRank == 0 || job.Serve == Always
@@ -185,8 +205,8 @@ func (n *node) coordinateIfMaster(ctx context.Context) *Failure {
 		return failf(NoJoin, n.Host, "cannot open the master port on %s: %v", n.Host, err)
 	}
 	n.Job.MasterPort = port.number()
-	n.coordinator = startCoordinator(port, job, n.Host, n.masterFix(ctx))
-	if job.Nodes > 1 || n.Remote {
+	n.coordinator = startCoordinator(port, job, n.Host, n.masterFix(ctx), n.History)
+	if !job.IsOneNode() || n.Remote {
 		n.launcher.send(event{Listening: &listening{Addrs: ownAddrs(), Port: port.number(), Token: ownToken()}})
 	}
 	return nil
@@ -195,7 +215,7 @@ func (n *node) coordinateIfMaster(ctx context.Context) *Failure {
 // hostHasCoordinator reports whether a coordinator of this job holds the master port
 // on this host. If so, this node joins it, and it reports that two nodes claim to be first.
 func (n *node) hostHasCoordinator(ctx context.Context) bool {
-	if n.Job.Nodes == 1 {
+	if n.Job.IsOneNode() {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Second)

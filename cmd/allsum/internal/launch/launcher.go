@@ -25,51 +25,62 @@ import (
 // The end of ctx counts as SIGTERM. SIGUSR1, SIGUSR2, SIGALRM and SIGXCPU, unless they
 // are among those signals, go to the ranks that catch them, and end nothing.
 func Run(ctx context.Context, job Job, hooks Hooks) Outcome {
-	l := &launcher{
-		job: job.withDefaults(), hooks: newHookCaller(hooks), host: hostname(), signals: make(chan os.Signal, 4),
-		events: make(chan nodeEvent), returned: make(chan struct{}), pending: map[int]bool{}, userSignals: make(chan os.Signal, 4),
-	}
-	notify(l.signals, l.job.Signals...)
-	defer signal.Stop(l.signals)
-	notify(l.userSignals, l.job.userSignals()...)
-	defer signal.Stop(l.userSignals)
+	job = job.withDefaults()
+	s := session{hooks: newHookCaller(hooks), host: hostname(), signals: make(chan os.Signal, 4), userSignals: make(chan os.Signal, 4)}
+	notify(s.signals, job.Signals...)
+	defer signal.Stop(s.signals)
+	notify(s.userSignals, job.userSignals()...)
+	defer signal.Stop(s.userSignals)
 
-	outcome := l.run(ctx)
-	l.hooks.finish(&outcome, max(l.job.StopTimeout, stdoutPatience), l.signals)
+	var outcome Outcome
+	for next := (&launcher{session: s, job: job}); next != nil; next = next.withNewMaster(&outcome) {
+		outcome = next.run(ctx)
+	}
+	s.hooks.finish(&outcome, max(job.StopTimeout, stdoutPatience), s.signals)
 	return outcome
+}
+
+// A session is what lasts for a whole call to Run.
+type session struct {
+	hooks       *hookCaller
+	host        string
+	signals     chan os.Signal // that end the job
+	userSignals chan os.Signal
 }
 
 func (l *launcher) run(ctx context.Context) Outcome {
 	hosts := l.job.Hosts
 	if len(hosts) == 0 {
 		hosts = []hostfile.Host{{Name: l.host}}
-	} else {
-		l.job.Env = append(forwardedEnv(os.Environ()), l.job.Env...)
 	}
 	defer l.closeAgents()
-	if f := l.startAgents(ctx, hosts); f != nil {
-		return Outcome{Failure: f}
+	f := l.startAgents(ctx, hosts)
+	if f != nil && !l.goOnWithoutFailedHosts(f) {
+		return Outcome{Failure: f, Master: len(l.job.Hosts) > 0, History: l.history}
 	}
-	return l.supervise(ctx)
+	outcome := l.supervise(ctx)
+	outcome.History = l.history
+	return outcome
 }
 
-// A launcher is the state of one call to Run. It numbers the nodes as their agents.
+// A launcher runs a job for as long as that has one master. It numbers the nodes as their agents.
 type launcher struct {
-	job         Job
-	hooks       *hookCaller
-	host        string
-	signals     chan os.Signal // that end the job
-	userSignals chan os.Signal
-	agents      []*agentConn // one for each host; nil where it did not start
-	events      chan nodeEvent
-	returned    chan struct{} // closed when supervise returns
+	session
+	job       Job
+	inherited History      // from the masters before
+	history   History      // as the master last told it
+	agents    []*agentConn // one for each host; nil where it did not start
+	events    chan nodeEvent
+	returned  chan struct{} // closed when supervise returns
 
 	// Only the goroutine in supervise uses the rest.
 	pending   map[int]bool // the nodes that have their assignment, and owe an outcome
+	env       []string     // what the launcher adds to the job's
 	dials     []dialStatus // by node
 	master    listening
 	outcome   Outcome
 	cause     *Failure // the launcher's own reason to stop
+	losses    hostLosses
 	stoppedAt time.Time
 	giveUp    <-chan time.Time // ends the wait for the pending nodes
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"net"
+	"net/netip"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -17,6 +19,7 @@ import (
 type masterPort struct {
 	listener net.Listener
 	current  atomic.Pointer[storeListener]
+	banned   sync.Map // its keys are the addresses that may not use the store
 }
 
 func openMasterPort(addr string) (*masterPort, error) {
@@ -41,6 +44,23 @@ func (p *masterPort) renewStore() {
 	}
 }
 
+// setBanned keeps the other end of conn from all later stores, or lets it in again. The ranks of a node
+// that was frozen could otherwise write their addresses into the store of an attempt that has replaced them.
+func (p *masterPort) setBanned(conn net.Conn, banned bool) {
+	if banned {
+		p.banned.Store(remoteIP(conn), true)
+	} else {
+		p.banned.Delete(remoteIP(conn))
+	}
+}
+
+func (p *masterPort) isBanned(conn net.Conn) bool {
+	_, banned := p.banned.Load(remoteIP(conn))
+	return banned
+}
+
+func remoteIP(conn net.Conn) netip.Addr { return conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr() }
+
 // close frees the port and ends the store. Agents stay connected.
 func (p *masterPort) close() {
 	p.listener.Close()
@@ -55,7 +75,7 @@ func (p *masterPort) serve(serveAgent wire.Handler) *wire.Server {
 		switch {
 		case ok && first == magic[0]:
 			serveAgent(ctx, conn, keep)
-		case ok && keep():
+		case ok && !p.isBanned(conn) && keep():
 			p.current.Load().deliver(conn)
 		default:
 			conn.Close()

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -17,25 +18,31 @@ import (
 // the coordinator what its ranks do.
 type node struct {
 	assignment
-	launcher    *launcherConn
-	stdin       *os.File
-	plan        plan
-	coordinator *coordinator // nil unless this node is the master
-	conn        *coordinatorConn
-	dial        dialStatus // as last sent to the launcher
+	launcher      *launcherConn
+	stdin         *os.File
+	plan          plan
+	preflightPlan plan
+	coordinator   *coordinator // nil unless this node is the master
+	conn          *coordinatorConn
+	dial          dialStatus // as last sent to the launcher
 
 	fromSlurm map[syscall.Signal]*atomic.Pointer[time.Time] // see noteOwnUserSignals
 
 	watch        *nodeWatch // of the current attempt
 	outcome      Outcome
-	disconnected bool // from the coordinator
+	lastAttempt  int      // that this node took part in
+	leaving      *Failure // why its launcher, or a signal, has told it to stop
+	disconnected bool     // from the coordinator
 }
 
 func (n *node) run() Outcome {
 	var problem *Failure
 	n.plan, problem = makePlan(n.assignment)
 	defer n.plan.logs.removeIfTemporary()
-	if problem != nil && n.Job.Nodes == 1 {
+	if problem == nil && n.Job.Preflight != NoPreflight {
+		n.preflightPlan, problem = planPreflight(n.assignment, n.plan.procs)
+	}
+	if problem != nil && n.Job.IsOneNode() {
 		return Outcome{Failure: problem}
 	}
 	if text := n.plan.gpus.notice(n.Host); text != "" {
@@ -50,16 +57,51 @@ func (n *node) run() Outcome {
 		defer n.coordinator.close(n.launcher.kill)
 	}
 	if failure != nil {
-		return Outcome{Failure: cmp.Or(problem, failure)}
+		return Outcome{Failure: cmp.Or(problem, failure), Left: true}
 	}
-	defer n.conn.close()
 	defer publish(locator{n.Job.ID, []string{n.conn.via}, n.Job.MasterPort, ownToken()})()
 	n.runAttempts()
+	for n.rejoin(problem) {
+		n.runAttempts()
+	}
+	n.outcome.Master = n.coordinator != nil
+	n.noteLostEndpoint()
 	return n.outcome
+}
+
+// rejoin reports whether a node that was cut off from an elastic job has joined it again.
+func (n *node) rejoin(problem *Failure) bool {
+	if !n.outcome.CutOff || n.Listed || !n.Job.outlivesNodes() {
+		return false
+	}
+	if n.joinUnlessStopped(problem) != nil {
+		return false
+	}
+	n.launcher.notice(n.Host + " was cut off from the master, and has joined the job again")
+	n.outcome = Outcome{Failure: n.outcome.Failure}
+	n.disconnected = false
+	return true
+}
+
+// noteLostEndpoint says why an elastic job has not outlived its master.
+func (n *node) noteLostEndpoint() {
+	f := n.outcome.Failure
+	if f != nil && f.Code == NodeLost && n.Job.outlivesNodes() && !n.Listed && slices.Equal(f.Hosts, []string{n.conn.Host}) {
+		n.outcome.Failure = f.withText(". The nodes meet there, so the job cannot go on without it")
+	}
+}
+
+func (n *node) planOf(s start) *plan {
+	if s.Preflight {
+		return &n.preflightPlan
+	}
+	return &n.plan
 }
 
 // runAttempts runs one attempt after another, until the coordinator's verdict.
 func (n *node) runAttempts() {
+	defer n.conn.close()
+	n.outcome.Left = true // until the verdict
 	beforeStart, markStarted := context.WithCancel(context.Background())
 	defer markStarted()
 	if n.coordinator != nil && n.Job.NodeRank == 0 && !n.OneHost {
@@ -68,7 +110,7 @@ func (n *node) runAttempts() {
 	for !n.disconnected {
 		select {
 		case f := <-n.launcher.stops:
-			n.fail(f)
+			n.leave(f)
 		case sig := <-n.launcher.signals:
 			n.conn.send(message{Signal: sig})
 		case <-n.launcher.kill:
@@ -82,19 +124,43 @@ func (n *node) runAttempts() {
 				markStarted()
 				n.runAttempt(*m.Start)
 			case m.Verdict != nil:
-				n.outcome.Failure = m.Verdict.Failure
-				n.outcome.Watched = m.Verdict.Watched
-				if n.outcome.Failure == nil && beforeStart.Err() == nil { // never a success without ranks
-					n.outcome.Failure = failf(NoJoin, n.conn.Host, "the master ended the job before it started any rank")
-				}
+				n.onVerdict(*m.Verdict)
 				return
 			case m.Stop != nil:
 				n.outcome.Failure = m.Stop
+			case m.History != nil:
+				n.launcher.send(event{History: m.History})
 			case m.Notice != "":
 				n.launcher.notice(m.Notice)
 			}
 		}
 	}
+}
+
+func (n *node) onVerdict(v verdict) {
+	n.outcome.Failure = v.Failure
+	if v.Dismissed {
+		return
+	}
+	if v.Last.Attempt != n.lastAttempt { // it was a spare in the end
+		n.outcome.Ranks = nil
+	}
+	n.outcome.Left = false
+	n.outcome.Watched = v.Watched
+	n.outcome.Size = v.Last.Size
+	n.outcome.Restarts = v.Last.Restarts
+	if v.Failure == nil && v.Last.Size == 0 { // never a success without ranks
+		n.outcome.Failure = failf(NoJoin, n.conn.Host, "the master ended the job before it started any rank")
+	}
+}
+
+// leave is fail for a reason that ends this node's part in the job.
+func (n *node) leave(f *Failure) {
+	if n.Job.isElastic() && n.leaving == nil {
+		n.outcome.Failure = nil // the job may have survived it
+	}
+	n.leaving = cmp.Or(n.leaving, f)
+	n.fail(f)
 }
 
 // fail tells the coordinator of a failure. It is this node's outcome until the
@@ -108,42 +174,57 @@ func (n *node) fail(f *Failure) {
 // knows why this node kills its ranks and leaves.
 func (n *node) reportStops() {
 	for len(n.launcher.stops) > 0 {
-		n.fail(<-n.launcher.stops)
+		n.leave(<-n.launcher.stops)
 	}
 }
 
 func (n *node) onDisconnect() {
 	n.disconnected = true
-	ownFault := n.conn.ownLinkDown(int(n.launcher.node.Load()), n.Host)
-	n.outcome.Failure = cmp.Or(n.outcome.Failure, ownFault, nodeLost(0, n.conn.Host, n.conn.readErr.Error()))
+	lost := cmp.Or(n.conn.ownLinkDown(int(n.launcher.node.Load()), n.Host), nodeLost(0, n.conn.Host, n.conn.readErr.Error()))
+	canceled := n.outcome.Failure != nil && n.outcome.Failure.Reason == fault.Canceled
+	if n.Job.isElastic() && n.leaving == nil && !canceled { // any earlier failure was a victim's, or the job had survived it
+		n.outcome.Failure = lost
+		n.outcome.CutOff = true
+	}
+	n.outcome.Failure = cmp.Or(n.outcome.Failure, lost)
 }
 
 // runAttempt runs this node's ranks once, and returns when no process is left.
 func (n *node) runAttempt(s start) {
-	n.outcome = Outcome{Size: s.Size, Restarts: s.Attempt}
+	if !s.Preflight {
+		n.outcome = Outcome{Size: s.Size, Restarts: s.Restarts, Left: true}
+		n.lastAttempt = s.Attempt
+	}
+	n.outcome.Failure = n.leaving // if so, the coordinator has yet to hear of it
 	n.launcher.node.Store(int64(s.Node))
 	n.launcher.liftWindows(false)
-	supervisor := procgroup.NewSupervisor(n.Job.StopTimeout)
+	supervisor := procgroup.NewSupervisor(n.planOf(s).stopTimeout)
 	n.watch = n.newWatch(s)
 	defer n.watch.close()
 	ranks, problem := n.startRanks(supervisor, s)
 	n.watch.ranks = ranks
 	if problem != nil {
 		n.fail(problem)
-		n.stopRanks(supervisor, problem)
+		n.stopRanks(supervisor, problem, 0)
 	}
-	firstFailed := n.waitForRanks(supervisor, ranks)
+	firstFailed := n.waitForRanks(supervisor, ranks, s)
 
 	// What is left of the output is bounded. If the console is slow, it waits in the launcher, and holds up no other node.
 	lift := time.AfterFunc(time.Second, func() { n.launcher.liftWindows(true) })
+	var exits []Exit
 	for _, r := range ranks {
-		n.outcome.Ranks = append(n.outcome.Ranks, r.finish())
+		exits = append(exits, r.finish())
 	}
 	lift.Stop()
-	n.launcher.notices.Wait()
+	n.launcher.deferred.Wait()
 	n.launcher.send(event{Groups: []int{}})
 	n.watch.end(nil)
 	d := done{Reply: n.watch.last}
+	if s.Preflight {
+		d.Preflight = readPreflight(ranks)
+	} else {
+		n.outcome.Ranks = exits
+	}
 	if firstFailed != nil {
 		firstFailed.Fix = n.importFix(firstFailed.Stderr)
 		d.FirstExit = &firstFailed.Exit
@@ -154,14 +235,15 @@ func (n *node) runAttempt(s start) {
 
 // waitForRanks stops the ranks at the first failure on any node, and returns when no
 // process is left. It returns the rank of this node that failed first, if any.
-func (n *node) waitForRanks(supervisor *procgroup.Supervisor, ranks []*rank) (firstFailed *rank) {
+func (n *node) waitForRanks(supervisor *procgroup.Supervisor, ranks []*rank, s start) (firstFailed *rank) {
 	inbox, kill := n.conn.inbox, n.launcher.kill // each is set to nil once it is closed
-	var settled <-chan time.Time
+	grace := n.planOf(s).grace
+	var settled, fenced <-chan time.Time
 	var settling *Failure
 	stop := func(cause *Failure) {
 		switch delay := n.watch.delay(cause); {
 		case delay == 0:
-			n.stopRanks(supervisor, cause)
+			n.stopRanks(supervisor, cause, grace)
 		case settling == nil:
 			settling = cause
 			settled = time.After(delay)
@@ -186,9 +268,11 @@ func (n *node) waitForRanks(supervisor *procgroup.Supervisor, ranks []*rank) (fi
 		select {
 		case <-supervisor.Wake():
 		case <-settled:
-			n.stopRanks(supervisor, settling)
+			n.stopRanks(supervisor, settling, grace)
+		case <-fenced:
+			supervisor.Kill()
 		case f := <-n.launcher.stops:
-			n.fail(f)
+			n.leave(f)
 			stop(f)
 		case sig := <-n.launcher.signals:
 			n.conn.send(message{Signal: sig})
@@ -202,6 +286,9 @@ func (n *node) waitForRanks(supervisor *procgroup.Supervisor, ranks []*rank) (fi
 				inbox = nil
 				n.onDisconnect()
 				stop(n.outcome.Failure)
+				if n.Job.outlivesNodes() { // the others may soon start again; see fenceTime
+					fenced = time.After(heartbeatInterval(n.conn.silence))
+				}
 			case m.Stop != nil:
 				n.outcome.Failure = m.Stop
 				stop(m.Stop)
@@ -210,14 +297,14 @@ func (n *node) waitForRanks(supervisor *procgroup.Supervisor, ranks []*rank) (fi
 			case m.Look != nil:
 				n.watch.answer(*m.Look, n.conn)
 			case m.Notice != "":
-				n.launcher.noticeLater(m.Notice)
+				n.launcher.sendLater(event{Notice: []byte(m.Notice)})
 			}
 		}
 	}
 }
 
 // stopRanks looks at the ranks for the last time, and then signals them.
-func (n *node) stopRanks(supervisor *procgroup.Supervisor, cause *Failure) {
+func (n *node) stopRanks(supervisor *procgroup.Supervisor, cause *Failure, grace time.Duration) {
 	n.watch.end(cause)
 	switch {
 	case cause.Reason == fault.Canceled:
@@ -225,6 +312,6 @@ func (n *node) stopRanks(supervisor *procgroup.Supervisor, cause *Failure) {
 	case cause.Code == NoStart:
 		supervisor.Stop(syscall.SIGTERM, 0)
 	default:
-		supervisor.Stop(syscall.SIGTERM, n.Job.Grace)
+		supervisor.Stop(syscall.SIGTERM, grace)
 	}
 }

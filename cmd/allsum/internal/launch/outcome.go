@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -23,6 +24,12 @@ type Outcome struct {
 	Size     int // of the whole job; zero if no rank was started
 	Restarts int
 	Watched  *watch.Result // nil if the job did not start, or its master was lost
+
+	Master  bool    // this launcher has the master's node
+	History History // only if it has
+
+	// In the outcome of one node of an elastic job: it left before the verdict, and that because it had lost the master.
+	Left, CutOff bool
 }
 
 // ExitCode is what a launcher exits with: the failed rank's code, 128 + n for
@@ -44,6 +51,7 @@ func (o *Outcome) add(node Outcome) {
 	if node.Watched != nil && (o.Watched == nil || node.Watched.Activities != nil) {
 		o.Watched = node.Watched
 	}
+	o.Master = o.Master || node.Master
 	o.Size = max(o.Size, node.Size)
 	o.Restarts = max(o.Restarts, node.Restarts)
 	o.Ranks = append(o.Ranks, node.Ranks...)
@@ -85,12 +93,16 @@ const Failed fault.Reason = "job.launch"
 // Hung is the Code of a failure by Job.Watch.Hang. Its Reason is the id of the finding.
 const Hung fault.Code = "hung"
 
+// Resized is the reason for which an attempt ends when more nodes have come. No job ends for it.
+const Resized fault.Reason = "job.resized"
+
 // How a launch fails.
 const (
-	NodeLost   fault.Code = "node-lost"   // a node's launcher, agent or network went away
-	NoJoin     fault.Code = "no-join"     // the nodes did not meet, or disagree
-	NoStart    fault.Code = "no-start"    // ssh failed, or the program cannot be started
-	LostOutput fault.Code = "lost-output" // the ranks succeeded, but their output could not be written
+	NodeLost        fault.Code = "node-lost"   // a node's launcher, agent or network went away
+	NoJoin          fault.Code = "no-join"     // the nodes did not meet, or disagree
+	NoStart         fault.Code = "no-start"    // ssh failed, or the program cannot be started
+	FailedPreflight fault.Code = "preflight"   // its Reason is the id of the check's finding
+	LostOutput      fault.Code = "lost-output" // the ranks succeeded, but their output could not be written
 )
 
 // newFailure blames host, unless that is empty.
@@ -117,6 +129,14 @@ func nodeLost(node int, host, why string) *Failure {
 	}
 	f.Fix = "see whether " + host + " is up and on the network, and what ended allsum there: the scheduler's log or `dmesg -T` may tell"
 	return f
+}
+
+// withText returns a copy that has more text at the end of its first line.
+func (f *Failure) withText(more string) *Failure {
+	longer := *f
+	first, rest, _ := strings.Cut(f.Text, "\n")
+	longer.Text = strings.TrimSuffix(first+more+"\n"+rest, "\n")
+	return &longer
 }
 
 func rankDied(e Exit) *Failure {

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"time"
 
 	"github.com/allsum-go/allsum/internal/job/fault"
 )
@@ -21,12 +22,14 @@ type plan struct {
 	cpus  [][]int // for each local rank; nil: not bound
 	gpus  gpuPlan
 	logs  logDir
+
+	grace, stopTimeout time.Duration // see Job
 }
 
 func makePlan(part assignment) (plan, *Failure) {
 	job := part.Job
 	fail := func(err error) (plan, *Failure) { return plan{}, cannotStart(part.Host, err) }
-	var p plan
+	p := plan{grace: job.Grace, stopTimeout: job.StopTimeout}
 	var err error
 	if p.procs, err = job.Procs.count(job.Nodes); err != nil {
 		f := cannotStart(part.Host, err)
@@ -45,6 +48,11 @@ func makePlan(part assignment) (plan, *Failure) {
 	}
 	if p.gpus, err = planGPUs(job, p.procs); err != nil {
 		return fail(err)
+	}
+	if job.NUMABinding != "" {
+		if p.cpus, err = placeNearGPUs(job, p.procs); err != nil {
+			return fail(fmt.Errorf("--numa-binding: %w", err))
+		}
 	}
 	if p.logs, err = job.Logs.makeDir(job.ID); err != nil {
 		return fail(fmt.Errorf("log directory: %w", err))

@@ -20,6 +20,7 @@ type rank struct {
 	Exit
 	exitedAt  time.Time
 	errorFile string
+	printed   []byte          // its stdout, in a preflight
 	readers   []*outputReader // stdout, then stderr
 	reading   sync.WaitGroup
 }
@@ -27,12 +28,12 @@ type rank struct {
 // startRanks starts this node's ranks, and stops at the first that it cannot start.
 func (n *node) startRanks(supervisor *procgroup.Supervisor, s start) (ranks []*rank, problem *Failure) {
 	var groups []int
-	for local := range n.plan.procs {
+	for local := range n.planOf(s).procs {
 		r := &rank{Exit: Exit{Rank: s.FirstRank + local, LocalRank: local, Node: s.Node, Host: n.Host}}
 		if err := n.startRank(supervisor, s, r); err != nil {
 			r.startReading()
 			r.finish()
-			problem = cannotStart(n.Host, explainLimit(err, n.plan.procs))
+			problem = cannotStart(n.Host, explainLimit(err, n.planOf(s).procs))
 			break
 		}
 		ranks = append(ranks, r)
@@ -65,15 +66,16 @@ func explainLimit(err error, procs int) error {
 }
 
 func (n *node) startRank(supervisor *procgroup.Supervisor, s start, r *rank) (err error) {
-	if r.errorFile, err = n.plan.logs.file(s.Attempt, r.LocalRank, "error.json"); err != nil {
+	plan := n.planOf(s)
+	if r.errorFile, err = plan.logs.file(s.Attempt, r.LocalRank, "error.json"); err != nil {
 		return err
 	}
-	process := procgroup.Process{Path: n.plan.path, Env: n.environ(s, r.LocalRank, r.errorFile), Files: []*os.File{n.stdin}}
-	for _, arg := range n.plan.argv {
+	process := procgroup.Process{Path: plan.path, Env: n.environ(s, r.LocalRank, r.errorFile), Files: []*os.File{n.stdin}}
+	for _, arg := range plan.argv {
 		process.Argv = append(process.Argv, strings.ReplaceAll(arg, "${local_rank}", strconv.Itoa(r.LocalRank)))
 	}
-	if n.plan.cpus != nil {
-		process.CPUs = n.plan.cpus[r.LocalRank]
+	if plan.cpus != nil {
+		process.CPUs = plan.cpus[r.LocalRank]
 	}
 	for _, stream := range []Stream{Stdout, Stderr} {
 		w, err := n.addReader(s, r, stream)
@@ -84,7 +86,7 @@ func (n *node) startRank(supervisor *procgroup.Supervisor, s start, r *rank) (er
 		process.Files = append(process.Files, w)
 	}
 	if r.PID, err = supervisor.Start(process); err != nil {
-		return &programError{n.plan.argv[0], err}
+		return &programError{plan.argv[0], err}
 	}
 	return nil
 }
@@ -92,6 +94,9 @@ func (n *node) startRank(supervisor *procgroup.Supervisor, s start, r *rank) (er
 // addReader prepares to read one of r's streams, and returns the end that r writes.
 func (n *node) addReader(s start, r *rank, stream Stream) (*os.File, error) {
 	logs := n.Job.Logs
+	if s.Preflight {
+		logs = Logs{}
+	}
 	pipe, w, err := os.Pipe()
 	if err != nil {
 		return nil, err
@@ -101,12 +106,15 @@ func (n *node) addReader(s start, r *rank, stream Stream) (*os.File, error) {
 	reader.logFailed = func(err error) { n.launcher.send(event{LogError: []byte(err.Error())}) }
 	r.readers = append(r.readers, reader)
 	r.reading.Add(1)
-	if logs.shown(r.LocalRank, stream) {
+	switch {
+	case s.Preflight && stream == Stdout:
+		reader.show = func(text []byte) { r.printed = append(r.printed, text...) }
+	case !s.Preflight && logs.shown(r.LocalRank, stream):
 		reader.show = func(text []byte) { n.launcher.show(Output{Rank: r.Rank, Stream: stream, Text: text}) }
 	}
-	if logs.logged(r.LocalRank, stream) && n.plan.logs.kept {
+	if logs.logged(r.LocalRank, stream) && n.planOf(s).logs.kept {
 		name := map[Stream]string{Stdout: "stdout.log", Stderr: "stderr.log"}[stream]
-		if reader.log, err = n.plan.logs.create(s.Attempt, r.LocalRank, name); err != nil {
+		if reader.log, err = n.planOf(s).logs.create(s.Attempt, r.LocalRank, name); err != nil {
 			w.Close()
 			return nil, err
 		}
@@ -139,7 +147,7 @@ func (r *rank) finish() Exit {
 // environ returns a rank's variables: the agent's own, and torchrun's on top.
 func (n *node) environ(s start, localRank int, errorFile string) []string {
 	env := map[string]string{"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
-	if n.plan.procs > 1 {
+	if n.planOf(s).procs > 1 {
 		env["OMP_NUM_THREADS"] = "1"
 	}
 	for _, entry := range os.Environ() {
@@ -155,16 +163,16 @@ func (n *node) environ(s start, localRank int, errorFile string) []string {
 		"RANK":                           rank,
 		"WORLD_SIZE":                     size,
 		"LOCAL_RANK":                     strconv.Itoa(localRank),
-		"LOCAL_WORLD_SIZE":               strconv.Itoa(n.plan.procs),
+		"LOCAL_WORLD_SIZE":               strconv.Itoa(n.planOf(s).procs),
 		"GROUP_RANK":                     strconv.Itoa(s.Node),
-		"GROUP_WORLD_SIZE":               strconv.Itoa(n.Job.Nodes),
+		"GROUP_WORLD_SIZE":               strconv.Itoa(s.Nodes),
 		"ROLE_NAME":                      n.Job.Role,
 		"ROLE_RANK":                      rank,
 		"ROLE_WORLD_SIZE":                size,
 		"MASTER_ADDR":                    s.MasterAddr,
 		"MASTER_PORT":                    strconv.Itoa(n.Job.MasterPort),
 		"TORCHELASTIC_USE_AGENT_STORE":   "True",
-		"TORCHELASTIC_RESTART_COUNT":     strconv.Itoa(s.Attempt),
+		"TORCHELASTIC_RESTART_COUNT":     strconv.Itoa(s.Restarts),
 		"TORCHELASTIC_MAX_RESTARTS":      strconv.Itoa(n.Job.MaxRestarts),
 		"TORCHELASTIC_RUN_ID":            n.Job.ID,
 		"TORCHELASTIC_ERROR_FILE":        errorFile,
@@ -172,7 +180,7 @@ func (n *node) environ(s start, localRank int, errorFile string) []string {
 		"ALLSUM_RUN":                     "1",
 	})
 	maps.Copy(env, n.watch.hook.Variables())
-	n.plan.gpus.setVariables(env, localRank, n.Job.Nodes == 1)
+	n.planOf(s).gpus.setVariables(env, localRank, s.Nodes == 1)
 	var entries []string
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		entries = append(entries, name+"="+env[name])

@@ -120,8 +120,9 @@ func (o Outcome) Report() *report.Job {
 		r.Findings, r.Activities, r.NotSeen = w.Findings, w.Activities, w.NotSeen
 		r.Calls, r.CallsCompared = w.Calls, w.CallsCompared
 	}
-	f := o.Failure
-	if f == nil {
+	r.Attempts = o.History.Attempts
+	r.Findings = slices.Concat(r.Findings, o.History.LeftOut)
+	if o.Failure == nil {
 		r.Summary = fmt.Sprintf("%s succeeded", report.Count(o.Size, "rank"))
 		if len(r.Findings) > 0 {
 			r.Summary += ", with " + report.Count(len(r.Findings), "warning")
@@ -129,19 +130,27 @@ func (o Outcome) Report() *report.Job {
 		return r
 	}
 	r.Status = report.Failed
-	if cause := o.cause(); cause != nil {
-		r.Findings = slices.Concat([]report.Finding{*cause}, r.Findings[1:])
-	} else {
-		id := string(f.Reason)
-		if f.Reason == fault.Died {
-			id = judge.Crashed
-		}
-		summary, rest, _ := strings.Cut(f.Text, "\n")
-		r.Findings = slices.Insert(slices.Clone(r.Findings), 0, report.Finding{
-			ID: id, Severity: report.Error, Ranks: f.Culprits, Hosts: f.Hosts, Summary: summary,
-			Message: cmp.Or(strings.Join(f.Exit.lastWords(), "\n"), rest), Fix: f.Fix,
-		})
+	if o.cause() != nil {
+		r.Findings = r.Findings[1:]
 	}
+	r.Findings = slices.Concat([]report.Finding{o.finding()}, r.Findings)
 	r.Summary = r.Findings[0].Summary
 	return r
+}
+
+// finding returns why a job or an attempt has failed.
+func (o Outcome) finding() report.Finding {
+	if cause := o.cause(); cause != nil {
+		return *cause
+	}
+	f := o.Failure
+	id := string(f.Reason)
+	if f.Reason == fault.Died {
+		id = judge.Crashed
+	}
+	summary, rest, _ := strings.Cut(f.Text, "\n")
+	return report.Finding{
+		ID: id, Severity: report.Error, Ranks: f.Culprits, Hosts: f.Hosts, Summary: summary,
+		Message: cmp.Or(strings.Join(f.Exit.lastWords(), "\n"), strings.TrimSpace(strings.ReplaceAll(rest, "\n  ", "\n"))), Fix: f.Fix,
+	}
 }

@@ -24,7 +24,13 @@ type nodeEvent struct {
 
 // supervise hands out the job, and gathers the nodes' outcomes.
 func (l *launcher) supervise(ctx context.Context) Outcome {
+	l.events = make(chan nodeEvent)
+	l.returned = make(chan struct{})
+	l.pending = map[int]bool{}
 	l.dials = make([]dialStatus, len(l.agents))
+	if len(l.job.Hosts) > 0 {
+		l.env = forwardedEnv(os.Environ())
+	}
 	defer close(l.returned)
 	l.assign(0, nil) // the others follow once the master's port is known
 	canceled := ctx.Done()
@@ -75,6 +81,11 @@ func (l *launcher) onEvent(e nodeEvent) {
 		for node := 1; node < len(l.agents); node++ {
 			l.assign(node, e.Listening)
 		}
+	case e.History != nil:
+		l.history = *e.History
+	case l.outlivesHosts() && (e.Outcome != nil || e.lost != nil):
+		delete(l.pending, e.node)
+		l.onHostEnd(e)
 	case e.Outcome != nil:
 		delete(l.pending, e.node)
 		l.onOutcome(*e.Outcome)
@@ -135,10 +146,12 @@ func (l *launcher) broadcast(r request) {
 func (l *launcher) assign(node int, master *listening) {
 	a := l.agents[node]
 	part := assignment{
-		Job: l.job, Host: a.host.Name, Quiet: node > 0, OneHost: l.job.Nodes == 1,
+		Job: l.job, Host: a.host.Name, Quiet: node > 0, OneHost: l.job.IsOneNode(),
 		Remote: a.remote(), Stdin: !a.remote() && l.hooks.Stdin != nil,
 	}
 	if len(l.job.Hosts) > 0 {
+		part.Listed = true
+		part.Job.Env = slices.Concat(l.env, l.job.Env)
 		part.Job.Hosts = nil
 		part.Job.NodeRank = node
 		part.OneHost = !slices.ContainsFunc(l.agents, (*agentConn).remote)
@@ -146,6 +159,9 @@ func (l *launcher) assign(node int, master *listening) {
 	}
 	if a.remote() {
 		part.Python = launcherPython{Path: l.job.python(), ModulePath: os.Getenv("PYTHONPATH") != ""}
+	}
+	if node == 0 {
+		part.History = l.history
 	}
 	if node == 0 && len(l.agents) > 1 {
 		part.Job.JoinTimeout += dialTimeout // so that a host that cannot reach it says why first
@@ -164,6 +180,21 @@ func (l *launcher) assign(node int, master *listening) {
 	go l.readEvents(node, part.Job.NodeRank)
 }
 
+// receive returns an agent's next event. If the job can outlive its host, an agent that is silent
+// for too long is lost, and has by then killed its ranks, unless it is frozen with them.
+func (l *launcher) receive(a *agentConn) (event, []byte, error) {
+	if !l.outlivesHosts() {
+		return a.child.ReceiveData(context.Background())
+	}
+	ctx, cancel := awake.WithTimeout(context.Background(), l.job.Silence+l.job.fenceTime())
+	defer cancel()
+	e, data, err := a.child.ReceiveData(ctx)
+	if err != nil && ctx.Err() != nil {
+		err = silentFor(l.job.Silence)
+	}
+	return e, data, err
+}
+
 // readEvents passes on an agent's events, up to its last. NodeRank is its number in the job.
 func (l *launcher) readEvents(node, nodeRank int) {
 	a := l.agents[node]
@@ -175,7 +206,7 @@ func (l *launcher) readEvents(node, nodeRank int) {
 	}
 	var groups []int
 	for {
-		e, data, err := a.child.ReceiveData(context.Background())
+		e, data, err := l.receive(a)
 		switch {
 		case err != nil:
 			if !a.remote() {

@@ -38,7 +38,7 @@ func (c *coordinator) onUserSignal(from *participant, sig syscall.Signal) {
 		return
 	}
 	c.passedSignals[sig] = passedSignal{from, time.Now()}
-	c.broadcast(message{Signal: sig})
+	c.tellMembers(message{Signal: sig})
 }
 
 // noteOwnUserSignals records, in a job of Slurm's, when the agent itself gets a user signal.

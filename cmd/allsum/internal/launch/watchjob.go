@@ -14,7 +14,7 @@ import (
 func (c *coordinator) startWatching() {
 	var nodes []watch.Node
 	firstRank := 0
-	for _, p := range c.participants {
+	for _, p := range c.members {
 		nodes = append(nodes, watch.Node{Host: p.Host, FirstRank: firstRank, Ranks: p.Procs})
 		firstRank += p.Procs
 	}
@@ -23,7 +23,7 @@ func (c *coordinator) startWatching() {
 
 // watchDue returns a channel that receives when stepWatcher must be called, or nil.
 func (c *coordinator) watchDue() <-chan time.Time {
-	if c.phase != running || c.watcher.Due().IsZero() {
+	if !c.programRuns() || c.watcher.Due().IsZero() {
 		return nil
 	}
 	return time.After(time.Until(c.watcher.Due()))
@@ -31,7 +31,7 @@ func (c *coordinator) watchDue() <-chan time.Time {
 
 // stepWatcher does what the watcher asks for.
 func (c *coordinator) stepWatcher() {
-	if c.phase != running {
+	if !c.programRuns() {
 		c.answerObservers(nil)
 		return
 	}
@@ -46,8 +46,8 @@ func (c *coordinator) stepWatcher() {
 		c.fail(hung(step.Hung))
 	}
 	if step.Request != nil {
-		for _, p := range c.participants {
-			if !p.done {
+		for _, p := range c.members {
+			if p.busy {
 				p.send(message{Look: step.Request})
 			}
 		}

@@ -29,8 +29,9 @@ type nodeWatch struct {
 }
 
 func (n *node) newWatch(s start) *nodeWatch {
-	w := &nodeWatch{hook: hook.NewNode(s.FirstRank, n.plan.procs, s.Size)}
-	if n.Job.Watch.On() {
+	w := &nodeWatch{hook: hook.NewNode(s.FirstRank, n.planOf(s).procs, s.Size)}
+	w.ended.Store(s.Preflight)
+	if n.Job.Watch.On() && !s.Preflight {
 		w.hook.Install(n.plan.path, n.plan.argv[1:])
 	}
 	return w

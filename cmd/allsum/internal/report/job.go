@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report/redact"
+	"github.com/allsum-go/allsum/internal/lists"
 )
 
 // A Job is the report of allsum run or allsum explain: what went wrong in a user's job.
@@ -25,10 +26,59 @@ type Job struct {
 	// NotSeen says, in a sentence each, what could not be seen, and what would show it.
 	NotSeen []string `json:"not_seen"`
 
+	Attempts []Attempt `json:"attempts,omitempty"` // of allsum run
 	Restarts int       `json:"restarts,omitempty"`
 	Seconds  float64   `json:"seconds,omitempty"`
 	Ended    time.Time `json:"ended,omitzero"`
 	Redacted bool      `json:"redacted,omitempty"`
+}
+
+// MaxAttempts is how many of a job's latest attempts its report keeps.
+const MaxAttempts = 100
+
+// An Attempt is one start of all ranks.
+type Attempt struct {
+	Number    int       `json:"number"` // from 1
+	Hosts     []string  `json:"hosts"`  // one for each node, in their order
+	WorldSize int       `json:"world_size"`
+	Began     time.Time `json:"began"`
+	Seconds   float64   `json:"seconds"`
+	Status    Status    `json:"status"`
+	Cause     *Finding  `json:"cause,omitempty"`     // why it did not succeed
+	Preflight string    `json:"preflight,omitempty"` // what the check after it concluded
+}
+
+// End records how an attempt has ended. The cause is nil if it has succeeded.
+func (a *Attempt) End(cause *Finding, now time.Time) {
+	a.Seconds = now.Sub(a.Began).Round(time.Millisecond).Seconds()
+	a.Status = Passed
+	if cause != nil {
+		a.Status = Failed
+		a.Cause = &FindingsForJSON([]Finding{*cause})[0]
+	}
+}
+
+// HostList names the attempt's hosts.
+func (a Attempt) HostList() string { return lists.Names(a.Hosts) }
+
+// Ending says how the attempt ended, for a person.
+func (a Attempt) Ending() string {
+	text := "succeeded"
+	if a.Cause != nil {
+		text = a.Cause.Summary
+	}
+	if a.Preflight != "" {
+		text += "; preflight: " + a.Preflight
+	}
+	return text
+}
+
+// shownAttempts returns none if the only attempt has nothing to add to the report's findings.
+func (j *Job) shownAttempts() []Attempt {
+	if len(j.Attempts) == 1 && j.Attempts[0].Preflight == "" {
+		return nil
+	}
+	return j.Attempts
 }
 
 // An Activity is a set of ranks that do the same thing, with the same stack.

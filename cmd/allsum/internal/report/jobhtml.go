@@ -17,6 +17,7 @@ type jobView struct {
 	NotSeen    []string
 	Graph      page.Graph
 	Activities splitList[Activity]
+	Attempts   []Attempt
 }
 
 // maxBoxes is how many activities the graph shows apart. All others share one more box.
@@ -28,7 +29,7 @@ func (j *Job) WriteHTML(w io.Writer) error {
 	return page.Page[jobView]{
 		Command: j.Command, Verdict: j.Status.Verdict(), Summary: shortenLists(j.Summary), Scope: j.scope(), Ended: j.Ended,
 		Notes: j.notes(), Template: findingsTemplate + jobTemplate,
-		Data: jobView{showFirst(maxExpandedFindings, j.Findings), j.NotSeen, waitGraph(activities), activities},
+		Data: jobView{showFirst(maxExpandedFindings, j.Findings), j.NotSeen, waitGraph(activities), activities, j.shownAttempts()},
 	}.Write(w)
 }
 

@@ -14,7 +14,7 @@ type jobLayout struct {
 	findings     int
 	messageLines int // of each finding
 	activities   int
-	notSeen      int
+	notSeen      int // and as many attempts
 }
 
 // jobLayouts go from the most to the least. The first that fits the screen is used.
@@ -55,6 +55,10 @@ func (j *Job) text(layout jobLayout) string {
 	WriteActivities(&b, j.Activities, layout.activities)
 
 	b.WriteString("\n")
+	attempts := j.shownAttempts()
+	for _, a := range attempts[max(len(attempts)-layout.notSeen, 0):] {
+		wrap(&b, fmt.Sprintf("Attempt %d: ", a.Number), fmt.Sprintf("on %s, for %s: %s", a.HostList(), Elapsed(a.Seconds), a.Ending()), 2)
+	}
 	notSeen := showFirst(layout.notSeen, j.NotSeen)
 	for _, sentence := range notSeen.First {
 		wrap(&b, "Not seen: ", sentence, 4)

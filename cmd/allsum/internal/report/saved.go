@@ -258,6 +258,7 @@ func (j *Job) checkLimits() error {
 	err := cmp.Or(
 		checkLength("word", maxLabelBytes, j.Command),
 		checkFindings(j.Findings),
+		checkCount("attempts", len(j.Attempts), MaxAttempts),
 		checkCount("activities", len(j.Activities), maxHosts),
 		checkCount("things not seen", len(j.NotSeen), maxHosts),
 	)

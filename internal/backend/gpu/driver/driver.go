@@ -29,6 +29,8 @@ type Driver interface {
 	Release() string
 	// Count returns how many GPUs this process can see, which is at least one.
 	Count() int
+	// BusID returns that of a GPU, without opening it.
+	BusID(index int) (string, error)
 	// Open prepares the GPU with an index below Count.
 	Open(index int) (GPU, error)
 }

@@ -23,17 +23,32 @@ type gpu struct {
 	info    Info
 }
 
+func (a *api) BusID(index int) (string, error) {
+	_, bus, err := a.locate(index)
+	return bus, err
+}
+
+// locate returns the driver's handle of a GPU, and its bus id.
+func (a *api) locate(index int) (device uintptr, bus string, err error) {
+	var handle int32
+	if err := a.check(&a.deviceGet, a.deviceGet.Call(uintptr(unsafe.Pointer(&handle)), uintptr(index))); err != nil {
+		return 0, "", err
+	}
+	var id [256]byte
+	err = a.check(&a.deviceGetPCIBusID, a.deviceGetPCIBusID.Call(uintptr(unsafe.Pointer(&id)), uintptr(len(id)), uintptr(handle)))
+	return uintptr(handle), strings.ToLower(unix.ByteSliceToString(id[:])), err
+}
+
 func (a *api) Open(index int) (GPU, error) {
-	var device int32
-	if err := a.check(&a.deviceGet, a.deviceGet.Call(uintptr(unsafe.Pointer(&device)), uintptr(index))); err != nil {
+	device, bus, err := a.locate(index)
+	if err != nil {
 		return nil, err
 	}
-	g := &gpu{api: a, device: uintptr(device), context: dl.Args{uintptr(index)}}
-	var model, busID [256]byte
+	g := &gpu{api: a, device: device, context: dl.Args{uintptr(index)}}
+	var model [256]byte
 	var uuid [16]byte
-	err := cmp.Or(
+	err = cmp.Or(
 		a.check(&a.deviceGetName, a.deviceGetName.Call(uintptr(unsafe.Pointer(&model)), uintptr(len(model)), g.device)),
-		a.check(&a.deviceGetPCIBusID, a.deviceGetPCIBusID.Call(uintptr(unsafe.Pointer(&busID)), uintptr(len(busID)), g.device)),
 		a.check(&a.deviceGetUUID, a.deviceGetUUID.Call(uintptr(unsafe.Pointer(&uuid)), g.device)),
 	)
 	if err != nil {
@@ -41,7 +56,7 @@ func (a *api) Open(index int) (GPU, error) {
 	}
 	g.info = Info{
 		Model: unix.ByteSliceToString(model[:]),
-		BusID: strings.ToLower(unix.ByteSliceToString(busID[:])),
+		BusID: bus,
 		Card:  hex.EncodeToString(uuid[:]),
 	}
 	if a.vendor == AMD {

@@ -95,7 +95,7 @@ func StartedRank(o launch.Outcome, rank int) bool {
 // IsFirst reports whether this launcher is node 0's, which saves a job's report.
 func IsFirst(ctx context.Context, job launch.Job, o launch.Outcome) bool {
 	// If the nodes never met, none has a rank. Then it is the one that would have been first.
-	return job.NodeRank == 0 || StartedRank(o, 0) || o.Size == 0 && job.MayBeFirst(ctx)
+	return job.NodeRank == 0 || o.Master || o.Size == 0 && job.MayBeFirst(ctx)
 }
 
 // maxEvent bounds a line, in bytes. The longest is a check's whole report.

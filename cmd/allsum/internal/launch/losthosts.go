@@ -1,0 +1,152 @@
+package launch
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/hostfile"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/internal/job/fault"
+)
+
+// This file has the launcher's part in an elastic job with Hosts. The coordinator goes on without
+// any other host. If the master is lost, the launcher waits until no rank is left on any host, and
+// then starts the job again on the others.
+
+// hostLosses is what a launcher knows of the hosts that have left.
+type hostLosses struct {
+	gone     []int    // the nodes that are not tried again
+	cutOff   []string // the hosts that have lost the master
+	restarts int      // the most that those knew of
+	master   *Failure // why it counts as lost
+}
+
+func (l *launcher) outlivesHosts() bool { return len(l.job.Hosts) > 0 && l.job.isElastic() }
+
+// goOnWithoutFailedHosts reports whether enough hosts are left after some agents did not start.
+func (l *launcher) goOnWithoutFailedHosts(f *Failure) bool {
+	left := len(l.job.Hosts) - len(f.Nodes)
+	if !l.outlivesHosts() || len(f.Nodes) == 0 || left < l.job.MinNodes {
+		return false
+	}
+	l.job = l.job.without(f.Nodes)
+	l.agents = slices.DeleteFunc(l.agents, func(a *agentConn) bool { return a == nil })
+	l.hooks.notice(l.history.leaveOut(f.Hosts, f).Lines())
+	return true
+}
+
+// without returns the job without some of its hosts.
+func (j Job) without(nodes []int) Job {
+	var rest []hostfile.Host
+	for node, h := range j.Hosts {
+		if !slices.Contains(nodes, node) {
+			rest = append(rest, h)
+		}
+	}
+	if slices.Contains(nodes, 0) {
+		j.MasterAddr = "" // it was the first host's
+	}
+	j.Hosts = rest
+	j.Launchers = len(rest)
+	return j
+}
+
+// onHostEnd takes an agent's outcome, or its loss.
+func (l *launcher) onHostEnd(e nodeEvent) {
+	losses := &l.losses
+	switch o := e.Outcome; {
+	case e.node == 0 && o == nil:
+		l.loseMaster(e.lost)
+	case e.node == 0:
+		l.outcome.add(*o)
+		if l.isLossOfMaster(o.Failure) {
+			l.loseMaster(o.Failure)
+		}
+		l.broadcast(request{Stop: cmp.Or(o.Failure, failf(NoJoin, "", "the job has ended"))}) // for hosts that have not joined
+	case o == nil:
+		losses.gone = append(losses.gone, e.node)
+	case !o.Left:
+		l.outcome.add(*o)
+	case o.CutOff:
+		losses.cutOff = append(losses.cutOff, l.job.Hosts[e.node].Name)
+		losses.restarts = max(losses.restarts, o.Restarts)
+		if l.mostAreCutOff() {
+			l.loseMaster(o.Failure)
+		}
+	case losses.master == nil && l.pending[0]:
+		losses.gone = append(losses.gone, e.node)
+		if o.Failure.Code == NoJoin { // the coordinator has not heard of it
+			l.hooks.notice(o.Failure.Text)
+		}
+	}
+}
+
+func (l *launcher) mostAreCutOff() bool {
+	return 2*len(l.losses.cutOff) > len(l.agents)-len(l.losses.gone)
+}
+
+// correctHistory blames the lost master for the attempt that it has ended. If it was cut off from
+// most hosts, it has blamed one of them, and may have used a restart for that.
+func (l *launcher) correctHistory(h *History, cause *report.Finding) {
+	h.Restarts = max(h.Restarts, l.losses.restarts) // the master's last news may not have arrived
+	h.endAttempt(cause)
+	if !l.mostAreCutOff() {
+		return
+	}
+	blamesCutOff := func(f *report.Finding) bool {
+		return f != nil && f.ID == string(Failed) && len(f.Hosts) == 1 && slices.Contains(l.losses.cutOff, f.Hosts[0])
+	}
+	for i, a := range h.Attempts {
+		if a.Number > l.inherited.Started && blamesCutOff(a.Cause) {
+			h.Attempts[i].Cause = cause
+			h.Restarts = max(l.losses.restarts, l.inherited.Restarts)
+		}
+	}
+}
+
+// isLossOfMaster reports whether the master has ended the job because of what happened to its own host.
+func (l *launcher) isLossOfMaster(f *Failure) bool {
+	if f == nil || !slices.Equal(f.Hosts, []string{l.job.Hosts[0].Name}) {
+		return false
+	}
+	return f.Code == NodeLost && slices.Equal(f.Nodes, []int{0}) || f.Reason == fault.Canceled
+}
+
+func (l *launcher) loseMaster(why *Failure) {
+	if l.losses.master == nil {
+		l.losses.master = why
+		l.broadcast(request{Stop: why})
+	}
+}
+
+// withNewMaster returns the launcher that goes on after this one has lost its master, or nil if the job has ended.
+// It completes the outcome.
+func (l *launcher) withNewMaster(o *Outcome) *launcher {
+	lost := l.losses.master
+	succeeded := o.Size > 0 && o.Failure == nil
+	if lost == nil || succeeded {
+		return nil
+	}
+	h := &o.History
+	o.Failure = cmp.Or(l.cause, lost)
+	l.correctHistory(h, new(Outcome{Failure: o.Failure}.finding()))
+	o.Restarts = h.Restarts
+	if len(h.Attempts) > 0 {
+		o.Size = h.Attempts[len(h.Attempts)-1].WorldSize
+	}
+	rest := l.job.without(append(l.losses.gone, 0))
+	switch {
+	case l.cause != nil || h.Started > 0 && h.Restarts == l.job.MaxRestarts:
+		return nil
+	case len(rest.Hosts) < rest.MinNodes:
+		o.Failure = lost.withText(tooFewNodes(len(rest.Hosts), rest))
+		return nil
+	case h.Started > 0:
+		h.Restarts++
+		l.hooks.notice(fmt.Sprintf("%s; restart %d of %d", lost.Text, h.Restarts, l.job.MaxRestarts))
+	default:
+		l.hooks.notice(lost.Text)
+	}
+	return &launcher{session: l.session, job: rest, history: *h, inherited: *h}
+}
