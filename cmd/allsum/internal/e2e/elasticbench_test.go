@@ -52,7 +52,8 @@ func timeRestart(t *testing.T, launcher ...string) time.Duration {
 		if len(nodes) == 2 {
 			starts(1, 1)
 		}
-		nodes = append(nodes, start(t, h, slices.Concat(launcher, strings.Fields(flags), []string{"sh", "-c", script, dir})...))
+		const setting = "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1" // see TestElasticVariablesEqualTorchruns
+		nodes = append(nodes, start(t, h, slices.Concat([]string{setting}, launcher, strings.Fields(flags), []string{"sh", "-c", script, dir})...))
 	}
 	j := &elasticJob{t: t, roots: map[string]*process{"a": nodes[0], "b": nodes[1], "c": nodes[2]}}
 	defer j.kill("a")

@@ -97,11 +97,13 @@ func TestElasticVariablesEqualTorchruns(t *testing.T) {
 	t.Parallel()
 	const flags = "--nnodes 1:2 --rdzv-backend c10d --rdzv-endpoint a:29400 --rdzv-id 7 --max-restarts 2 --rdzv-conf last_call_timeout=1 --no-python"
 	const script = `env | while read -r line; do echo "$RANK/$WORLD_SIZE $line"; done; echo started; [ $WORLD_SIZE = 2 ] || exec sleep 600`
-	// torchrun gives the ranks a store on a port of its own.
-	differs := regexp.MustCompile(` (MASTER_PORT|TORCHELASTIC_ERROR_FILE|HOME|TMPDIR)=.+`)
+	// torchrun 2.13 cannot grow while its agents serve the ranks' store: the new node waits for a key that
+	// the old ones do not write again. So it gets a setting with which rank 0 serves the store.
+	const setting = "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1"
+	differs := regexp.MustCompile(` (MASTER_PORT|TORCHELASTIC_USE_AGENT_STORE|TORCHELASTIC_ERROR_FILE|HOME|TMPDIR)=.+`)
 	variables := func(launcher ...string) (lines []string) {
 		hosts := netns.New(t, 2).Hosts
-		command := slices.Concat(launcher, strings.Fields(flags), []string{"sh", "-c", script})
+		command := slices.Concat([]string{setting}, launcher, strings.Fields(flags), []string{"sh", "-c", script})
 		first := start(t, hosts[0], command...)
 		first.await("its rank", func() bool { return slices.Contains(first.lines(), "started") })
 		second := start(t, hosts[1], command...)

@@ -1,6 +1,6 @@
 """Data-parallel training that saves checkpoints, and knows nothing of its launcher.
 
-resume.py DIR: in the middle it waits until DIR/go exists, and while DIR/hang does, rank 1 hangs.
+resume.py DIR waits in the middle until DIR/go exists. DIR/hang makes rank 1 hang.
 """
 
 import hashlib
