@@ -3,7 +3,7 @@
 #   kubectl create -f deploy/elastic.yaml
 #
 # The program must save checkpoints on a shared volume, which you add, and resume from them.
-# The nodes meet in pod 0, so the job does not outlive that one.
+# The nodes meet in pod 0. If that is lost, or the job fails, all pods exit, and Kubernetes starts new ones up to backoffLimit.
 apiVersion: v1
 kind: Service
 metadata:
@@ -25,13 +25,10 @@ spec:
   completionMode: Indexed
   completions: &nodes 3 # --nnodes and --spares together
   parallelism: *nodes
-  backoffLimit: 10 # a new pod in place of a lost one joins as the next spare
-  podFailurePolicy:
+  backoffLimit: 20 # a new pod in place of a lost one joins as the next spare
+  successPolicy:
     rules:
-      - action: FailJob # the job has failed; 137 and 143 are for a pod that was ended
-        onExitCodes:
-          operator: NotIn
-          values: [137, 143]
+      - succeededIndexes: "0" # it has the job's verdict
   template:
     spec:
       subdomain: train # the Service

@@ -55,7 +55,7 @@ func AddLaunch(flags *pflag.FlagSet) *Launch {
 	add("rdzv-backend", "`static` (nodes have a --node-rank) or c10d (they are numbered on arrival)")
 	add("rdzv-endpoint", "`host[:port]` at which the nodes meet")
 	add("rdzv-id", "the job's `name`, equal on all nodes")
-	add("rdzv-conf", "`key=value,...`: join_timeout, last_call_timeout, is_host, keep_alive_interval, keep_alive_max_attempt")
+	add("rdzv-conf", "`key=value,...`: join_timeout, last_call_timeout, read_timeout, is_host, keep_alive_interval, keep_alive_max_attempt")
 	add("local-addr", "under c10d, the `address` that the master gives the ranks")
 	add("hosts", "start on these hosts over ssh: a `list` like a,b[1-4]:8")
 	add("hostfile", "start over ssh on the hosts in this `file`")
@@ -342,6 +342,7 @@ func (f *Launch) overSSH(l *launch.Layout, hosts Setting) {
 		return
 	}
 	excluded := f.Excluded()
+	firstIsExcluded := launch.IsExcluded(excluded, l.Hosts[0].Name)
 	l.Hosts = slices.DeleteFunc(l.Hosts, func(h hostfile.Host) bool { return launch.IsExcluded(excluded, h.Name) })
 	f.chooseHosts(l, hosts)
 	if f.Flags.Changed("nproc-per-node") {
@@ -350,6 +351,9 @@ func (f *Launch) overSSH(l *launch.Layout, hosts Setting) {
 		}
 	}
 	l.MasterAddr, l.MasterPort = f.Master()
+	if firstIsExcluded {
+		l.MasterAddr = "" // it was that host's
+	}
 	if ssh := cmp.Or(f.Flag("ssh"), Variable("ALLSUM_SSH")); ssh.Given() {
 		l.SSH = strings.Fields(ssh.Value)
 		if len(l.SSH) == 0 {

@@ -1,11 +1,14 @@
 package e2e
 
 import (
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/procgroup"
+	"github.com/allsum-go/allsum/cmd/allsum/internal/procinfo"
 	"github.com/allsum-go/allsum/internal/testenv/gputest"
 	"github.com/allsum-go/allsum/internal/testenv/netns"
 )
@@ -274,4 +277,96 @@ func TestNUMABindingAsksTheDriverWhereTheGPUsAre(t *testing.T) {
 	double := append(gputest.Double(t), gputest.GPUs+"=2")
 	run(t, nil, "--numa-binding node --nproc-per-node gpu", "echo $RANK", double...).exits(0).prints("0", "1")
 	run(t, nil, "--numa-binding node --nproc-per-node 3", "echo ran", double...).exits(1, "--numa-binding: 3 ranks need a GPU each, and there are 2")
+}
+
+func TestRanksThatWereStoppedWhileTheMasterSleptAreNoSuccess(t *testing.T) {
+	t.Parallel()
+	j := underC10d(t, 2, "--nnodes 1:2 --exclude a --rdzv-conf last_call_timeout=0.5,"+shortSilence)
+	j.arrive("a b")
+	j.runsOn("b after 0")
+	j.signal("a", syscall.SIGSTOP)
+	j.roots["b"].exits(1, "lost node 0 (a)")
+	j.signal("a", syscall.SIGCONT)
+	j.launcher.exits(1)
+}
+
+// The first host's agent still runs, and still reaches the other hosts.
+func TestFirstHostThatOnlyTheLauncherHasLostEndsItsRanks(t *testing.T) {
+	t.Parallel()
+	j, launch := overSSH(t, 3, "--nnodes 1:2 --max-restarts 3")
+	launch()
+	j.runsOn("a b after 0")
+	j.hosts["a"].DropFor(time.Hour, j.hosts["d"])
+	j.hosts["d"].ResetConnections(j.hosts["a"])
+	j.runsOn("b c after 1")
+	wantAttempts(t, j.finish(""), "[a b] job.launch[a], [b c]")
+	j.ranAlone()
+}
+
+func TestHostsThatAreCutOffOneByOneDoNotOutvoteTheMaster(t *testing.T) {
+	t.Parallel()
+	j, launch := overSSH(t, 3, "--nnodes 1:3 --max-restarts 3 --rdzv-conf "+shortSilence)
+	launch()
+	j.runsOn("a b c after 0")
+	j.hosts["a"].DropFor(time.Hour, j.hosts["c"])
+	j.runsOn("a b after 1")
+	time.Sleep(3 * time.Second)
+	j.hosts["a"].DropFor(time.Hour, j.hosts["b"], j.hosts["c"])
+	j.runsOn("a after 2")
+	wantAttempts(t, j.finish(""), "[a b c] job.launch[c], [a b] job.launch[b], [a]")
+}
+
+func TestFirstHostIsShutDown(t *testing.T) {
+	t.Parallel()
+	j, launch := overSSH(t, 3, "--spares 1 --max-restarts 2")
+	launch()
+	j.runsOn("a b after 0")
+	beats := j.beats()
+	rank := beats[slices.IndexFunc(beats, func(b beat) bool { return b.host == "a" })].pid
+	for parent, children := range procgroup.ReadTree() {
+		if slices.ContainsFunc(children, func(p procinfo.Process) bool { return p.PID == rank }) {
+			_ = syscall.Kill(rank, syscall.SIGTERM)
+			_ = syscall.Kill(parent, syscall.SIGTERM)
+		}
+	}
+	j.runsOn("b c after 1", "b c after 2")
+	j.finish("")
+}
+
+func TestSignalToTheLauncherOfAllHostsBlamesNoneOfThem(t *testing.T) {
+	t.Parallel()
+	j, launch := overSSH(t, 3, "--nnodes 1:3 --max-restarts 3")
+	launch()
+	j.runsOn("a b c after 0")
+	j.launcher.signal(syscall.SIGTERM)
+	if stderr := j.launcher.exits(143).stderr.String(); strings.Contains(stderr, "lost") {
+		t.Error(stderr)
+	}
+	wantAttempts(t, readJob(t, j.dir+"/job.json"), "[a b c] rank.canceled[d]")
+}
+
+func TestNodeThatHasLostTheProgramIsLeftOut(t *testing.T) {
+	t.Parallel()
+	j, _ := overSSH(t, 3, "--spares 1 --max-restarts 2")
+	dir := t.TempDir()
+	program := write(t, dir+"/program", "#!/bin/sh\n"+beating)
+	j.launcher = start(t, j.hosts["d"], slices.Concat([]string{j.ssh, allsum, "run"}, strings.Fields(j.flags), []string{program})...)
+	j.runsOn("a b after 0")
+	j.hosts["b"].Run("mount", "-t", "tmpfs", "none", dir)
+	j.touch("fail-b")
+	j.runsOn("a c after 2")
+	j.finish("")
+}
+
+func TestNodeWithoutAGPUWaitsForTheMasterAndIsLeftOut(t *testing.T) {
+	t.Parallel()
+	j := underC10d(t, 3, "--nnodes 2")
+	j.roots["c"] = run(t, j.hosts["c"], j.flags+" --nproc-per-node gpu", beating, noGPU)
+	time.Sleep(6 * time.Second)
+	j.arrive("a")
+	j.launcher.says("left out c: cannot start on c")
+	j.arrive("b")
+	j.runsOn("a b after 0")
+	j.finish("b c")
+	j.roots["c"].says("c had no ranks in the end")
 }

@@ -30,6 +30,7 @@ type elasticJob struct {
 	t     *testing.T
 	dir   string
 	flags string
+	ssh   string // the variable, for --hosts
 	hosts map[string]*netns.Host
 	// roots has, for each host, the process under which all of its part in the job runs: its launcher, or its sshd.
 	roots    map[string]*process
@@ -71,10 +72,11 @@ func overSSH(t *testing.T, hosts int, flags string) (j *elasticJob, launch func(
 		names = append(names, h.Name)
 	}
 	j = newElasticJob(t, all, "--hosts "+strings.Join(names, ",")+" "+flags)
+	j.ssh = c.ssh
 	for _, h := range all[:hosts] {
 		j.roots[h.Name] = c.serve(t, h, h.IP)
 	}
-	return j, func() { j.launcher = run(t, all[hosts], j.flags, beating, c.ssh) }
+	return j, func() { j.launcher = run(t, all[hosts], j.flags, beating, j.ssh) }
 }
 
 func (j *elasticJob) signal(host string, sig syscall.Signal) {

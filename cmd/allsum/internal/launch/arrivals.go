@@ -50,14 +50,15 @@ func (c *coordinator) onJoin(p *participant) {
 	if !c.hasStarted() {
 		c.wait.expected--
 	}
+	excluded := p.Excluded || IsExcluded(c.job.Exclude, p.Host)
 	switch {
 	case c.phase == decided:
 		c.sendVerdict(p)
-	case p.Problem != nil && !c.canDoWithout(p):
+	case p.Problem != nil && !excluded && !c.hasStarted() && !c.job.mayLeaveOut(p.Problem):
 		c.fail(p.Problem)
 	case conflict != nil:
 		c.fail(conflict)
-	case p.Excluded || IsExcluded(c.job.Exclude, p.Host):
+	case excluded:
 		p.leftOut = true
 		c.wait.shortage = failf(NoJoin, "", "--exclude names %s", p.Host)
 	case p.Problem != nil:
@@ -67,13 +68,6 @@ func (c *coordinator) onJoin(p *participant) {
 	case c.programRuns() && len(c.members) == c.job.Nodes:
 		c.announce(p.Host + " has joined, and waits as a spare")
 	}
-}
-
-// canDoWithout reports whether the job should go on without a node that cannot start. A
-// program that is missing from the start is more likely the user's mistake than the node's fault.
-func (c *coordinator) canDoWithout(p *participant) bool {
-	hasChoice := c.job.isElastic() && (c.job.MinNodes < c.job.Nodes || c.job.Launchers > c.job.Nodes)
-	return c.hasStarted() || hasChoice && p.Problem.ExitCode == 1
 }
 
 // IsExcluded reports whether a list names a host, with or without its domain and its user for ssh.
@@ -89,15 +83,7 @@ func (c *coordinator) startIfReady() {
 	w := &c.wait
 	usable := c.countUsable()
 	if usable < c.job.minNodes() {
-		w.lastCall = time.Time{}
-		if c.isHopeless() || c.reached(w.deadline) {
-			c.giveUp()
-		} else if c.reached(w.remindAt) {
-			w.remindAt = awake.Now().Add(nextNotice)
-			c.reached(w.remindAt)
-			who, _ := c.missing()
-			c.announce(withFix("waiting for "+who, c.joinFix()))
-		}
+		c.awaitMinimum()
 		return
 	}
 	if w.lastCall.IsZero() {
@@ -124,6 +110,25 @@ func (c *coordinator) startIfReady() {
 	}
 }
 
+// awaitMinimum is startIfReady for a job that has too few nodes.
+func (c *coordinator) awaitMinimum() {
+	w := &c.wait
+	w.lastCall = time.Time{}
+	if w.shortage != nil && w.expected <= 0 && c.lastMembers == nil { // all have come, and a user is waiting for the start
+		w.endBy(awake.Now().Add(c.job.LastCall))
+	}
+	if c.isHopeless() || c.reached(w.deadline) {
+		c.giveUp()
+		return
+	}
+	if c.reached(w.remindAt) {
+		w.remindAt = awake.Now().Add(nextNotice)
+		c.wakeBy(w.remindAt)
+		who, _ := c.missing()
+		c.announce(withFix("waiting for "+who, c.joinFix()))
+	}
+}
+
 // isHopeless reports whether there are too few nodes, and no other can come.
 func (c *coordinator) isHopeless() bool {
 	return c.job.Closed && c.countUsable()+max(c.wait.expected, 0) < c.job.minNodes()
@@ -131,7 +136,7 @@ func (c *coordinator) isHopeless() bool {
 
 // giveUp ends a job that has too few nodes.
 func (c *coordinator) giveUp() {
-	if f := c.wait.shortage; f != nil {
+	if f := c.wait.shortage; f != nil && (c.wait.expected <= 0 || c.isHopeless()) {
 		c.fail(f.withText(tooFewNodes(c.countUsable(), c.job)))
 		return
 	}

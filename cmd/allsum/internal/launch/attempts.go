@@ -123,6 +123,10 @@ func (c *coordinator) startRanks(members []*participant, s start, procs func(*pa
 func (c *coordinator) endAttempt() {
 	why := c.endWatching()
 	f := c.failure
+	ranksFailed := f != nil && (f.Reason == fault.Died || f.Code == Hung)
+	if f != nil && c.fatal != nil && !ranksFailed && c.job.isElastic() { // the job would have survived f
+		f = c.fatal
+	}
 	var cause *report.Finding
 	if f != nil {
 		cause = new(Outcome{Failure: f, Watched: c.watched}.finding())
@@ -130,13 +134,8 @@ func (c *coordinator) endAttempt() {
 	c.history.endAttempt(cause)
 	c.sendHistory()
 
-	ranksFailed := f != nil && (f.Reason == fault.Died || f.Code == Hung)
 	switch {
-	case f == nil:
-		c.decide(nil)
-	case c.fatal != nil && !ranksFailed && c.job.isElastic(): // the job would have survived f
-		c.decide(c.fatal)
-	case c.fatal != nil:
+	case f == nil || c.fatal != nil:
 		c.decide(f)
 	case f.Reason == Resized:
 		c.announce(why + "; all ranks restart")

@@ -223,10 +223,14 @@ func (c *coordinator) reached(t time.Time) bool {
 	if !awake.Now().Before(t) {
 		return true
 	}
+	c.wakeBy(t)
+	return false
+}
+
+func (c *coordinator) wakeBy(t time.Time) {
 	if c.wakeAt.IsZero() || t.Before(c.wakeAt) {
 		c.wakeAt = t
 	}
-	return false
 }
 
 func (c *coordinator) onEvent(e participantEvent) {

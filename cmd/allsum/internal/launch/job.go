@@ -124,6 +124,10 @@ func (l Layout) minNodes() int { return cmp.Or(l.MinNodes, l.Nodes) }
 // IsOneNode reports whether the job has one node, and no spare.
 func (l Layout) IsOneNode() bool { return l.Nodes == 1 && l.Launchers <= 1 }
 
+// mayLeaveOut reports whether a job should go on without a node that cannot start. A program that
+// is missing from the beginning is more likely the user's mistake than the node's fault.
+func (l Layout) mayLeaveOut(problem *Failure) bool { return l.isElastic() && problem.ExitCode == 1 }
+
 // outlivesNodes reports whether the ranks may start again while a lost node's are still running.
 func (j Job) outlivesNodes() bool { return j.isElastic() && j.MaxRestarts > 0 }
 

@@ -30,7 +30,7 @@ const (
 // start still tries briefly, so that the others learn of its problem.
 func (n *node) joinUnlessStopped(problem *Failure) *Failure {
 	timeout := n.Job.JoinTimeout
-	if problem != nil {
+	if problem != nil && !n.Job.mayLeaveOut(problem) {
 		timeout = min(timeout, 5*time.Second)
 	}
 	if n.conn != nil {

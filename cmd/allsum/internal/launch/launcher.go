@@ -56,7 +56,7 @@ func (l *launcher) run(ctx context.Context) Outcome {
 	defer l.closeAgents()
 	f := l.startAgents(ctx, hosts)
 	if f != nil && !l.goOnWithoutFailedHosts(f) {
-		return Outcome{Failure: f, Master: len(l.job.Hosts) > 0, History: l.history}
+		return Outcome{Failure: f, Restarts: l.history.Restarts, Master: len(l.job.Hosts) > 0, History: l.history}
 	}
 	outcome := l.supervise(ctx)
 	outcome.History = l.history

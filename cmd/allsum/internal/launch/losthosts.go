@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/hostfile"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
+	"github.com/allsum-go/allsum/internal/awake"
 	"github.com/allsum-go/allsum/internal/job/fault"
 )
 
@@ -16,18 +18,27 @@ import (
 
 // hostLosses is what a launcher knows of the hosts that have left.
 type hostLosses struct {
-	gone     []int    // the nodes that are not tried again
-	cutOff   []string // the hosts that have lost the master
-	restarts int      // the most that those knew of
-	master   *Failure // why it counts as lost
+	gone     []int        // the nodes that are not tried again
+	cutOff   []cutOffHost // those that have lately lost the master
+	unjoined []*Failure   // why some have never reached it
+	master   *Failure     // why it counts as lost
+}
+
+type cutOffHost struct {
+	node     int
+	at       time.Time
+	restarts int // as far as it knew
 }
 
 func (l *launcher) outlivesHosts() bool { return len(l.job.Hosts) > 0 && l.job.isElastic() }
 
 // goOnWithoutFailedHosts reports whether enough hosts are left after some agents did not start.
 func (l *launcher) goOnWithoutFailedHosts(f *Failure) bool {
-	left := len(l.job.Hosts) - len(f.Nodes)
-	if !l.outlivesHosts() || len(f.Nodes) == 0 || left < l.job.MinNodes {
+	if !l.outlivesHosts() || len(f.Nodes) == 0 {
+		return false
+	}
+	if left := len(l.job.Hosts) - len(f.Nodes); left < l.job.MinNodes {
+		*f = *f.withText(tooFewNodes(left, l.job))
 		return false
 	}
 	l.job = l.job.without(f.Nodes)
@@ -60,8 +71,8 @@ func (l *launcher) onHostEnd(e nodeEvent) {
 		l.loseMaster(e.lost)
 	case e.node == 0:
 		l.outcome.add(*o)
-		if l.isLossOfMaster(o.Failure) {
-			l.loseMaster(o.Failure)
+		if why := l.lossOfMaster(*o); why != nil {
+			l.loseMaster(why)
 		}
 		l.broadcast(request{Stop: cmp.Or(o.Failure, failf(NoJoin, "", "the job has ended"))}) // for hosts that have not joined
 	case o == nil:
@@ -69,8 +80,8 @@ func (l *launcher) onHostEnd(e nodeEvent) {
 	case !o.Left:
 		l.outcome.add(*o)
 	case o.CutOff:
-		losses.cutOff = append(losses.cutOff, l.job.Hosts[e.node].Name)
-		losses.restarts = max(losses.restarts, o.Restarts)
+		l.expireCutOffs()
+		losses.cutOff = append(losses.cutOff, cutOffHost{e.node, awake.Now(), o.Restarts})
 		if l.mostAreCutOff() {
 			l.loseMaster(o.Failure)
 		}
@@ -78,7 +89,18 @@ func (l *launcher) onHostEnd(e nodeEvent) {
 		losses.gone = append(losses.gone, e.node)
 		if o.Failure.Code == NoJoin { // the coordinator has not heard of it
 			l.hooks.notice(o.Failure.Text)
+			o.Failure.Hosts = []string{l.job.Hosts[e.node].Name}
+			losses.unjoined = append(losses.unjoined, o.Failure)
 		}
+	}
+}
+
+// expireCutOffs gives up the hosts that lost the master a while ago, when the others did not. The fault was theirs.
+func (l *launcher) expireCutOffs() {
+	losses := &l.losses
+	for losses.master == nil && len(losses.cutOff) > 0 && awake.Now().Sub(losses.cutOff[0].at) > l.job.Silence+l.job.fenceTime() {
+		losses.gone = append(losses.gone, losses.cutOff[0].node)
+		losses.cutOff = losses.cutOff[1:]
 	}
 }
 
@@ -89,32 +111,44 @@ func (l *launcher) mostAreCutOff() bool {
 // correctHistory blames the lost master for the attempt that it has ended. If it was cut off from
 // most hosts, it has blamed one of them, and may have used a restart for that.
 func (l *launcher) correctHistory(h *History, cause *report.Finding) {
-	h.Restarts = max(h.Restarts, l.losses.restarts) // the master's last news may not have arrived
+	var cutOff []string
+	restarts := l.inherited.Restarts
+	for _, host := range l.losses.cutOff {
+		cutOff = append(cutOff, l.job.Hosts[host.node].Name)
+		restarts = max(restarts, host.restarts)
+	}
+	h.Restarts = max(h.Restarts, restarts) // the master's last news may not have arrived
 	h.endAttempt(cause)
 	if !l.mostAreCutOff() {
 		return
 	}
 	blamesCutOff := func(f *report.Finding) bool {
-		return f != nil && f.ID == string(Failed) && len(f.Hosts) == 1 && slices.Contains(l.losses.cutOff, f.Hosts[0])
+		return f != nil && f.ID == string(Failed) && len(f.Hosts) == 1 && slices.Contains(cutOff, f.Hosts[0])
 	}
 	for i, a := range h.Attempts {
 		if a.Number > l.inherited.Started && blamesCutOff(a.Cause) {
 			h.Attempts[i].Cause = cause
-			h.Restarts = max(l.losses.restarts, l.inherited.Restarts)
+			h.Restarts = restarts
 		}
 	}
 }
 
-// isLossOfMaster reports whether the master has ended the job because of what happened to its own host.
-func (l *launcher) isLossOfMaster(f *Failure) bool {
-	if f == nil || !slices.Equal(f.Hosts, []string{l.job.Hosts[0].Name}) {
-		return false
+// lossOfMaster returns what has happened to the master's own host, if its outcome shows that.
+func (l *launcher) lossOfMaster(o Outcome) *Failure {
+	name := l.job.Hosts[0].Name
+	if f := o.ToldToStop; f != nil && !f.WholeJob && f.Reason == fault.Canceled {
+		return nodeLost(0, name, "its agent got "+signalName(f.Signal))
 	}
-	return f.Code == NodeLost && slices.Equal(f.Nodes, []int{0}) || f.Reason == fault.Canceled
+	if f := o.Failure; f != nil && f.Code == NodeLost && slices.Equal(f.Nodes, []int{0}) && slices.Equal(f.Hosts, []string{name}) {
+		return f
+	}
+	return nil
 }
 
+// loseMaster stops all hosts. If the master still runs, they pass that on, and it ends its own ranks before they leave.
 func (l *launcher) loseMaster(why *Failure) {
 	if l.losses.master == nil {
+		l.expireCutOffs()
 		l.losses.master = why
 		l.broadcast(request{Stop: why})
 	}
@@ -123,6 +157,9 @@ func (l *launcher) loseMaster(why *Failure) {
 // withNewMaster returns the launcher that goes on after this one has lost its master, or nil if the job has ended.
 // It completes the outcome.
 func (l *launcher) withNewMaster(o *Outcome) *launcher {
+	for _, f := range l.losses.unjoined {
+		o.History.leaveOut(f.Hosts, f)
+	}
 	lost := l.losses.master
 	succeeded := o.Size > 0 && o.Failure == nil
 	if lost == nil || succeeded {

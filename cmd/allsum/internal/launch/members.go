@@ -114,9 +114,6 @@ func (c *coordinator) leaveOut(nodes []*participant, why *Failure) {
 		p.leftOut = true
 	}
 	c.wait.shortage = why
-	if c.lastMembers == nil { // a user is waiting for the job to start
-		c.wait.endBy(awake.Now().Add(c.job.LastCall))
-	}
 	c.announce(c.history.leaveOut(hostsOf(nodes), why).Lines())
 	c.sendHistory()
 }
@@ -124,6 +121,13 @@ func (c *coordinator) leaveOut(nodes []*participant, why *Failure) {
 // onFailed takes a node's own report of a failure.
 func (c *coordinator) onFailed(p *participant, f *Failure) {
 	if p.leaving != nil || c.phase == decided {
+		return
+	}
+	if f.Code == NoStart && p.busy && c.job.isElastic() && (c.last.Attempt > 0 || c.job.mayLeaveOut(f)) {
+		c.leaveOut([]*participant{p}, f)
+		if c.phase == running {
+			c.stop(f)
+		}
 		return
 	}
 	if !c.mayLeave(p, f) {
@@ -143,7 +147,7 @@ func (c *coordinator) onFailed(p *participant, f *Failure) {
 // mayLeave reports whether the job goes on without a node that is told to stop. Ctrl-C on a node
 // with ranks is meant for the whole job.
 func (c *coordinator) mayLeave(p *participant, f *Failure) bool {
-	if !c.job.isElastic() || p.Master {
+	if !c.job.isElastic() || p.Master || f.WholeJob {
 		return false
 	}
 	canRestart := c.history.Restarts < c.job.MaxRestarts

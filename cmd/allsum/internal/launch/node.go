@@ -65,6 +65,7 @@ func (n *node) run() Outcome {
 		n.runAttempts()
 	}
 	n.outcome.Master = n.coordinator != nil
+	n.outcome.ToldToStop = n.leaving
 	n.noteLostEndpoint()
 	return n.outcome
 }
@@ -74,7 +75,10 @@ func (n *node) rejoin(problem *Failure) bool {
 	if !n.outcome.CutOff || n.Listed || !n.Job.outlivesNodes() {
 		return false
 	}
-	if n.joinUnlessStopped(problem) != nil {
+	if f := n.joinUnlessStopped(problem); f != nil {
+		if f.Reason == fault.Canceled {
+			n.outcome = Outcome{Failure: f}
+		}
 		return false
 	}
 	n.launcher.notice(n.Host + " was cut off from the master, and has joined the job again")
@@ -86,7 +90,10 @@ func (n *node) rejoin(problem *Failure) bool {
 // noteLostEndpoint says why an elastic job has not outlived its master.
 func (n *node) noteLostEndpoint() {
 	f := n.outcome.Failure
-	if f != nil && f.Code == NodeLost && n.Job.outlivesNodes() && !n.Listed && slices.Equal(f.Hosts, []string{n.conn.Host}) {
+	if f == nil || f.Code != NodeLost || !n.Job.outlivesNodes() || n.Listed {
+		return
+	}
+	if slices.Equal(f.Nodes, []int{0}) && slices.Equal(f.Hosts, []string{n.conn.Host}) {
 		n.outcome.Failure = f.withText(". The nodes meet there, so the job cannot go on without it")
 	}
 }
@@ -149,8 +156,12 @@ func (n *node) onVerdict(v verdict) {
 	n.outcome.Watched = v.Watched
 	n.outcome.Size = v.Last.Size
 	n.outcome.Restarts = v.Last.Restarts
-	if v.Failure == nil && v.Last.Size == 0 { // never a success without ranks
+	switch {
+	case v.Failure != nil:
+	case v.Last.Size == 0: // never a success without ranks
 		n.outcome.Failure = failf(NoJoin, n.conn.Host, "the master ended the job before it started any rank")
+	case n.outcome.Ranks == nil && !n.Listed:
+		n.launcher.notice(fmt.Sprintf("job %q has succeeded on other nodes; %s had no ranks in the end", n.Job.ID, n.Host))
 	}
 }
 
@@ -180,6 +191,7 @@ func (n *node) reportStops() {
 
 func (n *node) onDisconnect() {
 	n.disconnected = true
+	defer n.conn.close() // a master that was only slow must not take the end of these ranks for a success
 	lost := cmp.Or(n.conn.ownLinkDown(int(n.launcher.node.Load()), n.Host), nodeLost(0, n.conn.Host, n.conn.readErr.Error()))
 	canceled := n.outcome.Failure != nil && n.outcome.Failure.Reason == fault.Canceled
 	if n.Job.isElastic() && n.leaving == nil && !canceled { // any earlier failure was a victim's, or the job had survived it

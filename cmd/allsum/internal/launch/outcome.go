@@ -28,8 +28,10 @@ type Outcome struct {
 	Master  bool    // this launcher has the master's node
 	History History // only if it has
 
-	// In the outcome of one node of an elastic job: it left before the verdict, and that because it had lost the master.
-	Left, CutOff bool
+	// These are for the launcher of an elastic job, in the outcome of one node.
+	Left       bool     // the node did not get the job's verdict
+	CutOff     bool     // that is because it lost the master
+	ToldToStop *Failure // by its launcher or a signal
 }
 
 // ExitCode is what a launcher exits with: the failed rank's code, 128 + n for
@@ -85,6 +87,7 @@ type Failure struct {
 	Exit     Exit           // of the rank that died
 	Signal   syscall.Signal // that canceled the job
 	Nodes    []int          // that were lost, could not start, or never came
+	WholeJob bool           // it comes from the launcher of all nodes, and so is not the loss of the node that reports it
 }
 
 // Failed is the reason for a failure of the launch itself.

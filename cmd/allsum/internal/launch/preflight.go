@@ -121,7 +121,7 @@ func (c *coordinator) startPreflight(nodes []*participant) {
 // fault can hide others. An error that names no node ends the job.
 func (c *coordinator) endPreflight() {
 	run := c.preflight
-	lostNode := c.failure != nil && c.failure.Code == NodeLost
+	lostNode := c.failure != nil && (c.failure.Code == NodeLost || c.failure.Code == NoStart)
 	unexplained := c.fatal
 	if c.fatal == nil {
 		c.waitAgain(false)

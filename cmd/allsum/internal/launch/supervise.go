@@ -137,6 +137,10 @@ func (l *launcher) stop(f *Failure) {
 }
 
 func (l *launcher) broadcast(r request) {
+	if r.Stop != nil && len(l.job.Hosts) > 0 {
+		r.Stop = new(*r.Stop)
+		r.Stop.WholeJob = true
+	}
 	for node := range l.pending {
 		l.agents[node].send(r)
 	}
