@@ -19,7 +19,7 @@ import (
 //
 //go:embed backend/cpu/*.go backend/cpu/*/*.go backend/gpu/*.go backend/gpu/ipc/*.go backend/gpu/kernels/*.go
 //go:embed coll/*.go conformance/*.go elem/t*.go engine/*.go lists/*.go wire/*.go wire/*/*.go
-//go:embed job/blame/*.go job/fault/*.go job/monitor/*.go job/rendezvous/*.go
+//go:embed job/blame/*.go job/fault/*.go job/monitor/*.go job/rendezvous/*.go job/shrink/*.go
 var source embed.FS
 
 // ProtocolVersion returns a number that ranks must share to form a job. It is a
