@@ -68,7 +68,7 @@ func timeOverhead(ctx context.Context, g *allsum.Group, args []string) error {
 		return err
 	}
 	defer stopOffering()
-	region, regionErr := heap.Common(shm.RegionSize(2))
+	region, regionErr := heap.Common(0, shm.RegionSize(2))
 	endpoint, listenErr := mesh.Listen(true, mesh.Ports{}) // with one, the backend waits as a real group's does
 	if err := cmp.Or(regionErr, listenErr); err != nil {
 		return err

@@ -125,6 +125,12 @@ func (c *communicator) Close() error {
 }
 
 func (c *communicator) close() {
+	c.endCalls()
+	c.leave()
+}
+
+// endCalls is the first half of Close. The job's monitor still runs afterwards.
+func (c *communicator) endCalls() {
 	c.closing.Store(true)
 	for !c.issuing.TryLock() {
 		time.Sleep(time.Millisecond) // another goroutine is in a call, whose timeout bounds this
@@ -132,10 +138,15 @@ func (c *communicator) close() {
 	c.drain()
 	if c.id == joinedID {
 		c.job.closeChildren()
-		c.disconnect()
+	}
+	c.disconnect()
+}
+
+// leave is the second half of Close.
+func (c *communicator) leave() {
+	if c.id == joinedID {
 		c.job.close()
 	} else {
-		c.disconnect()
 		c.job.removeChild(c)
 	}
 	if f := c.job.monitor.Verdict(); f != nil {

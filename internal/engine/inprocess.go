@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"net"
+	"sync"
 
 	"github.com/allsum-go/allsum/internal/backend/cpu/shm"
 	"github.com/allsum-go/allsum/internal/job/monitor"
@@ -15,15 +16,26 @@ import (
 type InProcessJob struct {
 	heap      *shm.GoHeap
 	endpoints []inProcessEndpoint // by rank
+
+	nextOnce sync.Once
+	nextJob  *InProcessJob // that of the survivors, after Shrink
 }
 
 // NewInProcessJob returns a job for so many ranks. Each gives it to [Join], in [Options].
-func NewInProcessJob(size int) *InProcessJob {
-	p := &InProcessJob{heap: shm.NewGoHeap(), endpoints: make([]inProcessEndpoint, size)}
+func NewInProcessJob(size int) *InProcessJob { return newInProcessJob(shm.NewGoHeap(), size) }
+
+func newInProcessJob(heap *shm.GoHeap, size int) *InProcessJob {
+	p := &InProcessJob{heap: heap, endpoints: make([]inProcessEndpoint, size)}
 	for rank := range p.endpoints {
 		p.endpoints[rank] = inProcessEndpoint{p, rank, make(chan mesh.Incoming), make(chan struct{})}
 	}
 	return p
+}
+
+// next returns the job of the survivors, who have agreed on its size.
+func (p *InProcessJob) next(size int) *InProcessJob {
+	p.nextOnce.Do(func() { p.nextJob = newInProcessJob(p.heap, size) })
+	return p.nextJob
 }
 
 // meetInProcess needs no rendezvous, since it knows all ranks already.
@@ -34,9 +46,13 @@ func (j *job) meetInProcess(p *InProcessJob) (*rendezvous.Job, monitor.Network) 
 	for rank := range ranks {
 		ranks[rank] = rendezvous.RankInfo{HostInfo: host, LocalRank: rank}
 	}
+	return &rendezvous.Job{Ranks: ranks}, j.openInProcess(p)
+}
+
+func (j *job) openInProcess(p *InProcessJob) monitor.Network {
 	endpoint := &p.endpoints[j.Rank]
 	j.onClose(func() { close(endpoint.closed) })
-	return &rendezvous.Job{Ranks: ranks}, endpoint
+	return endpoint
 }
 
 // An inProcessEndpoint implements monitor.Network for one rank.

@@ -28,13 +28,18 @@ type job struct {
 	Config
 	options     Options
 	ranks       []rendezvous.RankInfo
-	device      coll.Device    // nil without a GPU
-	torchPeers  bool           // the other ranks are PyTorch's
-	mesh        *mesh.Endpoint // nil if no rank is reached by sockets
-	heap        shm.Heap       // nil without shared memory
-	stopSharing func()         // ends the handing out of heap to other ranks; it can be repeated
+	device      coll.Device     // nil without a GPU
+	torchPeers  bool            // the other ranks are PyTorch's
+	mesh        *mesh.Endpoint  // nil if no rank is reached by sockets
+	met         *rendezvous.Job // what mesh serves; after Shrink it has only Key, Ranks and Store
+	heap        shm.Heap        // nil without shared memory
+	stopSharing func()          // ends the handing out of heap to other ranks; it can be repeated
 	monitor     *monitor.Monitor
 	cleanup     []func() // close calls these, the last first
+
+	generation     uint32 // how many calls of Shrink have led to this job
+	oldRanks       []int  // each rank's number in the job that was shrunk; nil in generation 0
+	heapHandedOver bool   // the next generation closes heap
 
 	mu       sync.RWMutex
 	children []*communicator // those that were split off, and are open

@@ -64,11 +64,15 @@ func (j *job) join(ctx context.Context) (*Group, error) {
 		opts.OnRendezvous(met)
 	}
 	j.startMonitor(ctx, network)
-	g, err := j.connectAll(ctx)
-	if err != nil && j.mesh != nil {
+	g := j.newJoinedGroup()
+	err := g.connectJoined(ctx, "join")
+	if err == nil {
+		return g, nil
+	}
+	if j.mesh != nil {
 		err = j.blameAddresses(err, met.Store)
 	}
-	return g, err
+	return nil, err
 }
 
 // rankInfo describes this rank, as far as that needs no other. Until shared memory
@@ -93,6 +97,10 @@ func (j *job) startMonitor(ctx context.Context, network monitor.Network) {
 	if j.mesh != nil {
 		cfg.Translation = j.mesh.Translation
 		cfg.Stalls = j.mesh.Stalls
+	}
+	if j.heap != nil {
+		cfg.OnVote = j.noteVote
+		cfg.NeverVoted = j.neverVoted
 	}
 	j.monitor = monitor.Start(ctx, cfg)
 	j.onClose(j.monitor.Close)
@@ -119,19 +127,30 @@ func (j *job) newJoinedGroup() *Group {
 	return g
 }
 
-func (j *job) connectAll(ctx context.Context) (*Group, error) {
-	g := j.newJoinedGroup()
+func (g *Group) connectJoined(ctx context.Context, phase string) error {
 	var region uint64
 	if n := len(g.peersIn(g.heaps)); n > 1 {
 		var err error
-		if region, err = j.heap.Common(shm.RegionSize(n)); err != nil {
-			return nil, g.fail(ctx, err)
+		if region, err = g.job.heap.Common(g.job.generation, shm.RegionSize(n)); err != nil {
+			return g.fail(ctx, err)
 		}
 	}
-	if err := g.connect(ctx, "join", region, coll.Device.Connect); err != nil {
-		return nil, err
+	return g.connect(ctx, phase, region, coll.Device.Connect)
+}
+
+// listen opens this rank's port.
+func (j *job) listen() (err error) {
+	j.mesh, err = mesh.Listen(j.oneHost(), mesh.Ports{First: j.FirstPort, Last: j.LastPort})
+	if err == nil {
+		j.onClose(j.mesh.Close)
 	}
-	return g, nil
+	return err
+}
+
+// serve begins to accept the connections of the ranks that have met.
+func (j *job) serve(met *rendezvous.Job) {
+	j.met = met
+	j.mesh.Serve(met.Key, j.Rank, j.Size, func(rank int) []netip.AddrPort { return peerAddrs(met, j.Rank, rank) })
 }
 
 // meetAtStore opens this rank's port, finds the host's shared memory, and takes part
@@ -148,12 +167,9 @@ func (j *job) meetAtStore(ctx context.Context) (*rendezvous.Job, error) {
 		j.Addr = addr
 	}
 
-	var err error
-	j.mesh, err = mesh.Listen(j.oneHost(), mesh.Ports{First: j.FirstPort, Last: j.LastPort})
-	if err != nil {
+	if err := j.listen(); err != nil {
 		return nil, j.localError("join", err)
 	}
-	j.onClose(j.mesh.Close)
 	j.onClose(j.closeHeap)
 
 	describe := func(ctx context.Context, key auth.Key, toStore netip.Addr) rendezvous.RankInfo {
@@ -187,7 +203,7 @@ func (j *job) meetAtStore(ctx context.Context) (*rendezvous.Job, error) {
 	if j.heap != nil {
 		j.stopSharing()
 	}
-	j.mesh.Serve(met.Key, j.Rank, j.Size, func(rank int) []netip.AddrPort { return peerAddrs(met, j.Rank, rank) })
+	j.serve(met)
 	j.Logger.Debug("all ranks have joined", "size", j.Size, "store", j.Addr)
 	return met, nil
 }
@@ -216,7 +232,7 @@ func (j *job) openHeap(ctx context.Context, key auth.Key) (err error) {
 }
 
 func (j *job) closeHeap() {
-	if j.heap != nil {
+	if j.heap != nil && !j.heapHandedOver {
 		j.stopSharing()
 		j.heap.Close()
 		j.heap = nil

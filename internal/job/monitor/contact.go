@@ -72,7 +72,7 @@ func (m *Monitor) onLinkEnded(l *link, hungUp bool) {
 	}
 	now := time.Now()
 	switch c := p.contacts[l.peer]; {
-	case m.finished() || c == nil:
+	case m.leaving || c == nil:
 	case c.established:
 		if hungUp && l.established && !c.hungUp {
 			c.hungUp, c.hungUpAt = true, m.run.read(now)
@@ -94,7 +94,7 @@ func (m *Monitor) keepContact(rank int, c *contact, at time.Time) {
 	now := m.run.read(at)
 	works := func(l *link) bool { return l.peer == rank && !l.lifeline && !m.stalled(l, now) }
 	switch {
-	case m.finished() || slices.ContainsFunc(m.peers.links, works):
+	case m.finished() && !m.agreeing() || slices.ContainsFunc(m.peers.links, works):
 	case c.hungUp && (c.refused || now-c.hungUpAt > hangUpTimeout+m.slack):
 		m.onDeath(rank)
 	case !m.peers.dialing[rank] && now >= c.nextDial:

@@ -18,19 +18,28 @@ const redialTime = 400 * time.Millisecond
 
 // watchNeighbors sends heartbeats when they are due, and reports a neighbor that has sent nothing for too long.
 func (m *Monitor) watchNeighbors(now time.Time) {
-	interval := heartbeatInterval + m.slack
-	if m.Silence > 0 {
-		interval = min(interval, m.Silence/5)
-	}
-	if now.Sub(m.peers.heartbeatAt) >= interval {
+	if now.Sub(m.peers.heartbeatAt) >= m.betweenHeartbeats() {
 		m.peers.heartbeatAt = now
 		m.flood(&message{}, nil)
 	}
 	for rank, c := range m.peers.contacts {
-		// Around an outage, a rank is also unheard between two heartbeats, and until it is dialed.
-		m.reportIfSilent(rank, m.run.read(now)-c.heardAt-interval-redialTime)
+		m.reportIfSilent(rank, m.unheard(c, now))
 		m.keepContact(rank, c, now)
 	}
+}
+
+func (m *Monitor) betweenHeartbeats() time.Duration {
+	interval := heartbeatInterval + m.slack
+	if m.Silence > 0 {
+		return min(interval, m.Silence/5)
+	}
+	return interval
+}
+
+// unheard returns for how long a peer has surely been silent. Around an outage, it is also
+// unheard between two heartbeats, and until it is dialed.
+func (m *Monitor) unheard(c *contact, now time.Time) time.Duration {
+	return m.run.read(now) - c.heardAt - m.betweenHeartbeats() - redialTime
 }
 
 // checkUnreachable reports a rank that has answered neither a dial nor any query since.

@@ -48,11 +48,13 @@ func (l *link) send(line []byte) {
 	notify(l.wake)
 }
 
-// flush returns a channel that is closed once the queue is written. Call it only once.
+// flush returns a channel that is closed once the queue is written.
 func (l *link) flush() <-chan struct{} {
-	flushed := make(chan struct{})
 	l.mu.Lock()
-	l.flushed = flushed
+	if l.flushed == nil {
+		l.flushed = make(chan struct{})
+	}
+	flushed := l.flushed
 	l.mu.Unlock()
 	notify(l.wake)
 	return flushed
@@ -124,6 +126,17 @@ func (l *link) reset() {
 		_ = conn.SetLinger(0) // it fails only if the link has ended already
 	}
 	l.close()
+}
+
+// flushOrReset waits until the links' queues are written, and resets those that are left at the
+// timeout. So no peer sees a link closed before it has read all that is queued now.
+func flushOrReset(links []*link, timeout time.Duration) {
+	for _, l := range links {
+		timeout = await(l.flush(), l.ended, timeout)
+		if timeout == 0 {
+			l.reset()
+		}
+	}
 }
 
 // awaitLinks waits until each link has given a signal or has ended, or until the timeout.

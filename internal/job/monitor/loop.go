@@ -83,6 +83,9 @@ func (m *Monitor) maxTick() time.Duration { return 100*time.Millisecond + m.slac
 func (m *Monitor) tick() {
 	now := time.Now()
 	m.clock.Store(int64(now.Sub(m.started)))
+	if m.agreeing() {
+		m.tickAgreement(now)
+	}
 	if m.verdict != nil {
 		return
 	}

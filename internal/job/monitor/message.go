@@ -6,11 +6,12 @@ import (
 
 	"github.com/allsum-go/allsum/internal/job/blame"
 	"github.com/allsum-go/allsum/internal/job/fault"
+	"github.com/allsum-go/allsum/internal/job/shrink"
 	"github.com/allsum-go/allsum/internal/wire"
 )
 
-// A message is one line of JSON on a control link. At most one of its fields is set.
-// A message with none is a heartbeat.
+// A message is one line of JSON on a control link. At most one of its fields is set, except that
+// Shrink may come with Verdict. A message with none is a heartbeat.
 type message struct {
 	Request  *request     `json:",omitempty"`
 	Response *response    `json:",omitempty"`
@@ -19,6 +20,8 @@ type message struct {
 	Goodbye  *goodbye     `json:",omitempty"`
 	Exited   []int        `json:",omitempty"` // these ranks have ended without Close, as Config.MayExit allows
 	Lifeline bool         `json:",omitempty"` // the dialer's first message on a lifeline
+
+	Shrink *shrink.State `json:",omitempty"`
 }
 
 // A request asks all ranks for their status, in one round of a query.
@@ -58,11 +61,11 @@ func encode[T *message | *blame.Status | *Snapshot](value T) []byte {
 	return line
 }
 
-// flood sends a message on all links but one, and on lifelines only if it is this rank's
-// last. It encodes the message only once.
+// flood sends a message on all links but one, and on lifelines only if this rank's part
+// in the job is over. It encodes the message only once.
 func (m *Monitor) flood(msg *message, except *link) {
 	line := encode(msg)
-	last := msg.Verdict != nil || msg.Goodbye != nil
+	last := msg.Verdict != nil || msg.Goodbye != nil || msg.Shrink != nil
 	for _, l := range m.peers.links {
 		if l != except && (last || !l.lifeline) {
 			l.send(line)
@@ -95,6 +98,9 @@ func (m *Monitor) onLine(from *link, line []byte) {
 		m.onResponse(msg.Response)
 	case msg.Result != nil:
 		m.onResult(from, msg.Result)
+	}
+	if msg.Shrink != nil {
+		m.onShrinkState(from.peer, msg.Shrink)
 	}
 	if !m.peers.isReady {
 		m.dialNeighbors() // this may be the link that Start waits for

@@ -12,6 +12,8 @@
 // Such a query is fatal. A routine query floods a result instead of a verdict. Routine
 // queries look into calls that have stalled, and confirm a rank's last calls at Close.
 //
+// After the verdict, the links may carry the survivors' agreement on a new job: see shrink.go.
+//
 // One goroutine, the event loop, owns nearly all state. The methods of Monitor that are
 // not exported run on it, unless they say otherwise.
 package monitor
@@ -53,6 +55,10 @@ type Config struct {
 	Translation func(peer int) string
 	// Stalls, if not nil, is [mesh.Endpoint.Stalls].
 	Stalls func() map[int]time.Duration
+	// OnVote, if not nil, is called before this rank's vote in Shrink is sent.
+	OnVote func()
+	// NeverVoted, if not nil, reports whether a peer that refuses dials is sure to have ended without a vote.
+	NeverVoted func(peer int) bool
 }
 
 // A Symptom is one rank's reason to end the job.
@@ -85,6 +91,7 @@ type Monitor struct {
 	suspects   blame.Suspects      // from the last routine query that this rank initiated
 	symptom    *Symptom            // this rank's first
 	verdict    *fault.Fault        // perhaps not yet published
+	agreement  *agreement          // nil until some rank calls Shrink
 	leaving    bool                // this rank has said goodbye
 	waits      uint64              // see Snapshot.Waits
 	nextSample time.Time
@@ -211,6 +218,8 @@ func (m *Monitor) Close() {
 	m.postAndWait(func() { failing = m.failing() })
 	if failing {
 		<-m.decided
+	}
+	if failing && !m.leaveAgreement() {
 		// If a reset has taken the verdict from a neighbor, that one dials again, and gets it then.
 		m.poll(roundTimeout, m.neighborsHaveVerdict)
 	}

@@ -179,7 +179,7 @@ func (m *Monitor) addLink(peer int, conn net.Conn, first *message) *link {
 	})
 	switch {
 	case m.verdict != nil:
-		l.send(encode(&message{Verdict: m.verdict}))
+		l.send(encode(&message{Verdict: m.verdict, Shrink: m.shrinkState()}))
 	case m.leaving:
 		l.send(encode(m.goodbye()))
 	case m.queryActive(now) && !l.lifeline:

@@ -2,6 +2,7 @@ package shm
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 	"unsafe"
 )
@@ -9,18 +10,19 @@ import (
 // A GoHeap is a Heap for ranks within one process. It is made of Go memory
 // and channels, so the race detector and testing/synctest can see into it.
 type GoHeap struct {
-	mu         sync.RWMutex
-	blocks     map[uint64][]byte
-	futexes    map[*uint32]chanFutex
-	last       uint64
-	common     uint64
-	commonErr  error
-	commonOnce sync.Once
+	mu      sync.RWMutex
+	blocks  map[uint64][]byte
+	futexes map[*uint32]chanFutex
+	last    uint64
+	voted   atomic.Uint32
+
+	commonMu sync.Mutex
+	common   map[uint32]uint64 // by generation
 }
 
 // NewGoHeap returns an empty heap.
 func NewGoHeap() *GoHeap {
-	return &GoHeap{blocks: map[uint64][]byte{}, futexes: map[*uint32]chanFutex{}}
+	return &GoHeap{blocks: map[uint64][]byte{}, futexes: map[*uint32]chanFutex{}, common: map[uint32]uint64{}}
 }
 
 // ID implements Heap.
@@ -40,10 +42,17 @@ func (h *GoHeap) Reserve(size int) (uint64, error) {
 }
 
 // Common implements Heap.
-func (h *GoHeap) Common(size int) (uint64, error) {
-	h.commonOnce.Do(func() { h.common, h.commonErr = h.Reserve(size) })
-	return h.common, h.commonErr
+func (h *GoHeap) Common(generation uint32, size int) (base uint64, err error) {
+	h.commonMu.Lock()
+	defer h.commonMu.Unlock()
+	if h.common[generation] == 0 {
+		h.common[generation], err = h.Reserve(size)
+	}
+	return h.common[generation], err
 }
+
+// Voted implements Heap.
+func (h *GoHeap) Voted() *atomic.Uint32 { return &h.voted }
 
 // Unreserve implements Heap.
 func (h *GoHeap) Unreserve(base uint64, _ int) {

@@ -7,6 +7,7 @@ package shm
 
 import (
 	"errors"
+	"sync/atomic"
 	"time"
 )
 
@@ -22,8 +23,12 @@ type Heap interface {
 	ID() uint64
 	// Reserve returns the offset of size zeroed bytes.
 	Reserve(size int) (base uint64, err error)
-	// Common is like Reserve, but all callers get the same offset.
-	Common(size int) (base uint64, err error)
+	// Common is like Reserve, but all callers of one generation get the same offset. A job's
+	// generation is how often it has shrunk. Common may fail once a later one has called it.
+	Common(generation uint32, size int) (base uint64, err error)
+	// Voted is the number of generations in which some rank of the host has voted in Shrink.
+	// A rank raises it before it sends its vote.
+	Voted() *atomic.Uint32
 	// Unreserve gives back a reservation that holds only zeros.
 	Unreserve(base uint64, size int)
 	// Map makes a reservation addressable in this process, until Unmap.

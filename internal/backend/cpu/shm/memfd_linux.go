@@ -26,13 +26,14 @@ type fileHeap struct {
 	closed bool // guarded by mu; if set, the header and the bitmap may be unmapped
 }
 
-// header is the start of the file. Any rank changes size and common, atomically.
+// header is the start of the file. Any rank changes size, common and voted, atomically.
 type header struct {
 	id     uint64
 	words  int           // in the bitmap
 	size   atomic.Uint64 // the file has at least so many bytes
-	common atomic.Uint64 // what Common returns; 0 before its first call
-	_      [96]byte      // keeps the bitmap out of these cache lines
+	common atomic.Uint64 // the generation of Common's latest reservation, above 32 bits for its granule; at first 0
+	voted  atomic.Uint32
+	_      [92]byte // keeps the bitmap out of these cache lines
 }
 
 const (
@@ -110,19 +111,27 @@ func (h *fileHeap) Reserve(size int) (uint64, error) {
 	return base, nil
 }
 
-func (h *fileHeap) Common(size int) (uint64, error) {
+func (h *fileHeap) Common(generation uint32, size int) (uint64, error) {
 	common := &h.header.common
-	if common.Load() == 0 {
+	seen := common.Load()
+	if seen == 0 || uint32(seen>>32) < generation {
 		base, err := h.claim(size)
-		if err == nil && !common.CompareAndSwap(0, base) {
+		if err == nil && !common.CompareAndSwap(seen, uint64(generation)<<32|base/granule) {
 			h.Unreserve(base, size)
 		}
-		if common.Load() == 0 {
+		if common.Load() == seen {
 			return 0, err
 		}
+		seen = common.Load()
 	}
-	return common.Load(), h.extend(common.Load(), size)
+	if uint32(seen>>32) != generation {
+		return 0, errors.New("the other ranks of this host have gone on without this one")
+	}
+	base := uint64(uint32(seen)) * granule
+	return base, h.extend(base, size)
 }
+
+func (h *fileHeap) Voted() *atomic.Uint32 { return &h.header.voted }
 
 func (h *fileHeap) claim(size int) (base uint64, err error) {
 	first, ok := h.used.claim(granules(size))
