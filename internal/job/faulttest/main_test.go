@@ -12,6 +12,7 @@ import (
 	"github.com/allsum-go/allsum"
 	"github.com/allsum-go/allsum/internal/job/fault"
 	"github.com/allsum-go/allsum/internal/testenv/jobtest"
+	"github.com/allsum-go/allsum/internal/testenv/shrinktest"
 )
 
 func TestMain(m *testing.M) {
@@ -23,6 +24,7 @@ func TestMain(m *testing.M) {
 		"stop":                    jobtest.Joined(sumAfterStop),
 		"exit":                    runWithExit,
 		"recvAfterPause":          jobtest.Joined(recvAfterPause),
+		"shrink":                  shrinktest.Program,
 		"limited":                 limited,
 		"continueWithoutRankZero": jobtest.Joined(continueWithoutRankZero),
 		"sendThenBroadcast":       jobtest.Joined(sendThenBroadcast),
