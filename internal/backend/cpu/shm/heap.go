@@ -24,7 +24,7 @@ type Heap interface {
 	// Reserve returns the offset of size zeroed bytes.
 	Reserve(size int) (base uint64, err error)
 	// Common is like Reserve, but all callers of one generation get the same offset. A job's
-	// generation is how often it has shrunk. Common may fail once a later one has called it.
+	// generation is how often it has shrunk. That holds until a later generation calls it.
 	Common(generation uint32, size int) (base uint64, err error)
 	// Voted is the number of generations in which some rank of the host has voted in Shrink.
 	// A rank raises it before it sends its vote.

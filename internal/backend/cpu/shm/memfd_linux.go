@@ -125,7 +125,7 @@ func (h *fileHeap) Common(generation uint32, size int) (uint64, error) {
 		seen = common.Load()
 	}
 	if uint32(seen>>32) != generation {
-		return 0, errors.New("the other ranks of this host have gone on without this one")
+		return h.Reserve(size) // the others have gone on without this rank, as its monitor will find
 	}
 	base := uint64(uint32(seen)) * granule
 	return base, h.extend(base, size)
