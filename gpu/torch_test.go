@@ -138,6 +138,8 @@ func TestWhatTorchPeersCannotDo(t *testing.T) {
 		wantArgumentError(t, g.Do(t.Context(), allsum.Send(data, 1-g.Rank())), "allsum on every rank")
 		_, err := g.Split(t.Context(), 0, 0)
 		wantArgumentError(t, err, "allsum on every rank")
+		_, err = g.Shrink(t.Context())
+		wantArgumentError(t, err, "allsum on every rank")
 
 		client, err := store.Dial(t.Context(), cfg.Addr)
 		must(t, err)
