@@ -211,6 +211,16 @@ func trainMatchesOneProcess(t *testing.T, backend string) {
 	last(sizes[len(sizes)-1], "--samples", "1") // the other ranks have none
 }
 
+func TestShrinkTrainsOnAfterAKill(t *testing.T) {
+	onEachBackend(t, func(t *testing.T, backend string) {
+		for victim, rest := range map[string]string{"0": "1 2 3", "2": "0 1 3"} {
+			printed := runRanks(t, 1, func(int) outcome { return runOne(t, nil, "shrink", "--backend", backend, "--kill", victim) })[0]
+			expect(t, printed, fmt.Sprintf(`.*rank %s on .* ended without closing the group\nranks \[%s\] go on\n`+
+				`after 200 steps on 3 ranks: y = 3.000 x \+ 2.000\n`, victim, rest))
+		}
+	})
+}
+
 func TestExitCodes(t *testing.T) {
 	for _, test := range []struct {
 		env     string
@@ -226,6 +236,7 @@ func TestExitCodes(t *testing.T) {
 		{"", "smoke extra", 64, `"extra"`},
 		{"", "train --steps 0", 64, "--steps 0"},
 		{"", "workqueue --limit 0", 64, "--limit 0"},
+		{"", "shrink --kill 4", 64, "--kill 4"},
 		{"", "twonode", 64, "--rank"},
 		{"", "twonode --backend cpu --rank 2", 64, "2"},
 		{"", "broadcast --backend cpu", 64, "--owner 3"},
