@@ -23,7 +23,7 @@ func TestNeverTwoGroups(t *testing.T) {
 		s.start(func(int) []int { return s.someRanks(20) })
 		for range s.random.IntN(8) {
 			s.run()
-			switch a, b := s.anyRank(), s.anyRank(); s.random.IntN(6) {
+			switch a, b := s.anyRank(), s.anyRank(); s.random.IntN(7) {
 			case 0:
 				a.ended = true
 			case 1:
@@ -41,6 +41,11 @@ func TestNeverTwoGroups(t *testing.T) {
 				}
 			case 5:
 				s.eachPair(s.loseIfCut)
+			case 6: // its context ends
+				if !a.ended {
+					a.Withdraw()
+					s.advance(a)
+				}
 			}
 		}
 		s.finish()
