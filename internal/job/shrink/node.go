@@ -3,9 +3,9 @@
 // [State] to all other ranks.
 //
 // The leader is the lowest rank that the others have not lost. Once all are ready, it votes
-// for a list of ranks that reach each other. A rank that finds itself in a vote casts the
-// same one. A list wins with the votes of a majority of the ranks that have not abstained.
-// In a tie, the lowest of those ranks decides.
+// for a list of ranks that reach each other. A rank that finds itself in its leader's
+// vote casts the same one. A list wins with the votes of a majority of the ranks that have
+// not abstained. In a tie, the lowest of those ranks decides.
 //
 // Two lists never both win, whatever the timing:
 //
@@ -152,8 +152,15 @@ func (n *Node) add(list *[]int, rank int) {
 	}
 }
 
-// vote casts the vote of a rank that is reached, or else this rank's proposal, if there is either.
+// vote follows the leader. A leader takes up any vote that an earlier one has left, and
+// otherwise votes for its own proposal.
 func (n *Node) vote() {
+	if leader := n.own.leader(); leader != n.rank {
+		if vote := n.states[leader].Vote; vote != nil {
+			n.cast(vote)
+		}
+		return
+	}
 	for _, rank := range n.reached() {
 		if vote := n.states[rank].Vote; vote != nil {
 			n.cast(vote)
