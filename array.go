@@ -11,8 +11,8 @@ import (
 // An Array is a buffer that lives where its group moves data fastest: on the
 // GPU, or in memory that the other ranks on the host read without a copy.
 //
-// It works in all groups of its job, and lasts until [Array.Free], also after
-// they are closed. The garbage collector does not free it. After a call fails,
+// It works in all groups of its job, and after [Group.Shrink]. It lasts until [Array.Free],
+// also after they are closed. The garbage collector does not free it. After a call fails,
 // what the call would have written is undefined.
 type Array[T Elem] engine.Array
 

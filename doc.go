@@ -29,7 +29,8 @@
 // Ranks compare their calls, monitor each other, and time every wait. The first
 // failure, or a cancelled context, ends the job: the joined group and all groups
 // made from it, on every rank, with one verdict that later calls return too.
-// The library never prints and never exits.
+// The library never prints and never exits. With [Group.Shrink], the survivors go
+// on as a new job.
 //
 // A rank that only sends, as the root of a Broadcast does, hears of a failure from
 // a later call, or from [Group.Close]. So a program has succeeded only once Close has.

@@ -18,7 +18,8 @@ import (
 // A culprit gets the verdict as its error. Ranks that are not a majority of those which may be
 // alive get [ErrPeerLost]. Of two equal sides, the one with the lowest rank goes on.
 //
-// Shrink closes g and all groups made from it. The Device and all Arrays work in the new job.
+// Shrink closes g and all groups made from it. The Device and the Arrays work in the new job,
+// but on a shared GPU, free those that the failed call wrote: a frozen rank may yet write them.
 // Some ranks may have finished a call that failed on others, so they must agree on where to go on.
 //
 // If the job has not failed, or g is from Split or Subgroup, or the other ranks are
