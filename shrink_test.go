@@ -62,7 +62,7 @@ func TestShrinkClosesTheOldJobAndKeepsItsArrays(t *testing.T) {
 func shrinkWithArray(t *testing.T, g *allsum.Group) error {
 	ctx := t.Context()
 	data := alloc[int32](t, g, 100_000)
-	defer data.Free()
+	defer func() { _ = data.Free() }() // no call uses it by then
 	last := data.Host()[data.Len()-1:]
 	last[0] = int32(g.Rank())
 	sub, _ := g.Split(ctx, 0, 0) // the abort may come first

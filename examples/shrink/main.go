@@ -79,7 +79,7 @@ func train(ctx context.Context, g *allsum.Group, m *model, isVictim bool) error 
 	if err != nil {
 		return err
 	}
-	defer sums.Free()
+	defer func() { _ = sums.Free() }() // no call uses it by then
 	for int(m[step]) < *steps {
 		if isVictim && int(m[step]) == *steps/2 {
 			return syscall.Kill(os.Getpid(), syscall.SIGKILL)
