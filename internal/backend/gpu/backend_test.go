@@ -318,6 +318,31 @@ func TestStuckNCCLCanBeAborted(t *testing.T) {
 	}
 }
 
+// NCCL frees an aborted communicator late. That waits for the new one's kernel, and holds up its launch.
+func TestLaunchThatAnOldAbortHoldsUpCanBeAborted(t *testing.T) {
+	ranks, abortsEnd := newRanks(t, 2), make(chan struct{})
+	defer close(abortsEnd)
+	for _, r := range ranks {
+		r.lib.stuckAbort = abortsEnd
+	}
+	run(ranks, func(ctx context.Context, r *rank) error {
+		return errors.Join(r.Do(ctx, allsum.AllReduce(r.array(1), allsum.Sum)), errors.New("as planned"))
+	})
+	errs := run(ranks, func(ctx context.Context, r *rank) error {
+		call := allsum.AllReduce(r.array(1), allsum.Sum)
+		if err := r.Do(ctx, call); err != nil {
+			t.Error(err)
+		}
+		r.lib.stuckLaunch.Store(true)
+		ctx, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+		defer cancel()
+		return r.Do(ctx, call)
+	})
+	if errs[0] == nil || errs[1] == nil {
+		t.Errorf("got %v", errs)
+	}
+}
+
 func TestErrorAfterLaunchIsNoSuccess(t *testing.T) {
 	errs := run(newRanks(t, 2), func(ctx context.Context, r *rank) error {
 		if r.Rank() == 0 {

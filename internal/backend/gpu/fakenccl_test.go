@@ -31,6 +31,8 @@ type fakeNCCL struct {
 	stuckInit    chan struct{} // Init blocks until this is closed
 	stuckConnect atomic.Bool   // Connect blocks until Abort
 	stuckKernel  atomic.Bool   // kernels do nothing until Abort
+	stuckLaunch  atomic.Bool   // Launch blocks until Abort
+	stuckAbort   chan struct{} // Abort blocks until this is closed, once it has ended the kernels
 	asyncErr     atomic.Pointer[error]
 
 	connects, launches, aborts atomic.Int32
@@ -101,6 +103,10 @@ func (c *fakeComm) Connect(ops []nccl.Op, s driver.Stream) error {
 
 func (c *fakeComm) Launch(ops []nccl.Op, s driver.Stream) error {
 	c.launches.Add(1)
+	if c.stuckLaunch.Load() {
+		<-c.aborted
+		return errors.New("aborted while launching")
+	}
 	var collectives []nccl.Op
 	for _, o := range ops {
 		if !c.connected[shapeOf(o)] {
@@ -213,4 +219,7 @@ func (c *fakeComm) Destroy() error {
 func (c *fakeComm) Abort() {
 	close(c.aborted)
 	c.aborts.Add(1)
+	if c.stuckAbort != nil {
+		<-c.stuckAbort
+	}
 }

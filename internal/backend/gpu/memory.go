@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/allsum-go/allsum/internal/coll"
@@ -200,6 +201,10 @@ var freeLocks sync.Map
 type freeLock struct {
 	sync.RWMutex
 	writers sync.Mutex // makes writers wait for each other, so that only a reader fails TryLock
+
+	// aborts counts the groups that are being torn down in the background. NCCL then frees its
+	// own memory, so any call of the driver may block until a collective's kernel has ended.
+	aborts atomic.Int32
 }
 
 // tryExclusive runs f under the write lock, or reports false if there is a reader.

@@ -135,7 +135,7 @@ func (b *ncclBackend) issueUnfused(w coll.Watchdog, calls []coll.Call) error {
 // execute launches the plan and runs hostCalls.
 func (b *ncclBackend) execute(w coll.Watchdog, hasP2P bool) error {
 	b.queued += len(b.plan.ops) + len(b.plan.copies)
-	if b.queued <= maxQueued && b.connected.hasAll(&b.plan) {
+	if b.queued <= maxQueued && b.connected.hasAll(&b.plan) && !b.driverMayBlock() {
 		if err := b.dev.runBound(func() error { return b.launch(b.comm.Launch) }); err != nil {
 			return err
 		}

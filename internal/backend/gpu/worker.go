@@ -83,7 +83,9 @@ func (k *worker) detachAfterFailure(tearDown func(streamDone chan<- struct{})) {
 	k.blockFrees()
 	defer k.dev.addGroups(-1)
 	streamDone := make(chan struct{})
+	k.dev.freeLock.aborts.Add(1)
 	go func() {
+		defer k.dev.freeLock.aborts.Add(-1)
 		defer k.dev.freeLock.RUnlock()
 		tearDown(streamDone)
 		_ = k.destroyStream() // the job already has its verdict
@@ -108,6 +110,10 @@ func (k *worker) allowFrees() {
 		k.dev.freeLock.RUnlock()
 	}
 }
+
+// driverMayBlock reports whether the caller's thread must stay out of the driver while a kernel
+// waits for peers. It could be held there, and then would not abort that kernel.
+func (k *worker) driverMayBlock() bool { return k.dev.freeLock.aborts.Load() > 0 }
 
 // orderAfterKernels makes the stream wait for the kernels on the device's default stream.
 func (k *worker) orderAfterKernels() error {
@@ -159,7 +165,7 @@ func (k *worker) awaitStream(w coll.Watchdog, checks ...func() error) error {
 	var done bool
 	began := time.Now()
 	err := k.dev.runBound(func() (err error) {
-		for {
+		for !k.driverMayBlock() {
 			done, err = k.dev.GPU.Done(k.stream)
 			if done || err != nil {
 				return err
@@ -171,6 +177,7 @@ func (k *worker) awaitStream(w coll.Watchdog, checks ...func() error) error {
 				spin.Yield()
 			}
 		}
+		return nil
 	})
 	if err == nil && !done {
 		// Even a query can block, on a lock that the driver holds for another
