@@ -287,7 +287,7 @@ func TestRanksThatWereStoppedWhileTheMasterSleptAreNoSuccess(t *testing.T) {
 	j.signal("a", syscall.SIGSTOP)
 	j.roots["b"].exits(1, "lost node 0 (a)")
 	j.signal("a", syscall.SIGCONT)
-	j.launcher.exits(1)
+	j.launcher.exits(1, "the job failed: lost node 0 (a): it was frozen")
 }
 
 // The first host's agent still runs, and still reaches the other hosts.
