@@ -42,6 +42,7 @@ func presentContract(t *testing.T) contract.Record {
 		r.AddJSON(m, "status", "cmd/allsum/internal/status", "View"),
 		r.AddJSON(m, "version", "cmd/allsum", "versionJSON"),
 		r.AddLiterals(m, "finding", re(`^(cmd/allsum/internal/(check|report)(/rules)?|cmd/allsum/internal/watch/judge|internal/job/fault)$`), re(`^([a-z]+\.[a-z-]+)$`)),
+		r.AddLiterals(m, "finding", re(`^cmd/allsum/internal/launch$`), re(`^(job\.[a-z-]+)$`)),
 		r.AddLiterals(m, "variable", re(`^($|cmd/|gpu|store|internal/)`), re(`^(ALLSUM_\w+)=?$`)),
 		r.AddLiterals(m, "variable", re(`^(cmd/allsum(/internal/(bench|cli|launch))?|internal/job/env)$`), re(`^(RANK|[A-Z]+(_[A-Z0-9]+)+)=?$`)),
 	); err != nil {
