@@ -87,6 +87,11 @@ func runGPU(ctx context.Context, c *checker) (string, error) {
 	}
 	all, opened, err := c.testGPUs(ctx, nil, firstEnd)
 	if err != nil || !opened {
+		for i, f := range c.report.Findings {
+			if c.GPUHealth { // which does not go with --backend cpu
+				c.report.Findings[i].Fix = strings.TrimSuffix(f.Fix, orWithoutGPUs)
+			}
+		}
 		return "no usable GPU", err
 	}
 	earlierFindings := len(c.report.Findings)

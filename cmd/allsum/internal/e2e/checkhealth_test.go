@@ -101,6 +101,14 @@ func TestRedactionHidesSerialNumbers(t *testing.T) {
 	}
 }
 
+func TestGPUHealthNeedsAGPU(t *testing.T) {
+	t.Parallel()
+	v := check(t, nil, "--gpu-health --json", noGPU).exits(2).checkReport()
+	if fix := v.Findings[0].Fix; strings.Contains(fix, "--backend cpu") {
+		t.Errorf("the fix is %q, but that flag is refused", fix)
+	}
+}
+
 func TestAMDIsNotTestedUnderLoad(t *testing.T) {
 	t.Parallel()
 	v := machineCase{machine: alike(hosttest.MI300X), ranks: 2, flags: "--gpu-health"}.run(t, machineLibraries(t), 0)
