@@ -10,6 +10,12 @@ import (
 // Distinct returns the items of a list in ascending order, each once.
 func Distinct[T cmp.Ordered](s []T) []T { return slices.Compact(slices.Sorted(slices.Values(s))) }
 
+// DistinctInOrder returns the items of a list, each once, in the order in which they first appear.
+func DistinctInOrder[T comparable](s []T) []T {
+	distinct, _ := GroupBy(s, func(item T) T { return item })
+	return distinct
+}
+
 // GroupBy puts the items with equal keys into one group. The groups, and their
 // keys, are in the order of their first items.
 func GroupBy[T any, K comparable](items []T, key func(T) K) (keys []K, groups [][]T) {

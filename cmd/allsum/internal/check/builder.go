@@ -142,7 +142,7 @@ func (b *reportBuilder) finish(took time.Duration) *report.Report {
 			r.NotTested = append(r.NotTested, s.notTested(b, ran.Status == report.Skipped || ran.Detail == unfinished)...)
 		}
 	}
-	r.NotTested, _ = lists.GroupBy(r.NotTested, func(item string) string { return item }) // each once
+	r.NotTested = lists.DistinctInOrder(r.NotTested)
 	worstFirst := func(x, y report.Finding) int { return y.ExitCode() - x.ExitCode() }
 	r.Findings = slices.SortedStableFunc(slices.Values(b.Findings), worstFirst)
 	switch {

@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch"
-	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/hostfile"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/selflaunch"
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	"github.com/allsum-go/allsum/internal/job/fault"
@@ -58,22 +57,17 @@ func withoutFailedHosts(job launch.Job, f *launch.Failure) (launch.Job, bool) {
 	if f == nil || len(f.Hosts) == 0 || f.Code != launch.NoStart && f.Code != launch.NoJoin {
 		return job, false
 	}
-	var rest []hostfile.Host
+	var failed []int
 	for node, h := range job.Hosts {
 		// Hosts with different ports may share a name, so the numbers decide if there are any.
-		failed := slices.Contains(f.Nodes, node) || f.Nodes == nil && f.Code == launch.NoStart && slices.Contains(f.Hosts, h.Name)
-		if !failed {
-			rest = append(rest, h)
+		if slices.Contains(f.Nodes, node) || f.Nodes == nil && f.Code == launch.NoStart && slices.Contains(f.Hosts, h.Name) {
+			failed = append(failed, node)
 		}
 	}
-	if len(rest) == 0 || len(rest) == len(job.Hosts) {
+	if len(failed) == 0 || len(failed) == len(job.Hosts) {
 		return job, false
 	}
-	if rest[0] != job.Hosts[0] {
-		job.MasterAddr = "" // it was the first host's
-	}
-	job.Hosts = rest
-	return job, true
+	return job.Without(failed), true
 }
 
 // withLeftOut returns a copy of the other hosts' report, failed for the hosts that were left out.

@@ -37,6 +37,15 @@ const (
 // HostsJoinTimeout is the default of Layout.JoinTimeout with Hosts, whose nodes all start at once.
 const HostsJoinTimeout = 20 * time.Second
 
+// These suit ranks that run this binary's check or bench, as those of a preflight do.
+const (
+	// OwnRanksGrace is the time in which the other ranks reach the verdict of one that has
+	// failed, unless they are still waiting to join.
+	OwnRanksGrace = 2 * time.Second
+	// OwnRanksStopTimeout is the time that ranks need to agree on a verdict after a signal.
+	OwnRanksStopTimeout = 4 * time.Second
+)
+
 // A Job says what to start, and where. The zero Job is one rank of this
 // binary on this host.
 type Job struct {

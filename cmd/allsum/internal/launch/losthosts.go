@@ -41,14 +41,14 @@ func (l *launcher) goOnWithoutFailedHosts(f *Failure) bool {
 		*f = *f.withText(tooFewNodes(left, l.job))
 		return false
 	}
-	l.job = l.job.without(f.Nodes)
+	l.job = l.job.Without(f.Nodes)
 	l.agents = slices.DeleteFunc(l.agents, func(a *agentConn) bool { return a == nil })
 	l.hooks.notice(l.history.leaveOut(f.Hosts, f).Lines())
 	return true
 }
 
-// without returns the job without some of its hosts.
-func (j Job) without(nodes []int) Job {
+// Without returns the job without some of its Hosts, which nodes gives by index.
+func (j Job) Without(nodes []int) Job {
 	var rest []hostfile.Host
 	for node, h := range j.Hosts {
 		if !slices.Contains(nodes, node) {
@@ -172,7 +172,7 @@ func (l *launcher) withNewMaster(o *Outcome) *launcher {
 	if len(h.Attempts) > 0 {
 		o.Size = h.Attempts[len(h.Attempts)-1].WorldSize
 	}
-	rest := l.job.without(append(l.losses.gone, 0))
+	rest := l.job.Without(append(l.losses.gone, 0))
 	switch {
 	case l.cause != nil || h.Started > 0 && h.Restarts == l.job.MaxRestarts:
 		return nil

@@ -39,7 +39,7 @@ func planPreflight(part assignment, programProcs int) (plan, *Failure) {
 		procs: min(max(gpus, 1), programProcs), path: path,
 		// With short calls, a very slow node still gets as far as the links stage, which names it.
 		argv:  []string{path, "check", "--links", "--json", "--tensor-elements=65536"},
-		grace: 2 * time.Second, stopTimeout: 4 * time.Second, // for the ranks to agree on a report
+		grace: OwnRanksGrace, stopTimeout: OwnRanksStopTimeout,
 	}
 	if part.Job.Preflight == FullPreflight {
 		p.argv = append(p.argv, "--gpu-health")

@@ -231,7 +231,7 @@ func (l *log) takeWarnings() []string {
 	l.read()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	warnings, _ := lists.GroupBy(l.warnings, func(w string) string { return w })
+	warnings := lists.DistinctInOrder(l.warnings)
 	l.warnings = nil
 	return warnings
 }

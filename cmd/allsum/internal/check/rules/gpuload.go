@@ -104,14 +104,9 @@ func (r rule) checkLoaded(gpus []loadedGPU, symptom func(loadedGPU) string) []re
 	if len(parts) == 0 {
 		return nil
 	}
-	findings := r.finding(distinctInOrder(hosts), firstFew(parts, "\n"))
+	findings := r.finding(lists.DistinctInOrder(hosts), firstFew(parts, "\n"))
 	findings[0].Ranks = lists.Distinct(ranks)
 	return findings
-}
-
-func distinctInOrder(names []string) []string {
-	distinct, _ := lists.GroupBy(names, func(name string) string { return name })
-	return distinct
 }
 
 // untestedGPUs blames nobody, since those GPUs may be healthy.
@@ -142,7 +137,7 @@ func notTestedUnderLoad(gpus []loadedGPU) (items []string) {
 	}
 	_, groups := lists.GroupBy(gaps, func(g gap) string { return g.what })
 	for _, alike := range groups {
-		items = append(items, OnHosts(alike[0].what, distinctInOrder(mapped(alike, func(g gap) string { return g.host }))))
+		items = append(items, OnHosts(alike[0].what, lists.DistinctInOrder(mapped(alike, func(g gap) string { return g.host }))))
 	}
 	return items
 }

@@ -171,8 +171,8 @@ func (c *LinkMatrix) retests() (rounds [][]netprobe.Pair) {
 // followUp gives each side of the slow links some new partners that are not suspected,
 // so that blame can tell which side is slow. Suspected is sorted.
 func (c *LinkMatrix) followUp(slow []netprobe.Pair, suspected []int) (pairs []netprobe.Pair) {
-	other := 0                                                                                         // goes round the nodes, to spread the new links over them
-	sides, _ := lists.GroupBy(slices.Concat(mapped(slow, sidesOf)...), func(s side) side { return s }) // each once
+	other := 0 // goes round the nodes, to spread the new links over them
+	sides := lists.DistinctInOrder(slices.Concat(mapped(slow, sidesOf)...))
 	for _, s := range sides {
 		added := 0
 		for looked := 0; added < followUps && looked < c.n; looked++ {

@@ -22,15 +22,8 @@ import (
 	"github.com/allsum-go/allsum/internal/wire"
 )
 
-const (
-	// grace is the time in which the other ranks reach the verdict of one that has
-	// failed, unless they are still waiting to join.
-	grace = 2 * time.Second
-	// stopTimeout is the time that ranks need to agree on a verdict after a signal.
-	stopTimeout = 4 * time.Second
-	// ShutdownTime is how long a job can go on after its first rank has failed.
-	ShutdownTime = grace + stopTimeout
-)
+// ShutdownTime is how long a job can go on after its first rank has failed.
+const ShutdownTime = launch.OwnRanksGrace + launch.OwnRanksStopTimeout
 
 // DefaultProcs is the number of ranks on a node, if the user gave none.
 func DefaultProcs(gpus bool) launch.Procs {
@@ -40,7 +33,7 @@ func DefaultProcs(gpus bool) launch.Procs {
 // Job describes ranks that run this binary with args. In them, [StartedBy] returns startedBy.
 func Job(layout launch.Layout, startedBy string, args []string) launch.Job {
 	env := []string{launchedVariable + "=" + startedBy}
-	return launch.Job{Layout: layout, Args: args, Env: env, Grace: grace, StopTimeout: stopTimeout}
+	return launch.Job{Layout: layout, Args: args, Env: env, Grace: launch.OwnRanksGrace, StopTimeout: launch.OwnRanksStopTimeout}
 }
 
 // A Log shows the launcher's notices, and all that ranks write besides their events.
