@@ -20,13 +20,14 @@ type reportBuilder struct {
 	required           []Requirements // each rank's
 	requiredTransports []string       // by any rank
 	strict             bool           // some rank has --strict
+	loadsGPUs          bool           // with --gpu-health, which does not go with --backend cpu
 	rdma               rules.RDMAVerdict
 	gpu                gpuSummary
 	factsNotTested     []string
 }
 
 func newReportBuilder(opts Options, size int) *reportBuilder {
-	b := &reportBuilder{strict: opts.Strict, Report: report.Report{
+	b := &reportBuilder{strict: opts.Strict, loadsGPUs: opts.GPUHealth, Report: report.Report{
 		Schema: report.Schema, Backend: CPU, WorldSize: size, TensorElements: opts.Elements, StartedBy: opts.StartedBy,
 	}}
 	if opts.Backend == NCCL {

@@ -87,11 +87,6 @@ func runGPU(ctx context.Context, c *checker) (string, error) {
 	}
 	all, opened, err := c.testGPUs(ctx, nil, firstEnd)
 	if err != nil || !opened {
-		for i, f := range c.report.Findings {
-			if c.GPUHealth { // which does not go with --backend cpu
-				c.report.Findings[i].Fix = strings.TrimSuffix(f.Fix, orWithoutGPUs)
-			}
-		}
 		return "no usable GPU", err
 	}
 	earlierFindings := len(c.report.Findings)
@@ -188,8 +183,9 @@ func (b *reportBuilder) judgeChildErrors(all []gpuResult, kind findingKind, head
 		if texts[i] != "" {
 			finding := kind.finding(headline+" on "+lists.Ranks(ranks), strings.TrimPrefix(texts[i], headline+": "))
 			finding.Fix = cmp.Or(knownFix(texts[i]), finding.Fix)
-			if kind == gpuUnavailable {
-				finding.Fix = strings.TrimSuffix(finding.Fix, orWithoutGPUs) + orWithoutGPUs
+			finding.Fix = strings.TrimSuffix(finding.Fix, orWithoutGPUs)
+			if kind == gpuUnavailable && !b.loadsGPUs {
+				finding.Fix += orWithoutGPUs
 			}
 			b.add(finding, ranks...)
 			found = true
