@@ -111,9 +111,9 @@ func (t *Topology) Choose(c *coll.Call) Plan {
 	case direct:
 		segment = min(r.message, r.segment/len(t.all))
 	}
-	if reductions.has(c.Kind) && t.height > 1 {
+	if reductions.has(c.Kind) && len(t.tiers) > 1 {
 		// Each segment in flight keeps a shard's partial result, twice as wide, at each tier.
-		segment = min(segment, maxPartials*shards/((p.Steps+1)*2*t.height))
+		segment = min(segment, maxPartials*shards/((p.Steps+1)*2*len(t.tiers)))
 	}
 	p.elems = max(1, segment/max(1, size))
 	if size > 0 && longest > 0 {
@@ -128,10 +128,10 @@ func (t *Topology) countSteps(kind coll.Kind, a algorithm) int {
 		return 2
 	case a == direct:
 		return 1
-	case t.height == 1 && (a == oneShot || a == tree && kind == coll.Broadcast):
+	case len(t.tiers) == 1 && (a == oneShot || a == tree && kind == coll.Broadcast):
 		return 1 // all ranks have the result without a way down
 	case allGathers.has(kind):
-		return 1 + 2*t.height
+		return 1 + 2*len(t.tiers)
 	}
-	return 2 * t.height
+	return 2 * len(t.tiers)
 }

@@ -1,6 +1,10 @@
 package schedule
 
-import "github.com/allsum-go/allsum/internal/lists"
+import (
+	"slices"
+
+	"github.com/allsum-go/allsum/internal/lists"
+)
 
 // The most members in a tier group. One host's ranks read each other's memory, which
 // is cheap. Over the network, each member costs a system call per message.
@@ -21,11 +25,10 @@ type Topology struct {
 	hostOf         []int   // by rank
 	hosts          [][]int // each host's ranks, ascending
 	all            []int   // 0, 1, 2, ...
-	tiers          []tier  // those that this rank is in, from the lowest up
-	height         int     // the number of all tiers
+	tiers          []tier  // from the lowest up
 }
 
-// A tier is one level of the hierarchy, as one of its members sees it.
+// A tier is one level of the hierarchy, as one rank sees it.
 type tier struct {
 	leaders int  // the most leaders in a tier group: the size of the smallest one
 	shared  bool // each tier group is within a host
@@ -34,7 +37,9 @@ type tier struct {
 	// A member's position is its rank in the lowest tier. In a higher tier, it is the
 	// number of its tier group one tier down, so the leaders of all shards agree on it.
 	members []member // by position
+	groups  [][]int  // the positions in each tier group
 
+	// These are set only in the tiers that this rank is in.
 	group int   // the number of this rank's tier group
 	ranks []int // the members of that
 	me    int   // this rank's index in ranks
@@ -47,30 +52,34 @@ type member struct{ group, index int } // a tier group's number, and an index in
 // Oversubscribed ranks take turns on the cores of one machine, so what counts for
 // them is the work of all ranks together, and not the critical path.
 func NewTopology(rank int, hostOf []int, oversubscribed bool) *Topology {
-	t := &Topology{rank: rank, oversubscribed: oversubscribed, hostOf: hostOf, hosts: byHost(hostOf)}
-	t.all = lists.UpTo(len(hostOf))
-
-	// In this loop, hostOf and rankAt are by position in the tier.
-	rankAt, position := t.all, rank
-	inTier := true
-	for len(hostOf) > 1 {
-		next, groups := newTier(hostOf)
-		t.height++
-		hostOf = pick(hostOf, groups, 0)
-		if !inTier {
-			continue
-		}
-		next.group, next.me = next.members[position].group, next.members[position].index
-		for _, p := range groups[next.group] {
-			next.ranks = append(next.ranks, rankAt[p])
-		}
+	t := &Topology{oversubscribed: oversubscribed, hostOf: hostOf, hosts: byHost(hostOf), all: lists.UpTo(len(hostOf))}
+	for len(hostOf) > 1 { // here, hostOf is by position in the tier
+		next := newTier(hostOf)
 		t.tiers = append(t.tiers, next)
-		inTier = next.me < next.leaders
-		if inTier {
-			rankAt, position = pick(rankAt, groups, next.me), next.group
-		}
+		hostOf = pick(hostOf, next.groups, 0)
 	}
-	return t
+	return t.SeenBy(rank)
+}
+
+// SeenBy returns the same group as another rank sees it. The two share most of their memory.
+func (t *Topology) SeenBy(rank int) *Topology {
+	view := *t
+	view.rank = rank
+	view.tiers = slices.Clone(t.tiers)
+	rankAt, position := t.all, rank
+	for level := range view.tiers {
+		tier := &view.tiers[level]
+		tier.group, tier.me = tier.members[position].group, tier.members[position].index
+		tier.ranks = nil
+		for _, p := range tier.groups[tier.group] {
+			tier.ranks = append(tier.ranks, rankAt[p])
+		}
+		if tier.me >= tier.leaders {
+			break
+		}
+		rankAt, position = pick(rankAt, tier.groups, tier.me), tier.group
+	}
+	return &view
 }
 
 // byHost lists the positions on each host, in the order in which hosts first appear.
@@ -89,9 +98,9 @@ func pick(values []int, groups [][]int, i int) []int {
 }
 
 // newTier divides positions into tier groups. It fills in what all members agree on.
-func newTier(hostOf []int) (t tier, groups [][]int) {
+func newTier(hostOf []int) tier {
 	pools, radix := byHost(hostOf), sharedRadix
-	t = tier{leaders: len(hostOf), shared: len(pools) < len(hostOf), members: make([]member, len(hostOf))}
+	t := tier{leaders: len(hostOf), shared: len(pools) < len(hostOf), members: make([]member, len(hostOf))}
 	if !t.shared {
 		pools, radix = [][]int{lists.UpTo(len(hostOf))}, networkRadix
 	}
@@ -100,14 +109,14 @@ func newTier(hostOf []int) (t tier, groups [][]int) {
 		for i := range n {
 			group := pool[i*len(pool)/n : (i+1)*len(pool)/n]
 			for index, position := range group {
-				t.members[position] = member{len(groups), index}
+				t.members[position] = member{len(t.groups), index}
 			}
 			t.leaders = min(t.leaders, len(group))
-			groups = append(groups, group)
+			t.groups = append(t.groups, group)
 		}
 	}
-	t.top = len(groups) == 1
-	return t, groups
+	t.top = len(t.groups) == 1
+	return t
 }
 
 // flat reports whether all links are of one kind, so that no rank relays for another.
