@@ -272,6 +272,11 @@ func (b *Backend) tryOp(op *schedule.Op, c *cursor) (bool, error) {
 		return err == nil, err
 	case schedule.Copy:
 		elem.Copy(b.pointer(op.Span, c.segment), unsafe.Add(b.call.Src.Ptr, op.SrcOff), op.Len, b.nonTemporal)
+	case schedule.CopyBlocks:
+		for i := range op.Blocks.N {
+			dst, src := op.Block(i)
+			copy(b.bytes(dst, c.segment), b.bytes(src, c.segment))
+		}
 	case schedule.Zero:
 		clear(b.bytes(op.Span, c.segment))
 	case schedule.WaitSends:

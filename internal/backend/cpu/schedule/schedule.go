@@ -48,6 +48,7 @@ const (
 	LocalInput               // make the span input number Input
 	Reduce                   // reduce the first Input inputs into the span, and release them
 	Copy                     // copy into the span from offset SrcOff of Src
+	CopyBlocks               // copy blocks of the span's length; see [Op.Block]
 	Zero                     // clear the span
 	WaitSends                // wait until this step's sends have left
 )
@@ -62,9 +63,24 @@ type Op struct {
 	Input   int
 	SrcOff  int
 	Span
+	Blocks Blocks // for CopyBlocks
 	// Count is the elements in the whole part for an all-to-all, and 0 otherwise. It is
 	// XORed into the message's digest, because in AllToAllV only the two ends can compare it.
 	Count uint64
+}
+
+// Blocks describes a strided copy. Its first block goes from the Op's SrcOff to the Op's span.
+type Blocks struct {
+	N                    int32
+	DstStride, SrcStride int32 // in bytes; they may be negative
+	Src                  Area
+}
+
+// Block returns the two ends of the i-th copy of a CopyBlocks.
+func (op *Op) Block(i int32) (dst, src Span) {
+	dst = Span{op.Area, op.Off + int(i)*int(op.Blocks.DstStride), op.Len}
+	src = Span{op.Blocks.Src, op.SrcOff + int(i)*int(op.Blocks.SrcStride), op.Len}
+	return dst, src
 }
 
 // Receives reports whether the operation needs a message from rank From.
