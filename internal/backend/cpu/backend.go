@@ -48,6 +48,16 @@ type Config struct {
 	MayExit bool
 }
 
+func (c *Config) placement() schedule.Placement {
+	switch {
+	case c.Oversubscribed:
+		return schedule.Oversubscribed
+	case slices.Max(c.Hosts) == 0:
+		return schedule.OneMachine
+	}
+	return schedule.Anywhere
+}
+
 // CountCores returns the number of cores in the union of some results of Cores.
 func CountCores(sets [][]byte) (n int) {
 	var union []byte
@@ -97,7 +107,7 @@ type peer struct {
 func New(cfg Config) (b *Backend, err error) {
 	b = &Backend{
 		Config:     cfg,
-		topology:   schedule.NewTopology(cfg.Rank, cfg.Sharing, cfg.Oversubscribed),
+		topology:   schedule.NewTopology(cfg.Rank, cfg.Sharing, cfg.placement()),
 		tcp:        tcp.New(cfg.Mesh),
 		peers:      make([]*peer, len(cfg.Members)),
 		hostSizes:  make([]int, slices.Max(cfg.Hosts)+1),

@@ -1,7 +1,5 @@
 package schedule
 
-import "github.com/allsum-go/allsum/internal/elem"
-
 // allGatherDirect takes one step, in which each rank sends its part to the p-1 others:
 // n(p-1)/p bytes. Where shared memory and the network are mixed, it takes two. A part then goes to
 // each other host only once, and its relay there passes it on through shared memory.
@@ -37,17 +35,46 @@ func (b *builder) allGatherDirect() {
 	}
 }
 
-// allGatherByAllReduce costs as much as a tree all-reduce of n bytes, and spares a large
-// group p² tiny messages. It sums, byte by byte, vectors that are zero except for each
-// rank's own part. The call must fit in one segment.
-func (b *builder) allGatherByAllReduce() {
+// allGatherByTier takes h+1 steps: one from the parts' owners to the shards'
+// holders, and h down the hierarchy as in an all-reduce.
+//
+//   - As scatterGather, it is recursive doubling with k members in place of 2. A rank
+//     sends about (k-1)h + 2 messages, and n + n/p bytes.
+//   - As a tree, it is a linear gather and a broadcast: 2p messages among all ranks.
+func (b *builder) allGatherByTier() {
 	dst := b.divide(Dst, b.call.Counts)
-	mine, all := dst.of(b.rank).span(), dst.span()
-	b.copyOwn(dst.of(b.rank), b.ownPart(Src, &dst))
-	b.Ops = append(b.Ops,
-		Op{Code: Zero, Span: Span{Dst, 0, mine.Off}},
-		Op{Code: Zero, Span: Span{Dst, mine.Off + mine.Len, all.Len - mine.Off - mine.Len}})
-	b.step(1)
-	bytes := vec{Dst, elem.Uint8, 0, all.Len}
-	b.allReduce(0, bytes, bytes)
+	p := b.newPacked(&dst)
+	for holder, piece := range b.holders(&p, b.slice(b.ownPart(Src, &dst))) {
+		if holder == b.rank {
+			b.copy(p.cut(piece.first, piece.first+piece.n), piece.vec)
+		} else {
+			b.send(holder, piece.vec)
+		}
+	}
+	b.allGatherShards(0, &p, p.vec, 0)
+	b.step(b.Steps - 1)
+	b.unpack(&p)
+}
+
+// allGatherShards fills v, which starts at element first of p, from the tier at level.
+func (b *builder) allGatherShards(level int, p *packed, v vec, first int) {
+	t := &b.tiers[level]
+	l := b.leaders(t)
+	if i, isLeader := l.shardOf(t.me); isLeader {
+		shard := v.shard(i, l.n)
+		first += i * shardLen(v.n, l.n)
+		if t.top {
+			for owner, piece := range b.owners(p, shard, first) {
+				if owner != b.rank {
+					b.recv(owner, piece)
+				}
+			}
+		} else {
+			b.allGatherShards(level+1, p, shard, first)
+		}
+		b.stepDown(level)
+		b.sendToGroup(t, shard, nobody)
+	}
+	b.stepDown(level)
+	b.gatherShards(t, l, v)
 }

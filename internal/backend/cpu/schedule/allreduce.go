@@ -10,8 +10,12 @@ package schedule
 // Every element is reduced by one rank and then copied, so all ranks get equal bits.
 func (b *builder) allReduce(level int, in, out vec) {
 	t := &b.tiers[level]
-	if t.top && b.algorithm == oneShot {
+	switch {
+	case t.top && b.algorithm == oneShot, b.isPairOfHosts(t):
 		b.allReduceOneShot(t, in, out)
+		return
+	case !t.shared && b.algorithm == oneShot:
+		b.allReduceRecursive(level, in, out)
 		return
 	}
 	l := b.leaders(t)
@@ -23,7 +27,7 @@ func (b *builder) allReduce(level int, in, out vec) {
 			b.Ops[len(b.Ops)-1].Sent = true
 		} else {
 			partial := b.reducePartial(t.ranks, t.me, mine)
-			b.step(len(b.Starts))
+			b.step(level + 1)
 			b.allReduce(level+1, partial, result)
 		}
 		b.stepDown(level)
@@ -31,6 +35,33 @@ func (b *builder) allReduce(level int, in, out vec) {
 	}
 	b.stepDown(level)
 	b.gatherShards(t, l, out)
+}
+
+// allReduceRecursive is recursive doubling with k members in place of 2. It takes one step
+// for each tier, in which a member sends its whole vector to all leaders: n(k-1) bytes. They all
+// reduce the same inputs in the same order, so they get equal bits. Only where tier groups differ
+// in size does a member not lead, and need a step down.
+func (b *builder) allReduceRecursive(level int, in, out vec) {
+	t := &b.tiers[level]
+	for d := 1; d < len(t.ranks); d++ {
+		if to := after(t.me, d, len(t.ranks)); to < t.leaders {
+			b.send(t.ranks[to], in)
+		}
+	}
+	if t.me >= t.leaders {
+		b.stepDown(level)
+		b.recv(t.ranks[0], out)
+		return
+	}
+	partial := b.reducePartial(t.ranks, t.me, in)
+	b.step(level + 1)
+	b.allReduce(level+1, partial, out)
+	if t.me == 0 {
+		b.stepDown(level)
+		for _, rank := range t.ranks[t.leaders:] {
+			b.send(rank, out)
+		}
+	}
 }
 
 // allReduceOneShot takes one step in the top tier group, where a tree takes two. Each

@@ -1,11 +1,16 @@
 package schedule
 
-// broadcast takes up to 2h steps, from the tier at level.
-//
-//   - As a tree, one member of each tier group sends n bytes to the k-1 others. In
-//     shared memory, one copy serves them all.
-//   - As scatterGather, it is a scatter and then an all-gather (van de Geijn's
-//     algorithm). A rank sends at most about n bytes at each tier.
+// broadcastTree takes h steps down the rooted tree. In each, a head sends n bytes to
+// k-1 others. In shared memory, one copy serves them all.
+func (b *builder) broadcastTree(in, out vec) {
+	if b.rank != b.call.Root {
+		in = out
+	}
+	b.descend(0, b.rank, func(subtree) vec { return in })
+}
+
+// broadcast is a scatter and then an all-gather (van de Geijn's algorithm). It takes up
+// to 2h steps, from the tier at level. A rank sends at most about n bytes at each tier.
 //
 // Root is the position that stands for the call's root in this tier. Only the member
 // there has the vector in, and it leaves its out alone. All others fill out.

@@ -1,6 +1,10 @@
 package schedule
 
-import "github.com/allsum-go/allsum/internal/coll"
+import (
+	"slices"
+
+	"github.com/allsum-go/allsum/internal/coll"
+)
 
 // A builder writes the schedule of one segment.
 type builder struct {
@@ -8,13 +12,14 @@ type builder struct {
 	*Topology
 	*Plan
 	call     *coll.Call
-	from, to int // the segment's elements, of the vector or of each part
+	number   int // of the segment
+	from, to int // its elements, of the vector or of each part
 }
 
 // Build makes s the schedule of one segment of a call. It reuses the memory of s.
 func (t *Topology) Build(s *Schedule, c *coll.Call, p *Plan, segment int) {
-	*s = Schedule{Sends: s.Sends[:0], Ops: s.Ops[:0], Starts: s.Starts[:0], offsets: s.offsets[:0], partials: s.partials[:0]}
-	b := builder{s, t, p, c, segment * p.elems, (segment + 1) * p.elems}
+	*s = Schedule{Sends: s.Sends[:0], Ops: s.Ops[:0], Starts: s.Starts[:0], offsets: s.offsets[:0], vecs: s.vecs[:0]}
+	b := builder{s, t, p, c, segment, segment * p.elems, (segment + 1) * p.elems}
 	src, dst := vec{Src, c.Type, 0, c.Count}, vec{Dst, c.Type, 0, c.Count}
 	b.step(0)
 	switch c.Kind {
@@ -23,28 +28,47 @@ func (t *Topology) Build(s *Schedule, c *coll.Call, p *Plan, segment int) {
 	case coll.Reduce:
 		b.reduce(0, b.segment(src), b.segment(dst), c.Root)
 	case coll.Broadcast:
-		b.broadcast(0, b.segment(src), b.segment(dst), c.Root)
+		if p.algorithm == tree {
+			b.broadcastTree(b.segment(src), b.segment(dst))
+		} else {
+			b.broadcast(0, b.segment(src), b.segment(dst), c.Root)
+		}
 		if t.rank == c.Root {
 			b.copyOwn(dst, src)
 		}
 	case coll.AllGather, coll.AllGatherV:
-		if p.algorithm == tree {
-			b.allGatherByAllReduce()
-		} else {
+		if p.algorithm == direct {
 			b.allGatherDirect()
+		} else {
+			b.allGatherByTier()
 		}
 	case coll.ReduceScatter, coll.ReduceScatterV:
-		if t.flat() {
+		switch {
+		case p.algorithm != direct:
+			b.reduceScatterByTier()
+		case t.flat():
 			b.reduceScatterDirect()
-		} else {
+		default:
 			b.reduceScatterByHost()
 		}
 	case coll.AllToAll, coll.AllToAllV:
-		b.allToAllPairwise()
+		if p.algorithm == direct {
+			b.allToAllPairwise()
+		} else {
+			b.allToAllBruck()
+		}
 	case coll.Gather, coll.GatherV:
-		b.gatherLinear()
+		if p.algorithm == direct {
+			b.gatherLinear()
+		} else {
+			b.gatherTree()
+		}
 	case coll.Scatter, coll.ScatterV:
-		b.scatterLinear()
+		if p.algorithm == direct {
+			b.scatterLinear()
+		} else {
+			b.scatterTree()
+		}
 	}
 	b.step(p.Steps)
 }
@@ -58,7 +82,13 @@ func (b *builder) copyOwn(dst, src vec) {
 	}
 }
 
-// parts is a buffer with one part for each rank, as the direct algorithms see it.
+// vecsByRank returns scratch with one vec for each rank.
+func (b *builder) vecsByRank() []vec {
+	b.vecs = slices.Grow(b.vecs[:0], len(b.all))[:len(b.all)]
+	return b.vecs
+}
+
+// parts is a buffer with one part for each rank.
 type parts struct {
 	vec
 	each    int   // the elements in each part, if offsets is nil

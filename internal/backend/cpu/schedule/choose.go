@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/elem"
 )
 
 // An algorithm is a pattern of messages. Several collectives can use the same one.
@@ -13,17 +14,18 @@ type algorithm uint8
 const (
 	direct        algorithm = iota // linear or pairwise: each part goes straight to its receiver
 	tree                           // k-ary tree: the hierarchy, with one leader in each tier group
-	oneShot                        // a tree whose top group exchanges whole vectors in one step
+	oneShot                        // a tree whose groups exchange whole vectors in one step: those on the network, and the top one
 	scatterGather                  // (reduce-)scatter + (all-)gather: the hierarchy, with many leaders
+	bruck                          // all-to-all in rounds, in which a rank passes on the parts of others
 )
 
 const (
 	// maxShared is the most bytes that a rank sends through shared memory in one step of
 	// a reduction. A receiver holds them until all inputs have come, so they must fit in the ring.
-	maxShared   = 1 << 20
-	maxPartials = 5 << 20 // the most bytes of partial results that a rank keeps
-	kib         = 1 << 10
-	inf         = math.MaxInt
+	maxShared  = 1 << 20
+	maxScratch = 6 << 20 // the most bytes that the executor should keep for the segments in flight
+	kib        = 1 << 10
+	inf        = math.MaxInt
 )
 
 type kindSet uint32
@@ -34,6 +36,8 @@ const (
 	broadcasts     kindSet = 1 << coll.Broadcast
 	allGathers     kindSet = 1<<coll.AllGather | 1<<coll.AllGatherV
 	reduceScatters kindSet = 1<<coll.ReduceScatter | 1<<coll.ReduceScatterV
+	allToAlls      kindSet = 1 << coll.AllToAll                                                    // AllToAllV's counts are not known to all, so it is always direct
+	gathers        kindSet = 1<<coll.Gather | 1<<coll.GatherV | 1<<coll.Scatter | 1<<coll.ScatterV // and scatters
 	everyKind      kindSet = math.MaxUint32
 )
 
@@ -41,39 +45,58 @@ func (s kindSet) has(kind coll.Kind) bool { return s>>kind&1 != 0 }
 
 // A rule applies to a call of one of its kinds that is within all its limits.
 type rule struct {
-	kinds               kindSet
-	hosts, ranks, bytes int  // the limits; bytes are those of the larger buffer
-	oversubscribed      bool // the rule applies only to such a group
-	algorithm           algorithm
-	// A segment has message bytes for each shard or part, but at most segment bytes in all.
+	kinds     kindSet
+	placement Placement
+	// These limit the hosts, the ranks of any one host, and the bytes of the vector or of
+	// the longest part. In an all-to-all, the bytes are those of all the parts for one host.
+	hosts, perHost, bytes int
+	algorithm             algorithm
+	// A segment has message bytes for each shard or direct part, but at most segment bytes in all.
 	message, segment int
 }
 
 // rules is the whole choice of algorithm: the first that applies wins. It uses
-// only what all ranks know, so they all choose the same. The sizes for one host were
-// measured with bench/peers, and those for several hosts only over loopback.
+// only what all ranks know, so they all choose the same.
 var rules = []rule{
-	// kinds, hosts, ranks, bytes, oversubscribed, algorithm, message, segment
-	{allReduces, 1, 2, 16 * kib, false, oneShot, 16 * kib, inf},
-	{allReduces, 1, inf, 1 * kib, false, oneShot, 1 * kib, inf},
-	{reductions, 1, inf, 8 * kib, false, tree, 8 * kib, inf},
-	{reductions, 1, inf, inf, false, scatterGather, 128 * kib, maxShared},
-	{allReduces, 2, inf, 32 * kib, false, oneShot, 32 * kib, inf},
-	{reductions, inf, inf, 32 * kib, false, tree, 32 * kib, inf},
-	{reductions, inf, inf, inf, true, tree, 256 * kib, inf},
-	{reductions, inf, inf, inf, false, scatterGather, 256 * kib, 512 * kib},
+	// kinds, placement, hosts, perHost, bytes, algorithm, message, segment
 
-	{broadcasts, 1, inf, inf, true, tree, 256 * kib, inf},
-	{broadcasts, 1, inf, inf, false, tree, 128 * kib, inf},
-	{broadcasts, inf, inf, 32 * kib, false, tree, 32 * kib, inf},
-	{broadcasts, inf, inf, inf, false, scatterGather, 256 * kib, 512 * kib},
+	// In shared memory. These sizes were measured with bench/peers.
+	{allReduces, Anywhere, 1, 2, 16 * kib, oneShot, 16 * kib, inf},
+	{allReduces, Anywhere, 1, inf, 1 * kib, oneShot, 1 * kib, inf},
+	{reductions, Anywhere, 1, inf, 8 * kib, tree, 8 * kib, inf},
+	{reductions, Anywhere, 1, inf, inf, scatterGather, 128 * kib, maxShared},
+	{broadcasts, Oversubscribed, 1, inf, inf, tree, 256 * kib, inf},
+	{broadcasts, Anywhere, 1, inf, inf, tree, 128 * kib, inf},
+	{allGathers, Anywhere, 1, 32, inf, direct, 128 * kib, inf},
+	{allGathers, Anywhere, 1, inf, 4 * kib, tree, inf, 256 * kib},
+	{reduceScatters, Anywhere, 1, 32, inf, direct, 128 * kib, maxShared},
+	{reduceScatters, Anywhere, 1, inf, inf, scatterGather, inf, maxShared},
+	{everyKind, Anywhere, 1, 2, inf, direct, 128 * kib, inf},
+	{everyKind, Anywhere, 1, inf, inf, direct, 256 * kib, inf},
 
-	{allGathers, 4, 32, inf, false, direct, 128 * kib, inf},
-	{allGathers, inf, inf, 32 * kib, false, tree, 32 * kib, inf},
-	{reduceScatters, 1, inf, inf, false, direct, 128 * kib, maxShared},
-	{reduceScatters, inf, inf, inf, false, direct, 256 * kib, 512 * kib},
-	{everyKind, 1, 2, inf, false, direct, 128 * kib, inf},
-	{everyKind, inf, inf, inf, false, direct, 256 * kib, inf},
+	// Over loopback. So were these.
+	{allReduces, OneMachine, 2, inf, 32 * kib, oneShot, 32 * kib, inf},
+	{reductions | broadcasts, OneMachine, inf, inf, 32 * kib, tree, 32 * kib, inf},
+	{reductions, Oversubscribed, inf, inf, inf, tree, 256 * kib, inf},
+	{reductions | broadcasts, OneMachine, inf, inf, inf, scatterGather, 256 * kib, 512 * kib},
+	{allGathers, OneMachine, 4, 8, inf, direct, 128 * kib, inf},
+	{allGathers, OneMachine, inf, inf, 4 * kib, tree, inf, 256 * kib},
+	{reduceScatters, OneMachine, 16, 1, inf, direct, 256 * kib, 512 * kib},
+	{everyKind, OneMachine, 16, 1, inf, direct, 256 * kib, inf},
+
+	// Over a network. These sizes come from the model: see cost_test.go.
+	{allReduces, Anywhere, inf, inf, 14 * kib, oneShot, 14 * kib, inf},
+	{reductions | broadcasts, Anywhere, inf, inf, 8 * kib, tree, 8 * kib, inf},
+	{reductions | broadcasts, Anywhere, inf, inf, inf, scatterGather, 512 * kib, maxShared},
+	{allGathers, Anywhere, 16, inf, inf, direct, maxShared, inf},
+	{reduceScatters, Anywhere, 16, 1, inf, direct, 1024 * kib, 2048 * kib},
+	{reduceScatters, Anywhere, 4, inf, inf, direct, inf, maxShared},
+	{reduceScatters, Anywhere, 16, 16, 2 * kib, direct, inf, maxShared},
+	{allGathers | reduceScatters, Anywhere, inf, inf, inf, scatterGather, inf, maxShared},
+	{everyKind, Anywhere, 16, 1, inf, direct, 1024 * kib, inf},
+	{allToAlls, Anywhere, inf, inf, 4 * kib, bruck, inf, maxShared},
+	{gathers, Anywhere, inf, inf, 4 * kib, tree, inf, maxShared},
+	{everyKind, Anywhere, inf, inf, inf, direct, 256 * kib, inf},
 }
 
 // A Plan is how one call will run.
@@ -82,56 +105,119 @@ type Plan struct {
 	Steps    int // in each segment
 
 	algorithm algorithm
-	elems     int // in a segment of the vector, or of each part
+	elems     int // in a segment of the vector, or of each part; 0 if the parts are packed
 }
 
 // Choose plans a prepared collective on host memory in a group of two or more.
 func (t *Topology) Choose(c *coll.Call) Plan {
 	size := c.Type.Size()
-	bytes, longest := c.Count*size, c.Count
-	switch c.Kind {
-	case coll.AllGather, coll.Gather, coll.Scatter, coll.ReduceScatter, coll.AllToAll:
-		bytes *= len(t.all)
-	case coll.AllGatherV, coll.GatherV, coll.ScatterV, coll.ReduceScatterV:
-		longest = slices.Max(c.Counts)
-	case coll.AllToAllV:
-		longest = max(slices.Max(c.Counts), slices.Max(c.SrcCounts))
+	longest, total := t.lengths(c)
+	bytes := longest * size
+	if allToAlls.has(c.Kind) {
+		bytes *= t.perHost
 	}
 	r := &rules[slices.IndexFunc(rules, func(r rule) bool {
-		withinLimits := len(t.hosts) <= r.hosts && len(t.all) <= r.ranks && bytes <= r.bytes
-		return r.kinds.has(c.Kind) && withinLimits && (t.oversubscribed || !r.oversubscribed)
+		withinLimits := len(t.hosts) <= r.hosts && t.perHost <= r.perHost && bytes <= r.bytes
+		return r.kinds.has(c.Kind) && withinLimits && t.placement >= r.placement
 	})]
 	p := Plan{Segments: 1, Steps: t.countSteps(c.Kind, r.algorithm), algorithm: r.algorithm}
 
-	segment, shards := r.message, 1
-	switch r.algorithm {
-	case scatterGather:
-		shards = t.tiers[0].leaders
-		segment = min(r.message*shards, r.segment)
-	case direct:
-		segment = min(r.message, r.segment/len(t.all))
+	elems := max(1, t.segmentBytes(c, r, p.Steps)/max(1, size))
+	length := total
+	if r.algorithm == direct || (reductions | broadcasts).has(c.Kind) {
+		p.elems, length = elems, longest
 	}
-	if reductions.has(c.Kind) && len(t.tiers) > 1 {
-		// Each segment in flight keeps a shard's partial result, twice as wide, at each tier.
-		segment = min(segment, maxPartials*shards/((p.Steps+1)*2*len(t.tiers)))
-	}
-	p.elems = max(1, segment/max(1, size))
-	if size > 0 && longest > 0 {
-		p.Segments = (longest + p.elems - 1) / p.elems
+	if size > 0 && length > 0 {
+		p.Segments = (length + elems - 1) / elems
 	}
 	return p
 }
 
+// lengths returns the elements in a call's longest part, and in all its parts. A vector is one part.
+func (t *Topology) lengths(c *coll.Call) (longest, total int) {
+	switch c.Kind {
+	case coll.AllGather, coll.Gather, coll.Scatter, coll.ReduceScatter, coll.AllToAll:
+		return c.Count, c.Count * len(t.all)
+	case coll.AllGatherV, coll.GatherV, coll.ScatterV, coll.ReduceScatterV:
+		return slices.Max(c.Counts), c.Count
+	case coll.AllToAllV:
+		return max(slices.Max(c.Counts), slices.Max(c.SrcCounts)), 0
+	}
+	return c.Count, c.Count
+}
+
+// segmentBytes returns the size of a segment: of each part in a direct algorithm, and otherwise in all.
+func (t *Topology) segmentBytes(c *coll.Call, r *rule, steps int) int {
+	segment := r.segment
+	if scratch := t.scratchPerKiB(c, r.algorithm, steps); scratch > 0 {
+		segment = min(segment, maxScratch/scratch*kib)
+	}
+	switch r.algorithm {
+	case direct:
+		return min(r.message, segment/len(t.all))
+	case scatterGather:
+		return min(min(r.message, segment)*t.tiers[0].leaders, segment)
+	}
+	return min(r.message, segment)
+}
+
+// scratchPerKiB returns the most bytes of scratch memory that a rank needs for each KiB of a segment.
+func (t *Topology) scratchPerKiB(c *coll.Call, a algorithm, steps int) int {
+	var tmp, inputs int
+	switch {
+	case a == bruck:
+		tmp = 2 * kib
+	case a != direct && (allGathers | reduceScatters | gathers).has(c.Kind):
+		tmp = kib // the packed vector
+	}
+	if c.Kind.Reduces() {
+		var partials int
+		partials, inputs = t.reductionPerKiB(c.Type, a)
+		tmp += partials
+	}
+	if c.Kind == coll.Reduce { // a leader also keeps the result that it passes to the root
+		tmp *= 2
+	}
+	return (steps+1)*tmp + inputs // each segment in flight has its own Tmp
+}
+
+// reductionPerKiB returns the bytes of partial results in all tiers, and the
+// most bytes that one tier receives from the network, for each KiB of a segment.
+func (t *Topology) reductionPerKiB(typ elem.Type, a algorithm) (partials, inputs int) {
+	shard := kib
+	for level := range t.tiers {
+		tier := &t.tiers[level]
+		if a == scatterGather || a == direct {
+			shard = shard/tier.leaders + 1
+		}
+		if !tier.shared {
+			inputs = max(inputs, (tier.largest-1)*shard)
+		}
+		if level == 0 {
+			shard *= typ.Wide().Size() / typ.Size()
+		}
+		partials += shard
+	}
+	return partials, inputs
+}
+
 func (t *Topology) countSteps(kind coll.Kind, a algorithm) int {
+	height := len(t.tiers)
 	switch {
 	case a == direct && (allGathers | reduceScatters).has(kind) && !t.flat():
 		return 2
 	case a == direct:
 		return 1
-	case len(t.tiers) == 1 && (a == oneShot || a == tree && kind == coll.Broadcast):
+	case a == bruck:
+		return 1 + len(t.grid.rounds)
+	case reduceScatters.has(kind):
+		return 2 + height
+	case (allGathers | gathers).has(kind):
+		return 1 + height
+	case a == tree && kind == coll.Broadcast:
+		return height
+	case a == oneShot && height == 1:
 		return 1 // all ranks have the result without a way down
-	case allGathers.has(kind):
-		return 1 + 2*len(t.tiers)
 	}
-	return 2 * len(t.tiers)
+	return 2 * height
 }

@@ -23,6 +23,12 @@ func (b *builder) leaders(t *tier) leaders {
 	return leaders{0, 1, len(t.ranks)}
 }
 
+// isPairOfHosts reports whether a tier is the top one, and has two members with
+// a network between them. Shards would save them no bytes, and cost them a step.
+func (b *builder) isPairOfHosts(t *tier) bool {
+	return t.top && !t.shared && len(t.ranks) == 2 && b.placement == Anywhere
+}
+
 // stepDown starts the step in which the result comes down through a tier.
 func (b *builder) stepDown(level int) { b.step(b.Steps - 1 - level) }
 

@@ -15,6 +15,9 @@ func (b *builder) reduce(level int, in, out vec, root int) {
 	if t.top {
 		l.first = at.index
 	}
+	if b.isPairOfHosts(t) {
+		l.n = 1
+	}
 	isRoot := at.group == t.group && at.index == t.me
 	sendsToRoot := at.group == t.group && !isRoot
 	b.scatterShards(t, l, in)

@@ -98,8 +98,8 @@ type Schedule struct {
 	Tmp    int         // bytes of Tmp in use
 
 	// Scratch for the builder.
-	offsets  []int
-	partials []vec
+	offsets []int
+	vecs    []vec
 }
 
 // step starts step n. Any steps that it skips are empty.
@@ -119,6 +119,39 @@ func (s *Schedule) send(to int, v vec) *Send {
 func (s *Schedule) recv(from int, v vec) *Op {
 	s.Ops = append(s.Ops, Op{Code: Recv, From: from, Span: v.span()})
 	return &s.Ops[len(s.Ops)-1]
+}
+
+// copy copies src to dst. If that continues the pattern of the step's last
+// operation, it extends that, so that a schedule stays short in a large group.
+func (s *Schedule) copy(dst, src vec) {
+	to, from := dst.span(), src.span()
+	if from.Len == 0 {
+		return
+	}
+	if n := len(s.Ops); n > s.Starts[len(s.Starts)-1].Op && s.Ops[n-1].extend(to, from) {
+		return
+	}
+	s.Ops = append(s.Ops, Op{Code: CopyBlocks, Span: to, SrcOff: from.Off, Blocks: Blocks{N: 1, Src: from.Area}})
+}
+
+// extend adds a block to a CopyBlocks if it can, and reports whether it did.
+func (op *Op) extend(dst, src Span) bool {
+	if op.Code != CopyBlocks || op.Area != dst.Area || op.Blocks.Src != src.Area {
+		return false
+	}
+	if op.Blocks.N == 1 {
+		dstStride, srcStride := dst.Off-op.Off, src.Off-op.SrcOff
+		if dstStride == op.Len && srcStride == op.Len {
+			op.Len += src.Len
+			return true
+		}
+		op.Blocks.DstStride, op.Blocks.SrcStride = int32(dstStride), int32(srcStride) // if they overflow, the next test fails
+	}
+	if nextDst, nextSrc := op.Block(op.Blocks.N); nextDst != dst || nextSrc != src {
+		return false
+	}
+	op.Blocks.N++
+	return true
 }
 
 // recvInputs makes the vectors of some ranks, mine among them, the inputs of the next
@@ -187,8 +220,18 @@ func (v vec) cut(from, to int) vec {
 	return vec{v.area, v.typ, v.off + from*v.typ.Size(), to - from}
 }
 
-// shard returns the i-th of k nearly equal pieces, which start at multiples of 16 elements.
+// shard returns the i-th of k nearly equal pieces.
 func (v vec) shard(i, k int) vec {
-	each := ((v.n+k-1)/k + 15) &^ 15
+	each := shardLen(v.n, k)
 	return v.cut(i*each, (i+1)*each)
+}
+
+// shardLen returns the length of k shards of n elements, of which the last ones may be
+// shorter. Unless they are short, they start at multiples of 16 elements, for the kernels' sake.
+func shardLen(n, k int) int {
+	each := (n + k - 1) / k
+	if each < 64 {
+		return each
+	}
+	return (each + 15) &^ 15
 }

@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"fmt"
+	"math/big"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -14,12 +15,13 @@ import (
 // A simRank runs one rank's schedules on links that buffer nothing.
 type simRank struct {
 	*Topology
-	call     coll.Call
-	plan     Plan
-	schedule Schedule
-	areas    [3][]byte
-	send, op int
-	inputs   map[int][]byte
+	call               coll.Call
+	plan               Plan
+	schedule           Schedule
+	areas              [3][]byte
+	send, op           int
+	inputs             map[int][]byte
+	heard, heardBefore big.Int // the ranks that it has heard from, directly or not; the same before this step
 }
 
 func (p *simRank) bytes(s Span) []byte { return p.areas[s.Area][s.Off:][:s.Len] }
@@ -35,6 +37,7 @@ func (p *simRank) work(all []*simRank, step int) (bool, error) {
 		}
 		sent := from.schedule.Sends[from.send]
 		from.send++
+		p.heard.Or(&p.heard, &from.heardBefore)
 		if sent.Len != op.Len || sent.Count != op.Count {
 			return false, fmt.Errorf("rank %d sends %+v, and rank %d expects %+v", op.From, sent, p.rank, op)
 		}
@@ -60,8 +63,11 @@ func (p *simRank) work(all []*simRank, step int) (bool, error) {
 		clear(p.inputs)
 	case Copy:
 		copy(p.bytes(op.Span), p.areas[Src][op.SrcOff:])
-	case Zero:
-		clear(p.bytes(op.Span))
+	case CopyBlocks:
+		for i := range op.Blocks.N {
+			dst, src := op.Block(i)
+			copy(p.bytes(dst), p.bytes(src))
+		}
 	case WaitSends:
 		if p.send < p.schedule.Starts[step+1].Send {
 			return false, nil
@@ -84,6 +90,9 @@ func simulate(all []*simRank) error {
 			p.send, p.op = 0, 0
 		}
 		for step := range plan.Steps {
+			for _, p := range all {
+				p.heardBefore.Set(&p.heard)
+			}
 			for moved := true; moved; {
 				moved = false
 				for _, p := range all {
@@ -111,10 +120,11 @@ func simulate(all []*simRank) error {
 
 func randomHosts(rng *rand.Rand, size int) []int {
 	hosts := []int{1, size, 1 + rng.IntN(size), 1 + rng.IntN(4)}[rng.IntN(4)]
+	uneven := rng.IntN(3) > 0
 	hostOf, number := make([]int, size), map[int]int{}
 	for rank := range hostOf {
 		host := rank % hosts
-		if hosts < size && rng.IntN(3) == 0 {
+		if uneven && hosts < size && rng.IntN(3) == 0 {
 			host = rng.IntN(hosts)
 		}
 		if _, ok := number[host]; !ok {
@@ -125,8 +135,17 @@ func randomHosts(rng *rand.Rand, size int) []int {
 	return hostOf
 }
 
+func randomPlacement(rng *rand.Rand) Placement {
+	return []Placement{Anywhere, Anywhere, Anywhere, OneMachine, Oversubscribed}[rng.IntN(5)]
+}
+
 var testedKinds = []coll.Kind{
-	coll.AllReduce, coll.Reduce, coll.Broadcast, coll.AllGather, coll.ReduceScatter, coll.ReduceScatterV, coll.AllToAll,
+	coll.Barrier, coll.AllReduce, coll.Reduce, coll.Broadcast, coll.AllGather, coll.AllGatherV, coll.ReduceScatter,
+	coll.ReduceScatterV, coll.AllToAll, coll.Gather, coll.GatherV, coll.Scatter, coll.ScatterV,
+}
+
+func hasCounts(kind coll.Kind) bool {
+	return kind == coll.AllGatherV || kind == coll.ReduceScatterV || kind == coll.GatherV || kind == coll.ScatterV
 }
 
 // unevenCounts cuts n elements at random places. It returns the parts' lengths, and where they start.
@@ -147,74 +166,168 @@ func halves(mem []byte) []uint16 {
 	return unsafe.Slice((*uint16)(unsafe.Pointer(unsafe.SliceData(mem))), len(mem)/2)
 }
 
-// The sums here need more bits than bfloat16 has, so they come out right only if
-// they are rounded once.
+// A trial is one call on all ranks of a group, with bfloat16 data.
+type trial struct {
+	coll.Call
+	hostOf    []int
+	placement Placement
+	starts    []int // of each part, and the end of the last one; nil for a vector
+}
+
+func randomTrial(rng *rand.Rand, size int) trial {
+	tr := trial{hostOf: randomHosts(rng, size), placement: randomPlacement(rng)}
+	tr.Kind = testedKinds[rng.IntN(len(testedKinds))]
+	if tr.Kind == coll.Barrier {
+		return tr
+	}
+	tr.Type = elem.BFloat16
+	tr.Root = rng.IntN(size)
+	tr.InPlace = tr.Kind != coll.AllToAll && rng.IntN(2) == 0
+	tr.Count = rng.IntN([]int{3, 5000, 600_000 / size}[rng.IntN(3)])
+	switch {
+	case hasCounts(tr.Kind):
+		tr.Counts, tr.starts = unevenCounts(rng, tr.Count, size)
+	case !(reductions | broadcasts).has(tr.Kind):
+		tr.Count = tr.Count/size + tr.Count%2
+		for rank := range size + 1 {
+			tr.starts = append(tr.starts, rank*tr.Count)
+		}
+	}
+	return tr
+}
+
+func (tr *trial) String() string {
+	return fmt.Sprintf("%v on hosts %v, in place %v, placement %v", tr.Signature, tr.hostOf, tr.InPlace, tr.placement)
+}
+
+// ranges returns the elements of the whole vector that a rank's two buffers stand for.
+func (tr *trial) ranges(rank int) (dst, src [2]int) {
+	whole := [2]int{0, tr.Count}
+	own := whole
+	if tr.starts != nil {
+		whole = [2]int{0, tr.starts[len(tr.hostOf)]}
+		own = [2]int{tr.starts[rank], tr.starts[rank+1]}
+	}
+	var atRoot [2]int
+	if rank == tr.Root {
+		atRoot = whole
+	}
+	switch tr.Kind {
+	case coll.AllGather, coll.AllGatherV:
+		return whole, own
+	case coll.ReduceScatter, coll.ReduceScatterV:
+		return own, whole
+	case coll.Reduce, coll.Gather, coll.GatherV:
+		return atRoot, own
+	case coll.Broadcast, coll.Scatter, coll.ScatterV:
+		return own, atRoot
+	}
+	return whole, whole
+}
+
+// value returns element i of a rank's input. Sums of these need more bits
+// than bfloat16 has, so they come out right only if they are rounded once.
+func value(rank, i int) float32 { return float32((rank*7 + i) % period) }
+
+const period = 251
+
+// newRank plans the call for a rank, and fills its input.
+func (tr *trial) newRank(topology *Topology) *simRank {
+	p := &simRank{Topology: topology, call: tr.Call, inputs: map[int][]byte{}}
+	dst, src := tr.ranges(p.rank)
+	p.areas[Dst], p.areas[Src] = make([]byte, 2*(dst[1]-dst[0])), make([]byte, 2*(src[1]-src[0]))
+	p.call.InPlace = tr.InPlace && len(p.areas[Dst]) > 0 && len(p.areas[Src]) > 0
+	if p.call.InPlace {
+		both := make([]byte, 2*max(dst[1], src[1]))
+		p.areas[Dst], p.areas[Src] = both[2*dst[0]:2*dst[1]], both[2*src[0]:2*src[1]]
+	}
+	for i := range halves(p.areas[Src]) {
+		halves(p.areas[Src])[i] = elem.ToBFloat16(value(p.rank, src[0]+i))
+	}
+	p.heard.SetBit(&p.heard, p.rank, 1)
+	p.plan = p.Choose(&p.call)
+	return p
+}
+
+// check compares a rank's output with what it should be.
+func (tr *trial) check(p *simRank, sums *[period]float32) error {
+	dst, _ := tr.ranges(p.rank)
+	owner := 0
+	for j, got := range halves(p.areas[Dst]) {
+		i := dst[0] + j
+		for tr.starts != nil && i >= tr.starts[owner+1] {
+			owner++
+		}
+		want := value(owner, i)
+		switch {
+		case tr.Kind.Reduces():
+			want = sums[i%period]
+		case tr.Kind == coll.AllToAll:
+			want = value(owner, tr.starts[p.rank]+i-tr.starts[owner])
+		case tr.Kind == coll.Broadcast || tr.Kind == coll.Scatter || tr.Kind == coll.ScatterV:
+			want = value(tr.Root, i)
+		}
+		if got != elem.ToBFloat16(want) {
+			return fmt.Errorf("on rank %d, dst[%d] = %v, want %v", p.rank, j, elem.FromBFloat16(got), want)
+		}
+	}
+	for rank := range tr.hostOf {
+		if tr.Confirms() && p.heard.Bit(rank) == 0 {
+			return fmt.Errorf("rank %d can finish before rank %d has made the call", p.rank, rank)
+		}
+	}
+	return nil
+}
+
+// cutFiner gives a plan more segments, as if the call were too long to simulate.
+func (tr *trial) cutFiner(p *simRank, segments int) {
+	longest, _ := p.lengths(&p.call)
+	switch {
+	case p.plan.elems == 0:
+		p.plan.Segments = segments
+	case p.plan.Segments == 1 && longest > 0:
+		p.plan.elems = (longest + segments - 1) / segments
+		p.plan.Segments = (longest + p.plan.elems - 1) / p.plan.elems
+	}
+}
+
 func TestRandomGroupsFinishWithoutBuffersAndRoundOnce(t *testing.T) {
+	type choice struct {
+		coll.Kind
+		algorithm
+	}
+	tried := map[choice]bool{}
 	rng := rand.New(rand.NewPCG(1, 2))
-	value := func(rank, i int) float32 { return float32((rank*7 + i) % 251) }
-	for round := range 300 {
-		size := 2 + rng.IntN([]int{8, 40, 150}[round%3])
-		hostOf := randomHosts(rng, size)
-		kind := testedKinds[rng.IntN(len(testedKinds))]
-		root := rng.IntN(size)
-		oversubscribed := rng.IntN(2) == 0
-		n := rng.IntN([]int{3, 5000, 600_000 / size}[rng.IntN(3)])
-		srcParts, dstParts := 1, 1
-		switch kind {
-		case coll.AllGather:
-			dstParts = size
-		case coll.ReduceScatter:
-			srcParts = size
-		case coll.AllToAll:
-			srcParts, dstParts = size, size
-		}
-		if srcParts > 1 || dstParts > 1 {
-			n = n/size + n%2
-		}
-		counts, starts := unevenCounts(rng, n, size)
-		all := make([]*simRank, size)
-		for rank := range all {
-			p := &simRank{Topology: NewTopology(rank, hostOf, oversubscribed), inputs: map[int][]byte{}}
-			p.call.Signature = coll.Signature{Kind: kind, Type: elem.BFloat16, Root: root, Count: n}
-			p.areas[Src], p.areas[Dst] = make([]byte, 2*n*srcParts), make([]byte, 2*n*dstParts)
-			if kind == coll.ReduceScatterV {
-				p.call.Counts = counts
-				p.areas[Dst] = make([]byte, 2*counts[rank])
+	for round := range 1500 {
+		size := 2 + rng.IntN([]int{8, 40, 40, 40, 150, 400}[round%6])
+		tr := randomTrial(rng, size)
+		topology := NewTopology(0, tr.hostOf, tr.placement)
+		segments := []int{1, 1, 3}[rng.IntN(3)]
+		var all []*simRank
+		var sums [period]float32
+		for rank := range size {
+			p := tr.newRank(topology.SeenBy(rank))
+			tr.cutFiner(p, segments)
+			all = append(all, p)
+			for i := range sums {
+				sums[i] += value(rank, i)
 			}
-			for i := range n * srcParts {
-				halves(p.areas[Src])[i] = elem.ToBFloat16(value(rank, i))
-			}
-			p.plan = p.Choose(&p.call)
-			all[rank] = p
 		}
-		what := fmt.Sprintf("%v on hosts %v, oversubscribed %v", all[0].call.Signature, hostOf, oversubscribed)
+		tried[choice{tr.Kind, all[0].plan.algorithm}] = true
 		if err := simulate(all); err != nil {
-			t.Fatalf("%s: %v", what, err)
+			t.Fatalf("%v: %v", &tr, err)
 		}
-		var sums [251]float32
-		for i := range len(sums) * size {
-			sums[i%251] += value(i/251, i%251)
+		for _, p := range all {
+			if err := tr.check(p, &sums); err != nil {
+				t.Fatalf("%v: %v", &tr, err)
+			}
 		}
-		for rank, p := range all {
-			for i, got := range halves(p.areas[Dst]) {
-				var want float32
-				switch {
-				case kind == coll.Broadcast:
-					want = value(root, i)
-				case kind == coll.AllGather:
-					want = value(i/n, i%n)
-				case kind == coll.AllToAll:
-					want = value(i/n, rank*n+i%n)
-				case kind == coll.ReduceScatter:
-					want = sums[(rank*n+i)%251]
-				case kind == coll.ReduceScatterV:
-					want = sums[(starts[rank]+i)%251]
-				case kind == coll.AllReduce || rank == root:
-					want = sums[i%251]
-				}
-				if got != elem.ToBFloat16(want) {
-					t.Fatalf("%s: on rank %d, dst[%d] = %v, want %v", what, rank, i, elem.FromBFloat16(got), want)
-				}
+	}
+	for _, r := range rules {
+		for _, kind := range testedKinds {
+			// A barrier is always short, and the last rules are for the kinds that have no others.
+			if r.kinds != everyKind && r.kinds.has(kind) && kind != coll.Barrier && !tried[choice{kind, r.algorithm}] {
+				t.Errorf("no trial of %v followed the rule %+v", kind, r)
 			}
 		}
 	}
@@ -255,12 +368,15 @@ func TestScratchIsBounded(t *testing.T) {
 	for round := range 1500 {
 		size := 2 + rng.IntN([]int{8, 40, 2048}[round%3])
 		hostOf := randomHosts(rng, size)
-		top := NewTopology([]int{0, rng.IntN(size)}[rng.IntN(2)], hostOf, rng.IntN(2) == 0)
+		top := NewTopology([]int{0, rng.IntN(size)}[rng.IntN(2)], hostOf, randomPlacement(rng))
 		for _, kind := range testedKinds {
 			typ := []elem.Type{elem.Float16, elem.Float16, elem.Complex128}[rng.IntN(3)]
 			c := coll.Call{Signature: coll.Signature{Kind: kind, Type: typ, Root: top.rank, Count: 1 << rng.IntN(34)}}
-			if kind == coll.ReduceScatterV {
+			if hasCounts(kind) {
 				c.Counts, _ = unevenCounts(rng, c.Count, size)
+			}
+			if kind == coll.Barrier {
+				c.Signature = coll.Signature{Kind: kind}
 			}
 			p := top.Choose(&c)
 			top.Build(&s, &c, &p, 0)
@@ -268,6 +384,24 @@ func TestScratchIsBounded(t *testing.T) {
 				t.Fatalf("%v, rank %d of %d on %d hosts: %d bytes of scratch, %d waiting in shared memory",
 					c.Signature, top.rank, size, len(top.hosts), private, shared)
 			}
+		}
+	}
+}
+
+// The executor builds each segment of a long call anew.
+func TestBuildingAgainAllocatesNothing(t *testing.T) {
+	rng := rand.New(rand.NewPCG(5, 6))
+	var s Schedule
+	for range 300 {
+		tr := randomTrial(rng, 2+rng.IntN(300))
+		top := NewTopology(tr.Root, tr.hostOf, tr.placement)
+		var p Plan
+		allocations := testing.AllocsPerRun(2, func() {
+			p = top.Choose(&tr.Call)
+			top.Build(&s, &tr.Call, &p, 0)
+		})
+		if allocations > 0 {
+			t.Fatalf("%v: %v allocations", &tr, allocations)
 		}
 	}
 }

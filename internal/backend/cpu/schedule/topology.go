@@ -6,12 +6,9 @@ import (
 	"github.com/allsum-go/allsum/internal/lists"
 )
 
-// The most members in a tier group. One host's ranks read each other's memory, which
-// is cheap. Over the network, each member costs a system call per message.
-const (
-	sharedRadix  = 16
-	networkRadix = 8
-)
+// radix is the most members in a tier group. On a fast network, 15 messages at once take about
+// as long as the 4 rounds of a binary algorithm. On a slow one, they take a quarter of that.
+const radix = 16
 
 // A Topology is a group as one rank sees it: its hosts, and a hierarchy of tiers.
 //
@@ -20,17 +17,34 @@ const (
 // into the tier groups of the next tier. Tier groups span hosts only once no host has two
 // members left. The top tier is a single tier group.
 type Topology struct {
-	rank           int
-	oversubscribed bool
-	hostOf         []int   // by rank
-	hosts          [][]int // each host's ranks, ascending
-	all            []int   // 0, 1, 2, ...
-	tiers          []tier  // from the lowest up
+	rank      int
+	placement Placement
+	hostOf    []int   // by rank
+	hosts     [][]int // each host's ranks, ascending
+	all       []int   // 0, 1, 2, ...
+	byHost    []int   // all ranks, host by host
+	perHost   int     // the most ranks on one host
+	tiers     []tier  // from the lowest up
+	grid      grid
 }
+
+// A Placement says how close together a group's ranks are. Each implies those before it.
+type Placement uint8
+
+// The placements.
+const (
+	Anywhere Placement = iota
+	// On OneMachine, ranks that do not share memory talk over loopback, which has no delay to hide.
+	OneMachine
+	// Oversubscribed ranks take turns on that machine's cores, so what counts
+	// for them is the work of all ranks together, and not the critical path.
+	Oversubscribed
+)
 
 // A tier is one level of the hierarchy, as one rank sees it.
 type tier struct {
 	leaders int  // the most leaders in a tier group: the size of the smallest one
+	largest int  // the size of the largest tier group
 	shared  bool // each tier group is within a host
 	top     bool
 
@@ -45,18 +59,43 @@ type tier struct {
 	me    int   // this rank's index in ranks
 }
 
-type member struct{ group, index int } // a tier group's number, and an index in that tier group
+type member struct {
+	group, index int // its tier group's number, and its index in that
+	subtree      subtree
+}
+
+// A subtree is all the ranks that a member stands for: byHost[first:end].
+type subtree struct{ first, end int }
+
+// subtreeOf returns the ranks that the members of a tier group stand for.
+func (t *tier) subtreeOf(group int) subtree {
+	positions := t.groups[group]
+	return subtree{t.members[positions[0]].subtree.first, t.members[positions[len(positions)-1]].subtree.end}
+}
 
 // NewTopology describes a group in which the ranks with equal numbers in
 // hostOf share memory. Hosts are numbered from 0, in order of first appearance.
-// Oversubscribed ranks take turns on the cores of one machine, so what counts for
-// them is the work of all ranks together, and not the critical path.
-func NewTopology(rank int, hostOf []int, oversubscribed bool) *Topology {
-	t := &Topology{oversubscribed: oversubscribed, hostOf: hostOf, hosts: byHost(hostOf), all: lists.UpTo(len(hostOf))}
-	for len(hostOf) > 1 { // here, hostOf is by position in the tier
-		next := newTier(hostOf)
+func NewTopology(rank int, hostOf []int, placement Placement) *Topology {
+	t := &Topology{placement: placement, hostOf: hostOf, hosts: groupByHost(hostOf), all: lists.UpTo(len(hostOf))}
+	t.byHost = slices.Concat(t.hosts...)
+	for _, ranks := range t.hosts {
+		t.perHost = max(t.perHost, len(ranks))
+	}
+	t.grid = newGrid(len(t.hosts), t.perHost, len(t.all))
+
+	// From here on, hostOf and subtrees are by position in the next tier.
+	subtrees := make([]subtree, len(hostOf))
+	for i, rank := range t.byHost {
+		subtrees[rank] = subtree{i, i + 1}
+	}
+	for len(hostOf) > 1 {
+		next := newTier(hostOf, subtrees)
 		t.tiers = append(t.tiers, next)
 		hostOf = pick(hostOf, next.groups, 0)
+		subtrees = subtrees[:0]
+		for group := range next.groups {
+			subtrees = append(subtrees, next.subtreeOf(group))
+		}
 	}
 	return t.SeenBy(rank)
 }
@@ -82,8 +121,8 @@ func (t *Topology) SeenBy(rank int) *Topology {
 	return &view
 }
 
-// byHost lists the positions on each host, in the order in which hosts first appear.
-func byHost(hostOf []int) [][]int {
+// groupByHost lists the positions on each host, in the order in which hosts first appear.
+func groupByHost(hostOf []int) [][]int {
 	_, hosts := lists.GroupIndexes(hostOf, func(host int) int { return host })
 	return hosts
 }
@@ -98,20 +137,21 @@ func pick(values []int, groups [][]int, i int) []int {
 }
 
 // newTier divides positions into tier groups. It fills in what all members agree on.
-func newTier(hostOf []int) tier {
-	pools, radix := byHost(hostOf), sharedRadix
+func newTier(hostOf []int, subtrees []subtree) tier {
+	pools := groupByHost(hostOf)
 	t := tier{leaders: len(hostOf), shared: len(pools) < len(hostOf), members: make([]member, len(hostOf))}
 	if !t.shared {
-		pools, radix = [][]int{lists.UpTo(len(hostOf))}, networkRadix
+		pools = [][]int{lists.UpTo(len(hostOf))}
 	}
 	for _, pool := range pools {
 		n := (len(pool) + radix - 1) / radix
 		for i := range n {
 			group := pool[i*len(pool)/n : (i+1)*len(pool)/n]
 			for index, position := range group {
-				t.members[position] = member{len(t.groups), index}
+				t.members[position] = member{len(t.groups), index, subtrees[position]}
 			}
 			t.leaders = min(t.leaders, len(group))
+			t.largest = max(t.largest, len(group))
 			t.groups = append(t.groups, group)
 		}
 	}
@@ -121,6 +161,9 @@ func newTier(hostOf []int) tier {
 
 // flat reports whether all links are of one kind, so that no rank relays for another.
 func (t *Topology) flat() bool { return len(t.hosts) == 1 || len(t.hosts) == len(t.all) }
+
+// place returns a rank's index in byHost.
+func (t *Topology) place(rank int) int { return t.tiers[0].members[rank].subtree.first }
 
 // LocalRanks returns the ranks that share memory with a rank, including that rank.
 func (t *Topology) LocalRanks(rank int) []int { return t.hosts[t.hostOf[rank]] }

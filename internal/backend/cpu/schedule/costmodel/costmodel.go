@@ -33,7 +33,7 @@ const (
 	perBlock      = 10e-9  // to schedule and start a copy
 )
 
-// A Case is one collective on float32, with root 0.
+// A Case is one collective on float32. Its root is the last rank, which seldom leads a tier group.
 type Case struct {
 	Kind    coll.Kind
 	Ranks   int
@@ -48,6 +48,9 @@ func (c Case) hosts() int { return (c.Ranks + c.PerHost - 1) / c.PerHost }
 // call returns the call, and the exact size of its larger buffer.
 func (c Case) call() (call coll.Call, bytes int) {
 	call.Signature = coll.Signature{Kind: c.Kind, Type: elem.Float32}
+	if c.Kind.Rooted() {
+		call.Root = c.Ranks - 1
+	}
 	part := max(1, c.Bytes/elemSize/c.Ranks)
 	switch c.Kind {
 	case coll.Barrier:

@@ -31,7 +31,7 @@ func (c Case) Schedule() *Run {
 	for rank := range hostOf {
 		hostOf[rank] = rank / c.PerHost
 	}
-	topology := schedule.NewTopology(0, hostOf, false)
+	topology := schedule.NewTopology(0, hostOf, schedule.Anywhere)
 	call, _ := c.call()
 	r := &Run{Case: c, plan: topology.Choose(&call)}
 
@@ -87,8 +87,10 @@ func (c Case) load(rank int, sends []schedule.Send, ops []schedule.Op) (l load) 
 			c.receive(&l, rank, op)
 		case schedule.Reduce:
 			l.workTime += readTime(op.Input * op.Len)
-		case schedule.Copy, schedule.Zero:
-			l.workTime += perBlock + readTime(op.Len)
+		case schedule.Copy:
+			l.workTime += readTime(op.Len)
+		case schedule.CopyBlocks:
+			l.workTime += float64(op.Blocks.N) * (perBlock + readTime(op.Len))
 		}
 	}
 	return l
