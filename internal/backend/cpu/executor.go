@@ -277,8 +277,6 @@ func (b *Backend) tryOp(op *schedule.Op, c *cursor) (bool, error) {
 			dst, src := op.Block(i)
 			copy(b.bytes(dst, c.segment), b.bytes(src, c.segment))
 		}
-	case schedule.Zero:
-		clear(b.bytes(op.Span, c.segment))
 	case schedule.WaitSends:
 		return b.sends.order > c.order, nil
 	}
@@ -288,9 +286,7 @@ func (b *Backend) tryOp(op *schedule.Op, c *cursor) (bool, error) {
 func (b *Backend) reduce(op *schedule.Op, s *segment) {
 	bypassCaches := b.nonTemporal && op.Area == schedule.Dst
 	r := elem.Reduction{Op: b.call.Op, In: op.In, Out: op.Out, Stream: bypassCaches && !op.Sent}
-	if !b.call.Kind.Reduces() { // an all-gather that is built on an all-reduce
-		r.Op = elem.Sum
-	} else if op.Final && r.Op == elem.Avg {
+	if op.Final && r.Op == elem.Avg {
 		r.Divisor = len(b.peers)
 	}
 	dst, n := b.pointer(op.Span, s), op.Len>>op.Out.Shift()

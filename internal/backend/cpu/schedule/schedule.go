@@ -49,7 +49,6 @@ const (
 	Reduce                   // reduce the first Input inputs into the span, and release them
 	Copy                     // copy into the span from offset SrcOff of Src
 	CopyBlocks               // copy blocks of the span's length; see [Op.Block]
-	Zero                     // clear the span
 	WaitSends                // wait until this step's sends have left
 )
 
