@@ -14,6 +14,7 @@ type benchCase struct {
 	ranks             int
 	sizes             []int
 	tcp, arrays, gloo bool
+	busyLoops         int // threads of another program that want a core all the time
 }
 
 var usualSizes = []int{8, 4 << 10, 64 << 10, 1 << 20, 4 << 20, 64 << 20}
@@ -43,6 +44,7 @@ func allCases() []benchCase {
 		benchCase{title: "bfloat16 all-reduce, 2 ranks", op: "allreduce", ranks: 2, sizes: usualSizes[3:], gloo: true},
 		benchCase{title: "broadcast of 45 MB, 8 ranks", op: "broadcast", ranks: 8, sizes: []int{matrixBytes}},
 		benchCase{title: "all-gather of 45 MB each, 8 ranks", op: "allgather", ranks: 8, sizes: []int{8 * matrixBytes}},
+		benchCase{title: "all-reduce, 4 ranks, beside 2 busy loops", op: "allreduce", ranks: 4, sizes: usualSizes, busyLoops: 2},
 	)
 }
 

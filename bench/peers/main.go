@@ -1,49 +1,68 @@
 // Command peers compares allsum's CPU collectives and messages with tuned Open MPI,
-// MPICH and Gloo. The contenders take turns, so that they share any noise. From the
-// repository's root, with cc and micromamba on PATH:
+// MPICH and Gloo. The contenders take turns every few milliseconds, so that they share any
+// noise, and are compared only within one state of the cores. From the repository's root,
+// with cc and micromamba on PATH:
 //
-//	go run ./bench/peers [-rounds 5] [-only REGEXP] [-chart docs/speed.svg]
+//	go run ./bench/peers [-runs 2] [-launches 3] [-wait 2m] [-only REGEXP] [-sizes LIST] [-chart docs/speed.svg]
 //
 // It installs the peers from conda-forge under $ALLSUM_TEST_PEERS, or else in the
 // user's cache, unless they are there. It prints Markdown tables.
 package main
 
 import (
-	"bytes"
-	"context"
 	"flag"
 	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
-	"syscall"
 	"time"
 )
 
+var (
+	runs     = flag.Int("runs", 2, "runs of the whole table, which show how far it can be trusted")
+	launches = flag.Int("launches", 3, "launches of each contender, for each case, state and run")
+	wait     = flag.Duration("wait", 2*time.Minute, "how long each run waits for a state of the cores that it still lacks")
+	only     = flag.String("only", "", "run only the cases whose titles match this `regexp`")
+	sizes    = flag.String("sizes", "", "run only the sizes in this `list` of bytes, such as 8,4096")
+	chart    = flag.String("chart", "", "write an SVG chart to this `file`")
+)
+
 func main() {
-	rounds := flag.Int("rounds", 5, "launches of each contender in each case")
-	only := flag.String("only", "", "run only the cases whose titles match this `regexp`")
-	chart := flag.String("chart", "", "write an SVG chart to this `file`")
 	flag.Parse()
-	if err := compare(*rounds, *only, *chart); err != nil {
+	if err := compare(); err != nil {
 		fmt.Fprintln(os.Stderr, "peers:", err)
 		os.Exit(1)
 	}
 }
 
-func compare(rounds int, only, chart string) error {
-	wanted, err := regexp.Compile(only)
+// wantedCases returns the cases that the flags ask for, with the sizes that they ask for.
+func wantedCases() ([]benchCase, error) {
+	titles, err := regexp.Compile(*only)
 	if err != nil {
-		return fmt.Errorf("-only: %w", err)
+		return nil, fmt.Errorf("-only: %w", err)
 	}
-	cases := slices.DeleteFunc(allCases(), func(c benchCase) bool { return !wanted.MatchString(c.title) })
-	if rounds < 1 || len(cases) == 0 {
-		return fmt.Errorf("-rounds %d and -only %q leave nothing to run", rounds, only)
+	unwanted := func(size int) bool {
+		return *sizes != "" && !slices.Contains(strings.Split(*sizes, ","), strconv.Itoa(size))
+	}
+	var cases []benchCase
+	for _, c := range allCases() {
+		c.sizes = slices.DeleteFunc(slices.Clone(c.sizes), unwanted)
+		if titles.MatchString(c.title) && len(c.sizes) > 0 {
+			cases = append(cases, c)
+		}
+	}
+	if *runs < 1 || *launches < 1 || len(cases) == 0 {
+		return nil, fmt.Errorf("-runs %d, -launches %d, -only %q and -sizes %q leave nothing to run", *runs, *launches, *only, *sizes)
+	}
+	return cases, nil
+}
+
+func compare() error {
+	cases, err := wantedCases()
+	if err != nil {
+		return err
 	}
 	dir, err := os.MkdirTemp("", "allsum-peers-")
 	if err != nil {
@@ -54,131 +73,26 @@ func compare(rounds int, only, chart string) error {
 	if err := t.prepare(); err != nil {
 		return err
 	}
-	var results []result
-	var oneThread, twoThreads []float64 // samples of copyRate
+	var results []*result
 	for _, c := range cases {
-		fmt.Fprintln(os.Stderr, c.title)
-		oneThread, twoThreads = append(oneThread, copyRate(1)), append(twoThreads, copyRate(2))
-		r, err := t.measure(c, rounds)
-		if err != nil {
-			return err
-		}
-		results = append(results, r)
-	}
-	printTables(results)
-	fmt.Printf("\nOne thread copies memory at %.1f GB/s, and two at %.1f.\n", median(oneThread), median(twoThreads))
-	if chart == "" {
-		return nil
-	}
-	return os.WriteFile(chart, drawChart(results), 0o666)
-}
-
-// tools finds the programs in the comparison: those built in dir, and those installed in peers.
-type tools struct{ dir, peers string }
-
-func (t *tools) built(name string) string     { return filepath.Join(t.dir, name) }
-func (t *tools) peer(env, name string) string { return filepath.Join(t.peers, env, "bin", name) }
-
-var packages = map[string][]string{
-	"ompi": {"openmpi=5.0.11"}, "mpich": {"mpich=5.0.2"}, "torch": {"pytorch-cpu=2.13.0", "python=3.12"},
-}
-
-// prepare installs and builds the programs.
-func (t *tools) prepare() error {
-	if t.peers == "" {
-		cache, err := os.UserCacheDir()
-		if err != nil {
-			return err
-		}
-		t.peers = filepath.Join(cache, "allsum", "peers")
-	}
-	steps := [][]string{{"go", "build", "-o", t.dir, "./cmd/allsum", "./bench/peers/rank"}}
-	for env, specs := range packages {
-		prefix := filepath.Join(t.peers, env)
-		if _, err := os.Stat(filepath.Join(prefix, "bin")); err != nil {
-			create := []string{"micromamba", "create", "-y", "-p", prefix, "-c", "conda-forge", "--override-channels"}
-			steps = append(steps, append(create, specs...))
-		}
-		if env != "torch" {
-			steps = append(steps, []string{
-				"cc", "-O2", "-o", t.built(env), "bench/peers/others/mpi.c",
-				"-I" + prefix + "/include", "-L" + prefix + "/lib", "-Wl,-rpath," + prefix + "/lib", "-lmpi",
-			})
-		}
-	}
-	for _, step := range steps {
-		if _, err := t.run(nil, step); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// run returns what a command prints.
-func (t *tools) run(env, command []string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), 15*time.Minute)
-	defer cancel()
-	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
-	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) } // so that a launcher ends its ranks
-	var stderr bytes.Buffer
-	cmd.Stderr = &stderr
-	cmd.Env = slices.Concat(os.Environ(), env, []string{"TMPDIR=" + t.dir})
-	out, err := cmd.Output()
-	if err != nil {
-		return "", fmt.Errorf("%s: %w\n%s", strings.Join(command, " "), err, &stderr)
-	}
-	return string(out), nil
-}
-
-// measure launches each contender in turn, round after round.
-func (t *tools) measure(c benchCase, rounds int) (result, error) {
-	contenders := t.contenders(c)
-	r := result{benchCase: c, contenders: contenders, times: make([][][]float64, len(contenders))}
-	args := []string{c.op}
-	for _, size := range c.sizes {
-		args = append(args, strconv.Itoa(size))
-	}
-	for i := range contenders {
-		r.times[i] = make([][]float64, len(c.sizes))
-	}
-	for turn := range rounds * len(contenders) {
-		i := (turn + turn/len(contenders)) % len(contenders) // each round starts with another one
-		out, err := t.run(contenders[i].env, slices.Concat(contenders[i].command, args))
-		if err != nil {
-			return r, err
-		}
-		lines := strings.NewReader(out)
-		for s, size := range c.sizes {
-			var printed int
-			var micros float64
-			if _, err := fmt.Fscan(lines, &printed, &micros); err != nil || printed != size {
-				return r, fmt.Errorf("%s printed %q", contenders[i].name, out)
-			}
-			r.times[i][s] = append(r.times[i][s], micros)
-		}
-	}
-	return r, nil
-}
-
-// copyRate returns the GB/s at which so many threads together copy 64 MiB each.
-// No collective on that much data can move its bytes faster.
-func copyRate(threads int) float64 {
-	const size, turns = 64 << 20, 8
-	var ready, done sync.WaitGroup
-	ready.Add(threads)
-	rates := make([]float64, threads)
-	for i := range rates {
-		done.Go(func() {
-			dst, src := bytes.Repeat([]byte{1}, size), bytes.Repeat([]byte{2}, size)
-			ready.Done()
-			ready.Wait()
-			began := time.Now()
-			for range turns {
-				copy(dst, src)
-			}
-			rates[i] = size * turns / float64(time.Since(began))
+		results = append(results, &result{
+			benchCase: c, contenders: t.contenders(c), runs: *runs, launches: *launches,
+			micros: map[series][]float64{}, launched: map[series]int{},
 		})
 	}
-	done.Wait()
-	return slices.Min(rates) * float64(threads)
+	var oneThread, twoThreads []float64 // samples of copyRate
+	for run := range *runs {
+		fmt.Fprintf(os.Stderr, "run %d of %d\n", run+1, *runs)
+		oneThread = append(oneThread, copyRate(1))
+		twoThreads = append(twoThreads, copyRate(2))
+		if err := t.measure(results, run, *wait); err != nil {
+			return err
+		}
+	}
+	printTables(results)
+	fmt.Printf("One thread copies memory at %.1f GB/s, and two at %.1f.\n", median(oneThread), median(twoThreads))
+	if *chart == "" {
+		return nil
+	}
+	return os.WriteFile(*chart, drawChart(results), 0o666)
 }

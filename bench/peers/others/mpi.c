@@ -1,11 +1,10 @@
-// MPI's side of the comparison. rank/main.go gives the method.
+// MPI's side of the comparison. job.go gives the protocol.
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-enum { BATCHES = 7 };
-static const double BATCH_TIME = 0.025;
+#include <sys/socket.h>
+#include <sys/un.h>
 
 enum op { ALLREDUCE, BROADCAST, ALLGATHER, REDUCESCATTER, ALLTOALL, PINGPONG, POSTEDPINGPONG, OPS };
 static const char *const names[OPS] = {
@@ -14,6 +13,7 @@ static const char *const names[OPS] = {
 
 static enum op op;
 static int p, me, n, part;
+static long dst_len;
 static float *src, *dst;
 
 static int value(int rank, long i) { return rank + i % 13; }
@@ -46,10 +46,8 @@ static void posted_ping_pong(void) {
     if (me == 0) MPI_Wait(&recv, MPI_STATUS_IGNORE);
 }
 
-static double batch(long calls) {
+static void repeat(long calls) {
     MPI_Comm world = MPI_COMM_WORLD;
-    MPI_Barrier(world);
-    double began = MPI_Wtime();
     for (long i = 0; i < calls; i++) {
         switch (op) {
         case ALLREDUCE: MPI_Allreduce(src, dst, n, MPI_FLOAT, MPI_SUM, world); break;
@@ -61,9 +59,16 @@ static double batch(long calls) {
         default: MPI_Alltoall(src, part, MPI_FLOAT, dst, part, MPI_FLOAT, world);
         }
     }
+}
+
+static double batch(long calls) {
+    repeat(calls / 4);
+    MPI_Barrier(MPI_COMM_WORLD);
+    double began = MPI_Wtime();
+    repeat(calls);
     double seconds = MPI_Wtime() - began;
-    MPI_Allreduce(MPI_IN_PLACE, &seconds, 1, MPI_DOUBLE, MPI_MAX, world);
-    return seconds / calls;
+    MPI_Barrier(MPI_COMM_WORLD);
+    return seconds;
 }
 
 static float *buffer(long count) {
@@ -73,50 +78,52 @@ static float *buffer(long count) {
     return mem;
 }
 
-static int ascending(const void *a, const void *b) {
-    double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
-static double measure(void) {
+static void allocate(long bytes) {
+    n = bytes / sizeof(float);
     part = n / p > 1 ? n / p : 1;
     long whole = op == ALLGATHER || op == REDUCESCATTER || op == ALLTOALL ? (long)part * p : n;
-    long dst_len = op == REDUCESCATTER ? part : whole;
+    dst_len = op == REDUCESCATTER ? part : whole;
+    free(src);
+    free(dst);
     src = buffer(op == BROADCAST ? 0 : op == ALLGATHER ? part : whole);
     dst = buffer(dst_len);
+}
 
-    batch(1);
-    long calls = 1;
-    double each = batch(1), times[BATCHES];
-    while (each * calls < BATCH_TIME / 8) {
-        calls *= 4;
-        each = batch(calls);
-    }
-    calls = BATCH_TIME / each;
-    for (int i = 0; i < BATCHES; i++) times[i] = batch(calls > 1 ? calls : 1);
+static void verify(void) {
     for (long i = 0; i < dst_len; i++) {
         if (dst[i] != want(i)) {
             fprintf(stderr, "wrong result at element %ld\n", i);
             MPI_Abort(MPI_COMM_WORLD, 3);
         }
     }
-    free(src);
-    free(dst);
-    qsort(times, BATCHES, sizeof *times, ascending);
-    return times[BATCHES / 2] * 1e6;
+}
+
+static int connect_to(const char *path) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path, sizeof address.sun_path, "%s", path);
+    int fd = socket(AF_UNIX, SOCK_STREAM, 0);
+    if (connect(fd, (struct sockaddr *)&address, sizeof address) != 0) {
+        perror(path);
+        MPI_Abort(MPI_COMM_WORLD, 1);
+    }
+    return fd;
 }
 
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_size(MPI_COMM_WORLD, &p);
     MPI_Comm_rank(MPI_COMM_WORLD, &me);
-    while (argc > 1 && op < OPS && strcmp(argv[1], names[op]) != 0) op++;
+    if (argc != 3) MPI_Abort(MPI_COMM_WORLD, 64);
+    while (op < OPS && strcmp(argv[1], names[op]) != 0) op++;
     if (op == OPS) MPI_Abort(MPI_COMM_WORLD, 64);
-    for (int i = 2; i < argc; i++) {
-        long bytes = atol(argv[i]);
-        n = bytes / sizeof(float);
-        double micros = measure();
-        if (me == 0) printf("%ld %.4f\n", bytes, micros);
+    int driver = connect_to(argv[2]);
+    FILE *requests = fdopen(driver, "r");
+    long bytes, calls, allocated = 0;
+    while (fscanf(requests, "%ld %ld", &bytes, &calls) == 2) {
+        if (bytes != allocated) allocate(bytes);
+        allocated = bytes;
+        if (calls == 0) verify();
+        dprintf(driver, "%.9f\n", batch(calls));
     }
     return MPI_Finalize();
 }

@@ -1,24 +1,19 @@
-// Command rank is allsum's side of the comparison. Like mpi.c and gloo.py, it
-// takes an operation and sizes in bytes, and prints "size microseconds" for each.
+// Command rank is allsum's side of the comparison. job.go, in the folder above, gives the protocol.
 //
-// A size is that of the larger buffer. A time is the median of 7 batches of
-// about 25 ms, each timed by its slowest rank. Calls are out of place, and their
-// results are verified. The time of a ping-pong is that of a round trip.
+// A size is that of the larger buffer. Calls are out of place. A call of ping-pong is a round trip.
 package main
 
 import (
+	"bufio"
 	"context"
 	"flag"
 	"fmt"
 	"log"
-	"slices"
-	"strconv"
+	"net"
 	"time"
 
 	"github.com/allsum-go/allsum"
 )
-
-const batches, batchTime = 7, 25 * time.Millisecond
 
 var (
 	arrays = flag.Bool("arrays", false, "use Arrays, not slices")
@@ -32,18 +27,12 @@ func main() {
 	must(err)
 	g, err := allsum.Join(ctx, cfg)
 	must(err)
-	for _, size := range flag.Args()[1:] {
-		bytes, err := strconv.Atoi(size)
-		must(err)
-		var micros float64
-		if *half {
-			micros = measure(ctx, g, flag.Arg(0), bytes/2, allsum.ToBFloat16)
-		} else {
-			micros = measure(ctx, g, flag.Arg(0), bytes/4, func(f float32) float32 { return f })
-		}
-		if g.Rank() == 0 {
-			fmt.Printf("%d %.4f\n", bytes, micros)
-		}
+	driver, err := net.Dial("unix", flag.Arg(1))
+	must(err)
+	if *half {
+		serve(ctx, g, driver, flag.Arg(0), 2, allsum.ToBFloat16)
+	} else {
+		serve(ctx, g, driver, flag.Arg(0), 4, func(f float32) float32 { return f })
 	}
 	must(g.Close())
 	cancel()
@@ -65,7 +54,43 @@ func buffer[T allsum.Elem](g *allsum.Group, n int) (mem []T, raw allsum.Raw, fre
 	return a.Host(), a.Raw(), func() { must(a.Free()) }
 }
 
-func measure[T allsum.Elem](ctx context.Context, g *allsum.Group, op string, n int, elem func(float32) T) float64 {
+// serve runs the batches that the driver asks for.
+func serve[T allsum.Elem](ctx context.Context, g *allsum.Group, driver net.Conn, op string, elemSize int, elem func(float32) T) {
+	var b buffers
+	allocated := 0
+	for requests := bufio.NewScanner(driver); requests.Scan(); {
+		var bytes, calls int
+		_, err := fmt.Sscan(requests.Text(), &bytes, &calls)
+		must(err)
+		if bytes != allocated {
+			if allocated > 0 {
+				b.free()
+			}
+			b = allocate(g, op, bytes/elemSize, elem)
+			allocated = bytes
+		}
+		if calls == 0 {
+			b.verify()
+		}
+		repeat(ctx, g, op, b.dst, b.src, calls/4)
+		must(g.Do(ctx, allsum.Barrier()))
+		began := time.Now()
+		repeat(ctx, g, op, b.dst, b.src, calls)
+		took := time.Since(began)
+		must(g.Do(ctx, allsum.Barrier()))
+		_, err = fmt.Fprintln(driver, took.Seconds())
+		must(err)
+	}
+}
+
+// buffers are those of a call.
+type buffers struct {
+	dst, src     allsum.Raw
+	verify, free func()
+}
+
+// allocate returns buffers for an operation on n elements, filled with this rank's values.
+func allocate[T allsum.Elem](g *allsum.Group, op string, n int, elem func(float32) T) buffers {
 	p, me := g.Size(), g.Rank()
 	part := max(n/p, 1)
 	value := func(rank, i int) int { return rank + i%13 }
@@ -88,40 +113,23 @@ func measure[T allsum.Elem](ctx context.Context, g *allsum.Group, op string, n i
 	}
 	src, rawSrc, freeSrc := buffer[T](g, shape.srcLen)
 	dst, rawDst, freeDst := buffer[T](g, shape.dstLen)
-	defer freeSrc()
-	defer freeDst()
 	for _, mem := range [][]T{src, dst} {
 		for i := range mem {
 			mem[i] = elem(float32(value(me, i)))
 		}
 	}
-
-	batch := func(calls int) float64 {
-		must(g.Do(ctx, allsum.Barrier()))
-		began := time.Now()
-		repeat(ctx, g, op, rawDst, rawSrc, calls)
-		seconds := []float64{time.Since(began).Seconds()}
-		must(g.Do(ctx, allsum.AllReduce(seconds, allsum.Max)))
-		return seconds[0] / float64(calls)
-	}
-	batch(1) // to warm up
-	calls := 1
-	each := batch(calls)
-	for each*float64(calls) < batchTime.Seconds()/8 {
-		calls *= 4
-		each = batch(calls)
-	}
-	times := make([]float64, batches)
-	for i := range times {
-		times[i] = batch(max(1, int(batchTime.Seconds()/each)))
-	}
-	for i := range dst {
-		if dst[i] != elem(float32(shape.want(i))) {
-			log.Fatalf("wrong result at element %d", i)
+	verify := func() {
+		for i := range dst {
+			if dst[i] != elem(float32(shape.want(i))) {
+				log.Fatalf("wrong result at element %d", i)
+			}
 		}
 	}
-	slices.Sort(times)
-	return times[batches/2] * 1e6
+	free := func() {
+		freeSrc()
+		freeDst()
+	}
+	return buffers{dst: rawDst, src: rawSrc, verify: verify, free: free}
 }
 
 func repeat(ctx context.Context, g *allsum.Group, op string, dst, src allsum.Raw, calls int) {
