@@ -65,9 +65,7 @@ func (t *tools) contenders(c benchCase) []contender {
 		binding = "none"
 	}
 	launcher := []string{t.built("allsum"), "run", "--standalone", "--nproc-per-node", n, "--bind-to", binding}
-	ours := contender{name: "allsum", command: slices.Concat(launcher, []string{
-		t.built("rank"), fmt.Sprint("-arrays=", c.arrays), fmt.Sprint("-bfloat16=", c.gloo),
-	})}
+	ours := contender{name: "allsum", command: slices.Concat(launcher, t.rank("rank", fmt.Sprint("-arrays=", c.arrays), fmt.Sprint("-bfloat16=", c.gloo)))}
 	keepMemory := words("MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000")
 	if c.gloo {
 		return []contender{ours, {
@@ -77,9 +75,9 @@ func (t *tools) contenders(c benchCase) []contender {
 	}
 
 	ompi := []string{t.peer("ompi", "mpirun"), "-n", n, "--bind-to", binding, "--allow-run-as-root", "--mca", "pml", "ob1"}
-	mpich := contender{"MPICH", slices.Clone(keepMemory), []string{
-		t.peer("mpich", "mpiexec"), "-n", n, "-iface", "lo", "-bind-to", binding, t.built("mpich"),
-	}}
+	mpich := contender{"MPICH", slices.Clone(keepMemory), slices.Concat(
+		[]string{t.peer("mpich", "mpiexec"), "-n", n, "-iface", "lo", "-bind-to", binding}, t.rank("mpich"),
+	)}
 	if oversubscribed {
 		ompi = append(ompi, words("--oversubscribe --mca mpi_yield_when_idle 1")...)
 		mpich.env = append(mpich.env, "MPIR_CVAR_CH4_PROGRESS_THROTTLE=1", "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT=0")
@@ -92,7 +90,7 @@ func (t *tools) contenders(c benchCase) []contender {
 		ompi = append(ompi, words("--mca btl sm,self")...)
 	}
 	openMPI := func(name, settings string) contender {
-		return contender{name, keepMemory, slices.Concat(ompi, words(settings), []string{t.built("ompi")})}
+		return contender{name, keepMemory, slices.Concat(ompi, words(settings), t.rank("ompi"))}
 	}
 	all := []contender{ours, openMPI("Open MPI", ""), mpich}
 	if c.op == "allreduce" && c.ranks == 2 {

@@ -4,6 +4,7 @@
 // with cc and micromamba on PATH:
 //
 //	go run ./bench/peers [-runs 2] [-launches 3] [-wait 2m] [-only REGEXP] [-sizes LIST] [-chart docs/speed.svg]
+//	go run ./bench/peers -instructions [-only REGEXP]
 //
 // It installs the peers from conda-forge under $ALLSUM_TEST_PEERS, or else in the
 // user's cache, unless they are there. It prints Markdown tables.
@@ -27,6 +28,7 @@ var (
 	only     = flag.String("only", "", "run only the cases whose titles match this `regexp`")
 	sizes    = flag.String("sizes", "", "run only the sizes in this `list` of bytes, such as 8,4096")
 	chart    = flag.String("chart", "", "write an SVG chart to this `file`")
+	count    = flag.Bool("instructions", false, "count the instructions of short calls with valgrind, and time nothing")
 )
 
 func main() {
@@ -72,6 +74,9 @@ func compare() error {
 	t := tools{dir: dir, peers: os.Getenv("ALLSUM_TEST_PEERS")}
 	if err := t.prepare(); err != nil {
 		return err
+	}
+	if *count {
+		return t.printInstructions(cases)
 	}
 	var results []*result
 	for _, c := range cases {

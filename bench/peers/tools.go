@@ -5,11 +5,20 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
 // tools finds the programs in the comparison: those built in dir, and those installed in peers.
-type tools struct{ dir, peers string }
+type tools struct {
+	dir, peers string
+	wrapper    []string // if not empty, a command that runs each rank
+}
+
+// rank returns the command of a rank that was built.
+func (t *tools) rank(name string, args ...string) []string {
+	return slices.Concat(t.wrapper, []string{t.built(name)}, args)
+}
 
 func (t *tools) built(name string) string     { return filepath.Join(t.dir, name) }
 func (t *tools) peer(env, name string) string { return filepath.Join(t.peers, env, "bin", name) }
