@@ -14,6 +14,7 @@ type benchCase struct {
 	ranks             int
 	sizes             []int
 	tcp, arrays, gloo bool
+	busyLoops         int // threads of another program that want a core all the time
 }
 
 var usualSizes = []int{8, 4 << 10, 64 << 10, 1 << 20, 4 << 20, 64 << 20}
@@ -43,6 +44,7 @@ func allCases() []benchCase {
 		benchCase{title: "bfloat16 all-reduce, 2 ranks", op: "allreduce", ranks: 2, sizes: usualSizes[3:], gloo: true},
 		benchCase{title: "broadcast of 45 MB, 8 ranks", op: "broadcast", ranks: 8, sizes: []int{matrixBytes}},
 		benchCase{title: "all-gather of 45 MB each, 8 ranks", op: "allgather", ranks: 8, sizes: []int{8 * matrixBytes}},
+		benchCase{title: "all-reduce, 4 ranks, beside 2 busy loops", op: "allreduce", ranks: 4, sizes: usualSizes, busyLoops: 2},
 	)
 }
 
@@ -63,9 +65,7 @@ func (t *tools) contenders(c benchCase) []contender {
 		binding = "none"
 	}
 	launcher := []string{t.built("allsum"), "run", "--standalone", "--nproc-per-node", n, "--bind-to", binding}
-	ours := contender{name: "allsum", command: slices.Concat(launcher, []string{
-		t.built("rank"), fmt.Sprint("-arrays=", c.arrays), fmt.Sprint("-bfloat16=", c.gloo),
-	})}
+	ours := contender{name: "allsum", command: slices.Concat(launcher, t.rank("rank", fmt.Sprint("-arrays=", c.arrays), fmt.Sprint("-bfloat16=", c.gloo)))}
 	keepMemory := words("MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000")
 	if c.gloo {
 		return []contender{ours, {
@@ -75,9 +75,9 @@ func (t *tools) contenders(c benchCase) []contender {
 	}
 
 	ompi := []string{t.peer("ompi", "mpirun"), "-n", n, "--bind-to", binding, "--allow-run-as-root", "--mca", "pml", "ob1"}
-	mpich := contender{"MPICH", slices.Clone(keepMemory), []string{
-		t.peer("mpich", "mpiexec"), "-n", n, "-iface", "lo", "-bind-to", binding, t.built("mpich"),
-	}}
+	mpich := contender{"MPICH", slices.Clone(keepMemory), slices.Concat(
+		[]string{t.peer("mpich", "mpiexec"), "-n", n, "-iface", "lo", "-bind-to", binding}, t.rank("mpich"),
+	)}
 	if oversubscribed {
 		ompi = append(ompi, words("--oversubscribe --mca mpi_yield_when_idle 1")...)
 		mpich.env = append(mpich.env, "MPIR_CVAR_CH4_PROGRESS_THROTTLE=1", "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT=0")
@@ -90,7 +90,7 @@ func (t *tools) contenders(c benchCase) []contender {
 		ompi = append(ompi, words("--mca btl sm,self")...)
 	}
 	openMPI := func(name, settings string) contender {
-		return contender{name, keepMemory, slices.Concat(ompi, words(settings), []string{t.built("ompi")})}
+		return contender{name, keepMemory, slices.Concat(ompi, words(settings), t.rank("ompi"))}
 	}
 	all := []contender{ours, openMPI("Open MPI", ""), mpich}
 	if c.op == "allreduce" && c.ranks == 2 {
