@@ -55,17 +55,25 @@ type contender struct {
 }
 
 // contenders returns allsum, with its default settings, and then the other libraries, with
-// the best settings that we know. Ranks are bound to cores if there are enough cores.
+// the best settings that we know. Ranks are bound to cores, which is faster for all of them even if
+// they share the cores. Only beside busy loops are they left to the scheduler, as on a shared machine.
 func (t *tools) contenders(c benchCase) []contender {
 	n := strconv.Itoa(c.ranks)
 	oversubscribed := c.ranks > runtime.NumCPU()
 	words := strings.Fields
 	binding := "core"
+	wrapper := t.wrapper
 	if oversubscribed {
 		binding = "none"
 	}
+	if oversubscribed && c.busyLoops == 0 {
+		wrapper = []string{"bench/peers/others/bind", strconv.Itoa(runtime.NumCPU())}
+	}
+	rank := func(name string, args ...string) []string {
+		return slices.Concat(wrapper, []string{t.built(name)}, args)
+	}
 	launcher := []string{t.built("allsum"), "run", "--standalone", "--nproc-per-node", n, "--bind-to", binding}
-	ours := contender{name: "allsum", command: slices.Concat(launcher, t.rank("rank", fmt.Sprint("-arrays=", c.arrays), fmt.Sprint("-bfloat16=", c.gloo)))}
+	ours := contender{name: "allsum", command: slices.Concat(launcher, rank("rank", fmt.Sprint("-arrays=", c.arrays), fmt.Sprint("-bfloat16=", c.gloo)))}
 	keepMemory := words("MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000")
 	if c.gloo {
 		return []contender{ours, {
@@ -76,7 +84,7 @@ func (t *tools) contenders(c benchCase) []contender {
 
 	ompi := []string{t.peer("ompi", "mpirun"), "-n", n, "--bind-to", binding, "--allow-run-as-root", "--mca", "pml", "ob1"}
 	mpich := contender{"MPICH", slices.Clone(keepMemory), slices.Concat(
-		[]string{t.peer("mpich", "mpiexec"), "-n", n, "-iface", "lo", "-bind-to", binding}, t.rank("mpich"),
+		[]string{t.peer("mpich", "mpiexec"), "-n", n, "-iface", "lo", "-bind-to", binding}, rank("mpich"),
 	)}
 	if oversubscribed {
 		ompi = append(ompi, words("--oversubscribe --mca mpi_yield_when_idle 1")...)
@@ -90,7 +98,7 @@ func (t *tools) contenders(c benchCase) []contender {
 		ompi = append(ompi, words("--mca btl sm,self")...)
 	}
 	openMPI := func(name, settings string) contender {
-		return contender{name, keepMemory, slices.Concat(ompi, words(settings), t.rank("ompi"))}
+		return contender{name, keepMemory, slices.Concat(ompi, words(settings), rank("ompi"))}
 	}
 	all := []contender{ours, openMPI("Open MPI", ""), mpich}
 	if c.op == "allreduce" && c.ranks == 2 {

@@ -5,7 +5,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 )
 
@@ -13,11 +12,6 @@ import (
 type tools struct {
 	dir, peers string
 	wrapper    []string // if not empty, a command that runs each rank
-}
-
-// rank returns the command of a rank that was built.
-func (t *tools) rank(name string, args ...string) []string {
-	return slices.Concat(t.wrapper, []string{t.built(name)}, args)
 }
 
 func (t *tools) built(name string) string     { return filepath.Join(t.dir, name) }
