@@ -87,6 +87,10 @@ var rules = []rule{
 	// Over a network. These sizes come from the model: see cost_test.go.
 	{allReduces, Anywhere, inf, inf, 14 * kib, oneShot, 14 * kib, inf},
 	{reductions | broadcasts, Anywhere, inf, inf, 8 * kib, tree, 8 * kib, inf},
+	// With many segments, the root scatters one while the others all-gather another.
+	{broadcasts, Anywhere, 4, inf, inf, scatterGather, 512 * kib, maxShared},
+	{broadcasts, Anywhere, 16, inf, 1024 * kib, scatterGather, inf, 128 * kib},
+	{broadcasts, Anywhere, 16, inf, 4096 * kib, scatterGather, inf, 256 * kib},
 	{reductions | broadcasts, Anywhere, inf, inf, inf, scatterGather, 512 * kib, maxShared},
 	{allGathers, Anywhere, 16, inf, inf, direct, maxShared, inf},
 	{reduceScatters, Anywhere, 16, 1, inf, direct, 1024 * kib, 2048 * kib},
