@@ -61,7 +61,9 @@ func (l *lab) rank(name string) []string {
 // shape limits each host's link, both ways.
 func (l *lab) shape(mbit int) {
 	for _, h := range l.Hosts {
-		h.Shape(mbit)
+		// A host gets Linux's usual queue of 1,000 packets. With that of Host.Shape,
+		// it would drop its own packets, and TCP would then wait for a timer.
+		h.Run("tc", "qdisc", "replace", "dev", "eth0", "root", "tbf", "rate", fmt.Sprint(mbit, "mbit"), "burst", fmt.Sprint(mbit*1250), "limit", "1514000")
 		h.ShapeInput(mbit)
 	}
 }

@@ -35,7 +35,7 @@ var mpichSettings = map[string][]setting{
 	"allreduce": {
 		{"recursive multiplying by 4", "recursive_multiplying MPIR_CVAR_ALLREDUCE_RECURSIVE_MULTIPLYING_KVAL=4", short},
 		{"recursive multiplying by 16", "recursive_multiplying MPIR_CVAR_ALLREDUCE_RECURSIVE_MULTIPLYING_KVAL=16", short},
-		{"Rabenseifner by 16", "k_reduce_scatter_allgather MPIR_CVAR_ALLREDUCE_RECEXCH_KVAL=16", all},
+		{"Rabenseifner by 16", "k_reduce_scatter_allgather MPIR_CVAR_ALLREDUCE_RECEXCH_KVAL=16", short},
 	},
 	"broadcast": {{"scatter and ring", "scatter_ring_allgather", all}},
 	"allgather": {
