@@ -20,7 +20,7 @@ func (t *tools) printInstructions(cases []benchCase) error {
 		}
 		row := "| " + c.title
 		for _, who := range t.contenders(c)[:3] {
-			const few, many = 4_000, 204_000
+			const few, many = 4_000, 104_000
 			start, err := t.countInstructions(c, who, few)
 			if err != nil {
 				return err
@@ -29,7 +29,7 @@ func (t *tools) printInstructions(cases []benchCase) error {
 			if err != nil {
 				return err
 			}
-			row += fmt.Sprint(" | ", (total-start)/((many-few)*5/4)) // with the calls that warm up
+			row += fmt.Sprint(" | ", (total-start)/(2*(many-few))) // with the calls that warm up
 		}
 		fmt.Println(row, "|")
 	}

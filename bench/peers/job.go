@@ -18,7 +18,7 @@ import (
 // Unix socket, so the jobs of all contenders can run side by side, and take turns.
 //
 // A rank gets the operation and the socket's path as its arguments. It then reads lines of
-// "bytes calls". For each, it makes a quarter as many calls to warm up, passes a barrier,
+// "bytes calls". For each, it makes one call fewer to warm up, passes a barrier,
 // makes the calls, passes another barrier, and writes a line with the seconds that the calls took.
 // For 0 calls, it verifies the last result. It exits when the socket is closed.
 type job struct {

@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	batchTime = 12 * time.Millisecond
+	batchTime = 10 * time.Millisecond
 	// In one launch, the contenders take turns at a size for so long, and at least so often.
-	sizeTime = 350 * time.Millisecond
+	sizeTime = 450 * time.Millisecond
 	minTurns = 2
 )
 

@@ -13,7 +13,7 @@ import torch.distributed as dist
 
 
 def batch(data: torch.Tensor, calls: int) -> float:
-    for _ in range(calls // 4):
+    for _ in range(calls - 1):
         dist.all_reduce(data)
     dist.barrier()
     began = time.perf_counter()

@@ -62,7 +62,7 @@ static void repeat(long calls) {
 }
 
 static double batch(long calls) {
-    repeat(calls / 4);
+    repeat(calls - 1);
     MPI_Barrier(MPI_COMM_WORLD);
     double began = MPI_Wtime();
     repeat(calls);

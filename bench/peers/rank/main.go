@@ -72,7 +72,7 @@ func serve[T allsum.Elem](ctx context.Context, g *allsum.Group, driver net.Conn,
 		if calls == 0 {
 			b.verify()
 		}
-		repeat(ctx, g, op, b.dst, b.src, calls/4)
+		repeat(ctx, g, op, b.dst, b.src, calls-1)
 		must(g.Do(ctx, allsum.Barrier()))
 		began := time.Now()
 		repeat(ctx, g, op, b.dst, b.src, calls)
