@@ -80,6 +80,33 @@ func (r Ref) Message() (body []byte, digest uint64, ok bool) {
 	return unsafe.Slice((*byte)(r.ptr), count*typ.Size()), messageDigest(count, typ), typ != 0
 }
 
+// A RefKey recognizes a Ref, and does not keep its memory from being collected.
+type RefKey struct {
+	addr  uintptr
+	shape uint64
+}
+
+// Key returns the key that recognizes r.
+func (r Ref) Key() RefKey { return RefKey{uintptr(r.ptr), r.shape} }
+
+// Hash is equal for equal keys.
+func (k RefKey) Hash() uint64 { return uint64(k.addr) ^ k.shape }
+
+// Reload is Load for a Buf that was loaded from a Ref with the same Key, and has since lost its Ptr. It leaves
+// the zero Buf as it is. It reports false if r refers to another Array that has come to the same address.
+func (r Ref) Reload(b *Buf) bool {
+	if b.Type == 0 {
+		return true
+	}
+	if r.shape != 0 {
+		b.Ptr = r.ptr
+		return true
+	}
+	array := (*Buf)(r.ptr)
+	b.Ptr = array.Ptr
+	return array.Block == b.Block && array.Off == b.Off && array.Len == b.Len
+}
+
 // Buf returns what r refers to.
 func (r Ref) Buf() (b Buf) {
 	r.Load(&b)

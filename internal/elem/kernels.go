@@ -37,8 +37,11 @@ func Kernels() string { return best.String() }
 // a large dst may bypass the caches; it is still in order with later stores.
 func Copy(dst, src unsafe.Pointer, size int, stream bool) { best.copy(dst, src, size, stream) }
 
+// minStreamed is the shortest copy that may bypass the caches.
+const minStreamed = 1 << 10
+
 func (s kernelSet) copy(dst, src unsafe.Pointer, size int, stream bool) {
-	if size < alignBytes {
+	if size < minStreamed || size < alignBytes && !stream {
 		move(dst, src, size)
 		return
 	}

@@ -64,7 +64,7 @@ func (c *communicator) prepare(b *batch, calls []Call) error {
 			err = c.checkMessage(call, b.posted)
 		}
 		if err == nil && (call.Dst.Block != nil || call.Src.Block != nil) {
-			err = c.retain(call)
+			err = c.checkAndRetain(call)
 		}
 		if err != nil {
 			err = c.job.argumentError(calls[i].explain(err))
@@ -136,8 +136,8 @@ func (c *communicator) checkTogether(b *batch) error {
 	return b.checker.CheckOwnMessages(b.calls, c.rank)
 }
 
-// retain keeps a call's Arrays from being freed, if this communicator can use them.
-func (c *communicator) retain(call *coll.Call) error {
+// checkAndRetain retains a call's Arrays, if this communicator can use them.
+func (c *communicator) checkAndRetain(call *coll.Call) error {
 	dst, src := call.Dst.Block, call.Src.Block
 	if call.OnGPU {
 		if c.onOtherGPU(dst) || c.onOtherGPU(src) {
@@ -150,6 +150,12 @@ func (c *communicator) retain(call *coll.Call) error {
 			return fmt.Errorf("NCCL cannot compute the %v of %v: copy the Array to a slice, and reduce that", call.Op, call.Type)
 		}
 	}
+	return retain(call)
+}
+
+// retain keeps a call's Arrays from being freed, until releaseArrays.
+func retain(call *coll.Call) error {
+	dst, src := call.Dst.Block, call.Src.Block
 	if dst != nil && !dst.Retain() {
 		return errFreed
 	}
@@ -166,16 +172,19 @@ func (c *communicator) onOtherGPU(b *coll.Block) bool { return b != nil && b.Dev
 
 func forStreams(b *coll.Block) bool { return b != nil && b.ForStreams }
 
-// release undoes retain for prepared calls, and leaves them zero.
+func releaseArrays(call *coll.Call) {
+	if call.Dst.Block != nil {
+		call.Dst.Block.Release()
+	}
+	if call.Src.Block != nil && call.Src.Block != call.Dst.Block {
+		call.Src.Block.Release()
+	}
+}
+
+// release undoes prepare, and leaves the calls zero.
 func release(calls []coll.Call) {
 	for i := range calls {
-		call := &calls[i]
-		if call.Dst.Block != nil {
-			call.Dst.Block.Release()
-		}
-		if call.Src.Block != nil && call.Src.Block != call.Dst.Block {
-			call.Src.Block.Release()
-		}
-		*call = coll.Call{}
+		releaseArrays(&calls[i])
+		calls[i] = coll.Call{}
 	}
 }

@@ -16,6 +16,7 @@ type Group struct {
 	communicator
 	localRank int
 	queue     queue
+	checked   callCache         // guarded by issuing
 	splits    uint64            // guarded by issuing; how many communicators were split from it
 	subgroups map[uint64]uint64 // guarded by issuing; how many were made from it, by a digest of their list
 }
@@ -75,19 +76,25 @@ func (g *Group) do(ctx context.Context, calls []Call) error {
 		}
 		return g.start(ctx, calls).Wait()
 	}
-	if err := g.prepare(&g.batch, calls); err != nil {
-		return err
-	}
 	if g.callSite != "" {
 		g.recorder.SetCallSite(g.callSite)
 	}
-	if interrupt == nil {
-		return g.run(ctx, g.batch.calls)
+	if interrupt != nil {
+		g.watchdog.interrupt = interrupter{hook: interrupt}
+		defer func() { g.watchdog.interrupt = interrupter{} }()
 	}
-	g.watchdog.interrupt = interrupter{hook: interrupt}
-	err := g.run(ctx, g.batch.calls)
-	g.watchdog.interrupt = interrupter{}
-	return err
+	if len(calls) == 1 && calls[0].cacheable() {
+		entry, err := g.prepareOne(calls)
+		if err == nil {
+			err = g.recordAndRun(ctx, entry.call[:])
+			entry.release()
+		}
+		return err
+	}
+	if err := g.prepare(&g.batch, calls); err != nil {
+		return err
+	}
+	return g.run(ctx, g.batch.calls)
 }
 
 // Start queues calls for the group's worker.

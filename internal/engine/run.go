@@ -20,6 +20,12 @@ func (c *communicator) runNow(ctx context.Context, call Call) error {
 
 // run records prepared calls, has the backend carry them out, and releases them.
 func (c *communicator) run(ctx context.Context, calls []coll.Call) error {
+	err := c.recordAndRun(ctx, calls)
+	release(calls)
+	return err
+}
+
+func (c *communicator) recordAndRun(ctx context.Context, calls []coll.Call) error {
 	c.watchdog.ctx = ctx
 	err := c.watchdog.Err()
 	if err == nil {
@@ -34,7 +40,6 @@ func (c *communicator) run(ctx context.Context, calls []coll.Call) error {
 		err = c.fail(c.watchdog.ctx, err)
 	}
 	c.watchdog.ctx = nil
-	release(calls)
 	return err
 }
 

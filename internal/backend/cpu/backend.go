@@ -163,7 +163,12 @@ func (b *Backend) newPeer(rank int) *peer {
 // unless it has a mover.
 func (b *Backend) Run(w coll.Watchdog, calls []coll.Call) error {
 	b.watchdog = w
-	err := b.run(calls)
+	var err error
+	if len(calls) == 1 && !calls[0].Kind.PointToPoint() {
+		err = b.collective(&calls[0])
+	} else {
+		err = b.run(calls)
+	}
 	if err == nil || b.shm == nil {
 		return err
 	}

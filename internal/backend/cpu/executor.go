@@ -29,12 +29,11 @@ type executor struct {
 	inRing      bool    // the last send's bytes are in shared memory
 	unconsumed  []*peer // the local peers that may still be reading this call's zero-copy sends
 
-	cache                [8]cachedSchedule // so that a repeated small call needs no planning
-	lastHit, lastEvicted uint              // indexes in cache
-	headerOut            [headerSize]byte
-	headerIn             [headerSize + 8<<10]byte // with room for the start of the body
-	inner                coll.Call                // the phase in progress
-	lengths              []int                    // scratch for BroadcastBytes and AllGatherBytes
+	cache     scheduleCache
+	headerOut [headerSize]byte
+	headerIn  [headerSize + 8<<10]byte // with room for the start of the body
+	inner     coll.Call                // the phase in progress
+	lengths   []int                    // scratch for BroadcastBytes and AllGatherBytes
 }
 
 type segment struct {
@@ -43,14 +42,6 @@ type segment struct {
 	tmp      []byte
 	sendBuf  []byte        // a copy of a result in Dst, which is sent from here; see reduce
 	buffered schedule.Span // that result
-}
-
-// A cachedSchedule is the schedule of a call that has one segment.
-type cachedSchedule struct {
-	signature coll.Signature
-	inPlace   bool
-	plan      schedule.Plan
-	schedule  schedule.Schedule
 }
 
 // A cursor walks one of the schedules' two lists.
@@ -80,81 +71,45 @@ func (b *Backend) execute(c *coll.Call) error {
 		}
 		return nil
 	}
-	b.begin(c)
-	oneStep := b.plan.Steps == 1 && b.started == b.plan.Segments
-	if oneStep && !b.transfers.Pending() && b.shm != nil {
-		if done, err := b.fastPath(); done || err != nil {
-			return err
+	b.call = c
+	b.nonTemporal = false
+	cached := b.cache.find(c)
+	if cached == nil {
+		b.plan = b.topology.Choose(c)
+		if b.plan.Segments == 1 && c.Kind != coll.AllToAllV { // its signature lacks its counts
+			cached = b.addToCache(c, b.plan)
 		}
 	}
+	if cached != nil && cached.short {
+		return b.runShort(&cached.schedule)
+	}
+	b.begin(cached)
 	return b.progressUntil(b.progress)
 }
 
-// fastPath runs a schedule of one step and one segment straight through, which saves
-// a small call a fifth of its time. If it would have to wait for long, it
-// returns, and leaves the cursors where progress can continue.
-func (b *Backend) fastPath() (done bool, err error) {
-	s := &b.segments[0]
-	sends, ops := s.schedule.Sends, s.schedule.Ops
-	c := &b.sends
-	c.segment, c.end = s, len(sends)
-	for ; c.i < len(sends); c.i++ {
-		if ok, err := b.trySend(&sends[c.i], c); !ok {
-			return false, withPeer(sends[c.i].To, err)
-		}
-	}
-	c.segment, c.order = nil, finished
-
-	c = &b.ops
-	c.segment, c.end = s, len(ops)
-	for ; c.i < len(ops); c.i++ {
-		op := &ops[c.i]
-		if op.Receives() && !b.waiter.Contended() {
-			if from := b.peer(op.From).shm; from != nil {
-				from.Spin()
-			}
-		}
-		if ok, err := b.tryOp(op, c); !ok {
-			return false, err
-		}
-	}
-	return b.tryFinish(), nil
-}
-
-// begin plans a call. If that has one segment, it takes the schedule from the cache, or adds it.
-func (b *Backend) begin(c *coll.Call) {
-	b.call = c
+// begin puts the cursors at the start of a call. It has a cached schedule, or else b.plan is its plan.
+func (b *Backend) begin(cached *cachedSchedule) {
 	b.started = 0
 	b.sends.position, b.ops.position = position{}, position{}
-	b.nonTemporal = (c.Dst.Size()+c.Src.Size())*len(b.localRanks) >= minNonTemporal
-	for n := range uint(len(b.cache)) {
-		i := (b.lastHit + n) % uint(len(b.cache))
-		if cached := &b.cache[i]; cached.signature == c.Signature && cached.inPlace == c.InPlace {
-			b.lastHit = i
-			b.plan = cached.plan
-			b.startSegment(&b.segments[0], &cached.schedule)
-			return
-		}
+	b.nonTemporal = (b.call.Dst.Size()+b.call.Src.Size())*len(b.localRanks) >= minNonTemporal
+	if cached != nil {
+		b.plan = cached.plan
 	}
-	b.plan = b.topology.Choose(c)
 	if more := b.plan.Steps + 1 - len(b.segments); more > 0 {
 		b.segments = append(b.segments, make([]segment, more)...)
 	}
-	if b.plan.Segments == 1 && c.Kind != coll.AllToAllV { // its signature lacks its counts
-		b.lastEvicted = (b.lastEvicted + 1) % uint(len(b.cache))
-		cached := &b.cache[b.lastEvicted]
-		cached.signature, cached.inPlace, cached.plan = c.Signature, c.InPlace, b.plan
-		b.buildSegment(&b.segments[0], &cached.schedule)
+	if cached != nil {
+		b.startSegment(&b.segments[0], &cached.schedule)
 	}
 }
 
 // buildSegment writes the next segment's schedule, and starts the segment.
-func (b *Backend) buildSegment(s *segment, into *schedule.Schedule) {
-	b.topology.Build(into, b.call, &b.plan, b.started)
+func (b *Backend) buildSegment(s *segment) {
+	b.topology.Build(&s.own, b.call, &b.plan, b.started)
 	if b.started == 0 {
-		b.connect(into)
+		b.connect(&s.own)
 	}
-	b.startSegment(s, into)
+	b.startSegment(s, &s.own)
 }
 
 func (b *Backend) startSegment(s *segment, with *schedule.Schedule) {
@@ -177,7 +132,7 @@ func (b *Backend) enterStep(c, other *cursor) bool {
 		c.segment = &b.segments[n%(b.plan.Steps+1)]
 	}
 	if n == b.started {
-		b.buildSegment(c.segment, &c.segment.own)
+		b.buildSegment(c.segment)
 	}
 	return true
 }
@@ -280,14 +235,21 @@ func (b *Backend) tryOp(op *schedule.Op, c *cursor) (bool, error) {
 	return true, nil
 }
 
-func (b *Backend) reduce(op *schedule.Op, s *segment) {
-	bypassCaches := b.nonTemporal && op.Area == schedule.Dst
-	r := elem.Reduction{Op: b.call.Op, In: op.In, Out: op.Out, Stream: bypassCaches && !op.Sent}
+// reduction returns what a Reduce computes.
+func (b *Backend) reduction(op *schedule.Op) elem.Reduction {
+	r := elem.Reduction{Op: b.call.Op, In: op.In, Out: op.Out}
 	if !b.call.Kind.Reduces() { // an all-gather that is built on an all-reduce
 		r.Op = elem.Sum
 	} else if op.Final && r.Op == elem.Avg {
 		r.Divisor = len(b.peers)
 	}
+	return r
+}
+
+func (b *Backend) reduce(op *schedule.Op, s *segment) {
+	bypassCaches := b.nonTemporal && op.Area == schedule.Dst
+	r := b.reduction(op)
+	r.Stream = bypassCaches && !op.Sent
 	dst, n := b.pointer(op.Span, s), op.Len>>op.Out.Shift()
 	if !bypassCaches || !op.Sent || b.call.InPlace || b.inSharedHeap(&b.call.Dst) {
 		r.Run(dst, b.inputs[:op.Input], n)
@@ -312,15 +274,10 @@ func (b *Backend) setInput(i int, p unsafe.Pointer) {
 
 // pointer returns the start of a span, or nil if it is empty.
 func (b *Backend) pointer(span schedule.Span, s *segment) unsafe.Pointer {
-	switch {
-	case span.Len == 0:
-		return nil
-	case span.Area == schedule.Src:
-		return unsafe.Add(b.call.Src.Ptr, span.Off)
-	case span.Area == schedule.Dst:
-		return unsafe.Add(b.call.Dst.Ptr, span.Off)
+	if span.Area == schedule.Tmp && span.Len > 0 {
+		return unsafe.Pointer(&s.tmp[span.Off])
 	}
-	return unsafe.Pointer(&s.tmp[span.Off])
+	return at(b.call, &span)
 }
 
 func (b *Backend) bytes(span schedule.Span, s *segment) []byte {

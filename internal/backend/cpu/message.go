@@ -30,16 +30,22 @@ func withPeer(peer int, err error) error {
 
 // trySend works on a send, and reports whether all of the message has left.
 func (b *Backend) trySend(s *schedule.Send, c *cursor) (bool, error) {
-	digest := b.call.Digest ^ s.Count
 	body := b.bytes(s.Span, c.segment)
-	to := b.peer(s.To)
 	if s.Len > 0 && s.Span == c.segment.buffered {
 		body = c.segment.sendBuf[:s.Len]
 	}
-	b.inRing = b.inRing && s.SameSpan
-	if to.shm == nil {
-		return b.writeSockets(s.To, digest, body, c)
+	if b.peer(s.To).shm != nil {
+		return b.sendLocal(s, body), nil
 	}
+	b.inRing = b.inRing && s.SameSpan
+	return b.writeSockets(s.To, b.call.Digest^s.Count, body, c)
+}
+
+// sendLocal sends a message through shared memory, and reports whether there was room.
+func (b *Backend) sendLocal(s *schedule.Send, body []byte) bool {
+	digest := b.call.Digest ^ s.Count
+	to := b.peers[s.To]
+	b.inRing = b.inRing && s.SameSpan
 	if s.Len >= minZeroCopy && s.ZeroCopy {
 		buf := &b.call.Src
 		if s.Area == schedule.Dst {
@@ -52,14 +58,14 @@ func (b *Backend) trySend(s *schedule.Send, c *cursor) (bool, error) {
 				to.unconsumed = true
 				b.unconsumed = append(b.unconsumed, to)
 			}
-			return sent, nil
+			return sent
 		}
 	}
 	if !to.shm.Send(digest, body, b.inRing) {
-		return false, nil
+		return false
 	}
 	b.inRing = true
-	return true, nil
+	return true
 }
 
 // inSharedHeap reports whether the local peers can read a buffer in place.
@@ -117,14 +123,19 @@ func (b *Backend) tryRecv(op *schedule.Op, c *cursor) (bool, error) {
 	if !ok {
 		return false, err
 	}
-	if b.call.Kind.Rooted() { // only in such calls can a sender run ahead
-		from.Prefetch()
-	}
-	elem.Copy(b.pointer(op.Span, c.segment), body, op.Len, b.nonTemporal)
-	if intact := from.Release(); !intact {
+	if intact := b.copyMessage(from, b.pointer(op.Span, c.segment), body, op.Len); !intact {
 		return false, errSenderFailed
 	}
 	return true, nil
+}
+
+// copyMessage copies the body of a local peer's message, and releases it. The result is that of Release.
+func (b *Backend) copyMessage(from *shm.Peer, dst, body unsafe.Pointer, size int) (intact bool) {
+	if b.call.Kind.Rooted() { // only in such calls can a sender run ahead
+		from.Prefetch()
+	}
+	elem.Copy(dst, body, size, b.nonTemporal)
+	return from.Release()
 }
 
 // tryRecvInput works on a RecvInput, and reports whether all of the message has come.

@@ -35,6 +35,11 @@ func (b *Backend) progressUntil(poll func() (done, moved bool, err error)) error
 	}
 }
 
+// waitUntil is progressUntil for a condition on shared memory.
+func (b *Backend) waitUntil(holds func() bool) error {
+	return b.progressUntil(func() (done, moved bool, err error) { return holds(), false, nil })
+}
+
 // idle spins, yields or sleeps, after a round in which nothing moved. While it sleeps, any
 // sends and receives progress in the background.
 func (b *Backend) idle() error {

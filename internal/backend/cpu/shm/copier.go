@@ -1,6 +1,7 @@
 package shm
 
 import (
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -14,35 +15,42 @@ import (
 // non-temporal stores are twice as fast. In a virtual machine that changes from
 // second to second, without notice. So the copier times both ways.
 type copier struct {
+	minTimed  int  // shorter copies always use ordinary stores
+	timeEvery uint // one copy in so many, a power of two, is timed
+
 	epoch                 time.Time
+	fence                 atomic.Uint32
 	copies                uint
 	ordinary, nonTemporal float64 // nanoseconds for a byte; 0 until measured
 }
 
 const (
-	minTimed  = 16 << 10 // shorter copies always use ordinary stores
-	timeEvery = 4        // one copy in so many is timed
-	tryEvery  = 64       // one copy in so many is timed with the way that seems slower
+	tryEvery = 16 // one timed copy in so many goes the way that seems slower
 	// Non-temporal stores also slow the receiver down, which the sender cannot time.
 	nonTemporalPenalty = 1.4
 )
 
+func newCopier(minTimed int, timeEvery uint) copier {
+	return copier{minTimed: minTimed, timeEvery: timeEvery, epoch: time.Now()}
+}
+
 func (c *copier) copy(dst, src []byte) {
-	if len(src) < minTimed {
+	if len(src) < c.minTimed {
 		copy(dst, src)
 		return
 	}
 	c.copies++
 	nonTemporal := c.nonTemporal > 0 && c.ordinary > nonTemporalPenalty*c.nonTemporal
-	if c.copies%timeEvery != 0 {
+	if c.copies&(c.timeEvery-1) != 0 {
 		elem.Copy(unsafe.Pointer(&dst[0]), unsafe.Pointer(&src[0]), len(src), nonTemporal)
 		return
 	}
-	if c.copies%tryEvery == 0 {
+	if c.copies&(c.timeEvery*tryEvery-1) == 0 {
 		nonTemporal = !nonTemporal
 	}
 	began := time.Since(c.epoch)
 	elem.Copy(unsafe.Pointer(&dst[0]), unsafe.Pointer(&src[0]), len(src), nonTemporal)
+	c.fence.Store(0) // which waits for the stores before it
 	sample := float64(time.Since(c.epoch)-began) / float64(len(src))
 	cost := &c.ordinary
 	if nonTemporal {

@@ -20,7 +20,9 @@ type Endpoint struct {
 	peers  []*Peer // by member; nil until needed
 	member int
 	awaits uint32 // the id of the peer that blocked this round, or anyPeer, or 0
-	ring   ring
+
+	largeRing, smallRing ring
+	lastRing             *ring // has the body of the last Send that needed a ring
 }
 
 // In a state word, 0 is no member, anyPeer is any member, and the members' ids follow.
@@ -37,7 +39,7 @@ type Peer struct {
 
 	out, in                 []slot // the queue in the peer's section, and the one in ours
 	outCounters, inCounters *counters
-	ring                    []byte // the peer's
+	bodies                  []byte // the peer's
 
 	received     uint32 // messages from the peer that were released
 	sent         uint64 // messages to the peer
@@ -56,8 +58,12 @@ func Open(heap Heap, base uint64, member, members int) (*Endpoint, error) {
 	e.peers = make([]*Peer, members)
 	e.state = e.stateOf(member)
 	e.futex = heap.Futex(&e.state.awaits)
-	e.ring.mem = e.section(member)[e.layout.ring:]
-	e.ring.copier.epoch = time.Now()
+	bodies := e.section(member)[e.layout.bodies:]
+	e.largeRing.mem = bodies[:RingSize]
+	e.largeRing.copier = newCopier(16<<10, 4)
+	e.smallRing.mem = bodies[RingSize:]
+	e.smallRing.start = RingSize
+	e.smallRing.copier = newCopier(2<<10, 32)
 	return e, nil
 }
 
@@ -80,7 +86,7 @@ func (e *Endpoint) Peer(member int) *Peer {
 	if p := e.peers[member]; p != nil {
 		return p
 	}
-	p := &Peer{local: e, id: idOf(member), state: e.stateOf(member), ring: e.section(member)[e.layout.ring:]}
+	p := &Peer{local: e, id: idOf(member), state: e.stateOf(member), bodies: e.section(member)[e.layout.bodies:]}
 	p.futex = e.heap.Futex(&p.state.awaits)
 	p.outCounters, p.out, _ = e.link(e.member, member)
 	p.inCounters, p.in, _ = e.link(member, e.member)

@@ -10,6 +10,13 @@ import (
 // RingSize is the bytes of the ring in which one rank's outgoing messages wait.
 const RingSize = 2 << 20
 
+// Small bodies go to a second ring while that has room. They would take hundreds of calls to go
+// round the large one, and each of those calls would touch a new page in every rank.
+const (
+	smallRingSize = 256 << 10
+	maxSmallBody  = 8 << 10
+)
+
 // A group's region starts with a page whose first word counts the members that have
 // closed it. Then it has one section for each member, the section's owner:
 //
@@ -17,15 +24,15 @@ const RingSize = 2 << 20
 //	counters for each sender how far the owner and the sender have got
 //	a queue for each sender  the slots of collectives' messages
 //	a pipe for each sender   the bytes of Send and Recv
-//	ring                     the longer bodies of the messages that the owner sends
+//	bodies                   two rings, for the longer bodies of the messages that the owner sends
 //
 // Queues and pipes shrink as the members grow in number, so a section stays
 // under 8 MiB. A page costs nothing until it is touched.
 type layout struct {
-	queueLen            int // slots in one queue; a power of two
-	window, pipeSize    int // bytes of bodies that may wait in one pipe, and its size
-	queues, pipes, ring int // offsets in a section
-	section             int // its size
+	queueLen              int // slots in one queue; a power of two
+	window, pipeSize      int // bytes of bodies that may wait in one pipe, and its size
+	queues, pipes, bodies int // offsets in a section
+	section               int // its size
 }
 
 const (
@@ -43,8 +50,8 @@ func layoutFor(members int) (l layout) {
 	l.pipeSize = l.window + max(l.window/8, 2*lineSize) // with room for headers and padding
 	l.queues = stateSize + members*countersSize
 	l.pipes = wholePages(l.queues + members*l.queueLen*slotSize)
-	l.ring = wholePages(l.pipes + members*l.pipeSize)
-	l.section = l.ring + RingSize
+	l.bodies = wholePages(l.pipes + members*l.pipeSize)
+	l.section = l.bodies + RingSize + smallRingSize
 	return l
 }
 

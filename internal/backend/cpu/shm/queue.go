@@ -16,7 +16,7 @@ type slot struct {
 	size   uint32 // of the body, plus zeroCopyFlag
 	digest uint64
 	// A body that fits is here. Otherwise word 0 is its offset in the sender's
-	// ring, or, with zeroCopyFlag, words 0 to 2 are a BlockRef.
+	// bodies, or, with zeroCopyFlag, words 0 to 2 are a BlockRef.
 	body [maxInline / 8]uint64
 }
 
@@ -81,17 +81,28 @@ func (p *Peer) Send(digest uint64, body []byte, sameBody bool) bool {
 	if len(body) <= maxInline {
 		copy(s.inline()[:], body)
 	} else {
-		ring := &p.local.ring
-		if refsFull := ring.newest-ring.oldest == uint32(len(ring.refs)); refsFull && !ring.dropOldestRef() {
-			return false
-		}
-		if !sameBody && !ring.put(body) {
+		ring := p.local.ringWith(body, sameBody)
+		if ring == nil {
 			return false
 		}
 		s.body[0] = ring.addRef(p, p.sent+1)
 	}
 	p.publish(s, digest, uint32(len(body)))
 	return true
+}
+
+// ringWith returns a ring whose last body is this one, and which has room for a reference. If none has room, it returns nil.
+func (e *Endpoint) ringWith(body []byte, sameBody bool) *ring {
+	switch {
+	case sameBody && e.lastRing.hasRoomForRef():
+	case len(body) <= maxSmallBody && e.smallRing.put(body):
+		e.lastRing = &e.smallRing
+	case e.largeRing.put(body):
+		e.lastRing = &e.largeRing
+	default:
+		return nil
+	}
+	return e.lastRing
 }
 
 // SendZeroCopy sends size bytes that the peer reads in place, and reports whether there
@@ -119,14 +130,25 @@ func (p *Peer) Ready() bool {
 	return false
 }
 
-// Spin waits for a message for about a microsecond.
-func (p *Peer) Spin() {
-	seq, want := &slotAt(p.in, p.received).seq, p.received+1
-	for range 2000 {
-		if atomic.LoadUint32(seq) == want {
-			return
+// Expect is Ready and Peek for the usual case: a message with this digest and size, which is not a
+// zero-copy send. In any other it returns nil. With spin, it waits for about a microsecond.
+func (p *Peer) Expect(digest uint64, size int, spin bool) (body unsafe.Pointer) {
+	s := slotAt(p.in, p.received)
+	for polls := 0; atomic.LoadUint32(&s.seq) != p.received+1; polls++ {
+		if !spin || polls == 2000 {
+			return nil
 		}
 	}
+	switch {
+	case s.digest != digest || int(s.size) != size:
+		return nil
+	case size <= maxInline:
+		return unsafe.Pointer(&s.body)
+	}
+	if off := s.body[0]; fits(off, uint64(size), uint64(len(p.bodies))) {
+		return unsafe.Pointer(&p.bodies[off])
+	}
+	return nil
 }
 
 // Prefetch starts to fetch a later slot. That helps if the peer has run ahead.
@@ -146,8 +168,8 @@ func (p *Peer) Peek() (digest uint64, body []byte, err error) {
 	case size <= maxInline:
 		return s.digest, s.inline()[:size], nil
 	default:
-		if off := s.body[0]; fits(off, size, uint64(len(p.ring))) {
-			return s.digest, p.ring[off : off+size], nil
+		if off := s.body[0]; fits(off, size, uint64(len(p.bodies))) {
+			return s.digest, p.bodies[off : off+size], nil
 		}
 	}
 	return 0, nil, errors.New("a message in shared memory is damaged")
@@ -162,6 +184,7 @@ func (p *Peer) Release() (intact bool) {
 		// This store changes nothing. It is a barrier between the loads of the body and that of failed.
 		atomic.StoreUint32(&p.inCounters.consumed, p.received-1)
 		intact = !p.Failed()
+		p.readsInPlace = false
 	}
 	fence.Release(&p.inCounters.consumed, p.received)
 	p.wake()

@@ -1,9 +1,10 @@
 package shm
 
-// A ring allocates a member's ring buffer to the bodies that it sends, and frees them in
-// the same order. Positions count bytes without end, and are taken modulo RingSize.
+// A ring allocates a ring buffer to the bodies that a member sends, and frees them in
+// the same order. Positions count bytes without end, and are taken modulo its size.
 type ring struct {
-	mem            []byte
+	mem            []byte // its size is a power of two
+	start          uint64 // of mem, in the member's bodies
 	copier         copier
 	head           uint64 // the position for the next body
 	last           uint64 // the position of the last one
@@ -18,21 +19,30 @@ type ringRef struct {
 	seq      uint64
 }
 
-// put copies a body into the ring, and reports whether there was room.
+func (r *ring) offset(position uint64) uint64 { return position & uint64(len(r.mem)-1) }
+
+// put copies a body into the ring, and reports whether there was room for it and for a reference.
 func (r *ring) put(body []byte) bool {
-	size := uint64(len(body)+127) &^ 127
-	position := r.head
-	if position%RingSize+size > RingSize { // a body does not wrap around
-		position += RingSize - position%RingSize
+	if !r.hasRoomForRef() {
+		return false
 	}
-	for r.oldest != r.newest && position+size-r.ref(r.oldest).position > RingSize {
+	size, ringSize := uint64(len(body)+127)&^127, uint64(len(r.mem))
+	position := r.head
+	if r.offset(position)+size > ringSize { // a body does not wrap around
+		position += ringSize - r.offset(position)
+	}
+	for r.oldest != r.newest && position+size-r.ref(r.oldest).position > ringSize {
 		if !r.dropOldestRef() {
 			return false
 		}
 	}
-	r.copier.copy(r.mem[position%RingSize:], body)
+	r.copier.copy(r.mem[r.offset(position):], body)
 	r.last, r.head = position, position+size
 	return true
+}
+
+func (r *ring) hasRoomForRef() bool {
+	return r.newest-r.oldest < uint32(len(r.refs)) || r.dropOldestRef()
 }
 
 func (r *ring) ref(i uint32) *ringRef { return &r.refs[i%uint32(len(r.refs))] }
@@ -47,9 +57,9 @@ func (r *ring) dropOldestRef() bool {
 	return true
 }
 
-// addRef keeps the last body for one more message, and returns its offset.
+// addRef keeps the last body for one more message, and returns its offset in the member's bodies.
 func (r *ring) addRef(peer *Peer, seq uint64) uint64 {
 	*r.ref(r.newest) = ringRef{r.last, peer, seq}
 	r.newest++
-	return r.last % RingSize
+	return r.start + r.offset(r.last)
 }
