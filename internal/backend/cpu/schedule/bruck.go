@@ -1,5 +1,7 @@
 package schedule
 
+import "slices"
+
 // A grid arranges byHost in rows, for Bruck's algorithm. Each row is a host, or a
 // single rank if the hosts differ in size. The distance from one rank to another is
 // so many rows down and so many columns right, both wrapping around: rows*width + columns.
@@ -8,7 +10,7 @@ type grid struct {
 	rounds        []round
 }
 
-// A round moves each block by one digit of its distance: first along the rows, then along the columns.
+// A round moves each block by one digit of its distance, along a column or along a row.
 type round struct {
 	unit    int     // the distance for which the digit is 1
 	byDigit [][]int // the distances that have each digit
@@ -21,6 +23,7 @@ func newGrid(hosts, perHost, ranks int) grid {
 	}
 	g.addRounds(1, g.width)
 	g.addRounds(g.width, g.height)
+	slices.Reverse(g.rounds) // with the highest digit first, most blocks are copied in long runs
 	return g
 }
 
@@ -46,7 +49,7 @@ func (b *builder) neighbors(distance int) (next, previous int) {
 	return next, previous
 }
 
-// allToAllBruck is Bruck's algorithm with radix k, within the hosts and then between them. It
+// allToAllBruck is Bruck's algorithm with radix k, between the hosts and then within them. It
 // takes one step to pack, and about h rounds. In each, a rank sends k-1 messages and n(k-1)/k bytes.
 //
 // A rank always holds one block for each distance between a block's source and its destination.
