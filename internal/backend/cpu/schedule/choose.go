@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/allsum-go/allsum/internal/coll"
-	"github.com/allsum-go/allsum/internal/elem"
 )
 
 // An algorithm is a pattern of messages. Several collectives can use the same one.
@@ -14,7 +13,7 @@ type algorithm uint8
 const (
 	direct        algorithm = iota // linear or pairwise: each part goes straight to its receiver
 	tree                           // k-ary tree: the hierarchy, with one leader in each tier group
-	oneShot                        // a tree whose groups exchange whole vectors in one step: those on the network, and the top one
+	oneShot                        // as a tree, but the top group and those on the network exchange whole vectors in one step
 	scatterGather                  // (reduce-)scatter + (all-)gather: the hierarchy, with many leaders
 	bruck                          // all-to-all in rounds, in which a rank passes on the parts of others
 )
@@ -22,10 +21,9 @@ const (
 const (
 	// maxShared is the most bytes that a rank sends through shared memory in one step of
 	// a reduction. A receiver holds them until all inputs have come, so they must fit in the ring.
-	maxShared  = 1 << 20
-	maxScratch = 6 << 20 // the most bytes that the executor should keep for the segments in flight
-	kib        = 1 << 10
-	inf        = math.MaxInt
+	maxShared = 1 << 20
+	kib       = 1 << 10
+	inf       = math.MaxInt
 )
 
 type kindSet uint32
@@ -36,8 +34,9 @@ const (
 	broadcasts     kindSet = 1 << coll.Broadcast
 	allGathers     kindSet = 1<<coll.AllGather | 1<<coll.AllGatherV
 	reduceScatters kindSet = 1<<coll.ReduceScatter | 1<<coll.ReduceScatterV
-	allToAlls      kindSet = 1 << coll.AllToAll                                                    // AllToAllV's counts are not known to all, so it is always direct
-	gathers        kindSet = 1<<coll.Gather | 1<<coll.GatherV | 1<<coll.Scatter | 1<<coll.ScatterV // and scatters
+	allToAlls      kindSet = 1 << coll.AllToAll // without AllToAllV, whose counts not all ranks know
+	gathers        kindSet = 1<<coll.Gather | 1<<coll.GatherV
+	scatters       kindSet = 1<<coll.Scatter | 1<<coll.ScatterV
 	everyKind      kindSet = math.MaxUint32
 )
 
@@ -74,7 +73,7 @@ var rules = []rule{
 	{everyKind, Anywhere, 1, 2, inf, direct, 128 * kib, inf},
 	{everyKind, Anywhere, 1, inf, inf, direct, 256 * kib, inf},
 
-	// Over loopback. So were these.
+	// Over loopback TCP, measured in the same way.
 	{allReduces, OneMachine, 2, inf, 32 * kib, oneShot, 32 * kib, inf},
 	{reductions | broadcasts, OneMachine, inf, inf, 32 * kib, tree, 32 * kib, inf},
 	{reductions, Oversubscribed, inf, inf, inf, tree, 256 * kib, inf},
@@ -87,7 +86,7 @@ var rules = []rule{
 	// Over a network. These sizes come from the model: see cost_test.go.
 	{allReduces, Anywhere, inf, inf, 14 * kib, oneShot, 14 * kib, inf},
 	{reductions | broadcasts, Anywhere, inf, inf, 8 * kib, tree, 8 * kib, inf},
-	// With many segments, the root scatters one while the others all-gather another.
+	// A broadcast gains from many segments: the root scatters one while the others all-gather another.
 	{broadcasts, Anywhere, 4, inf, inf, scatterGather, 512 * kib, maxShared},
 	{broadcasts, Anywhere, 16, inf, 1024 * kib, scatterGather, inf, 128 * kib},
 	{broadcasts, Anywhere, 16, inf, 4096 * kib, scatterGather, inf, 256 * kib},
@@ -99,7 +98,7 @@ var rules = []rule{
 	{reduceScatters, Anywhere, 16, 16, 2 * kib, direct, inf, maxShared},
 	{allGathers | reduceScatters, Anywhere, inf, inf, inf, scatterGather, inf, maxShared},
 	{allToAlls, Anywhere, inf, inf, 4 * kib, bruck, inf, maxShared},
-	{gathers, Anywhere, inf, inf, 4 * kib, tree, inf, maxShared},
+	{gathers | scatters, Anywhere, inf, inf, 4 * kib, tree, inf, maxShared},
 	{everyKind, Anywhere, inf, inf, inf, direct, 256 * kib, inf},
 }
 
@@ -165,46 +164,6 @@ func (t *Topology) segmentBytes(c *coll.Call, r *rule, steps int) int {
 	return min(r.message, segment)
 }
 
-// scratchPerKiB returns the most bytes of scratch memory that a rank needs for each KiB of a segment.
-func (t *Topology) scratchPerKiB(c *coll.Call, a algorithm, steps int) int {
-	var tmp, inputs int
-	switch {
-	case a == bruck:
-		tmp = 2 * kib
-	case a != direct && (allGathers | reduceScatters | gathers).has(c.Kind):
-		tmp = kib // the packed vector
-	}
-	if c.Kind.Reduces() {
-		var partials int
-		partials, inputs = t.reductionPerKiB(c.Type, a)
-		tmp += partials
-	}
-	if c.Kind == coll.Reduce { // a leader also keeps the result that it passes to the root
-		tmp *= 2
-	}
-	return (steps+1)*tmp + inputs // each segment in flight has its own Tmp
-}
-
-// reductionPerKiB returns the bytes of partial results in all tiers, and the
-// most bytes that one tier receives from the network, for each KiB of a segment.
-func (t *Topology) reductionPerKiB(typ elem.Type, a algorithm) (partials, inputs int) {
-	shard := kib
-	for level := range t.tiers {
-		tier := &t.tiers[level]
-		if a == scatterGather || a == direct {
-			shard = shard/tier.leaders + 1
-		}
-		if !tier.shared {
-			inputs = max(inputs, (tier.largest-1)*shard)
-		}
-		if level == 0 {
-			shard *= typ.Wide().Size() / typ.Size()
-		}
-		partials += shard
-	}
-	return partials, inputs
-}
-
 func (t *Topology) countSteps(kind coll.Kind, a algorithm) int {
 	height := len(t.tiers)
 	switch {
@@ -216,7 +175,7 @@ func (t *Topology) countSteps(kind coll.Kind, a algorithm) int {
 		return 1 + len(t.grid.rounds)
 	case reduceScatters.has(kind):
 		return 2 + height
-	case (allGathers | gathers).has(kind):
+	case (allGathers | gathers | scatters).has(kind):
 		return 1 + height
 	case a == tree && kind == coll.Broadcast:
 		return height

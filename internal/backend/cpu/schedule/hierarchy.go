@@ -1,7 +1,8 @@
 package schedule
 
-// All-reduce, reduce and broadcast go up the hierarchy in the first half of their steps,
-// and come down in the second half. This file has what they do within one tier group.
+// All-reduce, reduce and a long broadcast go up the hierarchy in the first half of their steps, and come
+// down in the second half. Reduce-scatter only goes up, and all-gather only comes down. This file has
+// what they do within one tier group.
 //
 // The vector is cut into one shard for each of the group's leaders. With one leader,
 // that gives a k-ary tree. With every member a leader, it gives the algorithms for long
