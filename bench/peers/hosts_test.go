@@ -54,6 +54,7 @@ func (l *lab) startOnHosts(op string, who entrant) *job {
 	return j
 }
 
+// must ends the test on an error.
 func (l *lab) must(err error) {
 	if err != nil {
 		l.t.Helper()
@@ -86,7 +87,7 @@ func (l *lab) compare(kind coll.Kind) (rows string) {
 		jobs = append(jobs, j)
 	}
 	network := costmodel.Network{Latency: float64(*delay) * 1e-3, Gbit: float64(*mbit) / 1000 * payloadShare}
-	for _, size := range usualSizes[:5] {
+	for _, size := range usualSizes[:5] { // at a rate that the cores can carry, 64 MiB would take too long
 		if *sizes != "" && !slices.Contains(strings.Split(*sizes, ","), fmt.Sprint(size)) {
 			continue
 		}
@@ -112,8 +113,8 @@ func (l *lab) takeTurns(entrants []entrant, jobs []*job, size int) []float64 {
 	for i, j := range jobs {
 		if size <= entrants[i].upTo {
 			times[i] = l.seconds(j, size, 1) // which touches the buffers, and makes the connections
-			if times[i] < hostBatchTime.Seconds() || size <= short {
-				times[i] = l.seconds(j, size, 4)
+			if size <= short {
+				times[i] = l.seconds(j, size, 2)
 			}
 			l.must(j.verify(size))
 		}

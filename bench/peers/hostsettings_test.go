@@ -14,20 +14,20 @@ type setting struct {
 }
 
 const (
-	short = 64 << 10
-	all   = math.MaxInt
+	short   = 64 << 10
+	anySize = math.MaxInt
 )
 
 // openMPISettings has values for coll_tuned_OP_algorithm, and any further options.
 var openMPISettings = map[string][]setting{
-	"allreduce": {{"linear", "1", short}, {"recursive doubling", "3", short}, {"ring", "4", all}, {"Rabenseifner", "6", all}},
+	"allreduce": {{"linear", "1", short}, {"recursive doubling", "3", short}, {"ring", "4", anySize}, {"Rabenseifner", "6", anySize}},
 	"broadcast": {
-		{"linear", "1", short}, {"4-nomial", "7", short}, {"scatter and all-gather", "8", all},
-		{"pipeline", "3 --mca coll_tuned_bcast_algorithm_segmentsize 16384", all},
+		{"linear", "1", short}, {"4-nomial", "7", short}, {"scatter and all-gather", "8", anySize},
+		{"pipeline", "3 --mca coll_tuned_bcast_algorithm_segmentsize 16384", anySize},
 	},
-	"allgather":     {{"linear", "1", short}, {"recursive doubling", "3", all}, {"ring", "4", all}},
-	"reducescatter": {{"linear", "1", short}, {"recursive halving", "3", all}},
-	"alltoall":      {{"linear", "1", all}, {"pairwise", "2", all}, {"Bruck", "3", short}},
+	"allgather":     {{"linear", "1", short}, {"recursive doubling", "3", anySize}, {"ring", "4", anySize}},
+	"reducescatter": {{"linear", "1", short}, {"recursive halving", "3", anySize}},
+	"alltoall":      {{"linear", "1", anySize}, {"pairwise", "2", anySize}, {"Bruck", "3", short}},
 }
 
 // mpichSettings has values for MPIR_CVAR_OP_INTRA_ALGORITHM, and any further variables.
@@ -37,13 +37,13 @@ var mpichSettings = map[string][]setting{
 		{"recursive multiplying by 16", "recursive_multiplying MPIR_CVAR_ALLREDUCE_RECURSIVE_MULTIPLYING_KVAL=16", short},
 		{"Rabenseifner by 16", "k_reduce_scatter_allgather MPIR_CVAR_ALLREDUCE_RECEXCH_KVAL=16", short},
 	},
-	"broadcast": {{"scatter and ring", "scatter_ring_allgather", all}},
+	"broadcast": {{"scatter and ring", "scatter_ring_allgather", anySize}},
 	"allgather": {
 		{"Bruck by 4", "k_brucks MPIR_CVAR_ALLGATHER_BRUCKS_KVAL=4", short},
-		{"Bruck by 16", "k_brucks MPIR_CVAR_ALLGATHER_BRUCKS_KVAL=16", all},
+		{"Bruck by 16", "k_brucks MPIR_CVAR_ALLGATHER_BRUCKS_KVAL=16", anySize},
 	},
-	"reducescatter": {{"pairwise", "pairwise", all}},
-	"alltoall":      {{"scattered", "scattered", all}, {"Bruck by 4", "k_brucks MPIR_CVAR_ALLTOALL_BRUCKS_KVAL=4", short}},
+	"reducescatter": {{"pairwise", "pairwise", anySize}},
+	"alltoall":      {{"scattered", "scattered", anySize}, {"Bruck by 4", "k_brucks MPIR_CVAR_ALLTOALL_BRUCKS_KVAL=4", short}},
 }
 
 // mpiName returns an operation's name in MPI.
@@ -84,9 +84,9 @@ func (l *lab) entrants(op string) []entrant {
 	}
 
 	entrants := []entrant{
-		{contender{name: "allsum", command: slices.Concat(mpiexec, l.rank("rank"))}, all},
-		openMPI("Open MPI", "", all),
-		mpich("MPICH", "", all),
+		{contender{name: "allsum", command: slices.Concat(mpiexec, l.rank("rank"))}, anySize},
+		openMPI("Open MPI", "", anySize),
+		mpich("MPICH", "", anySize),
 	}
 	for _, s := range openMPISettings[op] {
 		options := fmt.Sprintf("--mca coll_tuned_use_dynamic_rules 1 --mca coll_tuned_%s_algorithm %s", mpiName(op), s.value)
