@@ -14,7 +14,8 @@ type benchCase struct {
 	ranks             int
 	sizes             []int
 	tcp, arrays, gloo bool
-	busyLoops         int // threads of another program that want a core all the time
+	fresh             bool // the input is written before each call, so no other core has it in its cache
+	busyLoops         int  // threads of another program that want a core all the time
 }
 
 var usualSizes = []int{8, 4 << 10, 64 << 10, 1 << 20, 4 << 20, 64 << 20}
@@ -44,6 +45,10 @@ func allCases() []benchCase {
 		benchCase{title: "bfloat16 all-reduce, 2 ranks", op: "allreduce", ranks: 2, sizes: usualSizes[3:], gloo: true},
 		benchCase{title: "broadcast of 45 MB, 8 ranks", op: "broadcast", ranks: 8, sizes: []int{matrixBytes}},
 		benchCase{title: "all-gather of 45 MB each, 8 ranks", op: "allgather", ranks: 8, sizes: []int{8 * matrixBytes}},
+		benchCase{title: "all-reduce, 2 ranks, Arrays, fresh input", op: "allreduce", ranks: 2, sizes: usualSizes[2:5], arrays: true, fresh: true},
+		benchCase{title: "all-gather, 2 ranks, fresh input", op: "allgather", ranks: 2, sizes: usualSizes[2:5], fresh: true},
+		benchCase{title: "all-to-all, 2 ranks, fresh input", op: "alltoall", ranks: 2, sizes: usualSizes[2:5], fresh: true},
+		benchCase{title: "all-to-all, 8 ranks, fresh input", op: "alltoall", ranks: 8, sizes: usualSizes[2:5], fresh: true},
 		benchCase{title: "all-reduce, 4 ranks, beside 2 busy loops", op: "allreduce", ranks: 4, sizes: usualSizes, busyLoops: 2},
 	)
 }

@@ -15,7 +15,7 @@ func (t *tools) printInstructions(cases []benchCase) error {
 	t.wrapper = []string{"bench/peers/others/callgrind", t.built("counts")}
 	fmt.Println("| Instructions in a call of 8 B | allsum | Open MPI | MPICH |\n|---|--:|--:|--:|")
 	for _, c := range cases {
-		if c.ranks != 2 || c.tcp || c.gloo {
+		if c.ranks != 2 || c.tcp || c.gloo || c.fresh {
 			continue
 		}
 		row := "| " + c.title

@@ -21,6 +21,7 @@ import (
 // "bytes calls". For each, it makes one call fewer to warm up, passes a barrier,
 // makes the calls, passes another barrier, and writes a line with the seconds that the calls took.
 // For 0 calls, it verifies the last result. It exits when the socket is closed.
+// If PEERS_FRESH_INPUT is set, it writes its input again before each call, within the time.
 type job struct {
 	contender
 	ranks  []*bufio.ReadWriter
@@ -46,6 +47,9 @@ func (t *tools) start(c benchCase, who contender) (*job, error) {
 	cmd := exec.CommandContext(ctx, who.command[0], slices.Concat(who.command[1:], []string{c.op, socket})...)
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) } // so that a launcher ends its ranks
 	cmd.Env = slices.Concat(os.Environ(), who.env, []string{"TMPDIR=" + t.dir})
+	if c.fresh {
+		cmd.Env = append(cmd.Env, "PEERS_FRESH_INPUT=1")
+	}
 	cmd.Stdout = &j.output
 	cmd.Stderr = &j.output
 	go func() {

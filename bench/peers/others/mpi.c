@@ -13,7 +13,8 @@ static const char *const names[OPS] = {
 
 static enum op op;
 static int p, me, n, part;
-static long dst_len;
+static long src_len, dst_len;
+static int fresh;
 static float *src, *dst;
 
 static int value(int rank, long i) { return rank + i % 13; }
@@ -46,9 +47,18 @@ static void posted_ping_pong(void) {
     if (me == 0) MPI_Wait(&recv, MPI_STATUS_IGNORE);
 }
 
+enum { PATTERN = 13 * 64 };
+static float pattern[PATTERN];
+
+static void rewrite(void) {
+    for (long i = 0; i < src_len; i += PATTERN)
+        memmove(src + i, pattern, (src_len - i < PATTERN ? src_len - i : PATTERN) * sizeof(float));
+}
+
 static void repeat(long calls) {
     MPI_Comm world = MPI_COMM_WORLD;
     for (long i = 0; i < calls; i++) {
+        if (fresh) rewrite();
         switch (op) {
         case ALLREDUCE: MPI_Allreduce(src, dst, n, MPI_FLOAT, MPI_SUM, world); break;
         case BROADCAST: MPI_Bcast(dst, n, MPI_FLOAT, 0, world); break;
@@ -83,9 +93,10 @@ static void allocate(long bytes) {
     part = n / p > 1 ? n / p : 1;
     long whole = op == ALLGATHER || op == REDUCESCATTER || op == ALLTOALL ? (long)part * p : n;
     dst_len = op == REDUCESCATTER ? part : whole;
+    src_len = op == BROADCAST ? 0 : op == ALLGATHER ? part : whole;
     free(src);
     free(dst);
-    src = buffer(op == BROADCAST ? 0 : op == ALLGATHER ? part : whole);
+    src = buffer(src_len);
     dst = buffer(dst_len);
 }
 
@@ -116,6 +127,8 @@ int main(int argc, char **argv) {
     if (argc != 3) MPI_Abort(MPI_COMM_WORLD, 64);
     while (op < OPS && strcmp(argv[1], names[op]) != 0) op++;
     if (op == OPS) MPI_Abort(MPI_COMM_WORLD, 64);
+    fresh = getenv("PEERS_FRESH_INPUT") != NULL;
+    for (int i = 0; i < PATTERN; i++) pattern[i] = value(me, i);
     int driver = connect_to(argv[2]);
     FILE *requests = fdopen(driver, "r");
     long bytes, calls, allocated = 0;

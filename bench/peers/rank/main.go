@@ -10,14 +10,18 @@ import (
 	"fmt"
 	"log"
 	"net"
+	"os"
+	"slices"
 	"time"
 
 	"github.com/allsum-go/allsum"
+	"github.com/allsum-go/allsum/internal/backend/cpu/spin"
 )
 
 var (
 	arrays = flag.Bool("arrays", false, "use Arrays, not slices")
 	half   = flag.Bool("bfloat16", false, "use bfloat16, not float32")
+	fresh  = os.Getenv("PEERS_FRESH_INPUT") != ""
 )
 
 func main() {
@@ -72,10 +76,11 @@ func serve[T allsum.Elem](ctx context.Context, g *allsum.Group, driver net.Conn,
 		if calls == 0 {
 			b.verify()
 		}
-		repeat(ctx, g, op, b.dst, b.src, calls-1)
+		letRuntimeSettle()
+		repeat(ctx, g, op, &b, calls-1)
 		must(g.Do(ctx, allsum.Barrier()))
 		began := time.Now()
-		repeat(ctx, g, op, b.dst, b.src, calls)
+		repeat(ctx, g, op, &b, calls)
 		took := time.Since(began)
 		must(g.Do(ctx, allsum.Barrier()))
 		_, err = fmt.Fprintln(driver, took.Seconds())
@@ -83,10 +88,18 @@ func serve[T allsum.Elem](ctx context.Context, g *allsum.Group, driver net.Conn,
 	}
 }
 
+// letRuntimeSettle waits out a cost of the sleep between two batches. When a Go process wakes, the
+// runtime's sysmon thread polls some sixty times, for which 8 ranks on 2 cores need 5 ms.
+func letRuntimeSettle() {
+	for began := time.Now(); time.Since(began) < 8*time.Millisecond; {
+		spin.Yield()
+	}
+}
+
 // buffers are those of a call.
 type buffers struct {
-	dst, src     allsum.Raw
-	verify, free func()
+	dst, src              allsum.Raw
+	rewrite, verify, free func()
 }
 
 // allocate returns buffers for an operation on n elements, filled with this rank's values.
@@ -118,6 +131,12 @@ func allocate[T allsum.Elem](g *allsum.Group, op string, n int, elem func(float3
 			mem[i] = elem(float32(value(me, i)))
 		}
 	}
+	pattern := slices.Clone(src[:min(len(src), 13*64)])
+	rewrite := func() {
+		for i := 0; i < len(src); i += len(pattern) {
+			copy(src[i:], pattern)
+		}
+	}
 	verify := func() {
 		for i := range dst {
 			if dst[i] != elem(float32(shape.want(i))) {
@@ -129,27 +148,25 @@ func allocate[T allsum.Elem](g *allsum.Group, op string, n int, elem func(float3
 		freeSrc()
 		freeDst()
 	}
-	return buffers{dst: rawDst, src: rawSrc, verify: verify, free: free}
+	return buffers{dst: rawDst, src: rawSrc, rewrite: rewrite, verify: verify, free: free}
 }
 
-func repeat(ctx context.Context, g *allsum.Group, op string, dst, src allsum.Raw, calls int) {
+func repeat(ctx context.Context, g *allsum.Group, op string, b *buffers, calls int) {
+	dst, src := b.dst, b.src
+	call := map[string]func(){
+		"allreduce":      func() { must(g.Do(ctx, allsum.AllReduceInto(dst, src, allsum.Sum))) },
+		"broadcast":      func() { must(g.Do(ctx, allsum.Broadcast(dst, 0))) },
+		"allgather":      func() { must(g.Do(ctx, allsum.AllGather(dst, src))) },
+		"reducescatter":  func() { must(g.Do(ctx, allsum.ReduceScatter(dst, src, allsum.Sum))) },
+		"alltoall":       func() { must(g.Do(ctx, allsum.AllToAll(dst, src))) },
+		"pingpong":       func() { pingPong(ctx, g, dst, src) },
+		"postedpingpong": func() { postedPingPong(ctx, g, dst, src) },
+	}[op]
 	for range calls {
-		switch op {
-		case "allreduce":
-			must(g.Do(ctx, allsum.AllReduceInto(dst, src, allsum.Sum)))
-		case "broadcast":
-			must(g.Do(ctx, allsum.Broadcast(dst, 0)))
-		case "allgather":
-			must(g.Do(ctx, allsum.AllGather(dst, src)))
-		case "reducescatter":
-			must(g.Do(ctx, allsum.ReduceScatter(dst, src, allsum.Sum)))
-		case "pingpong":
-			pingPong(ctx, g, dst, src)
-		case "postedpingpong":
-			postedPingPong(ctx, g, dst, src)
-		default:
-			must(g.Do(ctx, allsum.AllToAll(dst, src)))
+		if fresh {
+			b.rewrite()
 		}
+		call()
 	}
 }
 
