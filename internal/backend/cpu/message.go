@@ -51,7 +51,7 @@ func (b *Backend) sendLocal(s *schedule.Send, body []byte) bool {
 		if s.Area == schedule.Dst {
 			buf = &b.call.Dst
 		}
-		if b.inSharedHeap(buf) {
+		if b.inSharedHeap(buf) && (b.nonTemporal || b.Oversubscribed || !b.shm.CopyIsFaster(s.Len)) {
 			ref := shm.BlockRef{Base: buf.Block.Base, BlockSize: buf.Block.Size, Off: buf.Off + s.Off}
 			sent := to.shm.SendZeroCopy(digest, ref, s.Len)
 			if sent && !to.unconsumed {

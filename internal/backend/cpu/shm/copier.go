@@ -34,13 +34,17 @@ func newCopier(minTimed int, timeEvery uint) copier {
 	return copier{minTimed: minTimed, timeEvery: timeEvery, epoch: time.Now()}
 }
 
+func (c *copier) prefersNonTemporal() bool {
+	return c.nonTemporal > 0 && c.ordinary > nonTemporalPenalty*c.nonTemporal
+}
+
 func (c *copier) copy(dst, src []byte) {
 	if len(src) < c.minTimed {
 		copy(dst, src)
 		return
 	}
 	c.copies++
-	nonTemporal := c.nonTemporal > 0 && c.ordinary > nonTemporalPenalty*c.nonTemporal
+	nonTemporal := c.prefersNonTemporal()
 	if c.copies&(c.timeEvery-1) != 0 {
 		elem.Copy(unsafe.Pointer(&dst[0]), unsafe.Pointer(&src[0]), len(src), nonTemporal)
 		return

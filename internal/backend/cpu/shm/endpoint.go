@@ -23,6 +23,7 @@ type Endpoint struct {
 
 	largeRing, smallRing ring
 	lastRing             *ring // has the body of the last Send that needed a ring
+	longBodies           uint  // that CopyIsFaster was asked about
 }
 
 // In a state word, 0 is no member, anyPeer is any member, and the members' ids follow.

@@ -105,6 +105,17 @@ func (e *Endpoint) ringWith(body []byte, sameBody bool) *ring {
 	return e.lastRing
 }
 
+// CopyIsFaster reports whether Send is faster than SendZeroCopy for a long body. That is so if the
+// receivers' cores share no cache with this one: they read memory faster than this core's cache. Only
+// a copy shows whether they do, so now and then it reports true in any case.
+func (e *Endpoint) CopyIsFaster(size int) bool {
+	if size < e.largeRing.copier.minTimed {
+		return false
+	}
+	e.longBodies++
+	return e.largeRing.copier.prefersNonTemporal() || e.longBodies%32 == 0
+}
+
 // SendZeroCopy sends size bytes that the peer reads in place, and reports whether there
 // was room. They must stay unchanged until Consumed.
 func (p *Peer) SendZeroCopy(digest uint64, ref BlockRef, size int) bool {

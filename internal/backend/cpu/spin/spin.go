@@ -13,6 +13,9 @@ const (
 	socketSpins    = 32                    // a round with a system call counts as so many more
 	usualYieldTime = time.Millisecond      // how long it yields before it sleeps
 	usualMaxSleep  = 20 * time.Millisecond // between two checks of the watchdog
+	// The turns of the other ranks on a core can take longer than usualYieldTime. A sleep would
+	// not free the core for them, as they have it already, and Go's runtime polls for a while after each.
+	oversubscribedYieldTime = 4 * time.Millisecond
 	// A yield that takes this long has let another thread run, so the core is contended.
 	contendedYield = 5 * time.Microsecond
 	// armTime is how long a rank goes on polling after it has asked its peers to wake it. A peer
@@ -21,7 +24,7 @@ const (
 )
 
 // maxUsualRanks is the most oversubscribed ranks for which the usual times hold. With more,
-// it takes longer than usualYieldTime until each has had a core, and their waking up
+// it takes longer than that until each has had a core, and their waking up
 // alone would keep the cores busy. So both times grow with the number of ranks.
 const maxUsualRanks = 16
 
@@ -52,6 +55,9 @@ type Waiter struct {
 // NewWaiter returns a Waiter at the start of a wait.
 func NewWaiter(cfg Config) Waiter {
 	w := Waiter{Config: cfg, yieldTime: usualYieldTime, maxSleep: usualMaxSleep, epoch: time.Now()}
+	if cfg.Oversubscribed && !cfg.Goroutines {
+		w.yieldTime = oversubscribedYieldTime
+	}
 	if cfg.Oversubscribed && cfg.Ranks > maxUsualRanks {
 		w.maxSleep = min(usualMaxSleep*time.Duration(cfg.Ranks)/maxUsualRanks, 500*time.Millisecond)
 		w.yieldTime = w.maxSleep
