@@ -6,14 +6,24 @@ package coll
 type StreamBackend interface {
 	Backend
 	// Plan takes prepared calls, or says why they make no sense on a stream. It
-	// returns what Run is to compare, which is valid until the next Plan. If first is
-	// set, that must be compared before Launch.
-	Plan(calls []Call) (compare []LaunchedCall, first bool, err error)
+	// returns what Run is to compare, which is valid until the next Plan, and when.
+	Plan(calls []Call) (compare []LaunchedCall, when CompareTime, err error)
 	// Launch carries out the last Plan.
 	Launch(w Watchdog) error
 	// Alloc returns zeroed memory that is registered with the communicator.
 	Alloc(size int) (*Block, error)
 }
+
+// A CompareTime says when the calls of a launch are compared. A comparison needs all ranks.
+// So if one is told CompareFirst, no other is told CompareLater for the same collectives.
+type CompareTime uint8
+
+// The times of a comparison.
+const (
+	CompareLater CompareTime = iota // together with later calls
+	CompareNow                      // during the launch, because peers may be waiting for it
+	CompareFirst                    // before the launch
+)
 
 // A LaunchedCall is what remains of a launched call until it is compared. It refers to no
 // buffer, and is a fifth of a Call's size, which shows in the cost of a launch.

@@ -13,15 +13,24 @@ import (
 	"github.com/allsum-go/allsum/internal/fence"
 )
 
+// CompareAfter is how long launched calls wait for more, to be compared together.
+// Tests raise it, so that a rank that waits for a peer's timer hangs.
+var CompareAfter = 20 * time.Millisecond
+
 const (
-	// compareAfter is how long launched calls wait for more, to be compared together.
-	compareAfter = 20 * time.Millisecond
-	// maxBacklog is how many calls a rank launches before it waits for its peers.
-	maxBacklog = 1024
+	// compareAt is the length at which a backlog is compared without waiting for more.
+	compareAt = 1024
+	// maxBacklog is the length at which a rank waits for the comparison of earlier calls.
+	// NCCL takes longer than CompareAfter for so many calls, so the peers that have made the
+	// earlier ones are comparing them by then.
+	maxBacklog = 16 * compareAt
 )
 
 // A Stream launches calls on a GPU's stream at once. They go into a backlog, which
-// is recorded and compared with the peers' calls some time later.
+// is recorded and compared with the peers' calls some time later, on another goroutine.
+//
+// Backlogs begin and end at different calls on different ranks. So Enqueue never waits for
+// the comparison of its own calls, unless the backend says that all ranks compare them now.
 type Stream struct {
 	communicator
 	launcher       coll.StreamBackend // the communicator's backend
@@ -29,7 +38,8 @@ type Stream struct {
 
 	backlogMu fence.Lock
 	backlog   []coll.LaunchedCall
-	timer     *time.Timer // runs while the backlog is not empty
+	timer     *time.Timer   // starts the comparison of a backlog that is not empty
+	emptied   chan struct{} // compare signals here when it takes the backlog
 
 	// comparing is held to call run or fail, and guards what follows. It is taken
 	// before backlogMu.
@@ -50,7 +60,7 @@ func (g *Group) NewStream(ctx context.Context, connect StreamConnector) (*Stream
 	if g.job.device == nil {
 		return nil, g.job.argumentError("", errors.New("the group has no GPU, and so no stream"))
 	}
-	s := new(Stream)
+	s := &Stream{emptied: make(chan struct{}, 1)}
 	s.drain = func() { _ = s.compare(context.Background()) } // any error is the verdict, which later calls return
 	s.allowStreamMemory = true
 	s.launchWatchdog = watchdog{comm: &s.communicator, ctx: background}
@@ -90,15 +100,18 @@ func (s *Stream) Enqueue(calls []Call) error {
 	}
 	defer release(s.batch.calls)
 
-	launched, compareFirst, err := s.launcher.Plan(s.batch.calls)
+	launched, when, err := s.launcher.Plan(s.batch.calls)
 	if err != nil {
 		return s.job.argumentError("", err)
 	}
 	backlog := s.addToBacklog(launched)
-	if compareFirst {
+	switch {
+	case when == coll.CompareFirst:
 		if err := s.compare(ctx); err != nil {
 			return err
 		}
+	case when == coll.CompareNow || backlog >= compareAt:
+		s.startComparing()
 	}
 	if err := s.launcher.Launch(&s.launchWatchdog); err != nil {
 		s.report(err) // which ends any comparison that holds the lock
@@ -107,7 +120,7 @@ func (s *Stream) Enqueue(calls []Call) error {
 		return s.fail(ctx, err)
 	}
 	if backlog >= maxBacklog {
-		return s.compare(ctx)
+		return s.awaitRoom()
 	}
 	return nil
 }
@@ -130,12 +143,37 @@ func (s *Stream) Sync(ctx context.Context) error {
 func (s *Stream) addToBacklog(calls []coll.LaunchedCall) int {
 	s.backlogMu.Lock()
 	if len(s.backlog) == 0 {
-		s.timer.Reset(compareAfter)
+		s.timer.Reset(CompareAfter)
 	}
 	s.backlog = append(s.backlog, calls...)
 	n := len(s.backlog)
 	s.backlogMu.Unlock()
 	return n
+}
+
+// startComparing does now what the timer would do later, unless it has been done.
+func (s *Stream) startComparing() {
+	if s.timer.Stop() {
+		go s.drain()
+	}
+}
+
+// awaitRoom waits until the backlog is no longer full. The goroutine that will empty it
+// has started, and waits only for the comparison before, which has a timeout.
+func (s *Stream) awaitRoom() error {
+	for s.backlogIsFull() {
+		<-s.emptied
+	}
+	if f := s.job.monitor.Verdict(); f != nil {
+		return s.job.verdictError(f)
+	}
+	return nil
+}
+
+func (s *Stream) backlogIsFull() bool {
+	s.backlogMu.Lock()
+	defer s.backlogMu.Unlock()
+	return len(s.backlog) >= maxBacklog
 }
 
 // compare empties the backlog, and compares its calls with the peers'. It first waits
@@ -153,6 +191,10 @@ func (s *Stream) compare(ctx context.Context) error {
 	s.backlog = s.spareBacklog[:0]
 	s.timer.Stop()
 	s.backlogMu.Unlock()
+	select {
+	case s.emptied <- struct{}{}:
+	default:
+	}
 	s.spareBacklog = launched
 	if len(launched) == 0 {
 		return nil

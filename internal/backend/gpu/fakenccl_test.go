@@ -87,6 +87,14 @@ func shapeOf(o nccl.Op) nccl.Op {
 	return o
 }
 
+// connectionOf leaves out of an op what does not decide the connections that it needs.
+func connectionOf(o nccl.Op) nccl.Op {
+	if isP2P(o) {
+		return nccl.Op{Func: o.Func, Peer: o.Peer}
+	}
+	return shapeOf(o)
+}
+
 func isP2P(o nccl.Op) bool { return o.Func == nccl.Send || o.Func == nccl.Recv }
 
 func (c *fakeComm) Connect(ops []nccl.Op, s driver.Stream) error {
@@ -96,7 +104,7 @@ func (c *fakeComm) Connect(ops []nccl.Op, s driver.Stream) error {
 		return errors.New("aborted while connecting")
 	}
 	for _, o := range ops {
-		c.connected[shapeOf(o)] = true
+		c.connected[connectionOf(o)] = true
 	}
 	return c.Launch(ops, s)
 }
@@ -109,7 +117,7 @@ func (c *fakeComm) Launch(ops []nccl.Op, s driver.Stream) error {
 	}
 	var collectives []nccl.Op
 	for _, o := range ops {
-		if !c.connected[shapeOf(o)] {
+		if !c.connected[connectionOf(o)] {
 			c.gpu.t.Errorf("Launch of %+v could block on a new connection", o)
 		}
 		if !isP2P(o) {

@@ -7,6 +7,7 @@ import (
 	"github.com/allsum-go/allsum/internal/backend/gpu/driver"
 	"github.com/allsum-go/allsum/internal/backend/gpu/nccl"
 	"github.com/allsum-go/allsum/internal/coll"
+	"github.com/allsum-go/allsum/internal/elem"
 )
 
 // maxQueued is how many operations the caller's own thread may queue in
@@ -21,8 +22,8 @@ type ncclBackend struct {
 	sorted    []coll.Call // a Run's sends and receives, and then its collectives
 	hostCalls []coll.Call // what the next runHost runs
 	fuseCount [1]int      // see proposeFusing
-	connected shapeSet    // the launches for which NCCL has its connections
-	queued    int         // operations since the stream was last done
+	connected connections
+	queued    int // operations since the stream was last done
 
 	mu        sync.Mutex // guards the two fields below, which other goroutines use too
 	comm      nccl.Comm
@@ -243,7 +244,7 @@ func conflict(a, b *coll.Call) bool {
 // which this rank could fuse n calls. After runHost, fuseCount holds the result.
 func (b *ncclBackend) proposeFusing(c *coll.Call, n int) {
 	b.fuseCount[0] = n
-	b.hostCalls = append(b.hostCalls, allReduceMin(b.fuseCount[:], c.Digest))
+	b.hostCalls = append(b.hostCalls, hostAllReduce(b.fuseCount[:], elem.Min, c.Digest))
 	if c.Kind == coll.AllToAllV { // the digest cannot cover counts that differ from rank to rank
 		b.hostCalls = append(b.hostCalls, *c)
 	}

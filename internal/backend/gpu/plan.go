@@ -11,6 +11,7 @@ import (
 // A plan is a list of calls, translated into launches that run one after another.
 type plan struct {
 	rank, size int
+	keepEmpty  bool // empty sends and receives are launched too, for the sake of their connections
 
 	ops      []nccl.Op
 	copies   []localCopy
@@ -21,7 +22,7 @@ type plan struct {
 // itself. It has the plan's ops and copies from the previous launch's ends to its own.
 type launch struct {
 	opsEnd, copiesEnd int
-	shape             uint64 // a hash of all that can decide which connections NCCL needs for it
+	shape             uint64 // a hash of its ops other than sends and receives, or 0; see connections
 }
 
 type localCopy struct {
@@ -30,6 +31,7 @@ type localCopy struct {
 }
 
 func (p *plan) reset() {
+	p.keepEmpty = false
 	p.ops = p.ops[:0]
 	p.copies = p.copies[:0]
 	p.launches = p.launches[:0]
@@ -46,6 +48,9 @@ func (p *plan) endLaunch() {
 		return
 	}
 	for _, o := range p.ops[last.opsEnd:] {
+		if directionOf(&o) != 0 {
+			continue
+		}
 		next.shape = coll.Mix(next.shape, uint64(o.Peer)<<24|uint64(o.Func)<<16|uint64(o.Type)<<8|uint64(o.Op))
 		next.shape = coll.Mix(next.shape, uint64(o.Count))
 	}
@@ -88,6 +93,12 @@ func (p *plan) addCollective(c *coll.Call) {
 	case coll.AllToAll, coll.AllToAllV:
 		p.allToAll(c)
 	}
+}
+
+// madeOfMessages reports whether addCollective makes a kind of sends and receives.
+func madeOfMessages(k coll.Kind) bool {
+	const set = 1<<coll.Gather | 1<<coll.GatherV | 1<<coll.Scatter | 1<<coll.ScatterV | 1<<coll.AllToAll | 1<<coll.AllToAllV
+	return uint32(set)>>k&1 != 0
 }
 
 var nativeFuncs = [...]nccl.Func{
@@ -194,13 +205,17 @@ func (p *plan) recv(dst coll.Buf, from int) {
 	}
 }
 
-// add drops an empty op, as does every other rank that takes part in it.
+// add drops or keeps an empty op, as does every other rank that takes part in it.
 func (p *plan) add(o nccl.Op) {
 	// For some counts, NCCL's kernel for the average of a single rank leaves out the last elements.
 	if o.Op == elem.Avg && p.size == 1 {
 		o.Op = elem.Sum
 	}
-	if o.Count > 0 {
+	switch {
+	case o.Count > 0:
+		p.ops = append(p.ops, o)
+	case p.keepEmpty && directionOf(&o) != 0:
+		o.Dst, o.Src = 0, 0 // an empty part may lie just past its buffer
 		p.ops = append(p.ops, o)
 	}
 }
@@ -227,37 +242,4 @@ func (p *parts) next(r int) coll.Buf {
 	}
 	p.offset += n
 	return p.buf.Slice(p.offset-n, p.offset)
-}
-
-// maxShapes bounds a shapeSet. A full one starts again from empty.
-const maxShapes = 4096
-
-// A shapeSet holds the shapes of the launches that need no new connection.
-type shapeSet struct {
-	all    map[uint64]struct{}
-	recent [16]uint64 // a cache of all, indexed by a shape's low bits; 0 is an empty entry
-}
-
-// add notes that a plan's launches have their connections.
-func (s *shapeSet) add(p *plan) {
-	if s.all == nil || len(s.all) >= maxShapes {
-		s.all = map[uint64]struct{}{}
-	}
-	for _, l := range p.launches {
-		s.all[l.shape] = struct{}{}
-	}
-}
-
-func (s *shapeSet) hasAll(p *plan) bool {
-	for _, l := range p.launches {
-		recent := &s.recent[l.shape%uint64(len(s.recent))]
-		if *recent == l.shape && l.shape != 0 {
-			continue
-		}
-		if _, found := s.all[l.shape]; !found {
-			return false
-		}
-		*recent = l.shape
-	}
-	return true
 }

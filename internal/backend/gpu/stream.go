@@ -22,10 +22,13 @@ type Stream struct {
 	abortOnce sync.Once
 	stop      chan struct{} // ends watch
 
+	linked map[pattern]bool // those for which every link is connected
+
 	// These hold from Plan to Launch.
 	compare  []coll.LaunchedCall
-	connects bool   // the launch may need new connections
-	replay   *Graph // if not nil, it is launched, and not the plan
+	patterns []pattern // those that the launch is the first to use
+	connects bool      // the launch may need new connections
+	replay   *Graph    // if not nil, it is launched, and not the plan
 
 	// busy is held to use the stream or the communicator, and to end them.
 	// The comparison of calls does not need it.
@@ -37,13 +40,21 @@ type Stream struct {
 	freed   []registration // by the user, and perhaps still in use
 }
 
+// A pattern is the links that a collective made of sends and receives can use. Which of them
+// a call does use depends on its counts, and a rank may not know the counts of others. So the
+// first call connects them all, and no rank has to connect later while its peers go on.
+type pattern struct {
+	kind coll.Kind
+	root int
+}
+
 // ConnectStream is Connect for calls on a given stream, which always use NCCL.
 func (d *Device) ConnectStream(w coll.Watchdog, group coll.GroupInfo, on driver.Stream) (*Stream, error) {
 	ranks, err := d.exchangeRankInfo(&group)
 	if err != nil {
 		return nil, err
 	}
-	s := &Stream{verdict: group.Verdict, stop: make(chan struct{})}
+	s := &Stream{verdict: group.Verdict, stop: make(chan struct{}), linked: map[pattern]bool{}}
 	if err := s.connect(w, d, &group, ranks, &on); err != nil {
 		return nil, err
 	}
@@ -63,26 +74,42 @@ func (s *Stream) watch(fail func(error)) {
 		case <-tick.C:
 		}
 		if err := s.dev.runBound(s.commErr); err != nil {
+			s.awaitMismatch()
 			fail(err)
 		}
 	}
 	s.abortComm()
 }
 
+// mismatchTimeout is how long an error of NCCL's waits for the comparison to explain it.
+const mismatchTimeout = time.Second
+
+// awaitMismatch waits for a verdict, for a while. NCCL fails on a rank that is sent more than
+// it expects. If that rank reported the error before the calls were compared, it would be blamed.
+func (s *Stream) awaitMismatch() {
+	for began := time.Now(); s.verdict() == nil && time.Since(began) < mismatchTimeout; {
+		time.Sleep(pollInterval)
+	}
+}
+
 // Plan makes one launch of the sends and receives, and one of the collectives.
-func (s *Stream) Plan(calls []coll.Call) (compare []coll.LaunchedCall, first bool, err error) {
+func (s *Stream) Plan(calls []coll.Call) (compare []coll.LaunchedCall, when coll.CompareTime, err error) {
 	if s.replay != nil {
-		return s.replay.compare, false, nil
+		return s.replay.compare, coll.CompareLater, nil
 	}
 	s.plan.reset()
 	s.compare = s.compare[:0]
+	s.patterns = s.patterns[:0]
 	for i := range calls {
 		c := &calls[i]
 		if !c.OnGPU {
-			return nil, false, fmt.Errorf("%v is not on the GPU, and so cannot go on a stream", c.Signature)
+			return nil, 0, fmt.Errorf("%v is not on the GPU, and so cannot go on a stream", c.Signature)
 		}
 		if isP2P(c) {
 			s.compare = append(s.compare, coll.LaunchedCall{Signature: c.Signature})
+		}
+		if p := (pattern{c.Kind, c.Root}); madeOfMessages(c.Kind) && !s.linked[p] {
+			s.patterns = append(s.patterns, p)
 		}
 	}
 	p2p := len(s.compare)
@@ -90,15 +117,25 @@ func (s *Stream) Plan(calls []coll.Call) (compare []coll.LaunchedCall, first boo
 		s.plan.addP2P(calls)
 		s.plan.endLaunch()
 	}
+	// A graph would repeat the empty messages, and could meet a peer's launch that has none.
+	s.plan.keepEmpty = len(s.patterns) > 0 && s.capture == nil
 	if err := s.planCollectives(calls, len(calls)-p2p); err != nil {
-		return nil, false, err
+		return nil, 0, err
 	}
 	if s.capture != nil {
 		s.capture.add(calls, s.compare)
 	}
-	// As in execute, collectives that may need connections are compared before their launch.
-	s.connects = !s.connected.hasAll(&s.plan)
-	return s.compare, s.connects && p2p == 0, nil
+	isNew := len(s.patterns) > 0 || !s.connected.hasShapes(&s.plan) // the same on all ranks
+	s.connects = isNew || !s.connected.hasLinks(&s.plan)
+	// As in execute, collectives that may need connections are compared before their
+	// launch, unless that would hold up sends.
+	switch {
+	case !isNew:
+		return s.compare, coll.CompareLater, nil
+	case p2p > 0:
+		return s.compare, coll.CompareNow, nil
+	}
+	return s.compare, coll.CompareFirst, nil
 }
 
 // maxFusedOnStream bounds the collectives in a launch, and so the search for overlaps.
@@ -135,6 +172,14 @@ func (s *Stream) planCollectives(calls []coll.Call, n int) error {
 
 // Launch carries out the last Plan.
 func (s *Stream) Launch(w coll.Watchdog) error {
+	err := s.launchPlan(w)
+	if err != nil && errors.Is(err, coll.ErrNCCL) { // a launch also returns the errors of earlier ones
+		s.awaitMismatch()
+	}
+	return err
+}
+
+func (s *Stream) launchPlan(w coll.Watchdog) error {
 	defer s.unlock()
 	switch err := s.lock(); {
 	case err != nil:
@@ -145,11 +190,16 @@ func (s *Stream) Launch(w coll.Watchdog) error {
 		return s.launch(s.comm.Launch)
 	}
 	s.startTask(func() error { return s.launch(s.comm.Connect) })
-	err := s.awaitTask(w)
-	if err == nil {
-		s.connected.add(&s.plan)
+	if err := s.awaitTask(w); err != nil {
+		return err
 	}
-	return err
+	s.connected.add(&s.plan)
+	if s.plan.keepEmpty {
+		for _, p := range s.patterns {
+			s.linked[p] = true
+		}
+	}
+	return nil
 }
 
 // lock lets this thread add to the stream. The caller must unlock, also after an error.
@@ -220,7 +270,7 @@ func (s *Stream) Await(e driver.Event) error {
 // Run compares calls with the peers' or, given none, waits for the stream.
 func (s *Stream) Run(w coll.Watchdog, calls []coll.Call) error {
 	if len(calls) > 0 {
-		return compareLaunched(w, s.host, calls)
+		return compareLaunched(w, s.host, s.plan.rank, calls)
 	}
 	s.busy.Lock()
 	defer s.busy.Unlock()

@@ -14,6 +14,7 @@ struct Comm {
 	int rank, size;
 	long gpu = current;
 	std::atomic<bool> aborted{false}, hangs{false};
+	std::atomic<int> asyncError{0}; // later calls return it too
 	std::map<std::string, long> numbers;
 	std::vector<Peer> peers;
 	std::set<int> connected;
@@ -79,6 +80,7 @@ struct Comm {
 		for (int from = 0; from < size; from++) {
 			if ((o.func == Recv || o.func == Broadcast) && from != o.peer) continue;
 			std::string part = receive(from, o.func == Recv);
+			if (o.func == Recv && part.size() > bytes && !aborted) asyncError = InvalidUsage; // as NCCL's sockets do
 			if (part.size() != bytes) return until([&] { return aborted.load(); });
 			all += part;
 		}
@@ -115,6 +117,7 @@ int ncclGroupEnd() {
 }
 
 static int enqueue(Op o, Comm *comm, Stream *s) {
+	TRY(comm->asyncError.load());
 	for (char *at : {o.src, o.dst})
 		if (at && gpuOf(at, 1) != comm->gpu) return CudaError;
 	if (current != comm->gpu || s->gpu != comm->gpu) return CudaError;
@@ -160,7 +163,7 @@ int ncclCommInitRank(Comm **out, int size, Id id, int rank) {
 	return 0;
 }
 
-int ncclCommGetAsyncError(Comm *, int *state) { *state = 0; return 0; }
+int ncclCommGetAsyncError(Comm *c, int *state) { *state = c->asyncError; return 0; }
 int ncclCommDestroy(Comm *c) { return current == c->gpu ? 0 : CudaError; }
 int ncclCommAbort(Comm *c) { c->aborted = true; return 0; }
 int ncclMemAlloc(char **at, size_t size) { return cuMemAlloc_v2(at, size) ? CudaError : 0; }
