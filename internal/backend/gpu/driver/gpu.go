@@ -145,7 +145,7 @@ func (g *gpu) Zero(dst uintptr, size int, s Stream) error {
 }
 
 func (g *gpu) Copy(dst, src uintptr, size int, s Stream) error {
-	return g.check(&g.copyDtoD, g.copyDtoD.Call(dst, src, uintptr(size), uintptr(s)))
+	return g.check(&g.copyDtoD, g.copyDtoD.Apply(&dl.Args{dst, src, uintptr(size), uintptr(s)}))
 }
 
 func (g *gpu) Upload(dst uintptr, src []byte, s Stream) error {

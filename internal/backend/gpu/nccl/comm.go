@@ -93,7 +93,7 @@ func (c *comm) Launch(ops []Op, s driver.Stream) error {
 	if len(ops) == 1 {
 		return c.enqueue(&ops[0], s)
 	}
-	if err := l.check("ncclGroupStart", l.groupStart.Call()); err != nil {
+	if err := l.check("ncclGroupStart", l.groupStart.Apply(&c.args)); err != nil {
 		return err
 	}
 	for i := range ops {
@@ -102,7 +102,7 @@ func (c *comm) Launch(ops []Op, s driver.Stream) error {
 			return err
 		}
 	}
-	return l.check("ncclGroupEnd", l.groupEnd.Call())
+	return l.check("ncclGroupEnd", l.groupEnd.Apply(&c.args))
 }
 
 func (c *comm) enqueue(o *Op, s driver.Stream) error {
