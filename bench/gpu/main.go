@@ -2,6 +2,7 @@
 //
 //	gpu kernels                                 fill and compare, beside a copy
 //	allsum run --nproc-per-node 8 gpu shared    ranks that share GPU 0
+//	allsum run --nproc-per-node 4 gpu uneven    all-to-alls on a stream, with changing counts
 package main
 
 import (
@@ -16,9 +17,11 @@ import (
 )
 
 func main() {
-	modes := map[string]func(context.Context, *allsum.Group, *allsum.Device) error{"kernels": timeKernels, "shared": timeShared}
+	modes := map[string]func(context.Context, *allsum.Group, *allsum.Device) error{
+		"kernels": timeKernels, "shared": timeShared, "uneven": timeUneven,
+	}
 	if len(os.Args) != 2 || modes[os.Args[1]] == nil {
-		log.Fatal("usage: gpu kernels | shared")
+		log.Fatal("usage: gpu kernels | shared | uneven")
 	}
 	if err := run(context.Background(), modes[os.Args[1]]); err != nil {
 		log.Fatal(err)
