@@ -75,8 +75,10 @@ func newStream(ctx context.Context, g *allsum.Group, handle driver.Stream, own b
 // Calls that are given together share a launch, and run in no order: none may write
 // what another uses, and all ranks give the same collectives together.
 //
-// Enqueue waits for the peers only if a launch is the first of its kinds and sizes,
-// and so may need connections, or if this rank is about 1,000 calls ahead.
+// Enqueue waits for the peers only if this rank is far ahead, or if a launch may need
+// connections. That is the first all-to-all, gather or scatter of a kind and root,
+// whatever its counts; the first message to or from a rank; and the first of any
+// other collective with its sizes.
 func (s *Stream) Enqueue(calls ...allsum.Call) error {
 	return s.calls.Enqueue(calls)
 }
