@@ -59,7 +59,7 @@ type rule struct {
 var rules = []rule{
 	// kinds, placement, hosts, perHost, bytes, algorithm, message, segment
 
-	// In shared memory. These sizes were measured with bench/peers.
+	// In shared memory. These sizes were measured with bench/peers, which has up to 8 ranks.
 	{allReduces, Anywhere, 1, 2, 16 * kib, oneShot, 16 * kib, inf},
 	{allReduces, Anywhere, 1, inf, 1 * kib, oneShot, 1 * kib, inf},
 	{reductions, Anywhere, 1, inf, 8 * kib, tree, 8 * kib, inf},
