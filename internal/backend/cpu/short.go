@@ -52,8 +52,8 @@ func (b *Backend) runShort(s *schedule.Schedule) error {
 		for ; send < end.Send; send++ {
 			message := &s.Sends[send]
 			body := unsafe.Slice((*byte)(at(c, &message.Span)), message.Len)
-			if !b.sendLocal(message, body) {
-				if err := b.waitUntil(func() bool { return b.sendLocal(message, body) }); err != nil {
+			if !b.peers[message.To].shm.SendInline(c.Digest^message.Count, body) {
+				if err := b.sendOrWait(message, body); err != nil {
 					return err
 				}
 			}
@@ -98,6 +98,13 @@ func (b *Backend) runShort(s *schedule.Schedule) error {
 		return nil
 	}
 	return b.waitUntil(b.tryFinish)
+}
+
+func (b *Backend) sendOrWait(s *schedule.Send, body []byte) error {
+	if b.sendLocal(s, body) {
+		return nil
+	}
+	return b.waitUntil(func() bool { return b.sendLocal(s, body) })
 }
 
 // awaitMessage waits for the message that op expects from a local peer, checks it, and returns its body.

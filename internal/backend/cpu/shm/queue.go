@@ -42,9 +42,12 @@ type BlockRef struct {
 	BlockSize, Off int
 }
 
+// mayBeFull reports whether the queue was full when the peer's counter was last loaded.
+func (p *Peer) mayBeFull() bool { return p.sent-p.consumed == uint64(len(p.out)) }
+
 // nextSlot returns the slot to write next, or nil while the queue is full.
 func (p *Peer) nextSlot() *slot {
-	if depth := uint64(len(p.out)); p.sent-p.consumed == depth && !p.hasConsumed(p.sent-depth+1) {
+	if p.mayBeFull() && !p.hasConsumed(p.consumed+1) {
 		return nil
 	}
 	return slotAt(p.out, uint32(p.sent))
@@ -69,6 +72,22 @@ func (p *Peer) publish(s *slot, digest uint64, size uint32) {
 	fence.Release(&s.seq, uint32(p.sent))
 	prefetchToWrite(slotAt(p.out, uint32(p.sent)))
 	p.wake()
+}
+
+// SendInline is Send for the usual short message: a body that fits in the slot, and a queue
+// that is known to have room. For any other it reports false.
+func (p *Peer) SendInline(digest uint64, body []byte) bool {
+	if len(body) > maxInline || p.mayBeFull() {
+		return false
+	}
+	s := slotAt(p.out, uint32(p.sent))
+	if len(body) == 8 { // a counter or a loss, for which a call of copy would cost most
+		*(*[8]byte)(s.inline()[:]) = [8]byte(body)
+	} else {
+		copy(s.inline()[:], body)
+	}
+	p.publish(s, digest, uint32(len(body)))
+	return true
 }
 
 // Send sends a copy of body, and reports whether there was room. With sameBody,

@@ -111,3 +111,71 @@ func TestOnlyTheAwaitedPeerWakes(t *testing.T) {
 		}
 	}
 }
+
+func TestSmallBodiesStayInTheSmallRingWhileItHasRoom(t *testing.T) {
+	_, all := endpoints(t, 2)
+	out, in := all[0].Peer(1), all[1].Peer(0)
+	body := make([]byte, maxSmallBody)
+	const fit = smallRingSize / maxSmallBody
+	for range 10 * fit {
+		out.Send(0, body, false)
+		in.Release()
+	}
+	if all[0].largeRing.head != 0 {
+		t.Error("the large ring was used although the reader kept up")
+	}
+	for n := range 2 * fit {
+		body[0] = byte(n)
+		if !out.Send(0, body, false) {
+			t.Fatalf("no room for message %d, which the large ring could hold", n)
+		}
+	}
+	for n := range 2 * fit {
+		if got := in.Expect(0, len(body), false); got == nil || *(*byte)(got) != byte(n) {
+			t.Fatalf("message %d is lost", n)
+		}
+		in.Release()
+	}
+}
+
+func TestExpectLeavesAllThatIsUnusualToPeek(t *testing.T) {
+	heap, all := endpoints(t, 2)
+	base, _ := heap.Reserve(64)
+	out, in := all[0].Peer(1), all[1].Peer(0)
+	if in.Expect(0, 0, true) != nil {
+		t.Error("it took a message that was never sent")
+	}
+	out.SendInline(7, []byte("8 bytes."))
+	if in.Expect(6, 8, false) != nil || in.Expect(7, 4, false) != nil {
+		t.Error("it took a message with another digest or size")
+	}
+	if got := in.Expect(7, 8, false); got == nil || *(*[8]byte)(got) != [8]byte([]byte("8 bytes.")) {
+		t.Error("it did not return the right message")
+	}
+	in.Release()
+	out.SendZeroCopy(7, BlockRef{base, 64, 0}, 8)
+	if in.Expect(7, 8, false) != nil {
+		t.Error("it took a zero-copy send, whose sender may have failed")
+	}
+}
+
+func TestCopyIsTriedNowAndThenUnlessItIsKnownToBeFaster(t *testing.T) {
+	_, all := endpoints(t, 2)
+	copies := func(size int) (n int) {
+		for range 320 {
+			if all[0].CopyIsFaster(size) {
+				n++
+			}
+		}
+		return n
+	}
+	c := &all[0].largeRing.copier
+	c.ordinary, c.nonTemporal = 0.05, 0.1
+	if n := copies(1 << 20); n != 10 {
+		t.Errorf("with a shared cache, %d of 320 bodies are copied", n)
+	}
+	c.ordinary = 0.2
+	if long, short := copies(1<<20), copies(4<<10); long != 320 || short != 0 {
+		t.Errorf("without a shared cache, %d long and %d short bodies of 320 are copied", long, short)
+	}
+}
