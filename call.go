@@ -22,8 +22,9 @@ import (
 // takes only a message with its own tag. A collective with a tag is [ErrArgument].
 type Call = engine.Call
 
-func newCall[B Buffer](kind coll.Kind, dst, src B, op Op, root int) Call {
-	return engine.NewCall(kind, erase(dst), erase(src), elem.Op(op), root)
+func newCall[B Buffer](kind coll.Kind, dst, src B, op Op, root int) (c Call) {
+	engine.InitCall(&c, kind, erase(dst), erase(src), elem.Op(op), root)
+	return c
 }
 
 func newCallV[B Buffer](kind coll.Kind, dst, src B, counts, srcCounts []int, op Op, root int) Call {

@@ -102,6 +102,9 @@ type Call struct {
 	Confirm bool
 }
 
+// HasArrays reports whether a buffer is part of a Block.
+func (c *Call) HasArrays() bool { return c.Dst.Block != nil || c.Src.Block != nil }
+
 // A Signature is what all ranks must agree on in a call.
 type Signature struct {
 	Kind  Kind

@@ -63,7 +63,7 @@ func (c *communicator) prepare(b *batch, calls []Call) error {
 		if err == nil && (b.posted || call.OnGPU) {
 			err = c.checkMessage(call, b.posted)
 		}
-		if err == nil && (call.Dst.Block != nil || call.Src.Block != nil) {
+		if err == nil && call.HasArrays() {
 			err = c.checkAndRetain(call)
 		}
 		if err != nil {

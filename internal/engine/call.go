@@ -69,8 +69,16 @@ func packHead(kind coll.Kind, op elem.Op, root int) int64 {
 }
 
 // NewCall returns a call without counts. For a Send or a Recv, root is the peer.
-func NewCall(kind coll.Kind, dst, src coll.Ref, op elem.Op, root int) Call {
-	return Call{head: packHead(kind, op, root), dst: dst, src: src}
+func NewCall(kind coll.Kind, dst, src coll.Ref, op elem.Op, root int) (c Call) {
+	InitCall(&c, kind, dst, src, op, root)
+	return c
+}
+
+// InitCall is NewCall into a zero Call. That spares a function which returns the call one copy of it.
+func InitCall(c *Call, kind coll.Kind, dst, src coll.Ref, op elem.Op, root int) {
+	c.head = packHead(kind, op, root)
+	c.dst = dst
+	c.src = src
 }
 
 // NewCallV returns a call with a count for each rank. Only AllToAllV has srcCounts.

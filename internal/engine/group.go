@@ -79,17 +79,18 @@ func (g *Group) do(ctx context.Context, calls []Call) error {
 	if g.callSite != "" {
 		g.recorder.SetCallSite(g.callSite)
 	}
-	if interrupt != nil {
-		g.watchdog.interrupt = interrupter{hook: interrupt}
-		defer func() { g.watchdog.interrupt = interrupter{} }()
+	if interrupt == nil {
+		return g.checkAndRun(ctx, calls)
 	}
+	g.watchdog.interrupt = interrupter{hook: interrupt}
+	err := g.checkAndRun(ctx, calls)
+	g.watchdog.interrupt = interrupter{}
+	return err
+}
+
+func (g *Group) checkAndRun(ctx context.Context, calls []Call) error {
 	if len(calls) == 1 && calls[0].cacheable() {
-		entry, err := g.prepareOne(calls)
-		if err == nil {
-			err = g.recordAndRun(ctx, entry.call[:])
-			entry.release()
-		}
-		return err
+		return g.doCacheable(ctx, calls)
 	}
 	if err := g.prepare(&g.batch, calls); err != nil {
 		return err

@@ -13,7 +13,7 @@ const RingSize = 2 << 20
 // Small bodies go to a second ring while that has room. They would take hundreds of calls to go
 // round the large one, and each of those calls would touch a new page in every rank.
 const (
-	smallRingSize = 256 << 10
+	smallRingSize = 512 << 10
 	maxSmallBody  = 8 << 10
 )
 
