@@ -34,8 +34,8 @@ func currentState() state {
 func lineRoundTrip() time.Duration {
 	const bursts, trips = 5, 100
 	line := new(struct {
-		word atomic.Int32
-		_    [124]byte
+		isOut atomic.Bool
+		_     [124]byte
 	})
 	took := make([]time.Duration, bursts)
 	var both sync.WaitGroup
@@ -44,9 +44,8 @@ func lineRoundTrip() time.Duration {
 		for i := range took {
 			began := time.Now()
 			for range trips {
-				line.word.Store(1)
-				for line.word.Load() != 0 {
-				}
+				line.isOut.Store(true)
+				spinUntil(&line.isOut, false)
 			}
 			took[i] = time.Since(began)
 		}
@@ -54,9 +53,8 @@ func lineRoundTrip() time.Duration {
 	both.Go(func() {
 		bindToCore(1)
 		for range bursts * trips {
-			for line.word.Load() != 1 {
-			}
-			line.word.Store(0)
+			spinUntil(&line.isOut, true)
+			line.isOut.Store(false)
 		}
 	})
 	both.Wait()
@@ -64,15 +62,20 @@ func lineRoundTrip() time.Duration {
 	return took[bursts/2] / trips
 }
 
+func spinUntil(flag *atomic.Bool, value bool) {
+	for {
+		if flag.Load() == value {
+			return
+		}
+	}
+}
+
 // busyLoops keeps so many threads busy, until stop is called.
 func busyLoops(threads int) (stop func()) {
 	var stopped atomic.Bool
 	var all sync.WaitGroup
 	for range threads {
-		all.Go(func() {
-			for !stopped.Load() {
-			}
-		})
+		all.Go(func() { spinUntil(&stopped, true) })
 	}
 	return func() {
 		stopped.Store(true)

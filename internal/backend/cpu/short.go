@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"slices"
 	"unsafe"
 
 	"github.com/allsum-go/allsum/internal/backend/cpu/schedule"
@@ -21,6 +22,9 @@ const (
 // isShort reports whether runShort can run a schedule.
 func (b *Backend) isShort(s *schedule.Schedule) bool {
 	if len(b.localRanks) < len(b.peers) || len(b.peers) > maxShortInputs || s.Tmp > 0 {
+		return false
+	}
+	if slices.ContainsFunc(s.Ops, func(op schedule.Op) bool { return op.Code == schedule.CopyBlocks }) {
 		return false
 	}
 	bytes := 0

@@ -59,24 +59,30 @@ type rule struct {
 var rules = []rule{
 	// kinds, placement, hosts, perHost, bytes, algorithm, message, segment
 
-	// In shared memory. These sizes were measured with bench/peers, which has up to 8 ranks.
+	// In shared memory. These sizes were measured with bench/peers on 2 cores, and so for more than 2 ranks
+	// only as oversubscribed. For such ranks with a core each, the limit of the tree comes from the model.
 	{allReduces, Anywhere, 1, 2, 16 * kib, oneShot, 16 * kib, inf},
 	{allReduces, Anywhere, 1, inf, 1 * kib, oneShot, 1 * kib, inf},
-	{reductions, Anywhere, 1, inf, 8 * kib, tree, 8 * kib, inf},
+	{reductions, Oversubscribed, 1, inf, 64 * kib, tree, 64 * kib, inf},
+	{reductions, Anywhere, 1, inf, 2 * kib, tree, 2 * kib, inf},
+	{reductions, Anywhere, 1, 2, inf, scatterGather, 256 * kib, maxShared},
 	{reductions, Anywhere, 1, inf, inf, scatterGather, 128 * kib, maxShared},
 	{broadcasts, Oversubscribed, 1, inf, inf, tree, 256 * kib, inf},
 	{broadcasts, Anywhere, 1, inf, inf, tree, 128 * kib, inf},
+	{everyKind, Anywhere, 1, 2, inf, direct, 512 * kib, inf},
 	{allGathers, Anywhere, 1, 32, inf, direct, 128 * kib, inf},
 	{allGathers, Anywhere, 1, inf, 4 * kib, tree, inf, 256 * kib},
 	{reduceScatters, Anywhere, 1, 32, inf, direct, 128 * kib, maxShared},
 	{reduceScatters, Anywhere, 1, inf, inf, scatterGather, inf, maxShared},
-	{everyKind, Anywhere, 1, 2, inf, direct, 128 * kib, inf},
 	{everyKind, Anywhere, 1, inf, inf, direct, 256 * kib, inf},
 
 	// Over loopback TCP, measured in the same way.
 	{allReduces, OneMachine, 2, inf, 32 * kib, oneShot, 32 * kib, inf},
 	{reductions | broadcasts, OneMachine, inf, inf, 32 * kib, tree, 32 * kib, inf},
-	{reductions, Oversubscribed, inf, inf, inf, tree, 256 * kib, inf},
+	{reductions, Oversubscribed, inf, inf, 512 * kib, tree, 256 * kib, inf},
+	{reductions, Oversubscribed, inf, 1, inf, scatterGather, 512 * kib, 4096 * kib},
+	{reductions, OneMachine, inf, inf, 8192 * kib, scatterGather, 256 * kib, 512 * kib},
+	{reductions, OneMachine, inf, 1, inf, scatterGather, 1024 * kib, 2048 * kib},
 	{reductions | broadcasts, OneMachine, inf, inf, inf, scatterGather, 256 * kib, 512 * kib},
 	{allGathers, OneMachine, 4, 8, inf, direct, 128 * kib, inf},
 	{allGathers, OneMachine, inf, inf, 4 * kib, tree, inf, 256 * kib},

@@ -33,8 +33,7 @@ var (
 	equalHosts = class{"equal hosts", 1.5}
 	// The textbook's formulas take every host as full.
 	unequalHosts = class{"unequal hosts", 3}
-	// Here the rules follow measurements, since the model knows nothing of caches.
-	oneHost = class{"one host", 2.5}
+	oneHost      = class{"one host", 1.5}
 )
 
 func classOf(c costmodel.Case) class {

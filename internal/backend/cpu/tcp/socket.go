@@ -108,7 +108,7 @@ func (s *Socket) connect() error {
 }
 
 // maxBurst limits the bytes of one system call, during which the runtime cannot stop the thread.
-const maxBurst = 512 << 10
+const maxBurst = 1 << 20
 
 // Write sends as much as fits of head and then body, and returns how much.
 func (s *Socket) Write(head, body []byte) (int, error) {
