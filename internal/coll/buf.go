@@ -104,7 +104,7 @@ func (r Ref) Reload(b *Buf) bool {
 	}
 	array := (*Buf)(r.ptr)
 	b.Ptr = array.Ptr
-	return array.Block == b.Block && array.Off == b.Off && array.Len == b.Len
+	return *array == *b
 }
 
 // Buf returns what r refers to.

@@ -37,9 +37,11 @@ func (g *Group) doCacheable(ctx context.Context, calls []Call) error {
 	c := &calls[0]
 	entry := g.checked.entryFor(c)
 	call := &entry.call[0]
-	cached := entry.head == c.head && entry.dst == c.dst.Key() && entry.src == c.src.Key() &&
-		c.dst.Reload(&call.Dst) && c.src.Reload(&call.Src)
-	if !cached || call.HasArrays() && retain(call) != nil {
+	ready := entry.reload(c)
+	if ready && call.HasArrays() {
+		ready = retain(call) == nil // if one is freed, refill says so
+	}
+	if !ready {
 		if err := g.refill(entry, calls); err != nil {
 			return err
 		}
@@ -52,6 +54,15 @@ func (g *Group) doCacheable(ctx context.Context, calls []Call) error {
 	call.Dst.Ptr = nil
 	call.Src.Ptr = nil
 	return err
+}
+
+// reload gives the entry's buffers their Ptr again, and reports whether it is for that call.
+func (entry *cachedCall) reload(c *Call) bool {
+	if entry.head != c.head || entry.dst != c.dst.Key() || entry.src != c.src.Key() {
+		return false
+	}
+	call := &entry.call[0]
+	return c.dst.Reload(&call.Dst) && c.src.Reload(&call.Src)
 }
 
 // refill prepares a single call, and makes it the entry's.
