@@ -76,9 +76,8 @@ func newStream(ctx context.Context, g *allsum.Group, handle driver.Stream, own b
 // what another uses, and all ranks give the same collectives together.
 //
 // Enqueue waits for the peers only if this rank is far ahead, or if a launch may need
-// connections. That is the first all-to-all, gather or scatter of a kind and root,
-// whatever its counts; the first message to or from a rank; and the first of any
-// other collective with its sizes.
+// connections. That is the first AllToAllV, whatever its counts; the first message to or
+// from a rank; and the first of any other collective with its sizes.
 func (s *Stream) Enqueue(calls ...allsum.Call) error {
 	return s.calls.Enqueue(calls)
 }

@@ -79,7 +79,8 @@ func newExchange(t *testing.T, g *allsum.Group, kind string, count func(from, to
 	return x
 }
 
-// After the first call, one rank enqueues all the others before its peers enqueue any.
+// After the first call, one rank enqueues all the others before its peers enqueue any. Counts that
+// all ranks know are compared by all at once, so for those it is enough that no timer is needed.
 func TestNewCountsDoNotWaitForPeers(t *testing.T) {
 	for _, kind := range []string{"alltoallv", "gatherv", "scatterv", "messages"} {
 		t.Run(kind, func(t *testing.T) {
@@ -98,13 +99,14 @@ func TestNewCountsDoNotWaitForPeers(t *testing.T) {
 					})
 				}
 				must(t, s.Enqueue(exchanges[0].calls...))
-				if g.Rank() != 0 {
+				runsAhead := g.Rank() == 0 || kind == "gatherv" || kind == "scatterv"
+				if !runsAhead {
 					barrier(t, g)
 				}
 				for _, x := range exchanges[1:] {
 					must(t, s.Enqueue(x.calls...))
 				}
-				if g.Rank() == 0 {
+				if runsAhead {
 					barrier(t, g)
 				}
 				must(t, s.Sync(t.Context()))
@@ -140,6 +142,50 @@ func TestNewCountsInGraphs(t *testing.T) {
 			expect(t, x.dst, x.want...)
 		}
 		must(t, g.Close())
+	})
+}
+
+// A graph launches as Enqueue would, also if its call was the first of its kind and has empty parts.
+func TestGraphMeetsEnqueue(t *testing.T) {
+	job{size: 3}.run(t, func(t *testing.T) {
+		g, s := joinWithoutTimer(t)
+		toNext := newExchange(t, g, "alltoallv", func(from, to int) int { return []int{0, 5, 0}[(to-from+3)%3] })
+		toAll := newExchange(t, g, "alltoallv", func(int, int) int { return 2 })
+		launch := func() error { return s.Enqueue(toNext.calls...) }
+		graph, err := s.Capture(launch)
+		must(t, err)
+		if g.Rank() == 0 {
+			launch = graph.Launch
+		}
+		must(t, launch())
+		barrier(t, g)
+		must(t, s.Enqueue(toAll.calls...), s.Sync(t.Context()))
+		expect(t, toNext.dst, toNext.want...)
+		expect(t, toAll.dst, toAll.want...)
+		must(t, g.Close())
+	})
+}
+
+// Rank 1 is so late that NCCL's error on the root would be reported, if rank 2's part reached that.
+func TestStreamBlamesWrongSizeWhileARankIsLate(t *testing.T) {
+	job{size: 3}.run(t, func(t *testing.T) {
+		_, g, s := joinWithStream(t)
+		dst, src := zeros[int32](t, g, 600), zeros[int32](t, g, 400)
+		must(t, s.Enqueue(allsum.Gather(dst, src.Slice(0, 200), 0)), s.Sync(t.Context()))
+		barrier(t, g)
+		late, wrong := 1, 2
+		if g.Rank() == late {
+			time.Sleep(2 * time.Second)
+		}
+		if g.Rank() != wrong {
+			src = src.Slice(0, 200)
+		}
+		_ = s.Enqueue(allsum.Gather(dst, src, 0)) // the verdict may come at any time
+		err := s.Sync(t.Context())
+		// Without the late rank's call, the verdict may show the two others' and blame neither.
+		if e, ok := errors.AsType[*allsum.Error](err); !ok || !errors.Is(err, allsum.ErrMismatch) || slices.Contains(e.Culprits, 0) {
+			t.Errorf("got %v, want a mismatch that does not blame the root", err)
+		}
 	})
 }
 

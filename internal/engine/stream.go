@@ -21,8 +21,7 @@ const (
 	// compareAt is the length at which a backlog is compared without waiting for more.
 	compareAt = 1024
 	// maxBacklog is the length at which a rank waits for the comparison of earlier calls.
-	// NCCL takes longer than CompareAfter for so many calls, so the peers that have made the
-	// earlier ones are comparing them by then.
+	// Launching so many calls takes longer than CompareAfter, so the peers' timers have fired by then.
 	maxBacklog = 16 * compareAt
 )
 

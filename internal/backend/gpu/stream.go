@@ -22,7 +22,8 @@ type Stream struct {
 	abortOnce sync.Once
 	stop      chan struct{} // ends watch
 
-	linked map[pattern]bool // those for which every link is connected
+	used  map[pattern]bool // by an earlier launch or capture
+	sizes shapeSet         // the signatures of those calls, unless their counts differ from rank to rank
 
 	// These hold from Plan to Launch.
 	compare  []coll.LaunchedCall
@@ -43,6 +44,7 @@ type Stream struct {
 // A pattern is the links that a collective made of sends and receives can use. Which of them
 // a call does use depends on its counts, and a rank may not know the counts of others. So the
 // first call connects them all, and no rank has to connect later while its peers go on.
+// If that call is captured, it connects only its own links, and the two ends of any other connect it when they need it.
 type pattern struct {
 	kind coll.Kind
 	root int
@@ -54,7 +56,7 @@ func (d *Device) ConnectStream(w coll.Watchdog, group coll.GroupInfo, on driver.
 	if err != nil {
 		return nil, err
 	}
-	s := &Stream{verdict: group.Verdict, stop: make(chan struct{}), linked: map[pattern]bool{}}
+	s := &Stream{verdict: group.Verdict, stop: make(chan struct{}), used: map[pattern]bool{}}
 	if err := s.connect(w, d, &group, ranks, &on); err != nil {
 		return nil, err
 	}
@@ -108,7 +110,7 @@ func (s *Stream) Plan(calls []coll.Call) (compare []coll.LaunchedCall, when coll
 		if isP2P(c) {
 			s.compare = append(s.compare, coll.LaunchedCall{Signature: c.Signature})
 		}
-		if p := (pattern{c.Kind, c.Root}); madeOfMessages(c.Kind) && !s.linked[p] {
+		if p := (pattern{c.Kind, c.Root}); madeOfMessages(c.Kind) && !s.used[p] {
 			s.patterns = append(s.patterns, p)
 		}
 	}
@@ -127,15 +129,29 @@ func (s *Stream) Plan(calls []coll.Call) (compare []coll.LaunchedCall, when coll
 	}
 	isNew := len(s.patterns) > 0 || !s.connected.hasShapes(&s.plan) // the same on all ranks
 	s.connects = isNew || !s.connected.hasLinks(&s.plan)
+	newSizes := s.addSizes(calls)
 	// As in execute, collectives that may need connections are compared before their
 	// launch, unless that would hold up sends.
 	switch {
-	case !isNew:
+	case !isNew && !newSizes:
 		return s.compare, coll.CompareLater, nil
 	case p2p > 0:
 		return s.compare, coll.CompareNow, nil
 	}
 	return s.compare, coll.CompareFirst, nil
+}
+
+// addSizes notes the calls that are made of messages, and whose counts all ranks know. It reports whether
+// one is new. That is compared before its launch, so that a wrong count does not fail on its receiver in NCCL.
+func (s *Stream) addSizes(calls []coll.Call) (isNew bool) {
+	for i := range calls {
+		if c := &calls[i]; madeOfMessages(c.Kind) && c.Kind != coll.AllToAllV {
+			signature := c.Chain(0)
+			isNew = isNew || !s.sizes.has(signature)
+			s.sizes.add(signature)
+		}
+	}
+	return isNew
 }
 
 // maxFusedOnStream bounds the collectives in a launch, and so the search for overlaps.
@@ -194,10 +210,8 @@ func (s *Stream) launchPlan(w coll.Watchdog) error {
 		return err
 	}
 	s.connected.add(&s.plan)
-	if s.plan.keepEmpty {
-		for _, p := range s.patterns {
-			s.linked[p] = true
-		}
+	for _, p := range s.patterns {
+		s.used[p] = true
 	}
 	return nil
 }
