@@ -6,7 +6,6 @@ import (
 	"math"
 	"regexp"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -88,7 +87,7 @@ func (l *lab) compare(kind coll.Kind) (rows string) {
 	}
 	network := costmodel.Network{Latency: float64(*delay) * 1e-3, Gbit: float64(*mbit) / 1000 * payloadShare}
 	for _, size := range usualSizes[:5] { // at a rate that the cores can carry, 64 MiB would take too long
-		if *sizes != "" && !slices.Contains(strings.Split(*sizes, ","), fmt.Sprint(size)) {
+		if isUnwanted(size) {
 			continue
 		}
 		times := l.takeTurns(entrants, jobs, size)

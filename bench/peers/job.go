@@ -18,9 +18,9 @@ import (
 // Unix socket, so the jobs of all contenders can run side by side, and take turns.
 //
 // A rank gets the operation and the socket's path as its arguments. It then reads lines of
-// "bytes calls". For each, it makes one call fewer to warm up, passes a barrier,
-// makes the calls, passes another barrier, and writes a line with the seconds that the calls took.
-// For 0 calls, it verifies the last result. It exits when the socket is closed.
+// "bytes calls". For each, it yields for 8 ms, makes one call fewer to warm up, passes a barrier,
+// makes the calls, passes another barrier, and writes a line with the seconds that the calls took. For 0
+// calls, it verifies the last result, spoils it, and verifies one more call. It exits when the socket is closed.
 // If PEERS_FRESH_INPUT is set, it writes its input again before each call, within the time.
 type job struct {
 	contender
@@ -46,6 +46,7 @@ func (t *tools) start(c benchCase, who contender) (*job, error) {
 	j := &job{contender: who, cancel: cancel, exited: make(chan error, 1)}
 	cmd := exec.CommandContext(ctx, who.command[0], slices.Concat(who.command[1:], []string{c.op, socket})...)
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) } // so that a launcher ends its ranks
+	cmd.WaitDelay = 10 * time.Second
 	cmd.Env = slices.Concat(os.Environ(), who.env, []string{"TMPDIR=" + t.dir})
 	if c.fresh {
 		cmd.Env = append(cmd.Env, "PEERS_FRESH_INPUT=1")
@@ -61,6 +62,7 @@ func (t *tools) start(c benchCase, who contender) (*job, error) {
 		if err != nil {
 			return nil, errors.Join(errors.New("a rank has not started"), j.close())
 		}
+		_ = conn.SetDeadline(time.Now().Add(jobTimeout)) // it fails only on a closed connection
 		j.conns = append(j.conns, conn)
 		j.ranks = append(j.ranks, bufio.NewReadWriter(bufio.NewReader(conn), bufio.NewWriter(conn)))
 	}

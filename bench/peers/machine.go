@@ -8,7 +8,8 @@ import (
 	"time"
 )
 
-// A state says how the first two cores are placed. In a virtual machine that changes without
+// A state says how CPUs 0 and 1 are placed, which must be two cores that this process may use.
+// In a virtual machine that changes without
 // notice, and with it the time of every library, by up to four times.
 type state int
 
@@ -18,7 +19,9 @@ const (
 	states // how many there are
 )
 
-func (s state) String() string { return [...]string{"The cores share a cache", "The cores do not"}[s] }
+func (s state) String() string {
+	return [...]string{"The cores share a cache", "The cores share no cache"}[s]
+}
 
 // maxSharedTrip lies between the round trips of a cache line in the two states.
 const maxSharedTrip = 220 * time.Nanosecond

@@ -39,18 +39,20 @@ func main() {
 	}
 }
 
+// isUnwanted reports whether -sizes leaves out a size.
+func isUnwanted(size int) bool {
+	return *sizes != "" && !slices.Contains(strings.Split(*sizes, ","), strconv.Itoa(size))
+}
+
 // wantedCases returns the cases that the flags ask for, with the sizes that they ask for.
 func wantedCases() ([]benchCase, error) {
 	titles, err := regexp.Compile(*only)
 	if err != nil {
 		return nil, fmt.Errorf("-only: %w", err)
 	}
-	unwanted := func(size int) bool {
-		return *sizes != "" && !slices.Contains(strings.Split(*sizes, ","), strconv.Itoa(size))
-	}
 	var cases []benchCase
 	for _, c := range allCases() {
-		c.sizes = slices.DeleteFunc(slices.Clone(c.sizes), unwanted)
+		c.sizes = slices.DeleteFunc(slices.Clone(c.sizes), isUnwanted)
 		if titles.MatchString(c.title) && len(c.sizes) > 0 {
 			cases = append(cases, c)
 		}

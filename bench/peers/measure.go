@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"time"
 )
@@ -18,31 +19,44 @@ const (
 // cases lack figures for the present one. Once none does, it waits for the other state, for so long in all.
 func (t *tools) measure(results []*result, run int, patience time.Duration) error {
 	for {
-		launched := false
+		began := time.Now()
+		var progressed, lacksThisState bool
 		for _, r := range results {
 			if !r.lacks(run, currentState(), r.sizes...) {
 				continue
 			}
-			launched = true
+			lacksThisState = true
+			before := r.missingLaunches(run)
 			if err := t.launch(r, run); err != nil {
 				return fmt.Errorf("%s: %w", r.title, err)
 			}
+			progressed = progressed || r.missingLaunches(run) < before
 		}
-		incomplete := func(r *result) bool {
-			return r.lacks(run, sharedCache, r.sizes...) || r.lacks(run, separateCaches, r.sizes...)
+		if progressed {
+			continue
 		}
-		switch {
-		case launched:
-		case patience > 0 && slices.ContainsFunc(results, incomplete):
-			const pause = 200 * time.Millisecond
-			stop := busyLoops(2) // the state changes more often under load
-			time.Sleep(pause)
-			stop()
-			patience -= pause
-		default:
+		incomplete := slices.ContainsFunc(results, func(r *result) bool { return r.missingLaunches(run) > 0 })
+		if !incomplete || patience <= 0 {
 			return nil
 		}
+		if !lacksThisState {
+			stop := busyLoops(2) // as in a launch
+			time.Sleep(200 * time.Millisecond)
+			stop()
+		}
+		patience -= time.Since(began)
 	}
+}
+
+// missingLaunches returns how many are still wanted, summed over a run's series.
+func (r *result) missingLaunches(run int) int {
+	missing := int(states) * len(r.sizes) * len(r.contenders) * r.launches
+	for s, launched := range r.launched {
+		if s.run == run {
+			missing -= min(launched, r.launches)
+		}
+	}
+	return missing
 }
 
 // lacks reports whether some contender needs more launches at one of these sizes.
@@ -96,8 +110,8 @@ func (r *result) takeTurns(jobs []*job, size, run int) (err error) {
 	began := time.Now()
 	before := currentState()
 	for turn := 0; turn < minTurns || time.Since(began) < sizeTime; turn++ {
-		for i, j := range jobs {
-			took, err := r.batch(j, size, calls[i])
+		for _, i := range rand.Perm(len(jobs)) { // so that none always follows the same other
+			took, err := r.batch(jobs[i], size, calls[i])
 			if err != nil {
 				return err
 			}

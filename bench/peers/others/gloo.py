@@ -4,6 +4,7 @@ Gloo works only in place, which spares it a buffer. The timed calls sum zeros, s
 that nothing overflows. A call of its own is verified.
 """
 
+import os
 import socket
 import sys
 import time
@@ -13,6 +14,9 @@ import torch.distributed as dist
 
 
 def batch(data: torch.Tensor, calls: int) -> float:
+    woke = time.perf_counter()
+    while time.perf_counter() - woke < 0.008:
+        os.sched_yield()
     for _ in range(calls - 1):
         dist.all_reduce(data)
     dist.barrier()

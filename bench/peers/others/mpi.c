@@ -1,5 +1,6 @@
 // MPI's side of the comparison. job.go gives the protocol.
 #include <mpi.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -72,6 +73,7 @@ static void repeat(long calls) {
 }
 
 static double batch(long calls) {
+    for (double woke = MPI_Wtime(); MPI_Wtime() - woke < 0.008;) sched_yield();
     repeat(calls - 1);
     MPI_Barrier(MPI_COMM_WORLD);
     double began = MPI_Wtime();
@@ -135,7 +137,12 @@ int main(int argc, char **argv) {
     while (fscanf(requests, "%ld %ld", &bytes, &calls) == 2) {
         if (bytes != allocated) allocate(bytes);
         allocated = bytes;
-        if (calls == 0) verify();
+        if (calls == 0) {
+            verify();
+            if (op != BROADCAST || me != 0) memset(dst, 0, dst_len * sizeof *dst);
+            repeat(1);
+            verify();
+        }
         dprintf(driver, "%.9f\n", batch(calls));
     }
     return MPI_Finalize();

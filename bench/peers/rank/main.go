@@ -75,6 +75,9 @@ func serve[T allsum.Elem](ctx context.Context, g *allsum.Group, driver net.Conn,
 		}
 		if calls == 0 {
 			b.verify()
+			b.spoil()
+			repeat(ctx, g, op, &b, 1)
+			b.verify()
 		}
 		letRuntimeSettle()
 		repeat(ctx, g, op, &b, calls-1)
@@ -98,8 +101,8 @@ func letRuntimeSettle() {
 
 // buffers are those of a call.
 type buffers struct {
-	dst, src              allsum.Raw
-	rewrite, verify, free func()
+	dst, src                     allsum.Raw
+	rewrite, spoil, verify, free func()
 }
 
 // allocate returns buffers for an operation on n elements, filled with this rank's values.
@@ -137,6 +140,11 @@ func allocate[T allsum.Elem](g *allsum.Group, op string, n int, elem func(float3
 			copy(src[i:], pattern)
 		}
 	}
+	spoil := func() {
+		if op != "broadcast" || me != 0 {
+			clear(dst)
+		}
+	}
 	verify := func() {
 		for i := range dst {
 			if dst[i] != elem(float32(shape.want(i))) {
@@ -148,7 +156,7 @@ func allocate[T allsum.Elem](g *allsum.Group, op string, n int, elem func(float3
 		freeSrc()
 		freeDst()
 	}
-	return buffers{dst: rawDst, src: rawSrc, rewrite: rewrite, verify: verify, free: free}
+	return buffers{dst: rawDst, src: rawSrc, rewrite: rewrite, spoil: spoil, verify: verify, free: free}
 }
 
 func repeat(ctx context.Context, g *allsum.Group, op string, b *buffers, calls int) {
