@@ -3,7 +3,8 @@
 //
 // A collective goes from collective.go to executor.go, which pipelines its segments,
 // and on to message.go and socket.go, which move single messages. None of these waits:
-// the progress loop in wait.go polls them all. Sends and receives are in package p2p.
+// the progress loop in wait.go polls them all. A short call within a host takes the fast path
+// in short.go instead of the executor. Sends and receives are in package p2p.
 package cpu
 
 import (

@@ -76,7 +76,7 @@ func (b *Backend) execute(c *coll.Call) error {
 	cached := b.cache.find(c)
 	if cached == nil {
 		b.plan = b.topology.Choose(c)
-		if b.plan.Segments == 1 && c.Kind != coll.AllToAllV { // its signature lacks its counts
+		if b.plan.Segments == 1 && c.Kind != coll.AllToAllV { // whose signature does not cover its counts
 			cached = b.addToCache(c, b.plan)
 		}
 	}

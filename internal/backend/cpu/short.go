@@ -12,7 +12,8 @@ import (
 
 // This file is the fast path for short calls within a host. Their time is mostly that of the
 // bookkeeping, and the executor's cursors would double it. So they run straight through, and
-// wait for each message in turn. That cannot deadlock, since all that they send fits in the ring.
+// wait for each message in turn. That cannot deadlock: all of a call's messages fit in the ring, so a send
+// waits only for peers to consume earlier ones.
 
 const (
 	maxShortBytes  = shm.RingSize / 4 // that a rank sends in all

@@ -59,8 +59,8 @@ type rule struct {
 var rules = []rule{
 	// kinds, placement, hosts, perHost, bytes, algorithm, message, segment
 
-	// In shared memory. These sizes were measured with bench/peers on 2 cores, and so for more than 2 ranks
-	// only as oversubscribed. For such ranks with a core each, the limit of the tree comes from the model.
+	// In shared memory. These sizes were measured with bench/peers on 2 cores.
+	// For more than 2 ranks that each have a core, the tree's limit comes from the model.
 	{allReduces, Anywhere, 1, 2, 16 * kib, oneShot, 16 * kib, inf},
 	{allReduces, Anywhere, 1, inf, 1 * kib, oneShot, 1 * kib, inf},
 	{reductions, Oversubscribed, 1, inf, 64 * kib, tree, 64 * kib, inf},
@@ -97,7 +97,7 @@ var rules = []rule{
 	{broadcasts, Anywhere, 16, inf, 1024 * kib, scatterGather, inf, 128 * kib},
 	{broadcasts, Anywhere, 16, inf, 4096 * kib, scatterGather, inf, 256 * kib},
 	{reductions | broadcasts, Anywhere, inf, inf, inf, scatterGather, 512 * kib, maxShared},
-	// More bytes in flight would overflow the queues of a switch, and fewer would not hide 1 ms at 10 Gbit/s.
+	// On 16 emulated hosts, longer segments overflowed the queues. Shorter ones would not hide 1 ms at 10 Gbit/s.
 	{everyKind, Anywhere, 16, 1, inf, direct, inf, 1536 * kib},
 	{allGathers, Anywhere, 16, inf, inf, direct, maxShared, inf},
 	{reduceScatters, Anywhere, 4, inf, inf, direct, inf, maxShared},

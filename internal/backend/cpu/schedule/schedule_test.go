@@ -361,7 +361,7 @@ func scratch(t *Topology, s *Schedule, p Plan) (private, shared int) {
 	return (p.Steps+1)*(s.Tmp+sendBuf) + recvBuf*5/4, shared
 }
 
-// A rank's section of shared memory takes up to 7.1 of its 16 MiB.
+// A rank's section of shared memory takes under 8 of its 16 MiB.
 func TestScratchIsBounded(t *testing.T) {
 	rng := rand.New(rand.NewPCG(3, 4))
 	var s Schedule

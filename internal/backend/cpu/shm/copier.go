@@ -15,9 +15,7 @@ import (
 // non-temporal stores are twice as fast. In a virtual machine that changes from
 // second to second, without notice. So the copier times both ways.
 type copier struct {
-	minTimed  int  // shorter copies always use ordinary stores
-	timeEvery uint // one copy in so many, a power of two, is timed
-
+	sampling
 	epoch                 time.Time
 	fence                 atomic.Uint32
 	copies                uint
@@ -30,9 +28,18 @@ const (
 	nonTemporalPenalty = 1.4
 )
 
-func newCopier(minTimed int, timeEvery uint) copier {
-	return copier{minTimed: minTimed, timeEvery: timeEvery, epoch: time.Now()}
+// A sampling says which copies are timed.
+type sampling struct {
+	minTimed  int  // shorter copies always use ordinary stores
+	timeEvery uint // one copy in so many, a power of two, is timed
 }
+
+var (
+	largeCopies = sampling{minTimed: 16 << 10, timeEvery: 4}
+	smallCopies = sampling{minTimed: 2 << 10, timeEvery: 32} // beside these, reading the clock takes long
+)
+
+func newCopier(s sampling) copier { return copier{sampling: s, epoch: time.Now()} }
 
 func (c *copier) prefersNonTemporal() bool {
 	return c.nonTemporal > 0 && c.ordinary > nonTemporalPenalty*c.nonTemporal

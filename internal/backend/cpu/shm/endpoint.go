@@ -61,10 +61,10 @@ func Open(heap Heap, base uint64, member, members int) (*Endpoint, error) {
 	e.futex = heap.Futex(&e.state.awaits)
 	bodies := e.section(member)[e.layout.bodies:]
 	e.largeRing.mem = bodies[:RingSize]
-	e.largeRing.copier = newCopier(16<<10, 4)
+	e.largeRing.copier = newCopier(largeCopies)
 	e.smallRing.mem = bodies[RingSize:]
 	e.smallRing.start = RingSize
-	e.smallRing.copier = newCopier(2<<10, 32)
+	e.smallRing.copier = newCopier(smallCopies)
 	return e, nil
 }
 

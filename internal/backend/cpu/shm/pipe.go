@@ -88,7 +88,7 @@ func lengthAt(ring []byte, at int) *uint32 { return (*uint32)(unsafe.Pointer(&ri
 // To returns the pipe to a member. It must be called only once for each.
 func (p *Pipes) To(member int) *Pipe {
 	e := p.local
-	pipe := &Pipe{peerWord: &e.stateOf(member).awaitsPipes, window: e.layout.window, copier: newCopier(16<<10, 4)}
+	pipe := &Pipe{peerWord: &e.stateOf(member).awaitsPipes, window: e.layout.window, copier: newCopier(largeCopies)}
 	pipe.peerFutex = e.heap.Futex(pipe.peerWord)
 	pipe.outCounters, _, pipe.out = e.link(e.member, member)
 	pipe.inCounters, _, pipe.in = e.link(member, e.member)

@@ -125,8 +125,8 @@ func (e *Endpoint) ringWith(body []byte, sameBody bool) *ring {
 }
 
 // CopyIsFaster reports whether Send is faster than SendZeroCopy for a long body. That is so if the
-// receivers' cores share no cache with this one: they read memory faster than this core's cache. Only
-// a copy shows whether they do, so now and then it reports true in any case.
+// receivers' cores share no cache with this one: they read memory faster than this core's cache. That
+// can be measured only by copying, so one call in 32 reports true anyway.
 func (e *Endpoint) CopyIsFaster(size int) bool {
 	if size < e.largeRing.copier.minTimed {
 		return false

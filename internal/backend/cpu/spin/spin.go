@@ -13,8 +13,8 @@ const (
 	socketSpins    = 32                    // a round with a system call counts as so many more
 	usualYieldTime = time.Millisecond      // how long it yields before it sleeps
 	usualMaxSleep  = 20 * time.Millisecond // between two checks of the watchdog
-	// The turns of the other ranks on a core can take longer than usualYieldTime. A sleep would
-	// not free the core for them, as they have it already, and Go's runtime polls for a while after each.
+	// When ranks share a core, one round of turns can take over usualYieldTime. Sleeping
+	// then gains nothing, and each wake-up costs time in Go's runtime.
 	oversubscribedYieldTime = 4 * time.Millisecond
 	// A yield that takes this long has let another thread run, so the core is contended.
 	contendedYield = 5 * time.Microsecond
