@@ -166,26 +166,23 @@ func TestGraphMeetsEnqueue(t *testing.T) {
 	})
 }
 
-// Rank 1 is so late that NCCL's error on the root would be reported, if rank 2's part reached that.
-func TestStreamBlamesWrongSizeWhileARankIsLate(t *testing.T) {
+// If rank 1's part reached NCCL, that would fail on the root.
+func TestNewSizeIsComparedBeforeItsLaunch(t *testing.T) {
 	job{size: 3}.run(t, func(t *testing.T) {
-		_, g, s := joinWithStream(t)
+		cfg, g, s := joinWithStream(t)
 		dst, src := zeros[int32](t, g, 600), zeros[int32](t, g, 400)
-		must(t, s.Enqueue(allsum.Gather(dst, src.Slice(0, 200), 0)), s.Sync(t.Context()))
+		right := allsum.Gather(dst, src.Slice(0, 200), 0)
+		must(t, s.Enqueue(right), s.Sync(t.Context()))
 		barrier(t, g)
-		late, wrong := 1, 2
-		if g.Rank() == late {
-			time.Sleep(2 * time.Second)
+		var err error
+		if g.Rank() == 1 {
+			time.Sleep(100 * time.Millisecond) // so that the verdict has all three calls
+			err = s.Enqueue(allsum.Gather(dst, src, 0))
+		} else {
+			_ = s.Enqueue(right) // the verdict may come at any time
+			err = s.Sync(t.Context())
 		}
-		if g.Rank() != wrong {
-			src = src.Slice(0, 200)
-		}
-		_ = s.Enqueue(allsum.Gather(dst, src, 0)) // the verdict may come at any time
-		err := s.Sync(t.Context())
-		// Without the late rank's call, the verdict may show the two others' and blame neither.
-		if e, ok := errors.AsType[*allsum.Error](err); !ok || !errors.Is(err, allsum.ErrMismatch) || slices.Contains(e.Culprits, 0) {
-			t.Errorf("got %v, want a mismatch that does not blame the root", err)
-		}
+		checkSurvivor(t, g, cfg, err, allsum.ErrMismatch, 1)
 	})
 }
 
