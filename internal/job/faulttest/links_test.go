@@ -41,10 +41,16 @@ func TestResetDataConnectionNamesBothEnds(t *testing.T) {
 	verdict(fault.LinkBroken, nil, "rank 0 on a", "rank 2 on c", "both are alive").shared(t, ends(t, all...)...)
 }
 
-// A short sum goes through rank 0, so ranks 1 and 2 have only control links to each other.
+func broadcastAfterPause(ctx context.Context, g *allsum.Group, _ []string) error {
+	jobtest.Notify("joined")
+	jobtest.Pause()
+	return broadcastFrom(0)(ctx, g)
+}
+
+// The call after the resets is a broadcast from rank 0, so ranks 1 and 2 need only their control links to each other.
 func TestResetControlLinksAreDialedAgain(t *testing.T) {
 	t.Parallel()
-	job := newJob("pause", 6)
+	job := newJob("broadcastAfterPause", 6)
 	job.Hosts = jobtest.PlaceRanks(t, 0, 1, 2, 3, 4, 5)
 	all := paused(t, job)
 	b, c := job.Hosts[1], job.Hosts[2]

@@ -23,6 +23,7 @@ func TestMain(m *testing.M) {
 		"spin":                    jobtest.Joined(sumAfterSpinning),
 		"stop":                    jobtest.Joined(sumAfterStop),
 		"exit":                    runWithExit,
+		"broadcastAfterPause":     jobtest.Joined(broadcastAfterPause),
 		"recvAfterPause":          jobtest.Joined(recvAfterPause),
 		"shrink":                  shrinktest.Program,
 		"limited":                 limited,
