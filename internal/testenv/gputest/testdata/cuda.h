@@ -77,10 +77,17 @@ static char *map(int fd, size_t size) {
 	return at;
 }
 
+// tryLock locks a block's file: F_RDLCK to map it, F_WRLCK to free it. When a process exits, it loses
+// such a lock before its sockets close. It could keep a lock from flock for a moment longer.
+static bool tryLock(int fd, short type) {
+	struct flock whole = {type};
+	return fcntl(fd, F_SETLK, &whole) == 0;
+}
+
 static size_t unmap(char *at, bool own) {
 	Lock lock(blocksLock);
 	Block b = blocks.at(at);
-	if (own && flock(b.fd, LOCK_EX | LOCK_NB)) fputs("double: freed memory that another process maps\n", stderr), abort();
+	if (own && !tryLock(b.fd, F_WRLCK)) fputs("double: freed memory that another process maps\n", stderr), abort();
 	blocks.erase(at), munmap(at, b.size), close(b.fd);
 	return b.size;
 }
@@ -192,7 +199,7 @@ int cuIpcOpenMemHandle_v2(char **at, Handle handle, unsigned flags) {
 	ON(current);
 	if (handle.pid == getpid()) return InvalidContext;
 	int fd = open(("/proc/" + std::to_string(handle.pid) + "/fd/" + std::to_string(handle.fd)).c_str(), O_RDWR | O_CLOEXEC);
-	if (fd < 0 || flags != 1 || flock(fd, LOCK_SH)) return InvalidValue;
+	if (fd < 0 || flags != 1 || !tryLock(fd, F_RDLCK)) return InvalidValue;
 	*at = map(fd, handle.size);
 	return 0;
 }

@@ -1,6 +1,5 @@
 // A stand-in for a GPU's driver and for NCCL; see package gputest.
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
