@@ -92,13 +92,22 @@ func (r *shrinkRun) mustFinish(rank int) bool {
 }
 
 // rightCause reports whether a rank has ended in Shrink with ErrPeerLost, and has blamed no healthy rank.
+// After a stop or a cut, a rank may instead finish its last sum with data that came late, and get that error from Close.
 func (r *shrinkRun) rightCause(rank int) bool {
-	o, records := r.outcomes[rank], r.records[rank]
-	if o.Kind != allsum.ErrPeerLost.Error() || len(records) == 0 || records[len(records)-1].New != nil {
+	o := r.outcomes[rank]
+	group, inShrink := lists.UpTo(len(r.placement)), false
+	for _, record := range r.records[rank] {
+		inShrink = record.New == nil
+		if !inShrink {
+			group = record.New
+		}
+	}
+	mayEndInClose := r.has(stop, rank) || r.cutEnds()
+	if o.Kind != allsum.ErrPeerLost.Error() || !inShrink && !mayEndInClose {
 		return false
 	}
 	return !slices.ContainsFunc(o.Culprits, func(culprit int) bool {
-		first := records[len(records)-1].Old[culprit]
+		first := group[culprit]
 		return !r.has(kill, first) && !r.has(stop, first) && !r.apart(rank, first) && !r.cutEnds()
 	})
 }
