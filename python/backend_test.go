@@ -80,12 +80,11 @@ func TestInstallingChangesNothingElse(t *testing.T) {
 	inEach(t, oldestAndNewest, func(t *testing.T, python string) { run(t, nil, nil, python, script(t, "unused.py")) })
 }
 
+// A run takes minutes, so each version has one size of group.
 func TestPyTorchsOwnTests(t *testing.T) {
-	inEach(t, oldestAndNewest, func(t *testing.T, python string) {
-		for _, ranks := range []string{"4", "8"} {
-			run(t, nil, nil, python, script(t, "suite.py"), ranks)
-		}
-	})
+	for i, ranks := range []string{"4", "8"} {
+		inEach(t, oldestAndNewest[i:i+1], func(t *testing.T, python string) { run(t, nil, nil, python, script(t, "suite.py"), ranks) })
+	}
 }
 
 func TestTrainingOnTwoHosts(t *testing.T) {

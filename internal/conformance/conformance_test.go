@@ -107,7 +107,12 @@ func TestMain(m *testing.M) {
 
 func eachSize(t *testing.T, sizes []int, test func(t *testing.T, size int)) {
 	for _, size := range sizes {
-		t.Run(fmt.Sprint(size), func(t *testing.T) { test(t, size) })
+		t.Run(fmt.Sprint(size), func(t *testing.T) {
+			if testing.Short() && size > 3 {
+				t.Skip("-short leaves out the whole suite on more than 3 ranks")
+			}
+			test(t, size)
+		})
 	}
 }
 
