@@ -115,7 +115,6 @@ func (l *lab) takeTurns(entrants []entrant, jobs []*job, size int) []float64 {
 			if size <= short {
 				times[i] = l.seconds(j, size, 2)
 			}
-			l.must(j.verify(size))
 		}
 	}
 	for turn := range hostTurns {
@@ -126,6 +125,11 @@ func (l *lab) takeTurns(entrants []entrant, jobs []*job, size int) []float64 {
 			calls := min(int(hostBatchTime.Seconds()/times[i])+1, 200)
 			samples[i] = append(samples[i], l.seconds(j, size, calls))
 			times[i] = median(samples[i])
+		}
+	}
+	for i, j := range jobs {
+		if size <= entrants[i].upTo {
+			l.must(j.verify(size))
 		}
 	}
 	return times
