@@ -64,6 +64,13 @@ func (e *Endpoint) hurryBackground() {
 	}
 }
 
+// unparkBackground wakes the background goroutine if it would not come back by itself.
+func (e *Endpoint) unparkBackground() {
+	if state := e.background.state; state == parked || state == notStarted {
+		e.wakeBackground()
+	}
+}
+
 func (e *Endpoint) wakeBackground() {
 	b := &e.background
 	switch b.state {

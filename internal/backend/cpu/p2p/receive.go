@@ -227,37 +227,3 @@ func (l *link) accept(r *transfer) {
 	}
 	l.endpoint.complete(r)
 }
-
-// sendReceipt tells the peer what has changed. Over TCP that costs as much as a short
-// message. So a receipt that only frees a little of the window is left to the
-// background goroutine, if that is about to wake anyway.
-func (l *link) sendReceipt() {
-	e, now, sent := l.endpoint, &l.in.receipt, &l.in.sentReceipt
-	if !l.owesReceipt() {
-		return
-	}
-	if l.shared != nil {
-		l.flushReceipt()
-		return
-	}
-	urgent := now.Wanted != sent.Wanted && now.Wanted != 0 || now.OnNCCL != sent.OnNCCL ||
-		now.Accepted-sent.Accepted >= maxAhead/4 || now.Bytes-sent.Bytes >= uint32(l.window/4)
-	if urgent || e.background.state != napping || e.cfg.MayExit || e.closing != nil {
-		l.flushReceipt()
-	} else {
-		e.activate(l)
-	}
-}
-
-func (l *link) owesReceipt() bool { return l.in.receipt != l.in.sentReceipt }
-
-func (l *link) flushReceipt() {
-	if l.pipe.SendReceipt(l.in.receipt) {
-		l.in.sentReceipt = l.in.receipt
-		return
-	}
-	l.endpoint.activate(l)
-	if state := l.endpoint.background.state; state == parked || state == notStarted {
-		l.endpoint.wakeBackground() // it tries again after each nap
-	}
-}
