@@ -10,7 +10,7 @@ import (
 // drawChart draws the speedups of each case as a bar for each state, on a scale of powers of two.
 // It leaves out the cases with busy loops, which would not fit that scale.
 func drawChart(results []*result) []byte {
-	const left, perDoubling, top, row, bar, width = 250, 100, 56, 28, 11, 760
+	const left, perDoubling, top, row, bar, width = 280, 100, 56, 28, 11, 760
 	colors := [states]string{sharedCache: "#6cb0f0", separateCaches: "#1f5fa8"}
 	results = slices.DeleteFunc(slices.Clone(results), func(r *result) bool { return r.busyLoops > 0 })
 	x := func(ratio float64) float64 { return left + perDoubling*(1+math.Log2(min(max(ratio, 0.5), 12))) }
