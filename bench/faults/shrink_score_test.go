@@ -92,7 +92,8 @@ func (r *shrinkRun) mustFinish(rank int) bool {
 }
 
 // rightCause reports whether a rank has ended in Shrink with ErrPeerLost, and has blamed no healthy rank.
-// After a stop or a cut, a rank may instead finish its last sum with data that came late, and get that error from Close.
+// When a stop or a cut ends, a rank may finish its last sum with data that came late, although
+// that sum has failed on another rank. It then gets the error from Close.
 func (r *shrinkRun) rightCause(rank int) bool {
 	o := r.outcomes[rank]
 	group, inShrink := lists.UpTo(len(r.placement)), false
@@ -102,7 +103,10 @@ func (r *shrinkRun) rightCause(rank int) bool {
 			group = record.New
 		}
 	}
-	mayEndInClose := r.has(stop, rank) || r.cutEnds()
+	failedElsewhere := slices.ContainsFunc(slices.Concat(r.records...), func(record shrinktest.Record) bool {
+		return slices.Equal(record.Old, group)
+	})
+	mayEndInClose := failedElsewhere && (r.has(stop, rank) || r.cutEnds())
 	if o.Kind != allsum.ErrPeerLost.Error() || !inShrink && !mayEndInClose {
 		return false
 	}
