@@ -89,6 +89,8 @@ static size_t unmap(char *at, bool own) {
 	Block b = blocks.at(at);
 	if (own && !tryLock(b.fd, F_WRLCK)) fputs("double: freed memory that another process maps\n", stderr), abort();
 	blocks.erase(at), munmap(at, b.size), close(b.fd);
+	// That has dropped the process's lock on the file, which it may have mapped twice.
+	if (!own) for (auto &other : blocks) tryLock(other.second.fd, F_RDLCK);
 	return b.size;
 }
 
