@@ -1,6 +1,6 @@
 package p2p
 
-// wakeEvery is how many messages over TCP get a receipt each, before the background goroutine is
+// wakeEvery is how many receipts over TCP are sent without need, before the background goroutine is
 // woken to send the later ones. That costs more than one receipt, and pays only if more messages follow.
 const wakeEvery = 8
 
@@ -16,7 +16,8 @@ func (l *link) sendReceipt() {
 		e.activate(l)
 	default:
 		l.flushReceipt()
-		if l.in.receipt.Accepted%wakeEvery == 0 {
+		l.in.earlyReceipts++
+		if l.in.earlyReceipts%wakeEvery == 0 {
 			e.unparkBackground() // it then naps for as long as messages keep coming
 		}
 	}

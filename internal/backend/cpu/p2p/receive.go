@@ -28,6 +28,7 @@ type inbound struct {
 	asked     int
 
 	receipt, sentReceipt coll.Receipt
+	earlyReceipts        uint // counts those that were sent at once, though not urgent
 }
 
 var errDamaged = fmt.Errorf("%w: its message is damaged", coll.ErrMismatch)
