@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	_ "embed"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -108,11 +109,16 @@ func (h *Host) Command(ctx context.Context, name string, args ...string) *exec.C
 }
 
 // Run runs a short command on the host, such as ip, tc or nft, and returns its
-// output. A program that the machine lacks ends the test as [need.Missing] says.
+// output. A program that the machine lacks ends the test as [need.Missing] says,
+// also when a script of "sh -ec" calls it.
 func (h *Host) Run(args ...string) string {
 	t := h.network.t
 	t.Helper()
 	out, err := h.output(need.Program(t, args[0]), args[1:]...)
+	const commandNotFound = 127 // the shell's exit status
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == commandNotFound {
+		need.Missing(t, "a program that a script calls: %v", err)
+	}
 	if err != nil {
 		t.Fatalf("netns: %v", err)
 	}

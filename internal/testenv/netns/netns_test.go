@@ -10,9 +10,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -118,6 +120,29 @@ func mustNotPass(t *testing.T, from *Host, to string, size int) {
 	out, err := from.Command(t.Context(), self(t), to, strconv.Itoa(size), "300ms", "send").Output()
 	if err == nil || !bytes.Contains(out, []byte(" tcp ")) {
 		t.Fatalf("sending %d bytes from %s to %s: %v, %s; want a network error", size, from.Name, to, err, out)
+	}
+}
+
+// skipRecorder notes why its test would be skipped, and ends only the calling goroutine.
+type skipRecorder struct {
+	testing.TB
+	reason string
+}
+
+func (r *skipRecorder) Skipf(format string, args ...any) {
+	r.reason = fmt.Sprintf(format, args...)
+	runtime.Goexit()
+}
+
+func TestScriptThatCallsAMissingProgramSkipsItsTest(t *testing.T) {
+	network, recorder := New(t, 1), &skipRecorder{TB: t}
+	network.t = recorder
+	t.Setenv("ALLSUM_TEST_REQUIRE", "")
+	var script sync.WaitGroup
+	script.Go(func() { network.Hosts[0].Run("sh", "-ec", "no-such-program; true") })
+	script.Wait()
+	if !strings.Contains(recorder.reason, "no-such-program") {
+		t.Errorf("the reason for skipping is %q", recorder.reason)
 	}
 }
 
