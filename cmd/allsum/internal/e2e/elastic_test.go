@@ -151,18 +151,10 @@ func TestNodeThatKeepsFailingIsReplaced(t *testing.T) {
 func TestAnyListedHostCanBeLost(t *testing.T) {
 	t.Parallel()
 	for name, lose := range map[string]func(j *elasticJob, host string){
-		"killed":    (*elasticJob).kill,
-		"frozen":    func(j *elasticJob, host string) { j.signal(host, syscall.SIGSTOP) },
-		"unplugged": func(j *elasticJob, host string) { j.hosts[host].LinkDown() },
-		"cut off from the others only": func(j *elasticJob, host string) {
-			var others []*netns.Host
-			for _, name := range []string{"a", "b", "c", "d"} {
-				if name != host {
-					others = append(others, j.hosts[name])
-				}
-			}
-			j.hosts[host].DropFor(time.Hour, others...)
-		},
+		"killed":                       (*elasticJob).kill,
+		"frozen":                       func(j *elasticJob, host string) { j.signal(host, syscall.SIGSTOP) },
+		"unplugged":                    func(j *elasticJob, host string) { j.hosts[host].LinkDown() },
+		"cut off from the others only": func(j *elasticJob, host string) { j.cutOff(host, "a b c d") },
 	} {
 		for host, then := range map[string]string{"a": "b c d", "b": "a d c"} {
 			t.Run(host+" "+name, func(t *testing.T) {
@@ -314,6 +306,53 @@ func TestHostsThatAreCutOffOneByOneDoNotOutvoteTheMaster(t *testing.T) {
 	j.hosts["a"].DropFor(time.Hour, j.hosts["b"], j.hosts["c"])
 	j.runsOn("a after 2")
 	wantAttempts(t, j.finish(""), "[a b c] job.launch[c], [a b] job.launch[b], [a]")
+}
+
+// The master gives up for lack of nodes, and blames one of them, before they notice that it is silent.
+func TestMasterThatIsCutOffIsReplacedAfterItGivesUp(t *testing.T) {
+	t.Parallel()
+	j, launch := overSSH(t, 3, "--nnodes 2:3 --max-restarts 1 --rdzv-conf "+shortSilence)
+	launch()
+	j.runsOn("a b c after 0")
+	j.cutOff("a", "b c")
+	j.suspend("b c", time.Second)
+	j.runsOn("b c after 1")
+	wantAttempts(t, j.finish(""), "[a b c] job.launch[a], [b c]")
+	j.ranAlone()
+}
+
+func TestSplitOfAJobThatIsNotElasticIsBlamedOnTheMinority(t *testing.T) {
+	t.Parallel()
+	for _, cutOff := range []string{"a", "b"} {
+		for _, late := range []string{"a", "b c"} {
+			t.Run(cutOff+" with "+late+" late", func(t *testing.T) {
+				t.Parallel()
+				j, launch := overSSH(t, 3, "--max-restarts 1 --rdzv-conf "+shortSilence)
+				launch()
+				j.runsOn("a b c after 0")
+				j.cutOff(cutOff, "a b c")
+				j.suspend(late, time.Second)
+				j.launcher.exits(1, "the job failed: lost node", "("+cutOff+")")
+				wantAttempts(t, readJob(t, j.dir+"/job.json"), "[a b c] job.launch["+cutOff+"]")
+			})
+		}
+	}
+}
+
+// They wake up after the master has given up on them, and before the launcher has.
+func TestHostsThatWereFrozenDoNotOutvoteTheMaster(t *testing.T) {
+	t.Parallel()
+	j, launch := overSSH(t, 3, "--spares 2 --max-restarts 1 --rdzv-conf "+shortSilence)
+	launch()
+	j.runsOn("a after 0")
+	j.signal("b", syscall.SIGSTOP)
+	j.signal("c", syscall.SIGSTOP)
+	j.launcher.says("lost a node (b)")
+	j.launcher.says("lost a node (c)")
+	j.signal("b", syscall.SIGCONT)
+	j.signal("c", syscall.SIGCONT)
+	time.Sleep(time.Second) // for their outcomes to arrive
+	wantAttempts(t, j.finish(""), "[a]")
 }
 
 func TestFirstHostIsShutDown(t *testing.T) {

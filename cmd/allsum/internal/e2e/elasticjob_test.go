@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	"github.com/allsum-go/allsum/internal/testenv/netns"
@@ -87,6 +88,26 @@ func (j *elasticJob) signal(host string, sig syscall.Signal) {
 func (j *elasticJob) kill(host string) {
 	j.signal(host, syscall.SIGSTOP)
 	j.signal(host, syscall.SIGKILL)
+}
+
+// cutOff drops all packets between a host and some others. The launcher still reaches them all.
+func (j *elasticJob) cutOff(host, from string) {
+	var others []*netns.Host
+	for name := range strings.FieldsSeq(from) {
+		if name != host {
+			others = append(others, j.hosts[name])
+		}
+	}
+	j.hosts[host].DropFor(time.Hour, others...)
+}
+
+// suspend stops some hosts' processes for a time. They notice a silent peer that much later.
+func (j *elasticJob) suspend(hosts string, pause time.Duration) {
+	var pids []int
+	for name := range strings.FieldsSeq(hosts) {
+		pids = append(pids, j.roots[name].cmd.Process.Pid)
+	}
+	suspend(pause, pids...)
 }
 
 func (j *elasticJob) touch(name string) { write(j.t, j.dir+"/"+name, "") }

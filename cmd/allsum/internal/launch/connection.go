@@ -216,6 +216,14 @@ func (c *connection) ownLinkDown(node int, host string) *Failure {
 	return nodeLost(node, host, "its interface "+name+" is down")
 }
 
+// closedWhileFrozen reports whether the peer has closed the connection, and this process has just been
+// suspended for about as long as the peer tolerates.
+func (c *connection) closedWhileFrozen(err error) bool {
+	window := 2 * c.silence
+	frozen := window - awake.Since(time.Now().Add(-window))
+	return errors.Is(err, errClosed) && frozen > c.silence*3/4
+}
+
 func (c *connection) close() { c.conn.Close() }
 
 var (

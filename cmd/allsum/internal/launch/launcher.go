@@ -81,6 +81,7 @@ type launcher struct {
 	outcome   Outcome
 	cause     *Failure // the launcher's own reason to stop
 	losses    hostLosses
+	split     split
 	stoppedAt time.Time
 	giveUp    <-chan time.Time // ends the wait for the pending nodes
 }

@@ -16,7 +16,7 @@ import (
 // any other host. If the master is lost, the launcher waits until no rank is left on any host, and
 // then starts the job again on the others.
 
-// hostLosses is what a launcher knows of the hosts that have left.
+// hostLosses is what a launcher knows of the hosts that have left. A job that is not elastic uses only cutOff and master.
 type hostLosses struct {
 	gone     []int        // the nodes that are not tried again
 	cutOff   []cutOffHost // those that have lately lost the master
@@ -79,7 +79,7 @@ func (l *launcher) onHostEnd(e nodeEvent) {
 		losses.gone = append(losses.gone, e.node)
 	case !o.Left:
 		l.outcome.add(*o)
-	case o.CutOff:
+	case o.CutOff && l.blamesMaster(o.Failure):
 		l.expireCutOffs()
 		losses.cutOff = append(losses.cutOff, cutOffHost{e.node, awake.Now(), o.Restarts})
 		if l.mostAreCutOff() {
@@ -135,14 +135,17 @@ func (l *launcher) correctHistory(h *History, cause *report.Finding) {
 
 // lossOfMaster returns what has happened to the master's own host, if its outcome shows that.
 func (l *launcher) lossOfMaster(o Outcome) *Failure {
-	name := l.job.Hosts[0].Name
 	if f := o.ToldToStop; f != nil && !f.WholeJob && f.Reason == fault.Canceled {
-		return nodeLost(0, name, "its agent got "+signalName(f.Signal))
+		return nodeLost(0, l.job.Hosts[0].Name, "its agent got "+signalName(f.Signal))
 	}
-	if f := o.Failure; f != nil && f.Code == NodeLost && slices.Equal(f.Nodes, []int{0}) && slices.Equal(f.Hosts, []string{name}) {
-		return f
+	if l.blamesMaster(o.Failure) {
+		return o.Failure
 	}
 	return nil
+}
+
+func (l *launcher) blamesMaster(f *Failure) bool {
+	return f != nil && f.Code == NodeLost && slices.Equal(f.Nodes, []int{0}) && slices.Equal(f.Hosts, []string{l.job.Hosts[0].Name})
 }
 
 // loseMaster stops all hosts. If the master still runs, they pass that on, and it ends its own ranks before they leave.
@@ -174,7 +177,7 @@ func (l *launcher) withNewMaster(o *Outcome) *launcher {
 	}
 	rest := l.job.Without(append(l.losses.gone, 0))
 	switch {
-	case l.cause != nil || h.Started > 0 && h.Restarts == l.job.MaxRestarts:
+	case !l.outlivesHosts() || l.cause != nil || h.Started > 0 && h.Restarts == l.job.MaxRestarts:
 		return nil
 	case len(rest.Hosts) < rest.MinNodes:
 		o.Failure = lost.withText(tooFewNodes(len(rest.Hosts), rest))

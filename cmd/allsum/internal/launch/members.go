@@ -174,7 +174,7 @@ func (c *coordinator) onDisconnect(p *participant, err error) {
 	}
 	masterDown := p.ownLinkDown(0, c.host)
 	lost := nodeLost(c.numberOf(p), p.Host, err.Error())
-	if errors.Is(err, errClosed) && c.wasFrozen() {
+	if p.closedWhileFrozen(err) {
 		lost = nodeLost(0, c.host, "it was frozen, so other nodes gave up on it")
 		if c.job.Closed { // otherwise they may come back
 			masterDown = lost
@@ -191,13 +191,6 @@ func (c *coordinator) onDisconnect(p *participant, err error) {
 		c.fail(cmp.Or(masterDown, lost))
 	}
 	p.busy = false
-}
-
-// wasFrozen reports whether this process has just been suspended for about as long as other nodes tolerate.
-func (c *coordinator) wasFrozen() bool {
-	window := 2 * c.job.Silence
-	frozen := window - awake.Since(time.Now().Add(-window))
-	return frozen > c.job.Silence*3/4
 }
 
 // numberOf returns a node's number for messages, or OnArrival if it has none.

@@ -34,7 +34,7 @@ func (l *launcher) supervise(ctx context.Context) Outcome {
 	defer close(l.returned)
 	l.assign(0, nil) // the others follow once the master's port is known
 	canceled := ctx.Done()
-	for len(l.pending) > 0 {
+	for l.awaitsOutcomes() {
 		select {
 		case <-canceled:
 			canceled = nil
@@ -50,6 +50,7 @@ func (l *launcher) supervise(ctx context.Context) Outcome {
 		}
 	}
 
+	l.judgeSplit()
 	if len(l.outcome.Ranks) == 0 {
 		l.outcome.Failure = cmp.Or(l.outcome.Failure, l.cause)
 	}
@@ -88,7 +89,7 @@ func (l *launcher) onEvent(e nodeEvent) {
 		l.onHostEnd(e)
 	case e.Outcome != nil:
 		delete(l.pending, e.node)
-		l.onOutcome(*e.Outcome)
+		l.onOutcome(e.node, *e.Outcome)
 	case e.lost != nil:
 		delete(l.pending, e.node)
 		l.stop(e.lost)
@@ -96,14 +97,12 @@ func (l *launcher) onEvent(e nodeEvent) {
 	}
 }
 
-func (l *launcher) onOutcome(o Outcome) {
+func (l *launcher) onOutcome(node int, o Outcome) {
 	l.outcome.add(o)
 	switch f := o.Failure; {
 	case f == nil:
 	case f.Code == NodeLost:
-		for _, node := range f.Nodes {
-			delete(l.pending, node) // it may never answer
-		}
+		l.onLoss(node, o)
 	case o.Size == 0:
 		l.stop(f) // the node may not have reached the coordinator, which would tell the others
 	}
