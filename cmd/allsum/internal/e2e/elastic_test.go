@@ -323,23 +323,22 @@ func TestMasterThatIsCutOffIsReplacedAfterItGivesUp(t *testing.T) {
 
 func TestSplitOfAJobThatIsNotElasticIsBlamedOnTheMinority(t *testing.T) {
 	t.Parallel()
-	for _, cutOff := range []string{"a", "b"} {
-		for _, late := range []string{"a", "b c"} {
-			t.Run(cutOff+" with "+late+" late", func(t *testing.T) {
-				t.Parallel()
-				j, launch := overSSH(t, 3, "--max-restarts 1 --rdzv-conf "+shortSilence)
-				launch()
-				j.runsOn("a b c after 0")
-				j.cutOff(cutOff, "a b c")
-				j.suspend(late, time.Second)
-				j.launcher.exits(1, "the job failed: lost node", "("+cutOff+")")
-				wantAttempts(t, readJob(t, j.dir+"/job.json"), "[a b c] job.launch["+cutOff+"]")
-			})
-		}
+	for _, host := range []string{"a", "b"} {
+		t.Run(host, func(t *testing.T) {
+			t.Parallel()
+			j, launch := overSSH(t, 3, "--max-restarts 2 --rdzv-conf "+shortSilence)
+			launch()
+			j.runsOn("a b c after 0")
+			j.touch("fail-c")
+			j.runsOn("a b c after 1")
+			j.cutOff(host, "a b c")
+			j.launcher.exits(1, "the job failed after 1 restart: lost node", "("+host+")")
+			wantAttempts(t, readJob(t, j.dir+"/job.json"), "[a b c] job.crashed[c], [a b c] job.launch["+host+"]")
+		})
 	}
 }
 
-// They wake up after the master has given up on them, and before the launcher has.
+// The spares wake up after the master has given up on them, and before the launcher has.
 func TestHostsThatWereFrozenDoNotOutvoteTheMaster(t *testing.T) {
 	t.Parallel()
 	j, launch := overSSH(t, 3, "--spares 2 --max-restarts 1 --rdzv-conf "+shortSilence)

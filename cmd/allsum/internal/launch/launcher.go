@@ -80,8 +80,8 @@ type launcher struct {
 	master    listening
 	outcome   Outcome
 	cause     *Failure // the launcher's own reason to stop
+	verdict   *Outcome // of a node that has got the master's verdict, in a job that is not elastic
 	losses    hostLosses
-	split     split
 	stoppedAt time.Time
 	giveUp    <-chan time.Time // ends the wait for the pending nodes
 }

@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/hostfile"
-	"github.com/allsum-go/allsum/cmd/allsum/internal/report"
 	"github.com/allsum-go/allsum/internal/awake"
 	"github.com/allsum-go/allsum/internal/job/fault"
 )
@@ -16,18 +14,13 @@ import (
 // any other host. If the master is lost, the launcher waits until no rank is left on any host, and
 // then starts the job again on the others.
 
-// hostLosses is what a launcher knows of the hosts that have left. A job that is not elastic uses only cutOff and master.
+// hostLosses is what a launcher knows of the hosts that have left.
 type hostLosses struct {
-	gone     []int        // the nodes that are not tried again
-	cutOff   []cutOffHost // those that have lately lost the master
-	unjoined []*Failure   // why some have never reached it
-	master   *Failure     // why it counts as lost
-}
-
-type cutOffHost struct {
-	node     int
-	at       time.Time
-	restarts int // as far as it knew
+	gone      []int        // the nodes that are not tried again
+	cutOff    []cutOffHost // those that have lately lost the master
+	complaint *Failure     // the latest that one of those has made
+	unjoined  []*Failure   // why some have never reached it
+	master    *Failure     // why it counts as lost
 }
 
 func (l *launcher) outlivesHosts() bool { return len(l.job.Hosts) > 0 && l.job.isElastic() }
@@ -79,11 +72,11 @@ func (l *launcher) onHostEnd(e nodeEvent) {
 		losses.gone = append(losses.gone, e.node)
 	case !o.Left:
 		l.outcome.add(*o)
-	case o.CutOff && l.blamesMaster(o.Failure):
+	case o.CutOff:
 		l.expireCutOffs()
-		losses.cutOff = append(losses.cutOff, cutOffHost{e.node, awake.Now(), o.Restarts})
+		losses.addCutOff(e.node, *o)
 		if l.mostAreCutOff() {
-			l.loseMaster(o.Failure)
+			l.loseMaster(losses.complaint)
 		}
 	case losses.master == nil && l.pending[0]:
 		losses.gone = append(losses.gone, e.node)
@@ -104,48 +97,16 @@ func (l *launcher) expireCutOffs() {
 	}
 }
 
-func (l *launcher) mostAreCutOff() bool {
-	return 2*len(l.losses.cutOff) > len(l.agents)-len(l.losses.gone)
-}
-
-// correctHistory blames the lost master for the attempt that it has ended. If it was cut off from
-// most hosts, it has blamed one of them, and may have used a restart for that.
-func (l *launcher) correctHistory(h *History, cause *report.Finding) {
-	var cutOff []string
-	restarts := l.inherited.Restarts
-	for _, host := range l.losses.cutOff {
-		cutOff = append(cutOff, l.job.Hosts[host.node].Name)
-		restarts = max(restarts, host.restarts)
-	}
-	h.Restarts = max(h.Restarts, restarts) // the master's last news may not have arrived
-	h.endAttempt(cause)
-	if !l.mostAreCutOff() {
-		return
-	}
-	blamesCutOff := func(f *report.Finding) bool {
-		return f != nil && f.ID == string(Failed) && len(f.Hosts) == 1 && slices.Contains(cutOff, f.Hosts[0])
-	}
-	for i, a := range h.Attempts {
-		if a.Number > l.inherited.Started && blamesCutOff(a.Cause) {
-			h.Attempts[i].Cause = cause
-			h.Restarts = restarts
-		}
-	}
-}
-
 // lossOfMaster returns what has happened to the master's own host, if its outcome shows that.
 func (l *launcher) lossOfMaster(o Outcome) *Failure {
+	name := l.job.Hosts[0].Name
 	if f := o.ToldToStop; f != nil && !f.WholeJob && f.Reason == fault.Canceled {
-		return nodeLost(0, l.job.Hosts[0].Name, "its agent got "+signalName(f.Signal))
+		return nodeLost(0, name, "its agent got "+signalName(f.Signal))
 	}
-	if l.blamesMaster(o.Failure) {
-		return o.Failure
+	if f := o.Failure; f != nil && f.Code == NodeLost && slices.Equal(f.Nodes, []int{0}) && slices.Equal(f.Hosts, []string{name}) {
+		return f
 	}
 	return nil
-}
-
-func (l *launcher) blamesMaster(f *Failure) bool {
-	return f != nil && f.Code == NodeLost && slices.Equal(f.Nodes, []int{0}) && slices.Equal(f.Hosts, []string{l.job.Hosts[0].Name})
 }
 
 // loseMaster stops all hosts. If the master still runs, they pass that on, and it ends its own ranks before they leave.
@@ -170,14 +131,14 @@ func (l *launcher) withNewMaster(o *Outcome) *launcher {
 	}
 	h := &o.History
 	o.Failure = cmp.Or(l.cause, lost)
-	l.correctHistory(h, new(Outcome{Failure: o.Failure}.finding()))
+	l.correctHistory(h, o.Failure)
 	o.Restarts = h.Restarts
 	if len(h.Attempts) > 0 {
 		o.Size = h.Attempts[len(h.Attempts)-1].WorldSize
 	}
 	rest := l.job.Without(append(l.losses.gone, 0))
 	switch {
-	case !l.outlivesHosts() || l.cause != nil || h.Started > 0 && h.Restarts == l.job.MaxRestarts:
+	case l.cause != nil || h.Started > 0 && h.Restarts == l.job.MaxRestarts:
 		return nil
 	case len(rest.Hosts) < rest.MinNodes:
 		o.Failure = lost.withText(tooFewNodes(len(rest.Hosts), rest))

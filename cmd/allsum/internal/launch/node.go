@@ -170,7 +170,7 @@ func (n *node) leave(f *Failure) {
 	if n.outcome.CutOff && f.WholeJob { // see onDisconnect
 		return
 	}
-	n.outcome.CutOff = false // it must not come back
+	n.outcome.CutOff = false
 	if n.Job.isElastic() && n.leaving == nil {
 		n.outcome.Failure = nil // the job may have survived it
 	}
@@ -193,28 +193,23 @@ func (n *node) reportStops() {
 	}
 }
 
-// onDisconnect records the loss of the master. In an elastic job that outweighs a stop from the launcher of all
-// nodes, before or after it. That stop may carry the verdict of a master that is cut off, and has blamed this node.
+// onDisconnect records the loss of the master. It does so even if the launcher of all nodes has told this
+// node to stop, since that launcher may only be repeating the verdict of a master that is cut off.
 func (n *node) onDisconnect() {
 	n.disconnected = true
 	defer n.conn.close() // a master that was only slow must not take the end of these ranks for a success
-	lost := n.whyDisconnected()
+	linkDown := n.conn.ownLinkDown(int(n.launcher.node.Load()), n.Host)
+	lost := cmp.Or(linkDown, nodeLost(0, n.conn.Host, n.conn.readErr.Error()))
+	if linkDown == nil && !n.conn.closedWhileFrozen(n.conn.readErr) {
+		n.outcome.Complaint = lost
+	}
 	canceled := n.outcome.Failure != nil && n.outcome.Failure.Reason == fault.Canceled
 	leavesAlone := n.leaving != nil && !n.leaving.WholeJob
-	if n.Job.isElastic() && !leavesAlone && !canceled { // any earlier failure was a victim's, or the job had survived it
+	n.outcome.CutOff = !canceled && !leavesAlone
+	if n.outcome.CutOff && n.Job.isElastic() { // any earlier failure was a victim's, or the job had survived it
 		n.outcome.Failure = lost
-		n.outcome.CutOff = true
 	}
 	n.outcome.Failure = cmp.Or(n.outcome.Failure, lost)
-}
-
-// whyDisconnected blames the master, unless this node knows that the fault is its own.
-func (n *node) whyDisconnected() *Failure {
-	own := int(n.launcher.node.Load())
-	if n.conn.closedWhileFrozen(n.conn.readErr) {
-		return nodeLost(own, n.Host, "it was frozen, so the master gave up on it")
-	}
-	return cmp.Or(n.conn.ownLinkDown(own, n.Host), nodeLost(0, n.conn.Host, n.conn.readErr.Error()))
 }
 
 // runAttempt runs this node's ranks once, and returns when no process is left.

@@ -28,9 +28,10 @@ type Outcome struct {
 	Master  bool    // this launcher has the master's node
 	History History // only if it has
 
-	// These are for the launcher of an elastic job, in the outcome of one node.
+	// These are for the launcher, in the outcome of one node.
 	Left       bool     // the node did not get the job's verdict
-	CutOff     bool     // that is because it lost the master
+	CutOff     bool     // that is because it lost the master, and it has no reason of its own to leave
+	Complaint  *Failure // that loss, unless the node was frozen or its own link is down
 	ToldToStop *Failure // by its launcher or a signal
 }
 

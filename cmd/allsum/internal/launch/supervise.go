@@ -34,7 +34,7 @@ func (l *launcher) supervise(ctx context.Context) Outcome {
 	defer close(l.returned)
 	l.assign(0, nil) // the others follow once the master's port is known
 	canceled := ctx.Done()
-	for l.awaitsOutcomes() {
+	for len(l.pending) > 0 {
 		select {
 		case <-canceled:
 			canceled = nil
@@ -50,7 +50,7 @@ func (l *launcher) supervise(ctx context.Context) Outcome {
 		}
 	}
 
-	l.judgeSplit()
+	l.judgeCutOffs()
 	if len(l.outcome.Ranks) == 0 {
 		l.outcome.Failure = cmp.Or(l.outcome.Failure, l.cause)
 	}
@@ -97,14 +97,33 @@ func (l *launcher) onEvent(e nodeEvent) {
 	}
 }
 
+// onOutcome takes a node's outcome, in a job that does not go on without a host.
 func (l *launcher) onOutcome(node int, o Outcome) {
 	l.outcome.add(o)
+	if !o.Left {
+		l.verdict = &o
+	}
 	switch f := o.Failure; {
 	case f == nil:
+	case o.CutOff && node != 0:
+		l.losses.addCutOff(node, o)
 	case f.Code == NodeLost:
-		l.onLoss(node, o)
+		l.stopWaitingFor(f.Nodes)
 	case o.Size == 0:
 		l.stop(f) // the node may not have reached the coordinator, which would tell the others
+	}
+	if len(l.losses.cutOff) > 0 && len(l.pending) == 1 && l.pending[0] && l.giveUp == nil {
+		l.giveUp = awake.After(l.job.fenceTime()) // the master may never answer
+	}
+}
+
+// stopWaitingFor gives up nodes that are lost, since they may never answer.
+func (l *launcher) stopWaitingFor(nodes []int) {
+	for _, node := range nodes {
+		if l.pending[node] && node != 0 {
+			l.losses.addUnheard(node)
+		}
+		delete(l.pending, node)
 	}
 }
 
