@@ -338,6 +338,29 @@ func TestSplitOfAJobThatIsNotElasticIsBlamedOnTheMinority(t *testing.T) {
 	}
 }
 
+func TestFrozenHostsEndAJobThatIsNotElastic(t *testing.T) {
+	t.Parallel()
+	for _, frozen := range []string{"a", "a b"} {
+		t.Run(frozen, func(t *testing.T) {
+			t.Parallel()
+			j, launch := overSSH(t, 3, "--rdzv-conf "+shortSilence)
+			launch()
+			j.runsOn("a b c after 0")
+			for host := range strings.FieldsSeq(frozen) {
+				j.signal(host, syscall.SIGSTOP)
+			}
+			j.launcher.exits(1, "the job failed: lost node", "it was silent for 3s")
+			if stderr := j.launcher.stderr.String(); strings.Contains(stderr, "(c)") {
+				t.Error(stderr)
+			}
+			for host := range strings.FieldsSeq(frozen) {
+				j.signal(host, syscall.SIGCONT)
+			}
+			j.ranAlone()
+		})
+	}
+}
+
 // The spares wake up after the master has given up on them, and before the launcher has.
 func TestHostsThatWereFrozenDoNotOutvoteTheMaster(t *testing.T) {
 	t.Parallel()

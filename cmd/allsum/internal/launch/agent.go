@@ -73,7 +73,7 @@ func runAgent(parent *subproc.Parent[request, event]) error {
 	n.noteOwnUserSignals()
 	go n.launcher.readRequests(n.assignment)
 	go n.launcher.writeEvents()
-	if n.Listed && n.Job.isElastic() {
+	if n.Listed {
 		go n.launcher.sendHeartbeats(heartbeatInterval(n.Job.Silence))
 	}
 

@@ -26,11 +26,12 @@ func (h *hostLosses) addCutOff(node int, o Outcome) {
 }
 
 // addUnheard takes a node that the master has lost, and whose outcome the launcher does not wait for.
+// It counts as a vote against the master.
 func (h *hostLosses) addUnheard(node int) {
 	h.cutOff = append(h.cutOff, cutOffHost{node: node, at: awake.Now()})
 }
 
-// mostAreCutOff reports whether the master is at fault. If so, there is a complaint.
+// mostAreCutOff reports whether the master is at fault. If so, losses.complaint is not nil.
 func (l *launcher) mostAreCutOff() bool {
 	votes := 0
 	voters := len(l.agents) - len(l.losses.gone)
@@ -46,17 +47,16 @@ func (l *launcher) mostAreCutOff() bool {
 
 // judgeCutOffs chooses the side to believe, at the end of a job that is not elastic.
 func (l *launcher) judgeCutOffs() {
-	if l.outlivesHosts() || len(l.losses.cutOff) == 0 || l.cause != nil {
+	if l.verdict == nil || len(l.losses.cutOff) == 0 || l.cause != nil {
 		return
 	}
-	succeeded := l.verdict != nil && l.verdict.Failure == nil
-	switch {
-	case l.mostAreCutOff() && !succeeded:
-		l.outcome.Failure = l.losses.complaint
-		l.correctHistory(&l.history, l.losses.complaint)
-	case l.verdict != nil:
-		l.outcome.Failure = l.verdict.Failure
+	f := l.verdict.Failure
+	blamesOtherHost := f != nil && f.Code == NodeLost && !slices.Contains(f.Nodes, 0)
+	if blamesOtherHost && l.mostAreCutOff() {
+		f = l.losses.complaint
+		l.correctHistory(&l.history, f)
 	}
+	l.outcome.Failure = f
 }
 
 // correctHistory blames the lost master for the attempt that it has ended. If it was cut off from

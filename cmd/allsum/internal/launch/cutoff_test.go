@@ -3,6 +3,7 @@ package launch
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/allsum-go/allsum/cmd/allsum/internal/launch/hostfile"
 )
@@ -26,6 +27,7 @@ func endWith(outcomes []Outcome, order []int, minNodes int) (Outcome, *launcher)
 	l := &launcher{session: session{hooks: newHookCaller(Hooks{})}, pending: map[int]bool{}}
 	l.history = History{Started: 2, Restarts: 1}
 	l.job.MinNodes, l.job.MaxRestarts = minNodes, 5
+	l.job.Silence = time.Hour // so that no vote expires
 	for node := range outcomes {
 		l.job.Hosts = append(l.job.Hosts, hostfile.Host{Name: "abcd"[node : node+1]})
 		l.agents = append(l.agents, new(agentConn))
@@ -77,6 +79,17 @@ func TestOrderOfOutcomesDoesNotChangeTheBlame(t *testing.T) {
 				if blamed != c.blamed || o.Restarts != 1 || (next != nil) != (kind == "elastic" && c.blamed == "a") {
 					t.Errorf("%s, %s, in the order %v: blamed %q after %d restarts, with a new master: %v", name, kind, order, blamed, o.Restarts, next != nil)
 				}
+			}
+		}
+	}
+}
+
+func TestSplitDoesNotHideAnEarlierCause(t *testing.T) {
+	for _, cause := range []*Failure{rankDied(Exit{Rank: 2, Host: "c", Code: 7}), nodeLost(0, "a", "it heard nothing from its launcher")} {
+		cutOff := Outcome{Failure: cause, Left: true, CutOff: true, Complaint: nodeLost(0, "a", "it closed the connection")}
+		for _, order := range orders(3) {
+			if o, _ := endWith([]Outcome{{Failure: cause}, cutOff, cutOff}, order, 0); o.Failure != cause {
+				t.Errorf("in the order %v: got %q, want %q", order, o.Failure.Text, cause.Text)
 			}
 		}
 	}

@@ -17,7 +17,7 @@ import (
 // hostLosses is what a launcher knows of the hosts that have left.
 type hostLosses struct {
 	gone      []int        // the nodes that are not tried again
-	cutOff    []cutOffHost // those that have lately lost the master
+	cutOff    []cutOffHost // from the master; in an elastic job, only lately
 	complaint *Failure     // the latest that one of those has made
 	unjoined  []*Failure   // why some have never reached it
 	master    *Failure     // why it counts as lost

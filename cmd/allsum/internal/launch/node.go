@@ -167,7 +167,7 @@ func (n *node) onVerdict(v verdict) {
 
 // leave is fail for a reason that ends this node's part in the job.
 func (n *node) leave(f *Failure) {
-	if n.outcome.CutOff && f.WholeJob { // see onDisconnect
+	if n.outcome.CutOff && f.WholeJob { // the stop may only repeat the verdict of a master that is cut off
 		return
 	}
 	n.outcome.CutOff = false

@@ -30,8 +30,8 @@ type Outcome struct {
 
 	// These are for the launcher, in the outcome of one node.
 	Left       bool     // the node did not get the job's verdict
-	CutOff     bool     // that is because it lost the master, and it has no reason of its own to leave
-	Complaint  *Failure // that loss, unless the node was frozen or its own link is down
+	CutOff     bool     // it has lost the master, and has no reason of its own to leave
+	Complaint  *Failure // blames the master that it has lost; nil if the node was frozen, or its own link is down
 	ToldToStop *Failure // by its launcher or a signal
 }
 

@@ -112,9 +112,6 @@ func (l *launcher) onOutcome(node int, o Outcome) {
 	case o.Size == 0:
 		l.stop(f) // the node may not have reached the coordinator, which would tell the others
 	}
-	if len(l.losses.cutOff) > 0 && len(l.pending) == 1 && l.pending[0] && l.giveUp == nil {
-		l.giveUp = awake.After(l.job.fenceTime()) // the master may never answer
-	}
 }
 
 // stopWaitingFor gives up nodes that are lost, since they may never answer.
@@ -202,10 +199,10 @@ func (l *launcher) assign(node int, master *listening) {
 	go l.readEvents(node, part.Job.NodeRank)
 }
 
-// receive returns an agent's next event. If the job can outlive its host, an agent that is silent
-// for too long is lost, and has by then killed its ranks, unless it is frozen with them.
+// receive returns an agent's next event. In a job with Hosts, an agent that is silent for
+// too long is lost, and has by then killed its ranks, unless it is frozen with them.
 func (l *launcher) receive(a *agentConn) (event, []byte, error) {
-	if !l.outlivesHosts() {
+	if len(l.job.Hosts) == 0 {
 		return a.child.ReceiveData(context.Background())
 	}
 	ctx, cancel := awake.WithTimeout(context.Background(), l.job.Silence+l.job.fenceTime())
