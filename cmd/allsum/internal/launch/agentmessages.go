@@ -10,7 +10,7 @@ import (
 )
 
 // protocol is the version of all messages between launcher, agents and coordinator.
-const protocol = 5
+const protocol = 6
 
 // agentHelper is the agent, as a helper process. It has ranks to end once its
 // launcher has gone.

@@ -33,7 +33,7 @@ func fakeMaster(t *testing.T, reply string, key auth.Key) *node {
 	return n
 }
 
-const ownBanner = `{"Greeting":{"Protocol":5,"ID":"job"}}` + "\n"
+const ownBanner = `{"Greeting":{"Protocol":6,"ID":"job"}}` + "\n"
 
 func TestNodeJoinsOnlyACoordinatorWithItsToken(t *testing.T) {
 	noToken := tokenKey(ownToken())
@@ -52,8 +52,8 @@ func TestNodeJoinsOnlyACoordinatorWithItsToken(t *testing.T) {
 
 func TestWrongListenerIsNamed(t *testing.T) {
 	for reply, want := range map[string]string{
-		`{"Greeting":{"Protocol":1,"ID":"job","Hub":"x"}}`: "speaks launch protocol 1, and this one 5",
-		`{"Greeting":{"Protocol":5,"ID":"other"}}`:         `belongs to job "other"`,
+		`{"Greeting":{"Protocol":1,"ID":"job","Hub":"x"}}`: "speaks launch protocol 1, and this one 6",
+		`{"Greeting":{"Protocol":6,"ID":"other"}}`:         `belongs to job "other"`,
 		"HTTP/1.1 400 Bad Request":                         "is not allsum's launcher",
 	} {
 		_, err := fakeMaster(t, reply+"\n", tokenKey(ownToken())).findCoordinator(t.Context())
