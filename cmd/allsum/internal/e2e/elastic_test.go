@@ -300,10 +300,10 @@ func TestHostsThatAreCutOffOneByOneDoNotOutvoteTheMaster(t *testing.T) {
 	j, launch := overSSH(t, 3, "--nnodes 1:3 --max-restarts 3 --rdzv-conf "+shortSilence)
 	launch()
 	j.runsOn("a b c after 0")
-	j.hosts["a"].DropFor(time.Hour, j.hosts["c"])
+	j.cutOff("a", "c")
 	j.runsOn("a b after 1")
 	time.Sleep(3 * time.Second)
-	j.hosts["a"].DropFor(time.Hour, j.hosts["b"], j.hosts["c"])
+	j.cutOff("a", "b c")
 	j.runsOn("a after 2")
 	wantAttempts(t, j.finish(""), "[a b c] job.launch[c], [a b] job.launch[b], [a]")
 }
@@ -315,7 +315,7 @@ func TestMasterThatIsCutOffIsReplacedAfterItGivesUp(t *testing.T) {
 	launch()
 	j.runsOn("a b c after 0")
 	j.cutOff("a", "b c")
-	j.suspend("b c", time.Second)
+	suspend(time.Second, j.rootsOf("b c")...) // they notice the silence that much later
 	j.runsOn("b c after 1")
 	wantAttempts(t, j.finish(""), "[a b c] job.launch[a], [b c]")
 	j.ranAlone()
@@ -346,16 +346,12 @@ func TestFrozenHostsEndAJobThatIsNotElastic(t *testing.T) {
 			j, launch := overSSH(t, 3, "--rdzv-conf "+shortSilence)
 			launch()
 			j.runsOn("a b c after 0")
-			for host := range strings.FieldsSeq(frozen) {
-				j.signal(host, syscall.SIGSTOP)
-			}
+			j.signal(frozen, syscall.SIGSTOP)
 			j.launcher.exits(1, "the job failed: lost node", "it was silent for 3s")
 			if stderr := j.launcher.stderr.String(); strings.Contains(stderr, "(c)") {
 				t.Error(stderr)
 			}
-			for host := range strings.FieldsSeq(frozen) {
-				j.signal(host, syscall.SIGCONT)
-			}
+			j.signal(frozen, syscall.SIGCONT)
 			j.ranAlone()
 		})
 	}
@@ -367,12 +363,10 @@ func TestHostsThatWereFrozenDoNotOutvoteTheMaster(t *testing.T) {
 	j, launch := overSSH(t, 3, "--spares 2 --max-restarts 1 --rdzv-conf "+shortSilence)
 	launch()
 	j.runsOn("a after 0")
-	j.signal("b", syscall.SIGSTOP)
-	j.signal("c", syscall.SIGSTOP)
+	j.signal("b c", syscall.SIGSTOP)
 	j.launcher.says("lost a node (b)")
 	j.launcher.says("lost a node (c)")
-	j.signal("b", syscall.SIGCONT)
-	j.signal("c", syscall.SIGCONT)
+	j.signal("b c", syscall.SIGCONT)
 	time.Sleep(time.Second) // for their outcomes to arrive
 	wantAttempts(t, j.finish(""), "[a]")
 }

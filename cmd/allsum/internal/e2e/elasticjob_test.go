@@ -80,9 +80,15 @@ func overSSH(t *testing.T, hosts int, flags string) (j *elasticJob, launch func(
 	return j, func() { j.launcher = run(t, all[hosts], j.flags, beating, j.ssh) }
 }
 
-func (j *elasticJob) signal(host string, sig syscall.Signal) {
-	signalTrees(sig, j.roots[host].cmd.Process.Pid)
+// rootsOf returns the process ids of some hosts' roots.
+func (j *elasticJob) rootsOf(hosts string) (pids []int) {
+	for name := range strings.FieldsSeq(hosts) {
+		pids = append(pids, j.roots[name].cmd.Process.Pid)
+	}
+	return pids
 }
+
+func (j *elasticJob) signal(hosts string, sig syscall.Signal) { signalTrees(sig, j.rootsOf(hosts)...) }
 
 // kill ends all of a host's processes at once.
 func (j *elasticJob) kill(host string) {
@@ -99,15 +105,6 @@ func (j *elasticJob) cutOff(host, from string) {
 		}
 	}
 	j.hosts[host].DropFor(time.Hour, others...)
-}
-
-// suspend stops some hosts' processes for a time. They notice a silent peer that much later.
-func (j *elasticJob) suspend(hosts string, pause time.Duration) {
-	var pids []int
-	for name := range strings.FieldsSeq(hosts) {
-		pids = append(pids, j.roots[name].cmd.Process.Pid)
-	}
-	suspend(pause, pids...)
 }
 
 func (j *elasticJob) touch(name string) { write(j.t, j.dir+"/"+name, "") }

@@ -14,9 +14,9 @@ import (
 
 type cutOffHost struct {
 	node     int
-	at       time.Time
-	restarts int  // as far as it knew
-	abstains bool // the fault may be its own
+	at       time.Time // for expireCutOffs, in an elastic job
+	restarts int       // as far as it knew
+	abstains bool      // the fault may be its own
 }
 
 // addCutOff takes the outcome of a node that has lost the master.
@@ -28,7 +28,7 @@ func (h *hostLosses) addCutOff(node int, o Outcome) {
 // addUnheard takes a node that the master has lost, and whose outcome the launcher does not wait for.
 // It counts as a vote against the master.
 func (h *hostLosses) addUnheard(node int) {
-	h.cutOff = append(h.cutOff, cutOffHost{node: node, at: awake.Now()})
+	h.cutOff = append(h.cutOff, cutOffHost{node: node})
 }
 
 // mostAreCutOff reports whether the master is at fault. If so, losses.complaint is not nil.

@@ -51,7 +51,7 @@ func TestOrderOfOutcomesDoesNotChangeTheBlame(t *testing.T) {
 		lostB     = Outcome{Failure: nodeLost(1, "b", "it was silent")}
 		succeeded = Outcome{}
 		complains = Outcome{Failure: lostA, Left: true, CutOff: true, Complaint: lostA}
-		rankDied  = Outcome{Failure: victim, Left: true, CutOff: true, Complaint: lostA}
+		hasVictim = Outcome{Failure: victim, Left: true, CutOff: true, Complaint: lostA}
 		wasFrozen = Outcome{Failure: lostA, Left: true, CutOff: true}
 		linkDown  = Outcome{Failure: nodeLost(3, "d", "its interface is down"), Left: true, CutOff: true}
 	)
@@ -60,7 +60,7 @@ func TestOrderOfOutcomesDoesNotChangeTheBlame(t *testing.T) {
 		blamed   string
 	}{
 		"the master is cut off":         {[]Outcome{lostB, complains, complains}, "a"},
-		"and a victim's rank has died":  {[]Outcome{lostB, complains, rankDied}, "a"},
+		"and a victim's rank has died":  {[]Outcome{lostB, complains, hasVictim}, "a"},
 		"and another host has no link":  {[]Outcome{lostB, complains, complains, linkDown}, "a"},
 		"another host is cut off":       {[]Outcome{lostB, complains, lostB}, "b"},
 		"half are cut off":              {[]Outcome{lostB, complains, complains, lostB}, "b"},

@@ -1,7 +1,6 @@
 package launch
 
 import (
-	"net"
 	"syscall"
 	"testing"
 	"time"
@@ -9,18 +8,17 @@ import (
 
 // cutOffNode returns node b of an elastic job, whose master a has fallen silent.
 func cutOffNode(t *testing.T) *node {
-	listener, err := net.Listen("tcp", loopback+":0")
+	n := fakeMaster(t, ownBanner, tokenKey(ownToken()))
+	conn, err := n.findCoordinator(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { listener.Close() })
-	conn, err := net.Dial("tcp", listener.Addr().String())
-	if err != nil {
-		t.Fatal(err)
-	}
-	n := &node{launcher: newLauncherConn(nil), assignment: assignment{Host: "b"}}
+	conn.Host = "a"
+	conn.readErr = silentFor(time.Second)
+	n.conn = conn
+	n.launcher = newLauncherConn(nil)
+	n.Host = "b"
 	n.Job.MinNodes = 1
-	n.conn = &coordinatorConn{connection: newConnection(conn), banner: banner{Host: "a"}, readErr: silentFor(time.Second)}
 	return n
 }
 
